@@ -1,0 +1,87 @@
+//! The two steps of a commit, which overlap for successive batches: save the checkpoint, then commit the sink.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
+
+use super::journal::{self, Journal};
+use crate::machine::{Checkpoint, Output};
+use crate::model::batch::Body;
+use crate::source::Described;
+use crate::{Commit, Part, Result, Sink, Store};
+
+/// An output, with the tables that were known when it was made.
+pub(super) type ToSave = (Output, Arc<[Described]>);
+
+pub(super) enum ToDeliver {
+    Part(Part),
+    Commit(Commit),
+}
+
+/// A batch that the sink has committed.
+pub(super) struct Confirmation {
+    pub(super) checkpoint: Arc<Checkpoint>,
+    /// How many streamed changes it held.
+    pub(super) changes: u64,
+}
+
+/// Passes each batch on to [`deliver`], its commit only once its checkpoint is in the store. With `save_parts`,
+/// nothing of a batch is passed on until all of it is in the store.
+pub(super) async fn save(
+    mut journal: Journal,
+    store: &mut impl Store,
+    save_parts: bool,
+    mut outputs: Receiver<ToSave>,
+    deliveries: Sender<ToDeliver>,
+) -> Result<()> {
+    // The receiver outlives this future, unless it has failed, and then this future is dropped.
+    let pass = async |delivery| drop(deliveries.send(delivery).await);
+    while let Some((output, tables)) = outputs.recv().await {
+        match output {
+            Output::Part(part) if save_parts => store.write(journal.part(&part)).await?,
+            Output::Part(part) => pass(ToDeliver::Part(part)).await,
+            Output::Seal { checkpoint, confirmed } => {
+                let (write, parts) = journal.seal(&checkpoint, confirmed, tables);
+                store.write(write).await?;
+                for index in 0..parts {
+                    let part = journal::load_part(store, journal.tables(), checkpoint.batch.number, index).await?;
+                    pass(ToDeliver::Part(part)).await;
+                }
+                pass(ToDeliver::Commit(Commit(checkpoint))).await;
+            }
+            Output::Amend(checkpoint) => store.write(journal.amend(&checkpoint)).await?,
+        }
+    }
+    Ok(())
+}
+
+/// Feeds the sink. The machine seals few batches ahead, which bounds `confirmations`.
+pub(super) async fn deliver(
+    sink: &mut impl Sink,
+    mut deliveries: Receiver<ToDeliver>,
+    confirmations: UnboundedSender<Confirmation>,
+) -> Result<()> {
+    let mut changes = 0;
+    while let Some(delivery) = deliveries.recv().await {
+        match delivery {
+            ToDeliver::Part(part) => {
+                sink.write(&part).await?;
+                changes += streamed_changes(&part);
+            }
+            ToDeliver::Commit(commit) => {
+                sink.commit(&commit).await?;
+                let confirmation = Confirmation { checkpoint: commit.0, changes: std::mem::take(&mut changes) };
+                assert!(confirmations.send(confirmation).is_ok(), "the follower waits for every batch it sealed");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn streamed_changes(part: &Part) -> u64 {
+    let counts = part.0.iter().map(|item| match &item.body {
+        Body::Rows(Some(_), changes) => changes.len() as u64,
+        Body::Rows(None, _) | Body::Schema => 0,
+    });
+    counts.sum()
+}

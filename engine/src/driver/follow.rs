@@ -1,0 +1,157 @@
+//! The loop around the machine: stream and replies in, requests and output out.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::sync::mpsc::{Permit, Sender, UnboundedReceiver};
+
+use super::commit::{Confirmation, ToSave};
+use super::errands::{Errands, Reply};
+use super::feed::Feed;
+use super::freshness::Freshness;
+use super::shared::Shared;
+use crate::machine::{Input, Limits, Machine, Progress};
+use crate::run::Clock;
+use crate::source::Source;
+use crate::{Error, ErrorKind, Result, Run};
+
+const TICK: Duration = Duration::from_secs(1);
+/// A stream that brings nothing for this many ticks, not even a heartbeat, is taken for dead.
+const SILENT_TICKS_MAX: u32 = 20;
+
+pub(super) struct Follower<'a, S: Source, C> {
+    machine: Machine,
+    source: &'a S,
+    clock: &'a C,
+    limits: Limits,
+    shared: &'a Shared,
+    run: &'a Run,
+    outputs: Sender<ToSave>,
+    confirmations: UnboundedReceiver<Confirmation>,
+    freshness: Freshness,
+}
+
+impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
+    #[expect(clippy::too_many_arguments, reason = "it is made in one place, from the parts of a run")]
+    pub(super) fn new(
+        machine: Machine,
+        source: &'a S,
+        clock: &'a C,
+        limits: Limits,
+        shared: &'a Shared,
+        run: &'a Run,
+        outputs: Sender<ToSave>,
+        confirmations: UnboundedReceiver<Confirmation>,
+    ) -> Self {
+        shared.begin_run(run, machine.tables(), machine.progress());
+        Self { machine, source, clock, limits, shared, run, outputs, confirmations, freshness: Freshness::default() }
+    }
+
+    /// Follows the source until a stop or an error, and then sees the whole transactions so far committed.
+    pub(super) async fn run(mut self) -> Result<()> {
+        let outcome = self.follow().await;
+        self.drain().await?;
+        outcome
+    }
+
+    async fn follow(&mut self) -> Result<()> {
+        let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
+        let mut stream = source.stream(self.machine.progress().cursor);
+        let mut errands = Errands::new(source, clock, self.limits.chunk_bytes);
+        let mut feed = Feed::new();
+        let mut tick = pin!(clock.sleep(TICK));
+        let mut silent_ticks = 0;
+        while !shared.is_stop_asked() {
+            while let Some(request) = self.machine.poll_request() {
+                errands.request(request, self.machine.tables());
+            }
+            if let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock) {
+                errands.end(sounding);
+            }
+            self.publish_if_settled();
+
+            // This is the back-pressure: a slow sink leaves output unpolled, and then the stream is not read.
+            let has_output = self.machine.has_output();
+            let listening = !has_output && feed.is_empty();
+            let mut fed = false;
+            tokio::select! {
+                biased;
+                () = shared.asked() => {}
+                () = &mut tick => {
+                    tick.set(clock.sleep(TICK));
+                    self.machine.handle(Input::Tick)?;
+                    self.freshness.tick();
+                    silent_ticks += u32::from(listening);
+                    if silent_ticks >= SILENT_TICKS_MAX {
+                        let cause = format!("the binlog stream was silent for {silent_ticks} s");
+                        return Err(Error::new(ErrorKind::Outage, cause));
+                    }
+                }
+                Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
+                Ok(permit) = outputs.reserve(), if has_output => self.send(permit),
+                Some(reply) = errands.next() => match reply? {
+                    Reply::Input(input) => self.machine.handle(input)?,
+                    Reply::SortKeys(sort_keys) => {
+                        feed.take_sort_keys(&sort_keys);
+                        fed = true;
+                    }
+                    Reply::End(sounding, end) => self.freshness.take_end(sounding, end),
+                },
+                packet = stream.next(), if listening => {
+                    let ended = || Error::new(ErrorKind::Outage, "the source ended the binlog stream");
+                    feed.take_packet(packet.ok_or_else(ended)??);
+                    (silent_ticks, fed) = (0, true);
+                }
+            }
+            if fed && let Some((table, keys)) = feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))? {
+                errands.sort_keys(table, keys);
+            }
+        }
+        Ok(())
+    }
+
+    async fn drain(&mut self) -> Result<()> {
+        let outputs = self.outputs.clone();
+        loop {
+            self.machine.handle(Input::Tick)?;
+            let has_output = self.machine.has_output();
+            if !has_output && !self.machine.is_committing() {
+                self.publish_if_settled();
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
+                Ok(permit) = outputs.reserve(), if has_output => self.send(permit),
+            }
+        }
+    }
+
+    fn send(&mut self, permit: Permit<'_, ToSave>) {
+        let output = self.machine.poll_output().expect("the machine has output");
+        permit.send((output, Arc::clone(self.machine.tables())));
+    }
+
+    fn confirm(&mut self, Confirmation { checkpoint, changes }: &Confirmation) -> Result<()> {
+        self.shared.count_batch(*changes);
+        self.publish(checkpoint.progress.clone());
+        self.machine.handle(Input::Confirmed(checkpoint.batch.number))
+    }
+
+    fn publish_if_settled(&mut self) {
+        if self.machine.is_settled() {
+            self.publish(self.machine.progress());
+        }
+    }
+
+    fn publish(&mut self, progress: Progress) {
+        let reached = self.freshness.reach(progress.cursor.position);
+        self.shared.publish(self.machine.tables(), progress, reached);
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        error.context(format_args!("in the transaction at {}", self.run.spell(self.machine.progress().cursor.position)))
+    }
+}

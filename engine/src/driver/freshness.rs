@@ -1,0 +1,53 @@
+//! Finds out how current the sink is, by asking for the binlog's end and seeing when the sink reaches it.
+
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+use crate::Position;
+use crate::run::Clock;
+
+/// Past this many, a new sounding replaces the last, which it implies.
+const OUTSTANDING_MAX: usize = 64;
+
+/// One question for the binlog's end. A sink at that end holds all that was logged before the question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sounding {
+    pub(super) asked_at: SystemTime,
+    /// How many catch-ups had been asked for by then.
+    pub(super) catch_ups: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Freshness {
+    outstanding: VecDeque<(Sounding, Position)>,
+    /// The count of catch-ups that the last sounding serves, or `None` if another is due anyway.
+    served: Option<u64>,
+    asking: bool,
+}
+
+impl Freshness {
+    pub(super) fn tick(&mut self) {
+        self.served = None;
+    }
+
+    /// A sounding to take: one each tick, and one for new catch-ups, but never two at once.
+    pub(super) fn poll_sounding(&mut self, catch_ups: u64, clock: &impl Clock) -> Option<Sounding> {
+        if self.asking || self.served == Some(catch_ups) {
+            return None;
+        }
+        (self.asking, self.served) = (true, Some(catch_ups));
+        Some(Sounding { asked_at: clock.now(), catch_ups })
+    }
+
+    pub(super) fn take_end(&mut self, sounding: Sounding, end: Position) {
+        self.asking = false;
+        self.outstanding.truncate(OUTSTANDING_MAX - 1);
+        self.outstanding.push_back((sounding, end));
+    }
+
+    /// The newest sounding whose end the sink has reached, now that it is at `position`.
+    pub(super) fn reach(&mut self, position: Position) -> Option<Sounding> {
+        let reached = self.outstanding.partition_point(|(_, end)| *end <= position);
+        self.outstanding.drain(..reached).next_back().map(|(sounding, _)| sounding)
+    }
+}

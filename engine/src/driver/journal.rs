@@ -1,0 +1,176 @@
+//! What a job keeps in its store, and under which keys.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `job` | The format version, the job's id, the kind of sink, and the source. |
+//! | `owner` | The process that began the newest run. |
+//! | `confirmed` | The number of a batch that the sink is known to have committed. |
+//! | `checkpoint/N` | The checkpoint of batch N, from the confirmed one on. |
+//! | `table/N` | The schema of table N, written once. |
+//! | `part/N/I` | Part I of batch N, for a sink that is not atomic. |
+//!
+//! Parts are postcard, and the rest is JSON.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::machine::{Checkpoint, TableId};
+use crate::model::batch::Item;
+use crate::source::{Described, Origin};
+use crate::{Error, ErrorKind, Part, Result, Store, StoreWrite, TableName};
+
+/// The version of everything above, rows and sort keys included.
+pub(super) const FORMAT: u32 = 1;
+
+pub(super) const JOB: &str = "job";
+pub(super) const OWNER: &str = "owner";
+pub(super) const CONFIRMED: &str = "confirmed";
+pub(super) const CHECKPOINTS: &str = "checkpoint/";
+pub(super) const TABLES: &str = "table/";
+pub(super) const PARTS: &str = "part/";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct JobRecord {
+    pub(super) format: u32,
+    pub(super) job: u64,
+    pub(super) sink: String,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Saved {
+    pub(super) checkpoint: Arc<Checkpoint>,
+    /// How many parts of the batch are in the store.
+    pub(super) parts: usize,
+}
+
+pub(super) fn checkpoint_key(number: u64) -> String {
+    format!("{CHECKPOINTS}{number}")
+}
+
+pub(super) fn table_key(id: TableId) -> String {
+    format!("{TABLES}{id}")
+}
+
+fn part_key(number: u64, index: usize) -> String {
+    format!("{PARTS}{number}/{index}")
+}
+
+pub(super) fn entry(key: impl Into<String>, value: &impl Serialize) -> (String, Option<Vec<u8>>) {
+    (key.into(), Some(serde_json::to_vec(value).expect("records are plain data")))
+}
+
+fn damaged(key: &str, why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::State, format!("the job's state is damaged at `{key}`: {why}")).needing_new_copy()
+}
+
+pub(super) async fn load<T: DeserializeOwned>(store: &mut impl Store, key: &str) -> Result<Option<T>> {
+    let value = store.get(key).await?;
+    value.map(|value| serde_json::from_slice(&value).map_err(|why| damaged(key, why))).transpose()
+}
+
+/// Reads the format version by itself first, since another version's record may have any shape.
+pub(super) async fn load_job(store: &mut impl Store) -> Result<Option<JobRecord>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    match load(store, JOB).await? {
+        None => Ok(None),
+        Some(Versioned { format: FORMAT }) => load(store, JOB).await,
+        Some(Versioned { format }) => {
+            let cause = format!("the job's state has format {format}, and this release reads format {FORMAT}");
+            Err(Error::new(ErrorKind::State, cause).with_remedy("use the release that wrote it, or a later one"))
+        }
+    }
+}
+
+pub(super) async fn load_tables(store: &mut impl Store, count: usize) -> Result<Arc<[Described]>> {
+    let mut tables = Vec::new();
+    for key in (0..count).map(table_key) {
+        tables.push(load(store, &key).await?.ok_or_else(|| damaged(&key, "it is missing"))?);
+    }
+    Ok(tables.into())
+}
+
+pub(super) async fn load_part(store: &mut impl Store, tables: &[Described], number: u64, index: usize) -> Result<Part> {
+    let key = part_key(number, index);
+    let value = store.get(&key).await?.ok_or_else(|| damaged(&key, "it is missing"))?;
+    let items: Vec<Item<TableName>> = postcard::from_bytes(&value).map_err(|why| damaged(&key, why))?;
+    let items = items.into_iter().map(|Item { table, body }| {
+        let described = tables.iter().find(|described| described.table.name == table);
+        let described = described.ok_or_else(|| damaged(&key, format_args!("{table} is unknown")))?;
+        Ok(Item { table: Arc::clone(&described.table), body })
+    });
+    Ok(Part(items.collect::<Result<_>>()?))
+}
+
+/// Writes a run's checkpoints, and removes those that no recovery can need.
+#[derive(Debug)]
+pub(super) struct Journal {
+    epoch: u64,
+    /// The tables that the store holds.
+    tables: Arc<[Described]>,
+    confirmed: u64,
+    /// The number and part count of each batch whose parts the store holds.
+    batches: Vec<(u64, usize)>,
+    /// The number of the batch under way, and how many of its parts are saved.
+    next: (u64, usize),
+}
+
+impl Journal {
+    /// Continues from a store that holds the checkpoint of batch `held` alone, or none if that is 0.
+    pub(super) fn new(epoch: u64, held: u64, tables: Arc<[Described]>) -> Self {
+        Self { epoch, tables, confirmed: held, batches: Vec::new(), next: (held + 1, 0) }
+    }
+
+    pub(super) fn tables(&self) -> &[Described] {
+        &self.tables
+    }
+
+    pub(super) fn part(&mut self, part: &Part) -> StoreWrite {
+        let items: Vec<_> = part.0.iter().map(|item| Item { table: &item.table.name, body: item.body.clone() }).collect();
+        let value = postcard::to_stdvec(&items).expect("parts are plain data");
+        let (number, index) = self.next;
+        self.next.1 += 1;
+        StoreWrite { epoch: self.epoch, entries: vec![(part_key(number, index), Some(value))], batch: None }
+    }
+
+    /// Returns the write that saves a new batch's checkpoint, and how many parts were saved before it.
+    pub(super) fn seal(
+        &mut self,
+        checkpoint: &Arc<Checkpoint>,
+        confirmed: u64,
+        tables: Arc<[Described]>,
+    ) -> (StoreWrite, usize) {
+        let (number, parts) = std::mem::replace(&mut self.next, (checkpoint.batch.number + 1, 0));
+        assert_eq!(number, checkpoint.batch.number, "batches are sealed in order");
+        let mut write = self.save(checkpoint, parts, confirmed);
+        let new_tables = tables.iter().enumerate().skip(self.tables.len());
+        write.entries.extend(new_tables.map(|(id, table)| entry(table_key(id), table)));
+        write.batch = Some(number);
+        self.tables = tables;
+        self.batches.push((number, parts));
+        (write, parts)
+    }
+
+    pub(super) fn amend(&mut self, checkpoint: &Arc<Checkpoint>) -> StoreWrite {
+        self.save(checkpoint, 0, checkpoint.batch.number)
+    }
+
+    fn save(&mut self, checkpoint: &Arc<Checkpoint>, parts: usize, confirmed: u64) -> StoreWrite {
+        let saved = Saved { checkpoint: Arc::clone(checkpoint), parts };
+        let mut entries = vec![entry(checkpoint_key(checkpoint.batch.number), &saved)];
+        if confirmed != self.confirmed {
+            entries.push(entry(CONFIRMED, &confirmed));
+        }
+        entries.extend((self.confirmed..confirmed).map(|number| (checkpoint_key(number), None)));
+        for (number, parts) in self.batches.extract_if(.., |(number, _)| *number <= confirmed) {
+            entries.extend((0..parts).map(|index| (part_key(number, index), None)));
+        }
+        self.confirmed = confirmed;
+        StoreWrite { epoch: self.epoch, entries, batch: None }
+    }
+}

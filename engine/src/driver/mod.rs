@@ -1,0 +1,129 @@
+//! Runs the machine against the ports. Retries, back-pressure and recovery live here and nowhere else.
+//!
+//! There is one way to recover. Any outage ends the run, and the next run starts as if after a crash.
+
+mod commit;
+mod errands;
+mod feed;
+mod follow;
+mod freshness;
+mod handle;
+mod journal;
+mod recover;
+mod shared;
+mod status;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+pub use handle::Handle;
+pub use status::{Phase, Readiness, Status, TableStatus};
+use tokio::sync::mpsc;
+
+use self::follow::Follower;
+use self::handle::Ending;
+use self::shared::Shared;
+use self::recover::{Owner, Recovered};
+use crate::machine::{Limits, Machine};
+use crate::run::Clock;
+use crate::source::Source;
+use crate::{Error, ErrorKind, Guarantee, Result, Sink, Store};
+
+/// How many outputs may wait for the store, and as many again for the sink.
+const QUEUE_LENGTH: usize = 8;
+const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(10);
+
+/// How a job runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// The bounds on what it holds.
+    pub limits: Limits,
+    /// How long an outage may last before the job gives up. With `None` it never does.
+    pub retry_for: Option<Duration>,
+}
+
+/// Makes a job. It runs while the returned future is polled, and the handle watches and stops it.
+pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
+    source: So,
+    store: St,
+    sink: Si,
+    clock: C,
+    options: Options,
+) -> (Handle, impl Future<Output = ()> + Send + 'static) {
+    let clock = Arc::new(clock);
+    let shared = Arc::new(Shared::new(Arc::clone(&clock)));
+    let (handle, ending) = (Handle(Arc::clone(&shared)), Ending(Arc::clone(&shared)));
+    let mut job = Job { owner: Owner::new(clock.random()), source, store, sink, clock, options, shared };
+    (handle, async move {
+        let outcome = job.run_with_retries().await;
+        let closed = job.sink.close().await;
+        // Whoever waits for the end may then open the same store and sink again.
+        drop(job);
+        ending.finish(outcome.and(closed));
+    })
+}
+
+struct Job<So, St, Si, C> {
+    source: So,
+    store: St,
+    sink: Si,
+    clock: Arc<C>,
+    options: Options,
+    shared: Arc<Shared>,
+    owner: Owner,
+}
+
+impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
+    async fn run_with_retries(&mut self) -> Result<()> {
+        let mut outage: Option<(SystemTime, Duration)> = None;
+        loop {
+            let error = match self.run().await {
+                Err(error) if error.kind() == ErrorKind::Outage => error,
+                outcome => return outcome,
+            };
+            let now = self.clock.now();
+            let (since, delay) = match outage.filter(|_| !self.shared.made_headway()) {
+                Some((since, delay)) => (since, RETRY_DELAY_MAX.min(delay * 2)),
+                None => (now, RETRY_DELAY_MIN),
+            };
+            outage = Some((since, delay));
+            let lasted = now.duration_since(since).unwrap_or_default();
+            if self.options.retry_for.is_some_and(|limit| lasted >= limit) {
+                return Err(error.context(format_args!("gave up after {} s", lasted.as_secs())));
+            }
+            // Jobs that lost one server should not all come back in the same instant.
+            let pause = delay.mul_f64(0.75 + (self.clock.random() % 256) as f64 / 512.0);
+            tracing::warn!("{}; trying again in {:.1} s", error.cause(), pause.as_secs_f64());
+            self.shared.retrying(error);
+            tokio::select! {
+                biased;
+                () = self.shared.stop_asked() => return Ok(()),
+                () = self.clock.sleep(pause) => {}
+            }
+        }
+    }
+
+    /// One run: from recovery until a stop or an error.
+    async fn run(&mut self) -> Result<()> {
+        let Self { source, store, sink, clock, options, shared, owner } = self;
+        let save_parts = sink.info().guarantee == Guarantee::Convergent;
+        let Recovered { run, start, journal } = tokio::select! {
+            biased;
+            () = shared.stop_asked() => return Ok(()),
+            recovered = recover::recover(source, store, sink, &**clock, shared, owner) => recovered?,
+        };
+        let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);
+        let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
+        let (to_confirm, confirming) = mpsc::unbounded_channel();
+        let machine = Machine::new(start, options.limits);
+        let follower = Follower::new(machine, source, &**clock, options.limits, shared, &run, to_save, confirming);
+        // The follower's own error is kept back until the whole transactions before it are committed.
+        let (outcome, (), ()) = tokio::try_join!(
+            async { Ok::<_, Error>(follower.run().await) },
+            commit::save(journal, store, save_parts, saving, to_deliver),
+            commit::deliver(sink, delivering, to_confirm),
+        )?;
+        outcome
+    }
+}

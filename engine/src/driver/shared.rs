@@ -1,0 +1,176 @@
+//! The state that the driver shares with a job's handles.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Notify;
+
+use super::freshness::Sounding;
+use super::{Phase, Readiness, Status, status};
+use crate::machine::Progress;
+use crate::run::Clock;
+use crate::source::Described;
+use crate::{Error, Result, Run};
+
+pub(super) struct Shared {
+    state: Mutex<State>,
+    /// Wakes the handles.
+    changed: Notify,
+    /// Wakes the driver.
+    asked: Notify,
+    now: Box<dyn Fn() -> SystemTime + Send + Sync>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    run: Option<Run>,
+    tables: Arc<[Described]>,
+    pub(super) progress: Arc<Progress>,
+    /// The sink holds all that was logged before this.
+    current_as_of: Option<SystemTime>,
+    changes: u64,
+    /// Whether the run has done anything useful, which ends an outage.
+    headway: bool,
+    outage: Option<Error>,
+    pub(super) outcome: Option<Result<()>>,
+    pub(super) stop_asked: bool,
+    pub(super) catch_ups_asked: u64,
+    pub(super) catch_ups_served: u64,
+}
+
+impl State {
+    pub(super) fn is_live(&self) -> bool {
+        let Progress { tables, next_table, copying, .. } = &*self.progress;
+        *tables > 0 && next_table == tables && copying.is_empty()
+    }
+
+    pub(super) fn readiness(&self, table: &str) -> Option<Readiness> {
+        status::find(&self.tables, &self.progress, table).map(|id| status::readiness(&self.progress, id))
+    }
+
+    fn status(&self, now: SystemTime) -> Status {
+        let begun = self.progress.tables > 0;
+        let phase = match (&self.outcome, &self.outage) {
+            (Some(Ok(())), _) => Phase::Stopped,
+            (Some(Err(_)), _) => Phase::Failed,
+            (None, Some(_)) => Phase::Retrying,
+            (None, None) if self.is_live() => Phase::Following,
+            (None, None) if begun => Phase::Copying,
+            (None, None) => Phase::Starting,
+        };
+        Status {
+            phase,
+            position: self.run.as_ref().filter(|_| begun).map(|run| run.spell(self.progress.cursor.position)),
+            lag: self.current_as_of.map(|then| now.duration_since(then).unwrap_or_default()),
+            copied_rows: self.progress.copied_rows,
+            changes: self.changes,
+            error: self.outcome.clone().map_or_else(|| self.outage.clone(), Result::err),
+            tables: Arc::clone(&self.tables),
+            progress: Arc::clone(&self.progress),
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn new(clock: Arc<impl Clock>) -> Self {
+        Self { state: Mutex::default(), changed: Notify::new(), asked: Notify::new(), now: Box::new(move || clock.now()) }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.state().status((self.now)())
+    }
+
+    /// Changes the state on a handle's behalf, and wakes the driver.
+    pub(super) fn ask<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state());
+        self.asked.notify_one();
+        result
+    }
+
+    /// Says how the job ended, unless that has been said.
+    pub(super) fn end(&self, outcome: Result<()>) {
+        self.state().outcome.get_or_insert(outcome);
+        self.changed.notify_waiters();
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) async fn watch<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            if let Some(found) = check(&self.state()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    /// Completes when a handle has asked for something.
+    pub(super) async fn asked(&self) {
+        self.asked.notified().await;
+    }
+
+    pub(super) async fn stop_asked(&self) {
+        while !self.is_stop_asked() {
+            self.asked().await;
+        }
+    }
+
+    pub(super) fn is_stop_asked(&self) -> bool {
+        self.state().stop_asked
+    }
+
+    pub(super) fn catch_ups_asked(&self) -> u64 {
+        self.state().catch_ups_asked
+    }
+
+    pub(super) fn made_headway(&self) -> bool {
+        self.state().headway
+    }
+
+    pub(super) fn retrying(&self, error: Error) {
+        let mut state = self.state();
+        (state.outage, state.headway) = (Some(error), false);
+    }
+
+    /// Says that the sink came back empty, at once, so that nobody takes a miss in it for a missing row.
+    pub(super) fn sink_is_empty(&self) {
+        let mut state = self.state();
+        (state.progress, state.current_as_of) = (Arc::default(), None);
+    }
+
+    pub(super) fn begin_run(&self, run: &Run, tables: &Arc<[Described]>, progress: Progress) {
+        let mut state = self.state();
+        (state.run, state.outage) = (Some(run.clone()), None);
+        drop(state);
+        self.publish(tables, progress, None);
+    }
+
+    pub(super) fn count_batch(&self, changes: u64) {
+        let mut state = self.state();
+        (state.changes, state.headway) = (state.changes + changes, true);
+    }
+
+    /// Says that the sink is at `progress`, and has thereby `reached` the end found by a sounding.
+    pub(super) fn publish(&self, tables: &Arc<[Described]>, progress: Progress, reached: Option<Sounding>) {
+        let mut state = self.state();
+        if reached.is_none() && *state.progress == progress {
+            return;
+        }
+        // A transaction's time is the source's word. One that lies in the future says nothing.
+        let logged = SystemTime::UNIX_EPOCH + Duration::from_secs(progress.unix_seconds);
+        let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= (self.now)());
+        state.current_as_of = state.current_as_of.max(logged).max(reached.map(|sounding| sounding.asked_at));
+        (state.tables, state.progress) = (Arc::clone(tables), Arc::new(progress));
+        if let Some(sounding) = reached {
+            state.catch_ups_served = sounding.catch_ups;
+            state.headway |= state.is_live();
+        }
+        drop(state);
+        self.changed.notify_waiters();
+    }
+}

@@ -1,0 +1,109 @@
+//! What a job reports about itself. All of it describes what the sink has committed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::machine::{Progress, TableId};
+use crate::source::Described;
+use crate::{Error, Table};
+
+/// What a job is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Connecting, or reading the catalog.
+    Starting,
+    /// Copying tables, and following the binlog for what is copied.
+    Copying,
+    /// Following the binlog, with every table copied.
+    Following,
+    /// Waiting out an outage. [`Status::error`] says which.
+    Retrying,
+    /// Stopped on request.
+    Stopped,
+    /// Stopped by [`Status::error`].
+    Failed,
+}
+
+/// How much of a table the sink holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Readiness {
+    /// None of it yet.
+    Waiting,
+    /// Some key ranges. A row that the sink lacks may just not be copied yet.
+    Copying,
+    /// All of it. A row that the sink lacks did not exist at [`Status::position`].
+    Live,
+}
+
+/// One table's progress.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TableStatus {
+    /// The table.
+    pub table: Arc<Table>,
+    /// How much of it the sink holds.
+    pub readiness: Readiness,
+    /// How many rows are copied, while it is [`Readiness::Copying`].
+    pub copied_rows: Option<u64>,
+    /// The server's guess at its rows when the job began.
+    pub estimated_rows: u64,
+}
+
+/// A job's state at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// What it is doing.
+    pub phase: Phase,
+    /// The transaction boundary at which the sink is exact, such as `binlog.000002:911`.
+    pub position: Option<String>,
+    /// The copied ranges of every table hold all that the source logged until this long ago. It is an upper
+    /// bound, refreshed each second, and it grows during an outage.
+    pub lag: Option<Duration>,
+    /// How many rows have been copied, over all tables and runs.
+    pub copied_rows: u64,
+    /// How many streamed changes have been committed since this handle's job was started.
+    pub changes: u64,
+    /// The outage being waited out, or what stopped the job.
+    pub error: Option<Error>,
+    pub(super) tables: Arc<[Described]>,
+    pub(super) progress: Arc<Progress>,
+}
+
+impl Status {
+    /// Each captured table. There are none until the catalog has been read and committed.
+    pub fn tables(&self) -> impl Iterator<Item = TableStatus> {
+        (0..self.progress.tables).map(|id| self.table_at(id))
+    }
+
+    /// The captured table named `database.table`.
+    pub fn table(&self, name: &str) -> Option<TableStatus> {
+        find(&self.tables, &self.progress, name).map(|id| self.table_at(id))
+    }
+
+    fn table_at(&self, id: TableId) -> TableStatus {
+        let Described { table, estimated_rows, .. } = &self.tables[id];
+        TableStatus {
+            table: Arc::clone(table),
+            readiness: readiness(&self.progress, id),
+            copied_rows: self.progress.copying.get(&id).map(|copied| copied.rows),
+            estimated_rows: *estimated_rows,
+        }
+    }
+}
+
+pub(super) fn find(tables: &[Described], progress: &Progress, name: &str) -> Option<TableId> {
+    tables[..progress.tables].iter().position(|described| described.table.name == name)
+}
+
+pub(super) fn readiness(progress: &Progress, id: TableId) -> Readiness {
+    if progress.is_live(id) {
+        Readiness::Live
+    } else if progress.copying.contains_key(&id) {
+        Readiness::Copying
+    } else {
+        Readiness::Waiting
+    }
+}

@@ -1,0 +1,85 @@
+//! The one error type: a kind that says what to do, a cause, and a remedy.
+
+use std::fmt;
+
+/// A result whose error is Plimsoll's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the caller should do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The job's settings are wrong. Correct them.
+    Config,
+    /// Something is down or unreachable. The job retries by itself until its retry limit.
+    Outage,
+    /// The source refused the job, or did something that cannot be followed exactly. A person must look.
+    Source,
+    /// The sink refused a batch, or does not hold what the job gave it. A person must look.
+    Sink,
+    /// The job's state is unreadable, in use, or belongs to something else. A person must look.
+    State,
+    /// The job was stopped, or a newer run has taken it over. Do not start this one again.
+    Stopped,
+}
+
+/// Why a job, or a call on it, failed. It never holds a password.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    cause: String,
+    remedy: Option<String>,
+}
+
+impl Error {
+    /// An error of this kind. Only [`ErrorKind::Outage`] is retried.
+    pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
+        Self { kind, cause: cause.to_string(), remedy: None }
+    }
+
+    /// Adds what a person can do about it.
+    #[must_use]
+    pub fn with_remedy(mut self, remedy: impl fmt::Display) -> Self {
+        self.remedy = Some(remedy.to_string());
+        self
+    }
+
+    /// Adds the remedy for a job that cannot go on from where it is.
+    #[must_use]
+    pub fn needing_new_copy(self) -> Self {
+        self.with_remedy(format_args!("to go on, {}", Self::NEW_COPY))
+    }
+
+    pub(crate) const NEW_COPY: &str = "copy afresh, with a new state folder and an empty sink";
+
+    /// Says what was being done, ahead of the cause.
+    #[must_use]
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.cause = format!("{doing}: {}", self.cause);
+        self
+    }
+
+    /// What to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What happened.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// What a person can do about it, if that is known.
+    pub fn remedy(&self) -> Option<&str> {
+        self.remedy.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,36 @@
+//! Plimsoll's consistency engine: a pure state machine, four ports, and the driver that joins them.
+//!
+//! The items at the root are what a sink is written against. `plimsoll-embed` re-exports them, and they stay
+//! compatible. The modules are for Plimsoll's own connectors and simulator, and may change.
+
+mod driver;
+mod error;
+pub mod machine;
+mod model;
+mod ports;
+
+pub use driver::{Handle, Phase, Readiness, Status, TableStatus};
+pub use error::{Error, ErrorKind, Result};
+pub use model::batch::{BatchId, Change, Event, Part, Transaction};
+pub use model::changes::Op;
+pub use model::position::Position;
+pub use model::row::{Row, Value};
+pub use model::table::{Column, Table, TableName, UniqueIndex};
+pub use ports::memory::MemoryStore;
+pub use ports::sink::{Commit, Guarantee, Rewrite, Run, Sink, SinkInfo};
+pub use ports::store::{Store, StoreWrite};
+
+/// The source port, and the types in which a source hands over rows.
+pub mod source {
+    pub use crate::model::changes::{Changes, ChangesWriter, Record};
+    pub use crate::model::key::{Bound, KeyRange, Packed};
+    pub use crate::model::position::{Cursor, Origin};
+    pub use crate::model::row::RowWriter;
+    pub use crate::ports::source::{Catalog, Chunk, Ddl, Described, LogEvent, Proof, Source, Target};
+}
+
+/// Runs a job against the ports.
+pub mod run {
+    pub use crate::driver::{Options, job};
+    pub use crate::ports::clock::Clock;
+}

@@ -1,0 +1,171 @@
+//! One table's copy: which ranges are copied, which chunks are in flight, and where each change goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::merge::Overlay;
+use super::split::Splitter;
+use super::tail::{Image, Tail};
+use super::{ChunkId, Copied, Limits, Request, TableId};
+use crate::source::{Bound, Changes, ChangesWriter, Chunk, Described, KeyRange, Record};
+use crate::{Error, ErrorKind, Position, Result, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TableCopy {
+    table: Arc<Table>,
+    limits: Limits,
+    copied: Copied,
+    splitter: Splitter,
+    tail: Tail,
+    chunks: BTreeMap<u64, InFlight>,
+    next_serial: u64,
+    /// The size of a row, by the last chunk or else the server's guess.
+    row_bytes: usize,
+}
+
+/// A chunk between its low mark and its merge.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct InFlight {
+    range: KeyRange,
+    /// `None` once it has outgrown its limit. The chunk is then read again.
+    overlay: Option<Overlay>,
+    /// The rows and the high mark, once the SELECT has ended.
+    read: Option<(Changes, Position)>,
+}
+
+impl InFlight {
+    fn lay(&mut self, image: &Arc<Image>, limit_bytes: usize) {
+        if let Some(overlay) = self.overlay.as_mut().filter(|_| self.range.contains(&image.sort)) {
+            overlay.lay(image);
+            self.overlay.take_if(|overlay| overlay.size_bytes() > limit_bytes);
+        }
+    }
+}
+
+impl TableCopy {
+    pub(super) fn new(described: &Described, copied: Copied, floor: Position, limits: Limits) -> Self {
+        Self {
+            table: Arc::clone(&described.table),
+            splitter: Splitter::new(copied.ranges.gaps()),
+            tail: Tail::new(floor, limits.tail_bytes),
+            chunks: BTreeMap::new(),
+            next_serial: 0,
+            row_bytes: described.estimated_row_bytes,
+            copied,
+            limits,
+        }
+    }
+
+    /// Returns the changes to copied ranges. The others go into the tail, and over their chunk if it is in flight.
+    pub(super) fn route<'a>(&mut self, changes: impl Iterator<Item = (Record<'a>, &'a [u8])>, end: Position) -> Changes {
+        let mut emitted = ChangesWriter::default();
+        for (record, sort) in changes {
+            if self.copied.ranges.contains(sort) {
+                emitted.push(record);
+                continue;
+            }
+            let mut identity = Vec::new();
+            record.images().next().expect("a change has an image").project(&self.table.key.columns, &mut identity);
+            let row = record.after.map(|row| row.as_bytes().to_vec());
+            let image = Arc::new(Image { sort: sort.to_vec(), identity, row });
+            self.chunks.values_mut().for_each(|chunk| chunk.lay(&image, self.limits.tail_bytes));
+            self.tail.push(end, image);
+        }
+        emitted.finish()
+    }
+
+    pub(super) fn forget(&mut self, low_mark: Position) {
+        self.tail.forget(low_mark);
+    }
+
+    pub(super) fn poll_cut(&mut self, table: TableId) -> Option<Request> {
+        let range = self.splitter.poll_cut(self.limits.readers)?;
+        Some(Request::Cut { table, range, rows: self.chunk_rows() })
+    }
+
+    pub(super) fn take_cuts(&mut self, bounds: Vec<Bound>) -> Result<()> {
+        self.splitter.take_cuts(bounds).ok_or_else(|| self.disorder())
+    }
+
+    /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
+    pub(super) fn poll_read(&mut self, table: TableId, low_mark: Position) -> Option<Request> {
+        if !self.tail.is_complete_from(low_mark) {
+            return None;
+        }
+        let range = self.splitter.next_chunk()?;
+        let mut chunk = InFlight { range: range.clone(), overlay: Some(Overlay::default()), read: None };
+        self.tail.images().for_each(|image| chunk.lay(image, self.limits.tail_bytes));
+        let serial = self.next_serial;
+        self.next_serial += 1;
+        self.chunks.insert(serial, chunk);
+        Some(Request::Read { id: ChunkId { table, serial }, range, rows: self.chunk_rows() })
+    }
+
+    pub(super) fn take_chunk(&mut self, serial: u64, reply: Chunk) -> Result<()> {
+        let mut chunk = self.chunks.remove(&serial).expect("the chunk was asked for");
+        if let Some(bound) = reply.rest {
+            let (read, rest) = chunk.range.split(bound).ok_or_else(|| self.disorder())?;
+            chunk.range = read;
+            self.splitter.put_back(rest);
+        }
+        self.row_bytes = reply.rows.size_bytes().checked_div(reply.rows.len()).unwrap_or(self.row_bytes);
+        assert!(chunk.read.replace((reply.rows, reply.high)).is_none(), "a read is answered once");
+        self.chunks.insert(serial, chunk);
+        Ok(())
+    }
+
+    /// Merges a chunk whose high mark the stream has passed, and counts its range as copied from `position` on.
+    pub(super) fn merge_one(&mut self, position: Position) -> Option<Changes> {
+        loop {
+            let is_due = |chunk: &InFlight| chunk.read.as_ref().is_some_and(|(_, high)| *high <= position);
+            let (&serial, _) = self.chunks.iter().find(|(_, chunk)| is_due(chunk))?;
+            let InFlight { range, overlay, read } = self.chunks.remove(&serial)?;
+            let Some((overlay, (rows, _))) = overlay.zip(read) else {
+                self.splitter.put_back(range);
+                continue;
+            };
+            let rows = overlay.merge(rows, &range, &self.table.key.columns);
+            self.copied.rows += rows.len() as u64;
+            self.copied.ranges.insert(range);
+            return Some(rows);
+        }
+    }
+
+    pub(super) fn copied(&self) -> &Copied {
+        &self.copied
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.copied.ranges.is_everything()
+    }
+
+    /// Whether every uncopied range is with a reader.
+    pub(super) fn is_handed_out(&self) -> bool {
+        self.splitter.is_empty()
+    }
+
+    pub(super) fn chunks_reading(&self) -> usize {
+        self.chunks.values().filter(|chunk| chunk.read.is_none()).count()
+    }
+
+    pub(super) fn chunks_held(&self) -> usize {
+        self.chunks.len()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        let overlays = self.chunks.values().flat_map(|chunk| &chunk.overlay).map(Overlay::size_bytes);
+        let rows = self.chunks.values().flat_map(|chunk| &chunk.read).map(|(rows, _)| rows.size_bytes());
+        overlays.chain(rows).chain([self.tail.size_bytes()]).sum()
+    }
+
+    /// Aims below the byte limit, since rows past it are sent by the server only to be thrown away.
+    fn chunk_rows(&self) -> usize {
+        let fitting = (self.limits.chunk_bytes / 4 * 3).checked_div(self.row_bytes);
+        fitting.unwrap_or(usize::MAX).clamp(1, self.limits.chunk_rows)
+    }
+
+    fn disorder(&self) -> Error {
+        let cause = format!("the server's index on {} does not sort keys as their sort keys say", self.table.name);
+        Error::new(ErrorKind::Source, cause).with_remedy("run CHECK TABLE on it, or exclude it")
+    }
+}

@@ -1,0 +1,58 @@
+//! Lays the changes since a chunk's low mark over its rows.
+//!
+//! The SELECT saw some moment between the low and the high mark. Once the stream has passed the high mark, a key
+//! that changed since the low mark has its last image, and any other is as the SELECT saw it. So the result is
+//! exact at the stream's position, whichever moment that was.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::tail::Image;
+use crate::source::{Changes, ChangesWriter, KeyRange, Record};
+use crate::{Op, Row};
+
+/// The last image of each key in a chunk's range that has changed since its low mark.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Overlay {
+    by_identity: BTreeMap<Vec<u8>, Arc<Image>>,
+    size_bytes: usize,
+}
+
+impl Overlay {
+    pub(super) fn lay(&mut self, image: &Arc<Image>) {
+        self.size_bytes += image.size_bytes();
+        if let Some(older) = self.by_identity.insert(image.identity.clone(), Arc::clone(image)) {
+            self.size_bytes -= older.size_bytes();
+        }
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    /// The rows of `range` now, given the `rows` that the SELECT found in it.
+    pub(super) fn merge(mut self, rows: Changes, range: &KeyRange, key: &[usize]) -> Changes {
+        // The chunk may have ended before the range that was asked for.
+        self.by_identity.retain(|_, image| range.contains(&image.sort));
+        if self.by_identity.is_empty() {
+            return rows;
+        }
+        let mut out = ChangesWriter::with_capacity(rows.size_bytes());
+        let mut emit = |row: Option<&[u8]>| {
+            if let Some(row) = row {
+                out.push(Record { op: Op::Read, before: None, after: Some(Row(row)) });
+            }
+        };
+        let mut identity = Vec::new();
+        for row in rows.iter().filter_map(|record| record.after) {
+            identity.clear();
+            row.project(key, &mut identity);
+            match self.by_identity.remove(&identity) {
+                Some(image) => emit(image.row.as_deref()),
+                None => emit(Some(row.as_bytes())),
+            }
+        }
+        self.by_identity.values().for_each(|image| emit(image.row.as_deref()));
+        out.finish()
+    }
+}

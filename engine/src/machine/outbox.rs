@@ -1,0 +1,176 @@
+//! Cuts output into batches of whole transactions and whole chunks.
+//!
+//! A batch is sealed as soon as the pipeline has room for another, so batches are small when the job is idle and
+//! grow under load.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::{Checkpoint, Output, Progress};
+use crate::model::batch::Item;
+use crate::{BatchId, Part};
+
+/// One batch's checkpoint is saved while the sink commits the batch before it.
+const UNCONFIRMED_MAX: u64 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Items {
+    items: Vec<Item>,
+    size_bytes: usize,
+}
+
+impl Items {
+    fn push(&mut self, item: Item) {
+        self.size_bytes += item.size_bytes();
+        self.items.push(item);
+    }
+
+    fn take(&mut self) -> Option<Output> {
+        let Self { items, .. } = std::mem::take(self);
+        (!items.is_empty()).then(|| Output::Part(Part(items.into())))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Outbox {
+    job: u64,
+    epoch: u64,
+    part_bytes: usize,
+    /// Output that is ready to be polled.
+    queue: VecDeque<Output>,
+    /// Whole transactions and chunks that do not fill a part yet.
+    whole: Items,
+    /// Output of the open transaction.
+    held: Items,
+    /// Whether the batch under way holds a whole transaction or chunk.
+    filled: bool,
+    /// Whether it holds part of the open transaction, and so cannot be sealed.
+    torn: bool,
+    /// The last batch sealed, and the one before it.
+    sealed: Option<(BatchId, Option<BatchId>)>,
+    confirmed: u64,
+    /// Whether the store lacks some progress, or the news that the last batch was committed.
+    unrecorded: bool,
+    amend_due: bool,
+}
+
+impl Outbox {
+    pub(super) fn new(job: u64, epoch: u64, held: Option<BatchId>, part_bytes: usize) -> Self {
+        Self {
+            job,
+            epoch,
+            part_bytes,
+            queue: VecDeque::new(),
+            whole: Items::default(),
+            held: Items::default(),
+            filled: false,
+            torn: false,
+            sealed: held.map(|held| (held, None)),
+            confirmed: held.map_or(0, |held| held.number),
+            unrecorded: false,
+            amend_due: false,
+        }
+    }
+
+    /// Adds output that is whole by itself.
+    pub(super) fn push(&mut self, item: Item) {
+        self.filled = true;
+        self.whole.push(item);
+        if self.whole.size_bytes >= self.part_bytes {
+            self.queue.extend(self.whole.take());
+        }
+    }
+
+    /// Adds output of the open transaction. Returns whether that now fills a part.
+    pub(super) fn hold(&mut self, item: Item) -> bool {
+        self.held.push(item);
+        self.held.size_bytes >= self.part_bytes
+    }
+
+    /// Sends a part of a large transaction ahead. The output before the transaction, which stands at `progress`,
+    /// is sealed first, so that it is committed even if the transaction never ends.
+    pub(super) fn release_early(&mut self, progress: Progress) {
+        if self.filled {
+            self.seal(progress);
+        }
+        self.torn = true;
+        self.queue.extend(self.held.take());
+    }
+
+    /// Ends the open transaction.
+    pub(super) fn release(&mut self) {
+        self.touch();
+        self.filled |= std::mem::take(&mut self.torn);
+        std::mem::take(&mut self.held).items.into_iter().for_each(|item| self.push(item));
+    }
+
+    /// Takes note of progress that may have made no output.
+    pub(super) fn touch(&mut self) {
+        self.unrecorded = true;
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.amend_due = self.unrecorded;
+    }
+
+    pub(super) fn confirm(&mut self, number: u64) {
+        assert!((self.confirmed..=self.sealed_number()).contains(&number), "batches are confirmed in order");
+        self.confirmed = number;
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        !self.filled && self.confirmed == self.sealed_number()
+    }
+
+    pub(super) fn is_backed_up(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub(super) fn has_output(&self) -> bool {
+        self.is_backed_up() || self.needs_progress()
+    }
+
+    /// Whether the next output is a checkpoint that has yet to be made.
+    pub(super) fn needs_progress(&self) -> bool {
+        let may_seal = self.filled && self.sealed_number() - self.confirmed < UNCONFIRMED_MAX;
+        let may_amend = self.amend_due && self.sealed.is_some() && self.is_settled();
+        !self.is_backed_up() && (may_seal || may_amend)
+    }
+
+    /// The next output. `progress` is given exactly when [`Self::needs_progress`] says so.
+    pub(super) fn poll(&mut self, progress: Option<Progress>) -> Option<Output> {
+        match progress {
+            Some(progress) if self.filled => self.seal(progress),
+            Some(progress) => {
+                let (batch, previous) = self.sealed?;
+                (self.unrecorded, self.amend_due) = (false, false);
+                self.queue.push_back(Output::Amend(Arc::new(Checkpoint { batch, previous, progress })));
+            }
+            None => {}
+        }
+        self.queue.pop_front()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        let queued = self.queue.iter().map(|output| match output {
+            Output::Part(part) => part.size_bytes(),
+            Output::Seal { .. } | Output::Amend(_) => 0,
+        });
+        queued.chain([self.whole.size_bytes, self.held.size_bytes]).sum()
+    }
+
+    fn sealed_number(&self) -> u64 {
+        self.sealed.map_or(0, |(batch, _)| batch.number)
+    }
+
+    fn seal(&mut self, progress: Progress) {
+        assert!(!self.torn, "a batch holds whole transactions");
+        let batch = BatchId::new(self.job, self.epoch, self.sealed_number() + 1);
+        let previous = self.sealed.map(|(previous, _)| previous);
+        let checkpoint = Arc::new(Checkpoint { batch, previous, progress });
+        self.queue.extend(self.whole.take());
+        self.queue.push_back(Output::Seal { checkpoint, confirmed: self.confirmed });
+        self.sealed = Some((batch, previous));
+        (self.filled, self.unrecorded, self.amend_due) = (false, true, false);
+    }
+}

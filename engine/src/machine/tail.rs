@@ -1,0 +1,74 @@
+//! The changes to uncopied ranges that a SELECT might still miss.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::Position;
+
+/// What a change left under one key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Image {
+    pub(super) sort: Vec<u8>,
+    /// The key's cells.
+    pub(super) identity: Vec<u8>,
+    /// `None` after a delete.
+    pub(super) row: Option<Vec<u8>>,
+}
+
+impl Image {
+    pub(super) fn size_bytes(&self) -> usize {
+        let parts = [&self.sort, &self.identity].into_iter().chain(&self.row);
+        parts.map(Vec::len).chain([size_of::<Self>()]).sum()
+    }
+}
+
+/// One table's tail: every change after its floor, until that change is proved visible.
+///
+/// A tail that outgrows its limit is emptied and its floor raised. That costs a wait for the next proof, which
+/// is cheaper than a spill to disk, and just as safe.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Tail {
+    /// Transactions that end at or before this are not in the tail.
+    floor: Position,
+    /// Each image with the end of its transaction, oldest first.
+    images: VecDeque<(Position, Arc<Image>)>,
+    size_bytes: usize,
+    limit_bytes: usize,
+}
+
+impl Tail {
+    pub(super) fn new(floor: Position, limit_bytes: usize) -> Self {
+        Self { floor, images: VecDeque::new(), size_bytes: 0, limit_bytes }
+    }
+
+    /// Adds what the transaction that ends at `end` left under a key.
+    pub(super) fn push(&mut self, end: Position, image: Arc<Image>) {
+        if end <= self.floor {
+            return;
+        }
+        self.size_bytes += image.size_bytes();
+        self.images.push_back((end, image));
+        if self.size_bytes > self.limit_bytes {
+            *self = Self::new(end, self.limit_bytes);
+        }
+    }
+
+    /// Drops what every later SELECT is sure to see.
+    pub(super) fn forget(&mut self, low_mark: Position) {
+        let visible = self.images.partition_point(|(end, _)| *end <= low_mark);
+        self.size_bytes -= self.images.drain(..visible).map(|(_, image)| image.size_bytes()).sum::<usize>();
+    }
+
+    /// Whether the tail holds everything that a SELECT with this low mark might miss.
+    pub(super) fn is_complete_from(&self, low_mark: Position) -> bool {
+        low_mark >= self.floor
+    }
+
+    pub(super) fn images(&self) -> impl Iterator<Item = &Arc<Image>> {
+        self.images.iter().map(|(_, image)| image)
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+}

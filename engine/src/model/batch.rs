@@ -1,0 +1,153 @@
+//! What a sink is given: batches, in parts.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::changes::{Changes, Op};
+use super::position::Position;
+use super::row::Row;
+use super::table::Table;
+use crate::{Error, ErrorKind};
+
+/// A batch's name. A sink stores it with the batch's rows, as text if it likes.
+///
+/// ```
+/// # use plimsoll_engine::BatchId;
+/// let id: BatchId = "00000000000000ff-2-7".parse()?;
+/// assert_eq!((id.job, id.epoch, id.number), (255, 2, 7));
+/// assert_eq!(id.to_string(), "00000000000000ff-2-7");
+/// # Ok::<(), plimsoll_engine::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BatchId {
+    /// The job, chosen at random when its state was made.
+    pub job: u64,
+    /// The run that made the batch.
+    pub epoch: u64,
+    /// One more than the number of the batch before it. The first is 1.
+    pub number: u64,
+}
+
+impl BatchId {
+    /// The name of batch `number`, made by run `epoch` of `job`.
+    pub const fn new(job: u64, epoch: u64, number: u64) -> Self {
+        Self { job, epoch, number }
+    }
+}
+
+impl fmt::Display for BatchId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}-{}-{}", self.job, self.epoch, self.number)
+    }
+}
+
+impl FromStr for BatchId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (job, rest) = text.split_once('-')?;
+            let (epoch, number) = rest.split_once('-')?;
+            Some(Self::new(u64::from_str_radix(job, 16).ok()?, epoch.parse().ok()?, number.parse().ok()?))
+        };
+        parse().ok_or_else(|| Error::new(ErrorKind::Sink, format!("{text:?} is not the name of a batch")))
+    }
+}
+
+/// The source transaction that made a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Transaction {
+    /// Where it ends in the binlog.
+    pub end: Position,
+    /// When the source logged it, in seconds since 1970.
+    pub unix_seconds: u64,
+}
+
+impl Transaction {
+    /// The transaction that ends at `end`.
+    pub const fn new(end: Position, unix_seconds: u64) -> Self {
+        Self { end, unix_seconds }
+    }
+}
+
+/// One thing for a sink to apply.
+///
+/// A sink that meets a variant it does not know must return an error: skipping one loses data.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A table's schema, ahead of its first row.
+    Schema(&'a Arc<Table>),
+    /// A change to one row.
+    Change(Change<'a>),
+}
+
+/// A change to one row. Removing `before` and then adding `after` applies any of them.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Change<'a> {
+    /// The row's table.
+    pub table: &'a Arc<Table>,
+    /// What happened.
+    pub op: Op,
+    /// Exactly the row that the sink holds, for an update or a delete.
+    pub before: Option<Row<'a>>,
+    /// The row from now on, for anything but a delete.
+    pub after: Option<Row<'a>>,
+    /// The transaction that made the change, or `None` for a copied row.
+    pub transaction: Option<Transaction>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Item<T = Arc<Table>> {
+    pub(crate) table: T,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Body {
+    Schema,
+    Rows(Option<Transaction>, Changes),
+}
+
+impl Item {
+    /// The memory that the item holds on to.
+    pub(crate) fn size_bytes(&self) -> usize {
+        match &self.body {
+            Body::Schema => size_of::<Self>(),
+            Body::Rows(_, changes) => size_of::<Self>() + changes.size_bytes(),
+        }
+    }
+}
+
+/// A piece of a batch, of bounded size. Cloning it copies no rows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Part(pub(crate) Arc<[Item]>);
+
+impl Part {
+    /// What to apply, in order.
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        self.0.iter().flat_map(|Item { table, body }| {
+            let (schema, rows) = match body {
+                Body::Schema => (Some(Event::Schema(table)), None),
+                Body::Rows(transaction, changes) => (None, Some((*transaction, changes))),
+            };
+            schema.into_iter().chain(rows.into_iter().flat_map(move |(transaction, changes)| {
+                changes.iter().map(move |record| {
+                    let (op, before, after) = (record.op, record.before, record.after);
+                    Event::Change(Change { table, op, before, after, transaction })
+                })
+            }))
+        })
+    }
+
+    /// The memory that its rows take.
+    pub fn size_bytes(&self) -> usize {
+        self.0.iter().map(Item::size_bytes).sum()
+    }
+}

@@ -1,0 +1,125 @@
+//! A run of changes to one table, in one buffer.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::row::{Row, RowWriter, take_with_length, with_length};
+
+/// What happened to a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Op {
+    /// The row was copied. The sink does not hold it.
+    Read = 0,
+    /// The row was inserted. The sink does not hold it.
+    Insert = 1,
+    /// The row that the sink holds was changed. Its key stays the same.
+    Update = 2,
+    /// The row that the sink holds was deleted.
+    Delete = 3,
+}
+
+/// One change within [`Changes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// What happened.
+    pub op: Op,
+    /// The old image, for an update or a delete.
+    pub before: Option<Row<'a>>,
+    /// The new image, for anything but a delete.
+    pub after: Option<Row<'a>>,
+}
+
+impl<'a> Record<'a> {
+    /// The old image and then the new, as far as there are any.
+    pub fn images(self) -> impl Iterator<Item = Row<'a>> {
+        self.before.into_iter().chain(self.after)
+    }
+}
+
+/// Changes to one table, in order. Cloning shares the buffer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Changes {
+    data: Bytes,
+    count: usize,
+}
+
+impl Changes {
+    /// How many changes there are.
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The memory that they take.
+    pub fn size_bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    /// The changes, in order.
+    pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut rest = &self.data[..];
+        std::iter::from_fn(move || {
+            let op = [Op::Read, Op::Insert, Op::Update, Op::Delete][usize::from(*rest.split_off_first()?)];
+            let mut image = || Row(take_with_length(&mut rest).expect("a change holds its images"));
+            let before = matches!(op, Op::Update | Op::Delete).then(&mut image);
+            let after = (op != Op::Delete).then(image);
+            Some(Record { op, before, after })
+        })
+    }
+}
+
+/// Builds [`Changes`]: for each change, [`start`](Self::start) and then one [`image`](Self::image), or two for
+/// an update.
+#[derive(Debug, Default)]
+pub struct ChangesWriter {
+    data: Vec<u8>,
+    count: usize,
+}
+
+impl ChangesWriter {
+    /// A writer with room for `size_bytes`.
+    pub fn with_capacity(size_bytes: usize) -> Self {
+        Self { data: Vec::with_capacity(size_bytes), count: 0 }
+    }
+
+    /// Begins a change.
+    #[inline]
+    pub fn start(&mut self, op: Op) {
+        self.data.push(op as u8);
+        self.count += 1;
+    }
+
+    /// Appends the image whose cells `write` pushes.
+    #[inline]
+    pub fn image<T>(&mut self, write: impl FnOnce(&mut RowWriter<'_>) -> T) -> T {
+        with_length(&mut self.data, |out| write(&mut RowWriter::new(out)))
+    }
+
+    /// Appends a whole change.
+    pub fn push(&mut self, record: Record<'_>) {
+        self.start(record.op);
+        for image in record.images() {
+            with_length(&mut self.data, |out| out.extend_from_slice(image.as_bytes()));
+        }
+    }
+
+    /// How many changes have been begun.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The memory written so far.
+    pub fn size_bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    /// The changes written.
+    pub fn finish(self) -> Changes {
+        Changes { data: self.data.into(), count: self.count }
+    }
+}

@@ -1,0 +1,8 @@
+//! The values that pass between the source, the machine and the sink.
+
+pub(crate) mod batch;
+pub(crate) mod changes;
+pub(crate) mod key;
+pub(crate) mod position;
+pub(crate) mod row;
+pub(crate) mod table;

@@ -1,0 +1,108 @@
+//! The shape of a captured table.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A table's database and name. It displays as `database.table`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TableName {
+    /// The database.
+    pub database: String,
+    /// The table within it.
+    pub table: String,
+}
+
+impl TableName {
+    /// The table `table` in `database`.
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+impl PartialEq<str> for TableName {
+    fn eq(&self, text: &str) -> bool {
+        text.strip_prefix(&self.database).and_then(|rest| rest.strip_prefix('.')) == Some(&self.table)
+    }
+}
+
+impl PartialEq<&str> for TableName {
+    fn eq(&self, text: &&str) -> bool {
+        *self == **text
+    }
+}
+
+/// One column of a [`Table`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Column {
+    /// Its name.
+    pub name: String,
+    /// Its type as `SHOW COLUMNS` gives it, such as `decimal(9,4)` or `int unsigned`.
+    pub sql_type: String,
+    /// Whether it may hold NULL.
+    pub nullable: bool,
+    /// Its collation, if it holds text.
+    pub collation: Option<String>,
+}
+
+impl Column {
+    /// A column with no collation.
+    pub fn new(name: impl Into<String>, sql_type: impl Into<String>, nullable: bool) -> Self {
+        Self { name: name.into(), sql_type: sql_type.into(), nullable, collation: None }
+    }
+}
+
+/// A primary key or unique index.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UniqueIndex {
+    /// Its name: `PRIMARY` for a primary key.
+    pub name: String,
+    /// Its columns, as places in [`Table::columns`], in the index's order.
+    pub columns: Vec<usize>,
+    /// Those of its columns that it sorts in descending order.
+    pub descending: Vec<usize>,
+}
+
+impl UniqueIndex {
+    /// An ascending index over these columns.
+    pub fn new(name: impl Into<String>, columns: Vec<usize>) -> Self {
+        Self { name: name.into(), columns, descending: Vec::new() }
+    }
+}
+
+/// A captured table's schema.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Table {
+    /// Its name.
+    pub name: TableName,
+    /// Every column that `SHOW COLUMNS` lists, in order. A row has one value for each.
+    pub columns: Vec<Column>,
+    /// What identifies a row: the primary key, else the first unique index over NOT NULL columns.
+    pub key: UniqueIndex,
+    /// Its other unique indexes.
+    pub unique: Vec<UniqueIndex>,
+    /// How many columns the server keeps after these for its own use, as for an index on an expression.
+    pub hidden_columns: usize,
+}
+
+impl Table {
+    /// A table with no other unique index.
+    pub fn new(name: TableName, columns: Vec<Column>, key: UniqueIndex) -> Self {
+        Self { name, columns, key, unique: Vec::new(), hidden_columns: 0 }
+    }
+
+    /// The place of the column with this name.
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+}

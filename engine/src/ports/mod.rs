@@ -1,0 +1,7 @@
+//! What the driver needs from the outside world.
+
+pub(crate) mod clock;
+pub(crate) mod memory;
+pub(crate) mod sink;
+pub(crate) mod source;
+pub(crate) mod store;

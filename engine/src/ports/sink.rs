@@ -1,0 +1,190 @@
+//! Where a job's rows go.
+
+use std::sync::Arc;
+
+use super::store::check_epoch;
+use crate::machine::Checkpoint;
+use crate::source::Origin;
+use crate::{BatchId, Error, ErrorKind, Part, Position, Result, Table};
+
+/// Receives a job's batches.
+///
+/// The engine promises that **at every commit the sink holds exactly what the source held at one transaction
+/// boundary, for every key range copied so far**. A sink keeps that true through crashes by doing three things:
+///
+/// 1. It stores a batch's [name](Commit::id) **in the same atomic step** as the batch's rows, and returns from
+///    [`commit`](Sink::commit) only once both are durable.
+/// 2. It answers [`open`](Sink::open) with the name of the last batch that it holds, and forgets rows written
+///    since.
+/// 3. If two processes can reach it, it **fences**: `open` durably records the run's epoch *before* reading that
+///    name, and a commit goes through only if [`Run::check_epoch`] and [`Commit::check_follows`] pass inside the
+///    atomic step.
+///
+/// A sink with no atomic step declares itself [`Guarantee::Convergent`], applies each part idempotently, and
+/// stores the name last. After a crash it is sent the unfinished batch again, verbatim.
+///
+/// The calls come in this order: `open`, `resume`, then any number of batches (`write` once or more, then
+/// `commit`), then `close`. After an error of kind [`ErrorKind::Outage`] in any port, the call under way may be
+/// dropped, and the sequence starts again from `open`. Any other error ends the job.
+///
+/// The calls run on the job's own task, so move blocking or heavy work to another thread.
+pub trait Sink: Send + 'static {
+    /// What kind of sink this is.
+    fn info(&self) -> SinkInfo;
+
+    /// Fences older runs, forgets uncommitted rows, and returns the last batch committed, if any.
+    fn open(&mut self, run: &Run) -> impl Future<Output = Result<Option<BatchId>>> + Send;
+
+    /// Says that the job accepts the batch that `open` returned, and gives the schemas delivered up to it.
+    fn resume(&mut self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
+        let _ = tables;
+        async { Ok(()) }
+    }
+
+    /// Takes the next part of the batch. Readers should not see it before the commit.
+    fn write(&mut self, part: &Part) -> impl Future<Output = Result<()>> + Send;
+
+    /// Makes the parts written since the last commit durable and visible, together with the batch's name.
+    fn commit(&mut self, commit: &Commit) -> impl Future<Output = Result<()>> + Send;
+
+    /// Forgets uncommitted rows, as the job ends. A crash skips it, so nothing may depend on it.
+    fn close(&mut self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+}
+
+/// What a sink's own readers get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// They see each batch whole or not at all.
+    Atomic,
+    /// They see each change once, but may see part of a batch before the rest.
+    ExactlyOnce,
+    /// The sink cannot commit atomically, and is right once it has caught up.
+    Convergent,
+}
+
+/// Which updates reach the sink as a delete and an insert. One that changes the table's key always does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Rewrite {
+    /// No others.
+    #[default]
+    Key,
+    /// Also those that change a unique index with one of these names: for a sink keyed on it.
+    Indexes(Vec<String>),
+    /// Also those that change any unique index: for a sink that applies rows out of order.
+    AllUnique,
+}
+
+/// What a sink says about itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SinkInfo {
+    /// The kind of sink, such as `jsonl`. State made for one kind is refused with another.
+    pub kind: String,
+    /// What its readers get.
+    pub guarantee: Guarantee,
+    /// Whether it is filled again when it comes back empty. Otherwise that stops the job.
+    pub volatile: bool,
+    /// Which updates it wants as a delete and an insert.
+    pub rewrite: Rewrite,
+}
+
+impl SinkInfo {
+    /// A durable sink keyed on each table's key.
+    pub fn new(kind: impl Into<String>, guarantee: Guarantee) -> Self {
+        Self { kind: kind.into(), guarantee, volatile: false, rewrite: Rewrite::Key }
+    }
+
+    /// Declares that the sink may lose everything, as a cache in memory does.
+    #[must_use]
+    pub fn volatile(mut self) -> Self {
+        self.volatile = true;
+        self
+    }
+
+    /// Asks for more updates to be rewritten.
+    #[must_use]
+    pub fn rewrite(mut self, rewrite: Rewrite) -> Self {
+        self.rewrite = rewrite;
+        self
+    }
+}
+
+/// One run of a job: from a start or a reconnect until the next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    job: u64,
+    epoch: u64,
+    origin: Arc<Origin>,
+}
+
+impl Run {
+    /// Only the driver and tests of sinks make runs.
+    #[doc(hidden)]
+    pub fn new(job: u64, epoch: u64, origin: Origin) -> Self {
+        Self { job, epoch, origin: Arc::new(origin) }
+    }
+
+    /// The job. A sink that holds another job's batch should return that batch from `open`, and fence nothing.
+    pub fn job(&self) -> u64 {
+        self.job
+    }
+
+    /// Greater than that of every earlier run of the job.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Fails if `newest`, the greatest epoch that has opened the sink, is a later run's.
+    pub fn check_epoch(&self, newest: u64) -> Result<()> {
+        check_epoch(self.epoch, newest)
+    }
+
+    /// A position as the server writes it: `binlog.000002:911`.
+    pub fn spell(&self, position: Position) -> String {
+        self.origin.spell(position)
+    }
+}
+
+/// The end of a batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit(pub(crate) Arc<Checkpoint>);
+
+impl Commit {
+    /// The batch's name, to store with its rows.
+    pub fn id(&self) -> BatchId {
+        self.0.batch
+    }
+
+    /// The transaction boundary at which the sink equals the source once this batch is applied.
+    pub fn position(&self) -> Position {
+        self.0.progress.cursor.position
+    }
+
+    /// Fails unless `held`, the batch that the sink holds, is the one that this batch was made to follow.
+    pub fn check_follows(&self, held: Option<BatchId>) -> Result<()> {
+        if held == self.0.previous {
+            return Ok(());
+        }
+        let name = |batch: Option<BatchId>| batch.map_or("nothing".to_owned(), |batch| format!("batch {batch}"));
+        let (id, wanted, held) = (self.id(), name(self.0.previous), name(held));
+        // Opening the sink again shows whether it lost a batch or took another run's.
+        Err(Error::new(ErrorKind::Outage, format!("batch {id} follows {wanted}, but the sink holds {held}")))
+    }
+
+    /// Everything that the commit claims, for checkers.
+    #[doc(hidden)]
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.0
+    }
+}
+
+#[doc(hidden)]
+impl From<Arc<Checkpoint>> for Commit {
+    fn from(checkpoint: Arc<Checkpoint>) -> Self {
+        Self(checkpoint)
+    }
+}
