@@ -45,12 +45,18 @@ impl Error {
     }
 
     /// Adds the remedy for a job that cannot go on from where it is.
+    #[doc(hidden)]
     #[must_use]
     pub fn needing_new_copy(self) -> Self {
-        self.with_remedy(format_args!("to go on, {}", Self::NEW_COPY))
+        self.with_new_copy("to go on,")
     }
 
-    pub(crate) const NEW_COPY: &str = "copy afresh, with a new state folder and an empty sink";
+    /// Adds that remedy after `lead`, which ends in a word such as "or" or "then".
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_new_copy(self, lead: impl fmt::Display) -> Self {
+        self.with_remedy(format_args!("{lead} copy afresh, with a new state folder and an empty sink"))
+    }
 
     /// Says what was being done, ahead of the cause.
     #[must_use]

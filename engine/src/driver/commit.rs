@@ -44,7 +44,8 @@ pub(super) async fn save(
                 let (write, parts) = journal.seal(&checkpoint, confirmed, tables);
                 store.write(write).await?;
                 for index in 0..parts {
-                    let part = journal::load_part(store, journal.tables(), checkpoint.batch.number, index).await?;
+                    let part =
+                        journal::load_part(store, journal.tables(), checkpoint.batch.number, index).await?;
                     pass(ToDeliver::Part(part)).await;
                 }
                 pass(ToDeliver::Commit(Commit(checkpoint))).await;
@@ -70,8 +71,12 @@ pub(super) async fn deliver(
             }
             ToDeliver::Commit(commit) => {
                 sink.commit(&commit).await?;
-                let confirmation = Confirmation { checkpoint: commit.0, changes: std::mem::take(&mut changes) };
-                assert!(confirmations.send(confirmation).is_ok(), "the follower waits for every batch it sealed");
+                let confirmation =
+                    Confirmation { checkpoint: commit.0, changes: std::mem::take(&mut changes) };
+                assert!(
+                    confirmations.send(confirmation).is_ok(),
+                    "the follower waits for every batch it sealed"
+                );
             }
         }
     }

@@ -86,7 +86,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             Request::Read { id, range, rows } => {
                 let schema = Arc::clone(&tables[id.table].table);
                 self.start(LONG, "reading a chunk", async move {
-                    Ok(Reply::Input(Input::Chunk { id, chunk: source.read(&schema, &range, rows, chunk_bytes).await? }))
+                    Ok(Reply::Input(Input::Chunk {
+                        id,
+                        chunk: source.read(&schema, &range, rows, chunk_bytes).await?,
+                    }))
                 });
             }
         }
@@ -94,15 +97,24 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
 
     pub(super) fn sort_keys(&mut self, table: Arc<Table>, keys: Packed) {
         let source = self.source;
-        self.start(BRIEF, "fetching sort keys", async move { source.sort_keys(&table, keys).await.map(Reply::SortKeys) });
+        self.start(BRIEF, "fetching sort keys", async move {
+            source.sort_keys(&table, keys).await.map(Reply::SortKeys)
+        });
     }
 
     pub(super) fn end(&mut self, sounding: Sounding) {
         let source = self.source;
-        self.start(BRIEF, "reading the binlog's end", async move { Ok(Reply::End(sounding, source.end().await?)) });
+        self.start(BRIEF, "reading the binlog's end", async move {
+            Ok(Reply::End(sounding, source.end().await?))
+        });
     }
 
-    fn start(&mut self, deadline: Duration, doing: &'static str, call: impl Future<Output = Result<Reply>> + Send + 'a) {
+    fn start(
+        &mut self,
+        deadline: Duration,
+        doing: &'static str,
+        call: impl Future<Output = Result<Reply>> + Send + 'a,
+    ) {
         self.running.push(within(self.clock, deadline, doing, call).boxed());
     }
 }

@@ -71,7 +71,11 @@ impl<R> Feed<R> {
             if let Step::Unsorted(table, changes) = step {
                 let images = changes.iter().flat_map(|record| record.images());
                 let own = images.map(|_| sort_keys.next().expect("the source sorts every key")).collect();
-                *step = Step::Ready(Input::Rows { table: *table, changes: std::mem::take(changes), sort_keys: Some(own) });
+                *step = Step::Ready(Input::Rows {
+                    table: *table,
+                    changes: std::mem::take(changes),
+                    sort_keys: Some(own),
+                });
             }
         }
     }
@@ -82,11 +86,13 @@ impl<R> Feed<R> {
         for step in &mut self.steps {
             match step {
                 Step::Event(LogEvent::Ddl(_)) => break,
-                Step::Event(LogEvent::Rows(name, rows)) if **name == schema.name => match source.decode(schema, rows) {
-                    Ok(changes) => *step = Step::Unsorted(table, changes),
-                    // The error comes again in its turn, after the transactions before it.
-                    Err(_) => break,
-                },
+                Step::Event(LogEvent::Rows(name, rows)) if **name == schema.name => {
+                    match source.decode(schema, rows) {
+                        Ok(changes) => *step = Step::Unsorted(table, changes),
+                        // The error comes again in its turn, after the transactions before it.
+                        Err(_) => break,
+                    }
+                }
                 _ => {}
             }
             if let Step::Unsorted(_, changes) = step {

@@ -46,7 +46,17 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         confirmations: UnboundedReceiver<Confirmation>,
     ) -> Self {
         shared.begin_run(run, machine.tables(), machine.progress());
-        Self { machine, source, clock, limits, shared, run, outputs, confirmations, freshness: Freshness::default() }
+        Self {
+            machine,
+            source,
+            clock,
+            limits,
+            shared,
+            run,
+            outputs,
+            confirmations,
+            freshness: Freshness::default(),
+        }
     }
 
     /// Follows the source until a stop or an error, and then sees the whole transactions so far committed.
@@ -105,7 +115,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     (silent_ticks, fed) = (0, true);
                 }
             }
-            if fed && let Some((table, keys)) = feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))? {
+            if fed
+                && let Some((table, keys)) =
+                    feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?
+            {
                 errands.sort_keys(table, keys);
             }
         }
@@ -152,6 +165,9 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     fn locate(&self, error: Error) -> Error {
-        error.context(format_args!("in the transaction at {}", self.run.spell(self.machine.progress().cursor.position)))
+        error.context(format_args!(
+            "in the transaction at {}",
+            self.run.spell(self.machine.progress().cursor.position)
+        ))
     }
 }

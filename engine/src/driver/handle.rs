@@ -33,7 +33,9 @@ impl Handle {
         self.wait_for(|state| match state.readiness(table) {
             Some(readiness) => (readiness == Readiness::Live).then_some(Ok(())),
             None if state.progress.tables == 0 => None,
-            None => Some(Err(Error::new(ErrorKind::Config, format!("the job captures no table named {table}")))),
+            None => {
+                Some(Err(Error::new(ErrorKind::Config, format!("the job captures no table named {table}"))))
+            }
         })
         .await
     }
@@ -64,7 +66,9 @@ impl Handle {
 
     async fn wait_for(&self, check: impl Fn(&State) -> Option<Result<()>>) -> Result<()> {
         let stopped = || Err(Error::new(ErrorKind::Stopped, "the job was stopped"));
-        self.0.watch(|state| check(state).or_else(|| Some(state.outcome.clone()?.and_then(|()| stopped())))).await
+        self.0
+            .watch(|state| check(state).or_else(|| Some(state.outcome.clone()?.and_then(|()| stopped()))))
+            .await
     }
 }
 

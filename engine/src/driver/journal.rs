@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::machine::{Checkpoint, TableId};
 use crate::model::batch::Item;
 use crate::source::{Described, Origin};
-use crate::{Error, ErrorKind, Part, Result, Store, StoreWrite, TableName};
+use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite, TableName};
 
 /// The version of everything above, rows and sort keys included.
 pub(super) const FORMAT: u32 = 1;
@@ -67,8 +67,22 @@ fn damaged(key: &str, why: impl std::fmt::Display) -> Error {
 }
 
 pub(super) async fn load<T: DeserializeOwned>(store: &mut impl Store, key: &str) -> Result<Option<T>> {
-    let value = store.get(key).await?;
-    value.map(|value| serde_json::from_slice(&value).map_err(|why| damaged(key, why))).transpose()
+    store.get(key).await?.map(|value| parse(key, &value)).transpose()
+}
+
+fn parse<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
+    serde_json::from_slice(value).map_err(|why| damaged(key, why))
+}
+
+/// Whether all of the job's `table`-th table was copied as of `batch`, for a reader that shares the job's store.
+pub fn is_copied(
+    get: impl FnOnce(&str) -> Result<Option<Vec<u8>>>,
+    batch: BatchId,
+    table: TableId,
+) -> Result<bool> {
+    let key = checkpoint_key(batch.number);
+    let saved: Saved = parse(&key, &get(&key)?.ok_or_else(|| damaged(&key, "it is missing"))?)?;
+    Ok(saved.checkpoint.progress.is_live(table))
 }
 
 /// Reads the format version by itself first, since another version's record may have any shape.
@@ -81,8 +95,10 @@ pub(super) async fn load_job(store: &mut impl Store) -> Result<Option<JobRecord>
         None => Ok(None),
         Some(Versioned { format: FORMAT }) => load(store, JOB).await,
         Some(Versioned { format }) => {
-            let cause = format!("the job's state has format {format}, and this release reads format {FORMAT}");
-            Err(Error::new(ErrorKind::State, cause).with_remedy("use the release that wrote it, or a later one"))
+            let cause =
+                format!("the job's state has format {format}, and this release reads format {FORMAT}");
+            Err(Error::new(ErrorKind::State, cause)
+                .with_remedy("use the release that wrote it, or a later one"))
         }
     }
 }
@@ -95,7 +111,12 @@ pub(super) async fn load_tables(store: &mut impl Store, count: usize) -> Result<
     Ok(tables.into())
 }
 
-pub(super) async fn load_part(store: &mut impl Store, tables: &[Described], number: u64, index: usize) -> Result<Part> {
+pub(super) async fn load_part(
+    store: &mut impl Store,
+    tables: &[Described],
+    number: u64,
+    index: usize,
+) -> Result<Part> {
     let key = part_key(number, index);
     let value = store.get(&key).await?.ok_or_else(|| damaged(&key, "it is missing"))?;
     let items: Vec<Item<TableName>> = postcard::from_bytes(&value).map_err(|why| damaged(&key, why))?;
@@ -131,7 +152,8 @@ impl Journal {
     }
 
     pub(super) fn part(&mut self, part: &Part) -> StoreWrite {
-        let items: Vec<_> = part.0.iter().map(|item| Item { table: &item.table.name, body: item.body.clone() }).collect();
+        let items: Vec<_> =
+            part.0.iter().map(|item| Item { table: &item.table.name, body: item.body.clone() }).collect();
         let value = postcard::to_stdvec(&items).expect("parts are plain data");
         let (number, index) = self.next;
         self.next.1 += 1;

@@ -17,13 +17,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use handle::Handle;
+pub use journal::is_copied;
 pub use status::{Phase, Readiness, Status, TableStatus};
 use tokio::sync::mpsc;
 
 use self::follow::Follower;
 use self::handle::Ending;
-use self::shared::Shared;
 use self::recover::{Owner, Recovered};
+use self::shared::Shared;
 use crate::machine::{Limits, Machine};
 use crate::run::Clock;
 use crate::source::Source;
@@ -117,7 +118,8 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
         let machine = Machine::new(start, options.limits);
-        let follower = Follower::new(machine, source, &**clock, options.limits, shared, &run, to_save, confirming);
+        let follower =
+            Follower::new(machine, source, &**clock, options.limits, shared, &run, to_save, confirming);
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
             async { Ok::<_, Error>(follower.run().await) },

@@ -8,7 +8,9 @@ use super::shared::Shared;
 use crate::machine::{Checkpoint, Progress, Start};
 use crate::run::Clock;
 use crate::source::{Cursor, Described, Origin, Source};
-use crate::{BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table};
+use crate::{
+    BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table,
+};
 
 /// Tells this process from others on the same store, so that one that was replaced does not take the job back
 /// when it reconnects. Safety does not rest on this, but on epochs.
@@ -110,7 +112,8 @@ async fn claim(
     let epoch = store.claim().await?;
     let found = journal::load_job(store).await?;
     let begun = !store.keys(journal::CHECKPOINTS).await?.is_empty();
-    let fresh = |job| JobRecord { format: journal::FORMAT, job, sink: sink.kind.clone(), origin: origin.clone() };
+    let fresh =
+        |job| JobRecord { format: journal::FORMAT, job, sink: sink.kind.clone(), origin: origin.clone() };
     let record = match found {
         Some(found) if begun => found,
         Some(found) => fresh(found.job),
@@ -118,7 +121,9 @@ async fn claim(
     };
     if record.sink != sink.kind {
         let cause = format!("the job's state belongs to a {} sink, not to a {} sink", record.sink, sink.kind);
-        return Err(Error::new(ErrorKind::State, cause).with_remedy("give each sink a state folder of its own"));
+        return Err(
+            Error::new(ErrorKind::State, cause).with_remedy("give each sink a state folder of its own")
+        );
     }
     let entries = vec![journal::entry(journal::JOB, &record), journal::entry(journal::OWNER, &owner.token)];
     store.write(StoreWrite { epoch, entries, batch: None }).await?;
@@ -138,26 +143,37 @@ async fn find_checkpoint(
     let (cause, restore) = match held {
         None if confirmed == 0 || sink.volatile => return Ok(None),
         None => (
-            format!("the {kind} sink is empty, but the job has committed {confirmed} batches: it was removed or emptied"),
+            format!(
+                "the {kind} sink is empty, but the job has committed {confirmed} batches: it was removed or emptied"
+            ),
             "put the sink's data back",
         ),
         Some(held) if held.job != job => (
-            format!("the {kind} sink holds batch {} of another job, or of one whose state was removed", held.number),
+            format!(
+                "the {kind} sink holds batch {} of another job, or of one whose state was removed",
+                held.number
+            ),
             "use the state folder that belongs to it",
         ),
         Some(held) if held.number < confirmed => (
-            format!("the {kind} sink ends at batch {}, but the job has committed batch {confirmed} to it", held.number),
+            format!(
+                "the {kind} sink ends at batch {}, but the job has committed batch {confirmed} to it",
+                held.number
+            ),
             "put the sink's newer data back",
         ),
         Some(held) => match journal::load::<Saved>(store, &journal::checkpoint_key(held.number)).await? {
             Some(saved) if saved.checkpoint.batch == held => return Ok(Some(saved.checkpoint)),
             _ => (
-                format!("the {kind} sink holds batch {}, of which the job's state knows nothing", held.number),
+                format!(
+                    "the {kind} sink holds batch {}, of which the job's state knows nothing",
+                    held.number
+                ),
                 "put the newer state back",
             ),
         },
     };
-    Err(Error::new(ErrorKind::Sink, cause).with_remedy(format_args!("{restore}, or {}", Error::NEW_COPY)))
+    Err(Error::new(ErrorKind::Sink, cause).with_new_copy(format_args!("{restore}, or")))
 }
 
 /// The saved batches that follow `held`. A sink that is not atomic may hold any part of them.
@@ -188,7 +204,7 @@ fn check_origin(stored: &Origin, found: &Origin) -> Result<()> {
         return Ok(());
     };
     let cause = format!("the job's state belongs to {what}: {stored}, not {found}");
-    Err(Error::new(ErrorKind::State, cause).with_remedy(format_args!("{restore}, or {}", Error::NEW_COPY)))
+    Err(Error::new(ErrorKind::State, cause).with_new_copy(format_args!("{restore}, or")))
 }
 
 /// Leaves the store with the checkpoint of `held` alone.

@@ -74,7 +74,12 @@ impl State {
 
 impl Shared {
     pub(super) fn new(clock: Arc<impl Clock>) -> Self {
-        Self { state: Mutex::default(), changed: Notify::new(), asked: Notify::new(), now: Box::new(move || clock.now()) }
+        Self {
+            state: Mutex::default(),
+            changed: Notify::new(),
+            asked: Notify::new(),
+            now: Box::new(move || clock.now()),
+        }
     }
 
     pub(super) fn status(&self) -> Status {

@@ -100,9 +100,10 @@ impl Tables {
 
     pub(super) fn find(&self, name: &TableName) -> Result<TableId> {
         self.ids.get(name).copied().ok_or_else(|| {
-            let cause = format!("the binlog changes {name}, which matches the job's tables but was not in the catalog");
-            let remedy = format!("grant SELECT on it or exclude it, then {}", Error::NEW_COPY);
-            Error::new(ErrorKind::Source, cause).with_remedy(remedy)
+            let cause = format!(
+                "the binlog changes {name}, which matches the job's tables but was not in the catalog"
+            );
+            Error::new(ErrorKind::Source, cause).with_new_copy("grant SELECT on it or exclude it, then")
         })
     }
 
@@ -122,7 +123,10 @@ impl Tables {
             Target::Database(database) => self.ids.keys().find(|name| name.database == *database),
         };
         touched.map_or(Ok(()), |name| {
-            let cause = format!("{} touches the captured table {name}, and schema changes are not followed", ddl.verb);
+            let cause = format!(
+                "{} touches the captured table {name}, and schema changes are not followed",
+                ddl.verb
+            );
             Err(Error::new(ErrorKind::Source, cause).needing_new_copy())
         })
     }

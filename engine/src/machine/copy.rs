@@ -57,7 +57,11 @@ impl TableCopy {
     }
 
     /// Returns the changes to copied ranges. The others go into the tail, and over their chunk if it is in flight.
-    pub(super) fn route<'a>(&mut self, changes: impl Iterator<Item = (Record<'a>, &'a [u8])>, end: Position) -> Changes {
+    pub(super) fn route<'a>(
+        &mut self,
+        changes: impl Iterator<Item = (Record<'a>, &'a [u8])>,
+        end: Position,
+    ) -> Changes {
         let mut emitted = ChangesWriter::default();
         for (record, sort) in changes {
             if self.copied.ranges.contains(sort) {
@@ -65,7 +69,11 @@ impl TableCopy {
                 continue;
             }
             let mut identity = Vec::new();
-            record.images().next().expect("a change has an image").project(&self.table.key.columns, &mut identity);
+            record
+                .images()
+                .next()
+                .expect("a change has an image")
+                .project(&self.table.key.columns, &mut identity);
             let row = record.after.map(|row| row.as_bytes().to_vec());
             let image = Arc::new(Image { sort: sort.to_vec(), identity, row });
             self.chunks.values_mut().for_each(|chunk| chunk.lay(&image, self.limits.tail_bytes));
@@ -165,7 +173,8 @@ impl TableCopy {
     }
 
     fn disorder(&self) -> Error {
-        let cause = format!("the server's index on {} does not sort keys as their sort keys say", self.table.name);
+        let cause =
+            format!("the server's index on {} does not sort keys as their sort keys say", self.table.name);
         Error::new(ErrorKind::Source, cause).with_remedy("run CHECK TABLE on it, or exclude it")
     }
 }

@@ -60,7 +60,8 @@ impl Machine {
         // What was logged before this point is in no tail, so no chunk counts until it is proved visible.
         let floor = progress.cursor.position;
         let tables = Tables::new(tables, &rewrite, floor);
-        let copies = progress.copying.into_iter().map(|(id, copied)| (id, tables.begin_copy(id, copied, &limits)));
+        let copies =
+            progress.copying.into_iter().map(|(id, copied)| (id, tables.begin_copy(id, copied, &limits)));
         Self {
             cursor: progress.cursor,
             unix_seconds: progress.unix_seconds,
@@ -215,7 +216,10 @@ impl Machine {
             }
         };
         if !emitted.is_empty() {
-            let item = Item { table: Arc::clone(self.tables.schema(id)), body: Body::Rows(Some(transaction), emitted) };
+            let item = Item {
+                table: Arc::clone(self.tables.schema(id)),
+                body: Body::Rows(Some(transaction), emitted),
+            };
             if self.outbox.hold(item) {
                 self.outbox.release_early(self.progress());
             }
@@ -257,7 +261,10 @@ impl Machine {
                 self.copied_rows += rows.len() as u64;
                 self.outbox.touch();
                 if !rows.is_empty() {
-                    self.outbox.push(Item { table: Arc::clone(self.tables.schema(id)), body: Body::Rows(None, rows) });
+                    self.outbox.push(Item {
+                        table: Arc::clone(self.tables.schema(id)),
+                        body: Body::Rows(None, rows),
+                    });
                 }
             }
         }
@@ -273,7 +280,10 @@ impl Machine {
             && held < 2 * self.limits.readers
             && !self.outbox.is_backed_up()
             && !self.visibility.is_far_behind(self.cursor.position, self.limits.far_behind_bytes);
-        if may_read && self.next_table < self.tables.len() && self.copies.values().all(TableCopy::is_handed_out) {
+        if may_read
+            && self.next_table < self.tables.len()
+            && self.copies.values().all(TableCopy::is_handed_out)
+        {
             let id = self.next_table;
             self.copies.insert(id, self.tables.begin_copy(id, Copied::default(), &self.limits));
             self.next_table += 1;

@@ -13,7 +13,8 @@ pub(super) fn watched_columns(table: &Table, rewrite: &Rewrite) -> Vec<usize> {
         Rewrite::Indexes(names) => names.contains(&index.name),
         Rewrite::AllUnique => true,
     });
-    let mut columns: Vec<usize> = others.chain([&table.key]).flat_map(|index| index.columns.clone()).collect();
+    let mut columns: Vec<usize> =
+        others.chain([&table.key]).flat_map(|index| index.columns.clone()).collect();
     columns.sort_unstable();
     columns.dedup();
     columns
@@ -64,7 +65,8 @@ fn halves<'a>(record: Record<'a>, watched: &[usize]) -> Option<[Record<'a>; 2]> 
 fn differs(before: Row<'_>, after: Row<'_>, watched: &[usize]) -> bool {
     let mut cells = before.cells().zip(after.cells()).enumerate();
     watched.iter().any(|&wanted| {
-        let (_, (old, new)) = cells.find(|&(column, _)| column == wanted).expect("a row has its key's columns");
+        let (_, (old, new)) =
+            cells.find(|&(column, _)| column == wanted).expect("a row has its key's columns");
         old != new
     })
 }

@@ -69,7 +69,8 @@ impl KeyRange {
 
     /// The parts below and from `bound`, or `None` unless it lies strictly inside.
     pub(crate) fn split(&self, bound: Bound) -> Option<(Self, Self)> {
-        let inside = self.contains(&bound.sort) && self.from.as_ref().is_none_or(|from| from.sort != bound.sort);
+        let inside =
+            self.contains(&bound.sort) && self.from.as_ref().is_none_or(|from| from.sort != bound.sort);
         inside.then(|| {
             let below = Self { from: self.from.clone(), to: Some(bound.clone()) };
             (below, Self { from: Some(bound), to: self.to.clone() })

@@ -169,7 +169,8 @@ impl Commit {
         if held == self.0.previous {
             return Ok(());
         }
-        let name = |batch: Option<BatchId>| batch.map_or("nothing".to_owned(), |batch| format!("batch {batch}"));
+        let name =
+            |batch: Option<BatchId>| batch.map_or("nothing".to_owned(), |batch| format!("batch {batch}"));
         let (id, wanted, held) = (self.id(), name(self.0.previous), name(held));
         // Opening the sink again shows whether it lost a batch or took another run's.
         Err(Error::new(ErrorKind::Outage, format!("batch {id} follows {wanted}, but the sink holds {held}")))

@@ -42,7 +42,12 @@ pub trait Source: Send + Sync + 'static {
 
     /// Some rising keys strictly inside `range`, each about `rows` rows after the last. None if the range holds
     /// no more than that. The answer affects speed only.
-    fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> impl Future<Output = Result<Vec<Bound>>> + Send;
+    fn cut(
+        &self,
+        table: &Table,
+        range: &KeyRange,
+        rows: usize,
+    ) -> impl Future<Output = Result<Vec<Bound>>> + Send;
 
     /// The first rows of `range` in key order, from one snapshot: at most `rows`, and no more once they take
     /// `size_bytes`, but at least one if there is any.

@@ -48,7 +48,8 @@ impl StoreWrite {
 
 pub(crate) fn check_epoch(own: u64, newest: u64) -> Result<()> {
     if own < newest {
-        let cause = format!("a newer run (epoch {newest}) has taken the job over from this one (epoch {own})");
+        let cause =
+            format!("a newer run (epoch {newest}) has taken the job over from this one (epoch {own})");
         return Err(Error::new(ErrorKind::Stopped, cause));
     }
     Ok(())

@@ -1,0 +1,80 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+const GUIDE: &str = r#"A first job:
+
+  1. On the server, which needs a row-format binlog, make an account:
+
+       CREATE USER cdc@'%' IDENTIFIED BY '...';
+       GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc@'%';
+
+  2. Write job.toml. Paths are relative to it, and ${NAME} in the URL is read from the environment:
+
+       state_dir = "state"
+
+       [source]
+       url = "mysql://cdc:${CDC_PASSWORD}@127.0.0.1:3306"
+       tables = ["shop.*"]        # globs; `exclude` takes the same
+
+       [sink]                     # leave this out to keep a mirror in state_dir
+       kind = "jsonl"
+       path = "changes.jsonl"
+
+  3. Run `plimsoll sync job.toml`, and `plimsoll status job.toml` beside it.
+
+Exit status:
+  0   done, or stopped by a signal
+  1   stopped by something that needs a person
+  2   bad usage or config
+  75  gave up on an outage that may pass"#;
+
+/// Copies live MySQL tables without locks, then follows their changes, exactly once through any crash.
+#[derive(Debug, Parser)]
+#[command(name = "plimsoll", version, after_help = GUIDE, arg_required_else_help = true)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Copy the tables and follow their changes
+    ///
+    /// Runs until SIGINT or SIGTERM. Run it again after any stop or crash, and it resumes where the sink left
+    /// off, in the middle of the copy too. At every commit the sink equals the source at one transaction
+    /// boundary, for the key ranges copied so far. Where that cannot be kept, the job stops and says why.
+    #[command(after_long_help = GUIDE)]
+    Sync {
+        /// The job's TOML file
+        config: PathBuf,
+        /// End once every table is copied and all that was logged before the start is committed
+        #[arg(long)]
+        until_caught_up: bool,
+    },
+    /// Show the job's position, its lag and each table's progress
+    ///
+    /// Works while the job runs, and needs no server. For a stopped job it shows the last error and the command
+    /// to run next.
+    Status {
+        /// The job's TOML file
+        config: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a table's rows from the mirror, one JSON object a line
+    ///
+    /// Works while the job runs, and needs no server. The rows are those of one commit. The mirror is the sink
+    /// of a job whose config has no [sink].
+    #[command(after_long_help = "Example:\n  plimsoll export job.toml shop.orders > orders.jsonl")]
+    Export {
+        /// The job's TOML file
+        config: PathBuf,
+        /// The table
+        #[arg(value_name = "DB.TABLE")]
+        table: String,
+    },
+}

@@ -1,0 +1,259 @@
+//! A job's TOML file.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use plimsoll_embed::{Error, ErrorKind, Job, Result, Settings, Tls};
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::variables;
+
+const FILE_MAX_BYTES: u64 = 1 << 20;
+const RETRY_SECONDS: u64 = 300;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    state_dir: Spanned<PathBuf>,
+    source: Source,
+    #[serde(default)]
+    snapshot: Snapshot,
+    sink: Option<Spanned<Sink>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [source] table")]
+struct Source {
+    url: String,
+    tables: Vec<String>,
+    #[serde(default)]
+    exclude: Vec<String>,
+    #[serde(rename = "start")]
+    _start: Option<Start>,
+    retry_seconds: Option<u64>,
+    tls: Option<Spanned<TlsFiles>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Start {
+    Copy,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [source.tls] table")]
+struct TlsFiles {
+    ca: Option<Spanned<PathBuf>>,
+    server_name: Option<String>,
+    cert: Option<Spanned<PathBuf>>,
+    key: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [snapshot] table")]
+struct Snapshot {
+    chunk_rows: Option<Spanned<usize>>,
+    readers: Option<Spanned<usize>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [sink] table")]
+struct Sink {
+    kind: SinkKind,
+    path: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SinkKind {
+    Mirror,
+    Jsonl,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum SinkChoice {
+    Mirror,
+    Jsonl(PathBuf),
+}
+
+/// A checked config. Its paths no longer depend on where the file is.
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub(crate) path: PathBuf,
+    pub(crate) state_dir: PathBuf,
+    pub(crate) sink: SinkChoice,
+    /// Its URL still holds `${NAME}`, so that commands that do not connect need no password.
+    source: Settings,
+    chunk_rows: Option<usize>,
+    readers: Option<usize>,
+    retry_for: Duration,
+}
+
+impl Config {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let unreadable = |why: &dyn Display| {
+            Error::new(
+                ErrorKind::Config,
+                variables::hide_passwords(&format!("cannot read the config {}: {why}", path.display())),
+            )
+            .with_remedy("give the path of a TOML file saved as UTF-8; `plimsoll --help` shows one")
+        };
+        let mut text = String::new();
+        let read = std::fs::File::open(path)
+            .and_then(|file| file.take(FILE_MAX_BYTES + 1).read_to_string(&mut text));
+        if read.map_err(|why| unreadable(&why))? as u64 > FILE_MAX_BYTES {
+            return Err(unreadable(&"it is larger than 1 MiB"));
+        }
+        Document { path, text: &text }.parse()
+    }
+
+    /// The job, with its password read from the environment.
+    pub(crate) fn job(&self) -> Result<Job> {
+        let mut source = self.source.clone();
+        source.url = variables::expand(&source.url, |name| std::env::var(name).ok())?;
+        let mut job = Job::new(source).retry_for(self.retry_for);
+        if let Some(rows) = self.chunk_rows {
+            job = job.chunk_rows(rows);
+        }
+        if let Some(readers) = self.readers {
+            job = job.readers(readers);
+        }
+        Ok(job)
+    }
+}
+
+struct Document<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl Document<'_> {
+    fn parse(&self) -> Result<Config> {
+        // The parser's own rendering quotes the line, which may hold the password.
+        let file: File = toml::from_str(self.text)
+            .map_err(|error| self.error(error.span().unwrap_or_default(), error.message()))?;
+        let state_dir = self.path(&file.state_dir)?;
+        let sink =
+            match file.sink.as_ref().map(|sink| (&sink.get_ref().kind, &sink.get_ref().path, sink.span())) {
+                None | Some((SinkKind::Mirror, None, _)) => SinkChoice::Mirror,
+                Some((SinkKind::Mirror, Some(path), _)) => {
+                    return Err(self.error(path.span(), "the mirror lives in state_dir, and takes no `path`"));
+                }
+                Some((SinkKind::Jsonl, Some(path), _)) => SinkChoice::Jsonl(self.path(path)?),
+                Some((SinkKind::Jsonl, None, span)) => {
+                    return Err(self.error(span, "a jsonl sink needs a `path`"));
+                }
+            };
+        let mut source = Settings::new(file.source.url, file.source.tables);
+        source.exclude = file.source.exclude;
+        source.tls = file.source.tls.map(|tls| self.tls(&tls)).transpose()?;
+        source.spill_dir = Some(state_dir.clone());
+        Ok(Config {
+            path: self.path.to_owned(),
+            state_dir,
+            sink,
+            source,
+            chunk_rows: self.count("chunk_rows", file.snapshot.chunk_rows, Job::CHUNK_ROWS_MAX)?,
+            readers: self.count("readers", file.snapshot.readers, Job::READERS_MAX)?,
+            retry_for: Duration::from_secs(file.source.retry_seconds.unwrap_or(RETRY_SECONDS)),
+        })
+    }
+
+    fn tls(&self, files: &Spanned<TlsFiles>) -> Result<Tls> {
+        let TlsFiles { ca, server_name, cert, key } = files.get_ref();
+        let mut tls = Tls::default();
+        tls.ca = ca.as_ref().map(|ca| self.path(ca)).transpose()?;
+        tls.server_name.clone_from(server_name);
+        tls.client = match (cert, key) {
+            (Some(cert), Some(key)) => Some((self.path(cert)?, self.path(key)?)),
+            (None, None) => None,
+            _ => return Err(self.error(files.span(), "a client certificate needs both `cert` and `key`")),
+        };
+        Ok(tls)
+    }
+
+    fn path(&self, path: &Spanned<PathBuf>) -> Result<PathBuf> {
+        let text = path.get_ref().to_string_lossy();
+        if text.trim().is_empty() {
+            return Err(self.error(path.span(), "the path is empty"));
+        }
+        if text.starts_with('~') || text.contains("${") {
+            return Err(
+                self.error(path.span(), "~ and ${NAME} are not expanded in paths: write the path out")
+            );
+        }
+        Ok(self.path.parent().unwrap_or(Path::new("")).join(path.get_ref()))
+    }
+
+    fn count(&self, name: &str, count: Option<Spanned<usize>>, max: usize) -> Result<Option<usize>> {
+        match count {
+            Some(count) if !(1..=max).contains(count.get_ref()) => {
+                Err(self.error(count.span(), &format!("{name} must be from 1 to {max}")))
+            }
+            count => Ok(count.map(Spanned::into_inner)),
+        }
+    }
+
+    fn error(&self, span: Range<usize>, why: &str) -> Error {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        Error::new(
+            ErrorKind::Config,
+            format!("{}, line {line}: {}", self.path.display(), variables::hide_passwords(why.trim())),
+        )
+        .with_remedy("correct the config; `plimsoll --help` shows one")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str =
+        "state_dir = \"state\"\n[source]\nurl = \"mysql://cdc:secret@localhost\"\ntables = [\"shop.*\"]\n";
+
+    fn parse(text: &str) -> Result<Config> {
+        Document { path: Path::new("jobs/a.toml"), text }.parse()
+    }
+
+    #[test]
+    fn paths_are_relative_to_the_file_however_it_was_saved() {
+        let text =
+            format!("{CLEAN}start = \"copy\"\n[sink]\nkind = 'jsonl' # a file\npath = \"out/é.jsonl\"");
+        for text in [text.clone(), format!("\u{feff}{}", text.replace('\n', " \r\n"))] {
+            let config = parse(&text).unwrap();
+            assert_eq!(config.state_dir, Path::new("jobs/state"));
+            assert_eq!(config.sink, SinkChoice::Jsonl("jobs/out/é.jsonl".into()));
+        }
+        assert_eq!(parse(CLEAN).unwrap().sink, SinkChoice::Mirror);
+    }
+
+    #[test]
+    fn an_error_gives_its_line_and_never_the_password() {
+        for (text, wanted) in [
+            (format!("{CLEAN}tabels = []"), "line 5: unknown field `tabels`"),
+            (format!("{CLEAN}password = \"secret\""), "line 5: unknown field `password`"),
+            (format!("{CLEAN}start = \"now\""), "line 5: unknown variant `now`, expected `copy`"),
+            (format!("{CLEAN}[snapshot]\n\nreaders = 0"), "line 7: readers must be from 1 to 64"),
+            (format!("{CLEAN}[sink]\nkind = \"jsonl\""), "line 5: a jsonl sink needs a `path`"),
+            (
+                format!("{CLEAN}[sink]\nkind = \"mirror\"\npath = \"x\""),
+                "line 7: the mirror lives in state_dir",
+            ),
+            (format!("{CLEAN}[source.tls]\ncert = \"x\""), "line 5: a client certificate needs both"),
+            (CLEAN.replace("\"state\"", "\"~/state\""), "line 1: ~ and ${NAME} are not expanded"),
+            (CLEAN.replace("localhost\"", "localhost"), "line 3: "),
+            (
+                "state_dir = 'x'\nsource = 'mysql://cdc:a secret@b@localhost'".to_owned(),
+                "line 2: invalid type",
+            ),
+        ] {
+            let error = parse(&text).unwrap_err();
+            assert!(error.cause().starts_with(&format!("jobs/a.toml, {wanted}")), "{error}");
+            assert!(!error.to_string().contains("secret"), "{error}");
+        }
+    }
+}

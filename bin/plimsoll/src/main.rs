@@ -1,0 +1,49 @@
+//! The `plimsoll` command.
+
+mod cli;
+mod config;
+mod export;
+mod progress;
+mod report;
+mod status;
+mod sync;
+mod variables;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use plimsoll_embed::{Error, ErrorKind, Result};
+
+use self::cli::{Cli, Command};
+use self::config::Config;
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+    let remedy = error.remedy().map(|remedy| format!("remedy: {remedy}\n")).unwrap_or_default();
+    // Standard error may be on the very disk that is full, and then the exit status is all that can be given.
+    drop(write!(std::io::stderr(), "error: {}\n{remedy}", error.cause()));
+    ExitCode::from(match error.kind() {
+        ErrorKind::Config => 2,
+        ErrorKind::Outage => 75,
+        _ => 1,
+    })
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Sync { config, until_caught_up } => sync::run(&Config::read(&config)?, until_caught_up),
+        Command::Status { config, json } => status::run(&Config::read(&config)?, json),
+        Command::Export { config, table } => export::run(&Config::read(&config)?, &table),
+    }
+}
+
+/// Judges a write to standard output. A reader that has seen enough, as `head` does, is no failure.
+fn printed(outcome: std::io::Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::new(ErrorKind::Sink, format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

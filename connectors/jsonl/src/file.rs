@@ -1,0 +1,153 @@
+//! The changelog file: appends batches, makes them durable, and cuts off one that was not committed.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Part, Result, Run};
+
+use crate::lines::Lines;
+use crate::scan::{self, Damage, Extent};
+
+/// An open changelog. It holds the file's lock, which fences other processes.
+#[derive(Debug)]
+pub(crate) struct Changelog {
+    output: Output,
+    lines: Lines,
+    buffer: Vec<u8>,
+    held: Option<BatchId>,
+    committed: Extent,
+}
+
+#[derive(Debug)]
+struct Output {
+    path: PathBuf,
+    file: File,
+    written: Extent,
+    /// Whether the job has accepted the file as its own, and nobody else has touched it. Only then is it cut.
+    owned: bool,
+}
+
+fn failed(path: &Path, error: &io::Error) -> Error {
+    let remedy = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            "make room, then start the job again: it resumes after the last commit line"
+        }
+        _ => "check the path, its permissions and its disk, then start the job again",
+    };
+    Error::new(ErrorKind::Sink, format!("cannot write the changelog {}: {error}", path.display()))
+        .with_remedy(remedy)
+}
+
+fn edited(path: &Path, how: &str) -> Error {
+    Error::new(
+        ErrorKind::Sink,
+        format!("the changelog {} was edited, or is not this job's: {how}", path.display()),
+    )
+    .with_new_copy("put the file back as it was, or")
+}
+
+impl Changelog {
+    pub(crate) fn open(path: &Path, run: Run) -> Result<Self> {
+        let io = |error| failed(path, &error);
+        let refuse = |what: &str, remedy| {
+            Err(Error::new(ErrorKind::Sink, format!("the changelog {} {what}", path.display()))
+                .with_remedy(remedy))
+        };
+        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            return refuse(
+                "is not a regular file",
+                "give the path of a file: exactly-once delivery has to read it back",
+            );
+        }
+        let absolute = std::path::absolute(path).map_err(io)?;
+        let folder = absolute.parent().unwrap_or(&absolute);
+        fs::create_dir_all(folder).map_err(io)?;
+        let file =
+            File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(io)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                return refuse("is in use by another job", "give each job a file of its own");
+            }
+            Err(TryLockError::Error(error)) => return Err(io(error)),
+        }
+        let (held, committed) = match scan::committed(&file) {
+            Ok(found) => found,
+            Err(Damage::Io(error)) => return Err(io(error)),
+            Err(Damage::Edited(how)) => return Err(edited(path, how)),
+            Err(Damage::Format(format)) => {
+                return refuse(
+                    &format!("has format {format}, which this release does not read"),
+                    "use the release that wrote it",
+                );
+            }
+        };
+        // A process that was killed may have written its last commit line without making it durable.
+        file.sync_data().and_then(|()| File::open(folder)?.sync_all()).map_err(io)?;
+        let output = Output { path: path.to_owned(), file, written: committed.clone(), owned: false };
+        Ok(Self { output, lines: Lines::new(run), buffer: Vec::new(), held, committed })
+    }
+
+    pub(crate) fn held(&self) -> Option<BatchId> {
+        self.held
+    }
+
+    pub(crate) fn accept(&mut self) -> Result<()> {
+        self.output.owned = true;
+        self.output.cut(self.committed.length)
+    }
+
+    pub(crate) fn write(&mut self, part: &Part) -> Result<()> {
+        self.lines.write(part, &mut self.buffer, |buffer| self.output.append(buffer))
+    }
+
+    pub(crate) fn commit(&mut self, commit: &Commit) -> Result<()> {
+        commit.check_follows(self.held)?;
+        self.output.append(&mut self.buffer)?;
+        let position = self.lines.run.spell(commit.position());
+        self.output.append(&mut scan::commit_line(commit.id(), &position, &self.output.written))?;
+        // Readers may have seen the line by now, so it is not taken back even if the rest fails.
+        (self.held, self.committed) = (Some(commit.id()), self.output.written.clone());
+        self.output.file.sync_data().map_err(|error| failed(&self.output.path, &error))
+    }
+
+    /// Leaves the file ending on a commit line.
+    pub(crate) fn close(self) -> Result<()> {
+        self.output.cut(self.committed.length)
+    }
+}
+
+impl Output {
+    fn append(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
+        self.check_untouched().inspect_err(|_| self.owned = false)?;
+        self.file.write_all_at(bytes, self.written.length).map_err(|error| failed(&self.path, &error))?;
+        self.written.add(bytes);
+        bytes.clear();
+        Ok(())
+    }
+
+    fn cut(&self, length: u64) -> Result<()> {
+        let cut = || {
+            if self.owned && self.file.metadata()?.len() > length {
+                self.file.set_len(length)
+            } else {
+                Ok(())
+            }
+        };
+        cut().map_err(|error| failed(&self.path, &error))
+    }
+
+    /// Fails unless the path still names this file, at the length that was written.
+    fn check_untouched(&self) -> Result<()> {
+        let own = self.file.metadata().map_err(|error| failed(&self.path, &error))?;
+        if !fs::metadata(&self.path).is_ok_and(|named| (named.dev(), named.ino()) == (own.dev(), own.ino())) {
+            return Err(edited(&self.path, "it was removed or replaced while the job ran"));
+        }
+        if own.len() != self.written.length {
+            return Err(edited(&self.path, "its length was changed while the job ran"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! Plimsoll's changelog: a file of JSON Lines in which everything up to the last `commit` line is final.
+
+mod file;
+mod lines;
+mod scan;
+mod sink;
+
+pub use lines::RowFormat;
+pub use sink::JsonLines;

@@ -1,0 +1,108 @@
+//! The sink port over a changelog file. A thread of its own encodes and writes, beside the job.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use plimsoll_engine::{
+    BatchId, Commit, Error, ErrorKind, Guarantee, Part, Result, Run, Sink, SinkInfo, Table,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::file::Changelog;
+
+const PARTS_AHEAD: usize = 2;
+
+/// A sink that appends to a JSON Lines file.
+#[derive(Debug)]
+pub struct JsonLines {
+    /// The thread takes calls in order, so one that was dropped cannot overtake a later `open`.
+    calls: mpsc::Sender<Call>,
+}
+
+type Call = Box<dyn FnOnce(&Path, &mut Slot) + Send>;
+
+#[derive(Default)]
+struct Slot {
+    changelog: Option<Changelog>,
+    /// What a write failed with. Nobody waits for a write, so the commit reports it.
+    failure: Option<Error>,
+}
+
+impl Slot {
+    fn changelog(&mut self) -> Result<&mut Changelog> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.changelog.as_mut().ok_or_else(|| Error::new(ErrorKind::Sink, "the changelog is not open"))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        std::mem::take(self).changelog.map_or(Ok(()), Changelog::close)
+    }
+}
+
+impl JsonLines {
+    /// A sink for the file at `path`, which is made when the job starts if it is not there.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let (calls, mut receiver) = mpsc::channel::<Call>(PARTS_AHEAD);
+        let path: PathBuf = path.into();
+        std::thread::spawn(move || {
+            let mut slot = Slot::default();
+            while let Some(work) = receiver.blocking_recv() {
+                work(&path, &mut slot);
+            }
+        });
+        Self { calls }
+    }
+
+    async fn send(&self, work: impl FnOnce(&Path, &mut Slot) + Send + 'static) -> Result<()> {
+        self.calls.send(Box::new(work)).await.map_err(|_| lost())
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path, &mut Slot) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(move |path, slot| drop(reply.send(work(path, slot)))).await?;
+        answer.await.map_err(|_| lost())?
+    }
+}
+
+fn lost() -> Error {
+    Error::new(ErrorKind::Sink, "the changelog's thread has ended")
+}
+
+impl Sink for JsonLines {
+    fn info(&self) -> SinkInfo {
+        SinkInfo::new("jsonl", Guarantee::Atomic)
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        let run = run.clone();
+        self.call(|path, slot| {
+            slot.close()?;
+            Ok(slot.changelog.insert(Changelog::open(path, run)?).held())
+        })
+        .await
+    }
+
+    async fn resume(&mut self, _: &[Arc<Table>]) -> Result<()> {
+        self.call(|_, slot| slot.changelog()?.accept()).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        let part = part.clone();
+        self.send(move |_, slot| {
+            slot.failure = slot.changelog().and_then(|changelog| changelog.write(&part)).err()
+        })
+        .await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let commit = commit.clone();
+        self.call(move |_, slot| slot.changelog()?.commit(&commit)).await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.call(|_, slot| slot.close()).await
+    }
+}

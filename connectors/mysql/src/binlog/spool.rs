@@ -1,0 +1,139 @@
+//! Holds a transaction's row events until its commit: in memory, and in a nameless file once they are many.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::rows::RawRows;
+use super::table_map::TableMap;
+
+const MEMORY_MAX_BYTES: usize = 4 << 20;
+/// In the file, an event follows its table's place in `maps`, its type and its length.
+const HEADER_BYTES: usize = 4 + 1 + 4;
+
+#[derive(Debug, Default)]
+pub(super) struct Spool {
+    /// The older events, and their tables.
+    file: Option<File>,
+    file_bytes: u64,
+    maps: Vec<Arc<TableMap>>,
+    /// The newer events.
+    memory: Vec<RawRows>,
+    memory_bytes: usize,
+}
+
+/// A point to roll back to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark(u64);
+
+impl Spool {
+    pub(super) fn push(&mut self, rows: RawRows, folder: &Path) -> io::Result<()> {
+        self.memory_bytes += HEADER_BYTES + rows.body.len();
+        self.memory.push(rows);
+        if self.memory_bytes > MEMORY_MAX_BYTES {
+            self.spill(folder)?;
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self, folder: &Path) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile_in(folder)?),
+        };
+        file.seek(SeekFrom::Start(self.file_bytes))?;
+        let mut out = BufWriter::with_capacity(1 << 18, file);
+        for RawRows { map, kind, body } in self.memory.drain(..) {
+            let place = self.maps.iter().position(|known| Arc::ptr_eq(known, &map)).unwrap_or_else(|| {
+                self.maps.push(map);
+                self.maps.len() - 1
+            });
+            for field in
+                [&(place as u32).to_le_bytes()[..], &[kind], &(body.len() as u32).to_le_bytes(), &body]
+            {
+                out.write_all(field)?;
+            }
+        }
+        self.file_bytes += std::mem::take(&mut self.memory_bytes) as u64;
+        out.flush()
+    }
+
+    pub(super) fn mark(&self) -> Mark {
+        Mark(self.file_bytes + self.memory_bytes as u64)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.mark() == Mark::default()
+    }
+
+    /// Forgets the events after `mark`.
+    pub(super) fn roll_back(&mut self, mark: Mark) {
+        while self.mark() > mark
+            && let Some(rows) = self.memory.pop()
+        {
+            self.memory_bytes -= HEADER_BYTES + rows.body.len();
+        }
+        self.file_bytes = self.file_bytes.min(mark.0);
+    }
+
+    /// The events, in order.
+    pub(super) fn drain(self) -> io::Result<impl Iterator<Item = io::Result<RawRows>>> {
+        let Self { file, file_bytes, maps, memory, .. } = self;
+        let open =
+            |mut file: File| file.rewind().map(|()| BufReader::with_capacity(1 << 18, file).take(file_bytes));
+        let mut file = file.map(open).transpose()?;
+        let spilled = std::iter::from_fn(move || {
+            file.as_mut().filter(|file| file.limit() > 0).map(|file| read(file, &maps))
+        });
+        Ok(spilled.chain(memory.into_iter().map(Ok)))
+    }
+}
+
+fn read(file: &mut impl Read, maps: &[Arc<TableMap>]) -> io::Result<RawRows> {
+    let (mut place, mut kind, mut length) = ([0; 4], [0], [0; 4]);
+    [&mut place[..], &mut kind, &mut length].into_iter().try_for_each(|field| file.read_exact(field))?;
+    let mut body = vec![0; u32::from_le_bytes(length) as usize];
+    file.read_exact(&mut body)?;
+    let map = maps.get(u32::from_le_bytes(place) as usize).ok_or(io::ErrorKind::InvalidData)?;
+    Ok(RawRows { map: Arc::clone(map), kind: kind[0], body })
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_engine::TableName;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(24))]
+
+        #[test]
+        fn a_spool_gives_back_what_was_not_rolled_back(steps in proptest::collection::vec((0..5u8, 0..3usize), 0..24)) {
+            let folder = tempfile::tempdir().unwrap();
+            let maps = ["a", "b", "c"].map(|name| Arc::new(TableMap { name: Arc::new(TableName::new("d", name)), columns: None }));
+            let (mut spool, mut wanted, mut marks) = (Spool::default(), Vec::new(), Vec::new());
+            for (number, (step, table)) in (0u8..).zip(steps) {
+                match step {
+                    0 => marks.push((spool.mark(), wanted.len())),
+                    1 => {
+                        let (mark, count) = marks.pop().unwrap_or_default();
+                        spool.roll_back(mark);
+                        wanted.truncate(count);
+                    }
+                    _ => {
+                        let length = [1, 9, MEMORY_MAX_BYTES / 2][table];
+                        wanted.push((maps[table].name.clone(), number, length));
+                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length] }, folder.path())?;
+                    }
+                }
+            }
+            let found = spool.drain()?.map(|rows| rows.unwrap()).map(|rows| {
+                assert_eq!((rows.body.first(), rows.body.last()), (Some(&rows.kind), Some(&rows.kind)));
+                (rows.map.name.clone(), rows.kind, rows.body.len())
+            });
+            prop_assert_eq!(found.collect::<Vec<_>>(), wanted);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Table-map events, which give the stored form of each column for the row events that follow.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use plimsoll_engine::TableName;
+
+use crate::reader::{Flaw, Reader};
+use crate::selection::Selection;
+use crate::types::{Field, Kind};
+
+/// The server gives a table a new id each time it reopens it, so old ones pile up.
+const CACHED_MAX: usize = 16_384;
+
+/// How a column is stored in a row event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wire {
+    /// With its size in bytes, as are `Enum` and `Set`.
+    Int(u8),
+    Year,
+    /// With its number of bits.
+    Bit(u8),
+    Float,
+    Double,
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    Date,
+    /// These three with their number of fractional digits.
+    Time(u8),
+    DateTime(u8),
+    Timestamp(u8),
+    Enum(u8),
+    Set(u8),
+    /// These two with their greatest length in bytes.
+    Fixed(usize),
+    Varying(usize),
+    /// These four with the size of their length.
+    Blob(u8),
+    Json(u8),
+    Geometry(u8),
+    Vector(u8),
+}
+
+impl Wire {
+    /// `None` for a form that is not decoded.
+    fn read(column_type: u8, meta: &mut Reader<'_>) -> Result<Option<Self>, Flaw> {
+        let mut at_most =
+            |max: u8| meta.byte().and_then(|byte| if byte <= max { Ok(byte) } else { Err(Flaw::Malformed) });
+        Ok(Some(match column_type {
+            1 => Self::Int(1),
+            2 => Self::Int(2),
+            9 => Self::Int(3),
+            3 => Self::Int(4),
+            8 => Self::Int(8),
+            13 => Self::Year,
+            16 => Self::Bit(at_most(7)? + 8 * at_most(8)?),
+            4 => at_most(4).map(|_| Self::Float)?,
+            5 => at_most(8).map(|_| Self::Double)?,
+            246 => Self::Decimal { precision: meta.byte()?, scale: meta.byte()? },
+            10 => Self::Date,
+            17 => Self::Timestamp(at_most(6)?),
+            18 => Self::DateTime(at_most(6)?),
+            19 => Self::Time(at_most(6)?),
+            15 => Self::Varying(meta.le(2)? as usize),
+            242 => Self::Vector(at_most(4)?),
+            245 => Self::Json(at_most(4)?),
+            252 => Self::Blob(at_most(4)?),
+            255 => Self::Geometry(at_most(4)?),
+            254 => match (meta.byte()?, meta.byte()?) {
+                (247, bytes @ 1..=2) => Self::Enum(bytes),
+                (248, bytes @ 1..=8) => Self::Set(bytes),
+                // Two more bits of the length hide, inverted, in the type.
+                (real, low) if real | 0x30 == 254 => {
+                    Self::Fixed(usize::from(!real & 0x30) << 4 | usize::from(low))
+                }
+                _ => return Ok(None),
+            },
+            // The hidden column of a multi-valued index is a JSON array. Its element type comes with it.
+            20 => {
+                let element_meta_bytes = match meta.byte()? {
+                    15 => 3,
+                    246 => 2,
+                    17..=19 => 1,
+                    _ => 0,
+                };
+                meta.take(element_meta_bytes).map(|_| Self::Json(4))?
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Whether this is how the server stores that column.
+    pub(super) fn fits(self, field: &Field) -> bool {
+        let bytes = |length: usize| length * field.charset.as_ref().map_or(1, |charset| charset.max_bytes);
+        self == match field.kind {
+            Kind::Int { bytes, .. } => Self::Int(bytes),
+            Kind::Year => Self::Year,
+            Kind::Bit(bits) => Self::Bit(bits),
+            Kind::Float => Self::Float,
+            Kind::Double => Self::Double,
+            Kind::Decimal { precision, scale } => Self::Decimal { precision, scale },
+            Kind::Date => Self::Date,
+            Kind::Time(digits) => Self::Time(digits),
+            Kind::DateTime(digits) => Self::DateTime(digits),
+            Kind::Timestamp(digits) => Self::Timestamp(digits),
+            Kind::Char(length) | Kind::Binary(length) => Self::Fixed(bytes(length)),
+            Kind::VarChar(length) | Kind::VarBinary(length) => Self::Varying(bytes(length)),
+            Kind::Text(length_bytes) | Kind::Blob(length_bytes) => Self::Blob(length_bytes),
+            Kind::Enum(ref labels) => Self::Enum(if labels.len() < 256 { 1 } else { 2 }),
+            Kind::Set(ref labels) => {
+                Self::Set(if labels.len() <= 32 { labels.len().div_ceil(8) as u8 } else { 8 })
+            }
+            Kind::Json => Self::Json(4),
+            Kind::Geometry => Self::Geometry(4),
+            Kind::Vector => return matches!(self, Self::Vector(_) | Self::Varying(_)),
+            Kind::Uuid | Kind::Inet6 => Self::Fixed(16),
+            Kind::Inet4 => Self::Fixed(4),
+        }
+    }
+}
+
+/// A captured table as one event described it.
+#[derive(Debug)]
+pub(super) struct TableMap {
+    pub(super) name: Arc<TableName>,
+    /// `None` if some column has a form that is not decoded.
+    pub(super) columns: Option<Vec<Wire>>,
+}
+
+/// What each table id stands for: a captured table, or `None`.
+#[derive(Debug, Default)]
+pub(super) struct TableMaps(HashMap<u64, (Vec<u8>, Option<Arc<TableMap>>)>);
+
+impl TableMaps {
+    pub(super) fn take(&mut self, event: &[u8], selection: &Selection) -> Result<(), Flaw> {
+        let mut reader = Reader(event);
+        let id = reader.le(6)?;
+        // Every transaction repeats its tables' maps.
+        if self.0.get(&id).is_some_and(|(known, _)| known == event) {
+            return Ok(());
+        }
+        reader.take(2)?;
+        let mut name = || {
+            let name = String::from_utf8_lossy(reader.counted(1)?);
+            reader.byte().map(|_| name)
+        };
+        let name = TableName::new(name()?, name()?);
+        let mut map = None;
+        if selection.captures(&name) {
+            let count = reader.packed()?;
+            let types = reader.take(count)?;
+            let meta_bytes = reader.packed()?;
+            let mut meta = Reader(reader.take(meta_bytes)?);
+            let columns = types
+                .iter()
+                .map(|&column_type| Wire::read(column_type, &mut meta))
+                .collect::<Result<_, _>>()?;
+            map = Some(Arc::new(TableMap { name: Arc::new(name), columns }));
+        }
+        self.0.insert(id, (event.to_vec(), map));
+        Ok(())
+    }
+
+    /// The table of a row event, if it is captured.
+    pub(super) fn find(&self, rows_event: &[u8]) -> Result<Option<&Arc<TableMap>>, Flaw> {
+        Ok(self.0.get(&Reader(rows_event).le(6)?).ok_or(Flaw::Malformed)?.1.as_ref())
+    }
+
+    /// Call between transactions.
+    pub(super) fn trim(&mut self) {
+        if self.0.len() > CACHED_MAX {
+            self.0.clear();
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Sort keys for collated text. They come from the server's own weights: a collation is never approximated.
+
+use std::cmp::Ordering;
+
+use plimsoll_engine::{Error, ErrorKind, Result};
+
+use super::order::push_terminated;
+use crate::server::Link;
+use crate::sql;
+
+const DOING: &str = "fetching sort keys";
+/// Well under the server's limit on a SELECT's columns.
+const TEXTS_PER_QUERY: usize = 500;
+/// The most weights that one character has at one level.
+const EXPANSION_MAX: usize = 18;
+
+/// Texts on which the ways to build a sort key differ: padding, controls, case, accents, and characters that
+/// expand or contract.
+const PROBES: [&str; 36] = [
+    "", " ", "\t", "\0", "a", "a ", "a  ", "a\t", "a\0", "a \t", "a b", "a  b", "a-b", "ab", "aB", "Ab", "A",
+    "A ", "A\t", "á", "á\t", "áb", "b", "c", "ch", "h", "ss", "ß", "ßa", "st", "я", "中", "あ", "ア", "ก",
+    "เก",
+];
+
+#[derive(Debug)]
+pub(crate) struct Collation {
+    name: String,
+    charset: String,
+    method: Method,
+}
+
+#[derive(Debug)]
+enum Method {
+    /// Weights compare as they are.
+    Bare,
+    /// PAD SPACE: the shorter text compares as if it went on with this weight for ever.
+    Padded(Vec<u8>),
+    /// PAD SPACE on several levels: the server pads each level to this many weights.
+    Widened(usize),
+}
+
+impl Collation {
+    /// Finds the method that agrees with the server's comparisons, for a column of `length` characters.
+    pub(crate) async fn load(link: &mut Link, name: &str, charset: &str, length: usize) -> Result<Self> {
+        let mut collation = Self { name: name.to_owned(), charset: charset.to_owned(), method: Method::Bare };
+        let space: Vec<u8> =
+            link.row(DOING, &format!("SELECT WEIGHT_STRING({})", collation.literal(" "))).await?;
+        let padded = (!space.is_empty()).then_some(Method::Padded(space));
+        let widened = (length <= 3072).then(|| Method::Widened(length.max(4) * EXPANSION_MAX));
+        for method in [Some(Method::Bare), padded, widened].into_iter().flatten() {
+            collation.method = method;
+            if collation.agrees(link).await? {
+                return Ok(collation);
+            }
+        }
+        Err(Error::new(
+            ErrorKind::Source,
+            format!("the server's weights for {name} do not sort as its index does"),
+        )
+        .with_remedy("give the key column another collation, or exclude its table"))
+    }
+
+    async fn agrees(&self, link: &mut Link) -> Result<bool> {
+        let mut sorted: Vec<_> = self.sort_keys(link, &PROBES).await?.into_iter().zip(PROBES).collect();
+        sorted.sort();
+        let compare =
+            |pair: &[(_, &str)]| format!("STRCMP({}, {})", self.literal(pair[0].1), self.literal(pair[1].1));
+        let theirs: Vec<i8> = link.values(DOING, &sorted.windows(2).map(compare).collect::<Vec<_>>()).await?;
+        Ok(sorted.windows(2).zip(theirs).all(|(pair, theirs)| pair[0].0.cmp(&pair[1].0) == theirs.cmp(&0)))
+    }
+
+    /// `text` as a value of this collation.
+    pub(super) fn literal(&self, text: &str) -> String {
+        format!(
+            "CONVERT({} USING {}) COLLATE {}",
+            sql::text(text),
+            sql::name(&self.charset),
+            sql::name(&self.name)
+        )
+    }
+
+    /// A sort key for each text. None is the beginning of another, so more key columns may follow.
+    pub(super) async fn sort_keys(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
+        let width = match self.method {
+            Method::Widened(weights) => format!(" AS CHAR({weights})"),
+            Method::Bare | Method::Padded(_) => String::new(),
+        };
+        let mut keys = Vec::with_capacity(texts.len());
+        for texts in texts.chunks(TEXTS_PER_QUERY) {
+            let calls: Vec<_> =
+                texts.iter().map(|text| format!("WEIGHT_STRING({}{width})", self.literal(text))).collect();
+            keys.extend(link.values::<Vec<u8>>(DOING, &calls).await?.iter().map(|weights| {
+                let mut key = Vec::with_capacity(weights.len() + 8);
+                match &self.method {
+                    Method::Padded(space) => push_padded(weights, space, &mut key),
+                    Method::Bare | Method::Widened(_) => push_terminated(weights, &mut key),
+                }
+                key
+            }));
+        }
+        Ok(keys)
+    }
+}
+
+/// Writes weights so that their bytes compare as if both sides were padded with `space` for ever.
+///
+/// Each space is followed by a byte that says whether the first weight after its run of spaces is lower or
+/// higher than a space. The endless padding is one space with the byte between those two.
+fn push_padded(weights: &[u8], space: &[u8], out: &mut Vec<u8>) {
+    let marked = |order: Ordering| space.iter().copied().chain([(order as i8 + 1) as u8]);
+    let mut spaces = 0;
+    for weight in weights.chunks(space.len()) {
+        match weight.cmp(space) {
+            Ordering::Equal => spaces += 1,
+            order => {
+                (0..std::mem::take(&mut spaces)).for_each(|_| out.extend(marked(order)));
+                out.extend_from_slice(weight);
+            }
+        }
+    }
+    out.extend(marked(Ordering::Equal));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::push_padded;
+
+    proptest! {
+        #[test]
+        fn padded_keys_compare_as_padded_text(a in vec(0..3u8, 0..6), b in vec(0..3u8, 0..6), after: (u8, u8)) {
+            let key = |text: &[u8], after| {
+                let mut key = Vec::new();
+                push_padded(text, &[1], &mut key);
+                key.push(after);
+                key
+            };
+            let padded = |text: &[u8]| text.iter().copied().chain(std::iter::repeat(1)).take(6).collect::<Vec<_>>();
+            prop_assert_eq!(key(&a, after.0).cmp(&key(&b, after.1)), (padded(&a), after.0).cmp(&(padded(&b), after.1)));
+        }
+    }
+}

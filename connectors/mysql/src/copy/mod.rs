@@ -1,0 +1,11 @@
+//! Cuts and reads chunks, and sorts keys as the server's index does.
+
+mod chunk;
+mod collation;
+mod order;
+mod query;
+mod select;
+
+pub(crate) use chunk::{cut, read};
+pub(crate) use collation::Collation;
+pub(crate) use order::{needs_server, sort_keys};

@@ -1,0 +1,17 @@
+//! Plimsoll's source for MySQL and MariaDB. It takes no lock, writes nothing, and needs only SELECT,
+//! REPLICATION SLAVE and REPLICATION CLIENT.
+
+mod binlog;
+mod copy;
+mod reader;
+mod selection;
+mod server;
+mod settings;
+mod source;
+mod spell;
+mod sql;
+mod task;
+mod types;
+
+pub use settings::{Settings, Tls};
+pub use source::MySqlSource;

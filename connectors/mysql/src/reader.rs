@@ -1,0 +1,59 @@
+//! Reads the fields of a binlog event, never past its end.
+
+/// Why bytes from the server could not be read as what they should be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Flaw {
+    Malformed,
+    /// Bytes that are not text in their character set.
+    NotText,
+    /// A key value that reads the same as another.
+    AmbiguousKey,
+    /// An ENUM or SET label that the catalog cannot show, and that has not been found in a row.
+    UnknownLabel,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub(crate) fn take(&mut self, count: usize) -> Result<&'a [u8], Flaw> {
+        self.0.split_off(..count).ok_or(Flaw::Malformed)
+    }
+
+    #[inline]
+    pub(crate) fn byte(&mut self) -> Result<u8, Flaw> {
+        self.0.split_off_first().copied().ok_or(Flaw::Malformed)
+    }
+
+    /// A little-endian number of at most eight bytes.
+    #[inline]
+    pub(crate) fn le(&mut self, count: usize) -> Result<u64, Flaw> {
+        Ok(self.take(count)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    }
+
+    /// A big-endian number of at most eight bytes.
+    #[inline]
+    pub(crate) fn be(&mut self, count: usize) -> Result<u64, Flaw> {
+        Ok(self.take(count)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    }
+
+    /// Bytes that follow their little-endian length.
+    #[inline]
+    pub(crate) fn counted(&mut self, length_bytes: usize) -> Result<&'a [u8], Flaw> {
+        let length = self.le(length_bytes)?;
+        self.take(usize::try_from(length).map_err(|_| Flaw::Malformed)?)
+    }
+
+    /// The protocol's length-encoded integer.
+    pub(crate) fn packed(&mut self) -> Result<usize, Flaw> {
+        let number = match self.byte()? {
+            small @ ..=250 => small.into(),
+            252 => self.le(2)?,
+            253 => self.le(3)?,
+            254 => self.le(8)?,
+            _ => return Err(Flaw::Malformed),
+        };
+        usize::try_from(number).map_err(|_| Flaw::Malformed)
+    }
+}

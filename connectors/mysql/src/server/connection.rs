@@ -1,0 +1,140 @@
+//! Connections that all reach the same server and read values the same way.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use mysql_async::prelude::{FromRow, FromValue, Queryable};
+use mysql_async::{Conn, Opts, OptsBuilder, Row};
+use plimsoll_engine::{Error, ErrorKind, Result};
+
+use super::errors::explain;
+
+/// Overrides every global setting that would change what a SELECT returns, or cut it short. Text comes in its
+/// column's own character set, as it does in the binlog, so that one decoder serves both.
+const SET_UP: &str = "SET NAMES utf8mb4; \
+    SET SESSION character_set_results = binary, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', \
+    autocommit = 1, sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615, \
+    sql_buffer_result = 0, sql_quote_show_create = 1, max_sort_length = 16384, \
+    wait_timeout = 28800, net_write_timeout = 28800 \
+    /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */ \
+    /*M! , max_statement_time = 0, query_cache_type = 0 */; \
+    SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+
+const IDENTIFY: &str = "SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id /*!50700 , @@server_uuid */)";
+
+/// Readers' connections are closed soon after the copy ends.
+const IDLE_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) conn: Conn,
+    /// `user@host:port`, for messages.
+    account: Arc<str>,
+}
+
+impl Link {
+    async fn open(options: &Opts, account: &Arc<str>) -> Result<(Self, String)> {
+        let conn = Conn::new(options.clone()).await.map_err(|error| explain(error, "connecting", account))?;
+        let mut link = Self { conn, account: Arc::clone(account) };
+        link.run("setting up a connection", SET_UP).await?;
+        let instance = link.row("identifying the server", IDENTIFY).await?;
+        Ok((link, instance))
+    }
+
+    /// Explains the errors of a call on this connection.
+    pub(crate) fn explainer<'a>(&self, doing: &'a str) -> impl Fn(mysql_async::Error) -> Error + use<'a> {
+        let account = Arc::clone(&self.account);
+        move |error| explain(error, doing, &account)
+    }
+
+    pub(crate) async fn run(&mut self, doing: &str, sql: &str) -> Result<()> {
+        let explain = self.explainer(doing);
+        self.conn.query_drop(sql).await.map_err(explain)
+    }
+
+    pub(crate) async fn rows<T: FromRow>(&mut self, doing: &str, sql: &str) -> Result<Vec<T>> {
+        let explain = self.explainer(doing);
+        let rows: Vec<Row> = self.conn.query(sql).await.map_err(explain)?;
+        rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| unexpected(doing))).collect()
+    }
+
+    pub(crate) async fn row<T: FromRow>(&mut self, doing: &str, sql: &str) -> Result<T> {
+        self.rows(doing, sql).await?.pop().ok_or_else(|| unexpected(doing))
+    }
+
+    /// The values of a query's one row, all of one type.
+    pub(crate) async fn values<T: FromValue>(
+        &mut self,
+        doing: &str,
+        expressions: &[String],
+    ) -> Result<Vec<T>> {
+        // Without an alias, each expression's text comes back as its column's name.
+        let row: Row = self.row(doing, &format!("SELECT {} v", expressions.join(" v, "))).await?;
+        (0..row.len()).map(|place| field(&row, place, doing)).collect()
+    }
+}
+
+pub(crate) fn field<T: FromValue>(
+    row: &Row,
+    column: impl mysql_async::prelude::ColumnIndex,
+    doing: &str,
+) -> Result<T> {
+    row.get_opt(column).and_then(Result::ok).ok_or_else(|| unexpected(doing))
+}
+
+pub(crate) fn unexpected(doing: &str) -> Error {
+    Error::new(ErrorKind::Source, format!("{doing}: the server's answer has an unexpected form"))
+        .with_remedy("check that the URL names a MySQL or MariaDB server itself, not a proxy")
+}
+
+/// Idle connections. A caller never waits for one: the machine bounds how many are in use.
+pub(crate) struct Pool {
+    options: Opts,
+    account: Arc<str>,
+    /// What the first connection reached.
+    instance: String,
+    idle: Mutex<Vec<(Link, Instant)>>,
+}
+
+impl std::fmt::Debug for Pool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.account)
+    }
+}
+
+impl Pool {
+    pub(super) async fn connect(options: OptsBuilder) -> Result<Self> {
+        // Left to itself, the client reconnects to a socket path that the server names, and refuses large events.
+        let options =
+            options.prefer_socket(false).max_allowed_packet(Some(1 << 30)).wait_timeout(Some(28800));
+        let options = Opts::from(options.stmt_cache_size(0).tcp_keepalive(Some(Duration::from_secs(15))));
+        let user = options.user().unwrap_or_default();
+        let account = format!("{user}@{}:{}", options.ip_or_hostname(), options.tcp_port()).into();
+        let (link, instance) = Link::open(&options, &account).await?;
+        Ok(Self { options, account, instance, idle: Mutex::new(vec![(link, Instant::now())]) })
+    }
+
+    pub(crate) async fn take(&self) -> Result<Link> {
+        let idle = {
+            let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            idle.retain(|(_, since)| since.elapsed() < IDLE_MAX);
+            idle.pop()
+        };
+        if let Some((link, _)) = idle {
+            return Ok(link);
+        }
+        let (link, instance) = Link::open(&self.options, &self.account).await?;
+        if instance != self.instance {
+            let cause = format!("{} led to two servers: {}, then {instance}", self.account, self.instance);
+            return Err(
+                Error::new(ErrorKind::Source, cause).with_remedy("name one server, not a load balancer")
+            );
+        }
+        Ok(link)
+    }
+
+    /// Takes back a connection on which every call has succeeded.
+    pub(crate) fn put(&self, link: Link) {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push((link, Instant::now()));
+    }
+}

@@ -1,0 +1,97 @@
+//! Reads high marks, and the proofs from which low marks follow.
+
+use std::collections::BTreeMap;
+use std::sync::PoisonError;
+
+use mysql_async::Row;
+use plimsoll_engine::source::Proof;
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
+
+use super::connection::{field, unexpected};
+use super::{Flavor, Link, Server, split_file_name};
+
+const PROVING: &str = "proving what is visible";
+
+impl Server {
+    /// The end of the binlog.
+    pub(crate) async fn end(&self, link: &mut Link) -> Result<Position> {
+        const DOING: &str = "reading the binlog's end";
+        let before = self.reaches(Position::default());
+        let status: Row = link.row(DOING, self.show_end).await?;
+        let end = position(&field::<String>(&status, "File", DOING)?, field(&status, "Position", DOING)?)?;
+        // A high mark from a binlog that was reset would count a chunk as exact at a position long past.
+        if end < before {
+            let (end, before) = (self.origin.spell(end), self.origin.spell(before));
+            let cause = format!(
+                "the binlog ends at {end}, but has reached {before}: it was reset, or this is another server"
+            );
+            return Err(Error::new(ErrorKind::Source, cause).needing_new_copy());
+        }
+        self.reaches(end);
+        Ok(end)
+    }
+
+    /// Notes that the binlog reaches `position`, and returns the furthest that it is known to reach.
+    pub(crate) fn reaches(&self, position: Position) -> Position {
+        let mut known = self.known_end.lock().unwrap_or_else(PoisonError::into_inner);
+        *known = position.max(*known);
+        *known
+    }
+
+    pub(crate) async fn prove(&self, link: &mut Link) -> Result<Proof> {
+        match self.flavor {
+            Flavor::MySql => self.prove_by_ownership(link).await,
+            Flavor::MariaDb => prove_by_snapshot_position(link).await,
+        }
+    }
+
+    /// A transaction owns its GTID, or counts as an ongoing anonymous one, from before it is logged until after
+    /// it is visible. Both are read each time, since `gtid_mode` can change while the job runs.
+    async fn prove_by_ownership(&self, link: &mut Link) -> Result<Proof> {
+        let end = self.end(link).await?;
+        let sql = "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'";
+        let (_, anonymous): (String, u64) = link.row(PROVING, sql).await?;
+        let sql = "SELECT @@global.binlog_order_commits, @@global.gtid_owned";
+        let (ordered, owned): (bool, String) = link.row(PROVING, sql).await?;
+        let unnamed = if ordered || anonymous == 0 { anonymous } else { u64::MAX };
+        Ok(Proof { end, unnamed, named: owned_gtids(&owned) })
+    }
+}
+
+async fn prove_by_snapshot_position(link: &mut Link) -> Result<Proof> {
+    let sql = "SHOW SESSION STATUS LIKE 'Binlog\\_snapshot\\_%'";
+    let status: BTreeMap<String, String> = link.rows(PROVING, sql).await?.into_iter().collect();
+    let offset = status.get("Binlog_snapshot_position").and_then(|offset| offset.parse().ok());
+    let (file, offset) = status.get("Binlog_snapshot_file").zip(offset).ok_or_else(|| unexpected(PROVING))?;
+    Ok(Proof { end: position(file, offset)?, unnamed: 0, named: Vec::new() })
+}
+
+fn position(file: &str, offset: u64) -> Result<Position> {
+    let (_, number) = split_file_name(file).ok_or_else(|| unexpected("reading a binlog position"))?;
+    Ok(Position::new(number, offset))
+}
+
+/// Splits `uuid:7#41:8#42,uuid:tag:3#43` into GTIDs. Each keeps its owner, a connection id. Tags are left out,
+/// which can only make a finished transaction look unfinished for longer.
+fn owned_gtids(owned: &str) -> Vec<String> {
+    let of_one_server = |list: &str| {
+        let (uuid, items) = list.trim().split_once(':').unwrap_or(("", list));
+        items
+            .split(':')
+            .filter(|item| item.contains('#'))
+            .map(|item| format!("{uuid}:{item}"))
+            .collect::<Vec<_>>()
+    };
+    owned.split(',').flat_map(of_one_server).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::owned_gtids;
+
+    #[test]
+    fn owned_gtids_are_listed_one_by_one() {
+        assert_eq!(owned_gtids("a:7#41:8#42,\nb:tag:3#43"), ["a:7#41", "a:8#42", "b:3#43"]);
+        assert!(owned_gtids("").is_empty());
+    }
+}

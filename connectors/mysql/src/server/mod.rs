@@ -1,0 +1,62 @@
+//! One server, as one run of a job sees it.
+
+mod catalog;
+mod checks;
+mod connection;
+mod errors;
+mod marks;
+
+use std::sync::Mutex;
+
+pub(crate) use connection::{Link, Pool};
+use plimsoll_engine::source::Origin;
+use plimsoll_engine::{Position, Result};
+
+use crate::selection::Selection;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flavor {
+    MySql,
+    MariaDb,
+}
+
+#[derive(Debug)]
+pub(crate) struct Server {
+    pub(crate) pool: Pool,
+    pub(crate) origin: Origin,
+    /// Whether the server stores table names in lower case, whatever a statement says.
+    pub(crate) lower_case_names: bool,
+    flavor: Flavor,
+    /// The statement that shows the binlog's end.
+    show_end: &'static str,
+    /// The furthest that the binlog is known to reach.
+    known_end: Mutex<Position>,
+}
+
+impl Server {
+    /// Connects, and checks that the server can be followed exactly.
+    pub(crate) async fn connect(options: mysql_async::OptsBuilder, selection: &Selection) -> Result<Self> {
+        let pool = Pool::connect(options).await?;
+        let mut link = pool.take().await?;
+        let facts = checks::check(&mut link, selection).await?;
+        pool.put(link);
+        Ok(Self {
+            pool,
+            origin: Origin {
+                server: facts.identity,
+                log_name: facts.log_name,
+                selection: selection.canonical(),
+            },
+            lower_case_names: facts.lower_case_names,
+            flavor: facts.flavor,
+            show_end: facts.show_end,
+            known_end: Mutex::default(),
+        })
+    }
+}
+
+/// Splits `binlog.000042` into its name and number.
+pub(crate) fn split_file_name(file: &str) -> Option<(&str, u32)> {
+    let (name, number) = file.rsplit_once('.')?;
+    Some((name, number.parse().ok()?))
+}

@@ -1,0 +1,132 @@
+//! The source port, over one server.
+
+use std::path::PathBuf;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use futures::stream::BoxStream;
+use mysql_async::OptsBuilder;
+use plimsoll_engine::source::{
+    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source,
+};
+use plimsoll_engine::{Position, Result, Table};
+
+use crate::binlog::{self, RawRows};
+use crate::selection::Selection;
+use crate::server::{Link, Server};
+use crate::task::Task;
+use crate::types::Registry;
+use crate::{Settings, copy};
+
+/// A MySQL or MariaDB server as a job's source. It runs on tokio.
+pub struct MySqlSource {
+    options: OptsBuilder,
+    selection: Arc<Selection>,
+    spill_dir: PathBuf,
+    registry: Registry,
+    /// The server as the current run found it.
+    server: RwLock<Option<Arc<Server>>>,
+}
+
+impl std::fmt::Debug for MySqlSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MySqlSource").field("tables", &self.selection.canonical()).finish_non_exhaustive()
+    }
+}
+
+impl MySqlSource {
+    /// Checks the settings. It does not connect yet.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            options: settings.client_options()?,
+            selection: Arc::new(Selection::new(&settings.tables, &settings.exclude)?),
+            spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
+            registry: Registry::default(),
+            server: RwLock::default(),
+        })
+    }
+
+    fn server(&self) -> Arc<Server> {
+        self.server
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+            .expect("a run begins by connecting")
+    }
+}
+
+/// Runs `$work` with a connection in `$link`, and keeps the connection if that succeeds.
+macro_rules! linked {
+    ($server:expr, $link:ident => $work:expr) => {{
+        let mut own: Link = $server.pool.take().await?;
+        let $link = &mut own;
+        let result = $work;
+        $server.pool.put(own);
+        Ok(result)
+    }};
+}
+
+impl Source for MySqlSource {
+    type Rows = RawRows;
+
+    async fn connect(&self) -> Result<Origin> {
+        let server = Server::connect(self.options.clone(), &self.selection).await?;
+        let origin = server.origin.clone();
+        *self.server.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(server));
+        Ok(origin)
+    }
+
+    async fn prepare(&self, tables: &[Arc<Table>]) -> Result<()> {
+        let server = self.server();
+        linked!(server, link => for table in tables {
+            self.registry.prepare(link, table).await?;
+        })
+    }
+
+    async fn end(&self) -> Result<Position> {
+        let server = self.server();
+        linked!(server, link => server.end(link).await?)
+    }
+
+    async fn prove(&self) -> Result<Proof> {
+        let server = self.server();
+        linked!(server, link => server.prove(link).await?)
+    }
+
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<RawRows>>>> {
+        binlog::open(self.server(), Arc::clone(&self.selection), self.spill_dir.clone(), from)
+    }
+
+    fn decode(&self, table: &Table, rows: &RawRows) -> Result<Changes> {
+        binlog::decode(&self.registry.layout(table), rows)
+    }
+
+    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
+        let (server, layout) = (self.server(), self.registry.layout(table));
+        if !copy::needs_server(&layout) {
+            return copy::sort_keys(None, &layout, &keys).await;
+        }
+        linked!(server, link => copy::sort_keys(Some(link), &layout, &keys).await?)
+    }
+
+    async fn describe(&self) -> Result<Catalog> {
+        let server = self.server();
+        linked!(server, link => server.describe(link, &self.selection).await?)
+    }
+
+    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
+        let (server, layout) = (self.server(), self.registry.layout(table));
+        linked!(server, link => copy::cut(link, &layout, range, rows).await?)
+    }
+
+    async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+        let (server, layout, range) = (self.server(), self.registry.layout(table), range.clone());
+        // Each reader decodes on a task of its own, beside the machine.
+        let reader = Task::spawn(async move {
+            linked!(server, link => {
+                let (rows, rest) = copy::read(link, &layout, &range, rows, size_bytes).await?;
+                Chunk { rows, rest, high: server.end(link).await? }
+            })
+        });
+        reader.join().await
+    }
+}

@@ -1,0 +1,171 @@
+//! Prints MySQL's binary JSON byte for byte as a SELECT does, so that a streamed document equals a copied one.
+
+use base64::Engine;
+
+use super::time::{Time, unpack_datetime};
+use super::{decimal, integer};
+use crate::reader::{Flaw, Reader};
+
+/// The server refuses documents deeper than 100.
+const DEPTH_MAX: usize = 150;
+
+pub(crate) fn write(document: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
+    // A NOT NULL column that was given no value holds no bytes.
+    let (&kind, value) = document.split_first().unwrap_or((&LITERAL, &[0]));
+    let start = out.len();
+    // Values are found by offset, so a damaged document could name the same bytes over and over.
+    Printer { limit_bytes: start + 16 * document.len() + 256, out }.value(kind, value, 0)?;
+    str::from_utf8(&out[start..]).map(drop).map_err(|_| Flaw::NotText)
+}
+
+const LITERAL: u8 = 4;
+
+struct Printer<'a> {
+    out: &'a mut Vec<u8>,
+    limit_bytes: usize,
+}
+
+impl Printer<'_> {
+    fn value(&mut self, kind: u8, data: &[u8], depth: usize) -> Result<(), Flaw> {
+        if depth > DEPTH_MAX || self.out.len() > self.limit_bytes {
+            return Err(Flaw::Malformed);
+        }
+        let mut reader = Reader(data);
+        match kind {
+            0..=3 => self.container(kind < 2, 2 << (kind & 1), data, depth)?,
+            LITERAL => {
+                let literal =
+                    ["null", "true", "false"].get(usize::from(reader.byte()?)).ok_or(Flaw::Malformed)?;
+                self.out.extend_from_slice(literal.as_bytes());
+            }
+            5 => integer(reader.le(2)? as i16, self.out),
+            6 => integer(reader.le(2)?, self.out),
+            7 => integer(reader.le(4)? as i32, self.out),
+            8 => integer(reader.le(4)?, self.out),
+            9 => integer(reader.le(8)? as i64, self.out),
+            10 => integer(reader.le(8)?, self.out),
+            11 => double(f64::from_bits(reader.le(8)?), self.out)?,
+            12 => string(variable_length(&mut reader)?, self.out),
+            15 => opaque(reader.byte()?, variable_length(&mut reader)?, self.out)?,
+            _ => return Err(Flaw::Malformed),
+        }
+        Ok(())
+    }
+
+    /// `width` is the size of the container's counts and offsets.
+    fn container(&mut self, is_object: bool, width: usize, data: &[u8], depth: usize) -> Result<(), Flaw> {
+        let at = |offset: u64| data.get(offset as usize..).ok_or(Flaw::Malformed);
+        let mut values = Reader(data);
+        let count = values.le(width)? as usize;
+        values.take(width)?;
+        let mut keys = Reader(values.take(if is_object { count * (width + 2) } else { 0 })?);
+        self.out.push(if is_object { b'{' } else { b'[' });
+        for place in 0..count {
+            if place > 0 {
+                self.out.extend_from_slice(b", ");
+            }
+            if is_object {
+                let (offset, length) = (keys.le(width)?, keys.le(2)?);
+                string(Reader(at(offset)?).take(length as usize)?, self.out);
+                self.out.extend_from_slice(b": ");
+            }
+            let (kind, slot) = (values.byte()?, values.take(width)?);
+            let inlined = matches!(kind, 4..=6) || matches!(kind, 7 | 8) && width == 4;
+            self.value(kind, if inlined { slot } else { at(Reader(slot).le(width)?)? }, depth + 1)?;
+        }
+        self.out.push(if is_object { b'}' } else { b']' });
+        Ok(())
+    }
+}
+
+/// Bytes after a length that takes seven bits from each of its own bytes.
+fn variable_length<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
+    let mut length = 0;
+    for shift in (0..35).step_by(7) {
+        let byte = reader.byte()?;
+        length |= usize::from(byte & 0x7f) << shift;
+        if byte & 0x80 == 0 {
+            return reader.take(length);
+        }
+    }
+    Err(Flaw::Malformed)
+}
+
+fn string(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for &byte in text {
+        match byte {
+            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+            8 => out.extend_from_slice(b"\\b"),
+            12 => out.extend_from_slice(b"\\f"),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            b'\r' => out.extend_from_slice(b"\\r"),
+            b'\t' => out.extend_from_slice(b"\\t"),
+            ..0x20 => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
+            _ => out.push(byte),
+        }
+    }
+    out.push(b'"');
+}
+
+/// The shortest digits that read back, laid out by the server's rule for when to use an exponent.
+fn double(number: f64, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    if !number.is_finite() {
+        return Err(Flaw::Malformed);
+    }
+    let (digits, point) = shortest_digits(number.abs());
+    let count = digits.len() as i32;
+    let zeros = |count: i32| "0".repeat(count as usize);
+    let text = match point {
+        -14..=0 if count - point <= 32 => format!("0.{}{digits}", zeros(-point)),
+        1.. if point < count => format!("{}.{}", &digits[..point as usize], &digits[point as usize..]),
+        1..=15 => format!("{digits}{}.0", zeros(point - count)),
+        _ if count == 1 => format!("{digits}e{}", point - 1),
+        _ => format!("{}.{}e{}", &digits[..1], &digits[1..], point - 1),
+    };
+    if number.is_sign_negative() {
+        out.push(b'-');
+    }
+    out.extend_from_slice(text.as_bytes());
+    Ok(())
+}
+
+/// The significant digits of a number that is not negative, and how many places of them stand before the point.
+fn shortest_digits(number: f64) -> (String, i32) {
+    let mut buffer = ryu::Buffer::new();
+    let text = buffer.format_finite(number);
+    let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let all = format!("{whole}{fraction}");
+    let significant = all.trim_start_matches('0');
+    let point = exponent.parse().unwrap_or(0) + whole.len() as i32 - (all.len() - significant.len()) as i32;
+    match significant.trim_end_matches('0') {
+        "" => ("0".to_owned(), 1),
+        digits => (digits.to_owned(), point),
+    }
+}
+
+/// A value of an SQL type that JSON lacks. `column_type` is the protocol's number for that type.
+fn opaque(column_type: u8, data: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
+    let mut reader = Reader(data);
+    if column_type == 246 {
+        let (precision, scale) = (reader.byte()?, reader.byte()?);
+        return decimal::write_binary(&mut reader, precision, scale, out);
+    }
+    out.push(b'"');
+    match column_type {
+        10 => unpack_datetime(reader.le(8)?).0.write(out),
+        11 => Time::unpack(reader.le(8)? as i64).write(6, out),
+        7 | 12 => {
+            let (date, time) = unpack_datetime(reader.le(8)?);
+            date.write_with(time, 6, out);
+        }
+        _ => {
+            let lines: Vec<_> =
+                data.chunks(57).map(|line| base64::engine::general_purpose::STANDARD.encode(line)).collect();
+            out.extend_from_slice(format!("base64:type{column_type}:{}", lines.join("\\n")).as_bytes());
+        }
+    }
+    out.push(b'"');
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! What each column of a table is, and how its raw values become cells.
+
+mod charset;
+mod kind;
+mod labels;
+mod registry;
+
+use std::sync::Arc;
+
+pub(crate) use charset::Charset;
+pub(crate) use kind::Kind;
+pub(crate) use labels::Labels;
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{Error, ErrorKind, Table};
+pub(crate) use registry::Registry;
+
+use crate::copy::Collation;
+use crate::reader::Flaw;
+use crate::spell::address;
+
+/// A table's schema, ready for decoding.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub(crate) table: Arc<Table>,
+    pub(crate) fields: Vec<Field>,
+    /// Set once a row has had a label that was not known. The next run then looks the labels up again.
+    missed_label: std::sync::atomic::AtomicBool,
+    /// Whether the labels were looked up for that reason.
+    relearned: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Field {
+    pub(crate) kind: Kind,
+    /// For text.
+    pub(crate) charset: Option<Arc<Charset>>,
+    /// For text in the key.
+    pub(crate) collation: Option<Arc<Collation>>,
+    pub(crate) in_key: bool,
+}
+
+impl Layout {
+    /// Says which column could not be read, and why.
+    pub(crate) fn explain(&self, column: usize, flaw: &Flaw) -> Error {
+        let name = self.table.columns.get(column).map_or("(hidden)", |column| &column.name);
+        let error =
+            |kind, what| Error::new(kind, format!("the column {name} of {} holds {what}", self.table.name));
+        match flaw {
+            Flaw::Malformed => error(ErrorKind::Source, "a value that cannot be decoded").needing_new_copy(),
+            Flaw::NotText => error(ErrorKind::Source, "bytes that are not text in its character set")
+                .with_new_copy("correct the value, then"),
+            Flaw::AmbiguousKey => {
+                error(ErrorKind::Source, "a key value whose text is also that of another value")
+                    .with_new_copy("correct the value, then")
+            }
+            Flaw::UnknownLabel => {
+                self.missed_label.store(true, std::sync::atomic::Ordering::Relaxed);
+                let kind = if self.relearned { ErrorKind::Source } else { ErrorKind::Outage };
+                error(kind, "a label that the catalog shows with a `?`, and that no row was found to have")
+                    .with_remedy("insert a row with each such label, then start the job again")
+            }
+        }
+    }
+}
+
+impl Field {
+    /// Appends a value that the server stores as a string, whether a SELECT or the binlog gave it.
+    #[inline]
+    pub(crate) fn push_string(&self, raw: &[u8], row: &mut RowWriter<'_>) -> Result<(), Flaw> {
+        match (&self.kind, &self.charset) {
+            (kind, Some(charset)) => row.text_with(|out| {
+                let start = out.len();
+                charset.decode(raw, self.in_key, out)?;
+                if matches!(kind, Kind::Char(_)) {
+                    let padding = out[start..].iter().rev().take_while(|&&byte| byte == b' ').count();
+                    out.truncate(out.len() - padding);
+                }
+                Ok(())
+            })?,
+            // The binlog leaves out trailing zero bytes.
+            (Kind::Binary(length), _) => row.bytes_with(|out| {
+                out.extend_from_slice(raw);
+                out.resize(out.len() + length.checked_sub(raw.len()).ok_or(Flaw::Malformed)?, 0);
+                Ok(())
+            })?,
+            (Kind::Uuid, _) => {
+                row.text_with(|out| padded(raw).map(|bytes| address::write_uuid(bytes, out)))?
+            }
+            (Kind::Inet4, _) => {
+                row.text_with(|out| padded(raw).map(|bytes| address::write_inet4(bytes, out)))?
+            }
+            (Kind::Inet6, _) => {
+                row.text_with(|out| padded(raw).map(|bytes| address::write_inet6(bytes, out)))?
+            }
+            _ => row.bytes_with(|out| out.extend_from_slice(raw)),
+        }
+        Ok(())
+    }
+}
+
+fn padded<const N: usize>(raw: &[u8]) -> Result<[u8; N], Flaw> {
+    let mut bytes = [0; N];
+    bytes.get_mut(..raw.len()).ok_or(Flaw::Malformed)?.copy_from_slice(raw);
+    Ok(bytes)
+}

@@ -1,0 +1,114 @@
+//! Runs a Plimsoll job inside your own tokio program, into your own [`Sink`].
+//!
+//! ```no_run
+//! use plimsoll_embed::{Job, MemoryStore, Readiness, Settings, Sink};
+//!
+//! # async fn daemon(cache: impl Sink) -> plimsoll_embed::Result<()> {
+//! let source = Settings::new("mysql://cdc:secret@127.0.0.1:3306", ["shop.products"]);
+//! let job = Job::new(source).start(MemoryStore::default(), cache)?;
+//!
+//! // Until the table is live, a miss in the cache may only mean "not copied yet".
+//! job.live("shop.products").await?;
+//! assert_eq!(job.readiness("shop.products"), Readiness::Live);
+//!
+//! // After writing to MySQL, wait until the cache has that write too.
+//! job.catch_up().await?;
+//! println!("lag: {:?}", job.status().lag);
+//!
+//! job.stop().await
+//! # }
+//! ```
+//!
+//! `examples/cache.rs` is a whole program. [`MemoryStore`] suits a sink that lives in memory. A durable sink
+//! needs a durable [`Store`], such as the one in `plimsoll-storage`.
+
+use std::time::{Duration, SystemTime};
+
+use plimsoll_engine::run::{self, Clock, Options};
+pub use plimsoll_engine::{
+    BatchId, Change, Column, Commit, Error, ErrorKind, Event, Guarantee, Handle, MemoryStore, Op, Part,
+    Phase, Position, Readiness, Result, Rewrite, Row, Run, Sink, SinkInfo, Status, Store, StoreWrite, Table,
+    TableName, TableStatus, Transaction, UniqueIndex, Value,
+};
+use plimsoll_mysql::MySqlSource;
+pub use plimsoll_mysql::{Settings, Tls};
+
+/// A job that has not started yet.
+#[derive(Clone, Debug)]
+pub struct Job {
+    source: Settings,
+    options: Options,
+}
+
+impl Job {
+    /// The most rows that a chunk may be given.
+    pub const CHUNK_ROWS_MAX: usize = 10_000_000;
+    /// The most readers that a job may be given.
+    pub const READERS_MAX: usize = 64;
+
+    /// A job that copies and follows the tables that `source` names.
+    pub fn new(source: Settings) -> Self {
+        Self { source, options: Options::default() }
+    }
+
+    /// The most rows that one SELECT of the copy reads: 8192 by default. A chunk also ends at 4 MiB.
+    #[must_use]
+    pub fn chunk_rows(mut self, rows: usize) -> Self {
+        self.options.limits.chunk_rows = rows;
+        self
+    }
+
+    /// How many connections copy at once: 4 by default.
+    #[must_use]
+    pub fn readers(mut self, readers: usize) -> Self {
+        self.options.limits.readers = readers;
+        self
+    }
+
+    /// Makes the job give up on an outage that has lasted this long. By default it retries for ever.
+    #[must_use]
+    pub fn retry_for(mut self, limit: Duration) -> Self {
+        self.options.retry_for = Some(limit);
+        self
+    }
+
+    /// Starts the job on the current tokio runtime, which needs its I/O and time drivers. It resumes from what
+    /// `store` and `sink` hold.
+    ///
+    /// Only a bad setting fails here. Whatever the job meets later, [`Handle::wait`] reports.
+    pub fn start(self, store: impl Store, sink: impl Sink) -> Result<Handle> {
+        let limits = self.options.limits;
+        for (name, value, max) in [
+            ("chunk_rows", limits.chunk_rows, Self::CHUNK_ROWS_MAX),
+            ("readers", limits.readers, Self::READERS_MAX),
+        ] {
+            if !(1..=max).contains(&value) {
+                return Err(Error::new(
+                    ErrorKind::Config,
+                    format!("{name} is {value}, but must be from 1 to {max}"),
+                ));
+            }
+        }
+        let runtime =
+            tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
+        let (handle, job) = run::job(MySqlSource::new(&self.source)?, store, sink, TokioClock, self.options);
+        runtime.spawn(job);
+        Ok(handle)
+    }
+}
+
+struct TokioClock;
+
+impl Clock for TokioClock {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {
+        tokio::time::sleep(duration)
+    }
+
+    fn random(&self) -> u64 {
+        getrandom::u64().expect("the system has a source of randomness")
+    }
+}

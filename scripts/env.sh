@@ -1,0 +1,17 @@
+# Sourced by the make targets: says where the tools are that scripts/setup installs.
+# shellcheck shell=bash
+
+PLIMSOLL_CACHE=${PLIMSOLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/plimsoll}
+ROCKSDB_VERSION=11.8.1
+RUST_MINIMUM=1.89
+export PLIMSOLL_CACHE RUST_MINIMUM
+# The cache holds a toolchain only if the machine had none that would do.
+export PATH="$PLIMSOLL_CACHE/rust/bin:$PATH:$HOME/.cargo/bin:/usr/sbin"
+
+# Building RocksDB takes about half an hour for each profile, so the prebuilt one is used where there is one.
+# The binary finds it by its rpath, and needs no variable to run.
+if [ -e "$PLIMSOLL_CACHE/rocksdb-$ROCKSDB_VERSION/.complete" ]; then
+    export ROCKSDB_LIB_DIR="$PLIMSOLL_CACHE/rocksdb-$ROCKSDB_VERSION/lib"
+    export CARGO_ENCODED_RUSTFLAGS="-Clink-arg=-Wl,-rpath,$ROCKSDB_LIB_DIR"
+    export CARGO_ENCODED_RUSTDOCFLAGS="$CARGO_ENCODED_RUSTFLAGS"
+fi

@@ -1,0 +1,166 @@
+//! Opens the database, checks its format, and reads and writes it durably.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use plimsoll_engine::{Error, ErrorKind, Result, StoreWrite};
+use rocksdb::{DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+
+use crate::{StateFolder, keys};
+
+pub(crate) fn failed(folder: &Path, why: impl Display) -> Error {
+    let why = why.to_string();
+    let error =
+        Error::new(ErrorKind::State, format!("cannot use the state folder {}: {why}", folder.display()));
+    if ["No space left", "quota exceeded", "File too large"].iter().any(|sign| why.contains(sign)) {
+        error.with_remedy("make room, then start the job again: it resumes after its last commit")
+    } else if why.starts_with("Corruption") {
+        error.with_new_copy("put the folder back from a backup, or")
+    } else {
+        error.with_remedy("check the path, its permissions and its disk, then start the job again")
+    }
+}
+
+pub(crate) fn location(folder: &Path) -> PathBuf {
+    folder.join("rocksdb")
+}
+
+/// A database, open for writing or not.
+#[derive(Debug)]
+pub(crate) struct Reader {
+    pub(crate) rocks: DB,
+    pub(crate) folder: PathBuf,
+}
+
+impl Reader {
+    pub(crate) fn failed(&self, why: impl Display) -> Error {
+        failed(&self.folder, why)
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.rocks.get(key).map_err(|why| self.failed(why))
+    }
+
+    pub(crate) fn number(&self, key: &[u8]) -> Result<Option<u64>> {
+        self.get(key)?.map(|text| serde_json::from_slice(&text).map_err(|why| self.damaged(why))).transpose()
+    }
+
+    pub(crate) fn damaged(&self, why: impl Display) -> Error {
+        self.failed(format_args!("Corruption: {why}"))
+    }
+
+    /// Visits the entries whose keys begin with `prefix`, in order, giving the rest of each key.
+    pub(crate) fn scan<E: From<Error>>(
+        &self,
+        prefix: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(rocksdb::PrefixRange(prefix));
+        options.fill_cache(false);
+        let mut entries = self.rocks.raw_iterator_opt(options);
+        entries.seek_to_first();
+        while let Some((key, value)) = entries.item() {
+            visit(&key[prefix.len()..], value)?;
+            entries.next();
+        }
+        Ok(entries.status().map_err(|why| self.failed(why))?)
+    }
+
+    /// Whether the database has been set up. Fails if that was in a format that this release does not read.
+    pub(crate) fn check_format(&self) -> Result<bool> {
+        match self.number(keys::FORMAT)? {
+            None => Ok(false),
+            Some(keys::FORMAT_VERSION) => Ok(true),
+            Some(other) => {
+                let (folder, own) = (self.folder.display(), keys::FORMAT_VERSION);
+                Err(Error::new(
+                    ErrorKind::State,
+                    format!(
+                        "the state folder {folder} has format {other}, and this release reads format {own}"
+                    ),
+                )
+                .with_remedy("use the release that wrote it, or a later one"))
+            }
+        }
+    }
+}
+
+/// The database of a running job.
+#[derive(Debug)]
+pub(crate) struct Db {
+    pub(crate) reader: Reader,
+    /// Held from an epoch's check until its write has landed.
+    epoch: Mutex<u64>,
+    /// With a mirror, the checkpoints that wait for their batch's commit, by its number.
+    staged: Option<Mutex<BTreeMap<u64, StoreWrite>>>,
+    /// Dropped last, so that the lock outlasts the database.
+    _folder: StateFolder,
+}
+
+impl Db {
+    pub(crate) fn open(folder: StateFolder, with_mirror: bool) -> Result<Arc<Self>> {
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        // The default depends on how the library was built, and every build must read what any other wrote.
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_write_buffer_size(if with_mirror { 32 << 20 } else { 2 << 20 });
+        options.set_max_open_files(256);
+        options.set_log_level(rocksdb::LogLevel::Warn);
+        options.set_keep_log_file_num(2);
+        let rocks = DB::open(&options, location(&folder.path)).map_err(|why| failed(&folder.path, why))?;
+        let reader = Reader { rocks, folder: folder.path.clone() };
+        let is_set_up = reader.check_format()?;
+        let epoch = Mutex::new(reader.number(keys::EPOCH)?.unwrap_or(0));
+        let db = Self { reader, epoch, staged: with_mirror.then(Mutex::default), _folder: folder };
+        if !is_set_up {
+            let mut batch = WriteBatch::default();
+            batch.put(keys::FORMAT, keys::FORMAT_VERSION.to_string());
+            batch.put(keys::held(0), "");
+            db.write(batch)?;
+        }
+        Ok(Arc::new(db))
+    }
+
+    pub(crate) fn staged(&self) -> Option<MutexGuard<'_, BTreeMap<u64, StoreWrite>>> {
+        self.staged.as_ref().map(|staged| staged.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(crate) fn claim(&self) -> Result<u64> {
+        let mut epoch = self.epoch.lock().unwrap_or_else(PoisonError::into_inner);
+        *epoch += 1;
+        let mut batch = WriteBatch::default();
+        batch.put(keys::EPOCH, epoch.to_string());
+        self.write(batch).map(|()| *epoch)
+    }
+
+    /// Makes `write` and `batch` durable as one, unless a newer epoch has been claimed.
+    pub(crate) fn commit(&self, write: &StoreWrite, mut batch: WriteBatch) -> Result<()> {
+        let epoch = self.epoch.lock().unwrap_or_else(PoisonError::into_inner);
+        write.check_epoch(*epoch)?;
+        for (key, value) in &write.entries {
+            match value {
+                Some(value) => batch.put(keys::stored(key), value),
+                None => batch.delete(keys::stored(key)),
+            }
+        }
+        self.write(batch)
+    }
+
+    fn write(&self, batch: WriteBatch) -> Result<()> {
+        let mut options = WriteOptions::default();
+        options.set_sync(true);
+        self.reader.rocks.write_opt(batch, &options).map_err(|why| self.reader.failed(why))
+    }
+
+    /// Runs `work` where it may block.
+    pub(crate) async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let db = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&db)).await.map_err(|why| self.reader.failed(why))?
+    }
+}

@@ -1,0 +1,62 @@
+//! The state folder, and the lock that keeps a second process out of it.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use plimsoll_engine::{Error, ErrorKind, Result};
+
+use crate::db::Db;
+use crate::{Mirror, RocksStore};
+
+const LOCK: &str = "lock";
+/// A look at the lock holds it for an instant, and a process that was just killed for a little longer.
+const LOCK_TRIES: u32 = 25;
+const LOCK_PAUSE: Duration = Duration::from_millis(20);
+
+/// A state folder that this process has to itself, until this and all that was opened from it are dropped.
+#[derive(Clone, Debug)]
+pub struct StateFolder {
+    pub(crate) path: PathBuf,
+    _lock: Arc<File>,
+}
+
+impl StateFolder {
+    /// Makes the folder if need be, and locks it. Fails if another process has it.
+    pub fn lock(path: impl Into<PathBuf>) -> Result<Self> {
+        let path: PathBuf = path.into();
+        let failed = |error| crate::db::failed(&path, error);
+        fs::create_dir_all(&path).map_err(failed)?;
+        let lock = File::options().append(true).create(true).open(path.join(LOCK)).map_err(failed)?;
+        for _ in 0..LOCK_TRIES {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { path, _lock: Arc::new(lock) }),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::Error(error)) => return Err(failed(error)),
+            }
+        }
+        Err(Error::new(
+            ErrorKind::State,
+            format!("the state folder {} is in use by another process", path.display()),
+        )
+        .with_remedy("stop that process first, or give this job a state folder of its own"))
+    }
+
+    /// Whether some process has the folder at `path` locked.
+    pub fn is_locked(path: &Path) -> bool {
+        File::open(path.join(LOCK))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Opens the store, for a job whose sink is elsewhere.
+    pub fn store(self) -> Result<RocksStore> {
+        Ok(RocksStore::new(Db::open(self, false)?))
+    }
+
+    /// Opens the store and the mirror. Given to one job, they commit rows and checkpoint in one write.
+    pub fn mirror(self) -> Result<(RocksStore, Mirror)> {
+        let db = Db::open(self, true)?;
+        Ok((RocksStore::new(Arc::clone(&db)), Mirror::new(db)))
+    }
+}

@@ -1,0 +1,19 @@
+//! A job's state folder, on RocksDB: its checkpoints, and the mirror, which is the default sink.
+//!
+//! ```no_run
+//! # fn main() -> plimsoll_engine::Result<()> {
+//! let (store, sink) = plimsoll_storage::StateFolder::lock("state")?.mirror()?;
+//! # Ok(()) }
+//! ```
+
+mod db;
+mod folder;
+mod keys;
+mod mirror;
+mod snapshot;
+mod store;
+
+pub use folder::StateFolder;
+pub use mirror::Mirror;
+pub use snapshot::Snapshot;
+pub use store::RocksStore;

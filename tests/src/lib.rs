@@ -1,0 +1,27 @@
+//! What the real-server tests share: throwaway servers, jobs driven from outside, and a strict changelog reader.
+//!
+//! `PLIMSOLL_MYSQLD` names the server program under test. Without it every test fails.
+
+mod changelog;
+mod job;
+mod rows;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use changelog::Changelog;
+pub use job::{Ended, Job, Running, built};
+pub use rows::{Row, assert_same_rows};
+pub use server::{Connection, PASSWORD, Server};
+
+/// Polls until `check` gives something. The deadline only keeps a hung test from hanging the run.
+pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(180);
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
