@@ -77,6 +77,12 @@ impl Changelog {
             Ok(found) => found,
             Err(Damage::Io(error)) => return Err(io(error)),
             Err(Damage::Edited(how)) => return Err(edited(path, how)),
+            Err(Damage::Foreign) => {
+                return refuse(
+                    "would replace a file that is not a changelog",
+                    "move that file away, or give the sink another path",
+                );
+            }
             Err(Damage::Format(format)) => {
                 return refuse(
                     &format!("has format {format}, which this release does not read"),

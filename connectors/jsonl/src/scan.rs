@@ -15,6 +15,7 @@ use crate::lines::json;
 
 const FORMAT: u32 = 1;
 const LINE_START: &[u8] = b"{\"op\":\"";
+const FILE_START: &[u8] = b"{\"op\":\"schema\",\"table\":\"";
 const COMMIT_START: &[u8] = b"\n{\"op\":\"commit\"";
 const CRC_FIELD: &[u8] = b",\"crc32\":";
 /// More than any commit line takes.
@@ -55,6 +56,8 @@ pub(crate) enum Damage {
     Io(io::Error),
     /// With how that shows.
     Edited(&'static str),
+    /// It has no commit line, and does not begin as a changelog does.
+    Foreign,
     Format(u32),
 }
 
@@ -82,6 +85,8 @@ fn scan(file: &File, checked_bytes: u64) -> Result<(Option<BatchId>, Extent), Da
         }
         extend(&mut extent, file, last.end)?;
         batch = Some(last.batch);
+    } else if !is_begun(file, length)? {
+        return Err(Damage::Foreign);
     }
     // What follows will be cut off, so it must be a batch that was begun. A power cut can leave zeros instead.
     let rest = read(file, extent.length, length.min(extent.length + LINE_START.len() as u64))?;
@@ -89,6 +94,13 @@ fn scan(file: &File, checked_bytes: u64) -> Result<(Option<BatchId>, Extent), Da
         return Err(Damage::Edited("it holds text that is no part of a changelog"));
     }
     Ok((batch, extent))
+}
+
+/// Whether a file with no commit line is a first batch that was cut short. All of it will be removed, and other
+/// tools' files can begin with an `op` or with a zero too.
+fn is_begun(file: &File, length: u64) -> io::Result<bool> {
+    let start = read(file, 0, length.min(BLOCK_BYTES))?;
+    Ok(start.starts_with(FILE_START) || FILE_START.starts_with(&start) || start.iter().all(|&byte| byte == 0))
 }
 
 struct CommitLine {
@@ -163,7 +175,7 @@ mod tests {
     fn changelog(sizes: &[usize]) -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (Vec::new(), Vec::new());
         for (number, size) in (1..).zip(sizes) {
-            bytes.extend(format!("{{\"op\":\"read\",\"x\":\"{}\"}}\n", "x".repeat(*size)).bytes());
+            bytes.extend(format!("{{\"op\":\"schema\",\"table\":\"{}\"}}\n", "x".repeat(*size)).bytes());
             let mut before = Extent::default();
             before.add(&bytes);
             bytes.extend(commit_line(BatchId::new(9, 1, number), "binlog.000001:4", &before));
@@ -215,8 +227,11 @@ mod tests {
     #[test]
     fn text_that_is_not_ours_is_never_offered_for_cutting() {
         let (bytes, _) = changelog(&[1]);
-        for text in [b"my notes\n".to_vec(), [&bytes[..], b"my notes\n"].concat()] {
-            assert!(matches!(scanned(&text, CHECKED_BYTES), Err(Damage::Edited(_))));
+        let appended = [&bytes[..], b"my notes\n"].concat();
+        assert!(matches!(scanned(&appended, CHECKED_BYTES), Err(Damage::Edited(_))));
+        for text in [&b"my notes\n"[..], b"{\"op\":\"c\"}\n", b"\0\0\0\x18ftyp"] {
+            assert!(matches!(scanned(text, CHECKED_BYTES), Err(Damage::Foreign)));
         }
+        assert_eq!(scanned(&[0; 99], CHECKED_BYTES).unwrap(), (0, 0));
     }
 }
