@@ -128,6 +128,10 @@ impl Db {
         self.staged.as_ref().map(|staged| staged.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    pub(crate) fn is_claimed(&self) -> bool {
+        *self.epoch.lock().unwrap_or_else(PoisonError::into_inner) > 0
+    }
+
     pub(crate) fn claim(&self) -> Result<u64> {
         let mut epoch = self.epoch.lock().unwrap_or_else(PoisonError::into_inner);
         *epoch += 1;
@@ -162,5 +166,23 @@ impl Db {
     ) -> Result<T> {
         let db = Arc::clone(self);
         tokio::task::spawn_blocking(move || work(&db)).await.map_err(|why| self.reader.failed(why))?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Snapshot;
+
+    #[test]
+    fn a_later_layout_is_refused_by_its_number() {
+        let path = std::env::temp_dir().join(format!("plimsoll-layout-{}", std::process::id()));
+        let open = || Db::open(StateFolder::lock(&path)?, true);
+        open().unwrap().reader.rocks.put(keys::FORMAT, "2").unwrap();
+        let errors = [open().unwrap_err(), Snapshot::open(&path).unwrap_err()];
+        std::fs::remove_dir_all(&path).unwrap();
+        for error in errors {
+            assert!(error.cause().ends_with("has format 2, and this release reads format 1"), "{error}");
+        }
     }
 }

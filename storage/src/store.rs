@@ -16,6 +16,13 @@ impl RocksStore {
     pub(crate) fn new(db: Arc<Db>) -> Self {
         Self(db)
     }
+
+    /// A check that can be kept once the store is given to a job: whether the store is open and no run, of this
+    /// process or an earlier one, has claimed it yet. A run claims it as soon as it has reached its source.
+    pub fn unclaimed(&self) -> impl Fn() -> bool + use<> {
+        let db = Arc::downgrade(&self.0);
+        move || db.upgrade().is_some_and(|db| !db.is_claimed())
+    }
 }
 
 impl Store for RocksStore {

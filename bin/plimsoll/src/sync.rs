@@ -30,8 +30,13 @@ pub(crate) fn run(config: &Config, until_caught_up: bool) -> Result<()> {
             progress: Progress::new(),
             saved_at: None,
         };
+        // Opening the database can take a while, and the last run's outcome no longer holds.
+        (watch.report.state, watch.report.error) = (State::Starting, None);
+        watch.report.save(&config.state_dir);
         let outcome = match start(job, config, folder.clone()) {
-            Ok(handle) => watch.until_ended(&handle, &mut signals, until_caught_up).await,
+            Ok((handle, never_connected)) => {
+                watch.until_ended(&handle, never_connected, &mut signals, until_caught_up).await
+            }
             Err(error) => Err(error),
         };
         watch.finish(outcome)
@@ -41,10 +46,19 @@ pub(crate) fn run(config: &Config, until_caught_up: bool) -> Result<()> {
     outcome
 }
 
-fn start(job: Job, config: &Config, folder: StateFolder) -> Result<Handle> {
+/// Also returns a check of whether the job has never reached its server.
+fn start(job: Job, config: &Config, folder: StateFolder) -> Result<(Handle, impl Fn() -> bool)> {
     match &config.sink {
-        SinkChoice::Mirror => folder.mirror().and_then(|(store, mirror)| job.start(store, mirror)),
-        SinkChoice::Jsonl(path) => job.start(folder.store()?, JsonLines::new(path)),
+        SinkChoice::Mirror => {
+            let (store, mirror) = folder.mirror()?;
+            let unclaimed = store.unclaimed();
+            Ok((job.start(store, mirror)?, unclaimed))
+        }
+        SinkChoice::Jsonl(path) => {
+            let store = folder.store()?;
+            let unclaimed = store.unclaimed();
+            Ok((job.start(store, JsonLines::new(path))?, unclaimed))
+        }
     }
 }
 
@@ -78,13 +92,14 @@ impl Watch<'_> {
     async fn until_ended(
         &mut self,
         handle: &Handle,
+        never_connected: impl Fn() -> bool,
         signals: &mut Signals,
         until_caught_up: bool,
     ) -> Result<()> {
         let outcome = tokio::select! {
             outcome = handle.catch_up(), if until_caught_up => outcome,
             outcome = handle.wait() => outcome,
-            error = self.keep_reporting(handle) => Err(error),
+            error = self.keep_reporting(handle, never_connected) => Err(error),
             () = signals.next() => {
                 tracing::info!("stopping after the batch under way; a second signal stops at once, and loses nothing");
                 Ok(())
@@ -100,9 +115,9 @@ impl Watch<'_> {
 
     /// Ends only for a job that has never reached its server. That is more likely a wrong address than an outage,
     /// so it is not waited out.
-    async fn keep_reporting(&mut self, handle: &Handle) -> Error {
+    async fn keep_reporting(&mut self, handle: &Handle, never_connected: impl Fn() -> bool) -> Error {
         loop {
-            if let Some(error) = self.look(handle).filter(|_| self.report.position.is_none()) {
+            if let Some(error) = self.look(handle).filter(|_| never_connected()) {
                 return error;
             }
             // Once there is no bar to draw, an idle job need not wake so often.
