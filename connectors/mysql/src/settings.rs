@@ -1,7 +1,7 @@
 //! Which server to follow, and which of its tables.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use mysql_async::{ClientIdentity, OptsBuilder, SslOpts};
 use percent_encoding::percent_decode_str;
@@ -88,23 +88,33 @@ fn bad_url(why: impl fmt::Display) -> Error {
 
 impl Tls {
     fn options(&self) -> Result<SslOpts> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|error| {
-                Error::new(ErrorKind::Config, format!("cannot read the TLS file {}: {error}", path.display()))
-            })
-        };
         let mut options = SslOpts::default().with_danger_tls_hostname_override(self.server_name.clone());
         if let Some(ca) = &self.ca {
-            options = options.with_root_certs(vec![read(ca)?.into()]).with_disable_built_in_roots(true);
+            options = options
+                .with_root_certs(vec![read_pem(ca, "certificate")?.into()])
+                .with_disable_built_in_roots(true);
         }
         if let Some((certificate, key)) = &self.client {
             options = options.with_client_identity(Some(ClientIdentity::new(
-                read(certificate)?.into(),
-                read(key)?.into(),
+                read_pem(certificate, "certificate")?.into(),
+                read_pem(key, "private key")?.into(),
             )));
         }
         Ok(options)
     }
+}
+
+/// The client would take a file of another kind for an empty list, and then blame the server's certificate.
+fn read_pem(path: &Path, kind: &str) -> Result<Vec<u8>> {
+    let refuse = |why: &dyn fmt::Display| {
+        Error::new(ErrorKind::Config, format!("cannot use the TLS file {}: {why}", path.display()))
+            .with_remedy(format_args!("give the path of a {kind} in PEM form"))
+    };
+    let text = std::fs::read_to_string(path).map_err(|error| refuse(&error))?;
+    if !text.contains(&format!("{}-----", kind.to_uppercase())) {
+        return Err(refuse(&format_args!("it holds no {kind}")));
+    }
+    Ok(text.into_bytes())
 }
 
 #[cfg(test)]

@@ -84,11 +84,13 @@ impl Source for MySqlSource {
 
     async fn end(&self) -> Result<Position> {
         let server = self.server();
+        server.binlog_is_recognised().await;
         linked!(server, link => server.end(link).await?)
     }
 
     async fn prove(&self) -> Result<Proof> {
         let server = self.server();
+        server.binlog_is_recognised().await;
         linked!(server, link => server.prove(link).await?)
     }
 
@@ -110,7 +112,10 @@ impl Source for MySqlSource {
 
     async fn describe(&self) -> Result<Catalog> {
         let server = self.server();
-        linked!(server, link => server.describe(link, &self.selection).await?)
+        linked!(server, link => {
+            server.check_no_xa_in_doubt(link).await?;
+            server.describe(link, &self.selection).await?
+        })
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {

@@ -36,6 +36,7 @@ pub(crate) fn open(
     from: Cursor,
 ) -> BoxStream<'static, Result<Packet>> {
     server.reaches(from.position);
+    server.binlog_in_doubt.send_replace(true);
     let (packets, receiver) = mpsc::channel(PACKETS_AHEAD);
     let assembler = Assembler::new(selection, spill_dir, server.lower_case_names);
     let outlet = Outlet { packets, packet: Vec::new(), size_bytes: 0, sent_at: Instant::now() };
@@ -148,6 +149,11 @@ impl Dump {
                     None if self.assembler.is_between_transactions() => {
                         self.boundary = self.cursor.position;
                         self.outlet.push(LogEvent::Advance(self.cursor), 0).await;
+                        if kind == kind::FORMAT_DESCRIPTION {
+                            // The stamp goes first, so that no checkpoint is made without it.
+                            self.outlet.flush().await;
+                            self.server.binlog_in_doubt.send_replace(false);
+                        }
                     }
                     None => {}
                 }

@@ -3,8 +3,8 @@
 use mysql_async::{DriverError, IoError, ServerError};
 use plimsoll_engine::{Error, ErrorKind};
 
-const TLS_REMEDY: &str =
-    "check the CA file, and that the server's certificate bears the host's name or `server_name`";
+const TLS_REMEDY: &str = "check the CA file, that the server's certificate bears the host's name or `server_name`, \
+    and that the server trusts any client certificate";
 
 /// `account` is `user@host:port`.
 pub(super) fn explain(error: mysql_async::Error, doing: &str, account: &str) -> Error {
@@ -78,9 +78,11 @@ fn classify(error: &ServerError, doing: &str) -> (ErrorKind, &'static str) {
         }
         // Another replica took the random server id. The next connection draws another.
         1236 | 4052 => return (ErrorKind::Outage, REACH),
-        1045 | 1698 if doing == "connecting" => "check the user and the password in the source URL",
+        1045 | 1698 if doing == "connecting" => {
+            "check the user and the password in the source URL, and whether the account needs TLS or a client certificate"
+        }
         1130 => "let the account connect from this host",
-        3159 => "turn TLS on for the source",
+        3159 => "turn TLS on for the source, with a [source.tls] table",
         1044 | 1045 | 1142 | 1143 | 1227 => GRANT,
         _ => "correct this on the server, then start the job again",
     };

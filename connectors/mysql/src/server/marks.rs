@@ -45,6 +45,17 @@ impl Server {
         }
     }
 
+    /// MariaDB's snapshot position can pass an `XA COMMIT` that is not visible yet. The stream judges those that
+    /// it meets, so this is for one logged just before a new job's first position, and `XA RECOVER` lists it still.
+    pub(crate) async fn check_no_xa_in_doubt(&self, link: &mut Link) -> Result<()> {
+        if self.flavor == Flavor::MariaDb && !link.rows::<Row>(PROVING, "XA RECOVER").await?.is_empty() {
+            let cause = "the copy cannot begin while the server has a prepared XA transaction";
+            return Err(Error::new(ErrorKind::Outage, cause)
+                .with_remedy("commit or roll back the transactions that XA RECOVER lists"));
+        }
+        Ok(())
+    }
+
     /// A transaction owns its GTID, or counts as an ongoing anonymous one, from before it is logged until after
     /// it is visible. Both are read each time, since `gtid_mode` can change while the job runs.
     async fn prove_by_ownership(&self, link: &mut Link) -> Result<Proof> {

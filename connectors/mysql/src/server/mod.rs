@@ -11,6 +11,7 @@ use std::sync::Mutex;
 pub(crate) use connection::{Link, Pool};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Position, Result};
+use tokio::sync::watch;
 
 use crate::selection::Selection;
 
@@ -31,6 +32,8 @@ pub(crate) struct Server {
     show_end: &'static str,
     /// The furthest that the binlog is known to reach.
     known_end: Mutex<Position>,
+    /// Whether a stream has begun and has yet to show that this binlog is the one that the job was reading.
+    pub(crate) binlog_in_doubt: watch::Sender<bool>,
 }
 
 impl Server {
@@ -51,7 +54,14 @@ impl Server {
             flavor: facts.flavor,
             show_end: facts.show_end,
             known_end: Mutex::default(),
+            binlog_in_doubt: watch::Sender::new(false),
         })
+    }
+
+    /// Waits until positions can be compared with the job's own. Those of a binlog that was reset could make a
+    /// job count as caught up, or a chunk as exact, before the stream has failed. If it fails, this never returns.
+    pub(crate) async fn binlog_is_recognised(&self) {
+        drop(self.binlog_in_doubt.subscribe().wait_for(|in_doubt| !in_doubt).await);
     }
 }
 
