@@ -10,6 +10,8 @@ use crate::db::{self, Reader};
 use crate::{StateFolder, keys};
 
 const OPEN_TRIES: u32 = 50;
+/// How often to try when no job is seen to run.
+const IDLE_TRIES: u32 = 5;
 const OPEN_PAUSE: Duration = Duration::from_millis(50);
 
 /// The mirror's rows at one commit. Later commits do not show in it.
@@ -29,11 +31,12 @@ impl Snapshot {
             )
             .with_remedy("run the job first"));
         }
-        // A running job may remove a file between two steps of the opening.
-        for _ in 1..OPEN_TRIES {
-            let running = StateFolder::is_locked(path);
+        // A job may remove a file between two steps of the opening, also one that starts or ends meanwhile.
+        for tried in 1..OPEN_TRIES {
             match Self::try_open(path) {
-                Err(_) if running => std::thread::sleep(OPEN_PAUSE),
+                Err(_) if tried < IDLE_TRIES || StateFolder::is_locked(path) => {
+                    std::thread::sleep(OPEN_PAUSE)
+                }
                 opened => return opened,
             }
         }
@@ -52,7 +55,10 @@ impl Snapshot {
         if !reader.check_format()? || held(&reader)?.len() != 1 {
             return Err(reader.damaged("the mirror lacks some of its batches"));
         }
-        Ok(Self { tables: tables(&reader)?, reader })
+        let snapshot = Self { tables: tables(&reader)?, reader };
+        // A later log may also have removed the checkpoint of the last batch that shows.
+        snapshot.tables().take(1).try_for_each(|table| snapshot.is_complete(table).map(drop))?;
+        Ok(snapshot)
     }
 
     /// The mirrored tables.
