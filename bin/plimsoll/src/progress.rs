@@ -12,6 +12,8 @@ use crate::status::lag;
 
 const LOG_COPY_EVERY: Duration = Duration::from_secs(5);
 const LOG_STREAM_EVERY: Duration = Duration::from_secs(60);
+/// The width of a bar's name, as its template has it.
+const NAME_COLUMNS: usize = 22;
 
 pub(crate) struct Progress {
     /// Hidden unless standard error is a terminal.
@@ -148,9 +150,11 @@ fn style(template: &str) -> ProgressStyle {
 
 /// A bar that begins at `copied`, and does not count those rows into its rate.
 fn new_bar(name: &str, copied: u64) -> ProgressBar {
-    let template = "{prefix:18!} [{wide_bar}] {human_pos:>10} rows {rate:>9}/s {eta:>3} left";
-    let bar =
-        ProgressBar::hidden().with_style(style(template)).with_prefix(name.to_owned()).with_position(copied);
+    // Long names tend to differ at their ends, so that is the part to keep.
+    let cut = name.char_indices().nth_back(NAME_COLUMNS - 2).filter(|_| name.chars().count() > NAME_COLUMNS);
+    let name = cut.map_or(name.to_owned(), |(place, _)| format!("…{}", &name[place..]));
+    let template = "{prefix:22!} [{wide_bar}] {human_pos:>10} rows {rate:>9}/s {eta:>3} left";
+    let bar = ProgressBar::hidden().with_style(style(template)).with_prefix(name).with_position(copied);
     bar.tick();
     bar.reset_eta();
     bar
