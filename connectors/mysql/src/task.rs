@@ -13,7 +13,9 @@ impl<T: Send + 'static> Task<T> {
 
     pub(crate) async fn join(mut self) -> Result<T> {
         (&mut self.0).await.map_err(|error| {
-            Error::new(ErrorKind::Source, format!("reading from the source failed: {error}"))
+            Error::new(ErrorKind::Source, format!("reading from the source failed: {error}")).with_remedy(
+                "start the job again; if it fails the same way, the server's binlog may be damaged",
+            )
         })?
     }
 }

@@ -44,6 +44,7 @@ const HARMLESS_VERBS: [&str; 8] =
     ["ANALYZE", "FLUSH", "GRANT", "INSTALL", "OPTIMIZE", "RELEASE", "REVOKE", "UNINSTALL"];
 const DML_VERBS: [&str; 9] =
     ["CALL", "DELETE", "DO", "INSERT", "LOAD", "REPLACE", "SELECT", "UPDATE", "WITH"];
+const CREATE_SELECT: &str = "CREATE TABLE ... SELECT";
 /// What CREATE, ALTER, DROP and RENAME can name without touching a table.
 const HARMLESS_OBJECTS: [&str; 18] = [
     "EVENT",
@@ -137,13 +138,21 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
         let conditional = self.eat_condition();
         let targets = match (verb, &*object) {
             (_, "DATABASE" | "SCHEMA") if destroys => vec![Target::Database(self.stored_name()?)],
+            ("CREATE", "TEMPORARY") if self.selects() => {
+                return Some(Statement::Dml(CREATE_SELECT.to_owned()));
+            }
             _ if HARMLESS_OBJECTS.contains(&&*object) => return Some(Statement::Harmless),
             (_, "INDEX") => {
                 self.tokens.find(|token| token.is("ON"))?;
                 vec![Target::Table(self.table()?)]
             }
-            ("CREATE", _) if conditional => vec![Target::TableIfAbsent(self.table()?)],
-            ("CREATE", _) => vec![Target::Table(self.table()?)],
+            ("CREATE", _) => {
+                let table = self.table()?;
+                if self.selects() {
+                    return Some(Statement::Dml(CREATE_SELECT.to_owned()));
+                }
+                vec![if conditional { Target::TableIfAbsent(table) } else { Target::Table(table) }]
+            }
             ("ALTER", _) => self.altered()?,
             _ => self.listed()?,
         };
@@ -174,6 +183,11 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
             targets.push(Target::Table(self.table()?));
         }
         Some(targets)
+    }
+
+    /// Whether a query follows. The row format never logs one, and it may call a function that changes any table.
+    fn selects(&mut self) -> bool {
+        self.tokens.any(|token| token.is("SELECT"))
     }
 
     /// Takes `IF EXISTS` or `IF NOT EXISTS`.
@@ -283,6 +297,9 @@ mod tests {
         assert_eq!(classify(b"update t set secret = 1", CONTEXT), Statement::Dml("UPDATE".to_owned()));
         assert_eq!(classify(b"IMPORT TABLE FROM 'x'", CONTEXT), Statement::Unknown("IMPORT".to_owned()));
         assert_eq!(classify(b"CREATE WIDGET w", CONTEXT), Statement::Unknown("CREATE".to_owned()));
+        for sql in ["CREATE TABLE e.t SELECT f()", "CREATE TEMPORARY TABLE t AS (SELECT f())"] {
+            assert_eq!(classify(sql.as_bytes(), CONTEXT), Statement::Dml(CREATE_SELECT.to_owned()));
+        }
         let latin1 = Context { utf8: false, ..CONTEXT };
         assert_eq!(classify("DROP TABLE é".as_bytes(), latin1), Statement::Unknown("DROP".to_owned()));
     }

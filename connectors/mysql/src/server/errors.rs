@@ -19,7 +19,9 @@ pub(super) fn explain(error: mysql_async::Error, doing: &str, account: &str) -> 
             (kind, cause, remedy)
         }
         // The TLS library reports a refused certificate as invalid data on the socket.
-        mysql_async::Error::Io(IoError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+        mysql_async::Error::Io(IoError::Io(error))
+            if error.kind() == std::io::ErrorKind::InvalidData && doing == "connecting" =>
+        {
             (ErrorKind::Source, error.to_string(), TLS_REMEDY)
         }
         mysql_async::Error::Io(IoError::Io(error)) => (ErrorKind::Outage, error.to_string(), REACH),
@@ -49,7 +51,7 @@ const GRANT: &str =
 fn loss(error: &ServerError) -> Option<&'static str> {
     match error.code {
         1236 if !error.message.contains("same server_") => {
-            Some("if the binlog was purged or reset, or this is another server,")
+            Some("if the binlog was purged, reset or damaged, or this is another server,")
         }
         1054 | 1146 | 1176 => Some("a captured table was changed while it was being read, so"),
         _ => None,
@@ -73,6 +75,7 @@ fn classify(error: &ServerError, doing: &str) -> (ErrorKind, &'static str) {
         | 1927
         | 3024
         | 3032
+        | 3169
         | 4031 => {
             return (ErrorKind::Outage, REACH);
         }
