@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_engine::source::{Changes, ChangesWriter, RowWriter};
-use plimsoll_engine::{Error, ErrorKind, Op, Result, Value};
+use plimsoll_engine::{Error, ErrorKind, Op, Result, Table, Value};
 
 use super::kind;
 use super::table_map::{TableMap, Wire};
@@ -11,6 +11,9 @@ use crate::reader::{Flaw, Reader};
 use crate::spell::time::{self, Date, Time};
 use crate::spell::{decimal, json};
 use crate::types::{Field, Kind, Layout};
+
+/// The only hidden columns in a row event are the hashes behind MariaDB's long unique indexes.
+const HASH_BYTES: u8 = 8;
 
 /// One row event of a captured table, not yet decoded.
 #[derive(Debug)]
@@ -58,7 +61,7 @@ pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {
                             row.push(Value::Null);
                             Ok(())
                         }
-                        (None, false) => skip(wire, &mut reader),
+                        (None, false) => reader.take(HASH_BYTES.into()).map(drop),
                         (None, true) => Ok(()),
                     };
                     pushed.map_err(|flaw| layout.explain(column, &flaw))?;
@@ -75,11 +78,8 @@ fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Wire]> 
     let table = &layout.table;
     let why = match &map.columns {
         None => "a column is stored in a form that is not supported".to_owned(),
-        // MariaDB logs its hidden columns, and MySQL 8.4 does not.
-        Some(wires)
-            if ![0, table.hidden_columns].map(|more| table.columns.len() + more).contains(&wires.len()) =>
-        {
-            format!("it has {} columns, not {}", wires.len(), table.columns.len())
+        Some(wires) if !has_columns_then_hashes(wires, table) => {
+            format!("it has {} columns, not {}", wires.len(), table.columns.len() + table.hidden_columns)
         }
         Some(wires) => match wires.iter().zip(&layout.fields).position(|(wire, field)| !wire.fits(field)) {
             None => return Ok(wires),
@@ -91,6 +91,12 @@ fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Wire]> 
     };
     Err(Error::new(ErrorKind::Source, format!("{} in the binlog differs from its schema: {why}", table.name))
         .needing_new_copy())
+}
+
+fn has_columns_then_hashes(wires: &[Wire], table: &Table) -> bool {
+    wires.get(table.columns.len()..).is_some_and(|hidden| {
+        hidden.len() == table.hidden_columns && hidden.iter().all(|&wire| wire == Wire::Int(HASH_BYTES))
+    })
 }
 
 /// Reads the event's header, up to its first row.
@@ -130,8 +136,8 @@ fn push(wire: Wire, field: &Field, reader: &mut Reader<'_>, row: &mut RowWriter<
             row.push(Value::UInt(Some(reader.le(1)?).filter(|&year| year > 0).map_or(0, |year| 1900 + year)))
         }
         (Wire::Bit(bits), _) => row.push(Value::UInt(reader.be(bits.div_ceil(8).into())?)),
-        (Wire::Float, _) => row.push(Value::Float(f32::from_bits(reader.le(4)? as u32))),
-        (Wire::Double, _) => row.push(Value::Double(f64::from_bits(reader.le(8)?))),
+        (Wire::Float, _) => row.push(Value::Float(field.real(f32::from_bits(reader.le(4)? as u32)))),
+        (Wire::Double, _) => row.push(Value::Double(field.real(f64::from_bits(reader.le(8)?)))),
         (Wire::Decimal { precision, scale }, _) => {
             row.text_with(|out| decimal::write_binary(reader, precision, scale, out))?
         }
@@ -192,22 +198,59 @@ fn string<'a>(wire: Wire, reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
     })
 }
 
-/// Passes over a hidden column.
-fn skip(wire: Wire, reader: &mut Reader<'_>) -> Result<(), Flaw> {
-    let size_bytes = match wire {
-        Wire::Int(bytes) | Wire::Enum(bytes) | Wire::Set(bytes) => bytes,
-        Wire::Year => 1,
-        Wire::Bit(bits) => bits.div_ceil(8),
-        Wire::Float => 4,
-        Wire::Double => 8,
-        Wire::Date => 3,
-        Wire::Time(digits) => 3 + digits.div_ceil(2),
-        Wire::DateTime(digits) => 5 + digits.div_ceil(2),
-        Wire::Timestamp(digits) => 4 + digits.div_ceil(2),
-        Wire::Decimal { precision, scale } => {
-            return decimal::write_binary(reader, precision, scale, &mut Vec::new());
+#[cfg(test)]
+mod tests {
+    use plimsoll_engine::Row;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    const COLUMNS: [(&str, Wire); 16] = [
+        ("mediumint", Wire::Int(3)),
+        ("year", Wire::Year),
+        ("bit(64)", Wire::Bit(64)),
+        ("float", Wire::Float),
+        ("decimal(12,10)", Wire::Decimal { precision: 12, scale: 10 }),
+        ("date", Wire::Date),
+        ("time(1)", Wire::Time(1)),
+        ("time(6)", Wire::Time(6)),
+        ("datetime(3)", Wire::DateTime(3)),
+        ("timestamp(5)", Wire::Timestamp(5)),
+        ("binary(2)", Wire::Fixed(2)),
+        ("tinyblob", Wire::Blob(1)),
+        ("enum('a','?')", Wire::Enum(1)),
+        ("set('','b')", Wire::Set(1)),
+        ("json", Wire::Json(4)),
+        ("inet6", Wire::Fixed(16)),
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(3000))]
+
+        #[test]
+        fn any_bytes_give_whole_rows_or_an_error(
+            columns in vec(select(&COLUMNS[..]), 1..3),
+            kind in kind::WRITE_ROWS..=kind::DELETE_ROWS,
+            has_header in prop::bool::weighted(0.9),
+            bytes in vec(prop_oneof![Just(0), 0..4u8, any::<u8>()], 0..24),
+        ) {
+            let (sql_types, wires): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+            let layout = Layout::of(&sql_types);
+            let mut body = Vec::new();
+            if has_header {
+                body.extend([0; 8].into_iter().chain([2, 0, wires.len() as u8, 0xff]));
+                body.extend((kind == kind::UPDATE_ROWS).then_some(0xff));
+            }
+            body.extend(bytes);
+            let map = Arc::new(TableMap { name: Arc::new(layout.table.name.clone()), columns: Some(wires) });
+            if let Ok(changes) = decode(&layout, &RawRows { map, kind, body }) {
+                for image in changes.iter().flat_map(|record| [record.before, record.after]).flatten() {
+                    let width = Row::from_bytes(image.as_bytes()).map(|row| row.values().count());
+                    prop_assert_eq!(width, Some(sql_types.len()));
+                }
+            }
         }
-        _ => return string(wire, reader).map(drop),
-    };
-    reader.take(size_bytes.into()).map(drop)
+    }
 }

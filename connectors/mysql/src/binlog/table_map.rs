@@ -77,16 +77,6 @@ impl Wire {
                 }
                 _ => return Ok(None),
             },
-            // The hidden column of a multi-valued index is a JSON array. Its element type comes with it.
-            20 => {
-                let element_meta_bytes = match meta.byte()? {
-                    15 => 3,
-                    246 => 2,
-                    17..=19 => 1,
-                    _ => 0,
-                };
-                meta.take(element_meta_bytes).map(|_| Self::Json(4))?
-            }
             _ => return Ok(None),
         }))
     }
@@ -172,6 +162,48 @@ impl TableMaps {
     pub(super) fn trim(&mut self) {
         if self.0.len() > CACHED_MAX {
             self.0.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// `d.t (INT, BIT(10), DECIMAL(9,4), TIME(2), VARBINARY(300), CHAR(100), ENUM(..), JSON)`.
+    const EVENT: &[u8] = b"\x07\0\0\0\0\0\x01\0\x01d\0\x01t\0\x08\x03\x10\xf6\x13\x0f\xfe\xfe\xf5\
+        \x0c\x02\x01\x09\x04\x02\x2c\x01\xee\x90\xf7\x01\x04\xfe";
+
+    fn columns(event: &[u8]) -> Option<Vec<Wire>> {
+        let (mut maps, selection) = (TableMaps::default(), Selection::new(&["d.*".to_owned()], &[]).ok()?);
+        maps.take(event, &selection).ok()?;
+        maps.find(event).ok()??.columns.clone()
+    }
+
+    #[test]
+    fn each_column_takes_its_own_metadata() {
+        let wanted = vec![
+            Wire::Int(4),
+            Wire::Bit(10),
+            Wire::Decimal { precision: 9, scale: 4 },
+            Wire::Time(2),
+            Wire::Varying(300),
+            Wire::Fixed(400),
+            Wire::Enum(1),
+            Wire::Json(4),
+        ];
+        assert_eq!(columns(EVENT), Some(wanted));
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_event_never_panics(edits in vec((0..EVENT.len(), any::<u8>()), 0..5), lost in 0..3usize) {
+            let mut event = EVENT.to_vec();
+            edits.into_iter().for_each(|(place, byte)| event[place] = byte);
+            columns(&event[..event.len() - lost * lost]);
         }
     }
 }

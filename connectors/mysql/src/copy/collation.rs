@@ -7,6 +7,7 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use super::order::push_terminated;
 use crate::server::Link;
 use crate::sql;
+use crate::types::Kind;
 
 const DOING: &str = "fetching sort keys";
 /// Well under the server's limit on a SELECT's columns.
@@ -16,11 +17,8 @@ const EXPANSION_MAX: usize = 18;
 
 /// Texts on which the ways to build a sort key differ: padding, controls, case, accents, and characters that
 /// expand or contract.
-const PROBES: [&str; 36] = [
-    "", " ", "\t", "\0", "a", "a ", "a  ", "a\t", "a\0", "a \t", "a b", "a  b", "a-b", "ab", "aB", "Ab", "A",
-    "A ", "A\t", "á", "á\t", "áb", "b", "c", "ch", "h", "ss", "ß", "ßa", "st", "я", "中", "あ", "ア", "ก",
-    "เก",
-];
+const PROBES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
+    A\t|á|á\t|áb|b|c|ch|h|ı|ss|ß|ßa|st|я|中|あ|ア|ก|เก";
 
 #[derive(Debug)]
 pub(crate) struct Collation {
@@ -35,33 +33,47 @@ enum Method {
     Bare,
     /// PAD SPACE: the shorter text compares as if it went on with this weight for ever.
     Padded(Vec<u8>),
-    /// PAD SPACE on several levels: the server pads each level to this many weights.
-    Widened(usize),
+    /// The same on each of several levels, whose weights the server writes one level after another.
+    Levels(Vec<[u8; 2]>),
 }
 
 impl Collation {
-    /// Finds the method that agrees with the server's comparisons, for a column of `length` characters.
-    pub(crate) async fn load(link: &mut Link, name: &str, charset: &str, length: usize) -> Result<Self> {
+    /// Finds the method that agrees with the server's comparisons.
+    pub(crate) async fn load(link: &mut Link, name: &str, charset: &str) -> Result<Self> {
         let mut collation = Self { name: name.to_owned(), charset: charset.to_owned(), method: Method::Bare };
-        let space: Vec<u8> =
-            link.row(DOING, &format!("SELECT WEIGHT_STRING({})", collation.literal(" "))).await?;
+        let (space, empty) = (collation.literal(" "), collation.literal(""));
+        let sql = format!("SELECT WEIGHT_STRING({space}), WEIGHT_STRING({empty} AS CHAR(1))");
+        let (space, padding): (Vec<u8>, Vec<u8>) = link.row(DOING, &sql).await?;
         let padded = (!space.is_empty()).then_some(Method::Padded(space));
-        let widened = (length <= 3072).then(|| Method::Widened(length.max(4) * EXPANSION_MAX));
-        for method in [Some(Method::Bare), padded, widened].into_iter().flatten() {
+        let levels = match padding.as_chunks() {
+            (levels @ [_, _, ..], []) => Some(Method::Levels(levels.to_vec())),
+            _ => None,
+        };
+        for method in [Some(Method::Bare), padded, levels].into_iter().flatten() {
             collation.method = method;
             if collation.agrees(link).await? {
                 return Ok(collation);
             }
         }
-        Err(Error::new(
-            ErrorKind::Source,
-            format!("the server's weights for {name} do not sort as its index does"),
-        )
-        .with_remedy("give the key column another collation, or exclude its table"))
+        Err(unordered(name, "give the key column another collation, or exclude its table"))
+    }
+
+    /// Refuses what no probe can show: an index that disagrees with the server's own comparisons.
+    pub(crate) fn check_type(name: &str, kind: &Kind) -> Result<()> {
+        // MariaDB's index compares a CHAR with its padding, and its WHERE without. That matters under NO PAD, and
+        // in Thai, which moves tone marks behind the padding.
+        if matches!(kind, Kind::Char(_)) && (name.contains("_nopad_") || name == "tis620_thai_ci") {
+            return Err(unordered(
+                name,
+                "make the key column a VARCHAR, change its collation, or exclude its table",
+            ));
+        }
+        Ok(())
     }
 
     async fn agrees(&self, link: &mut Link) -> Result<bool> {
-        let mut sorted: Vec<_> = self.sort_keys(link, &PROBES).await?.into_iter().zip(PROBES).collect();
+        let probes: Vec<_> = PROBES.split('|').collect();
+        let mut sorted: Vec<_> = self.sort_keys(link, &probes).await?.into_iter().zip(probes).collect();
         sorted.sort();
         let compare =
             |pair: &[(_, &str)]| format!("STRCMP({}, {})", self.literal(pair[0].1), self.literal(pair[1].1));
@@ -81,25 +93,37 @@ impl Collation {
 
     /// A sort key for each text. None is the beginning of another, so more key columns may follow.
     pub(super) async fn sort_keys(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
-        let width = match self.method {
-            Method::Widened(weights) => format!(" AS CHAR({weights})"),
-            Method::Bare | Method::Padded(_) => String::new(),
+        let call = |text: &&str| match self.method {
+            // Padded to one width, the levels can be told apart.
+            Method::Levels(_) => {
+                let width = text.chars().count() * EXPANSION_MAX + 1;
+                format!("WEIGHT_STRING({} AS CHAR({width}))", self.literal(text))
+            }
+            Method::Bare | Method::Padded(_) => format!("WEIGHT_STRING({})", self.literal(text)),
         };
         let mut keys = Vec::with_capacity(texts.len());
         for texts in texts.chunks(TEXTS_PER_QUERY) {
-            let calls: Vec<_> =
-                texts.iter().map(|text| format!("WEIGHT_STRING({}{width})", self.literal(text))).collect();
+            let calls: Vec<_> = texts.iter().map(call).collect();
             keys.extend(link.values::<Vec<u8>>(DOING, &calls).await?.iter().map(|weights| {
-                let mut key = Vec::with_capacity(weights.len() + 8);
+                let mut key = Vec::new();
                 match &self.method {
+                    Method::Bare => push_terminated(weights, &mut key),
                     Method::Padded(space) => push_padded(weights, space, &mut key),
-                    Method::Bare | Method::Widened(_) => push_terminated(weights, &mut key),
+                    Method::Levels(spaces) => {
+                        let levels = weights.chunks((weights.len() / spaces.len()).max(1));
+                        levels.zip(spaces).for_each(|(level, space)| push_padded(level, space, &mut key));
+                    }
                 }
                 key
             }));
         }
         Ok(keys)
     }
+}
+
+fn unordered(name: &str, remedy: &str) -> Error {
+    let cause = format!("keys in the collation {name} cannot be ordered exactly as the index orders them");
+    Error::new(ErrorKind::Source, cause).with_remedy(remedy)
 }
 
 /// Writes weights so that their bytes compare as if both sides were padded with `space` for ever.

@@ -3,6 +3,7 @@
 mod chunk;
 mod collation;
 mod order;
+mod overflow;
 mod query;
 mod select;
 

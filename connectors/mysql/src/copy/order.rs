@@ -8,7 +8,7 @@ use plimsoll_engine::{Result, Row, Value};
 
 use crate::reader::Flaw;
 use crate::server::Link;
-use crate::types::{Kind, Layout};
+use crate::types::{Field, Kind, Layout};
 
 /// Whether the table's key has text, for which [`sort_keys`] needs a connection.
 pub(crate) fn needs_server(layout: &Layout) -> bool {
@@ -26,9 +26,11 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
     // For each collated column, its distinct texts in order, and their sort keys.
     let mut collated = Vec::new();
     for (part, &column) in index.columns.iter().enumerate() {
-        collated.push(match layout.fields[column].collation.as_ref().zip(link.as_deref_mut()) {
+        let field = &layout.fields[column];
+        collated.push(match field.collation.as_ref().zip(link.as_deref_mut()) {
             Some((collation, link)) => {
-                let mut texts: Vec<&str> = rows.iter().filter_map(|row| row.get(part)?.as_str()).collect();
+                let mut texts: Vec<&str> =
+                    rows.iter().filter_map(|row| indexed(field, row.get(part)?).as_str()).collect();
                 texts.sort_unstable();
                 texts.dedup();
                 Some((collation.sort_keys(link, &texts).await?, texts))
@@ -41,7 +43,7 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
     for row in rows {
         sorted.push_with(|out| {
             for ((&column, collated), value) in index.columns.iter().zip(&collated).zip(row.values()) {
-                let start = out.len();
+                let (start, value) = (out.len(), indexed(&layout.fields[column], value));
                 let pushed = match (collated, value) {
                     (Some((keys, texts)), Value::Text(text)) => {
                         texts.binary_search(&text).ok().map(|at| out.extend(&keys[at]))
@@ -57,6 +59,17 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
         })?;
     }
     Ok(sorted)
+}
+
+/// As much of `value` as the index holds. Whole values sort differently, as when `ß` counts as `ss`.
+pub(super) fn indexed<'a>(field: &Field, value: Value<'a>) -> Value<'a> {
+    match (field.prefix, value) {
+        (Some(length), Value::Bytes(bytes)) => Value::Bytes(&bytes[..length.min(bytes.len())]),
+        (Some(length), Value::Text(text)) => {
+            Value::Text(text.char_indices().nth(length).map_or(text, |(end, _)| &text[..end]))
+        }
+        _ => value,
+    }
 }
 
 /// Appends the sort key of a value that has no collation.

@@ -3,6 +3,8 @@
 use plimsoll_engine::source::{Bound, KeyRange};
 use plimsoll_engine::{Result, Row, Value};
 
+use super::order::indexed;
+use super::overflow::decoys;
 use crate::reader::Flaw;
 use crate::sql;
 use crate::types::{Field, Kind, Layout};
@@ -27,16 +29,25 @@ pub(super) fn rows_in(layout: &Layout, range: &KeyRange) -> Result<String> {
     };
     let (table, index) = (sql::table(&layout.table.name), sql::name(&layout.table.key.name));
     let (from, to) = (side(&range.from, Side::From)?, side(&range.to, Side::Before)?);
-    Ok(format!("FROM {table} FORCE INDEX ({index}) WHERE ({from}) AND ({to})"))
+    Ok(format!("FROM {table} FORCE INDEX ({index}) WHERE ({from}) AND ({to}){}", decoys(layout, range)))
 }
 
 pub(super) fn in_key_order(layout: &Layout) -> String {
     let key = &layout.table.key;
     let parts = key.columns.iter().map(|column| {
         let direction = if key.descending.contains(column) { " DESC" } else { "" };
-        format!("{}{direction}", sql::name(&layout.table.columns[*column].name))
+        format!("{}{direction}", key_part(layout, *column))
     });
     format!("ORDER BY {}", parts.collect::<Vec<_>>().join(", "))
+}
+
+/// What the key holds of a column.
+fn key_part(layout: &Layout, column: usize) -> String {
+    let name = sql::name(&layout.table.columns[column].name);
+    match layout.fields[column].prefix {
+        Some(length) => format!("LEFT({name}, {length})"),
+        None => name,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,10 +62,8 @@ fn beside(layout: &Layout, bound: &Bound, side: Side) -> Result<String> {
     let row = Row::from_bytes(&bound.key).ok_or_else(|| layout.explain(key.columns[0], &Flaw::Malformed))?;
     let (mut cases, mut equal) = (Vec::new(), String::new());
     for (part, (&column, value)) in key.columns.iter().zip(row.values()).enumerate() {
-        let name = sql::name(&layout.table.columns[column].name);
         let test = |operator| {
-            compare(&name, &layout.fields[column], operator, value)
-                .ok_or_else(|| layout.explain(column, &Flaw::Malformed))
+            condition(layout, column, operator, value).ok_or_else(|| layout.explain(column, &Flaw::Malformed))
         };
         let upward = (side == Side::From) != key.descending.contains(&column);
         let inclusive = side == Side::From && part + 1 == key.columns.len();
@@ -68,6 +77,25 @@ fn beside(layout: &Layout, bound: &Bound, side: Side) -> Result<String> {
         equal += &format!("{} AND ", test("=")?);
     }
     Ok(cases.join(" OR "))
+}
+
+/// Compares one part of the key. Where a search of the index could miss rows, it is written so as to allow none.
+fn condition(layout: &Layout, column: usize, operator: &str, value: Value<'_>) -> Option<String> {
+    let (field, described) = (&layout.fields[column], &layout.table.columns[column]);
+    let (name, value) = (sql::name(&described.name), indexed(field, value));
+    // To search FLOAT(M,D), the server first rounds the bound and clamps it to M digits.
+    if matches!(field.kind, Kind::Float | Kind::Double) && described.sql_type.contains(',') {
+        return compare(&format!("{name} * 1e0"), field, operator, value);
+    }
+    let exact = compare(&key_part(layout, column), field, operator, value)?;
+    // Bytes sort as their prefixes do, so these follow from the exact test, and let the index be searched.
+    Some(match (field.prefix, value, operator) {
+        (Some(_), Value::Bytes(bytes), "<") => format!("{exact} AND {name} < {}", sql::bytes(bytes)),
+        (Some(_), Value::Bytes(bytes), "=" | ">" | ">=") => {
+            format!("{exact} AND {name} >= {}", sql::bytes(bytes))
+        }
+        _ => exact,
+    })
 }
 
 fn compare(name: &str, field: &Field, operator: &str, value: Value<'_>) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Reads the captured tables' schemas, and refuses a table that cannot be followed exactly.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use mysql_async::Row;
@@ -10,6 +11,7 @@ use super::connection::field;
 use super::{Link, Server};
 use crate::selection::Selection;
 use crate::sql::{self, Mode, Token};
+use crate::types::Kind;
 
 impl Server {
     pub(crate) async fn describe(&self, link: &mut Link, selection: &Selection) -> Result<Catalog> {
@@ -40,6 +42,31 @@ impl Server {
                 .with_remedy("check its spelling and case, the exclusions, and that the account has SELECT on the tables"));
         }
         Ok(Catalog { tables, high: self.end(link).await? })
+    }
+}
+
+impl Link {
+    /// By column, the length of each part of the table's key that holds only the start of a string.
+    pub(crate) async fn key_prefixes(&mut self, table: &Table) -> Result<HashMap<usize, usize>> {
+        let is_string = |&column: &usize| {
+            Kind::parse(&table.columns[column].sql_type).is_some_and(|kind| kind.is_string())
+        };
+        if !table.key.columns.iter().any(is_string) {
+            return Ok(HashMap::new());
+        }
+        let sql = format!(
+            "SELECT table_schema, table_name, index_name, column_name, sub_part FROM information_schema.statistics \
+             WHERE table_schema = CONVERT({} USING utf8) AND table_name = CONVERT({} USING utf8) \
+             AND sub_part IS NOT NULL AND column_name IS NOT NULL",
+            sql::text(&table.name.database),
+            sql::text(&table.name.table)
+        );
+        let doing = format!("reading the key of {}", table.name);
+        let parts = self.rows::<(String, String, String, String, usize)>(&doing, &sql).await?.into_iter();
+        let in_key = parts.filter(|(database, name, index, ..)| {
+            TableName::new(database, name) == table.name && *index == table.key.name
+        });
+        Ok(in_key.filter_map(|(.., column, length)| Some((table.column(&column)?, length))).collect())
     }
 }
 
@@ -105,9 +132,10 @@ fn indexes(parts: &[Row], columns: &[Column], doing: &str) -> Result<Indexes> {
         let text = |name| part.get_opt::<String, _>(name).and_then(Result::ok).unwrap_or_default();
         let column = columns.iter().position(|column| column.name == text("Column_name"));
         let first = field::<u32>(part, "Seq_in_index", doing)? == 1;
-        // MariaDB keeps a long unique index as a hash in a column of its own.
+        // MariaDB keeps a long unique index as a hash in a column of its own, and logs that column. MySQL does
+        // not log the columns behind its indexes on expressions.
         let hashed = text("Index_type") == "HASH";
-        found.hidden_columns += usize::from(column.is_none() || hashed && first);
+        found.hidden_columns += usize::from(hashed && first);
         if field(part, "Non_unique", doing)? {
             continue;
         }

@@ -169,3 +169,47 @@ fn opaque(column_type: u8, data: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
     out.push(b'"');
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// An object that holds an array of a literal, a string, a double, a decimal and a time.
+    const DOCUMENT: &[u8] = b"\0\x01\0\x39\0\x0b\0\x01\0\x02\x0c\0k\x05\0\x2d\0\
+        \x04\x01\0\x0c\x13\0\x0b\x15\0\x0f\x1d\0\x0f\x23\0\
+        \x01\n\0\0\0\0\0\0\xf0\x3f\xf6\x04\x03\x01\x73\xfa\x0b\x08\x01\0\0\0\0\0\0\0";
+
+    fn printed(document: &[u8]) -> Result<String, Flaw> {
+        let mut out = Vec::new();
+        write(document, &mut out).map(|()| String::from_utf8(out).expect("it was checked"))
+    }
+
+    #[test]
+    fn a_document_prints_as_the_server_does() {
+        assert_eq!(printed(DOCUMENT).as_deref(), Ok(r#"{"k": [true, "\n", 1.0, -12.5, "00:00:00.000001"]}"#));
+    }
+
+    #[test]
+    fn a_document_that_holds_itself_is_refused() {
+        assert_eq!(printed(b"\x02\x01\0\x07\0\x02\0\0"), Err(Flaw::Malformed));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(3000))]
+
+        #[test]
+        fn any_bytes_give_text_or_an_error(kind in 0..16u8, bytes in vec(prop_oneof![0..16u8, any::<u8>()], 0..40)) {
+            drop(printed(&[&[kind], &bytes[..]].concat()));
+        }
+
+        #[test]
+        fn a_damaged_document_gives_text_or_an_error(edits in vec((0..DOCUMENT.len(), any::<u8>()), 1..4)) {
+            let mut document = DOCUMENT.to_vec();
+            edits.into_iter().for_each(|(place, byte)| document[place] = byte);
+            drop(printed(&document));
+        }
+    }
+}

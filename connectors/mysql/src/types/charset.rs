@@ -13,7 +13,7 @@ use crate::sql;
 
 #[derive(Debug)]
 pub(crate) struct Charset {
-    pub(crate) name: String,
+    name: String,
     /// The most bytes that a character takes.
     pub(crate) max_bytes: usize,
     form: Form,
@@ -154,6 +154,10 @@ async fn load_table(link: &mut Link, name: &str) -> Result<(usize, Form)> {
         );
         for (code, text, round_trips) in link.rows::<(u32, Vec<u8>, bool)>(doing, &sql).await? {
             let Some(char) = str::from_utf8(&text).ok().and_then(|text| text.parse().ok()) else { continue };
+            // The server gives `?` for a code that Unicode lacks, which would lose the value without a word.
+            if char == '?' && code != u32::from(b'?') {
+                continue;
+            }
             match single.get_mut(code as usize) {
                 Some(slot) => *slot = Some(Letter { char, round_trips }),
                 None => drop(longer.insert(code, Letter { char, round_trips })),

@@ -6,57 +6,84 @@ use plimsoll_engine::{Result, Value};
 use crate::reader::Flaw;
 use crate::server::Link;
 
-/// Each label in order, or `None` where it is not known.
+/// Each label in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Labels(Vec<Option<String>>);
+pub(crate) struct Labels(Vec<Label>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Label {
+    text: String,
+    /// The catalog writes `?` for a character beyond U+FFFF, so a label with one may really be another.
+    doubtful: bool,
+}
 
 impl Labels {
     pub(super) fn new(labels: Vec<String>) -> Self {
-        Self(labels.into_iter().map(Some).collect())
+        Self(labels.into_iter().map(|text| Label { doubtful: text.contains('?'), text }).collect())
+    }
+
+    pub(super) fn has_doubtful(&self) -> bool {
+        self.0.iter().any(|label| label.doubtful)
+    }
+
+    /// For a character set whose every character the catalog can show.
+    pub(super) fn trust_catalog(&mut self) {
+        self.0.iter_mut().for_each(|label| label.doubtful = false);
     }
 
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    /// The catalog writes `?` for a character beyond U+FFFF, so a label with one is taken from a row instead.
-    /// `column` and `table` are quoted.
+    /// Takes each doubtful label from a row that has it, if there is one. `column` and `table` are quoted.
     pub(super) async fn learn(
         &mut self,
         link: &mut Link,
         is_set: bool,
+        is_binary: bool,
         column: &str,
         table: &str,
     ) -> Result<()> {
-        for (place, label) in
-            self.0.iter_mut().enumerate().filter(|(_, label)| label.iter().any(|l| l.contains('?')))
-        {
-            let number = format!("CAST({column} AS UNSIGNED)");
-            let text = format!("CONVERT({column} USING utf8mb4)");
-            let sql = match is_set {
-                // The members of a SET are listed in order, so count those up to this one.
-                true => format!(
-                    "SELECT SUBSTRING_INDEX(SUBSTRING_INDEX({text}, ',', BIT_COUNT({number} << {})), ',', -1) \
-                     FROM {table} WHERE {number} >> {place} & 1 LIMIT 1",
-                    63 - place
-                ),
-                false => format!("SELECT {text} FROM {table} WHERE {number} = {} LIMIT 1", place + 1),
+        let number = format!("CAST({column} AS UNSIGNED)");
+        // Converting would turn bytes that are not UTF-8 into `?`.
+        let text = if is_binary { column.to_owned() } else { format!("CONVERT({column} USING utf8mb4)") };
+        for place in 0..self.0.len() {
+            if !self.0[place].doubtful {
+                continue;
+            }
+            let has_it = match is_set {
+                true => format!("{number} >> {place} & 1"),
+                false => format!("{number} = {}", place + 1),
             };
-            *label = link.rows("reading a label", &sql).await?.pop();
+            let sql = format!("SELECT {number}, {text} FROM {table} WHERE {has_it} LIMIT 1");
+            let Some((bits, text)) = link.rows::<(u64, Vec<u8>)>("reading a label", &sql).await?.pop() else {
+                continue;
+            };
+            // Members are listed in order. Counting from the end is not upset by an empty first one.
+            let found = match is_set {
+                true => text.rsplit(|&byte| byte == b',').nth((bits >> place).count_ones() as usize - 1),
+                false => Some(&text[..]),
+            };
+            if let Some(found) = found.and_then(|found| str::from_utf8(found).ok()) {
+                self.0[place] = Label { text: found.to_owned(), doubtful: false };
+            }
         }
         Ok(())
     }
 
     fn label(&self, place: usize, in_key: bool) -> Result<&str, Flaw> {
-        let label = self.0.get(place).ok_or(Flaw::Malformed)?.as_deref().ok_or(Flaw::UnknownLabel)?;
-        if in_key && self.place(label) != Some(place) {
+        let label = self.0.get(place).ok_or(Flaw::Malformed)?;
+        if label.doubtful {
+            return Err(Flaw::UnknownLabel);
+        }
+        if in_key && self.place(&label.text) != Some(place) {
             return Err(Flaw::AmbiguousKey);
         }
-        Ok(label)
+        Ok(&label.text)
     }
 
-    fn place(&self, label: &str) -> Option<usize> {
-        self.0.iter().position(|known| known.as_deref() == Some(label))
+    fn place(&self, text: &str) -> Option<usize> {
+        self.0.iter().position(|label| !label.doubtful && label.text == text)
     }
 
     /// Appends an ENUM value. Number 0 is what the server stores for a label that it refused.

@@ -6,6 +6,7 @@ mod labels;
 mod registry;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use charset::Charset;
 pub(crate) use kind::Kind;
@@ -24,9 +25,9 @@ pub(crate) struct Layout {
     pub(crate) table: Arc<Table>,
     pub(crate) fields: Vec<Field>,
     /// Set once a row has had a label that was not known. The next run then looks the labels up again.
-    missed_label: std::sync::atomic::AtomicBool,
-    /// Whether the labels were looked up for that reason.
-    relearned: bool,
+    missed_label: AtomicBool,
+    /// Whether they were looked up for that reason, and none was found.
+    searched_in_vain: bool,
 }
 
 #[derive(Debug)]
@@ -37,6 +38,10 @@ pub(crate) struct Field {
     /// For text in the key.
     pub(crate) collation: Option<Arc<Collation>>,
     pub(crate) in_key: bool,
+    /// How many characters or bytes of it the key holds, if not all.
+    pub(crate) prefix: Option<usize>,
+    /// MariaDB can store a negative zero, and logs it so, but a SELECT gives it no sign.
+    pub(crate) unsigned_zero: bool,
 }
 
 impl Layout {
@@ -54,8 +59,8 @@ impl Layout {
                     .with_new_copy("correct the value, then")
             }
             Flaw::UnknownLabel => {
-                self.missed_label.store(true, std::sync::atomic::Ordering::Relaxed);
-                let kind = if self.relearned { ErrorKind::Source } else { ErrorKind::Outage };
+                self.missed_label.store(true, Ordering::Relaxed);
+                let kind = if self.searched_in_vain { ErrorKind::Source } else { ErrorKind::Outage };
                 error(kind, "a label that the catalog shows with a `?`, and that no row was found to have")
                     .with_remedy("insert a row with each such label, then start the job again")
             }
@@ -64,6 +69,12 @@ impl Layout {
 }
 
 impl Field {
+    /// A FLOAT or DOUBLE as a SELECT gives it.
+    #[inline]
+    pub(crate) fn real<T: Default + PartialEq>(&self, number: T) -> T {
+        if self.unsigned_zero && number == T::default() { T::default() } else { number }
+    }
+
     /// Appends a value that the server stores as a string, whether a SELECT or the binlog gave it.
     #[inline]
     pub(crate) fn push_string(&self, raw: &[u8], row: &mut RowWriter<'_>) -> Result<(), Flaw> {
@@ -102,4 +113,21 @@ fn padded<const N: usize>(raw: &[u8]) -> Result<[u8; N], Flaw> {
     let mut bytes = [0; N];
     bytes.get_mut(..raw.len()).ok_or(Flaw::Malformed)?.copy_from_slice(raw);
     Ok(bytes)
+}
+
+#[cfg(test)]
+impl Layout {
+    /// The layout of a table with columns of these types, none of them text.
+    pub(crate) fn of(sql_types: &[&str]) -> Self {
+        use plimsoll_engine::{Column, TableName, UniqueIndex};
+
+        let columns = sql_types.iter().map(|&sql_type| Column::new("c", sql_type, true)).collect();
+        let table = Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0]));
+        let field = |sql_type: &&str| {
+            let kind = Kind::parse(sql_type).expect("the type is supported");
+            Field { kind, charset: None, collation: None, in_key: false, prefix: None, unsigned_zero: false }
+        };
+        let fields = sql_types.iter().map(field).collect();
+        Self { table: Arc::new(table), fields, missed_label: AtomicBool::new(false), searched_in_vain: false }
+    }
 }

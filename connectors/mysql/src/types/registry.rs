@@ -19,9 +19,9 @@ pub(crate) struct Registry {
 
 #[derive(Debug, Default)]
 struct Known {
+    is_mariadb: Option<bool>,
     charsets: HashMap<String, Arc<Charset>>,
-    /// By name and column length.
-    collations: HashMap<(String, usize), Arc<Collation>>,
+    collations: HashMap<String, Arc<Collation>>,
 }
 
 impl Registry {
@@ -35,20 +35,36 @@ impl Registry {
 
     pub(crate) async fn prepare(&self, link: &mut Link, table: &Arc<Table>) -> Result<()> {
         let older = self.find(&table.name).filter(|older| older.table == *table);
-        let relearned = older.as_ref().is_some_and(|older| older.missed_label.load(Ordering::Relaxed));
-        if older.is_some() && !relearned {
+        if older.as_ref().is_some_and(|older| !older.missed_label.load(Ordering::Relaxed)) {
             return Ok(());
         }
         let mut known = self.known.lock().await;
+        let prefixes = link.key_prefixes(table).await?;
         let mut fields = Vec::new();
         for (place, column) in table.columns.iter().enumerate() {
-            let field = known.field(link, &table.name, column, table.key.columns.contains(&place)).await;
-            fields.push(field.map_err(|error| {
+            let field = async {
+                // A label stays known after the last row that had it is gone.
+                let kind = match &older {
+                    Some(older) => older.fields[place].kind.clone(),
+                    None => parse(column)?,
+                };
+                let (in_key, prefix) = (table.key.columns.contains(&place), prefixes.get(&place).copied());
+                let field =
+                    Field { kind, charset: None, collation: None, in_key, prefix, unsigned_zero: false };
+                known.complete(link, &table.name, column, field).await
+            };
+            fields.push(field.await.map_err(|error| {
                 error.context(format_args!("the column {} of {}", column.name, table.name))
             })?);
         }
-        let layout =
-            Layout { table: Arc::clone(table), fields, missed_label: AtomicBool::new(false), relearned };
+        let searched_in_vain = older
+            .is_some_and(|older| older.fields.iter().zip(&fields).all(|(old, new)| old.kind == new.kind));
+        let layout = Layout {
+            table: Arc::clone(table),
+            fields,
+            missed_label: AtomicBool::new(false),
+            searched_in_vain,
+        };
         self.layouts
             .write()
             .unwrap_or_else(PoisonError::into_inner)
@@ -57,35 +73,56 @@ impl Registry {
     }
 }
 
+fn parse(column: &Column) -> Result<Kind> {
+    Kind::parse(&column.sql_type).ok_or_else(|| {
+        Error::new(ErrorKind::Source, format!("the type {} is not supported", column.sql_type))
+            .with_remedy("change the column's type, or exclude its table")
+    })
+}
+
 impl Known {
-    async fn field(
+    /// Adds to `field` what only the server knows.
+    async fn complete(
         &mut self,
         link: &mut Link,
         table: &TableName,
         column: &Column,
-        in_key: bool,
+        mut field: Field,
     ) -> Result<Field> {
-        let mut kind = Kind::parse(&column.sql_type).ok_or_else(|| {
-            Error::new(ErrorKind::Source, format!("the type {} is not supported", column.sql_type))
-                .with_remedy("change the column's type, or exclude its table")
-        })?;
         let collation_name = column.collation.as_deref().unwrap_or("binary");
         let charset_name = collation_name.split('_').next().unwrap_or_default();
-        let (mut charset, mut collation) = (None, None);
-        if kind.is_text() {
-            let loaded = self.charset(link, charset_name).await?;
-            if in_key {
-                collation = Some(self.collation(link, collation_name, &loaded, &kind).await?);
+        if field.kind.is_text() {
+            let charset = self.charset(link, charset_name).await?;
+            if field.in_key {
+                Collation::check_type(collation_name, &field.kind)?;
+                field.collation = Some(self.collation(link, collation_name, charset_name).await?);
             }
-            charset = Some(loaded);
+            field.charset = Some(charset);
         }
-        let is_set = matches!(kind, Kind::Set(_));
-        if let Kind::Enum(labels) | Kind::Set(labels) = &mut kind
-            && (charset_name == "binary" || self.charset(link, charset_name).await?.is_wide())
+        if matches!(field.kind, Kind::Float | Kind::Double) {
+            field.unsigned_zero = self.is_mariadb(link).await?;
+        }
+        let is_set = matches!(field.kind, Kind::Set(_));
+        if let Kind::Enum(labels) | Kind::Set(labels) = &mut field.kind
+            && labels.has_doubtful()
         {
-            labels.learn(link, is_set, &sql::name(&column.name), &sql::table(table)).await?;
+            let is_binary = charset_name == "binary";
+            if is_binary || self.charset(link, charset_name).await?.is_wide() {
+                labels.learn(link, is_set, is_binary, &sql::name(&column.name), &sql::table(table)).await?;
+            } else {
+                labels.trust_catalog();
+            }
         }
-        Ok(Field { kind, charset, collation, in_key })
+        Ok(field)
+    }
+
+    async fn is_mariadb(&mut self, link: &mut Link) -> Result<bool> {
+        Ok(match self.is_mariadb {
+            Some(known) => known,
+            None => {
+                *self.is_mariadb.insert(link.row("identifying the server", "SELECT 0 /*M! + 1 */").await?)
+            }
+        })
     }
 
     async fn charset(&mut self, link: &mut Link, name: &str) -> Result<Arc<Charset>> {
@@ -95,22 +132,10 @@ impl Known {
         Ok(Arc::clone(&self.charsets[name]))
     }
 
-    async fn collation(
-        &mut self,
-        link: &mut Link,
-        name: &str,
-        charset: &Charset,
-        kind: &Kind,
-    ) -> Result<Arc<Collation>> {
-        let length = match kind {
-            Kind::Char(length) | Kind::VarChar(length) => *length,
-            _ => usize::MAX,
-        };
-        let key = (name.to_owned(), length);
-        if !self.collations.contains_key(&key) {
-            self.collations
-                .insert(key.clone(), Arc::new(Collation::load(link, name, &charset.name, length).await?));
+    async fn collation(&mut self, link: &mut Link, name: &str, charset: &str) -> Result<Arc<Collation>> {
+        if !self.collations.contains_key(name) {
+            self.collations.insert(name.to_owned(), Arc::new(Collation::load(link, name, charset).await?));
         }
-        Ok(Arc::clone(&self.collations[&key]))
+        Ok(Arc::clone(&self.collations[name]))
     }
 }

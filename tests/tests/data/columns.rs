@@ -1,0 +1,29 @@
+//! Columns that `SELECT *` or the binlog treat apart.
+
+use crate::support::round_trip::{database, round_trip};
+
+#[test]
+fn generated_and_invisible_columns_are_delivered() {
+    let mut connection = database("derived");
+    connection.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9), unseen INT INVISIBLE, n INT, \
+           v VARCHAR(20) AS (CONCAT(s, '😀')) VIRTUAL, long_v TEXT AS (REPEAT(s, 300)) VIRTUAL, \
+           f FLOAT AS (n / 3) VIRTUAL, indexed INT AS (n * 2) VIRTUAL, kept INT AS (n + id) STORED, \
+           KEY (indexed), FULLTEXT (s)); \
+         INSERT INTO t (id, s, unseen, n) VALUES (1, 'Ab', 7, 5), (2, NULL, NULL, NULL)",
+    );
+    let log = round_trip(&mut connection, "derived");
+    let row = &log.tables["derived.t"]["[1000001]"];
+    assert_eq!([&row["unseen"], &row["indexed"], &row["kept"]], [7, 10, 1_000_006]);
+}
+
+#[test]
+fn partitions_are_read_as_one_table() {
+    let mut connection = database("parted");
+    let rows: Vec<_> = (0..250).map(|number| format!("({})", number * 7)).collect();
+    connection.run(&format!(
+        "CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 3; INSERT INTO t VALUES {}",
+        rows.join(", ")
+    ));
+    assert_eq!(round_trip(&mut connection, "parted").ops["read"], 250);
+}

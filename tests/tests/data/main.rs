@@ -1,0 +1,15 @@
+//! Values and key order, which must be exact on every server.
+
+mod changes;
+mod charsets;
+mod collations;
+mod columns;
+mod keys;
+mod labels;
+mod spellings;
+mod values;
+
+mod support {
+    pub mod port;
+    pub mod round_trip;
+}

@@ -1,0 +1,110 @@
+//! Binary JSON and the hidden columns that only MySQL has.
+
+#[path = "data/support/round_trip.rs"]
+mod round_trip;
+
+use plimsoll_tests::{Job, Server};
+use rand::prelude::*;
+use round_trip::{database, fill, round_trip};
+
+fn assert_documents(name: &str, documents: Vec<String>) {
+    let mut connection = database(name);
+    fill(&mut connection, "t", &[("JSON".to_owned(), documents)]);
+    round_trip(&mut connection, name);
+}
+
+#[test]
+fn json_doubles_of_every_size() {
+    let mut random = SmallRng::seed_from_u64(3);
+    let mut doubles = vec![0.0, -0.0, f64::MAX, f64::MIN_POSITIVE, 5e-324, 1e23, 9007199254740993.0];
+    doubles.extend((0..20_000).map(|_| f64::from_bits(random.random())).filter(|double| double.is_finite()));
+    doubles.extend((-1074..1024).map(|power| 2f64.powf(power.into())));
+    // The choice of an exponent depends on both the size and the number of digits.
+    for exponent in -40..40 {
+        for digits in 0..17 {
+            for sign in [1.0, -1.0] {
+                let mantissa: f64 = sign * random.random_range(1.0..10.0);
+                doubles.push(format!("{mantissa:.digits$}e{exponent}").parse().unwrap());
+            }
+        }
+    }
+    let array = |doubles: &[f64]| {
+        format!(
+            "JSON_ARRAY({})",
+            doubles.iter().map(|double| format!("{double:e}")).collect::<Vec<_>>().join(",")
+        )
+    };
+    assert_documents("doubles", doubles.chunks(10).map(array).collect());
+}
+
+#[test]
+fn json_scalars_of_every_type() {
+    let scalars = "NULL|TRUE|FALSE|0|-1|32767|32768|-32769|65535|65536|2147483648|-2147483649|4294967296|\
+        -9223372036854775808|18446744073709551615|CAST(7 AS UNSIGNED)|CAST(70000 AS UNSIGNED)|0.0|-0.050|1.|\
+        CAST(-12.5 AS DECIMAL(12,4))|CAST(0 AS DECIMAL(65,30))|CAST(5 AS DECIMAL(30,0))|CAST(-0.5 AS DECIMAL(1,1))|\
+        -0.001 * 0|ROUND(-0.001, 1)|1 / 3|1 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3 / 3|99999999999999999999999999999999999.5|\
+        DATE'2020-02-29'|DATE'0000-00-00'|DATE'0042-02-31'|TIMESTAMP'2020-02-29 01:02:03'|FROM_UNIXTIME(1.5)|\
+        TIME'-30:00:00.5'|TIME'838:59:59'|TIME'-00:00:00.000001'|CAST(2020 AS YEAR)|CAST(1.1 AS FLOAT)|\
+        x''|x'00FF'|b'101'|REPEAT(x'ab', 56)|REPEAT(x'ab', 57)|REPEAT(x'ab', 58)|REPEAT(x'ab', 114)|\
+        REPEAT(x'ab', 115)|REPEAT(x'ab', 70000)|CAST('a' AS BINARY(3))|POINT(1, 2)|''|'é中😀\u{2028}\u{7f}/'|\
+        REPEAT('x', 127)|REPEAT('x', 128)|REPEAT('x', 16384)|JSON_ARRAY()|JSON_OBJECT()";
+    let ascii: String = (0..128).map(|byte| format!("{byte:02x}")).collect();
+    let escapes = format!("_utf8mb4 x'{ascii}'");
+    let mut documents = vec![format!("JSON_OBJECT({escapes}, 1, '', 2, 'b', 3, 'é', 4, 'aa', 5)")];
+    for scalar in scalars.split('|').chain([&*escapes]) {
+        // A container over 64 KiB has wider offsets, and holds more kinds of number inline.
+        documents.extend([
+            format!("JSON_EXTRACT(JSON_ARRAY({scalar}), '$[0]')"),
+            format!("JSON_OBJECT('k', {scalar}, 'l', JSON_ARRAY({scalar}))"),
+            format!("JSON_OBJECT('k', {scalar}, 'l', JSON_ARRAY({scalar}, REPEAT('x', 66000)))"),
+        ]);
+    }
+    documents.push(format!("'{}{}'", "[".repeat(100), "]".repeat(100)));
+    documents.push(format!("'[{}0]'", "false,-1,".repeat(40_000)));
+    assert_documents("scalars", documents);
+}
+
+#[test]
+fn json_made_from_columns_or_edited_in_place() {
+    let mut connection = database("edited");
+    connection.run(
+        r#"CREATE TABLE t (id INT PRIMARY KEY, j JSON NOT NULL, b BIT(9), y YEAR, ts TIMESTAMP(3), bl BLOB,
+             bi BINARY(2), vb VARBINARY(2), e ENUM('a'), d DECIMAL(9,2) ZEROFILL);
+           INSERT INTO t VALUES (1, '1', 257, 2020, '2020-01-01 00:00:00.5', 'a', 'b', 'c', 'a', 1.5);
+           UPDATE t SET j = JSON_ARRAY(b, y, ts, bl, bi, vb, e, d);
+           INSERT INTO t (id) VALUES (2);
+           INSERT INTO t (id, j) VALUES (3, '{"a": "a rather long value", "bb": "drop me", "ccc": [1, "two", 70000]}');
+           UPDATE t SET j = JSON_SET(j, '$.a', 's', '$.ccc[1]', 7) WHERE id = 3;
+           UPDATE t SET j = JSON_REMOVE(j, '$.bb') WHERE id = 3"#,
+    );
+    let log = round_trip(&mut connection, "edited");
+    assert_eq!(log.tables["edited.t"]["[1000003]"]["j"], r#"{"a": "s", "ccc": [1, 7, 70000]}"#);
+}
+
+#[test]
+fn the_columns_behind_functional_indexes_are_passed_over() {
+    let mut connection = database("functional");
+    connection.run(
+        r#"CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(20), j JSON, g INT AS (id * 2) VIRTUAL,
+             KEY ((LOWER(s))), UNIQUE KEY ((id / 3), (id * 1e0)), KEY ((CAST(j->'$.n' AS UNSIGNED ARRAY))),
+             KEY ((CAST(j->'$.s' AS CHAR(9) ARRAY))), KEY ((CAST(j->'$.n' AS DECIMAL(9,2) ARRAY))),
+             KEY ((CAST(j->'$.t' AS TIME(2) ARRAY))));
+           ALTER TABLE t ADD COLUMN later INT;
+           INSERT INTO t (id, s, j, later) VALUES (1, 'Ab', '{"n": [1, 2], "s": ["a"]}', 5), (2, NULL, NULL, NULL)"#,
+    );
+    assert_eq!(round_trip(&mut connection, "functional").tables["functional.t"]["[1000001]"]["later"], 5);
+}
+
+#[test]
+fn a_generated_invisible_key_is_the_key() {
+    let (server, mut connection) = (Server::shared(), database("implicit"));
+    connection.run(
+        "SET sql_generate_invisible_primary_key = ON; CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (1)",
+    );
+    let job = Job::jsonl(&server.url(), "implicit", 3);
+    job.sync().ok();
+    connection.run("DELETE FROM t LIMIT 1");
+    job.sync().ok();
+    job.changelog().assert_equals(server, "implicit");
+    assert_eq!(job.changelog().schemas["implicit.t"]["key"][0], "my_row_id");
+}
