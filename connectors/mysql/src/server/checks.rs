@@ -7,7 +7,6 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::connection::{field, unexpected};
 use super::{Flavor, Link, split_file_name};
-use crate::selection::Selection;
 
 const DOING: &str = "checking the server";
 
@@ -23,7 +22,7 @@ fn refuse<T>(cause: impl std::fmt::Display, remedy: &str) -> Result<T> {
     Err(Error::new(ErrorKind::Source, cause).with_remedy(remedy))
 }
 
-pub(super) async fn check(link: &mut Link, selection: &Selection) -> Result<Facts> {
+pub(super) async fn check(link: &mut Link) -> Result<Facts> {
     let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'log_bin', \
         'binlog_format', 'binlog_row_image', 'log_slave_updates', 'log_replica_updates', 'lower_case_table_names')";
     let variables: BTreeMap<String, String> = link.rows(DOING, sql).await?.into_iter().collect();
@@ -64,7 +63,7 @@ pub(super) async fn check(link: &mut Link, selection: &Selection) -> Result<Fact
         Flavor::MySql | Flavor::MariaDb => "SHOW MASTER STATUS",
     };
     let status: Row = link.row("reading the binlog's end", show_end).await?;
-    check_filters(link, &status, selection).await?;
+    check_filters(&status)?;
     let file: String = field(&status, "File", DOING)?;
     let log_name = split_file_name(&file).ok_or_else(|| unexpected(DOING))?.0.to_owned();
     Ok(Facts {
@@ -93,20 +92,17 @@ async fn is_replica(link: &mut Link, flavor: Flavor) -> Result<bool> {
     })
 }
 
-async fn check_filters(link: &mut Link, status: &Row, selection: &Selection) -> Result<()> {
-    let only: String = field(status, "Binlog_Do_DB", DOING)?;
-    let ignored: String = field(status, "Binlog_Ignore_DB", DOING)?;
-    if only.is_empty() && ignored.is_empty() {
-        return Ok(());
-    }
-    for database in link.rows::<String>(DOING, "SHOW DATABASES").await? {
-        let listed = |list: &str| list.split(',').any(|name| name == database);
-        let logged = if only.is_empty() { !listed(&ignored) } else { listed(&only) };
-        if selection.may_capture_in(&database) && !logged {
-            let cause = format!("the server leaves the database {database} out of its binlog");
+/// A filter judges DDL by the session's default database, not by the tables that it touches. So even one that lets
+/// the captured databases through drops `USE other; TRUNCATE shop.t`.
+fn check_filters(status: &Row) -> Result<()> {
+    for (column, option) in [("Binlog_Do_DB", "binlog-do-db"), ("Binlog_Ignore_DB", "binlog-ignore-db")] {
+        let databases: String = field(status, column, DOING)?;
+        if !databases.is_empty() {
             return refuse(
-                cause,
-                "correct its binlog-do-db and binlog-ignore-db, or do not capture that database",
+                format_args!(
+                    "the server filters its binlog with {option} = {databases}, which can hide a TRUNCATE or an ALTER of any table"
+                ),
+                &format!("start it without {option}, and filter on its replicas instead"),
             );
         }
     }

@@ -41,7 +41,7 @@ impl Server {
     pub(crate) async fn connect(options: mysql_async::OptsBuilder, selection: &Selection) -> Result<Self> {
         let pool = Pool::connect(options).await?;
         let mut link = pool.take().await?;
-        let facts = checks::check(&mut link, selection).await?;
+        let facts = checks::check(&mut link).await?;
         pool.put(link);
         Ok(Self {
             pool,
