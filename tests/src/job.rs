@@ -76,6 +76,16 @@ impl Job {
         fs::read(self.path("changes.jsonl")).unwrap_or_default()
     }
 
+    /// What `status --json` prints.
+    pub fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.run("status", &["--json"]).ok()).unwrap()
+    }
+
+    /// The rows that `export` prints.
+    pub fn export(&self, table: &str) -> Vec<crate::Row> {
+        self.run("export", &[table]).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// The changelog, read strictly.
     pub fn changelog(&self) -> Changelog {
         Changelog::fold(&self.output(), |_, _| {})

@@ -31,6 +31,8 @@ pub struct Server {
     /// Whether it is MariaDB rather than MySQL.
     pub is_mariadb: bool,
     command: Vec<String>,
+    /// The flags of the last restart.
+    later_flags: Vec<String>,
     keeper: Option<Child>,
 }
 
@@ -69,7 +71,7 @@ impl Server {
         let mut command =
             [vec![program], base, vec![format!("--port={port}"), format!("--socket={at}/socket")]].concat();
         command.extend(fixed.split(' ').chain(flags.iter().copied()).map(String::from));
-        let mut server = Self { port, folder, is_mariadb, command, keeper: None };
+        let mut server = Self { port, folder, is_mariadb, command, later_flags: Vec::new(), keeper: None };
         server.launch();
         server.run(&format!(
             "CREATE USER cdc@'%' IDENTIFIED BY '{PASSWORD}'; \
@@ -82,7 +84,7 @@ impl Server {
     pub fn launch(&mut self) {
         let log = File::options().append(true).create(true).open(self.folder.join("log")).unwrap();
         let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).args(&self.command);
+        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).args(&self.command).args(&self.later_flags);
         self.keeper =
             Some(keeper.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         wait_for("the server to start", || {
@@ -97,6 +99,15 @@ impl Server {
         let mut keeper = self.keeper.take().expect("the server runs");
         std::io::Write::write_all(keeper.stdin.as_mut().unwrap(), b"keep\n").unwrap();
         keeper.wait().unwrap();
+    }
+
+    /// Kills the server and starts it again with these flags after those of its first start.
+    pub fn restart_with(&mut self, flags: &[&str]) {
+        // Recovery must not need the binlog, which the new flags may turn off.
+        self.run("FLUSH ENGINE LOGS");
+        self.kill();
+        self.later_flags = flags.iter().copied().map(String::from).collect();
+        self.launch();
     }
 
     /// The URL of the account `cdc`.

@@ -1,0 +1,145 @@
+//! A config, an account, a server or a table that will not do: one message, and nothing lost.
+
+use std::net::TcpListener;
+
+use plimsoll_tests::{Job, PASSWORD, Server, wait_for};
+
+use crate::support::{assert_catches_up, copied, create};
+
+#[test]
+fn a_wrong_config_is_named() {
+    let server = Server::shared();
+    let job = copied(server, "config");
+    server.run("UPDATE config.t SET n = 0");
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let (port, closed_port) = (format!(":{}\"", server.port), format!(":{closed}\"\nretry_seconds = 0"));
+    for (right, wrong, code, words) in [
+        (PASSWORD, &*format!("{PASSWORD}-not"), 1, &["Access denied", "password in the source URL"][..]),
+        (PASSWORD, "${PLIMSOLL_TEST_UNSET}", 2, &["PLIMSOLL_TEST_UNSET", "not set"]),
+        ("chunk_rows", "chunk_size", 2, &["line 9", "`chunk_size`", "`chunk_rows`"]),
+        ("config.*", "config.t", 1, &["other tables", "put the table patterns back"]),
+        ("\"jsonl\"\npath", "\"mirror\"\n# path", 1, &["belongs to a jsonl sink"]),
+        (&port, &closed_port, 75, &["refused", "server is up"]),
+    ] {
+        job.edit(right, wrong);
+        job.sync().fails(code, words);
+        job.edit(wrong, right);
+    }
+    assert_catches_up(&job, server, "config");
+
+    // A new job does not wait out an address that has never answered, and may still change its patterns.
+    let job = Job::jsonl(&format!("mysql://cdc:{PASSWORD}@127.0.0.1:{closed}"), "confog", 2);
+    job.sync().fails(75, &["refused", &closed.to_string()]);
+    job.edit(&format!(":{closed}\""), &port);
+    job.sync().fails(1, &["\"confog.*\" matches no table", "spelling"]);
+    job.edit("confog", "config");
+    assert_catches_up(&job, server, "config");
+}
+
+#[test]
+fn each_missing_privilege_is_named() {
+    let server = Server::shared();
+    create(server, "rights", 5);
+    server.run(&format!(
+        "CREATE USER poor@'%' IDENTIFIED BY '{PASSWORD}'; \
+         GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO poor@'%'"
+    ));
+    let url = server.url().replace("//cdc:", "//poor:");
+    for (privilege, partial) in [
+        ("REPLICATION SLAVE", None),
+        ("REPLICATION CLIENT", None),
+        ("SELECT", None),
+        ("SELECT", Some("INSERT")),
+        ("SELECT", Some("SELECT (id, n)")),
+    ] {
+        server.run(&format!("REVOKE {privilege} ON *.* FROM poor@'%'"));
+        partial.inspect(|partial| server.run(&format!("GRANT {partial} ON rights.t TO poor@'%'")));
+        let job = Job::jsonl(&url, "rights", 2);
+        job.sync().fails(1, &[privilege]);
+        partial.inspect(|partial| server.run(&format!("REVOKE {partial} ON rights.t FROM poor@'%'")));
+        server.run(&format!("GRANT {privilege} ON *.* TO poor@'%'"));
+        assert_catches_up(&job, server, "rights");
+    }
+}
+
+#[test]
+fn a_table_that_cannot_be_followed_is_refused() {
+    let server = Server::shared();
+    for (database, definition, words, cure) in [
+        ("keyless", "(id INT)", "has no primary key", "ADD PRIMARY KEY (id)"),
+        ("nullable", "(id INT UNIQUE)", "has no primary key", "MODIFY id INT NOT NULL"),
+        ("myisam", "(id INT PRIMARY KEY) ENGINE = MyISAM", "MyISAM", "ENGINE = InnoDB"),
+        (
+            "cascading",
+            "(id INT PRIMARY KEY, CONSTRAINT up FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)",
+            "foreign key up",
+            "DROP FOREIGN KEY up",
+        ),
+    ] {
+        create(server, database, 5);
+        server.run(&format!("USE {database}; CREATE TABLE u {definition}; INSERT INTO u VALUES (1)"));
+        let job = Job::jsonl(&server.url(), database, 2);
+        job.sync().fails(1, &[&format!("{database}.u"), words, "or exclude it"]);
+        server.run(&format!("ALTER TABLE {database}.u {cure}"));
+        assert_catches_up(&job, server, database);
+    }
+}
+
+#[test]
+fn a_server_whose_binlog_will_not_do_is_refused() {
+    let mut server = Server::start(&["--server-id=2"]);
+    let job = copied(&server, "shop");
+    server.run("UPDATE shop.t SET n = 0");
+    for (name, wrong, right) in [("binlog_format", "MIXED", "ROW"), ("binlog_row_image", "MINIMAL", "FULL")] {
+        server.run(&format!("SET GLOBAL {name} = {wrong}"));
+        job.sync().fails(1, &[&format!("{name} is {wrong}"), &format!("SET GLOBAL {name} = {right}")]);
+        server.run(&format!("SET GLOBAL {name} = {right}"));
+    }
+    let (own, other) = (server.url(), Server::shared().url());
+    job.edit(&own, &other);
+    job.sync().fails(1, &["belongs to another server"]);
+    job.edit(&other, &own);
+    for (flag, words) in [
+        ("--skip-log-bin", ["binlog is off", "--log-bin"]),
+        // Neither filter names `shop` as unwanted, yet both drop DDL on it that is run from `mysql`.
+        ("--binlog-ignore-db=mysql", ["binlog-ignore-db = mysql", "without binlog-ignore-db"]),
+        ("--binlog-do-db=shop", ["binlog-do-db = shop", "without binlog-do-db"]),
+    ] {
+        server.restart_with(&[flag]);
+        job.sync().fails(1, &words);
+    }
+    server.restart_with(&[]);
+    assert_catches_up(&job, &server, "shop");
+
+    let before = job.output();
+    server.run("UPDATE shop.t SET n = 1; FLUSH BINARY LOGS");
+    wait_for("the purge", || {
+        let logs = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS");
+        server.run(&format!("PURGE BINARY LOGS TO '{}'", logs.last()?.get::<String, _>(0)?));
+        (logs.len() == 1).then_some(())
+    });
+    job.sync().fails(1, &["purged", "copy afresh"]);
+    assert_eq!(job.output(), before);
+}
+
+#[test]
+fn a_binlog_that_was_reset_is_not_taken_for_the_old_one() {
+    let server = Server::start(&[]);
+    let reset = if server.is_mariadb { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
+    create(&server, "shop", 5);
+    server.run(&format!("{reset}; UPDATE shop.t SET n = 11"));
+    let job = Job::jsonl(&server.url(), "shop", 2);
+    assert_catches_up(&job, &server, "shop");
+    let before = job.output();
+    let now = || server.connect().query::<u64>("SELECT UNIX_TIMESTAMP()")[0];
+    let begun = now();
+    wait_for("the next second", || (now() > begun).then_some(()));
+    server.run(reset);
+    job.sync().fails(1, &["reset", "copy afresh"]);
+    // Now the job's position is a transaction boundary of the new file too.
+    server.run("UPDATE shop.t SET n = 12");
+    job.sync().fails(1, &["reset", "copy afresh"]);
+    server.run("UPDATE shop.t SET n = 13");
+    job.sync().fails(1, &["reset", "copy afresh"]);
+    assert_eq!(job.output(), before);
+}

@@ -1,0 +1,160 @@
+//! State and output that an earlier build wrote. These fixtures never change: a new format gets new ones.
+//!
+//! `mirror` is a finished copy with two later changes. `changelog` was killed in the middle of its copy, with one
+//! checkpoint saved that its file never got.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use plimsoll_engine::run::{self, Clock, Options};
+use plimsoll_engine::source::{
+    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source,
+};
+use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, Value};
+use plimsoll_jsonl::JsonLines;
+use plimsoll_storage::StateFolder;
+use plimsoll_tests::Job;
+
+const POSITION: Position = Position::new(1, 58020);
+
+/// A copy of a fixture, since opening one writes to it.
+fn fixture(name: &str) -> Job {
+    let (job, from) = (Job::new(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1").join(name));
+    assert!(Command::new("cp").arg("-R").arg(from.join(".")).arg(job.path("")).status().unwrap().success());
+    job
+}
+
+/// The server of `changelog`, with no more rows and no more events. It notes what it is asked for.
+#[derive(Clone, Default)]
+struct Quiet {
+    cursors: Arc<Mutex<Vec<Cursor>>>,
+    ranges: Arc<Mutex<Vec<KeyRange>>>,
+}
+
+impl Source for Quiet {
+    type Rows = ();
+
+    async fn connect(&self) -> Result<Origin> {
+        let server = "96fc1c76-009b-11f2-9f27-02fc00000001".to_owned();
+        Ok(Origin { server, log_name: "binlog".to_owned(), selection: r#"["shop.words"]"#.to_owned() })
+    }
+
+    async fn prepare(&self, _: &[Arc<Table>]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn end(&self) -> Result<Position> {
+        Ok(POSITION)
+    }
+
+    async fn prove(&self) -> Result<Proof> {
+        Ok(Proof { end: POSITION, ..Proof::default() })
+    }
+
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<()>>>> {
+        self.cursors.lock().unwrap().push(from);
+        futures::stream::pending().boxed()
+    }
+
+    fn decode(&self, _: &Table, (): &()) -> Result<Changes> {
+        unreachable!("the stream is empty")
+    }
+
+    async fn sort_keys(&self, _: &Table, _: Packed) -> Result<Packed> {
+        unreachable!("the stream is empty")
+    }
+
+    async fn describe(&self) -> Result<Catalog> {
+        unreachable!("the state holds the catalog")
+    }
+
+    async fn cut(&self, _: &Table, _: &KeyRange, _: usize) -> Result<Vec<Bound>> {
+        Ok(Vec::new())
+    }
+
+    async fn read(&self, _: &Table, range: &KeyRange, _: usize, _: usize) -> Result<Chunk> {
+        self.ranges.lock().unwrap().push(range.clone());
+        Ok(Chunk { rows: Changes::default(), rest: None, high: POSITION })
+    }
+}
+
+impl Clock for Quiet {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {
+        tokio::time::sleep(duration)
+    }
+
+    fn random(&self) -> u64 {
+        1
+    }
+}
+
+async fn resume(job: &Job, source: &Quiet) -> Result<()> {
+    let (store, sink) =
+        (StateFolder::lock(job.path("state"))?.store()?, JsonLines::new(job.path("changes.jsonl")));
+    let (handle, work) = run::job(source.clone(), store, sink, source.clone(), Options::default());
+    tokio::spawn(work);
+    handle.catch_up().await.and(handle.stop().await)
+}
+
+#[test]
+fn a_mirror_of_format_1_gives_its_rows() {
+    let job = fixture("mirror");
+    let nulls = r#""f":null,"d":null,"price":null,"name":null,"raw":null,"at":null,"doc":null}"#;
+    let wanted = [
+        concat!(
+            r#"{"id":1,"n":-5,"f":0.1,"d":1e+300,"price":"-0.0500","name":"é中\"","raw":"AP8=","#,
+            r#""at":"2026-01-02 03:04:05.678","doc":"{\"a\": [1, null]}"}"#
+        ),
+        &format!(r#"{{"id":2,"n":null,{nulls}"#),
+        &format!(r#"{{"id":18446744073709551615,"n":7,{nulls}"#),
+    ];
+    let exported = job.run("export", &["shop.items"]);
+    assert_eq!(exported.stderr, "");
+    assert_eq!(exported.ok().lines().collect::<Vec<_>>(), wanted);
+    assert_eq!(job.status()["position"], "binlog.000001:58020");
+}
+
+#[tokio::test]
+async fn a_copy_of_format_1_resumes_where_its_changelog_ends() {
+    let (job, source) = (fixture("changelog"), Quiet::default());
+    let before = job.output();
+    resume(&job, &source).await.unwrap();
+    assert_eq!(
+        *source.cursors.lock().unwrap(),
+        [Cursor { position: POSITION, file_stamp: Some(1798227869) }]
+    );
+    let ranges = source.ranges.lock().unwrap();
+    let [KeyRange { from: Some(from), to: None }] = &ranges[..] else { panic!("{ranges:?}") };
+    assert_eq!(Row::from_bytes(&from.key).unwrap().get(0), Some(Value::Text("w0004")));
+    assert!(job.output().starts_with(&before));
+    assert_eq!(job.changelog().tables["shop.words"].len(), 3);
+}
+
+#[tokio::test]
+async fn a_later_format_is_refused_by_its_number() {
+    let job = fixture("changelog");
+    let later = String::from_utf8(job.output()).unwrap().replace("\"format\":1", "\"format\":2");
+    fs::write(job.path("changes.jsonl"), &later).unwrap();
+    let error = resume(&job, &Quiet::default()).await.unwrap_err();
+    assert!(error.cause().contains("changes.jsonl has format 2"), "{error}");
+    assert_eq!(job.output(), later.as_bytes());
+
+    let job = fixture("changelog");
+    let (mut store, mut write) =
+        (StateFolder::lock(job.path("state")).unwrap().store().unwrap(), StoreWrite::default());
+    write.epoch = store.claim().await.unwrap();
+    write.entries.push(("job".to_owned(), Some(br#"{"format":2,"job":"of another shape"}"#.to_vec())));
+    store.write(write).await.unwrap();
+    drop(store);
+    let error = resume(&job, &Quiet::default()).await.unwrap_err();
+    assert!(error.cause().contains("has format 2, and this release reads format 1"), "{error}");
+}

@@ -1,0 +1,185 @@
+//! What stops a job before the event, and what does not disturb it.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use plimsoll_tests::{Job, Server, assert_same_rows};
+use rustix::process::Signal;
+
+use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
+
+/// Logs a change, `event`, and another change. The job must commit the first alone, however often it is run.
+#[track_caller]
+fn assert_stops_before(server: &Server, database: &str, event: &str, words: &[&str]) {
+    create(server, database, 5);
+    server.run(&format!(
+        "CREATE TABLE {database}.u (id INT PRIMARY KEY, doc JSON); \
+         INSERT INTO {database}.u VALUES (1, JSON_OBJECT('a', 1, 'b', REPEAT('x', 200))); \
+         CREATE DATABASE {database}_other; CREATE TABLE {database}_other.t (id INT PRIMARY KEY)"
+    ));
+    let job = Job::jsonl(&server.url(), database, 2);
+    job.sync().ok();
+    server.run(&format!("UPDATE {database}.t SET n = 0"));
+    let wanted = ["t", "u"].map(|table| (format!("{database}.{table}"), server.rows(database, table)));
+    server.run(&format!("USE {database}; {}", event.replace("$db", database)));
+    if !server.connect().query::<String>(&format!("SHOW DATABASES LIKE '{database}'")).is_empty() {
+        server.run(&format!("UPDATE {database}.t SET n = 1"));
+    }
+    let stops = [(); 2].map(|()| {
+        let ended = job.sync();
+        let said = ended.stderr.split_once("error: ").map(|(_, message)| message.to_owned());
+        ended.fails(1, words);
+        (said, job.output())
+    });
+    assert_eq!(stops[0], stops[1], "{event}");
+    let log = job.changelog();
+    wanted.iter().for_each(|(table, rows)| assert_same_rows(event, log.tables[table].values(), rows));
+}
+
+#[test]
+fn ddl_on_a_captured_table_stops_the_job() {
+    for (database, event, words) in [
+        ("ddl_alter", "ALTER TABLE u ADD c INT", ["ALTER TABLE", "ddl_alter.u"]),
+        ("ddl_drop", "DROP TABLE u", ["DROP TABLE", "ddl_drop.u"]),
+        ("ddl_truncate", "USE $db_other; TRUNCATE $db.u", ["TRUNCATE TABLE", "ddl_truncate.u"]),
+        ("ddl_out", "RENAME TABLE u TO $db_other.u", ["RENAME TABLE", "ddl_out.u"]),
+        ("ddl_in", "RENAME TABLE $db_other.t TO v", ["RENAME TABLE", "ddl_in.v"]),
+        ("ddl_alter_in", "ALTER TABLE $db_other.t RENAME TO v", ["ALTER TABLE", "ddl_alter_in.v"]),
+        ("ddl_create", "CREATE TABLE v (id INT PRIMARY KEY)", ["CREATE TABLE", "ddl_create.v"]),
+        ("ddl_absent", "CREATE TABLE IF NOT EXISTS v LIKE t", ["CREATE TABLE", "ddl_absent.v"]),
+        ("ddl_select", "CREATE TABLE v SELECT * FROM t", ["CREATE TABLE", "ddl_select.v"]),
+        ("ddl_database", "DROP DATABASE $db", ["DROP DATABASE", "ddl_database"]),
+    ] {
+        assert_stops_before(Server::shared(), database, event, &words);
+    }
+}
+
+#[test]
+fn a_change_that_is_not_logged_whole_stops_the_job() {
+    let server = Server::start(&[]);
+    let xa = "XA START 'x'; UPDATE t SET n = 7; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'";
+    let by_function = "CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN UPDATE t SET n = 7; RETURN 1; END; \
+        SET binlog_format = STATEMENT; CREATE TABLE $db_other.made SELECT f() AS n";
+    let minimal = "BEGIN; INSERT INTO u VALUES (2, NULL); UPDATE t SET n = 7; COMMIT";
+    let mut cases = vec![
+        (
+            "by_statement",
+            "SET binlog_format = STATEMENT; UPDATE t SET n = 7".to_owned(),
+            "binlog_format = ROW",
+        ),
+        ("minimal", format!("SET binlog_row_image = MINIMAL; {minimal}"), "binlog_row_image = FULL"),
+        ("two_phases", xa.to_owned(), "XA transaction"),
+    ];
+    if server.is_mariadb {
+        // MySQL refuses this statement.
+        cases.push(("by_function", by_function.to_owned(), "binlog_format = ROW"));
+        let compressed = "SET GLOBAL log_bin_compress = ON; UPDATE t SET note = REPEAT('y', 900)";
+        cases.push(("compressed", compressed.to_owned(), "log_bin_compress"));
+    } else {
+        let partial =
+            "SET binlog_row_value_options = PARTIAL_JSON; UPDATE u SET doc = JSON_SET(doc, '$.a', 2)";
+        cases.push(("in_part", partial.to_owned(), "partial JSON"));
+    }
+    for (database, event, words) in cases {
+        assert_stops_before(&server, database, &event, &[words]);
+    }
+}
+
+#[test]
+fn an_xa_transaction_from_before_the_copy_is_never_missed() {
+    let server = Server::start(&[]);
+    create(&server, "shop", 5);
+    let (job, mut writer) = (Job::jsonl(&server.url(), "shop", 2), server.connect());
+    job.edit("tables =", "retry_seconds = 0\ntables =");
+    writer.run("XA START 'x'; UPDATE shop.t SET n = 7; XA END 'x'; XA PREPARE 'x'");
+    if server.is_mariadb {
+        job.sync().fails(75, &["prepared XA transaction", "XA RECOVER"]);
+        writer.run("XA COMMIT 'x'");
+        assert_catches_up(&job, &server, "shop");
+    } else {
+        assert_catches_up(&job, &server, "shop");
+        writer.run("XA COMMIT 'x'");
+        job.sync().fails(1, &["XA COMMIT"]);
+    }
+}
+
+#[test]
+fn other_events_do_not_disturb_the_job_but_a_damaged_one_does() {
+    let server = Server::start(&[]);
+    let job = copied(&server, "shop");
+    let compress = if server.is_mariadb { "DO 0" } else { "SET binlog_transaction_compression = ON" };
+    let events = [
+        "CREATE DATABASE other; CREATE TABLE other.t (id INT PRIMARY KEY); ALTER TABLE other.t ADD n INT",
+        "USE other; TRUNCATE t; RENAME TABLE t TO u, u TO t; CREATE INDEX i ON t (n); DROP INDEX i ON t",
+        "CREATE TABLE other.copy SELECT * FROM t; DROP TABLE other.copy",
+        "CREATE TABLE other.plain (id INT) ENGINE = MyISAM; INSERT INTO other.plain VALUES (1)",
+        "CREATE TEMPORARY TABLE scratch (id INT); INSERT INTO scratch VALUES (1); DROP TABLE scratch",
+        "CREATE VIEW v AS SELECT * FROM t; ALTER VIEW v AS SELECT id FROM t; DROP VIEW v",
+        "CREATE TRIGGER noting BEFORE UPDATE ON t FOR EACH ROW SET NEW.note = NEW.n",
+        "DROP TRIGGER noting",
+        "CREATE PROCEDURE p() UPDATE t SET n = n + 1; CALL p(); DROP PROCEDURE p",
+        "CREATE USER u IDENTIFIED BY 'x'; GRANT SELECT ON t TO u; REVOKE SELECT ON t FROM u; DROP USER u",
+        "ANALYZE TABLE t; OPTIMIZE TABLE t; FLUSH TABLES; FLUSH PRIVILEGES",
+        "CREATE TABLE IF NOT EXISTS t (id INT PRIMARY KEY); CREATE DATABASE IF NOT EXISTS shop",
+        "XA START 'a'; INSERT INTO other.t VALUES (1, 1); XA END 'a'; XA PREPARE 'a'; XA COMMIT 'a'",
+        "XA START 'b'; INSERT INTO other.t VALUES (2, 2); XA END 'b'; XA PREPARE 'b'; XA ROLLBACK 'b'",
+        "XA START 'c'; INSERT INTO t VALUES (10, 1, ''); XA END 'c'; XA COMMIT 'c' ONE PHASE",
+        // With a change that cannot be undone in between, the server logs the rows and then their rollback.
+        "BEGIN; INSERT INTO t VALUES (11, 1, ''); SAVEPOINT a; INSERT INTO t VALUES (12, 1, ''); \
+         INSERT INTO other.plain VALUES (2); ROLLBACK TO a; INSERT INTO t VALUES (13, 1, ''); COMMIT",
+        "BEGIN; SAVEPOINT a; INSERT INTO t VALUES (14, 1, ''); INSERT INTO other.plain VALUES (3); \
+         ROLLBACK TO a; INSERT INTO t VALUES (15, 1, ''); COMMIT",
+        "BEGIN; DELETE FROM t; INSERT INTO other.plain VALUES (4); ROLLBACK",
+        &format!("{compress}; UPDATE t SET note = REPEAT('z', 900); UPDATE t SET note = ''"),
+        "FLUSH LOGS; FLUSH LOGS",
+        "SET GLOBAL binlog_checksum = NONE",
+        &format!("{compress}; UPDATE t SET note = REPEAT('y', 900); FLUSH LOGS"),
+        "SET GLOBAL binlog_checksum = CRC32",
+        "DROP DATABASE other",
+    ];
+    // One job meets the events as they happen, and another starts after each of them.
+    let following = Job::jsonl(&server.url(), "shop", 2);
+    let mut running = following.start("sync", &[]);
+    wait_for_state(&mut running, &following, "following");
+    for event in events {
+        server.run(&format!("USE shop; {event}; UPDATE shop.t SET n = n + 1"));
+        let ended = job.sync();
+        assert_eq!(ended.code, Some(0), "{event}: {}", ended.stderr);
+        job.changelog().assert_equals(&server, "shop");
+    }
+    server.run("INSERT INTO shop.t VALUES (99, 0, 'the last')");
+    wait_for_line(&mut running, &following, "the last");
+    running.signal(Signal::TERM);
+    assert!(!running.said().contains("WARN"), "{}", running.said());
+    running.wait().ok();
+    following.changelog().assert_equals(&server, "shop");
+
+    server.run("UPDATE shop.t SET note = CONCAT('to be ', 'damaged') WHERE id = 1");
+    let logs = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS");
+    let path = server.folder.join("data").join(logs.last().unwrap().get::<String, _>(0).unwrap());
+    let place =
+        fs::read(&path).unwrap().windows(13).position(|text| text == b"to be damaged").unwrap() as u64;
+    let file = fs::File::options().write(true).open(path).unwrap();
+    file.write_all_at(b"T", place).unwrap();
+    job.sync().fails(1, &["fails its checksum"]);
+    let output = String::from_utf8(job.output()).unwrap();
+    assert!(output.contains("the last") && !output.contains("damaged"));
+    file.write_all_at(b"t", place).unwrap();
+    assert_catches_up(&job, &server, "shop");
+}
+
+#[test]
+fn a_transaction_that_spills_arrives_in_one_batch() {
+    let server = Server::shared();
+    create(server, "large", 3000);
+    let job = Job::jsonl(&server.url(), "large", 1000);
+    job.sync().ok();
+    let before = job.changelog().batch;
+    server.run(
+        "USE large; BEGIN; UPDATE t SET note = REPEAT(MD5(id), 100); DELETE FROM t WHERE id < 9; COMMIT",
+    );
+    job.sync().ok();
+    let log = job.changelog();
+    log.assert_equals(server, "large");
+    assert_eq!((log.batch, log.ops["update"], log.ops["delete"]), (before + 1, 3000, 8));
+}
