@@ -25,6 +25,7 @@ fn every_character_of_every_character_set() {
         let (plane, astral) = (unicode("IF(n DIV 2048 = 27, 0, n)"), unicode("65536 + n * 16 + n % 16"));
         // Legacy sets are walked by their own codes, since several may stand for one character.
         let sources = match (max_bytes, &**name) {
+            (_, "ascii") => vec![(coded("n"), 128)],
             (1, _) => vec![(coded("n"), 256)],
             (_, "ujis" | "eucjpms") => vec![(coded("n"), 65536), (coded("9371648 + n"), 65536)],
             (_, "gb18030") => vec![(coded("n"), 65536), (plane, 65536), (astral, 65536)],
