@@ -31,6 +31,6 @@ pub mod source {
 
 /// Runs a job against the ports.
 pub mod run {
-    pub use crate::driver::{Options, is_copied, job};
+    pub use crate::driver::{Options, is_copied, job, saved_progress};
     pub use crate::ports::clock::Clock;
 }

@@ -61,6 +61,11 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    /// The last batch that it shows, if any.
+    pub fn batch(&self) -> Result<Option<BatchId>> {
+        Ok(held(&self.reader)?.pop().flatten())
+    }
+
     /// The mirrored tables.
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
         self.tables.iter().map(|(_, table)| table)
@@ -68,7 +73,7 @@ impl Snapshot {
 
     /// Whether every row of `table`, one of [`tables`](Self::tables), had been copied by this commit.
     pub fn is_complete(&self, table: &Table) -> Result<bool> {
-        let Some(batch) = held(&self.reader)?.pop().flatten() else { return Ok(false) };
+        let Some(batch) = self.batch()? else { return Ok(false) };
         let get = |key: &str| self.reader.get(&keys::stored(key));
         plimsoll_engine::run::is_copied(get, batch, self.id(table) as usize)
     }

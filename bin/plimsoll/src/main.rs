@@ -19,7 +19,7 @@ use self::cli::{Cli, Command};
 use self::config::Config;
 
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse().command) else { return ExitCode::SUCCESS };
+    let Err(error) = command().and_then(run) else { return ExitCode::SUCCESS };
     let remedy = error.remedy().map(|remedy| format!("remedy: {remedy}\n")).unwrap_or_default();
     // Standard error may be on the very disk that is full, and then the exit status is all that can be given.
     drop(write!(std::io::stderr(), "error: {}\n{remedy}", error.cause()));
@@ -28,6 +28,15 @@ fn main() -> ExitCode {
         ErrorKind::Outage => 75,
         _ => 1,
     })
+}
+
+fn command() -> Result<Command> {
+    // A message about bad usage would quote the argument, password and all.
+    if std::env::args_os().skip(1).any(|argument| argument.to_string_lossy().contains("://")) {
+        return Err(Error::new(ErrorKind::Config, "a URL is not taken on the command line")
+            .with_remedy("put it in the job's config; `plimsoll --help` shows one"));
+    }
+    Ok(Cli::parse().command)
 }
 
 fn run(command: Command) -> Result<()> {

@@ -112,11 +112,13 @@ impl Changelog {
     pub(crate) fn commit(&mut self, commit: &Commit) -> Result<()> {
         commit.check_follows(self.held)?;
         self.output.append(&mut self.buffer)?;
+        // Otherwise a power cut could keep the commit line and lose rows before it.
+        self.output.sync()?;
         let position = self.lines.run.spell(commit.position());
         self.output.append(&mut scan::commit_line(commit.id(), &position, &self.output.written))?;
         // Readers may have seen the line by now, so it is not taken back even if the rest fails.
         (self.held, self.committed) = (Some(commit.id()), self.output.written.clone());
-        self.output.file.sync_data().map_err(|error| failed(&self.output.path, &error))
+        self.output.sync()
     }
 
     /// Leaves the file ending on a commit line.
@@ -132,6 +134,10 @@ impl Output {
         self.written.add(bytes);
         bytes.clear();
         Ok(())
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(|error| failed(&self.path, &error))
     }
 
     fn cut(&self, length: u64) -> Result<()> {

@@ -71,6 +71,12 @@ impl Settings {
             return Err(bad_url("it names no user"));
         }
         let decode = |text| percent_decode_str(text).decode_utf8().map(String::from).map_err(bad_url);
+        // Messages show the user, so it must not be a user and a password in one.
+        if decode(url.username())?.contains(':') {
+            return Err(bad_url(
+                "its user holds a colon (one variable cannot give both the user and the password)",
+            ));
+        }
         Ok(OptsBuilder::default()
             .ip_or_hostname(host)
             .tcp_port(url.port().unwrap_or(3306))
@@ -144,6 +150,7 @@ mod tests {
             "mysql://cdc:12?secret@localhost",
             "postgres://cdc:secret@localhost",
             "cdc:secret@localhost",
+            "mysql://cdc%3Asecret@localhost",
             "mysql://:secret@localhost",
             "mysql://cdc:secret@localhost:99999",
         ] {

@@ -15,7 +15,7 @@ use super::shared::Shared;
 use crate::machine::{Input, Limits, Machine, Progress};
 use crate::run::Clock;
 use crate::source::Source;
-use crate::{Error, ErrorKind, Result, Run};
+use crate::{Error, ErrorKind, Position, Result, Run};
 
 const TICK: Duration = Duration::from_secs(1);
 /// A stream that brings nothing for this many ticks, not even a heartbeat, is taken for dead.
@@ -31,6 +31,8 @@ pub(super) struct Follower<'a, S: Source, C> {
     outputs: Sender<ToSave>,
     confirmations: UnboundedReceiver<Confirmation>,
     freshness: Freshness,
+    /// The low mark that fell short at the last tick, and for how many ticks it has.
+    unproved: (Option<Position>, u32),
 }
 
 impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
@@ -56,6 +58,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             outputs,
             confirmations,
             freshness: Freshness::default(),
+            unproved: (None, 0),
         }
     }
 
@@ -81,6 +84,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 errands.end(sounding);
             }
             self.publish_if_settled();
+            shared.set_buffered(self.machine.buffered_bytes());
 
             // This is the back-pressure: a slow sink leaves output unpolled, and then the stream is not read.
             let has_output = self.machine.has_output();
@@ -93,6 +97,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     tick.set(clock.sleep(TICK));
                     self.machine.handle(Input::Tick)?;
                     self.freshness.tick();
+                    self.note_unproved();
                     silent_ticks += u32::from(listening);
                     if silent_ticks >= SILENT_TICKS_MAX {
                         let cause = format!("the binlog stream was silent for {silent_ticks} s");
@@ -139,6 +144,19 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
                 Ok(permit) = outputs.reserve(), if has_output => self.send(permit),
             }
+        }
+    }
+
+    /// Waiting for a proof is right however long it takes, but a person should learn why.
+    fn note_unproved(&mut self) {
+        let (low_mark, (before, ticks)) = (self.machine.unproved_from(), self.unproved);
+        self.unproved = (low_mark, if low_mark == before { ticks + 1 } else { 0 });
+        if low_mark.is_some() && self.unproved.1 % 60 == 5 {
+            tracing::warn!(
+                "the source cannot prove its binlog visible yet, which may hold the copy up: some session has owned \
+                 a transaction for {} s, as one does after SET gtid_next, or a replica while it applies a long one",
+                self.unproved.1
+            );
         }
     }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::machine::{Checkpoint, TableId};
+use crate::machine::{Checkpoint, Progress, TableId};
 use crate::model::batch::Item;
 use crate::source::{Described, Origin};
 use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite, TableName};
@@ -72,6 +72,12 @@ pub(super) async fn load<T: DeserializeOwned>(store: &mut impl Store, key: &str)
 
 fn parse<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
     serde_json::from_slice(value).map_err(|why| damaged(key, why))
+}
+
+/// The batch and progress in a store's entry, if that is a checkpoint. It is for checkers.
+pub fn saved_progress(key: &str, value: &[u8]) -> Option<(BatchId, Progress)> {
+    let saved: Saved = key.starts_with(CHECKPOINTS).then(|| parse(key, value).ok())??;
+    Some((saved.checkpoint.batch, saved.checkpoint.progress.clone()))
 }
 
 /// Whether all of the job's `table`-th table was copied as of `batch`, for a reader that shares the job's store.

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use handle::Handle;
-pub use journal::is_copied;
+pub use journal::{is_copied, saved_progress};
 pub use status::{Phase, Readiness, Status, TableStatus};
 use tokio::sync::mpsc;
 

@@ -30,6 +30,7 @@ pub(super) struct State {
     /// The sink holds all that was logged before this.
     current_as_of: Option<SystemTime>,
     changes: u64,
+    buffered_bytes: usize,
     /// Whether the run has done anything useful, which ends an outage.
     headway: bool,
     outage: Option<Error>,
@@ -65,6 +66,7 @@ impl State {
             lag: self.current_as_of.map(|then| now.duration_since(then).unwrap_or_default()),
             copied_rows: self.progress.copied_rows,
             changes: self.changes,
+            buffered_bytes: self.buffered_bytes,
             error: self.outcome.clone().map_or_else(|| self.outage.clone(), Result::err),
             tables: Arc::clone(&self.tables),
             progress: Arc::clone(&self.progress),
@@ -153,6 +155,10 @@ impl Shared {
         (state.run, state.outage) = (Some(run.clone()), None);
         drop(state);
         self.publish(tables, progress, None);
+    }
+
+    pub(super) fn set_buffered(&self, size_bytes: usize) {
+        self.state().buffered_bytes = size_bytes;
     }
 
     pub(super) fn count_batch(&self, changes: u64) {

@@ -66,6 +66,8 @@ pub struct Status {
     pub copied_rows: u64,
     /// How many streamed changes have been committed since this handle's job was started.
     pub changes: u64,
+    /// The memory that the engine holds in tails, chunks and output that waits for the sink.
+    pub buffered_bytes: usize,
     /// The outage being waited out, or what stopped the job.
     pub error: Option<Error>,
     pub(super) tables: Arc<[Described]>,

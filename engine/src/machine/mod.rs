@@ -169,6 +169,12 @@ impl Machine {
         }
     }
 
+    /// The low mark, while the copy needs more of the binlog to be proved visible than that.
+    pub fn unproved_from(&self) -> Option<Position> {
+        let low_mark = self.visibility.low_mark();
+        (!self.is_live() && low_mark < self.horizon()).then_some(low_mark)
+    }
+
     /// The captured tables, by [`TableId`]. Empty until the catalog has been adopted.
     pub fn tables(&self) -> &Arc<[Described]> {
         self.tables.described()

@@ -1,5 +1,6 @@
 //! The shape of a captured table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -70,12 +71,15 @@ pub struct UniqueIndex {
     pub columns: Vec<usize>,
     /// Those of its columns that it sorts in descending order.
     pub descending: Vec<usize>,
+    /// Those of its columns of which it holds only the start, each with that length.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub prefixes: BTreeMap<usize, usize>,
 }
 
 impl UniqueIndex {
     /// An ascending index over these columns.
     pub fn new(name: impl Into<String>, columns: Vec<usize>) -> Self {
-        Self { name: name.into(), columns, descending: Vec::new() }
+        Self { name: name.into(), columns, descending: Vec::new(), prefixes: BTreeMap::new() }
     }
 }
 
@@ -91,7 +95,7 @@ pub struct Table {
     pub key: UniqueIndex,
     /// Its other unique indexes.
     pub unique: Vec<UniqueIndex>,
-    /// How many columns the server keeps after these for its own use, as for an index on an expression.
+    /// How many columns the server logs after these for its own use, as MariaDB does for a long unique index.
     pub hidden_columns: usize,
 }
 

@@ -10,7 +10,9 @@ use crate::{Position, Result, Table, TableName, Transaction};
 
 /// A database with a binlog. Calls run side by side, and any of them may be dropped before it completes.
 ///
-/// Every call must reach the server that [`connect`](Source::connect) named, or fail.
+/// Every call must reach the server that [`connect`](Source::connect) named, or fail. Once a run has opened its
+/// stream, no call may give a position until that stream has shown the binlog to be the one that the cursor came
+/// from: after a reset, a position could pass for one that the job has reached.
 pub trait Source: Send + Sync + 'static {
     /// Row changes as the binlog holds them, not yet decoded.
     type Rows: Send + 'static;

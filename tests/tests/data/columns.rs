@@ -1,5 +1,7 @@
 //! Columns that `SELECT *` or the binlog treat apart.
 
+use plimsoll_tests::{Job, Server};
+
 use crate::support::round_trip::{database, round_trip};
 
 #[test]
@@ -26,4 +28,21 @@ fn partitions_are_read_as_one_table() {
         rows.join(", ")
     ));
     assert_eq!(round_trip(&mut connection, "parted").ops["read"], 250);
+}
+
+#[test]
+fn a_virtual_column_that_depends_on_the_time_zone_is_refused() {
+    let mut connection = database("zoned");
+    connection.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, At TIMESTAMP NULL, twice INT AS (id * 2) VIRTUAL, \
+           kept DATE AS (DATE(at)) STORED, day DATE AS (DATE(at)) VIRTUAL); \
+         INSERT INTO t (id, at) VALUES (1, '2026-01-01 00:30:00')",
+    );
+    let job = Job::jsonl(&Server::shared().url(), "zoned", 10);
+    job.sync().fails(1, &["zoned.t", "VIRTUAL column day", "STORED"]);
+    connection.run("ALTER TABLE t DROP COLUMN day, ADD moment DATETIME AS (FROM_UNIXTIME(id)) VIRTUAL");
+    job.sync().fails(1, &["zoned.t", "VIRTUAL column moment"]);
+    connection.run("ALTER TABLE t DROP COLUMN moment");
+    job.sync().ok();
+    job.changelog().assert_equals(Server::shared(), "zoned");
 }

@@ -143,3 +143,14 @@ fn a_binlog_that_was_reset_is_not_taken_for_the_old_one() {
     job.sync().fails(1, &["reset", "copy afresh"]);
     assert_eq!(job.output(), before);
 }
+
+#[test]
+fn an_unknown_user_or_a_url_as_an_argument_is_explained() {
+    let server = Server::shared();
+    // The server answers each unknown name with one of several pretended ways of logging in.
+    for user in ["cdcc", "cdd", "nobody", "reader", "repl", "shop"] {
+        let job = Job::jsonl(&server.url().replace("//cdc:", &format!("//{user}:")), "none", 2);
+        job.sync().fails(1, &[user, "check the user and the password"]);
+        job.run("sync", &[&server.url()]).fails(2, &["not taken on the command line"]);
+    }
+}

@@ -1,6 +1,5 @@
 //! Reads the captured tables' schemas, and refuses a table that cannot be followed exactly.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use mysql_async::Row;
@@ -11,7 +10,6 @@ use super::connection::field;
 use super::{Link, Server};
 use crate::selection::Selection;
 use crate::sql::{self, Mode, Token};
-use crate::types::Kind;
 
 impl Server {
     pub(crate) async fn describe(&self, link: &mut Link, selection: &Selection) -> Result<Catalog> {
@@ -42,31 +40,6 @@ impl Server {
                 .with_remedy("check its spelling and case, the exclusions, and that the account has SELECT on the tables"));
         }
         Ok(Catalog { tables, high: self.end(link).await? })
-    }
-}
-
-impl Link {
-    /// By column, the length of each part of the table's key that holds only the start of a string.
-    pub(crate) async fn key_prefixes(&mut self, table: &Table) -> Result<HashMap<usize, usize>> {
-        let is_string = |&column: &usize| {
-            Kind::parse(&table.columns[column].sql_type).is_some_and(|kind| kind.is_string())
-        };
-        if !table.key.columns.iter().any(is_string) {
-            return Ok(HashMap::new());
-        }
-        let sql = format!(
-            "SELECT table_schema, table_name, index_name, column_name, sub_part FROM information_schema.statistics \
-             WHERE table_schema = CONVERT({} USING utf8) AND table_name = CONVERT({} USING utf8) \
-             AND sub_part IS NOT NULL AND column_name IS NOT NULL",
-            sql::text(&table.name.database),
-            sql::text(&table.name.table)
-        );
-        let doing = format!("reading the key of {}", table.name);
-        let parts = self.rows::<(String, String, String, String, usize)>(&doing, &sql).await?.into_iter();
-        let in_key = parts.filter(|(database, name, index, ..)| {
-            TableName::new(database, name) == table.name && *index == table.key.name
-        });
-        Ok(in_key.filter_map(|(.., column, length)| Some((table.column(&column)?, length))).collect())
     }
 }
 
@@ -109,6 +82,13 @@ async fn describe_table(link: &mut Link, name: TableName) -> Result<Table> {
         columns.push(column);
     }
 
+    if let Some(column) = unsteady_virtual_column(&definition, &columns) {
+        let why = format!(
+            "has the VIRTUAL column {column}, whose value depends on the reader's time zone or locale"
+        );
+        return refuse(&name, why, "make the column STORED");
+    }
+
     let parts: Vec<Row> = link.rows(doing, &format!("SHOW INDEX FROM {quoted}")).await?;
     let Indexes { mut unique, hidden_columns } = indexes(&parts, &columns, doing)?;
     let Some(place) = unique.iter().position(|(_, usable)| *usable) else {
@@ -148,6 +128,7 @@ fn indexes(parts: &[Row], columns: &[Column], doing: &str) -> Result<Indexes> {
         // An expression may read any column.
         index.columns.extend(column.map_or(0..columns.len(), |column| column..column + 1));
         index.descending.extend(column.filter(|_| text("Collation") == "D"));
+        index.prefixes.extend(column.zip(field::<Option<usize>>(part, "Sub_part", doing)?));
     }
     Ok(found)
 }
@@ -165,6 +146,36 @@ fn cascading_constraint(definition: &[u8]) -> Option<String> {
                     && (action.is("CASCADE") || action.is("SET")) =>
             {
                 return Some(String::from_utf8_lossy(constraint).into_owned());
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Functions whose results depend on the session's time zone, locale or week format.
+const UNSTEADY_FUNCTIONS: [&str; 7] =
+    ["date_format", "dayname", "from_unixtime", "monthname", "to_char", "unix_timestamp", "week"];
+
+/// The name of a VIRTUAL column in this `CREATE TABLE` that calls one of those, or reads a TIMESTAMP column. The
+/// binlog would have its value as the writer's session saw it, and a chunk as the job's does.
+fn unsteady_virtual_column(definition: &[u8], columns: &[Column]) -> Option<String> {
+    let is_zoned = |name: &[u8]| {
+        let is_named =
+            |column: &Column| column.name.to_lowercase() == String::from_utf8_lossy(name).to_lowercase();
+        columns.iter().any(|column| column.sql_type.starts_with("timestamp") && is_named(column))
+    };
+    let (mut depth, mut column, mut unsteady) = (0, None, false);
+    for token in sql::tokens(definition, Mode::default()) {
+        match token {
+            Token::Symbol(b'(') => depth += 1,
+            Token::Symbol(b')') => depth -= 1,
+            Token::Symbol(b',') if depth == 1 => (column, unsteady) = (None, false),
+            Token::Name(name) if depth == 1 => drop(column.get_or_insert(name)),
+            Token::Name(name) if depth > 1 => unsteady |= is_zoned(&name),
+            _ if depth > 1 && UNSTEADY_FUNCTIONS.iter().any(|name| token.is(name)) => unsteady = true,
+            _ if unsteady && token.is("VIRTUAL") => {
+                return column.map(|name| String::from_utf8_lossy(&name).into_owned());
             }
             _ => {}
         }

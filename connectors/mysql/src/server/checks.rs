@@ -51,6 +51,10 @@ pub(super) async fn check(link: &mut Link) -> Result<Facts> {
             return refuse(format_args!("the server's {name} is {}, not {wanted}", variable(name)), &remedy);
         }
     }
+    // Statements could then name a table in any case, and one on a captured table would go unrecognised.
+    if variable("lower_case_table_names") == "2" {
+        return refuse("the server's lower_case_table_names is 2", "use a server on which it is 0 or 1");
+    }
     if [variable("log_slave_updates"), variable("log_replica_updates")].contains(&"OFF")
         && is_replica(link, flavor).await?
     {

@@ -34,6 +34,10 @@ pub(super) fn explain(error: mysql_async::Error, doing: &str, account: &str) -> 
         mysql_async::Error::Driver(
             error @ (DriverError::ConnectionClosed | DriverError::PacketOutOfOrder),
         ) => (ErrorKind::Outage, error.to_string(), REACH),
+        // For a user that it does not know, the server pretends to want some other way of logging in.
+        mysql_async::Error::Driver(error @ DriverError::UnknownAuthPlugin { .. }) => {
+            (ErrorKind::Source, error.to_string(), LOG_IN)
+        }
         // Its text would show the packet, which may hold rows.
         mysql_async::Error::Driver(DriverError::UnexpectedPacket { .. }) => {
             (ErrorKind::Outage, "the server sent an unexpected packet".to_owned(), REACH)
@@ -44,6 +48,8 @@ pub(super) fn explain(error: mysql_async::Error, doing: &str, account: &str) -> 
 }
 
 const REACH: &str = "check that the server is up and can be reached, then start the job again";
+const LOG_IN: &str = "check the user and the password in the source URL, the account's authentication plugin, and \
+    whether it needs TLS or a client certificate";
 const GRANT: &str =
     "give the account its privileges: GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO ...";
 
@@ -81,9 +87,7 @@ fn classify(error: &ServerError, doing: &str) -> (ErrorKind, &'static str) {
         }
         // Another replica took the random server id. The next connection draws another.
         1236 | 4052 => return (ErrorKind::Outage, REACH),
-        1045 | 1698 if doing == "connecting" => {
-            "check the user and the password in the source URL, and whether the account needs TLS or a client certificate"
-        }
+        1045 | 1524 | 1698 if doing == "connecting" => LOG_IN,
         1130 => "let the account connect from this host",
         3159 => "turn TLS on for the source, with a [source.tls] table",
         1044 | 1045 | 1142 | 1143 | 1227 => GRANT,

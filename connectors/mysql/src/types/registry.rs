@@ -39,7 +39,6 @@ impl Registry {
             return Ok(());
         }
         let mut known = self.known.lock().await;
-        let prefixes = link.key_prefixes(table).await?;
         let mut fields = Vec::new();
         for (place, column) in table.columns.iter().enumerate() {
             let field = async {
@@ -48,7 +47,8 @@ impl Registry {
                     Some(older) => older.fields[place].kind.clone(),
                     None => parse(column)?,
                 };
-                let (in_key, prefix) = (table.key.columns.contains(&place), prefixes.get(&place).copied());
+                let (in_key, prefix) =
+                    (table.key.columns.contains(&place), table.key.prefixes.get(&place).copied());
                 let field =
                     Field { kind, charset: None, collation: None, in_key, prefix, unsigned_zero: false };
                 known.complete(link, &table.name, column, field).await

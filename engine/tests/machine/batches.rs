@@ -1,0 +1,96 @@
+//! Batches and checkpoints.
+
+use plimsoll_engine::machine::{Input, Limits, Output};
+use plimsoll_engine::source::Cursor;
+use plimsoll_engine::{Position, Rewrite};
+
+use crate::fixture::*;
+
+/// The outputs in brief: each part's count of changes, and each checkpoint's batch and transaction.
+fn outline(rig: &mut Rig) -> String {
+    let words = rig.outputs().into_iter().map(|output| match output {
+        Output::Part(part) => edits(&part).count().to_string(),
+        Output::Seal { checkpoint, confirmed } => {
+            assert_eq!(
+                checkpoint.previous.map(|previous| previous.number + 1),
+                Some(checkpoint.batch.number)
+            );
+            assert_eq!(checkpoint.progress.cursor.position, at(checkpoint.progress.unix_seconds as usize));
+            format!(
+                "seal {} at {} over {confirmed}",
+                checkpoint.batch.number, checkpoint.progress.unix_seconds
+            )
+        }
+        Output::Amend(checkpoint) => {
+            format!("amend {} at {}", checkpoint.batch.number, checkpoint.progress.unix_seconds)
+        }
+    });
+    words.collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn batches_grow_while_two_are_unconfirmed() {
+    let mut rig = Rig::live(Limits::default(), Rewrite::Key);
+    let mut outlines = Vec::new();
+    for key in 1..=4 {
+        rig.transaction(&[insert((key, key, 0))]);
+        outlines.push(outline(&mut rig));
+    }
+    assert_eq!(outlines, ["1, seal 2 at 1 over 1", "1, seal 3 at 2 over 1", "", ""]);
+    rig.give(Input::Confirmed(2));
+    assert_eq!(outline(&mut rig), "2, seal 4 at 4 over 2");
+    assert!(rig.machine.is_committing() && !rig.machine.is_settled());
+    rig.give(Input::Confirmed(4));
+    assert!(rig.machine.is_settled());
+}
+
+#[test]
+fn an_open_transaction_stays_out_of_the_batch() {
+    let mut rig = Rig::live(Limits::default(), Rewrite::Key);
+    rig.transaction(&[insert((1, 1, 0))]);
+    let one = rig.machine.buffered_bytes();
+    rig.begin();
+    feed(&mut rig.machine, 0, &[insert((2, 2, 0))]);
+    assert!(one > 32 && rig.machine.buffered_bytes() == 2 * one);
+    assert_eq!(outline(&mut rig), "1, seal 2 at 1 over 1");
+}
+
+#[test]
+fn a_large_transaction_goes_ahead_in_parts_of_a_batch_of_its_own() {
+    let mut rig = Rig::live(Limits { part_bytes: 300, ..Limits::default() }, Rewrite::Key);
+    rig.transaction(&[insert((1, 1, 0))]);
+    rig.begin();
+    let many: Vec<_> = (10..20).map(|key| insert((key, key, 0))).collect();
+    feed(&mut rig.machine, 0, &many);
+    assert!(rig.machine.buffered_bytes() > 11 * 32);
+    assert_eq!(outline(&mut rig), "1, seal 2 at 1 over 1, 10");
+    rig.give(Input::Confirmed(2));
+    feed(&mut rig.machine, 0, &many);
+    assert_eq!(outline(&mut rig), "10");
+    rig.give(Input::Commit);
+    assert_eq!(outline(&mut rig), "seal 3 at 2 over 2");
+}
+
+#[test]
+fn progress_with_no_output_amends_the_last_checkpoint_once_each_tick() {
+    let mut rig = Rig::live(Limits::default(), Rewrite::Key);
+    rig.transaction(&[insert((1, 1, 0))]);
+    assert_eq!(outline(&mut rig), "1, seal 2 at 1 over 1");
+    rig.give(Input::Tick);
+    assert_eq!(outline(&mut rig), "");
+    rig.give(Input::Confirmed(2));
+    assert_eq!(outline(&mut rig), "amend 2 at 1");
+
+    rig.give(Input::Tick);
+    rig.transaction(&[]);
+    assert_eq!(outline(&mut rig), "");
+    rig.give(Input::Tick);
+    assert_eq!(outline(&mut rig), "amend 2 at 2");
+
+    let cursor = Cursor { position: Position::new(2, 4), file_stamp: Some(7) };
+    rig.give(Input::Advance(cursor));
+    rig.give(Input::Tick);
+    assert!(
+        matches!(&rig.outputs()[..], [Output::Amend(checkpoint)] if checkpoint.progress.cursor == cursor)
+    );
+}

@@ -1,0 +1,18 @@
+//! The simulator's command line, which `make sim` runs. It is an example only so that `cargo install` finds just
+//! one program in the repository.
+
+#[cfg(madsim)]
+mod command;
+
+#[cfg(madsim)]
+use command::main as run;
+
+#[cfg(not(madsim))]
+fn run() -> std::process::ExitCode {
+    eprintln!("the simulator needs --cfg madsim: run `make sim`");
+    std::process::ExitCode::from(2)
+}
+
+fn main() -> std::process::ExitCode {
+    run()
+}

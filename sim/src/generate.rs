@@ -1,0 +1,149 @@
+//! Draws a plan from a seed. Each seed has its own configuration, its own mix of statements and its own subset of
+//! faults, since a rare bug often needs several things to be absent.
+
+use proptest::collection::vec;
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::strategy::{Union, ValueTree};
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+
+use crate::plan::{KEYS_MAX, Plan, Setup, SinkKind, Statement, Step, TableSetup, Target};
+
+/// A default run has at least this many transactions.
+const WRITES: usize = 100;
+/// One fault comes in each stretch of this many writes.
+const STRETCH: usize = 20;
+
+impl Plan {
+    /// The plan that `seed` stands for.
+    pub fn generate(seed: u64) -> Self {
+        tree(seed).current()
+    }
+}
+
+/// That plan, with the ways to make it smaller.
+pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
+    let mut bytes = [0; 32];
+    bytes[..8].copy_from_slice(&seed.to_le_bytes());
+    let mut runner =
+        TestRunner::new_with_rng(Config::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &bytes));
+    let mix = (
+        select(&[2u8, 6, KEYS_MAX][..]),
+        select(&[0u16, 3, 25][..]),
+        select(&[1u16, 4, 16][..]),
+        any::<u8>(),
+    );
+    let (hot_keys, hidden, pace, fate) = mix.new_tree(&mut runner).expect("nothing is filtered").current();
+    let fault = some(faults(), 1, &mut runner);
+    let statement = some(statements(hot_keys), 2, &mut runner);
+
+    let write = (vec((0..3u8, statement), 0..=3), 0..=hidden, 0..=pace);
+    let write = write.prop_map(|(statements, hidden, then)| Step::Write { statements, hidden, then });
+    let chore = prop_oneof![
+        3 => Just(Step::Rotate),
+        2 => Just(Step::Purge),
+        2 => Just(Step::CatchUp),
+        3 => (0..300u16).prop_map(Step::Wait),
+    ];
+    // These two may end the job for good, so few runs have them.
+    let chore = match fate {
+        0..16 => prop_oneof![chore, (0..3u8).prop_map(Step::Alter)].boxed(),
+        16..24 => prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed(),
+        _ => chore.boxed(),
+    };
+    let stretch = (
+        vec(optional(write), STRETCH),
+        vec((optional(chore), 0..=STRETCH), 1..=2),
+        optional(fault),
+        0..=STRETCH,
+    );
+    let stretch = stretch.prop_map(|(mut steps, chores, fault, place)| {
+        chores.into_iter().chain([(fault, place)]).for_each(|(step, place)| steps.insert(place, step));
+        steps
+    });
+    let plan = (vec(stretch, WRITES / STRETCH), setup()).prop_map(move |(stretches, setup)| Plan {
+        schedule: seed,
+        setup,
+        steps: stretches.into_iter().flatten().flatten().collect(),
+    });
+    plan.new_tree(&mut runner).expect("nothing is filtered")
+}
+
+/// A choice among a random subset, of at least `least`, of `all`.
+fn some<T: std::fmt::Debug + 'static>(
+    all: Vec<BoxedStrategy<T>>,
+    least: usize,
+    runner: &mut TestRunner,
+) -> Union<BoxedStrategy<T>> {
+    let count = all.len();
+    Union::new(subsequence(all, least..=count).new_tree(runner).expect("nothing is filtered").current())
+}
+
+/// A step that is there at first, and that shrinking can drop.
+fn optional(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Option<Step>> {
+    (proptest::bool::weighted(1.0), step).prop_map(|(kept, step)| kept.then_some(step))
+}
+
+fn setup() -> impl Strategy<Value = Setup> {
+    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8);
+    let tables = vec(table.prop_map(|(text_key, keys, filled)| TableSetup { text_key, keys, filled }), 1..=3);
+    let rarely = || proptest::bool::weighted(0.25);
+    let sink = select(&[SinkKind::Atomic, SinkKind::Atomic, SinkKind::Convergent, SinkKind::Volatile][..]);
+    let limits = (select(&[1, 2, 3, 5, 100][..]), 1..=4usize, (rarely(), rarely(), rarely()));
+    (tables, any::<bool>(), rarely(), sink, any::<bool>(), limits, rarely()).prop_map(
+        |(tables, gtids, unordered, sink, rewrite_unique, (chunk_rows, readers, tight), quiet_ending)| {
+            Setup { tables, gtids, unordered, sink, rewrite_unique, chunk_rows, readers, tight, quiet_ending }
+        },
+    )
+}
+
+fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {
+    // A few hot keys are spread over the table, so that they fall in different chunks.
+    let key = move || (0..hot_keys).prop_map(move |hot| if hot_keys == KEYS_MAX { hot } else { hot * 7 });
+    vec![
+        (key(), 0..2 * KEYS_MAX).prop_map(|(key, seat)| Statement::Insert(key, seat)).boxed(),
+        (key(), select(&[0, 0, 0, 2, 9][..])).prop_map(|(key, more)| Statement::Update(key, more)).boxed(),
+        (key(), 0..KEYS_MAX).prop_map(|(from, to)| Statement::Move(from, to)).boxed(),
+        key().prop_map(Statement::Respell).boxed(),
+        (key(), key()).prop_map(|(a, b)| Statement::Swap(a, b)).boxed(),
+        key().prop_map(Statement::Delete).boxed(),
+    ]
+}
+
+fn faults() -> Vec<BoxedStrategy<Step>> {
+    let target = || select(&[Target::Sink, Target::Store][..]);
+    let spell = || prop_oneof![8 => 1..120u16, 2 => 120..2_000u16, 1 => 20_000..25_000u16];
+    vec![
+        (0..40u8, weighted(0.4, 0..40u8)).prop_map(|(after, again)| Step::Crash { after, again }).boxed(),
+        Just(Step::PowerCut).boxed(),
+        Just(Step::Stop).boxed(),
+        (target(), 1..60u16).prop_map(|(target, late)| Step::LateWrite(target, late)).boxed(),
+        spell().prop_map(Step::Pause).boxed(),
+        (1..200u16).prop_map(Step::Zombie).boxed(),
+        spell().prop_map(Step::Partition).boxed(),
+        (0..6u8).prop_map(Step::HalfOpen).boxed(),
+        (0..12u8).prop_map(Step::CutStream).boxed(),
+        (0..8u8, 5..200u16).prop_map(|(which, slow)| Step::SlowCall(which, slow)).boxed(),
+        (0..150u16).prop_map(Step::RestartSource).boxed(),
+        target().prop_map(Step::FailWrite).boxed(),
+        target().prop_map(Step::DoubtWrite).boxed(),
+        (target(), 1..200u16).prop_map(|(target, full)| Step::FullDisk(target, full)).boxed(),
+        (20..1_000u16).prop_map(Step::SlowSink).boxed(),
+        Just(Step::Wipe).boxed(),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_has_its_writes_and_reads_back_from_its_text() {
+        for seed in 0..50 {
+            let plan = Plan::generate(seed);
+            assert_eq!(plan.steps.iter().filter(|step| matches!(step, Step::Write { .. })).count(), WRITES);
+            assert_eq!(Plan::from_text(&plan.to_text()), Ok(plan));
+        }
+    }
+}

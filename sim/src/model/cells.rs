@@ -1,0 +1,102 @@
+//! Gives the model's rows values of each column's own type, so that a workload fits any schema.
+
+use std::sync::Arc;
+
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{Column, Table, TableName, UniqueIndex, Value};
+
+/// A row as the model sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Its place in the index.
+    pub key: u8,
+    /// Whether a text key is in upper case, which does not change that place.
+    pub upper: bool,
+    /// Its value in the unique indexes.
+    pub seat: u8,
+    /// The statement that last wrote it. The other columns follow from this.
+    pub version: u32,
+}
+
+/// The table `sim.tN`: a key, a seat with a unique index, and a version.
+pub fn default_table(number: usize, text_key: bool) -> Arc<Table> {
+    let columns = [("k", if text_key { "varchar(8)" } else { "int" }), ("seat", "int"), ("version", "int")];
+    let columns = columns.map(|(name, sql_type)| Column::new(name, sql_type, false)).into();
+    let mut table = Table::new(
+        TableName::new("sim", format!("t{number}")),
+        columns,
+        UniqueIndex::new("PRIMARY", vec![0]),
+    );
+    table.unique.push(UniqueIndex::new("seat", vec![1]));
+    Arc::new(table)
+}
+
+/// Whether the column holds the seat.
+pub(super) fn is_seat(table: &Table, column: usize) -> bool {
+    !table.key.columns.contains(&column) && table.unique.iter().any(|index| index.columns.contains(&column))
+}
+
+/// The row's bytes.
+pub fn row(table: &Table, record: Record) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(16 * table.columns.len());
+    let mut out = RowWriter::new(&mut bytes);
+    for (place, column) in table.columns.iter().enumerate() {
+        if table.key.columns.contains(&place) {
+            push(column, record.key.into(), Some(record.upper), &mut out);
+        } else if is_seat(table, place) {
+            push(column, record.seat.into(), Some(false), &mut out);
+        } else if column.nullable && (record.version as usize + place).is_multiple_of(5) {
+            out.push(Value::Null);
+        } else {
+            push(column, record.version, None, &mut out);
+        }
+    }
+    bytes
+}
+
+/// Appends a value made from `n`. `upper` is given for a column of an index, whose values must differ as `n` does.
+fn push(column: &Column, n: u32, upper: Option<bool>, out: &mut RowWriter<'_>) {
+    let (name, details) = column.sql_type.split_once(['(', ' ']).unwrap_or((&column.sql_type, ""));
+    let mut sizes = details.split([',', ')']).map(|size| size.parse::<usize>().ok());
+    let (first, second) = (sizes.next().flatten(), sizes.next().flatten());
+    let fraction = |digits: Option<usize>| {
+        digits.filter(|digits| *digits > 0).map_or(String::new(), |digits| format!(".{}", "5".repeat(digits)))
+    };
+    let date = || format!("20{:02}-{:02}-{:02}", n / 336 % 30, 1 + n / 28 % 12, 1 + n % 28);
+    let integer =
+        |n: u32| if details.contains("unsigned") { Value::UInt(n.into()) } else { Value::Int(n.into()) };
+    let text = match name {
+        "tinyint" => return out.push(integer(n % 128)),
+        "smallint" | "mediumint" | "int" | "bigint" => return out.push(integer(n)),
+        "year" => return out.push(Value::UInt(1901 + u64::from(n % 255))),
+        "bit" => return out.push(Value::UInt(u64::from(n) % (1 << first.unwrap_or(1).min(32)))),
+        "float" => return out.push(Value::Float(n as f32 + 0.25)),
+        "double" => return out.push(Value::Double(f64::from(n) + 0.1)),
+        "decimal" => format!(
+            "{}{}",
+            n % 10u32.pow(first.unwrap_or(10).saturating_sub(second.unwrap_or(0)).min(9) as u32),
+            fraction(second)
+        ),
+        "date" => date(),
+        "time" => format!("{:02}:{:02}:00{}", n / 60 % 24, n % 60, fraction(first)),
+        "datetime" | "timestamp" => format!("{} 12:34:56{}", date(), fraction(first)),
+        "json" => format!("{{\"n\": {n}}}"),
+        "enum" | "set" => {
+            let labels: Vec<_> = details.split('\'').skip(1).step_by(2).collect();
+            labels.get(n as usize % labels.len().max(1)).unwrap_or(&"").to_string()
+        }
+        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" => match upper {
+            Some(upper) => {
+                format!("{}{n:02}", char::from(if upper { b'A' } else { b'a' } + (n / 5 % 26) as u8))
+            }
+            // Text that has tripped up quoting and encoding before.
+            None => format!("{n} 'é\"\\\n😀").chars().take(first.unwrap_or(usize::MAX)).collect(),
+        },
+        _ => {
+            let mut bytes = n.to_le_bytes().to_vec();
+            bytes.resize(if name == "binary" { first.unwrap_or(1) } else { first.unwrap_or(4).min(4) }, 0);
+            return out.push(Value::Bytes(&bytes));
+        }
+    };
+    out.push(Value::Text(&text));
+}

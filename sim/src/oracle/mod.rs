@@ -1,0 +1,177 @@
+//! Checks the guarantee from outside the engine, against the source's whole history.
+//!
+//! It reads what a checkpoint *claims* (a position and key ranges), and works out from the history alone what the
+//! sink must then hold. It never compares sort keys, and never merges.
+
+mod batch;
+mod claim;
+mod watched;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use plimsoll_engine::{BatchId, Commit, Guarantee, Part, Result, SinkInfo};
+pub(crate) use watched::Watched;
+
+use self::claim::Claim;
+use crate::model::Replica;
+use crate::witness::{Situation, Witness};
+use crate::{Contents, Subject, lock};
+
+#[derive(Debug)]
+pub(crate) struct Oracle {
+    replica: Arc<Replica>,
+    pub(crate) witness: Arc<Witness>,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Debug, Default)]
+struct Ledger {
+    /// Every batch that any run has offered for commit, by epoch and number.
+    offered: BTreeMap<(u64, u64), (Arc<Claim>, Vec<Part>)>,
+    moment: Moment,
+}
+
+/// What the sink had promised when a call on it began.
+#[derive(Clone, Copy, Debug, Default)]
+struct Moment {
+    /// The last batch that it acknowledged, or said that it held.
+    promised: Option<BatchId>,
+    /// The greatest epoch whose `open` has returned, and the greatest that has called it.
+    opened: u64,
+    opening: u64,
+}
+
+fn name(batch: Option<BatchId>) -> String {
+    batch.map_or("no batch".to_owned(), |batch| format!("batch {} of epoch {}", batch.number, batch.epoch))
+}
+
+impl Oracle {
+    pub(crate) fn new(replica: Arc<Replica>, witness: Arc<Witness>) -> Arc<Self> {
+        Arc::new(Self { replica, witness, ledger: Mutex::default() })
+    }
+
+    fn moment(&self) -> Moment {
+        lock(&self.ledger).moment
+    }
+
+    fn opening(&self, epoch: u64) -> Moment {
+        let moment = &mut lock(&self.ledger).moment;
+        moment.opening = moment.opening.max(epoch);
+        *moment
+    }
+
+    fn opened(&self, before: Moment, epoch: u64, held: Option<BatchId>, info: &SinkInfo) -> Result<()> {
+        self.witness.tell(format!("the run of epoch {epoch} opened the sink, which held {}", name(held)));
+        let number = |batch: Option<BatchId>| batch.map_or(0, |batch| batch.number);
+        if info.volatile {
+            self.witness.count_if(held.is_none() && before.promised.is_some(), Situation::Refilled);
+        } else if number(held) < number(before.promised) {
+            let (promised, held) = (name(before.promised), name(held));
+            return Err(self.witness.breach(format_args!(
+                "the sink acknowledged {promised}, and now holds {held}: a commit must be durable before it returns"
+            )));
+        }
+        self.witness.count_if(number(held) > number(before.promised), Situation::CommitInDoubt);
+        let moment = &mut lock(&self.ledger).moment;
+        if epoch >= moment.opened {
+            (moment.opened, moment.promised) = (epoch, held);
+        }
+        Ok(())
+    }
+
+    /// Takes note of a run that opened the sink unwatched.
+    pub(crate) fn rival_opened(&self, epoch: u64) {
+        let moment = &mut lock(&self.ledger).moment;
+        (moment.opened, moment.opening) = (epoch, epoch);
+    }
+
+    /// Checks a batch by itself, before the sink has a say.
+    fn offer(&self, commit: &Commit, parts: Vec<Part>, info: &SinkInfo) -> Result<()> {
+        let (id, checkpoint) = (commit.id(), commit.checkpoint());
+        let breach =
+            |what| self.witness.breach(format_args!("the engine's {} is wrong: {what}", name(Some(id))));
+        if let Some((_, earlier)) = lock(&self.ledger).offered.get(&(id.epoch, id.number)) {
+            self.witness.count(Situation::BatchResent);
+            return if *earlier == parts {
+                Ok(())
+            } else {
+                Err(breach("it was sent again with other rows".to_owned()))
+            };
+        }
+        let previous = checkpoint.previous.map(|previous| self.claim(previous)).transpose()?;
+        let database = self.replica.database();
+        let claim = Claim::new(&database, &checkpoint.progress).map_err(breach)?;
+        batch::check(&database, previous.as_deref(), &claim, &parts, info, &self.witness).map_err(breach)?;
+        lock(&self.ledger).offered.insert((id.epoch, id.number), (Arc::new(claim), parts));
+        Ok(())
+    }
+
+    fn acknowledged(&self, before: Moment, epoch: u64, id: BatchId, is_shared: bool) -> Result<()> {
+        if is_shared && epoch < before.opened {
+            return Err(self.witness.breach(format_args!(
+                "the sink let the run of epoch {epoch} commit after epoch {} had opened it: `open` must record its \
+                 epoch durably, and `commit` must check it in the same atomic step",
+                before.opened
+            )));
+        }
+        let moment = &mut lock(&self.ledger).moment;
+        if epoch >= moment.opened {
+            moment.promised = Some(id);
+        }
+        Ok(())
+    }
+
+    fn claim(&self, id: BatchId) -> Result<Arc<Claim>> {
+        let claim =
+            lock(&self.ledger).offered.get(&(id.epoch, id.number)).map(|(claim, _)| Arc::clone(claim));
+        claim.ok_or_else(|| {
+            self.witness.breach(format_args!("the sink names {}, which it was never given", name(Some(id))))
+        })
+    }
+
+    /// The guarantee itself: the sink holds what the source held, as of the batch that it names.
+    pub(crate) async fn check_contents(&self, subject: &impl Subject, when: &str) -> Result<Option<BatchId>> {
+        let mut contents = Contents::default();
+        let held = subject.read_back(&mut contents).await;
+        let held = held.map_err(|error| {
+            self.witness.breach(format_args!("the sink cannot be read back {when}: {error}"))
+        })?;
+        let claim = held.map(|held| self.claim(held)).transpose()?;
+        claim::compare(&self.replica.database(), claim.as_deref(), &contents).map_err(|difference| {
+            self.witness.breach(format_args!("{when}, the sink names {}, but {difference}", name(held)))
+        })?;
+        Ok(held)
+    }
+
+    /// Whether readers of this sink may check it now. One that is not atomic may be in the middle of a batch, unless
+    /// the run that has just committed is still the only one.
+    fn is_checkable(&self, info: &SinkInfo, committed_by: Option<u64>) -> bool {
+        info.guarantee == Guarantee::Atomic || committed_by == Some(self.moment().opening)
+    }
+
+    /// Fails unless `held` has every table whole, as of the entry `since` or a later one.
+    pub(crate) fn check_current(&self, held: Option<BatchId>, since: usize) -> Result<()> {
+        let claim = held.map(|held| self.claim(held)).transpose()?;
+        if claim.is_some_and(|claim| claim.is_whole_since(&self.replica.database(), since)) {
+            return Ok(());
+        }
+        Err(self.witness.breach(format_args!(
+            "the job says that it has caught up, but {} lacks earlier writes",
+            name(held)
+        )))
+    }
+
+    /// Fails unless `held` has every transaction before the next schema change, on the ranges that it has copied.
+    #[cfg(madsim)]
+    pub(crate) fn check_stopped_at_ddl(&self, held: Option<BatchId>) -> Result<()> {
+        let claim = held.map(|held| self.claim(held)).transpose()?;
+        if claim.is_some_and(|claim| claim.holds_until_ddl(&self.replica.database())) {
+            return Ok(());
+        }
+        Err(self.witness.breach(format_args!(
+            "the job stopped for a schema change, but {} is not just before one",
+            name(held)
+        )))
+    }
+}

@@ -1,0 +1,76 @@
+//! A sink that shows the oracle every call on the sink inside it.
+
+use std::sync::Arc;
+
+use plimsoll_engine::{BatchId, Commit, ErrorKind, Part, Result, Run, Sink, SinkInfo, Table};
+
+use super::{Oracle, name};
+use crate::Subject;
+use crate::witness::Situation;
+
+pub(crate) struct Watched<S, U> {
+    sink: S,
+    info: SinkInfo,
+    subject: Arc<U>,
+    oracle: Arc<Oracle>,
+    epoch: u64,
+    parts: Vec<Part>,
+}
+
+impl<S: Sink, U: Subject> Watched<S, U> {
+    pub(crate) fn new(sink: S, subject: Arc<U>, oracle: Arc<Oracle>) -> Self {
+        Self { info: sink.info(), sink, subject, oracle, epoch: 0, parts: Vec::new() }
+    }
+
+    pub(crate) fn unwatched(&mut self) -> &mut S {
+        &mut self.sink
+    }
+}
+
+impl<S: Sink, U: Subject> Sink for Watched<S, U> {
+    fn info(&self) -> SinkInfo {
+        self.info.clone()
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        self.epoch = run.epoch();
+        self.parts.clear();
+        let before = self.oracle.opening(self.epoch);
+        let held = self.sink.open(run).await?;
+        self.oracle.opened(before, self.epoch, held, &self.info)?;
+        if self.oracle.is_checkable(&self.info, None) {
+            self.oracle.check_contents(&*self.subject, "after it was opened").await?;
+        }
+        Ok(held)
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.sink.resume(tables).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        self.parts.push(part.clone());
+        self.sink.write(part).await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let (oracle, id) = (&self.oracle, commit.id());
+        oracle.witness.trace(&commit.checkpoint());
+        oracle.offer(commit, std::mem::take(&mut self.parts), &self.info)?;
+        let before = oracle.moment();
+        if let Err(error) = self.sink.commit(commit).await {
+            oracle.witness.count_if(error.kind() == ErrorKind::Stopped, Situation::FencedBySink);
+            oracle.witness.tell(format!("the commit of {} failed: {error}", name(Some(id))));
+            return Err(error);
+        }
+        oracle.acknowledged(before, self.epoch, id, self.subject.is_shared())?;
+        if oracle.is_checkable(&self.info, Some(self.epoch)) {
+            oracle.check_contents(&*self.subject, "after a commit").await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.sink.close().await
+    }
+}

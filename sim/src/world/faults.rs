@@ -1,0 +1,145 @@
+//! Carries out the steps of a plan.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Instant, SystemTime};
+
+use madsim::net::NetSim;
+
+use super::clock::{millis, sleep};
+use super::disk::WriteFault;
+use super::{Contained, World};
+use crate::plan::{Step, Target};
+use crate::witness::Situation;
+use crate::{Contents, Subject, lock};
+
+impl<T: Contained, U: Subject> World<T, U> {
+    pub(super) async fn take(self: &Arc<Self>, step: &Step) {
+        if !matches!(step, Step::Write { .. } | Step::Wait(_)) {
+            self.tell(format_args!("{step:?}"));
+        }
+        let (replica, newest) = (&self.server.replica, self.newest());
+        let disk = |target| match target {
+            Target::Store => lock(&self.store.faults),
+            Target::Sink => lock(&self.sink.faults),
+        };
+        match *step {
+            Step::Write { ref statements, hidden, then } => {
+                replica.write(statements, SystemTime::now() + millis(hidden));
+                if then > 0 {
+                    sleep(millis(then)).await;
+                }
+            }
+            Step::Wait(wait) => sleep(millis(wait)).await,
+            Step::Rotate => replica.rotate(),
+            Step::Purge => self.oldest_needed_file().into_iter().for_each(|file| self.purge_before(file)),
+            Step::PurgeAll => {
+                lock(&self.processes).harshly_purged = true;
+                self.purge_before(u32::MAX);
+            }
+            Step::Alter(table) => replica.alter(table, SystemTime::now()),
+            Step::CatchUp => drop(self.control.spawn(Arc::clone(self).read_own_writes())),
+            Step::Stop => newest
+                .into_iter()
+                .for_each(|process| drop(self.control.spawn(async move { process.handle.stop().await }))),
+            Step::Crash { after, again } => {
+                newest.iter().for_each(|process| *lock(&process.fuse) = Some(after));
+                lock(&self.processes).next_fuse = again;
+            }
+            Step::PowerCut => {
+                self.kill_all();
+                self.store.cut_power();
+                self.sink.cut_power();
+            }
+            Step::LateWrite(target, late) => {
+                let world = Arc::downgrade(self);
+                let crash = move || world.upgrade().iter().for_each(World::kill_all);
+                disk(target).next = Some(WriteFault::Late(millis(late), Box::new(crash)));
+            }
+            Step::Pause(pause) | Step::Zombie(pause) => {
+                let Some(process) = newest else { return };
+                self.runtime.pause(process.node);
+                self.later(pause, move |world| world.runtime.resume(process.node));
+                if matches!(step, Step::Zombie(_)) && self.subject.is_shared() {
+                    self.start();
+                }
+            }
+            Step::Partition(spell) => {
+                NetSim::current().clog_node(self.source_node);
+                self.later(spell, |world| NetSim::current().unclog_node(world.source_node));
+            }
+            Step::HalfOpen(which) => {
+                let open: Vec<_> = lock(&self.server.faults)
+                    .connections
+                    .iter()
+                    .filter_map(|silent| silent.upgrade())
+                    .collect();
+                open.iter().cycle().nth(which.into()).inspect(|silent| silent.store(true, Relaxed));
+            }
+            Step::CutStream(events) => lock(&self.server.faults).cut_after = Some(events.into()),
+            Step::SlowCall(before, slow) => {
+                lock(&self.server.faults).slow_call = Some((before, millis(slow)))
+            }
+            Step::RestartSource(down) => {
+                self.runtime.kill(self.source_node);
+                // Nobody writes to a server that is down.
+                sleep(millis(down)).await;
+                replica.recover(SystemTime::now());
+                self.runtime.restart(self.source_node);
+            }
+            Step::FailWrite(target) => disk(target).next = Some(WriteFault::Fail),
+            Step::DoubtWrite(target) => disk(target).next = Some(WriteFault::Doubt),
+            Step::FullDisk(target, spell) => disk(target).full_until = Some(Instant::now() + millis(spell)),
+            Step::SlowSink(spell) => disk(Target::Sink).slow_until = Some(Instant::now() + millis(spell)),
+            Step::Wipe if self.subject.is_shared() && self.is_volatile.get() == Some(&true) => self.wipe(),
+            Step::Wipe => {}
+        }
+    }
+
+    /// Disarms the faults that have not struck yet. Those under way end by themselves.
+    pub(super) fn disarm(&self) {
+        [&self.store.faults, &self.sink.faults].into_iter().for_each(|faults| lock(faults).next = None);
+        let mut network = lock(&self.server.faults);
+        (network.cut_after, network.slow_call) = (None, None);
+        let mut processes = lock(&self.processes);
+        processes.next_fuse = None;
+        processes.alive.iter().for_each(|process| *lock(&process.fuse) = None);
+    }
+
+    pub(super) fn kill_all(self: &Arc<Self>) {
+        let alive = lock(&self.processes).alive.clone();
+        alive.iter().for_each(|process| self.kill(process));
+    }
+
+    pub(super) fn wipe(&self) {
+        self.wipes.fetch_add(1, Relaxed);
+        self.subject.wipe();
+    }
+
+    pub(super) fn purge_before(&self, file: u32) {
+        let mut database = self.server.replica.database();
+        database.first_file = database.first_file.max(file.min(database.end().file));
+    }
+
+    fn later(self: &Arc<Self>, delay: u16, act: impl FnOnce(&Self) + Send + 'static) {
+        let world = Arc::clone(self);
+        self.control.spawn(async move {
+            sleep(millis(delay)).await;
+            act(&world);
+        });
+    }
+
+    async fn read_own_writes(self: Arc<Self>) -> Option<()> {
+        let (since, wipes) = (self.server.replica.database().log.len() - 1, self.wipes.load(Relaxed));
+        let was_filled = self.subject.read_back(&mut Contents::default()).await.ok()?.is_some();
+        self.newest()?.handle.catch_up().await.ok()?;
+        let held = self.subject.read_back(&mut Contents::default()).await.ok()?;
+        // A job cannot know of a wipe until it next commits.
+        if wipes == self.wipes.load(Relaxed) && (was_filled || wipes == 0) {
+            self.witness
+                .count_if(self.server.replica.database().log.len() > since + 1, Situation::ReadOwnWrites);
+            self.oracle.check_current(held, since).ok()?;
+        }
+        Some(())
+    }
+}

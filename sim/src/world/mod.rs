@@ -1,0 +1,247 @@
+//! One deterministic run on madsim: the replica, the network, two disks, and the processes that run the job.
+
+mod clock;
+mod disk;
+mod faults;
+mod network;
+mod plants;
+mod process;
+mod sinks;
+mod store;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+pub use disk::Disk;
+use madsim::runtime::{Handle, NodeHandle, Runtime};
+use madsim::task::NodeId;
+pub use plants::Plant;
+use plimsoll_engine::machine::{Limits, Progress};
+use plimsoll_engine::run::saved_progress;
+use plimsoll_engine::{BatchId, Result, Table};
+pub(crate) use sinks::OwnSubject;
+
+use self::clock::sleep;
+use self::network::Server;
+use self::process::{Halt, Processes};
+use self::store::Stored;
+use crate::model::Replica;
+use crate::oracle::Oracle;
+use crate::plan::{Plan, Setup};
+use crate::witness::{SITUATIONS, Situation, Witness};
+use crate::{Subject, lock};
+
+/// How long the job has to catch up once the faults have stopped. It spans the longest of the driver's own deadlines.
+const CONVERGENCE: Duration = Duration::from_secs(700);
+
+/// What a [`Disk`] can hold.
+pub(crate) trait Contained: Clone + Default + Send + 'static {}
+impl<T: Clone + Default + Send + 'static> Contained for T {}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// The hash of its inputs and outputs.
+    pub trace: u64,
+    /// How often it reached each rare situation.
+    pub counts: [u64; SITUATIONS.len()],
+    /// What went wrong, if anything.
+    pub breach: Option<String>,
+}
+
+/// Runs `plan` on `tables`, or the default ones if there are none, into the subject that `subject` makes.
+pub(crate) fn run<T: Contained, U: Subject>(
+    plan: &Plan,
+    tables: &[Arc<Table>],
+    plant: Option<Plant>,
+    subject: &(impl Fn(Disk<T>, &Setup) -> U + Sync),
+) -> Outcome {
+    let witness = Arc::new(Witness::default());
+    let simulate = || {
+        let mut config = madsim::Config::default();
+        config.net.send_latency = Duration::from_micros(50)..Duration::from_millis(2);
+        Runtime::with_seed_and_config(plan.schedule, config).block_on(async {
+            let world = World::new(plan, tables, plant, subject, Arc::clone(&witness));
+            drop(world.play(plan).await);
+            world.tear_down().await;
+        });
+    };
+    // A fresh thread has fresh hash keys, so a run is the same alone as within a batch.
+    if let Err(panic) = std::thread::scope(|scope| scope.spawn(simulate).join()) {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        witness.breach(format_args!("a panic: {}", message.unwrap_or("with no message")));
+    }
+    let (trace, counts) = witness.summary();
+    Outcome { trace, counts, breach: witness.first_breach() }
+}
+
+struct World<T, U> {
+    runtime: Handle,
+    /// Runs the disks, the supervisor and the timers of faults.
+    control: NodeHandle,
+    source_node: NodeId,
+    server: Arc<Server>,
+    store: Disk<Stored>,
+    sink: Disk<T>,
+    subject: Arc<U>,
+    is_volatile: OnceLock<bool>,
+    wipes: AtomicU64,
+    processes: Mutex<Processes>,
+    limits: Limits,
+    buffer_bound: usize,
+    plant: Option<Plant>,
+    oracle: Arc<Oracle>,
+    witness: Arc<Witness>,
+    began: Instant,
+}
+
+impl<T: Contained, U: Subject> World<T, U> {
+    fn new(
+        plan: &Plan,
+        tables: &[Arc<Table>],
+        plant: Option<Plant>,
+        subject: impl Fn(Disk<T>, &Setup) -> U,
+        witness: Arc<Witness>,
+    ) -> Arc<Self> {
+        let (runtime, replica, limits) =
+            (Handle::current(), Replica::new(&plan.setup, tables), plan.setup.limits());
+        let server = Arc::new(Server {
+            replica: Arc::clone(&replica),
+            faults: Mutex::default(),
+            witness: Arc::clone(&witness),
+        });
+        let listener = Arc::downgrade(&server);
+        let listen = move || listener.upgrade().expect("the world outlives its nodes").listen();
+        let control = runtime.create_node().build();
+        let sink = Disk::new(control.clone(), Arc::clone(&witness));
+        Arc::new(Self {
+            source_node: runtime.create_node().ip(network::ADDRESS.ip()).init(listen).build().id(),
+            store: Disk::new(control.clone(), Arc::clone(&witness)),
+            subject: Arc::new(subject(sink.clone(), &plan.setup)),
+            is_volatile: OnceLock::new(),
+            wipes: AtomicU64::new(0),
+            processes: Mutex::default(),
+            buffer_bound: buffer_bound(&limits, &replica),
+            oracle: Oracle::new(replica, Arc::clone(&witness)),
+            began: Instant::now(),
+            runtime,
+            control,
+            server,
+            sink,
+            limits,
+            plant,
+            witness,
+        })
+    }
+
+    fn tell(&self, what: std::fmt::Arguments<'_>) {
+        self.witness.tell(format!("at {} ms: {what}", self.began.elapsed().as_millis()));
+    }
+
+    async fn play(self: &Arc<Self>, plan: &Plan) -> Result<()> {
+        // The source is listening by then.
+        sleep(Duration::from_millis(10)).await;
+        self.start();
+        for step in &plan.steps {
+            if self.witness.first_breach().is_some() {
+                return Ok(());
+            }
+            self.take(step).await;
+        }
+        self.disarm();
+        // A job learns of a wipe only when it next commits or starts.
+        if self.wipes.load(Relaxed) > 0 {
+            self.kill_all();
+        }
+        self.converge().await?;
+        if plan.setup.quiet_ending && lock(&self.processes).halt.is_none() {
+            self.server.replica.rotate();
+            self.converge().await?;
+            sleep(Duration::from_secs(30)).await;
+            self.converge().await?;
+            sleep(Duration::from_secs(2)).await;
+            lock(&self.processes).harshly_purged = false;
+            self.purge_before(u32::MAX);
+            self.kill_all();
+            self.converge().await?;
+            self.witness.count(Situation::OutlivedPurge);
+        }
+        Ok(())
+    }
+
+    /// Waits until the job has caught up or has rightly stopped, and checks what the sink then holds.
+    async fn converge(&self) -> Result<()> {
+        let deadline = Instant::now() + CONVERGENCE;
+        let halt = loop {
+            if let Some(breach) = self.witness.first_breach() {
+                return Err(self.witness.breach(breach));
+            }
+            if Instant::now() > deadline {
+                let seconds = CONVERGENCE.as_secs();
+                return Err(self
+                    .witness
+                    .breach(format_args!("the job has not caught up {seconds} s after the last fault")));
+            }
+            let halt = lock(&self.processes).halt;
+            match self.newest() {
+                None if halt.is_some() => break halt,
+                None => sleep(Duration::from_millis(20)).await,
+                Some(process) => {
+                    match madsim::time::timeout(Duration::from_secs(30), process.handle.catch_up()).await {
+                        Ok(Ok(())) => break None,
+                        _ => sleep(Duration::from_millis(1)).await,
+                    }
+                }
+            }
+        };
+        let held = self.oracle.check_contents(&*self.subject, "at the end").await?;
+        match halt {
+            None => {
+                let last = self.server.replica.database().log.len() - 1;
+                self.oracle.check_current(held, last)?;
+            }
+            Some(Halt::Purge) => self.witness.count(Situation::StoppedAtPurge),
+            Some(Halt::Ddl) if self.wipes.load(Relaxed) > 0 => {}
+            Some(Halt::Ddl) => {
+                self.witness.count(Situation::StoppedAtDdl);
+                self.oracle.check_stopped_at_ddl(held)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The checkpoints that a power cut would leave.
+    fn checkpoints(&self) -> Vec<(BatchId, Progress)> {
+        self.store.read_durable(|stored| {
+            stored.entries.iter().filter_map(|(key, value)| saved_progress(key, value)).collect()
+        })
+    }
+
+    fn oldest_needed_file(&self) -> Option<u32> {
+        self.checkpoints().iter().map(|(_, progress)| progress.cursor.position.file).min()
+    }
+
+    /// A task that sleeps is leaked unless its node is killed first.
+    async fn tear_down(&self) {
+        let alive = std::mem::take(&mut lock(&self.processes).alive);
+        let nodes = alive.iter().map(|process| process.node).chain([self.source_node, self.control.id()]);
+        for node in nodes {
+            self.runtime.resume(node);
+            self.runtime.kill(node);
+        }
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// The most that the limits let a job hold, whatever the size of the tables or of the backlog.
+fn buffer_bound(limits: &Limits, replica: &Replica) -> usize {
+    let database = replica.database();
+    let row_bytes = database.tables.iter().map(|table| 40 * table.schema.columns.len()).max().unwrap_or(0);
+    let chunk_bytes = limits.chunk_bytes.min(limits.chunk_rows * row_bytes) + row_bytes;
+    // A packet has up to 4 transactions of 3 statements, each on up to 10 rows.
+    let packet_bytes = 4 * 3 * (100 + 10 * 2 * row_bytes);
+    let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes);
+    database.tables.len() * (limits.tail_bytes + 100) + 2 * chunks + packet_bytes + 2 * limits.part_bytes
+}

@@ -1,0 +1,217 @@
+//! Planted bugs, which test the checks. Each is a wrapper around a port: the engine has no hook for any.
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use plimsoll_engine::source::{
+    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source,
+};
+use plimsoll_engine::{
+    BatchId, Commit, Guarantee, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table,
+};
+
+use crate::{Contents, Subject};
+
+/// A bug to plant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plant {
+    /// The low mark is the binlog's end, as in the textbook recipe.
+    PositionLowMark,
+    /// The high mark is taken before the SELECT.
+    EarlyHighMark,
+    /// Changes are routed by the bytes of their keys, not by the index's order.
+    ByteOrderKeys,
+    /// The stream loses the first row event after each connect.
+    LostEvent,
+    /// The sink commits a batch on top of whatever it holds.
+    NoPredecessor,
+    /// The sink acknowledges a commit before it is durable.
+    EarlyAck,
+    /// The sink ignores epochs.
+    IgnoreEpochs,
+    /// The sink keeps uncommitted rows when it is opened again.
+    KeepUncommitted,
+    /// A sink that is not atomic says that it delivers exactly once.
+    FalseGuarantee,
+    /// The store acknowledges a checkpoint before it is durable.
+    LazyCheckpoint,
+}
+
+impl Plant {
+    /// Each plant, with its name.
+    pub const ALL: [(&str, Self); 10] = [
+        ("position-low-mark", Self::PositionLowMark),
+        ("early-high-mark", Self::EarlyHighMark),
+        ("byte-order-keys", Self::ByteOrderKeys),
+        ("lost-event", Self::LostEvent),
+        ("no-predecessor", Self::NoPredecessor),
+        ("early-ack", Self::EarlyAck),
+        ("ignore-epochs", Self::IgnoreEpochs),
+        ("keep-uncommitted", Self::KeepUncommitted),
+        ("false-guarantee", Self::FalseGuarantee),
+        ("lazy-checkpoint", Self::LazyCheckpoint),
+    ];
+}
+
+pub(super) struct PlantedSource<S>(pub(super) S, pub(super) Option<Plant>);
+
+impl<S> PlantedSource<S> {
+    fn sorted(&self, bound: Bound) -> Bound {
+        if self.1 == Some(Plant::ByteOrderKeys) { Bound { sort: bound.key.clone(), ..bound } } else { bound }
+    }
+}
+
+impl<S: Source<Rows = Changes>> Source for PlantedSource<S> {
+    type Rows = Changes;
+
+    async fn connect(&self) -> Result<Origin> {
+        self.0.connect().await
+    }
+
+    async fn prepare(&self, tables: &[Arc<Table>]) -> Result<()> {
+        self.0.prepare(tables).await
+    }
+
+    async fn end(&self) -> Result<Position> {
+        self.0.end().await
+    }
+
+    async fn prove(&self) -> Result<Proof> {
+        if self.1 == Some(Plant::PositionLowMark) {
+            return Ok(Proof { end: self.0.end().await?, ..Proof::default() });
+        }
+        self.0.prove().await
+    }
+
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<Changes>>>> {
+        let mut to_lose = self.1 == Some(Plant::LostEvent);
+        let packets = self.0.stream(from).map_ok(move |mut events| {
+            events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
+            events
+        });
+        packets.boxed()
+    }
+
+    fn decode(&self, table: &Table, rows: &Changes) -> Result<Changes> {
+        self.0.decode(table, rows)
+    }
+
+    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
+        if self.1 == Some(Plant::ByteOrderKeys) { Ok(keys) } else { self.0.sort_keys(table, keys).await }
+    }
+
+    async fn describe(&self) -> Result<Catalog> {
+        self.0.describe().await
+    }
+
+    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
+        Ok(self.0.cut(table, range, rows).await?.into_iter().map(|bound| self.sorted(bound)).collect())
+    }
+
+    async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+        let early = if self.1 == Some(Plant::EarlyHighMark) { Some(self.0.end().await?) } else { None };
+        let Chunk { rows, rest, high } = self.0.read(table, range, rows, size_bytes).await?;
+        Ok(Chunk { rows, rest: rest.map(|bound| self.sorted(bound)), high: early.unwrap_or(high) })
+    }
+}
+
+pub(super) struct PlantedStore<S> {
+    pub(super) store: S,
+    pub(super) plant: Option<Plant>,
+    pub(super) unwritten: Option<StoreWrite>,
+}
+
+impl<S: Store> Store for PlantedStore<S> {
+    async fn claim(&mut self) -> Result<u64> {
+        self.unwritten = None;
+        self.store.claim().await
+    }
+
+    async fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.store.get(key).await
+    }
+
+    async fn keys(&mut self, prefix: &str) -> Result<Vec<String>> {
+        self.store.keys(prefix).await
+    }
+
+    async fn write(&mut self, write: StoreWrite) -> Result<()> {
+        if let Some(unwritten) = self.unwritten.take() {
+            self.store.write(unwritten).await?;
+        }
+        if self.plant == Some(Plant::LazyCheckpoint) && write.batch.is_some() {
+            self.unwritten = Some(write);
+            return Ok(());
+        }
+        self.store.write(write).await
+    }
+}
+
+pub(super) struct PlantedSink<U: Subject> {
+    sink: U::Sink,
+    subject: Arc<U>,
+    plant: Option<Plant>,
+    uncommitted: Vec<Part>,
+    acknowledged: Option<Commit>,
+}
+
+impl<U: Subject> PlantedSink<U> {
+    pub(super) fn new(sink: U::Sink, subject: Arc<U>, plant: Option<Plant>) -> Self {
+        Self { sink, subject, plant, uncommitted: Vec::new(), acknowledged: None }
+    }
+}
+
+impl<U: Subject> Sink for PlantedSink<U> {
+    fn info(&self) -> SinkInfo {
+        let mut info = self.sink.info();
+        if self.plant == Some(Plant::FalseGuarantee) && info.guarantee == Guarantee::Convergent {
+            info.guarantee = Guarantee::ExactlyOnce;
+        }
+        info
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        let epoch = if self.plant == Some(Plant::IgnoreEpochs) { 1 } else { run.epoch() };
+        let held = if epoch == run.epoch() {
+            self.sink.open(run).await?
+        } else {
+            self.sink.open(&Run::new(run.job(), epoch, Origin::default())).await?
+        };
+        self.acknowledged = None;
+        for part in std::mem::take(&mut self.uncommitted) {
+            self.sink.write(&part).await?;
+        }
+        Ok(held)
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.sink.resume(tables).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        if let Some(commit) = self.acknowledged.take() {
+            self.sink.commit(&commit).await?;
+        }
+        self.uncommitted.extend((self.plant == Some(Plant::KeepUncommitted)).then(|| part.clone()));
+        self.sink.write(part).await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        match self.plant {
+            Some(Plant::EarlyAck) => self.acknowledged = Some(commit.clone()),
+            Some(Plant::NoPredecessor) => {
+                let mut forged = commit.checkpoint().clone();
+                forged.previous = self.subject.read_back(&mut Contents::default()).await?;
+                self.sink.commit(&Arc::new(forged).into()).await?;
+            }
+            _ => self.sink.commit(commit).await?,
+        }
+        self.uncommitted.clear();
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.sink.close().await
+    }
+}

@@ -1,0 +1,196 @@
+//! The processes that run the job, and the supervisor that starts one whenever none is left.
+
+use std::net::Ipv4Addr;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use madsim::task::NodeId;
+use plimsoll_engine::run::{self, Options};
+use plimsoll_engine::{Error, ErrorKind, Handle, Phase, Result, Sink};
+
+use super::clock::{SimClock, between, sleep};
+use super::network::Client;
+use super::plants::{PlantedSink, PlantedSource, PlantedStore};
+use super::store::SimStore;
+use super::{Contained, World, disk};
+use crate::model::{ModelSource, Replica};
+use crate::oracle::Watched;
+use crate::witness::Situation;
+use crate::{Contents, Subject, lock};
+
+#[derive(Clone)]
+pub(super) struct Process {
+    pub(super) number: usize,
+    pub(super) node: NodeId,
+    pub(super) handle: Handle,
+    /// How many more times it is polled before it crashes.
+    pub(super) fuse: Arc<Mutex<Option<u8>>>,
+    /// Whether another process has been alive beside it.
+    has_rival: Arc<Mutex<bool>>,
+}
+
+/// Why the job rightly cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Halt {
+    Ddl,
+    Purge,
+}
+
+#[derive(Default)]
+pub(super) struct Processes {
+    /// Oldest first.
+    pub(super) alive: Vec<Process>,
+    pub(super) started: usize,
+    /// The fuse of the next process.
+    pub(super) next_fuse: Option<u8>,
+    pub(super) halt: Option<Halt>,
+    /// Whether files that a checkpoint may need have been purged.
+    pub(super) harshly_purged: bool,
+}
+
+impl<T: Contained, U: Subject> World<T, U> {
+    pub(super) fn newest(&self) -> Option<Process> {
+        lock(&self.processes).alive.last().cloned()
+    }
+
+    pub(super) fn start(self: &Arc<Self>) {
+        let sink = match self.subject.connect() {
+            Ok(sink) => PlantedSink::new(sink, Arc::clone(&self.subject), self.plant),
+            Err(error) => return drop(self.witness.breach(format_args!("the sink cannot be made: {error}"))),
+        };
+        let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle));
+        let is_volatile = sink.info().volatile;
+        let source =
+            PlantedSource(ModelSource::watched(Client::default(), Arc::clone(&self.witness)), self.plant);
+        let store = SimStore { disk: self.store.clone(), witness: Arc::clone(&self.witness) };
+        let store = PlantedStore { store, plant: self.plant, unwritten: None };
+        let (handle, job) =
+            run::job(source, store, sink, SimClock, Options { limits: self.limits, retry_for: None });
+
+        let mut processes = lock(&self.processes);
+        processes.started += 1;
+        let number = processes.started;
+        [&self.store.faults, &self.sink.faults]
+            .into_iter()
+            .for_each(|faults| lock(faults).processes = number);
+        let node =
+            self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a01_0000 + number as u32).into()).build();
+        processes.alive.iter().for_each(|older| *lock(&older.has_rival) = true);
+        let (fuse, has_rival) =
+            (Mutex::new(processes.next_fuse.take()), Mutex::new(!processes.alive.is_empty()));
+        let process =
+            Process { number, node: node.id(), handle, fuse: fuse.into(), has_rival: has_rival.into() };
+        processes.alive.push(process.clone());
+        self.is_volatile.get_or_init(|| is_volatile);
+        self.tell(format_args!("process {number} started"));
+
+        let world = Arc::clone(self);
+        node.spawn(async move {
+            let outcome = world.live(&process, job).await;
+            world.supervise(&process, outcome);
+        });
+    }
+
+    /// Polls the job until it ends, or until its fuse has burnt down, which gives `None`.
+    async fn live(&self, process: &Process, job: impl Future<Output = ()>) -> Option<Result<()>> {
+        let (mut job, mut outage) = (pin!(job), None);
+        let ended = std::future::poll_fn(|context| {
+            let status = process.handle.status();
+            if status.buffered_bytes > self.buffer_bound {
+                let (held, bound) = (status.buffered_bytes, self.buffer_bound);
+                self.witness
+                    .breach(format_args!("the job buffers {held} bytes, and its limits allow {bound}"));
+            }
+            if status.error != outage {
+                outage = status.error;
+                outage.iter().for_each(|error| self.note_outage(process, error));
+            }
+            let mut fuse = lock(&process.fuse);
+            if *fuse == Some(0) {
+                self.witness.count_if(
+                    status.phase == Phase::Starting && process.number > 1,
+                    Situation::CrashInRecovery,
+                );
+                return Poll::Ready(false);
+            }
+            *fuse = fuse.map(|polls| polls - 1);
+            drop(fuse);
+            job.as_mut().poll(context).map(|()| true)
+        });
+        if ended.await { Some(process.handle.wait().await) } else { None }
+    }
+
+    fn note_outage(&self, process: &Process, error: &Error) {
+        self.tell(format_args!("process {} will try again: {}", process.number, error.cause()));
+        let is_silence = error.cause().contains("was silent") || error.cause().contains("took more than");
+        self.witness.count_if(is_silence, Situation::SilenceNoticed);
+    }
+
+    pub(super) fn kill(self: &Arc<Self>, process: &Process) {
+        self.supervise(process, None);
+    }
+
+    fn supervise(self: &Arc<Self>, process: &Process, outcome: Option<Result<()>>) {
+        let mut processes = lock(&self.processes);
+        let Some(place) = processes.alive.iter().position(|alive| alive.number == process.number) else {
+            return;
+        };
+        processes.alive.remove(place);
+        match outcome {
+            None => self.tell(format_args!("process {} crashed", process.number)),
+            Some(Ok(())) => self.tell(format_args!("process {} stopped", process.number)),
+            Some(Err(error)) => {
+                self.tell(format_args!("process {} ended: {}", process.number, error.cause()));
+                self.judge(process, &error, &mut processes);
+            }
+        }
+        let (world, node) = (Arc::clone(self), process.node);
+        // The process may be the caller, and nothing can kill its own node.
+        self.control.spawn(async move {
+            world.runtime.kill(node);
+            sleep(between(0, 20)).await;
+            if world.needs_process() {
+                world.before_start();
+                world.start();
+                world.note_checkpoint_ahead().await;
+            }
+        });
+    }
+
+    fn needs_process(&self) -> bool {
+        let processes = lock(&self.processes);
+        processes.alive.is_empty() && processes.halt.is_none() && self.witness.first_breach().is_none()
+    }
+
+    async fn note_checkpoint_ahead(&self) {
+        let Ok(held) = self.subject.read_back(&mut Contents::default()).await else { return };
+        let newest = self.checkpoints().iter().map(|(batch, _)| batch.number).max();
+        self.witness.count_if(newest > held.map(|held| held.number), Situation::CheckpointAhead);
+    }
+
+    /// A sink inside the process has died with it.
+    fn before_start(&self) {
+        if !self.subject.is_shared() && self.is_volatile.get() == Some(&true) {
+            self.wipe();
+        }
+    }
+
+    /// A job may stop by itself only for a reason that the plan gave it.
+    fn judge(&self, process: &Process, error: &Error, processes: &mut Processes) {
+        if error.cause().contains(disk::FULL) {
+            self.witness.count(Situation::DiskFull);
+        } else if *lock(&process.has_rival) {
+            // A run that has been fenced may see anything. If it was not, the next one meets the same error.
+        } else if error.kind() == ErrorKind::Stopped && processes.started > 1 {
+            // A dead process's claim can arrive late, and fence its successor.
+        } else if error.cause().contains("schema changes are not followed") {
+            processes.halt = Some(Halt::Ddl);
+        } else if error.cause().contains(Replica::PURGED) && processes.harshly_purged {
+            // With nothing committed there is nothing to lose, and the next process starts afresh.
+            processes.halt = self.oldest_needed_file().map(|_| Halt::Purge);
+        } else {
+            self.witness.breach(format_args!("the job stopped for no reason that the plan gave it: {error}"));
+        }
+    }
+}
