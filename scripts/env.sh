@@ -15,3 +15,10 @@ if [ -e "$PLIMSOLL_CACHE/rocksdb-$ROCKSDB_VERSION/.complete" ]; then
     export CARGO_ENCODED_RUSTFLAGS="-Clink-arg=-Wl,-rpath,$ROCKSDB_LIB_DIR"
     export CARGO_ENCODED_RUSTDOCFLAGS="$CARGO_ENCODED_RUSTFLAGS"
 fi
+
+# Each is empty unless that server is installed.
+mysqld_in() { [ ! -e "$PLIMSOLL_CACHE/$1/.complete" ] || echo "$PLIMSOLL_CACHE/$1/bin/mysqld"; }
+MYSQL_8=$(mysqld_in mysql-8.4)
+MYSQL_9=$(mysqld_in mysql-9.6)
+MARIADB=$(command -v mariadbd || true)
+export MYSQL_8 MYSQL_9 MARIADB

@@ -1,0 +1,42 @@
+# Each target sets up what it needs. scripts/setup says what that is, and where it goes.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+CARGO := . scripts/env.sh && cargo
+
+.PHONY: help build install demo test lint sim bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 20
+
+build: ## Build target/release/plimsoll
+	@scripts/setup build
+	$(CARGO) build --locked --release -p plimsoll
+
+install: ## Install plimsoll with cargo, using the prebuilt RocksDB if there is one
+	@scripts/setup build
+	$(CARGO) install --locked --path bin/plimsoll
+
+demo: ## Copy a busy throwaway server, crash, resume, and compare
+	@scripts/setup server
+	@$(MAKE) --no-print-directory build
+	@scripts/demo/run
+
+lint: ## Check format and lints
+	@scripts/setup build
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	scripts/madsim clippy --locked -p plimsoll-sim --all-targets -- -D warnings
+
+test: ## Lint, then run every test, on every server that can be set up here
+	@scripts/setup servers
+	@$(MAKE) --no-print-directory lint
+	scripts/test
+
+sim: ## Run the simulator, with ARGS="--help" for its options
+	@scripts/setup build
+	@scripts/madsim run --locked --quiet --profile sim -p plimsoll-sim --example simulate -- $(ARGS)
+
+bench: ## Time the machine and the JSON encoder with criterion
+	@scripts/setup build
+	$(CARGO) bench --locked -p plimsoll-benches
