@@ -26,7 +26,7 @@ lint: ## Check format and lints
 	@scripts/setup build
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	scripts/madsim clippy --locked -p plimsoll-sim --all-targets -- -D warnings
+	scripts/madsim clippy --locked -p plimsoll-sim -p plimsoll-sim-example --all-targets -- -D warnings
 
 test: ## Lint, then run every test, on every server that can be set up here
 	@scripts/setup servers

@@ -1,0 +1,4 @@
+//! Where the simulator's kit meets real I/O: our own sinks pass the contract, and the model matches a real server.
+
+mod contract;
+mod reality;
