@@ -4,7 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 CARGO := . scripts/env.sh && cargo
 
-.PHONY: help build install demo test lint sim bench
+.PHONY: help build install demo test lint sim mutants bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 20
@@ -36,6 +36,12 @@ test: ## Lint, then run every test, on every server that can be set up here
 sim: ## Run the simulator, with ARGS="--help" for its options
 	@scripts/setup build
 	@scripts/madsim run --locked --quiet --profile sim -p plimsoll-sim --example simulate -- $(ARGS)
+
+mutants: ## Mutate the state machine, and list what its tests miss
+	@scripts/setup build
+	$(CARGO) mutants --version >/dev/null 2>&1 || cargo install --locked cargo-mutants
+	$(CARGO) mutants --package plimsoll-engine --file 'engine/src/machine/*.rs' --file engine/src/model/key.rs \
+		--timeout 20 --cargo-arg=--test=machine -- -- --skip tiny_world
 
 bench: ## Time the machine and the JSON encoder with criterion
 	@scripts/setup build

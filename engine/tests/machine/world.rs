@@ -24,8 +24,8 @@ pub struct Script {
     pub transactions: Vec<Vec<(usize, Edit)>>,
     /// The rows before any transaction, and after each.
     pub history: Vec<Rows>,
-    /// Whether steps that cannot race are joined: a transaction is streamed in one, output is committed at once, and
-    /// cuts and the catalog are answered at once.
+    /// Whether steps are joined, to keep the states few: a transaction is streamed in one, output is committed at
+    /// once, cuts and the catalog are answered at once, and any other answer arrives with the source's last look.
     pub coarse: bool,
 }
 
@@ -49,6 +49,12 @@ enum Errand {
     /// With how many transactions were logged (for a proof) or visible (for a read) at the first look.
     Begun(Request, usize),
     Answered(Input),
+}
+
+impl Errand {
+    fn is_proof(&self) -> bool {
+        matches!(self, Self::Asked(Request::Prove) | Self::Begun(Request::Prove, _))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -135,8 +141,12 @@ impl World {
             let Some(request) = self.machine.poll_request() else { break };
             let is_instant = script.coarse && matches!(request, Request::Cut { .. } | Request::Describe);
             self.errands.push(Errand::Asked(request));
-            (0..2).filter(|_| is_instant).for_each(|_| self.serve(self.errands.len() - 1, script));
+            if is_instant {
+                self.serve(self.errands.len() - 1, script);
+            }
         }
+        // The order in which they were asked makes no difference to what can happen next.
+        self.errands.sort_by_key(Errand::is_proof);
         let reads = self.errands.iter().filter(|errand| {
             matches!(
                 errand,
@@ -196,6 +206,9 @@ impl World {
             }
         };
         self.errands[place] = Errand::Answered(answer);
+        if script.coarse {
+            self.serve(place, script);
+        }
     }
 
     fn output(&mut self, script: &Script) {
@@ -257,7 +270,11 @@ impl World {
         let mut start =
             Start { epoch: u64::MAX - self.crashes_left, ..first_start(at(self.logged), Rewrite::Key) };
         self.stream = (self.logged, 0);
-        if let Some(checkpoint) = &self.checkpoint {
+        if let Some(checkpoint) = &mut self.checkpoint {
+            // Counts steer nothing, so runs that differ only in them need not be told apart.
+            let Checkpoint { batch, previous, progress } = Arc::make_mut(checkpoint);
+            (batch.number, *previous, progress.copied_rows) = (1, None, 0);
+            progress.copying.values_mut().for_each(|copied| copied.rows = 0);
             let tables: Arc<[Described]> = (0..script.tables).map(described).collect();
             start = Start {
                 held: Some(checkpoint.batch),
