@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use proptest::strategy::ValueTree;
 
 use crate::lock;
-use crate::plan::Plan;
+use crate::plan::{Plan, Step};
 use crate::witness::SITUATIONS;
 use crate::world::{self, OwnSubject};
 pub use crate::world::{Outcome, Plant};
@@ -98,11 +98,25 @@ pub fn shrink(seed: u64, run: impl Fn(&Plan) -> Outcome) -> (Plan, String) {
         let before = smallest.0.steps.len();
         for place in (0..before).rev() {
             let mut plan = smallest.0.clone();
-            plan.steps.remove(place);
-            fails(plan, &mut smallest);
+            let dropped = plan.steps.remove(place);
+            // Many writes matter only for the time that they take.
+            if !fails(plan.clone(), &mut smallest)
+                && let Some((first, second)) =
+                    duration(&dropped).zip(plan.steps.get(place).and_then(duration))
+            {
+                plan.steps[place] = Step::Wait(first.saturating_add(second));
+                fails(plan, &mut smallest);
+            }
         }
         if smallest.0.steps.len() == before {
             return smallest;
         }
+    }
+}
+
+fn duration(step: &Step) -> Option<u16> {
+    match *step {
+        Step::Write { then: wait, .. } | Step::Wait(wait) => Some(wait),
+        _ => None,
     }
 }

@@ -89,8 +89,21 @@ fn setup() -> impl Strategy<Value = Setup> {
     let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8);
     let tables = vec(table.prop_map(|(text_key, keys, filled)| TableSetup { text_key, keys, filled }), 1..=3);
     let rarely = || proptest::bool::weighted(0.25);
-    let sink = select(&[SinkKind::Atomic, SinkKind::Atomic, SinkKind::Convergent, SinkKind::Volatile][..]);
-    let limits = (select(&[1, 2, 3, 5, 100][..]), 1..=4usize, (rarely(), rarely(), rarely()));
+    let sink = select(
+        &[
+            SinkKind::Atomic,
+            SinkKind::Atomic,
+            SinkKind::Convergent,
+            SinkKind::Volatile,
+            SinkKind::Convergent,
+            SinkKind::InProcess,
+        ][..],
+    );
+    let limits = (
+        select(&[1, 2, 3, 5, 100][..]),
+        1..=4usize,
+        prop_oneof![3 => (rarely(), rarely(), rarely()), 1 => Just((true, true, true))],
+    );
     (tables, any::<bool>(), rarely(), sink, any::<bool>(), limits, rarely()).prop_map(
         |(tables, gtids, unordered, sink, rewrite_unique, (chunk_rows, readers, tight), quiet_ending)| {
             Setup { tables, gtids, unordered, sink, rewrite_unique, chunk_rows, readers, tight, quiet_ending }

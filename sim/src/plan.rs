@@ -65,6 +65,8 @@ pub enum SinkKind {
     Convergent,
     /// It is atomic, and may lose everything.
     Volatile,
+    /// It is atomic, and dies with its process.
+    InProcess,
 }
 
 /// Something that happens. Times are in milliseconds.

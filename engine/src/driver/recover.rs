@@ -55,6 +55,11 @@ pub(super) async fn recover(
         Guarantee::Convergent => find_unfinished(store, held).await?,
         Guarantee::Atomic | Guarantee::ExactlyOnce => Vec::new(),
     };
+    if !unfinished.is_empty() {
+        // A run that was fenced meanwhile may have read a checkpoint whose parts its successor had already removed.
+        // This write fails for such a run, before it sends the sink a batch with no rows.
+        store.write(StoreWrite { epoch, ..StoreWrite::default() }).await?;
+    }
     let newest = unfinished.last().map(|saved| &saved.checkpoint).or(current.as_ref());
     if newest.is_some() {
         check_origin(&record.origin, &origin)?;

@@ -112,6 +112,14 @@ pub struct Proof {
     pub named: Vec<String>,
 }
 
+impl Proof {
+    /// The proof from what a MySQL server reports after `end`: how many transactions without a GTID are unfinished,
+    /// which with one are, and whether it commits in binlog order. If not, any of them may be the unfinished ones.
+    pub fn from_unfinished(end: Position, anonymous: u64, named: Vec<String>, ordered: bool) -> Self {
+        Self { end, unnamed: if ordered || anonymous == 0 { anonymous } else { u64::MAX }, named }
+    }
+}
+
 /// The captured tables.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Catalog {

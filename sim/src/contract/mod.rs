@@ -120,7 +120,12 @@ impl<U: Subject> Trial<'_, U> {
             Step::Write { statements, .. } => Some(statements),
             _ => None,
         });
-        let mut kinds = vec![Sabotage::BeforeCommit, Sabotage::DuringCommit, Sabotage::AfterCommit];
+        let mut kinds = vec![
+            Sabotage::BeforeCommit,
+            Sabotage::DuringCommit(0),
+            Sabotage::DuringCommit(1 + self.plan.schedule % 7),
+            Sabotage::AfterCommit,
+        ];
         kinds.extend([Sabotage::Rival, Sabotage::Orphan].into_iter().filter(|_| self.subject.is_shared()));
         let first = self.plan.schedule as usize % kinds.len();
         kinds.rotate_left(first);
@@ -141,9 +146,12 @@ impl<U: Subject> Trial<'_, U> {
             let (source, volatile) =
                 (ModelSource::new(Direct(Arc::clone(&self.replica))), sink.info().volatile);
             let options = Options { limits: self.plan.setup.limits(), retry_for: None };
-            let (handle, job) = run::job(source, store(&self.subject), sink, TokioClock, options);
+            // A rival may have used the next epoch without claiming it.
+            let mut store = store(&self.subject);
+            store.claim().await?;
+            let (handle, job) = run::job(source, store, sink, TokioClock, options);
             let work = async {
-                for statements in writes.by_ref().take(if sabotage.is_some() { 16 } else { usize::MAX }) {
+                for statements in writes.by_ref().take(if sabotage.is_some() { 14 } else { usize::MAX }) {
                     self.replica.write(statements, SystemTime::now());
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }

@@ -1,8 +1,9 @@
 //! Interferes with one commit of a real sink, and then crashes the job.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
-use futures::FutureExt;
 use plimsoll_engine::{BatchId, Commit, Part, Result, Run, Sink, SinkInfo, Table};
 use tokio::sync::Notify;
 
@@ -13,7 +14,8 @@ use crate::oracle::{Oracle, Watched};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Sabotage {
     BeforeCommit,
-    DuringCommit,
+    /// The commit is dropped once it has waited so many times.
+    DuringCommit(u64),
     AfterCommit,
     /// A newer run opens the sink first, so the commit must fail.
     Rival,
@@ -38,9 +40,17 @@ impl<U: Subject> Saboteur<U> {
         };
         match sabotage {
             Sabotage::BeforeCommit => tell("the sink was written, but not told to commit"),
-            Sabotage::DuringCommit => {
+            Sabotage::DuringCommit(mut waits) => {
                 tell("the sink had only begun to commit");
-                self.sink.commit(commit).now_or_never().transpose()?;
+                let mut committing = pin!(self.sink.commit(commit));
+                std::future::poll_fn(|context| match committing.as_mut().poll(context) {
+                    Poll::Pending if waits == 0 => Poll::Ready(Ok(())),
+                    polled => {
+                        waits = waits.saturating_sub(1);
+                        polled
+                    }
+                })
+                .await?;
             }
             Sabotage::AfterCommit => {
                 tell("the sink committed");

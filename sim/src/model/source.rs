@@ -166,13 +166,11 @@ impl<T: Transport> Source for ModelSource<T> {
         let end = self.end().await?;
         self.ask(move |database, now| {
             let hidden = (0..database.log.len()).filter(|&entry| database.log[entry].visible_at > now);
-            match (database.gtids, hidden.clone().count()) {
-                (true, _) => {
-                    Proof { end, unnamed: 0, named: hidden.map(|entry| entry.to_string()).collect() }
-                }
-                (false, 1..) if database.unordered => Proof { end, unnamed: u64::MAX, named: Vec::new() },
-                (false, count) => Proof { end, unnamed: count as u64, named: Vec::new() },
-            }
+            let (anonymous, named) = match database.gtids {
+                true => (0, hidden.map(|entry| entry.to_string()).collect()),
+                false => (hidden.count() as u64, Vec::new()),
+            };
+            Proof::from_unfinished(end, anonymous, named, !database.unordered)
         })
         .await
     }

@@ -22,6 +22,19 @@ impl<S: Sink, U: Subject> Watched<S, U> {
         Self { info: sink.info(), sink, subject, oracle, epoch: 0, parts: Vec::new() }
     }
 
+    /// Readers must be exact, and must see `batch` or a later one.
+    async fn check_holds(&mut self, batch: Option<BatchId>, when: &str) -> Result<()> {
+        let seen = self.oracle.check_contents(&*self.subject, when).await?;
+        if !self.info.volatile && seen.map(|seen| seen.number) < batch.map(|batch| batch.number) {
+            let (batch, seen) = (name(batch), name(seen));
+            return Err(self
+                .oracle
+                .witness
+                .breach(format_args!("{when}, the sink vouches for {batch}, but its readers see {seen}")));
+        }
+        Ok(())
+    }
+
     pub(crate) fn unwatched(&mut self) -> &mut S {
         &mut self.sink
     }
@@ -39,7 +52,7 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         let held = self.sink.open(run).await?;
         self.oracle.opened(before, self.epoch, held, &self.info)?;
         if self.oracle.is_checkable(&self.info, None) {
-            self.oracle.check_contents(&*self.subject, "after it was opened").await?;
+            self.check_holds(held, "after it was opened").await?;
         }
         Ok(held)
     }
@@ -65,7 +78,7 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         }
         oracle.acknowledged(before, self.epoch, id, self.subject.is_shared())?;
         if oracle.is_checkable(&self.info, Some(self.epoch)) {
-            oracle.check_contents(&*self.subject, "after a commit").await?;
+            self.check_holds(Some(id), "after a commit").await?;
         }
         Ok(())
     }

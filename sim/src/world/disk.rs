@@ -36,6 +36,8 @@ pub(super) struct Faults {
     pub(super) slow_until: Option<Instant>,
     /// How many processes have been started.
     pub(super) processes: usize,
+    /// Whether it is inside the process, so that no write outlives that.
+    pub(super) is_local: bool,
 }
 
 pub(super) enum WriteFault {
@@ -99,7 +101,14 @@ impl<T: Clone + Default + Send + 'static> Disk<T> {
         }
         self.node.spawn(async move {
             sleep(travel).await;
-            disk.witness.count_if(lock(&disk.faults).processes > processes, Situation::WriteAfterRestart);
+            let (is_late, is_local) = {
+                let faults = lock(&disk.faults);
+                (faults.processes > processes, faults.is_local)
+            };
+            if is_late && is_local {
+                return;
+            }
+            disk.witness.count_if(is_late, Situation::WriteAfterRestart);
             drop(reply.send(match fault {
                 Some(WriteFault::Fail) => Err(outage("a write failed")),
                 Some(WriteFault::Doubt) => {

@@ -110,6 +110,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         let server = Arc::new(Server {
             replica: Arc::clone(&replica),
             faults: Mutex::default(),
+            packet_bytes: 0.into(),
             witness: Arc::clone(&witness),
         });
         let listener = Arc::downgrade(&server);
@@ -141,6 +142,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     async fn play(self: &Arc<Self>, plan: &Plan) -> Result<()> {
+        lock(&self.sink.faults).is_local = !self.subject.is_shared();
         // The source is listening by then.
         sleep(Duration::from_millis(10)).await;
         self.start();
@@ -235,13 +237,11 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 }
 
-/// The most that the limits let a job hold, whatever the size of the tables or of the backlog.
+/// The most that the limits let the machine hold besides one packet's output, whatever the size of the tables or of the backlog.
 fn buffer_bound(limits: &Limits, replica: &Replica) -> usize {
     let database = replica.database();
     let row_bytes = database.tables.iter().map(|table| 40 * table.schema.columns.len()).max().unwrap_or(0);
     let chunk_bytes = limits.chunk_bytes.min(limits.chunk_rows * row_bytes) + row_bytes;
-    // A packet has up to 4 transactions of 3 statements, each on up to 10 rows.
-    let packet_bytes = 4 * 3 * (100 + 10 * 2 * row_bytes);
     let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes);
-    database.tables.len() * (limits.tail_bytes + 100) + 2 * chunks + packet_bytes + 2 * limits.part_bytes
+    database.tables.len() * (limits.tail_bytes + 100) + 2 * chunks + 2 * limits.part_bytes
 }

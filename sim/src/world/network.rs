@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -60,6 +60,8 @@ pub(super) struct Server {
     pub(super) replica: Arc<Replica>,
     pub(super) faults: Mutex<Faults>,
     pub(super) witness: Arc<Witness>,
+    /// The most output that any packet so far could make.
+    pub(super) packet_bytes: AtomicUsize,
 }
 
 impl Server {
@@ -103,6 +105,11 @@ impl Server {
         let mut packets = Arc::clone(&self.replica).dump(SimClock, from);
         while let Some(packet) = packets.next().await {
             let Ok(mut events) = packet else { return line.send(Box::new(packet)).await };
+            let sizes = events.iter().map(|event| match event {
+                LogEvent::Rows(_, changes) => 100 + changes.size_bytes() + changes.len(),
+                _ => 0,
+            });
+            self.packet_bytes.fetch_max(sizes.sum(), Relaxed);
             let cut = {
                 let cut_after = &mut lock(&self.faults).cut_after;
                 let cut = cut_after.take_if(|left| *left < events.len());

@@ -24,6 +24,8 @@ pub enum Plant {
     ByteOrderKeys,
     /// The stream loses the first row event after each connect.
     LostEvent,
+    /// The stream hands over its whole backlog as one packet.
+    UnboundedPackets,
     /// The sink commits a batch on top of whatever it holds.
     NoPredecessor,
     /// The sink acknowledges a commit before it is durable.
@@ -40,11 +42,12 @@ pub enum Plant {
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 10] = [
+    pub const ALL: [(&str, Self); 11] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
         ("lost-event", Self::LostEvent),
+        ("unbounded-packets", Self::UnboundedPackets),
         ("no-predecessor", Self::NoPredecessor),
         ("early-ack", Self::EarlyAck),
         ("ignore-epochs", Self::IgnoreEpochs),
@@ -90,6 +93,17 @@ impl<S: Source<Rows = Changes>> Source for PlantedSource<S> {
             events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
             events
         });
+        if self.1 == Some(Plant::UnboundedPackets) {
+            let mut backlog = Vec::new();
+            let until_heartbeat = move |events: Vec<_>| match events.is_empty() {
+                true => std::mem::take(&mut backlog),
+                false => {
+                    backlog.extend(events);
+                    Vec::new()
+                }
+            };
+            return packets.map_ok(until_heartbeat).boxed();
+        }
         packets.boxed()
     }
 

@@ -2,12 +2,13 @@
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use madsim::task::NodeId;
 use plimsoll_engine::run::{self, Options};
-use plimsoll_engine::{Error, ErrorKind, Handle, Phase, Result, Sink};
+use plimsoll_engine::{Error, Handle, Phase, Result, Sink};
 
 use super::clock::{SimClock, between, sleep};
 use super::network::Client;
@@ -26,8 +27,8 @@ pub(super) struct Process {
     pub(super) handle: Handle,
     /// How many more times it is polled before it crashes.
     pub(super) fuse: Arc<Mutex<Option<u8>>>,
-    /// Whether another process has been alive beside it.
-    has_rival: Arc<Mutex<bool>>,
+    /// The last epoch that it claimed.
+    epoch: Arc<AtomicU64>,
 }
 
 /// Why the job rightly cannot go on.
@@ -63,7 +64,12 @@ impl<T: Contained, U: Subject> World<T, U> {
         let is_volatile = sink.info().volatile;
         let source =
             PlantedSource(ModelSource::watched(Client::default(), Arc::clone(&self.witness)), self.plant);
-        let store = SimStore { disk: self.store.clone(), witness: Arc::clone(&self.witness) };
+        let epoch = Arc::<AtomicU64>::default();
+        let store = SimStore {
+            epoch: Arc::clone(&epoch),
+            disk: self.store.clone(),
+            witness: Arc::clone(&self.witness),
+        };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
         let (handle, job) =
             run::job(source, store, sink, SimClock, Options { limits: self.limits, retry_for: None });
@@ -76,11 +82,8 @@ impl<T: Contained, U: Subject> World<T, U> {
             .for_each(|faults| lock(faults).processes = number);
         let node =
             self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a01_0000 + number as u32).into()).build();
-        processes.alive.iter().for_each(|older| *lock(&older.has_rival) = true);
-        let (fuse, has_rival) =
-            (Mutex::new(processes.next_fuse.take()), Mutex::new(!processes.alive.is_empty()));
-        let process =
-            Process { number, node: node.id(), handle, fuse: fuse.into(), has_rival: has_rival.into() };
+        let fuse = Arc::new(Mutex::new(processes.next_fuse.take()));
+        let process = Process { number, node: node.id(), handle, fuse, epoch };
         processes.alive.push(process.clone());
         self.is_volatile.get_or_init(|| is_volatile);
         self.tell(format_args!("process {number} started"));
@@ -97,8 +100,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         let (mut job, mut outage) = (pin!(job), None);
         let ended = std::future::poll_fn(|context| {
             let status = process.handle.status();
-            if status.buffered_bytes > self.buffer_bound {
-                let (held, bound) = (status.buffered_bytes, self.buffer_bound);
+            let (held, bound) =
+                (status.buffered_bytes, self.buffer_bound + self.server.packet_bytes.load(Relaxed));
+            if held > bound {
                 self.witness
                     .breach(format_args!("the job buffers {held} bytes, and its limits allow {bound}"));
             }
@@ -180,10 +184,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn judge(&self, process: &Process, error: &Error, processes: &mut Processes) {
         if error.cause().contains(disk::FULL) {
             self.witness.count(Situation::DiskFull);
-        } else if *lock(&process.has_rival) {
-            // A run that has been fenced may see anything. If it was not, the next one meets the same error.
-        } else if error.kind() == ErrorKind::Stopped && processes.started > 1 {
-            // A dead process's claim can arrive late, and fence its successor.
+        } else if self.store.read(|stored| stored.epoch) > process.epoch.load(Relaxed) {
+            // A run that has been fenced may see anything.
         } else if error.cause().contains("schema changes are not followed") {
             processes.halt = Some(Halt::Ddl);
         } else if error.cause().contains(Replica::PURGED) && processes.harshly_purged {

@@ -37,6 +37,7 @@ impl Mirrored {
 }
 
 pub(crate) struct OwnSubject {
+    is_shared: bool,
     disk: Disk<Mirrored>,
     info: SinkInfo,
 }
@@ -46,9 +47,12 @@ impl OwnSubject {
         let info = match setup.sink {
             SinkKind::Atomic => SinkInfo::new("simulated", Guarantee::Atomic),
             SinkKind::Convergent => SinkInfo::new("simulated", Guarantee::Convergent),
-            SinkKind::Volatile => SinkInfo::new("simulated", Guarantee::Atomic).volatile(),
+            SinkKind::Volatile | SinkKind::InProcess => {
+                SinkInfo::new("simulated", Guarantee::Atomic).volatile()
+            }
         };
         Self {
+            is_shared: setup.sink != SinkKind::InProcess,
             disk,
             info: info.rewrite(if setup.rewrite_unique { Rewrite::AllUnique } else { Rewrite::Key }),
         }
@@ -75,8 +79,14 @@ impl Subject for OwnSubject {
         }))
     }
 
+    fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
     fn wipe(&self) {
-        self.disk.tamper(|mirrored| *mirrored = Mirrored { epoch: mirrored.epoch, ..Mirrored::default() });
+        let kept = |epoch| if self.is_shared { epoch } else { 0 };
+        self.disk
+            .tamper(|mirrored| *mirrored = Mirrored { epoch: kept(mirrored.epoch), ..Mirrored::default() });
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use plimsoll_engine::{ErrorKind, Result, Store, StoreWrite};
 
@@ -18,6 +19,8 @@ pub(super) struct Stored {
 pub(super) struct SimStore {
     pub(super) disk: Disk<Stored>,
     pub(super) witness: Arc<Witness>,
+    /// Tells the supervisor the last epoch claimed.
+    pub(super) epoch: Arc<AtomicU64>,
 }
 
 impl Store for SimStore {
@@ -26,7 +29,7 @@ impl Store for SimStore {
             stored.epoch += 1;
             Ok(stored.epoch)
         };
-        self.disk.write(claim).await
+        self.disk.write(claim).await.inspect(|epoch| self.epoch.store(*epoch, Relaxed))
     }
 
     async fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>> {

@@ -64,8 +64,7 @@ impl Server {
         let (_, anonymous): (String, u64) = link.row(PROVING, sql).await?;
         let sql = "SELECT @@global.binlog_order_commits, @@global.gtid_owned";
         let (ordered, owned): (bool, String) = link.row(PROVING, sql).await?;
-        let unnamed = if ordered || anonymous == 0 { anonymous } else { u64::MAX };
-        Ok(Proof { end, unnamed, named: owned_gtids(&owned) })
+        Ok(Proof::from_unfinished(end, anonymous, owned_gtids(&owned), ordered))
     }
 }
 
