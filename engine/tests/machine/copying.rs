@@ -193,3 +193,11 @@ fn a_restart_copies_only_the_gaps() {
     let gaps = [(); 3].map(|()| rig.cut(&[]));
     assert_eq!(gaps, [range(None, Some(10)), range(Some(20), Some(30)), range(Some(40), None)]);
 }
+
+#[test]
+fn the_next_table_begins_once_every_chunk_before_it_has_a_reader() {
+    let mut rig = Rig::with_tables(2, Limits::default(), Rewrite::Key);
+    rig.cut(&[]);
+    assert_eq!(rig.read().0.table, 0);
+    assert!(matches!(rig.requests()[..], [Request::Cut { table: 1, .. }]));
+}
