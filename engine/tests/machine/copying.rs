@@ -1,6 +1,7 @@
 //! Splitting, routing and merging.
 
 use plimsoll_engine::machine::{Input, Interest, Limits, Machine, Output, Request, Start};
+use plimsoll_engine::source::Packed;
 use plimsoll_engine::{Op, Rewrite};
 
 use crate::fixture::*;
@@ -200,4 +201,12 @@ fn the_next_table_begins_once_every_chunk_before_it_has_a_reader() {
     rig.cut(&[]);
     assert_eq!(rig.read().0.table, 0);
     assert!(matches!(rig.requests()[..], [Request::Cut { table: 1, .. }]));
+}
+
+#[test]
+fn packed_keys_come_back_as_they_went_in() {
+    let keys: [&[u8]; 3] = [b"ab", b"", b"c"];
+    let packed = Packed::from_iter(keys);
+    assert_eq!((packed.len(), packed.is_empty(), Packed::default().is_empty()), (3, false, true));
+    assert!(packed.iter().eq(keys));
 }

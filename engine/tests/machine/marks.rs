@@ -102,3 +102,12 @@ fn a_new_file_counts_as_progress_toward_a_mark() {
     rig.give(Input::Advance(Cursor { position, file_stamp: Some(7) }));
     assert_eq!(rig.requests(), [Request::Prove]);
 }
+
+#[test]
+fn only_so_many_unproved_transactions_are_remembered() {
+    let (mut rig, remembered) = (Rig::new(Limits::default()), 1 << 16);
+    (0..=remembered).for_each(|_| rig.transaction(&[]));
+    prove(&mut rig, proof(remembered + 1, remembered as u64 + 1, &[]));
+    prove(&mut rig, proof(remembered + 1, remembered as u64, &[]));
+    assert_eq!(rig.requests(), [Request::Prove, Request::Describe]);
+}
