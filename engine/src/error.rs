@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// A result whose error is Plimsoll's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the caller should do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The job's settings are wrong. Correct them.
@@ -24,7 +26,7 @@ pub enum ErrorKind {
 }
 
 /// Why a job, or a call on it, failed. It never holds a password.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     cause: String,
@@ -55,7 +57,20 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn with_new_copy(self, lead: impl fmt::Display) -> Self {
-        self.with_remedy(format_args!("{lead} copy afresh, with a new state folder and an empty sink"))
+        let how = match self.kind {
+            ErrorKind::Source => "run `plimsoll resync CONFIG`, which has every table copied again",
+            _ => "copy afresh, with a new state folder and an empty sink",
+        };
+        self.with_remedy(format_args!("{lead} {how}"))
+    }
+
+    /// The same, where only this table need be copied again.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_new_copy_of(self, table: &crate::TableName, lead: impl fmt::Display) -> Self {
+        self.with_remedy(format_args!(
+            "{lead} run `plimsoll resync CONFIG {table}`, which has it copied again"
+        ))
     }
 
     /// Says what was being done, ahead of the cause.

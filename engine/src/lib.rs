@@ -9,11 +9,13 @@ pub mod machine;
 mod model;
 mod ports;
 
-pub use driver::{Handle, Phase, Readiness, Status, TableStatus};
+pub use driver::{Handle, Phase, Readiness, Resync, Status, TableStatus};
 pub use error::{Error, ErrorKind, Result};
+pub use machine::OnSchemaChange;
 pub use model::batch::{BatchId, Change, Event, Part, Transaction};
 pub use model::changes::Op;
 pub use model::position::Position;
+pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
 pub use ports::memory::MemoryStore;
@@ -23,14 +25,17 @@ pub use ports::store::{Store, StoreWrite};
 /// The source port, and the types in which a source hands over rows.
 pub mod source {
     pub use crate::model::changes::{Changes, ChangesWriter, Record};
+    pub use crate::model::ddl::{Ddl, Effect, Target};
     pub use crate::model::key::{Bound, KeyRange, Packed};
     pub use crate::model::position::{Cursor, Origin};
     pub use crate::model::row::RowWriter;
-    pub use crate::ports::source::{Catalog, Chunk, Ddl, Described, LogEvent, Proof, Source, Target};
+    pub use crate::ports::source::{
+        Catalog, Chunk, Described, LogEvent, Packet, Pages, Proof, Scope, Source, Window,
+    };
 }
 
 /// Runs a job against the ports.
 pub mod run {
-    pub use crate::driver::{Options, is_copied, job, saved_progress};
+    pub use crate::driver::{Options, job, saved_progress};
     pub use crate::ports::clock::Clock;
 }

@@ -7,11 +7,7 @@ use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 use super::journal::{self, Journal};
 use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
-use crate::source::Described;
 use crate::{Commit, Part, Result, Sink, Store};
-
-/// An output, with the tables that were known when it was made.
-pub(super) type ToSave = (Output, Arc<[Described]>);
 
 pub(super) enum ToDeliver {
     Part(Part),
@@ -31,21 +27,20 @@ pub(super) async fn save(
     mut journal: Journal,
     store: &mut impl Store,
     save_parts: bool,
-    mut outputs: Receiver<ToSave>,
+    mut outputs: Receiver<Output>,
     deliveries: Sender<ToDeliver>,
 ) -> Result<()> {
     // The receiver outlives this future, unless it has failed, and then this future is dropped.
     let pass = async |delivery| drop(deliveries.send(delivery).await);
-    while let Some((output, tables)) = outputs.recv().await {
+    while let Some(output) = outputs.recv().await {
         match output {
             Output::Part(part) if save_parts => store.write(journal.part(&part)).await?,
             Output::Part(part) => pass(ToDeliver::Part(part)).await,
             Output::Seal { checkpoint, confirmed } => {
-                let (write, parts) = journal.seal(&checkpoint, confirmed, tables);
+                let (write, parts) = journal.seal(&checkpoint, confirmed);
                 store.write(write).await?;
                 for index in 0..parts {
-                    let part =
-                        journal::load_part(store, journal.tables(), checkpoint.batch.number, index).await?;
+                    let part = journal::load_part(store, checkpoint.batch.number, index).await?;
                     pass(ToDeliver::Part(part)).await;
                 }
                 pass(ToDeliver::Commit(Commit(checkpoint))).await;
@@ -86,7 +81,7 @@ pub(super) async fn deliver(
 fn streamed_changes(part: &Part) -> u64 {
     let counts = part.0.iter().map(|item| match &item.body {
         Body::Rows(Some(_), changes) => changes.len() as u64,
-        Body::Rows(None, _) | Body::Schema => 0,
+        _ => 0,
     });
     counts.sum()
 }

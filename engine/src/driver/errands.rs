@@ -1,5 +1,6 @@
 //! Calls on the source that run beside the stream, each within a deadline.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,12 +8,13 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
+use super::Options;
+use super::feed::Question;
 use super::freshness::Sounding;
-use super::recover::schemas;
-use crate::machine::{Input, Request};
+use crate::machine::{Input, Refusable, Request, disorder};
 use crate::run::Clock;
-use crate::source::{Described, Packed, Source};
-use crate::{Error, ErrorKind, Position, Result, Table};
+use crate::source::{Catalog, Effect, Packed, Pages, Scope, Source};
+use crate::{Error, ErrorKind, Position, Result, Table, TableName};
 
 /// The deadline for a call that reads no table.
 pub(super) const BRIEF: Duration = Duration::from_secs(20);
@@ -20,6 +22,11 @@ pub(super) const BRIEF: Duration = Duration::from_secs(20);
 pub(super) const LONG: Duration = Duration::from_secs(600);
 /// Keeps a copy under heavy writes from asking for proofs as fast as the server can answer.
 const PROOF_PAUSE: Duration = Duration::from_millis(10);
+/// The stream stands still for this long before a table with no key is tried again, so that what it has shown of
+/// that table becomes visible.
+const SCAN_PAUSE: Duration = Duration::from_millis(20);
+/// After this many tries, and then ever more rarely, a person is told why such a table is not being copied.
+const SCAN_MISSES_QUIET: u32 = 128;
 
 pub(super) async fn within<T>(
     clock: &impl Clock,
@@ -38,21 +45,33 @@ pub(super) async fn within<T>(
 
 pub(super) enum Reply {
     Input(Input),
+    /// An input that comes with the rest of the snapshot.
+    Snapshot(Input, Pages),
     SortKeys(Packed),
+    Effect(TableName, Effect),
     End(Sounding, Position),
 }
 
 pub(super) struct Errands<'a, S, C> {
     source: &'a S,
     clock: &'a C,
-    chunk_bytes: usize,
+    options: &'a Options,
     running: FuturesUnordered<BoxFuture<'a, Result<Reply>>>,
     proof_pause: Duration,
+    /// The open snapshot, between its pages.
+    pub(super) pages: Option<Pages>,
 }
 
 impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
-    pub(super) fn new(source: &'a S, clock: &'a C, chunk_bytes: usize) -> Self {
-        Self { source, clock, chunk_bytes, running: FuturesUnordered::new(), proof_pause: Duration::ZERO }
+    pub(super) fn new(source: &'a S, clock: &'a C, options: &'a Options) -> Self {
+        Self {
+            source,
+            clock,
+            options,
+            running: FuturesUnordered::new(),
+            proof_pause: Duration::ZERO,
+            pages: None,
+        }
     }
 
     /// The next reply, or `None` at once if no errand is running. It may be dropped at any time.
@@ -60,8 +79,9 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
         self.running.next().await
     }
 
-    pub(super) fn request(&mut self, request: Request, tables: &[Described]) {
-        let Self { source, clock, chunk_bytes, .. } = *self;
+    pub(super) fn request(&mut self, request: Request) {
+        let Self { source, clock, options, .. } = *self;
+        let (limits, rate) = (options.effective_limits(), options.rows_per_second);
         match request {
             Request::Prove => {
                 let pause = std::mem::replace(&mut self.proof_pause, PROOF_PAUSE);
@@ -72,40 +92,97 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                     Ok(Reply::Input(Input::Proof(source.prove().await?)))
                 });
             }
-            Request::Describe => self.start(LONG, "reading the catalog", async move {
-                let catalog = source.describe().await?;
-                source.prepare(&schemas(&catalog.tables)).await?;
-                Ok(Reply::Input(Input::Catalog(catalog)))
+            Request::Describe(scope) => self.start(LONG, "reading the catalog", async move {
+                Ok(Reply::Input(Input::Catalog(describe(source, &scope).await?)))
             }),
-            Request::Cut { table, range, rows } => {
-                let schema = Arc::clone(&tables[table].table);
-                self.start(LONG, "finding a chunk's end", async move {
-                    Ok(Reply::Input(Input::Cuts { table, bounds: source.cut(&schema, &range, rows).await? }))
+            Request::Cut { copy, table, range, rows } => {
+                self.read_table("finding a chunk's end", Refusable::Cut(copy), async move {
+                    let bounds = source.cut(&table, &range, rows).await?;
+                    if !range.is_cut_by(&bounds) {
+                        return Err(disorder(&table));
+                    }
+                    Ok(Reply::Input(Input::Cuts { copy, bounds }))
                 });
             }
-            Request::Read { id, range, rows } => {
-                let schema = Arc::clone(&tables[id.table].table);
-                self.start(LONG, "reading a chunk", async move {
-                    Ok(Reply::Input(Input::Chunk {
-                        id,
-                        chunk: source.read(&schema, &range, rows, chunk_bytes).await?,
-                    }))
+            Request::Read { id, table, range, rows } => {
+                self.read_table("reading a chunk", Refusable::Read(id), async move {
+                    let chunk = source.read(&table, &range, rows, limits.chunk_bytes).await?;
+                    // Each reader keeps to its share of the rate.
+                    rest(clock, chunk.rows.len() * limits.readers, rate).await;
+                    Ok(Reply::Input(Input::Chunk { id, chunk }))
+                });
+            }
+            Request::Scan { table, missed } => self.scan(table, missed),
+            Request::Page => {
+                let mut pages = self.pages.take().expect("a snapshot is open");
+                self.start(LONG, "reading a table with no key", async move {
+                    let page = pages.next().await.transpose()?;
+                    // It shares the rate with no reader, since none is started meanwhile.
+                    rest(clock, page.as_ref().map_or(0, |page| page.len()), rate).await;
+                    Ok(Reply::Snapshot(Input::Page(page), pages))
                 });
             }
         }
     }
 
-    pub(super) fn sort_keys(&mut self, table: Arc<Table>, keys: Packed) {
+    pub(super) fn ask(&mut self, question: Question<S>) {
         let source = self.source;
-        self.start(BRIEF, "fetching sort keys", async move {
-            source.sort_keys(&table, keys).await.map(Reply::SortKeys)
-        });
+        match question {
+            Question::SortKeys(table, keys) => self.start(BRIEF, "fetching sort keys", async move {
+                source.sort_keys(&table, keys).await.map(Reply::SortKeys)
+            }),
+            Question::Effect(table, alter) => self.start(LONG, "following an ALTER TABLE", async move {
+                let mut effect = source.interpret(&table, alter).await?;
+                if let Effect::Reshape(reshape) = &effect
+                    && let Some(error) = refusal(source.prepare(reshape.after()).await)?
+                {
+                    effect = Effect::Replace(error.cause().to_owned());
+                }
+                Ok(Reply::Effect(table.name.clone(), effect))
+            }),
+        }
     }
 
     pub(super) fn end(&mut self, sounding: Sounding) {
         let source = self.source;
         self.start(BRIEF, "reading the binlog's end", async move {
             Ok(Reply::End(sounding, source.end().await?))
+        });
+    }
+
+    fn scan(&mut self, table: Arc<Table>, missed: u32) {
+        let (source, clock, limits) = (self.source, self.clock, self.options.effective_limits());
+        if missed >= SCAN_MISSES_QUIET && missed.is_power_of_two() {
+            tracing::warn!(
+                "{} has no key, and was being changed at each of {missed} tries to copy it: give it a primary key, or \
+                 pause its writers for a moment",
+                table.name
+            );
+        }
+        self.read_table("opening a snapshot", Refusable::Scan, async move {
+            if missed > 0 {
+                clock.sleep(SCAN_PAUSE).await;
+            }
+            let (window, pages) = source.scan(&table, limits.chunk_rows, limits.chunk_bytes).await?;
+            Ok(Reply::Snapshot(Input::Window(window), pages))
+        });
+    }
+
+    /// Starts a call on a table that DDL ahead of the stream may have changed. The machine judges its failure.
+    fn read_table(
+        &mut self,
+        doing: &'static str,
+        of: Refusable,
+        call: impl Future<Output = Result<Reply>> + Send + 'a,
+    ) {
+        let source = self.source;
+        self.start(LONG, doing, async move {
+            match call.await {
+                Err(error) if error.kind() == ErrorKind::Source => {
+                    Ok(Reply::Input(Input::Refused { of, error, high: source.end().await? }))
+                }
+                outcome => outcome,
+            }
         });
     }
 
@@ -116,5 +193,35 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
         call: impl Future<Output = Result<Reply>> + Send + 'a,
     ) {
         self.running.push(within(self.clock, deadline, doing, call).boxed());
+    }
+}
+
+/// Reads the catalog and prepares its tables. One that cannot be prepared is refused like any other.
+async fn describe(source: &impl Source, scope: &Scope) -> Result<Catalog> {
+    let mut catalog = source.describe(scope).await?;
+    for described in std::mem::take(&mut catalog.tables) {
+        match refusal(source.prepare(&described.table).await)? {
+            None => catalog.tables.push(described),
+            Some(error) => {
+                catalog.refused.push((described.table.name.clone(), error));
+                catalog.high = source.end().await?;
+            }
+        }
+    }
+    Ok(catalog)
+}
+
+/// Tells the source's refusal from errors that end the run.
+fn refusal(outcome: Result<()>) -> Result<Option<Error>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Source => Ok(Some(error)),
+        outcome => outcome.map(|()| None),
+    }
+}
+
+/// Waits for as long as `rows` may take.
+async fn rest(clock: &impl Clock, rows: usize, rows_per_second: Option<NonZeroU64>) {
+    if let Some(rate) = rows_per_second {
+        clock.sleep(Duration::from_secs_f64(rows as f64 / rate.get() as f64)).await;
     }
 }

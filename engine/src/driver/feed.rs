@@ -1,52 +1,64 @@
-//! Turns the stream's events into the machine's inputs: decodes rows under the schema in force, and has sort
-//! keys fetched, many at a time, for tables that are being copied.
+//! Turns the stream's events into the machine's inputs: decodes rows and interprets ALTERs under the schema in
+//! force, and has sort keys fetched, many at a time, for tables that are being copied.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::machine::{Input, Interest, Machine, TableId};
-use crate::source::{Changes, LogEvent, Packed, Source};
-use crate::{Result, Table};
+use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Source, Target};
+use crate::{Result, Table, TableName};
 
-enum Step<R> {
-    Event(LogEvent<R>),
+enum Step<S: Source> {
+    Event(LogEvent<S::Rows, S::Alter>),
     /// Decoded, and waiting for sort keys.
     Unsorted(TableId, Changes),
     Ready(Input),
 }
 
-/// The events of one packet that the machine has not taken yet.
-pub(super) struct Feed<R> {
-    steps: VecDeque<Step<R>>,
+/// What the source must answer before the feed can go on.
+pub(super) enum Question<S: Source> {
+    SortKeys(Arc<Table>, Packed),
+    Effect(Arc<Table>, S::Alter),
 }
 
-impl<R> Feed<R> {
+/// The events of one packet that the machine has not taken yet.
+pub(super) struct Feed<S: Source> {
+    steps: VecDeque<Step<S>>,
+    asking: bool,
+}
+
+impl<S: Source> Feed<S> {
     pub(super) fn new() -> Self {
-        Self { steps: VecDeque::new() }
+        Self { steps: VecDeque::new(), asking: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.steps.is_empty()
+        self.steps.is_empty() && !self.asking
     }
 
-    pub(super) fn take_packet(&mut self, events: Vec<LogEvent<R>>) {
+    pub(super) fn take_packet(&mut self, events: Packet<S>) {
         self.steps.extend(events.into_iter().map(Step::Event));
     }
 
-    /// Feeds the machine until the packet is used up, or until the returned keys need their sort keys.
-    pub(super) fn pump(
-        &mut self,
-        machine: &mut Machine,
-        source: &impl Source<Rows = R>,
-    ) -> Result<Option<(Arc<Table>, Packed)>> {
-        while let Some(step) = self.steps.pop_front() {
-            machine.handle(match step {
+    /// Feeds the machine until the packet is used up, the machine wants no more, or there is a question.
+    pub(super) fn pump(&mut self, machine: &mut Machine, source: &S) -> Result<Option<Question<S>>> {
+        while !self.asking
+            && machine.wants_stream()
+            && let Some(step) = self.steps.pop_front()
+        {
+            let input = match step {
                 Step::Event(LogEvent::Begin(transaction)) => Input::Begin(transaction),
                 Step::Event(LogEvent::Ddl(ddl)) => Input::Ddl(ddl),
+                Step::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
                 Step::Event(LogEvent::Commit) => Input::Commit,
-                Step::Event(LogEvent::Advance(cursor)) => Input::Advance(cursor),
-                Step::Event(LogEvent::Rows(name, rows)) => match machine.interest(&name)? {
+                Step::Event(LogEvent::Advance(position)) => Input::Advance(position),
+                Step::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
+                    Some(schema) => return Ok(self.ask(Question::Effect(Arc::clone(schema), alter))),
+                    None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
+                },
+                Step::Event(LogEvent::Rows(name, rows)) => match machine.interest(&name) {
                     Interest::None => continue,
+                    Interest::Unlisted => ddl((*name).clone(), Effect::CreateIfAbsent),
                     Interest::Mention(table) => Input::Mention(table),
                     Interest::Rows(table, schema) => {
                         Input::Rows { table, changes: source.decode(&schema, &rows)?, sort_keys: None }
@@ -54,18 +66,22 @@ impl<R> Feed<R> {
                     Interest::RowsAndKeys(table, schema) => {
                         self.steps.push_front(Step::Unsorted(table, source.decode(&schema, &rows)?));
                         let keys = self.gather_keys(table, &schema, source);
-                        return Ok(Some((schema, keys)));
+                        return Ok(self.ask(Question::SortKeys(schema, keys)));
                     }
                 },
                 Step::Unsorted(..) => unreachable!("the feed is not pumped while sort keys are fetched"),
                 Step::Ready(input) => input,
-            })?;
+            };
+            let recopy = recopy_notice(&input, machine);
+            machine.handle(input)?;
+            recopy.into_iter().for_each(|notice| tracing::warn!("{notice}"));
         }
         Ok(None)
     }
 
-    /// Takes the answer for the keys that [`Self::pump`] returned.
+    /// Takes the answer to [`Question::SortKeys`].
     pub(super) fn take_sort_keys(&mut self, sort_keys: &Packed) {
+        self.asking = false;
         let mut sort_keys = sort_keys.iter();
         for step in &mut self.steps {
             if let Step::Unsorted(table, changes) = step {
@@ -80,12 +96,23 @@ impl<R> Feed<R> {
         }
     }
 
+    /// Takes the answer to [`Question::Effect`].
+    pub(super) fn take_effect(&mut self, name: TableName, effect: Effect) {
+        self.asking = false;
+        self.steps.push_front(Step::Ready(ddl(name, effect)));
+    }
+
+    fn ask(&mut self, question: Question<S>) -> Option<Question<S>> {
+        self.asking = true;
+        Some(question)
+    }
+
     /// Decodes the table's later changes in the packet too, so that one request serves them all.
-    fn gather_keys(&mut self, table: TableId, schema: &Table, source: &impl Source<Rows = R>) -> Packed {
+    fn gather_keys(&mut self, table: TableId, schema: &Table, source: &S) -> Packed {
         let mut keys = Packed::default();
         for step in &mut self.steps {
             match step {
-                Step::Event(LogEvent::Ddl(_)) => break,
+                Step::Event(LogEvent::Ddl(_) | LogEvent::Alter(..)) => break,
                 Step::Event(LogEvent::Rows(name, rows)) if **name == schema.name => {
                     match source.decode(schema, rows) {
                         Ok(changes) => *step = Step::Unsorted(table, changes),
@@ -102,5 +129,18 @@ impl<R> Feed<R> {
             }
         }
         keys
+    }
+}
+
+fn ddl(name: TableName, effect: Effect) -> Input {
+    Input::Ddl(Ddl { target: Target::Table(name), effect })
+}
+
+fn recopy_notice(input: &Input, machine: &Machine) -> Option<String> {
+    let Input::Ddl(Ddl { target, effect: Effect::Replace(reason) }) = input else { return None };
+    match target {
+        Target::Table(name) => machine.schema(name).map(|_| format!("copying {name} again: {reason}")),
+        Target::Database(database) => Some(format!("copying the tables of {database} again: {reason}")),
+        Target::All => Some(format!("copying every table again: {reason}")),
     }
 }

@@ -1,18 +1,18 @@
 //! The loop around the machine: stream and replies in, requests and output out.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::sync::mpsc::{Permit, Sender, UnboundedReceiver};
 
-use super::commit::{Confirmation, ToSave};
+use super::Options;
+use super::commit::Confirmation;
 use super::errands::{Errands, Reply};
 use super::feed::Feed;
 use super::freshness::Freshness;
 use super::shared::Shared;
-use crate::machine::{Input, Limits, Machine, Progress};
+use crate::machine::{Input, Machine, Output, Progress};
 use crate::run::Clock;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Position, Result, Run};
@@ -25,10 +25,10 @@ pub(super) struct Follower<'a, S: Source, C> {
     machine: Machine,
     source: &'a S,
     clock: &'a C,
-    limits: Limits,
+    options: &'a Options,
     shared: &'a Shared,
     run: &'a Run,
-    outputs: Sender<ToSave>,
+    outputs: Sender<Output>,
     confirmations: UnboundedReceiver<Confirmation>,
     freshness: Freshness,
     /// The low mark that fell short at the last tick, and for how many ticks it has.
@@ -41,18 +41,18 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         machine: Machine,
         source: &'a S,
         clock: &'a C,
-        limits: Limits,
+        options: &'a Options,
         shared: &'a Shared,
         run: &'a Run,
-        outputs: Sender<ToSave>,
+        outputs: Sender<Output>,
         confirmations: UnboundedReceiver<Confirmation>,
     ) -> Self {
-        shared.begin_run(run, machine.tables(), machine.progress());
+        shared.begin_run(run, machine.progress());
         Self {
             machine,
             source,
             clock,
-            limits,
+            options,
             shared,
             run,
             outputs,
@@ -62,7 +62,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         }
     }
 
-    /// Follows the source until a stop or an error, and then sees the whole transactions so far committed.
+    /// Follows the source until a stop, an error or the machine's end, and then sees the whole transactions so far committed.
     pub(super) async fn run(mut self) -> Result<()> {
         let outcome = self.follow().await;
         self.drain().await?;
@@ -71,14 +71,16 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     async fn follow(&mut self) -> Result<()> {
         let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
-        let mut stream = source.stream(self.machine.progress().cursor);
-        let mut errands = Errands::new(source, clock, self.limits.chunk_bytes);
+        let mut stream = source.stream(self.machine.cursor().clone());
+        let mut errands = Errands::new(source, clock, self.options);
         let mut feed = Feed::new();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
-        while !shared.is_stop_asked() {
+        while !shared.is_stop_asked() && !self.machine.is_spent() {
+            // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
+            errands.pages.take_if(|_| self.machine.scanned().is_none());
             while let Some(request) = self.machine.poll_request() {
-                errands.request(request, self.machine.tables());
+                errands.request(request);
             }
             if let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock) {
                 errands.end(sounding);
@@ -88,8 +90,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
             // This is the back-pressure: a slow sink leaves output unpolled, and then the stream is not read.
             let has_output = self.machine.has_output();
-            let listening = !has_output && feed.is_empty();
-            let mut fed = false;
+            let listening = !has_output && feed.is_empty() && self.machine.wants_stream();
             tokio::select! {
                 biased;
                 () = shared.asked() => {}
@@ -108,23 +109,24 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 Ok(permit) = outputs.reserve(), if has_output => self.send(permit),
                 Some(reply) = errands.next() => match reply? {
                     Reply::Input(input) => self.machine.handle(input)?,
-                    Reply::SortKeys(sort_keys) => {
-                        feed.take_sort_keys(&sort_keys);
-                        fed = true;
+                    Reply::Snapshot(input, pages) => {
+                        errands.pages = Some(pages);
+                        self.machine.handle(input)?;
                     }
+                    Reply::SortKeys(sort_keys) => feed.take_sort_keys(&sort_keys),
+                    Reply::Effect(name, effect) => feed.take_effect(name, effect),
                     Reply::End(sounding, end) => self.freshness.take_end(sounding, end),
                 },
                 packet = stream.next(), if listening => {
                     let ended = || Error::new(ErrorKind::Outage, "the source ended the binlog stream");
                     feed.take_packet(packet.ok_or_else(ended)??);
-                    (silent_ticks, fed) = (0, true);
+                    silent_ticks = 0;
                 }
             }
-            if fed
-                && let Some((table, keys)) =
-                    feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?
+            if let Some(question) =
+                feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?
             {
-                errands.sort_keys(table, keys);
+                errands.ask(question);
             }
         }
         Ok(())
@@ -160,9 +162,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         }
     }
 
-    fn send(&mut self, permit: Permit<'_, ToSave>) {
-        let output = self.machine.poll_output().expect("the machine has output");
-        permit.send((output, Arc::clone(self.machine.tables())));
+    fn send(&mut self, permit: Permit<'_, Output>) {
+        permit.send(self.machine.poll_output().expect("the machine has output"));
     }
 
     fn confirm(&mut self, Confirmation { checkpoint, changes }: &Confirmation) -> Result<()> {
@@ -179,13 +180,11 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     fn publish(&mut self, progress: Progress) {
         let reached = self.freshness.reach(progress.cursor.position);
-        self.shared.publish(self.machine.tables(), progress, reached);
+        self.shared.publish(progress, reached);
     }
 
     fn locate(&self, error: Error) -> Error {
-        error.context(format_args!(
-            "in the transaction at {}",
-            self.run.spell(self.machine.progress().cursor.position)
-        ))
+        error
+            .context(format_args!("in the transaction at {}", self.run.spell(self.machine.cursor().position)))
     }
 }

@@ -21,7 +21,7 @@ impl Handle {
     /// yet, is [`Readiness::Waiting`].
     ///
     /// Ask *before* looking in the sink: if the answer is [`Readiness::Live`], a miss means that there is no
-    /// such row.
+    /// such row. That holds across a recopy only for a sink that keeps serving its old rows.
     pub fn readiness(&self, table: &str) -> Readiness {
         self.0.state().readiness(table).unwrap_or(Readiness::Waiting)
     }
@@ -32,7 +32,7 @@ impl Handle {
     pub async fn live(&self, table: &str) -> Result<()> {
         self.wait_for(|state| match state.readiness(table) {
             Some(readiness) => (readiness == Readiness::Live).then_some(Ok(())),
-            None if state.progress.tables == 0 => None,
+            None if !state.progress.surveyed => None,
             None => {
                 Some(Err(Error::new(ErrorKind::Config, format!("the job captures no table named {table}"))))
             }

@@ -2,11 +2,11 @@
 //!
 //! | Key | Value |
 //! |---|---|
-//! | `job` | The format version, the job's id, the kind of sink, and the source. |
+//! | `job` | The format version, the job's id, and the kind of sink. |
 //! | `owner` | The process that began the newest run. |
 //! | `confirmed` | The number of a batch that the sink is known to have committed. |
 //! | `checkpoint/N` | The checkpoint of batch N, from the confirmed one on. |
-//! | `table/N` | The schema of table N, written once. |
+//! | `table/ID/N` | That table as of batch N, or null once it is gone. It is written only by a batch that changes it. |
 //! | `part/N/I` | Part I of batch N, for a sink that is not atomic. |
 //!
 //! Parts are postcard, and the rest is JSON.
@@ -16,10 +16,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::machine::{Checkpoint, Progress, TableId};
+use super::roster::SavedTables;
+use crate::machine::{Checkpoint, Progress};
 use crate::model::batch::Item;
-use crate::source::{Described, Origin};
-use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite, TableName};
+use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite, Table};
 
 /// The version of everything above, rows and sort keys included.
 pub(super) const FORMAT: u32 = 1;
@@ -36,7 +36,6 @@ pub(super) struct JobRecord {
     pub(super) format: u32,
     pub(super) job: u64,
     pub(super) sink: String,
-    pub(super) origin: Origin,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,14 +43,12 @@ pub(super) struct Saved {
     pub(super) checkpoint: Arc<Checkpoint>,
     /// How many parts of the batch are in the store.
     pub(super) parts: usize,
+    /// How many tables the job has, so that a missing one is noticed.
+    pub(super) tables: usize,
 }
 
 pub(super) fn checkpoint_key(number: u64) -> String {
     format!("{CHECKPOINTS}{number}")
-}
-
-pub(super) fn table_key(id: TableId) -> String {
-    format!("{TABLES}{id}")
 }
 
 fn part_key(number: u64, index: usize) -> String {
@@ -62,7 +59,7 @@ pub(super) fn entry(key: impl Into<String>, value: &impl Serialize) -> (String, 
     (key.into(), Some(serde_json::to_vec(value).expect("records are plain data")))
 }
 
-fn damaged(key: &str, why: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(key: &str, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::State, format!("the job's state is damaged at `{key}`: {why}")).needing_new_copy()
 }
 
@@ -74,21 +71,10 @@ fn parse<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
     serde_json::from_slice(value).map_err(|why| damaged(key, why))
 }
 
-/// The batch and progress in a store's entry, if that is a checkpoint. It is for checkers.
+/// The batch and progress in a store's entry, if that is a checkpoint, without its tables. It is for checkers.
 pub fn saved_progress(key: &str, value: &[u8]) -> Option<(BatchId, Progress)> {
     let saved: Saved = key.starts_with(CHECKPOINTS).then(|| parse(key, value).ok())??;
     Some((saved.checkpoint.batch, saved.checkpoint.progress.clone()))
-}
-
-/// Whether all of the job's `table`-th table was copied as of `batch`, for a reader that shares the job's store.
-pub fn is_copied(
-    get: impl FnOnce(&str) -> Result<Option<Vec<u8>>>,
-    batch: BatchId,
-    table: TableId,
-) -> Result<bool> {
-    let key = checkpoint_key(batch.number);
-    let saved: Saved = parse(&key, &get(&key)?.ok_or_else(|| damaged(&key, "it is missing"))?)?;
-    Ok(saved.checkpoint.progress.is_live(table))
 }
 
 /// Reads the format version by itself first, since another version's record may have any shape.
@@ -109,27 +95,18 @@ pub(super) async fn load_job(store: &mut impl Store) -> Result<Option<JobRecord>
     }
 }
 
-pub(super) async fn load_tables(store: &mut impl Store, count: usize) -> Result<Arc<[Described]>> {
-    let mut tables = Vec::new();
-    for key in (0..count).map(table_key) {
-        tables.push(load(store, &key).await?.ok_or_else(|| damaged(&key, "it is missing"))?);
-    }
-    Ok(tables.into())
-}
+/// A part as it is stored: each of its schemas once, and its items with their places among those.
+type SavedPart = (Vec<Arc<Table>>, Vec<Item<usize>>);
 
-pub(super) async fn load_part(
-    store: &mut impl Store,
-    tables: &[Described],
-    number: u64,
-    index: usize,
-) -> Result<Part> {
+pub(super) async fn load_part(store: &mut impl Store, number: u64, index: usize) -> Result<Part> {
     let key = part_key(number, index);
     let value = store.get(&key).await?.ok_or_else(|| damaged(&key, "it is missing"))?;
-    let items: Vec<Item<TableName>> = postcard::from_bytes(&value).map_err(|why| damaged(&key, why))?;
+    let (tables, items): SavedPart = postcard::from_bytes(&value).map_err(|why| damaged(&key, why))?;
     let items = items.into_iter().map(|Item { table, body }| {
-        let described = tables.iter().find(|described| described.table.name == table);
-        let described = described.ok_or_else(|| damaged(&key, format_args!("{table} is unknown")))?;
-        Ok(Item { table: Arc::clone(&described.table), body })
+        Ok(Item {
+            table: Arc::clone(tables.get(table).ok_or_else(|| damaged(&key, "a schema is missing"))?),
+            body,
+        })
     });
     Ok(Part(items.collect::<Result<_>>()?))
 }
@@ -138,8 +115,7 @@ pub(super) async fn load_part(
 #[derive(Debug)]
 pub(super) struct Journal {
     epoch: u64,
-    /// The tables that the store holds.
-    tables: Arc<[Described]>,
+    tables: SavedTables,
     confirmed: u64,
     /// The number and part count of each batch whose parts the store holds.
     batches: Vec<(u64, usize)>,
@@ -149,37 +125,31 @@ pub(super) struct Journal {
 
 impl Journal {
     /// Continues from a store that holds the checkpoint of batch `held` alone, or none if that is 0.
-    pub(super) fn new(epoch: u64, held: u64, tables: Arc<[Described]>) -> Self {
+    pub(super) fn new(epoch: u64, held: u64, tables: SavedTables) -> Self {
         Self { epoch, tables, confirmed: held, batches: Vec::new(), next: (held + 1, 0) }
     }
 
-    pub(super) fn tables(&self) -> &[Described] {
-        &self.tables
-    }
-
     pub(super) fn part(&mut self, part: &Part) -> StoreWrite {
-        let items: Vec<_> =
-            part.0.iter().map(|item| Item { table: &item.table.name, body: item.body.clone() }).collect();
-        let value = postcard::to_stdvec(&items).expect("parts are plain data");
+        let (mut tables, mut items): SavedPart = Default::default();
+        for Item { table, body } in part.0.iter() {
+            let place = tables.iter().rposition(|known| Arc::ptr_eq(known, table)).unwrap_or_else(|| {
+                tables.push(Arc::clone(table));
+                tables.len() - 1
+            });
+            items.push(Item { table: place, body: body.clone() });
+        }
+        let value = postcard::to_stdvec(&(tables, items)).expect("parts are plain data");
         let (number, index) = self.next;
         self.next.1 += 1;
         StoreWrite { epoch: self.epoch, entries: vec![(part_key(number, index), Some(value))], batch: None }
     }
 
     /// Returns the write that saves a new batch's checkpoint, and how many parts were saved before it.
-    pub(super) fn seal(
-        &mut self,
-        checkpoint: &Arc<Checkpoint>,
-        confirmed: u64,
-        tables: Arc<[Described]>,
-    ) -> (StoreWrite, usize) {
+    pub(super) fn seal(&mut self, checkpoint: &Arc<Checkpoint>, confirmed: u64) -> (StoreWrite, usize) {
         let (number, parts) = std::mem::replace(&mut self.next, (checkpoint.batch.number + 1, 0));
         assert_eq!(number, checkpoint.batch.number, "batches are sealed in order");
         let mut write = self.save(checkpoint, parts, confirmed);
-        let new_tables = tables.iter().enumerate().skip(self.tables.len());
-        write.entries.extend(new_tables.map(|(id, table)| entry(table_key(id), table)));
         write.batch = Some(number);
-        self.tables = tables;
         self.batches.push((number, parts));
         (write, parts)
     }
@@ -189,8 +159,10 @@ impl Journal {
     }
 
     fn save(&mut self, checkpoint: &Arc<Checkpoint>, parts: usize, confirmed: u64) -> StoreWrite {
-        let saved = Saved { checkpoint: Arc::clone(checkpoint), parts };
+        let saved =
+            Saved { checkpoint: Arc::clone(checkpoint), parts, tables: checkpoint.progress.tables.len() };
         let mut entries = vec![entry(checkpoint_key(checkpoint.batch.number), &saved)];
+        self.tables.save(checkpoint, confirmed, &mut entries);
         if confirmed != self.confirmed {
             entries.push(entry(CONFIRMED, &confirmed));
         }

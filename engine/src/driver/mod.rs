@@ -10,14 +10,18 @@ mod freshness;
 mod handle;
 mod journal;
 mod recover;
+mod resume;
+mod roster;
 mod shared;
 mod status;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use handle::Handle;
-pub use journal::{is_copied, saved_progress};
+pub use journal::saved_progress;
+pub use resume::Resync;
 pub use status::{Phase, Readiness, Status, TableStatus};
 use tokio::sync::mpsc;
 
@@ -28,7 +32,7 @@ use self::shared::Shared;
 use crate::machine::{Limits, Machine};
 use crate::run::Clock;
 use crate::source::Source;
-use crate::{Error, ErrorKind, Guarantee, Result, Sink, Store};
+use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, Store};
 
 /// How many outputs may wait for the store, and as many again for the sink.
 const QUEUE_LENGTH: usize = 8;
@@ -36,12 +40,28 @@ const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(10);
 
 /// How a job runs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The bounds on what it holds.
     pub limits: Limits,
     /// How long an outage may last before the job gives up. With `None` it never does.
     pub retry_for: Option<Duration>,
+    /// The most rows that the copy reads in a second, over all its readers.
+    pub rows_per_second: Option<NonZeroU64>,
+    /// What it does about DDL that is not understood.
+    pub on_schema_change: OnSchemaChange,
+    /// Tables to copy again as it starts.
+    pub resync: Option<Resync>,
+}
+
+impl Options {
+    /// Under a rate limit, the readers' chunks together hold about a second's rows.
+    fn effective_limits(&self) -> Limits {
+        let rate =
+            self.rows_per_second.map_or(usize::MAX, |rate| rate.get().try_into().unwrap_or(usize::MAX));
+        let readers = self.limits.readers.min(rate);
+        Limits { readers, chunk_rows: self.limits.chunk_rows.min(rate / readers), ..self.limits }
+    }
 }
 
 /// Makes a job. It runs while the returned future is polled, and the handle watches and stops it.
@@ -53,7 +73,7 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
     options: Options,
 ) -> (Handle, impl Future<Output = ()> + Send + 'static) {
     let clock = Arc::new(clock);
-    let shared = Arc::new(Shared::new(Arc::clone(&clock)));
+    let shared = Arc::new(Shared::new(Arc::clone(&clock), options.resync.is_some()));
     let (handle, ending) = (Handle(Arc::clone(&shared)), Ending(Arc::clone(&shared)));
     let mut job = Job { owner: Owner::new(clock.random()), source, store, sink, clock, options, shared };
     (handle, async move {
@@ -81,6 +101,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         loop {
             let error = match self.run().await {
                 Err(error) if error.kind() == ErrorKind::Outage => error,
+                Ok(()) if !self.shared.is_stop_asked() => continue,
                 outcome => return outcome,
             };
             let now = self.clock.now();
@@ -105,21 +126,22 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         }
     }
 
-    /// One run: from recovery until a stop or an error.
+    /// One run: from recovery until a stop, an error, or the end of a takeover's first step.
     async fn run(&mut self) -> Result<()> {
         let Self { source, store, sink, clock, options, shared, owner } = self;
+        options.resync.take_if(|_| !shared.is_resync_pending());
+        let options = &*options;
         let save_parts = sink.info().guarantee == Guarantee::Convergent;
         let Recovered { run, start, journal } = tokio::select! {
             biased;
             () = shared.stop_asked() => return Ok(()),
-            recovered = recover::recover(source, store, sink, &**clock, shared, owner) => recovered?,
+            recovered = recover::recover(source, store, sink, &**clock, shared, owner, options) => recovered?,
         };
         let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
-        let machine = Machine::new(start, options.limits);
-        let follower =
-            Follower::new(machine, source, &**clock, options.limits, shared, &run, to_save, confirming);
+        let machine = Machine::new(start, options.effective_limits());
+        let follower = Follower::new(machine, source, &**clock, options, shared, &run, to_save, confirming);
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
             async { Ok::<_, Error>(follower.run().await) },

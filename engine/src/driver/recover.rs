@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::errands::{BRIEF, LONG, within};
+use super::errands::{BRIEF, within};
 use super::journal::{self, JobRecord, Journal, Saved};
 use super::shared::Shared;
-use crate::machine::{Checkpoint, Progress, Start};
+use super::{Options, Resync, resume, roster};
+use crate::machine::Start;
 use crate::run::Clock;
-use crate::source::{Cursor, Described, Origin, Source};
-use crate::{
-    BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table,
-};
+use crate::source::Source;
+use crate::{BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite};
 
 /// Tells this process from others on the same store, so that one that was replaced does not take the job back
 /// when it reconnects. Safety does not rest on this, but on epochs.
@@ -39,86 +38,76 @@ pub(super) async fn recover(
     clock: &impl Clock,
     shared: &Shared,
     owner: &mut Owner,
+    options: &Options,
 ) -> Result<Recovered> {
     let origin = within(clock, BRIEF, "connecting to the source", source.connect()).await?;
     let info = sink.info();
-    let (epoch, mut record) = claim(store, clock, owner, &info, &origin).await?;
-    let run = Run::new(record.job, epoch, origin.clone());
+    let (epoch, job) = claim(store, clock, owner, &info).await?;
+    let run = Run::new(job, epoch, origin.clone());
 
     // Only now that the store is fenced may the sink be: whatever an older run still commits has a checkpoint.
     let held = sink.open(&run).await?;
     if held.is_none() {
         shared.sink_is_empty();
     }
-    let mut current = find_checkpoint(store, held, record.job, &info).await?;
+    let confirmed = journal::load(store, journal::CONFIRMED).await?.unwrap_or(0);
+    let may_be_empty = info.volatile || options.resync == Some(Resync::All);
+    let saved = find_checkpoint(store, held, confirmed, job, &info.kind, may_be_empty).await?;
     let unfinished = match info.guarantee {
-        Guarantee::Convergent => find_unfinished(store, held).await?,
+        Guarantee::Convergent => find_unfinished(store, held, confirmed).await?,
         Guarantee::Atomic | Guarantee::ExactlyOnce => Vec::new(),
     };
-    if !unfinished.is_empty() {
-        // A run that was fenced meanwhile may have read a checkpoint whose parts its successor had already removed.
-        // This write fails for such a run, before it sends the sink a batch with no rows.
+    let versions = roster::Versions::list(store).await?;
+    let mut current = match &saved {
+        Some(saved) => Some(versions.complete(store, saved).await?),
+        None => None,
+    };
+    let mut resent = Vec::new();
+    for saved in &unfinished {
+        resent.push(versions.complete(store, saved).await?);
+    }
+    if held.is_some() || !resent.is_empty() {
+        // A run that was fenced meanwhile may have read a checkpoint whose tables or parts its successor had already
+        // changed. This write fails for such a run, before it tells the sink anything.
         store.write(StoreWrite { epoch, ..StoreWrite::default() }).await?;
     }
-    let newest = unfinished.last().map(|saved| &saved.checkpoint).or(current.as_ref());
-    if newest.is_some() {
-        check_origin(&record.origin, &origin)?;
+    let mut counts = current.iter().zip(&saved).chain(resent.iter().zip(&unfinished));
+    if counts.any(|(checkpoint, saved)| checkpoint.progress.tables.len() != saved.tables) {
+        return Err(journal::damaged(journal::TABLES, "a table is missing"));
     }
-    let tables = journal::load_tables(store, newest.map_or(0, |newest| newest.progress.tables)).await?;
-    sink.resume(&schemas(&tables[..current.as_ref().map_or(0, |current| current.progress.tables)])).await?;
+    sink.resume(&current.as_ref().map_or_else(Vec::new, |current| current.progress.schemas())).await?;
 
     // Reading the chunks again could leave behind rows that only the first attempt had.
-    for Saved { checkpoint, parts } in unfinished {
-        for index in 0..parts {
-            sink.write(&journal::load_part(store, &tables, checkpoint.batch.number, index).await?).await?;
+    for (checkpoint, saved) in resent.into_iter().zip(&unfinished) {
+        for index in 0..saved.parts {
+            sink.write(&journal::load_part(store, checkpoint.batch.number, index).await?).await?;
         }
         sink.commit(&Commit(Arc::clone(&checkpoint))).await?;
         current = Some(checkpoint);
     }
 
-    record.origin = origin;
-    let held = current.as_ref().map(|current| current.batch);
-    tidy(store, epoch, &record, held).await?;
-    let progress = match current {
-        Some(current) => current.progress.clone(),
-        None => {
-            let position = within(clock, BRIEF, "reading the binlog's end", source.end()).await?;
-            Progress { cursor: Cursor { position, file_stamp: None }, ..Progress::default() }
-        }
-    };
-    within(clock, LONG, "preparing the tables", source.prepare(&schemas(&tables))).await?;
-    let at = record.origin.spell(progress.cursor.position);
-    match held {
-        Some(held) => tracing::info!("resuming after batch {} at {at}", held.number),
-        None => tracing::info!("starting a new copy at {at}"),
-    }
-    Ok(Recovered {
-        run,
-        journal: Journal::new(epoch, held.map_or(0, |held| held.number), Arc::clone(&tables)),
-        start: Start { job: record.job, epoch, held, progress, tables, rewrite: info.rewrite },
-    })
+    let number = current.as_ref().map_or(0, |current| current.batch.number);
+    let tables = current.as_ref().map(|current| Arc::clone(&current.progress.tables)).unwrap_or_default();
+    let (tables, stale) = versions.keep(number, tables);
+    tidy(store, epoch, number, stale).await?;
+    let start = resume::start(source, clock, (&run, origin), current.as_deref(), info, options).await?;
+    Ok(Recovered { run, start, journal: Journal::new(epoch, number, tables) })
 }
 
-pub(super) fn schemas(tables: &[Described]) -> Vec<Arc<Table>> {
-    tables.iter().map(|described| Arc::clone(&described.table)).collect()
-}
-
-/// Begins a new epoch in the store. A job that has saved no batch yet may still change its source and sink.
+/// Begins a new epoch in the store. A job that has saved no batch yet may still change its sink.
 async fn claim(
     store: &mut impl Store,
     clock: &impl Clock,
     owner: &mut Owner,
     sink: &SinkInfo,
-    origin: &Origin,
-) -> Result<(u64, JobRecord)> {
+) -> Result<(u64, u64)> {
     if owner.recorded && journal::load(store, journal::OWNER).await? != Some(owner.token) {
         return Err(Error::new(ErrorKind::Stopped, "another process has taken the job over"));
     }
     let epoch = store.claim().await?;
     let found = journal::load_job(store).await?;
     let begun = !store.keys(journal::CHECKPOINTS).await?.is_empty();
-    let fresh =
-        |job| JobRecord { format: journal::FORMAT, job, sink: sink.kind.clone(), origin: origin.clone() };
+    let fresh = |job| JobRecord { format: journal::FORMAT, job, sink: sink.kind.clone() };
     let record = match found {
         Some(found) if begun => found,
         Some(found) => fresh(found.job),
@@ -133,25 +122,25 @@ async fn claim(
     let entries = vec![journal::entry(journal::JOB, &record), journal::entry(journal::OWNER, &owner.token)];
     store.write(StoreWrite { epoch, entries, batch: None }).await?;
     owner.recorded = true;
-    Ok((epoch, record))
+    Ok((epoch, record.job))
 }
 
 /// The checkpoint of the batch that the sink holds, or `None` if the job starts afresh.
 async fn find_checkpoint(
     store: &mut impl Store,
     held: Option<BatchId>,
+    confirmed: u64,
     job: u64,
-    sink: &SinkInfo,
-) -> Result<Option<Arc<Checkpoint>>> {
-    let confirmed: u64 = journal::load(store, journal::CONFIRMED).await?.unwrap_or(0);
-    let kind = &sink.kind;
+    kind: &str,
+    may_be_empty: bool,
+) -> Result<Option<Saved>> {
     let (cause, restore) = match held {
-        None if confirmed == 0 || sink.volatile => return Ok(None),
+        None if confirmed == 0 || may_be_empty => return Ok(None),
         None => (
             format!(
                 "the {kind} sink is empty, but the job has committed {confirmed} batches: it was removed or emptied"
             ),
-            "put the sink's data back",
+            "put the sink's data back, run `plimsoll resync CONFIG` to fill it again",
         ),
         Some(held) if held.job != job => (
             format!(
@@ -168,7 +157,7 @@ async fn find_checkpoint(
             "put the sink's newer data back",
         ),
         Some(held) => match journal::load::<Saved>(store, &journal::checkpoint_key(held.number)).await? {
-            Some(saved) if saved.checkpoint.batch == held => return Ok(Some(saved.checkpoint)),
+            Some(saved) if saved.checkpoint.batch == held => return Ok(Some(saved)),
             _ => (
                 format!(
                     "the {kind} sink holds batch {}, of which the job's state knows nothing",
@@ -182,13 +171,16 @@ async fn find_checkpoint(
 }
 
 /// The saved batches that follow `held`. A sink that is not atomic may hold any part of them.
-async fn find_unfinished(store: &mut impl Store, mut held: Option<BatchId>) -> Result<Vec<Saved>> {
+async fn find_unfinished(
+    store: &mut impl Store,
+    mut held: Option<BatchId>,
+    confirmed: u64,
+) -> Result<Vec<Saved>> {
     let mut unfinished = Vec::new();
-    let confirmed: u64 = journal::load(store, journal::CONFIRMED).await?.unwrap_or(0);
     loop {
         let number = held.map_or(1, |held| held.number + 1);
         match journal::load::<Saved>(store, &journal::checkpoint_key(number)).await? {
-            // A confirmed batch is missing only from a volatile sink that lost everything.
+            // A confirmed batch is missing only from a sink that lost everything.
             Some(saved) if number > confirmed => {
                 held = Some(saved.checkpoint.batch);
                 unfinished.push(saved);
@@ -198,30 +190,12 @@ async fn find_unfinished(store: &mut impl Store, mut held: Option<BatchId>) -> R
     }
 }
 
-fn check_origin(stored: &Origin, found: &Origin) -> Result<()> {
-    let (what, stored, found, restore) = if stored.server != found.server {
-        ("another server", &stored.server, &found.server, "point the job at that server")
-    } else if stored.log_name != found.log_name {
-        ("another binlog", &stored.log_name, &found.log_name, "put the server's log_bin back")
-    } else if stored.selection != found.selection {
-        ("other tables", &stored.selection, &found.selection, "put the table patterns back")
-    } else {
-        return Ok(());
-    };
-    let cause = format!("the job's state belongs to {what}: {stored}, not {found}");
-    Err(Error::new(ErrorKind::State, cause).with_new_copy(format_args!("{restore}, or")))
-}
-
-/// Leaves the store with the checkpoint of `held` alone.
-async fn tidy(store: &mut impl Store, epoch: u64, record: &JobRecord, held: Option<BatchId>) -> Result<()> {
-    let number = held.map_or(0, |held| held.number);
-    let mut stale = store.keys(journal::CHECKPOINTS).await?;
+/// Leaves the store with the checkpoint of batch `number` alone, and without the `stale` keys.
+async fn tidy(store: &mut impl Store, epoch: u64, number: u64, mut stale: Vec<String>) -> Result<()> {
+    stale.extend(store.keys(journal::CHECKPOINTS).await?);
     stale.retain(|key| *key != journal::checkpoint_key(number));
     stale.extend(store.keys(journal::PARTS).await?);
-    if held.is_none() {
-        stale.extend(store.keys(journal::TABLES).await?);
-    }
-    let mut entries = vec![journal::entry(journal::JOB, record), journal::entry(journal::CONFIRMED, &number)];
+    let mut entries = vec![journal::entry(journal::CONFIRMED, &number)];
     entries.extend(stale.into_iter().map(|key| (key, None)));
     store.write(StoreWrite { epoch, entries, batch: None }).await
 }

@@ -10,7 +10,6 @@ use super::freshness::Sounding;
 use super::{Phase, Readiness, Status, status};
 use crate::machine::Progress;
 use crate::run::Clock;
-use crate::source::Described;
 use crate::{Error, Result, Run};
 
 pub(super) struct Shared {
@@ -25,7 +24,6 @@ pub(super) struct Shared {
 #[derive(Default)]
 pub(super) struct State {
     run: Option<Run>,
-    tables: Arc<[Described]>,
     pub(super) progress: Arc<Progress>,
     /// The sink holds all that was logged before this.
     current_as_of: Option<SystemTime>,
@@ -34,6 +32,7 @@ pub(super) struct State {
     /// Whether the run has done anything useful, which ends an outage.
     headway: bool,
     outage: Option<Error>,
+    resync_pending: bool,
     pub(super) outcome: Option<Result<()>>,
     pub(super) stop_asked: bool,
     pub(super) catch_ups_asked: u64,
@@ -42,16 +41,15 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn is_live(&self) -> bool {
-        let Progress { tables, next_table, copying, .. } = &*self.progress;
-        *tables > 0 && next_table == tables && copying.is_empty()
+        !self.resync_pending && self.progress.is_live()
     }
 
     pub(super) fn readiness(&self, table: &str) -> Option<Readiness> {
-        status::find(&self.tables, &self.progress, table).map(|id| status::readiness(&self.progress, id))
+        status::find(&self.progress, table).map(|id| status::readiness(&self.progress, id))
     }
 
     fn status(&self, now: SystemTime) -> Status {
-        let begun = self.progress.tables > 0;
+        let begun = self.progress.surveyed || !self.progress.tables.is_empty();
         let phase = match (&self.outcome, &self.outage) {
             (Some(Ok(())), _) => Phase::Stopped,
             (Some(Err(_)), _) => Phase::Failed,
@@ -68,16 +66,16 @@ impl State {
             changes: self.changes,
             buffered_bytes: self.buffered_bytes,
             error: self.outcome.clone().map_or_else(|| self.outage.clone(), Result::err),
-            tables: Arc::clone(&self.tables),
+            resync_pending: self.resync_pending,
             progress: Arc::clone(&self.progress),
         }
     }
 }
 
 impl Shared {
-    pub(super) fn new(clock: Arc<impl Clock>) -> Self {
+    pub(super) fn new(clock: Arc<impl Clock>, resync_pending: bool) -> Self {
         Self {
-            state: Mutex::default(),
+            state: Mutex::new(State { resync_pending, ..State::default() }),
             changed: Notify::new(),
             asked: Notify::new(),
             now: Box::new(move || clock.now()),
@@ -131,6 +129,10 @@ impl Shared {
         self.state().stop_asked
     }
 
+    pub(super) fn is_resync_pending(&self) -> bool {
+        self.state().resync_pending
+    }
+
     pub(super) fn catch_ups_asked(&self) -> u64 {
         self.state().catch_ups_asked
     }
@@ -150,11 +152,11 @@ impl Shared {
         (state.progress, state.current_as_of) = (Arc::default(), None);
     }
 
-    pub(super) fn begin_run(&self, run: &Run, tables: &Arc<[Described]>, progress: Progress) {
+    pub(super) fn begin_run(&self, run: &Run, progress: Progress) {
         let mut state = self.state();
         (state.run, state.outage) = (Some(run.clone()), None);
         drop(state);
-        self.publish(tables, progress, None);
+        self.publish(progress, None);
     }
 
     pub(super) fn set_buffered(&self, size_bytes: usize) {
@@ -164,10 +166,12 @@ impl Shared {
     pub(super) fn count_batch(&self, changes: u64) {
         let mut state = self.state();
         (state.changes, state.headway) = (state.changes + changes, true);
+        // A run's first batch has its resync.
+        state.resync_pending = false;
     }
 
     /// Says that the sink is at `progress`, and has thereby `reached` the end found by a sounding.
-    pub(super) fn publish(&self, tables: &Arc<[Described]>, progress: Progress, reached: Option<Sounding>) {
+    pub(super) fn publish(&self, progress: Progress, reached: Option<Sounding>) {
         let mut state = self.state();
         if reached.is_none() && *state.progress == progress {
             return;
@@ -176,10 +180,10 @@ impl Shared {
         let logged = SystemTime::UNIX_EPOCH + Duration::from_secs(progress.unix_seconds);
         let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= (self.now)());
         state.current_as_of = state.current_as_of.max(logged).max(reached.map(|sounding| sounding.asked_at));
-        (state.tables, state.progress) = (Arc::clone(tables), Arc::new(progress));
+        state.progress = Arc::new(progress);
         if let Some(sounding) = reached {
             state.catch_ups_served = sounding.catch_ups;
-            state.headway |= state.is_live();
+            state.headway = state.headway || state.is_live();
         }
         drop(state);
         self.changed.notify_waiters();

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::machine::{Progress, TableId};
-use crate::source::Described;
+use crate::machine::{Progress, Stage, TableId};
 use crate::{Error, Table};
 
 /// What a job is doing.
@@ -47,7 +46,7 @@ pub struct TableStatus {
     pub readiness: Readiness,
     /// How many rows are copied, while it is [`Readiness::Copying`].
     pub copied_rows: Option<u64>,
-    /// The server's guess at its rows when the job began.
+    /// The server's guess at its rows when its copy began.
     pub estimated_rows: u64,
 }
 
@@ -70,38 +69,39 @@ pub struct Status {
     pub buffered_bytes: usize,
     /// The outage being waited out, or what stopped the job.
     pub error: Option<Error>,
-    pub(super) tables: Arc<[Described]>,
+    /// Whether the job was started with a resync, and has yet to commit the start of it. Until then, a crash forgets it.
+    pub resync_pending: bool,
     pub(super) progress: Arc<Progress>,
 }
 
 impl Status {
-    /// Each captured table. There are none until the catalog has been read and committed.
+    /// Each captured table whose schema the sink has been given.
     pub fn tables(&self) -> impl Iterator<Item = TableStatus> {
-        (0..self.progress.tables).map(|id| self.table_at(id))
+        self.progress.tables.keys().filter_map(|&id| self.table_at(id))
     }
 
     /// The captured table named `database.table`.
     pub fn table(&self, name: &str) -> Option<TableStatus> {
-        find(&self.tables, &self.progress, name).map(|id| self.table_at(id))
+        self.table_at(find(&self.progress, name)?)
     }
 
-    fn table_at(&self, id: TableId) -> TableStatus {
-        let Described { table, estimated_rows, .. } = &self.tables[id];
-        TableStatus {
-            table: Arc::clone(table),
+    fn table_at(&self, id: TableId) -> Option<TableStatus> {
+        let described = self.progress.tables[&id].described.as_ref()?;
+        Some(TableStatus {
+            table: Arc::clone(&described.table),
             readiness: readiness(&self.progress, id),
             copied_rows: self.progress.copying.get(&id).map(|copied| copied.rows),
-            estimated_rows: *estimated_rows,
-        }
+            estimated_rows: described.estimated_rows,
+        })
     }
 }
 
-pub(super) fn find(tables: &[Described], progress: &Progress, name: &str) -> Option<TableId> {
-    tables[..progress.tables].iter().position(|described| described.table.name == name)
+pub(super) fn find(progress: &Progress, name: &str) -> Option<TableId> {
+    progress.tables.iter().find(|(_, entry)| entry.name == name).map(|(&id, _)| id)
 }
 
 pub(super) fn readiness(progress: &Progress, id: TableId) -> Readiness {
-    if progress.is_live(id) {
+    if progress.tables[&id].stage == Stage::Live {
         Readiness::Live
     } else if progress.copying.contains_key(&id) {
         Readiness::Copying

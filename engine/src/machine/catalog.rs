@@ -1,133 +1,114 @@
-//! The schemas in force at the stream's position, and how they are first read.
+//! Reads schemas from the server's catalog, which may be far ahead of the stream.
+//!
+//! The catalog has the same race as a chunk. It is read between a proved low mark and a high mark, and adopted at the
+//! high mark. A table with DDL between the two is read again, and holds no other table up.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use super::tables::Tables;
+use super::{Machine, Stage};
+use crate::model::batch::Body;
+use crate::source::{Catalog, Scope, Target};
+use crate::{Position, Result, TableName};
 
-use super::copy::TableCopy;
-use super::{Copied, Limits, TableId, rewrite};
-use crate::source::{Catalog, Ddl, Described, Target};
-use crate::{Error, ErrorKind, Position, Result, Rewrite, Table, TableName};
-
-/// The catalog has the same race as a chunk. It is read between a proved low mark and a high mark, adopted at the
-/// high mark, and read again if DDL lies between.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct CatalogRead {
-    /// The low mark must have reached this: the start of the stream, or the last DDL.
+    /// The low mark must have reached this, the start of the stream, since earlier DDL was not seen.
     floor: Position,
-    step: Step,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Step {
-    Wanted,
-    Reading { stale: bool },
-    Read(Catalog),
+    surveyed: bool,
+    /// DDL that a read may miss, with the end of its transaction.
+    recent: Vec<(Target, Position)>,
+    reading: Option<(Scope, Option<Catalog>)>,
 }
 
 impl CatalogRead {
-    pub(super) fn new(floor: Position) -> Self {
-        Self { floor, step: Step::Wanted }
+    pub(super) fn new(floor: Position, surveyed: bool) -> Self {
+        Self { floor, surveyed, recent: Vec::new(), reading: None }
     }
 
-    pub(super) fn want_read(&mut self, low_mark: Position) -> bool {
-        let want = self.step == Step::Wanted && low_mark >= self.floor;
-        if want {
-            self.step = Step::Reading { stale: false };
+    pub(super) fn is_surveyed(&self) -> bool {
+        self.surveyed
+    }
+
+    /// Whether every captured table's schema is in force.
+    pub(super) fn is_done(&self, tables: &Tables) -> bool {
+        self.surveyed && self.reading.is_none() && tables.unread().is_empty()
+    }
+
+    /// Starts a read whose low mark is `low_mark`, if one would be of use.
+    pub(super) fn poll(&mut self, low_mark: Position, tables: &Tables) -> Option<Scope> {
+        if self.reading.is_some() || low_mark < self.floor {
+            return None;
         }
-        want
+        self.recent.retain(|(_, end)| *end > low_mark);
+        let scope = if self.surveyed {
+            let calm: Vec<_> = tables.unread().iter().filter(|name| self.is_calm(name)).cloned().collect();
+            (!calm.is_empty()).then(|| Scope::Only(calm.into()))?
+        } else {
+            Scope::AllBut(tables.known().cloned().collect())
+        };
+        self.floor = low_mark;
+        self.reading = Some((scope.clone(), None));
+        Some(scope)
     }
 
     pub(super) fn take_reply(&mut self, catalog: Catalog) {
-        let Step::Reading { stale } = self.step else { panic!("the catalog was asked for") };
-        self.step = if stale { Step::Wanted } else { Step::Read(catalog) };
+        self.reading.as_mut().expect("the catalog was asked for").1 = Some(catalog);
     }
 
     /// Takes note of DDL in the transaction that ends at `end`.
-    pub(super) fn invalidate(&mut self, end: Position) {
-        self.floor = end;
-        self.step = match self.step {
-            Step::Reading { .. } => Step::Reading { stale: true },
-            Step::Wanted | Step::Read(_) => Step::Wanted,
-        };
-    }
-
-    /// The tables, once the stream has passed their high mark.
-    pub(super) fn take_settled(&mut self, position: Position) -> Option<Vec<Described>> {
-        match &mut self.step {
-            Step::Read(catalog) if catalog.high <= position => Some(std::mem::take(&mut catalog.tables)),
-            _ => None,
-        }
-    }
-}
-
-/// The captured tables.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Tables {
-    described: Arc<[Described]>,
-    ids: BTreeMap<TableName, TableId>,
-    /// For each table, the columns in which a change splits an update.
-    watched: Vec<Vec<usize>>,
-    /// For each table that waits, the end of the last transaction whose changes to it may have been skipped.
-    floors: Vec<Position>,
-}
-
-impl Tables {
-    pub(super) fn new(described: Arc<[Described]>, rewrite: &Rewrite, floor: Position) -> Self {
-        let schemas = described.iter().map(|described| &described.table);
-        Self {
-            ids: schemas.clone().enumerate().map(|(id, table)| (table.name.clone(), id)).collect(),
-            watched: schemas.map(|table| rewrite::watched_columns(table, rewrite)).collect(),
-            floors: vec![floor; described.len()],
-            described,
+    pub(super) fn disturb(&mut self, target: Target, end: Position) {
+        if end > self.floor {
+            self.recent.push((target, end));
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.described.len()
+    fn is_calm(&self, name: &TableName) -> bool {
+        !self.recent.iter().any(|(target, _)| target.covers(name))
     }
 
-    pub(super) fn described(&self) -> &Arc<[Described]> {
-        &self.described
+    fn take_settled(&mut self, position: Position) -> Option<(Scope, Catalog)> {
+        let is_due = |catalog: &Catalog| catalog.high <= position;
+        let (scope, catalog) = self.reading.take_if(|(_, catalog)| catalog.as_ref().is_some_and(is_due))?;
+        Some((scope, catalog?))
     }
+}
 
-    pub(super) fn schema(&self, id: TableId) -> &Arc<Table> {
-        &self.described[id].table
-    }
-
-    pub(super) fn watched(&self, id: TableId) -> &[usize] {
-        &self.watched[id]
-    }
-
-    pub(super) fn find(&self, name: &TableName) -> Result<TableId> {
-        self.ids.get(name).copied().ok_or_else(|| {
-            let cause = format!(
-                "the binlog changes {name}, which matches the job's tables but was not in the catalog"
-            );
-            Error::new(ErrorKind::Source, cause).with_new_copy("grant SELECT on it or exclude it, then")
-        })
-    }
-
-    pub(super) fn raise_floor(&mut self, id: TableId, end: Position) {
-        self.floors[id] = end;
-    }
-
-    pub(super) fn begin_copy(&self, id: TableId, copied: Copied, limits: &Limits) -> TableCopy {
-        TableCopy::new(&self.described[id], copied, self.floors[id], *limits)
-    }
-
-    /// Fails if the statement changes a captured table, or makes one.
-    pub(super) fn check_untouched(&self, ddl: &Ddl) -> Result<()> {
-        let touched = match &ddl.target {
-            Target::Table(name) => Some(name),
-            Target::TableIfAbsent(name) => Some(name).filter(|name| !self.ids.contains_key(name)),
-            Target::Database(database) => self.ids.keys().find(|name| name.database == *database),
+impl Machine {
+    /// Adopts the catalog once the stream has passed its high mark.
+    pub(super) fn adopt_catalog(&mut self) -> Result<()> {
+        let position = self.cursor.position;
+        let Some((scope, Catalog { tables, refused, .. })) = self.catalog.take_settled(position) else {
+            return Ok(());
         };
-        touched.map_or(Ok(()), |name| {
-            let cause = format!(
-                "{} touches the captured table {name}, and schema changes are not followed",
-                ddl.verb
-            );
-            Err(Error::new(ErrorKind::Source, cause).needing_new_copy())
-        })
+        if let Some((_, error)) = refused.iter().find(|(name, _)| self.catalog.is_calm(name)) {
+            return Err(error.clone());
+        }
+        for described in tables {
+            let id = self.tables.list(&described.table.name);
+            assert_eq!(self.tables.entry(id).stage, Stage::Unread, "a schema in force is not read again");
+            if self.catalog.is_calm(&described.table.name) {
+                // Its row changes up to here were skipped undecoded.
+                self.copies.enqueue(id, &described.table, position);
+                self.tables
+                    .change(id, |entry| (entry.described, entry.stage) = (Some(described), Stage::Uncopied));
+                if self.takeover.is_none() {
+                    self.emit(id, Body::Schema);
+                }
+            }
+        }
+        for (name, _) in &refused {
+            self.tables.list(name);
+        }
+        let absent =
+            self.tables.unread().iter().filter(|name| scope.contains(name) && self.catalog.is_calm(name));
+        for id in absent.filter_map(|name| self.tables.find(name)).collect::<Vec<_>>() {
+            self.drop_table(id);
+        }
+        self.catalog.surveyed = true;
+        self.outbox.touch();
+        // The first batch records where the job stands, also if there is no table yet.
+        if !self.outbox.has_begun() && self.takeover.is_none() {
+            self.outbox.fill();
+        }
+        Ok(())
     }
 }

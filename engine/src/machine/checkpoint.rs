@@ -1,12 +1,14 @@
-//! What a job must remember in order to resume. Its size does not grow with the number of tables.
+//! What a job must remember in order to resume. What is saved with each batch does not grow with the number
+//! of tables.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Ranges, TableId};
-use crate::BatchId;
-use crate::source::Cursor;
+use crate::source::{Cursor, Described, Origin};
+use crate::{BatchId, Table, TableName};
 
 /// The progress that a sink has made once it holds a certain batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,25 +24,65 @@ pub struct Checkpoint {
 /// A transaction boundary, and the key ranges that are exact there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Progress {
+    /// Whose binlog the boundary is in, and by which patterns the tables were chosen.
+    pub origin: Arc<Origin>,
     /// The boundary.
     pub cursor: Cursor,
     /// When the last transaction before it was logged, or 0.
     pub unix_seconds: u64,
-    /// How many tables the job has.
-    pub tables: usize,
-    /// The first table whose copy has not begun.
-    pub next_table: TableId,
-    /// The tables that are partly copied. The other tables before `next_table` are wholly copied.
+    /// Whether the catalog has been searched for every table that the patterns match. The binlog shows later ones.
+    pub surveyed: bool,
+    /// The tables. The store keeps each apart, and writes it only when it changes.
+    #[serde(skip)]
+    pub tables: Roster,
+    /// The tables that are partly copied.
     pub copying: BTreeMap<TableId, Copied>,
     /// How many rows have been copied, over all tables.
     pub copied_rows: u64,
 }
 
 impl Progress {
-    /// Whether all of this table is copied.
-    pub fn is_live(&self, table: TableId) -> bool {
-        table < self.next_table && !self.copying.contains_key(&table)
+    /// Whether every table is known and wholly copied.
+    pub fn is_live(&self) -> bool {
+        self.surveyed && self.tables.values().all(|entry| entry.stage == Stage::Live)
     }
+
+    /// The schemas that the sink has been given, of the tables that it has not been told to drop.
+    pub fn schemas(&self) -> Vec<Arc<Table>> {
+        self.tables.values().filter_map(|entry| entry.schema().cloned()).collect()
+    }
+}
+
+/// The captured tables.
+pub type Roster = Arc<BTreeMap<TableId, Arc<Entry>>>;
+
+/// One captured table.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its name.
+    pub name: TableName,
+    /// The last schema that the sink was given. It is in force unless the table is [`Stage::Unread`].
+    pub described: Option<Described>,
+    /// How far it has got.
+    pub stage: Stage,
+}
+
+impl Entry {
+    /// The last schema that the sink was given.
+    pub fn schema(&self) -> Option<&Arc<Table>> {
+        self.described.as_ref().map(|described| &described.table)
+    }
+}
+
+/// How far a table has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stage {
+    /// Its schema must be read from the catalog. The sink holds none of its rows, and its changes are skipped.
+    Unread,
+    /// Its schema is known. The sink holds the ranges in [`Progress::copying`], if any.
+    Uncopied,
+    /// The sink holds all of it.
+    Live,
 }
 
 /// What has been copied of one table.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::merge::Overlay;
 use super::split::Splitter;
 use super::tail::{Image, Tail};
-use super::{ChunkId, Copied, Limits, Request, TableId};
+use super::{ChunkId, Copied, CopyId, Limits, Request};
 use crate::source::{Bound, Changes, ChangesWriter, Chunk, Described, KeyRange, Record};
 use crate::{Error, ErrorKind, Position, Result, Table};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct TableCopy {
+    id: CopyId,
     table: Arc<Table>,
     limits: Limits,
     copied: Copied,
@@ -21,6 +22,8 @@ pub(super) struct TableCopy {
     next_serial: u64,
     /// The size of a row, by the last chunk or else the server's guess.
     row_bytes: usize,
+    /// The first request that the source refused, and its high mark.
+    refusal: Option<(Error, Position)>,
 }
 
 /// A chunk between its low mark and its merge.
@@ -43,8 +46,16 @@ impl InFlight {
 }
 
 impl TableCopy {
-    pub(super) fn new(described: &Described, copied: Copied, floor: Position, limits: Limits) -> Self {
+    pub(super) fn new(
+        id: CopyId,
+        described: &Described,
+        copied: Copied,
+        floor: Position,
+        limits: Limits,
+    ) -> Self {
         Self {
+            id,
+            refusal: None,
             table: Arc::clone(&described.table),
             splitter: Splitter::new(copied.ranges.gaps()),
             tail: Tail::new(floor, limits.tail_bytes),
@@ -86,18 +97,25 @@ impl TableCopy {
         self.tail.forget(low_mark);
     }
 
-    pub(super) fn poll_cut(&mut self, table: TableId) -> Option<Request> {
+    pub(super) fn id(&self) -> CopyId {
+        self.id
+    }
+
+    pub(super) fn poll_cut(&mut self) -> Option<Request> {
+        if self.refusal.is_some() {
+            return None;
+        }
         let range = self.splitter.poll_cut(self.limits.readers)?;
-        Some(Request::Cut { table, range, rows: self.chunk_rows() })
+        Some(Request::Cut { copy: self.id, table: Arc::clone(&self.table), range, rows: self.chunk_rows() })
     }
 
     pub(super) fn take_cuts(&mut self, bounds: Vec<Bound>) -> Result<()> {
-        self.splitter.take_cuts(bounds).ok_or_else(|| self.disorder())
+        self.splitter.take_cuts(bounds).ok_or_else(|| disorder(&self.table))
     }
 
     /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
-    pub(super) fn poll_read(&mut self, table: TableId, low_mark: Position) -> Option<Request> {
-        if !self.tail.is_complete_from(low_mark) {
+    pub(super) fn poll_read(&mut self, low_mark: Position) -> Option<Request> {
+        if self.refusal.is_some() || !self.tail.is_complete_from(low_mark) {
             return None;
         }
         let range = self.splitter.next_chunk()?;
@@ -106,20 +124,34 @@ impl TableCopy {
         let serial = self.next_serial;
         self.next_serial += 1;
         self.chunks.insert(serial, chunk);
-        Some(Request::Read { id: ChunkId { table, serial }, range, rows: self.chunk_rows() })
+        let id = ChunkId { copy: self.id, serial };
+        Some(Request::Read { id, table: Arc::clone(&self.table), range, rows: self.chunk_rows() })
     }
 
-    pub(super) fn take_chunk(&mut self, serial: u64, reply: Chunk) -> Result<()> {
+    pub(super) fn take_chunk(&mut self, serial: u64, reply: Chunk) {
         let mut chunk = self.chunks.remove(&serial).expect("the chunk was asked for");
         if let Some(bound) = reply.rest {
-            let (read, rest) = chunk.range.split(bound).ok_or_else(|| self.disorder())?;
+            let Some((read, rest)) = chunk.range.split(bound) else {
+                return self.take_refusal(disorder(&self.table), reply.high);
+            };
             chunk.range = read;
             self.splitter.put_back(rest);
         }
         self.row_bytes = reply.rows.size_bytes().checked_div(reply.rows.len()).unwrap_or(self.row_bytes);
         assert!(chunk.read.replace((reply.rows, reply.high)).is_none(), "a read is answered once");
         self.chunks.insert(serial, chunk);
-        Ok(())
+    }
+
+    pub(super) fn take_refusal(&mut self, error: Error, high: Position) {
+        self.refusal.get_or_insert((error, high));
+    }
+
+    /// Fails once the stream has passed a refusal's high mark. DDL that explained it would have ended this turn.
+    pub(super) fn check_refusal(&self, position: Position) -> Result<()> {
+        match &self.refusal {
+            Some((error, high)) if *high <= position => Err(error.clone()),
+            _ => Ok(()),
+        }
     }
 
     /// Merges a chunk whose high mark the stream has passed, and counts its range as copied from `position` on.
@@ -152,12 +184,9 @@ impl TableCopy {
         self.splitter.is_empty()
     }
 
-    pub(super) fn chunks_reading(&self) -> usize {
-        self.chunks.values().filter(|chunk| chunk.read.is_none()).count()
-    }
-
-    pub(super) fn chunks_held(&self) -> usize {
-        self.chunks.len()
+    /// How many chunks have been read, and wait for their high mark.
+    pub(super) fn chunks_waiting(&self) -> usize {
+        self.chunks.values().filter(|chunk| chunk.read.is_some()).count()
     }
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -171,10 +200,9 @@ impl TableCopy {
         let fitting = (self.limits.chunk_bytes / 4 * 3).checked_div(self.row_bytes);
         fitting.unwrap_or(usize::MAX).clamp(1, self.limits.chunk_rows)
     }
+}
 
-    fn disorder(&self) -> Error {
-        let cause =
-            format!("the server's index on {} does not sort keys as their sort keys say", self.table.name);
-        Error::new(ErrorKind::Source, cause).with_remedy("run CHECK TABLE on it, or exclude it")
-    }
+pub(crate) fn disorder(table: &Table) -> Error {
+    let cause = format!("the server's index on {} does not sort keys as their sort keys say", table.name);
+    Error::new(ErrorKind::Source, cause).with_remedy("run CHECK TABLE on it, or exclude it")
 }

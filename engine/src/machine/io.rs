@@ -5,19 +5,39 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Progress};
-use crate::source::{Bound, Catalog, Changes, Chunk, Cursor, Ddl, Described, KeyRange, Packed, Proof};
-use crate::{BatchId, Part, Rewrite, Table, Transaction};
+use crate::source::{Bound, Catalog, Changes, Chunk, Ddl, KeyRange, Packed, Proof, Scope, Window};
+use crate::{BatchId, Error, Part, Position, Rewrite, Table, Transaction};
 
-/// A table's place in the job's catalog.
+/// Names a table within its job. Tables are copied in this order.
 pub type TableId = usize;
+
+/// Names one turn at copying a table. DDL ends a turn, and the answers that belong to it are then dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CopyId {
+    /// The table.
+    pub table: TableId,
+    /// Counts the turns of this run.
+    pub turn: u64,
+}
 
 /// Names one read of one chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ChunkId {
-    /// The chunk's table.
-    pub table: TableId,
-    /// Counts that table's reads in this run.
+    /// The chunk's copy.
+    pub copy: CopyId,
+    /// Counts that copy's reads.
     pub serial: u64,
+}
+
+/// What a job does about a statement whose effect on a table's rows it cannot work out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnSchemaChange {
+    /// It copies that table again, while the others keep streaming.
+    #[default]
+    Recopy,
+    /// It stops just before the statement, until that table is resynced.
+    Stop,
 }
 
 /// The bounds on everything that the machine holds.
@@ -57,22 +77,38 @@ pub struct Start {
     pub job: u64,
     /// The run's epoch.
     pub epoch: u64,
-    /// The batch that the sink holds. With none, the machine begins by reading the catalog.
+    /// The batch that the sink holds.
     pub held: Option<BatchId>,
-    /// That batch's progress, or just the end of the binlog.
+    /// That batch's progress, or just a place in the binlog.
     pub progress: Progress,
-    /// The tables that `progress` counts.
-    pub tables: Arc<[Described]>,
+    /// Tables that the job's patterns have ceased to match.
+    pub dropped: Vec<TableId>,
+    /// Tables to copy again. With this, the run's first batch is made at once, even if it is empty.
+    pub resynced: Option<Vec<TableId>>,
+    /// Whether the sink has every table already. The run then only finds their schemas, and makes one batch.
+    pub takeover: bool,
     /// Which updates the sink wants rewritten.
     pub rewrite: Rewrite,
+    /// What to do about DDL that is not understood.
+    pub on_schema_change: OnSchemaChange,
+}
+
+impl Start {
+    /// A run that goes on from `progress`, with nothing else asked of it.
+    pub fn new(job: u64, epoch: u64, held: Option<BatchId>, progress: Progress) -> Self {
+        let (dropped, resynced, takeover, rewrite, on_schema_change) = Default::default();
+        Self { job, epoch, held, progress, dropped, resynced, takeover, rewrite, on_schema_change }
+    }
 }
 
 /// What the machine wants of a table's row changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Interest {
+    /// [`Input::Ddl`] that creates the table if it is absent: the machine has not heard of it.
+    Unlisted,
     /// Nothing: no schema is in force yet.
     None,
-    /// Only [`Input::Mention`]: its copy has not begun.
+    /// Only [`Input::Mention`]: the sink holds none of it, and no chunk of it is under way.
     Mention(TableId),
     /// [`Input::Rows`] with sort keys: it is being copied.
     RowsAndKeys(TableId, Arc<Table>),
@@ -98,18 +134,20 @@ pub enum Input {
     Mention(TableId),
     /// It ran this statement.
     Ddl(Ddl),
+    /// The source sets or removes a note, as of the next boundary.
+    Note(Arc<str>, Option<Arc<str>>),
     /// It ends.
     Commit,
     /// The stream moved on between transactions.
-    Advance(Cursor),
+    Advance(Position),
     /// The answer to [`Request::Prove`].
     Proof(Proof),
     /// The answer to [`Request::Describe`].
     Catalog(Catalog),
     /// The answer to [`Request::Cut`].
     Cuts {
-        /// The table.
-        table: TableId,
+        /// The copy.
+        copy: CopyId,
         /// Where to cut.
         bounds: Vec<Bound>,
     },
@@ -120,10 +158,34 @@ pub enum Input {
         /// What it found.
         chunk: Chunk,
     },
+    /// The answer to [`Request::Scan`].
+    Window(Window),
+    /// The answer to [`Request::Page`]: `None` after the last.
+    Page(Option<Changes>),
+    /// The answer to a request about a table that the source refused, perhaps because DDL has changed it.
+    Refused {
+        /// The request.
+        of: Refusable,
+        /// What the source said.
+        error: Error,
+        /// The end of the binlog after that.
+        high: Position,
+    },
     /// The sink has committed every batch up to this number.
     Confirmed(u64),
     /// It is time to record progress that made no output.
     Tick,
+}
+
+/// A request that reads a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Refusable {
+    /// [`Request::Cut`].
+    Cut(CopyId),
+    /// [`Request::Read`].
+    Read(ChunkId),
+    /// [`Request::Scan`].
+    Scan,
 }
 
 /// A call to make on the [`Source`](crate::source::Source). It must start after it was polled.
@@ -132,11 +194,13 @@ pub enum Request {
     /// Prove what is visible.
     Prove,
     /// Read the catalog.
-    Describe,
+    Describe(Scope),
     /// Find chunk boundaries.
     Cut {
-        /// The table.
-        table: TableId,
+        /// The copy.
+        copy: CopyId,
+        /// Its table.
+        table: Arc<Table>,
         /// The range to cut.
         range: KeyRange,
         /// The rows that a chunk should have.
@@ -146,11 +210,24 @@ pub enum Request {
     Read {
         /// Names the read.
         id: ChunkId,
+        /// Its table.
+        table: Arc<Table>,
         /// The range to read.
         range: KeyRange,
         /// The most rows to return.
         rows: usize,
     },
+    /// Open a snapshot of a table with no key. It is needed for as long as [`Machine::scanned`] names the table.
+    ///
+    /// [`Machine::scanned`]: super::Machine::scanned
+    Scan {
+        /// The table.
+        table: Arc<Table>,
+        /// How many earlier snapshots of it were of no use.
+        missed: u32,
+    },
+    /// Read that snapshot's next page.
+    Page,
 }
 
 /// Something to store and deliver, in order.

@@ -1,125 +1,133 @@
 //! The pure state machine. It has no clock, thread, socket or randomness: the same inputs give the same outputs.
 //!
 //! [`Machine::handle`] feeds it. [`Machine::poll_request`] gives what to ask of the source, and
-//! [`Machine::poll_output`] what to store and deliver. One machine serves one run; after an error it takes no
-//! more input, but the whole transactions before the error can still be drained.
+//! [`Machine::poll_output`] what to store and deliver. One machine serves one run; after an error it takes only
+//! ticks and confirmations, so that the whole transactions before the error can still be drained.
 
 mod catalog;
 mod checkpoint;
+mod copies;
 mod copy;
+mod ddl;
 mod io;
 mod merge;
 mod outbox;
 mod ranges;
 mod rewrite;
+mod rows;
+mod scan;
 mod split;
+mod tables;
 mod tail;
+mod takeover;
 mod visibility;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use checkpoint::{Checkpoint, Copied, Progress};
-pub use io::{ChunkId, Input, Interest, Limits, Output, Request, Start, TableId};
+pub use checkpoint::{Checkpoint, Copied, Entry, Progress, Roster, Stage};
+pub(crate) use copy::disorder;
+pub use io::{
+    ChunkId, CopyId, Input, Interest, Limits, OnSchemaChange, Output, Refusable, Request, Start, TableId,
+};
 pub use ranges::Ranges;
 
-use self::catalog::{CatalogRead, Tables};
-use self::copy::TableCopy;
+use self::catalog::CatalogRead;
+use self::copies::Copies;
 use self::outbox::Outbox;
+use self::scan::Scan;
+use self::tables::Tables;
+use self::takeover::Takeover;
 use self::visibility::Visibility;
-use crate::model::batch::{Body, Item};
-use crate::source::{Changes, Cursor, Ddl, Described, Packed};
-use crate::{Position, Result, Rewrite, TableName, Transaction};
+use crate::source::{Cursor, Origin};
+use crate::{Position, Result, Table, TableName, Transaction};
 
 /// Copies tables in chunks, merges the binlog into them, and cuts the result into batches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Machine {
     limits: Limits,
-    rewrite: Rewrite,
+    on_schema_change: OnSchemaChange,
+    origin: Arc<Origin>,
     /// The last transaction boundary that the stream has passed.
     cursor: Cursor,
     /// When the transaction before that boundary was logged.
     unix_seconds: u64,
     open: Option<Transaction>,
+    /// The changes to the cursor's notes that wait for the next boundary.
+    notes: Vec<(Arc<str>, Option<Arc<str>>)>,
+    /// The progress at the last boundary, once DDL in the open transaction has changed the tables.
+    boundary: Option<Box<Progress>>,
     visibility: Visibility,
-    /// `None` once the tables are known.
-    catalog: Option<CatalogRead>,
+    catalog: CatalogRead,
+    takeover: Option<Takeover>,
     tables: Tables,
-    /// Tables from this one on wait for their turn. Those before it are being copied, or are live.
-    next_table: TableId,
-    copies: BTreeMap<TableId, TableCopy>,
+    copies: Copies,
     copied_rows: u64,
     outbox: Outbox,
+    failed: bool,
 }
 
 impl Machine {
     /// A machine whose stream begins at `start.progress.cursor`.
     pub fn new(start: Start, limits: Limits) -> Self {
-        let Start { job, epoch, held, progress, tables, rewrite } = start;
-        assert_eq!(tables.len(), progress.tables, "a checkpoint comes with its tables");
+        let Progress { origin, cursor, unix_seconds, surveyed, tables, mut copying, copied_rows } =
+            start.progress;
         // What was logged before this point is in no tail, so no chunk counts until it is proved visible.
-        let floor = progress.cursor.position;
-        let tables = Tables::new(tables, &rewrite, floor);
-        let copies =
-            progress.copying.into_iter().map(|(id, copied)| (id, tables.begin_copy(id, copied, &limits)));
-        Self {
-            cursor: progress.cursor,
-            unix_seconds: progress.unix_seconds,
-            open: None,
-            visibility: Visibility::default(),
-            catalog: held.is_none().then(|| CatalogRead::new(floor)),
-            next_table: progress.next_table,
-            copies: copies.collect(),
-            copied_rows: progress.copied_rows,
-            outbox: Outbox::new(job, epoch, held, limits.part_bytes),
-            tables,
-            rewrite,
-            limits,
+        let floor = cursor.position;
+        let (tables, mut copies) = (Tables::new(tables, start.rewrite), Copies::new(limits));
+        for (&id, _) in tables.roster().iter().filter(|(_, entry)| entry.stage == Stage::Uncopied) {
+            match copying.remove(&id) {
+                Some(copied) => copies.begin(id, tables.described(id), copied, floor),
+                None => copies.enqueue(id, tables.schema(id), floor),
+            }
         }
+        assert!(copying.is_empty(), "a checkpoint comes with its tables");
+        let mut machine = Self {
+            on_schema_change: start.on_schema_change,
+            takeover: start.takeover.then(|| Takeover::From(cursor.clone())),
+            open: None,
+            notes: Vec::new(),
+            boundary: None,
+            visibility: Visibility::default(),
+            catalog: CatalogRead::new(floor, surveyed),
+            outbox: Outbox::new(start.job, start.epoch, start.held, limits.part_bytes),
+            failed: false,
+            limits,
+            origin,
+            cursor,
+            unix_seconds,
+            tables,
+            copies,
+            copied_rows,
+        };
+        if let Some(resynced) = start.resynced {
+            resynced.into_iter().filter(|id| !start.dropped.contains(id)).for_each(|id| machine.recopy(id));
+            machine.outbox.fill();
+        }
+        start.dropped.into_iter().for_each(|id| machine.drop_table(id));
+        machine
     }
 
-    /// What the machine wants of the row changes of this table, at this point of the stream.
-    pub fn interest(&self, name: &TableName) -> Result<Interest> {
-        if self.catalog.is_some() {
-            return Ok(Interest::None);
-        }
-        let id = self.tables.find(name)?;
-        let table = Arc::clone(self.tables.schema(id));
-        Ok(match id {
-            id if id >= self.next_table => Interest::Mention(id),
-            id if self.copies.contains_key(&id) => Interest::RowsAndKeys(id, table),
-            id => Interest::Rows(id, table),
-        })
+    /// The table's schema at this point of the stream, if one is in force.
+    pub fn schema(&self, name: &TableName) -> Option<&Arc<Table>> {
+        let entry = self.tables.entry(self.tables.find(name)?);
+        entry.schema().filter(|_| entry.stage != Stage::Unread && self.takeover.is_none())
+    }
+
+    /// Whether the machine takes the stream's next step now. Ask before each.
+    pub fn wants_stream(&self) -> bool {
+        !self.is_spent() && !self.copies.scan.as_ref().is_some_and(Scan::holds_stream)
+    }
+
+    /// The table whose snapshot the machine may still need.
+    pub fn scanned(&self) -> Option<TableId> {
+        self.copies.scan.as_ref().map(|scan| scan.table)
     }
 
     /// Takes one input. An error means that the guarantee cannot be kept past this point.
     pub fn handle(&mut self, input: Input) -> Result<()> {
-        match input {
-            Input::Begin(transaction) => self.begin(transaction),
-            Input::Rows { table, changes, sort_keys } => self.route(table, changes, sort_keys.as_ref()),
-            Input::Mention(table) => self.tables.raise_floor(table, self.transaction().end),
-            Input::Ddl(ddl) => self.ddl(&ddl)?,
-            Input::Commit => self.commit(),
-            Input::Advance(cursor) => {
-                assert!(self.open.is_none(), "the stream advances between transactions");
-                assert!(cursor.position >= self.cursor.position, "the stream never goes back");
-                self.cursor = cursor;
-                self.outbox.touch();
-            }
-            Input::Proof(proof) => self.visibility.take_proof(proof),
-            Input::Catalog(catalog) => self.catalog.as_mut().expect("it was asked for").take_reply(catalog),
-            Input::Cuts { table, bounds } => self.copy(table).take_cuts(bounds)?,
-            Input::Chunk { id, chunk } => self.copy(id.table).take_chunk(id.serial, chunk)?,
-            Input::Confirmed(number) => self.outbox.confirm(number),
-            Input::Tick => self.outbox.tick(),
-        }
-        let low_mark = self.visibility.low_mark();
-        self.copies.values_mut().for_each(|copy| copy.forget(low_mark));
-        if self.open.is_none() {
-            self.adopt_catalog();
-            self.merge_chunks();
-        }
-        Ok(())
+        let outcome = self.take(input).and_then(|()| self.settle());
+        self.failed |= outcome.is_err();
+        outcome
     }
 
     /// The next thing to ask of the source. Each request must be answered with its [`Input`].
@@ -127,13 +135,23 @@ impl Machine {
         if self.is_live() {
             return None;
         }
-        if self.visibility.want_proof(self.cursor.position, self.horizon()) {
+        let (position, low_mark) = (self.cursor.position, self.visibility.low_mark());
+        if self.visibility.want_proof(position, self.horizon()) {
             return Some(Request::Prove);
         }
-        match &mut self.catalog {
-            Some(catalog) => catalog.want_read(self.visibility.low_mark()).then_some(Request::Describe),
-            None => self.poll_copy(),
+        if let Some(scope) = self.catalog.poll(low_mark, &self.tables) {
+            return Some(Request::Describe(scope));
         }
+        if self.takeover.is_some() {
+            return None;
+        }
+        let is_backed_up = self.outbox.is_backed_up();
+        if let Some(scan) = self.copies.scan.as_mut().filter(|scan| scan.is_draining()) {
+            return (!is_backed_up && scan.want_page()).then_some(Request::Page);
+        }
+        let has_room =
+            !is_backed_up && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
+        self.copies.poll(&self.tables, low_mark, has_room)
     }
 
     /// Whether [`poll_output`](Self::poll_output) would give something.
@@ -154,19 +172,25 @@ impl Machine {
 
     /// Whether the sink is exact at [`progress`](Self::progress).
     pub fn is_settled(&self) -> bool {
-        self.catalog.is_none() && !self.is_committing()
+        self.outbox.has_begun() && !self.is_committing()
     }
 
-    /// How far the machine has got, as of the last transaction boundary.
+    /// The last transaction boundary that the stream has passed.
+    pub fn cursor(&self) -> &Cursor {
+        &self.cursor
+    }
+
+    /// How far the machine has got, as of that boundary.
     pub fn progress(&self) -> Progress {
-        Progress {
-            cursor: self.cursor,
+        self.boundary.as_deref().cloned().unwrap_or_else(|| Progress {
+            origin: Arc::clone(&self.origin),
+            cursor: self.cursor.clone(),
             unix_seconds: self.unix_seconds,
-            tables: self.tables.len(),
-            next_table: self.next_table,
-            copying: self.copies.iter().map(|(&id, copy)| (id, copy.copied().clone())).collect(),
+            surveyed: self.catalog.is_surveyed(),
+            tables: Arc::clone(self.tables.roster()),
+            copying: self.copies.copied(),
             copied_rows: self.copied_rows,
-        }
+        })
     }
 
     /// The low mark, while the copy needs more of the binlog to be proved visible than that.
@@ -175,18 +199,53 @@ impl Machine {
         (!self.is_live() && low_mark < self.horizon()).then_some(low_mark)
     }
 
-    /// The captured tables, by [`TableId`]. Empty until the catalog has been adopted.
-    pub fn tables(&self) -> &Arc<[Described]> {
-        self.tables.described()
-    }
-
     /// The memory held in tails, chunks and undelivered output.
     pub fn buffered_bytes(&self) -> usize {
-        self.outbox.size_bytes() + self.copies.values().map(TableCopy::size_bytes).sum::<usize>()
+        self.outbox.size_bytes() + self.copies.size_bytes()
+    }
+
+    fn take(&mut self, input: Input) -> Result<()> {
+        match input {
+            Input::Begin(transaction) => self.begin(transaction),
+            Input::Rows { table, changes, sort_keys } => self.route(table, changes, sort_keys.as_ref()),
+            Input::Mention(table) => self.copies.raise_floor(table, self.transaction().end),
+            Input::Ddl(ddl) => self.ddl(ddl)?,
+            Input::Note(key, value) => self.notes.push((key, value)),
+            Input::Commit => {
+                let transaction = self.open.take().expect("a commit follows its begin");
+                (self.unix_seconds, self.boundary) = (transaction.unix_seconds, None);
+                self.outbox.release();
+                self.advance(transaction.end);
+            }
+            Input::Advance(position) => self.advance(position),
+            Input::Proof(proof) => self.visibility.take_proof(proof),
+            Input::Catalog(catalog) => self.catalog.take_reply(catalog),
+            Input::Cuts { copy, bounds } => self.copies.take_cuts(copy, bounds)?,
+            Input::Chunk { id, chunk } => self.copies.take_chunk(id, chunk),
+            Input::Window(window) => self.copies.scan().take_window(window),
+            Input::Page(page) => self.take_page(page),
+            Input::Refused { of, error, high } => self.copies.take_refusal(of, error, high),
+            Input::Confirmed(number) => self.outbox.confirm(number),
+            Input::Tick => self.outbox.tick(),
+        }
+        Ok(())
+    }
+
+    /// Does all that waited for the stream to reach a boundary, unless the output is in the middle of something.
+    fn settle(&mut self) -> Result<()> {
+        self.copies.forget(self.visibility.low_mark());
+        let is_draining = self.copies.scan.as_ref().is_some_and(Scan::is_draining);
+        if self.open.is_some() || is_draining || self.failed {
+            return Ok(());
+        }
+        self.adopt_catalog()?;
+        self.finish_takeover();
+        self.merge_chunks();
+        self.copies.judge(self.cursor.position)
     }
 
     fn is_live(&self) -> bool {
-        self.catalog.is_none() && self.copies.is_empty() && self.next_table == self.tables.len()
+        self.copies.is_empty() && self.catalog.is_done(&self.tables)
     }
 
     /// The end of the latest transaction that the stream has begun.
@@ -198,11 +257,8 @@ impl Machine {
         self.open.expect("changes come inside a transaction")
     }
 
-    fn copy(&mut self, table: TableId) -> &mut TableCopy {
-        self.copies.get_mut(&table).expect("a table is being copied while requests about it are out")
-    }
-
     fn begin(&mut self, transaction: Transaction) {
+        assert!(self.wants_stream(), "the stream stands still when asked to");
         assert!(transaction.end > self.cursor.position, "the stream never goes back");
         assert!(self.open.replace(transaction).is_none(), "transactions do not nest");
         if !self.is_live() {
@@ -210,94 +266,11 @@ impl Machine {
         }
     }
 
-    fn route(&mut self, id: TableId, changes: Changes, sort_keys: Option<&Packed>) {
-        assert!(id < self.next_table, "a table that waits is only mentioned");
-        let transaction = self.transaction();
-        let watched = self.tables.watched(id);
-        let emitted = match self.copies.get_mut(&id) {
-            None => rewrite::all(changes, watched),
-            Some(copy) => {
-                let sort_keys = sort_keys.expect("a table that is being copied needs sort keys");
-                copy.route(rewrite::keyed(&changes, sort_keys, watched), transaction.end)
-            }
-        };
-        if !emitted.is_empty() {
-            let item = Item {
-                table: Arc::clone(self.tables.schema(id)),
-                body: Body::Rows(Some(transaction), emitted),
-            };
-            if self.outbox.hold(item) {
-                self.outbox.release_early(self.progress());
-            }
-        }
-    }
-
-    fn ddl(&mut self, ddl: &Ddl) -> Result<()> {
-        let end = self.transaction().end;
-        match &mut self.catalog {
-            Some(catalog) => catalog.invalidate(end),
-            None => self.tables.check_untouched(ddl)?,
-        }
-        Ok(())
-    }
-
-    fn commit(&mut self) {
-        let transaction = self.open.take().expect("a commit follows its begin");
-        self.cursor.position = transaction.end;
-        self.unix_seconds = transaction.unix_seconds;
-        self.outbox.release();
-    }
-
-    fn adopt_catalog(&mut self) {
-        let position = self.cursor.position;
-        let Some(described) = self.catalog.as_mut().and_then(|catalog| catalog.take_settled(position)) else {
-            return;
-        };
-        self.catalog = None;
-        // Row changes up to here were skipped undecoded.
-        self.tables = Tables::new(described.into(), &self.rewrite, position);
-        for id in 0..self.tables.len() {
-            self.outbox.push(Item { table: Arc::clone(self.tables.schema(id)), body: Body::Schema });
-        }
-    }
-
-    fn merge_chunks(&mut self) {
-        for (&id, copy) in &mut self.copies {
-            while let Some(rows) = copy.merge_one(self.cursor.position) {
-                self.copied_rows += rows.len() as u64;
-                self.outbox.touch();
-                if !rows.is_empty() {
-                    self.outbox.push(Item {
-                        table: Arc::clone(self.tables.schema(id)),
-                        body: Body::Rows(None, rows),
-                    });
-                }
-            }
-        }
-        self.copies.retain(|_, copy| !copy.is_complete());
-    }
-
-    fn poll_copy(&mut self) -> Option<Request> {
-        let (reading, held) = self.copies.values().fold((0, 0), |(reading, held), copy| {
-            (reading + copy.chunks_reading(), held + copy.chunks_held())
-        });
-        // A chunk that could only wait, for the stream or for the sink, is not read yet.
-        let may_read = reading < self.limits.readers
-            && held < 2 * self.limits.readers
-            && !self.outbox.is_backed_up()
-            && !self.visibility.is_far_behind(self.cursor.position, self.limits.far_behind_bytes);
-        if may_read
-            && self.next_table < self.tables.len()
-            && self.copies.values().all(TableCopy::is_handed_out)
-        {
-            let id = self.next_table;
-            self.copies.insert(id, self.tables.begin_copy(id, Copied::default(), &self.limits));
-            self.next_table += 1;
-        }
-        let low_mark = self.visibility.low_mark();
-        self.copies.iter_mut().find_map(|(&id, copy)| {
-            let read = may_read.then(|| copy.poll_read(id, low_mark)).flatten();
-            read.or_else(|| copy.poll_cut(id))
-        })
+    fn advance(&mut self, position: Position) {
+        assert!(self.open.is_none(), "the stream advances between transactions");
+        assert!(position >= self.cursor.position, "the stream never goes back");
+        self.cursor.position = position;
+        self.notes.drain(..).for_each(|(key, value)| self.cursor.note(key, value));
+        self.outbox.touch();
     }
 }

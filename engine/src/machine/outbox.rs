@@ -81,7 +81,17 @@ impl Outbox {
         }
     }
 
-    /// Adds output of the open transaction. Returns whether that now fills a part.
+    /// Makes a batch due, though it may hold nothing.
+    pub(super) fn fill(&mut self) {
+        self.filled = true;
+    }
+
+    /// Whether the sink has been given any batch.
+    pub(super) fn has_begun(&self) -> bool {
+        self.sealed.is_some()
+    }
+
+    /// Adds output of the open transaction, or of a snapshot. Returns whether that now fills a part.
     pub(super) fn hold(&mut self, item: Item) -> bool {
         self.held.push(item);
         self.held.size_bytes >= self.part_bytes

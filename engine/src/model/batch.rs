@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::{Changes, Op};
 use super::position::Position;
+use super::reshape::Reshape;
 use super::row::Row;
 use super::table::Table;
 use crate::{Error, ErrorKind};
@@ -81,13 +82,26 @@ impl Transaction {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// A table's schema, ahead of its first row.
+    /// A table's schema, ahead of the first row of a copy. It replaces any earlier one. The sink has been given no
+    /// rows of the table, or none since it was told to forget them.
     Schema(&'a Arc<Table>),
     /// A change to one row.
     Change(Change<'a>),
+    /// The table's copy is complete: from here on, the sink has been given all of its rows.
+    Copied(&'a Arc<Table>),
+    /// The table changes shape. Bring the rows held into the new one.
+    Reshape(&'a Reshape),
+    /// The source emptied the table. Forget its rows.
+    Truncate(&'a Arc<Table>),
+    /// The table will be copied again, from a new `Schema` on. Forget its rows. A sink that people read from should
+    /// go on serving them, apart from the new ones, until `Copied` or `Drop`.
+    Recopy(&'a Arc<Table>),
+    /// The table is gone, or is not captured any more. Forget it.
+    Drop(&'a Arc<Table>),
 }
 
-/// A change to one row. Removing `before` and then adding `after` applies any of them.
+/// A change to one row. Removing `before` and then adding `after` applies any of them. In a table with no key, that
+/// is one of the rows that equal `before`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Change<'a> {
@@ -113,14 +127,19 @@ pub(crate) struct Item<T = Arc<Table>> {
 pub(crate) enum Body {
     Schema,
     Rows(Option<Transaction>, Changes),
+    Copied,
+    Reshape(Arc<Reshape>),
+    Truncate,
+    Recopy,
+    Drop,
 }
 
 impl Item {
     /// The memory that the item holds on to.
     pub(crate) fn size_bytes(&self) -> usize {
         match &self.body {
-            Body::Schema => size_of::<Self>(),
             Body::Rows(_, changes) => size_of::<Self>() + changes.size_bytes(),
+            _ => size_of::<Self>(),
         }
     }
 }
@@ -133,11 +152,16 @@ impl Part {
     /// What to apply, in order.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         self.0.iter().flat_map(|Item { table, body }| {
-            let (schema, rows) = match body {
+            let (event, rows) = match body {
                 Body::Schema => (Some(Event::Schema(table)), None),
+                Body::Copied => (Some(Event::Copied(table)), None),
+                Body::Reshape(reshape) => (Some(Event::Reshape(reshape)), None),
+                Body::Truncate => (Some(Event::Truncate(table)), None),
+                Body::Recopy => (Some(Event::Recopy(table)), None),
+                Body::Drop => (Some(Event::Drop(table)), None),
                 Body::Rows(transaction, changes) => (None, Some((*transaction, changes))),
             };
-            schema.into_iter().chain(rows.into_iter().flat_map(move |(transaction, changes)| {
+            event.into_iter().chain(rows.into_iter().flat_map(move |(transaction, changes)| {
                 changes.iter().map(move |record| {
                     let (op, before, after) = (record.op, record.before, record.after);
                     Event::Change(Change { table, op, before, after, transaction })

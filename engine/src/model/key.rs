@@ -67,6 +67,12 @@ impl KeyRange {
             && self.to.as_ref().is_none_or(|to| *sort < *to.sort)
     }
 
+    /// Whether `bounds` rise strictly inside the range.
+    pub(crate) fn is_cut_by(&self, bounds: &[Bound]) -> bool {
+        let all = self.from.iter().chain(bounds).chain(&self.to);
+        all.is_sorted_by(|lower, upper| lower.sort < upper.sort)
+    }
+
     /// The parts below and from `bound`, or `None` unless it lies strictly inside.
     pub(crate) fn split(&self, bound: Bound) -> Option<(Self, Self)> {
         let inside =

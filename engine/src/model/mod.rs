@@ -2,7 +2,9 @@
 
 pub(crate) mod batch;
 pub(crate) mod changes;
+pub(crate) mod ddl;
 pub(crate) mod key;
 pub(crate) mod position;
+pub(crate) mod reshape;
 pub(crate) mod row;
 pub(crate) mod table;

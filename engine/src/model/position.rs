@@ -1,5 +1,8 @@
 //! Places in a binlog.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 /// A place between two binlog events. Later places compare greater.
@@ -22,17 +25,33 @@ impl Position {
 }
 
 /// Where to resume a stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cursor {
     /// A transaction boundary.
     pub position: Position,
-    /// Tells this file from a later one of the same name, as after a binlog reset. `None` until the stream
-    /// has shown it.
-    pub file_stamp: Option<u64>,
+    /// What else the source must know in order to resume there, such as the GTIDs so far. Only the source reads
+    /// them, and every checkpoint holds them, so they must stay small.
+    pub notes: Arc<BTreeMap<Arc<str>, Arc<str>>>,
+}
+
+impl Cursor {
+    /// A cursor with no notes.
+    pub fn at(position: Position) -> Self {
+        Self { position, notes: Arc::default() }
+    }
+
+    /// Sets a note, or with `None` removes it.
+    pub fn note(&mut self, key: Arc<str>, value: Option<Arc<str>>) {
+        let notes = Arc::make_mut(&mut self.notes);
+        match value {
+            Some(value) => notes.insert(key, value),
+            None => notes.remove(&key),
+        };
+    }
 }
 
 /// Whose binlog the positions refer to, and what is taken from it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Origin {
     /// The server's identity.
     pub server: String,

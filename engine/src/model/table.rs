@@ -72,7 +72,6 @@ pub struct UniqueIndex {
     /// Those of its columns that it sorts in descending order.
     pub descending: Vec<usize>,
     /// Those of its columns of which it holds only the start, each with that length.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prefixes: BTreeMap<usize, usize>,
 }
 
@@ -91,18 +90,27 @@ pub struct Table {
     pub name: TableName,
     /// Every column that `SHOW COLUMNS` lists, in order. A row has one value for each.
     pub columns: Vec<Column>,
-    /// What identifies a row: the primary key, else the first unique index over NOT NULL columns.
+    /// What identifies a row: the primary key, else the first unique index over NOT NULL columns. It has no
+    /// columns if there is neither, and the table is then a multiset: it may hold equal rows.
     pub key: UniqueIndex,
     /// Its other unique indexes.
     pub unique: Vec<UniqueIndex>,
     /// How many columns the server logs after these for its own use, as MariaDB does for a long unique index.
     pub hidden_columns: usize,
+    /// What else the source must know in order to follow the table's DDL. Only the source reads it.
+    #[doc(hidden)]
+    pub notes: BTreeMap<String, String>,
 }
 
 impl Table {
     /// A table with no other unique index.
     pub fn new(name: TableName, columns: Vec<Column>, key: UniqueIndex) -> Self {
-        Self { name, columns, key, unique: Vec::new(), hidden_columns: 0 }
+        Self { name, columns, key, unique: Vec::new(), hidden_columns: 0, notes: BTreeMap::new() }
+    }
+
+    /// Whether it has no [key](Self::key).
+    pub fn is_keyless(&self) -> bool {
+        self.key.columns.is_empty()
     }
 
     /// The place of the column with this name.

@@ -21,7 +21,8 @@ use crate::{BatchId, Error, ErrorKind, Part, Position, Result, Table};
 ///    atomic step.
 ///
 /// A sink with no atomic step declares itself [`Guarantee::Convergent`], applies each part idempotently, and
-/// stores the name last. After a crash it is sent the unfinished batch again, verbatim.
+/// stores the name last. After a crash it is sent the unfinished batch again, verbatim, so it must also be able to tell
+/// whether a row has had an [`Event::Reshape`](crate::Event::Reshape) already.
 ///
 /// The calls come in this order: `open`, `resume`, then any number of batches (`write` once or more, then
 /// `commit`), then `close`. After an error of kind [`ErrorKind::Outage`] in any port, the call under way may be
@@ -35,7 +36,7 @@ pub trait Sink: Send + 'static {
     /// Fences older runs, forgets uncommitted rows, and returns the last batch committed, if any.
     fn open(&mut self, run: &Run) -> impl Future<Output = Result<Option<BatchId>>> + Send;
 
-    /// Says that the job accepts the batch that `open` returned, and gives the schemas delivered up to it.
+    /// Says that the job accepts the batch that `open` returned, and gives the schemas as of that batch.
     fn resume(&mut self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
         let _ = tables;
         async { Ok(()) }

@@ -5,23 +5,47 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::source::{Bound, Changes, Cursor, KeyRange, Origin, Packed};
-use crate::{Position, Result, Table, TableName, Transaction};
+use crate::source::{Bound, Changes, Cursor, Ddl, Effect, KeyRange, Origin, Packed};
+use crate::{Error, Position, Result, Table, TableName, Transaction};
+
+/// Some steps of the binlog, of bounded size.
+pub type Packet<S> = Vec<LogEvent<<S as Source>::Rows, <S as Source>::Alter>>;
 
 /// A database with a binlog. Calls run side by side, and any of them may be dropped before it completes.
 ///
 /// Every call must reach the server that [`connect`](Source::connect) named, or fail. Once a run has opened its
 /// stream, no call may give a position until that stream has shown the binlog to be the one that the cursor came
 /// from: after a reset, a position could pass for one that the job has reached.
+///
+/// The server's tables may be ahead of the stream. So where a call that reads one fails with anything but an outage,
+/// the job stops only if the binlog then shows no DDL that explains it.
 pub trait Source: Send + Sync + 'static {
     /// Row changes as the binlog holds them, not yet decoded.
     type Rows: Send + 'static;
+    /// A statement that alters one table, not yet interpreted.
+    type Alter: Send + 'static;
 
     /// Begins a run: checks that the server can be followed exactly, and says which server it is.
     fn connect(&self) -> impl Future<Output = Result<Origin>> + Send;
 
-    /// Gets ready to read and decode these tables. It comes before any other call that names them.
-    fn prepare(&self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send;
+    /// Whether the job's patterns match this name.
+    fn captures(&self, name: &TableName) -> bool;
+
+    /// Refuses patterns that are most likely mistyped. It is asked when they are new.
+    fn check_patterns(&self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Where a new job takes over from another tool, or `None` if it begins with a copy.
+    fn takeover(&self) -> impl Future<Output = Result<Option<Cursor>>> + Send;
+
+    /// Where to go on in this server's binlog, for a job that has reached `cursor` in that of `origin`.
+    ///
+    /// On another server the two orders may differ. The stream from the new cursor then shows the transactions that
+    /// the job already has as empty ones, and all of those must be visible by the time that this returns.
+    fn locate(&self, origin: &Origin, cursor: &Cursor) -> impl Future<Output = Result<Cursor>> + Send;
+
+    /// Gets ready to read and decode the table in this shape, which the server's may no longer have. It comes before
+    /// any other call that names the shape, and replaces the table's earlier one.
+    fn prepare(&self, table: &Arc<Table>) -> impl Future<Output = Result<()>> + Send;
 
     /// The end of the binlog: a transaction boundary at or after everything that a SELECT has seen.
     fn end(&self) -> impl Future<Output = Result<Position>> + Send;
@@ -29,18 +53,24 @@ pub trait Source: Send + Sync + 'static {
     /// Evidence of how much of the binlog a SELECT can see.
     fn prove(&self) -> impl Future<Output = Result<Proof>> + Send;
 
-    /// The binlog from `from` on, in packets of bounded size. While the server is there, a packet comes every
-    /// few seconds, if only an empty one.
-    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<Self::Rows>>>>;
+    /// The binlog from `from` on. While the server is there, a packet comes every few seconds, if only an empty one.
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>>;
 
     /// Decodes row changes that were logged under the schema `table`.
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes>;
 
+    /// What `alter` did to a table whose schema was `table`: [`Effect::Reshape`] or [`Effect::Replace`].
+    fn interpret(
+        &self,
+        table: &Arc<Table>,
+        alter: Self::Alter,
+    ) -> impl Future<Output = Result<Effect>> + Send;
+
     /// The sort key of each of `keys`, which are rows of the table's key columns.
     fn sort_keys(&self, table: &Table, keys: Packed) -> impl Future<Output = Result<Packed>> + Send;
 
-    /// The captured tables as they are now.
-    fn describe(&self) -> impl Future<Output = Result<Catalog>> + Send;
+    /// The captured tables in `scope` as they are now. One that does not exist is left out.
+    fn describe(&self, scope: &Scope) -> impl Future<Output = Result<Catalog>> + Send;
 
     /// Some rising keys strictly inside `range`, each about `rows` rows after the last. None if the range holds
     /// no more than that. The answer affects speed only.
@@ -60,41 +90,37 @@ pub trait Source: Send + Sync + 'static {
         rows: usize,
         size_bytes: usize,
     ) -> impl Future<Output = Result<Chunk>> + Send;
+
+    /// Opens one snapshot of a table with no key, without waiting long for a lock. Its pages are bounded as chunks
+    /// are. Dropping them ends the snapshot.
+    fn scan(
+        &self,
+        table: &Table,
+        rows: usize,
+        size_bytes: usize,
+    ) -> impl Future<Output = Result<(Window, Pages)>> + Send;
 }
+
+/// The rows of one snapshot, as [`Op::Read`](crate::Op::Read) changes.
+pub type Pages = BoxStream<'static, Result<Changes>>;
 
 /// A step of the binlog. Only committed work appears, but the stream may fail between `Begin` and `Commit`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LogEvent<R> {
+pub enum LogEvent<R, A> {
     /// A transaction begins. Every transaction is reported, also one that touches no captured table.
     Begin(Transaction),
     /// It changed rows of a table that the job's patterns match.
     Rows(Arc<TableName>, R),
-    /// It changed a table other than row by row.
+    /// It changed such a table other than row by row.
     Ddl(Ddl),
+    /// It altered such a table, with an effect that depends on the table's schema.
+    Alter(TableName, A),
+    /// Sets or removes one of the [cursor's notes](Cursor::notes), as of the next `Commit` or `Advance`.
+    Note(Arc<str>, Option<Arc<str>>),
     /// It ends.
     Commit,
     /// The stream moved on between transactions, as into a new file.
-    Advance(Cursor),
-}
-
-/// A statement that may change a captured table's rows or shape.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ddl {
-    /// What kind of statement it is, such as `ALTER TABLE`.
-    pub verb: String,
-    /// What it touches.
-    pub target: Target,
-}
-
-/// What a [`Ddl`] touches.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Target {
-    /// A table that the job's patterns match.
-    Table(TableName),
-    /// Such a table, but only if it does not exist yet.
-    TableIfAbsent(TableName),
-    /// Every table of a database.
-    Database(String),
+    Advance(Position),
 }
 
 /// Evidence that most of the binlog up to `end` is visible. The other fields are read *after* `end`.
@@ -120,11 +146,32 @@ impl Proof {
     }
 }
 
-/// The captured tables.
+/// Which of the captured tables to describe. The names are in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Scope {
+    /// These.
+    Only(Arc<[TableName]>),
+    /// All but these.
+    AllBut(Arc<[TableName]>),
+}
+
+impl Scope {
+    /// Whether a captured table of this name is in it.
+    pub fn contains(&self, name: &TableName) -> bool {
+        match self {
+            Self::Only(names) => names.binary_search(name).is_ok(),
+            Self::AllBut(names) => names.binary_search(name).is_err(),
+        }
+    }
+}
+
+/// Some of the captured tables.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Catalog {
     /// The tables, in the order in which to copy them.
     pub tables: Vec<Described>,
+    /// Those that cannot be followed exactly, and why.
+    pub refused: Vec<(TableName, Error)>,
     /// The high mark: the end of the binlog after they were read.
     pub high: Position,
 }
@@ -148,5 +195,16 @@ pub struct Chunk {
     /// The key of the first row left out, if the range held more than a chunk may.
     pub rest: Option<Bound>,
     /// The high mark: the end of the binlog after the SELECT.
+    pub high: Position,
+}
+
+/// What is known of a snapshot's place in the binlog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Window {
+    /// Whether the snapshot could be opened. If not, it is tried again later.
+    pub opened: bool,
+    /// It sees every transaction up to here. A source that knows nothing gives the default.
+    pub low: Position,
+    /// It sees none after here.
     pub high: Position,
 }

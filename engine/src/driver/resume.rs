@@ -1,0 +1,88 @@
+//! Decides where a run begins, given what the sink holds and what has changed since: the server, the patterns, or a
+//! wish to have tables copied again.
+
+use std::sync::Arc;
+
+use super::Options;
+use super::errands::{BRIEF, LONG, within};
+use crate::machine::{Checkpoint, Entry, Progress, Stage, Start, TableId};
+use crate::run::Clock;
+use crate::source::{Cursor, Origin, Source};
+use crate::{Error, ErrorKind, Result, Run, SinkInfo};
+
+/// Which tables to copy again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resync {
+    /// Every table, from the end of the binlog of whichever server the job now reaches. This is the way on after a
+    /// purge, a reset, an event that cannot be followed, or the loss of the sink's data.
+    All,
+    /// The tables with these names, each as `database.table`. The others keep streaming.
+    Tables(Vec<String>),
+}
+
+pub(super) async fn start(
+    source: &impl Source,
+    clock: &impl Clock,
+    (run, origin): (&Run, Origin),
+    current: Option<&Checkpoint>,
+    sink: SinkInfo,
+    options: &Options,
+) -> Result<Start> {
+    let held = current.map(|current| current.batch);
+    let old = current.map_or_else(Progress::default, |current| current.progress.clone());
+    let has_new_patterns = held.is_none() || old.origin.selection != origin.selection;
+    if has_new_patterns {
+        within(clock, LONG, "checking the table patterns", source.check_patterns()).await?;
+    }
+    let afresh = options.resync == Some(Resync::All);
+    let placed = match (held, afresh) {
+        (_, true) => None,
+        (Some(_), _) => {
+            let doing = "finding the job's place in the binlog";
+            Some(within(clock, LONG, doing, source.locate(&old.origin, &old.cursor)).await?)
+        }
+        (None, _) => within(clock, LONG, "finding the job's `start`", source.takeover()).await?,
+    };
+    let takeover = held.is_none() && placed.is_some();
+    if takeover && sink.volatile {
+        let cause = format!("the {} sink may lose its rows, so it cannot start without a copy", sink.kind);
+        return Err(Error::new(ErrorKind::Config, cause).with_remedy("leave `start` out"));
+    }
+    let cursor = match placed {
+        Some(cursor) => cursor,
+        None => Cursor::at(within(clock, BRIEF, "reading the binlog's end", source.end()).await?),
+    };
+    let at = origin.spell(cursor.position);
+    match held {
+        Some(_) if afresh => tracing::info!("copying every table again, from {at}"),
+        Some(held) => tracing::info!("resuming after batch {} at {at}", held.number),
+        None if takeover => tracing::info!("taking over at {at}, with no copy"),
+        None => tracing::info!("starting a new copy at {at}"),
+    }
+
+    let chosen = |choose: &dyn Fn(&Entry) -> bool| -> Vec<TableId> {
+        old.tables.iter().filter(|(_, entry)| choose(entry)).map(|(&id, _)| id).collect()
+    };
+    let dropped = chosen(&|entry| has_new_patterns && !source.captures(&entry.name));
+    let resynced = options.resync.as_ref().filter(|_| held.is_some()).map(|resync| match resync {
+        Resync::All => chosen(&|_| true),
+        Resync::Tables(names) => chosen(&|entry| names.iter().any(|name| entry.name == **name)),
+    });
+    let preparing = async {
+        let is_kept =
+            |id: &TableId| [&dropped].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err());
+        for (_, entry) in old.tables.iter().filter(|(id, entry)| entry.stage != Stage::Unread && is_kept(id))
+        {
+            source.prepare(entry.schema().expect("a table that was read has a schema")).await?;
+        }
+        Ok(())
+    };
+    within(clock, LONG, "preparing the tables", preparing).await?;
+
+    let surveyed = old.surveyed && !has_new_patterns && !afresh;
+    let progress = Progress { origin: Arc::new(origin), cursor, surveyed, ..old };
+    let (rewrite, on_schema_change) = (sink.rewrite, options.on_schema_change);
+    let start = Start::new(run.job(), run.epoch(), held, progress);
+    Ok(Start { dropped, resynced, takeover, rewrite, on_schema_change, ..start })
+}

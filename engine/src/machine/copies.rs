@@ -1,0 +1,183 @@
+//! The tables that are not live yet: whose turn it is, and how many reads may be under way.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::copy::TableCopy;
+use super::scan::Scan;
+use super::tables::Tables;
+use super::{ChunkId, Copied, CopyId, Limits, Refusable, Request, TableId};
+use crate::source::{Bound, Changes, Chunk, Described};
+use crate::{Error, Position, Result, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Copies {
+    limits: Limits,
+    /// For each table with no tail, the end of the last transaction whose changes to it may have been skipped.
+    floors: BTreeMap<TableId, Position>,
+    waiting: BTreeSet<TableId>,
+    under_way: BTreeMap<TableId, TableCopy>,
+    /// The tables with no key that wait, each with how often it has been tried. One that is never quiet holds no
+    /// other up.
+    keyless: VecDeque<(TableId, u32)>,
+    pub(super) scan: Option<Scan>,
+    turns: u64,
+    /// How many chunks the source is reading, those of ended turns too.
+    reading: usize,
+}
+
+impl Copies {
+    pub(super) fn new(limits: Limits) -> Self {
+        let (floors, waiting, under_way, keyless) = Default::default();
+        Self { limits, floors, waiting, under_way, keyless, scan: None, turns: 0, reading: 0 }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.floors.is_empty() && self.under_way.is_empty()
+    }
+
+    /// Adds a table of which nothing is copied.
+    pub(super) fn enqueue(&mut self, id: TableId, table: &Table, floor: Position) {
+        self.floors.insert(id, floor);
+        if table.is_keyless() {
+            self.keyless.push_back((id, 0));
+        } else {
+            self.waiting.insert(id);
+        }
+    }
+
+    /// Begins a turn at a table of which `copied` is copied already.
+    pub(super) fn begin(&mut self, table: TableId, described: &Described, copied: Copied, floor: Position) {
+        self.turns += 1;
+        let id = CopyId { table, turn: self.turns };
+        self.under_way.insert(table, TableCopy::new(id, described, copied, floor, self.limits));
+    }
+
+    /// Forgets all about the table.
+    pub(super) fn cancel(&mut self, id: TableId) {
+        self.under_way.remove(&id);
+        if self.floors.remove(&id).is_some() && !self.waiting.remove(&id) {
+            self.keyless.retain(|(other, _)| *other != id);
+            self.scan.take_if(|scan| scan.table == id);
+        }
+    }
+
+    /// Keeps what is copied of a table that changes shape at `end`, and drops its tail and what is being read.
+    pub(super) fn restart(&mut self, id: TableId, described: &Described, end: Position) {
+        if let Some(copy) = self.under_way.remove(&id) {
+            self.begin(id, described, copy.copied().clone(), end);
+        } else if self.floors.contains_key(&id) {
+            self.cancel(id);
+            self.enqueue(id, &described.table, end);
+        }
+    }
+
+    pub(super) fn raise_floor(&mut self, id: TableId, end: Position) {
+        *self.floors.get_mut(&id).expect("only a table with no tail is mentioned") = end;
+    }
+
+    pub(super) fn get_mut(&mut self, id: TableId) -> Option<&mut TableCopy> {
+        self.under_way.get_mut(&id)
+    }
+
+    pub(super) fn is_under_way(&self, id: TableId) -> bool {
+        self.under_way.contains_key(&id)
+    }
+
+    pub(super) fn has_copied_some(&self, id: TableId) -> bool {
+        self.under_way.get(&id).is_some_and(|copy| copy.copied().ranges.iter().next().is_some())
+    }
+
+    pub(super) fn copied(&self) -> BTreeMap<TableId, Copied> {
+        self.under_way.iter().map(|(&id, copy)| (id, copy.copied().clone())).collect()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.under_way.values().map(TableCopy::size_bytes).sum()
+    }
+
+    pub(super) fn forget(&mut self, low_mark: Position) {
+        self.under_way.values_mut().for_each(|copy| copy.forget(low_mark));
+    }
+
+    /// The next request. Without `has_room`, rows could only wait for the stream or the sink, so none are read.
+    pub(super) fn poll(&mut self, tables: &Tables, low_mark: Position, has_room: bool) -> Option<Request> {
+        if has_room
+            && self.scan.is_none()
+            && let Some((id, missed)) = self.keyless.pop_front()
+        {
+            self.scan = Some(Scan::new(id, missed, low_mark));
+            return Some(Request::Scan { table: Arc::clone(tables.schema(id)), missed });
+        }
+        let held = self.reading + self.under_way.values().map(TableCopy::chunks_waiting).sum::<usize>();
+        let may_read = has_room && self.reading < self.limits.readers && held < 2 * self.limits.readers;
+        if may_read
+            && self.under_way.values().all(TableCopy::is_handed_out)
+            && let Some(id) = self.waiting.pop_first()
+        {
+            let floor = self.floors.remove(&id).expect("a table that waits has a floor");
+            self.begin(id, tables.described(id), Copied::default(), floor);
+        }
+        self.under_way.values_mut().find_map(|copy| {
+            let read = may_read.then(|| copy.poll_read(low_mark)).flatten();
+            self.reading += usize::from(read.is_some());
+            read.or_else(|| copy.poll_cut())
+        })
+    }
+
+    pub(super) fn take_cuts(&mut self, id: CopyId, bounds: Vec<Bound>) -> Result<()> {
+        self.in_turn(id).map_or(Ok(()), |copy| copy.take_cuts(bounds))
+    }
+
+    pub(super) fn take_chunk(&mut self, id: ChunkId, chunk: Chunk) {
+        self.reading -= 1;
+        if let Some(copy) = self.in_turn(id.copy) {
+            copy.take_chunk(id.serial, chunk);
+        }
+    }
+
+    pub(super) fn take_refusal(&mut self, of: Refusable, error: Error, high: Position) {
+        let id = match of {
+            Refusable::Scan => return self.scan().take_refusal(error, high),
+            Refusable::Cut(id) => id,
+            Refusable::Read(id) => {
+                self.reading -= 1;
+                id.copy
+            }
+        };
+        if let Some(copy) = self.in_turn(id) {
+            copy.take_refusal(error, high);
+        }
+    }
+
+    pub(super) fn scan(&mut self) -> &mut Scan {
+        self.scan.as_mut().expect("no DDL ends a scan while the stream stands still for it")
+    }
+
+    /// Merges a chunk whose high mark the stream has passed. Also returns whether its table is now wholly copied.
+    pub(super) fn merge_one(&mut self, position: Position) -> Option<(TableId, Changes, bool)> {
+        let mut copies = self.under_way.iter_mut();
+        let (id, rows) = copies.find_map(|(&id, copy)| Some((id, copy.merge_one(position)?)))?;
+        let is_complete = self.under_way[&id].is_complete();
+        if is_complete {
+            self.under_way.remove(&id);
+        }
+        Some((id, rows, is_complete))
+    }
+
+    /// Judges the refusals and the snapshot whose high marks the stream has passed.
+    pub(super) fn judge(&mut self, position: Position) -> Result<()> {
+        self.under_way.values().try_for_each(|copy| copy.check_refusal(position))?;
+        if let Some(scan) = &mut self.scan
+            && scan.is_missed(position, self.floors[&scan.table])?
+        {
+            self.keyless.push_back((scan.table, scan.missed.saturating_add(1)));
+            self.scan = None;
+        }
+        Ok(())
+    }
+
+    fn in_turn(&mut self, id: CopyId) -> Option<&mut TableCopy> {
+        self.get_mut(id.table).filter(|copy| copy.id() == id)
+    }
+}

@@ -1,0 +1,90 @@
+//! Follows DDL. What is understood is applied in place. Anything else has one safe answer: copy the table again.
+
+use std::sync::Arc;
+
+use super::{Machine, OnSchemaChange, Stage, TableId};
+use crate::model::batch::Body;
+use crate::source::{Ddl, Effect, Target};
+use crate::{Error, ErrorKind, Reshape, Result};
+
+impl Machine {
+    pub(super) fn ddl(&mut self, Ddl { target, effect }: Ddl) -> Result<()> {
+        let (end, covered) = (self.transaction().end, self.tables.covered(&target));
+        self.check_takeover(&target, &effect)?;
+        if let Effect::Replace(reason) = &effect {
+            self.check_may_recopy(&covered, reason)?;
+        }
+        self.boundary = Some(Box::new(self.progress()));
+        for id in covered {
+            match &effect {
+                Effect::CreateIfAbsent => {}
+                Effect::Reshape(reshape) => self.reshape(id, reshape),
+                Effect::Truncate => self.truncate(id),
+                Effect::Drop => self.drop_table(id),
+                Effect::Replace(_) => self.recopy(id),
+            }
+        }
+        if let (Target::Table(name), Effect::CreateIfAbsent | Effect::Replace(_)) = (&target, &effect) {
+            self.tables.list(name);
+        }
+        if effect != Effect::Truncate && !self.catalog.is_done(&self.tables) {
+            self.catalog.disturb(target, end);
+        }
+        Ok(())
+    }
+
+    /// Has the sink forget the table's rows, and the table read afresh.
+    pub(super) fn recopy(&mut self, id: TableId) {
+        if self.is_begun(id) {
+            self.emit(id, Body::Recopy);
+        }
+        self.copies.cancel(id);
+        self.tables.change(id, |entry| entry.stage = Stage::Unread);
+    }
+
+    pub(super) fn drop_table(&mut self, id: TableId) {
+        if self.tables.entry(id).described.is_some() {
+            self.emit(id, Body::Drop);
+        }
+        self.copies.cancel(id);
+        self.tables.remove(id);
+    }
+
+    /// An empty table needs no copy, so one that was not live is from here on.
+    fn truncate(&mut self, id: TableId) {
+        if self.is_begun(id) {
+            self.emit(id, Body::Truncate);
+        }
+        if self.tables.entry(id).stage == Stage::Uncopied {
+            self.copies.cancel(id);
+            self.go_live(id);
+        }
+    }
+
+    fn reshape(&mut self, id: TableId, reshape: &Arc<Reshape>) {
+        assert_eq!(self.tables.schema(id), reshape.before(), "DDL is interpreted under the schema in force");
+        self.tables.change(id, |entry| {
+            entry.described.as_mut().expect("it has a schema").table = Arc::clone(reshape.after());
+        });
+        self.copies.restart(id, self.tables.described(id), self.transaction().end);
+        if reshape.shows() {
+            self.emit(id, Body::Reshape(Arc::clone(reshape)));
+        }
+    }
+
+    /// Whether the sink may hold rows of the table.
+    fn is_begun(&self, id: TableId) -> bool {
+        self.tables.entry(id).stage == Stage::Live || self.copies.has_copied_some(id)
+    }
+
+    fn check_may_recopy(&self, covered: &[TableId], reason: &str) -> Result<()> {
+        let begun = covered.iter().find(|&&id| self.is_begun(id));
+        let Some(&id) = begun.filter(|_| self.on_schema_change == OnSchemaChange::Stop) else {
+            return Ok(());
+        };
+        let name = &self.tables.entry(id).name;
+        let cause =
+            format!("{name} would have to be copied again, and on_schema_change is \"stop\": {reason}");
+        Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, "to go on,"))
+    }
+}

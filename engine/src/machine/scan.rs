@@ -1,0 +1,79 @@
+//! Copies a table with no key. It is a multiset, so no tail can be laid over it.
+//!
+//! It is read in one snapshot, which counts only if the table did not change between the snapshot's low mark and the
+//! stream's position, once that has passed the high mark. The stream then stands still, and the rows go out as one
+//! batch. It also stands still while the snapshot is opened, so as not to pass a position that the server may report.
+
+use super::TableId;
+use crate::source::Window;
+use crate::{Error, Position, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Scan {
+    pub(super) table: TableId,
+    /// How many earlier snapshots were of no use.
+    pub(super) missed: u32,
+    pub(super) rows: u64,
+    low_mark: Position,
+    step: Step,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Step {
+    Opening,
+    Opened(Window),
+    Refused(Error, Position),
+    Draining { asking: bool },
+}
+
+impl Scan {
+    pub(super) fn new(table: TableId, missed: u32, low_mark: Position) -> Self {
+        Self { table, missed, rows: 0, low_mark, step: Step::Opening }
+    }
+
+    pub(super) fn take_window(&mut self, window: Window) {
+        assert_eq!(self.step, Step::Opening, "the snapshot was asked for");
+        self.low_mark = self.low_mark.max(window.low);
+        self.step = Step::Opened(window);
+    }
+
+    pub(super) fn take_refusal(&mut self, error: Error, high: Position) {
+        self.step = Step::Refused(error, high);
+    }
+
+    /// Moves on, with the stream at `position` and the table's last change at `changed`. Returns whether the
+    /// snapshot is of no use. That too waits for the high mark, so that tries cannot starve the stream.
+    pub(super) fn is_missed(&mut self, position: Position, changed: Position) -> Result<bool> {
+        match &self.step {
+            Step::Refused(error, high) if *high <= position => return Err(error.clone()),
+            Step::Opened(window) if window.high <= position => {
+                if !window.opened || changed > self.low_mark {
+                    return Ok(true);
+                }
+                self.step = Step::Draining { asking: false };
+            }
+            _ => {}
+        }
+        Ok(false)
+    }
+
+    pub(super) fn want_page(&mut self) -> bool {
+        self.is_draining()
+            && std::mem::replace(&mut self.step, Step::Draining { asking: true })
+                == Step::Draining { asking: false }
+    }
+
+    pub(super) fn take_page(&mut self, rows: usize) {
+        assert_eq!(self.step, Step::Draining { asking: true }, "the page was asked for");
+        self.step = Step::Draining { asking: false };
+        self.rows += rows as u64;
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        matches!(self.step, Step::Draining { .. })
+    }
+
+    pub(super) fn holds_stream(&self) -> bool {
+        self.step == Step::Opening || self.is_draining()
+    }
+}

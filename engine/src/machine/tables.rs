@@ -1,0 +1,106 @@
+//! The captured tables, and the schemas in force at the stream's position.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Entry, Roster, Stage, TableId, rewrite};
+use crate::source::{Described, Target};
+use crate::{Rewrite, Table, TableName};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Tables {
+    roster: Roster,
+    ids: BTreeMap<TableName, TableId>,
+    unread: BTreeSet<TableName>,
+    rewrite: Rewrite,
+    /// For each table whose schema is in force, the columns in which a change splits an update.
+    watched: BTreeMap<TableId, Vec<usize>>,
+}
+
+impl Tables {
+    pub(super) fn new(roster: Roster, rewrite: Rewrite) -> Self {
+        let (ids, unread, watched) = Default::default();
+        let mut tables = Self { roster: Arc::clone(&roster), ids, unread, rewrite, watched };
+        roster.iter().for_each(|(&id, entry)| tables.index(id, entry));
+        tables
+    }
+
+    pub(super) fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub(super) fn entry(&self, id: TableId) -> &Entry {
+        &self.roster[&id]
+    }
+
+    pub(super) fn described(&self, id: TableId) -> &Described {
+        self.entry(id).described.as_ref().expect("the table's schema has been read")
+    }
+
+    pub(super) fn schema(&self, id: TableId) -> &Arc<Table> {
+        &self.described(id).table
+    }
+
+    pub(super) fn watched(&self, id: TableId) -> &[usize] {
+        &self.watched[&id]
+    }
+
+    pub(super) fn find(&self, name: &TableName) -> Option<TableId> {
+        self.ids.get(name).copied()
+    }
+
+    pub(super) fn covered(&self, target: &Target) -> Vec<TableId> {
+        match target {
+            Target::Table(name) => self.find(name).into_iter().collect(),
+            _ => self.ids.iter().filter(|(name, _)| target.covers(name)).map(|(_, &id)| id).collect(),
+        }
+    }
+
+    /// The tables whose schemas must be read from the catalog.
+    pub(super) fn unread(&self) -> &BTreeSet<TableName> {
+        &self.unread
+    }
+
+    /// The others, in order.
+    pub(super) fn known(&self) -> impl Iterator<Item = &TableName> {
+        self.ids.keys().filter(|name| !self.unread.contains(name))
+    }
+
+    /// Finds the table, or adds it as unread.
+    pub(super) fn list(&mut self, name: &TableName) -> TableId {
+        self.find(name).unwrap_or_else(|| {
+            let id = self.roster.last_key_value().map_or(0, |(last, _)| last + 1);
+            self.put(id, Entry { name: name.clone(), described: None, stage: Stage::Unread });
+            id
+        })
+    }
+
+    pub(super) fn change(&mut self, id: TableId, change: impl FnOnce(&mut Entry)) {
+        let mut entry = self.entry(id).clone();
+        change(&mut entry);
+        self.put(id, entry);
+    }
+
+    pub(super) fn remove(&mut self, id: TableId) {
+        let entry = Arc::make_mut(&mut self.roster).remove(&id).expect("the table is listed");
+        self.ids.remove(&entry.name);
+        self.unread.remove(&entry.name);
+        self.watched.remove(&id);
+    }
+
+    fn put(&mut self, id: TableId, entry: Entry) {
+        self.index(id, &entry);
+        Arc::make_mut(&mut self.roster).insert(id, Arc::new(entry));
+    }
+
+    fn index(&mut self, id: TableId, entry: &Entry) {
+        self.ids.insert(entry.name.clone(), id);
+        match entry.schema().filter(|_| entry.stage != Stage::Unread) {
+            Some(table) => {
+                self.unread.remove(&entry.name);
+                self.watched.insert(id, rewrite::watched_columns(table, &self.rewrite));
+            }
+            None => drop(self.unread.insert(entry.name.clone())),
+        }
+    }
+}

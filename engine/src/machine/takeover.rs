@@ -1,0 +1,53 @@
+//! Starts a job with no copy, for a sink that already matches the source at some position.
+//!
+//! The catalog shows the schemas of today. They are those of that position only if no DDL lies between, so the first
+//! run streams up to the catalog's high mark just to see that. It then commits the schemas at the position where it
+//! began, and the next run streams from there again.
+
+use super::Machine;
+use crate::model::batch::Body;
+use crate::source::{Cursor, Effect, Target};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Takeover {
+    From(Cursor),
+    Done,
+}
+
+impl Machine {
+    /// Whether the machine has no more to do than see its last batch committed. Another run must follow.
+    pub fn is_spent(&self) -> bool {
+        self.takeover == Some(Takeover::Done)
+    }
+
+    pub(super) fn check_takeover(&self, target: &Target, effect: &Effect) -> Result<()> {
+        // If this made the table, the binlog has all its rows, under the schema that it still has.
+        if self.takeover.is_none() || *effect == Effect::CreateIfAbsent {
+            return Ok(());
+        }
+        let what = match target {
+            Target::Table(name) => name.to_string(),
+            Target::Database(database) => format!("the database {database}"),
+            Target::All => "the captured tables".to_owned(),
+        };
+        let reason = if let Effect::Replace(reason) = effect { format!(": {reason}") } else { String::new() };
+        Err(Error::new(ErrorKind::Source, format!("DDL has changed {what} since the job's `start`{reason}"))
+            .with_remedy("start after that statement, or with start = \"copy\""))
+    }
+
+    pub(super) fn finish_takeover(&mut self) {
+        let Some(Takeover::From(cursor)) = &self.takeover else { return };
+        if !self.catalog.is_done(&self.tables) {
+            return;
+        }
+        (self.cursor, self.unix_seconds) = (cursor.clone(), 0);
+        self.takeover = Some(Takeover::Done);
+        for id in self.tables.covered(&Target::All) {
+            self.copies.cancel(id);
+            self.emit(id, Body::Schema);
+            self.go_live(id);
+        }
+        self.outbox.fill();
+    }
+}

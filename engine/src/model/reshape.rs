@@ -1,0 +1,103 @@
+//! A change to a table's shape that leaves its stored values as they are.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::row::{Row, RowWriter, Value};
+use super::table::Table;
+
+/// What the rows that a sink already holds have in one column of the new shape.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Filling<'a> {
+    /// What they had in the column at this place in the old shape.
+    Was(usize),
+    /// This value, since the column is new.
+    Fill(Value<'a>),
+}
+
+/// How a table's old columns map to its new ones. The key's values stay the same, though its columns may move.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reshape {
+    before: Arc<Table>,
+    after: Arc<Table>,
+    /// For each new column, its place among the old ones.
+    was: Vec<Option<usize>>,
+    /// A row with a value for each column that has none.
+    fill: Vec<u8>,
+    /// The new columns that are signed integers and were unsigned ones.
+    made_signed: Vec<usize>,
+}
+
+impl Reshape {
+    /// Only sources and tests make these. `columns` has one entry for each column of `after`.
+    #[doc(hidden)]
+    pub fn new<'a>(
+        before: Arc<Table>,
+        after: Arc<Table>,
+        columns: impl IntoIterator<Item = Filling<'a>>,
+        made_signed: Vec<usize>,
+    ) -> Self {
+        let (mut was, mut fill) = (Vec::new(), Vec::new());
+        for column in columns {
+            was.push(match column {
+                Filling::Was(place) => Some(place),
+                Filling::Fill(value) => {
+                    RowWriter::new(&mut fill).push(value);
+                    None
+                }
+            });
+        }
+        assert_eq!(was.len(), after.columns.len(), "every column is accounted for");
+        let key =
+            after.key.columns.iter().map(|column| was[*column].filter(|_| !made_signed.contains(column)));
+        assert!(key.eq(before.key.columns.iter().copied().map(Some)), "the key's values stay the same");
+        Self { before, after, was, fill, made_signed }
+    }
+
+    /// The table as it was.
+    pub fn before(&self) -> &Arc<Table> {
+        &self.before
+    }
+
+    /// The table from now on.
+    pub fn after(&self) -> &Arc<Table> {
+        &self.after
+    }
+
+    /// One entry for each column of [`after`](Self::after).
+    pub fn columns(&self) -> impl Iterator<Item = Filling<'_>> {
+        let mut fill = Row(&self.fill).values();
+        self.was.iter().map(move |was| match was {
+            Some(place) => Filling::Was(*place),
+            None => Filling::Fill(fill.next().expect("each new column has a value")),
+        })
+    }
+
+    /// Whether [`apply`](Self::apply) leaves every row as it is, as after a new name or a wider type.
+    pub fn keeps_rows(&self) -> bool {
+        self.made_signed.is_empty() && self.was.iter().copied().eq((0..self.before.columns.len()).map(Some))
+    }
+
+    /// Appends `row`, which has the old shape, in the new one: byte for byte its next before-image.
+    pub fn apply(&self, row: Row<'_>, out: &mut Vec<u8>) {
+        let (old, mut new): (Vec<_>, _) = (row.values().collect(), RowWriter::new(out));
+        for (place, column) in self.columns().enumerate() {
+            new.push(match column {
+                Filling::Was(was) if self.made_signed.contains(&place) => {
+                    old[was].as_i64().map_or(old[was], Value::Int)
+                }
+                Filling::Was(was) => old[was],
+                Filling::Fill(value) => value,
+            });
+        }
+    }
+
+    /// Whether a sink could tell the two shapes apart.
+    pub(crate) fn shows(&self) -> bool {
+        let (before, after) = (&self.before, &self.after);
+        !self.keeps_rows()
+            || (&before.columns, &before.key, &before.unique) != (&after.columns, &after.key, &after.unique)
+    }
+}
