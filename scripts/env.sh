@@ -18,7 +18,9 @@ fi
 
 # Each is empty unless that server is installed.
 mysqld_in() { [ ! -e "$PLIMSOLL_CACHE/$1/.complete" ] || echo "$PLIMSOLL_CACHE/$1/bin/mysqld"; }
+MYSQL_5=$(mysqld_in mysql-5.7)
+MYSQL_80=$(mysqld_in mysql-8.0)
 MYSQL_8=$(mysqld_in mysql-8.4)
 MYSQL_9=$(mysqld_in mysql-9.6)
 MARIADB=$(command -v mariadbd || true)
-export MYSQL_8 MYSQL_9 MARIADB
+export MYSQL_5 MYSQL_80 MYSQL_8 MYSQL_9 MARIADB
