@@ -4,11 +4,9 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use plimsoll_engine::machine::{Input, Limits, Machine, Progress, Start};
+use plimsoll_engine::machine::{Entry, Input, Limits, Machine, Progress, Stage, Start};
 use plimsoll_engine::source::{Changes, ChangesWriter, Described};
-use plimsoll_engine::{
-    BatchId, Column, Op, Position, Rewrite, Table, TableName, Transaction, UniqueIndex, Value,
-};
+use plimsoll_engine::{BatchId, Column, Op, Position, Table, TableName, Transaction, UniqueIndex, Value};
 use plimsoll_jsonl::RowFormat;
 
 const ROWS: i64 = 1000;
@@ -36,16 +34,10 @@ fn updates(shift: i64) -> Changes {
 
 /// A machine whose one table is live, inside a transaction.
 fn machine() -> Machine {
-    let tables = Arc::from([Described { table: table(), estimated_rows: 0, estimated_row_bytes: 0 }]);
-    let progress = Progress { tables: 1, next_table: 1, ..Progress::default() };
-    let start = Start {
-        job: 1,
-        epoch: 1,
-        held: Some(BatchId::new(1, 1, 1)),
-        progress,
-        tables,
-        rewrite: Rewrite::Key,
-    };
+    let described = Some(Described { table: table(), estimated_rows: 0, estimated_row_bytes: 0 });
+    let entry = Arc::new(Entry { name: table().name.clone(), described, stage: Stage::Live });
+    let progress = Progress { surveyed: true, tables: Arc::new([(0, entry)].into()), ..Progress::default() };
+    let start = Start::new(1, 1, Some(BatchId::new(1, 1, 1)), progress);
     let mut machine = Machine::new(start, Limits::default());
     machine.handle(Input::Begin(Transaction::new(Position::new(1, 4), 0))).expect("a transaction may begin");
     machine

@@ -145,7 +145,7 @@ impl<U: Subject> Trial<'_, U> {
             };
             let (source, volatile) =
                 (ModelSource::new(Direct(Arc::clone(&self.replica))), sink.info().volatile);
-            let options = Options { limits: self.plan.setup.limits(), retry_for: None };
+            let options = Options { limits: self.plan.setup.limits(), ..Options::default() };
             // A rival may have used the next epoch without claiming it.
             let mut store = store(&self.subject);
             store.claim().await?;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::run::Clock;
-use plimsoll_engine::source::{Changes, ChangesWriter, Cursor, Ddl, LogEvent, Record, Target};
+use plimsoll_engine::source::{Changes, ChangesWriter, Ddl, Effect, LogEvent, Record, Target};
 use plimsoll_engine::{Error, ErrorKind, Op, Position, Result, Row, Table, Transaction};
 use tokio::sync::Notify;
 
@@ -19,7 +19,7 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 /// So that a backlog comes in many packets, as it does from a real server.
 const PACKET_ENTRIES: usize = 4;
 
-pub(crate) type Packet = Vec<LogEvent<Changes>>;
+pub(crate) type Packet = Vec<LogEvent<Changes, ()>>;
 
 /// The simulated server.
 #[derive(Debug)]
@@ -107,14 +107,12 @@ fn events(database: &Database, next: usize) -> Result<Packet> {
     for entry in database.log[next..].iter().take(PACKET_ENTRIES) {
         let begin = LogEvent::Begin(Transaction::new(entry.end, 0));
         match &entry.kind {
-            EntryKind::Rotation => {
-                events.push(LogEvent::Advance(Cursor { position: entry.end, file_stamp: None }))
-            }
+            EntryKind::Rotation => events.push(LogEvent::Advance(entry.end)),
             EntryKind::Alter(table) => {
                 let target = Target::Table(database.tables[*table].schema.name.clone());
                 events.extend([
                     begin,
-                    LogEvent::Ddl(Ddl { verb: "ALTER TABLE".to_owned(), target }),
+                    LogEvent::Ddl(Ddl { effect: Effect::Replace("ALTER TABLE".to_owned()), target }),
                     LogEvent::Commit,
                 ]);
             }

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use futures::stream::BoxStream;
 use plimsoll_engine::run::Clock;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, ChangesWriter, Chunk, Cursor, Described, KeyRange, Origin, Packed, Proof,
-    Record, Source,
+    Bound, Catalog, Changes, ChangesWriter, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed,
+    Pages, Proof, Record, Scope, Source, Window,
 };
 use plimsoll_engine::{Op, Position, Result, Row, Table, TableName};
 
@@ -142,6 +142,7 @@ fn bound(image: &Image) -> Bound {
 
 impl<T: Transport> Source for ModelSource<T> {
     type Rows = Changes;
+    type Alter = ();
 
     async fn connect(&self) -> Result<Origin> {
         self.transport.reset();
@@ -154,7 +155,31 @@ impl<T: Transport> Source for ModelSource<T> {
         })
     }
 
-    async fn prepare(&self, _: &[Arc<Table>]) -> Result<()> {
+    fn captures(&self, _: &TableName) -> bool {
+        true
+    }
+
+    async fn check_patterns(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn takeover(&self) -> Result<Option<Cursor>> {
+        Ok(None)
+    }
+
+    async fn locate(&self, _: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        Ok(cursor.clone())
+    }
+
+    async fn interpret(&self, _: &Arc<Table>, (): ()) -> Result<Effect> {
+        unreachable!("the model logs no such statement")
+    }
+
+    async fn scan(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
+        unreachable!("the model's tables have keys")
+    }
+
+    async fn prepare(&self, _: &Arc<Table>) -> Result<()> {
         Ok(())
     }
 
@@ -194,17 +219,19 @@ impl<T: Transport> Source for ModelSource<T> {
         .await
     }
 
-    async fn describe(&self) -> Result<Catalog> {
+    async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let again = std::mem::replace(&mut lock(&self.run).catalogs, 1) > 0;
         self.witness.count_if(again, Situation::CatalogReadAgain);
-        let tables = self.ask(|database, now| {
+        let scope = scope.clone();
+        let tables = self.ask(move |database, now| {
             let schemas = database
                 .tables
                 .iter()
+                .filter(|table| scope.contains(&table.schema.name))
                 .map(|table| table.schema_by(|entry| database.log[entry].visible_at <= now));
             schemas.map(|table| Described { table, estimated_rows: 0, estimated_row_bytes: 0 }).collect()
         });
-        Ok(Catalog { tables: tables.await?, high: self.end().await? })
+        Ok(Catalog { tables: tables.await?, refused: Vec::new(), high: self.end().await? })
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {

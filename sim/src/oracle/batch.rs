@@ -33,6 +33,7 @@ pub(super) fn check(
         for (place, event) in part.events().enumerate() {
             match event {
                 Event::Schema(table) => schemas.push(table),
+                Event::Copied(_) => {}
                 Event::Change(change) => {
                     let (table, edit) = apply(database, &mut rows, &change, info)?;
                     if let Some(transaction) = change.transaction {

@@ -1,7 +1,7 @@
 //! What the sink must hold at a checkpoint, and the comparison with what it does hold.
 
 use plimsoll_engine::Row;
-use plimsoll_engine::machine::Progress;
+use plimsoll_engine::machine::{Progress, Stage};
 use plimsoll_engine::source::Bound;
 
 use crate::Contents;
@@ -24,11 +24,15 @@ impl Claim {
         let position = progress.cursor.position;
         let entry =
             database.entry_at(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
-        let copied = database.tables.iter().enumerate().map(|(number, table)| {
+        let copied = database.tables.iter().map(|table| {
+            let listed = progress.tables.iter().find(|(_, entry)| entry.name == table.schema.name);
             let place =
                 |bound: &Option<Bound>, open| bound.as_ref().map_or(open, |bound| table.place(&bound.key));
-            let Some(copied) = progress.copying.get(&number) else {
-                return vec![number < progress.next_table; table.versions.len()];
+            let Some(copied) = listed.and_then(|(id, _)| progress.copying.get(id)) else {
+                return vec![
+                    listed.is_some_and(|(_, entry)| entry.stage == Stage::Live);
+                    table.versions.len()
+                ];
             };
             let ranges: Vec<_> = copied
                 .ranges

@@ -98,7 +98,7 @@ fn the_model_logs_what_a_real_server_logs() {
             job.sync().ok();
             let (source, sink) =
                 (ModelSource::new(Direct(Arc::clone(&replica))), JsonLines::new(job.path("model.jsonl")));
-            let options = Options { limits: setup.limits(), retry_for: None };
+            let options = Options { limits: setup.limits(), ..Options::default() };
             let (handle, running) = run::job(source, store.clone(), sink, TokioClock, options);
             runtime.spawn(running);
             runtime.block_on(async { handle.catch_up().await.and(handle.stop().await) }).unwrap();
