@@ -3,6 +3,7 @@
 
 mod binlog;
 mod copy;
+mod ddl;
 mod reader;
 mod selection;
 mod server;
@@ -10,8 +11,10 @@ mod settings;
 mod source;
 mod spell;
 mod sql;
+mod start;
 mod task;
 mod types;
 
 pub use settings::{Settings, Tls};
 pub use source::MySqlSource;
+pub use start::Start;

@@ -8,6 +8,8 @@ use percent_encoding::percent_decode_str;
 use plimsoll_engine::{Error, ErrorKind, Result};
 use url::{Host, Url};
 
+use crate::Start;
+
 /// A server and its tables. Its `Debug` form leaves out the URL, which holds the password.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -22,6 +24,13 @@ pub struct Settings {
     pub tls: Option<Tls>,
     /// Where a large transaction waits for its commit. The system's temporary folder by default.
     pub spill_dir: Option<PathBuf>,
+    /// Where a new job begins. A job that has begun goes on from where it is.
+    pub start: Start,
+    /// The foreign keys whose unlogged cascades are accepted, each as `name` or `database.table.name`. The sink does
+    /// not get the changes that they make.
+    pub accept_cascades: Vec<String>,
+    /// Globs for tables that are not captured, and whose changes in statement format are known to reach none that is.
+    pub ignore_statements_on: Vec<String>,
 }
 
 /// How to check the server's certificate, and which one to show it.
@@ -49,7 +58,17 @@ impl Settings {
     /// These tables of the server at `url`, without TLS.
     pub fn new(url: impl Into<String>, tables: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let tables = tables.into_iter().map(Into::into).collect();
-        Self { url: url.into(), tables, exclude: Vec::new(), tls: None, spill_dir: None }
+        let (exclude, tls, spill_dir, start, accept_cascades, ignore_statements_on) = Default::default();
+        Self {
+            url: url.into(),
+            tables,
+            exclude,
+            tls,
+            spill_dir,
+            start,
+            accept_cascades,
+            ignore_statements_on,
+        }
     }
 
     pub(crate) fn client_options(&self) -> Result<OptsBuilder> {

@@ -6,11 +6,13 @@ use std::sync::{Arc, PoisonError, RwLock};
 use futures::stream::BoxStream;
 use mysql_async::OptsBuilder;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
+    Source, Window,
 };
-use plimsoll_engine::{Position, Result, Table};
+use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
 
 use crate::binlog::{self, RawRows};
+use crate::ddl::{self, RawAlter};
 use crate::selection::Selection;
 use crate::server::{Link, Server};
 use crate::task::Task;
@@ -67,6 +69,7 @@ macro_rules! linked {
 
 impl Source for MySqlSource {
     type Rows = RawRows;
+    type Alter = RawAlter;
 
     async fn connect(&self) -> Result<Origin> {
         let server = Server::connect(self.options.clone(), &self.selection).await?;
@@ -75,11 +78,35 @@ impl Source for MySqlSource {
         Ok(origin)
     }
 
-    async fn prepare(&self, tables: &[Arc<Table>]) -> Result<()> {
+    fn captures(&self, name: &TableName) -> bool {
+        self.selection.captures(name)
+    }
+
+    async fn check_patterns(&self) -> Result<()> {
         let server = self.server();
-        linked!(server, link => for table in tables {
-            self.registry.prepare(link, table).await?;
-        })
+        linked!(server, link => server.check_patterns(link, &self.selection).await?)
+    }
+
+    async fn takeover(&self) -> Result<Option<Cursor>> {
+        Ok(None)
+    }
+
+    async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        let found = &self.server().origin;
+        let (what, stored, found, restore) = if origin.server != found.server {
+            ("another server", &origin.server, &found.server, "point the job at that server")
+        } else if origin.log_name != found.log_name {
+            ("another binlog", &origin.log_name, &found.log_name, "put the server's log_bin back")
+        } else {
+            return Ok(cursor.clone());
+        };
+        let cause = format!("the job's state belongs to {what}: {stored}, not {found}");
+        Err(Error::new(ErrorKind::Source, cause).with_new_copy(format_args!("{restore}, or")))
+    }
+
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        let server = self.server();
+        linked!(server, link => self.registry.prepare(link, table).await?)
     }
 
     async fn end(&self) -> Result<Position> {
@@ -94,12 +121,16 @@ impl Source for MySqlSource {
         linked!(server, link => server.prove(link).await?)
     }
 
-    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<RawRows>>>> {
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
         binlog::open(self.server(), Arc::clone(&self.selection), self.spill_dir.clone(), from)
     }
 
     fn decode(&self, table: &Table, rows: &RawRows) -> Result<Changes> {
         binlog::decode(&self.registry.layout(table), rows)
+    }
+
+    async fn interpret(&self, table: &Arc<Table>, alter: RawAlter) -> Result<Effect> {
+        ddl::interpret(&self.server(), table, alter).await
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
@@ -110,11 +141,11 @@ impl Source for MySqlSource {
         linked!(server, link => copy::sort_keys(Some(link), &layout, &keys).await?)
     }
 
-    async fn describe(&self) -> Result<Catalog> {
+    async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let server = self.server();
         linked!(server, link => {
             server.check_no_xa_in_doubt(link).await?;
-            server.describe(link, &self.selection).await?
+            server.describe(link, &self.selection, scope).await?
         })
     }
 
@@ -129,9 +160,15 @@ impl Source for MySqlSource {
         let reader = Task::spawn(async move {
             linked!(server, link => {
                 let (rows, rest) = copy::read(link, &layout, &range, rows, size_bytes).await?;
-                Chunk { rows, rest, high: server.end(link).await? }
+                Chunk { rows, rest, high: server.high_mark(link, &layout.table).await? }
             })
         });
         reader.join().await
+    }
+
+    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+        let (server, layout) = (self.server(), self.registry.layout(table));
+        server.binlog_is_recognised().await;
+        copy::scan(server, layout, rows, size_bytes).await
     }
 }

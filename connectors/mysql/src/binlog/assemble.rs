@@ -6,17 +6,14 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mysql_async::binlog::events::{Event, QueryEvent, StatusVarVal};
-use plimsoll_engine::source::{Ddl, Target};
+use mysql_async::binlog::events::Event;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::kind;
 use super::rows::RawRows;
 use super::spool::{Mark, Spool};
-use super::statement::{self, Context, Statement};
 use super::table_map::TableMaps;
-use crate::selection::Selection;
-use crate::sql::Mode;
+use crate::ddl::{self, Change, Rules, Statement};
 
 /// The header flag by which a server says that a reader may skip an event that it does not know.
 const IGNORABLE: u16 = 0x80;
@@ -24,7 +21,7 @@ const IGNORABLE: u16 = 0x80;
 /// What a transaction did to captured tables.
 #[derive(Debug, Default)]
 pub(super) struct Work {
-    pub(super) ddl: Vec<Ddl>,
+    pub(super) ddl: Vec<Change>,
     pub(super) rows: Spool,
 }
 
@@ -39,9 +36,8 @@ struct Open {
 
 #[derive(Debug)]
 pub(super) struct Assembler {
-    selection: Arc<Selection>,
+    rules: Rules,
     spill_dir: PathBuf,
-    lower_case_names: bool,
     maps: TableMaps,
     open: Option<Open>,
     /// The XA transactions that were seen to be prepared with no change to a captured table.
@@ -52,23 +48,15 @@ fn stop<T>(cause: impl std::fmt::Display) -> Result<T> {
     Err(Error::new(ErrorKind::Source, cause).needing_new_copy())
 }
 
-fn statement_format<T>(verb: &str) -> Result<T> {
-    Err(Error::new(
-        ErrorKind::Source,
-        format!("the binlog has a {verb} statement in place of the rows that it changed"),
-    )
-    .with_new_copy("set binlog_format = ROW for every writer, then"))
-}
-
 pub(super) fn spill_error(error: std::io::Error) -> Error {
     Error::new(ErrorKind::State, format!("cannot hold a large transaction on disk: {error}"))
         .with_remedy("make room in the state folder, then start the job again")
 }
 
 impl Assembler {
-    pub(super) fn new(selection: Arc<Selection>, spill_dir: PathBuf, lower_case_names: bool) -> Self {
+    pub(super) fn new(rules: Rules, spill_dir: PathBuf) -> Self {
         let (maps, harmless_xa) = Default::default();
-        Self { selection, spill_dir, lower_case_names, maps, open: None, harmless_xa }
+        Self { rules, spill_dir, maps, open: None, harmless_xa }
     }
 
     pub(super) fn is_between_transactions(&self) -> bool {
@@ -92,7 +80,9 @@ impl Assembler {
                 self.maps.trim();
                 false
             }
-            kind::TABLE_MAP => self.maps.take(data, &self.selection).map(|()| false).map_err(malformed)?,
+            kind::TABLE_MAP => {
+                self.maps.take(data, &self.rules.selection).map(|()| false).map_err(malformed)?
+            }
             kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1
             | kind::WRITE_ROWS..=kind::DELETE_ROWS
             | kind::PARTIAL_UPDATE_ROWS
@@ -107,9 +97,9 @@ impl Assembler {
             kind::XA_PREPARE => self.prepare_xa(data.first() == Some(&1)).map(|()| true)?,
             kind::QUERY => {
                 let query = event.read_event().map_err(|_| malformed(crate::reader::Flaw::Malformed))?;
-                self.statement(self.classify(&query))?
+                self.statement(ddl::classify(&query, event.header().flags_raw(), &self.rules)?)?
             }
-            kind::BEGIN_LOAD_QUERY => return statement_format("LOAD DATA"),
+            kind::BEGIN_LOAD_QUERY => return Err(ddl::statement_format("LOAD DATA")),
             kind::INCIDENT => {
                 return stop("the server logged an incident: it made changes that it could not log");
             }
@@ -142,29 +132,6 @@ impl Assembler {
         Ok(Some(work))
     }
 
-    fn classify(&self, query: &QueryEvent<'_>) -> Statement {
-        let database = query.schema();
-        let mut context =
-            Context { database: &database, lower_case_names: self.lower_case_names, ..Context::default() };
-        for variable in query.status_vars().iter() {
-            match variable.get_value() {
-                Ok(StatusVarVal::SqlMode(flags)) => {
-                    context.mode = Mode {
-                        ansi_quotes: flags.0 & 1 << 2 != 0,
-                        no_backslash_escapes: flags.0 & 1 << 20 != 0,
-                    };
-                }
-                // These are the collations of utf8mb3 and utf8mb4 that clients connect with.
-                Ok(StatusVarVal::Charset { charset_client, .. }) => {
-                    context.utf8 =
-                        matches!(charset_client, 33 | 45 | 46 | 83 | 192..=247 | 255..=323 | 2048..=2503);
-                }
-                _ => {}
-            }
-        }
-        statement::classify(query.query_raw(), context)
-    }
-
     /// Returns whether the statement ends the transaction.
     fn statement(&mut self, statement: Statement) -> Result<bool> {
         let open = opened(&mut self.open)?;
@@ -187,18 +154,7 @@ impl Assembler {
             Statement::XaCommit(_) => {
                 return stop("an XA COMMIT ends a transaction whose changes were logged before this run");
             }
-            Statement::Harmless => {}
-            Statement::Ddl(verb, targets) => {
-                let relevant = targets.into_iter().filter(|target| match target {
-                    Target::Table(name) | Target::TableIfAbsent(name) => self.selection.captures(name),
-                    Target::Database(name) => self.selection.may_capture_in(name),
-                });
-                open.work.ddl.extend(relevant.map(|target| Ddl { verb: verb.clone(), target }));
-            }
-            Statement::Dml(verb) => return statement_format(&verb),
-            Statement::Unknown(verb) => {
-                return stop(format_args!("the binlog has a {verb} statement that is not understood"));
-            }
+            Statement::Changes(changes) => open.work.ddl.extend(changes),
         }
         Ok(!open.bracketed)
     }

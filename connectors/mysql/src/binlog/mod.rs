@@ -3,7 +3,6 @@
 mod assemble;
 mod rows;
 mod spool;
-mod statement;
 mod stream;
 mod table_map;
 

@@ -15,11 +15,12 @@ use tokio::sync::mpsc;
 
 use super::assemble::{Assembler, Work, spill_error};
 use super::{RawRows, kind};
+use crate::ddl::{Change, RawAlter, Rules};
 use crate::selection::Selection;
 use crate::server::{Server, split_file_name};
 use crate::task::Task;
 
-type Packet = Vec<LogEvent<RawRows>>;
+type Packet = Vec<LogEvent<RawRows, RawAlter>>;
 
 const DOING: &str = "reading the binlog";
 const PACKET_BYTES: usize = 128 << 10;
@@ -28,6 +29,8 @@ const PACKETS_AHEAD: usize = 8;
 const SET_UP: &str = "SET @master_heartbeat_period = 2000000000, @source_heartbeat_period = 2000000000, @mariadb_slave_capability = 4";
 /// The header flag of an event that the server made up for this connection.
 const ARTIFICIAL: u16 = 0x20;
+/// The note that tells a file from a later one of the same name, as after a binlog reset.
+const STAMP: &str = "stamp";
 
 pub(crate) fn open(
     server: Arc<Server>,
@@ -38,14 +41,14 @@ pub(crate) fn open(
     server.reaches(from.position);
     server.binlog_in_doubt.send_replace(true);
     let (packets, receiver) = mpsc::channel(PACKETS_AHEAD);
-    let assembler = Assembler::new(selection, spill_dir, server.lower_case_names);
+    let assembler = Assembler::new(Rules::new(&server, selection), spill_dir);
     let outlet = Outlet { packets, packet: Vec::new(), size_bytes: 0, sent_at: Instant::now() };
     let mut dump = Dump {
         server,
         assembler,
         outlet,
-        cursor: from,
         boundary: from.position,
+        cursor: from,
         described: false,
         inflated: false,
     };
@@ -129,7 +132,7 @@ impl Dump {
             kind::ROTATE => self.rotate(event.data())?,
             _ => {
                 if kind == kind::FORMAT_DESCRIPTION {
-                    self.check_stamp(header.timestamp().into())?;
+                    self.check_stamp(header.timestamp())?;
                 }
                 if header.log_pos() != 0 && header.flags_raw() & ARTIFICIAL == 0 {
                     // The header's position wraps at 4 GiB.
@@ -148,7 +151,7 @@ impl Dump {
                     }
                     None if self.assembler.is_between_transactions() => {
                         self.boundary = self.cursor.position;
-                        self.outlet.push(LogEvent::Advance(self.cursor), 0).await;
+                        self.outlet.push(LogEvent::Advance(self.cursor.position), 0).await;
                         if kind == kind::FORMAT_DESCRIPTION {
                             // The stamp goes first, so that no checkpoint is made without it.
                             self.outlet.flush().await;
@@ -174,7 +177,8 @@ impl Dump {
                     && file == current + 1
                     && self.assembler.is_between_transactions() =>
             {
-                self.cursor = Cursor { position: Position::new(file, 4), file_stamp: None };
+                self.cursor.position = Position::new(file, 4);
+                self.cursor.note(STAMP.into(), None);
                 Ok(())
             }
             _ => Err(Error::new(
@@ -186,11 +190,14 @@ impl Dump {
     }
 
     /// A file is known by the time at which it was begun.
-    fn check_stamp(&mut self, stamp: u64) -> Result<()> {
-        if *self.cursor.file_stamp.get_or_insert(stamp) != stamp {
+    fn check_stamp(&mut self, stamp: u32) -> Result<()> {
+        let stamp: Arc<str> = stamp.to_string().into();
+        if self.cursor.notes.get(STAMP).is_some_and(|known| *known != stamp) {
             let cause = "this binlog file is not the one that the job was reading: the binlog was reset, or this is another server";
             return Err(Error::new(ErrorKind::Source, cause).needing_new_copy());
         }
+        self.cursor.note(STAMP.into(), Some(Arc::clone(&stamp)));
+        self.outlet.packet.push(LogEvent::Note(STAMP.into(), Some(stamp)));
         Ok(())
     }
 }
@@ -216,7 +223,10 @@ struct Outlet {
 impl Outlet {
     async fn send(&mut self, transaction: Transaction, work: Work) -> Result<()> {
         self.push(LogEvent::Begin(transaction), 0).await;
-        self.packet.extend(work.ddl.into_iter().map(LogEvent::Ddl));
+        self.packet.extend(work.ddl.into_iter().map(|change| match change {
+            Change::Ddl(ddl) => LogEvent::Ddl(ddl),
+            Change::Alter(name, alter) => LogEvent::Alter(name, alter),
+        }));
         for rows in work.rows.drain().map_err(spill_error)? {
             let rows = rows.map_err(spill_error)?;
             let size_bytes = rows.body.len();
@@ -226,9 +236,9 @@ impl Outlet {
         Ok(())
     }
 
-    async fn push(&mut self, event: LogEvent<RawRows>, size_bytes: usize) {
+    async fn push(&mut self, event: LogEvent<RawRows, RawAlter>, size_bytes: usize) {
         self.packet.push(event);
-        self.size_bytes += size_bytes + size_of::<LogEvent<RawRows>>();
+        self.size_bytes += size_bytes + size_of::<LogEvent<RawRows, RawAlter>>();
         if self.size_bytes >= PACKET_BYTES {
             self.flush().await;
         }

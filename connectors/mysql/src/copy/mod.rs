@@ -6,7 +6,9 @@ mod order;
 mod overflow;
 mod query;
 mod select;
+mod snapshot;
 
 pub(crate) use chunk::{cut, read};
 pub(crate) use collation::Collation;
 pub(crate) use order::{needs_server, sort_keys};
+pub(crate) use snapshot::scan;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mysql_async::Row;
-use plimsoll_engine::source::{Catalog, Described};
+use plimsoll_engine::source::{Catalog, Described, Scope};
 use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName, UniqueIndex};
 
 use super::connection::field;
@@ -12,7 +12,12 @@ use crate::selection::Selection;
 use crate::sql::{self, Mode, Token};
 
 impl Server {
-    pub(crate) async fn describe(&self, link: &mut Link, selection: &Selection) -> Result<Catalog> {
+    pub(crate) async fn describe(
+        &self,
+        link: &mut Link,
+        selection: &Selection,
+        scope: &Scope,
+    ) -> Result<Catalog> {
         const DOING: &str = "listing the tables";
         let mut tables = Vec::new();
         let mut databases: Vec<String> = link.rows(DOING, "SHOW DATABASES").await?;
@@ -27,7 +32,7 @@ impl Server {
             let listed: Vec<(String, String, String, String, u64, usize)> = link.rows(DOING, &sql).await?;
             for (schema, table, kind, engine, estimated_rows, estimated_row_bytes) in listed {
                 let name = TableName::new(schema, table);
-                if name.database == database && selection.captures(&name) {
+                if name.database == database && selection.captures(&name) && scope.contains(&name) {
                     check_kind(&name, &kind, &engine)?;
                     let table = Arc::new(describe_table(link, name).await?);
                     tables.push(Described { table, estimated_rows, estimated_row_bytes });
@@ -35,11 +40,16 @@ impl Server {
             }
         }
         tables.sort_by(|a, b| a.table.name.cmp(&b.table.name));
+        Ok(Catalog { tables, refused: Vec::new(), high: self.end(link).await? })
+    }
+
+    pub(crate) async fn check_patterns(&self, link: &mut Link, selection: &Selection) -> Result<()> {
+        let Catalog { tables, .. } = self.describe(link, selection, &Scope::AllBut([].into())).await?;
         if let Some(pattern) = selection.idle_pattern(tables.iter().map(|described| &described.table.name)) {
             return Err(Error::new(ErrorKind::Source, format!("the pattern \"{pattern}\" matches no table"))
                 .with_remedy("check its spelling and case, the exclusions, and that the account has SELECT on the tables"));
         }
-        Ok(Catalog { tables, high: self.end(link).await? })
+        Ok(())
     }
 }
 
@@ -91,10 +101,8 @@ async fn describe_table(link: &mut Link, name: TableName) -> Result<Table> {
 
     let parts: Vec<Row> = link.rows(doing, &format!("SHOW INDEX FROM {quoted}")).await?;
     let Indexes { mut unique, hidden_columns } = indexes(&parts, &columns, doing)?;
-    let Some(place) = unique.iter().position(|(_, usable)| *usable) else {
-        return refuse(&name, "has no primary key, and no unique index over NOT NULL columns", "add one");
-    };
-    let mut table = Table::new(name, columns, unique.remove(place).0);
+    let key = unique.iter().position(|(_, usable)| *usable).map(|place| unique.remove(place).0);
+    let mut table = Table::new(name, columns, key.unwrap_or_else(|| UniqueIndex::new("", Vec::new())));
     table.unique = unique.into_iter().map(|(index, _)| index).collect();
     table.hidden_columns = hidden_columns;
     Ok(table)

@@ -5,7 +5,7 @@ use std::sync::PoisonError;
 
 use mysql_async::Row;
 use plimsoll_engine::source::Proof;
-use plimsoll_engine::{Error, ErrorKind, Position, Result};
+use plimsoll_engine::{Error, ErrorKind, Position, Result, Table};
 
 use super::connection::{field, unexpected};
 use super::{Flavor, Link, Server, split_file_name};
@@ -29,6 +29,16 @@ impl Server {
         }
         self.reaches(end);
         Ok(end)
+    }
+
+    /// A boundary at or after every change to `table` that a SELECT has seen.
+    pub(crate) async fn high_mark(&self, link: &mut Link, _table: &Table) -> Result<Position> {
+        self.end(link).await
+    }
+
+    /// On MariaDB, the position of this connection's consistent snapshot, or with none that of the last commit.
+    pub(crate) async fn snapshot_position(&self, link: &mut Link) -> Result<Position> {
+        Ok(prove_by_snapshot_position(link).await?.end)
     }
 
     /// Notes that the binlog reaches `position`, and returns the furthest that it is known to reach.

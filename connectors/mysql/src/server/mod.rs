@@ -27,7 +27,7 @@ pub(crate) struct Server {
     pub(crate) origin: Origin,
     /// Whether the server stores table names in lower case, whatever a statement says.
     pub(crate) lower_case_names: bool,
-    flavor: Flavor,
+    pub(crate) flavor: Flavor,
     /// The statement that shows the binlog's end.
     show_end: &'static str,
     /// The furthest that the binlog is known to reach.

@@ -5,12 +5,11 @@
 use std::iter::Peekable;
 
 use plimsoll_engine::TableName;
-use plimsoll_engine::source::Target;
 
 use crate::sql::{self, Mode, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Statement {
+pub(super) enum Parsed {
     Begin,
     Commit,
     Rollback,
@@ -28,6 +27,13 @@ pub(super) enum Statement {
     Dml(String),
     /// Its first keyword.
     Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    Table(TableName),
+    TableIfAbsent(TableName),
+    Database(String),
 }
 
 /// How the statement was run.
@@ -67,13 +73,13 @@ const HARMLESS_OBJECTS: [&str; 18] = [
     "SCHEMA",
 ];
 
-pub(super) fn classify(text: &[u8], context: Context<'_>) -> Statement {
+pub(super) fn classify(text: &[u8], context: Context<'_>) -> Parsed {
     if text == b"BEGIN" {
-        return Statement::Begin;
+        return Parsed::Begin;
     }
     let mut parser = Parser { tokens: sql::tokens(text, context.mode).peekable(), context };
     let verb = parser.keyword().unwrap_or_default();
-    parser.statement(&verb, text).unwrap_or(Statement::Unknown(verb))
+    parser.statement(&verb, text).unwrap_or(Parsed::Unknown(verb))
 }
 
 struct Parser<'a, I: Iterator<Item = Token<'a>>> {
@@ -82,27 +88,27 @@ struct Parser<'a, I: Iterator<Item = Token<'a>>> {
 }
 
 impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
-    fn statement(&mut self, verb: &str, text: &[u8]) -> Option<Statement> {
+    fn statement(&mut self, verb: &str, text: &[u8]) -> Option<Parsed> {
         Some(match verb {
-            "BEGIN" => Statement::Begin,
-            "COMMIT" => Statement::Commit,
-            "SAVEPOINT" => Statement::Savepoint(self.name()?),
+            "BEGIN" => Parsed::Begin,
+            "COMMIT" => Parsed::Commit,
+            "SAVEPOINT" => Parsed::Savepoint(self.name()?),
             "ROLLBACK" if self.eat("TO") => {
                 self.eat("SAVEPOINT");
-                Statement::RollbackTo(self.name()?)
+                Parsed::RollbackTo(self.name()?)
             }
-            "ROLLBACK" => Statement::Rollback,
+            "ROLLBACK" => Parsed::Rollback,
             "XA" => {
                 let id = text.splitn(3, |&byte| byte == b' ').nth(2)?.to_vec();
                 match &*self.keyword()? {
-                    "START" => Statement::Begin,
-                    "END" => Statement::XaEnd(id),
-                    "COMMIT" => Statement::XaCommit(id),
-                    "ROLLBACK" => Statement::XaRollback(id),
+                    "START" => Parsed::Begin,
+                    "END" => Parsed::XaEnd(id),
+                    "COMMIT" => Parsed::XaCommit(id),
+                    "ROLLBACK" => Parsed::XaRollback(id),
                     _ => return None,
                 }
             }
-            "SET" if self.eat("PASSWORD") || self.eat("DEFAULT") => Statement::Harmless,
+            "SET" if self.eat("PASSWORD") || self.eat("DEFAULT") => Parsed::Harmless,
             // MariaDB logs `SET STATEMENT setting = value FOR ...` whole.
             "SET" if self.eat("STATEMENT") => {
                 self.tokens.find(|token| token.is("FOR"))?;
@@ -111,16 +117,16 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
             }
             "TRUNCATE" => {
                 self.eat("TABLE");
-                Statement::Ddl("TRUNCATE TABLE".to_owned(), vec![Target::Table(self.table()?)])
+                Parsed::Ddl("TRUNCATE TABLE".to_owned(), vec![Target::Table(self.table()?)])
             }
             "CREATE" | "ALTER" | "DROP" | "RENAME" | "REPAIR" => self.definition(verb)?,
-            _ if HARMLESS_VERBS.contains(&verb) => Statement::Harmless,
-            _ if DML_VERBS.contains(&verb) => Statement::Dml(verb.to_owned()),
+            _ if HARMLESS_VERBS.contains(&verb) => Parsed::Harmless,
+            _ if DML_VERBS.contains(&verb) => Parsed::Dml(verb.to_owned()),
             _ => return None,
         })
     }
 
-    fn definition(&mut self, verb: &str) -> Option<Statement> {
+    fn definition(&mut self, verb: &str) -> Option<Parsed> {
         let mut destroys = verb == "DROP";
         // The server quotes a definer's name, so no modifier before the object's kind can pass for one.
         let object = loop {
@@ -139,9 +145,9 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
         let targets = match (verb, &*object) {
             (_, "DATABASE" | "SCHEMA") if destroys => vec![Target::Database(self.stored_name()?)],
             ("CREATE", "TEMPORARY") if self.selects() => {
-                return Some(Statement::Dml(CREATE_SELECT.to_owned()));
+                return Some(Parsed::Dml(CREATE_SELECT.to_owned()));
             }
-            _ if HARMLESS_OBJECTS.contains(&&*object) => return Some(Statement::Harmless),
+            _ if HARMLESS_OBJECTS.contains(&&*object) => return Some(Parsed::Harmless),
             (_, "INDEX") => {
                 self.tokens.find(|token| token.is("ON"))?;
                 vec![Target::Table(self.table()?)]
@@ -149,14 +155,14 @@ impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
             ("CREATE", _) => {
                 let table = self.table()?;
                 if self.selects() {
-                    return Some(Statement::Dml(CREATE_SELECT.to_owned()));
+                    return Some(Parsed::Dml(CREATE_SELECT.to_owned()));
                 }
                 vec![if conditional { Target::TableIfAbsent(table) } else { Target::Table(table) }]
             }
             ("ALTER", _) => self.altered()?,
             _ => self.listed()?,
         };
-        Some(Statement::Ddl(format!("{verb} {object}"), targets))
+        Some(Parsed::Ddl(format!("{verb} {object}"), targets))
     }
 
     /// The table, its new name, and any table that it exchanges a partition with.
@@ -240,7 +246,7 @@ mod tests {
     };
 
     fn touched(sql: &str, context: Context<'_>) -> String {
-        let Statement::Ddl(_, targets) = classify(sql.as_bytes(), context) else { panic!("not DDL: {sql}") };
+        let Parsed::Ddl(_, targets) = classify(sql.as_bytes(), context) else { panic!("not DDL: {sql}") };
         let names = targets.iter().map(|target| match target {
             Target::Table(name) => name.to_string(),
             Target::TableIfAbsent(name) => format!("{name}?"),
@@ -288,19 +294,19 @@ mod tests {
             "SET PASSWORD FOR a = 'x'",
             "ANALYZE TABLE t",
         ] {
-            assert_eq!(classify(sql.as_bytes(), CONTEXT), Statement::Harmless, "{sql}");
+            assert_eq!(classify(sql.as_bytes(), CONTEXT), Parsed::Harmless, "{sql}");
         }
     }
 
     #[test]
     fn the_rest_is_not_guessed_at() {
-        assert_eq!(classify(b"update t set secret = 1", CONTEXT), Statement::Dml("UPDATE".to_owned()));
-        assert_eq!(classify(b"IMPORT TABLE FROM 'x'", CONTEXT), Statement::Unknown("IMPORT".to_owned()));
-        assert_eq!(classify(b"CREATE WIDGET w", CONTEXT), Statement::Unknown("CREATE".to_owned()));
+        assert_eq!(classify(b"update t set secret = 1", CONTEXT), Parsed::Dml("UPDATE".to_owned()));
+        assert_eq!(classify(b"IMPORT TABLE FROM 'x'", CONTEXT), Parsed::Unknown("IMPORT".to_owned()));
+        assert_eq!(classify(b"CREATE WIDGET w", CONTEXT), Parsed::Unknown("CREATE".to_owned()));
         for sql in ["CREATE TABLE e.t SELECT f()", "CREATE TEMPORARY TABLE t AS (SELECT f())"] {
-            assert_eq!(classify(sql.as_bytes(), CONTEXT), Statement::Dml(CREATE_SELECT.to_owned()));
+            assert_eq!(classify(sql.as_bytes(), CONTEXT), Parsed::Dml(CREATE_SELECT.to_owned()));
         }
         let latin1 = Context { utf8: false, ..CONTEXT };
-        assert_eq!(classify("DROP TABLE é".as_bytes(), latin1), Statement::Unknown("DROP".to_owned()));
+        assert_eq!(classify("DROP TABLE é".as_bytes(), latin1), Parsed::Unknown("DROP".to_owned()));
     }
 }
