@@ -22,16 +22,17 @@
 //! `examples/cache.rs` is a whole program. [`MemoryStore`] suits a sink that lives in memory. A durable sink
 //! needs a durable [`Store`], such as the one in `plimsoll-storage`.
 
+use std::num::NonZeroU64;
 use std::time::{Duration, SystemTime};
 
 use plimsoll_engine::run::{self, Clock, Options};
 pub use plimsoll_engine::{
-    BatchId, Change, Column, Commit, Error, ErrorKind, Event, Guarantee, Handle, MemoryStore, Op, Part,
-    Phase, Position, Readiness, Result, Rewrite, Row, Run, Sink, SinkInfo, Status, Store, StoreWrite, Table,
-    TableName, TableStatus, Transaction, UniqueIndex, Value,
+    BatchId, Change, Column, Commit, Error, ErrorKind, Event, Filling, Guarantee, Handle, MemoryStore,
+    OnSchemaChange, Op, Part, Phase, Position, Readiness, Reshape, Result, Resync, Rewrite, Row, Run, Sink,
+    SinkInfo, Status, Store, StoreWrite, Table, TableName, TableStatus, Transaction, UniqueIndex, Value,
 };
 use plimsoll_mysql::MySqlSource;
-pub use plimsoll_mysql::{Settings, Tls};
+pub use plimsoll_mysql::{Settings, Start, Tls};
 
 /// A job that has not started yet.
 #[derive(Clone, Debug)]
@@ -62,6 +63,28 @@ impl Job {
     #[must_use]
     pub fn readers(mut self, readers: usize) -> Self {
         self.options.limits.readers = readers;
+        self
+    }
+
+    /// The most rows that the copy reads in a second, over all its readers. By default there is no limit.
+    #[must_use]
+    pub fn rows_per_second(mut self, rows: NonZeroU64) -> Self {
+        self.options.rows_per_second = Some(rows);
+        self
+    }
+
+    /// What to do about a statement that cannot be applied in place: by default, copy its table again.
+    #[must_use]
+    pub fn on_schema_change(mut self, choice: OnSchemaChange) -> Self {
+        self.options.on_schema_change = choice;
+        self
+    }
+
+    /// Has these tables copied again as the job starts. A crash forgets that until [`Status::resync_pending`] is
+    /// false, so ask again at each start until you have seen that.
+    #[must_use]
+    pub fn resync(mut self, tables: Resync) -> Self {
+        self.options.resync = Some(tables);
         self
     }
 

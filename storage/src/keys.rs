@@ -27,6 +27,10 @@ pub(crate) fn held(number: u64) -> Vec<u8> {
     [HELD, &number.to_be_bytes()].concat()
 }
 
+pub(crate) fn copied(id: u32) -> Vec<u8> {
+    [&b"c/"[..], &id.to_be_bytes()].concat()
+}
+
 pub(crate) fn table(id: u32) -> Vec<u8> {
     [TABLES, &id.to_be_bytes()].concat()
 }

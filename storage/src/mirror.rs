@@ -103,6 +103,7 @@ impl Pending {
                         None => self.batch.delete(&key),
                     }
                 }
+                Event::Copied(table) => self.batch.put(keys::copied(self.ids[&table.name]), ""),
                 other => {
                     return Err(Error::new(ErrorKind::Sink, format!("the mirror cannot apply {other:?}")));
                 }

@@ -73,9 +73,7 @@ impl Snapshot {
 
     /// Whether every row of `table`, one of [`tables`](Self::tables), had been copied by this commit.
     pub fn is_complete(&self, table: &Table) -> Result<bool> {
-        let Some(batch) = self.batch()? else { return Ok(false) };
-        let get = |key: &str| self.reader.get(&keys::stored(key));
-        plimsoll_engine::run::is_copied(get, batch, self.id(table) as usize)
+        Ok(self.reader.get(&keys::copied(self.id(table)))?.is_some())
     }
 
     /// Visits each row of `table`, one of [`tables`](Self::tables).

@@ -10,7 +10,12 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::{Changelog, PASSWORD, wait_for};
 
 /// A program that cargo built along with the tests, such as `plimsoll` or `examples/cache`.
+///
+/// `PLIMSOLL_BINARY` names another `plimsoll`, such as a release build.
 pub fn built(name: &str) -> PathBuf {
+    if let Some(other) = std::env::var_os("PLIMSOLL_BINARY").filter(|_| name == "plimsoll") {
+        return other.into();
+    }
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "{} is not built: run `make test`", path.display());
     path

@@ -1,5 +1,7 @@
 //! A table's rows as the changelog should spell them, worked out by the server and not by the product.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use serde_json::{Map, Value};
 
@@ -20,6 +22,37 @@ impl Server {
     pub fn tables(&self, database: &str) -> Vec<String> {
         let sql = format!("SHOW FULL TABLES FROM {} WHERE Table_type = 'BASE TABLE'", quoted(database));
         self.connect().query::<(String, String)>(&sql).into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// The names of a table's columns.
+    pub fn columns(&self, database: &str, table: &str) -> Vec<String> {
+        let sql = format!("SHOW COLUMNS FROM {}.{}", quoted(database), quoted(table));
+        self.connect().query::<mysql_async::Row>(&sql).iter().map(|row| row.get(0).unwrap()).collect()
+    }
+
+    /// The columns of each index that may serve as a table's key: the primary key, else any unique index over NOT
+    /// NULL columns that a query can use. For a table with neither, one empty list.
+    pub fn keys(&self, database: &str, table: &str) -> Vec<Vec<String>> {
+        let sql = format!("SHOW INDEX FROM {}.{} WHERE Non_unique = 0", quoted(database), quoted(table));
+        let mut indexes = BTreeMap::<String, (Vec<String>, bool)>::new();
+        for part in self.connect().query::<mysql_async::Row>(&sql) {
+            let text = |name| part.get::<Option<String>, _>(name).flatten().unwrap_or_default();
+            let (columns, is_unfit) = indexes.entry(text("Key_name")).or_default();
+            columns.push(text("Column_name"));
+            *is_unfit |= [
+                ("Column_name", ""),
+                ("Null", "YES"),
+                ("Index_type", "HASH"),
+                ("Visible", "NO"),
+                ("Ignored", "YES"),
+            ]
+            .iter()
+            .any(|(name, value)| text(name) == *value);
+        }
+        let has_primary = indexes.contains_key("PRIMARY");
+        indexes.retain(|name, (_, is_unfit)| if has_primary { name == "PRIMARY" } else { !*is_unfit });
+        let keys: Vec<_> = indexes.into_values().map(|(columns, _)| columns).collect();
+        if keys.is_empty() { vec![Vec::new()] } else { keys }
     }
 
     /// A table's rows.

@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 use std::io::Read;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_embed::{Error, ErrorKind, Job, Result, Settings, Tls};
+use plimsoll_embed::{Error, ErrorKind, Job, OnSchemaChange, Result, Settings, Start, Tls};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -32,16 +33,21 @@ struct Source {
     tables: Vec<String>,
     #[serde(default)]
     exclude: Vec<String>,
-    #[serde(rename = "start")]
-    _start: Option<Start>,
+    start: Option<Spanned<toml::Value>>,
+    on_schema_change: Option<SchemaChoice>,
+    #[serde(default)]
+    accept_cascades: Vec<String>,
+    #[serde(default)]
+    ignore_statements_on: Vec<String>,
     retry_seconds: Option<u64>,
     tls: Option<Spanned<TlsFiles>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Start {
-    Copy,
+enum SchemaChoice {
+    Recopy,
+    Stop,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +64,7 @@ struct TlsFiles {
 struct Snapshot {
     chunk_rows: Option<Spanned<usize>>,
     readers: Option<Spanned<usize>>,
+    rows_per_second: Option<Spanned<u64>>,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +97,8 @@ pub(crate) struct Config {
     source: Settings,
     chunk_rows: Option<usize>,
     readers: Option<usize>,
+    rows_per_second: Option<NonZeroU64>,
+    on_schema_change: OnSchemaChange,
     retry_for: Duration,
 }
 
@@ -115,7 +124,10 @@ impl Config {
     pub(crate) fn job(&self) -> Result<Job> {
         let mut source = self.source.clone();
         source.url = variables::expand(&source.url, |name| std::env::var(name).ok())?;
-        let mut job = Job::new(source).retry_for(self.retry_for);
+        let mut job = Job::new(source).retry_for(self.retry_for).on_schema_change(self.on_schema_change);
+        if let Some(rows) = self.rows_per_second {
+            job = job.rows_per_second(rows);
+        }
         if let Some(rows) = self.chunk_rows {
             job = job.chunk_rows(rows);
         }
@@ -150,6 +162,16 @@ impl Document<'_> {
             };
         let mut source = Settings::new(file.source.url, file.source.tables);
         source.exclude = file.source.exclude;
+        source.accept_cascades = file.source.accept_cascades;
+        source.ignore_statements_on = file.source.ignore_statements_on;
+        if let Some(start) = &file.source.start {
+            source.start = self.start(start, &sink)?;
+        }
+        let rate = |rows: Spanned<u64>| {
+            NonZeroU64::new(*rows.get_ref()).ok_or_else(|| {
+                self.error(rows.span(), "rows_per_second must be at least 1, or be left out for no limit")
+            })
+        };
         source.tls = file.source.tls.map(|tls| self.tls(&tls)).transpose()?;
         source.spill_dir = Some(state_dir.clone());
         Ok(Config {
@@ -159,8 +181,27 @@ impl Document<'_> {
             source,
             chunk_rows: self.count("chunk_rows", file.snapshot.chunk_rows, Job::CHUNK_ROWS_MAX)?,
             readers: self.count("readers", file.snapshot.readers, Job::READERS_MAX)?,
+            rows_per_second: file.snapshot.rows_per_second.map(rate).transpose()?,
+            on_schema_change: match file.source.on_schema_change {
+                None | Some(SchemaChoice::Recopy) => OnSchemaChange::Recopy,
+                Some(SchemaChoice::Stop) => OnSchemaChange::Stop,
+            },
             retry_for: Duration::from_secs(file.source.retry_seconds.unwrap_or(RETRY_SECONDS)),
         })
+    }
+
+    fn start(&self, value: &Spanned<toml::Value>, sink: &SinkChoice) -> Result<Start> {
+        let text = match value.get_ref() {
+            toml::Value::String(text) => text.clone(),
+            toml::Value::Datetime(time) => time.to_string(),
+            _ => return Err(self.error(value.span(), "`start` must be a string or a time")),
+        };
+        let start = text.parse().map_err(|why: Error| self.error(value.span(), &why.to_string()))?;
+        if start != Start::default() && *sink == SinkChoice::Mirror {
+            let why = "a mirror begins empty, so it cannot have matched the source: `start` must be \"copy\"";
+            return Err(self.error(value.span(), why));
+        }
+        Ok(start)
     }
 
     fn tls(&self, files: &Spanned<TlsFiles>) -> Result<Tls> {
@@ -236,7 +277,12 @@ mod tests {
         for (text, wanted) in [
             (format!("{CLEAN}tabels = []"), "line 5: unknown field `tabels`"),
             (format!("{CLEAN}password = \"secret\""), "line 5: unknown field `password`"),
-            (format!("{CLEAN}start = \"now\""), "line 5: unknown variant `now`, expected `copy`"),
+            (format!("{CLEAN}start = \"now\""), "line 5: a mirror begins empty"),
+            (format!("{CLEAN}start = 2026-01-02T03:04:05Z"), "line 5: a mirror begins empty"),
+            (format!("{CLEAN}start = 5"), "line 5: `start` must be a string or a time"),
+            (format!("{CLEAN}start = 'mysql://cdc:secret@localhost'"), "line 5: "),
+            (format!("{CLEAN}on_schema_change = 'skip'"), "line 5: unknown variant `skip`"),
+            (format!("{CLEAN}[snapshot]\nrows_per_second = 0"), "line 6: rows_per_second must be at least 1"),
             (format!("{CLEAN}[snapshot]\n\nreaders = 0"), "line 7: readers must be from 1 to 64"),
             (format!("{CLEAN}[sink]\nkind = \"jsonl\""), "line 5: a jsonl sink needs a `path`"),
             (

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use base64::engine::general_purpose::STANDARD;
 use base64::{Engine, encoded_len};
 use plimsoll_engine::{
-    Change, Error, ErrorKind, Event, Op, Part, Result, Row, Run, Table, TableName, Transaction, Value,
+    Change, Error, ErrorKind, Event, Filling, Op, Part, Result, Row, Run, Table, TableName, Transaction,
+    Value,
 };
 use serde::Serialize;
 
@@ -33,27 +34,30 @@ impl RowFormat {
     pub fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
         for (lead, value) in self.leads.iter().zip(row.values()) {
             out.extend_from_slice(lead);
-            match value {
-                Value::Null => out.extend_from_slice(b"null"),
-                Value::Int(number) => json(&number, out),
-                Value::UInt(number) => json(&number, out),
-                Value::Float(number) if number.is_finite() => json(&number, out),
-                Value::Double(number) if number.is_finite() => json(&number, out),
-                Value::Text(text) => json(text, out),
-                Value::Bytes(bytes) => {
-                    let start = out.len() + 1;
-                    out.resize(
-                        start + encoded_len(bytes.len(), true).expect("a value fits in memory") + 1,
-                        b'"',
-                    );
-                    STANDARD.encode_slice(bytes, &mut out[start..]).expect("there is room");
-                }
-                other => return Err(unwritable(&other)),
-            }
+            spell(value, out)?;
         }
         out.push(b'}');
         Ok(())
     }
+}
+
+#[inline]
+fn spell(value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+    match value {
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Int(number) => json(&number, out),
+        Value::UInt(number) => json(&number, out),
+        Value::Float(number) if number.is_finite() => json(&number, out),
+        Value::Double(number) if number.is_finite() => json(&number, out),
+        Value::Text(text) => json(text, out),
+        Value::Bytes(bytes) => {
+            let start = out.len() + 1;
+            out.resize(start + encoded_len(bytes.len(), true).expect("a value fits in memory") + 1, b'"');
+            STANDARD.encode_slice(bytes, &mut out[start..]).expect("there is room");
+        }
+        other => return Err(unwritable(&other)),
+    }
+    Ok(())
 }
 
 #[inline]
@@ -106,8 +110,19 @@ impl Lines {
     ) -> Result<()> {
         for event in part.events() {
             match event {
-                Event::Schema(table) => schema(table, out),
                 Event::Change(change) => self.change(&change, out)?,
+                Event::Schema(table) => schema(table, std::iter::empty(), out)?,
+                Event::Reshape(reshape) => {
+                    let origins = reshape.columns().map(|filling| (&**reshape.before(), filling));
+                    schema(reshape.after(), origins, out)?;
+                }
+                Event::Truncate(table) | Event::Recopy(table) => bare("truncate", table, out),
+                Event::Drop(table) => {
+                    self.formats.remove(&table.name);
+                    bare("drop", table, out);
+                }
+                // The format has no line for it, and a strict consumer refuses an `op` that it does not know.
+                Event::Copied(_) => continue,
                 other => return Err(unwritable(&other)),
             }
             out.push(b'\n');
@@ -161,21 +176,46 @@ impl Lines {
     }
 }
 
-fn schema(table: &Table, out: &mut Vec<u8>) {
-    #[derive(Serialize)]
-    struct Line<'a> {
-        op: &'a str,
-        table: String,
-        key: Vec<&'a str>,
-        columns: Vec<Column<'a>>,
+/// Begins a line about `table`.
+fn begin(op: &str, table: &Table, out: &mut Vec<u8>) {
+    out.extend(format!("{{\"op\":\"{op}\",\"table\":").bytes());
+    json(&table.name.to_string(), out);
+}
+
+fn bare(op: &str, table: &Table, out: &mut Vec<u8>) {
+    begin(op, table, out);
+    out.push(b'}');
+}
+
+/// After a change of shape, `origins` has for each column the old shape and what the rows held take from it.
+fn schema<'a>(
+    table: &Table,
+    mut origins: impl Iterator<Item = (&'a Table, Filling<'a>)>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    begin("schema", table, out);
+    out.extend_from_slice(b",\"key\":");
+    json(&Vec::from_iter(table.key.columns.iter().map(|&column| &table.columns[column].name)), out);
+    out.extend_from_slice(b",\"columns\":[");
+    for (place, column) in table.columns.iter().enumerate() {
+        out.extend_from_slice(if place == 0 { b"{\"name\":" } else { b",{\"name\":" });
+        json(&column.name, out);
+        out.extend_from_slice(b",\"type\":");
+        json(&column.sql_type, out);
+        match origins.next() {
+            None | Some((_, Filling::Fill(Value::Null))) => {}
+            Some((before, Filling::Was(was))) => {
+                out.extend_from_slice(b",\"was\":");
+                json(&before.columns[was].name, out);
+            }
+            Some((_, Filling::Fill(value))) => {
+                out.extend_from_slice(b",\"fill\":");
+                spell(value, out)?;
+            }
+            Some((_, other)) => return Err(unwritable(&other)),
+        }
+        out.push(b'}');
     }
-    #[derive(Serialize)]
-    struct Column<'a> {
-        name: &'a str,
-        r#type: &'a str,
-    }
-    let key = table.key.columns.iter().map(|&column| &*table.columns[column].name).collect();
-    let columns =
-        table.columns.iter().map(|column| Column { name: &column.name, r#type: &column.sql_type }).collect();
-    json(&Line { op: "schema", table: table.name.to_string(), key, columns }, out);
+    out.extend_from_slice(b"]}");
+    Ok(())
 }

@@ -15,7 +15,9 @@ use crate::lines::json;
 
 const FORMAT: u32 = 1;
 const LINE_START: &[u8] = b"{\"op\":\"";
-const FILE_START: &[u8] = b"{\"op\":\"schema\",\"table\":\"";
+/// A job that has no table yet begins with a commit line.
+const FILE_STARTS: [&[u8]; 2] = [b"{\"op\":\"schema\",\"table\":\"", FIRST_COMMIT_START];
+const FIRST_COMMIT_START: &[u8] = b"{\"op\":\"commit\",\"batch\":1,\"position\":\"";
 const COMMIT_START: &[u8] = b"\n{\"op\":\"commit\"";
 const CRC_FIELD: &[u8] = b",\"crc32\":";
 /// More than any commit line takes.
@@ -100,7 +102,8 @@ fn scan(file: &File, checked_bytes: u64) -> Result<(Option<BatchId>, Extent), Da
 /// tools' files can begin with an `op` or with a zero too.
 fn is_begun(file: &File, length: u64) -> io::Result<bool> {
     let start = read(file, 0, length.min(BLOCK_BYTES))?;
-    Ok(start.starts_with(FILE_START) || FILE_START.starts_with(&start) || start.iter().all(|&byte| byte == 0))
+    let is_ours = FILE_STARTS.iter().any(|ours| start.starts_with(ours) || ours.starts_with(&start));
+    Ok(is_ours || start.iter().all(|&byte| byte == 0))
 }
 
 struct CommitLine {
@@ -126,7 +129,9 @@ fn last_commit(file: &File, length: u64) -> Result<Option<CommitLine>, Damage> {
         }
         end = start;
     }
-    Ok(None)
+    let start = read(file, 0, length.min(LINE_MAX_BYTES as u64))?;
+    let line_end = memchr::memchr(b'\n', &start).filter(|_| start.starts_with(FIRST_COMMIT_START));
+    line_end.map(|line_end| parse(&start[..=line_end], 0)).transpose()
 }
 
 fn parse(line: &[u8], at: u64) -> Result<CommitLine, Damage> {
@@ -172,10 +177,13 @@ mod tests {
     use super::*;
 
     /// A changelog with a row line of each of these sizes, each in a batch of its own, and where each batch ends.
+    /// A size of 0 gives a batch with no line.
     fn changelog(sizes: &[usize]) -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (Vec::new(), Vec::new());
         for (number, size) in (1..).zip(sizes) {
-            bytes.extend(format!("{{\"op\":\"schema\",\"table\":\"{}\"}}\n", "x".repeat(*size)).bytes());
+            if *size > 0 {
+                bytes.extend(format!("{{\"op\":\"schema\",\"table\":\"{}\"}}\n", "x".repeat(*size)).bytes());
+            }
             let mut before = Extent::default();
             before.add(&bytes);
             bytes.extend(commit_line(BatchId::new(9, 1, number), "binlog.000001:4", &before));
@@ -194,12 +202,13 @@ mod tests {
 
     #[test]
     fn a_file_cut_anywhere_gives_its_last_whole_batch() {
-        let (bytes, ends) = changelog(&[1, 2, 3]);
-        for cut in 0..=bytes.len() {
-            let whole = ends.iter().filter(|end| **end <= cut).count();
-            let wanted = (whole as u64, whole.checked_sub(1).map_or(0, |last| ends[last]));
-            assert_eq!(scanned(&bytes[..cut], CHECKED_BYTES).unwrap(), wanted);
-            assert_eq!(scanned(&bytes[..cut], 10).unwrap(), wanted);
+        for (bytes, ends) in [changelog(&[1, 2, 3]), changelog(&[0, 0, 1])] {
+            for cut in 0..=bytes.len() {
+                let whole = ends.iter().filter(|end| **end <= cut).count();
+                let wanted = (whole as u64, whole.checked_sub(1).map_or(0, |last| ends[last]));
+                assert_eq!(scanned(&bytes[..cut], CHECKED_BYTES).unwrap(), wanted);
+                assert_eq!(scanned(&bytes[..cut], 10).unwrap(), wanted);
+            }
         }
     }
 

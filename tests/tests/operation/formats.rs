@@ -13,9 +13,10 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::run::{self, Clock, Options};
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
+    Source, Window,
 };
-use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, Value};
+use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::StateFolder;
 use plimsoll_tests::Job;
@@ -38,13 +39,38 @@ struct Quiet {
 
 impl Source for Quiet {
     type Rows = ();
+    type Alter = ();
 
     async fn connect(&self) -> Result<Origin> {
         let server = "96fc1c76-009b-11f2-9f27-02fc00000001".to_owned();
         Ok(Origin { server, log_name: "binlog".to_owned(), selection: r#"["shop.words"]"#.to_owned() })
     }
 
-    async fn prepare(&self, _: &[Arc<Table>]) -> Result<()> {
+    fn captures(&self, _: &TableName) -> bool {
+        unreachable!("the patterns are the same")
+    }
+
+    async fn check_patterns(&self) -> Result<()> {
+        unreachable!("the patterns are the same")
+    }
+
+    async fn takeover(&self) -> Result<Option<Cursor>> {
+        unreachable!("the job has begun")
+    }
+
+    async fn locate(&self, _: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        Ok(cursor.clone())
+    }
+
+    async fn interpret(&self, _: &Arc<Table>, (): ()) -> Result<Effect> {
+        unreachable!("the stream is empty")
+    }
+
+    async fn scan(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
+        unreachable!("the table has a key")
+    }
+
+    async fn prepare(&self, _: &Arc<Table>) -> Result<()> {
         Ok(())
     }
 
@@ -56,7 +82,7 @@ impl Source for Quiet {
         Ok(Proof { end: POSITION, ..Proof::default() })
     }
 
-    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<()>>>> {
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
         self.cursors.lock().unwrap().push(from);
         futures::stream::pending().boxed()
     }
@@ -69,7 +95,7 @@ impl Source for Quiet {
         unreachable!("the stream is empty")
     }
 
-    async fn describe(&self) -> Result<Catalog> {
+    async fn describe(&self, _: &Scope) -> Result<Catalog> {
         unreachable!("the state holds the catalog")
     }
 
@@ -128,10 +154,7 @@ async fn a_copy_of_format_1_resumes_where_its_changelog_ends() {
     let (job, source) = (fixture("changelog"), Quiet::default());
     let before = job.output();
     resume(&job, &source).await.unwrap();
-    assert_eq!(
-        *source.cursors.lock().unwrap(),
-        [Cursor { position: POSITION, file_stamp: Some(1798227869) }]
-    );
+    assert_eq!(*source.cursors.lock().unwrap(), [Cursor::at(POSITION)]);
     let ranges = source.ranges.lock().unwrap();
     let [KeyRange { from: Some(from), to: None }] = &ranges[..] else { panic!("{ranges:?}") };
     assert_eq!(Row::from_bytes(&from.key).unwrap().get(0), Some(Value::Text("w0004")));

@@ -32,12 +32,12 @@ pub(super) async fn check(link: &mut Link) -> Result<Facts> {
     let number: Vec<u32> = version.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
     let (flavor, oldest, identity) = match version.contains("MariaDB") {
         true => (Flavor::MariaDb, [10, 11], format!("MariaDB with server_id {}", variable("server_id"))),
-        false => (Flavor::MySql, [8, 0], variable("server_uuid").to_owned()),
+        false => (Flavor::MySql, [5, 7], variable("server_uuid").to_owned()),
     };
     if number[..] < oldest[..] {
         return refuse(
             format_args!("the server is version {version}"),
-            "use MySQL 8.0 or MariaDB 10.11, or later",
+            "use MySQL 5.7 or MariaDB 10.11, or later",
         );
     }
     if variable("log_bin") != "ON" {
