@@ -111,6 +111,8 @@ fn spelled(raw: Vec<u8>, kind: &str) -> Value {
         }
         "double" => text.parse::<f64>().unwrap().into(),
         _ if INTEGERS.contains(&kind) => serde_json::from_str(&text).unwrap(),
+        // MySQL 5.7 leaves these two unescaped, which is not JSON.
+        "json" => text.replace('\n', "\\n").replace('\u{1f}', "\\u001f").into(),
         _ => text.into(),
     }
 }

@@ -63,7 +63,7 @@ macro_rules! linked {
         let $link = &mut own;
         let result = $work;
         $server.pool.put(own);
-        Ok(result)
+        Result::<_>::Ok(result)
     }};
 }
 
@@ -73,6 +73,7 @@ impl Source for MySqlSource {
 
     async fn connect(&self) -> Result<Origin> {
         let server = Server::connect(self.options.clone(), &self.selection).await?;
+        linked!(server, link => self.registry.meet(link).await?)?;
         let origin = server.origin.clone();
         *self.server.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(server));
         Ok(origin)
@@ -145,7 +146,11 @@ impl Source for MySqlSource {
         let server = self.server();
         linked!(server, link => {
             server.check_no_xa_in_doubt(link).await?;
-            server.describe(link, &self.selection, scope).await?
+            let mut catalog = server.describe(link, &self.selection, scope).await?;
+            for described in &mut catalog.tables {
+                self.registry.stamp(link, &mut described.table).await?;
+            }
+            catalog
         })
     }
 

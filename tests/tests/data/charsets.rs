@@ -7,11 +7,11 @@ use crate::support::round_trip::{database, round_trip};
 #[test]
 fn every_character_of_every_character_set() {
     let mut connection = database("charsets");
-    connection.run(
+    let bytes = (0..256).map(|byte| format!("SELECT {byte} i")).collect::<Vec<_>>().join(" UNION ALL ");
+    connection.run(&format!(
         "SET group_concat_max_len = 1000000; CREATE TEMPORARY TABLE n (n INT PRIMARY KEY); \
-         INSERT INTO n WITH RECURSIVE c (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM c WHERE i < 255) \
-         SELECT a.i * 256 + b.i FROM c a, c b",
-    );
+         INSERT INTO n SELECT a.i * 256 + b.i FROM ({bytes}) a, ({bytes}) b"
+    ));
     let charsets: Vec<(String, u8)> = connection.query(
         "SELECT character_set_name, maxlen FROM information_schema.character_sets WHERE character_set_name <> 'binary'",
     );

@@ -8,7 +8,7 @@ use crate::support::round_trip::{database, round_trip};
 fn generated_and_invisible_columns_are_delivered() {
     let mut connection = database("derived");
     connection.run(
-        "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9), unseen INT INVISIBLE, n INT, \
+        "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9), unseen INT /*!80023 INVISIBLE */ /*M! INVISIBLE */, n INT, \
            v VARCHAR(20) AS (CONCAT(s, '😀')) VIRTUAL, long_v TEXT AS (REPEAT(s, 300)) VIRTUAL, \
            f FLOAT AS (n / 3) VIRTUAL, indexed INT AS (n * 2) VIRTUAL, kept INT AS (n + id) STORED, \
            KEY (indexed), FULLTEXT (s)); \

@@ -4,6 +4,7 @@ mod changes;
 mod charsets;
 mod collations;
 mod columns;
+mod keyless;
 mod keys;
 mod labels;
 mod spellings;

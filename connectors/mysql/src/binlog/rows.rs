@@ -177,7 +177,9 @@ fn push(wire: Wire, field: &Field, reader: &mut Reader<'_>, row: &mut RowWriter<
         (Wire::Set(bytes), Kind::Set(labels)) => {
             labels.push_many(reader.le(bytes.into())?, field.in_key, row)?
         }
-        (Wire::Json(_), _) => row.text_with(|out| json::write(string(wire, reader)?, out))?,
+        (Wire::Json(_), _) => {
+            row.text_with(|out| json::write_as(string(wire, reader)?, field.bare_doubles, out))?
+        }
         _ => field.push_string(string(wire, reader)?, row)?,
     }
     Ok(())

@@ -5,8 +5,8 @@ use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Result, Value};
 
 use crate::reader::{Flaw, Reader};
-use crate::spell::decimal;
 use crate::spell::time::{Date, Time};
+use crate::spell::{decimal, json};
 use crate::types::{Field, Kind, Layout};
 
 /// Appends `found`, which has a value for each of `columns`.
@@ -41,7 +41,10 @@ fn push(field: &Field, value: &Sql, row: &mut RowWriter<'_>) -> Result<(), Flaw>
         (Kind::Float, &Sql::Float(number)) => row.push(Value::Float(field.real(number))),
         (Kind::Double, &Sql::Double(number)) => row.push(Value::Double(field.real(number))),
         (Kind::Decimal { .. }, Sql::Bytes(bytes)) => row.push(text(decimal::unpadded(bytes))?),
-        (Kind::Json, Sql::Bytes(bytes)) => row.push(text(bytes)?),
+        (Kind::Json, Sql::Bytes(bytes)) => {
+            let text = str::from_utf8(bytes).map_err(|_| Flaw::NotText)?;
+            row.text_with(|out| json::write_selected(text, out));
+        }
         (Kind::Enum(labels), _) => labels.push_one(unsigned()?, field.in_key, row)?,
         (Kind::Set(labels), _) => labels.push_many(unsigned()?, field.in_key, row)?,
         (kind, &Sql::Date(year, month, day, hour, minute, second, micros)) => {

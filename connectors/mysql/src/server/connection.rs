@@ -16,7 +16,7 @@ const SET_UP: &str = "SET NAMES utf8mb4; \
     autocommit = 1, sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = 18446744073709551615, \
     sql_buffer_result = 0, sql_quote_show_create = 1, max_sort_length = 16384, \
     wait_timeout = 28800, net_write_timeout = 28800 \
-    /*!80003 , max_execution_time = 0, information_schema_stats_expiry = 0 */ \
+    /*!50708 , max_execution_time = 0 */ /*!80003 , information_schema_stats_expiry = 0 */ \
     /*M! , max_statement_time = 0, query_cache_type = 0 */; \
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 
@@ -37,6 +37,11 @@ impl Link {
         let conn = Conn::new(options.clone()).await.map_err(|error| explain(error, "connecting", account))?;
         let mut link = Self { conn, account: Arc::clone(account) };
         link.run("setting up a connection", SET_UP).await?;
+        if link.conn.server_version() < (8, 0, 0) {
+            // A cached result may lack a transaction that is proved visible.
+            let sql = "SET SESSION query_cache_type = 0";
+            link.run("setting up a connection", sql).await?;
+        }
         let instance = link.row("identifying the server", IDENTIFY).await?;
         Ok((link, instance))
     }

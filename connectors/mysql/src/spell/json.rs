@@ -10,12 +10,30 @@ use crate::reader::{Flaw, Reader};
 const DEPTH_MAX: usize = 150;
 
 pub(crate) fn write(document: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
+    write_as(document, false, out)
+}
+
+/// With `bare_doubles`, a whole double gets no `.0`, as on MySQL 5.7.
+pub(crate) fn write_as(document: &[u8], bare_doubles: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
     // A NOT NULL column that was given no value holds no bytes.
     let (&kind, value) = document.split_first().unwrap_or((&LITERAL, &[0]));
     let start = out.len();
     // Values are found by offset, so a damaged document could name the same bytes over and over.
-    Printer { limit_bytes: start + 16 * document.len() + 256, out }.value(kind, value, 0)?;
+    Printer { limit_bytes: start + 16 * document.len() + 256, bare_doubles, out }.value(kind, value, 0)?;
     str::from_utf8(&out[start..]).map(drop).map_err(|_| Flaw::NotText)
+}
+
+/// Appends a document as a SELECT gave it. MySQL 5.7 leaves two control characters unescaped, which is not JSON.
+pub(crate) fn write_selected(text: &str, out: &mut Vec<u8>) {
+    for piece in text.as_bytes().split_inclusive(|&byte| byte < 0x20) {
+        match piece {
+            [plain @ .., control @ ..0x20] => {
+                out.extend_from_slice(plain);
+                escape(*control, out);
+            }
+            plain => out.extend_from_slice(plain),
+        }
+    }
 }
 
 const LITERAL: u8 = 4;
@@ -23,6 +41,7 @@ const LITERAL: u8 = 4;
 struct Printer<'a> {
     out: &'a mut Vec<u8>,
     limit_bytes: usize,
+    bare_doubles: bool,
 }
 
 impl Printer<'_> {
@@ -44,7 +63,7 @@ impl Printer<'_> {
             8 => integer(reader.le(4)?, self.out),
             9 => integer(reader.le(8)? as i64, self.out),
             10 => integer(reader.le(8)?, self.out),
-            11 => double(f64::from_bits(reader.le(8)?), self.out)?,
+            11 => double(f64::from_bits(reader.le(8)?), self.bare_doubles, self.out)?,
             12 => string(variable_length(&mut reader)?, self.out),
             15 => opaque(reader.byte()?, variable_length(&mut reader)?, self.out)?,
             _ => return Err(Flaw::Malformed),
@@ -93,23 +112,26 @@ fn variable_length<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
 
 fn string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
-    for &byte in text {
-        match byte {
-            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-            8 => out.extend_from_slice(b"\\b"),
-            12 => out.extend_from_slice(b"\\f"),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            ..0x20 => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
-            _ => out.push(byte),
-        }
-    }
+    text.iter().for_each(|&byte| escape(byte, out));
     out.push(b'"');
 }
 
+#[inline]
+fn escape(byte: u8, out: &mut Vec<u8>) {
+    match byte {
+        b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+        8 => out.extend_from_slice(b"\\b"),
+        12 => out.extend_from_slice(b"\\f"),
+        b'\n' => out.extend_from_slice(b"\\n"),
+        b'\r' => out.extend_from_slice(b"\\r"),
+        b'\t' => out.extend_from_slice(b"\\t"),
+        ..0x20 => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
+        _ => out.push(byte),
+    }
+}
+
 /// The shortest digits that read back, laid out by the server's rule for when to use an exponent.
-fn double(number: f64, out: &mut Vec<u8>) -> Result<(), Flaw> {
+fn double(number: f64, bare: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
     if !number.is_finite() {
         return Err(Flaw::Malformed);
     }
@@ -119,7 +141,7 @@ fn double(number: f64, out: &mut Vec<u8>) -> Result<(), Flaw> {
     let text = match point {
         -14..=0 if count - point <= 32 => format!("0.{}{digits}", zeros(-point)),
         1.. if point < count => format!("{}.{}", &digits[..point as usize], &digits[point as usize..]),
-        1..=15 => format!("{digits}{}.0", zeros(point - count)),
+        1..=15 => format!("{digits}{}{}", zeros(point - count), if bare { "" } else { ".0" }),
         _ if count == 1 => format!("{digits}e{}", point - 1),
         _ => format!("{}.{}e{}", &digits[..1], &digits[1..], point - 1),
     };

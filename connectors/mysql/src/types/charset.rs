@@ -141,15 +141,17 @@ async fn load_table(link: &mut Link, name: &str) -> Result<(usize, Form)> {
     let (mut single, mut longer) = (Box::new([None; 256]), HashMap::new());
     for (first, step, count) in runs {
         let (sum, from) = match count {
-            256 => ("a.h * 16 + b.h", "h a, h b"),
-            _ => ("a.h * 4096 + b.h * 256 + c.h * 16 + d.h", "h a, h b, h c, h d"),
+            256 => ("a.h * 16 + b.h", format!("({hexits}) a, ({hexits}) b")),
+            _ => (
+                "a.h * 4096 + b.h * 256 + c.h * 16 + d.h",
+                format!("({hexits}) a, ({hexits}) b, ({hexits}) c, ({hexits}) d"),
+            ),
         };
         let charset = sql::name(name);
         let sql = format!(
-            "WITH h AS ({hexits}), n AS (SELECT {sum} n FROM {from}), \
-             c AS (SELECT {first} + {step} c FROM n WHERE n < {count}) \
-             SELECT c, CONVERT(CHAR(c USING {charset}) USING utf8mb4), \
-             HEX(CONVERT(CONVERT(CHAR(c USING {charset}) USING utf8mb4) USING {charset})) = HEX(CHAR(c)) FROM c \
+            "SELECT c, CONVERT(CHAR(c USING {charset}) USING utf8mb4), \
+             HEX(CONVERT(CONVERT(CHAR(c USING {charset}) USING utf8mb4) USING {charset})) = HEX(CHAR(c)) \
+             FROM (SELECT {first} + {step} c FROM (SELECT {sum} n FROM {from}) n WHERE n < {count}) c \
              WHERE HEX(CHAR(c USING {charset})) = HEX(CHAR(c)) AND CHAR_LENGTH(CHAR(c USING {charset})) = 1"
         );
         for (code, text, round_trips) in link.rows::<(u32, Vec<u8>, bool)>(doing, &sql).await? {

@@ -1,7 +1,7 @@
 //! The labels of an ENUM or a SET. Rows hold only their numbers.
 
 use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{Result, Value};
+use plimsoll_engine::{ErrorKind, Result, Value};
 
 use crate::reader::Flaw;
 use crate::server::Link;
@@ -56,15 +56,20 @@ impl Labels {
                 false => format!("{number} = {}", place + 1),
             };
             let sql = format!("SELECT {number}, {text} FROM {table} WHERE {has_it} LIMIT 1");
-            let Some((bits, text)) = link.rows::<(u64, Vec<u8>)>("reading a label", &sql).await?.pop() else {
-                continue;
+            // The server's table may be ahead of this schema, and may have lost the column or changed its labels.
+            let found = match link.rows::<(u64, Vec<u8>)>("reading a label", &sql).await {
+                Err(error) if error.kind() == ErrorKind::Source => return Ok(()),
+                found => found?.pop(),
             };
+            let Some((bits, text)) = found else { continue };
             // Members are listed in order. Counting from the end is not upset by an empty first one.
             let found = match is_set {
                 true => text.rsplit(|&byte| byte == b',').nth((bits >> place).count_ones() as usize - 1),
                 false => Some(&text[..]),
             };
-            if let Some(found) = found.and_then(|found| str::from_utf8(found).ok()) {
+            if let Some(found) = found.and_then(|found| str::from_utf8(found).ok())
+                && is_shown_as(found, &self.0[place].text)
+            {
                 self.0[place] = Label { text: found.to_owned(), doubtful: false };
             }
         }
@@ -125,4 +130,10 @@ impl Labels {
     pub(crate) fn bits(&self, text: &str) -> Option<u64> {
         text.split_terminator(',').try_fold(0, |bits, label| Some(bits | 1 << self.place(label)?))
     }
+}
+
+/// Whether the catalog could show `label` as `shown`, in which question marks stand for what it cannot spell.
+fn is_shown_as(label: &str, shown: &str) -> bool {
+    let plain = |char: &char| *char != '?' && char.len_utf8() < 4;
+    label.chars().filter(plain).eq(shown.chars().filter(plain))
 }

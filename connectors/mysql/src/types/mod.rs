@@ -42,21 +42,24 @@ pub(crate) struct Field {
     pub(crate) prefix: Option<usize>,
     /// MariaDB can store a negative zero, and logs it so, but a SELECT gives it no sign.
     pub(crate) unsigned_zero: bool,
+    /// MySQL 5.7 prints a whole double in a JSON document as an integer.
+    pub(crate) bare_doubles: bool,
 }
 
 impl Layout {
     /// Says which column could not be read, and why.
     pub(crate) fn explain(&self, column: usize, flaw: &Flaw) -> Error {
         let name = self.table.columns.get(column).map_or("(hidden)", |column| &column.name);
-        let error =
-            |kind, what| Error::new(kind, format!("the column {name} of {} holds {what}", self.table.name));
+        let table = &self.table.name;
+        let error = |kind, what| Error::new(kind, format!("the column {name} of {table} holds {what}"));
         match flaw {
-            Flaw::Malformed => error(ErrorKind::Source, "a value that cannot be decoded").needing_new_copy(),
+            Flaw::Malformed => error(ErrorKind::Source, "a value that cannot be decoded")
+                .with_new_copy_of(table, "to go on,"),
             Flaw::NotText => error(ErrorKind::Source, "bytes that are not text in its character set")
-                .with_new_copy("correct the value, then"),
+                .with_new_copy_of(table, "correct the value, then"),
             Flaw::AmbiguousKey => {
                 error(ErrorKind::Source, "a key value whose text is also that of another value")
-                    .with_new_copy("correct the value, then")
+                    .with_new_copy_of(table, "correct the value, then")
             }
             Flaw::UnknownLabel => {
                 self.missed_label.store(true, Ordering::Relaxed);
@@ -69,6 +72,12 @@ impl Layout {
 }
 
 impl Field {
+    /// A field outside the key, with nothing yet that only the server knows.
+    pub(crate) fn new(kind: Kind) -> Self {
+        let (charset, collation, in_key, prefix, unsigned_zero, bare_doubles) = Default::default();
+        Self { kind, charset, collation, in_key, prefix, unsigned_zero, bare_doubles }
+    }
+
     /// A FLOAT or DOUBLE as a SELECT gives it.
     #[inline]
     pub(crate) fn real<T: Default + PartialEq>(&self, number: T) -> T {
@@ -123,10 +132,7 @@ impl Layout {
 
         let columns = sql_types.iter().map(|&sql_type| Column::new("c", sql_type, true)).collect();
         let table = Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0]));
-        let field = |sql_type: &&str| {
-            let kind = Kind::parse(sql_type).expect("the type is supported");
-            Field { kind, charset: None, collation: None, in_key: false, prefix: None, unsigned_zero: false }
-        };
+        let field = |sql_type: &&str| Field::new(Kind::parse(sql_type).expect("the type is supported"));
         let fields = sql_types.iter().map(field).collect();
         Self { table: Arc::new(table), fields, missed_label: AtomicBool::new(false), searched_in_vain: false }
     }

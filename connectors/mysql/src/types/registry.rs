@@ -19,12 +19,42 @@ pub(crate) struct Registry {
 
 #[derive(Debug, Default)]
 struct Known {
-    is_mariadb: Option<bool>,
+    version: String,
+    dialect: Option<Dialect>,
     charsets: HashMap<String, Arc<Charset>>,
     collations: HashMap<String, Arc<Collation>>,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Dialect {
+    is_mariadb: bool,
+    bare_doubles: bool,
+}
+
+const IDENTIFYING: &str = "identifying the server";
+/// The note on a table whose JSON documents were copied from a server that prints whole doubles as integers.
+const BARE_DOUBLES: &str = "bare_doubles";
+
 impl Registry {
+    /// Forgets what was learnt from another server, since a failover or an upgrade may have changed it.
+    pub(crate) async fn meet(&self, link: &mut Link) -> Result<()> {
+        let version: String = link.row(IDENTIFYING, "SELECT @@version").await?;
+        let mut known = self.known.lock().await;
+        if known.version != version {
+            *known = Known { version, ..Known::default() };
+            self.layouts.write().unwrap_or_else(PoisonError::into_inner).clear();
+        }
+        Ok(())
+    }
+
+    /// Notes on a table from the catalog how this server spells its values.
+    pub(crate) async fn stamp(&self, link: &mut Link, table: &mut Arc<Table>) -> Result<()> {
+        if self.known.lock().await.dialect(link).await?.bare_doubles {
+            Arc::make_mut(table).notes.insert(BARE_DOUBLES.to_owned(), String::new());
+        }
+        Ok(())
+    }
+
     pub(crate) fn layout(&self, table: &Table) -> Arc<Layout> {
         self.find(&table.name).expect("a table is prepared before it is used")
     }
@@ -49,9 +79,7 @@ impl Registry {
                 };
                 let (in_key, prefix) =
                     (table.key.columns.contains(&place), table.key.prefixes.get(&place).copied());
-                let field =
-                    Field { kind, charset: None, collation: None, in_key, prefix, unsigned_zero: false };
-                known.complete(link, &table.name, column, field).await
+                known.complete(link, table, column, Field { in_key, prefix, ..Field::new(kind) }).await
             };
             fields.push(field.await.map_err(|error| {
                 error.context(format_args!("the column {} of {}", column.name, table.name))
@@ -85,7 +113,7 @@ impl Known {
     async fn complete(
         &mut self,
         link: &mut Link,
-        table: &TableName,
+        table: &Table,
         column: &Column,
         mut field: Field,
     ) -> Result<Field> {
@@ -100,7 +128,15 @@ impl Known {
             field.charset = Some(charset);
         }
         if matches!(field.kind, Kind::Float | Kind::Double) {
-            field.unsigned_zero = self.is_mariadb(link).await?;
+            field.unsigned_zero = self.dialect(link).await?.is_mariadb;
+        }
+        if field.kind == Kind::Json {
+            field.bare_doubles = self.dialect(link).await?.bare_doubles;
+            if field.bare_doubles != table.notes.contains_key(BARE_DOUBLES) {
+                let cause =
+                    "this server prints JSON numbers otherwise than the one that the table was copied from";
+                return Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(&table.name, "to go on,"));
+            }
         }
         let is_set = matches!(field.kind, Kind::Set(_));
         if let Kind::Enum(labels) | Kind::Set(labels) = &mut field.kind
@@ -108,7 +144,9 @@ impl Known {
         {
             let is_binary = charset_name == "binary";
             if is_binary || self.charset(link, charset_name).await?.is_wide() {
-                labels.learn(link, is_set, is_binary, &sql::name(&column.name), &sql::table(table)).await?;
+                labels
+                    .learn(link, is_set, is_binary, &sql::name(&column.name), &sql::table(&table.name))
+                    .await?;
             } else {
                 labels.trust_catalog();
             }
@@ -116,13 +154,14 @@ impl Known {
         Ok(field)
     }
 
-    async fn is_mariadb(&mut self, link: &mut Link) -> Result<bool> {
-        Ok(match self.is_mariadb {
-            Some(known) => known,
-            None => {
-                *self.is_mariadb.insert(link.row("identifying the server", "SELECT 0 /*M! + 1 */").await?)
-            }
-        })
+    async fn dialect(&mut self, link: &mut Link) -> Result<Dialect> {
+        if let Some(dialect) = self.dialect {
+            return Ok(dialect);
+        }
+        let sql = "SELECT 0 /*M! + 1 */, LENGTH(JSON_ARRAY(1e0)) = 3";
+        let (is_mariadb, is_bare): (bool, bool) = link.row(IDENTIFYING, sql).await?;
+        // MariaDB's JSON is text.
+        Ok(*self.dialect.insert(Dialect { is_mariadb, bare_doubles: is_bare && !is_mariadb }))
     }
 
     async fn charset(&mut self, link: &mut Link, name: &str) -> Result<Arc<Charset>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::source::{Bound, Changes, KeyRange, Packed, Source};
+use plimsoll_engine::source::{Bound, Changes, KeyRange, Packed, Scope, Source};
 use plimsoll_engine::{Error, Table};
 use plimsoll_mysql::{MySqlSource, Settings};
 use plimsoll_tests::{Connection, Server};
@@ -28,12 +28,13 @@ impl Port {
     }
 
     pub fn tables(&self) -> Vec<Arc<Table>> {
-        let catalog = self.runtime.block_on(self.source.describe()).unwrap();
+        let catalog = self.runtime.block_on(self.source.describe(&Scope::AllBut([].into()))).unwrap();
+        assert_eq!(catalog.refused, []);
         catalog.tables.into_iter().map(|described| described.table).collect()
     }
 
     pub fn prepare(&self, table: &Arc<Table>) -> Result<(), Error> {
-        self.runtime.block_on(self.source.prepare(std::slice::from_ref(table)))
+        self.runtime.block_on(self.source.prepare(table))
     }
 
     /// Fails unless every table is ordered exactly, with each of its keys serving as a bound.
