@@ -110,6 +110,11 @@ impl Server {
         self.launch();
     }
 
+    /// Whether it is MySQL 5.7.
+    pub fn is_mysql_5(&self) -> bool {
+        self.connect().query::<bool>("SELECT @@version LIKE '5.7.%'") == [true]
+    }
+
     /// The URL of the account `cdc`.
     pub fn url(&self) -> String {
         format!("mysql://cdc:{PASSWORD}@127.0.0.1:{}", self.port)

@@ -44,10 +44,7 @@ fn assert_exact(kind: &str, is_refused: impl Fn(&str) -> bool) {
         "SELECT {column}, character_set_name FROM information_schema.collation_character_set_applicability \
          WHERE character_set_name <> 'binary' ORDER BY 1"
     ));
-    assert!(
-        collations.len()
-            >= if connection.query::<u8>("SELECT @@version LIKE '5.7.%'") == [1] { 221 } else { 251 }
-    );
+    assert!(collations.len() >= if Server::shared().is_mysql_5() { 221 } else { 251 });
     let hex = |text: &String| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
     let rows: Vec<_> =
         texts().iter().enumerate().map(|(id, text)| format!("({id}, _utf8mb4 x'{}')", hex(text))).collect();

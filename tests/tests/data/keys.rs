@@ -115,7 +115,18 @@ fn prefixes() {
         ),
         ("LONGTEXT", "k(700)", "'b'|REPEAT('a', 400000)|REPEAT('c', 400000)"),
     ];
-    assert_exact("prefix_keys", &cases);
+    let expands = |kind: &str| kind.contains("_ci");
+    let (refused, exact): (Vec<_>, Vec<_>) =
+        cases.into_iter().partition(|(kind, ..)| Server::shared().is_mysql_5() && expands(kind));
+    assert_exact("prefix_keys", &exact);
+    let mut connection = database("expanding_prefixes");
+    for (place, (kind, part, _)) in refused.iter().enumerate() {
+        connection.run(&format!("CREATE TABLE t{place} (k {kind}, PRIMARY KEY ({part}))"));
+    }
+    let port = Port::open("expanding_prefixes");
+    for table in port.tables() {
+        assert!(port.prepare(&table).unwrap_err().cause().contains("keys in the collation utf8mb4_"));
+    }
 }
 
 #[test]
@@ -158,11 +169,10 @@ fn a_chunk_is_found_through_the_index() {
     // The server counts the rows that it reads only globally, so no other test may share it.
     let server = Server::start(&["--skip-performance-schema"]);
     let mut connection = server.connect();
-    connection.run(
-        "CREATE DATABASE d; USE d; CREATE TABLE n (i INT PRIMARY KEY); \
-         INSERT INTO n WITH RECURSIVE c (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM c WHERE i < 59) \
-         SELECT a.i * 60 + b.i FROM c a, c b",
-    );
+    let numbers = (0..3600).map(|number| format!("({number})")).collect::<Vec<_>>().join(", ");
+    connection.run(&format!(
+        "CREATE DATABASE d; USE d; CREATE TABLE n (i INT PRIMARY KEY); INSERT INTO n VALUES {numbers}"
+    ));
     let shapes = [
         ("a BIGINT UNSIGNED, b INT", "a", "i * 1000, 0"),
         ("a INT, b INT", "a, b", "i DIV 2000, i"),

@@ -71,6 +71,20 @@ impl Collation {
         Ok(())
     }
 
+    /// A key that holds only the start of a text is sorted by the SQL layer, not read in the index's order. MySQL 5.7
+    /// sorts by one weight for each character, which falls short where a letter expands.
+    pub(crate) fn check_prefix(link: &Link, name: &str) -> Result<()> {
+        let never_expands =
+            name.ends_with("_bin") || name.ends_with("_general_ci") || name == "latin1_swedish_ci";
+        if link.conn.server_version() < (8, 0, 0) && !never_expands {
+            return Err(unordered(
+                name,
+                "key on the whole column, give it a _bin or _general_ci collation, or exclude its table",
+            ));
+        }
+        Ok(())
+    }
+
     async fn agrees(&self, link: &mut Link) -> Result<bool> {
         let probes: Vec<_> = PROBES.split('|').collect();
         let mut sorted: Vec<_> = self.sort_keys(link, &probes).await?.into_iter().zip(probes).collect();

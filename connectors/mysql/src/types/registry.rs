@@ -123,6 +123,7 @@ impl Known {
             let charset = self.charset(link, charset_name).await?;
             if field.in_key {
                 Collation::check_type(collation_name, &field.kind)?;
+                field.prefix.map_or(Ok(()), |_| Collation::check_prefix(link, collation_name))?;
                 field.collation = Some(self.collation(link, collation_name, charset_name).await?);
             }
             field.charset = Some(charset);
