@@ -11,21 +11,33 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use plimsoll_embed::{
-    BatchId, Change, Commit, Error, ErrorKind, Event, Guarantee, Job, MemoryStore, Part, Readiness, Result,
-    Row, Run, Settings, Sink, SinkInfo, Value,
+    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Job, MemoryStore, Part, Readiness, Result, Row, Run,
+    Settings, Sink, SinkInfo, Table, Value,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-/// Each row as text, by its key's columns.
-type Rows = HashMap<Vec<String>, String>;
+/// One copy of the table.
+struct Rows {
+    table: Arc<Table>,
+    /// Each row's bytes, by its key's columns as text.
+    by_key: HashMap<Vec<String>, Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// The whole table, which readers see.
+    served: Option<Rows>,
+    /// The copy under way, which takes its place once it is complete.
+    copying: Option<Rows>,
+}
 
 #[derive(Default)]
 struct Cache {
-    rows: Arc<RwLock<Rows>>,
+    contents: Arc<RwLock<Contents>>,
     /// The last batch committed.
     held: Option<BatchId>,
-    /// The batch under way, which readers must not see yet. `None` removes a row.
-    pending: Vec<(Vec<String>, Option<String>)>,
+    /// The batch under way, which readers must not see yet.
+    pending: Vec<Part>,
 }
 
 impl Sink for Cache {
@@ -39,42 +51,72 @@ impl Sink for Cache {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        for event in part.events() {
-            match event {
-                Event::Schema(_) => {}
-                Event::Change(change) => {
-                    self.pending.extend(change.before.map(|row| (key(&change, row), None)));
-                    self.pending
-                        .extend(change.after.map(|row| (key(&change, row), Some(show(&change, row)))));
-                }
-                other => {
-                    return Err(Error::new(ErrorKind::Sink, format!("the cache cannot apply {other:?}")));
-                }
-            }
-        }
+        self.pending.push(part.clone());
         Ok(())
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let mut rows = self.rows.write().unwrap_or_else(PoisonError::into_inner);
-        for (key, row) in self.pending.drain(..) {
-            match row {
-                Some(row) => rows.insert(key, row),
-                None => rows.remove(&key),
-            };
+        let mut contents = self.contents.write().unwrap_or_else(PoisonError::into_inner);
+        for part in self.pending.drain(..) {
+            part.events().try_for_each(|event| contents.apply(event))?;
         }
         self.held = Some(commit.id());
         Ok(())
     }
 }
 
-fn key(change: &Change<'_>, row: Row<'_>) -> Vec<String> {
-    change.table.key.columns.iter().filter_map(|&column| row.get(column)).map(text).collect()
+impl Contents {
+    fn apply(&mut self, event: Event<'_>) -> Result<()> {
+        let refuse = |why| Err(Error::new(ErrorKind::Sink, why));
+        match (event, self.copying.as_mut().or(self.served.as_mut())) {
+            (Event::Schema(table), Some(rows)) if table.name != rows.table.name => {
+                return refuse(format!("the cache holds one table, and {} is a second", table.name));
+            }
+            (Event::Schema(table), _) if table.is_keyless() => {
+                return refuse(format!("{} has no key to look rows up by", table.name));
+            }
+            (Event::Schema(table) | Event::Recopy(table), _) => {
+                self.copying = Some(Rows { table: Arc::clone(table), by_key: HashMap::new() });
+            }
+            (Event::Copied(_), _) => self.served = self.copying.take(),
+            (Event::Drop(_), _) => *self = Self::default(),
+            (Event::Truncate(_), Some(rows)) => rows.by_key.clear(),
+            (Event::Change(change), Some(rows)) => {
+                if let Some(row) = change.before {
+                    rows.by_key.remove(&key(change.table, row));
+                }
+                rows.by_key
+                    .extend(change.after.map(|row| (key(change.table, row), row.as_bytes().to_owned())));
+            }
+            (Event::Reshape(reshape), Some(rows)) => {
+                rows.table = Arc::clone(reshape.after());
+                for bytes in rows.by_key.values_mut() {
+                    reshape.apply(stored(&std::mem::take(bytes)), bytes);
+                }
+            }
+            (other, _) => return refuse(format!("the cache cannot apply {other:?}")),
+        }
+        Ok(())
+    }
+
+    fn show(&self, key: &[String]) -> Option<String> {
+        let rows = self.served.as_ref()?;
+        let cells = rows.table.columns.iter().zip(stored(rows.by_key.get(key)?).values());
+        Some(
+            cells
+                .map(|(column, value)| format!("{}={}", column.name, text(value)))
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
+    }
 }
 
-fn show(change: &Change<'_>, row: Row<'_>) -> String {
-    let cells = change.table.columns.iter().zip(row.values());
-    cells.map(|(column, value)| format!("{}={}", column.name, text(value))).collect::<Vec<_>>().join(" ")
+fn stored(bytes: &[u8]) -> Row<'_> {
+    Row::from_bytes(bytes).expect("the cache holds rows")
+}
+
+fn key(table: &Table, row: Row<'_>) -> Vec<String> {
+    table.key.columns.iter().filter_map(|&column| row.get(column)).map(text).collect()
 }
 
 fn text(value: Value<'_>) -> String {
@@ -92,7 +134,7 @@ async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let table = std::env::args().nth(1).ok_or("name a table, such as shop.products")?;
 
     let cache = Cache::default();
-    let rows = Arc::clone(&cache.rows);
+    let contents = Arc::clone(&cache.contents);
     let job = Job::new(Settings::new(url, [&table])).start(MemoryStore::default(), cache)?;
 
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
@@ -103,8 +145,8 @@ async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         // Read-your-writes: whatever MySQL had committed when the line was typed is in the cache after this.
         job.catch_up().await?;
         let key: Vec<String> = line.split_whitespace().map(String::from).collect();
-        let rows = rows.read().unwrap_or_else(PoisonError::into_inner);
-        println!("{}", rows.get(&key).map_or("no such row", String::as_str));
+        let row = contents.read().unwrap_or_else(PoisonError::into_inner).show(&key);
+        println!("{}", row.as_deref().unwrap_or("no such row"));
     }
     Ok(job.stop().await?)
 }

@@ -6,8 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use plimsoll_engine::{Error, ErrorKind, Result, StoreWrite};
-use rocksdb::{DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, Options,
+    ReadOptions, WriteBatch, WriteOptions,
+};
+use serde::de::DeserializeOwned;
 
+use crate::mirror::Head;
 use crate::{StateFolder, keys};
 
 pub(crate) fn failed(folder: &Path, why: impl Display) -> Error {
@@ -25,6 +30,17 @@ pub(crate) fn failed(folder: &Path, why: impl Display) -> Error {
 
 pub(crate) fn location(folder: &Path) -> PathBuf {
     folder.join("rocksdb")
+}
+
+/// Each row of a keyless table is looked up before it is written, and mostly is not there, hence the filters. They and
+/// the indexes are read in pieces through a small cache, so that memory does not grow with the mirror.
+fn file_options() -> BlockBasedOptions {
+    let mut options = BlockBasedOptions::default();
+    options.set_block_cache(&Cache::new_lru_cache(8 << 20));
+    options.set_bloom_filter(10.0, false);
+    options.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    options.set_partition_filters(true);
+    options
 }
 
 /// A database, open for writing or not.
@@ -51,16 +67,30 @@ impl Reader {
         self.failed(format_args!("Corruption: {why}"))
     }
 
+    /// An iterator, yet to be placed, over the entries whose keys begin with `prefix`.
+    pub(crate) fn entries(&self, prefix: &[u8]) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(rocksdb::PrefixRange(prefix));
+        options.fill_cache(false);
+        self.rocks.raw_iterator_opt(options)
+    }
+
+    /// The JSON values of the keys that begin with `prefix`.
+    pub(crate) fn records<T: DeserializeOwned>(&self, prefix: &[u8]) -> Result<Vec<T>> {
+        let mut records = Vec::new();
+        self.scan(prefix, |_, value| {
+            serde_json::from_slice(value).map(|record| records.push(record)).map_err(|why| self.damaged(why))
+        })?;
+        Ok(records)
+    }
+
     /// Visits the entries whose keys begin with `prefix`, in order, giving the rest of each key.
     pub(crate) fn scan<E: From<Error>>(
         &self,
         prefix: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(rocksdb::PrefixRange(prefix));
-        options.fill_cache(false);
-        let mut entries = self.rocks.raw_iterator_opt(options);
+        let mut entries = self.entries(prefix);
         entries.seek_to_first();
         while let Some((key, value)) = entries.item() {
             visit(&key[prefix.len()..], value)?;
@@ -107,6 +137,7 @@ impl Db {
         // The default depends on how the library was built, and every build must read what any other wrote.
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(if with_mirror { 32 << 20 } else { 2 << 20 });
+        options.set_block_based_table_factory(&file_options());
         options.set_max_open_files(256);
         options.set_log_level(rocksdb::LogLevel::Warn);
         options.set_keep_log_file_num(2);
@@ -118,7 +149,7 @@ impl Db {
         if !is_set_up {
             let mut batch = WriteBatch::default();
             batch.put(keys::FORMAT, keys::FORMAT_VERSION.to_string());
-            batch.put(keys::held(0), "");
+            Head::default().advance(&mut batch);
             db.write(batch)?;
         }
         Ok(Arc::new(db))
@@ -153,7 +184,7 @@ impl Db {
         self.write(batch)
     }
 
-    fn write(&self, batch: WriteBatch) -> Result<()> {
+    pub(crate) fn write(&self, batch: WriteBatch) -> Result<()> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
         self.reader.rocks.write_opt(batch, &options).map_err(|why| self.reader.failed(why))

@@ -10,10 +10,8 @@ mod db;
 mod folder;
 mod keys;
 mod mirror;
-mod snapshot;
 mod store;
 
 pub use folder::StateFolder;
-pub use mirror::Mirror;
-pub use snapshot::Snapshot;
+pub use mirror::{Mirror, Snapshot};
 pub use store::RocksStore;

@@ -9,7 +9,9 @@ use crate::db::Db;
 use crate::keys;
 
 /// A durable [`Store`] in a [`StateFolder`](crate::StateFolder). It runs on tokio.
-#[derive(Debug)]
+///
+/// A clone is the same store, for a later job to take over.
+#[derive(Clone, Debug)]
 pub struct RocksStore(Arc<Db>);
 
 impl RocksStore {
@@ -17,11 +19,9 @@ impl RocksStore {
         Self(db)
     }
 
-    /// A check that can be kept once the store is given to a job: whether the store is open and no run, of this
-    /// process or an earlier one, has claimed it yet. A run claims it as soon as it has reached its source.
-    pub fn unclaimed(&self) -> impl Fn() -> bool + use<> {
-        let db = Arc::downgrade(&self.0);
-        move || db.upgrade().is_some_and(|db| !db.is_claimed())
+    /// Whether any run, of this process or an earlier one, has claimed it. A run does once it has reached its source.
+    pub fn is_claimed(&self) -> bool {
+        self.0.is_claimed()
     }
 }
 

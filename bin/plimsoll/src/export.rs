@@ -33,11 +33,11 @@ pub(crate) fn run(config: &Config, name: &str) -> Result<()> {
         return Err(Error::new(ErrorKind::Config, format!("the mirror has no one table named {name}"))
             .with_remedy("write it as DB.TABLE; `plimsoll status` lists the tables"));
     };
-    if !snapshot.is_complete(table)? {
-        drop(writeln!(
-            io::stderr(),
-            "warning: {name} is not wholly copied yet, so these are only some of its rows"
-        ));
+    let warn = |why| drop(writeln!(io::stderr(), "warning: {name} {why}"));
+    if snapshot.is_outdated(table) {
+        warn("is being copied again, so these are its rows from before that began");
+    } else if !snapshot.is_complete(table) {
+        warn("is not wholly copied yet, so these are only some of its rows");
     }
 
     let (format, mut line) = (RowFormat::new(table), Vec::new());

@@ -47,17 +47,17 @@ pub(crate) fn run(config: &Config, until_caught_up: bool) -> Result<()> {
 }
 
 /// Also returns a check of whether the job has never reached its server.
-fn start(job: Job, config: &Config, folder: StateFolder) -> Result<(Handle, impl Fn() -> bool)> {
+fn start(job: Job, config: &Config, folder: StateFolder) -> Result<(Handle, Box<dyn Fn() -> bool>)> {
     match &config.sink {
         SinkChoice::Mirror => {
             let (store, mirror) = folder.mirror()?;
-            let unclaimed = store.unclaimed();
-            Ok((job.start(store, mirror)?, unclaimed))
+            let own = store.clone();
+            Ok((job.start(store, mirror)?, Box::new(move || !own.is_claimed())))
         }
         SinkChoice::Jsonl(path) => {
             let store = folder.store()?;
-            let unclaimed = store.unclaimed();
-            Ok((job.start(store, JsonLines::new(path))?, unclaimed))
+            let own = store.clone();
+            Ok((job.start(store, JsonLines::new(path))?, Box::new(move || !own.is_claimed())))
         }
     }
 }

@@ -98,7 +98,7 @@ impl Subject for Folder {
     }
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
-        let snapshot = Snapshot::open(self.0.path())?;
+        let snapshot = Snapshot::open(self.0.path())?.without_outdated();
         for table in snapshot.tables() {
             snapshot.rows(table, |row| {
                 contents.add(&table.name.to_string(), row.values());

@@ -1,0 +1,88 @@
+//! The mirror: a copy of the captured tables in the state folder's own database.
+
+mod overlay;
+mod records;
+mod snapshot;
+mod writer;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Guarantee, Part, Result, Run, Sink, SinkInfo};
+pub(crate) use records::Head;
+pub use snapshot::Snapshot;
+
+use self::writer::Writer;
+use crate::db::Db;
+
+/// The default sink. A batch of any size and its checkpoint are committed as one. [`Snapshot`] reads it.
+///
+/// A clone is the same mirror, for a later job to take over.
+#[derive(Clone)]
+pub struct Mirror {
+    db: Arc<Db>,
+    run: Option<Run>,
+    slot: Arc<Mutex<Slot>>,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// That of the newest run to open the mirror.
+    epoch: u64,
+    writer: Option<Writer>,
+}
+
+impl std::fmt::Debug for Mirror {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Mirror").field("folder", &self.db.reader.folder).finish_non_exhaustive()
+    }
+}
+
+impl Mirror {
+    pub(crate) fn new(db: Arc<Db>) -> Self {
+        Self { db, run: None, slot: Arc::default() }
+    }
+
+    /// Runs `work` where it may block. A call that was dropped goes on there, and is refused if a later run has
+    /// opened the mirror first.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Db, &mut Option<Writer>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (run, slot) = (self.run.clone().ok_or_else(not_open)?, Arc::clone(&self.slot));
+        self.db
+            .run(move |db| {
+                let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+                run.check_epoch(slot.epoch)?;
+                slot.epoch = run.epoch();
+                // Half of a part or a commit must never be built on.
+                work(db, &mut slot.writer).inspect_err(|_| slot.writer = None)
+            })
+            .await
+    }
+}
+
+fn not_open() -> Error {
+    Error::new(ErrorKind::Sink, "the mirror is not open")
+}
+
+impl Sink for Mirror {
+    fn info(&self) -> SinkInfo {
+        SinkInfo::new("mirror", Guarantee::Atomic)
+    }
+
+    /// The store's new epoch has fenced the mirror too, since they commit under one lock.
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        self.run = Some(run.clone());
+        self.call(|db, writer| Ok(writer.insert(Writer::open(db)?).held())).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        let part = part.clone();
+        self.call(move |db, writer| writer.as_mut().ok_or_else(not_open)?.write(db, &part)).await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let commit = commit.clone();
+        self.call(move |db, writer| writer.as_mut().ok_or_else(not_open)?.commit(db, &commit)).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads the mirror as of one commit, from any process, also while the job runs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use plimsoll_engine::{BatchId, Error, ErrorKind, Reshape, Result, Row, Table, TableName};
+use rocksdb::{DB, Options};
+
+use super::overlay;
+use super::records::{self, Generation, Head, Mirrored, Overlay};
+use crate::db::{self, Reader};
+use crate::{StateFolder, keys};
+
+const OPEN_TRIES: u32 = 50;
+/// How often to try when no job is seen to run.
+const IDLE_TRIES: u32 = 5;
+const OPEN_PAUSE: Duration = Duration::from_millis(50);
+
+/// The mirror's rows at one commit. Later commits do not show in it.
+///
+/// A table that is being copied again shows as it was when that began, until the new copy is complete.
+#[derive(Debug)]
+pub struct Snapshot {
+    reader: Reader,
+    head: Head,
+    tables: BTreeMap<TableName, Mirrored>,
+}
+
+impl Snapshot {
+    /// Opens the mirror in the state folder at `path`, without locking it or writing to it.
+    pub fn open(path: &Path) -> Result<Self> {
+        if !db::location(path).join("CURRENT").exists() {
+            return Err(Error::new(
+                ErrorKind::State,
+                format!("the state folder {} holds no mirror yet", path.display()),
+            )
+            .with_remedy("run the job first"));
+        }
+        // A job may remove a file between two steps of the opening, also one that starts or ends meanwhile.
+        for tried in 1..OPEN_TRIES {
+            match Self::try_open(path) {
+                Err(_) if tried < IDLE_TRIES || StateFolder::is_locked(path) => {
+                    std::thread::sleep(OPEN_PAUSE)
+                }
+                opened => return opened,
+            }
+        }
+        Self::try_open(path)
+    }
+
+    fn try_open(path: &Path) -> Result<Self> {
+        let mut options = Options::default();
+        // Every file is opened now, so that the job can remove it without harm.
+        options.set_max_open_files(-1);
+        let rocks = DB::open_for_read_only(&options, db::location(path), false)
+            .map_err(|why| db::failed(path, why))?;
+        let reader = Reader { rocks, folder: path.to_owned() };
+        reader.check_format()?;
+        let (head, tables) = (Head::load(&reader)?, reader.records::<Mirrored>(keys::TABLES)?.into_iter());
+        let tables = tables.map(|mirrored| (mirrored.current.table.name.clone(), mirrored)).collect();
+        Ok(Self { reader, head, tables })
+    }
+
+    /// Shows each table that is being copied again as far as its new copy has got, in place of its old rows. All
+    /// that the snapshot then shows is exact at its commit.
+    #[must_use]
+    pub fn without_outdated(mut self) -> Self {
+        self.tables.values_mut().for_each(|mirrored| mirrored.outdated = None);
+        self
+    }
+
+    /// The last batch that it shows, if any.
+    pub fn batch(&self) -> Result<Option<BatchId>> {
+        Ok(self.head.batch)
+    }
+
+    /// The mirrored tables.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.values().map(|mirrored| &*shown(mirrored).table)
+    }
+
+    /// Whether it shows every row of `table`, one of [`tables`](Self::tables).
+    pub fn is_complete(&self, table: &Table) -> bool {
+        shown(self.find(table)).is_complete
+    }
+
+    /// Whether it shows `table`, one of [`tables`](Self::tables), as it was before the copy that is under way.
+    pub fn is_outdated(&self, table: &Table) -> bool {
+        self.find(table).outdated.is_some()
+    }
+
+    /// Visits each row of `table`, one of [`tables`](Self::tables).
+    pub fn rows<E: From<Error>>(
+        &self,
+        table: &Table,
+        mut visit: impl FnMut(Row<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (reader, generation) = (&self.reader, shown(self.find(table)));
+        let is_overlaid = self.head.overlay == Overlay::Committed;
+        let mut reshapes: Vec<Reshape> = Vec::new();
+        overlay::scan(reader, &keys::reshapes(generation.number), is_overlaid, |value| {
+            serde_json::from_slice(value)
+                .map(|reshape| reshapes.push(reshape))
+                .map_err(|why| reader.damaged(why))
+        })?;
+        let missing = || reader.damaged("a change of shape is missing");
+        if reshapes.len() as u64 != generation.shape {
+            return Err(missing().into());
+        }
+        overlay::scan(reader, &keys::rows(generation.number), is_overlaid, |value| {
+            let (number, row) = records::unpack(reader, value)?;
+            if generation.table.is_keyless() {
+                return (0..number).try_for_each(|_| visit(row));
+            }
+            let (mut reshaped, mut row) = (None, row);
+            for reshape in reshapes.get(number as usize..).ok_or_else(missing)? {
+                let mut next = Vec::new();
+                reshape.apply(row, &mut next);
+                row = Row::from_bytes(reshaped.insert(next).as_slice()).expect("a reshaped row is a row");
+            }
+            visit(row)
+        })
+    }
+
+    fn find(&self, table: &Table) -> &Mirrored {
+        self.tables.get(&table.name).expect("the table is one of the snapshot's")
+    }
+}
+
+fn shown(mirrored: &Mirrored) -> &Generation {
+    mirrored.outdated.as_ref().unwrap_or(&mirrored.current)
+}

@@ -1,0 +1,194 @@
+//! Applies a run's events to the mirror.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use plimsoll_engine::{
+    BatchId, Change, Commit, Error, ErrorKind, Event, Part, Reshape, Result, Row, Table, TableName,
+};
+
+use super::overlay::{self, Pending};
+use super::records::{self, Generation, Head, Mirrored, Overlay};
+use crate::db::Db;
+use crate::keys;
+
+pub(super) struct Writer {
+    pending: Pending,
+    /// The tables, as the batch under way leaves them.
+    tables: HashMap<TableName, Mirrored>,
+    /// Those whose records that batch changes.
+    changed: HashSet<TableName>,
+    /// The generations that it removes.
+    ended: Vec<u64>,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl Writer {
+    /// Goes on from the last commit, and clears up after a batch that was cut short on either side of it.
+    pub(super) fn open(db: &Db) -> Result<Self> {
+        let tables = db.reader.records::<Mirrored>(keys::TABLES)?.into_iter();
+        let tables = tables.map(|mirrored| (mirrored.current.table.name.clone(), mirrored)).collect();
+        let (changed, ended, key, value) = Default::default();
+        let mut writer =
+            Self { pending: Pending::new(Head::load(&db.reader)?), tables, changed, ended, key, value };
+        writer.settle(db).map(|()| writer)
+    }
+
+    pub(super) fn held(&self) -> Option<BatchId> {
+        self.pending.head.batch
+    }
+
+    pub(super) fn write(&mut self, db: &Db, part: &Part) -> Result<()> {
+        let mut last = None;
+        for event in part.events() {
+            let Event::Change(change) = event else {
+                last = None;
+                self.alter(db, event)?;
+                continue;
+            };
+            let place = match last {
+                Some((table, place)) if Arc::ptr_eq(table, change.table) => place,
+                _ => {
+                    let current =
+                        &self.tables.get(&change.table.name).ok_or_else(|| unknown(change.table))?.current;
+                    (current.number, current.shape)
+                }
+            };
+            last = Some((change.table, place));
+            self.change(db, place, &change)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit(&mut self, db: &Db, commit: &Commit) -> Result<()> {
+        commit.check_follows(self.held())?;
+        let checkpoint = db.staged().and_then(|mut staged| staged.remove(&commit.id().number));
+        let checkpoint = checkpoint.ok_or_else(|| {
+            Error::new(ErrorKind::Config, "the mirror needs the store that it was opened with")
+        })?;
+        self.pending.commit(db, (commit.id(), &checkpoint), |write| {
+            for name in self.changed.drain() {
+                match self.tables.get(&name) {
+                    Some(mirrored) => write.put(keys::table(&name), records::json(mirrored)),
+                    None => write.delete(keys::table(&name)),
+                }
+            }
+            for number in self.ended.drain(..) {
+                write.delete_range(keys::generation(number), keys::generation(number + 1));
+            }
+        })?;
+        self.settle(db)
+    }
+
+    fn settle(&mut self, db: &Db) -> Result<()> {
+        if self.pending.head.overlay == Overlay::Empty {
+            return Ok(());
+        }
+        let generations =
+            self.tables.values().flat_map(|table| table.outdated.iter().chain([&table.current]));
+        let kept: HashSet<_> = generations.map(|generation| generation.number).collect();
+        self.pending.settle(db, |number| kept.contains(&number))
+    }
+
+    fn change(&mut self, db: &Db, (number, shape): (u64, u64), change: &Change<'_>) -> Result<()> {
+        let Change { table, before, after, .. } = *change;
+        if table.is_keyless() {
+            before.map_or(Ok(()), |row| self.count(db, number, table, row, -1))?;
+            return after.map_or(Ok(()), |row| self.count(db, number, table, row, 1));
+        }
+        keys::row(number, table, after.or(before).expect("a change has an image"), &mut self.key);
+        let value = after.map(|row| {
+            records::pack(shape, row.as_bytes(), &mut self.value);
+            &self.value[..]
+        });
+        self.pending.set(db, &self.key, value)
+    }
+
+    fn count(&mut self, db: &Db, number: u64, table: &Table, row: Row<'_>, more: i64) -> Result<()> {
+        keys::row(number, table, row, &mut self.key);
+        self.pending.count(db, &self.key, row, more)
+    }
+
+    /// Applies an event about a whole table.
+    fn alter(&mut self, db: &Db, event: Event<'_>) -> Result<()> {
+        let table = match event {
+            Event::Reshape(reshape) => reshape.after(),
+            Event::Schema(table)
+            | Event::Copied(table)
+            | Event::Truncate(table)
+            | Event::Recopy(table)
+            | Event::Drop(table) => table,
+            other => return Err(Error::new(ErrorKind::Sink, format!("the mirror cannot apply {other:?}"))),
+        };
+        self.changed.insert(table.name.clone());
+        let Mirrored { mut current, mut outdated } = match (self.tables.remove(&table.name), event) {
+            (Some(mirrored), _) => mirrored,
+            (None, Event::Schema(_)) => {
+                let mirrored = Mirrored { current: self.begin(table), outdated: None };
+                self.tables.insert(table.name.clone(), mirrored);
+                return Ok(());
+            }
+            (None, _) => return Err(unknown(table)),
+        };
+        match event {
+            Event::Reshape(reshape) => self.reshape(db, &mut current, reshape)?,
+            Event::Copied(_) => {
+                current.is_complete = true;
+                self.ended.extend(outdated.take().map(|outdated| outdated.number));
+            }
+            Event::Drop(_) => {
+                self.ended.extend(outdated.iter().chain([&current]).map(|generation| generation.number));
+                return Ok(());
+            }
+            Event::Recopy(_) if current.is_complete => {
+                outdated = Some(std::mem::replace(&mut current, self.begin(table)))
+            }
+            _ => {
+                self.ended.push(current.number);
+                let is_complete = current.is_complete && matches!(event, Event::Truncate(_));
+                current = Generation { is_complete, ..self.begin(table) };
+            }
+        }
+        self.tables.insert(table.name.clone(), Mirrored { current, outdated });
+        Ok(())
+    }
+
+    fn begin(&mut self, table: &Arc<Table>) -> Generation {
+        self.pending.head.generations += 1;
+        Generation {
+            number: self.pending.head.generations,
+            table: Arc::clone(table),
+            shape: 0,
+            is_complete: false,
+        }
+    }
+
+    fn reshape(&mut self, db: &Db, current: &mut Generation, reshape: &Reshape) -> Result<()> {
+        current.table = Arc::clone(reshape.after());
+        if reshape.keeps_rows() {
+            return Ok(());
+        }
+        if !current.table.is_keyless() {
+            current.shape += 1;
+            let key = keys::reshape(current.number, current.shape - 1);
+            return self.pending.set(db, &key, Some(&records::json(reshape)));
+        }
+        // With no key a row is found by its bytes, so each must be written again. Two may become one.
+        let old = std::mem::replace(&mut current.number, self.begin(reshape.after()).number);
+        self.ended.push(old);
+        self.pending.stage(db)?;
+        let mut reshaped = Vec::new();
+        overlay::scan(&db.reader, &keys::rows(old), true, |value| {
+            let (count, row) = records::unpack(&db.reader, value)?;
+            reshaped.clear();
+            reshape.apply(row, &mut reshaped);
+            let row = Row::from_bytes(&reshaped).expect("a reshaped row is a row");
+            self.count(db, current.number, &current.table, row, count.cast_signed())
+        })
+    }
+}
+
+fn unknown(table: &Table) -> Error {
+    Error::new(ErrorKind::Sink, format!("the mirror has no schema for {}", table.name)).needing_new_copy()
+}
