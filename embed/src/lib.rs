@@ -32,7 +32,7 @@ pub use plimsoll_engine::{
     SinkInfo, Status, Store, StoreWrite, Table, TableName, TableStatus, Transaction, UniqueIndex, Value,
 };
 use plimsoll_mysql::MySqlSource;
-pub use plimsoll_mysql::{Settings, Start, Tls};
+pub use plimsoll_mysql::{Findings, Retention, Settings, Start, Tls};
 
 /// A job that has not started yet.
 #[derive(Clone, Debug)]
@@ -93,6 +93,17 @@ impl Job {
     pub fn retry_for(mut self, limit: Duration) -> Self {
         self.options.retry_for = Some(limit);
         self
+    }
+
+    /// Lists all that the job would refuse about the server, the account and the tables, and what is risky. It only
+    /// reads. Only a bad setting fails here: a server that cannot be reached is one of the problems.
+    pub async fn check(&self) -> Result<Findings> {
+        Ok(MySqlSource::new(&self.source)?.inspect().await)
+    }
+
+    /// The part of [`check`](Self::check) that takes a few queries: the server's settings and its binlog retention.
+    pub async fn check_server(&self) -> Result<Findings> {
+        Ok(MySqlSource::new(&self.source)?.inspect_server().await)
     }
 
     /// Starts the job on the current tokio runtime, which needs its I/O and time drivers. It resumes from what

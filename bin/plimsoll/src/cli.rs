@@ -1,6 +1,6 @@
 //! The command line, and its help.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
 
@@ -23,7 +23,21 @@ const GUIDE: &str = r#"A first job:
        kind = "jsonl"
        path = "changes.jsonl"
 
-  3. Run `plimsoll sync job.toml`, and `plimsoll status job.toml` beside it.
+  3. Run `plimsoll check job.toml`, which lists all that is still wrong and how to fix it.
+
+  4. Run `plimsoll sync job.toml`, and `plimsoll status job.toml` beside it.
+
+More keys, all optional:
+  [source]
+  start = "copy"                # or no copy: "now", a GTID set, "file:pos" or a time
+  on_schema_change = "recopy"   # or "stop", for DDL that cannot be applied in place
+  accept_cascades = ["fk_name"] # foreign keys whose unlogged cascades the sink may miss
+  ignore_statements_on = []     # globs for other tables that are changed in statement format
+
+  [snapshot]
+  rows_per_second = 50000       # a limit on the copy; by default there is none
+  chunk_rows = 8192
+  readers = 4
 
 Exit status:
   0   done, or stopped by a signal
@@ -54,7 +68,15 @@ pub(crate) enum Command {
         #[arg(long)]
         until_caught_up: bool,
     },
-    /// Show the job's position, its lag and each table's progress
+    /// Check the server, the account, the tables and the sink
+    ///
+    /// Lists every problem with the SQL or setting that fixes it, and exits with 1 if there is any. It changes
+    /// and locks nothing, and works while the job runs.
+    Check {
+        /// The job's TOML file
+        config: PathBuf,
+    },
+    /// Show the job's position, its lag, the binlog retention left and each table's progress
     ///
     /// Works while the job runs, and needs no server. For a stopped job it shows the last error and the command
     /// to run next.
@@ -77,4 +99,29 @@ pub(crate) enum Command {
         #[arg(value_name = "DB.TABLE")]
         table: String,
     },
+    /// Have these tables, or all, copied again
+    ///
+    /// Needs no server. A running job begins within a second or two, and a stopped one at its next start. Other
+    /// tables keep streaming. With no table named, the job also gives up its place in the binlog: that is the
+    /// way on after a purge, a move to another server, or the loss of the sink's data.
+    #[command(after_long_help = "Example:\n  plimsoll resync job.toml shop.orders shop.customers")]
+    Resync {
+        /// The job's TOML file
+        config: PathBuf,
+        /// The tables, as `plimsoll status` lists them
+        #[arg(value_name = "DB.TABLE")]
+        tables: Vec<String>,
+    },
+}
+
+impl Command {
+    pub(crate) fn config(&self) -> &Path {
+        match self {
+            Self::Sync { config, .. }
+            | Self::Check { config }
+            | Self::Status { config, .. }
+            | Self::Export { config, .. }
+            | Self::Resync { config, .. } => config,
+        }
+    }
 }

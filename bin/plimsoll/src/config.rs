@@ -87,7 +87,7 @@ pub(crate) enum SinkChoice {
     Jsonl(PathBuf),
 }
 
-/// A checked config. Its paths no longer depend on where the file is.
+/// A checked config. Its paths are relative to the working folder, or absolute.
 #[derive(Debug)]
 pub(crate) struct Config {
     pub(crate) path: PathBuf,

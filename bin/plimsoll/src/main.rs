@@ -1,10 +1,14 @@
 //! The `plimsoll` command.
 
+mod check;
 mod cli;
 mod config;
 mod export;
 mod progress;
+mod rehearsal;
+mod remedy;
 mod report;
+mod resync;
 mod status;
 mod sync;
 mod variables;
@@ -40,11 +44,27 @@ fn command() -> Result<Command> {
 }
 
 fn run(command: Command) -> Result<()> {
-    match command {
-        Command::Sync { config, until_caught_up } => sync::run(&Config::read(&config)?, until_caught_up),
-        Command::Status { config, json } => status::run(&Config::read(&config)?, json),
-        Command::Export { config, table } => export::run(&Config::read(&config)?, &table),
-    }
+    let path = command.config().to_owned();
+    let config = &Config::read(&path)?;
+    let outcome = match command {
+        Command::Sync { until_caught_up, .. } => sync::run(config, until_caught_up),
+        Command::Check { .. } => check::run(config),
+        Command::Status { json, .. } => status::run(config, json),
+        Command::Export { table, .. } => export::run(config, &table),
+        Command::Resync { tables, .. } => resync::run(config, tables),
+    };
+    outcome.map_err(|error| match error.remedy().map(|remedy| remedy::spell(remedy, &path)) {
+        Some(remedy) => error.with_remedy(remedy),
+        None => error,
+    })
+}
+
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    tokio::runtime::Runtime::new().map_err(cannot_set_up)
+}
+
+fn cannot_set_up(error: std::io::Error) -> Error {
+    Error::new(ErrorKind::State, format!("cannot set the process up: {error}"))
 }
 
 /// Judges a write to standard output. A reader that has seen enough, as `head` does, is no failure.

@@ -1,6 +1,6 @@
 //! What a running job shows on standard error: bars on a terminal, and plain log lines elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -21,11 +21,14 @@ pub(crate) struct Progress {
     total: Option<ProgressBar>,
     copying: BTreeMap<String, ProgressBar>,
     stream: ProgressBar,
-    /// Each table's state when it was last looked at.
-    tables: Vec<TableState>,
+    /// The tables that were not live when they were last looked at.
+    unfinished: HashSet<String>,
+    was_following: bool,
     /// The time of the last log line, with the rows copied and the changes committed by then.
     logged: Option<(Instant, u64, u64)>,
     changes: u64,
+    /// How many of those came before the job was last started again.
+    earlier_changes: u64,
 }
 
 impl Progress {
@@ -44,10 +47,17 @@ impl Progress {
             total: None,
             copying: BTreeMap::new(),
             stream,
-            tables: Vec::new(),
+            unfinished: HashSet::new(),
+            was_following: false,
             logged: None,
             changes: 0,
+            earlier_changes: 0,
         }
+    }
+
+    /// Says that the statuses from here on are a new job's, which counts its changes from 0.
+    pub(crate) fn restart(&mut self) {
+        self.earlier_changes = self.changes;
     }
 
     pub(crate) fn show(&mut self, report: &Report, status: &Status) {
@@ -55,20 +65,30 @@ impl Progress {
         if status.position.is_none() {
             return;
         }
-        self.changes = status.changes;
-        let was_copying = self.tables.iter().any(|state| *state != TableState::Live);
-        for (table, before) in report.tables.iter().zip(&self.tables) {
-            if table.state == TableState::Live && *before != TableState::Live {
-                tracing::info!("{} is copied and live", table.table);
+        self.changes = self.earlier_changes + status.changes;
+        for table in &report.tables {
+            if table.state == TableState::Live {
+                if self.unfinished.remove(&table.table) {
+                    tracing::info!("{} is copied and live", table.table);
+                }
+            } else if !self.unfinished.contains(&table.table) {
+                self.unfinished.insert(table.table.clone());
+                if table.keyless {
+                    tracing::warn!(
+                        "{} has no key, so it is read in one snapshot, while other tables wait",
+                        table.table
+                    );
+                }
             }
         }
-        if report.state == State::Following && (was_copying || self.tables.is_empty()) {
+        let is_following = report.state == State::Following;
+        if is_following && !self.was_following {
             tracing::info!(
                 "every table is copied ({} rows); following the binlog",
                 HumanCount(report.copied_rows)
             );
         }
-        self.tables = report.tables.iter().map(|table| table.state).collect();
+        self.was_following = is_following || (self.was_following && report.state != State::Copying);
         if self.bars.is_hidden() { self.log(report) } else { self.draw(report) }
     }
 

@@ -1,14 +1,17 @@
 //! `status.json`: what a running job writes each second for `plimsoll status` to read.
 //!
-//! It is only ever shown. Recovery rests on the checkpoints alone.
+//! The tables are in `tables.json`, which is written only when one has changed, since there may be thousands. Both are
+//! only ever shown. Recovery rests on the checkpoints alone.
 
 use std::path::Path;
 use std::time::SystemTime;
 
-use plimsoll_embed::{Error, Phase, Readiness, Status};
+use plimsoll_embed::{Error, Phase, Readiness, Retention, Status, TableStatus};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "status.json";
+const TABLES_FILE: &str = "tables.json";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,8 +23,20 @@ pub(crate) struct Report {
     /// When this was so.
     pub(crate) unix_seconds: f64,
     pub(crate) copied_rows: u64,
-    pub(crate) tables: Vec<TableReport>,
+    pub(crate) retention: Option<RetentionReport>,
     pub(crate) error: Option<ErrorReport>,
+    #[serde(skip)]
+    pub(crate) tables: Vec<TableReport>,
+    #[serde(skip)]
+    are_tables_saved: bool,
+}
+
+/// Each is `None` if the server keeps its binlog without a limit.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct RetentionReport {
+    pub(crate) kept_seconds: Option<u64>,
+    /// How long until the server may purge what the job has yet to read. Also `None` while the lag is unknown.
+    pub(crate) left_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,12 +54,31 @@ pub(crate) enum State {
     Killed,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TableReport {
     pub(crate) table: String,
     pub(crate) state: TableState,
     pub(crate) copied_rows: Option<u64>,
     pub(crate) estimated_rows: u64,
+    pub(crate) keyless: bool,
+}
+
+impl TableReport {
+    fn new(status: &TableStatus, table: String) -> Self {
+        let state = match status.readiness {
+            Readiness::Live => TableState::Live,
+            Readiness::Copying => TableState::Copying,
+            _ => TableState::Waiting,
+        };
+        let TableStatus { copied_rows, estimated_rows, .. } = *status;
+        Self { table, state, copied_rows, estimated_rows, keyless: status.table.is_keyless() }
+    }
+
+    /// Compares without making a name, since a job asks this of every table many times a second.
+    fn is_true_of(&self, status: &TableStatus) -> bool {
+        status.table.name == *self.table
+            && Self::new(status, String::new()) == Self { table: String::new(), ..*self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,28 +105,44 @@ fn unix_seconds() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
+fn read<T: DeserializeOwned>(state_dir: &Path, name: &str) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(state_dir.join(name)).ok()?).ok()
+}
+
+/// Replaces the file in one step, and returns whether it could. A job does not stop for want of it.
+fn replace(state_dir: &Path, name: &str, contents: &impl Serialize) -> bool {
+    let (text, draft) = (
+        serde_json::to_vec(contents).expect("a report is plain data"),
+        state_dir.join(format!("{name}.new")),
+    );
+    let replaced = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, state_dir.join(name)));
+    replaced.inspect_err(|error| tracing::debug!("cannot write {name}: {error}")).is_ok()
+}
+
 impl Report {
     /// The last report in the state folder, brought up to now. A job that has left none is new.
     pub(crate) fn load(state_dir: &Path) -> Self {
-        let saved = std::fs::read(state_dir.join(FILE))
-            .ok()
-            .and_then(|text| serde_json::from_slice::<Self>(&text).ok());
-        let mut report = saved
-            .filter(|saved| saved.format == FORMAT)
-            .unwrap_or(Self { format: FORMAT, ..Self::default() });
+        let mut report = match read::<Self>(state_dir, FILE).filter(|saved| saved.format == FORMAT) {
+            Some(saved) => Self { tables: read(state_dir, TABLES_FILE).unwrap_or_default(), ..saved },
+            None => Self { format: FORMAT, ..Self::default() },
+        };
         report.age();
         report
     }
 
-    /// Replaces the file in one step. A job does not stop for want of it.
-    pub(crate) fn save(&self, state_dir: &Path) {
-        let (text, draft) =
-            (serde_json::to_vec(self).expect("a report is plain data"), state_dir.join("status.json.new"));
-        if let Err(error) =
-            std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, state_dir.join(FILE)))
-        {
-            tracing::debug!("cannot write {FILE}: {error}");
-        }
+    /// The tables go first, and are read last, so that they are never behind the rest.
+    pub(crate) fn save(&mut self, state_dir: &Path) {
+        self.are_tables_saved = self.are_tables_saved || replace(state_dir, TABLES_FILE, &self.tables);
+        replace(state_dir, FILE, self);
+    }
+
+    /// Takes what the server has said of its retention, if anything.
+    pub(crate) fn keep(&mut self, retention: Option<Retention>) {
+        let kept_seconds = retention.map(|retention| retention.kept().map(|kept| kept.as_secs()));
+        self.retention = kept_seconds
+            .map(|kept_seconds| RetentionReport { kept_seconds, left_seconds: None })
+            .or(self.retention);
+        self.age();
     }
 
     /// Takes the job's status. Until the job has found its place again, the last run's progress still holds.
@@ -113,17 +163,14 @@ impl Report {
         self.position.clone_from(&status.position);
         self.lag_seconds = status.lag.map(|lag| lag.as_secs_f64());
         self.copied_rows = status.copied_rows;
-        let tables = status.tables().map(|table| TableReport {
-            table: table.table.name.to_string(),
-            state: match table.readiness {
-                Readiness::Live => TableState::Live,
-                Readiness::Copying => TableState::Copying,
-                _ => TableState::Waiting,
-            },
-            copied_rows: table.copied_rows,
-            estimated_rows: table.estimated_rows,
-        });
-        self.tables = tables.collect();
+        self.age();
+        let mut known = self.tables.iter();
+        let is_same = status.tables().all(|table| known.next().is_some_and(|known| known.is_true_of(&table)));
+        if !is_same || known.next().is_some() {
+            self.tables =
+                status.tables().map(|table| TableReport::new(&table, table.table.name.to_string())).collect();
+            self.are_tables_saved = false;
+        }
     }
 
     pub(crate) fn fail(&mut self, error: &Error) {
@@ -141,5 +188,10 @@ impl Report {
         let now = unix_seconds();
         self.lag_seconds = self.lag_seconds.map(|lag| lag + (now - self.unix_seconds).max(0.0));
         self.unix_seconds = now;
+        // A file's time runs from its last write, and the job has read all that was logged until the lag began.
+        if let Some(RetentionReport { kept_seconds, left_seconds }) = &mut self.retention {
+            *left_seconds =
+                kept_seconds.zip(self.lag_seconds).map(|(kept, lag)| kept.saturating_sub(lag.ceil() as u64));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! `plimsoll status`.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use indicatif::{HumanCount, HumanDuration};
@@ -9,13 +9,18 @@ use plimsoll_storage::StateFolder;
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::report::{Report, State, TableState};
+use crate::remedy::{self, Advice};
+use crate::report::{Report, RetentionReport, State, TableReport, TableState};
+use crate::resync::{Requests, Wanted};
 
 #[derive(Serialize)]
 struct Shown {
     running: bool,
     #[serde(flatten)]
     report: Report,
+    tables: Vec<TableReport>,
+    /// What has been asked for, and has yet to begin.
+    resync: Option<Wanted>,
     /// The command to run next, if the job is not running.
     next: Option<String>,
 }
@@ -23,6 +28,8 @@ struct Shown {
 pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     // In this order, a job that ends meanwhile is not taken for one that was killed.
     let running = StateFolder::is_locked(&config.state_dir);
+    // Nor does a request that is carried out meanwhile vanish from a report that is older than that.
+    let resync = Requests::load(&config.state_dir)?.wanted;
     let mut report = Report::load(&config.state_dir);
     match (running, report.state) {
         (true, State::New) => report.state = State::Starting,
@@ -31,16 +38,32 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
         }
         _ => {}
     }
-    let path = config.path.to_string_lossy();
-    let next = (!running).then(|| format!("plimsoll sync {}", shlex::try_quote(&path).unwrap_or_default()));
-    let (shown, mut out) = (Shown { running, report, next }, io::stdout().lock());
-    crate::printed(match json {
+    let next = (!running).then(|| next(config, &report, resync.as_ref()));
+    if let Some(remedy) = report.error.as_mut().and_then(|error| error.remedy.as_mut()) {
+        *remedy = remedy::spell(remedy, &config.path);
+    }
+    let tables = std::mem::take(&mut report.tables);
+    let (shown, mut out) =
+        (Shown { running, report, tables, resync, next }, BufWriter::new(io::stdout().lock()));
+    let written = match json {
         true => writeln!(out, "{}", serde_json::to_string(&shown).expect("a report is plain data")),
         false => print(&shown, &mut out),
-    })
+    };
+    crate::printed(written.and_then(|()| out.flush()))
 }
 
-fn print(Shown { report, next, .. }: &Shown, out: &mut impl Write) -> io::Result<()> {
+/// The resync that the last error calls for, unless that has been asked for.
+fn next(config: &Config, report: &Report, asked: Option<&Wanted>) -> String {
+    let is_asked = |advice: &Advice<'_>| {
+        asked.is_some_and(|asked| asked.all || advice.table.is_some_and(|table| asked.tables.contains(table)))
+    };
+    match report.error.as_ref().and_then(|error| Advice::find(error.remedy.as_ref()?)) {
+        Some(advice) if !is_asked(&advice) => remedy::command("resync", &config.path, advice.table),
+        _ => remedy::command("sync", &config.path, None),
+    }
+}
+
+fn print(Shown { report, tables, resync, next, .. }: &Shown, out: &mut impl Write) -> io::Result<()> {
     let state = match report.state {
         State::New => "not started yet",
         State::Starting => "running: starting",
@@ -56,16 +79,18 @@ fn print(Shown { report, next, .. }: &Shown, out: &mut impl Write) -> io::Result
         ("state", Some(state.to_owned())),
         ("position", report.position.clone()),
         ("lag", report.lag_seconds.map(lag)),
+        ("retention", report.retention.map(retention)),
         ("copied", report.position.as_ref().map(|_| format!("{} rows", HumanCount(report.copied_rows)))),
+        ("resync", resync.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("error", error.map(|error| error.cause.clone())),
         ("remedy", error.and_then(|error| error.remedy.clone())),
         ("next", next.clone()),
     ] {
         value.iter().try_for_each(|value| writeln!(out, "{label:<9} {value}"))?;
     }
-    let width = report.tables.iter().map(|table| table.table.chars().count()).max();
+    let width = tables.iter().map(|table| table.table.chars().count()).max();
     width.iter().try_for_each(|_| writeln!(out))?;
-    for table in &report.tables {
+    for table in tables {
         let (copied, estimated) =
             (HumanCount(table.copied_rows.unwrap_or(0)), HumanCount(table.estimated_rows));
         let progress = match table.state {
@@ -76,6 +101,30 @@ fn print(Shown { report, next, .. }: &Shown, out: &mut impl Write) -> io::Result
         writeln!(out, "{:<width$}  {progress}", table.table, width = width.unwrap_or(0))?;
     }
     Ok(())
+}
+
+fn retention(RetentionReport { kept_seconds, left_seconds }: RetentionReport) -> String {
+    let kept = kept(kept_seconds.map(Duration::from_secs));
+    match left_seconds {
+        None => kept,
+        Some(0) => format!("none left, so the job's place may be purged at any time: {kept}"),
+        Some(left) => format!("at least {} left: {kept}", span(left)),
+    }
+}
+
+pub(crate) fn kept(limit: Option<Duration>) -> String {
+    match limit {
+        None => "the server keeps its binlog until someone purges it".to_owned(),
+        Some(Duration::ZERO) => "the server keeps no binlog".to_owned(),
+        Some(limit) => format!("the server keeps its binlog for {}", span(limit.as_secs())),
+    }
+}
+
+/// A time in whole units, rounded down.
+fn span(seconds: u64) -> String {
+    let units = [(86_400, "days"), (3600, "hours"), (60, "minutes")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, "s"));
+    format!("{} {unit}", seconds / size)
 }
 
 /// A lag is an upper bound.

@@ -45,22 +45,55 @@ fn edited(path: &Path, how: &str) -> Error {
         ErrorKind::Sink,
         format!("the changelog {} was edited, or is not this job's: {how}", path.display()),
     )
-    .with_new_copy("put the file back as it was, or")
+    .with_remedy(
+        "put the file back as it was, or move it away and run `plimsoll resync CONFIG` to write a new one",
+    )
+}
+
+fn refuse<T>(path: &Path, what: &str, remedy: &str) -> Result<T> {
+    Err(Error::new(ErrorKind::Sink, format!("the changelog {} {what}", path.display())).with_remedy(remedy))
+}
+
+fn check_regular(path: &Path) -> Result<()> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        let remedy = "give the path of a file: exactly-once delivery has to read it back";
+        return refuse(path, "is not a regular file", remedy);
+    }
+    Ok(())
+}
+
+fn committed(path: &Path, file: &File) -> Result<(Option<BatchId>, Extent)> {
+    scan::committed(file).or_else(|damage| match damage {
+        Damage::Io(error) => Err(failed(path, &error)),
+        Damage::Edited(how) => Err(edited(path, how)),
+        Damage::Foreign => refuse(
+            path,
+            "would replace a file that is not a changelog",
+            "move that file away, or give the sink another path",
+        ),
+        Damage::Format(format) => refuse(
+            path,
+            &format!("has format {format}, which this release does not read"),
+            "use the release that wrote it",
+        ),
+    })
+}
+
+pub(crate) fn last_batch(path: &Path) -> Result<Option<BatchId>> {
+    check_regular(path)?;
+    match File::open(path) {
+        Ok(file) => Ok(committed(path, &file)?.0),
+        Err(error) if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&error.kind()) => {
+            Ok(None)
+        }
+        Err(error) => Err(failed(path, &error)),
+    }
 }
 
 impl Changelog {
     pub(crate) fn open(path: &Path, run: Run) -> Result<Self> {
         let io = |error| failed(path, &error);
-        let refuse = |what: &str, remedy| {
-            Err(Error::new(ErrorKind::Sink, format!("the changelog {} {what}", path.display()))
-                .with_remedy(remedy))
-        };
-        if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-            return refuse(
-                "is not a regular file",
-                "give the path of a file: exactly-once delivery has to read it back",
-            );
-        }
+        check_regular(path)?;
         let absolute = std::path::absolute(path).map_err(io)?;
         let folder = absolute.parent().unwrap_or(&absolute);
         fs::create_dir_all(folder).map_err(io)?;
@@ -69,27 +102,11 @@ impl Changelog {
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
-                return refuse("is in use by another job", "give each job a file of its own");
+                return refuse(path, "is in use by another job", "give each job a file of its own");
             }
             Err(TryLockError::Error(error)) => return Err(io(error)),
         }
-        let (held, committed) = match scan::committed(&file) {
-            Ok(found) => found,
-            Err(Damage::Io(error)) => return Err(io(error)),
-            Err(Damage::Edited(how)) => return Err(edited(path, how)),
-            Err(Damage::Foreign) => {
-                return refuse(
-                    "would replace a file that is not a changelog",
-                    "move that file away, or give the sink another path",
-                );
-            }
-            Err(Damage::Format(format)) => {
-                return refuse(
-                    &format!("has format {format}, which this release does not read"),
-                    "use the release that wrote it",
-                );
-            }
-        };
+        let (held, committed) = committed(path, &file)?;
         // A process that was killed may have written its last commit line without making it durable.
         file.sync_data().and_then(|()| File::open(folder)?.sync_all()).map_err(io)?;
         let output = Output { path: path.to_owned(), file, written: committed.clone(), owned: false };

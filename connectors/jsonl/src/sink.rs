@@ -53,6 +53,12 @@ impl JsonLines {
         Self { calls }
     }
 
+    /// The last batch in the file at `path`, if any. It fails as a job's start would on a file that is not a sound
+    /// changelog, but locks and changes nothing.
+    pub fn last_batch(path: &Path) -> Result<Option<BatchId>> {
+        crate::file::last_batch(path)
+    }
+
     async fn send(&self, work: impl FnOnce(&Path, &mut Slot) + Send + 'static) -> Result<()> {
         self.calls.send(Box::new(work)).await.map_err(|_| lost())
     }

@@ -4,6 +4,7 @@
 mod binlog;
 mod copy;
 mod ddl;
+mod inspect;
 mod reader;
 mod selection;
 mod server;
@@ -15,6 +16,8 @@ mod start;
 mod task;
 mod types;
 
+pub use inspect::Findings;
+pub use server::Retention;
 pub use settings::{Settings, Tls};
 pub use source::MySqlSource;
 pub use start::Start;

@@ -22,7 +22,7 @@ use crate::{Settings, copy};
 /// A MySQL or MariaDB server as a job's source. It runs on tokio.
 pub struct MySqlSource {
     options: OptsBuilder,
-    selection: Arc<Selection>,
+    pub(crate) selection: Arc<Selection>,
     spill_dir: PathBuf,
     registry: Registry,
     /// The server as the current run found it.
@@ -47,7 +47,14 @@ impl MySqlSource {
         })
     }
 
-    fn server(&self) -> Arc<Server> {
+    /// Connects, and lists each reason why the server cannot be followed exactly.
+    pub(crate) async fn survey(&self) -> Result<Vec<Error>> {
+        let (server, problems) = Server::connect(self.options.clone(), &self.selection).await?;
+        *self.server.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(server));
+        Ok(problems)
+    }
+
+    pub(crate) fn server(&self) -> Arc<Server> {
         self.server
             .read()
             .unwrap_or_else(PoisonError::into_inner)
@@ -72,11 +79,7 @@ impl Source for MySqlSource {
     type Alter = RawAlter;
 
     async fn connect(&self) -> Result<Origin> {
-        let server = Server::connect(self.options.clone(), &self.selection).await?;
-        linked!(server, link => self.registry.meet(link).await?)?;
-        let origin = server.origin.clone();
-        *self.server.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(server));
-        Ok(origin)
+        self.survey().await?.into_iter().next().map_or_else(|| Ok(self.server().origin.clone()), Err)
     }
 
     fn captures(&self, name: &TableName) -> bool {

@@ -28,9 +28,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Whether a job has ever opened the state folder at `path`.
+    pub fn exists(path: &Path) -> bool {
+        db::location(path).join("CURRENT").exists()
+    }
+
     /// Opens the mirror in the state folder at `path`, without locking it or writing to it.
     pub fn open(path: &Path) -> Result<Self> {
-        if !db::location(path).join("CURRENT").exists() {
+        if !Self::exists(path) {
             return Err(Error::new(
                 ErrorKind::State,
                 format!("the state folder {} holds no mirror yet", path.display()),
@@ -73,6 +78,16 @@ impl Snapshot {
     /// The last batch that it shows, if any.
     pub fn batch(&self) -> Result<Option<BatchId>> {
         Ok(self.head.batch)
+    }
+
+    /// Every entry of the folder's [`Store`](plimsoll_engine::Store), whichever sink it serves.
+    pub fn stored(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut entries = Vec::new();
+        self.reader.scan(keys::STORED, |key, value| {
+            entries.push((String::from_utf8_lossy(key).into_owned(), value.to_owned()));
+            Ok::<_, Error>(())
+        })?;
+        Ok(entries)
     }
 
     /// The mirrored tables.

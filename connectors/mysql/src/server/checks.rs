@@ -1,14 +1,18 @@
-//! Refuses a server whose binlog would not hold every change whole.
+//! Finds each reason why a server's binlog would not hold every change whole.
 
 use std::collections::BTreeMap;
 
 use mysql_async::Row;
+use mysql_async::prelude::Queryable;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::connection::{field, unexpected};
 use super::{Flavor, Link, split_file_name};
+use crate::sql;
 
 const DOING: &str = "checking the server";
+/// Stands in for the end of a binlog that cannot be read, so that the tables can still be checked. No job runs on it.
+const SHOW_NO_END: &str = "SELECT 'none.000001' AS File, 4 AS Position";
 
 pub(super) struct Facts {
     pub(super) flavor: Flavor,
@@ -18,11 +22,12 @@ pub(super) struct Facts {
     pub(super) show_end: &'static str,
 }
 
-fn refuse<T>(cause: impl std::fmt::Display, remedy: &str) -> Result<T> {
-    Err(Error::new(ErrorKind::Source, cause).with_remedy(remedy))
+fn problem(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Source, cause).with_remedy(remedy)
 }
 
-pub(super) async fn check(link: &mut Link) -> Result<Facts> {
+/// The facts are fit for a job only if there are no problems.
+pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
     let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'log_bin', \
         'binlog_format', 'binlog_row_image', 'log_slave_updates', 'log_replica_updates', 'lower_case_table_names')";
     let variables: BTreeMap<String, String> = link.rows(DOING, sql).await?.into_iter().collect();
@@ -34,49 +39,79 @@ pub(super) async fn check(link: &mut Link) -> Result<Facts> {
         true => (Flavor::MariaDb, [10, 11], format!("MariaDB with server_id {}", variable("server_id"))),
         false => (Flavor::MySql, [5, 7], variable("server_uuid").to_owned()),
     };
+    let mut problems = Vec::new();
     if number[..] < oldest[..] {
-        return refuse(
-            format_args!("the server is version {version}"),
-            "use MySQL 5.7 or MariaDB 10.11, or later",
-        );
+        let remedy = "use MySQL 5.7 or MariaDB 10.11, or later";
+        problems.push(problem(format_args!("the server is version {version}"), remedy));
     }
     if variable("log_bin") != "ON" {
-        return refuse("the server's binlog is off", "start it with --log-bin and --binlog-format=ROW");
+        problems
+            .push(problem("the server's binlog is off", "start it with --log-bin and --binlog-format=ROW"));
     }
     for (name, wanted) in [("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
         if variable(name) != wanted {
-            let remedy = format!(
-                "run SET GLOBAL {name} = {wanted}, keep that in its config, and reconnect its writers"
-            );
-            return refuse(format_args!("the server's {name} is {}, not {wanted}", variable(name)), &remedy);
+            problems.push(problem(
+                format_args!("the server's {name} is {}, not {wanted}", variable(name)),
+                format_args!(
+                    "run SET GLOBAL {name} = {wanted}, keep that in its config, and reconnect its writers"
+                ),
+            ));
         }
     }
     // Statements could then name a table in any case, and one on a captured table would go unrecognised.
     if variable("lower_case_table_names") == "2" {
-        return refuse("the server's lower_case_table_names is 2", "use a server on which it is 0 or 1");
-    }
-    if [variable("log_slave_updates"), variable("log_replica_updates")].contains(&"OFF")
-        && is_replica(link, flavor).await?
-    {
-        let cause = "the server is a replica that leaves replicated changes out of its binlog";
-        return refuse(cause, "start it with --log-slave-updates");
+        problems
+            .push(problem("the server's lower_case_table_names is 2", "use a server on which it is 0 or 1"));
     }
 
     let show_end = match flavor {
         Flavor::MySql if number[..] >= [8, 2][..] => "SHOW BINARY LOG STATUS",
         Flavor::MySql | Flavor::MariaDb => "SHOW MASTER STATUS",
     };
-    let status: Row = link.row("reading the binlog's end", show_end).await?;
-    check_filters(&status)?;
+    let explain = link.explainer("reading the binlog's end");
+    let status = match link.conn.query_first::<Row, _>(show_end).await {
+        Err(error) if is_denial(&error) => {
+            problems.push(lacking("REPLICATION CLIENT", "*.*", &account(link).await?));
+            None
+        }
+        status => status.map_err(explain)?,
+    };
+    let lower_case_names = variable("lower_case_table_names") == "1";
+    let mut facts =
+        Facts { flavor, identity, log_name: "none".to_owned(), lower_case_names, show_end: SHOW_NO_END };
+    let Some(status) = status else {
+        return if problems.is_empty() { Err(unexpected(DOING)) } else { Ok((facts, problems)) };
+    };
     let file: String = field(&status, "File", DOING)?;
-    let log_name = split_file_name(&file).ok_or_else(|| unexpected(DOING))?.0.to_owned();
-    Ok(Facts {
-        flavor,
-        identity,
-        log_name,
-        lower_case_names: variable("lower_case_table_names") == "1",
-        show_end,
-    })
+    facts.log_name = split_file_name(&file).ok_or_else(|| unexpected(DOING))?.0.to_owned();
+    facts.show_end = show_end;
+
+    if [variable("log_slave_updates"), variable("log_replica_updates")].contains(&"OFF")
+        && is_replica(link, flavor).await?
+    {
+        let cause = "the server is a replica that leaves replicated changes out of its binlog";
+        problems.push(problem(cause, "start it with --log-slave-updates"));
+    }
+    check_filters(&status, &mut problems)?;
+    Ok((facts, problems))
+}
+
+pub(crate) fn is_denial(error: &mysql_async::Error) -> bool {
+    matches!(error, mysql_async::Error::Server(error) if [1044, 1045, 1142, 1227].contains(&error.code))
+}
+
+/// The account that the server took this connection for, as GRANT names it.
+pub(crate) async fn account(link: &mut Link) -> Result<String> {
+    let account: String = link.row(DOING, "SELECT CURRENT_USER()").await?;
+    let (user, host) = account.rsplit_once('@').ok_or_else(|| unexpected(DOING))?;
+    Ok(format!("{}@{}", sql::name(user), sql::name(host)))
+}
+
+pub(crate) fn lacking(privilege: &str, on: &str, account: &str) -> Error {
+    problem(
+        format_args!("the account {account} lacks the privilege {privilege} on {on}"),
+        format_args!("run GRANT {privilege} ON {on} TO {account}"),
+    )
 }
 
 async fn is_replica(link: &mut Link, flavor: Flavor) -> Result<bool> {
@@ -98,16 +133,16 @@ async fn is_replica(link: &mut Link, flavor: Flavor) -> Result<bool> {
 
 /// A filter judges DDL by the session's default database, not by the tables that it touches. So even one that lets
 /// the captured databases through drops `USE other; TRUNCATE shop.t`.
-fn check_filters(status: &Row) -> Result<()> {
+fn check_filters(status: &Row, problems: &mut Vec<Error>) -> Result<()> {
     for (column, option) in [("Binlog_Do_DB", "binlog-do-db"), ("Binlog_Ignore_DB", "binlog-ignore-db")] {
         let databases: String = field(status, column, DOING)?;
         if !databases.is_empty() {
-            return refuse(
+            problems.push(problem(
                 format_args!(
                     "the server filters its binlog with {option} = {databases}, which can hide a TRUNCATE or an ALTER of any table"
                 ),
-                &format!("start it without {option}, and filter on its replicas instead"),
-            );
+                format_args!("start it without {option}, and filter on its replicas instead"),
+            ));
         }
     }
     Ok(())

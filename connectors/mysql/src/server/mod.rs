@@ -1,16 +1,18 @@
 //! One server, as one run of a job sees it.
 
 mod catalog;
-mod checks;
+pub(crate) mod checks;
 mod connection;
 mod errors;
 mod marks;
+mod retention;
 
 use std::sync::Mutex;
 
 pub(crate) use connection::{Link, Pool};
 use plimsoll_engine::source::Origin;
-use plimsoll_engine::{Position, Result};
+use plimsoll_engine::{Error, Position, Result};
+pub use retention::Retention;
 use tokio::sync::watch;
 
 use crate::selection::Selection;
@@ -37,13 +39,16 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Connects, and checks that the server can be followed exactly.
-    pub(crate) async fn connect(options: mysql_async::OptsBuilder, selection: &Selection) -> Result<Self> {
+    /// Connects, and lists each reason why the server cannot be followed exactly.
+    pub(crate) async fn connect(
+        options: mysql_async::OptsBuilder,
+        selection: &Selection,
+    ) -> Result<(Self, Vec<Error>)> {
         let pool = Pool::connect(options).await?;
         let mut link = pool.take().await?;
-        let facts = checks::check(&mut link).await?;
+        let (facts, problems) = checks::survey(&mut link).await?;
         pool.put(link);
-        Ok(Self {
+        let server = Self {
             pool,
             origin: Origin {
                 server: facts.identity,
@@ -55,7 +60,8 @@ impl Server {
             show_end: facts.show_end,
             known_end: Mutex::default(),
             binlog_in_doubt: watch::Sender::new(false),
-        })
+        };
+        Ok((server, problems))
     }
 
     /// Waits until positions can be compared with the job's own. Those of a binlog that was reset could make a

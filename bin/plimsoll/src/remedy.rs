@@ -1,0 +1,64 @@
+//! Commands for a person to run. The engine does not know the config's path, so its remedies say CONFIG.
+
+use std::path::Path;
+
+const RESYNC: &str = "`plimsoll resync CONFIG";
+
+/// `plimsoll VERB CONFIG [TABLE]`, fit to paste into a shell.
+pub(crate) fn command(verb: &str, config: &Path, table: Option<&str>) -> String {
+    let config = config.to_string_lossy();
+    let words = ["plimsoll", verb, &config].into_iter().chain(table);
+    Vec::from_iter(words.map(|word| shlex::try_quote(word).unwrap_or_default())).join(" ")
+}
+
+/// A remedy that advises a resync.
+pub(crate) struct Advice<'a> {
+    before: &'a str,
+    /// With none, of every table.
+    pub(crate) table: Option<&'a str>,
+    after: &'a str,
+}
+
+impl<'a> Advice<'a> {
+    pub(crate) fn find(remedy: &'a str) -> Option<Self> {
+        let (before, rest) = remedy.split_once(RESYNC)?;
+        Some(match rest.strip_prefix('`') {
+            Some(after) => Self { before, table: None, after },
+            // A table's name may hold a backtick too.
+            None => {
+                let (table, after) = rest.strip_prefix(' ')?.rsplit_once('`')?;
+                Self { before, table: Some(table), after }
+            }
+        })
+    }
+}
+
+/// The remedy, with the config's real path.
+pub(crate) fn spell(remedy: &str, config: &Path) -> String {
+    Advice::find(remedy).map_or(remedy.to_owned(), |Advice { before, table, after }| {
+        format!("{before}`{}`{after}", command("resync", config, table))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_embed::{Error, ErrorKind, TableName};
+
+    use super::*;
+
+    #[test]
+    fn the_engines_remedies_become_commands_that_a_shell_reads_back() {
+        let error = || Error::new(ErrorKind::Source, "lost");
+        let name = TableName::new("shop", "or`ders; $x");
+        for (error, table) in [
+            (error().needing_new_copy(), None),
+            (error().with_new_copy_of(&name, "so"), Some(name.to_string())),
+        ] {
+            let remedy = spell(error.remedy().unwrap(), Path::new("my jobs/a.toml"));
+            let command = &remedy[remedy.find('`').unwrap() + 1..remedy.rfind('`').unwrap()];
+            let wanted = ["plimsoll", "resync", "my jobs/a.toml"].map(String::from).into_iter().chain(table);
+            assert_eq!(shlex::split(command).unwrap(), Vec::from_iter(wanted));
+        }
+        assert_eq!(spell("make room", Path::new("a.toml")), "make room");
+    }
+}

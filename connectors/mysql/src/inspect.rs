@@ -1,0 +1,160 @@
+//! Runs the checks that a job meets as it starts, and goes on past each refusal so as to list them all.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use mysql_async::prelude::Queryable;
+use mysql_async::{BinlogStreamRequest, Conn};
+use plimsoll_engine::source::{Scope, Source};
+use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+
+use crate::server::{Link, Server, checks};
+use crate::{MySqlSource, Retention, sql};
+
+const SERVER_LIMIT: Duration = Duration::from_secs(30);
+const TABLES_LIMIT: Duration = Duration::from_secs(600);
+/// How the remedy for any refused statement ends.
+const ANY_ACCOUNT: &str = " TO ...";
+
+/// What a look at a server found. Each problem and warning has the SQL or setting that fixes it as its remedy.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// What a job cannot start with.
+    pub problems: Vec<Error>,
+    /// What it can, at some cost or risk.
+    pub warnings: Vec<Error>,
+    /// The server's version, if it was reached.
+    pub version: Option<String>,
+    /// How long it keeps its binlog, if that could be read.
+    pub retention: Option<Retention>,
+    /// How many tables the patterns match, if they were looked at.
+    pub tables: Option<usize>,
+}
+
+impl MySqlSource {
+    /// Looks at the server's settings and its binlog retention.
+    pub async fn inspect_server(&self) -> Findings {
+        let mut findings = Findings::default();
+        let outcome = within(SERVER_LIMIT, "checking the server", self.inspect_settings(&mut findings)).await;
+        findings.problems.extend(outcome.err());
+        findings
+    }
+
+    /// Looks at the account and the tables too.
+    pub async fn inspect(&self) -> Findings {
+        let mut findings = self.inspect_server().await;
+        if findings.version.is_some() {
+            let outcome = within(TABLES_LIMIT, "checking the tables", self.inspect_rest(&mut findings)).await;
+            findings.problems.extend(outcome.err());
+        }
+        findings
+    }
+
+    async fn inspect_settings(&self, findings: &mut Findings) -> Result<()> {
+        findings.problems = self.survey().await?;
+        let server = self.server();
+        let mut link = server.pool.take().await?;
+        findings.version = Some(link.row("identifying the server", "SELECT @@version").await?);
+        match Retention::read(&mut link).await {
+            Ok(retention) => {
+                findings.problems.extend(retention.check().err());
+                findings.warnings.extend(retention.warning());
+                findings.retention = Some(retention);
+            }
+            Err(error) if error.kind() == ErrorKind::Outage => return Err(error),
+            Err(error) => findings.warnings.push(error),
+        }
+        server.pool.put(link);
+        Ok(())
+    }
+
+    async fn inspect_rest(&self, findings: &mut Findings) -> Result<()> {
+        let server = self.server();
+        let mut link = server.pool.take().await?;
+        let account = checks::account(&mut link).await?;
+        if is_dump_denied(&server).await? {
+            findings.problems.push(checks::lacking("REPLICATION SLAVE", "*.*", &account));
+        }
+        let sees_all = may_select_in(&mut link, "plimsoll_absent").await?;
+        let databases: Vec<String> = link.rows("listing the databases", "SHOW DATABASES").await?;
+        for database in
+            databases.iter().filter(|database| !sees_all && self.selection.may_capture_in(database))
+        {
+            if !may_select_in(&mut link, database).await? {
+                let lack = checks::lacking("SELECT", &format!("{}.*", sql::name(database)), &account);
+                findings.warnings.push(lack.context("a table that the account cannot see is not captured"));
+            }
+        }
+        let unmatched = self.check_patterns().await.err();
+        if unmatched.is_some() && !sees_all {
+            let lack = checks::lacking("SELECT", "*.*", &account);
+            findings.warnings.push(lack.context("a pattern may name tables that the account cannot see"));
+        }
+        findings.problems.extend(unmatched);
+        let outcome = self.inspect_tables(findings).await;
+        for problem in &mut findings.problems {
+            if let Some(grant) = problem.remedy().and_then(|remedy| remedy.strip_suffix(ANY_ACCOUNT)) {
+                *problem = problem.clone().with_remedy(format!("{grant} TO {account}"));
+            }
+        }
+        outcome
+    }
+
+    async fn inspect_tables(&self, findings: &mut Findings) -> Result<()> {
+        let catalog = self.describe(&Scope::AllBut([].into())).await?;
+        findings.tables = Some(catalog.tables.len() + catalog.refused.len());
+        findings.problems.extend(catalog.refused.into_iter().map(|(_, error)| error));
+        for table in catalog.tables.iter().map(|described| &described.table) {
+            match self.prepare(table).await {
+                Err(error) if error.kind() == ErrorKind::Outage => return Err(error),
+                Err(error) => findings.problems.push(error),
+                Ok(()) if table.is_keyless() => findings.warnings.push(keyless(&table.name)),
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn within(limit: Duration, doing: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        Err(Error::new(ErrorKind::Outage, format!("{doing}: no answer within {} s", limit.as_secs()))
+            .with_remedy(
+                "check that the server can be reached, and that no session holds a lock on the tables",
+            ))
+    })
+}
+
+fn keyless(name: &TableName) -> Error {
+    let cause = format!(
+        "{name} has no key, so it is copied in one snapshot, during which no other table streams and which a crash begins again"
+    );
+    Error::new(ErrorKind::Source, cause).with_remedy(format_args!(
+        "if it is large, give it one, as with ALTER TABLE {} ADD row_id BIGINT AUTO_INCREMENT PRIMARY KEY",
+        sql::table(name)
+    ))
+}
+
+/// Only asking for the binlog shows this on every server, and through any roles. It names no file that exists.
+async fn is_dump_denied(server: &Server) -> Result<bool> {
+    let conn: Conn = server.pool.take().await?.conn;
+    // The server ends a stream when another comes with the same id.
+    let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
+    let request = BinlogStreamRequest::new(server_id).with_filename(b"plimsoll-check").with_non_blocking();
+    let error = match conn.get_binlog_stream(request).await {
+        Ok(mut events) => events.next().await.and_then(Result::err),
+        Err(error) => Some(error),
+    };
+    Ok(error.is_some_and(|error| checks::is_denial(&error)))
+}
+
+/// Whether the account has SELECT on all of a database. Only then is it told that a table is not there.
+async fn may_select_in(link: &mut Link, database: &str) -> Result<bool> {
+    let explain = link.explainer("checking the account");
+    match link.conn.query_drop(format!("SELECT 1 FROM {}.plimsoll_absent LIMIT 0", sql::name(database))).await
+    {
+        Err(error @ mysql_async::Error::Server(_)) => Ok(!checks::is_denial(&error)),
+        outcome => outcome.map(|()| true).map_err(explain),
+    }
+}
