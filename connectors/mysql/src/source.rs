@@ -9,21 +9,22 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
     Source, Window,
 };
-use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
+use plimsoll_engine::{Position, Result, Table, TableName};
 
-use crate::binlog::{self, RawRows};
-use crate::ddl::{self, RawAlter};
+use crate::binlog::{self, Binlog, RawRows};
+use crate::ddl::{self, RawAlter, Rules};
 use crate::selection::Selection;
 use crate::server::{Link, Server};
 use crate::task::Task;
 use crate::types::Registry;
-use crate::{Settings, copy};
+use crate::{Settings, Start, copy};
 
 /// A MySQL or MariaDB server as a job's source. It runs on tokio.
 pub struct MySqlSource {
     options: OptsBuilder,
     pub(crate) selection: Arc<Selection>,
     spill_dir: PathBuf,
+    start: Start,
     registry: Registry,
     /// The server as the current run found it.
     server: RwLock<Option<Arc<Server>>>,
@@ -42,9 +43,19 @@ impl MySqlSource {
             options: settings.client_options()?,
             selection: Arc::new(Selection::new(&settings.tables, &settings.exclude)?),
             spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
+            start: settings.start.clone(),
             registry: Registry::default(),
             server: RwLock::default(),
         })
+    }
+
+    fn binlog(&self) -> Binlog {
+        let server = self.server();
+        Binlog {
+            rules: Rules::new(&server, Arc::clone(&self.selection)),
+            server,
+            spill_dir: self.spill_dir.clone(),
+        }
     }
 
     /// Connects, and lists each reason why the server cannot be followed exactly.
@@ -92,20 +103,11 @@ impl Source for MySqlSource {
     }
 
     async fn takeover(&self) -> Result<Option<Cursor>> {
-        Ok(None)
+        self.binlog().takeover(&self.start).await
     }
 
     async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
-        let found = &self.server().origin;
-        let (what, stored, found, restore) = if origin.server != found.server {
-            ("another server", &origin.server, &found.server, "point the job at that server")
-        } else if origin.log_name != found.log_name {
-            ("another binlog", &origin.log_name, &found.log_name, "put the server's log_bin back")
-        } else {
-            return Ok(cursor.clone());
-        };
-        let cause = format!("the job's state belongs to {what}: {stored}, not {found}");
-        Err(Error::new(ErrorKind::Source, cause).with_new_copy(format_args!("{restore}, or")))
+        self.binlog().locate(origin, cursor).await
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
@@ -126,7 +128,7 @@ impl Source for MySqlSource {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
-        binlog::open(self.server(), Arc::clone(&self.selection), self.spill_dir.clone(), from)
+        self.binlog().stream(from)
     }
 
     fn decode(&self, table: &Table, rows: &RawRows) -> Result<Changes> {
@@ -148,7 +150,6 @@ impl Source for MySqlSource {
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let server = self.server();
         linked!(server, link => {
-            server.check_no_xa_in_doubt(link).await?;
             let mut catalog = server.describe(link, &self.selection, scope).await?;
             for described in &mut catalog.tables {
                 self.registry.stamp(link, &mut described.table).await?;

@@ -1,21 +1,25 @@
-//! Gathers events into transactions, and lets one out only when it has committed.
+//! Gathers events into transactions, and lets one out only when it has ended.
 //!
 //! An event that may change a captured table in a way that row events do not show is an error, never skipped.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mysql_async::binlog::events::Event;
-use plimsoll_engine::{Error, ErrorKind, Result};
+use mysql_async::binlog::events::{Event, GtidEvent, QueryEvent};
+use plimsoll_engine::Result;
 
-use super::kind;
+use super::gtid::{Gtid, Series};
 use super::rows::RawRows;
-use super::spool::{Mark, Spool};
+use super::savepoints::Savepoints;
+use super::spool::{Mark, Spool, spill_error};
 use super::table_map::TableMaps;
+use super::{inflate, kind, malformed, stop};
 use crate::ddl::{self, Change, Rules, Statement};
+use crate::reader::{Flaw, Reader};
+use crate::server::Xid;
 
-/// The header flag by which a server says that a reader may skip an event that it does not know.
+/// The header flag by which a server says that a reader may skip an event that it does not know. Aurora's own
+/// events have it.
 const IGNORABLE: u16 = 0x80;
 
 /// What a transaction did to captured tables.
@@ -25,13 +29,42 @@ pub(super) struct Work {
     pub(super) rows: Spool,
 }
 
+impl Work {
+    pub(super) fn is_empty(&self) -> bool {
+        self.ddl.is_empty() && self.rows.is_empty()
+    }
+}
+
+/// A phase of an XA transaction. Its work is logged when it is prepared, whatever becomes of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Prepare,
+    Commit,
+    Rollback,
+}
+
+/// The events from one GTID event on, up to a commit or the end of a lone statement.
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    pub(super) gtid: Option<Gtid>,
+    /// The server on which it was first run.
+    pub(super) server_id: u32,
+    /// When its last statement began.
+    pub(super) unix_seconds: u32,
+    /// When it was committed on this server, which MySQL logs from 8.0 on.
+    pub(super) unix_micros: Option<u64>,
+    pub(super) xa: Option<(Phase, Xid)>,
+    pub(super) work: Work,
+}
+
 #[derive(Debug, Default)]
 struct Open {
-    work: Work,
+    group: Group,
     /// Whether a commit event ends it. Otherwise it is a single statement.
-    bracketed: bool,
-    savepoints: Vec<(String, Mark)>,
-    xa_id: Vec<u8>,
+    is_bracketed: bool,
+    /// Whether its work is gathered. If not, only its end is looked for.
+    is_wanted: bool,
+    savepoints: Savepoints,
 }
 
 #[derive(Debug)]
@@ -40,79 +73,87 @@ pub(super) struct Assembler {
     spill_dir: PathBuf,
     maps: TableMaps,
     open: Option<Open>,
-    /// The XA transactions that were seen to be prepared with no change to a captured table.
-    harmless_xa: HashSet<Vec<u8>>,
-}
-
-fn stop<T>(cause: impl std::fmt::Display) -> Result<T> {
-    Err(Error::new(ErrorKind::Source, cause).needing_new_copy())
-}
-
-pub(super) fn spill_error(error: std::io::Error) -> Error {
-    Error::new(ErrorKind::State, format!("cannot hold a large transaction on disk: {error}"))
-        .with_remedy("make room in the state folder, then start the job again")
 }
 
 impl Assembler {
-    pub(super) fn new(rules: Rules, spill_dir: PathBuf) -> Self {
-        let (maps, harmless_xa) = Default::default();
-        Self { rules, spill_dir, maps, open: None, harmless_xa }
+    pub(super) fn new(rules: Rules, spill_dir: PathBuf, is_aliyun: bool) -> Self {
+        Self { rules, spill_dir, maps: TableMaps::new(is_aliyun), open: None }
     }
 
     pub(super) fn is_between_transactions(&self) -> bool {
         self.open.is_none()
     }
 
-    /// Takes the next event. If it ends a transaction, returns what that did.
-    pub(super) fn take(&mut self, event: &Event) -> Result<Option<Work>> {
+    /// Takes the next event, and returns the transaction that it ends.
+    pub(super) fn take(
+        &mut self,
+        event: &Event,
+        wanted: impl FnOnce(Option<&Gtid>) -> bool,
+    ) -> Result<Option<Group>> {
         let (kind, data) = (event.header().event_type_raw(), event.data());
-        let malformed = |_| {
-            Error::new(ErrorKind::Source, format!("an event of type {kind} is malformed")).needing_new_copy()
-        };
         let ends = match kind {
             kind::GTID | kind::ANONYMOUS_GTID | kind::TAGGED_GTID | kind::MARIADB_GTID => {
-                // MariaDB logs no BEGIN, but flags a statement that stands alone.
-                let bracketed =
-                    kind == kind::MARIADB_GTID && data.get(12).is_some_and(|flags| flags & 1 == 0);
-                if self.open.replace(Open { bracketed, ..Open::default() }).is_some() {
+                let mut open = Open::begin(event).map_err(|_| malformed(event))?;
+                open.is_wanted &= wanted(open.group.gtid.as_ref());
+                if self.open.replace(open).is_some() {
                     return stop("a transaction in the binlog has no end");
                 }
                 self.maps.trim();
                 false
             }
+            kind::FORMAT_DESCRIPTION => {
+                // A server that starts says so here. It has rolled back what a crash left half logged.
+                let has_started = data.get(52..56).is_some_and(|created| created != [0; 4]);
+                if self.open.take().is_some() && !has_started {
+                    return stop("a transaction in the binlog has no end");
+                }
+                false
+            }
+            kind::XID => true,
+            kind::XA_PREPARE => {
+                opened(&mut self.open)?.group.xa = prepared(data).map_err(|_| malformed(event))?;
+                true
+            }
+            kind::QUERY | kind::MARIADB_COMPRESSED_QUERY => self.query(event)?,
+            kind::INCIDENT if self.open.as_ref().is_some_and(|open| !open.is_wanted) => true,
+            _ if self.open.as_ref().is_some_and(|open| !open.is_wanted) => false,
+            _ => self.gather(event).map(|()| false)?,
+        };
+        if !ends {
+            return Ok(None);
+        }
+        opened(&mut self.open)?.group.unix_seconds = event.header().timestamp();
+        Ok(self.open.take().map(|open| open.group))
+    }
+
+    /// Takes an event that neither begins nor ends a transaction.
+    fn gather(&mut self, event: &Event) -> Result<()> {
+        let (kind, data) = (event.header().event_type_raw(), event.data());
+        match kind {
             kind::TABLE_MAP => {
-                self.maps.take(data, &self.rules.selection).map(|()| false).map_err(malformed)?
+                opened(&mut self.open)?;
+                self.maps.take(data, &self.rules.selection).map_err(|_| malformed(event))
             }
             kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1
             | kind::WRITE_ROWS..=kind::DELETE_ROWS
             | kind::PARTIAL_UPDATE_ROWS
             | kind::MARIADB_COMPRESSED_ROWS_FIRST..=kind::MARIADB_COMPRESSED_ROWS_LAST => {
-                if let Some(map) = self.maps.find(data).map_err(malformed)? {
-                    let rows = RawRows { map: Arc::clone(map), kind, body: data.to_vec() };
-                    opened(&mut self.open)?.work.rows.push(rows, &self.spill_dir).map_err(spill_error)?;
-                }
-                false
+                let open = opened(&mut self.open)?;
+                let Some(map) = self.maps.find(data).map_err(|_| malformed(event))? else { return Ok(()) };
+                // One that cannot be inflated fails when it is decoded, which a new copy of its table gets past.
+                let (kind, body) = inflate::rows(kind, data).unwrap_or_else(|| (kind, data.to_vec()));
+                let rows = RawRows { map: Arc::clone(map), kind, body };
+                open.group.work.rows.push(rows, &self.spill_dir).map_err(spill_error)
             }
-            kind::XID => true,
-            kind::XA_PREPARE => self.prepare_xa(data.first() == Some(&1)).map(|()| true)?,
-            kind::QUERY => {
-                let query = event.read_event().map_err(|_| malformed(crate::reader::Flaw::Malformed))?;
-                self.statement(ddl::classify(&query, event.header().flags_raw(), &self.rules)?)?
-            }
-            kind::BEGIN_LOAD_QUERY => return Err(ddl::statement_format("LOAD DATA")),
-            kind::INCIDENT => {
-                return stop("the server logged an incident: it made changes that it could not log");
-            }
-            kind::MARIADB_COMPRESSED_QUERY => {
-                return stop("a statement was logged under log_bin_compress, which is not supported");
-            }
-            // A compressed transaction's events follow it. The rest change nothing by themselves.
-            kind::TRANSACTION_PAYLOAD
-            | kind::STOP
-            | kind::FORMAT_DESCRIPTION
+            kind::BEGIN_LOAD_QUERY => Err(ddl::statement_format("LOAD DATA")),
+            kind::INCIDENT => stop("the server logged an incident: it made changes that it could not log"),
+            // These change nothing by themselves.
+            kind::STOP
+            | kind::ROTATE
             | kind::INTVAR
             | kind::RAND
             | kind::USER_VAR
+            | kind::IGNORABLE
             | kind::ROWS_QUERY
             | kind::PREVIOUS_GTIDS
             | kind::TRANSACTION_CONTEXT
@@ -120,56 +161,49 @@ impl Assembler {
             | kind::MARIADB_ANNOTATE_ROWS
             | kind::MARIADB_CHECKPOINT
             | kind::MARIADB_GTID_LIST
-            | kind::MARIADB_START_ENCRYPTION => false,
-            _ if event.header().flags_raw() & IGNORABLE != 0 => false,
-            _ => return stop(format_args!("the binlog has an event of type {kind}, which is not known")),
-        };
-        if !ends {
-            return Ok(None);
+            | kind::MARIADB_START_ENCRYPTION => Ok(()),
+            _ if event.header().flags_raw() & IGNORABLE != 0 => Ok(()),
+            _ => stop(format_args!("the binlog has an event of type {kind}, which is not known")),
         }
-        let work = std::mem::take(&mut opened(&mut self.open)?.work);
-        self.open = None;
-        Ok(Some(work))
     }
 
     /// Returns whether the statement ends the transaction.
-    fn statement(&mut self, statement: Statement) -> Result<bool> {
+    fn query(&mut self, event: &Event) -> Result<bool> {
         let open = opened(&mut self.open)?;
+        let mut query: QueryEvent<'_> = event.read_event().map_err(|_| malformed(event))?;
+        if event.header().event_type_raw() == kind::MARIADB_COMPRESSED_QUERY {
+            let text = inflate::statement(query.query_raw()).ok_or_else(|| malformed(event))?;
+            query = query.with_query(text);
+        }
+        let statement = match ddl::classify(&query, event.header().flags_raw(), &self.rules) {
+            Ok(Statement::Changes(_) | Statement::Savepoint(_) | Statement::RollbackTo(_)) | Err(_)
+                if !open.is_wanted =>
+            {
+                return Ok(!open.is_bracketed);
+            }
+            classified => classified?,
+        };
+        let Group { work, xa, .. } = &mut open.group;
         match statement {
-            Statement::Begin => open.bracketed = true,
+            Statement::Begin => open.is_bracketed = true,
             Statement::Commit => return Ok(true),
             Statement::Rollback => {
                 // Only changes to tables without transactions outlive it, and those are not captured.
-                open.work.rows.roll_back(Mark::default());
+                work.rows.roll_back(Mark::default());
                 return Ok(true);
             }
-            Statement::Savepoint(name) => {
-                open.savepoints.retain(|(older, _)| !older.eq_ignore_ascii_case(&name));
-                open.savepoints.push((name, open.work.rows.mark()));
-            }
-            Statement::RollbackTo(name) => open.roll_back_to(&name)?,
-            Statement::XaEnd(id) => open.xa_id = id,
-            Statement::XaRollback(id) => drop(self.harmless_xa.remove(&id)),
-            Statement::XaCommit(id) if self.harmless_xa.remove(&id) => {}
-            Statement::XaCommit(_) => {
-                return stop("an XA COMMIT ends a transaction whose changes were logged before this run");
-            }
-            Statement::Changes(changes) => open.work.ddl.extend(changes),
+            Statement::Savepoint(name) => open.savepoints.set(name, work.rows.mark()),
+            Statement::RollbackTo(name) => match open.savepoints.roll_back_to(&name) {
+                Some(mark) => work.rows.roll_back(mark),
+                None if work.rows.is_empty() => {}
+                None => return stop("a transaction rolls back to a savepoint that cannot be found for sure"),
+            },
+            Statement::XaEnd(_) => {}
+            Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
+            Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),
+            Statement::Changes(changes) => work.ddl.extend(changes),
         }
-        Ok(!open.bracketed)
-    }
-
-    /// An XA transaction's rows are logged when it is prepared, whatever becomes of it.
-    fn prepare_xa(&mut self, one_phase: bool) -> Result<()> {
-        let open = opened(&mut self.open)?;
-        if one_phase {
-            return Ok(());
-        }
-        if !open.work.rows.is_empty() {
-            return stop("an XA transaction changes a captured table in two phases, which is not supported");
-        }
-        self.harmless_xa.insert(std::mem::take(&mut open.xa_id));
-        Ok(())
+        Ok(!open.is_bracketed)
     }
 }
 
@@ -177,18 +211,42 @@ fn opened(open: &mut Option<Open>) -> Result<&mut Open> {
     open.as_mut().map_or_else(|| stop("the binlog has an event outside any transaction"), Ok)
 }
 
+/// The same event also ends a transaction that commits in one phase.
+fn prepared(event: &[u8]) -> Result<Option<(Phase, Xid)>, Flaw> {
+    let mut reader = Reader(event);
+    let (is_one_phase, format) = (reader.byte()? != 0, reader.le(4)?);
+    let (global_bytes, branch_bytes) = (reader.le(4)? as usize, reader.le(4)? as usize);
+    let xid = Xid::new(format, reader.take(global_bytes)?, reader.take(branch_bytes)?);
+    Ok((!is_one_phase).then_some((Phase::Prepare, xid)))
+}
+
 impl Open {
-    fn roll_back_to(&mut self, name: &str) -> Result<()> {
-        // The server compares these names without regard to accents, so only ASCII ones can be matched for sure.
-        let sure = self.savepoints.iter().all(|(known, _)| known.is_ascii());
-        match self.savepoints.iter().position(|(known, _)| sure && known.eq_ignore_ascii_case(name)) {
-            Some(place) => {
-                self.work.rows.roll_back(self.savepoints[place].1);
-                self.savepoints.truncate(place + 1);
-                Ok(())
-            }
-            None if self.work.rows.is_empty() => Ok(()),
-            None => stop("a transaction rolls back to a savepoint that cannot be found"),
+    fn begin(event: &Event) -> Result<Self, Flaw> {
+        let mut open = Self { is_wanted: true, ..Self::default() };
+        open.group.server_id = event.header().server_id();
+        if event.header().event_type_raw() == kind::MARIADB_GTID {
+            open.begin_mariadb(Reader(event.data()))?;
+        } else {
+            let begun: GtidEvent = event.read_event().map_err(|_| Flaw::Malformed)?;
+            open.group.gtid = Gtid::of_mysql(&begun);
+            open.group.unix_micros = Some(begun.immediate_commit_timestamp()).filter(|&micros| micros > 0);
         }
+        Ok(open)
+    }
+
+    fn begin_mariadb(&mut self, mut reader: Reader<'_>) -> Result<(), Flaw> {
+        const STANDS_ALONE: u8 = 1;
+        const HAS_COMMIT_ID: u8 = 2;
+        const HAS_XID: u8 = 64 | 128;
+        const STARTS_OR_UNDOES_ALTER: u8 = 2 | 8;
+        let (number, domain, flags) = (reader.le(8)?, reader.le(4)? as u32, reader.byte()?);
+        self.group.gtid =
+            Some(Gtid { series: Series::MariaDb { domain, server_id: self.group.server_id }, number });
+        // MariaDB logs no BEGIN.
+        self.is_bracketed = flags & STANDS_ALONE == 0;
+        reader.take(if flags & HAS_COMMIT_ID == 0 { 0 } else { 8 })?;
+        // Under binlog_alter_two_phase an ALTER is logged as it starts, and again as it commits or fails.
+        self.is_wanted = flags & HAS_XID != 0 || reader.byte().unwrap_or(0) & STARTS_OR_UNDOES_ALTER == 0;
+        Ok(())
     }
 }

@@ -1,14 +1,66 @@
 //! Reads the binlog: events in, committed transactions out.
 
 mod assemble;
+mod dump;
+mod executed;
+#[cfg(test)]
+mod fixture;
+mod gtid;
+mod inflate;
+mod json_diff;
+mod locate;
+mod notes;
+mod outlet;
+mod prepared;
 mod rows;
+mod savepoints;
+mod search;
 mod spool;
 mod stream;
 mod table_map;
+mod takeover;
+mod values;
+mod walk;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub(crate) use gtid::GtidSet;
+use mysql_async::binlog::events::Event;
+use plimsoll_engine::{Error, ErrorKind, Result};
 pub use rows::RawRows;
 pub(crate) use rows::decode;
-pub(crate) use stream::open;
+
+use crate::ddl::Rules;
+use crate::server::Server;
+
+/// One server's binlog, as one job reads it.
+#[derive(Clone, Debug)]
+pub(crate) struct Binlog {
+    pub(crate) server: Arc<Server>,
+    pub(crate) rules: Rules,
+    /// Where a large transaction waits for its commit.
+    pub(crate) spill_dir: PathBuf,
+}
+
+impl Binlog {
+    /// The numbers of the files that are retained, oldest first.
+    async fn files(&self) -> Result<Vec<u32>> {
+        let mut link = self.server.pool.take().await?;
+        let files = self.server.files(&mut link).await?;
+        self.server.pool.put(link);
+        Ok(files)
+    }
+}
+
+fn stop<T>(cause: impl std::fmt::Display) -> Result<T> {
+    Err(Error::new(ErrorKind::Source, cause).needing_new_copy())
+}
+
+fn malformed(event: &Event) -> Error {
+    let kind = event.header().event_type_raw();
+    Error::new(ErrorKind::Source, format!("an event of type {kind} is malformed")).needing_new_copy()
+}
 
 /// The numbers of the event types that are told apart.
 mod kind {
@@ -27,6 +79,7 @@ mod kind {
     pub(super) const DELETE_ROWS_V1: u8 = 25;
     pub(super) const INCIDENT: u8 = 26;
     pub(super) const HEARTBEAT: u8 = 27;
+    pub(super) const IGNORABLE: u8 = 28;
     pub(super) const ROWS_QUERY: u8 = 29;
     pub(super) const WRITE_ROWS: u8 = 30;
     pub(super) const UPDATE_ROWS: u8 = 31;

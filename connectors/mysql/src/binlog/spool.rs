@@ -5,6 +5,8 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use plimsoll_engine::{Error, ErrorKind};
+
 use super::rows::RawRows;
 use super::table_map::TableMap;
 
@@ -27,6 +29,11 @@ pub(super) struct Spool {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Mark(u64);
 
+pub(super) fn spill_error(error: io::Error) -> Error {
+    Error::new(ErrorKind::State, format!("cannot hold a large transaction on disk: {error}"))
+        .with_remedy("make room in the state folder, then start the job again")
+}
+
 impl Spool {
     pub(super) fn push(&mut self, rows: RawRows, folder: &Path) -> io::Result<()> {
         self.memory_bytes += HEADER_BYTES + rows.body.len();
@@ -37,14 +44,14 @@ impl Spool {
         Ok(())
     }
 
-    fn spill(&mut self, folder: &Path) -> io::Result<()> {
+    pub(super) fn spill(&mut self, folder: &Path) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(folder)?),
         };
         file.seek(SeekFrom::Start(self.file_bytes))?;
         let mut out = BufWriter::with_capacity(1 << 18, file);
-        for RawRows { map, kind, body } in self.memory.drain(..) {
+        for RawRows { map, kind, body } in std::mem::take(&mut self.memory) {
             let place = self.maps.iter().position(|known| Arc::ptr_eq(known, &map)).unwrap_or_else(|| {
                 self.maps.push(map);
                 self.maps.len() - 1
@@ -57,6 +64,14 @@ impl Spool {
         }
         self.file_bytes += std::mem::take(&mut self.memory_bytes) as u64;
         out.flush()
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.memory_bytes + self.memory.capacity() * size_of::<RawRows>()
+    }
+
+    pub(super) fn has_file(&self) -> bool {
+        self.file.is_some()
     }
 
     pub(super) fn mark(&self) -> Mark {
@@ -112,7 +127,7 @@ mod tests {
         #[test]
         fn a_spool_gives_back_what_was_not_rolled_back(steps in proptest::collection::vec((0..5u8, 0..3usize), 0..24)) {
             let folder = tempfile::tempdir().unwrap();
-            let maps = ["a", "b", "c"].map(|name| Arc::new(TableMap { name: Arc::new(TableName::new("d", name)), columns: None }));
+            let maps = ["a", "b", "c"].map(|name| Arc::new(TableMap { name: Arc::new(TableName::new("d", name)), columns: None, may_end_in_row_id: false }));
             let (mut spool, mut wanted, mut marks) = (Spool::default(), Vec::new(), Vec::new());
             for (number, (step, table)) in (0u8..).zip(steps) {
                 match step {

@@ -117,18 +117,38 @@ pub(super) struct TableMap {
     pub(super) name: Arc<TableName>,
     /// `None` if some column has a form that is not decoded.
     pub(super) columns: Option<Vec<Wire>>,
+    /// Whether the last column may be the key that Aliyun RDS gives a table with none, and hides from its users.
+    pub(super) may_end_in_row_id: bool,
 }
 
-/// What each table id stands for: a captured table, or `None`.
-#[derive(Debug, Default)]
-pub(super) struct TableMaps(HashMap<u64, (Vec<u8>, Option<Arc<TableMap>>)>);
+/// Reads the columns, and whether the last is nullable.
+fn read_columns(reader: &mut Reader<'_>) -> Option<(Vec<Wire>, bool)> {
+    let count = reader.packed().ok()?;
+    let types = reader.take(count).ok()?;
+    let mut meta = Reader(reader.packed().and_then(|meta_bytes| reader.take(meta_bytes)).ok()?);
+    let columns =
+        types.iter().map(|&column_type| Wire::read(column_type, &mut meta).ok()?).collect::<Option<_>>()?;
+    let last = count.checked_sub(1)?;
+    Some((columns, reader.0.get(last / 8)? >> (last % 8) & 1 == 1))
+}
+
+#[derive(Debug)]
+pub(super) struct TableMaps {
+    /// For each table id, its last event and what that stands for: a captured table, or `None`.
+    by_id: HashMap<u64, (Vec<u8>, Option<Arc<TableMap>>)>,
+    is_aliyun: bool,
+}
 
 impl TableMaps {
+    pub(super) fn new(is_aliyun: bool) -> Self {
+        Self { by_id: HashMap::new(), is_aliyun }
+    }
+
     pub(super) fn take(&mut self, event: &[u8], selection: &Selection) -> Result<(), Flaw> {
         let mut reader = Reader(event);
         let id = reader.le(6)?;
-        // Every transaction repeats its tables' maps.
-        if self.0.get(&id).is_some_and(|(known, _)| known == event) {
+        // Every transaction repeats its tables' maps. After a restart, an id may stand for another table.
+        if self.by_id.get(&id).is_some_and(|(known, _)| known == event) {
             return Ok(());
         }
         reader.take(2)?;
@@ -137,31 +157,24 @@ impl TableMaps {
             reader.byte().map(|_| name)
         };
         let name = TableName::new(name()?, name()?);
-        let mut map = None;
-        if selection.captures(&name) {
-            let count = reader.packed()?;
-            let types = reader.take(count)?;
-            let meta_bytes = reader.packed()?;
-            let mut meta = Reader(reader.take(meta_bytes)?);
-            let columns = types
-                .iter()
-                .map(|&column_type| Wire::read(column_type, &mut meta))
-                .collect::<Result<_, _>>()?;
-            map = Some(Arc::new(TableMap { name: Arc::new(name), columns }));
-        }
-        self.0.insert(id, (event.to_vec(), map));
+        let map = selection.captures(&name).then(|| {
+            let (columns, is_last_nullable) = read_columns(&mut reader).unzip();
+            let may_end_in_row_id = self.is_aliyun && is_last_nullable == Some(false);
+            Arc::new(TableMap { name: Arc::new(name), columns, may_end_in_row_id })
+        });
+        self.by_id.insert(id, (event.to_vec(), map));
         Ok(())
     }
 
     /// The table of a row event, if it is captured.
     pub(super) fn find(&self, rows_event: &[u8]) -> Result<Option<&Arc<TableMap>>, Flaw> {
-        Ok(self.0.get(&Reader(rows_event).le(6)?).ok_or(Flaw::Malformed)?.1.as_ref())
+        Ok(self.by_id.get(&Reader(rows_event).le(6)?).ok_or(Flaw::Malformed)?.1.as_ref())
     }
 
     /// Call between transactions.
     pub(super) fn trim(&mut self) {
-        if self.0.len() > CACHED_MAX {
-            self.0.clear();
+        if self.by_id.len() > CACHED_MAX {
+            self.by_id.clear();
         }
     }
 }
@@ -178,7 +191,7 @@ mod tests {
         \x0c\x02\x01\x09\x04\x02\x2c\x01\xee\x90\xf7\x01\x04\xfe";
 
     fn columns(event: &[u8]) -> Option<Vec<Wire>> {
-        let (mut maps, selection) = (TableMaps::default(), Selection::new(&["d.*".to_owned()], &[]).ok()?);
+        let (mut maps, selection) = (TableMaps::new(false), Selection::new(&["d.*".to_owned()], &[]).ok()?);
         maps.take(event, &selection).ok()?;
         maps.find(event).ok()??.columns.clone()
     }

@@ -50,6 +50,12 @@ impl Rules {
     pub(crate) fn new(server: &Server, selection: Arc<Selection>) -> Self {
         Self { selection, lower_case_names: server.lower_case_names }
     }
+
+    /// The rules of a stock server, for the binlog's fixtures.
+    #[cfg(test)]
+    pub(crate) fn of(selection: Arc<Selection>) -> Self {
+        Self { selection, lower_case_names: false }
+    }
 }
 
 pub(crate) fn statement_format(verb: &str) -> Error {

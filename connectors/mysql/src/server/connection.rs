@@ -131,8 +131,9 @@ impl Pool {
         let (link, instance) = Link::open(&self.options, &self.account).await?;
         if instance != self.instance {
             let cause = format!("{} led to two servers: {}, then {instance}", self.account, self.instance);
+            // It does so during a failover, and the next run then finds its place on the new server.
             return Err(
-                Error::new(ErrorKind::Source, cause).with_remedy("name one server, not a load balancer")
+                Error::new(ErrorKind::Outage, cause).with_remedy("name one server, not a load balancer")
             );
         }
         Ok(link)

@@ -56,9 +56,12 @@ const GRANT: &str =
 /// What was lost, if the error means that the job cannot go on from where it is.
 fn loss(error: &ServerError) -> Option<&'static str> {
     match error.code {
-        1236 if !error.message.contains("same server_") => {
-            Some("if the binlog was purged, reset or damaged, or this is another server,")
+        1236 if error.message.contains("first log file name") => {
+            Some("the server has purged that file, or its binlog was reset, so")
         }
+        1236 if !error.message.contains("same server_") => Some(
+            "if the binlog was reset or damaged, or lost transactions in a crash, or this is another server,",
+        ),
         1054 | 1146 | 1176 => Some("a captured table was changed while it was being read, so"),
         _ => None,
     }

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::PoisonError;
+use std::time::Duration;
 
 use mysql_async::Row;
 use plimsoll_engine::source::Proof;
 use plimsoll_engine::{Error, ErrorKind, Position, Result, Table};
 
 use super::connection::{field, unexpected};
-use super::{Flavor, Link, Server, split_file_name};
+use super::{Flavor, Link, Server, split_file_name, xa};
 
 const PROVING: &str = "proving what is visible";
+const COMMIT_PAUSE: Duration = Duration::from_millis(10);
 
 impl Server {
     /// The end of the binlog.
@@ -31,14 +33,42 @@ impl Server {
         Ok(end)
     }
 
+    /// The numbers of the binlog files that are retained, oldest first.
+    pub(crate) async fn files(&self, link: &mut Link) -> Result<Vec<u32>> {
+        const DOING: &str = "listing the binlog's files";
+        let mut files = Vec::new();
+        for row in link.rows::<Row>(DOING, "SHOW BINARY LOGS").await? {
+            let name: String = field(&row, 0, DOING)?;
+            let own = split_file_name(&name).filter(|(log_name, _)| *log_name == self.origin.log_name);
+            files.extend(own.map(|(_, file)| file));
+        }
+        Ok(files)
+    }
+
     /// A boundary at or after every change to `table` that a SELECT has seen.
     pub(crate) async fn high_mark(&self, link: &mut Link, _table: &Table) -> Result<Position> {
+        self.wait_for_xa_commits(link).await?;
         self.end(link).await
     }
 
     /// On MariaDB, the position of this connection's consistent snapshot, or with none that of the last commit.
     pub(crate) async fn snapshot_position(&self, link: &mut Link) -> Result<Position> {
-        Ok(prove_by_snapshot_position(link).await?.end)
+        let sql = "SHOW SESSION STATUS LIKE 'Binlog\\_snapshot\\_%'";
+        let status: BTreeMap<String, String> = link.rows(PROVING, sql).await?.into_iter().collect();
+        let offset = status.get("Binlog_snapshot_position").and_then(|offset| offset.parse().ok());
+        let (file, offset) =
+            status.get("Binlog_snapshot_file").zip(offset).ok_or_else(|| unexpected(PROVING))?;
+        position(file, offset)
+    }
+
+    /// On MariaDB, waits until the snapshot position has reached `position`. Its GTIDs say only what is logged.
+    pub(crate) async fn wait_until_committed(&self, position: Position) -> Result<()> {
+        let mut link = self.pool.take().await?;
+        while self.flavor == Flavor::MariaDb && self.snapshot_position(&mut link).await? < position {
+            tokio::time::sleep(COMMIT_PAUSE).await;
+        }
+        self.pool.put(link);
+        Ok(())
     }
 
     /// Notes that the binlog reaches `position`, and returns the furthest that it is known to reach.
@@ -51,19 +81,12 @@ impl Server {
     pub(crate) async fn prove(&self, link: &mut Link) -> Result<Proof> {
         match self.flavor {
             Flavor::MySql => self.prove_by_ownership(link).await,
-            Flavor::MariaDb => prove_by_snapshot_position(link).await,
+            Flavor::MariaDb => {
+                let snapshot = self.snapshot_position(link).await?;
+                let listed = xa::listed(link).await?;
+                Ok(self.ledger().prove(snapshot, listed))
+            }
         }
-    }
-
-    /// MariaDB's snapshot position can pass an `XA COMMIT` that is not visible yet. The stream judges those that
-    /// it meets, so this is for one logged just before a new job's first position, and `XA RECOVER` lists it still.
-    pub(crate) async fn check_no_xa_in_doubt(&self, link: &mut Link) -> Result<()> {
-        if self.flavor == Flavor::MariaDb && !link.rows::<Row>(PROVING, "XA RECOVER").await?.is_empty() {
-            let cause = "the copy cannot begin while the server has a prepared XA transaction";
-            return Err(Error::new(ErrorKind::Outage, cause)
-                .with_remedy("commit or roll back the transactions that XA RECOVER lists"));
-        }
-        Ok(())
     }
 
     /// A transaction owns its GTID, or counts as an ongoing anonymous one, from before it is logged until after
@@ -76,14 +99,6 @@ impl Server {
         let (ordered, owned): (bool, String) = link.row(PROVING, sql).await?;
         Ok(Proof::from_unfinished(end, anonymous, owned_gtids(&owned), ordered))
     }
-}
-
-async fn prove_by_snapshot_position(link: &mut Link) -> Result<Proof> {
-    let sql = "SHOW SESSION STATUS LIKE 'Binlog\\_snapshot\\_%'";
-    let status: BTreeMap<String, String> = link.rows(PROVING, sql).await?.into_iter().collect();
-    let offset = status.get("Binlog_snapshot_position").and_then(|offset| offset.parse().ok());
-    let (file, offset) = status.get("Binlog_snapshot_file").zip(offset).ok_or_else(|| unexpected(PROVING))?;
-    Ok(Proof { end: position(file, offset)?, unnamed: 0, named: Vec::new() })
 }
 
 fn position(file: &str, offset: u64) -> Result<Position> {

@@ -6,15 +6,18 @@ mod connection;
 mod errors;
 mod marks;
 mod retention;
+mod xa;
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use connection::{Link, Pool};
+pub(crate) use connection::{Link, Pool, unexpected};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
 pub use retention::Retention;
 use tokio::sync::watch;
+pub(crate) use xa::Xid;
 
+use self::xa::Ledger;
 use crate::selection::Selection;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,11 @@ pub(crate) struct Server {
     /// Whether the server stores table names in lower case, whatever a statement says.
     pub(crate) lower_case_names: bool,
     pub(crate) flavor: Flavor,
+    /// Its `server_id`.
+    pub(crate) id: u32,
+    /// Whether it is Aliyun RDS.
+    pub(crate) is_aliyun: bool,
+    ledger: Mutex<Ledger>,
     /// The statement that shows the binlog's end.
     show_end: &'static str,
     /// The furthest that the binlog is known to reach.
@@ -44,9 +52,13 @@ impl Server {
         options: mysql_async::OptsBuilder,
         selection: &Selection,
     ) -> Result<(Self, Vec<Error>)> {
+        const DOING: &str = "identifying the server";
         let pool = Pool::connect(options).await?;
         let mut link = pool.take().await?;
         let (facts, problems) = checks::survey(&mut link).await?;
+        let id = link.row(DOING, "SELECT @@global.server_id").await?;
+        let sql = "SHOW GLOBAL VARIABLES LIKE 'rds\\_release\\_date'";
+        let is_aliyun = !link.rows::<mysql_async::Row>(DOING, sql).await?.is_empty();
         pool.put(link);
         let server = Self {
             pool,
@@ -57,11 +69,18 @@ impl Server {
             },
             lower_case_names: facts.lower_case_names,
             flavor: facts.flavor,
+            id,
+            is_aliyun,
+            ledger: Mutex::default(),
             show_end: facts.show_end,
             known_end: Mutex::default(),
             binlog_in_doubt: watch::Sender::new(false),
         };
         Ok((server, problems))
+    }
+
+    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits until positions can be compared with the job's own. Those of a binlog that was reset could make a

@@ -1,0 +1,202 @@
+//! One binlog connection, which the server calls a dump: checks each event, and keeps the position.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt};
+use mysql_async::binlog::BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32 as CRC32;
+use mysql_async::binlog::TransactionPayloadCompressionType;
+use mysql_async::binlog::events::{BinlogEventHeader, Event, TransactionPayloadEvent};
+use mysql_async::{BinlogStream, BinlogStreamRequest};
+use plimsoll_engine::source::Origin;
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
+
+use super::{kind, stop};
+use crate::server::{Server, split_file_name};
+
+const DOING: &str = "reading the binlog";
+/// Asks for a heartbeat every two seconds, under both its names, and for MariaDB's own GTID events.
+const SET_UP: &str = "SET @master_heartbeat_period = 2000000000, @source_heartbeat_period = 2000000000, @mariadb_slave_capability = 4";
+/// The header flag of an event that the server made up for this connection.
+const ARTIFICIAL: u16 = 0x20;
+/// Where a file's first event begins.
+pub(super) const FIRST_OFFSET: u64 = 4;
+
+/// What a dump does at the binlog's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AtEnd {
+    Wait,
+    /// For a look at events that have been streamed. The server then keeps no thread waiting after it.
+    Close,
+}
+
+pub(super) struct Dump {
+    server: Arc<Server>,
+    events: BinlogStream,
+    explain: Box<dyn Fn(mysql_async::Error) -> Error + Send + Sync>,
+    tracker: Tracker,
+}
+
+impl Dump {
+    pub(super) async fn open(server: &Arc<Server>, from: Position, at_end: AtEnd) -> Result<Self> {
+        let mut link = server.pool.take().await?;
+        link.run(DOING, SET_UP).await?;
+        let (explain, tracker) = (link.explainer(DOING), Tracker::new(from));
+        let file = server.origin.file_name(from.file);
+        // The server ends a stream when another comes with the same id, so each draws its own.
+        let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
+        let mut request =
+            BinlogStreamRequest::new(server_id).with_filename(file.as_bytes()).with_pos(tracker.read.offset);
+        if at_end == AtEnd::Close {
+            request = request.with_non_blocking();
+        }
+        let events = link.conn.get_binlog_stream(request).await.map_err(&explain)?;
+        Ok(Self { server: Arc::clone(server), events, explain: Box::new(explain), tracker })
+    }
+
+    /// The end of the last event.
+    pub(super) fn position(&self) -> Position {
+        self.tracker.read.max(self.tracker.from)
+    }
+
+    /// Whether more events of a compressed transaction are to come.
+    pub(super) fn is_inflating(&self) -> bool {
+        self.tracker.inflated_bytes > 0
+    }
+
+    /// The next event, or `None` for one that only shows the connection to be alive. It may be dropped at any time.
+    pub(super) async fn next(&mut self) -> Result<Option<Event>> {
+        // The client takes an event apart before its checksum can be checked, and panics at some kinds of damage.
+        let event = match AssertUnwindSafe(self.events.next()).catch_unwind().await {
+            Ok(Some(event)) => event.map_err(&self.explain)?,
+            Ok(None) => return Err(Error::new(ErrorKind::Outage, "the server ended the binlog stream")),
+            Err(_) => return Err(damaged("a binlog event cannot be read")),
+        };
+        Ok(self.tracker.take(&event, &self.server.origin)?.then_some(event))
+    }
+}
+
+#[derive(Debug)]
+struct Tracker {
+    from: Position,
+    /// The end of the last event. It is short of `from` while events are being skipped.
+    read: Position,
+    is_skipping: bool,
+    /// Whether a format description has come. Before it, the client cannot tell where an event's checksum begins.
+    is_described: bool,
+    /// How much of a compressed transaction is yet to come. Its events have no checksum or position.
+    inflated_bytes: u64,
+}
+
+impl Tracker {
+    fn new(from: Position) -> Self {
+        // A request has 32 bits for its offset.
+        let offset = if from.offset > u32::MAX.into() { FIRST_OFFSET } else { from.offset };
+        let read = Position::new(from.file, offset);
+        Self { from, read, is_skipping: false, is_described: false, inflated_bytes: 0 }
+    }
+
+    /// Returns whether to pass the event on.
+    fn take(&mut self, event: &Event, origin: &Origin) -> Result<bool> {
+        let header = event.header();
+        let kind = header.event_type_raw();
+        let is_heartbeat = matches!(kind, kind::HEARTBEAT | kind::HEARTBEAT_V2);
+        self.is_described |= kind == kind::FORMAT_DESCRIPTION;
+        if !self.is_described {
+            return Ok(false);
+        }
+        if self.inflated_bytes > 0 {
+            // Where the client cannot inflate a transaction, it goes on to the next event without a word.
+            let is_inner = header.log_pos() == 0 && !is_heartbeat && kind != kind::ROTATE;
+            let is_whole = header.event_size() as usize >= BinlogEventHeader::LEN;
+            let left_bytes = self.inflated_bytes.checked_sub(header.event_size().into());
+            self.inflated_bytes = left_bytes.filter(|_| is_inner && is_whole).ok_or_else(not_inflated)?;
+            return Ok(!self.is_skipping);
+        }
+        verify(event)?;
+        if is_heartbeat {
+            return Ok(false);
+        }
+        let is_artificial = header.flags_raw() & ARTIFICIAL != 0;
+        if kind == kind::ROTATE && is_artificial {
+            return self.rotate(event.data(), origin).map(|()| false);
+        }
+        self.is_skipping = self.read < self.from;
+        // An event that ends at a multiple of 4 GiB has the position 0, as do those that have none.
+        let wraps = (self.read.offset as u32).wrapping_add(header.event_size()) == 0;
+        if !is_artificial && (header.log_pos() != 0 || wraps && kind != kind::FORMAT_DESCRIPTION) {
+            self.read.offset += u64::from(header.log_pos().wrapping_sub(self.read.offset as u32));
+        }
+        if self.is_skipping && self.read > self.from {
+            return stop("no event of this binlog file ends at the job's position");
+        }
+        if kind == kind::TRANSACTION_PAYLOAD {
+            self.inflated_bytes =
+                inflated_bytes(event).filter(|&bytes| bytes > 0).ok_or_else(not_inflated)?;
+            return Ok(false);
+        }
+        Ok(!self.is_skipping || kind == kind::FORMAT_DESCRIPTION)
+    }
+
+    fn rotate(&mut self, data: &[u8], origin: &Origin) -> Result<()> {
+        let name = String::from_utf8_lossy(data.get(8..).unwrap_or_default());
+        match split_file_name(&name).filter(|(log_name, _)| *log_name == origin.log_name) {
+            Some((_, file)) if file == self.read.file => Ok(()),
+            Some((_, file)) if file.checked_sub(1) == Some(self.read.file) && self.read >= self.from => {
+                self.read = Position::new(file, FIRST_OFFSET);
+                Ok(())
+            }
+            _ => stop(format_args!("the binlog goes on in {name}, which does not follow")),
+        }
+    }
+}
+
+fn inflated_bytes(event: &Event) -> Option<u64> {
+    let payload: TransactionPayloadEvent<'_> = event.read_event().ok()?;
+    Some(match payload.algorithm() {
+        TransactionPayloadCompressionType::NONE => payload.payload_size(),
+        _ => payload.uncompressed_size(),
+    })
+}
+
+fn damaged(cause: &str) -> Error {
+    Error::new(ErrorKind::Source, cause).with_new_copy(
+        "start the job again; if it fails at the same place, the server's binlog file is damaged, so",
+    )
+}
+
+pub(super) fn not_inflated() -> Error {
+    damaged("a compressed transaction cannot be inflated")
+}
+
+fn verify(event: &Event) -> Result<()> {
+    let is_summed = event.footer().get_checksum_alg() == Ok(Some(CRC32));
+    if is_summed && event.checksum() != Some(event.calc_checksum(CRC32).to_le_bytes()) {
+        return Err(damaged("a binlog event fails its checksum"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::event_at;
+    use super::*;
+
+    const GIB_4: u64 = 1 << 32;
+
+    /// Whether each event that ends at these offsets is passed on, and where the last one ends.
+    fn passed(from: u64, ends: &[u64]) -> Result<(Vec<bool>, u64)> {
+        let mut tracker = Tracker { is_described: true, ..Tracker::new(Position::new(1, from)) };
+        let take =
+            |&end: &u64| tracker.take(&event_at(kind::XID, 0, end as u32, &[0; 8]), &Origin::default());
+        Ok((ends.iter().map(take).collect::<Result<_>>()?, tracker.read.offset))
+    }
+
+    #[test]
+    fn offsets_go_on_past_4_gib() {
+        let ends = [GIB_4 - 27, GIB_4, GIB_4 + 27, 2 * GIB_4 - 5, 2 * GIB_4 + 22];
+        assert_eq!(passed(100, &ends), Ok((vec![true; 5], ends[4])));
+        assert_eq!(passed(GIB_4, &ends), Ok((vec![false, false, true, true, true], ends[4])));
+        assert!(passed(GIB_4 + 1, &ends).is_err());
+    }
+}

@@ -1,0 +1,175 @@
+//! Finds a job's place in a server's binlog by the GTIDs that it has.
+
+use std::collections::BTreeMap;
+
+use plimsoll_engine::source::{Cursor, Origin};
+use plimsoll_engine::{Error, ErrorKind, Result};
+
+use super::assemble::Group;
+use super::dump::AtEnd;
+use super::executed::{has_gtids, read_set};
+use super::gtid::{Gtid, GtidSet};
+use super::walk::{Head, Step, Walk, stamp_of};
+use super::{Binlog, notes};
+use crate::server::Flavor;
+
+/// Why a set of GTIDs has no place in a binlog.
+#[derive(Debug)]
+pub(super) enum Misfit {
+    /// The server logs transactions with no GTID.
+    Anonymous,
+    /// It does not have this member of the set, or its binlog does not show it.
+    Lacks(Gtid),
+    /// It has purged this transaction, which is not in the set.
+    Purged(Gtid),
+}
+
+impl Binlog {
+    /// Where to go on, for a job that has reached `cursor` in the binlog of `origin`.
+    pub(crate) async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        let found = &self.server.origin;
+        let refuse =
+            |cause: String, lead: &str| Err(Error::new(ErrorKind::Source, cause).with_new_copy(lead));
+        if origin.server == found.server {
+            // A server that has lost transactions gives their GTIDs out again, so only its files can vouch for it.
+            if origin.log_name == found.log_name {
+                return Ok(cursor.clone());
+            }
+            let cause = format!(
+                "the job's state belongs to another binlog: {}, not {}",
+                origin.log_name, found.log_name
+            );
+            return refuse(cause, "put the server's log_bin back, or");
+        }
+        let delivered = notes::read_gtids(cursor)?;
+        let placed =
+            if delivered.is_empty() { Err(Misfit::Anonymous) } else { self.place(&delivered).await? };
+        let (why, lead) = match placed {
+            Ok(cursor) => return Ok(cursor),
+            Err(Misfit::Anonymous) => (
+                "without GTIDs on both, its place cannot be found here".to_owned(),
+                "point the job at that server, or",
+            ),
+            Err(Misfit::Lacks(gtid)) => (
+                format!("this one lacks the transaction {gtid}, which the job has delivered"),
+                "point the job at a server that has it, or let this one catch up, or",
+            ),
+            Err(Misfit::Purged(gtid)) => (
+                format!("this one has purged the transaction {gtid}, which the job has not delivered"),
+                "point the job at a server whose binlog has it, or",
+            ),
+        };
+        refuse(
+            format!(
+                "the job's state belongs to another server: {}, not {}, and {why}",
+                origin.server, found.server
+            ),
+            lead,
+        )
+    }
+
+    /// A cursor from which the stream gives all transactions but those `delivered`, which are then all visible.
+    pub(super) async fn place(&self, delivered: &GtidSet) -> Result<Result<Cursor, Misfit>> {
+        let mut link = self.server.pool.take().await?;
+        if !has_gtids(&self.server, &mut link).await? {
+            return Ok(Err(Misfit::Anonymous));
+        }
+        let needed = landmarks(delivered);
+        // A server may have transactions that were never in its binlog, such as those of a backup.
+        let (mut executed, mut seen);
+        if self.server.flavor == Flavor::MySql {
+            (executed, seen) =
+                (read_set(&mut link, "gtid_executed").await?, read_set(&mut link, "gtid_purged").await?);
+        } else {
+            (executed, seen) = (read_set(&mut link, "gtid_binlog_state").await?, GtidSet::default());
+            let replicated = read_set(&mut link, "gtid_slave_pos").await?;
+            let unlogged =
+                replicated.lasts().filter(|last| needed.contains(last) && !executed.contains(last));
+            unlogged.for_each(|last| seen.insert(&last));
+            executed.extend(&seen);
+        }
+        let end = self.server.end(&mut link).await?;
+        self.server.pool.put(link);
+        if let Some(gtid) = needed.beyond(&executed) {
+            return Ok(Err(Misfit::Lacks(gtid)));
+        }
+        if let Some(gtid) = seen.beyond(delivered) {
+            return Ok(Err(Misfit::Purged(gtid)));
+        }
+        let (mut walk, Head { mut stamp, before }) =
+            match self.newest_file(end.file, |head| head.before.beyond(delivered)).await? {
+                Ok(opened) => opened,
+                Err(gtid) => return Ok(Err(Misfit::Purged(gtid))),
+            };
+        seen.extend(&before);
+
+        let (mut from, mut from_stamp, mut ahead, mut has_met_new) =
+            (walk.boundary, stamp, walk.boundary, false);
+        while let Some(gtid) = needed.beyond(&seen) {
+            if walk.boundary >= end {
+                return Ok(Err(Misfit::Lacks(gtid)));
+            }
+            let gtid = match walk.skim().await? {
+                Step::Transaction(_, Group { gtid: Some(gtid), .. }) => gtid,
+                Step::Transaction(..) => return Ok(Err(Misfit::Anonymous)),
+                Step::Between(event) => {
+                    stamp = stamp_of(&event).unwrap_or(stamp);
+                    continue;
+                }
+                Step::Alive => continue,
+            };
+            let is_new = !delivered.contains(&gtid);
+            // MariaDB's binlog may begin after a gap, so a later number proves nothing, unless it is the very next.
+            let previous = Gtid { series: gtid.series.clone(), number: gtid.number.saturating_sub(1) };
+            if !is_new || delivered.contains(&previous) {
+                seen.insert(&gtid);
+            }
+            has_met_new |= is_new;
+            if !is_new {
+                ahead = walk.boundary;
+            }
+            if !has_met_new {
+                (from, from_stamp) = (walk.boundary, stamp);
+            }
+        }
+        self.server.wait_until_committed(ahead).await?;
+
+        let mut cursor = Cursor::at(from);
+        cursor.note(notes::STAMP.into(), Some(from_stamp.to_string().into()));
+        cursor.note(notes::AHEAD.into(), notes::write_position(ahead).filter(|_| from < ahead));
+        notes::write_gtids(delivered).for_each(|(key, members)| cursor.note(key, Some(members)));
+        Ok(Ok(cursor))
+    }
+
+    /// Opens the newest file up to `last` against whose head there is no objection, or gives that against the oldest.
+    pub(super) async fn newest_file<T>(
+        &self,
+        last: u32,
+        objection: impl Fn(&Head) -> Option<T>,
+    ) -> Result<Result<(Walk, Head), T>> {
+        let oldest = self.files().await?.first().map_or(last, |&oldest| oldest.min(last));
+        let mut file = last;
+        loop {
+            // A dump that waits leaves a thread on the server for a while, so only the chosen file gets one.
+            let (walk, head) = Walk::open_file(self, file, AtEnd::Close).await?;
+            drop(walk);
+            match objection(&head) {
+                None => return Walk::open_file(self, file, AtEnd::Wait).await.map(Ok),
+                Some(objection) if file == oldest => return Ok(Err(objection)),
+                Some(_) => file -= 1,
+            }
+        }
+    }
+}
+
+/// The members of a set that a server must show in order to have them all. In a MariaDB domain that is the last.
+fn landmarks(set: &GtidSet) -> GtidSet {
+    let mut lasts: Vec<_> = set.lasts().collect();
+    lasts.sort_by_key(|last| last.number);
+    let by_domain: Option<BTreeMap<_, _>> =
+        lasts.iter().map(|last| Some((last.series.domain()?, last))).collect();
+    let Some(by_domain) = by_domain else { return set.clone() };
+    let mut landmarks = GtidSet::default();
+    by_domain.into_values().for_each(|last| landmarks.insert(last));
+    landmarks
+}

@@ -1,0 +1,55 @@
+//! What a cursor's notes hold.
+
+use std::sync::Arc;
+
+use plimsoll_engine::source::Cursor;
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
+
+use super::gtid::{GtidSet, Series};
+
+/// When the cursor's file was begun. That tells it from another of the same name, as after a reset.
+pub(super) const STAMP: &str = "stamp";
+/// The end of the last transaction ahead of the cursor that the job already has, as it may after a failover.
+pub(super) const AHEAD: &str = "ahead";
+/// With a series' name, its transactions that the job has. Either every series has a note, or none has.
+const GTIDS: &str = "gtid ";
+/// With an XA transaction's id, where it was prepared.
+pub(super) const PREPARED: &str = "xa ";
+
+fn unreadable(key: &str) -> Error {
+    Error::new(ErrorKind::Source, format!("the note \"{key}\" in the job's checkpoint cannot be read"))
+        .needing_new_copy()
+}
+
+pub(super) fn write_position(position: Position) -> Option<Arc<str>> {
+    Some(format!("{}:{}", position.file, position.offset).into())
+}
+
+pub(super) fn read_position(cursor: &Cursor, key: &str) -> Result<Option<Position>> {
+    let parse = |text: &str| {
+        let (file, offset) = text.split_once(':')?;
+        Some(Position::new(file.parse().ok()?, offset.parse().ok()?))
+    };
+    cursor.notes.get(key).map(|text| parse(text).ok_or_else(|| unreadable(key))).transpose()
+}
+
+pub(super) fn series_key(series: &Series) -> Arc<str> {
+    format!("{GTIDS}{series}").into()
+}
+
+pub(super) fn write_gtids(set: &GtidSet) -> impl Iterator<Item = (Arc<str>, Arc<str>)> {
+    set.lasts().map(|last| {
+        let mut members = String::new();
+        set.write_members(&last.series, &mut members);
+        (series_key(&last.series), members.into())
+    })
+}
+
+/// It is empty if the job's GTIDs are not known.
+pub(super) fn read_gtids(cursor: &Cursor) -> Result<GtidSet> {
+    let parts = cursor
+        .notes
+        .iter()
+        .filter_map(|(key, members)| Some(format!("{}{members},", key.strip_prefix(GTIDS)?)));
+    GtidSet::parse(&parts.collect::<String>()).ok_or_else(|| unreadable(GTIDS))
+}

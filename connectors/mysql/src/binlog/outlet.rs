@@ -1,0 +1,90 @@
+//! Fills packets, and waits when the driver has enough of them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use plimsoll_engine::source::LogEvent;
+use plimsoll_engine::{Position, Result, Transaction};
+use tokio::sync::mpsc;
+
+use super::RawRows;
+use super::assemble::Work;
+use super::spool::spill_error;
+use crate::ddl::{Change, RawAlter};
+
+type Entry = LogEvent<RawRows, RawAlter>;
+pub(super) type Packet = Vec<Entry>;
+
+const PACKET_BYTES: usize = 128 << 10;
+const PACKETS_AHEAD: usize = 8;
+
+pub(super) struct Outlet {
+    packets: mpsc::Sender<Packet>,
+    packet: Packet,
+    size_bytes: usize,
+    sent_at: Instant,
+}
+
+impl Outlet {
+    pub(super) fn new() -> (Self, mpsc::Receiver<Packet>) {
+        let (packets, receiver) = mpsc::channel(PACKETS_AHEAD);
+        (Self { packets, packet: Vec::new(), size_bytes: 0, sent_at: Instant::now() }, receiver)
+    }
+
+    /// Sets or removes a note of the cursor, as of the next boundary.
+    pub(super) fn note(&mut self, key: Arc<str>, value: Option<Arc<str>>) {
+        self.size_bytes += size_of::<Entry>() + value.as_ref().map_or(0, |value| value.len());
+        self.packet.push(LogEvent::Note(key, value));
+    }
+
+    pub(super) async fn advance(&mut self, position: Position) {
+        self.push(LogEvent::Advance(position), 0).await;
+    }
+
+    pub(super) async fn send(&mut self, transaction: Transaction, work: Work) -> Result<()> {
+        self.push(LogEvent::Begin(transaction), 0).await;
+        self.packet.extend(work.ddl.into_iter().map(|change| match change {
+            Change::Ddl(ddl) => LogEvent::Ddl(ddl),
+            Change::Alter(name, alter) => LogEvent::Alter(name, alter),
+        }));
+        for rows in work.rows.drain().map_err(spill_error)? {
+            let rows = rows.map_err(spill_error)?;
+            let size_bytes = rows.body.len();
+            self.push(LogEvent::Rows(Arc::clone(&rows.map.name), rows), size_bytes).await;
+        }
+        self.push(LogEvent::Commit, 0).await;
+        Ok(())
+    }
+
+    async fn push(&mut self, entry: Entry, size_bytes: usize) {
+        self.packet.push(entry);
+        self.size_bytes += size_bytes + size_of::<Entry>();
+        if self.size_bytes >= PACKET_BYTES {
+            self.flush().await;
+        }
+    }
+
+    pub(super) async fn flush(&mut self) {
+        if !self.packet.is_empty() {
+            self.send_packet().await;
+        }
+    }
+
+    /// Shows that the connection lives, while it is idle or much is being read.
+    pub(super) async fn keep_alive(&mut self) {
+        if self.sent_at.elapsed() > Duration::from_secs(1) {
+            self.send_packet().await;
+        }
+    }
+
+    async fn send_packet(&mut self) {
+        let is_huge = std::mem::take(&mut self.size_bytes) > PACKET_BYTES * PACKETS_AHEAD;
+        // Once the receiver is gone, this task is being aborted.
+        drop(self.packets.send(std::mem::take(&mut self.packet)).await);
+        if is_huge {
+            // Large rows do not queue up behind one another.
+            drop(self.packets.reserve_many(PACKETS_AHEAD).await);
+        }
+        self.sent_at = Instant::now();
+    }
+}

@@ -1,0 +1,87 @@
+//! Looks back through the retained binlog for what became of XA transactions, newest file first.
+
+use std::collections::{HashMap, HashSet};
+
+use plimsoll_engine::{ErrorKind, Position, Result};
+
+use super::Binlog;
+use super::assemble::{Group, Phase};
+use super::dump::{AtEnd, FIRST_OFFSET};
+use super::outlet::Outlet;
+use super::walk::{Step, Walk};
+use crate::server::Xid;
+
+#[derive(Debug, Default)]
+pub(super) struct Found {
+    /// Every transaction that was seen prepared and not seen to end, with where its PREPARE begins.
+    pub(super) prepared: HashMap<Xid, Position>,
+    /// The wanted ones whose last word is a commit.
+    pub(super) committed: HashSet<Xid>,
+    /// Whether no file is left to search.
+    pub(super) is_complete: bool,
+}
+
+#[derive(Debug, Default)]
+struct InFile {
+    prepared: HashMap<Xid, Position>,
+    /// Those that end here, but were prepared in an earlier file.
+    ended: HashSet<Xid>,
+    /// The last word on each wanted one.
+    last: HashMap<Xid, Phase>,
+}
+
+/// Searches until each of `wanted` has been met.
+pub(super) async fn xa(
+    binlog: &Binlog,
+    mut wanted: HashSet<Xid>,
+    before: Position,
+    outlet: &mut Outlet,
+) -> Result<Found> {
+    let (mut found, mut ended_later) = (Found::default(), HashSet::new());
+    for file in binlog.files().await?.into_iter().rev().filter(|&file| file <= before.file) {
+        let in_file = match read_file(binlog, file, &wanted, before, outlet).await {
+            // It has just been purged, or is damaged. Nothing in an older one can then be known to be the last word.
+            Err(error) if error.kind() == ErrorKind::Source && file < before.file => break,
+            in_file => in_file?,
+        };
+        for (xid, start) in in_file.prepared {
+            if !ended_later.remove(&xid) {
+                found.prepared.entry(xid).or_insert(start);
+            }
+        }
+        ended_later.extend(in_file.ended);
+        for (xid, phase) in in_file.last {
+            wanted.remove(&xid);
+            found.committed.extend((phase == Phase::Commit).then_some(xid));
+        }
+        if wanted.is_empty() {
+            return Ok(found);
+        }
+    }
+    Ok(Found { is_complete: true, ..found })
+}
+
+async fn read_file(
+    binlog: &Binlog,
+    file: u32,
+    wanted: &HashSet<Xid>,
+    before: Position,
+    outlet: &mut Outlet,
+) -> Result<InFile> {
+    let mut walk = Walk::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
+    let mut in_file = InFile::default();
+    while walk.boundary.file == file && walk.boundary < before {
+        if let Step::Transaction(start, Group { xa: Some((phase, xid)), .. }) = walk.skim().await? {
+            if wanted.contains(&xid) {
+                in_file.last.insert(xid.clone(), phase);
+            }
+            if phase == Phase::Prepare {
+                in_file.prepared.insert(xid, start);
+            } else if in_file.prepared.remove(&xid).is_none() {
+                in_file.ended.insert(xid);
+            }
+        }
+        outlet.keep_alive().await;
+    }
+    Ok(in_file)
+}

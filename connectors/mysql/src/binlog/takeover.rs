@@ -1,0 +1,175 @@
+//! Finds the place that a job's `start` names.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use plimsoll_engine::source::Cursor;
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
+
+use super::assemble::Group;
+use super::dump::{AtEnd, FIRST_OFFSET};
+use super::gtid::{Gtid, GtidSet};
+use super::locate::Misfit;
+use super::walk::{Step, Walk, stamp_of};
+use super::{Binlog, notes};
+use crate::server::Flavor;
+use crate::start::{Place, Start};
+
+const LATER: &str = "start at a later place, or with start = \"copy\"";
+const CORRECT: &str = "correct `start`, or point the job at the server that it belongs to";
+
+fn refuse<T>(why: impl Display, remedy: &str) -> Result<T> {
+    Err(Error::new(ErrorKind::Source, format!("the job cannot begin at its `start`: {why}"))
+        .with_remedy(remedy))
+}
+
+fn cursor(position: Position, stamp: u32) -> Cursor {
+    let mut cursor = Cursor::at(position);
+    cursor.note(notes::STAMP.into(), Some(stamp.to_string().into()));
+    cursor
+}
+
+impl Binlog {
+    /// `None` for a job that begins with a copy.
+    pub(crate) async fn takeover(&self, start: &Start) -> Result<Option<Cursor>> {
+        let Some(place) = &start.0 else { return Ok(None) };
+        let mut link = self.server.pool.take().await?;
+        // Whatever was committed before this time is logged before the end that is read next.
+        let now: i64 = link
+            .row("reading the server's clock", "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)")
+            .await?;
+        let end = self.server.end(&mut link).await?;
+        self.server.pool.put(link);
+        Ok(Some(match place {
+            Place::Now => cursor(end, Walk::open_file(self, end.file, AtEnd::Close).await?.1.stamp),
+            Place::Position(log_name, position) => self.at_position(log_name, *position, end).await?,
+            Place::Gtids(set) => self.after_gtids(set, end).await?,
+            Place::Time(time) if time.as_microsecond() > now => {
+                return refuse(format_args!("by the server's clock, {time} is yet to come"), CORRECT);
+            }
+            Place::Time(time) => self.at_time(*time, end).await?,
+        }))
+    }
+
+    async fn at_position(&self, log_name: &str, position: Position, end: Position) -> Result<Cursor> {
+        let origin = &self.server.origin;
+        let at = origin.spell(position);
+        if log_name != origin.log_name {
+            return refuse(
+                format_args!("the server's binlog is named {}, not {log_name}", origin.log_name),
+                CORRECT,
+            );
+        }
+        if position > end {
+            return refuse(format_args!("{at} is past the binlog's end, {}", origin.spell(end)), CORRECT);
+        }
+        if !self.files().await?.contains(&position.file) {
+            return refuse(format_args!("{} has been purged", origin.file_name(position.file)), LATER);
+        }
+        let mut walk = Walk::open(self, Position::new(position.file, FIRST_OFFSET), AtEnd::Wait).await?;
+        let (mut boundaries, mut stamp) = ([walk.boundary; 2], None);
+        while stamp.is_none() || walk.boundary < position {
+            match walk.skim().await? {
+                Step::Alive => continue,
+                Step::Between(event) => stamp = stamp.or(stamp_of(&event)),
+                Step::Transaction(..) => {}
+            }
+            boundaries = [boundaries[1], walk.boundary];
+        }
+        match stamp {
+            Some(stamp) if boundaries.contains(&position) => Ok(cursor(position, stamp)),
+            _ if walk.boundary.file > position.file => {
+                refuse(format_args!("{at} is past that file's end, {}", origin.spell(boundaries[0])), CORRECT)
+            }
+            _ => {
+                let [before, after] = boundaries.map(|boundary| origin.spell(boundary));
+                refuse(
+                    format_args!("{at} is no transaction boundary: the nearest are {before} and {after}"),
+                    CORRECT,
+                )
+            }
+        }
+    }
+
+    async fn after_gtids(&self, set: &GtidSet, end: Position) -> Result<Cursor> {
+        let is_mariadb = self.server.flavor == Flavor::MariaDb;
+        if set.lasts().any(|last| last.series.domain().is_some() != is_mariadb) {
+            return refuse("its GTIDs are not in the form that this server uses", CORRECT);
+        }
+        let set = if is_mariadb { &self.whole_domains(set, end).await? } else { set };
+        match self.place(set).await? {
+            Ok(cursor) => Ok(cursor),
+            Err(Misfit::Anonymous) => {
+                refuse("the server logs transactions with no GTID", "give a position or a time")
+            }
+            Err(Misfit::Lacks(gtid)) => {
+                refuse(format_args!("the server lacks the transaction {gtid}"), CORRECT)
+            }
+            Err(Misfit::Purged(gtid)) => {
+                refuse(format_args!("the transaction {gtid} is not in the set, and has been purged"), LATER)
+            }
+        }
+    }
+
+    /// A MariaDB position names the last GTID of each domain. This adds what other servers wrote there before it.
+    async fn whole_domains(&self, named: &GtidSet, end: Position) -> Result<GtidSet> {
+        let is_up_to = |gtid: &Gtid, last: &Gtid| {
+            last.series.domain() == gtid.series.domain() && gtid.number <= last.number
+        };
+        let is_meant = |gtid: &Gtid| named.lasts().any(|last| is_up_to(gtid, &last));
+        let (mut set, mut awaited) = (named.clone(), named.lasts().collect::<Vec<_>>());
+        let opened =
+            self.newest_file(end.file, |head| head.before.lasts().find(|gtid| !is_meant(gtid))).await?;
+        let Ok((mut walk, head)) = opened else { return Ok(set) };
+        set.extend(&head.before);
+        awaited.retain(|last| !head.before.contains(last));
+        while !awaited.is_empty() && walk.boundary < end {
+            if let Step::Transaction(_, Group { gtid: Some(gtid), .. }) = walk.skim().await? {
+                if awaited.iter().any(|last| is_up_to(&gtid, last)) {
+                    set.insert(&gtid);
+                }
+                awaited.retain(|last| last.series != gtid.series || gtid.number < last.number);
+            }
+        }
+        Ok(set)
+    }
+
+    /// The place before the first transaction that was logged at or after `time`.
+    async fn at_time(&self, time: Timestamp, end: Position) -> Result<Cursor> {
+        let (seconds, micros) = (time.as_second(), time.as_microsecond());
+        // A stamp is rounded down, so a file begun in the very second may have been begun after that time.
+        let opened = self
+            .newest_file(end.file, |head| (i64::from(head.stamp) >= seconds).then_some(head.stamp))
+            .await?;
+        let (mut walk, mut stamp) = match opened {
+            Ok((walk, head)) => (walk, head.stamp),
+            Err(stamp) => {
+                let begun = Timestamp::from_second(stamp.into()).unwrap_or_default();
+                return refuse(
+                    format_args!("the binlog goes back only to {begun}: the rest was purged, or never kept"),
+                    LATER,
+                );
+            }
+        };
+        while walk.boundary < end {
+            match walk.skim().await? {
+                Step::Alive => {}
+                Step::Between(event) => stamp = stamp_of(&event).unwrap_or(stamp),
+                Step::Transaction(start, Group { unix_micros, unix_seconds, .. }) => {
+                    let logged =
+                        unix_micros.map_or(i64::from(unix_seconds) * 1_000_000, |micros| micros as i64);
+                    if logged >= micros {
+                        return Ok(cursor(start, stamp));
+                    }
+                    if unix_micros.is_none() && i64::from(unix_seconds) == seconds {
+                        let why = format!(
+                            "the server logs whole seconds, and a transaction may be either side of {time}"
+                        );
+                        return refuse(why, "give a whole second, a position or GTIDs");
+                    }
+                }
+            }
+        }
+        Ok(cursor(walk.boundary, stamp))
+    }
+}

@@ -1,0 +1,93 @@
+//! Decodes one value of a row event.
+
+use plimsoll_engine::Value;
+use plimsoll_engine::source::RowWriter;
+
+use super::table_map::Wire;
+use crate::reader::{Flaw, Reader};
+use crate::spell::time::{self, Date, Time};
+use crate::spell::{decimal, json};
+use crate::types::{Field, Kind};
+
+#[inline]
+pub(super) fn push(
+    wire: Wire,
+    field: &Field,
+    reader: &mut Reader<'_>,
+    row: &mut RowWriter<'_>,
+) -> Result<(), Flaw> {
+    match (wire, &field.kind) {
+        (Wire::Int(bytes), Kind::Int { unsigned: true, .. }) => {
+            row.push(Value::UInt(reader.le(bytes.into())?))
+        }
+        (Wire::Int(bytes), _) => {
+            let spare_bits = 64 - 8 * u32::from(bytes);
+            row.push(Value::Int((reader.le(bytes.into())? << spare_bits) as i64 >> spare_bits));
+        }
+        (Wire::Year, _) => {
+            row.push(Value::UInt(Some(reader.le(1)?).filter(|&year| year > 0).map_or(0, |year| 1900 + year)))
+        }
+        (Wire::Bit(bits), _) => row.push(Value::UInt(reader.be(bits.div_ceil(8).into())?)),
+        (Wire::Float, _) => row.push(Value::Float(field.real(f32::from_bits(reader.le(4)? as u32)))),
+        (Wire::Double, _) => row.push(Value::Double(field.real(f64::from_bits(reader.le(8)?)))),
+        (Wire::Decimal { precision, scale }, _) => {
+            row.text_with(|out| decimal::write_binary(reader, precision, scale, out))?
+        }
+        (Wire::Date, _) => {
+            let packed = reader.le(3)? as u32;
+            row.text_with(|out| {
+                Date { year: packed >> 9, month: packed >> 5 & 15, day: packed & 31 }.write(out)
+            });
+        }
+        (Wire::Time(digits), _) => {
+            // Whole and fraction are one offset number, so a negative fraction borrows from the whole.
+            let fraction_bits = 8 * u32::from(digits.div_ceil(2));
+            let signed =
+                reader.be(3 + usize::from(digits.div_ceil(2)))? as i64 - (0x80_0000 << fraction_bits);
+            let (whole, fraction) =
+                (signed.abs() >> fraction_bits, signed.abs() & ((1 << fraction_bits) - 1));
+            let time = Time {
+                negative: signed < 0,
+                micros: micros(fraction as u64, digits),
+                ..Time::unpack(whole << 24)
+            };
+            row.text_with(|out| time.write(digits, out));
+        }
+        (Wire::DateTime(digits), _) => {
+            let (date, time) = time::unpack_datetime((reader.be(5)? & ((1 << 39) - 1)) << 24);
+            let time = Time { micros: micros(reader.be(digits.div_ceil(2).into())?, digits), ..time };
+            row.text_with(|out| date.write_with(time, digits, out));
+        }
+        (Wire::Timestamp(digits), _) => {
+            let (seconds, fraction) = (reader.be(4)? as u32, reader.be(digits.div_ceil(2).into())?);
+            let (date, time) = time::from_unix(seconds, micros(fraction, digits))?;
+            row.text_with(|out| date.write_with(time, digits, out));
+        }
+        (Wire::Enum(bytes), Kind::Enum(labels)) => {
+            labels.push_one(reader.le(bytes.into())?, field.in_key, row)?
+        }
+        (Wire::Set(bytes), Kind::Set(labels)) => {
+            labels.push_many(reader.le(bytes.into())?, field.in_key, row)?
+        }
+        (Wire::Json(_), _) => {
+            row.text_with(|out| json::write_as(string(wire, reader)?, field.bare_doubles, out))?
+        }
+        _ => field.push_string(string(wire, reader)?, row)?,
+    }
+    Ok(())
+}
+
+/// A fraction is stored with an even number of digits.
+#[inline]
+fn micros(fraction: u64, digits: u8) -> u32 {
+    (fraction * [0, 10_000, 100, 1][usize::from(digits.div_ceil(2))]) as u32
+}
+
+#[inline]
+pub(super) fn string<'a>(wire: Wire, reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
+    reader.counted(match wire {
+        Wire::Fixed(max_bytes) | Wire::Varying(max_bytes) => 1 + usize::from(max_bytes > 255),
+        Wire::Blob(size) | Wire::Json(size) | Wire::Geometry(size) | Wire::Vector(size) => size.into(),
+        _ => return Err(Flaw::Malformed),
+    })
+}

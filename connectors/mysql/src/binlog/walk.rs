@@ -1,0 +1,97 @@
+//! A dump, read transaction by transaction.
+
+use mysql_async::binlog::events::Event;
+use plimsoll_engine::{ErrorKind, Position, Result};
+
+use super::assemble::{Assembler, Group};
+use super::dump::{AtEnd, Dump, FIRST_OFFSET, not_inflated};
+use super::gtid::{Gtid, GtidSet};
+use super::{Binlog, kind, malformed, stop};
+
+pub(super) enum Step {
+    /// Nothing has ended, but the connection lives.
+    Alive,
+    /// An event outside any transaction.
+    Between(Event),
+    /// A whole transaction, and where it began.
+    Transaction(Position, Group),
+}
+
+pub(super) struct Walk {
+    binlog: Binlog,
+    dump: Dump,
+    assembler: Assembler,
+    /// The end of the last step but `Alive`.
+    pub(super) boundary: Position,
+}
+
+/// What a file begins with.
+pub(super) struct Head {
+    /// When it was begun, in seconds since 1970.
+    pub(super) stamp: u32,
+    /// The transactions of all earlier files.
+    pub(super) before: GtidSet,
+}
+
+impl Walk {
+    pub(super) async fn open(binlog: &Binlog, from: Position, at_end: AtEnd) -> Result<Self> {
+        let dump = Dump::open(&binlog.server, from, at_end).await?;
+        let assembler =
+            Assembler::new(binlog.rules.clone(), binlog.spill_dir.clone(), binlog.server.is_aliyun);
+        Ok(Self { binlog: binlog.clone(), dump, assembler, boundary: from })
+    }
+
+    /// Opens a file, and reads it up to its first transaction.
+    pub(super) async fn open_file(binlog: &Binlog, file: u32, at_end: AtEnd) -> Result<(Self, Head)> {
+        let (mut walk, mut stamp) = (Self::open(binlog, Position::new(file, FIRST_OFFSET), at_end).await?, 0);
+        loop {
+            match walk.skim().await? {
+                Step::Alive => {}
+                Step::Between(event) if walk.boundary.file == file => {
+                    stamp = stamp_of(&event).unwrap_or(stamp);
+                    let before = GtidSet::before_file(&event).map_err(|_| malformed(&event))?;
+                    if let Some(before) = before {
+                        return Ok((walk, Head { stamp, before }));
+                    }
+                }
+                _ => {
+                    let name = binlog.server.origin.file_name(file);
+                    return stop(format_args!("{name} does not list the transactions before it"));
+                }
+            }
+        }
+    }
+
+    /// Reads one event. A transaction that is not `wanted` comes with no work. It may be dropped at any time.
+    pub(super) async fn next(&mut self, wanted: impl FnOnce(Option<&Gtid>) -> bool) -> Result<Step> {
+        let event = self.dump.next().await;
+        event.and_then(|event| self.take(event, wanted)).map_err(|error| match error.kind() {
+            ErrorKind::Outage => error,
+            _ => error.context(format_args!("at {}", self.binlog.server.origin.spell(self.boundary))),
+        })
+    }
+
+    /// The same, where no transaction's work is wanted.
+    pub(super) async fn skim(&mut self) -> Result<Step> {
+        self.next(|_| false).await
+    }
+
+    fn take(&mut self, event: Option<Event>, wanted: impl FnOnce(Option<&Gtid>) -> bool) -> Result<Step> {
+        let Some(event) = event else { return Ok(Step::Alive) };
+        let step = match self.assembler.take(&event, wanted)? {
+            Some(group) => Step::Transaction(self.boundary, group),
+            None if self.assembler.is_between_transactions() => Step::Between(event),
+            None => return Ok(Step::Alive),
+        };
+        if self.dump.is_inflating() {
+            return Err(not_inflated());
+        }
+        self.boundary = self.dump.position();
+        Ok(step)
+    }
+}
+
+/// When the file was begun, if this is its first event. That tells it from another file of the same name.
+pub(super) fn stamp_of(event: &Event) -> Option<u32> {
+    (event.header().event_type_raw() == kind::FORMAT_DESCRIPTION).then(|| event.header().timestamp())
+}

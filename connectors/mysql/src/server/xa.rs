@@ -1,0 +1,198 @@
+//! What XA transactions mean for marks. An `XA COMMIT` takes its two steps outside the server's commit order.
+//!
+//! On MariaDB it can be covered by the snapshot position before it is visible. `XA RECOVER` then still lists it, but
+//! also lists those that are merely prepared, and only the binlog tells the two apart. On older MySQL servers it can
+//! be visible before it is logged.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Write};
+use std::time::{Duration, Instant};
+
+use plimsoll_engine::source::Proof;
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
+
+use super::connection::unexpected;
+use super::{Flavor, Link, Server};
+
+const DOING: &str = "looking for XA transactions";
+/// A transaction that is listed for this long is worth a search of the binlog.
+const STRANGER_PATIENCE: Duration = Duration::from_secs(1);
+const COMMIT_PAUSE: Duration = Duration::from_millis(2);
+/// After this long a person is told what a chunk waits for.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
+/// The statements that may be an `XA COMMIT`, as may any that is shown cut short. Its own text does not match.
+const COMMITTING: &str = "SELECT THREAD_ID, PROCESSLIST_INFO FROM performance_schema.threads \
+    WHERE PROCESSLIST_INFO LIKE CONCAT('%x', 'a%commit%') \
+    OR LENGTH(PROCESSLIST_INFO) > 1000 AND PROCESSLIST_INFO NOT REGEXP '^[[:space:]]*[a-w]'";
+
+/// An XA transaction's id as the binlog spells it, in upper case: `X'61',X'',1`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Xid(Box<str>);
+
+impl Xid {
+    pub(crate) fn new(format: u64, global: &[u8], branch: &[u8]) -> Self {
+        let hex = |bytes: &[u8]| {
+            bytes.iter().fold(String::new(), |mut hex, byte| {
+                write!(hex, "{byte:02X}").expect("a string takes any text");
+                hex
+            })
+        };
+        // The event that prepares a transaction has only four bytes for the format.
+        Self(format!("X'{}',X'{}',{}", hex(global), hex(branch), format as u32).into())
+    }
+
+    pub(crate) fn from_text(text: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(text).trim().to_ascii_uppercase();
+        let parts =
+            text.rsplit_once(',').and_then(|(names, format)| Some((names, format.parse::<i128>().ok()?)));
+        Self(
+            parts.map_or_else(|| text.clone(), |(names, format)| format!("{names},{}", format as u32)).into(),
+        )
+    }
+}
+
+impl fmt::Display for Xid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What the stream knows of XA transactions, for proofs.
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    /// A boundary that the stream has passed.
+    position: Position,
+    /// Those of which no unfinished commit is logged up to there.
+    cleared: HashSet<Xid>,
+    /// The others that the last proof found listed, with the time and the binlog's end when one first did.
+    strangers: HashMap<Xid, (Instant, Position)>,
+}
+
+impl Ledger {
+    /// Begins a stream, at whose start these are prepared.
+    pub(crate) fn restart(&mut self, prepared: HashSet<Xid>) {
+        *self = Self { cleared: prepared, ..Self::default() };
+    }
+
+    pub(crate) fn reach(&mut self, position: Position) {
+        self.position = position;
+    }
+
+    pub(crate) fn clear(&mut self, xid: Xid) {
+        self.strangers.remove(&xid);
+        self.cleared.insert(xid);
+    }
+
+    /// Call before the transaction's end is reached.
+    pub(crate) fn doubt(&mut self, xid: &Xid) {
+        self.strangers.remove(xid);
+        self.cleared.remove(xid);
+    }
+
+    /// Those that stay listed, and that a stream at `position` would have met if they were prepared after its start.
+    pub(crate) fn take_strangers(&mut self, position: Position) -> HashSet<Xid> {
+        let is_due =
+            |(since, end): &(Instant, Position)| since.elapsed() > STRANGER_PATIENCE && *end <= position;
+        self.strangers.extract_if(|_, first| is_due(first)).map(|(xid, _)| xid).collect()
+    }
+
+    /// The proof from a snapshot position and the transactions that were listed after it was read.
+    pub(super) fn prove(&mut self, snapshot: Position, mut listed: HashSet<Xid>) -> Proof {
+        let end = if listed.is_empty() { snapshot } else { snapshot.min(self.position) };
+        listed.retain(|xid| !self.cleared.contains(xid));
+        self.strangers.retain(|xid, _| listed.contains(xid));
+        let named = listed.iter().map(Xid::to_string).collect();
+        for xid in listed {
+            self.strangers.entry(xid).or_insert_with(|| (Instant::now(), snapshot));
+        }
+        Proof { end, unnamed: 0, named }
+    }
+}
+
+/// The transactions that are prepared, or whose commit has not finished.
+pub(super) async fn listed(link: &mut Link) -> Result<HashSet<Xid>> {
+    let rows: Vec<(i64, usize, usize, Vec<u8>)> = link.rows(DOING, "XA RECOVER").await?;
+    let xid = |(format, global_bytes, _, data): (i64, usize, usize, Vec<u8>)| {
+        let (global, branch) = data.split_at_checked(global_bytes).ok_or_else(|| unexpected(DOING))?;
+        Ok(Xid::new(format as u64, global, branch))
+    };
+    rows.into_iter().map(xid).collect()
+}
+
+/// The threads that may be in an `XA COMMIT`, with their statements. `None` if the server does not show them.
+async fn committing(link: &mut Link) -> Result<Option<Vec<(u64, Vec<u8>)>>> {
+    if !link.row::<bool>(DOING, "SELECT @@global.performance_schema").await? {
+        return Ok(None);
+    }
+    match link.rows(DOING, COMMITTING).await {
+        Err(error) if error.kind() == ErrorKind::Source => Ok(None),
+        threads => threads.map(Some),
+    }
+}
+
+impl Server {
+    /// Waits until every `XA COMMIT` that a SELECT has seen is logged. It is once its statement has ended, or its
+    /// transaction is not listed.
+    pub(super) async fn wait_for_xa_commits(&self, link: &mut Link) -> Result<()> {
+        // From 8.0.33 on, none has been seen to show early. Listing takes a privilege from 8.0 on.
+        let version = link.conn.server_version();
+        if self.flavor == Flavor::MariaDb || version >= (8, 0, 33) {
+            return Ok(());
+        }
+        let (begun, mut xids, mut threads) = (Instant::now(), None, None);
+        loop {
+            if version < (8, 0, 0) && narrow(&mut xids, listed(link).await?) {
+                return Ok(());
+            }
+            match committing(link).await? {
+                Some(found) if narrow(&mut threads, found.iter().cloned().collect()) => return Ok(()),
+                None if xids.is_none() => return Ok(()),
+                _ => {}
+            }
+            if begun.elapsed() > COMMIT_PATIENCE {
+                let cause = "the copy waits for an XA transaction, which this server may show before it logs it: end \
+                    those that XA RECOVER lists, or turn performance_schema on and let the account read it";
+                return Err(Error::new(ErrorKind::Outage, cause));
+            }
+            tokio::time::sleep(COMMIT_PAUSE.max(begun.elapsed() / 8)).await;
+        }
+    }
+}
+
+/// Keeps what has been found every time, and returns whether that is nothing.
+fn narrow<T: Eq + std::hash::Hash>(always: &mut Option<HashSet<T>>, found: HashSet<T>) -> bool {
+    match always {
+        Some(always) => always.retain(|item| found.contains(item)),
+        None => *always = Some(found),
+    }
+    always.as_ref().is_some_and(HashSet::is_empty)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_the_same_from_an_event_and_from_a_statement() {
+        assert_eq!(Xid::new(1, b"\xabc", b""), Xid::from_text(b"X'ab63',X'',1"));
+        assert_eq!(Xid::new(7, b"a", b"b"), Xid::from_text(b"X'61',X'62',4294967303"));
+    }
+
+    #[test]
+    fn a_listed_transaction_holds_a_proof_back_unless_the_stream_shows_it_prepared() {
+        let (xid, at) = (Xid::new(1, b"a", b""), |offset| Position::new(1, offset));
+        let mut ledger = Ledger::default();
+        let proof = |ledger: &mut Ledger, listed: &[&Xid]| {
+            let proof = ledger.prove(at(90), listed.iter().copied().cloned().collect());
+            (proof.end.offset, proof.named.len())
+        };
+        ledger.reach(at(50));
+        assert_eq!((proof(&mut ledger, &[]), proof(&mut ledger, &[&xid])), ((90, 0), (50, 1)));
+        ledger.clear(xid.clone());
+        // Its commit may lie between the stream and the snapshot position.
+        assert_eq!(proof(&mut ledger, &[&xid]), (50, 0));
+        ledger.doubt(&xid);
+        ledger.reach(at(95));
+        assert_eq!((proof(&mut ledger, &[&xid]), proof(&mut ledger, &[])), ((90, 1), (90, 0)));
+    }
+}
