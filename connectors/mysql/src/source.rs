@@ -9,7 +9,7 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
     Source, Window,
 };
-use plimsoll_engine::{Position, Result, Table, TableName};
+use plimsoll_engine::{Error, Position, Result, Table, TableName};
 
 use crate::binlog::{self, Binlog, RawRows};
 use crate::ddl::{self, RawAlter, Rules};
