@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Changelog, PASSWORD, wait_for};
+use crate::{Changelog, PASSWORD, Server, assert_same_rows, wait_for};
 
 /// A program that cargo built along with the tests, such as `plimsoll` or `examples/cache`.
 ///
@@ -91,6 +91,28 @@ impl Job {
         self.run("export", &[table]).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// Whether its sink is a changelog.
+    pub fn has_changelog(&self) -> bool {
+        fs::read_to_string(self.path("job.toml")).unwrap().contains("kind = \"jsonl\"")
+    }
+
+    /// Fails unless its sink, of either kind, holds exactly the tables and rows of `database`.
+    #[track_caller]
+    pub fn assert_equals(&self, server: &Server, database: &str) {
+        if self.has_changelog() {
+            return self.changelog().assert_equals(server, database);
+        }
+        let tables = server.tables(database);
+        assert_eq!(self.status()["tables"].as_array().unwrap().len(), tables.len());
+        for table in tables {
+            let name = format!("{database}.{table}");
+            let exported = self.run("export", &[&name]);
+            assert_eq!(exported.stderr, "");
+            let rows = Vec::from_iter(exported.ok().lines().map(|line| serde_json::from_str(line).unwrap()));
+            assert_same_rows(&name, &rows, &server.rows(database, &table));
+        }
+    }
+
     /// The changelog, read strictly.
     pub fn changelog(&self) -> Changelog {
         Changelog::fold(&self.output(), |_, _| {})
@@ -112,6 +134,11 @@ impl Running {
         let open = |file: &NamedTempFile| File::create(file.path()).unwrap();
         let child = command.stdin(Stdio::null()).stdout(open(&stdout)).stderr(open(&stderr)).spawn().unwrap();
         Self { child, stdout, stderr }
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// Sends it a signal.

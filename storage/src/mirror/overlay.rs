@@ -185,3 +185,63 @@ pub(super) fn scan<E: From<Error>>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::StateFolder;
+
+    type Rows = BTreeMap<u8, Vec<u8>>;
+
+    fn seen(db: &Db) -> Vec<Vec<u8>> {
+        let (mut values, head) = (Vec::new(), Head::load(&db.reader).unwrap());
+        let scanned = scan(&db.reader, &keys::rows(1), head.overlay == Overlay::Committed, |value| {
+            values.push(value.to_owned());
+            Ok::<_, Error>(())
+        });
+        scanned.map(|()| values).unwrap()
+    }
+
+    /// Adds, replaces and removes rows, some of them twice.
+    fn change(db: &Db, round: u8, row_bytes: usize, rows: &mut Rows) -> Pending {
+        let mut pending = Pending::new(Head::load(&db.reader).unwrap());
+        for step in 0..60u8 {
+            let key = step.wrapping_mul(7).wrapping_add(round) % 45 + round * 5;
+            let value = (step % 4 != round % 4).then(|| vec![step ^ round << 6; row_bytes]);
+            pending.set(db, &[&keys::rows(1)[..], &[key]].concat(), value.as_deref()).unwrap();
+            rows.remove(&key);
+            rows.extend(value.map(|value| (key, value)));
+        }
+        pending
+    }
+
+    #[test]
+    fn a_large_batch_is_whole_or_absent_after_a_crash_at_each_step() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Db::open(StateFolder::lock(folder.path()).unwrap(), true).unwrap();
+        let (mut db, mut rows): (Arc<Db>, _) = (open(), Rows::new());
+        let large = MEMORY_BYTES / 20;
+        for (round, (row_bytes, commits)) in (0..).zip([(9, true), (large, false), (large, true), (9, true)])
+        {
+            let mut changed = rows.clone();
+            let mut pending = change(&db, round, row_bytes, &mut changed);
+            assert_eq!(pending.head.overlay == Overlay::Staged, row_bytes == large);
+            assert!(seen(&db).iter().eq(rows.values()));
+            if commits {
+                pending.commit(&db, (BatchId::new(1, 1, 1), &StoreWrite::default()), |_| {}).unwrap();
+                rows = changed;
+            }
+            drop(db);
+            db = open();
+            assert!(seen(&db).iter().eq(rows.values()));
+            Pending::new(Head::load(&db.reader).unwrap()).settle(&db, |_| true).unwrap();
+            assert!(seen(&db).iter().eq(rows.values()));
+            db.reader
+                .scan(keys::OVERLAY, |key, _| Err(db.reader.damaged(format!("{key:?} is left"))))
+                .unwrap();
+        }
+    }
+}

@@ -17,7 +17,7 @@ fn a_wrong_config_is_named() {
         (PASSWORD, &*format!("{PASSWORD}-not"), 1, &["Access denied", "password in the source URL"][..]),
         (PASSWORD, "${PLIMSOLL_TEST_UNSET}", 2, &["PLIMSOLL_TEST_UNSET", "not set"]),
         ("chunk_rows", "chunk_size", 2, &["line 9", "`chunk_size`", "`chunk_rows`"]),
-        ("config.*", "config.t", 1, &["other tables", "put the table patterns back"]),
+        ("config.*", "config.tt", 1, &["\"config.tt\" matches no table"]),
         ("\"jsonl\"\npath", "\"mirror\"\n# path", 1, &["belongs to a jsonl sink"]),
         (&port, &closed_port, 75, &["refused", "server is up"]),
     ] {
@@ -66,8 +66,6 @@ fn each_missing_privilege_is_named() {
 fn a_table_that_cannot_be_followed_is_refused() {
     let server = Server::shared();
     for (database, definition, words, cure) in [
-        ("keyless", "(id INT)", "has no primary key", "ADD PRIMARY KEY (id)"),
-        ("nullable", "(id INT UNIQUE)", "has no primary key", "MODIFY id INT NOT NULL"),
         ("myisam", "(id INT PRIMARY KEY) ENGINE = MyISAM", "MyISAM", "ENGINE = InnoDB"),
         (
             "cascading",
@@ -110,16 +108,6 @@ fn a_server_whose_binlog_will_not_do_is_refused() {
     }
     server.restart_with(&[]);
     assert_catches_up(&job, &server, "shop");
-
-    let before = job.output();
-    server.run("UPDATE shop.t SET n = 1; FLUSH BINARY LOGS");
-    wait_for("the purge", || {
-        let logs = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS");
-        server.run(&format!("PURGE BINARY LOGS TO '{}'", logs.last()?.get::<String, _>(0)?));
-        (logs.len() == 1).then_some(())
-    });
-    job.sync().fails(1, &["purged", "copy afresh"]);
-    assert_eq!(job.output(), before);
 }
 
 #[test]
@@ -135,12 +123,12 @@ fn a_binlog_that_was_reset_is_not_taken_for_the_old_one() {
     let begun = now();
     wait_for("the next second", || (now() > begun).then_some(()));
     server.run(reset);
-    job.sync().fails(1, &["reset", "copy afresh"]);
+    job.sync().fails(1, &["reset", "plimsoll resync"]);
     // Now the job's position is a transaction boundary of the new file too.
     server.run("UPDATE shop.t SET n = 12");
-    job.sync().fails(1, &["reset", "copy afresh"]);
+    job.sync().fails(1, &["reset", "plimsoll resync"]);
     server.run("UPDATE shop.t SET n = 13");
-    job.sync().fails(1, &["reset", "copy afresh"]);
+    job.sync().fails(1, &["reset", "plimsoll resync"]);
     assert_eq!(job.output(), before);
 }
 

@@ -188,6 +188,13 @@ fn the_example_cache_is_right_before_and_after_a_restart() {
         assert_eq!([ask(gone), ask(5)], ["no such row", "id=5 n=5 note=row 5"]);
         server.run(&format!("UPDATE cached.t SET n = {gone} WHERE id = 1"));
         assert_eq!(ask(1), format!("id=1 n={gone} note=row 1"));
+        server.run("ALTER TABLE cached.t ADD tier INT DEFAULT 7 FIRST");
+        assert_eq!(ask(5), "tier=7 id=5 n=5 note=row 5");
+        server.run("ALTER TABLE cached.t MODIFY tier DECIMAL(2, 1)");
+        assert_eq!(ask(5), "tier=7.0 id=5 n=5 note=row 5");
+        server.run("USE cached; ALTER TABLE t DROP tier; CREATE TABLE u AS SELECT * FROM t; TRUNCATE t");
+        assert_eq!(ask(5), "no such row");
+        server.run("USE cached; INSERT INTO t SELECT * FROM u; DROP TABLE u");
         if gone == 2 {
             daemon.kill().unwrap();
         }

@@ -70,10 +70,10 @@ fn status_tells_how_the_job_stands() {
         expect(state, false, &[words, "binlog.0", "standing.t  live"]);
     }
     job.run("export", &["standing.u"]).fails(2, &["standing.u"]);
-    server.run("TRUNCATE standing.t");
-    job.sync().fails(1, &["TRUNCATE"]);
-    expect("failed", false, &["TRUNCATE TABLE", "copy afresh"]);
-    assert!(job.status()["error"]["cause"].as_str().unwrap().contains("standing.t"));
+    server.run("CREATE TABLE standing.u (id INT PRIMARY KEY) ENGINE = MyISAM");
+    job.sync().fails(1, &["MyISAM"]);
+    expect("failed", false, &["MyISAM", "ENGINE = InnoDB"]);
+    assert!(job.status()["error"]["cause"].as_str().unwrap().contains("standing.u"));
 }
 
 fn kill_connections(server: &Server, condition: &str) -> usize {

@@ -2,11 +2,16 @@
 
 mod bad_output;
 mod bad_source;
+mod check;
 mod crashes;
 mod embedding;
 mod formats;
+mod kindness;
+mod large;
 mod lifecycle;
+mod resync;
 mod stops;
 mod support;
+mod tables;
 mod tls;
 mod workload;

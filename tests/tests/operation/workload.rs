@@ -6,11 +6,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use plimsoll_tests::{Changelog, Job, Row, Running, Server, assert_same_rows};
+use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use rustix::process::Signal;
+
+use crate::support::kill;
 
 const PAIRS: u64 = 1000;
 const WRITERS: u64 = 3;
@@ -83,7 +84,7 @@ struct Workload<'a> {
 }
 
 /// Ends the writers also when a check fails.
-struct Ending<'a>(&'a AtomicBool);
+pub struct Ending<'a>(pub &'a AtomicBool);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
@@ -176,12 +177,6 @@ impl<'a> Workload<'a> {
         });
         kill(running);
     }
-}
-
-fn kill(running: Running) {
-    running.signal(Signal::KILL);
-    let ended = running.wait();
-    assert_eq!(ended.code, None, "{}", ended.stderr);
 }
 
 /// The invariant, over whichever rows a consumer holds.
