@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use plimsoll_tests::{Job, Server, assert_same_rows};
+use plimsoll_tests::{Changelog, Job, Server, assert_same_rows};
 use rustix::process::Signal;
 
 use crate::support::{both, create, kill, tables_with, wait_for_state};
@@ -112,17 +112,17 @@ fn a_job_that_stops_on_ddl_names_the_command_that_goes_on() {
 fn a_keyless_table_is_exact_through_crashes() {
     let server = Server::shared();
     create(server, "bagged", 1500);
-    server.run("USE bagged; CREATE TABLE bag AS SELECT id % 50 a, 0 v FROM t; DROP TABLE t");
+    server.run("USE bagged; CREATE TABLE bag AS SELECT id % 50 a, 0 v, REPEAT('x', 1000) pad FROM t; DROP TABLE t");
     let jobs = both(server, "bagged", 100);
-    for job in &jobs {
-        job.edit("[snapshot]", "[snapshot]\nrows_per_second = 40");
-        let mut running = job.start("sync", &[]);
-
-        running.wait_until("the copy begins", |running| running.said().contains("bagged.bag has no key"));
-        kill(running);
-        assert_eq!(job.status()["copied_rows"], 0);
-        job.edit("rows_per_second = 40", "");
-    }
+    jobs.iter().for_each(|job| job.edit("[snapshot]", "[snapshot]\nrows_per_second = 200"));
+    let mut running = jobs.each_ref().map(|job| job.start("sync", &[]));
+    running[0].wait_until("rows wait for their commit", |_| {
+        let output = jobs[0].output();
+        output.len() > Changelog::committed(&output).len() + 100_000
+    });
+    running.into_iter().for_each(kill);
+    assert!([0, 1500].contains(&jobs[1].export("bagged.bag").len()));
+    jobs.iter().for_each(|job| job.edit("rows_per_second = 200", ""));
     assert_all_catch_up(&jobs, server, "bagged");
 
     // Each transaction keeps the number of rows, and the sum of `v` at 0.
@@ -133,7 +133,7 @@ fn a_keyless_table_is_exact_through_crashes() {
             let mut connection = server.connect();
             for a in (0..50).cycle().take_while(|_| !done.load(Relaxed)) {
                 connection.run(&format!(
-                    "USE bagged; BEGIN; UPDATE bag SET v = v + 1 WHERE a = {a} LIMIT 3; INSERT INTO bag VALUES ({a}, 0); \
+                    "USE bagged; BEGIN; UPDATE bag SET v = v + 1 WHERE a = {a} LIMIT 3; INSERT INTO bag VALUES ({a}, 0, ''); \
                      UPDATE bag SET v = v - 1 WHERE a = {a} ORDER BY v DESC LIMIT 3; \
                      DELETE FROM bag WHERE a = {a} AND v = 0 LIMIT 1; COMMIT"
                 ));
