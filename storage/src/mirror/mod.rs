@@ -5,11 +5,12 @@ mod records;
 mod snapshot;
 mod writer;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, mpsc};
 
 use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Guarantee, Part, Result, Run, Sink, SinkInfo};
 pub(crate) use records::Head;
 pub use snapshot::Snapshot;
+use tokio::sync::oneshot;
 
 use self::writer::Writer;
 use crate::db::Db;
@@ -21,8 +22,11 @@ use crate::db::Db;
 pub struct Mirror {
     db: Arc<Db>,
     run: Option<Run>,
-    slot: Arc<Mutex<Slot>>,
+    /// One thread does all the work. The allocator keeps what each thread has freed, so a pool would multiply that.
+    calls: mpsc::Sender<Call>,
 }
+
+type Call = Box<dyn FnOnce(&mut Slot) + Send>;
 
 #[derive(Default)]
 struct Slot {
@@ -39,25 +43,32 @@ impl std::fmt::Debug for Mirror {
 
 impl Mirror {
     pub(crate) fn new(db: Arc<Db>) -> Self {
-        Self { db, run: None, slot: Arc::default() }
+        let (calls, receiver) = mpsc::channel::<Call>();
+        std::thread::spawn(move || {
+            let mut slot = Slot::default();
+            receiver.into_iter().for_each(|work| work(&mut slot));
+        });
+        Self { db, run: None, calls }
     }
 
-    /// Runs `work` where it may block. A call that was dropped goes on there, and is refused if a later run has
-    /// opened the mirror first.
+    /// Runs `work` on the mirror's thread, unless a later run has opened the mirror.
     async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Db, &mut Option<Writer>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (run, slot) = (self.run.clone().ok_or_else(not_open)?, Arc::clone(&self.slot));
-        self.db
-            .run(move |db| {
-                let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-                run.check_epoch(slot.epoch)?;
+        let (run, db) = (self.run.clone().ok_or_else(not_open)?, Arc::clone(&self.db));
+        let (reply, answer) = oneshot::channel();
+        drop(self.calls.send(Box::new(move |slot| {
+            let outcome = run.check_epoch(slot.epoch).and_then(|()| {
                 slot.epoch = run.epoch();
                 // Half of a part or a commit must never be built on.
-                work(db, &mut slot.writer).inspect_err(|_| slot.writer = None)
-            })
-            .await
+                work(&db, &mut slot.writer).inspect_err(|_| slot.writer = None)
+            });
+            // Whoever has the answer may close the database and open it again.
+            drop(db);
+            drop(reply.send(outcome));
+        })));
+        answer.await.map_err(|_| Error::new(ErrorKind::Sink, "the mirror's thread has ended"))?
     }
 }
 
@@ -84,5 +95,11 @@ impl Sink for Mirror {
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         let commit = commit.clone();
         self.call(move |db, writer| writer.as_mut().ok_or_else(not_open)?.commit(db, &commit)).await
+    }
+
+    /// Waits for any call that was dropped, since that keeps the database open.
+    async fn close(&mut self) -> Result<()> {
+        drop(self.call(|_, writer| Ok(writer.take())).await);
+        Ok(())
     }
 }

@@ -16,7 +16,8 @@ use crate::keys;
 
 /// The size at which a batch goes to disk. The product's tests make batches of several times this.
 const MEMORY_BYTES: usize = 16 << 20;
-const MOVE_BYTES: usize = 4 << 20;
+/// The size of the pieces in which the rest of it does, and in which it is moved into place.
+const PIECE_BYTES: usize = 4 << 20;
 /// What an entry of `counts` takes beside its row.
 const COUNT_BYTES: usize = 192;
 
@@ -55,7 +56,8 @@ impl Pending {
     }
 
     fn stay_small(&mut self, db: &Db) -> Result<()> {
-        if self.entries.size_in_bytes() + self.counts_bytes < MEMORY_BYTES { Ok(()) } else { self.stage(db) }
+        let limit = if self.head.overlay == Overlay::Empty { MEMORY_BYTES } else { PIECE_BYTES };
+        if self.entries.size_in_bytes() + self.counts_bytes < limit { Ok(()) } else { self.stage(db) }
     }
 
     /// Writes what is in memory to the overlay.
@@ -117,7 +119,7 @@ impl Pending {
             // Each step has an iterator of its own, since one keeps the write buffers of its time in memory.
             let (mut entries, mut write) = (db.reader.entries(keys::OVERLAY), WriteBatch::default());
             entries.seek(from);
-            while let Some((key, value)) = entries.item().filter(|_| write.size_in_bytes() < MOVE_BYTES) {
+            while let Some((key, value)) = entries.item().filter(|_| write.size_in_bytes() < PIECE_BYTES) {
                 let key = &key[keys::OVERLAY.len()..];
                 match keys::generation_of(key).is_some_and(&kept) {
                     true if value.is_empty() => write.delete(key),

@@ -1,7 +1,7 @@
 //! State and output that an earlier build wrote. These fixtures never change: a new format gets new ones.
 //!
-//! `mirror` is a finished copy with two later changes. `changelog` was killed in the middle of its copy, with one
-//! checkpoint saved that its file never got.
+//! `examples/fixtures.rs` writes them. `mirror` is a finished copy with later changes, a change of shape among them,
+//! and a request for a resync. `changelog` ends in the middle of its copy, with a checkpoint saved that its file never got.
 
 use std::fs;
 use std::path::Path;
@@ -19,7 +19,7 @@ use plimsoll_engine::source::{
 use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::StateFolder;
-use plimsoll_tests::Job;
+use plimsoll_tests::{Changelog, Job};
 
 const POSITION: Position = Position::new(1, 58020);
 
@@ -42,7 +42,7 @@ impl Source for Quiet {
     type Alter = ();
 
     async fn connect(&self) -> Result<Origin> {
-        let server = "96fc1c76-009b-11f2-9f27-02fc00000001".to_owned();
+        let server = "quiet".to_owned();
         Ok(Origin { server, log_name: "binlog".to_owned(), selection: r#"["shop.words"]"#.to_owned() })
     }
 
@@ -146,7 +146,12 @@ fn a_mirror_of_format_1_gives_its_rows() {
     let exported = job.run("export", &["shop.items"]);
     assert_eq!(exported.stderr, "");
     assert_eq!(exported.ok().lines().collect::<Vec<_>>(), wanted);
-    assert_eq!(job.status()["position"], "binlog.000001:58020");
+    let shaped = "{\"id\":1,\"tier\":\"basic\"}\n{\"id\":2,\"tier\":\"gold\"}\n";
+    assert_eq!(job.run("export", &["shop.shaped"]).ok(), shaped);
+    assert_eq!(job.run("export", &["shop.bag"]).ok(), "{\"n\":1}\n".repeat(2));
+    let status = job.status();
+    assert!(status["position"].is_string() && status["tables"][2]["state"] == "live", "{status}");
+    assert_eq!(status["resync"]["tables"][0], "shop.bag");
 }
 
 #[tokio::test]
@@ -154,11 +159,15 @@ async fn a_copy_of_format_1_resumes_where_its_changelog_ends() {
     let (job, source) = (fixture("changelog"), Quiet::default());
     let before = job.output();
     resume(&job, &source).await.unwrap();
-    assert_eq!(*source.cursors.lock().unwrap(), [Cursor::at(POSITION)]);
+    let cursors = source.cursors.lock().unwrap();
+    assert!(
+        matches!(&cursors[..], [cursor] if cursor.position == POSITION && !cursor.notes.is_empty()),
+        "{cursors:?}"
+    );
     let ranges = source.ranges.lock().unwrap();
     let [KeyRange { from: Some(from), to: None }] = &ranges[..] else { panic!("{ranges:?}") };
     assert_eq!(Row::from_bytes(&from.key).unwrap().get(0), Some(Value::Text("w0004")));
-    assert!(job.output().starts_with(&before));
+    assert!(job.output().starts_with(Changelog::committed(&before)));
     assert_eq!(job.changelog().tables["shop.words"].len(), 3);
 }
 

@@ -112,7 +112,9 @@ fn a_job_that_stops_on_ddl_names_the_command_that_goes_on() {
 fn a_keyless_table_is_exact_through_crashes() {
     let server = Server::shared();
     create(server, "bagged", 1500);
-    server.run("USE bagged; CREATE TABLE bag AS SELECT id % 50 a, 0 v, REPEAT('x', 1000) pad FROM t; DROP TABLE t");
+    server.run(
+        "USE bagged; CREATE TABLE bag AS SELECT id % 50 a, 0 v, REPEAT('x', 1000) pad FROM t; DROP TABLE t",
+    );
     let jobs = both(server, "bagged", 100);
     jobs.iter().for_each(|job| job.edit("[snapshot]", "[snapshot]\nrows_per_second = 200"));
     let mut running = jobs.each_ref().map(|job| job.start("sync", &[]));

@@ -1,0 +1,106 @@
+//! Writes the fixtures of the current formats into the folder that it is given, which must not exist.
+//!
+//! ```sh
+//! . scripts/env.sh && cargo build --workspace --bins
+//! PLIMSOLL_MYSQLD=$MYSQL_8 cargo run --example fixtures -- tests/fixtures/v1
+//! ```
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use plimsoll_embed::{
+    BatchId, Commit, Error, ErrorKind, Event, Part, Result, Run, Settings, Sink, SinkInfo, Table,
+};
+use plimsoll_jsonl::JsonLines;
+use plimsoll_storage::StateFolder;
+use plimsoll_tests::{Job, Server};
+
+/// A changelog that fails to commit its fourth row, when that batch's checkpoint is saved already.
+struct Failing(JsonLines, usize);
+
+impl Sink for Failing {
+    fn info(&self) -> SinkInfo {
+        self.0.info()
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        self.0.open(run).await
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.0.resume(tables).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        self.1 += part.events().filter(|event| matches!(event, Event::Change(_))).count();
+        self.0.write(part).await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        if self.1 > 3 { Err(Error::new(ErrorKind::Sink, "far enough")) } else { self.0.commit(commit).await }
+    }
+}
+
+fn changelog(server: &Server) -> Job {
+    let words = Vec::from_iter((1..=20).map(|n| format!("('w{n:04}', {n})")));
+    server.run(&format!(
+        "CREATE TABLE shop.words (word VARCHAR(9) PRIMARY KEY, n INT); INSERT INTO shop.words VALUES {}",
+        words.join(", ")
+    ));
+    let job = Job::jsonl(&server.url(), "shop", 3);
+    job.edit("shop.*", "shop.words");
+    let ended = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let sink = Failing(JsonLines::new(job.path("changes.jsonl")), 0);
+        let source = Settings::new(server.url(), ["shop.words"]);
+        let paced = plimsoll_embed::Job::new(source).readers(1).rows_per_second(3.try_into().unwrap());
+        paced.start(StateFolder::lock(job.path("state"))?.store()?, sink)?.wait().await
+    });
+    assert_eq!(ended.unwrap_err().cause(), "far enough");
+    job
+}
+
+fn mirror(server: &Server) -> Job {
+    server.run(
+        r#"CREATE DATABASE shop; USE shop;
+        CREATE TABLE items (id BIGINT UNSIGNED PRIMARY KEY, n INT, f FLOAT, d DOUBLE, price DECIMAL(9, 4), name TEXT,
+            raw BLOB, at DATETIME(3), doc JSON);
+        INSERT INTO items VALUES (1, -5, 0.1, 1e300, -0.05, 'é中"', x'00ff', '2026-01-02 03:04:05.678', '{"a": [1, null]}');
+        INSERT INTO items (id) VALUES (3), (18446744073709551615);
+        CREATE TABLE shaped (gone INT, id INT PRIMARY KEY); INSERT INTO shaped VALUES (9, 1);
+        CREATE TABLE bag (n INT); INSERT INTO bag VALUES (1), (1), (1)"#,
+    );
+    let job = Job::mirror(&server.url(), "shop", 2);
+    job.sync().ok();
+    server.run(
+        "USE shop; UPDATE items SET id = 2 WHERE id = 3; UPDATE items SET n = 7 WHERE id > 3; DELETE FROM bag LIMIT 1; \
+         ALTER TABLE shaped DROP gone, ADD tier CHAR(5) DEFAULT 'basic'; INSERT INTO shaped VALUES (2, 'gold')",
+    );
+    job.sync().ok();
+    job.run("resync", &["shop.bag"]).ok();
+    job
+}
+
+fn main() {
+    let folder = std::env::args().nth(1).expect("name a folder");
+    fs::create_dir(&folder).unwrap();
+    let server = Server::start(&[]);
+    for (name, job) in [("mirror", mirror(&server)), ("changelog", changelog(&server))] {
+        job.edit(&server.url(), "mysql://cdc@127.0.0.1");
+        // These say nothing of the format, and some hold this machine's paths.
+        for file in fs::read_dir(job.path("state/rocksdb")).unwrap().map(Result::unwrap) {
+            if ["LOG", "LOCK", "OPTIONS"]
+                .iter()
+                .any(|start| file.file_name().to_string_lossy().starts_with(start))
+            {
+                fs::remove_file(file.path()).unwrap();
+            }
+        }
+        fs::remove_file(job.path("state/lock")).unwrap();
+        let mut copy = Command::new("cp");
+        assert!(
+            copy.arg("-R").arg(job.path(".")).arg(Path::new(&folder).join(name)).status().unwrap().success()
+        );
+    }
+}
