@@ -54,6 +54,8 @@ pub(super) struct Group {
     /// When it was committed on this server, which MySQL logs from 8.0 on.
     pub(super) unix_micros: Option<u64>,
     pub(super) xa: Option<(Phase, Xid)>,
+    /// Whether it may give a captured table's name to another table, or take it away.
+    pub(super) may_rename: bool,
     pub(super) work: Work,
 }
 
@@ -175,7 +177,10 @@ impl Assembler {
             let text = inflate::statement(query.query_raw()).ok_or_else(|| malformed(event))?;
             query = query.with_query(text);
         }
-        let statement = match ddl::classify(&query, event.header().flags_raw(), &self.rules) {
+        let classified = ddl::classify(&query, event.header().flags_raw(), &self.rules);
+        open.group.may_rename |= matches!(&classified, Ok(Statement::Changes(changes)) if !changes.is_empty())
+            && query.query_raw().windows(6).any(|word| word.eq_ignore_ascii_case(b"RENAME"));
+        let statement = match classified {
             Ok(Statement::Changes(_) | Statement::Savepoint(_) | Statement::RollbackTo(_)) | Err(_)
                 if !open.is_wanted =>
             {

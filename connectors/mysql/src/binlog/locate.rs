@@ -147,16 +147,15 @@ impl Binlog {
         last: u32,
         objection: impl Fn(&Head) -> Option<T>,
     ) -> Result<Result<(Walk, Head), T>> {
-        let oldest = self.files().await?.first().map_or(last, |&oldest| oldest.min(last));
-        let mut file = last;
+        let (mut file, mut older) = (last, self.files().await?);
+        older.retain(|&file| file < last);
         loop {
             // A dump that waits leaves a thread on the server for a while, so only the chosen file gets one.
-            let (walk, head) = Walk::open_file(self, file, AtEnd::Close).await?;
-            drop(walk);
-            match objection(&head) {
-                None => return Walk::open_file(self, file, AtEnd::Wait).await.map(Ok),
-                Some(objection) if file == oldest => return Ok(Err(objection)),
-                Some(_) => file -= 1,
+            let (_, head) = Walk::open_file(self, file, AtEnd::Close).await?;
+            match (objection(&head), older.pop()) {
+                (None, _) => return Walk::open_file(self, file, AtEnd::Wait).await.map(Ok),
+                (Some(objection), None) => return Ok(Err(objection)),
+                (Some(_), Some(previous)) => file = previous,
             }
         }
     }

@@ -11,6 +11,8 @@ use super::gtid::{GtidSet, Series};
 pub(super) const STAMP: &str = "stamp";
 /// The end of the last transaction ahead of the cursor that the job already has, as it may after a failover.
 pub(super) const AHEAD: &str = "ahead";
+/// On a server that renames a table under a prepared XA transaction, where a captured one was last renamed.
+pub(super) const RENAMED: &str = "renamed";
 /// With a series' name, its transactions that the job has. Either every series has a note, or none has.
 const GTIDS: &str = "gtid ";
 /// With an XA transaction's id, where it was prepared.

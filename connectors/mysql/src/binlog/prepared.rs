@@ -36,6 +36,7 @@ pub(super) struct Prepared {
     notes: usize,
     /// Whether every retained file has been searched, so that all that can be found is held.
     is_complete: bool,
+    renamed: Option<Position>,
 }
 
 fn key(xid: &Xid) -> std::sync::Arc<str> {
@@ -60,6 +61,7 @@ impl Prepared {
             memory_bytes: 0,
             files: 0,
             is_complete: false,
+            renamed: notes::read_position(cursor, notes::RENAMED)?,
         })
     }
 
@@ -92,6 +94,14 @@ impl Prepared {
         Ok(())
     }
 
+    /// Takes a statement that may rename a captured table. Work that was prepared before it is logged under old names.
+    pub(super) fn take_rename(&mut self, start: Position, outlet: &mut Outlet) {
+        if self.binlog.server.has_loose_xa && self.renamed < Some(start) {
+            self.renamed = Some(start);
+            outlet.note(notes::RENAMED.into(), notes::write_position(start));
+        }
+    }
+
     /// Forgets a transaction that has ended.
     pub(super) fn end(&mut self, xid: &Xid, outlet: &mut Outlet) {
         self.release(xid, outlet);
@@ -111,24 +121,29 @@ impl Prepared {
         Some(held)
     }
 
-    /// The work of the transaction whose commit begins at `start`, unless the binlog has lost it.
+    /// The work of the transaction whose commit begins at `start`, or why that cannot be known.
     pub(super) async fn commit(
         &mut self,
         xid: &Xid,
         start: Position,
         outlet: &mut Outlet,
-    ) -> Result<Option<Work>> {
+    ) -> Result<Result<Work, &'static str>> {
+        const LOST: &str = "an XA COMMIT ends a transaction whose changes the binlog has lost";
         if !self.held.contains_key(xid) && !self.is_complete {
             self.search(HashSet::from([xid.clone()]), start, outlet).await?;
         }
-        match self.release(xid, outlet) {
-            Some(Held { work: None, start, .. }) => match self.fetch(xid, start, outlet).await {
+        Ok(match self.release(xid, outlet) {
+            None => Err(LOST),
+            Some(held) if Some(held.start) < self.renamed => {
+                Err("an XA COMMIT ends a transaction that was prepared before a table was renamed")
+            }
+            Some(Held { work: Some(work), .. }) => Ok(work),
+            Some(held) => match self.fetch(xid, held.start, outlet).await {
                 // The file was purged, or cannot be followed. A new copy needs neither.
-                Err(error) if error.kind() == ErrorKind::Source => Ok(None),
-                fetched => fetched,
+                Err(error) if error.kind() == ErrorKind::Source => Err(LOST),
+                fetched => fetched?.ok_or(LOST),
             },
-            held => Ok(held.and_then(|held| held.work)),
-        }
+        })
     }
 
     /// Finds out about transactions that hold a proof up, and that the stream has not seen prepared.
@@ -151,6 +166,7 @@ impl Prepared {
     ) -> Result<HashSet<Xid>> {
         let found = search::xa(&self.binlog, wanted, before, outlet).await?;
         self.is_complete |= found.is_complete;
+        found.renamed.into_iter().for_each(|start| self.take_rename(start, outlet));
         for (xid, start) in found.prepared {
             if !self.held.contains_key(&xid) {
                 self.hold(xid, start, None, outlet)?;

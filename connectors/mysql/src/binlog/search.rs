@@ -17,6 +17,8 @@ pub(super) struct Found {
     pub(super) prepared: HashMap<Xid, Position>,
     /// The wanted ones whose last word is a commit.
     pub(super) committed: HashSet<Xid>,
+    /// Where the last transaction that may rename a captured table begins.
+    pub(super) renamed: Option<Position>,
     /// Whether no file is left to search.
     pub(super) is_complete: bool,
 }
@@ -28,6 +30,7 @@ struct InFile {
     ended: HashSet<Xid>,
     /// The last word on each wanted one.
     last: HashMap<Xid, Phase>,
+    renamed: Option<Position>,
 }
 
 /// Searches until each of `wanted` has been met.
@@ -49,6 +52,7 @@ pub(super) async fn xa(
                 found.prepared.entry(xid).or_insert(start);
             }
         }
+        found.renamed = found.renamed.max(in_file.renamed);
         ended_later.extend(in_file.ended);
         for (xid, phase) in in_file.last {
             wanted.remove(&xid);
@@ -71,7 +75,12 @@ async fn read_file(
     let mut walk = Walk::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
     let mut in_file = InFile::default();
     while walk.boundary.file == file && walk.boundary < before {
-        if let Step::Transaction(start, Group { xa: Some((phase, xid)), .. }) = walk.skim().await? {
+        outlet.keep_alive().await;
+        let Step::Transaction(start, Group { xa, may_rename, .. }) = walk.skim().await? else { continue };
+        if may_rename {
+            in_file.renamed = Some(start);
+        }
+        if let Some((phase, xid)) = xa {
             if wanted.contains(&xid) {
                 in_file.last.insert(xid.clone(), phase);
             }
@@ -81,7 +90,6 @@ async fn read_file(
                 in_file.ended.insert(xid);
             }
         }
-        outlet.keep_alive().await;
     }
     Ok(in_file)
 }

@@ -120,6 +120,9 @@ impl<'a> Stream<'a> {
 
     async fn send(&mut self, start: Position, end: Position, group: Group) -> Result<()> {
         let is_new = self.is_new(group.gtid.as_ref());
+        if group.may_rename {
+            self.prepared.take_rename(start, self.outlet);
+        }
         let mut work = match group.xa {
             None => group.work,
             Some((Phase::Prepare, xid)) => {
@@ -127,10 +130,7 @@ impl<'a> Stream<'a> {
                 Work::default()
             }
             Some((Phase::Commit, xid)) if is_new => {
-                let work = self.prepared.commit(&xid, start, self.outlet).await?;
-                work.unwrap_or_else(|| {
-                    recopy("an XA COMMIT ends a transaction whose changes the binlog has lost")
-                })
+                self.prepared.commit(&xid, start, self.outlet).await?.unwrap_or_else(recopy)
             }
             Some((_, xid)) => {
                 self.prepared.end(&xid, self.outlet);

@@ -37,6 +37,9 @@ pub(crate) struct Server {
     pub(crate) id: u32,
     /// Whether it is Aliyun RDS.
     pub(crate) is_aliyun: bool,
+    /// Whether it may show an XA transaction before logging its commit, and rename a table under a prepared one.
+    /// MySQL 5.7 does both. 8.0.33 is the oldest release that has been seen not to show one early.
+    pub(crate) has_loose_xa: bool,
     ledger: Mutex<Ledger>,
     /// The statement that shows the binlog's end.
     show_end: &'static str,
@@ -59,6 +62,7 @@ impl Server {
         let id = link.row(DOING, "SELECT @@global.server_id").await?;
         let sql = "SHOW GLOBAL VARIABLES LIKE 'rds\\_release\\_date'";
         let is_aliyun = !link.rows::<mysql_async::Row>(DOING, sql).await?.is_empty();
+        let has_loose_xa = facts.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 33);
         pool.put(link);
         let server = Self {
             pool,
@@ -71,6 +75,7 @@ impl Server {
             flavor: facts.flavor,
             id,
             is_aliyun,
+            has_loose_xa,
             ledger: Mutex::default(),
             show_end: facts.show_end,
             known_end: Mutex::default(),

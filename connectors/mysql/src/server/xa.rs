@@ -12,7 +12,7 @@ use plimsoll_engine::source::Proof;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::connection::unexpected;
-use super::{Flavor, Link, Server};
+use super::{Link, Server};
 
 const DOING: &str = "looking for XA transactions";
 /// A transaction that is listed for this long is worth a search of the binlog.
@@ -134,14 +134,14 @@ impl Server {
     /// Waits until every `XA COMMIT` that a SELECT has seen is logged. It is once its statement has ended, or its
     /// transaction is not listed.
     pub(super) async fn wait_for_xa_commits(&self, link: &mut Link) -> Result<()> {
-        // From 8.0.33 on, none has been seen to show early. Listing takes a privilege from 8.0 on.
-        let version = link.conn.server_version();
-        if self.flavor == Flavor::MariaDb || version >= (8, 0, 33) {
+        if !self.has_loose_xa {
             return Ok(());
         }
+        // Listing takes a privilege from 8.0 on.
+        let may_list = link.conn.server_version() < (8, 0, 0);
         let (begun, mut xids, mut threads) = (Instant::now(), None, None);
         loop {
-            if version < (8, 0, 0) && narrow(&mut xids, listed(link).await?) {
+            if may_list && narrow(&mut xids, listed(link).await?) {
                 return Ok(());
             }
             match committing(link).await? {
