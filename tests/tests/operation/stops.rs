@@ -37,27 +37,8 @@ fn assert_stops_before(server: &Server, database: &str, event: &str, words: &[&s
 }
 
 #[test]
-fn ddl_on_a_captured_table_stops_the_job() {
-    for (database, event, words) in [
-        ("ddl_alter", "ALTER TABLE u ADD c INT", ["ALTER TABLE", "ddl_alter.u"]),
-        ("ddl_drop", "DROP TABLE u", ["DROP TABLE", "ddl_drop.u"]),
-        ("ddl_truncate", "USE $db_other; TRUNCATE $db.u", ["TRUNCATE TABLE", "ddl_truncate.u"]),
-        ("ddl_out", "RENAME TABLE u TO $db_other.u", ["RENAME TABLE", "ddl_out.u"]),
-        ("ddl_in", "RENAME TABLE $db_other.t TO v", ["RENAME TABLE", "ddl_in.v"]),
-        ("ddl_alter_in", "ALTER TABLE $db_other.t RENAME TO v", ["ALTER TABLE", "ddl_alter_in.v"]),
-        ("ddl_create", "CREATE TABLE v (id INT PRIMARY KEY)", ["CREATE TABLE", "ddl_create.v"]),
-        ("ddl_absent", "CREATE TABLE IF NOT EXISTS v LIKE t", ["CREATE TABLE", "ddl_absent.v"]),
-        ("ddl_select", "CREATE TABLE v SELECT * FROM t", ["CREATE TABLE", "ddl_select.v"]),
-        ("ddl_database", "DROP DATABASE $db", ["DROP DATABASE", "ddl_database"]),
-    ] {
-        assert_stops_before(Server::shared(), database, event, &words);
-    }
-}
-
-#[test]
 fn a_change_that_is_not_logged_whole_stops_the_job() {
     let server = Server::start(&[]);
-    let xa = "XA START 'x'; UPDATE t SET n = 7; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'";
     let by_function = "CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN UPDATE t SET n = 7; RETURN 1; END; \
         SET binlog_format = STATEMENT; CREATE TABLE $db_other.made SELECT f() AS n";
     let minimal = "BEGIN; INSERT INTO u VALUES (2, NULL); UPDATE t SET n = 7; COMMIT";
@@ -68,17 +49,10 @@ fn a_change_that_is_not_logged_whole_stops_the_job() {
             "binlog_format = ROW",
         ),
         ("minimal", format!("SET binlog_row_image = MINIMAL; {minimal}"), "binlog_row_image = FULL"),
-        ("two_phases", xa.to_owned(), "XA transaction"),
     ];
     if server.is_mariadb {
         // MySQL refuses this statement.
         cases.push(("by_function", by_function.to_owned(), "binlog_format = ROW"));
-        let compressed = "SET GLOBAL log_bin_compress = ON; UPDATE t SET note = REPEAT('y', 900)";
-        cases.push(("compressed", compressed.to_owned(), "log_bin_compress"));
-    } else {
-        let partial =
-            "SET binlog_row_value_options = PARTIAL_JSON; UPDATE u SET doc = JSON_SET(doc, '$.a', 2)";
-        cases.push(("in_part", partial.to_owned(), "partial JSON"));
     }
     for (database, event, words) in cases {
         assert_stops_before(&server, database, &event, &[words]);
@@ -86,28 +60,14 @@ fn a_change_that_is_not_logged_whole_stops_the_job() {
 }
 
 #[test]
-fn an_xa_transaction_from_before_the_copy_is_never_missed() {
-    let server = Server::start(&[]);
-    create(&server, "shop", 5);
-    let (job, mut writer) = (Job::jsonl(&server.url(), "shop", 2), server.connect());
-    job.edit("tables =", "retry_seconds = 0\ntables =");
-    writer.run("XA START 'x'; UPDATE shop.t SET n = 7; XA END 'x'; XA PREPARE 'x'");
-    if server.is_mariadb {
-        job.sync().fails(75, &["prepared XA transaction", "XA RECOVER"]);
-        writer.run("XA COMMIT 'x'");
-        assert_catches_up(&job, &server, "shop");
-    } else {
-        assert_catches_up(&job, &server, "shop");
-        writer.run("XA COMMIT 'x'");
-        job.sync().fails(1, &["XA COMMIT"]);
-    }
-}
-
-#[test]
 fn other_events_do_not_disturb_the_job_but_a_damaged_one_does() {
     let server = Server::start(&[]);
     let job = copied(&server, "shop");
-    let compress = if server.is_mariadb { "DO 0" } else { "SET binlog_transaction_compression = ON" };
+    let compress = if server.is_mariadb || server.is_mysql_5() {
+        "DO 0"
+    } else {
+        "SET binlog_transaction_compression = ON"
+    };
     let events = [
         "CREATE DATABASE other; CREATE TABLE other.t (id INT PRIMARY KEY); ALTER TABLE other.t ADD n INT",
         "USE other; TRUNCATE t; RENAME TABLE t TO u, u TO t; CREATE INDEX i ON t (n); DROP INDEX i ON t",

@@ -1,0 +1,188 @@
+//! Jobs that move from a primary to its replica, whose binlog has another name and other positions.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use plimsoll_tests::{Job, PASSWORD, Server, wait_for};
+
+use crate::proxy::Proxy;
+use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line};
+use crate::{executed, odd_gtids, with_gtids};
+
+struct Pair {
+    primary: Server,
+    replica: Server,
+    /// Whether the servers know only the words MASTER and SLAVE.
+    is_old: bool,
+}
+
+impl Pair {
+    fn start() -> Self {
+        let (primary, replica) = thread::scope(|scope| {
+            let replica = scope.spawn(|| with_gtids(&["--server-id=12", "--log-bin=other"]));
+            (with_gtids(&["--server-id=11"]), replica.join().unwrap())
+        });
+        let is_old = primary.is_mariadb || primary.is_mysql_5();
+        for server in [&primary, &replica] {
+            let is_newest =
+                !server.is_mariadb && server.connect().query::<u8>("SELECT 0 /*!80200 + 1 */") == [1];
+            server.run(if is_newest { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" });
+        }
+        let (source, how) = match (primary.is_mariadb, is_old) {
+            (true, _) => ("MASTER", "MASTER_USE_GTID = slave_pos"),
+            (false, true) => ("MASTER", "MASTER_AUTO_POSITION = 1"),
+            (false, false) => ("REPLICATION SOURCE", "SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1"),
+        };
+        let to = format!(
+            "@_HOST = '127.0.0.1', @_PORT = {}, @_USER = 'cdc', @_PASSWORD = '{PASSWORD}'",
+            primary.port
+        );
+        replica.run(&format!(
+            "CHANGE {source} TO {}, {how}",
+            to.replace('@', if is_old { "MASTER" } else { "SOURCE" })
+        ));
+        let pair = Self { primary, replica, is_old };
+        pair.primary.run("CREATE DATABASE beat; CREATE TABLE beat.t (id SERIAL)");
+        pair.replication("START");
+        pair.wait_for_replica();
+        pair
+    }
+
+    fn replication(&self, verb: &str) {
+        self.replica.run(&format!("{verb} {}", if self.is_old { "SLAVE" } else { "REPLICA" }));
+    }
+
+    fn wait_for_replica(&self) {
+        self.primary.run("INSERT INTO beat.t VALUES ()");
+        let function =
+            if self.primary.is_mariadb { "MASTER_GTID_WAIT" } else { "WAIT_FOR_EXECUTED_GTID_SET" };
+        let reached = executed(&self.primary);
+        assert_eq!(self.replica.connect().query::<i8>(&format!("SELECT {function}('{reached}', 150)")), [0]);
+    }
+
+    fn move_over(&self, job: &Job) {
+        job.edit(&self.primary.url(), &self.replica.url());
+    }
+}
+
+#[test]
+fn a_job_moves_to_a_replica_exactly_or_not_at_all() {
+    let mut pair = Pair::start();
+    let forgotten = copied(&pair.primary, "forgotten");
+    a_lagging_replica_is_refused_until_it_has_caught_up(&pair);
+    a_replicas_own_earlier_change_has_the_tables_copied_again(&pair);
+    a_failover_under_writes_delivers_each_change_once(&mut pair);
+
+    purge(&pair.replica);
+    pair.move_over(&forgotten);
+    forgotten.sync().fails(1, &["another server", "has purged the transaction", "plimsoll resync"]);
+    forgotten.run("resync", &[]).ok();
+    assert_catches_up(&forgotten, &pair.replica, "forgotten");
+    if !pair.replica.is_mariadb {
+        a_transaction_with_no_gtid_ties_the_job_to_its_server(&mut pair);
+    }
+}
+
+fn a_lagging_replica_is_refused_until_it_has_caught_up(pair: &Pair) {
+    let job = copied(&pair.primary, "lagging");
+    pair.wait_for_replica();
+    pair.replication("STOP");
+    for odd in odd_gtids(&pair.primary) {
+        pair.primary.run(&format!("{odd}; UPDATE lagging.t SET n = n + 1"));
+    }
+    job.sync().ok();
+    pair.move_over(&job);
+    let before = job.output();
+    job.sync().fails(1, &["another server", "lacks the transaction", "plimsoll resync"]);
+    assert_eq!(job.output(), before);
+    pair.replication("START");
+    pair.primary.run("DELETE FROM lagging.t WHERE id = 1");
+    pair.wait_for_replica();
+    assert_catches_up(&job, &pair.replica, "lagging");
+    assert_eq!(job.changelog().ops["read"], 5);
+}
+
+/// The primary's later change has overwritten it, so it must not be delivered after that.
+fn a_replicas_own_earlier_change_has_the_tables_copied_again(pair: &Pair) {
+    let job = copied(&pair.primary, "errant");
+    pair.wait_for_replica();
+    pair.replica.run("UPDATE errant.t SET n = 70");
+    pair.primary.run("UPDATE errant.t SET n = 80 WHERE id = 1");
+    job.sync().ok();
+    pair.wait_for_replica();
+    pair.move_over(&job);
+    assert_catches_up(&job, &pair.replica, "errant");
+    assert_eq!(tables_with(&job, "truncate"), ["errant.t"]);
+}
+
+/// The replica's own transaction lies before all of these, so each job passes over what it has, one by one.
+fn a_failover_under_writes_delivers_each_change_once(pair: &mut Pair) {
+    create(&pair.primary, "shop", 200);
+    pair.wait_for_replica();
+    let proxy = Proxy::to(&pair.primary);
+    let jobs = [proxy.url(), pair.replica.url(), pair.primary.url()].map(|url| Job::jsonl(&url, "shop", 10));
+    let [moving, on_replica, copying] = &jobs;
+    copying.edit("chunk_rows", "rows_per_second = 20\nchunk_rows");
+    let (done, writes) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let write_until_done = |server: &Server, during: &mut dyn FnMut()| {
+        done.store(false, Relaxed);
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                let mut connection = server.connect();
+                // The limit ends the writer also when a check fails.
+                while !done.load(Relaxed) && writes.load(Relaxed) < 20_000 {
+                    let step = writes.fetch_add(1, Relaxed);
+                    connection.run(&format!(
+                        "BEGIN; UPDATE shop.t SET n = n + 1 WHERE id = {}; \
+                         INSERT INTO shop.t VALUES ({}, 0, 'write {step};'); COMMIT; DO SLEEP(0.005)",
+                        2 + step * 7 % 199,
+                        1000 + step
+                    ));
+                }
+            });
+            during();
+            done.store(true, Relaxed);
+            writer.join().unwrap();
+        });
+    };
+    let mut running = Vec::new();
+    write_until_done(&pair.primary, &mut || {
+        running.extend(jobs.iter().map(|job| job.start("sync", &[])));
+        wait_for_line(&mut running[2], copying, "\"read\"");
+        running.pop();
+        pair.primary.run("XA START 'x'; UPDATE shop.t SET n = 777 WHERE id = 1; XA END 'x'; XA PREPARE 'x'");
+        pair.primary.run("FLUSH BINARY LOGS");
+        wait_for_line(&mut running[0], moving, &format!("write {};", writes.load(Relaxed) + 5));
+        proxy.lead_to(None);
+        let wanted = writes.load(Relaxed) + 10;
+        wait_for("writes that the job lacks", || (writes.load(Relaxed) > wanted).then_some(()));
+    });
+    pair.wait_for_replica();
+    pair.replication("STOP");
+    pair.primary.kill();
+    write_until_done(&pair.replica, &mut || {
+        proxy.lead_to(Some(&pair.replica));
+        wait_for_line(&mut running[0], moving, &format!("write {};", writes.load(Relaxed) + 5));
+        pair.replica.run("XA COMMIT 'x'");
+    });
+    drop(running);
+    pair.move_over(copying);
+    copying.edit("rows_per_second = 20\n", "");
+    for job in [moving, on_replica, copying] {
+        assert_catches_up(job, &pair.replica, "shop");
+        assert_eq!(tables_with(job, "truncate"), [""; 0]);
+        assert!(String::from_utf8(job.output()).unwrap().contains("\"position\":\"other.0"));
+    }
+}
+
+fn a_transaction_with_no_gtid_ties_the_job_to_its_server(pair: &mut Pair) {
+    let job = copied(&pair.replica, "anonymous");
+    pair.replica.run(
+        "SET GLOBAL gtid_mode = ON_PERMISSIVE; SET gtid_next = ANONYMOUS; UPDATE anonymous.t SET n = 0; \
+         SET gtid_next = AUTOMATIC",
+    );
+    assert_catches_up(&job, &pair.replica, "anonymous");
+    pair.primary.launch();
+    job.edit(&pair.replica.url(), &pair.primary.url());
+    job.sync().fails(1, &["another server", "without GTIDs", "plimsoll resync"]);
+}

@@ -1,0 +1,115 @@
+//! A TCP proxy on loopback, in front of a test's own server, whose connections can be broken.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use plimsoll_tests::{Job, PASSWORD, Server};
+use rustix::process::Signal;
+
+use crate::support::{create, wait_for_line, wait_for_state};
+
+/// How a connection breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Both ends are told.
+    Cut,
+    /// Neither is, and nothing more arrives.
+    HalfOpen,
+}
+
+#[derive(Default)]
+struct State {
+    /// With none, connections are closed at once.
+    target: Option<u16>,
+    sockets: Vec<TcpStream>,
+    /// The fault that the next connection to have brought this many bytes from the server meets.
+    planned: Option<(usize, Fault)>,
+}
+
+pub struct Proxy {
+    port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+impl Proxy {
+    pub fn to(server: &Server) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        proxy.lead_to(Some(server));
+        let state = Arc::clone(&proxy.state);
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let mut locked = state.lock().unwrap();
+                let Some(Ok(server)) = locked.target.map(|port| TcpStream::connect(("127.0.0.1", port)))
+                else {
+                    continue;
+                };
+                for (from, to, is_answer) in [(&client, &server, false), (&server, &client, true)] {
+                    from.set_nodelay(true).unwrap();
+                    let (from, to, state) =
+                        (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&state));
+                    thread::spawn(move || carry(from, to, is_answer.then_some(&state)));
+                }
+                locked.sockets.extend([client, server]);
+            }
+        });
+        proxy
+    }
+
+    pub fn url(&self) -> String {
+        format!("mysql://cdc:{PASSWORD}@127.0.0.1:{}", self.port)
+    }
+
+    /// Cuts every connection, and sends new ones to `server`.
+    pub fn lead_to(&self, server: Option<&Server>) {
+        let mut state = self.state.lock().unwrap();
+        state.target = server.map(|server| server.port);
+        state.sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    }
+
+    pub fn break_after(&self, size_bytes: usize, fault: Fault) {
+        self.state.lock().unwrap().planned = Some((size_bytes, fault));
+    }
+
+    pub fn has_broken(&self) -> bool {
+        self.state.lock().unwrap().planned.is_none()
+    }
+}
+
+fn carry(mut from: TcpStream, mut to: TcpStream, state: Option<&Arc<Mutex<State>>>) {
+    let (mut buffer, mut carried_bytes) = ([0; 1 << 14], 0);
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        carried_bytes += count;
+        let due = state
+            .and_then(|state| state.lock().unwrap().planned.take_if(|(bytes, _)| *bytes <= carried_bytes));
+        match due {
+            // The proxy's own copies keep both sockets open.
+            Some((_, Fault::HalfOpen)) => return,
+            None if to.write_all(&buffer[..count]).is_ok() => {}
+            _ => break,
+        }
+    }
+    [from, to].iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+}
+
+/// Breaks a job's stream in the middle of a transaction. The job must say `words`, and deliver it once.
+pub fn assert_survives(server: &Server, database: &str, fault: Fault, words: &str) {
+    create(server, database, 300);
+    let proxy = Proxy::to(server);
+    let job = Job::jsonl(&proxy.url(), database, 1000);
+    let mut running = job.start("sync", &[]);
+    wait_for_state(&mut running, &job, "following");
+    proxy.break_after(1 << 20, fault);
+    server.run(&format!(
+        "USE {database}; BEGIN; UPDATE t SET note = REPEAT('x', 7000); INSERT INTO t VALUES (0, 0, 'the last'); COMMIT"
+    ));
+    wait_for_line(&mut running, &job, "the last");
+    assert!(proxy.has_broken() && running.said().contains(words), "{}", running.said());
+    running.signal(Signal::TERM);
+    running.wait().ok();
+    let log = job.changelog();
+    log.assert_equals(server, database);
+    assert_eq!((log.ops["read"], log.ops["update"]), (300, 300));
+}
