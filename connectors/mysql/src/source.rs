@@ -61,6 +61,9 @@ impl MySqlSource {
     /// Connects, and lists each reason why the server cannot be followed exactly.
     pub(crate) async fn survey(&self) -> Result<Vec<Error>> {
         let (server, problems) = Server::connect(self.options.clone(), &self.selection).await?;
+        let mut link = server.pool.take().await?;
+        self.registry.meet(&mut link).await?;
+        server.pool.put(link);
         *self.server.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(server));
         Ok(problems)
     }

@@ -46,11 +46,12 @@ fn what_needs_a_server_of_its_own() {
 fn savepoints_undo_what_was_logged(server: &Server) {
     let job = copied(server, "saved");
     server.run("CREATE DATABASE plain; CREATE TABLE plain.t (id INT) ENGINE = MyISAM");
-    let large = "INSERT INTO t SELECT 100 + 25 * a.id + 5 * b.id + c.id, 0, REPEAT('x', 60000) \
+    let large = "INSERT INTO t SELECT 100 + 25 * a.id + 5 * b.id + c.id, 0, REPEAT('x', 65535) \
         FROM t a, t b, t c WHERE a.id < 6 AND b.id < 6 AND c.id < 6";
     for (first, second, back) in [("a", "b", "A"), ("été", "hiver", "ETE"), ("`a``b`", "`a b`", "`a``b`")] {
         server.run(&format!(
-            "USE saved; BEGIN; UPDATE t SET n = n + 1; SAVEPOINT {first}; DELETE FROM t WHERE id = 5; \
+            "USE saved; BEGIN; INSERT INTO plain.t VALUES (0); UPDATE t SET n = n + 1; \
+             SAVEPOINT {first}; DELETE FROM t WHERE id = 5; \
              SAVEPOINT {second}; SAVEPOINT {first}; {large}; INSERT INTO plain.t VALUES (1); ROLLBACK TO {back}; \
              UPDATE t SET n = n * 2; INSERT INTO plain.t VALUES (2); ROLLBACK TO {back}; \
              INSERT INTO t VALUES (5, 0, 'again'); COMMIT"

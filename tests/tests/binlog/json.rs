@@ -56,6 +56,8 @@ fn path(rng: &mut SmallRng, indexes: &[&str]) -> String {
 fn edit(rng: &mut SmallRng, column: &str, indexes: &[&str], values: &[&str]) -> String {
     (0..rng.random_range(1..4)).fold(column.to_owned(), |inner, _| {
         let (path, value) = (path(rng, indexes), values.choose(rng).unwrap());
+        // Servers with no `last` do not all take an empty key either.
+        let path = if indexes.contains(&"last") { path } else { path.replace(".\"\"", ".a") };
         match rng.random_range(0..5) {
             0 => format!("JSON_REMOVE({inner}, '{path}')"),
             1 => format!("JSON_REPLACE({inner}, '{path}', {value})"),

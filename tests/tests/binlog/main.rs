@@ -3,6 +3,8 @@
 mod compressed;
 mod events;
 mod json;
+mod marks;
+mod prepare;
 #[expect(dead_code, reason = "it is shared with other suites")]
 #[path = "../operation/support.rs"]
 mod support;

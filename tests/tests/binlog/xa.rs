@@ -5,17 +5,11 @@ use std::thread;
 
 use plimsoll_tests::{Changelog, Job, Server, wait_for};
 
+use crate::prepare::prepare;
 use crate::support::{assert_catches_up, copied, create, kill, tables_with, wait_for_line};
 
-/// The connection ends, and the transaction stays.
-fn prepare(server: &Server, xid: &str, change: &str) {
-    server.run(&format!("XA START {xid}; {change}; XA END {xid}; XA PREPARE {xid}"));
-}
-
-/// Another connection can end a transaction only once the server has closed the one that prepared it.
-fn end(server: &Server, how: &str, xid: &str) {
-    let mut connection = server.connect();
-    wait_for("the transaction to be let go", || connection.try_run(&format!("XA {how} {xid}")).ok());
+pub fn end(server: &Server, how: &str, xid: &str) {
+    server.run(&format!("XA {how} {xid}"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::thread;
 
 use plimsoll_tests::{Job, PASSWORD, Server, wait_for};
 
+use crate::prepare::prepare;
 use crate::proxy::Proxy;
 use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line};
 use crate::{executed, odd_gtids, with_gtids};
@@ -150,7 +151,7 @@ fn a_failover_under_writes_delivers_each_change_once(pair: &mut Pair) {
         running.extend(jobs.iter().map(|job| job.start("sync", &[])));
         wait_for_line(&mut running[2], copying, "\"read\"");
         running.pop();
-        pair.primary.run("XA START 'x'; UPDATE shop.t SET n = 777 WHERE id = 1; XA END 'x'; XA PREPARE 'x'");
+        prepare(&pair.primary, "'x'", "UPDATE shop.t SET n = 777 WHERE id = 1");
         pair.primary.run("FLUSH BINARY LOGS");
         wait_for_line(&mut running[0], moving, &format!("write {};", writes.load(Relaxed) + 5));
         proxy.lead_to(None);

@@ -1,6 +1,8 @@
 //! Servers that die, lose data or are replaced, connections that break, and jobs that take over from another tool.
 
 mod failover;
+#[path = "../binlog/prepare.rs"]
+mod prepare;
 mod proxy;
 mod server;
 mod stalls;

@@ -16,6 +16,7 @@ pub enum Fault {
     /// Both ends are told.
     Cut,
     /// Neither is, and nothing more arrives.
+    #[allow(dead_code, reason = "it takes long to notice, so only the heavy suite uses it")]
     HalfOpen,
 }
 

@@ -2,6 +2,7 @@
 
 use plimsoll_tests::{Job, Server, wait_for};
 
+use crate::prepare::prepare;
 use crate::support::{create, purge};
 use crate::{end, executed, odd_gtids, with_gtids};
 
@@ -42,7 +43,7 @@ fn a_job_takes_over_at_its_start_or_refuses_it() {
         server.run(&format!("{odd}; {}", insert(10 + place)));
     }
     server.run(&format!("FLUSH BINARY LOGS; {}", insert(20)));
-    server.run(&format!("XA START 'x'; {}; XA END 'x'; XA PREPARE 'x'", insert(21)));
+    prepare(&server, "'x'", &insert(21));
     let (starts, (file, offset)) = (places(), end(&server));
     let now = job(&server, "now");
     assert_eq!(inserted(&now), [0; 0]);
