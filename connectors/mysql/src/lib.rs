@@ -16,6 +16,8 @@ mod start;
 mod task;
 mod types;
 
+#[doc(hidden)]
+pub use ddl::exercise as exercise_statement;
 pub use inspect::Findings;
 pub use server::Retention;
 pub use settings::{Settings, Tls};

@@ -6,8 +6,16 @@ use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 /// The server changes these by statement, or without logging it.
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
+pub(crate) fn is_system(database: &str) -> bool {
+    SYSTEM_DATABASES.contains(&database)
+}
+
+fn compile(texts: &[String]) -> Result<Vec<Pattern>> {
+    texts.iter().map(|text| Pattern::new(text)).collect()
+}
+
 #[derive(Clone, Debug)]
-struct Pattern {
+pub(crate) struct Pattern {
     text: String,
     database: GlobMatcher,
     table: GlobMatcher,
@@ -33,6 +41,19 @@ impl Pattern {
         })
     }
 
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn matches_database(&self, database: &str) -> bool {
+        self.database.is_match(database)
+    }
+
+    /// The one table name that it matches, if it is written with no wildcard.
+    pub(crate) fn literal_table(&self) -> Option<&str> {
+        Some(self.table.glob().glob()).filter(|table| !table.contains(['*', '?', '[', '{', '\\']))
+    }
+
     fn matches(&self, name: &TableName) -> bool {
         self.database.is_match(&name.database) && self.table.is_match(&name.table)
     }
@@ -42,6 +63,8 @@ impl Pattern {
 pub(crate) struct Selection {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
+    ignore_statements_on: Vec<Pattern>,
+    accept_cascades: Vec<String>,
 }
 
 impl Selection {
@@ -50,13 +73,26 @@ impl Selection {
             return Err(Error::new(ErrorKind::Config, "the job names no tables")
                 .with_remedy("give at least one pattern, such as \"shop.*\""));
         }
-        let compile = |texts: &[String]| texts.iter().map(|text| Pattern::new(text)).collect::<Result<_>>();
-        Ok(Self { include: compile(include)?, exclude: compile(exclude)? })
+        let (ignore_statements_on, accept_cascades) = Default::default();
+        Ok(Self {
+            include: compile(include)?,
+            exclude: compile(exclude)?,
+            ignore_statements_on,
+            accept_cascades,
+        })
+    }
+
+    /// Adds what the user vouches for.
+    pub(crate) fn waiving(self, ignore_statements_on: &[String], accept_cascades: &[String]) -> Result<Self> {
+        Ok(Self {
+            ignore_statements_on: compile(ignore_statements_on)?,
+            accept_cascades: accept_cascades.to_vec(),
+            ..self
+        })
     }
 
     pub(crate) fn may_capture_in(&self, database: &str) -> bool {
-        !SYSTEM_DATABASES.contains(&database)
-            && self.include.iter().any(|pattern| pattern.database.is_match(database))
+        !is_system(database) && self.include.iter().any(|pattern| pattern.database.is_match(database))
     }
 
     pub(crate) fn captures(&self, name: &TableName) -> bool {
@@ -64,13 +100,17 @@ impl Selection {
         self.may_capture_in(&name.database) && any(&self.include) && !any(&self.exclude)
     }
 
-    /// A pattern that captures none of these tables, which is most likely mistyped.
-    pub(crate) fn idle_pattern<'a>(
-        &self,
-        captured: impl Iterator<Item = &'a TableName> + Clone,
-    ) -> Option<&str> {
-        let idle = self.include.iter().find(|pattern| !captured.clone().any(|name| pattern.matches(name)));
-        idle.map(|pattern| &*pattern.text)
+    pub(crate) fn included(&self) -> &[Pattern] {
+        &self.include
+    }
+
+    pub(crate) fn ignores_statements_on(&self, name: &TableName) -> bool {
+        self.ignore_statements_on.iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub(crate) fn accepts_cascade(&self, table: &TableName, constraint: &str) -> bool {
+        let qualified = format!("{table}.{constraint}");
+        self.accept_cascades.iter().any(|accepted| [constraint, &qualified].contains(&accepted.trim()))
     }
 
     /// The patterns in a form that their order does not change.

@@ -12,7 +12,7 @@ use plimsoll_engine::source::{
 use plimsoll_engine::{Error, Position, Result, Table, TableName};
 
 use crate::binlog::{self, Binlog, RawRows};
-use crate::ddl::{self, RawAlter, Rules};
+use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
 use crate::server::{Link, Server};
 use crate::task::Task;
@@ -26,6 +26,7 @@ pub struct MySqlSource {
     spill_dir: PathBuf,
     start: Start,
     registry: Registry,
+    interpreter: Interpreter,
     /// The server as the current run found it.
     server: RwLock<Option<Arc<Server>>>,
 }
@@ -41,10 +42,14 @@ impl MySqlSource {
     pub fn new(settings: &Settings) -> Result<Self> {
         Ok(Self {
             options: settings.client_options()?,
-            selection: Arc::new(Selection::new(&settings.tables, &settings.exclude)?),
+            selection: Arc::new(
+                Selection::new(&settings.tables, &settings.exclude)?
+                    .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?,
+            ),
             spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
             start: settings.start.clone(),
             registry: Registry::default(),
+            interpreter: Interpreter::default(),
             server: RwLock::default(),
         })
     }
@@ -139,7 +144,7 @@ impl Source for MySqlSource {
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: RawAlter) -> Result<Effect> {
-        ddl::interpret(&self.server(), table, alter).await
+        self.interpreter.interpret(&self.server(), table, alter).await
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {

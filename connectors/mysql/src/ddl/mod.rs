@@ -1,21 +1,45 @@
 //! Understands logged statements: which tables they touch, and what an ALTER leaves of one.
 
+mod alter;
+mod cursor;
+mod dml;
+mod session;
 mod statement;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
-use mysql_async::binlog::events::{QueryEvent, StatusVarVal};
+use mysql_async::binlog::events::QueryEvent;
 use plimsoll_engine::source::{Ddl, Effect, Target};
-use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
+use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
-use self::statement::{Context, Parsed};
+pub use self::alter::exercise;
+pub(crate) use self::alter::{Generated, Index, Interpreter, Notes, Part};
+use self::cursor::Cursor;
+use self::session::Session;
+use self::statement::{Parsed, Parser, Touch};
 use crate::selection::Selection;
-use crate::server::Server;
-use crate::sql::Mode;
+use crate::server::{Flavor, Server};
+
+/// The header flag of a statement that used a temporary table, which may have had a captured table's name.
+const THREAD_SPECIFIC: u16 = 0x4;
+/// Bounds what an ALTER takes while it waits and while it is parsed.
+const ALTER_MAX_BYTES: usize = 1 << 20;
 
 /// An ALTER of one captured table, not yet interpreted.
-#[derive(Debug)]
-pub struct RawAlter;
+pub struct RawAlter {
+    /// `None` for a rebuild that changes nothing.
+    text: Option<Vec<u8>>,
+    session: Session,
+}
+
+/// The text may hold values.
+impl std::fmt::Debug for RawAlter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RawAlter").finish_non_exhaustive()
+    }
+}
 
 /// One thing that a statement did to captured tables.
 #[derive(Debug)]
@@ -44,11 +68,20 @@ pub(crate) enum Statement {
 pub(crate) struct Rules {
     pub(crate) selection: Arc<Selection>,
     pub(crate) lower_case_names: bool,
+    pub(crate) flavor: Flavor,
 }
 
 impl Rules {
     pub(crate) fn new(server: &Server, selection: Arc<Selection>) -> Self {
-        Self { selection, lower_case_names: server.lower_case_names }
+        Self { selection, lower_case_names: server.lower_case_names, flavor: server.flavor }
+    }
+
+    fn covers(&self, target: &Target) -> bool {
+        match target {
+            Target::Table(name) => self.selection.captures(name),
+            Target::Database(name) => self.selection.may_capture_in(name),
+            Target::All => true,
+        }
     }
 
     /// The rules of a stock server, for the binlog's fixtures.
@@ -67,58 +100,67 @@ pub(crate) fn statement_format(verb: &str) -> Error {
 }
 
 /// Fails for a statement that may have changed captured rows without showing how.
-pub(crate) fn classify(query: &QueryEvent<'_>, _header_flags: u16, rules: &Rules) -> Result<Statement> {
-    let database = query.schema();
-    let mut context =
-        Context { database: &database, lower_case_names: rules.lower_case_names, ..Context::default() };
-    for variable in query.status_vars().iter() {
-        match variable.get_value() {
-            Ok(StatusVarVal::SqlMode(flags)) => {
-                context.mode =
-                    Mode { ansi_quotes: flags.0 & 1 << 2 != 0, no_backslash_escapes: flags.0 & 1 << 20 != 0 };
-            }
-            // These are the collations of utf8mb3 and utf8mb4 that clients connect with.
-            Ok(StatusVarVal::Charset { charset_client, .. }) => {
-                context.utf8 =
-                    matches!(charset_client, 33 | 45 | 46 | 83 | 192..=247 | 255..=323 | 2048..=2503);
-            }
-            _ => {}
-        }
+pub(crate) fn classify(query: &QueryEvent<'_>, header_flags: u16, rules: &Rules) -> Result<Statement> {
+    let text = query.query_raw();
+    if text == b"BEGIN" {
+        return Ok(Statement::Begin);
     }
-    Ok(match statement::classify(query.query_raw(), context) {
-        Parsed::Begin => Statement::Begin,
-        Parsed::Commit => Statement::Commit,
-        Parsed::Rollback => Statement::Rollback,
-        Parsed::Savepoint(name) => Statement::Savepoint(name),
-        Parsed::RollbackTo(name) => Statement::RollbackTo(name),
-        Parsed::XaEnd(id) => Statement::XaEnd(id),
-        Parsed::XaCommit(id) => Statement::XaCommit(id),
-        Parsed::XaRollback(id) => Statement::XaRollback(id),
-        Parsed::Harmless => Statement::Changes(Vec::new()),
-        Parsed::Ddl(verb, targets) => {
-            let changes = targets.into_iter().filter_map(|target| {
-                let (target, effect) = match target {
-                    statement::Target::Table(name) => (Target::Table(name), Effect::Replace(verb.clone())),
-                    statement::Target::TableIfAbsent(name) => (Target::Table(name), Effect::CreateIfAbsent),
-                    statement::Target::Database(name) => (Target::Database(name), Effect::Drop),
-                };
-                let is_relevant = match &target {
-                    Target::Table(name) => rules.selection.captures(name),
-                    Target::Database(name) => rules.selection.may_capture_in(name),
-                    Target::All => true,
-                };
-                is_relevant.then_some(Change::Ddl(Ddl { target, effect }))
-            });
-            Statement::Changes(changes.collect())
-        }
-        Parsed::Dml(verb) => return Err(statement_format(&verb)),
-        Parsed::Unknown(verb) => {
-            let effect = Effect::Replace(format!("a {verb} statement is not understood"));
-            Statement::Changes(vec![Change::Ddl(Ddl { target: Target::All, effect })])
-        }
-    })
+    let session = Session::read(query.status_vars_raw(), rules.flavor);
+    if session.is_void {
+        return Ok(Statement::Changes(Vec::new()));
+    }
+    let (cursor, lower_case_names) = (Cursor::new(text, session.mode()), rules.lower_case_names);
+    let parser = Parser { cursor, session: &session, database: &query.schema(), lower_case_names };
+    let (keywords, touched) = match parser.parse(text) {
+        Parsed::Control(statement) => return Ok(statement),
+        Parsed::Ddl(keywords, touched) => (keywords, touched),
+        Parsed::Dml(dml) => match dml.emptied_by_restart(&session) {
+            Some(name) => {
+                let effect = Effect::Replace("a restart has emptied it".to_owned());
+                ("DELETE".to_owned(), vec![(Target::Table(name.clone()), Touch::Sure(effect))])
+            }
+            None => return dml.check(&session, &rules.selection).map(|()| Statement::Changes(Vec::new())),
+        },
+    };
+    // The server writes each DROP TABLE anew, with temporary tables apart, yet sets the flag on all of them.
+    let is_rewritten = keywords == "DROP TABLE" && text.ends_with(b"/* generated by server */");
+    let doubt = if query.error_code() != 0 {
+        Some("failed part way")
+    } else if header_flags & THREAD_SPECIFIC != 0 && !is_rewritten {
+        Some("may have been about a temporary table of the same name")
+    } else {
+        session.is_partial.then_some("was logged with settings that are not understood")
+    };
+    let change = |(target, touch): (Target, Touch)| {
+        let replace = |why: &str| Effect::Replace(format!("{keywords} {why}"));
+        let alter = |text| RawAlter { text, session: session.clone() };
+        let effect = match (&target, touch, doubt) {
+            (_, Touch::Sure(effect @ Effect::Replace(_)), _) => effect,
+            (Target::Table(_), Touch::Sure(effect @ Effect::CreateIfAbsent), _) => effect,
+            (_, _, Some(why)) => replace(why),
+            (Target::Table(_), Touch::Sure(effect), None) => effect,
+            (Target::Table(_), Touch::Alter, None) if text.len() > ALTER_MAX_BYTES => {
+                replace("is too long to follow")
+            }
+            (Target::Table(name), Touch::Alter, None) => {
+                return Change::Alter(name.clone(), alter(Some(text.to_vec())));
+            }
+            (Target::Table(name), Touch::Rebuild, None) => return Change::Alter(name.clone(), alter(None)),
+            (_, Touch::Sure(effect), None)
+                if keywords.ends_with("DATABASE") || keywords.ends_with("SCHEMA") =>
+            {
+                effect
+            }
+            _ => replace("names a table in a character set other than UTF-8"),
+        };
+        Change::Ddl(Ddl { target, effect })
+    };
+    Ok(Statement::Changes(
+        touched.into_iter().filter(|(target, _)| rules.covers(target)).map(change).collect(),
+    ))
 }
 
-pub(crate) async fn interpret(_: &Server, _: &Arc<Table>, _: RawAlter) -> Result<Effect> {
-    Ok(Effect::Replace("ALTER TABLE".to_owned()))
+/// A name in lower case, letter by letter, as the server compares those of columns and indexes.
+pub(crate) fn fold_case(name: &str) -> String {
+    name.chars().map(|char| char.to_lowercase().next().unwrap_or(char)).collect()
 }

@@ -2,311 +2,289 @@
 //!
 //! Statements can hold passwords and row values, so only their first keywords and their tables leave this file.
 
-use std::iter::Peekable;
+use std::collections::BTreeMap;
 
 use plimsoll_engine::TableName;
+use plimsoll_engine::source::{Effect, Target};
 
-use crate::sql::{self, Mode, Token};
+use super::Statement;
+use super::cursor::Cursor;
+use super::dml::Dml;
+use super::session::Session;
+use crate::sql::Token;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub(super) enum Parsed {
-    Begin,
-    Commit,
-    Rollback,
-    Savepoint(String),
-    RollbackTo(String),
-    /// These three with the transaction's id as the server wrote it.
-    XaEnd(Vec<u8>),
-    XaCommit(Vec<u8>),
-    XaRollback(Vec<u8>),
-    /// It touches no table.
-    Harmless,
+    /// It delimits a transaction.
+    Control(Statement),
     /// Its keywords, and all that it touches, whether captured or not.
-    Ddl(String, Vec<Target>),
-    /// Its first keyword. It changes rows that no row event shows.
-    Dml(String),
-    /// Its first keyword.
-    Unknown(String),
+    Ddl(String, Vec<(Target, Touch)>),
+    Dml(Dml),
 }
 
+/// What a statement that ran to its end did to one target.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Target {
-    Table(TableName),
-    TableIfAbsent(TableName),
-    Database(String),
+pub(super) enum Touch {
+    Sure(Effect),
+    /// That depends on the table's schema, and on the statement's clauses.
+    Alter,
+    /// It built the table anew from its own rows.
+    Rebuild,
 }
 
-/// How the statement was run.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Context<'a> {
-    pub(super) database: &'a str,
-    pub(super) mode: Mode,
-    /// Whether its text is UTF-8. If not, only names in ASCII are understood.
-    pub(super) utf8: bool,
-    pub(super) lower_case_names: bool,
-}
-
-const HARMLESS_VERBS: [&str; 8] =
-    ["ANALYZE", "FLUSH", "GRANT", "INSTALL", "OPTIMIZE", "RELEASE", "REVOKE", "UNINSTALL"];
+const HARMLESS_VERBS: [&str; 7] = ["ANALYZE", "FLUSH", "GRANT", "INSTALL", "RELEASE", "REVOKE", "UNINSTALL"];
 const DML_VERBS: [&str; 9] =
     ["CALL", "DELETE", "DO", "INSERT", "LOAD", "REPLACE", "SELECT", "UPDATE", "WITH"];
-const CREATE_SELECT: &str = "CREATE TABLE ... SELECT";
+const TABLE_OBJECTS: [&str; 7] = ["TABLE", "TABLES", "INDEX", "SEQUENCE", "DATABASE", "SCHEMA", "TEMPORARY"];
 /// What CREATE, ALTER, DROP and RENAME can name without touching a table.
-const HARMLESS_OBJECTS: [&str; 18] = [
+const HARMLESS_OBJECTS: [&str; 16] = [
     "EVENT",
     "FUNCTION",
     "INSTANCE",
     "LIBRARY",
     "LOGFILE",
     "PACKAGE",
+    "POLICY",
     "PROCEDURE",
     "REFERENCE",
     "RESOURCE",
     "ROLE",
     "SERVER",
     "TABLESPACE",
-    "TEMPORARY",
     "TRIGGER",
     "USER",
     "VIEW",
-    "DATABASE",
-    "SCHEMA",
 ];
 
-pub(super) fn classify(text: &[u8], context: Context<'_>) -> Parsed {
-    if text == b"BEGIN" {
-        return Parsed::Begin;
+pub(super) struct Parser<'a> {
+    pub(super) cursor: Cursor<'a>,
+    pub(super) session: &'a Session,
+    /// The session's default database.
+    pub(super) database: &'a str,
+    pub(super) lower_case_names: bool,
+}
+
+fn replace(reason: &str) -> Touch {
+    Touch::Sure(Effect::Replace(reason.to_owned()))
+}
+
+fn harmless() -> Parsed {
+    Parsed::Ddl(String::new(), Vec::new())
+}
+
+/// Takes MariaDB's `SET STATEMENT setting = value FOR`, which it logs whole. Returns whether that may have had the
+/// statement read or run otherwise than its event says.
+pub(super) fn eat_settings(cursor: &mut Cursor<'_>) -> bool {
+    let mut matters = false;
+    while cursor.eat("SET STATEMENT") {
+        for token in cursor.take_while(|token| !token.is("FOR")) {
+            matters |= matches!(token, Token::Name(_))
+                || ["sql_mode", "old_mode", "old_alter_table", "alter_algorithm"]
+                    .iter()
+                    .any(|name| token.is(name));
+        }
     }
-    let mut parser = Parser { tokens: sql::tokens(text, context.mode).peekable(), context };
-    let verb = parser.keyword().unwrap_or_default();
-    parser.statement(&verb, text).unwrap_or(Parsed::Unknown(verb))
+    matters
 }
 
-struct Parser<'a, I: Iterator<Item = Token<'a>>> {
-    tokens: Peekable<I>,
-    context: Context<'a>,
-}
-
-impl<'a, I: Iterator<Item = Token<'a>>> Parser<'a, I> {
-    fn statement(&mut self, verb: &str, text: &[u8]) -> Option<Parsed> {
-        Some(match verb {
-            "BEGIN" => Parsed::Begin,
-            "COMMIT" => Parsed::Commit,
-            "SAVEPOINT" => Parsed::Savepoint(self.name()?),
-            "ROLLBACK" if self.eat("TO") => {
-                self.eat("SAVEPOINT");
-                Parsed::RollbackTo(self.name()?)
-            }
-            "ROLLBACK" => Parsed::Rollback,
-            "XA" => {
-                let id = text.splitn(3, |&byte| byte == b' ').nth(2)?.to_vec();
-                match &*self.keyword()? {
-                    "START" => Parsed::Begin,
-                    "END" => Parsed::XaEnd(id),
-                    "COMMIT" => Parsed::XaCommit(id),
-                    "ROLLBACK" => Parsed::XaRollback(id),
-                    _ => return None,
-                }
-            }
-            "SET" if self.eat("PASSWORD") || self.eat("DEFAULT") => Parsed::Harmless,
-            // MariaDB logs `SET STATEMENT setting = value FOR ...` whole.
-            "SET" if self.eat("STATEMENT") => {
-                self.tokens.find(|token| token.is("FOR"))?;
-                let verb = self.keyword()?;
-                return if verb == "SET" { None } else { self.statement(&verb, text) };
-            }
-            "TRUNCATE" => {
-                self.eat("TABLE");
-                Parsed::Ddl("TRUNCATE TABLE".to_owned(), vec![Target::Table(self.table()?)])
-            }
-            "CREATE" | "ALTER" | "DROP" | "RENAME" | "REPAIR" => self.definition(verb)?,
-            _ if HARMLESS_VERBS.contains(&verb) => Parsed::Harmless,
-            _ if DML_VERBS.contains(&verb) => Parsed::Dml(verb.to_owned()),
-            _ => return None,
+impl Parser<'_> {
+    pub(super) fn parse(mut self, text: &[u8]) -> Parsed {
+        eat_settings(&mut self.cursor);
+        if self.cursor.peek().is_none() {
+            return harmless();
+        }
+        let verb = self.cursor.keyword().unwrap_or_default();
+        self.statement(&verb, text).unwrap_or_else(|| {
+            let shown = if verb.len() <= 16 && verb.bytes().all(|byte| byte.is_ascii_uppercase()) {
+                &*verb
+            } else {
+                ""
+            };
+            let reason = format!("a statement that begins with \"{shown}\" is not understood");
+            Parsed::Ddl(shown.to_owned(), vec![(Target::All, replace(&reason))])
         })
     }
 
+    fn statement(&mut self, verb: &str, text: &[u8]) -> Option<Parsed> {
+        Some(Parsed::Control(match verb {
+            "BEGIN" => Statement::Begin,
+            "COMMIT" => Statement::Commit,
+            "SAVEPOINT" => Statement::Savepoint(self.savepoint()?),
+            "ROLLBACK" if self.cursor.eat_any(&["TO SAVEPOINT", "TO"]) => {
+                Statement::RollbackTo(self.savepoint()?)
+            }
+            "ROLLBACK" => Statement::Rollback,
+            "XA" => {
+                let id = text.splitn(3, |&byte| byte == b' ').nth(2)?.to_vec();
+                match &*self.cursor.keyword()? {
+                    "START" => Statement::Begin,
+                    "END" => Statement::XaEnd(id),
+                    "COMMIT" => Statement::XaCommit(id),
+                    "ROLLBACK" => Statement::XaRollback(id),
+                    _ => return None,
+                }
+            }
+            "SET" if self.cursor.sees(&["PASSWORD", "DEFAULT"]) => return Some(harmless()),
+            "TRUNCATE" => {
+                self.cursor.eat("TABLE");
+                let touched = vec![(self.table()?, Touch::Sure(Effect::Truncate))];
+                return Some(Parsed::Ddl("TRUNCATE TABLE".to_owned(), touched));
+            }
+            "CREATE" | "ALTER" | "DROP" | "RENAME" | "REPAIR" | "OPTIMIZE" => return self.definition(verb),
+            _ if HARMLESS_VERBS.contains(&verb) => return Some(harmless()),
+            _ if DML_VERBS.contains(&verb) => return Some(Parsed::Dml(self.dml(verb))),
+            _ => return None,
+        }))
+    }
+
+    /// The server writes these names itself, in UTF-8.
+    fn savepoint(&mut self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.cursor.name()?).into_owned())
+    }
+
     fn definition(&mut self, verb: &str) -> Option<Parsed> {
-        let mut destroys = verb == "DROP";
+        let replaces = self.cursor.eat("OR REPLACE");
         // The server quotes a definer's name, so no modifier before the object's kind can pass for one.
         let object = loop {
-            let Some(word) = self.keyword() else {
-                self.tokens.next()?;
-                continue;
-            };
-            destroys |= word == "REPLACE";
-            if ["TABLE", "TABLES", "INDEX", "SEQUENCE"].contains(&&*word)
-                || HARMLESS_OBJECTS.contains(&&*word)
-            {
-                break word;
+            match self.cursor.keyword() {
+                Some(word) if HARMLESS_OBJECTS.contains(&&*word) => return Some(harmless()),
+                Some(word) if TABLE_OBJECTS.contains(&&*word) => break word,
+                Some(_) => {}
+                None => drop(self.cursor.next()?),
             }
         };
-        let conditional = self.eat_condition();
-        let targets = match (verb, &*object) {
-            (_, "DATABASE" | "SCHEMA") if destroys => vec![Target::Database(self.stored_name()?)],
-            ("CREATE", "TEMPORARY") if self.selects() => {
-                return Some(Parsed::Dml(CREATE_SELECT.to_owned()));
+        let conditional = self.cursor.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
+        let keywords = format!("{verb}{} {object}", if replaces { " OR REPLACE" } else { "" });
+        let each = |targets: Vec<Target>, touch: Touch| {
+            targets.into_iter().map(|one| (one, touch.clone())).collect()
+        };
+        let touched = match (verb, &*object) {
+            (_, "DATABASE" | "SCHEMA") if replaces || verb == "DROP" => {
+                vec![(Target::Database(self.stored_name()??), Touch::Sure(Effect::Drop))]
             }
-            _ if HARMLESS_OBJECTS.contains(&&*object) => return Some(Parsed::Harmless),
+            ("CREATE", "TEMPORARY") if self.cursor.eat("TABLE") && self.selects() => {
+                self.cursor.eat("IF NOT EXISTS");
+                return Some(Parsed::Dml(self.create_select()));
+            }
+            // It takes the place of any table with its name.
+            (_, "SEQUENCE") if replaces => vec![(self.table()?, replace(&keywords))],
+            (_, "DATABASE" | "SCHEMA" | "TEMPORARY" | "SEQUENCE") => Vec::new(),
             (_, "INDEX") => {
-                self.tokens.find(|token| token.is("ON"))?;
-                vec![Target::Table(self.table()?)]
+                self.cursor.find(|token| token.is("ON"))?;
+                vec![(self.table()?, Touch::Alter)]
             }
-            ("CREATE", _) => {
-                let table = self.table()?;
-                if self.selects() {
-                    return Some(Parsed::Dml(CREATE_SELECT.to_owned()));
-                }
-                vec![if conditional { Target::TableIfAbsent(table) } else { Target::Table(table) }]
-            }
+            ("CREATE", _) if self.selects() => return Some(Parsed::Dml(self.create_select())),
+            ("CREATE", _) if replaces => vec![(self.table()?, replace(&keywords))],
+            ("CREATE", _) => vec![(self.table()?, Touch::Sure(Effect::CreateIfAbsent))],
             ("ALTER", _) => self.altered()?,
-            _ => self.listed()?,
+            ("RENAME", _) => self.renamed(conditional)?,
+            ("DROP", _) => each(self.listed()?, Touch::Sure(Effect::Drop)),
+            ("OPTIMIZE", _) => each(self.listed()?, Touch::Rebuild),
+            _ => each(self.listed()?, replace("REPAIR TABLE may delete rows")),
         };
-        Some(Parsed::Ddl(format!("{verb} {object}"), targets))
+        Some(Parsed::Ddl(keywords, touched))
     }
 
-    /// The table, its new name, and any table that it exchanges a partition with.
-    fn altered(&mut self) -> Option<Vec<Target>> {
-        let mut targets = vec![Target::Table(self.table()?)];
-        while let Some(token) = self.tokens.next() {
-            let renames = token.is("RENAME") && !(self.eat("COLUMN") || self.eat("INDEX") || self.eat("KEY"));
-            if renames {
-                let _ = self.eat("TO")
-                    || self.eat("AS")
-                    || self.tokens.next_if_eq(&Token::Symbol(b'=')).is_some();
-            }
-            if renames || token.is("TABLE") {
-                targets.push(Target::Table(self.table()?));
+    /// The table, its new name, and any table that it trades a partition with.
+    fn altered(&mut self) -> Option<Vec<(Target, Touch)>> {
+        let (table, mut names, mut partners) = (self.table()?, Vec::new(), Vec::new());
+        // The end of a comment that never began shows that part of one has been read as clauses.
+        let mut is_sure = true;
+        while let Some(token) = self.cursor.next() {
+            is_sure &= token != Token::Symbol(b'*') || !self.cursor.sees_symbol(b'/');
+            if token.is("RENAME") && !self.cursor.sees(&["COLUMN", "INDEX", "KEY"]) {
+                let _ = self.cursor.eat_any(&["TO", "AS"]) || self.cursor.eat_symbol(b'=');
+                names.push(self.table()?);
+            } else if token.is("TABLE") {
+                partners.push(self.table()?);
             }
         }
-        Some(targets)
+        let renamed = replace("ALTER TABLE gives another table its name");
+        Some(match (&names[..], &partners[..]) {
+            ([], []) => vec![(table, Touch::Alter)],
+            ([name], []) if *name == table => vec![(table, Touch::Alter)],
+            ([name], []) if is_sure => vec![(table, Touch::Sure(Effect::Drop)), (name.clone(), renamed)],
+            _ => {
+                let touch = replace("ALTER TABLE moves rows from one table to another");
+                [table].into_iter().chain(names).chain(partners).map(|one| (one, touch.clone())).collect()
+            }
+        })
     }
 
-    /// The tables of `a, b` or `a TO b, c TO d`.
+    /// The net effect of `a TO b, c TO a` on each name.
+    fn renamed(&mut self, conditional: bool) -> Option<Vec<(Target, Touch)>> {
+        // Whether each name was in use before the statement, and whether it is after.
+        let mut names = BTreeMap::<TableName, (bool, bool)>::new();
+        let (mut touched, renamed) = (Vec::new(), replace("RENAME TABLE gives another table its name"));
+        loop {
+            let from = self.table()?;
+            self.cursor.find(|token| token.is("TO"))?;
+            for (target, is_filled) in [(from, false), (self.table()?, true)] {
+                match target {
+                    // Under IF EXISTS, any of the steps may have been skipped.
+                    Target::Table(name) if !conditional => {
+                        names.entry(name).or_insert((!is_filled, is_filled)).1 = is_filled;
+                    }
+                    unsure => touched.push((unsure, renamed.clone())),
+                }
+            }
+            if !self.cursor.eat_symbol(b',') {
+                break;
+            }
+        }
+        touched.extend(names.into_iter().filter_map(|(name, in_use)| match in_use {
+            (_, true) => Some((Target::Table(name), renamed.clone())),
+            (true, false) => Some((Target::Table(name), Touch::Sure(Effect::Drop))),
+            (false, false) => None,
+        }));
+        self.cursor.all(|token| token == Token::Symbol(b';')).then_some(touched)
+    }
+
     fn listed(&mut self) -> Option<Vec<Target>> {
-        let mut targets = vec![Target::Table(self.table()?)];
-        while self.tokens.any(|token| token == Token::Symbol(b',') || token.is("TO")) {
-            targets.push(Target::Table(self.table()?));
+        let mut targets = vec![self.table()?];
+        while self.cursor.eat_symbol(b',') {
+            targets.push(self.table()?);
         }
         Some(targets)
     }
 
     /// Whether a query follows. The row format never logs one, and it may call a function that changes any table.
-    fn selects(&mut self) -> bool {
-        self.tokens.any(|token| token.is("SELECT"))
+    fn selects(&self) -> bool {
+        let mut cursor = self.cursor.clone();
+        while let Some(token) = cursor.next() {
+            if token.is("SELECT") || token.is("TABLE") || token.is("VALUES") && !cursor.sees(&["LESS", "IN"])
+            {
+                return true;
+            }
+        }
+        false
     }
 
-    /// Takes `IF EXISTS` or `IF NOT EXISTS`.
-    fn eat_condition(&mut self) -> bool {
-        self.eat("IF") && self.tokens.any(|token| token.is("EXISTS"))
-    }
-
-    fn eat(&mut self, keyword: &str) -> bool {
-        self.tokens.next_if(|token| token.is(keyword)).is_some()
-    }
-
-    fn keyword(&mut self) -> Option<String> {
-        let Token::Word(word) = self.tokens.next_if(|token| matches!(token, Token::Word(_)))? else {
+    /// The inner `None` stands for a name in a character set that is not known here.
+    fn stored_name(&mut self) -> Option<Option<String>> {
+        let raw = self.cursor.name()?;
+        // The server may have written it in UTF-8, and its closing quote has then been taken for half a character.
+        if raw.contains(&b'`') && !self.session.mode().lead_bytes.is_empty() {
             return None;
-        };
-        Some(String::from_utf8_lossy(word).to_ascii_uppercase())
+        }
+        Some(self.session.decode_name(raw).map(|name| self.stored(&name)))
     }
 
-    fn name(&mut self) -> Option<String> {
-        let bytes = match self.tokens.next()? {
-            Token::Word(word) => word.to_vec(),
-            Token::Name(name) => name,
-            Token::Text(_) | Token::Symbol(_) => return None,
-        };
-        String::from_utf8(bytes).ok().filter(|name| self.context.utf8 || name.is_ascii())
+    fn stored(&self, name: &str) -> String {
+        if self.lower_case_names { super::fold_case(name) } else { name.to_owned() }
     }
 
-    fn stored_name(&mut self) -> Option<String> {
-        self.name().map(|name| if self.context.lower_case_names { name.to_lowercase() } else { name })
-    }
-
-    fn table(&mut self) -> Option<TableName> {
+    /// A table or, where its name cannot be read, all that it could be.
+    pub(super) fn table(&mut self) -> Option<Target> {
         let first = self.stored_name()?;
-        Some(match self.tokens.next_if_eq(&Token::Symbol(b'.')) {
-            Some(_) => TableName::new(first, self.stored_name()?),
-            None => TableName::new(self.context.database, first),
+        let (database, table) = match self.cursor.eat_symbol(b'.') {
+            true => (first, self.stored_name()?),
+            false => (Some(self.stored(self.database)), first),
+        };
+        Some(match (database, table) {
+            (Some(database), Some(table)) => Target::Table(TableName::new(database, table)),
+            (Some(database), None) => Target::Database(database),
+            (None, _) => Target::All,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CONTEXT: Context<'_> = Context {
-        database: "d",
-        mode: Mode { ansi_quotes: false, no_backslash_escapes: false },
-        utf8: true,
-        lower_case_names: false,
-    };
-
-    fn touched(sql: &str, context: Context<'_>) -> String {
-        let Parsed::Ddl(_, targets) = classify(sql.as_bytes(), context) else { panic!("not DDL: {sql}") };
-        let names = targets.iter().map(|target| match target {
-            Target::Table(name) => name.to_string(),
-            Target::TableIfAbsent(name) => format!("{name}?"),
-            Target::Database(name) => format!("{name}.*"),
-        });
-        names.collect::<Vec<_>>().join(" ")
-    }
-
-    #[test]
-    fn ddl_names_every_table_that_it_touches() {
-        for (sql, wanted) in [
-            ("/* x */ ALTER\n TABLE e . `t``` ADD c INT COMMENT 'RENAME TO y'", "e.t`"),
-            ("ALTER ONLINE IGNORE TABLE IF EXISTS a RENAME COLUMN x TO y, RENAME AS e.b", "d.a e.b"),
-            ("ALTER TABLE a EXCHANGE PARTITION p WITH TABLE b", "d.a d.b"),
-            ("/*!40000 ALTER TABLE a DISABLE KEYS */", "d.a"),
-            ("DROP TABLE IF EXISTS `a`,`e`.`b` /* generated by server */", "d.a e.b"),
-            ("RENAME /* gh-ost */ TABLE a TO b, c NOWAIT TO e.a", "d.a d.b d.c e.a"),
-            ("truncate user", "d.user"),
-            ("CREATE UNIQUE INDEX i USING BTREE ON a (x)", "d.a"),
-            ("CREATE SPATIAL INDEX `view` ON a (x)", "d.a"),
-            ("DROP INDEX i ON a", "d.a"),
-            ("CREATE TABLE IF NOT EXISTS a LIKE b", "d.a?"),
-            ("CREATE OR REPLACE TABLE view (x INT)", "d.view"),
-            ("REPAIR NO_WRITE_TO_BINLOG TABLE a, b QUICK", "d.a d.b"),
-            ("DROP SCHEMA IF EXISTS e", "e.*"),
-            ("CREATE OR REPLACE DATABASE e", "e.*"),
-            ("SET STATEMENT max_statement_time = 1 FOR ALTER TABLE a FORCE", "d.a"),
-        ] {
-            assert_eq!(touched(sql, CONTEXT), wanted, "{sql}");
-        }
-        let mode = Mode { ansi_quotes: true, no_backslash_escapes: true };
-        let context = Context { mode, lower_case_names: true, ..CONTEXT };
-        assert_eq!(touched(r#"ALTER TABLE "A" COMMENT '\', RENAME "É""#, context), "d.a d.é");
-    }
-
-    #[test]
-    fn statements_about_other_things_are_harmless() {
-        for sql in [
-            "CREATE ALGORITHM=UNDEFINED DEFINER=`table`@`%` SQL SECURITY DEFINER VIEW `v` AS TABLE t",
-            "CREATE DEFINER=`root`@`localhost` TRIGGER x BEFORE INSERT ON t FOR EACH ROW DELETE FROM t",
-            "DROP /*!40005 TEMPORARY */ TABLE IF EXISTS `t`",
-            "CREATE DATABASE IF NOT EXISTS d",
-            "ALTER USER 'a'@'%' IDENTIFIED BY 'x'",
-            "RENAME USER a TO b",
-            "SET PASSWORD FOR a = 'x'",
-            "ANALYZE TABLE t",
-        ] {
-            assert_eq!(classify(sql.as_bytes(), CONTEXT), Parsed::Harmless, "{sql}");
-        }
-    }
-
-    #[test]
-    fn the_rest_is_not_guessed_at() {
-        assert_eq!(classify(b"update t set secret = 1", CONTEXT), Parsed::Dml("UPDATE".to_owned()));
-        assert_eq!(classify(b"IMPORT TABLE FROM 'x'", CONTEXT), Parsed::Unknown("IMPORT".to_owned()));
-        assert_eq!(classify(b"CREATE WIDGET w", CONTEXT), Parsed::Unknown("CREATE".to_owned()));
-        for sql in ["CREATE TABLE e.t SELECT f()", "CREATE TEMPORARY TABLE t AS (SELECT f())"] {
-            assert_eq!(classify(sql.as_bytes(), CONTEXT), Parsed::Dml(CREATE_SELECT.to_owned()));
-        }
-        let latin1 = Context { utf8: false, ..CONTEXT };
-        assert_eq!(classify("DROP TABLE é".as_bytes(), latin1), Parsed::Unknown("DROP".to_owned()));
     }
 }

@@ -17,6 +17,7 @@ const SET_UP: &str = "SET NAMES utf8mb4; \
     sql_buffer_result = 0, sql_quote_show_create = 1, max_sort_length = 16384, \
     wait_timeout = 28800, net_write_timeout = 28800 \
     /*!50708 , max_execution_time = 0 */ /*!80003 , information_schema_stats_expiry = 0 */ \
+    /*!80030 , show_gipk_in_create_table_and_information_schema = ON */ \
     /*M! , max_statement_time = 0, query_cache_type = 0 */; \
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 

@@ -1,0 +1,174 @@
+//! What the rows that a table already has get in an added column, spelled as a row event would give it.
+
+use plimsoll_engine::{Column, Value};
+
+use super::definition::Definition;
+use super::dialect::charset_of;
+use super::literal::Literal;
+use super::scalar::scalar;
+use super::{Context, Step, give_up};
+use crate::ddl::session::sql_mode;
+use crate::sql::{self, Mode, Token};
+use crate::types::Kind;
+
+#[derive(Debug)]
+pub(super) enum Fill {
+    Plain(Value<'static>),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Fill {
+    pub(super) fn value(&self) -> Value<'_> {
+        match self {
+            Self::Plain(value) => *value,
+            Self::Text(text) => Value::Text(text),
+            Self::Bytes(bytes) => Value::Bytes(bytes),
+        }
+    }
+}
+
+/// The labels in a type such as `enum('a','b')`.
+pub(super) fn labels(sql_type: &str) -> Vec<String> {
+    let texts = sql::tokens(sql_type.as_bytes(), Mode::default()).filter_map(|token| match token {
+        Token::Text(label) => Some(String::from_utf8_lossy(&label).into_owned()),
+        _ => None,
+    });
+    texts.collect()
+}
+
+impl Context<'_> {
+    pub(super) fn fill(&self, definition: &Definition, column: &Column, kind: &Kind) -> Step<Fill> {
+        let name = &column.name;
+        let fill = match &definition.default {
+            _ if definition.auto_increment => return give_up(format!("numbers the rows in {name}")),
+            Some(Literal::Computed) => {
+                return give_up(format!("adds {name} with a default that is not a constant"));
+            }
+            None | Some(Literal::Null) if column.nullable => Some(Fill::Plain(Value::Null)),
+            Some(literal) => self.constant(literal, column, kind)?,
+            None => self.implicit(column, kind),
+        };
+        fill.map_or_else(
+            || give_up(format!("adds {name} with a default whose stored value is not certain")),
+            Ok,
+        )
+    }
+
+    /// What a NOT NULL column with no default gets.
+    fn implicit(&self, column: &Column, kind: &Kind) -> Option<Fill> {
+        match kind {
+            // Otherwise the table's first such column gets the time of the statement.
+            Kind::Timestamp(_) if self.session.explicit_timestamps != Some(true) => None,
+            Kind::Char(_) | Kind::VarChar(_) | Kind::Text(_) | Kind::Set(_) => {
+                Some(Fill::Text(String::new()))
+            }
+            Kind::Binary(length) => Some(Fill::Bytes(vec![0; *length])),
+            Kind::VarBinary(_) | Kind::Blob(_) => Some(Fill::Bytes(Vec::new())),
+            Kind::Enum(_) => labels(&column.sql_type).into_iter().next().map(Fill::Text),
+            Kind::Json => Some(Fill::Text("null".to_owned())),
+            Kind::Uuid => scalar("00000000-0000-0000-0000-000000000000", column, kind),
+            Kind::Inet4 => scalar("0.0.0.0", column, kind),
+            Kind::Inet6 => scalar("::", column, kind),
+            _ => scalar("0", column, kind),
+        }
+    }
+
+    fn constant(&self, literal: &Literal, column: &Column, kind: &Kind) -> Step<Option<Fill>> {
+        let charset = column.collation.as_deref().map_or("utf8mb4", charset_of);
+        let within = |length: usize| move |text: &String| text.chars().count() <= length;
+        let large_bytes = |length_bytes: u8| (1usize << (8 * length_bytes.min(3))) - 1;
+        Ok(match (kind, literal) {
+            (Kind::Char(length), _) => {
+                let text = self.text(literal, charset)?.filter(within(*length));
+                text.map(|text| Fill::Text(text.trim_end_matches(' ').to_owned()))
+            }
+            (Kind::VarChar(length), _) => {
+                self.text(literal, charset)?.filter(within(*length)).map(Fill::Text)
+            }
+            (Kind::Text(size), _) => {
+                let length = large_bytes(*size) / self.char_max_bytes(column.collation.as_deref())?;
+                self.text(literal, charset)?.filter(within(length)).map(Fill::Text)
+            }
+            (Kind::Binary(length), _) => {
+                self.bytes(literal)?.filter(|bytes| bytes.len() <= *length).map(|mut bytes| {
+                    bytes.resize(*length, 0);
+                    Fill::Bytes(bytes)
+                })
+            }
+            (Kind::VarBinary(length), _) => {
+                self.bytes(literal)?.filter(|bytes| bytes.len() <= *length).map(Fill::Bytes)
+            }
+            (Kind::Blob(size), _) => {
+                self.bytes(literal)?.filter(|bytes| bytes.len() <= large_bytes(*size)).map(Fill::Bytes)
+            }
+            (Kind::Enum(_) | Kind::Set(_), Literal::Text(..)) => {
+                // Only outside strict mode can two labels be equal in their collation.
+                let is_sure = self.session.has(sql_mode::STRICT) || column.sql_type.is_ascii();
+                self.text(literal, charset)?
+                    .filter(|_| is_sure)
+                    .and_then(|text| chosen(&text, column, kind))
+                    .map(Fill::Text)
+            }
+            (Kind::Bit(_), Literal::Bytes(bytes, _)) | (Kind::Int { .. }, Literal::Bytes(bytes, true)) => {
+                let number =
+                    bytes.iter().try_fold(0i64, |sum, &byte| Some(sum.checked_mul(256)? | i64::from(byte)));
+                let whole = <[u8; 8]>::try_from(&bytes[..]).ok().filter(|_| *kind == Kind::Bit(64));
+                let number = number.map(|number| number as u64).or(whole.map(u64::from_be_bytes));
+                number.and_then(|number| scalar(&number.to_string(), column, kind))
+            }
+            // A string gives BIT its bytes, and YEAR reads '0' as 2000.
+            (Kind::Bit(_), Literal::Text(..)) => None,
+            (Kind::Year, Literal::Text(text, _)) if text.len() != 4 => None,
+            (_, Literal::Text(..)) => match self.text(literal, charset)? {
+                Some(text) => self.zoned(scalar(&text, column, kind), kind)?,
+                None => None,
+            },
+            (_, Literal::Number(number)) => self.zoned(scalar(number, column, kind), kind)?,
+            _ => None,
+        })
+    }
+
+    /// Moves a TIMESTAMP from the session's time zone to UTC.
+    fn zoned(&self, fill: Option<Fill>, kind: &Kind) -> Step<Option<Fill>> {
+        let (Kind::Timestamp(_), Some(Fill::Text(local))) = (kind, &fill) else { return Ok(fill) };
+        if local.bytes().all(|byte| !matches!(byte, b'1'..=b'9')) {
+            return Ok(fill);
+        }
+        let Some((zone, (whole, fraction))) = self.session.time_zone.as_ref().zip(local.split_at_checked(19))
+        else {
+            return Ok(None);
+        };
+        let (zone, whole) = (sql::text(zone), sql::text(whole));
+        // The way back fails for a time that the zone skips. Near the type's limits, nothing is converted.
+        let utc = format!("CONVERT_TZ({whole}, {zone}, '+00:00')");
+        let is_sound = format!(
+            "CONVERT_TZ({utc}, '+00:00', {zone}) = CAST({whole} AS DATETIME) AND UNIX_TIMESTAMP({utc}) > 0 AND \
+             (UNIX_TIMESTAMP({utc}) BETWEEN 172800 AND 2147310847 OR {utc} <> CAST({whole} AS DATETIME) OR \
+             CONVERT_TZ('2001-01-01', {zone}, '+00:00') = CAST('2001-01-01' AS DATETIME))"
+        );
+        let utc = self.ask(format!("IF({is_sound}, DATE_FORMAT({utc}, '%Y-%m-%d %H:%i:%s'), NULL)"))?;
+        Ok(utc.map(|utc| Fill::Text(utc + fraction)))
+    }
+}
+
+/// The ENUM or SET value that `text` names.
+fn chosen(text: &str, column: &Column, kind: &Kind) -> Option<String> {
+    let labels = labels(&column.sql_type);
+    // The server takes the first label that its collation finds equal.
+    let find = |wanted: &str| {
+        let is_comparable = |label: &String| label.is_ascii() && wanted.is_ascii();
+        let mut alike = (0..labels.len()).filter(|&place| labels[place].eq_ignore_ascii_case(wanted));
+        let place = alike.next().filter(|_| alike.next().is_none())?;
+        (labels[place] == wanted || labels.iter().all(is_comparable)).then_some(place)
+    };
+    let text = text.trim_end_matches(' ');
+    if matches!(kind, Kind::Enum(_)) {
+        return Some(labels[find(text)?].clone());
+    }
+    let mut places = text.split_terminator(',').take(65).map(find).collect::<Option<Vec<_>>>()?;
+    places.sort_unstable();
+    places.dedup();
+    let members: Vec<_> = places.iter().map(|&place| &*labels[place]).collect();
+    (!members.contains(&"") && text.matches(',').count() < 64).then(|| members.join(","))
+}

@@ -1,0 +1,184 @@
+//! Works out what an ALTER leaves of a table. Whatever is not surely understood has the table copied again.
+//!
+//! The work is a pure function. Where it needs a text or a time converted as the server would, it halts with that
+//! question, and is run again with the answer.
+
+mod clauses;
+mod columns;
+mod definition;
+mod dialect;
+mod exercise;
+mod fill;
+mod indexes;
+mod literal;
+mod notes;
+mod scalar;
+mod types;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use plimsoll_engine::source::Effect;
+use plimsoll_engine::{Filling, Reshape, Result, Table};
+
+use self::clauses::Clauses;
+use self::columns::Origin;
+use self::dialect::Dialect;
+pub use self::exercise::exercise;
+pub(crate) use self::notes::{Generated, Index, Notes, Part};
+use super::RawAlter;
+use super::session::{Session, sql_mode};
+use crate::server::{Link, Server};
+use crate::types::Kind;
+
+const QUESTIONS_MAX: usize = 2048;
+
+/// Why the work ended early.
+#[derive(Debug)]
+enum Halt {
+    /// What the statement does, in words that follow "ALTER TABLE". They hold names, but no values.
+    Replace(String),
+    /// An expression that reads no table, for the server to work out.
+    Ask(String),
+}
+
+type Step<T> = std::result::Result<T, Halt>;
+
+fn give_up<T>(what: impl Into<String>) -> Step<T> {
+    Err(Halt::Replace(what.into()))
+}
+
+fn not_understood() -> Halt {
+    Halt::Replace("has a clause that is not understood".to_owned())
+}
+
+/// For the steps of the parser.
+fn expect(found: bool) -> Step<()> {
+    if found { Ok(()) } else { Err(not_understood()) }
+}
+
+fn same_name(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || !(a.is_ascii() && b.is_ascii()) && super::fold_case(a) == super::fold_case(b)
+}
+
+struct Context<'a> {
+    session: &'a Session,
+    dialect: &'a Dialect,
+    answers: &'a BTreeMap<String, Option<Vec<u8>>>,
+}
+
+impl Context<'_> {
+    /// `None` if the server's answer is NULL, or not text.
+    fn ask(&self, expression: String) -> Step<Option<String>> {
+        let answer = self.answers.get(&expression).ok_or(Halt::Ask(expression))?;
+        Ok(answer.clone().and_then(|bytes| String::from_utf8(bytes).ok()))
+    }
+}
+
+/// Keeps the dialect of the server that it last served.
+#[derive(Debug, Default)]
+pub(crate) struct Interpreter(tokio::sync::Mutex<(Weak<Server>, Arc<Dialect>)>);
+
+impl Interpreter {
+    pub(crate) async fn interpret(
+        &self,
+        server: &Arc<Server>,
+        table: &Arc<Table>,
+        alter: RawAlter,
+    ) -> Result<Effect> {
+        let mut link = server.pool.take().await?;
+        let dialect = &*self.dialect(server, &mut link).await?;
+        let mut answers = BTreeMap::new();
+        let effect = loop {
+            let context = Context { session: &alter.session, dialect, answers: &answers };
+            let reason = match reshape(table, alter.text.as_deref(), &context) {
+                Ok(reshape) => break Effect::Reshape(Arc::new(reshape)),
+                Err(Halt::Ask(expression)) if answers.len() < QUESTIONS_MAX => {
+                    let answer = link.row("converting a constant", &format!("SELECT {expression} v")).await?;
+                    answers.insert(expression, answer);
+                    continue;
+                }
+                Err(Halt::Ask(_)) => "has too many texts to convert".to_owned(),
+                Err(Halt::Replace(reason)) => reason,
+            };
+            let keywords = if alter.text.is_some() { "ALTER TABLE" } else { "OPTIMIZE TABLE" };
+            break Effect::Replace(format!("{keywords} {reason}"));
+        };
+        server.pool.put(link);
+        Ok(effect)
+    }
+
+    async fn dialect(&self, server: &Arc<Server>, link: &mut Link) -> Result<Arc<Dialect>> {
+        let mut known = self.0.lock().await;
+        if known.0.as_ptr() != Arc::as_ptr(server) {
+            *known = (Arc::downgrade(server), Arc::new(Dialect::load(link, server.flavor).await?));
+        }
+        Ok(Arc::clone(&known.1))
+    }
+}
+
+fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> Step<Reshape> {
+    let clauses = text.map_or_else(|| Ok(Clauses::default()), |text| Clauses::parse(text, context))?;
+    let Some(old) = Notes::of(before) else {
+        return give_up("alters a table that was read by an earlier version of Plimsoll");
+    };
+    let mut notes = old.clone();
+    if clauses.charset.is_some() || clauses.collation.is_some() {
+        let (charset, collation) = (clauses.charset.as_deref(), clauses.collation.as_deref());
+        notes.collation = Some(context.collation(charset, collation, false, old.collation.as_deref())?);
+    }
+    let mut slots = columns::arrange(before, &old, &clauses, notes.collation.as_deref(), context)?;
+    let moved = |place| slots.iter().position(|slot| slot.was() == Some(place));
+    notes.renumber(moved);
+    indexes::apply(&mut notes, &old, &clauses, &mut slots, context)?;
+    let mut copies = clauses.copies;
+    for slot in &slots {
+        copies |= columns::check(before, &old, slot, context)?;
+    }
+    notes.auto_increment = slots.iter().position(|slot| slot.auto_increment);
+
+    let mut after = notes.table(before.name.clone(), slots.iter().map(|slot| slot.column.clone()).collect());
+    after.notes = before.notes.clone().into_iter().chain(after.notes).collect();
+    let made_signed: Vec<_> = (0..slots.len()).filter(|&place| slots[place].is_made_signed(before)).collect();
+    if let Some(&place) = after.key.columns.iter().find(|place| made_signed.contains(place)) {
+        return give_up(format!("makes the key column {} signed", after.columns[place].name));
+    }
+    let key = |table: &Table, place: &dyn Fn(usize) -> Option<usize>| -> Vec<_> {
+        let key = &table.key;
+        key.columns
+            .iter()
+            .map(|at| (place(*at), key.descending.contains(at), key.prefixes.get(at).copied()))
+            .collect()
+    };
+    if key(before, &Some) != key(&after, &|place| slots[place].was()) {
+        return give_up("changes the key");
+    }
+    if let Some(generated) = notes.generated.iter().find(|generated| generated.is_unsteady) {
+        let name = &after.columns[generated.column].name;
+        return give_up(format!(
+            "may work out {name} anew, which depends on the session's time zone or locale"
+        ));
+    }
+    if (copies || old.needs_copying() || notes.needs_copying()) && !clauses.never_copies {
+        check_dates(before, &slots, context.session)?;
+    }
+    let fillings = slots.iter().map(|slot| match &slot.origin {
+        Origin::Kept(place) => Filling::Was(*place),
+        Origin::Added(fill) => Filling::Fill(fill.value()),
+    });
+    Ok(Reshape::new(Arc::clone(before), Arc::new(after), fillings, made_signed))
+}
+
+/// An ALTER that copies the table row by row checks each date. Outside strict mode it zeroes those that fail.
+fn check_dates(before: &Table, slots: &[columns::Slot], session: &Session) -> Step<()> {
+    let rejects_some = session.has(sql_mode::NO_ZERO_IN_DATE)
+        || !session.is_mariadb() && !session.has(sql_mode::ALLOW_INVALID_DATES);
+    let mut kept = slots.iter().filter_map(|slot| before.columns.get(slot.was()?));
+    match kept.find(|column| matches!(Kind::parse(&column.sql_type), Some(Kind::Date | Kind::DateTime(_)))) {
+        Some(column) if rejects_some && !session.has(sql_mode::STRICT) => give_up(format!(
+            "copies the table without a strict sql_mode, which zeroes any invalid date in {}",
+            column.name
+        )),
+        _ => Ok(()),
+    }
+}

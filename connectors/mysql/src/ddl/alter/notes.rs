@@ -1,0 +1,137 @@
+//! What must be known of a table, beyond its columns, in order to follow its ALTERs. Checkpoints hold it, so its
+//! form is part of the state format.
+
+use plimsoll_engine::{Column, Table, TableName, UniqueIndex};
+use serde::{Deserialize, Serialize};
+
+const NOTE: &str = "ddl";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    /// What a column gets that names none.
+    pub(crate) collation: Option<String>,
+    /// Every index, in the server's order.
+    pub(crate) indexes: Vec<Index>,
+    pub(crate) auto_increment: Option<usize>,
+    pub(crate) generated: Vec<Generated>,
+    /// These two stay set when the last such constraint is dropped.
+    pub(crate) has_foreign_keys: bool,
+    pub(crate) has_checks: bool,
+    /// Whether the first column is a primary key that MySQL generated, and keeps first.
+    pub(crate) has_generated_key: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Index {
+    pub(crate) name: String,
+    pub(crate) parts: Vec<Part>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_unique: bool,
+    /// MariaDB keeps a long unique index as a hash in a column of its own, and logs that column. MySQL does not log
+    /// the columns behind its indexes on expressions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_hashed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_invisible: bool,
+    /// Whether it is FULLTEXT, SPATIAL or VECTOR.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_special: bool,
+    /// Whether it may not exist. The server makes an index for a foreign key that lacks one, and drops it unasked
+    /// once another will do. The catalog does not tell such an index from the rest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_doubtful: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Part {
+    /// `None` for an expression.
+    pub(crate) column: Option<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_descending: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) prefix: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Generated {
+    pub(crate) column: usize,
+    /// The columns that it reads.
+    pub(crate) inputs: Vec<usize>,
+    /// Whether its value depends on the time zone or locale of the session that works it out.
+    pub(crate) is_unsteady: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Index {
+    pub(super) fn is_primary(&self) -> bool {
+        self.name == "PRIMARY"
+    }
+
+    pub(super) fn is_nullable(&self, columns: &[Column]) -> bool {
+        self.parts.iter().any(|part| part.column.is_none_or(|column| columns[column].nullable))
+    }
+
+    fn can_be_key(&self, columns: &[Column]) -> bool {
+        !self.is_hashed && !self.is_invisible && !self.is_nullable(columns)
+    }
+
+    fn shown(&self, width: usize) -> UniqueIndex {
+        let mut index = UniqueIndex::new(&self.name, Vec::new());
+        for Part { column, is_descending, prefix } in &self.parts {
+            // An expression may read any column.
+            index.columns.extend(column.map_or(0..width, |column| column..column + 1));
+            index.descending.extend(column.filter(|_| *is_descending));
+            index.prefixes.extend(column.zip(*prefix));
+        }
+        index
+    }
+}
+
+impl Notes {
+    pub(super) fn of(table: &Table) -> Option<Self> {
+        serde_json::from_str(table.notes.get(NOTE)?).ok()
+    }
+
+    /// The table with these notes and columns.
+    pub(crate) fn table(&self, name: TableName, columns: Vec<Column>) -> Table {
+        let mut unique: Vec<_> = self.indexes.iter().filter(|index| index.is_unique).collect();
+        let key =
+            unique.iter().position(|index| index.can_be_key(&columns)).map(|place| unique.remove(place));
+        // Their order on the server depends on the table's history.
+        unique.sort_by_key(|index| &index.name);
+        let width = columns.len();
+        let mut table = Table::new(name, columns, key.unwrap_or(&Index::default()).shown(width));
+        table.unique = unique.iter().map(|index| index.shown(width)).collect();
+        table.hidden_columns = unique.iter().filter(|index| index.is_hashed).count();
+        table.notes.insert(NOTE.to_owned(), serde_json::to_string(self).expect("notes are plain data"));
+        table
+    }
+
+    /// Gives each column its new place. What was only about dropped columns goes with them.
+    pub(super) fn renumber(&mut self, moved: impl Fn(usize) -> Option<usize>) {
+        let follow = |column: &mut usize| moved(*column).map(|place| *column = place).is_some();
+        self.indexes.retain_mut(|index| {
+            index.parts.retain_mut(|part| part.column.as_mut().is_none_or(follow));
+            !index.parts.is_empty()
+        });
+        self.generated.retain_mut(|generated| {
+            generated.inputs.retain_mut(follow);
+            follow(&mut generated.column)
+        });
+    }
+
+    /// Whether the table has something for which the server may copy it row by row, whatever the ALTER.
+    pub(super) fn needs_copying(&self) -> bool {
+        let is_plain = |index: &Index| {
+            !index.is_special && !index.is_hashed && index.parts.iter().all(|part| part.column.is_some())
+        };
+        !self.generated.is_empty() || !self.indexes.iter().all(is_plain)
+    }
+}

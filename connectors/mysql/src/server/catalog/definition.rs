@@ -1,0 +1,77 @@
+//! What only `SHOW CREATE TABLE` tells an account with nothing but SELECT.
+
+use plimsoll_engine::Column;
+
+use crate::ddl::{Generated, fold_case};
+use crate::sql::{self, Mode, Token};
+
+/// Functions whose results depend on the session's time zone, locale or week format.
+const UNSTEADY_FUNCTIONS: [&str; 7] =
+    ["date_format", "dayname", "from_unixtime", "monthname", "to_char", "unix_timestamp", "week"];
+
+#[derive(Debug, Default)]
+pub(super) struct Definition {
+    pub(super) engine: String,
+    /// Each with whether it is VIRTUAL.
+    pub(super) generated: Vec<(Generated, bool)>,
+    /// The names of the foreign keys that change rows when their parent does.
+    pub(super) cascades: Vec<String>,
+    pub(super) has_foreign_keys: bool,
+    pub(super) has_checks: bool,
+}
+
+impl Definition {
+    pub(super) fn read(text: &[u8], columns: &[Column]) -> Self {
+        let (mut found, mut depth, mut item) = (Self::default(), 0usize, Vec::new());
+        let mut tokens = sql::tokens(text, Mode::default());
+        for token in tokens.by_ref().skip_while(|token| *token != Token::Symbol(b'(')) {
+            match token {
+                Token::Symbol(b'(') => depth += 1,
+                Token::Symbol(b')') => depth -= 1,
+                Token::Symbol(b',') if depth == 1 => found.take(&std::mem::take(&mut item), columns),
+                token => item.push((token, depth > 1)),
+            }
+            if depth == 0 {
+                break;
+            }
+        }
+        found.take(&item, columns);
+        if let Some(Token::Word(engine)) = tokens.skip_while(|token| !token.is("ENGINE")).nth(2) {
+            found.engine = String::from_utf8_lossy(engine).into_owned();
+        }
+        found
+    }
+
+    /// Takes the tokens of one column, index or constraint, each with whether it is in parentheses.
+    fn take(&mut self, item: &[(Token<'_>, bool)], columns: &[Column]) {
+        let outer: Vec<_> = item.iter().filter(|(_, is_inner)| !is_inner).map(|(token, _)| token).collect();
+        let has = |keyword| outer.iter().any(|token| token.is(keyword));
+        let place = |token: &Token<'_>| {
+            let Token::Name(name) = token else { return None };
+            let name = fold_case(&String::from_utf8_lossy(name));
+            columns.iter().position(|column| fold_case(&column.name) == name)
+        };
+        self.has_checks |= has("CHECK");
+        match outer[..] {
+            [_, Token::Name(name), ..] if has("FOREIGN") => {
+                self.has_foreign_keys = true;
+                if has("CASCADE") || has("SET") {
+                    self.cascades.push(String::from_utf8_lossy(name).into_owned());
+                }
+            }
+            [name, ..] if has("GENERATED") => {
+                let inner = || item.iter().filter(|(_, is_inner)| *is_inner).map(|(token, _)| token);
+                let inputs: Vec<_> = inner().filter_map(place).collect();
+                let is_unsteady =
+                    inputs.iter().any(|&input| columns[input].sql_type.starts_with("timestamp"))
+                        || inner().any(|token| UNSTEADY_FUNCTIONS.iter().any(|name| token.is(name)));
+                self.generated.extend(place(name).map(|column| {
+                    // A time becomes a TIMESTAMP in the session's zone.
+                    let is_zoned = !has("VIRTUAL") && columns[column].sql_type.starts_with("timestamp");
+                    (Generated { column, inputs, is_unsteady: is_unsteady || is_zoned }, has("VIRTUAL"))
+                }));
+            }
+            _ => {}
+        }
+    }
+}

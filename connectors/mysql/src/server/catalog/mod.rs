@@ -1,0 +1,149 @@
+//! Reads the captured tables' schemas, and refuses a table that cannot be followed exactly.
+
+mod definition;
+mod table;
+
+use std::sync::Arc;
+
+use plimsoll_engine::source::{Catalog, Described, Scope};
+use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+
+use self::table::Reading;
+use super::{Link, Server};
+use crate::selection::Selection;
+use crate::sql;
+
+const LISTING: &str = "listing the tables";
+/// Up to this many tables of a database are asked for by name. For more, all are listed.
+const NAMED_MAX: usize = 64;
+
+/// A table as its database lists it.
+struct Listed {
+    name: TableName,
+    kind: String,
+    collation: Option<String>,
+    estimated_rows: u64,
+    estimated_row_bytes: usize,
+}
+
+impl Server {
+    pub(crate) async fn describe(
+        &self,
+        link: &mut Link,
+        selection: &Selection,
+        scope: &Scope,
+    ) -> Result<Catalog> {
+        let reading = Reading { selection, flavor: self.flavor, logs_cascades: logs_cascades(link).await? };
+        let mut catalog = Catalog::default();
+        for database in databases(link, selection).await? {
+            let named: Option<Vec<_>> = match scope {
+                Scope::Only(names) => Some(
+                    names.iter().filter(|name| name.database == database).map(|name| &*name.table).collect(),
+                ),
+                Scope::AllBut(_) => None,
+            };
+            for listed in
+                list(link, &database, named.as_deref().filter(|named| named.len() <= NAMED_MAX)).await?
+            {
+                if !selection.captures(&listed.name) || !scope.contains(&listed.name) {
+                    continue;
+                }
+                match reading.table(link, &listed).await {
+                    Ok(table) => {
+                        let Listed { estimated_rows, estimated_row_bytes, .. } = listed;
+                        catalog.tables.push(Described {
+                            table: Arc::new(table),
+                            estimated_rows,
+                            estimated_row_bytes,
+                        });
+                    }
+                    // One that is gone by now is left out.
+                    Err(error) if error.kind() == ErrorKind::Source => {
+                        if !list(link, &database, Some(&[&listed.name.table])).await?.is_empty() {
+                            catalog.refused.push((listed.name, error));
+                        }
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        catalog.tables.sort_by(|a, b| a.table.name.cmp(&b.table.name));
+        catalog.refused.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(Catalog { high: self.end(link).await?, ..catalog })
+    }
+
+    /// A wildcard may match tables that are yet to come, but only in a database that exists.
+    pub(crate) async fn check_patterns(&self, link: &mut Link, selection: &Selection) -> Result<()> {
+        let databases = databases(link, selection).await?;
+        for pattern in selection.included() {
+            let mut is_found = false;
+            for database in databases.iter().filter(|database| pattern.matches_database(database)) {
+                is_found = match pattern.literal_table() {
+                    None => true,
+                    Some(table) => list(link, database, Some(&[table]))
+                        .await?
+                        .iter()
+                        .any(|listed| selection.captures(&listed.name)),
+                };
+                if is_found {
+                    break;
+                }
+            }
+            if !is_found {
+                let cause = format!("the pattern \"{}\" matches no table", pattern.text());
+                return Err(Error::new(ErrorKind::Source, cause).with_remedy(
+                    "check its spelling and case, the exclusions, and that the account has SELECT on the tables",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn databases(link: &mut Link, selection: &Selection) -> Result<Vec<String>> {
+    let mut databases: Vec<String> = link.rows(LISTING, "SHOW DATABASES").await?;
+    databases.retain(|database| selection.may_capture_in(database));
+    Ok(databases)
+}
+
+/// The database's tables, or those of them that have these names. Views and sequences hold no rows to capture.
+async fn list(link: &mut Link, database: &str, named: Option<&[&str]>) -> Result<Vec<Listed>> {
+    let name = |name: &str| format!("CONVERT({} USING utf8)", sql::text(name));
+    let filter = match named {
+        None => String::new(),
+        Some([]) => return Ok(Vec::new()),
+        Some([table]) => format!("AND table_name = {}", name(table)),
+        Some(tables) => format!(
+            "AND table_name IN ({})",
+            tables.iter().map(|table| name(table)).collect::<Vec<_>>().join(", ")
+        ),
+    };
+    let sql = format!(
+        "SELECT table_schema, table_name, table_type, table_collation, COALESCE(table_rows, 0), \
+         COALESCE(avg_row_length, 0) FROM information_schema.tables \
+         WHERE table_schema = {} AND table_type NOT IN ('VIEW', 'SEQUENCE', 'TEMPORARY') {filter}",
+        name(database)
+    );
+    let rows: Vec<(String, String, String, Option<String>, u64, usize)> = link.rows(LISTING, &sql).await?;
+    let listed =
+        rows.into_iter().map(|(database, table, kind, collation, estimated_rows, estimated_row_bytes)| {
+            Listed {
+                name: TableName::new(database, table),
+                kind,
+                collation,
+                estimated_rows,
+                estimated_row_bytes,
+            }
+        });
+    // The server may compare these names without regard to case.
+    let is_wanted = |name: &TableName| {
+        name.database == database && named.is_none_or(|named| named.contains(&&*name.table))
+    };
+    Ok(listed.filter(|listed| is_wanted(&listed.name)).collect())
+}
+
+/// From 9.6 on, MySQL carries out cascades above InnoDB and logs them, unless it is told to leave them to InnoDB.
+async fn logs_cascades(link: &mut Link) -> Result<bool> {
+    let sql = "SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'";
+    Ok(link.rows::<(String, String)>(LISTING, sql).await?.iter().any(|(_, value)| value == "OFF"))
+}

@@ -1,0 +1,146 @@
+//! Reads one table's schema, in one round trip.
+
+use std::fmt::Display;
+
+use mysql_async::Row;
+use mysql_async::prelude::Queryable;
+use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
+
+use super::Listed;
+use super::definition::Definition;
+use crate::ddl::{Index, Notes, Part};
+use crate::selection::Selection;
+use crate::server::connection::{field, unexpected};
+use crate::server::{Flavor, Link};
+use crate::sql;
+
+pub(super) struct Reading<'a> {
+    pub(super) selection: &'a Selection,
+    pub(super) flavor: Flavor,
+    pub(super) logs_cascades: bool,
+}
+
+fn refuse<T>(name: &TableName, why: impl Display, remedy: impl Display) -> Result<T> {
+    Err(Error::new(ErrorKind::Source, format!("{name} {why}"))
+        .with_remedy(format_args!("{remedy}, or exclude it")))
+}
+
+impl Reading<'_> {
+    /// DDL between the queries can give a schema that the table never had. The binlog then shows that DDL.
+    pub(super) async fn table(&self, link: &mut Link, listed: &Listed) -> Result<Table> {
+        let Listed { name, kind, .. } = listed;
+        let doing = &format!("reading the schema of {name}");
+        let [created, shown, parts] = query(link, name, doing).await?;
+        if kind != "BASE TABLE" {
+            return refuse(
+                name,
+                format_args!("is of type {kind}, which is not supported"),
+                "make it a plain table",
+            );
+        }
+        let (mut columns, mut extras) = (Vec::new(), Vec::<String>::new());
+        for row in &shown {
+            let (name, sql_type): (String, String) =
+                (field(row, "Field", doing)?, field(row, "Type", doing)?);
+            let mut column = Column::new(name, sql_type, field::<String>(row, "Null", doing)? == "YES");
+            column.collation = field(row, "Collation", doing)?;
+            columns.push(column);
+            extras.push(field::<Option<String>>(row, "Extra", doing)?.unwrap_or_default());
+        }
+        let text: Vec<u8> = field(created.first().ok_or_else(|| unexpected(doing))?, 1, doing)?;
+        let definition = Definition::read(&text, &columns);
+        self.check(name, &definition, &columns)?;
+
+        let mut notes = Notes {
+            collation: listed.collation.clone(),
+            indexes: indexes(&parts, &columns, doing)?,
+            auto_increment: extras.iter().position(|extra| extra.contains("auto_increment")),
+            generated: definition.generated.into_iter().map(|(generated, _)| generated).collect(),
+            has_foreign_keys: definition.has_foreign_keys,
+            has_checks: definition.has_checks,
+            has_generated_key: false,
+        };
+        let is_key = |index: &Index| {
+            index.name == "PRIMARY" && index.parts == [Part { column: Some(0), ..Part::default() }]
+        };
+        notes.has_generated_key = self.flavor == Flavor::MySql
+            && notes.auto_increment == Some(0)
+            && (&*columns[0].name, &*columns[0].sql_type) == ("my_row_id", "bigint unsigned")
+            && extras[0].contains("INVISIBLE")
+            && notes.indexes.iter().any(is_key);
+        Ok(notes.table(name.clone(), columns))
+    }
+
+    fn check(&self, name: &TableName, definition: &Definition, columns: &[Column]) -> Result<()> {
+        if definition.engine != "InnoDB" {
+            let why =
+                format!("uses the engine {:?}, and only InnoDB can be read without locks", definition.engine);
+            return refuse(name, why, "convert it with ALTER TABLE ... ENGINE = InnoDB");
+        }
+        let is_lost =
+            |constraint: &&String| !self.logs_cascades && !self.selection.accepts_cascade(name, constraint);
+        if let Some(constraint) = definition.cascades.iter().find(is_lost) {
+            let why =
+                format!("has the foreign key {constraint}, whose cascades change rows without being logged");
+            let remedy = format!(
+                "make the constraint RESTRICT, add \"{name}.{constraint}\" to accept_cascades if the sink can do without \
+                 those changes"
+            );
+            return refuse(name, why, remedy);
+        }
+        // The binlog would have its value as the writer's session saw it, and a chunk as the job's does.
+        let mut generated = definition.generated.iter();
+        if let Some((generated, _)) =
+            generated.find(|(generated, is_virtual)| *is_virtual && generated.is_unsteady)
+        {
+            let column = &columns[generated.column].name;
+            let why = format!(
+                "has the VIRTUAL column {column}, whose value depends on the reader's time zone or locale"
+            );
+            return refuse(name, why, "make the column STORED");
+        }
+        Ok(())
+    }
+}
+
+/// The table's definition, its columns, and the parts of its indexes.
+async fn query(link: &mut Link, name: &TableName, doing: &str) -> Result<[Vec<Row>; 3]> {
+    let (explain, table) = (link.explainer(doing), sql::table(name));
+    // The SELECT fails for an account with rights to only some columns, which would be shown only those.
+    let sql = format!(
+        "SELECT * FROM {table} LIMIT 0; SHOW CREATE TABLE {table}; SHOW FULL COLUMNS FROM {table}; SHOW INDEX FROM {table}"
+    );
+    let mut results = link.conn.query_iter(sql).await.map_err(&explain)?;
+    let mut sets: [Vec<Row>; 4] = Default::default();
+    for set in &mut sets {
+        *set = results.collect().await.map_err(&explain)?;
+    }
+    results.drop_result().await.map_err(&explain)?;
+    let [_, rest @ ..] = sets;
+    Ok(rest)
+}
+
+fn indexes(parts: &[Row], columns: &[Column], doing: &str) -> Result<Vec<Index>> {
+    let mut indexes = Vec::<Index>::new();
+    for part in parts {
+        let text = |name| part.get_opt::<String, _>(name).and_then(Result::ok).unwrap_or_default();
+        if field::<u32>(part, "Seq_in_index", doing)? == 1 {
+            let (is_unique, kind) = (!field::<bool>(part, "Non_unique", doing)?, text("Index_type"));
+            indexes.push(Index {
+                name: text("Key_name"),
+                is_unique,
+                is_hashed: is_unique && kind == "HASH",
+                is_invisible: text("Visible") == "NO" || text("Ignored") == "YES",
+                is_special: !matches!(&*kind, "BTREE" | "HASH"),
+                ..Index::default()
+            });
+        }
+        let name = text("Column_name");
+        indexes.last_mut().ok_or_else(|| unexpected(doing))?.parts.push(Part {
+            column: columns.iter().position(|column| column.name == name),
+            is_descending: text("Collation") == "D",
+            prefix: field(part, "Sub_part", doing)?,
+        });
+    }
+    Ok(indexes)
+}
