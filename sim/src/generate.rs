@@ -8,7 +8,7 @@ use proptest::sample::{select, subsequence};
 use proptest::strategy::{Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use crate::plan::{KEYS_MAX, Plan, Setup, SinkKind, Statement, Step, TableSetup, Target};
+use crate::plan::{Birth, Definition, Refuser, KEYS_MAX, Plan, Setup, SinkKind, Statement, Step, TableSetup, Target};
 
 /// A default run has at least this many transactions.
 const WRITES: usize = 100;
@@ -16,7 +16,7 @@ const WRITES: usize = 100;
 const STRETCH: usize = 20;
 
 impl Plan {
-    /// The plan that `seed` stands for.
+    /// The plan that `seed` stands for. In that of an even seed the tables have keys, and no DDL touches them.
     pub fn generate(seed: u64) -> Self {
         tree(seed).current()
     }
@@ -38,6 +38,9 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let fault = some(faults(), 1, &mut runner);
     let statement = some(statements(hot_keys), 2, &mut runner);
 
+    let is_restless = seed % 2 == 1;
+    let (upheaval, upheavals) = (some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner), usize::from(is_restless));
+
     let write = (vec((0..3u8, statement), 0..=3), 0..=hidden, 0..=pace);
     let write = write.prop_map(|(statements, hidden, then)| Step::Write { statements, hidden, then });
     let chore = prop_oneof![
@@ -46,23 +49,20 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
         2 => Just(Step::CatchUp),
         3 => (0..300u16).prop_map(Step::Wait),
     ];
-    // These two may end the job for good, so few runs have them.
-    let chore = match fate {
-        0..16 => prop_oneof![chore, (0..3u8).prop_map(Step::Alter)].boxed(),
-        16..24 => prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed(),
-        _ => chore.boxed(),
-    };
+    // After this everything is copied afresh, so few runs have it.
+    let chore = if fate < 12 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
     let stretch = (
         vec(optional(write), STRETCH),
         vec((optional(chore), 0..=STRETCH), 1..=2),
+        vec((optional(upheaval), 0..=STRETCH), upheavals..=4 * upheavals),
         optional(fault),
         0..=STRETCH,
     );
-    let stretch = stretch.prop_map(|(mut steps, chores, fault, place)| {
-        chores.into_iter().chain([(fault, place)]).for_each(|(step, place)| steps.insert(place, step));
+    let stretch = stretch.prop_map(|(mut steps, chores, upheavals, fault, place)| {
+        chores.into_iter().chain(upheavals).chain([(fault, place)]).for_each(|(step, place)| steps.insert(place, step));
         steps
     });
-    let plan = (vec(stretch, WRITES / STRETCH), setup()).prop_map(move |(stretches, setup)| Plan {
+    let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless)).prop_map(move |(stretches, setup)| Plan {
         schedule: seed,
         setup,
         steps: stretches.into_iter().flatten().flatten().collect(),
@@ -85,9 +85,11 @@ fn optional(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Option<S
     (proptest::bool::weighted(1.0), step).prop_map(|(kept, step)| kept.then_some(step))
 }
 
-fn setup() -> impl Strategy<Value = Setup> {
-    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8);
-    let tables = vec(table.prop_map(|(text_key, keys, filled)| TableSetup { text_key, keys, filled }), 1..=3);
+fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
+    let restless = move |chance| proptest::bool::weighted(if is_restless { chance } else { 0.0 });
+    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8, restless(0.25), restless(0.15));
+    let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup { text_key, keys, filled, keyless, absent });
+    let tables = vec(table, 1..=3);
     let rarely = || proptest::bool::weighted(0.25);
     let sink = select(
         &[
@@ -104,11 +106,45 @@ fn setup() -> impl Strategy<Value = Setup> {
         1..=4usize,
         prop_oneof![3 => (rarely(), rarely(), rarely()), 1 => Just((true, true, true))],
     );
-    (tables, any::<bool>(), rarely(), sink, any::<bool>(), limits, rarely()).prop_map(
-        |(tables, gtids, unordered, sink, rewrite_unique, (chunk_rows, readers, tight), quiet_ending)| {
-            Setup { tables, gtids, unordered, sink, rewrite_unique, chunk_rows, readers, tight, quiet_ending }
+    let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (restless(0.2), 0..8u8));
+    let rate = prop_oneof![15 => Just(0), 1 => select(&[20, 100, 500][..])];
+    let server = (any::<bool>(), rarely(), any::<bool>());
+    (tables, server, sink, any::<bool>(), limits, rarely(), start, rate).prop_map(
+        |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second)| {
+            let ((gtids, unordered, snapshot_positions), (chunk_rows, readers, tight)) = (server, limits);
+            let (stop_at_ddl, takeover, late_start, excluded) = start;
+            let [late_start, excluded] = [late_start, excluded].map(|(is_on, value)| if is_on { value } else { 0 });
+            Setup {
+                tables, gtids, unordered, sink, rewrite_unique, chunk_rows, readers, tight, quiet_ending,
+                snapshot_positions, stop_at_ddl, takeover, late_start, excluded, rows_per_second,
+            }
         },
     )
+}
+
+/// What changes the tables, the job's config or the server.
+fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrategy<Step>> {
+    let ddl = move |change: BoxedStrategy<Definition>| {
+        (0..3u8, change, 0..=hidden + 8).prop_map(|(table, change, hidden)| Step::Ddl { table, change, hidden }).boxed()
+    };
+    let birth = select(&[Birth::Plain, Birth::IfAbsent, Birth::Unlogged, Birth::Unparsed][..]);
+    let create = (birth, select(&[0, 0, 1, 6][..])).prop_map(|(birth, rows)| Definition::Create(birth, rows));
+    let refuser = select(&[Refuser::Catalog, Refuser::Prepare][..]);
+    vec![
+        ddl((0..18u8).prop_map(Definition::AddColumn).boxed()),
+        ddl(prop_oneof![(0..18u8).prop_map(Definition::AddColumn), (0..4u8).prop_map(Definition::DropColumn)].boxed()),
+        ddl((0..4u8).prop_map(Definition::Reorder).boxed()),
+        ddl(prop_oneof![Just(Definition::Comment), (0..4u8).prop_map(Definition::RenameColumn)].boxed()),
+        ddl(prop_oneof![3 => Just(Definition::Rewrite), 1 => refuser.prop_map(Definition::Spoil)].boxed()),
+        ddl(any::<bool>().prop_map(|keyless| Definition::Rekey { keyless }).boxed()),
+        ddl(Just(Definition::Truncate).boxed()),
+        // A table that is gone takes no writes, so it should soon be back.
+        ddl(prop_oneof![9 => create.clone(), 2 => Just(Definition::Drop), 1 => Just(Definition::DropDatabase)].boxed()),
+        ddl(prop_oneof![3 => create, 1 => Just(Definition::Drop)].boxed()),
+        ddl(prop_oneof![3 => (0..3u8).prop_map(Definition::Swap), 1 => statement.prop_map(Definition::LostXa)].boxed()),
+        prop_oneof![weighted(0.6, 0..3u8).prop_map(Step::Resync), (0..8u8).prop_map(Step::Exclude)].boxed(),
+        (any::<u8>(), select(&[0, 0, 0, 1, 5][..])).prop_map(|(shuffle, lost)| Step::Failover { shuffle, lost }).boxed(),
+    ]
 }
 
 fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {

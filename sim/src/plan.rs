@@ -42,6 +42,24 @@ pub struct Setup {
     pub tight: (bool, bool, bool),
     /// Whether the run ends with a quiet spell, a purge of every old file, and a crash.
     pub quiet_ending: bool,
+    /// Whether the server reports each snapshot's position, as MariaDB does.
+    #[serde(default)]
+    pub snapshot_positions: bool,
+    /// Whether the job stops rather than copy a table again.
+    #[serde(default)]
+    pub stop_at_ddl: bool,
+    /// Whether the sink has the first rows already, and the job takes over from there. A volatile sink never does.
+    #[serde(default)]
+    pub takeover: bool,
+    /// How many steps are taken before the job first starts.
+    #[serde(default)]
+    pub late_start: u8,
+    /// A bit for each table that the job's patterns leave out at first.
+    #[serde(default)]
+    pub excluded: u8,
+    /// The limit on the copy's rate, or 0 for none.
+    #[serde(default)]
+    pub rows_per_second: u16,
 }
 
 /// One table.
@@ -54,6 +72,12 @@ pub struct TableSetup {
     pub keys: u8,
     /// Of every four keys, this many have a row at the start.
     pub filled: u8,
+    /// Whether it has no index, and so may hold equal rows.
+    #[serde(default)]
+    pub keyless: bool,
+    /// Whether it has yet to be created.
+    #[serde(default)]
+    pub absent: bool,
 }
 
 /// The simulated sinks.
@@ -89,8 +113,26 @@ pub enum Step {
     Purge,
     /// Every binlog file but the newest is purged.
     PurgeAll,
-    /// This table's schema changes.
-    Alter(u8),
+    /// DDL is logged.
+    Ddl {
+        /// Its table.
+        table: u8,
+        /// What it does.
+        change: Definition,
+        /// How long until a SELECT or the catalog shows it.
+        hidden: u16,
+    },
+    /// The job is killed, and started again to have this table copied afresh, or with `None` all of them.
+    Resync(Option<u8>),
+    /// The job is killed, and started again with patterns that leave out the tables whose bits are set.
+    Exclude(u8),
+    /// The source logs a last transaction and dies, and a replica with a binlog of its own takes its place.
+    Failover {
+        /// Decides that binlog's positions, and how it orders transactions that do not conflict.
+        shuffle: u8,
+        /// How many of the last transactions it lacks.
+        lost: u8,
+    },
     /// A caller waits for the job to catch up, and then expects to read its own writes.
     CatchUp,
     /// The job is stopped cleanly, and started again.
@@ -158,6 +200,64 @@ pub enum Statement {
     Delete(u8),
 }
 
+/// DDL. The numbers choose a column, a place or a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Definition {
+    /// Adds a column with a default, in place.
+    AddColumn(u8),
+    /// Drops a column that is in no index, in place.
+    DropColumn(u8),
+    /// Moves every column, in place.
+    Reorder(u8),
+    /// Renames a column, in place.
+    RenameColumn(u8),
+    /// Changes nothing that a sink can see.
+    Comment,
+    /// Changes every row's values with no row events. It also mends a table that the source refuses.
+    Rewrite,
+    /// The same, and gives the table another key.
+    Rekey {
+        /// Whether it takes the key away, if there is one.
+        keyless: bool,
+    },
+    /// Makes it a table that the source refuses.
+    Spoil(Refuser),
+    /// Empties it.
+    Truncate,
+    /// Drops it, if it exists.
+    Drop,
+    /// Drops its database.
+    DropDatabase,
+    /// Creates it, with so many rows in the same transaction.
+    Create(Birth, u8),
+    /// Renames it and this other table to each other's names.
+    Swap(u8),
+    /// Commits an XA transaction whose PREPARE is in no binlog, so that any table may have changed.
+    LostXa(Statement),
+}
+
+/// Where the source finds that it cannot follow a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refuser {
+    /// In the catalog.
+    Catalog,
+    /// As it prepares a shape that an ALTER has made in place.
+    Prepare,
+}
+
+/// How the binlog shows a CREATE TABLE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Birth {
+    /// As what it is.
+    Plain,
+    /// With IF NOT EXISTS.
+    IfAbsent,
+    /// Not at all, though it shows the rows.
+    Unlogged,
+    /// As a statement that may have done anything to any table, and with no rows.
+    Unparsed,
+}
+
 impl Setup {
     /// The machine's limits.
     pub fn limits(&self) -> Limits {
@@ -174,6 +274,17 @@ impl Setup {
 }
 
 impl Plan {
+    /// The plan without whatever takes a sink more than one copy of tables that have keys.
+    #[must_use]
+    pub fn rows_only(mut self) -> Self {
+        self.steps.retain(|step| {
+            !matches!(step, Step::Ddl { .. } | Step::Resync(_) | Step::Exclude(_) | Step::Failover { .. } | Step::PurgeAll)
+        });
+        self.setup.tables.iter_mut().for_each(|table| (table.keyless, table.absent) = (false, false));
+        (self.setup.takeover, self.setup.excluded) = (false, 0);
+        self
+    }
+
     /// The plan as text, with a step on each line.
     pub fn to_text(&self) -> String {
         let layout = ron::ser::PrettyConfig::new().depth_limit(2);

@@ -16,6 +16,7 @@ use crate::{Disk, Failure, Subject, world};
 pub struct Simulation {
     seeds: u64,
     tables: Vec<Arc<Table>>,
+    rows_only: bool,
 }
 
 impl Default for Simulation {
@@ -27,7 +28,7 @@ impl Default for Simulation {
 impl Simulation {
     /// 1,000 seeds, on up to three tables of the form `sim.tN (k, seat UNIQUE, version)`.
     pub fn new() -> Self {
-        Self { seeds: 1000, tables: Vec::new() }
+        Self { seeds: 1000, tables: Vec::new(), rows_only: false }
     }
 
     /// Runs this many seeds. `PLIMSOLL_SEED` in the environment runs that one alone.
@@ -44,13 +45,27 @@ impl Simulation {
         self
     }
 
+    /// Leaves out DDL, resyncs, takeovers and tables with no key, for a sink that refuses those.
+    #[must_use]
+    pub fn rows_only(mut self) -> Self {
+        self.rows_only = true;
+        self
+    }
+
     /// Checks a subject on a new, empty disk for each seed. A failure is shrunk to a few steps.
     pub fn check<T, U>(&self, subject: impl Fn(Disk<T>) -> U + Sync) -> Result<(), Failure>
     where
         T: Clone + Default + Send + 'static,
         U: Subject,
     {
-        let run = |plan: &Plan| world::run(plan, &self.tables, None, &|disk, _: &Setup| subject(disk));
+        let fit = |plan: &Plan| {
+            let mut plan = if self.rows_only { plan.clone().rows_only() } else { plan.clone() };
+            // A subject begins empty, and so matches the source for a takeover only if that is empty too.
+            let takeover = plan.setup.takeover;
+            plan.setup.tables.iter_mut().filter(|_| takeover).for_each(|table| table.filled = 0);
+            plan
+        };
+        let run = |plan: &Plan| world::run(&fit(plan), &self.tables, None, &|disk, _: &Setup| subject(disk));
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let Some(seed) = Campaign::run(crate::subject::seeds(self.seeds)?, threads, run).failed else {
             return Ok(());
@@ -59,7 +74,7 @@ impl Simulation {
         let again = format!("To run this seed alone, set PLIMSOLL_SEED={seed}.");
         Err(Failure(format!(
             "seed {seed}: {breach}\n\nThe smallest plan found:\n{}\n{again}",
-            plan.to_text()
+            fit(&plan).to_text()
         )))
     }
 }

@@ -15,7 +15,8 @@ pub trait Subject: Send + Sync + 'static {
     fn connect(&self) -> Result<Self::Sink>;
 
     /// Adds every row that a reader sees to `contents`, and returns the name of the last batch committed. Both
-    /// must be of one moment.
+    /// must be of one moment. Of a table that is being copied again, add the rows of the copy under way, not the old
+    /// ones that the sink may go on serving.
     fn read_back(&self, contents: &mut Contents) -> impl Future<Output = Result<Option<BatchId>>> + Send;
 
     /// Whether two processes can reach the system, so that the sink must fence. A cache inside the process need
@@ -24,7 +25,7 @@ pub trait Subject: Send + Sync + 'static {
         true
     }
 
-    /// Loses every row and the batch's name. It is called only if the sink declares itself volatile.
+    /// Loses every row and the batch's name. It is called only if the sink declares itself volatile, or has no batch.
     fn wipe(&self) {}
 }
 

@@ -1,7 +1,7 @@
 //! What a run leaves behind: the hash of its inputs and outputs, the rare situations that it reached, its recent
 //! story, and the first breach of the guarantee.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash};
 use std::sync::Mutex;
 
@@ -27,9 +27,9 @@ situations! {
     HiddenFromSelect: "a change that was logged, but hidden from a chunk's SELECT",
     HiddenAtStart: "a run that begins after a transaction that is not yet visible",
     ChunkEndedEarly: "a chunk that ends before its range does",
-    ChunkReadAgain: "a chunk read again after its overlay overflowed",
+    ChunkReadAgain: "a chunk read again",
     ChunksReordered: "chunk replies out of order",
-    CatalogReadAgain: "the catalog read again after DDL in its window",
+    CatalogReadAgain: "the catalog read again after DDL",
     EmptyTable: "an empty table copied",
     MoveIntoCopied: "a key that moves from an uncopied to a copied range",
     MoveOutOfCopied: "a key that moves from a copied to an uncopied range",
@@ -52,6 +52,30 @@ situations! {
     StoppedAtPurge: "a job stopped by a purged binlog",
     OutlivedPurge: "a quiet job that outlives the purge of its last batch's file",
     ReadOwnWrites: "a catch-up served while writes go on",
+    HiddenFromCatalog: "DDL that was logged, but hidden from the catalog",
+    StaleRefused: "a SELECT refused for a schema that the stream has yet to reach",
+    StaleGarbage: "a SELECT that gives garbage for the same reason",
+    ReshapedMidCopy: "a table reshaped in the middle of its copy",
+    ReshapedLive: "a live table reshaped",
+    TruncatedMidCopy: "a table truncated in the middle of its copy",
+    RecopiedMidCopy: "a copy begun again for DDL",
+    RecopiedLive: "a live table copied again for DDL",
+    Dropped: "a table with rows dropped",
+    UnloggedTableFound: "a table found whose CREATE was not logged",
+    StoppedAtRefusal: "a job stopped by a table that it cannot follow",
+    EqualRowsCopied: "equal rows copied from a table with no key",
+    ScannedAgain: "a table with no key tried again",
+    SnapshotNotOpened: "a snapshot that could not be opened",
+    ScanCutShort: "a run that ends between a snapshot's pages",
+    TableResynced: "one table resynced",
+    AllResynced: "every table resynced",
+    Deselected: "a table dropped that the patterns have ceased to match",
+    TookOver: "a takeover with no copy",
+    TakeoverRefused: "a takeover refused for DDL since its start",
+    RateLimited: "a copy that runs at its rate limit",
+    FailedOver: "a job that goes on exactly on another server",
+    FailoverReordered: "a new server that has delivered transactions after others",
+    StoppedAtLackingServer: "a job stopped by a server that lacks delivered transactions",
 }
 
 #[derive(Debug, Default)]
@@ -60,9 +84,23 @@ pub(crate) struct Witness(Mutex<Notes>);
 #[derive(Debug, Default)]
 struct Notes {
     hasher: DefaultHasher,
-    counts: [u64; SITUATIONS.len()],
+    counts: BTreeMap<usize, u64>,
     story: VecDeque<String>,
     breach: Option<String>,
+}
+
+pub(crate) struct Unfinished<'a>(&'a Witness, Option<Situation>);
+
+impl Unfinished<'_> {
+    pub(crate) fn cancel(mut self) {
+        self.1 = None;
+    }
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.1.into_iter().for_each(|situation| self.0.count(situation));
+    }
 }
 
 impl Witness {
@@ -76,7 +114,14 @@ impl Witness {
     }
 
     pub(crate) fn count_if(&self, reached: bool, situation: Situation) {
-        lock(&self.0).counts[situation as usize] += u64::from(reached);
+        if reached {
+            *lock(&self.0).counts.entry(situation as usize).or_default() += 1;
+        }
+    }
+
+    /// Counts the situation, if it is `possible`, unless the result is cancelled before it is dropped.
+    pub(crate) fn count_on_drop(&self, possible: bool, situation: Situation) -> Unfinished<'_> {
+        Unfinished(self, possible.then_some(situation))
     }
 
     /// Adds a line to the story that explains a breach.
@@ -106,6 +151,6 @@ impl Witness {
     #[cfg(madsim)]
     pub(crate) fn summary(&self) -> (u64, [u64; SITUATIONS.len()]) {
         let notes = lock(&self.0);
-        (std::hash::Hasher::finish(&notes.hasher), notes.counts)
+        (std::hash::Hasher::finish(&notes.hasher), std::array::from_fn(|place| notes.counts.get(&place).copied().unwrap_or(0)))
     }
 }

@@ -43,7 +43,7 @@ impl CatalogRead {
             let calm: Vec<_> = tables.unread().iter().filter(|name| self.is_calm(name)).cloned().collect();
             (!calm.is_empty()).then(|| Scope::Only(calm.into()))?
         } else {
-            Scope::AllBut(tables.known().cloned().collect())
+            self.is_calm_overall().then(|| Scope::AllBut(tables.known().cloned().collect()))?
         };
         self.floor = low_mark;
         self.reading = Some((scope.clone(), None));
@@ -61,8 +61,18 @@ impl CatalogRead {
         }
     }
 
+    /// Has the catalog searched for tables again.
+    pub(super) fn survey_again(&mut self) {
+        self.surveyed = false;
+    }
+
     fn is_calm(&self, name: &TableName) -> bool {
         !self.recent.iter().any(|(target, _)| target.covers(name))
+    }
+
+    /// Whether no recent DDL has touched tables that it does not name.
+    fn is_calm_overall(&self) -> bool {
+        self.recent.iter().all(|(target, _)| matches!(target, Target::Table(_)))
     }
 
     fn take_settled(&mut self, position: Position) -> Option<(Scope, Catalog)> {
@@ -103,7 +113,7 @@ impl Machine {
         for id in absent.filter_map(|name| self.tables.find(name)).collect::<Vec<_>>() {
             self.drop_table(id);
         }
-        self.catalog.surveyed = true;
+        self.catalog.surveyed |= matches!(scope, Scope::AllBut(_)) && self.catalog.is_calm_overall();
         self.outbox.touch();
         // The first batch records where the job stands, also if there is no table yet.
         if !self.outbox.has_begun() && self.takeover.is_none() {

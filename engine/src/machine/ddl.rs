@@ -24,8 +24,11 @@ impl Machine {
                 Effect::Replace(_) => self.recopy(id),
             }
         }
-        if let (Target::Table(name), Effect::CreateIfAbsent | Effect::Replace(_)) = (&target, &effect) {
-            self.tables.list(name);
+        match (&target, &effect) {
+            (Target::Table(name), Effect::CreateIfAbsent | Effect::Replace(_)) => drop(self.tables.list(name)),
+            // It may have made a table that it does not name.
+            (_, Effect::Replace(_)) => self.catalog.survey_again(),
+            _ => {}
         }
         if effect != Effect::Truncate && !self.catalog.is_done(&self.tables) {
             self.catalog.disturb(target, end);

@@ -5,19 +5,66 @@
 use std::collections::BTreeMap;
 
 use plimsoll_engine::{
-    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Part, Result, Run, Sink, SinkInfo,
+    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Part, Result, Row, Run, Sink, SinkInfo, Table,
 };
 use plimsoll_sim::{Contents, Disk, Subject};
 
-/// A table's name, and the cells of a key.
-type Key = (String, Vec<u8>);
+/// A table's rows under the cells of their keys. In a table with no key that is the whole row, which may be there
+/// several times.
+type Rows = BTreeMap<Vec<u8>, (Vec<u8>, usize)>;
 
 /// What the server stores. Each [`Disk::write`] is one of its transactions.
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
     epoch: u64,
     batch: Option<BatchId>,
-    rows: BTreeMap<Key, Vec<u8>>,
+    tables: BTreeMap<String, Rows>,
+}
+
+impl Stored {
+    fn apply(&mut self, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Schema(_) | Event::Copied(_) => {}
+            Event::Change(change) => {
+                let rows = self.tables.entry(change.table.name.to_string()).or_default();
+                if let Some(key) = change.before.map(|row| key(change.table, row))
+                    && let Some((row, count @ 2..)) = rows.remove(&key)
+                {
+                    rows.insert(key, (row, count - 1));
+                }
+                change.after.into_iter().for_each(|row| add(rows, change.table, row, 1));
+            }
+            Event::Reshape(reshape) => {
+                let rows = self.tables.entry(reshape.after().name.to_string()).or_default();
+                for (old, count) in std::mem::take(rows).into_values() {
+                    let mut new = Vec::new();
+                    reshape.apply(stored_row(&old)?, &mut new);
+                    add(rows, reshape.after(), stored_row(&new)?, count);
+                }
+            }
+            // Nobody reads from this server, so it need not keep the old rows during a recopy.
+            Event::Truncate(table) | Event::Recopy(table) | Event::Drop(table) => {
+                self.tables.remove(&table.name.to_string());
+            }
+            other => return Err(Error::new(ErrorKind::Sink, format!("cannot apply {other:?}"))),
+        }
+        Ok(())
+    }
+}
+
+fn stored_row(bytes: &[u8]) -> Result<Row<'_>> {
+    Row::from_bytes(bytes).ok_or_else(|| Error::new(ErrorKind::Sink, "a stored row is damaged"))
+}
+
+fn key(table: &Table, row: Row<'_>) -> Vec<u8> {
+    let mut key = if table.is_keyless() { row.as_bytes().to_vec() } else { Vec::new() };
+    row.project(&table.key.columns, &mut key);
+    key
+}
+
+fn add(rows: &mut Rows, table: &Table, row: Row<'_>, count: usize) {
+    let stored = rows.entry(key(table, row)).or_default();
+    *stored = (row.as_bytes().to_vec(), if table.is_keyless() { stored.1 + count } else { 1 });
 }
 
 /// How the sink commits.
@@ -43,7 +90,9 @@ impl Subject for Server {
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
         Ok(self.0.read(|stored| {
-            stored.rows.iter().for_each(|((table, _), row)| contents.add_bytes(table, row));
+            for (table, rows) in &stored.tables {
+                rows.values().for_each(|(row, count)| (0..*count).for_each(|_| contents.add_bytes(table, row)));
+            }
             stored.batch
         }))
     }
@@ -54,8 +103,7 @@ impl Subject for Server {
 pub struct KeyValueSink {
     server: Server,
     run: Option<Run>,
-    /// Rows to set, or with `None` to remove.
-    pending: Vec<(Key, Option<Vec<u8>>)>,
+    pending: Vec<Part>,
 }
 
 impl Sink for KeyValueSink {
@@ -75,21 +123,7 @@ impl Sink for KeyValueSink {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        for event in part.events() {
-            match event {
-                Event::Schema(_) => {}
-                Event::Change(change) => {
-                    let mut key = Vec::new();
-                    change
-                        .after
-                        .or(change.before)
-                        .inspect(|row| row.project(&change.table.key.columns, &mut key));
-                    let row = change.after.map(|row| row.as_bytes().to_vec());
-                    self.pending.push(((change.table.name.to_string(), key), row));
-                }
-                other => return Err(Error::new(ErrorKind::Sink, format!("cannot apply {other:?}"))),
-            }
-        }
+        self.pending.push(part.clone());
         Ok(())
     }
 
@@ -109,12 +143,9 @@ impl KeyValueSink {
         let transaction = move |stored: &mut Stored| {
             run.check_epoch(stored.epoch)?;
             commit.check_follows(stored.batch)?;
-            for (key, row) in pending {
-                match row {
-                    Some(row) => stored.rows.insert(key, row),
-                    None => stored.rows.remove(&key),
-                };
-            }
+            let mut changed = stored.clone();
+            pending.iter().flat_map(Part::events).try_for_each(|event| changed.apply(event))?;
+            *stored = changed;
             if with_name {
                 stored.batch = Some(commit.id());
             }

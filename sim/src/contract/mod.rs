@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use plimsoll_engine::run::{self, Options};
-use plimsoll_engine::{MemoryStore, Result, Sink, Store, Table};
+use plimsoll_engine::{MemoryStore, Result, Sink, Store, Table, TableName};
 use tokio::sync::Notify;
 
 use self::saboteur::{Sabotage, Saboteur};
-use crate::model::{Direct, ModelSource, Replica, TokioClock};
-use crate::oracle::{Oracle, Watched};
-use crate::plan::{Plan, Step};
+use crate::model::{Direct, ModelSource, Replica, Settings, TokioClock};
+use crate::oracle::{Asked, Intent, Oracle, Watched};
+use crate::plan::{Definition, Plan, Step};
 use crate::witness::Witness;
 use crate::{Failure, Subject};
 
 /// Only keeps a sink that hangs from hanging the test.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Runs seeded workloads through the real engine into a sink, with crashes and rival runs, and checks every commit
+/// Runs seeded workloads through the real engine into a sink, with DDL, resyncs, crashes and rival runs, and checks every commit
 /// by reading the sink back.
 ///
 /// ```no_run
@@ -33,6 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Contract {
     seeds: u64,
     tables: Vec<Arc<Table>>,
+    rows_only: bool,
 }
 
 impl Default for Contract {
@@ -44,7 +45,7 @@ impl Default for Contract {
 impl Contract {
     /// Ten seeds, on up to three tables of the form `sim.tN (k, seat UNIQUE, version)`.
     pub fn new() -> Self {
-        Self { seeds: 10, tables: Vec::new() }
+        Self { seeds: 10, tables: Vec::new(), rows_only: false }
     }
 
     /// Runs this many seeds. `PLIMSOLL_SEED` in the environment runs that one alone.
@@ -58,6 +59,13 @@ impl Contract {
     #[must_use]
     pub fn tables(mut self, tables: impl IntoIterator<Item = Table>) -> Self {
         self.tables = tables.into_iter().map(Arc::new).collect();
+        self
+    }
+
+    /// Leaves out DDL, resyncs and tables with no key, for a sink that refuses those.
+    #[must_use]
+    pub fn rows_only(mut self) -> Self {
+        self.rows_only = true;
         self
     }
 
@@ -88,10 +96,12 @@ impl Contract {
         subject: U,
         store: impl Fn(&U) -> S,
     ) -> Result<(), Failure> {
-        let (plan, witness) = (Plan::generate(seed), Arc::new(Witness::default()));
+        let (mut plan, witness) = (Plan::generate(seed.wrapping_mul(2) + 1), Arc::new(Witness::default()));
+        (plan.schedule, plan.setup.stop_at_ddl) = (seed, false);
+        let plan = if self.rows_only { plan.rows_only() } else { with_each_event(plan) };
         let replica = Replica::new(&plan.setup, &self.tables);
         let oracle = Oracle::new(Arc::clone(&replica), Arc::clone(&witness));
-        let trial = Trial { plan: &plan, replica, oracle, subject: Arc::new(subject) };
+        let trial = Trial { plan: &plan, replica, oracle, subject: Arc::new(subject), rows_only: self.rows_only };
         match tokio::time::timeout(PATIENCE, trial.run(store)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => drop(witness.breach(format_args!("the job stopped: {error}"))),
@@ -111,14 +121,47 @@ struct Trial<'a, U> {
     replica: Arc<Replica>,
     oracle: Arc<Oracle>,
     subject: Arc<U>,
+    rows_only: bool,
+}
+
+/// A sink is tried on few seeds, so each gets what a generated plan has only now and then.
+fn with_each_event(mut plan: Plan) -> Plan {
+    let choice = plan.schedule as u8;
+    let (first, last) = (0, plan.setup.tables.len() as u8 - 1);
+    (plan.setup.tables[0].absent, plan.setup.tables[usize::from(last)].keyless) = (false, choice % 2 == 1);
+    let changes = [
+        (first, Definition::AddColumn(choice)),
+        (last, Definition::Reorder(choice)),
+        (first, Definition::DropColumn(choice)),
+        (last, Definition::Rewrite),
+        (first, Definition::RenameColumn(choice)),
+        (last, Definition::Truncate),
+        (first, Definition::Drop),
+        (first, Definition::Create(crate::plan::Birth::Plain, 6)),
+    ];
+    for (number, (table, change)) in changes.into_iter().enumerate() {
+        plan.steps.insert(20 + 11 * number, Step::Ddl { table, change, hidden: 0 });
+    }
+    plan
 }
 
 impl<U: Subject> Trial<'_, U> {
+    /// The resync that a round's process is started with, and the tables that its patterns leave out.
+    fn errand(&self, round: usize) -> (Option<Asked>, Vec<TableName>) {
+        match round {
+            _ if self.rows_only => (None, Vec::new()),
+            2 => (Some(Asked::Tables(vec![0])), Vec::new()),
+            3 => (None, self.replica.database().names(1 << (self.plan.schedule % 3))),
+            5 => (Some(Asked::All), Vec::new()),
+            _ => (None, Vec::new()),
+        }
+    }
+
     /// Runs one process for each kind of sabotage, and a last one in peace.
     async fn run<S: Store>(&self, store: impl Fn(&U) -> S) -> Result<()> {
-        let mut writes = self.plan.steps.iter().filter_map(|step| match step {
-            Step::Write { statements, .. } => Some(statements),
-            _ => None,
+        let mut steps = self.plan.steps.iter().filter(|step| match step {
+            Step::Ddl { change, .. } => !matches!(change, Definition::Spoil(_)),
+            step => matches!(step, Step::Write { .. }),
         });
         let mut kinds = vec![
             Sabotage::BeforeCommit,
@@ -133,7 +176,9 @@ impl<U: Subject> Trial<'_, U> {
             let (struck, commits_left) =
                 (Arc::new(Notify::new()), (self.plan.schedule as usize / 5 + round) % 3);
             let (subject, oracle) = (Arc::clone(&self.subject), Arc::clone(&self.oracle));
-            let sink = Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle));
+            let (asked, excluded) = self.errand(round);
+            let resync = asked.as_ref().map(|asked| asked.to_option(&self.replica.database()));
+            let sink = Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle), Intent::new(asked, false));
             let sink = Saboteur {
                 sink,
                 subject,
@@ -143,22 +188,26 @@ impl<U: Subject> Trial<'_, U> {
                 run: None,
                 struck: Arc::clone(&struck),
             };
-            let (source, volatile) =
-                (ModelSource::new(Direct(Arc::clone(&self.replica))), sink.info().volatile);
-            let options = Options { limits: self.plan.setup.limits(), ..Options::default() };
+            let settings = Settings { excluded: excluded.clone(), ..Settings::default() };
+            let source = ModelSource::watched(Direct(Arc::clone(&self.replica)), settings, Arc::default());
+            let volatile = sink.info().volatile;
+            let options = Options { limits: self.plan.setup.limits(), resync, ..Options::default() };
             // A rival may have used the next epoch without claiming it.
             let mut store = store(&self.subject);
             store.claim().await?;
             let (handle, job) = run::job(source, store, sink, TokioClock, options);
             let work = async {
-                for statements in writes.by_ref().take(if sabotage.is_some() { 14 } else { usize::MAX }) {
-                    self.replica.write(statements, SystemTime::now());
+                for step in steps.by_ref().take(if sabotage.is_some() { 16 } else { usize::MAX }) {
+                    match *step {
+                        Step::Write { ref statements, .. } => self.replica.write(statements, SystemTime::now()),
+                        Step::Ddl { table, change, .. } => self.replica.define(table, change, SystemTime::now()),
+                        _ => unreachable!("no other step is taken"),
+                    }
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 handle.catch_up().await?;
                 let held = self.oracle.check_contents(&*self.subject, "once the job had caught up").await?;
-                let last = self.replica.database().log.len() - 1;
-                self.oracle.check_current(held, last)?;
+                self.oracle.check_current(held, &self.oracle.logged(), &excluded, false)?;
                 handle.stop().await
             };
             tokio::select! {

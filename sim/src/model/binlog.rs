@@ -1,136 +1,57 @@
-//! The replica as its writers and its binlog readers see it.
+//! The order in which one server has logged the transactions, and at which positions.
 
-use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use plimsoll_engine::Position;
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use plimsoll_engine::run::Clock;
-use plimsoll_engine::source::{Changes, ChangesWriter, Ddl, Effect, LogEvent, Record, Target};
-use plimsoll_engine::{Error, ErrorKind, Op, Position, Result, Row, Table, Transaction};
-use tokio::sync::Notify;
+use super::Executed;
 
-use super::{Database, EntryKind};
-use crate::lock;
-use crate::plan::{Setup, Statement};
-
-const HEARTBEAT: Duration = Duration::from_secs(2);
-/// So that a backlog comes in many packets, as it does from a real server.
-const PACKET_ENTRIES: usize = 4;
-
-pub(crate) type Packet = Vec<LogEvent<Changes, ()>>;
-
-/// The simulated server.
+/// A transaction, or the start of a file.
 #[derive(Debug)]
-pub struct Replica {
-    database: Mutex<Database>,
-    logged: Notify,
+pub(crate) struct Item {
+    pub(crate) entry: Option<usize>,
+    pub(crate) end: Position,
+    /// Every transaction up to and including it.
+    pub(crate) executed: Executed,
 }
 
-impl Replica {
-    /// What a job that stops at a purged file says.
-    pub const PURGED: &str = "the binlog file was purged";
-
-    /// A replica with the tables of `setup`, shaped as `schemas` if there are any.
-    pub fn new(setup: &Setup, schemas: &[Arc<Table>]) -> Arc<Self> {
-        Arc::new(Self { database: Mutex::new(Database::new(setup, schemas)), logged: Notify::new() })
-    }
-
-    pub(crate) fn database(&self) -> MutexGuard<'_, Database> {
-        lock(&self.database)
-    }
-
-    /// Logs a transaction now, which a SELECT sees from `visible_at` on.
-    pub fn write(&self, statements: &[(u8, Statement)], visible_at: SystemTime) {
-        self.database().write(statements, visible_at);
-        self.logged.notify_waiters();
-    }
-
-    /// Changes a table's schema.
-    pub fn alter(&self, table: u8, now: SystemTime) {
-        self.database().alter(table, now);
-        self.logged.notify_waiters();
-    }
-
-    /// Begins a new binlog file.
-    pub fn rotate(&self) {
-        self.database().rotate();
-        self.logged.notify_waiters();
-    }
-
-    /// Recovers from a crash: whatever was logged is committed, and a new file begins.
-    pub fn recover(&self, now: SystemTime) {
-        self.database().log.iter_mut().for_each(|entry| entry.visible_at = entry.visible_at.min(now));
-        self.rotate();
-    }
-
-    /// The binlog from `from` on, with heartbeats.
-    pub fn dump(
-        self: Arc<Self>,
-        clock: impl Clock + Copy,
-        from: Position,
-    ) -> BoxStream<'static, Result<Packet>> {
-        let next = 1 + self.database().entry_at(from).expect("a stream begins at a transaction boundary");
-        futures::stream::try_unfold((self, next), move |(replica, next)| async move {
-            let packet = replica.packet(clock, next).await?;
-            let entries = packet
-                .iter()
-                .filter(|event| matches!(event, LogEvent::Commit | LogEvent::Advance(_)))
-                .count();
-            Ok(Some((packet, (replica, next + entries))))
-        })
-        .boxed()
-    }
-
-    async fn packet(&self, clock: impl Clock, next: usize) -> Result<Packet> {
-        let mut logged = pin!(self.logged.notified());
-        logged.as_mut().enable();
-        let packet = events(&self.database(), next)?;
-        if !packet.is_empty() {
-            return Ok(packet);
-        }
-        tokio::select! {
-            biased;
-            () = logged => {}
-            () = clock.sleep(HEARTBEAT) => {}
-        }
-        events(&self.database(), next)
-    }
+#[derive(Debug)]
+pub(crate) struct Binlog {
+    /// The first stands for the rows that were there before it.
+    pub(crate) items: Vec<Item>,
+    /// Files before this one are purged.
+    pub(crate) first_file: u32,
+    item_bytes: u64,
 }
 
-fn events(database: &Database, next: usize) -> Result<Packet> {
-    if database.log[next - 1].end.file < database.first_file {
-        return Err(Error::new(ErrorKind::Source, Replica::PURGED));
+impl Binlog {
+    pub(super) fn new(first_file: u32, item_bytes: u64) -> Self {
+        let mut executed = Executed::default();
+        executed.insert(0);
+        let start = Item { entry: None, end: Position::new(first_file, 4), executed };
+        Self { items: vec![start], first_file, item_bytes }
     }
-    let mut events = Vec::new();
-    for entry in database.log[next..].iter().take(PACKET_ENTRIES) {
-        let begin = LogEvent::Begin(Transaction::new(entry.end, 0));
-        match &entry.kind {
-            EntryKind::Rotation => events.push(LogEvent::Advance(entry.end)),
-            EntryKind::Alter(table) => {
-                let target = Target::Table(database.tables[*table].schema.name.clone());
-                events.extend([
-                    begin,
-                    LogEvent::Ddl(Ddl { effect: Effect::Replace("ALTER TABLE".to_owned()), target }),
-                    LogEvent::Commit,
-                ]);
-            }
-            EntryKind::Transaction(statements) => {
-                events.push(begin);
-                for (table, edits) in statements {
-                    let (table, mut changes) = (&database.tables[*table], ChangesWriter::default());
-                    for edit in edits {
-                        let [before, after] =
-                            [edit.0, edit.1].map(|image| Row::from_bytes(&table.images[image?].bytes));
-                        let op = before.map_or(Op::Insert, |_| after.map_or(Op::Delete, |_| Op::Update));
-                        changes.push(Record { op, before, after });
-                    }
-                    events.push(LogEvent::Rows(Arc::new(table.schema.name.clone()), changes.finish()));
-                }
-                events.push(LogEvent::Commit);
-            }
-        }
+
+    pub(crate) fn last(&self) -> &Item {
+        &self.items[self.items.len() - 1]
     }
-    Ok(events)
+
+    /// The place of the item that ends at `position`.
+    pub(crate) fn place(&self, position: Position) -> Option<usize> {
+        self.items.binary_search_by_key(&position, |item| item.end).ok()
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = usize> {
+        self.items.iter().filter_map(|item| item.entry)
+    }
+
+    pub(super) fn append(&mut self, entry: usize) {
+        let (end, mut executed) = (self.last().end, self.last().executed.clone());
+        executed.insert(entry);
+        let end = Position::new(end.file, end.offset + self.item_bytes);
+        self.items.push(Item { entry: Some(entry), end, executed });
+    }
+
+    pub(super) fn rotate(&mut self) {
+        let (end, executed) = (Position::new(self.last().end.file + 1, 4), self.last().executed.clone());
+        self.items.push(Item { entry: None, end, executed });
+    }
 }

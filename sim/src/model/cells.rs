@@ -18,8 +18,8 @@ pub struct Record {
     pub version: u32,
 }
 
-/// The table `sim.tN`: a key, a seat with a unique index, and a version.
-pub fn default_table(number: usize, text_key: bool) -> Arc<Table> {
+/// The table `sim.tN`: a key, a seat with a unique index, and a version. A keyless one has no index.
+pub fn default_table(number: usize, text_key: bool, keyless: bool) -> Arc<Table> {
     let columns = [("k", if text_key { "varchar(8)" } else { "int" }), ("seat", "int"), ("version", "int")];
     let columns = columns.map(|(name, sql_type)| Column::new(name, sql_type, false)).into();
     let mut table = Table::new(
@@ -27,7 +27,10 @@ pub fn default_table(number: usize, text_key: bool) -> Arc<Table> {
         columns,
         UniqueIndex::new("PRIMARY", vec![0]),
     );
-    table.unique.push(UniqueIndex::new("seat", vec![1]));
+    match keyless {
+        true => table.key = UniqueIndex::new("", Vec::new()),
+        false => table.unique.push(UniqueIndex::new("seat", vec![1])),
+    }
     Arc::new(table)
 }
 
@@ -40,15 +43,17 @@ pub(super) fn is_seat(table: &Table, column: usize) -> bool {
 pub fn row(table: &Table, record: Record) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(16 * table.columns.len());
     let mut out = RowWriter::new(&mut bytes);
+    // The rows that one statement writes to a table with no key are of two kinds.
+    let version = record.version + u32::from(table.is_keyless() && record.key % 3 == 1);
     for (place, column) in table.columns.iter().enumerate() {
         if table.key.columns.contains(&place) {
             push(column, record.key.into(), Some(record.upper), &mut out);
         } else if is_seat(table, place) {
             push(column, record.seat.into(), Some(false), &mut out);
-        } else if column.nullable && (record.version as usize + place).is_multiple_of(5) {
+        } else if column.nullable && (version as usize + place).is_multiple_of(5) {
             out.push(Value::Null);
         } else {
-            push(column, record.version, None, &mut out);
+            push(column, version, None, &mut out);
         }
     }
     bytes

@@ -1,166 +1,66 @@
-//! Tables with their whole history. A transaction is *logged* at one time and *visible* at a later one.
+//! The tables and every transaction on them. A transaction is *logged* at one time and *visible* at a later one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use plimsoll_engine::{Position, Row, Table};
+use plimsoll_engine::source::{Ddl, Effect};
+use plimsoll_engine::{Position, Table, TableName};
 
+use super::binlog::Binlog;
 use super::cells::{self, Record};
-use crate::plan::{KEYS_MAX, Setup, Statement};
+use super::table::{Edit, Lock, TableData};
+use crate::plan::{Setup, Statement};
 
-/// A seat that no row keeps.
-const SPARE_SEAT: u8 = 2 * KEYS_MAX;
+/// A promoted replica may have logged this many of the last transactions in another order.
+const SHUFFLED_ENTRIES: usize = 12;
 
-/// Names an image within its table. Equal images have the same name.
-pub(crate) type ImageId = usize;
-
-#[derive(Debug)]
-pub(crate) struct Image {
-    pub(crate) record: Record,
-    pub(crate) bytes: Arc<[u8]>,
-    /// The cells of its key.
-    pub(crate) identity: Vec<u8>,
+/// An ALTER TABLE as the binlog holds it.
+#[derive(Clone, Debug)]
+pub struct Alter {
+    /// The schema under which it ran.
+    pub(crate) before: Arc<Table>,
+    pub(crate) effect: Effect,
 }
 
-/// A row's image before and after a change.
-pub(crate) type Edit = (Option<ImageId>, Option<ImageId>);
-
+/// What the binlog shows of one statement.
 #[derive(Debug)]
-pub(crate) enum EntryKind {
-    /// Each statement's table and changes.
-    Transaction(Vec<(usize, Vec<Edit>)>),
-    Alter(usize),
-    /// The start of a file.
-    Rotation,
+pub(crate) enum Action {
+    /// A table's number, its schema then, and its changes.
+    Rows(usize, Arc<Table>, Vec<Edit>),
+    Alter(Alter),
+    Ddl(Ddl),
 }
 
+/// A transaction.
 #[derive(Debug)]
 pub(crate) struct Entry {
-    pub(crate) kind: EntryKind,
-    pub(crate) end: Position,
+    pub(crate) actions: Vec<Action>,
     pub(crate) visible_at: SystemTime,
+    locks: Vec<(usize, Lock)>,
 }
 
-#[derive(Debug)]
-pub(crate) struct TableData {
-    pub(crate) schema: Arc<Table>,
-    pub(crate) name: String,
-    pub(crate) has_seats: bool,
-    pub(crate) images: Vec<Image>,
-    ids: BTreeMap<Arc<[u8]>, ImageId>,
-    /// For each key, the entries that changed it and what they left.
-    pub(crate) versions: Vec<Vec<(usize, Option<ImageId>)>>,
-    /// The entries that changed the schema.
-    pub(crate) alters: Vec<usize>,
-    /// The rows after the last entry.
-    rows: Vec<Option<Record>>,
-}
-
-impl TableData {
-    pub(crate) fn find(&self, row: &[u8]) -> Option<ImageId> {
-        self.ids.get(row).copied()
-    }
-
-    /// The place in the index of the key with these cells.
-    pub(crate) fn place(&self, identity: &[u8]) -> usize {
-        let image = self.images.iter().find(|image| image.identity == identity);
-        image.expect("the engine asks only about keys that it was given").record.key.into()
-    }
-
-    /// The key's row by the last of the entries that `counts` accepts.
-    pub(crate) fn row_by(&self, key: usize, counts: impl Fn(usize) -> bool) -> Option<ImageId> {
-        self.versions[key].iter().rev().find(|(entry, _)| counts(*entry))?.1
-    }
-
-    /// The schema by the entries that `counts` accepts. Each change adds a hidden column.
-    pub(crate) fn schema_by(&self, counts: impl Fn(usize) -> bool) -> Arc<Table> {
-        let mut schema = Arc::clone(&self.schema);
-        self.alters
-            .iter()
-            .filter(|entry| counts(**entry))
-            .for_each(|_| Arc::make_mut(&mut schema).hidden_columns += 1);
-        schema
-    }
-
-    fn intern(&mut self, record: Record) -> ImageId {
-        let bytes: Arc<[u8]> = cells::row(&self.schema, record).into();
-        *self.ids.entry(Arc::clone(&bytes)).or_insert_with(|| {
-            let mut identity = Vec::new();
-            Row::from_bytes(&bytes)
-                .expect("it was just written")
-                .project(&self.schema.key.columns, &mut identity);
-            self.images.push(Image { record, bytes, identity });
-            self.images.len() - 1
+impl Entry {
+    fn conflicts(&self, other: &Self) -> bool {
+        self.locks.iter().any(|&(table, own)| {
+            let mut others = other.locks.iter().filter(|(other, _)| *other == table);
+            others.any(|&(_, lock)| lock == own || lock == Lock::Table || own == Lock::Table)
         })
-    }
-
-    /// Replaces the row at `from`, if any, by `after`, if any, unless that breaks an index.
-    fn change(&mut self, entry: usize, from: Option<u8>, after: Option<Record>) -> Option<Edit> {
-        let mut others = self.rows.iter().flatten().filter(|row| Some(row.key) != from);
-        if after
-            .is_some_and(|new| others.any(|row| row.key == new.key || self.has_seats && row.seat == new.seat))
-        {
-            return None;
-        }
-        let edit =
-            (from.and_then(|key| self.row_by(key.into(), |_| true)), after.map(|record| self.intern(record)));
-        let writes =
-            from.map(|key| (key, None, None)).into_iter().chain(after.map(|new| (new.key, after, edit.1)));
-        for (key, record, image) in writes {
-            self.rows[usize::from(key)] = record;
-            self.versions[usize::from(key)].push((entry, image));
-        }
-        // A statement that leaves a row as it was logs nothing.
-        Some(edit).filter(|(before, after)| before != after)
-    }
-
-    fn execute(&mut self, entry: usize, statement: Statement, version: u32) -> Vec<Edit> {
-        let keys = self.rows.len() as u8;
-        let mut edits = Vec::new();
-        let mut update = |table: &mut Self, key: u8, change: &dyn Fn(Record) -> Option<Record>| {
-            if let Some(row) = table.rows[usize::from(key)] {
-                edits.extend(table.change(entry, Some(key), change(Record { version, ..row })));
-            }
-        };
-        match statement {
-            Statement::Insert(key, seat) => {
-                let record = Record { key: key % keys, upper: false, seat: seat % SPARE_SEAT, version };
-                return self.change(entry, None, Some(record)).into_iter().collect();
-            }
-            Statement::Update(key, more) => {
-                (key % keys..keys).take(1 + usize::from(more)).for_each(|key| update(self, key, &Some))
-            }
-            Statement::Move(from, to) => {
-                update(self, from % keys, &|row| Some(Record { key: to % keys, upper: false, ..row }))
-            }
-            Statement::Respell(key) => {
-                update(self, key % keys, &|row| Some(Record { upper: !row.upper, ..row }))
-            }
-            Statement::Delete(key) => update(self, key % keys, &|_| None),
-            Statement::Swap(a, b) => {
-                let [a, b] = [a, b].map(|key| self.rows[usize::from(key % keys)]);
-                if let Some((a, b)) = a.zip(b).filter(|(a, b)| a.key != b.key) {
-                    for (key, seat) in [(a.key, SPARE_SEAT), (b.key, a.seat), (a.key, b.seat)] {
-                        update(self, key, &|row| Some(Record { seat, ..row }));
-                    }
-                }
-            }
-        }
-        edits
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Database {
     pub(crate) tables: Vec<TableData>,
-    /// The binlog. The first entry stands for the rows that were there before it.
-    pub(crate) log: Vec<Entry>,
-    /// Files before this one are purged.
-    pub(crate) first_file: u32,
-    pub(super) gtids: bool,
-    pub(super) unordered: bool,
-    statements: u32,
+    numbers: BTreeMap<TableName, usize>,
+    /// Every transaction, also those that a failover lost. The first stands for the rows at the start.
+    pub(crate) entries: Vec<Entry>,
+    /// The binlog of each server so far. The last is the one that clients reach.
+    pub(crate) servers: Vec<Binlog>,
+    pub(crate) setup: Setup,
+    /// Whether the schemas are the model's own, so that DDL may change their keys.
+    pub(super) has_own_schemas: bool,
+    pub(super) statements: u32,
 }
 
 impl Database {
@@ -168,79 +68,123 @@ impl Database {
     pub(super) fn new(setup: &Setup, schemas: &[Arc<Table>]) -> Self {
         let count = if schemas.is_empty() { setup.tables.len() } else { schemas.len() };
         let tables = setup.tables.iter().cycle().take(count).enumerate().map(|(number, own)| {
-            let schema =
-                schemas.get(number).cloned().unwrap_or_else(|| cells::default_table(number, own.text_key));
-            let mut table = TableData {
-                name: schema.name.to_string(),
-                has_seats: (0..schema.columns.len()).any(|column| cells::is_seat(&schema, column)),
-                images: Vec::new(),
-                ids: BTreeMap::new(),
-                versions: vec![Vec::new(); own.keys.into()],
-                alters: Vec::new(),
-                rows: vec![None; own.keys.into()],
-                schema,
-            };
-            for key in (0..own.keys).filter(|key| key % 4 < own.filled) {
-                table.change(0, None, Some(Record { key, upper: key % 2 == 1, seat: key, version: 0 }));
-            }
+            let default = || cells::default_table(number, own.text_key, own.keyless);
+            let mut table = TableData::new(schemas.get(number).cloned().unwrap_or_else(default), own.keys);
+            let keys = (0..own.keys).filter(|key| key % 4 < own.filled);
+            let records: Vec<_> = keys.map(|key| Record { key, upper: key % 2 == 1, seat: key, version: 0 }).collect();
+            table.replace(0, (!own.absent).then(|| Arc::clone(&table.base)), &records);
+            table.locks.clear();
             table
         });
-        let start =
-            Entry { kind: EntryKind::Rotation, end: Position::new(1, 4), visible_at: SystemTime::UNIX_EPOCH };
+        let tables: Vec<_> = tables.collect();
         Self {
-            tables: tables.collect(),
-            log: vec![start],
-            first_file: 1,
-            gtids: setup.gtids,
-            unordered: setup.unordered,
+            numbers: tables.iter().enumerate().map(|(number, table)| (table.base.name.clone(), number)).collect(),
+            tables,
+            entries: vec![Entry { actions: Vec::new(), visible_at: SystemTime::UNIX_EPOCH, locks: Vec::new() }],
+            servers: vec![Binlog::new(1, 10)],
+            setup: setup.clone(),
+            has_own_schemas: schemas.is_empty(),
             statements: 0,
         }
     }
 
+    pub(crate) fn number(&self, name: &TableName) -> Option<usize> {
+        self.numbers.get(name).copied()
+    }
+
+    /// The table that a plan means by this number.
+    pub(crate) fn nth(&self, table: u8) -> usize {
+        usize::from(table) % self.tables.len()
+    }
+
+    /// The names of the tables whose bits are set.
+    pub(crate) fn names(&self, bits: u8) -> Vec<TableName> {
+        let chosen = self.tables.iter().zip(0..u8::BITS).filter(|(_, bit)| bits >> bit & 1 == 1);
+        chosen.map(|(table, _)| table.base.name.clone()).collect()
+    }
+
+    /// The rows of a table that a takeover finds in the sink, in the order of their bytes.
+    pub(crate) fn first_rows(&self, number: usize) -> Vec<&[u8]> {
+        let table = &self.tables[number];
+        let keys = (0..table.versions.len()).filter(|_| !self.names(self.setup.excluded).contains(&table.base.name));
+        let mut rows: Vec<_> = keys.filter_map(|key| Some(&*table.row_by(key, |entry| entry == 0)?.bytes)).collect();
+        rows.sort_unstable();
+        rows
+    }
+
+    pub(crate) fn server(&self) -> usize {
+        self.servers.len() - 1
+    }
+
+    pub(crate) fn binlog(&self) -> &Binlog {
+        &self.servers[self.server()]
+    }
+
+    pub(crate) fn binlog_mut(&mut self) -> &mut Binlog {
+        self.servers.last_mut().expect("there is always a server")
+    }
+
     pub(crate) fn end(&self) -> Position {
-        self.log[self.log.len() - 1].end
+        self.binlog().last().end
     }
 
-    /// The entry that ends at `position`.
-    pub(crate) fn entry_at(&self, position: Position) -> Option<usize> {
-        self.log.binary_search_by_key(&position, |entry| entry.end).ok()
+    /// Whether a SELECT sees the transaction.
+    pub(crate) fn shows(&self, entry: usize, now: SystemTime) -> bool {
+        self.entries[entry].visible_at <= now && self.binlog().last().executed.contains(entry)
     }
 
-    pub(super) fn write(&mut self, statements: &[(u8, Statement)], mut visible_at: SystemTime) {
-        let (entry, mut changes) = (self.log.len(), Vec::new());
-        for &(table, statement) in statements {
-            let number = usize::from(table) % self.tables.len();
-            self.statements += 1;
-            let table = &mut self.tables[number];
-            let edits = table.execute(entry, statement, self.statements);
-            // Row locks make two writers of one key visible in the order in which they were logged.
-            for image in edits.iter().flat_map(|&(before, after)| before.into_iter().chain(after)) {
-                let earlier = table.versions[usize::from(table.images[image].record.key)]
-                    .iter()
-                    .rev()
-                    .find(|(by, _)| *by < entry);
-                visible_at = visible_at.max(earlier.map_or(visible_at, |(by, _)| self.log[*by].visible_at));
+    pub(super) fn write(&mut self, statements: &[(u8, Statement)], visible_at: SystemTime) {
+        let actions = statements.iter().filter_map(|&(table, statement)| self.execute(self.nth(table), statement));
+        let actions = actions.collect();
+        self.commit(actions, visible_at);
+    }
+
+    pub(super) fn execute(&mut self, number: usize, statement: Statement) -> Option<Action> {
+        self.statements += 1;
+        let table = &mut self.tables[number];
+        let edits = table.execute(self.entries.len(), statement, self.statements);
+        Some(Action::Rows(number, table.schema.clone().filter(|_| !edits.is_empty())?, edits))
+    }
+
+    /// Logs the open transaction. Locks make it visible after those that it conflicts with.
+    pub(super) fn commit(&mut self, actions: Vec<Action>, visible_at: SystemTime) {
+        let tables = self.tables.iter_mut().enumerate();
+        let locks = tables.flat_map(|(number, table)| table.locks.drain(..).map(move |lock| (number, lock)));
+        let mut entry = Entry { actions, visible_at, locks: locks.collect() };
+        for earlier in &self.entries {
+            if earlier.visible_at > entry.visible_at && (!self.setup.unordered || earlier.conflicts(&entry)) {
+                entry.visible_at = earlier.visible_at;
             }
-            changes.extend((!edits.is_empty()).then_some((number, edits)));
         }
-        self.append(EntryKind::Transaction(changes), visible_at);
+        let number = self.entries.len();
+        self.entries.push(entry);
+        self.binlog_mut().append(number);
     }
 
-    pub(super) fn alter(&mut self, table: u8, now: SystemTime) {
-        let table = usize::from(table) % self.tables.len();
-        self.tables[table].alters.push(self.log.len());
-        self.append(EntryKind::Alter(table), now + Duration::from_millis(8));
+    pub(super) fn reveal(&mut self, now: SystemTime) {
+        self.entries.iter_mut().for_each(|entry| entry.visible_at = entry.visible_at.min(now));
     }
 
-    pub(super) fn rotate(&mut self) {
-        let end = Position::new(self.end().file + 1, 4);
-        self.log.push(Entry { kind: EntryKind::Rotation, end, visible_at: SystemTime::UNIX_EPOCH });
-    }
-
-    fn append(&mut self, kind: EntryKind, own: SystemTime) {
-        let before = self.log.iter().rev().find(|entry| !matches!(entry.kind, EntryKind::Rotation));
-        let visible_at = before.filter(|_| !self.unordered).map_or(own, |before| own.max(before.visible_at));
-        let end = self.end();
-        self.log.push(Entry { kind, end: Position::new(end.file, end.offset + 10), visible_at });
+    /// Promotes a replica that lacks the last `lost` transactions. `shuffle` decides its positions and its order.
+    pub(super) fn fail_over(&mut self, shuffle: u8, lost: u8) {
+        let mut order: Vec<_> = self.binlog().entries().collect();
+        order.truncate(order.len().saturating_sub(lost.into()));
+        let mut dice = u32::from(shuffle);
+        let recent = order.len().saturating_sub(SHUFFLED_ENTRIES) + 1..order.len();
+        for place in recent.rev().cycle().take(3 * SHUFFLED_ENTRIES) {
+            dice = dice.wrapping_mul(1_103_515_245).wrapping_add(12_345);
+            if dice >> 16 & 3 > 0 && !self.entries[order[place - 1]].conflicts(&self.entries[order[place]]) {
+                order.swap(place - 1, place);
+            }
+        }
+        let mut binlog = Binlog::new(1 + u32::from(shuffle % 2) * 20, 7 + u64::from(shuffle % 7));
+        for (place, entry) in order.into_iter().enumerate() {
+            if place % 40 == usize::from(shuffle % 40) {
+                binlog.rotate();
+            }
+            binlog.append(entry);
+        }
+        self.tables.iter_mut().for_each(|table| table.rewind(|entry| binlog.last().executed.contains(entry)));
+        self.servers.push(binlog);
     }
 }

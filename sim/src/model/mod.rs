@@ -1,11 +1,26 @@
-//! The simulated replica: tables, transactions, a binlog, and the source port over them.
+//! The simulated replica: tables, transactions, DDL, a binlog for each server, and the source port over them.
 
 mod binlog;
 mod cells;
 mod database;
+mod define;
+mod executed;
+mod replica;
+mod shapes;
 mod source;
+mod table;
+mod tally;
+mod transport;
+mod view;
 
-pub use binlog::Replica;
 pub use cells::{Record, default_table, row};
-pub(crate) use database::{Database, Edit, EntryKind, ImageId};
-pub use source::{Direct, ModelSource, TokioClock, Transport};
+pub use database::Alter;
+pub(crate) use database::{Action, Database};
+pub(crate) use executed::Executed;
+pub use replica::{Dump, LoggedRows, Packet, Replica};
+pub(crate) use shapes::is_refused;
+pub use source::ModelSource;
+pub(crate) use source::Settings;
+pub(crate) use tally::Pace;
+pub(crate) use table::{Image, TableData};
+pub use transport::{Direct, TokioClock, Transport};

@@ -2,161 +2,120 @@
 //! database can move on between them.
 
 use std::hash::Hash;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use plimsoll_engine::run::Clock;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, ChangesWriter, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed,
-    Pages, Proof, Record, Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed, Pages, Proof, Scope, Source, Window,
 };
-use plimsoll_engine::{Op, Position, Result, Row, Table, TableName};
+use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
 
-use super::binlog::Packet;
-use super::database::{Image, TableData};
-use super::{Database, Replica};
+use super::replica::check_server;
+use super::tally::{Pace, Tally};
+use super::view::View;
+use super::{Alter, Database, Dump, Executed, LoggedRows, Packet, Replica, Transport, shapes};
 use crate::lock;
+use crate::plan::Refuser;
 use crate::witness::{Situation, Witness};
 
-/// The way to the replica.
-pub trait Transport: Send + Sync + 'static {
-    /// Runs `query` on the replica, giving it the time there.
-    fn call<T: Send + Sync + 'static>(
-        &self,
-        query: impl FnOnce(&Replica, SystemTime) -> T + Send + Sync + 'static,
-    ) -> impl Future<Output = Result<T>> + Send;
-
-    /// The binlog from `from` on.
-    fn dump(&self, from: Position) -> BoxStream<'static, Result<Packet>>;
-
-    /// Drops every connection, as a new run does.
-    fn reset(&self) {}
-}
-
-/// A replica in the same process, in real time.
-#[derive(Debug)]
-pub struct Direct(pub Arc<Replica>);
-
-impl Transport for Direct {
-    async fn call<T>(&self, query: impl FnOnce(&Replica, SystemTime) -> T + Send) -> Result<T> {
-        Ok(query(&self.0, SystemTime::now()))
-    }
-
-    fn dump(&self, from: Position) -> BoxStream<'static, Result<Packet>> {
-        Arc::clone(&self.0).dump(TokioClock, from)
-    }
-}
-
-/// Real time.
-#[derive(Clone, Copy, Debug)]
-pub struct TokioClock;
-
-impl Clock for TokioClock {
-    fn now(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
-    fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {
-        tokio::time::sleep(duration)
-    }
-
-    fn random(&self) -> u64 {
-        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
-    }
+/// What a job's config says about its source.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) excluded: Vec<TableName>,
+    /// Whether a new job takes over at the start of the binlog.
+    pub(crate) takeover: bool,
+    pub(crate) pace: Option<Pace>,
 }
 
 /// A [`Source`] over a [`Transport`].
 #[derive(Debug)]
-pub struct ModelSource<T> {
-    transport: T,
-    witness: Arc<Witness>,
-    run: Mutex<RunNotes>,
-}
+pub struct ModelSource<T>(Arc<Link<T>>);
 
-/// What one run has asked, from which some rare situations show.
-#[derive(Debug, Default)]
-struct RunNotes {
-    catalogs: usize,
-    /// The table and first key of each chunk.
-    chunks: Vec<(TableName, Option<Bound>)>,
-    last_answered: usize,
+#[derive(Debug)]
+struct Link<T> {
+    transport: T,
+    settings: Settings,
+    witness: Arc<Witness>,
+    tally: Mutex<Tally>,
 }
 
 impl<T: Transport> ModelSource<T> {
-    /// A source that nobody watches.
+    /// A source of every table, which nobody watches.
     pub fn new(transport: T) -> Self {
-        Self::watched(transport, Arc::default())
+        Self::watched(transport, Settings::default(), Arc::default())
     }
 
-    pub(crate) fn watched(transport: T, witness: Arc<Witness>) -> Self {
-        Self { transport, witness, run: Mutex::default() }
+    pub(crate) fn watched(transport: T, settings: Settings, witness: Arc<Witness>) -> Self {
+        Self(Arc::new(Link { transport, settings, witness, tally: Mutex::default() }))
     }
+}
 
+fn refusal(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Source, cause)
+}
+
+fn refused(table: &Table) -> Error {
+    refusal(format_args!("{}{}", table.name, Replica::REFUSED))
+}
+
+impl<T: Transport> Link<T> {
     async fn ask<A: Hash + Send + Sync + 'static>(
         &self,
-        query: impl FnOnce(&Database, SystemTime) -> A + Send + Sync + 'static,
+        query: impl FnOnce(&Database, SystemTime) -> Result<A> + Send + Sync + 'static,
     ) -> Result<A> {
-        let (answer, now) =
-            self.transport.call(|replica, now| (query(&replica.database(), now), now)).await?;
+        let server = lock(&self.tally).server;
+        let call = self.transport.call(move |replica, now| {
+            let database = replica.database();
+            (check_server(&database, server).and_then(|()| query(&database, now)), now)
+        });
+        let (answer, now) = call.await?;
         self.witness.trace(&(&answer, now));
+        answer
+    }
+
+    /// The shape, if it is the one that was prepared last.
+    fn prepared(&self, table: &Table) -> Result<Arc<Table>> {
+        let prepared = lock(&self.tally).prepared.get(&table.name).filter(|own| ***own == *table).cloned();
+        prepared.ok_or_else(|| refusal(format_args!("{} is not prepared in this shape", table.name)))
+    }
+
+    async fn select<A: Hash + Send + Sync + 'static>(
+        &self,
+        table: &Table,
+        range: &KeyRange,
+        look: impl FnOnce(&View<'_>) -> A + Send + Sync + 'static,
+    ) -> Result<A> {
+        let (table, range) = (self.prepared(table)?, range.clone());
+        let select = self.ask(move |database, now| {
+            Ok(View::at(database, &table, &range, now).map(|view| (look(&view), view.is_garbled)))
+        });
+        let (answer, is_garbled) = select.await?.inspect_err(|_| self.witness.count(Situation::StaleRefused))?;
+        self.witness.count_if(is_garbled, Situation::StaleGarbage);
         Ok(answer)
     }
-}
 
-/// A SELECT on one table at one moment.
-struct View<'a> {
-    database: &'a Database,
-    table: &'a TableData,
-    now: SystemTime,
-}
-
-impl<'a> View<'a> {
-    fn new(database: &'a Database, name: &TableName, now: SystemTime) -> Self {
-        let table = database.tables.iter().find(|table| table.schema.name == *name);
-        Self { database, table: table.expect("the engine asks only about tables of the catalog"), now }
+    fn count_rows(&self, rows: &Changes) {
+        lock(&self.tally).count_rows(rows.len(), self.settings.pace, &self.witness);
     }
-
-    fn keys(&self, range: &KeyRange) -> Range<usize> {
-        let place =
-            |bound: &Option<Bound>, open| bound.as_ref().map_or(open, |bound| self.table.place(&bound.key));
-        place(&range.from, 0)..place(&range.to, self.table.versions.len())
-    }
-
-    fn rows(&self, range: &KeyRange) -> impl Iterator<Item = &'a Image> {
-        let is_visible = |entry: usize| self.database.log[entry].visible_at <= self.now;
-        self.keys(range).filter_map(move |key| Some(&self.table.images[self.table.row_by(key, is_visible)?]))
-    }
-
-    /// The last entry that changed the range, and whether any change to it is still hidden.
-    fn changes(&self, range: &KeyRange) -> (Option<usize>, bool) {
-        let last = self.keys(range).filter_map(|key| Some(self.table.versions[key].last()?.0));
-        (last.clone().max(), last.into_iter().any(|entry| self.database.log[entry].visible_at > self.now))
-    }
-}
-
-fn bound(image: &Image) -> Bound {
-    Bound { sort: vec![image.record.key], key: image.identity.clone() }
 }
 
 impl<T: Transport> Source for ModelSource<T> {
-    type Rows = Changes;
-    type Alter = ();
+    type Rows = LoggedRows;
+    type Alter = Alter;
 
     async fn connect(&self) -> Result<Origin> {
-        self.transport.reset();
-        *lock(&self.run) = RunNotes::default();
-        self.ask(|_, _| ()).await?;
-        Ok(Origin {
-            server: "simulated".to_owned(),
-            log_name: "binlog".to_owned(),
-            selection: "all".to_owned(),
-        })
+        self.0.transport.reset();
+        *lock(&self.0.tally) = Tally::default();
+        let server = self.0.transport.call(|replica, _| replica.database().server()).await?;
+        lock(&self.0.tally).server = server;
+        let selection = self.0.settings.excluded.iter().map(|name| format!("{name}\n")).collect();
+        Ok(Origin { server: server.to_string(), log_name: "binlog".to_owned(), selection })
     }
 
-    fn captures(&self, _: &TableName) -> bool {
-        true
+    fn captures(&self, name: &TableName) -> bool {
+        !self.0.settings.excluded.contains(name)
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -164,116 +123,157 @@ impl<T: Transport> Source for ModelSource<T> {
     }
 
     async fn takeover(&self) -> Result<Option<Cursor>> {
-        Ok(None)
+        if !self.0.settings.takeover {
+            return Ok(None);
+        }
+        self.0.ask(|database, _| Ok(Some(Cursor::at(database.binlog().items[0].end)))).await
     }
 
-    async fn locate(&self, _: &Origin, cursor: &Cursor) -> Result<Cursor> {
-        Ok(cursor.clone())
+    async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        if origin.server == lock(&self.0.tally).server.to_string() {
+            return Ok(cursor.clone());
+        }
+        let executed = Executed::noted(cursor).ok_or_else(|| refusal(Replica::STRANGER))?;
+        let place = self.0.ask(move |database, _| {
+            let binlog = database.binlog();
+            if !binlog.last().executed.covers(&executed) {
+                return Err(refusal(Replica::LACKING));
+            }
+            let item = &binlog.items[binlog.items.partition_point(|item| executed.covers(&item.executed)) - 1];
+            Ok((item.end, item.executed != executed))
+        });
+        let (position, is_reordered) = place.await?;
+        self.0.witness.count_if(is_reordered, Situation::FailoverReordered);
+        Ok(Cursor { position, ..cursor.clone() })
     }
 
-    async fn interpret(&self, _: &Arc<Table>, (): ()) -> Result<Effect> {
-        unreachable!("the model logs no such statement")
-    }
-
-    async fn scan(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
-        unreachable!("the model's tables have keys")
-    }
-
-    async fn prepare(&self, _: &Arc<Table>) -> Result<()> {
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        if shapes::is_refused(table) {
+            return Err(refused(table));
+        }
+        lock(&self.0.tally).prepared.insert(table.name.clone(), Arc::clone(table));
         Ok(())
     }
 
     async fn end(&self) -> Result<Position> {
-        self.ask(|database, _| database.end()).await
+        self.0.ask(|database, _| Ok(database.end())).await
     }
 
     async fn prove(&self) -> Result<Proof> {
         let end = self.end().await?;
-        self.ask(move |database, now| {
-            let hidden = (0..database.log.len()).filter(|&entry| database.log[entry].visible_at > now);
-            let (anonymous, named) = match database.gtids {
+        let proof = self.0.ask(move |database, now| {
+            let hidden = database.binlog().entries().filter(|&entry| !database.shows(entry, now));
+            let (anonymous, named) = match database.setup.gtids {
                 true => (0, hidden.map(|entry| entry.to_string()).collect()),
                 false => (hidden.count() as u64, Vec::new()),
             };
-            Proof::from_unfinished(end, anonymous, named, !database.unordered)
-        })
-        .await
+            Ok(Proof::from_unfinished(end, anonymous, named, !database.setup.unordered))
+        });
+        proof.await
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
-        self.transport.dump(from.position)
+        let (server, excluded) = (lock(&self.0.tally).server, self.0.settings.excluded.clone());
+        self.0.transport.dump(Dump { server, from, excluded })
     }
 
-    fn decode(&self, _: &Table, rows: &Changes) -> Result<Changes> {
-        self.witness.trace(rows);
-        Ok(rows.clone())
+    fn decode(&self, table: &Table, rows: &LoggedRows) -> Result<Changes> {
+        self.0.witness.trace(&rows.changes);
+        let is_own = self.0.prepared(table)? == rows.schema;
+        is_own.then(|| rows.changes.clone()).ok_or_else(|| refusal("rows were logged under another schema"))
+    }
+
+    async fn interpret(&self, table: &Arc<Table>, alter: Alter) -> Result<Effect> {
+        self.0.ask(|_, _| Ok(())).await?;
+        (*table == alter.before).then_some(alter.effect).ok_or_else(|| refusal("an ALTER ran on another schema"))
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
-        let name = table.name.clone();
-        self.ask(move |database, now| {
-            let (table, mut sorted) = (View::new(database, &name, now).table, Packed::default());
-            keys.iter().for_each(|key| sorted.push_with(|out| out.push(table.place(key) as u8)));
-            sorted
-        })
-        .await
+        let table = self.0.prepared(table)?;
+        let sorted = self.0.ask(move |database, _| {
+            let place = |key| Some([database.tables[database.number(&table.name)?].place(key)? as u8]);
+            let places: Option<Vec<_>> = keys.iter().map(place).collect();
+            Ok(places.ok_or_else(|| refusal("no row has such a key"))?.iter().map(|place| &place[..]).collect())
+        });
+        sorted.await
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
-        let again = std::mem::replace(&mut lock(&self.run).catalogs, 1) > 0;
-        self.witness.count_if(again, Situation::CatalogReadAgain);
-        let scope = scope.clone();
-        let tables = self.ask(move |database, now| {
-            let schemas = database
-                .tables
-                .iter()
-                .filter(|table| scope.contains(&table.schema.name))
-                .map(|table| table.schema_by(|entry| database.log[entry].visible_at <= now));
-            schemas.map(|table| Described { table, estimated_rows: 0, estimated_row_bytes: 0 }).collect()
+        let again = std::mem::replace(&mut lock(&self.0.tally).catalogs, 1) > 0;
+        self.0.witness.count_if(again, Situation::CatalogReadAgain);
+        let (scope, excluded) = (scope.clone(), self.0.settings.excluded.clone());
+        let read = self.0.ask(move |database, now| {
+            let (mut catalog, mut is_stale) = (Catalog::default(), false);
+            let is_wanted = |name| scope.contains(name) && !excluded.contains(name);
+            for own in database.tables.iter().filter(|table| is_wanted(&table.base.name)) {
+                let schema = own.era_by(|entry| database.shows(entry, now)).schema.clone();
+                is_stale |= schema != own.schema;
+                match schema {
+                    Some(table) if shapes::is_refused_by(&table, Refuser::Catalog) => {
+                        catalog.refused.push((table.name.clone(), refused(&table)))
+                    }
+                    Some(table) => catalog.tables.push(Described { table, estimated_rows: 0, estimated_row_bytes: 0 }),
+                    None => {}
+                }
+            }
+            Ok((catalog, is_stale))
         });
-        Ok(Catalog { tables: tables.await?, refused: Vec::new(), high: self.end().await? })
+        let (catalog, is_stale) = read.await?;
+        self.0.witness.count_if(is_stale, Situation::HiddenFromCatalog);
+        Ok(Catalog { high: self.end().await?, ..catalog })
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
-        let (name, range) = (table.name.clone(), range.clone());
-        let cuts = move |database: &Database, now| {
-            View::new(database, &name, now).rows(&range).step_by(rows).skip(1).take(3).map(bound).collect()
-        };
-        self.ask(cuts).await
+        self.0.select(table, range, move |view| view.cuts(rows)).await
     }
 
     async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+        let Link { witness, tally, .. } = &*self.0;
         let serial = {
-            let (mut run, start) = (lock(&self.run), (table.name.clone(), range.from.clone()));
-            self.witness.count_if(run.chunks.contains(&start), Situation::ChunkReadAgain);
-            run.chunks.push(start);
-            run.chunks.len()
+            let (mut tally, start) = (lock(tally), (table.name.clone(), range.from.clone()));
+            witness.count_if(tally.chunks.contains(&start), Situation::ChunkReadAgain);
+            tally.chunks.push(start);
+            tally.chunks.len()
         };
-        let (name, own_range) = (table.name.clone(), range.clone());
-        let select = self.ask(move |database, now| {
-            let (view, mut chunk) = (View::new(database, &name, now), ChangesWriter::default());
-            let rest = view.rows(&own_range).find(|image| {
-                let fits = chunk.count() < rows && chunk.size_bytes() < size_bytes;
-                if fits {
-                    chunk.push(Record { op: Op::Read, before: None, after: Row::from_bytes(&image.bytes) });
-                }
-                !fits
-            });
-            (chunk.finish(), rest.map(bound), view.changes(&own_range))
-        });
-        let (rows, rest, (last_change, hidden)) = select.await?;
-        let (name, own_range) = (table.name.clone(), range.clone());
-        let high = self.ask(move |database, now| {
-            (database.end(), View::new(database, &name, now).changes(&own_range).0)
+        let look = move |view: &View<'_>| (view.pages(rows, size_bytes).next().unwrap_or_default(), view.changes());
+        let ((rows, rest), (last_change, hidden)) = self.0.select(table, range, look).await?;
+        let (own, own_range) = (table.clone(), range.clone());
+        let high = self.0.ask(move |database, now| {
+            Ok((database.end(), View::at(database, &own, &own_range, now).ok().and_then(|view| view.changes().0)))
         });
         let (high, later_change) = high.await?;
 
-        let overtaken = std::mem::replace(&mut lock(&self.run).last_answered, serial) > serial;
-        self.witness.count_if(overtaken, Situation::ChunksReordered);
-        self.witness.count_if(hidden, Situation::HiddenFromSelect);
-        self.witness.count_if(later_change != last_change, Situation::ChangeInWindow);
-        self.witness.count_if(rest.is_some(), Situation::ChunkEndedEarly);
-        self.witness.count_if(rows.is_empty() && *range == KeyRange::default(), Situation::EmptyTable);
+        self.0.count_rows(&rows);
+        let overtaken = std::mem::replace(&mut lock(tally).last_answered, serial) > serial;
+        witness.count_if(overtaken, Situation::ChunksReordered);
+        witness.count_if(hidden, Situation::HiddenFromSelect);
+        witness.count_if(later_change != last_change, Situation::ChangeInWindow);
+        witness.count_if(rest.is_some(), Situation::ChunkEndedEarly);
+        witness.count_if(rows.is_empty() && *range == KeyRange::default(), Situation::EmptyTable);
         Ok(Chunk { rows, rest, high })
+    }
+
+    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+        let (link, table) = (Arc::clone(&self.0), self.0.prepared(table)?);
+        link.witness.count_if(lock(&link.tally).scans.contains(&table.name), Situation::ScannedAgain);
+        lock(&link.tally).scans.push(table.name.clone());
+        let snapshot = link.ask(move |database, now| super::view::snapshot(database, &table, (rows, size_bytes), now));
+        let (opened, place, pages) = snapshot.await?;
+        link.witness.count_if(!opened, Situation::SnapshotNotOpened);
+        let high = match place {
+            Some(place) => place,
+            None => self.end().await?,
+        };
+        let pages = futures::stream::iter(pages).enumerate().then(move |(number, page)| {
+            let link = Arc::clone(&link);
+            async move {
+                let unfinished = link.witness.count_on_drop(number > 0, Situation::ScanCutShort);
+                link.ask(|_, _| Ok(())).await?;
+                unfinished.cancel();
+                link.count_rows(&page);
+                Ok(page)
+            }
+        });
+        Ok((Window { opened, low: place.unwrap_or_default(), high }, pages.boxed()))
     }
 }

@@ -1,179 +1,159 @@
-//! Checks one batch change by change: each comes once and in order, fits the row held, and breaks no index.
+//! Checks one batch event by event: each is allowed when it comes, each change comes once and in order, and no table
+//! is forgotten without a reason.
 
-use plimsoll_engine::{Change, Event, Op, Part, Rewrite, Row, SinkInfo};
+use std::sync::Arc;
 
-use super::claim::{Claim, Rows, show};
-use crate::model::{Database, Edit, EntryKind, ImageId};
+use plimsoll_engine::{Change, Event, Op, Part, Rewrite, Row};
+
+use super::claim::{Claim, rows_at};
+use super::shadow::{self, Told};
+use super::span::{Fate, Half, Span};
+use super::{Asked, Intent};
+use crate::model::Database;
 use crate::witness::{Situation, Witness};
 
-/// One image that a transaction removed (`false`) or added (`true`), with its entry and table.
-type Half = (usize, usize, ImageId, bool);
-
-fn halves(entry: usize, table: usize, (before, after): Edit) -> impl Iterator<Item = Half> {
-    before
-        .map(|image| (entry, table, image, false))
-        .into_iter()
-        .chain(after.map(|image| (entry, table, image, true)))
+/// A batch under examination.
+pub(super) struct Batch<'a> {
+    pub(super) database: &'a Database,
+    pub(super) previous: Option<&'a Claim>,
+    pub(super) parts: &'a [Part],
+    /// What its run was asked to do, as far as that concerns this batch.
+    pub(super) intent: Intent,
+    pub(super) rewrite: &'a Rewrite,
+    pub(super) witness: &'a Witness,
 }
 
-pub(super) fn check(
-    database: &Database,
-    previous: Option<&Claim>,
-    claim: &Claim,
-    parts: &[Part],
-    info: &SinkInfo,
-    witness: &Witness,
-) -> Result<(), String> {
-    let mut rows: Rows = match previous {
-        Some(previous) => previous.rows.clone(),
-        None => claim.rows.iter().map(|keys| vec![None; keys.len()]).collect(),
-    };
-    let (mut schemas, mut delivered, mut last_transaction) = (Vec::new(), Vec::new(), None);
-    for part in parts {
-        for (place, event) in part.events().enumerate() {
+impl<'a> Batch<'a> {
+    /// Applies the batch to `claim`'s shadows.
+    pub(super) fn check(&self, claim: &mut Claim) -> Result<(), String> {
+        let Self { database, witness, .. } = *self;
+        let span = Span::new(database, self.previous, claim, witness);
+        let (mut delivered, mut forgotten) = (Vec::new(), vec![false; database.tables.len()]);
+        let mut last_transaction = None;
+        for (place, event) in self.parts.iter().flat_map(|part| part.events().enumerate()) {
+            let name = &shadow::table_of(&event).ok_or_else(|| format!("the oracle does not know {event:?}"))?.name;
+            let number = database.number(name).ok_or("a table is unknown")?;
+            let wrong = |why: &str| format!("{why}: {} in {name}", describe(&event));
+            self.note(&event, claim, number);
             match event {
-                Event::Schema(table) => schemas.push(table),
-                Event::Copied(_) => {}
-                Event::Change(change) => {
-                    let (table, edit) = apply(database, &mut rows, &change, info)?;
-                    if let Some(transaction) = change.transaction {
-                        let entry =
-                            database.entry_at(transaction.end).ok_or("a change names no transaction")?;
-                        witness.count_if(
-                            place == 0 && last_transaction == Some(entry),
-                            Situation::TransactionInParts,
-                        );
-                        last_transaction = Some(entry);
-                        delivered.extend(halves(entry, table, edit));
+                Event::Change(change @ Change { transaction: Some(transaction), .. }) => {
+                    witness.count_if(place == 0 && last_transaction == Some(transaction), Situation::TransactionInParts);
+                    last_transaction = Some(transaction);
+                    if !forgotten[number] {
+                        delivered.extend(self.halves(claim, number, &change).ok_or_else(|| wrong("no transaction ends there"))?);
                     }
                 }
-                other => return Err(format!("the oracle does not know {other:?}")),
+                Event::Recopy(_) | Event::Drop(_) => {
+                    let is_again = std::mem::replace(&mut forgotten[number], true);
+                    self.check_reason(&event, claim, number, &span, is_again).map_err(wrong)?;
+                }
+                _ => {}
+            }
+            shadow::apply(&mut claim.shadows[number], &event, self.rewrite).map_err(wrong)?;
+        }
+        let Some(previous) = self.previous else {
+            return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };
+        };
+
+        if self.intent.resync != Some(Asked::All) && !claim.executed.covers(&previous.executed) {
+            return Err("it takes back transactions".to_owned());
+        }
+        witness.count_if(claim.server != previous.server && self.intent.resync.is_none(), Situation::FailedOver);
+        for (number, table) in database.tables.iter().enumerate() {
+            let (then, now) = (&previous.copied[number], &claim.copied[number]);
+            if !forgotten[number] && then.iter().zip(now).any(|(then, now)| then > now) && !self.is_excused(claim, number) && span.fates[number] == Fate::Kept {
+                return Err(format!("it takes back a range of {}", table.name));
+            }
+            let has_rows = previous.shadows[number].as_ref().is_some_and(|shadow| !shadow.rows.is_empty());
+            if self.intent.is_resync_due && self.is_resynced(number) && has_rows && !forgotten[number] {
+                return Err(format!("it leaves out the resync of {}", table.name));
             }
         }
-    }
-    for (number, table) in database.tables.iter().enumerate() {
-        let describe = |image: &Option<ImageId>| {
-            image.map_or("no row".to_owned(), |image| show(&table.images[image].bytes))
-        };
-        if let Some((given, wanted)) =
-            rows[number].iter().zip(&claim.rows[number]).find(|(given, wanted)| given != wanted)
-        {
-            return Err(format!(
-                "it leaves {} with {} where the source has {}",
-                table.name,
-                describe(given),
-                describe(wanted)
-            ));
-        }
+        let is_owed = |half: &Half<'_>| !self.is_excused(claim, half.table) && previous.copied[half.table][half.key];
+        let is_same = delivered.into_iter().filter(is_owed).eq(span.halves.into_iter().filter(is_owed));
+        is_same.then_some(()).ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
     }
 
-    let Some(previous) = previous else {
-        let wanted = database.tables.iter().map(|table| table.schema_by(|entry| entry <= claim.entry));
-        return wanted
-            .eq(schemas.into_iter().cloned())
-            .then_some(())
-            .ok_or("its schemas are not those in force".to_owned());
-    };
-    let lost_range =
-        previous.copied.iter().flatten().zip(claim.copied.iter().flatten()).any(|(then, now)| then > now);
-    if claim.entry < previous.entry || lost_range {
-        return Err("it takes back progress".to_owned());
+    fn is_resynced(&self, number: usize) -> bool {
+        self.intent.resync.as_ref().is_some_and(|asked| asked.has(number))
     }
-    let is_copied = |&(_, table, image, _): &Half| {
-        previous.copied[table][usize::from(database.tables[table].images[image].record.key)]
-    };
-    delivered.retain(is_copied);
-    let mut logged = logged(database, previous, claim, witness)?;
-    logged.retain(is_copied);
-    (delivered == logged)
-        .then_some(())
-        .ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
+
+    /// Whether a person has asked for the table to be forgotten.
+    fn is_excused(&self, claim: &Claim, number: usize) -> bool {
+        self.is_resynced(number) || claim.excluded.contains(&self.database.tables[number].base.name)
+    }
+
+    fn check_reason(&self, event: &Event<'_>, claim: &Claim, number: usize, span: &Span<'_>, is_again: bool) -> Result<(), &'static str> {
+        let (fate, shadow) = (span.fates[number], claim.shadows[number].as_ref());
+        let has_reason = match event {
+            Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
+            Event::Recopy(_) => self.is_resynced(number) || fate == Fate::Replaced || self.previous.is_none(),
+            // The catalog may show that a table is gone which waited to be read afresh.
+            _ if shadow.is_some_and(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty()) => true,
+            _ => self.is_excused(claim, number) || fate != Fate::Kept || self.previous.is_none(),
+        };
+        has_reason.then_some(()).ok_or("nothing calls for the table to be forgotten")
+    }
+
+    fn halves(&self, claim: &Claim, number: usize, change: &Change<'a>) -> Option<impl Iterator<Item = Half<'a>> + use<'a>> {
+        let (binlog, table) = (&self.database.servers[claim.server], &self.database.tables[number]);
+        let entry = binlog.items[binlog.place(change.transaction?.end)?].entry?;
+        let half = |row: Option<Row<'a>>, is_added| {
+            let mut identity = Vec::new();
+            row?.project(&change.table.key.columns, &mut identity);
+            Some(Half { entry, table: number, key: table.place(&identity).unwrap_or(0), row: row?.as_bytes(), is_added })
+        };
+        Some(half(change.before, false).into_iter().chain(half(change.after, true)))
+    }
+
+    /// A takeover's first batch finds the first rows in the sink, and adds none.
+    fn take_over(&self, claim: &mut Claim) -> Result<(), String> {
+        self.witness.count(Situation::TookOver);
+        claim.took_over = true;
+        if claim.executed != self.database.servers[0].items[0].executed {
+            return Err("it does not stand where the takeover begins".to_owned());
+        }
+        for (table, shadow) in self.database.tables.iter().zip(&mut claim.shadows) {
+            let Some(shadow) = shadow.as_mut().map(Arc::make_mut) else { continue };
+            if shadow.told != Told::Copied || !shadow.rows.is_empty() {
+                return Err(format!("a takeover copies {}", table.name));
+            }
+            for row in rows_at(table, &claim.executed, |_| true).into_iter().filter_map(Row::from_bytes) {
+                shadow.insert(row)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the rare situations that an event shows.
+    fn note(&self, event: &Event<'_>, claim: &Claim, number: usize) {
+        let Some(shadow) = &claim.shadows[number] else {
+            let era = self.database.tables[number].era_by(|entry| claim.executed.contains(entry));
+            return self.witness.count_if(era.is_unlogged && self.previous.is_some(), Situation::UnloggedTableFound);
+        };
+        let (is_live, has_equal_rows) = (shadow.told == Told::Copied, || shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes));
+        let situation = match event {
+            _ if shadow.rows.is_empty() => return,
+            Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,
+            Event::Reshape(_) if is_live => Situation::ReshapedLive,
+            Event::Reshape(_) => Situation::ReshapedMidCopy,
+            Event::Truncate(_) if !is_live => Situation::TruncatedMidCopy,
+            Event::Recopy(_) if self.intent.resync == Some(Asked::All) => Situation::AllResynced,
+            Event::Recopy(_) if self.is_resynced(number) => Situation::TableResynced,
+            Event::Recopy(_) if is_live => Situation::RecopiedLive,
+            Event::Recopy(_) => Situation::RecopiedMidCopy,
+            Event::Drop(table) if claim.excluded.contains(&table.name) => Situation::Deselected,
+            Event::Drop(_) => Situation::Dropped,
+            _ => return,
+        };
+        self.witness.count(situation);
+    }
 }
 
-/// Applies a change as a strict sink would.
-fn apply(
-    database: &Database,
-    rows: &mut Rows,
-    change: &Change<'_>,
-    info: &SinkInfo,
-) -> Result<(usize, Edit), String> {
-    let number = database
-        .tables
-        .iter()
-        .position(|table| table.schema.name == change.table.name)
-        .ok_or("a table is unknown")?;
-    let (table, rows) = (&database.tables[number], &mut rows[number]);
-    let wrong = |what: &str| {
-        format!("{what}: {:?} in {} from {:?} to {:?}", change.op, table.name, change.before, change.after)
-    };
-    let find =
-        |row: Row<'_>| table.find(row.as_bytes()).ok_or_else(|| wrong("the source never had this row"));
-    let edit = (change.before.map(find).transpose()?, change.after.map(find).transpose()?);
-    if let Some(before) = edit.0
-        && rows[usize::from(table.images[before].record.key)].take() != Some(before)
-    {
-        return Err(wrong("the before-image is not the row held"));
+fn describe(event: &Event<'_>) -> String {
+    match event {
+        Event::Change(Change { op: Op::Read, after, .. }) => format!("the copy of {after:?}"),
+        Event::Change(change) => format!("{:?} from {:?} to {:?}", change.op, change.before, change.after),
+        other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
     }
-    if let Some(after) = edit.1 {
-        let record = table.images[after].record;
-        if table.has_seats
-            && rows.iter().flatten().any(|&other| table.images[other].record.seat == record.seat)
-        {
-            return Err(wrong("a unique index is violated"));
-        }
-        if rows[usize::from(record.key)].replace(after).is_some() {
-            return Err(wrong("a row is delivered twice"));
-        }
-    }
-    if let (Some(before), Some(after)) =
-        (edit.0.map(|image| &table.images[image]), edit.1.map(|image| &table.images[image]))
-    {
-        let moves_seat = table.has_seats && before.record.seat != after.record.seat;
-        if before.identity != after.identity || moves_seat && info.rewrite == Rewrite::AllUnique {
-            return Err(wrong("an update should have been rewritten"));
-        }
-    }
-    if (change.op == Op::Read) != change.transaction.is_none() {
-        return Err(wrong("only a copied row has no transaction"));
-    }
-    Ok((number, edit))
-}
-
-/// What the binlog holds between the two claims.
-fn logged(
-    database: &Database,
-    previous: &Claim,
-    claim: &Claim,
-    witness: &Witness,
-) -> Result<Vec<Half>, String> {
-    let mut logged = Vec::new();
-    for entry in previous.entry + 1..=claim.entry {
-        let statements = match &database.log[entry].kind {
-            EntryKind::Transaction(statements) => statements,
-            EntryKind::Alter(_) => return Err("it runs past a schema change".to_owned()),
-            EntryKind::Rotation => continue,
-        };
-        for (number, edit) in
-            statements.iter().flat_map(|(number, edits)| edits.iter().map(|edit| (*number, *edit)))
-        {
-            logged.extend(halves(entry, number, edit));
-            let (table, then, now) =
-                (&database.tables[number], &previous.copied[number], &claim.copied[number]);
-            let (Some(before), Some(after)) = edit else { continue };
-            let (before, after) = (&table.images[before], &table.images[after]);
-            let (from, to) = (usize::from(before.record.key), usize::from(after.record.key));
-            witness.count_if(!now[from] && then[to], Situation::MoveIntoCopied);
-            witness.count_if(then[from] && !now[to], Situation::MoveOutOfCopied);
-            witness.count_if(
-                from == to && then[from] && before.identity != after.identity,
-                Situation::Respelled,
-            );
-            let mid_copy = then[from] && now.contains(&false);
-            witness.count_if(
-                mid_copy && before.record.seat != after.record.seat,
-                Situation::UniqueChangedMidCopy,
-            );
-        }
-    }
-    Ok(logged)
 }

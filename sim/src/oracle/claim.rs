@@ -1,112 +1,174 @@
-//! What the sink must hold at a checkpoint, and the comparison with what it does hold.
+//! What a checkpoint claims, and the comparison of the sink's rows with the source's there.
 
-use plimsoll_engine::Row;
-use plimsoll_engine::machine::{Progress, Stage};
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use plimsoll_engine::machine::{Checkpoint, Progress, Stage};
 use plimsoll_engine::source::Bound;
+use plimsoll_engine::{BatchId, Row, Table, TableName};
 
+use super::shadow::{Shadow, Told, look_alike};
 use crate::Contents;
-use crate::model::{Database, ImageId};
-
-/// For each table and key, its row.
-pub(super) type Rows = Vec<Vec<Option<ImageId>>>;
+use crate::model::{Database, Executed, TableData};
 
 #[derive(Debug)]
 pub(super) struct Claim {
-    /// The binlog entry that the checkpoint stands after.
-    pub(super) entry: usize,
+    pub(super) previous: Option<BatchId>,
+    pub(super) server: usize,
+    /// The transactions that the checkpoint stands after.
+    pub(super) executed: Executed,
+    pub(super) excluded: Vec<TableName>,
     /// For each table and key, whether it is copied.
     pub(super) copied: Vec<Vec<bool>>,
-    pub(super) rows: Rows,
+    /// For each table, what the sink has been given.
+    pub(super) shadows: Vec<Option<Arc<Shadow>>>,
+    /// Whether the job began with a takeover.
+    pub(super) took_over: bool,
 }
 
 impl Claim {
-    pub(super) fn new(database: &Database, progress: &Progress) -> Result<Self, String> {
-        let position = progress.cursor.position;
-        let entry =
-            database.entry_at(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
-        let copied = database.tables.iter().map(|table| {
-            let listed = progress.tables.iter().find(|(_, entry)| entry.name == table.schema.name);
-            let place =
-                |bound: &Option<Bound>, open| bound.as_ref().map_or(open, |bound| table.place(&bound.key));
-            let Some(copied) = listed.and_then(|(id, _)| progress.copying.get(id)) else {
-                return vec![
-                    listed.is_some_and(|(_, entry)| entry.stage == Stage::Live);
-                    table.versions.len()
-                ];
-            };
-            let ranges: Vec<_> = copied
-                .ranges
-                .iter()
-                .map(|range| place(&range.from, 0)..place(&range.to, usize::MAX))
-                .collect();
-            (0..table.versions.len()).map(|key| ranges.iter().any(|range| range.contains(&key))).collect()
-        });
-        let copied: Vec<_> = copied.collect();
-        Ok(Self { entry, rows: rows_at(database, entry, &copied), copied })
+    /// The claim, with the sink as it is before the batch.
+    pub(super) fn new(database: &Database, checkpoint: &Checkpoint, previous: Option<&Self>) -> Result<Self, String> {
+        let Progress { origin, cursor, tables, copying, .. } = &checkpoint.progress;
+        let server: usize = origin.server.parse().map_err(|_| "it names no server")?;
+        let (binlog, position) = (&database.servers[server], cursor.position);
+        let place = binlog.place(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
+        let logged = &binlog.items[place].executed;
+        // Only after a failover can a job have transactions that lie beyond its position.
+        let executed = Executed::noted(cursor).unwrap_or_else(|| logged.clone());
+        if !executed.covers(logged) || server == 0 && executed != *logged {
+            return Err("its cursor's notes are not those of its position".to_owned());
+        }
+
+        let mut copied: Vec<_> = database.tables.iter().map(|table| vec![false; table.versions.len()]).collect();
+        for (id, entry) in tables.iter() {
+            let number = database.number(&entry.name).ok_or("it lists a table that the source never had")?;
+            let (table, keys) = (&database.tables[number], &mut copied[number]);
+            keys.fill(entry.stage == Stage::Live);
+            let place = |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key));
+            for range in copying.get(id).iter().flat_map(|copied| copied.ranges.iter()) {
+                let ends = place(&range.from, 0).zip(place(&range.to, keys.len()));
+                ends.and_then(|(from, to)| keys.get_mut(from..to)).ok_or("a copied range ends at no key")?.fill(true);
+            }
+        }
+        let is_excluded = |table: &&TableData| origin.selection.lines().any(|name| name == table.name);
+        Ok(Self {
+            previous: checkpoint.previous,
+            excluded: database.tables.iter().filter(is_excluded).map(|table| table.base.name.clone()).collect(),
+            shadows: previous.map_or_else(|| vec![None; copied.len()], |previous| previous.shadows.clone()),
+            took_over: previous.is_some_and(|previous| previous.took_over),
+            server,
+            executed,
+            copied,
+        })
     }
 
-    /// Whether these are all the source's rows, as of the entry `since` or a later one.
-    pub(super) fn is_whole_since(&self, database: &Database, since: usize) -> bool {
-        let all: Vec<_> = self.copied.iter().map(|keys| vec![true; keys.len()]).collect();
-        (since..database.log.len()).any(|entry| rows_at(database, entry, &all) == self.rows)
+    /// The guarantee: the sink has been given what the source held, and has been told the truth about each table.
+    pub(super) fn verify(&self, database: &Database, progress: &Progress) -> Result<(), String> {
+        for (number, table) in database.tables.iter().enumerate() {
+            let entry = progress.tables.values().find(|entry| entry.name == table.base.name);
+            let (shadow, name) = (self.shadows[number].as_deref(), &table.name);
+            let given = entry.and_then(|entry| entry.schema());
+            if !are_alike(given, shadow.map(|shadow| &shadow.schema)) {
+                return Err(format!("the checkpoint's schema of {name} is not the one that the sink was given"));
+            }
+            let stage = entry.map(|entry| entry.stage);
+            if (stage == Some(Stage::Live)) != shadow.is_some_and(|shadow| shadow.told == Told::Copied) {
+                return Err(format!("{name} is {stage:?}, and the sink was told otherwise"));
+            }
+            if stage.is_some() && self.excluded.contains(&table.base.name) {
+                return Err(format!("the patterns leave {name} out"));
+            }
+            let schema = self.schema(table, &self.executed);
+            if stage.is_some_and(|stage| stage != Stage::Unread) && given != schema {
+                return Err(format!("the schema of {name} is not the one in force"));
+            }
+            let wanted = rows_at(table, &self.executed, |key| self.copied[number][key]);
+            differ(name, bytes(shadow), wanted).map_err(|difference| format!("after it {difference}"))?;
+        }
+        if progress.is_live() && !self.is_whole_at(database, &self.executed, &self.excluded) {
+            return Err("it says that every table is copied, and one is missing".to_owned());
+        }
+        Ok(())
     }
 
-    /// Whether a schema change follows, and these are still the source's rows just before it.
-    #[cfg(madsim)]
-    pub(super) fn holds_until_ddl(&self, database: &Database) -> bool {
-        let alter =
-            database.tables.iter().flat_map(|table| &table.alters).filter(|entry| **entry > self.entry).min();
-        alter.is_some_and(|&alter| rows_at(database, alter, &self.copied) == self.rows)
+    /// The table's schema. A takeover may know one ahead of a CREATE that the binlog then shows.
+    fn schema<'a>(&self, table: &'a TableData, executed: &Executed) -> Option<&'a Arc<Table>> {
+        let era = table.era_by(|entry| executed.contains(entry));
+        era.schema.as_ref().or((self.took_over && era.entry == 0).then_some(&table.base))
+    }
+
+    /// Whether the sink has every table that is not `excluded`, and no other, as after these transactions.
+    pub(super) fn is_whole_at(&self, database: &Database, executed: &Executed, excluded: &[TableName]) -> bool {
+        database.tables.iter().zip(&self.shadows).all(|(table, shadow)| {
+            if excluded.contains(&table.base.name) {
+                return shadow.is_none();
+            }
+            let (era, rows) = (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
+            match shadow {
+                // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
+                None => era.schema.is_none() || era.is_unlogged && rows.is_empty(),
+                Some(shadow) => {
+                    shadow.told == Told::Copied
+                        && are_alike(self.schema(table, executed), Some(&shadow.schema))
+                        && bytes(Some(shadow)).eq(rows)
+                }
+            }
+        })
+    }
+
+    pub(super) fn rows(&self, number: usize) -> Vec<&[u8]> {
+        bytes(self.shadows[number].as_deref()).collect()
+    }
+
+    pub(super) fn has_schemas(&self, schemas: &[Arc<Table>]) -> bool {
+        let own = self.shadows.iter().flatten();
+        own.clone().count() == schemas.len() && own.into_iter().all(|own| schemas.iter().any(|schema| look_alike(schema, &own.schema)))
     }
 }
 
-fn rows_at(database: &Database, entry: usize, copied: &[Vec<bool>]) -> Rows {
-    let tables = database.tables.iter().zip(copied).map(|(table, copied)| {
-        copied
-            .iter()
-            .enumerate()
-            .map(|(key, copied)| table.row_by(key, |by| by <= entry).filter(|_| *copied))
-            .collect()
-    });
-    tables.collect()
+fn are_alike(a: Option<&Arc<Table>>, b: Option<&Arc<Table>>) -> bool {
+    a.zip(b).map_or(a.is_none() && b.is_none(), |(a, b)| look_alike(a, b))
 }
 
-pub(super) fn show(row: &[u8]) -> String {
-    Row::from_bytes(row).map_or("bytes that are no row".to_owned(), |row| format!("{row:?}"))
+fn bytes(shadow: Option<&Shadow>) -> impl Iterator<Item = &[u8]> {
+    shadow.into_iter().flat_map(|shadow| &shadow.rows).map(|row| &row.bytes[..])
 }
 
-/// Says how `contents` differs from `claim`, or from nothing if there is none.
-pub(super) fn compare(database: &Database, claim: Option<&Claim>, contents: &Contents) -> Result<(), String> {
-    if let Some(name) =
-        contents.0.keys().find(|name| database.tables.iter().all(|table| table.name != **name))
-    {
+/// The source's rows under the chosen keys, in the order of their bytes.
+pub(super) fn rows_at<'a>(table: &'a TableData, executed: &Executed, is_chosen: impl Fn(usize) -> bool) -> Vec<&'a [u8]> {
+    let keys = (0..table.versions.len()).filter(|key| is_chosen(*key));
+    let mut rows: Vec<_> = keys.filter_map(|key| Some(&*table.row_by(key, |entry| executed.contains(entry))?.bytes)).collect();
+    rows.sort_unstable();
+    rows
+}
+
+/// Names a row that two sorted multisets do not share.
+fn differ<'a>(table: &str, mut held: impl Iterator<Item = &'a [u8]>, wanted: Vec<&[u8]>) -> Result<(), String> {
+    let show = |row| Row::from_bytes(row).map_or("bytes that are no row".to_owned(), |row| format!("{row:?}"));
+    let stray = |row| Err(format!("{table} holds {}, which the source's copied ranges do not have there", show(row)));
+    for wanted in wanted {
+        match held.next().map(|row| (row, row.cmp(wanted))) {
+            Some((_, Ordering::Equal)) => {}
+            Some((row, Ordering::Less)) => return stray(row),
+            _ => return Err(format!("{table} lacks {}", show(wanted))),
+        }
+    }
+    held.next().map_or(Ok(()), stray)
+}
+
+/// Says how `contents` differs from the rows `wanted` of each table.
+pub(super) fn compare<'a>(
+    database: &Database,
+    contents: &Contents,
+    wanted: impl Fn(usize) -> Vec<&'a [u8]>,
+) -> Result<(), String> {
+    if let Some(name) = contents.0.keys().find(|name| database.tables.iter().all(|table| table.name != **name)) {
         return Err(format!("it holds rows of {name}, which the source does not have"));
     }
-    for (number, table) in database.tables.iter().enumerate() {
-        let mut wanted = claim.map_or(Vec::new(), |claim| claim.rows[number].clone());
-        for row in contents.0.get(&table.name).into_iter().flat_map(|rows| rows.iter()) {
-            let is_wanted = |image: &mut Option<ImageId>| {
-                image.take_if(|image| *table.images[*image].bytes == *row).is_some()
-            };
-            if wanted.iter_mut().any(is_wanted) {
-                continue;
-            }
-            let key = table.find(row).map(|image| usize::from(table.images[image].record.key));
-            let source = match key.map(|key| {
-                claim.filter(|claim| claim.copied[number][key]).map(|claim| claim.rows[number][key])
-            }) {
-                None => "the source never had such a row".to_owned(),
-                Some(None) => "that key is not copied by then".to_owned(),
-                Some(Some(None)) => "the source has no row with that key there".to_owned(),
-                Some(Some(Some(image))) => {
-                    format!("the source has {} there, once", show(&table.images[image].bytes))
-                }
-            };
-            return Err(format!("{} holds {}, and {source}", table.name, show(row)));
-        }
-        if let Some(image) = wanted.into_iter().flatten().next() {
-            return Err(format!("{} lacks {}", table.name, show(&table.images[image].bytes)));
-        }
-    }
-    Ok(())
+    database.tables.iter().enumerate().try_for_each(|(number, table)| {
+        let mut held: Vec<_> = contents.0.get(&table.name).into_iter().flat_map(|rows| rows.iter()).collect();
+        held.sort_unstable();
+        differ(&table.name, held.into_iter(), wanted(number))
+    })
 }

@@ -5,16 +5,21 @@
 
 mod batch;
 mod claim;
+mod intent;
+mod shadow;
+mod span;
 mod watched;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use plimsoll_engine::{BatchId, Commit, Guarantee, Part, Result, SinkInfo};
+use plimsoll_engine::{BatchId, Commit, Guarantee, Part, Result, SinkInfo, Table, TableName};
+pub(crate) use intent::{Asked, Intent};
 pub(crate) use watched::Watched;
 
+use self::batch::Batch;
 use self::claim::Claim;
-use crate::model::Replica;
+use crate::model::{Executed, Replica};
 use crate::witness::{Situation, Witness};
 use crate::{Contents, Subject, lock};
 
@@ -30,6 +35,17 @@ struct Ledger {
     /// Every batch that any run has offered for commit, by epoch and number.
     offered: BTreeMap<(u64, u64), (Arc<Claim>, Vec<Part>)>,
     moment: Moment,
+    /// What the run of each epoch was asked to do.
+    intents: BTreeMap<u64, Intent>,
+    /// Whether a sink that names no batch has the first rows, for a takeover.
+    is_preloaded: bool,
+}
+
+/// The source's transactions at one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Logged {
+    server: usize,
+    executed: Executed,
 }
 
 /// What the sink had promised when a call on it began.
@@ -55,8 +71,25 @@ impl Oracle {
         lock(&self.ledger).moment
     }
 
-    fn opening(&self, epoch: u64) -> Moment {
-        let moment = &mut lock(&self.ledger).moment;
+    #[cfg(madsim)]
+    pub(crate) fn set_preloaded(&self, is_preloaded: bool) {
+        lock(&self.ledger).is_preloaded = is_preloaded;
+    }
+
+    /// Whether the sink has vouched for any batch.
+    #[cfg(madsim)]
+    pub(crate) fn has_batch(&self) -> bool {
+        self.moment().promised.is_some()
+    }
+
+    pub(crate) fn logged(&self) -> Logged {
+        let database = self.replica.database();
+        Logged { server: database.server(), executed: database.binlog().last().executed.clone() }
+    }
+
+    fn opening(&self, epoch: u64, intent: &Intent) -> Moment {
+        let Ledger { moment, intents, .. } = &mut *lock(&self.ledger);
+        intents.insert(epoch, intent.clone());
         moment.opening = moment.opening.max(epoch);
         *moment
     }
@@ -101,8 +134,12 @@ impl Oracle {
         }
         let previous = checkpoint.previous.map(|previous| self.claim(previous)).transpose()?;
         let database = self.replica.database();
-        let claim = Claim::new(&database, &checkpoint.progress).map_err(breach)?;
-        batch::check(&database, previous.as_deref(), &claim, &parts, info, &self.witness).map_err(breach)?;
+        let is_first = checkpoint.previous.is_none_or(|previous| previous.epoch != id.epoch);
+        let intent = lock(&self.ledger).intents.get(&id.epoch).filter(|_| is_first).cloned().unwrap_or_default();
+        let (previous, rewrite, witness) = (previous.as_deref(), &info.rewrite, &*self.witness);
+        let mut claim = Claim::new(&database, checkpoint, previous).map_err(breach)?;
+        let batch = Batch { database: &database, previous, parts: &parts, intent, rewrite, witness };
+        batch.check(&mut claim).and_then(|()| claim.verify(&database, &checkpoint.progress)).map_err(breach)?;
         lock(&self.ledger).offered.insert((id.epoch, id.number), (Arc::new(claim), parts));
         Ok(())
     }
@@ -138,7 +175,13 @@ impl Oracle {
             self.witness.breach(format_args!("the sink cannot be read back {when}: {error}"))
         })?;
         let claim = held.map(|held| self.claim(held)).transpose()?;
-        claim::compare(&self.replica.database(), claim.as_deref(), &contents).map_err(|difference| {
+        let (is_preloaded, database) = (lock(&self.ledger).is_preloaded, self.replica.database());
+        let wanted = |number: usize| match &claim {
+            Some(claim) => claim.rows(number),
+            None if is_preloaded => database.first_rows(number),
+            None => Vec::new(),
+        };
+        claim::compare(&database, &contents, wanted).map_err(|difference| {
             self.witness.breach(format_args!("{when}, the sink names {}, but {difference}", name(held)))
         })?;
         Ok(held)
@@ -150,28 +193,44 @@ impl Oracle {
         info.guarantee == Guarantee::Atomic || committed_by == Some(self.moment().opening)
     }
 
-    /// Fails unless `held` has every table whole, as of the entry `since` or a later one.
-    pub(crate) fn check_current(&self, held: Option<BatchId>, since: usize) -> Result<()> {
+    /// Fails unless `schemas` are those that the batches up to `held` gave the sink.
+    fn check_schemas(&self, held: Option<BatchId>, schemas: &[Arc<Table>]) -> Result<()> {
         let claim = held.map(|held| self.claim(held)).transpose()?;
-        if claim.is_some_and(|claim| claim.is_whole_since(&self.replica.database(), since)) {
+        if claim.map_or(schemas.is_empty(), |claim| claim.has_schemas(schemas)) {
             return Ok(());
         }
-        Err(self.witness.breach(format_args!(
-            "the job says that it has caught up, but {} lacks earlier writes",
-            name(held)
-        )))
+        Err(self.witness.breach(format_args!("`resume` was given other schemas than those of {}", name(held))))
     }
 
-    /// Fails unless `held` has every transaction before the next schema change, on the ranges that it has copied.
+    /// Fails unless `held` has every table whole that is not `excluded`, as of `since` or later. With `or_earlier`,
+    /// a batch before it may, since DDL can have begun another copy meanwhile.
+    pub(crate) fn check_current(&self, held: Option<BatchId>, since: &Logged, excluded: &[TableName], or_earlier: bool) -> Result<()> {
+        let mut batch = held;
+        while let Some(claim) = batch.map(|batch| self.claim(batch)).transpose()? {
+            let database = self.replica.database();
+            let is_whole = database.servers[since.server..].iter().any(|binlog| {
+                let kept = since.executed.within(&binlog.last().executed);
+                let mut later = binlog.items.iter().filter(|item| item.executed.covers(&kept));
+                later.any(|item| claim.is_whole_at(&database, &item.executed, excluded))
+            });
+            if is_whole {
+                return Ok(());
+            }
+            batch = claim.previous.filter(|_| or_earlier);
+        }
+        Err(self.witness.breach(format_args!("the job says that it has caught up, but {} lacks earlier writes", name(held))))
+    }
+
+    /// Fails unless the transaction after `position`, as a job's status spells it, replaces the table.
     #[cfg(madsim)]
-    pub(crate) fn check_stopped_at_ddl(&self, held: Option<BatchId>) -> Result<()> {
-        let claim = held.map(|held| self.claim(held)).transpose()?;
-        if claim.is_some_and(|claim| claim.holds_until_ddl(&self.replica.database())) {
+    pub(crate) fn check_stopped_at_ddl(&self, position: Option<&str>, table: &TableName) -> Result<()> {
+        let database = self.replica.database();
+        let spell = |end: plimsoll_engine::Position| format!("binlog.{:06}:{}", end.file, end.offset);
+        let pairs = database.servers.iter().flat_map(|binlog| binlog.items.windows(2));
+        let next = pairs.filter(|pair| Some(&*spell(pair[0].end)) == position).filter_map(|pair| pair[1].entry);
+        if next.flat_map(|entry| &database.entries[entry].actions).any(|action| span::fate(action, table) == span::Fate::Replaced) {
             return Ok(());
         }
-        Err(self.witness.breach(format_args!(
-            "the job stopped for a schema change, but {} is not just before one",
-            name(held)
-        )))
+        Err(self.witness.breach(format_args!("the job stopped for DDL on {table}, but {position:?} is not just before any")))
     }
 }

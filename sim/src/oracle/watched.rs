@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::{BatchId, Commit, ErrorKind, Part, Result, Run, Sink, SinkInfo, Table};
 
-use super::{Oracle, name};
+use super::{Intent, Oracle, name};
 use crate::Subject;
 use crate::witness::Situation;
 
@@ -13,13 +13,17 @@ pub(crate) struct Watched<S, U> {
     info: SinkInfo,
     subject: Arc<U>,
     oracle: Arc<Oracle>,
+    intent: Intent,
     epoch: u64,
+    /// What the run found in the sink, and how many batches of its own it has committed.
+    held: Option<BatchId>,
+    commits: usize,
     parts: Vec<Part>,
 }
 
 impl<S: Sink, U: Subject> Watched<S, U> {
-    pub(crate) fn new(sink: S, subject: Arc<U>, oracle: Arc<Oracle>) -> Self {
-        Self { info: sink.info(), sink, subject, oracle, epoch: 0, parts: Vec::new() }
+    pub(crate) fn new(sink: S, subject: Arc<U>, oracle: Arc<Oracle>, intent: Intent) -> Self {
+        Self { info: sink.info(), sink, subject, oracle, intent, epoch: 0, held: None, commits: 0, parts: Vec::new() }
     }
 
     /// Readers must be exact, and must see `batch` or a later one.
@@ -48,8 +52,9 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
         self.epoch = run.epoch();
         self.parts.clear();
-        let before = self.oracle.opening(self.epoch);
+        let before = self.oracle.opening(self.epoch, &self.intent);
         let held = self.sink.open(run).await?;
+        (self.held, self.commits) = (held, 0);
         self.oracle.opened(before, self.epoch, held, &self.info)?;
         if self.oracle.is_checkable(&self.info, None) {
             self.check_holds(held, "after it was opened").await?;
@@ -58,6 +63,7 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
     }
 
     async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.oracle.check_schemas(self.held, tables)?;
         self.sink.resume(tables).await
     }
 
@@ -75,6 +81,10 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
             oracle.witness.count_if(error.kind() == ErrorKind::Stopped, Situation::FencedBySink);
             oracle.witness.tell(format!("the commit of {} failed: {error}", name(Some(id))));
             return Err(error);
+        }
+        if id.epoch == self.epoch {
+            self.commits += 1;
+            self.intent.count_commits(self.commits);
         }
         oracle.acknowledged(before, self.epoch, id, self.subject.is_shared())?;
         if oracle.is_checkable(&self.info, Some(self.epoch)) {

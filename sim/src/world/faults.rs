@@ -9,7 +9,7 @@ use madsim::net::NetSim;
 use super::clock::{millis, sleep};
 use super::disk::WriteFault;
 use super::{Contained, World};
-use crate::plan::{Step, Target};
+use crate::plan::{Statement, Step, Target};
 use crate::witness::Situation;
 use crate::{Contents, Subject, lock};
 
@@ -34,10 +34,19 @@ impl<T: Contained, U: Subject> World<T, U> {
             Step::Rotate => replica.rotate(),
             Step::Purge => self.oldest_needed_file().into_iter().for_each(|file| self.purge_before(file)),
             Step::PurgeAll => {
-                lock(&self.processes).harshly_purged = true;
+                lock(&self.config).harshly_purged = true;
                 self.purge_before(u32::MAX);
             }
-            Step::Alter(table) => replica.alter(table, SystemTime::now()),
+            Step::Ddl { table, change, hidden } => replica.define(table, change, SystemTime::now() + millis(hidden)),
+            Step::Resync(table) => self.resync(table),
+            Step::Exclude(tables) => self.exclude(tables),
+            Step::Failover { shuffle, lost } => {
+                self.runtime.kill(self.source_node);
+                replica.write(&[(shuffle, Statement::Update(shuffle, 0))], SystemTime::now());
+                sleep(millis(u16::from(shuffle % 32))).await;
+                replica.fail_over(shuffle, lost, SystemTime::now());
+                self.runtime.restart(self.source_node);
+            }
             Step::CatchUp => drop(self.control.spawn(Arc::clone(self).read_own_writes())),
             Step::Stop => newest
                 .into_iter()
@@ -118,7 +127,8 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     pub(super) fn purge_before(&self, file: u32) {
         let mut database = self.server.replica.database();
-        database.first_file = database.first_file.max(file.min(database.end().file));
+        let binlog = database.binlog_mut();
+        binlog.first_file = binlog.first_file.max(file.min(binlog.last().end.file));
     }
 
     fn later(self: &Arc<Self>, delay: u16, act: impl FnOnce(&Self) + Send + 'static) {
@@ -130,15 +140,16 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     async fn read_own_writes(self: Arc<Self>) -> Option<()> {
-        let (since, wipes) = (self.server.replica.database().log.len() - 1, self.wipes.load(Relaxed));
+        let (since, wipes) = (self.oracle.logged(), self.wipes.load(Relaxed));
+        let (excluded, entries) = (self.excluded(), self.server.replica.database().entries.len());
         let was_filled = self.subject.read_back(&mut Contents::default()).await.ok()?.is_some();
         self.newest()?.handle.catch_up().await.ok()?;
         let held = self.subject.read_back(&mut Contents::default()).await.ok()?;
         // A job cannot know of a wipe until it next commits.
         if wipes == self.wipes.load(Relaxed) && (was_filled || wipes == 0) {
             self.witness
-                .count_if(self.server.replica.database().log.len() > since + 1, Situation::ReadOwnWrites);
-            self.oracle.check_current(held, since).ok()?;
+                .count_if(self.server.replica.database().entries.len() > entries, Situation::ReadOwnWrites);
+            self.oracle.check_current(held, &since, &excluded, true).ok()?;
         }
         Some(())
     }

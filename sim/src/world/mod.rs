@@ -4,6 +4,7 @@ mod clock;
 mod disk;
 mod faults;
 mod network;
+mod operator;
 mod plants;
 mod process;
 mod sinks;
@@ -19,12 +20,13 @@ use madsim::task::NodeId;
 pub use plants::Plant;
 use plimsoll_engine::machine::{Limits, Progress};
 use plimsoll_engine::run::saved_progress;
-use plimsoll_engine::{BatchId, Result, Table};
+use plimsoll_engine::{BatchId, Result, Sink, Table};
 pub(crate) use sinks::OwnSubject;
 
 use self::clock::sleep;
 use self::network::Server;
-use self::process::{Halt, Processes};
+use self::operator::Config;
+use self::process::Processes;
 use self::store::Stored;
 use crate::model::Replica;
 use crate::oracle::Oracle;
@@ -89,6 +91,8 @@ struct World<T, U> {
     is_volatile: OnceLock<bool>,
     wipes: AtomicU64,
     processes: Mutex<Processes>,
+    config: Mutex<Config>,
+    setup: Setup,
     limits: Limits,
     buffer_bound: usize,
     plant: Option<Plant>,
@@ -124,6 +128,8 @@ impl<T: Contained, U: Subject> World<T, U> {
             is_volatile: OnceLock::new(),
             wipes: AtomicU64::new(0),
             processes: Mutex::default(),
+            config: Mutex::new(Config::new(&plan.setup)),
+            setup: plan.setup.clone(),
             buffer_bound: buffer_bound(&limits, &replica),
             oracle: Oracle::new(replica, Arc::clone(&witness)),
             began: Instant::now(),
@@ -145,8 +151,16 @@ impl<T: Contained, U: Subject> World<T, U> {
         lock(&self.sink.faults).is_local = !self.subject.is_shared();
         // The source is listening by then.
         sleep(Duration::from_millis(10)).await;
+        let is_volatile = self.subject.connect().is_ok_and(|sink| sink.info().volatile);
+        self.is_volatile.get_or_init(|| is_volatile);
+        lock(&self.config).takeover &= !is_volatile;
+        self.oracle.set_preloaded(lock(&self.config).takeover);
+        let (before, after) = plan.steps.split_at(plan.steps.len().min(plan.setup.late_start.into()));
+        for step in before {
+            self.take(step).await;
+        }
         self.start();
-        for step in &plan.steps {
+        for step in after {
             if self.witness.first_breach().is_some() {
                 return Ok(());
             }
@@ -158,13 +172,14 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.kill_all();
         }
         self.converge().await?;
-        if plan.setup.quiet_ending && lock(&self.processes).halt.is_none() {
+        if plan.setup.quiet_ending {
             self.server.replica.rotate();
             self.converge().await?;
             sleep(Duration::from_secs(30)).await;
             self.converge().await?;
             sleep(Duration::from_secs(2)).await;
-            lock(&self.processes).harshly_purged = false;
+            lock(&self.config).harshly_purged = false;
+            self.check_store()?;
             self.purge_before(u32::MAX);
             self.kill_all();
             self.converge().await?;
@@ -173,10 +188,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         Ok(())
     }
 
-    /// Waits until the job has caught up or has rightly stopped, and checks what the sink then holds.
+    /// Waits until the job has caught up, and checks what the sink then holds.
     async fn converge(&self) -> Result<()> {
         let deadline = Instant::now() + CONVERGENCE;
-        let halt = loop {
+        loop {
             if let Some(breach) = self.witness.first_breach() {
                 return Err(self.witness.breach(breach));
             }
@@ -186,32 +201,28 @@ impl<T: Contained, U: Subject> World<T, U> {
                     .witness
                     .breach(format_args!("the job has not caught up {seconds} s after the last fault")));
             }
-            let halt = lock(&self.processes).halt;
             match self.newest() {
-                None if halt.is_some() => break halt,
                 None => sleep(Duration::from_millis(20)).await,
                 Some(process) => {
                     match madsim::time::timeout(Duration::from_secs(30), process.handle.catch_up()).await {
-                        Ok(Ok(())) => break None,
+                        Ok(Ok(())) => break,
                         _ => sleep(Duration::from_millis(1)).await,
                     }
                 }
             }
-        };
-        let held = self.oracle.check_contents(&*self.subject, "at the end").await?;
-        match halt {
-            None => {
-                let last = self.server.replica.database().log.len() - 1;
-                self.oracle.check_current(held, last)?;
-            }
-            Some(Halt::Purge) => self.witness.count(Situation::StoppedAtPurge),
-            Some(Halt::Ddl) if self.wipes.load(Relaxed) > 0 => {}
-            Some(Halt::Ddl) => {
-                self.witness.count(Situation::StoppedAtDdl);
-                self.oracle.check_stopped_at_ddl(held)?;
-            }
         }
-        Ok(())
+        let held = self.oracle.check_contents(&*self.subject, "at the end").await?;
+        self.oracle.check_current(held, &self.oracle.logged(), &self.excluded(), false)
+    }
+
+    /// A job at rest keeps one checkpoint, one record of each table, and nothing else that grows.
+    fn check_store(&self) -> Result<()> {
+        let tables = self.newest().map_or(0, |process| process.handle.status().tables().count());
+        let keys: Vec<_> = self.store.read(|stored| stored.entries.keys().filter(|key| key.contains('/')).cloned().collect());
+        if keys.len() == 1 + tables {
+            return Ok(());
+        }
+        Err(self.witness.breach(format_args!("a job at rest with {tables} tables keeps {keys:?}")))
     }
 
     /// The checkpoints that a power cut would leave.
@@ -222,7 +233,10 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     fn oldest_needed_file(&self) -> Option<u32> {
-        self.checkpoints().iter().map(|(_, progress)| progress.cursor.position.file).min()
+        let server = self.server.replica.database().server().to_string();
+        // Until the job has found its place on this server, any of its files may be needed.
+        let file = |progress: &Progress| if progress.origin.server == server { progress.cursor.position.file } else { 0 };
+        self.checkpoints().iter().map(|(_, progress)| file(progress)).min()
     }
 
     /// A task that sleeps is leaked unless its node is killed first.
@@ -240,7 +254,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 /// The most that the limits let the machine hold besides one packet's output, whatever the size of the tables or of the backlog.
 fn buffer_bound(limits: &Limits, replica: &Replica) -> usize {
     let database = replica.database();
-    let row_bytes = database.tables.iter().map(|table| 40 * table.schema.columns.len()).max().unwrap_or(0);
+    let row_bytes = database.tables.iter().map(|table| 40 * (table.base.columns.len() + 3)).max().unwrap_or(0);
     let chunk_bytes = limits.chunk_bytes.min(limits.chunk_rows * row_bytes) + row_bytes;
     let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes);
     database.tables.len() * (limits.tail_bytes + 100) + 2 * chunks + 2 * limits.part_bytes

@@ -10,24 +10,24 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use madsim::net::{Endpoint, Receiver, Sender};
 use madsim::rand::{Rng, thread_rng};
-use plimsoll_engine::source::{Changes, LogEvent};
-use plimsoll_engine::{Error, ErrorKind, Position, Result};
+use plimsoll_engine::source::LogEvent;
+use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::clock::{SimClock, sleep};
 use crate::lock;
-use crate::model::{Replica, Transport};
+use crate::model::{self, Dump, Replica, Transport};
 use crate::witness::{Situation, Witness};
 
 /// An address on madsim's network, which exists only in memory.
 pub(super) const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(10, 0, 0, 1), 3306));
 
 type Payload = Box<dyn Any + Send + Sync>;
-type Packet = Result<Vec<LogEvent<Changes>>>;
+type Packet = Result<model::Packet>;
 type Query = Box<dyn FnOnce(&Replica, SystemTime) -> Payload + Send + Sync>;
 
 enum Message {
     Query(Query),
-    Dump(Position),
+    Dump(Dump),
 }
 
 #[derive(Default)]
@@ -85,7 +85,7 @@ impl Server {
                     }
                     line.send(answer).await?;
                 }
-                Message::Dump(from) => return self.dump(from, &line).await,
+                Message::Dump(dump) => return self.dump(dump, &line).await,
             }
         }
     }
@@ -97,16 +97,20 @@ impl Server {
         (before == 0).then_some(delay)
     }
 
-    async fn dump(&self, from: Position, line: &Line) -> std::io::Result<()> {
+    async fn dump(&self, dump: Dump, line: &Line) -> std::io::Result<()> {
         let now = SystemTime::now();
-        let hidden =
-            self.replica.database().log.iter().any(|entry| entry.end <= from && entry.visible_at > now);
+        let hidden = {
+            let database = self.replica.database();
+            let before = database.binlog().items.iter().filter(|item| item.end <= dump.from.position);
+            before.filter_map(|item| item.entry).any(|entry| !database.shows(entry, now))
+        };
         self.witness.count_if(hidden, Situation::HiddenAtStart);
-        let mut packets = Arc::clone(&self.replica).dump(SimClock, from);
+        let mut packets = Arc::clone(&self.replica).dump(SimClock, dump);
         while let Some(packet) = packets.next().await {
             let Ok(mut events) = packet else { return line.send(Box::new(packet)).await };
             let sizes = events.iter().map(|event| match event {
-                LogEvent::Rows(_, changes) => 100 + changes.size_bytes() + changes.len(),
+                LogEvent::Rows(_, rows) => 100 + rows.changes.size_bytes() + rows.changes.len(),
+                LogEvent::Ddl(_) | LogEvent::Alter(..) => 300,
                 _ => 0,
             });
             self.packet_bytes.fetch_max(sizes.sum(), Relaxed);
@@ -124,7 +128,7 @@ impl Server {
                 line.send(Box::<Packet>::new(Ok(first))).await?;
             }
             if cut.is_some() {
-                let inside = !matches!(events[0], LogEvent::Begin(_) | LogEvent::Advance(_));
+                let inside = !matches!(events[0], LogEvent::Begin(_) | LogEvent::Advance(_) | LogEvent::Note(..));
                 self.witness.count_if(inside, Situation::StreamCutInTransaction);
                 break;
             }
@@ -181,10 +185,10 @@ impl Transport for Client {
         Ok(answer)
     }
 
-    fn dump(&self, from: Position) -> BoxStream<'static, Packet> {
+    fn dump(&self, dump: Dump) -> BoxStream<'static, Packet> {
         let packets = async move {
             let mut connection = Connection::open().await?;
-            connection.send(Message::Dump(from)).await?;
+            connection.send(Message::Dump(dump)).await?;
             Ok(futures::stream::try_unfold(connection, |mut connection| async move {
                 Ok(Some((connection.receive::<Packet>().await??, connection)))
             }))

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source,
+    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source, Effect, Packet, Pages, Scope, Window,
 };
 use plimsoll_engine::{
-    BatchId, Commit, Guarantee, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table,
+    BatchId, Commit, Guarantee, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table, TableName,
 };
 
 use crate::{Contents, Subject};
@@ -38,11 +38,19 @@ pub enum Plant {
     FalseGuarantee,
     /// The store acknowledges a checkpoint before it is durable.
     LazyCheckpoint,
+    /// The catalog's high mark is taken before it is read.
+    EarlyCatalogMark,
+    /// A snapshot claims to see all that was logged by its high mark.
+    LyingWindow,
+    /// Every ALTER has its table copied again.
+    NeedlessRecopy,
+    /// After a failover, the stream shows transactions that the job already has.
+    ForgetfulFailover,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 11] = [
+    pub const ALL: [(&str, Self); 15] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -54,6 +62,10 @@ impl Plant {
         ("keep-uncommitted", Self::KeepUncommitted),
         ("false-guarantee", Self::FalseGuarantee),
         ("lazy-checkpoint", Self::LazyCheckpoint),
+        ("early-catalog-mark", Self::EarlyCatalogMark),
+        ("lying-window", Self::LyingWindow),
+        ("needless-recopy", Self::NeedlessRecopy),
+        ("forgetful-failover", Self::ForgetfulFailover),
     ];
 }
 
@@ -65,15 +77,34 @@ impl<S> PlantedSource<S> {
     }
 }
 
-impl<S: Source<Rows = Changes>> Source for PlantedSource<S> {
-    type Rows = Changes;
+impl<S: Source> Source for PlantedSource<S> {
+    type Rows = S::Rows;
+    type Alter = S::Alter;
 
     async fn connect(&self) -> Result<Origin> {
         self.0.connect().await
     }
 
-    async fn prepare(&self, tables: &[Arc<Table>]) -> Result<()> {
-        self.0.prepare(tables).await
+    fn captures(&self, name: &TableName) -> bool {
+        self.0.captures(name)
+    }
+
+    async fn check_patterns(&self) -> Result<()> {
+        self.0.check_patterns().await
+    }
+
+    async fn takeover(&self) -> Result<Option<Cursor>> {
+        self.0.takeover().await
+    }
+
+    async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        let found = self.0.locate(origin, cursor).await?;
+        let forgets = self.1 == Some(Plant::ForgetfulFailover) && found != *cursor;
+        Ok(if forgets { Cursor::at(found.position) } else { found })
+    }
+
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        self.0.prepare(table).await
     }
 
     async fn end(&self) -> Result<Position> {
@@ -87,7 +118,7 @@ impl<S: Source<Rows = Changes>> Source for PlantedSource<S> {
         self.0.prove().await
     }
 
-    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Vec<LogEvent<Changes>>>> {
+    fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
         let mut to_lose = self.1 == Some(Plant::LostEvent);
         let packets = self.0.stream(from).map_ok(move |mut events| {
             events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
@@ -107,16 +138,23 @@ impl<S: Source<Rows = Changes>> Source for PlantedSource<S> {
         packets.boxed()
     }
 
-    fn decode(&self, table: &Table, rows: &Changes) -> Result<Changes> {
+    fn decode(&self, table: &Table, rows: &S::Rows) -> Result<Changes> {
         self.0.decode(table, rows)
+    }
+
+    async fn interpret(&self, table: &Arc<Table>, alter: S::Alter) -> Result<Effect> {
+        let effect = self.0.interpret(table, alter).await?;
+        Ok(if self.1 == Some(Plant::NeedlessRecopy) { Effect::Replace("a plant".to_owned()) } else { effect })
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
         if self.1 == Some(Plant::ByteOrderKeys) { Ok(keys) } else { self.0.sort_keys(table, keys).await }
     }
 
-    async fn describe(&self) -> Result<Catalog> {
-        self.0.describe().await
+    async fn describe(&self, scope: &Scope) -> Result<Catalog> {
+        let early = if self.1 == Some(Plant::EarlyCatalogMark) { Some(self.0.end().await?) } else { None };
+        let catalog = self.0.describe(scope).await?;
+        Ok(Catalog { high: early.unwrap_or(catalog.high), ..catalog })
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
@@ -127,6 +165,12 @@ impl<S: Source<Rows = Changes>> Source for PlantedSource<S> {
         let early = if self.1 == Some(Plant::EarlyHighMark) { Some(self.0.end().await?) } else { None };
         let Chunk { rows, rest, high } = self.0.read(table, range, rows, size_bytes).await?;
         Ok(Chunk { rows, rest: rest.map(|bound| self.sorted(bound)), high: early.unwrap_or(high) })
+    }
+
+    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+        let (window, pages) = self.0.scan(table, rows, size_bytes).await?;
+        let low = if self.1 == Some(Plant::LyingWindow) { window.high } else { window.low };
+        Ok((Window { low, ..window }, pages))
     }
 }
 

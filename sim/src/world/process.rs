@@ -7,15 +7,15 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use madsim::task::NodeId;
-use plimsoll_engine::run::{self, Options};
-use plimsoll_engine::{Error, Handle, Phase, Result, Sink};
+use plimsoll_engine::run;
+use plimsoll_engine::{Error, Handle, Phase, Result};
 
 use super::clock::{SimClock, between, sleep};
 use super::network::Client;
 use super::plants::{PlantedSink, PlantedSource, PlantedStore};
 use super::store::SimStore;
-use super::{Contained, World, disk};
-use crate::model::{ModelSource, Replica};
+use super::{Contained, World};
+use crate::model::ModelSource;
 use crate::oracle::Watched;
 use crate::witness::Situation;
 use crate::{Contents, Subject, lock};
@@ -28,14 +28,9 @@ pub(super) struct Process {
     /// How many more times it is polled before it crashes.
     pub(super) fuse: Arc<Mutex<Option<u8>>>,
     /// The last epoch that it claimed.
-    epoch: Arc<AtomicU64>,
-}
-
-/// Why the job rightly cannot go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Halt {
-    Ddl,
-    Purge,
+    pub(super) epoch: Arc<AtomicU64>,
+    /// How many transactions had been logged when it started.
+    pub(super) since: usize,
 }
 
 #[derive(Default)]
@@ -45,9 +40,6 @@ pub(super) struct Processes {
     pub(super) started: usize,
     /// The fuse of the next process.
     pub(super) next_fuse: Option<u8>,
-    pub(super) halt: Option<Halt>,
-    /// Whether files that a checkpoint may need have been purged.
-    pub(super) harshly_purged: bool,
 }
 
 impl<T: Contained, U: Subject> World<T, U> {
@@ -60,10 +52,10 @@ impl<T: Contained, U: Subject> World<T, U> {
             Ok(sink) => PlantedSink::new(sink, Arc::clone(&self.subject), self.plant),
             Err(error) => return drop(self.witness.breach(format_args!("the sink cannot be made: {error}"))),
         };
-        let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle));
-        let is_volatile = sink.info().volatile;
+        let (settings, options, intent) = self.arguments();
+        let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
         let source =
-            PlantedSource(ModelSource::watched(Client::default(), Arc::clone(&self.witness)), self.plant);
+            PlantedSource(ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)), self.plant);
         let epoch = Arc::<AtomicU64>::default();
         let store = SimStore {
             epoch: Arc::clone(&epoch),
@@ -72,7 +64,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
         let (handle, job) =
-            run::job(source, store, sink, SimClock, Options { limits: self.limits, retry_for: None });
+            run::job(source, store, sink, SimClock, options);
 
         let mut processes = lock(&self.processes);
         processes.started += 1;
@@ -82,10 +74,10 @@ impl<T: Contained, U: Subject> World<T, U> {
             .for_each(|faults| lock(faults).processes = number);
         let node =
             self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a01_0000 + number as u32).into()).build();
+        let since = self.server.replica.database().entries.len();
         let fuse = Arc::new(Mutex::new(processes.next_fuse.take()));
-        let process = Process { number, node: node.id(), handle, fuse, epoch };
+        let process = Process { number, node: node.id(), handle, fuse, epoch, since };
         processes.alive.push(process.clone());
-        self.is_volatile.get_or_init(|| is_volatile);
         self.tell(format_args!("process {number} started"));
 
         let world = Arc::clone(self);
@@ -141,12 +133,14 @@ impl<T: Contained, U: Subject> World<T, U> {
             return;
         };
         processes.alive.remove(place);
+        drop(processes);
+        self.note_resync(process);
         match outcome {
             None => self.tell(format_args!("process {} crashed", process.number)),
             Some(Ok(())) => self.tell(format_args!("process {} stopped", process.number)),
             Some(Err(error)) => {
                 self.tell(format_args!("process {} ended: {}", process.number, error.cause()));
-                self.judge(process, &error, &mut processes);
+                self.judge(process, &error);
             }
         }
         let (world, node) = (Arc::clone(self), process.node);
@@ -163,8 +157,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     fn needs_process(&self) -> bool {
-        let processes = lock(&self.processes);
-        processes.alive.is_empty() && processes.halt.is_none() && self.witness.first_breach().is_none()
+lock(&self.processes).alive.is_empty() && self.witness.first_breach().is_none()
     }
 
     async fn note_checkpoint_ahead(&self) {
@@ -177,22 +170,6 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn before_start(&self) {
         if !self.subject.is_shared() && self.is_volatile.get() == Some(&true) {
             self.wipe();
-        }
-    }
-
-    /// A job may stop by itself only for a reason that the plan gave it.
-    fn judge(&self, process: &Process, error: &Error, processes: &mut Processes) {
-        if error.cause().contains(disk::FULL) {
-            self.witness.count(Situation::DiskFull);
-        } else if self.store.read(|stored| stored.epoch) > process.epoch.load(Relaxed) {
-            // A run that has been fenced may see anything.
-        } else if error.cause().contains("schema changes are not followed") {
-            processes.halt = Some(Halt::Ddl);
-        } else if error.cause().contains(Replica::PURGED) && processes.harshly_purged {
-            // With nothing committed there is nothing to lose, and the next process starts afresh.
-            processes.halt = self.oldest_needed_file().map(|_| Halt::Purge);
-        } else {
-            self.witness.breach(format_args!("the job stopped for no reason that the plan gave it: {error}"));
         }
     }
 }

@@ -4,34 +4,54 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_engine::{
-    BatchId, Commit, Event, Guarantee, Part, Result, Rewrite, Run, Sink, SinkInfo, TableName,
+    BatchId, Commit, Event, Guarantee, Part, Result, Rewrite, Row, Run, Sink, SinkInfo, TableName,
 };
 
 use super::Disk;
+use crate::model::Replica;
 use crate::plan::{Setup, SinkKind};
 use crate::{Contents, Subject};
 
-const ROWS_PER_WRITE: usize = 4;
+const EVENTS_PER_WRITE: usize = 4;
 
-/// A table's name, and the cells of a key.
-type Key = (Arc<str>, Arc<[u8]>);
-/// A row to set, or with `None` to remove.
-type Write = (Key, Option<Arc<[u8]>>);
+type Rows = Vec<Arc<[u8]>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Mirrored {
     epoch: u64,
     held: Option<BatchId>,
-    rows: BTreeMap<Key, Arc<[u8]>>,
+    /// How many events of the next batch it has applied. A batch that is sent again is the same, so a sink that is not
+    /// atomic skips that many.
+    applied: usize,
+    tables: BTreeMap<Arc<TableName>, Arc<Rows>>,
 }
 
 impl Mirrored {
-    fn apply(&mut self, writes: Vec<Write>) {
-        for (key, row) in writes {
-            match row {
-                Some(row) => self.rows.insert(key, row),
-                None => self.rows.remove(&key),
-            };
+    fn rows(&mut self, name: &TableName) -> &mut Rows {
+        if !self.tables.contains_key(name) {
+            self.tables.insert(Arc::new(name.clone()), Arc::default());
+        }
+        Arc::make_mut(self.tables.get_mut(name).expect("it was just added"))
+    }
+
+    fn apply(&mut self, event: Event<'_>) {
+        match event {
+            Event::Change(change) => {
+                let rows = self.rows(&change.table.name);
+                if let Some(place) = change.before.and_then(|before| rows.iter().position(|row| **row == *before.as_bytes())) {
+                    rows.swap_remove(place);
+                }
+                rows.extend(change.after.map(|row| row.as_bytes().into()));
+            }
+            Event::Reshape(reshape) => {
+                for row in self.rows(&reshape.before().name) {
+                    let mut bytes = Vec::new();
+                    reshape.apply(Row::from_bytes(row).expect("it was stored as a row"), &mut bytes);
+                    *row = bytes.into();
+                }
+            }
+            Event::Truncate(table) | Event::Recopy(table) | Event::Drop(table) => drop(self.tables.remove(&table.name)),
+            _ => {}
         }
     }
 }
@@ -51,6 +71,14 @@ impl OwnSubject {
                 SinkInfo::new("simulated", Guarantee::Atomic).volatile()
             }
         };
+        if setup.takeover && !info.volatile {
+            let replica = Replica::new(setup, &[]);
+            let database = replica.database();
+            for (number, table) in database.tables.iter().enumerate() {
+                let rows: Rows = database.first_rows(number).into_iter().map(Arc::from).collect();
+                disk.tamper(|mirrored| mirrored.rows(&table.base.name).clone_from(&rows));
+            }
+        }
         Self {
             is_shared: setup.sink != SinkKind::InProcess,
             disk,
@@ -68,13 +96,16 @@ impl Subject for OwnSubject {
             info: self.info.clone(),
             run: None,
             pending: Vec::new(),
-            names: BTreeMap::new(),
+            written: 0,
         })
     }
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
         Ok(self.disk.read(|mirrored| {
-            mirrored.rows.iter().for_each(|((table, _), row)| contents.add_bytes(table, row));
+            for (name, rows) in &mirrored.tables {
+                let name = name.to_string();
+                rows.iter().for_each(|row| contents.add_bytes(&name, row));
+            }
             mirrored.held
         }))
     }
@@ -94,8 +125,9 @@ pub(crate) struct SimSink {
     disk: Disk<Mirrored>,
     info: SinkInfo,
     run: Option<Run>,
-    pending: Vec<Write>,
-    names: BTreeMap<TableName, Arc<str>>,
+    pending: Vec<Part>,
+    /// How many events of the batch it has been given, if it is not atomic.
+    written: usize,
 }
 
 impl SimSink {
@@ -112,7 +144,7 @@ impl Sink for SimSink {
     }
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
-        self.pending.clear();
+        (self.pending, self.written) = (Vec::new(), 0);
         let run = self.run.insert(run.clone()).clone();
         let fence = move |mirrored: &mut Mirrored| {
             run.check_epoch(mirrored.epoch)?;
@@ -123,26 +155,21 @@ impl Sink for SimSink {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        for event in part.events() {
-            let Event::Change(change) = event else { continue };
-            let (name, mut key) = (&change.table.name, Vec::new());
-            if !self.names.contains_key(name) {
-                self.names.insert(name.clone(), name.to_string().into());
-            }
-            change
-                .after
-                .or(change.before)
-                .expect("a change has an image")
-                .project(&change.table.key.columns, &mut key);
-            self.pending.push((
-                (Arc::clone(&self.names[name]), key.into()),
-                change.after.map(|row| row.as_bytes().into()),
-            ));
+        if self.info.guarantee != Guarantee::Convergent {
+            self.pending.push(part.clone());
+            return Ok(());
         }
-        while self.info.guarantee == Guarantee::Convergent && !self.pending.is_empty() {
-            let some = self.pending.drain(..ROWS_PER_WRITE.min(self.pending.len())).collect();
-            self.fenced(|mirrored| {
-                mirrored.apply(some);
+        let (first, count) = (self.written, part.events().count());
+        self.written += count;
+        for start in (0..count).step_by(EVENTS_PER_WRITE) {
+            let part = part.clone();
+            self.fenced(move |mirrored| {
+                for (number, event) in (first..).zip(part.events()).skip(start).take(EVENTS_PER_WRITE) {
+                    if number >= mirrored.applied {
+                        mirrored.apply(event);
+                        mirrored.applied = number + 1;
+                    }
+                }
                 Ok(())
             })
             .await?;
@@ -151,11 +178,12 @@ impl Sink for SimSink {
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        self.written = 0;
         let (commit, pending) = (commit.clone(), std::mem::take(&mut self.pending));
         self.fenced(move |mirrored| {
             commit.check_follows(mirrored.held)?;
-            mirrored.apply(pending);
-            mirrored.held = Some(commit.id());
+            pending.iter().flat_map(Part::events).for_each(|event| mirrored.apply(event));
+            (mirrored.held, mirrored.applied) = (Some(commit.id()), 0);
             Ok(())
         })
         .await

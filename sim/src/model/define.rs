@@ -1,0 +1,134 @@
+//! Runs DDL: what it does to the tables, and what the binlog shows of it.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use plimsoll_engine::source::{Ddl, Effect, RowWriter, Target};
+use plimsoll_engine::{Filling, Reshape, Row, Table};
+
+use super::cells::Record;
+use super::table::Lock;
+use super::{Action, Alter, Database, shapes};
+use crate::plan::{Birth, Definition, Refuser, Statement};
+
+fn replace() -> Effect {
+    Effect::Replace("a simulated statement".to_owned())
+}
+
+impl Database {
+    /// A statement that the server would refuse logs nothing.
+    pub(super) fn define(&mut self, table: u8, change: Definition, visible_at: SystemTime) {
+        self.statements += 1;
+        if let Some(actions) = self.actions(self.nth(table), change) {
+            self.commit(actions, visible_at);
+        }
+    }
+
+    fn actions(&mut self, number: usize, change: Definition) -> Option<Vec<Action>> {
+        let (entry, name) = (self.entries.len(), self.tables[number].base.name.clone());
+        let schema = self.tables[number].schema.clone();
+        let own = |effect| Action::Ddl(Ddl { target: Target::Table(name.clone()), effect });
+        let action = match change {
+            Definition::Create(birth, rows) => return self.create(number, birth, rows),
+            Definition::Swap(other) => return self.swap([number, self.nth(other)]),
+            Definition::Truncate => {
+                schema?;
+                self.tables[number].clear(entry);
+                own(Effect::Truncate)
+            }
+            Definition::Drop => {
+                self.tables[number].replace(entry, None, &[]);
+                own(Effect::Drop)
+            }
+            Definition::DropDatabase => {
+                let tables = self.tables.iter_mut().filter(|table| table.base.name.database == name.database);
+                tables.for_each(|table| table.replace(entry, None, &[]));
+                Action::Ddl(Ddl { target: Target::Database(name.database), effect: Effect::Drop })
+            }
+            Definition::LostXa(statement) => {
+                self.execute(number, statement);
+                self.replace_all()
+            }
+            Definition::Rewrite => self.rewrite(number, Arc::new(shapes::with_refuser(&*schema?, None)))?,
+            Definition::Rekey { keyless } => {
+                self.rewrite(number, shapes::rekeyed(&*schema.filter(|_| self.has_own_schemas)?, keyless))?
+            }
+            Definition::Spoil(Refuser::Catalog) => {
+                self.rewrite(number, Arc::new(shapes::with_refuser(&*schema?, Some(Refuser::Catalog))))?
+            }
+            _ => self.reshape(number, schema?, change),
+        };
+        Some(vec![action])
+    }
+
+    /// Gives every row new values, with no row events.
+    fn rewrite(&mut self, number: usize, after: Arc<Table>) -> Option<Action> {
+        let (table, version) = (&mut self.tables[number], self.statements);
+        let before = table.schema.clone()?;
+        let records: Vec<_> = table.records().into_iter().map(|record| Record { version, ..record }).collect();
+        table.replace(self.entries.len(), Some(after), &records);
+        Some(Action::Alter(Alter { before, effect: replace() }))
+    }
+
+    fn reshape(&mut self, number: usize, before: Arc<Table>, change: Definition) -> Action {
+        let (table, entry) = (&mut self.tables[number], self.entries.len());
+        let (after, fillings) = shapes::reshaped(&before, change, self.statements);
+        table.begin_era(entry, Some(Arc::clone(&after)));
+        for image in table.rows.clone().into_iter().flatten() {
+            let (old, mut bytes) = (Row::from_bytes(&image.bytes).expect("the model wrote it"), Vec::new());
+            for filling in &fillings {
+                RowWriter::new(&mut bytes).push(match *filling {
+                    Filling::Was(column) => old.get(column).expect("the row has its columns"),
+                    Filling::Fill(value) => value,
+                    _ => unreachable!("the model makes no other filling"),
+                });
+            }
+            table.put(entry, image.record, bytes);
+        }
+        // A source works out nothing about a table that it refuses.
+        let effect = match shapes::is_refused(&before) {
+            true => replace(),
+            false => Effect::Reshape(Arc::new(Reshape::new(Arc::clone(&before), after, fillings, Vec::new()))),
+        };
+        Action::Alter(Alter { before, effect })
+    }
+
+    fn create(&mut self, number: usize, birth: Birth, rows: u8) -> Option<Vec<Action>> {
+        let (table, entry) = (&mut self.tables[number], self.entries.len());
+        let target = Target::Table(table.base.name.clone());
+        let own = |effect| Action::Ddl(Ddl { target, effect });
+        if table.schema.is_some() {
+            table.locks.push(Lock::Table);
+            return (birth == Birth::IfAbsent).then(|| vec![own(Effect::CreateIfAbsent)]);
+        }
+        table.begin_era(entry, Some(Arc::clone(&table.base)));
+        table.eras.last_mut()?.is_unlogged = birth == Birth::Unlogged;
+        let inserts: Vec<_> = (0..rows).filter_map(|key| self.execute(number, Statement::Insert(key, key))).collect();
+        Some(match birth {
+            Birth::Plain => [own(replace())].into_iter().chain(inserts).collect(),
+            Birth::IfAbsent => [own(Effect::CreateIfAbsent)].into_iter().chain(inserts).collect(),
+            Birth::Unlogged => inserts,
+            Birth::Unparsed => vec![self.replace_all()],
+        })
+    }
+
+    /// Each name gets the other's table. If only one exists, that is a plain rename.
+    fn swap(&mut self, numbers: [usize; 2]) -> Option<Vec<Action>> {
+        if numbers[0] == numbers[1] {
+            return None;
+        }
+        let [a, b] = numbers.map(|number| (self.tables[number].schema.clone(), self.tables[number].records()));
+        let actions = numbers.into_iter().zip([b, a]).map(|(number, (mut schema, records))| {
+            let table = &mut self.tables[number];
+            schema.iter_mut().for_each(|schema| Arc::make_mut(schema).name = table.base.name.clone());
+            table.replace(self.entries.len(), schema, &records);
+            Action::Ddl(Ddl { target: Target::Table(table.base.name.clone()), effect: replace() })
+        });
+        Some(actions.collect())
+    }
+
+    fn replace_all(&mut self) -> Action {
+        self.tables.iter_mut().for_each(|table| table.locks.push(Lock::Table));
+        Action::Ddl(Ddl { target: Target::All, effect: replace() })
+    }
+}

@@ -1,0 +1,191 @@
+//! The replica as its writers and its binlog readers see it.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, SystemTime};
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use plimsoll_engine::run::Clock;
+use plimsoll_engine::source::{Changes, ChangesWriter, Cursor, Ddl, LogEvent, Record, Target};
+use plimsoll_engine::{Error, ErrorKind, Op, Result, Row, Table, TableName, Transaction};
+use tokio::sync::Notify;
+
+use super::{Action, Alter, Database, Executed};
+use crate::lock;
+use crate::plan::{Definition, Setup, Statement};
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// So that a backlog comes in many packets, as it does from a real server.
+const PACKET_ITEMS: usize = 4;
+
+/// Some steps of the model's binlog.
+pub type Packet = Vec<LogEvent<LoggedRows, Alter>>;
+
+/// Row changes as the binlog holds them.
+#[derive(Clone, Debug)]
+pub struct LoggedRows {
+    /// The schema under which they were logged.
+    pub(crate) schema: Arc<Table>,
+    pub(crate) changes: Changes,
+}
+
+/// Which stream a job asks for.
+#[derive(Clone, Debug)]
+pub struct Dump {
+    pub(crate) server: usize,
+    pub(crate) from: Cursor,
+    pub(crate) excluded: Vec<TableName>,
+}
+
+/// The simulated server.
+#[derive(Debug)]
+pub struct Replica {
+    database: Mutex<Database>,
+    logged: Notify,
+}
+
+impl Replica {
+    /// What a job that stops at a purged file says.
+    pub const PURGED: &str = "the binlog file was purged";
+    /// What it says after a table's name, if it cannot follow that table.
+    pub const REFUSED: &str = " cannot be followed";
+    /// What it says of another server, with no GTIDs to go by.
+    pub const STRANGER: &str = "this is another server";
+    /// What it says of a server that is behind the sink.
+    pub const LACKING: &str = "the server lacks transactions that the job has delivered";
+
+    /// A replica with the tables of `setup`, shaped as `schemas` if there are any.
+    pub fn new(setup: &Setup, schemas: &[Arc<Table>]) -> Arc<Self> {
+        Arc::new(Self { database: Mutex::new(Database::new(setup, schemas)), logged: Notify::new() })
+    }
+
+    pub(crate) fn database(&self) -> MutexGuard<'_, Database> {
+        lock(&self.database)
+    }
+
+    /// Logs a transaction now, which a SELECT sees from `visible_at` on.
+    pub fn write(&self, statements: &[(u8, Statement)], visible_at: SystemTime) {
+        self.database().write(statements, visible_at);
+        self.logged.notify_waiters();
+    }
+
+    /// The same for DDL.
+    pub fn define(&self, table: u8, change: Definition, visible_at: SystemTime) {
+        self.database().define(table, change, visible_at);
+        self.logged.notify_waiters();
+    }
+
+    /// Begins a new binlog file.
+    pub fn rotate(&self) {
+        self.database().binlog_mut().rotate();
+        self.logged.notify_waiters();
+    }
+
+    /// Recovers from a crash: whatever was logged is committed, and a new file begins.
+    pub fn recover(&self, now: SystemTime) {
+        self.database().reveal(now);
+        self.rotate();
+    }
+
+    /// Gives way to another server, as [`Step::Failover`](crate::plan::Step::Failover) says.
+    pub fn fail_over(&self, shuffle: u8, lost: u8, now: SystemTime) {
+        let mut database = self.database();
+        database.reveal(now);
+        database.fail_over(shuffle, lost);
+    }
+
+    /// The binlog, with heartbeats.
+    pub fn dump(self: Arc<Self>, clock: impl Clock + Copy, dump: Dump) -> BoxStream<'static, Result<Packet>> {
+        let reader = Reader::new(&self.database(), dump);
+        futures::stream::try_unfold((self, reader), move |(replica, mut reader)| async move {
+            let packet = replica.packet(clock, &mut reader).await?;
+            Ok(Some((packet, (replica, reader))))
+        })
+        .boxed()
+    }
+
+    async fn packet(&self, clock: impl Clock, reader: &mut Reader) -> Result<Packet> {
+        let mut logged = pin!(self.logged.notified());
+        logged.as_mut().enable();
+        let packet = reader.read(&self.database())?;
+        if !packet.is_empty() {
+            return Ok(packet);
+        }
+        tokio::select! {
+            biased;
+            () = logged => {}
+            () = clock.sleep(HEARTBEAT) => {}
+        }
+        reader.read(&self.database())
+    }
+}
+
+pub(super) fn check_server(database: &Database, server: usize) -> Result<()> {
+    let moved = || Error::new(ErrorKind::Outage, "the connection reached another server");
+    (database.server() == server).then_some(()).ok_or_else(moved)
+}
+
+struct Reader {
+    dump: Dump,
+    next: usize,
+    /// What the job has, which after a failover may be more than lies before `next`.
+    executed: Executed,
+    is_noted: bool,
+}
+
+impl Reader {
+    fn new(database: &Database, dump: Dump) -> Self {
+        let (binlog, noted) = (&database.servers[dump.server], Executed::noted(&dump.from));
+        let place = binlog.place(dump.from.position).expect("a stream begins at a transaction boundary");
+        let is_noted = noted.is_some();
+        Self { dump, next: place + 1, is_noted, executed: noted.unwrap_or_else(|| binlog.items[place].executed.clone()) }
+    }
+
+    fn read(&mut self, database: &Database) -> Result<Packet> {
+        check_server(database, self.dump.server)?;
+        let (binlog, mut events) = (database.binlog(), Vec::new());
+        if binlog.items[self.next - 1].end.file < binlog.first_file {
+            return Err(Error::new(ErrorKind::Source, Replica::PURGED));
+        }
+        let note = |executed: &Executed| {
+            database.setup.gtids.then(|| LogEvent::Note(Executed::NOTE.into(), Some(executed.to_note())))
+        };
+        if !std::mem::replace(&mut self.is_noted, true) && let Some(note) = note(&self.executed) {
+            events.extend([note, LogEvent::Advance(self.dump.from.position)]);
+        }
+        for item in binlog.items[self.next..].iter().take(PACKET_ITEMS) {
+            self.next += 1;
+            let Some(entry) = item.entry else {
+                events.push(LogEvent::Advance(item.end));
+                continue;
+            };
+            events.push(LogEvent::Begin(Transaction::new(item.end, 0)));
+            if !self.executed.contains(entry) {
+                self.executed.insert(entry);
+                events.extend(note(&self.executed));
+                events.extend(database.entries[entry].actions.iter().filter_map(|action| self.event(action)));
+            }
+            events.push(LogEvent::Commit);
+        }
+        Ok(events)
+    }
+
+    fn event(&self, action: &Action) -> Option<LogEvent<LoggedRows, Alter>> {
+        let captured = |name: &TableName| (!self.dump.excluded.contains(name)).then(|| name.clone());
+        Some(match action {
+            Action::Rows(_, schema, edits) => {
+                let (name, mut changes) = (captured(&schema.name)?, ChangesWriter::default());
+                for edit in edits {
+                    let [before, after] = [&edit.0, &edit.1].map(|image| Row::from_bytes(&image.as_ref()?.bytes));
+                    let op = before.map_or(Op::Insert, |_| after.map_or(Op::Delete, |_| Op::Update));
+                    changes.push(Record { op, before, after });
+                }
+                LogEvent::Rows(Arc::new(name), LoggedRows { schema: Arc::clone(schema), changes: changes.finish() })
+            }
+            Action::Alter(alter) => LogEvent::Alter(captured(&alter.before.name)?, alter.clone()),
+            Action::Ddl(Ddl { target: Target::Table(name), .. }) if captured(name).is_none() => return None,
+            Action::Ddl(ddl) => LogEvent::Ddl(ddl.clone()),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! The person who runs the job: keeps its config, judges why it stopped, and does what its message says.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use plimsoll_engine::run::Options;
+use plimsoll_engine::source::Effect;
+use plimsoll_engine::{Error, OnSchemaChange, Result, TableName};
+
+use super::process::Process;
+use super::{Contained, World, disk};
+use crate::model::{Action, Pace, Replica, Settings, is_refused};
+use crate::oracle::{Asked, Intent};
+use crate::plan::{Definition, Setup};
+use crate::witness::Situation;
+use crate::{Subject, lock};
+
+pub(super) struct Config {
+    excluded: u8,
+    pub(super) takeover: bool,
+    /// The resync to start each process with until one has committed it, and the first process that was.
+    resync: Option<(Asked, usize)>,
+    /// Whether files that a checkpoint may need have been purged.
+    pub(super) harshly_purged: bool,
+}
+
+impl Config {
+    pub(super) fn new(setup: &Setup) -> Self {
+        Self { excluded: setup.excluded, takeover: setup.takeover, resync: None, harshly_purged: false }
+    }
+}
+
+impl<T: Contained, U: Subject> World<T, U> {
+    pub(super) fn excluded(&self) -> Vec<TableName> {
+        let bits = lock(&self.config).excluded;
+        self.server.replica.database().names(bits)
+    }
+
+    /// What the next process is started with.
+    pub(super) fn arguments(&self) -> (Settings, Options, Intent) {
+        let (excluded, config) = (self.excluded(), lock(&self.config));
+        let (asked, limits) = (config.resync.clone().map(|(asked, _)| asked), self.limits);
+        let rate = usize::from(self.setup.rows_per_second);
+        // Each reader may be a chunk ahead, and a snapshot a page.
+        let burst_rows = (2 * rate).min((limits.readers + 1) * limits.chunk_rows);
+        let options = Options {
+            limits,
+            retry_for: None,
+            rows_per_second: NonZeroU64::new(rate as u64),
+            on_schema_change: if self.setup.stop_at_ddl { OnSchemaChange::Stop } else { OnSchemaChange::Recopy },
+            resync: asked.as_ref().map(|asked| asked.to_option(&self.server.replica.database())),
+        };
+        let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
+        (Settings { excluded, takeover: config.takeover, pace }, options, Intent::new(asked, config.takeover))
+    }
+
+    /// Nobody changes the config of a takeover that is under way: the sink's rows would not fit it.
+    fn is_taking_over(&self) -> bool {
+        lock(&self.config).takeover && !self.oracle.has_batch()
+    }
+
+    pub(super) fn resync(self: &Arc<Self>, table: Option<u8>) {
+        if !self.is_taking_over() {
+            let number = table.map(|table| self.server.replica.database().nth(table));
+            self.ask_resync(number.map_or(Asked::All, |number| Asked::Tables(vec![number])));
+        }
+    }
+
+    pub(super) fn exclude(self: &Arc<Self>, tables: u8) {
+        if !self.is_taking_over() {
+            lock(&self.config).excluded = tables;
+            self.kill_all();
+        }
+    }
+
+    fn ask_resync(self: &Arc<Self>, asked: Asked) {
+        self.kill_all();
+        let (next, resync) = (lock(&self.processes).started + 1, &mut lock(&self.config).resync);
+        let asked = match (resync.take(), asked) {
+            (None, asked) => asked,
+            (Some((Asked::Tables(earlier), _)), Asked::Tables(more)) => Asked::Tables([earlier, more].concat()),
+            _ => Asked::All,
+        };
+        *resync = Some((asked, next));
+    }
+
+    /// Forgets the resync once a process that was started with it says that it is committed.
+    pub(super) fn note_resync(&self, process: &Process) {
+        let is_done = !process.handle.status().resync_pending;
+        lock(&self.config).resync.take_if(|(_, first)| is_done && process.number >= *first);
+    }
+
+    /// A job may stop by itself only for a reason that the plan gave it.
+    pub(super) fn judge(self: &Arc<Self>, process: &Process, error: &Error) {
+        let says = |words| error.cause().contains(words);
+        let (servers, harshly_purged) = (self.server.replica.database().servers.len(), lock(&self.config).harshly_purged);
+        let situation = if says(disk::FULL) {
+            Some(Situation::DiskFull)
+        } else if self.store.read(|stored| stored.epoch) > process.epoch.load(Relaxed) {
+            // A run that has been fenced may see anything.
+            return;
+        } else if let Some(table) = self.named(error, " would have to be copied again").filter(|_| self.setup.stop_at_ddl) {
+            self.go_past_ddl(process, table).ok().map(|()| Situation::StoppedAtDdl)
+        } else if let Some(table) = self.named(error, Replica::REFUSED).filter(|table| self.was_refused(*table, process)) {
+            self.server.replica.define(table as u8, Definition::Rewrite, SystemTime::now());
+            Some(Situation::StoppedAtRefusal)
+        } else if says("since the job's `start`") && self.is_taking_over() && self.has_ddl() {
+            self.copy_afresh();
+            Some(Situation::TakeoverRefused)
+        } else if says(Replica::PURGED) && harshly_purged {
+            self.copy_afresh();
+            Some(Situation::StoppedAtPurge)
+        } else if says(Replica::LACKING) && self.has_lost_transactions() {
+            self.copy_afresh();
+            Some(Situation::StoppedAtLackingServer)
+        } else if says(Replica::STRANGER) && servers > 1 {
+            return self.copy_afresh();
+        } else {
+            None
+        };
+        match situation {
+            Some(situation) => self.witness.count(situation),
+            None => drop(self.witness.breach(format_args!("the job stopped for no reason that the plan gave it: {error}"))),
+        }
+    }
+
+    /// The table whose name comes before `words` in the error.
+    fn named(&self, error: &Error, words: &str) -> Option<usize> {
+        let (before, _) = error.cause().split_once(words)?;
+        self.server.replica.database().tables.iter().position(|table| before.ends_with(&table.name))
+    }
+
+    fn go_past_ddl(self: &Arc<Self>, process: &Process, table: usize) -> Result<()> {
+        let name = self.server.replica.database().tables[table].base.name.clone();
+        self.oracle.check_stopped_at_ddl(process.handle.status().position.as_deref(), &name)?;
+        self.ask_resync(Asked::Tables(vec![table]));
+        Ok(())
+    }
+
+    /// Whether the catalog could have refused the table at some time in the process's life.
+    fn was_refused(&self, table: usize, process: &Process) -> bool {
+        let database = self.server.replica.database();
+        let table = &database.tables[table];
+        let at_start = database.servers.iter().map(|binlog| {
+            table.era_by(|entry| entry < process.since && binlog.last().executed.contains(entry))
+        });
+        let mut eras = at_start.chain(table.eras.iter().filter(|era| era.entry >= process.since));
+        eras.any(|era| era.schema.as_deref().is_some_and(is_refused))
+    }
+
+    fn has_ddl(&self) -> bool {
+        self.server.replica.database().entries.iter().flat_map(|entry| &entry.actions).any(|action| match action {
+            Action::Rows(..) => false,
+            Action::Alter(_) => true,
+            Action::Ddl(ddl) => ddl.effect != Effect::CreateIfAbsent,
+        })
+    }
+
+    fn has_lost_transactions(&self) -> bool {
+        let database = self.server.replica.database();
+        database.binlog().entries().count() + 1 < database.entries.len()
+    }
+
+    fn copy_afresh(self: &Arc<Self>) {
+        if !self.is_taking_over() {
+            return self.ask_resync(Asked::All);
+        }
+        self.kill_all();
+        lock(&self.config).takeover = false;
+        self.oracle.set_preloaded(false);
+        self.subject.wipe();
+    }
+}
