@@ -4,7 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 CARGO := . scripts/env.sh && cargo
 
-.PHONY: help build install demo test lint sim mutants bench
+.PHONY: help build install demo test test-servers test-heavy lint sim fuzz mutants bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 20
@@ -25,7 +25,7 @@ demo: ## Copy a busy throwaway server, crash, resume, and compare
 lint: ## Check format and lints
 	@scripts/setup build
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	scripts/madsim clippy --locked -p plimsoll-sim -p plimsoll-sim-example --all-targets -- -D warnings
 
 test: ## Lint, then run every test, on every server that can be set up here
@@ -36,6 +36,10 @@ test: ## Lint, then run every test, on every server that can be set up here
 sim: ## Run the simulator, with ARGS="--help" for its options
 	@scripts/setup build
 	@scripts/madsim run --locked --quiet --profile sim -p plimsoll-sim --example simulate -- $(ARGS)
+
+fuzz: ## Fuzz the row decoder, the JSON printer and the DDL parser, ten minutes each
+	@scripts/setup build
+	. scripts/env.sh && scripts/fuzz $(ARGS)
 
 mutants: ## Mutate the state machine, and list what its tests miss
 	@scripts/setup build

@@ -16,8 +16,12 @@ mod start;
 mod task;
 mod types;
 
+#[cfg(feature = "fuzz")]
 #[doc(hidden)]
-pub use ddl::exercise as exercise_statement;
+pub use binlog::exercise::{document as fuzz_document, rows as fuzz_rows};
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub use ddl::exercise as fuzz_statement;
 pub use inspect::Findings;
 pub use server::Retention;
 pub use settings::{Settings, Tls};

@@ -1,6 +1,9 @@
 //! The gap between a transaction being logged and being visible, which MySQL can be told to widen.
 
 mod proof;
+#[expect(dead_code, reason = "it is shared with other suites")]
+#[path = "../operation/support.rs"]
+mod support;
 #[path = "../operation/workload.rs"]
 mod workload;
 

@@ -203,7 +203,7 @@ impl Assembler {
                 None if work.rows.is_empty() => {}
                 None => return stop("a transaction rolls back to a savepoint that cannot be found for sure"),
             },
-            Statement::XaEnd(_) => {}
+            Statement::XaEnd => {}
             Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
             Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),
             Statement::Changes(changes) => work.ddl.extend(changes),

@@ -249,7 +249,7 @@ mod tests {
 
     fn printed(document: &[u8], steps: &[u8]) -> Result<String, Flaw> {
         let mut out = Vec::new();
-        json::write_as(&apply(document, steps)?, false, &mut out)?;
+        json::write(&apply(document, steps)?, false, &mut out)?;
         Ok(String::from_utf8(out).expect("it was checked"))
     }
 

@@ -3,6 +3,8 @@
 mod assemble;
 mod dump;
 mod executed;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod exercise;
 #[cfg(test)]
 mod fixture;
 mod gtid;

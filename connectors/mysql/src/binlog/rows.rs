@@ -120,7 +120,7 @@ impl<'a> Decoder<'a> {
                 return push(wires[column], field, reader, row);
             }
             let new = json_diff::apply(old[column].ok_or(Flaw::Malformed)?, string(wires[column], reader)?)?;
-            row.text_with(|out| json::write_as(&new, field.bare_doubles, out))
+            row.text_with(|out| json::write(&new, field.bare_doubles, out))
         })
     }
 }
@@ -130,7 +130,7 @@ fn is_set(bits: &[u8], place: usize) -> bool {
     bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1)
 }
 
-fn images(kind: u8) -> usize {
+pub(super) fn images(kind: u8) -> usize {
     1 + usize::from(matches!(kind, kind::UPDATE_ROWS | kind::UPDATE_ROWS_V1 | kind::PARTIAL_UPDATE_ROWS))
 }
 
@@ -173,61 +173,4 @@ pub(super) fn read_header(reader: &mut Reader<'_>, kind: u8) -> Result<(usize, b
         is_whole &= (0..columns).all(|column| is_set(present, column));
     }
     Ok((columns, is_whole))
-}
-
-#[cfg(test)]
-mod tests {
-    use plimsoll_engine::Row;
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-    use proptest::sample::select;
-
-    use super::*;
-
-    const COLUMNS: [(&str, Wire); 16] = [
-        ("mediumint", Wire::Int(3)),
-        ("year", Wire::Year),
-        ("bit(64)", Wire::Bit(64)),
-        ("float", Wire::Float),
-        ("decimal(12,10)", Wire::Decimal { precision: 12, scale: 10 }),
-        ("date", Wire::Date),
-        ("time(1)", Wire::Time(1)),
-        ("time(6)", Wire::Time(6)),
-        ("datetime(3)", Wire::DateTime(3)),
-        ("timestamp(5)", Wire::Timestamp(5)),
-        ("binary(2)", Wire::Fixed(2)),
-        ("tinyblob", Wire::Blob(1)),
-        ("enum('a','?')", Wire::Enum(1)),
-        ("set('','b')", Wire::Set(1)),
-        ("json", Wire::Json(4)),
-        ("inet6", Wire::Fixed(16)),
-    ];
-
-    proptest! {
-        #![proptest_config(ProptestConfig::with_cases(3000))]
-
-        #[test]
-        fn any_bytes_give_whole_rows_or_an_error(
-            columns in vec(select(&COLUMNS[..]), 1..3),
-            kind in select(&[kind::WRITE_ROWS, kind::UPDATE_ROWS, kind::DELETE_ROWS, kind::PARTIAL_UPDATE_ROWS][..]),
-            has_header in prop::bool::weighted(0.9),
-            bytes in vec(prop_oneof![Just(0), 0..4u8, any::<u8>()], 0..24),
-        ) {
-            let (sql_types, wires): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-            let layout = Layout::of(&sql_types);
-            let mut body = Vec::new();
-            if has_header {
-                body.extend([0; 8].into_iter().chain([2, 0, wires.len() as u8, 0xff]));
-                body.extend((images(kind) == 2).then_some(0xff));
-            }
-            body.extend(bytes);
-            let map = Arc::new(TableMap { name: Arc::new(layout.table.name.clone()), columns: Some(wires), may_end_in_row_id: false });
-            if let Ok(changes) = decode(&layout, &RawRows { map, kind, body }) {
-                for image in changes.iter().flat_map(|record| [record.before, record.after]).flatten() {
-                    let width = Row::from_bytes(image.as_bytes()).map(|row| row.values().count());
-                    prop_assert_eq!(width, Some(sql_types.len()));
-                }
-            }
-        }
-    }
 }

@@ -70,7 +70,7 @@ pub(super) fn push(
             labels.push_many(reader.le(bytes.into())?, field.in_key, row)?
         }
         (Wire::Json(_), _) => {
-            row.text_with(|out| json::write_as(string(wire, reader)?, field.bare_doubles, out))?
+            row.text_with(|out| json::write(string(wire, reader)?, field.bare_doubles, out))?
         }
         _ => field.push_string(string(wire, reader)?, row)?,
     }

@@ -14,6 +14,7 @@ use mysql_async::binlog::events::QueryEvent;
 use plimsoll_engine::source::{Ddl, Effect, Target};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
+#[cfg(any(test, feature = "fuzz"))]
 pub use self::alter::exercise;
 pub(crate) use self::alter::{Generated, Index, Interpreter, Notes, Part};
 use self::cursor::Cursor;
@@ -55,8 +56,9 @@ pub(crate) enum Statement {
     Rollback,
     Savepoint(String),
     RollbackTo(String),
-    /// These three with the transaction's id as the server wrote it.
-    XaEnd(Vec<u8>),
+
+    XaEnd,
+    /// These two with the transaction's id as the server wrote it.
     XaCommit(Vec<u8>),
     XaRollback(Vec<u8>),
     /// Anything else, with what it did to captured tables, if anything.
@@ -87,7 +89,7 @@ impl Rules {
     /// The rules of a stock server, for the binlog's fixtures.
     #[cfg(test)]
     pub(crate) fn of(selection: Arc<Selection>) -> Self {
-        Self { selection, lower_case_names: false }
+        Self { selection, lower_case_names: false, flavor: Flavor::MySql }
     }
 }
 

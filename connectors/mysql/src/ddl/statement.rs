@@ -118,7 +118,7 @@ impl Parser<'_> {
                 let id = text.splitn(3, |&byte| byte == b' ').nth(2)?.to_vec();
                 match &*self.cursor.keyword()? {
                     "START" => Statement::Begin,
-                    "END" => Statement::XaEnd(id),
+                    "END" => Statement::XaEnd,
                     "COMMIT" => Statement::XaCommit(id),
                     "ROLLBACK" => Statement::XaRollback(id),
                     _ => return None,

@@ -9,12 +9,8 @@ use crate::reader::{Flaw, Reader};
 /// The server refuses documents deeper than 100.
 const DEPTH_MAX: usize = 150;
 
-pub(crate) fn write(document: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
-    write_as(document, false, out)
-}
-
 /// With `bare_doubles`, a whole double gets no `.0`, as on MySQL 5.7.
-pub(crate) fn write_as(document: &[u8], bare_doubles: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
+pub(crate) fn write(document: &[u8], bare_doubles: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
     // A NOT NULL column that was given no value holds no bytes.
     let (&kind, value) = document.split_first().unwrap_or((&LITERAL, &[0]));
     let start = out.len();
@@ -206,7 +202,7 @@ mod tests {
 
     fn printed(document: &[u8]) -> Result<String, Flaw> {
         let mut out = Vec::new();
-        write(document, &mut out).map(|()| String::from_utf8(out).expect("it was checked"))
+        write(document, false, &mut out).map(|()| String::from_utf8(out).expect("it was checked"))
     }
 
     #[test]
@@ -221,11 +217,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig::with_cases(3000))]
-
-        #[test]
-        fn any_bytes_give_text_or_an_error(kind in 0..16u8, bytes in vec(prop_oneof![0..16u8, any::<u8>()], 0..40)) {
-            drop(printed(&[&[kind], &bytes[..]].concat()));
-        }
 
         #[test]
         fn a_damaged_document_gives_text_or_an_error(edits in vec((0..DOCUMENT.len(), any::<u8>()), 1..4)) {

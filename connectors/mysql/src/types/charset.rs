@@ -45,15 +45,24 @@ const GB18030_ASTRAL: [u8; 4] = [0x90, 0x30, 0x81, 0x30];
 
 impl Charset {
     pub(super) async fn load(link: &mut Link, name: &str) -> Result<Self> {
+        if let Some(charset) = Self::unicode(name) {
+            return Ok(charset);
+        }
+        let (max_bytes, form) = load_table(link, name).await?;
+        Ok(Self { name: name.to_owned(), max_bytes, form })
+    }
+
+    /// The forms of Unicode, which need no table.
+    pub(super) fn unicode(name: &str) -> Option<Self> {
         let (max_bytes, form) = match name {
             "utf8mb4" => (4, Form::Utf8),
             "utf8mb3" | "utf8" => (3, Form::Utf8),
             "ucs2" => (2, Form::Utf16 { big_endian: true }),
             "utf16" | "utf16le" => (4, Form::Utf16 { big_endian: name == "utf16" }),
             "utf32" => (4, Form::Utf32),
-            _ => load_table(link, name).await?,
+            _ => return None,
         };
-        Ok(Self { name: name.to_owned(), max_bytes, form })
+        Some(Self { name: name.to_owned(), max_bytes, form })
     }
 
     /// Whether it has characters beyond U+FFFF.

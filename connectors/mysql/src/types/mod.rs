@@ -124,15 +124,19 @@ fn padded<const N: usize>(raw: &[u8]) -> Result<[u8; N], Flaw> {
     Ok(bytes)
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 impl Layout {
-    /// The layout of a table with columns of these types, none of them text.
+    /// The layout of a table with columns of these types. Text has a form of Unicode after its type and a `/`.
     pub(crate) fn of(sql_types: &[&str]) -> Self {
         use plimsoll_engine::{Column, TableName, UniqueIndex};
 
         let columns = sql_types.iter().map(|&sql_type| Column::new("c", sql_type, true)).collect();
         let table = Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0]));
-        let field = |sql_type: &&str| Field::new(Kind::parse(sql_type).expect("the type is supported"));
+        let field = |sql_type: &&str| {
+            let (sql_type, charset) = sql_type.split_once('/').unwrap_or((sql_type, ""));
+            let kind = Kind::parse(sql_type).expect("the type is supported");
+            Field { charset: Charset::unicode(charset).map(Arc::new), ..Field::new(kind) }
+        };
         let fields = sql_types.iter().map(field).collect();
         Self { table: Arc::new(table), fields, missed_label: AtomicBool::new(false), searched_in_vain: false }
     }

@@ -7,6 +7,7 @@ mod clauses;
 mod columns;
 mod definition;
 mod dialect;
+#[cfg(any(test, feature = "fuzz"))]
 mod exercise;
 mod fill;
 mod indexes;
@@ -24,6 +25,7 @@ use plimsoll_engine::{Filling, Reshape, Result, Table};
 use self::clauses::Clauses;
 use self::columns::Origin;
 use self::dialect::Dialect;
+#[cfg(any(test, feature = "fuzz"))]
 pub use self::exercise::exercise;
 pub(crate) use self::notes::{Generated, Index, Notes, Part};
 use super::RawAlter;
