@@ -86,8 +86,8 @@ impl MySqlSource {
                 findings.warnings.push(lack.context("a table that the account cannot see is not captured"));
             }
         }
-        let unmatched = self.check_patterns().await.err();
-        if unmatched.is_some() && !sees_all {
+        let unmatched = server.unmatched(&mut link, &self.selection).await?;
+        if !unmatched.is_empty() && !sees_all {
             let lack = checks::lacking("SELECT", "*.*", &account);
             findings.warnings.push(lack.context("a pattern may name tables that the account cannot see"));
         }

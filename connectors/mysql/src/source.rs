@@ -107,7 +107,8 @@ impl Source for MySqlSource {
 
     async fn check_patterns(&self) -> Result<()> {
         let server = self.server();
-        linked!(server, link => server.check_patterns(link, &self.selection).await?)
+        let problems = linked!(server, link => server.unmatched(link, &self.selection).await?)?;
+        problems.into_iter().next().map_or(Ok(()), Err)
     }
 
     async fn takeover(&self) -> Result<Option<Cursor>> {

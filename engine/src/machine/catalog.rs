@@ -105,7 +105,8 @@ impl Machine {
                 }
             }
         }
-        for (name, _) in &refused {
+        // One that was asked for by name is listed already, unless it has been dropped since.
+        for (name, _) in refused.iter().filter(|_| matches!(scope, Scope::AllBut(_))) {
             self.tables.list(name);
         }
         let absent =

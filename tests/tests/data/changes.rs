@@ -54,11 +54,14 @@ fn a_change_of_case_is_a_change_of_key() {
 
 #[test]
 fn every_kind_of_statement_logs_virtual_columns_and_documents_whole() {
+    // MySQL 5.7 logs a VIRTUAL document wrongly, so there such a table is refused.
+    let storage = if Server::shared().is_mysql_5() { "STORED" } else { "VIRTUAL" };
     let steps = [
-        r#"CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9), j JSON, short_v VARCHAR(20) AS (UPPER(s)) VIRTUAL,
-             long_v TEXT AS (REPEAT(s, 300)) VIRTUAL, part JSON AS (JSON_EXTRACT(j, '$.a')) VIRTUAL);
+        &*r#"CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9), j JSON, short_v VARCHAR(20) AS (UPPER(s)) VIRTUAL,
+             long_v TEXT AS (REPEAT(s, 300)) VIRTUAL, part JSON AS (JSON_EXTRACT(j, '$.a')) STORAGE);
            INSERT INTO t (id, s, j) SELECT i, CONCAT('s', i), '{"a": "a long value", "b": 1}'
-           FROM (SELECT 1 i UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 UNION SELECT 5 UNION SELECT 6 UNION SELECT 7) c"#,
+           FROM (SELECT 1 i UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 UNION SELECT 5 UNION SELECT 6 UNION SELECT 7) c"#
+            .replace("STORAGE", storage),
         "UPDATE t SET s = 'plain' WHERE id = 1; UPDATE t SET j = JSON_SET(j, '$.a', 'x') WHERE id IN (1, 2); \
          INSERT INTO t (id) VALUES (3) ON DUPLICATE KEY UPDATE s = 'again'; REPLACE INTO t (id, s) VALUES (4, 'anew'); \
          UPDATE t JOIN t u ON u.id = t.id + 1 SET t.s = u.s WHERE t.id = 5; DELETE FROM t WHERE id = 6; \

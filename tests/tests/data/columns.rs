@@ -46,3 +46,19 @@ fn a_virtual_column_that_depends_on_the_time_zone_is_refused() {
     job.sync().ok();
     job.changelog().assert_equals(Server::shared(), "zoned");
 }
+
+#[test]
+fn a_virtual_document_or_shape_is_exact_or_on_mysql_5_7_refused() {
+    for (name, column) in [("document", "JSON AS (JSON_ARRAY(id))"), ("shape", "POINT AS (POINT(id, id))")] {
+        let mut connection = database(name);
+        connection.run(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, made {column} VIRTUAL); INSERT INTO t (id) VALUES (1), (2)"
+        ));
+        if Server::shared().is_mysql_5() {
+            let job = Job::jsonl(&Server::shared().url(), name, 10);
+            job.sync().fails(1, &["VIRTUAL column made", "MySQL 5.7", "STORED"]);
+        } else {
+            round_trip(&mut connection, name);
+        }
+    }
+}

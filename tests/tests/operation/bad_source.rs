@@ -63,6 +63,30 @@ fn each_missing_privilege_is_named() {
 }
 
 #[test]
+fn a_change_to_a_table_that_the_account_cannot_see_stops_the_job() {
+    let server = Server::shared();
+    create(server, "veiled", 5);
+    server.run(&format!(
+        "USE veiled; CREATE TABLE u (id INT PRIMARY KEY); CREATE USER narrow@'%' IDENTIFIED BY '{PASSWORD}'; \
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'%'; GRANT SELECT ON t TO narrow@'%'"
+    ));
+    let [granted, excluding] = [(); 2].map(|()| Job::jsonl(&server.url().replace("//cdc:", "//narrow:"), "veiled", 2));
+    for sql in ["DO 0", "USE veiled; CREATE TABLE brief (n INT); INSERT INTO brief VALUES (1); DROP TABLE brief"] {
+        server.run(sql);
+        granted.sync().ok();
+        excluding.sync().ok();
+    }
+    server.run("INSERT INTO veiled.u VALUES (1)");
+    for job in [&granted, &excluding] {
+        job.sync().fails(1, &["veiled.u matches the patterns", "GRANT SELECT ON `veiled`.`u` TO `narrow`@`%`"]);
+    }
+    excluding.edit("tables =", "exclude = [\"veiled.u\"]\ntables =");
+    excluding.sync().ok();
+    server.run("GRANT SELECT ON veiled.u TO narrow@'%'");
+    assert_catches_up(&granted, server, "veiled");
+}
+
+#[test]
 fn a_table_that_cannot_be_followed_is_refused() {
     let server = Server::shared();
     for (database, definition, words, cure) in [

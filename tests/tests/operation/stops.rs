@@ -131,8 +131,8 @@ fn other_events_do_not_disturb_the_job_but_a_damaged_one_does() {
 #[test]
 fn a_transaction_that_spills_arrives_in_one_batch() {
     let server = Server::shared();
-    create(server, "large", 3000);
-    let job = Job::jsonl(&server.url(), "large", 1000);
+    create(server, "spilled", 3000);
+    let job = Job::jsonl(&server.url(), "spilled", 1000);
     job.sync().ok();
     let before = job.changelog().batch;
     server.run(
@@ -140,6 +140,6 @@ fn a_transaction_that_spills_arrives_in_one_batch() {
     );
     job.sync().ok();
     let log = job.changelog();
-    log.assert_equals(server, "large");
+    log.assert_equals(server, "spilled");
     assert_eq!((log.batch, log.ops["update"], log.ops["delete"]), (before + 1, 3000, 8));
 }

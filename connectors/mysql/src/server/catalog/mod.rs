@@ -5,11 +5,12 @@ mod table;
 
 use std::sync::Arc;
 
+use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Catalog, Described, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
 use self::table::Reading;
-use super::{Link, Server};
+use super::{Flavor, Link, Server, checks};
 use crate::selection::Selection;
 use crate::sql;
 
@@ -33,7 +34,8 @@ impl Server {
         selection: &Selection,
         scope: &Scope,
     ) -> Result<Catalog> {
-        let reading = Reading { selection, flavor: self.flavor, logs_cascades: logs_cascades(link).await? };
+        let is_mysql_5 = self.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0);
+        let reading = Reading { selection, flavor: self.flavor, logs_cascades: logs_cascades(link).await?, is_mysql_5 };
         let mut catalog = Catalog::default();
         for database in databases(link, selection).await? {
             let named: Option<Vec<_>> = match scope {
@@ -68,13 +70,23 @@ impl Server {
             }
         }
         catalog.tables.sort_by(|a, b| a.table.name.cmp(&b.table.name));
+        if let Scope::Only(names) = scope {
+            for name in names.iter() {
+                let is_listed = catalog.tables.binary_search_by(|found| found.table.name.cmp(name)).is_ok()
+                    || catalog.refused.iter().any(|(refused, _)| refused == name);
+                if !is_listed && let Some(error) = denial(link, name).await? {
+                    catalog.refused.push((name.clone(), error));
+                }
+            }
+        }
         catalog.refused.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(Catalog { high: self.end(link).await?, ..catalog })
     }
 
-    /// A wildcard may match tables that are yet to come, but only in a database that exists.
-    pub(crate) async fn check_patterns(&self, link: &mut Link, selection: &Selection) -> Result<()> {
-        let databases = databases(link, selection).await?;
+    /// A problem for each pattern that matches nothing. A wildcard may match tables that are yet to come, but only in
+    /// a database that exists.
+    pub(crate) async fn unmatched(&self, link: &mut Link, selection: &Selection) -> Result<Vec<Error>> {
+        let (databases, mut problems) = (databases(link, selection).await?, Vec::new());
         for pattern in selection.included() {
             let mut is_found = false;
             for database in databases.iter().filter(|database| pattern.matches_database(database)) {
@@ -91,12 +103,27 @@ impl Server {
             }
             if !is_found {
                 let cause = format!("the pattern \"{}\" matches no table", pattern.text());
-                return Err(Error::new(ErrorKind::Source, cause).with_remedy(
+                problems.push(Error::new(ErrorKind::Source, cause).with_remedy(
                     "check its spelling and case, the exclusions, and that the account has SELECT on the tables",
                 ));
             }
         }
-        Ok(())
+        Ok(problems)
+    }
+}
+
+/// The catalog leaves out a table on which the account has no privilege, just as it does one that is gone.
+async fn denial(link: &mut Link, name: &TableName) -> Result<Option<Error>> {
+    let (explain, table) = (link.explainer(LISTING), sql::table(name));
+    match link.conn.query_drop(format!("SELECT 1 FROM {table} LIMIT 0")).await {
+        Err(error) if checks::is_denial(&error) => {
+            let account = checks::account(link).await?;
+            let cause = format!("{name} matches the patterns, but the account {account} cannot see it");
+            let remedy = format!("run GRANT SELECT ON {table} TO {account}, or exclude it");
+            Ok(Some(Error::new(ErrorKind::Source, cause).with_remedy(remedy)))
+        }
+        Err(error) => Some(explain(error)).filter(|error| error.kind() == ErrorKind::Outage).map_or(Ok(None), Err),
+        Ok(()) => Ok(None),
     }
 }
 

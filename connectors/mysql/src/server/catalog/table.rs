@@ -13,11 +13,13 @@ use crate::selection::Selection;
 use crate::server::connection::{field, unexpected};
 use crate::server::{Flavor, Link};
 use crate::sql;
+use crate::types::Kind;
 
 pub(super) struct Reading<'a> {
     pub(super) selection: &'a Selection,
     pub(super) flavor: Flavor,
     pub(super) logs_cascades: bool,
+    pub(super) is_mysql_5: bool,
 }
 
 fn refuse<T>(name: &TableName, why: impl Display, remedy: impl Display) -> Result<T> {
@@ -88,15 +90,18 @@ impl Reading<'_> {
             );
             return refuse(name, why, remedy);
         }
-        // The binlog would have its value as the writer's session saw it, and a chunk as the job's does.
-        let mut generated = definition.generated.iter();
-        if let Some((generated, _)) =
-            generated.find(|(generated, is_virtual)| *is_virtual && generated.is_unsteady)
-        {
-            let column = &columns[generated.column].name;
-            let why = format!(
-                "has the VIRTUAL column {column}, whose value depends on the reader's time zone or locale"
-            );
+        for (generated, _) in definition.generated.iter().filter(|(_, is_virtual)| *is_virtual) {
+            let column = &columns[generated.column];
+            let is_mislogged = matches!(Kind::parse(&column.sql_type), Some(Kind::Json | Kind::Geometry));
+            let why = if generated.is_unsteady {
+                // The binlog would have its value as the writer's session saw it, and a chunk as the job's does.
+                "whose value depends on the reader's time zone or locale"
+            } else if self.is_mysql_5 && is_mislogged {
+                "whose new value MySQL 5.7 logs as the old one too"
+            } else {
+                continue;
+            };
+            let why = format!("has the VIRTUAL column {}, {why}", column.name);
             return refuse(name, why, "make the column STORED");
         }
         Ok(())
