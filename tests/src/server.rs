@@ -62,7 +62,9 @@ impl Server {
             }
             false => (&*program, &["--initialize-insecure"][..]),
         };
-        let installed = Command::new(installer).args(&base).args(install_flags).output().unwrap();
+        // MySQL 8 fixes this setting when its data is made.
+        let folding = flags.iter().filter(|flag| flag.starts_with("--lower-case-table-names"));
+        let installed = Command::new(installer).args(&base).args(install_flags).args(folding).output().unwrap();
         assert!(installed.status.success(), "{installed:?}");
 
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -152,7 +154,8 @@ pub struct Connection(Option<Conn>);
 
 impl Connection {
     /// Runs one or more statements, and fails with the first that does.
-    pub fn try_run(&mut self, sql: &str) -> mysql_async::Result<()> {
+    pub fn try_run(&mut self, sql: &(impl AsRef<[u8]> + ?Sized)) -> mysql_async::Result<()> {
+        let sql = sql.as_ref();
         RUNTIME.block_on(async { self.0.as_mut().unwrap().query_iter(sql).await?.drop_result().await })
     }
 
