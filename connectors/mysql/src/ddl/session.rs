@@ -16,6 +16,7 @@ pub(super) mod sql_mode {
     /// Either of the two strict modes.
     pub(in crate::ddl) const STRICT: u64 = 3 << 21;
     pub(in crate::ddl) const NO_ZERO_IN_DATE: u64 = 1 << 23;
+    pub(in crate::ddl) const NO_ZERO_DATE: u64 = 1 << 24;
     pub(in crate::ddl) const ALLOW_INVALID_DATES: u64 = 1 << 25;
     /// On MariaDB only.
     pub(in crate::ddl) const EMPTY_STRING_IS_NULL: u64 = 1 << 32;

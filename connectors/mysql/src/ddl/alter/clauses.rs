@@ -229,7 +229,7 @@ impl Parser<'_> {
         } else if self.cursor.eat_any(&["DEFAULT COLLATE", "COLLATE"]) {
             self.clauses.collation = Some(self.setting()?);
         } else if self.cursor.eat("ENGINE") {
-            if self.setting()? != "innodb" {
+            if !["innodb", "innobase"].contains(&&*self.setting()?) {
                 return give_up("changes the engine");
             }
         } else if self.cursor.eat("ALGORITHM") {

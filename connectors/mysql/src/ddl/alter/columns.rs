@@ -167,7 +167,9 @@ fn place_generated_key(slots: &mut [Slot], before: &Table, notes: &Notes, contex
 pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Context<'_>) -> Step<bool> {
     let (Some(was), new) = (slot.was(), &slot.column) else { return Ok(false) };
     let (old, name) = (&before.columns[was], &new.name);
-    if old.nullable && !new.nullable {
+    // In strict mode the statement fails if there is a NULL, but for one in a TIMESTAMP, which may become the time.
+    let refuses_nulls = context.session.has(sql_mode::STRICT) && !old.sql_type.starts_with("timestamp");
+    if old.nullable && !new.nullable && !refuses_nulls {
         return give_up(format!("makes {name} NOT NULL, which may replace its NULLs"));
     }
     if !slot.is_redefined {

@@ -120,6 +120,16 @@ impl Context<'_> {
             // A string gives BIT its bytes, and YEAR reads '0' as 2000.
             (Kind::Bit(_), Literal::Text(..)) => None,
             (Kind::Year, Literal::Text(text, _)) if text.len() != 4 => None,
+            (Kind::Json, Literal::EmptyJson(text)) => scalar(text, column, kind),
+            (_, Literal::Typed(keyword, text)) => {
+                // A value of another type is cast twice.
+                let is_own = matches!(
+                    (&**keyword, kind),
+                    ("DATE", Kind::Date) | ("TIME", Kind::Time(_)) | ("TIMESTAMP", Kind::DateTime(_) | Kind::Timestamp(_))
+                );
+                let text = str::from_utf8(text).ok().filter(|_| is_own);
+                self.zoned(text.and_then(|text| scalar(text, column, kind)), kind)?
+            }
             (_, Literal::Text(..)) => match self.text(literal, charset)? {
                 Some(text) => self.zoned(scalar(&text, column, kind), kind)?,
                 None => None,

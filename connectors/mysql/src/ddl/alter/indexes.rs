@@ -40,6 +40,8 @@ pub(super) fn apply(
     if context.session.is_mariadb() {
         for index in notes.indexes.iter_mut().filter(|index| index.is_unique && !index.is_primary()) {
             index.is_hashed = is_hashed(index, &columns, context)?;
+            // A hash has no order.
+            index.parts.iter_mut().for_each(|part| part.is_descending &= !index.is_hashed);
         }
     }
     let has_prefix = |index: &Index| index.parts.iter().any(|part| part.prefix.is_some());

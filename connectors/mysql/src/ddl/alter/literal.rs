@@ -15,6 +15,10 @@ pub(super) enum Literal {
     Text(Vec<u8>, Option<String>),
     /// Written in hexadecimal or in bits, with whether every server also takes it for a number.
     Bytes(Vec<u8>, bool),
+    /// A date or time, after the keyword of its type.
+    Typed(String, Vec<u8>),
+    /// `[]` or `{}`, made by a function.
+    EmptyJson(&'static str),
     /// Not a constant, or not one that is understood.
     Computed,
 }
@@ -60,13 +64,22 @@ impl Parser<'_> {
             ("FALSE", _) => Literal::Number("0".to_owned()),
             ("N", _) => Literal::Text(self.strings().ok_or_else(not_understood)?, Some("utf8mb3".to_owned())),
             (_, [b'_', ..]) => self.introduced(word[1..].to_ascii_lowercase())?,
-            _ => {
-                // A date or time with its type before it is cast twice.
-                let _ = self.strings().is_some() || self.cursor.eat_parentheses();
-                Literal::Computed
-            }
+            _ => match self.strings() {
+                Some(text) => Literal::Typed(word, text),
+                None => self.call(&word),
+            },
         };
         Ok(if is_signed { Literal::Computed } else { literal })
+    }
+
+    /// Takes the arguments of a function, if it has any.
+    fn call(&mut self, function: &str) -> Literal {
+        let is_bare = self.cursor.clone().nth(1) == Some(Token::Symbol(b')'));
+        match (self.cursor.eat_parentheses() && is_bare, function) {
+            (true, "JSON_ARRAY") => Literal::EmptyJson("[]"),
+            (true, "JSON_OBJECT") => Literal::EmptyJson("{}"),
+            _ => Literal::Computed,
+        }
     }
 
     /// Strings that stand side by side are one.
@@ -121,6 +134,7 @@ impl Context<'_> {
                 self.check_connection_holds(&text, charset)?;
                 text
             }
+            Literal::EmptyJson(text) => (*text).to_owned(),
             Literal::Bytes(bytes, _) if extends_ascii(charset) => {
                 return self.decode(bytes, charset).map(Some);
             }
@@ -149,7 +163,7 @@ impl Context<'_> {
             }
             Literal::Bytes(bytes, _) => Some(bytes.clone()),
             Literal::Number(number) => is_canonical(number).then(|| number.clone().into_bytes()),
-            Literal::Null | Literal::Computed => None,
+            Literal::Null | Literal::Typed(..) | Literal::EmptyJson(_) | Literal::Computed => None,
         })
     }
 

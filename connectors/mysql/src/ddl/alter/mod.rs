@@ -175,8 +175,11 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
 fn check_dates(before: &Table, slots: &[columns::Slot], session: &Session) -> Step<()> {
     let rejects_some = session.has(sql_mode::NO_ZERO_IN_DATE)
         || !session.is_mariadb() && !session.has(sql_mode::ALLOW_INVALID_DATES);
+    // With neither of these modes, a DATE is copied byte for byte.
+    let reads_dates = session.has(sql_mode::NO_ZERO_IN_DATE | sql_mode::NO_ZERO_DATE);
+    let is_checked = |kind| matches!(kind, Kind::DateTime(_)) || kind == Kind::Date && reads_dates;
     let mut kept = slots.iter().filter_map(|slot| before.columns.get(slot.was()?));
-    match kept.find(|column| matches!(Kind::parse(&column.sql_type), Some(Kind::Date | Kind::DateTime(_)))) {
+    match kept.find(|column| Kind::parse(&column.sql_type).is_some_and(is_checked)) {
         Some(column) if rejects_some && !session.has(sql_mode::STRICT) => give_up(format!(
             "copies the table without a strict sql_mode, which zeroes any invalid date in {}",
             column.name

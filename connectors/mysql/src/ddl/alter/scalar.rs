@@ -73,6 +73,11 @@ fn is_digits(text: &str) -> bool {
 
 /// The number with `scale` digits after the point, rounded half away from zero.
 fn fixed_point(text: &str, scale: usize) -> Option<String> {
+    if text.contains(['e', 'E']) {
+        // The server reads it as a double, and only a whole one is surely not rounded otherwise.
+        let number = text.parse::<f64>().ok().filter(|number| number.fract() == 0.0 && number.abs() < 1e15)?;
+        return fixed_point(&number.to_string(), scale).filter(|_| text.len() <= 15);
+    }
     let size = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (whole, fraction) = size.split_once('.').unwrap_or((size, ""));
     if !is_digits(whole) || !is_digits(fraction) || !(1..=65).contains(&(whole.len() + fraction.len())) {
@@ -135,6 +140,11 @@ fn clock(text: &str, digits: u8) -> Option<Time> {
 fn date_time(text: &str, digits: u8) -> Option<(Date, Time)> {
     if text == "0" {
         return Some(Default::default());
+    }
+    if matches!(text.len(), 8 | 14) && is_digits(text) && !text.starts_with('0') {
+        let text = format!("{text:0<14}");
+        let [month, day, hour, minute, second] = [4, 6, 8, 10, 12].map(|at| &text[at..at + 2]);
+        return date_time(&format!("{}-{month}-{day} {hour}:{minute}:{second}", &text[..4]), digits);
     }
     let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "0"));
     let ([year, month, day], time) = (triple(date, '-', 4..=4)?, clock(time, digits)?);

@@ -1,0 +1,105 @@
+//! Statements that change values with no row event, or whose result is not certain. Each has its table copied again.
+
+use plimsoll_tests::{Job, Server};
+
+use crate::support::{both, catch_up, mysql_version, reasons, tables_with};
+
+const LAX: &str = "SET sql_mode = '';";
+const RANGES: &str = "PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (1), PARTITION b VALUES LESS THAN (9))";
+
+/// A column `v` and what follows the columns, two values for it, a statement on the table `#`, and part of the reason.
+type Case = (&'static str, &'static str, &'static str, &'static str);
+
+const EVERYWHERE: [Case; 23] = [
+    ("DECIMAL(8,3))", "1.255|9.999", "ALTER TABLE # MODIFY v DECIMAL(8,1)", "changes the type of v"),
+    ("DECIMAL(8,1))", "1.2|9.9", "ALTER TABLE # MODIFY v DECIMAL(9,2)", "changes the type of v"),
+    ("INT)", "-1|300", "@ ALTER TABLE # MODIFY v BIGINT UNSIGNED", "changes the type of v"),
+    ("VARCHAR(9))", "'abcdef'|'b'", "@ ALTER TABLE # MODIFY v VARCHAR(2)", "changes the type of v"),
+    ("VARCHAR(9))", "'a '|'b'", "ALTER TABLE # MODIFY v CHAR(9)", "changes the type of v"),
+    ("BINARY(2))", "'a'|'bc'", "ALTER TABLE # MODIFY v BINARY(4)", "changes the type of v"),
+    ("FLOAT)", "0.1|2", "ALTER TABLE # MODIFY v DOUBLE", "changes the type of v"),
+    ("TIME)", "1|2", "ALTER TABLE # MODIFY v TIME(3)", "changes the type of v"),
+    ("ENUM('a','b'))", "'a'|'b'", "@ ALTER TABLE # MODIFY v ENUM('a','c')", "changes the type of v"),
+    ("SET('a','b'))", "'a,b'|'b'", "ALTER TABLE # MODIFY v SET('b','a')", "changes the type of v"),
+    ("CHAR(2))", "'日'|'é'", "@ ALTER TABLE # CONVERT TO CHARACTER SET latin1", "converts the table's text"),
+    ("CHAR(2)) CHARSET utf8", "'日'|'é'", "@ ALTER TABLE # CHARSET latin1, MODIFY v CHAR(2)", "character set of v"),
+    ("INT)", "NULL|1", "@ ALTER TABLE # MODIFY v INT NOT NULL", "makes v NOT NULL"),
+    ("INT)", "0|1", "ALTER TABLE # MODIFY id INT AUTO_INCREMENT, AUTO_INCREMENT = 7", "makes id AUTO_INCREMENT"),
+    ("INT)", "0|1", "ALTER TABLE # ADD n INT AUTO_INCREMENT UNIQUE", "numbers the rows in n"),
+    ("INT)", "0|1", "ALTER TABLE # ADD w DATETIME DEFAULT CURRENT_TIMESTAMP", "not a constant"),
+    ("INT)", "0|1", "ALTER TABLE # ADD g INT AS (v + 1) VIRTUAL", "generated column g"),
+    ("INT NOT NULL)", "5|4", "ALTER TABLE # DROP PRIMARY KEY, ADD PRIMARY KEY (v)", "changes the key"),
+    ("INT)", "0|1", "ALTER TABLE # DROP id", "changes the key"),
+    ("INT) %", "0|1", "ALTER TABLE # DROP PARTITION a", "removes the rows of a partition"),
+    ("INT) %", "0|1", "ALTER TABLE # TRUNCATE PARTITION b", "removes the rows of a partition"),
+    (
+        "INT) PARTITION BY LIST (id) (PARTITION a VALUES IN (0, 1))",
+        "0|1",
+        "ALTER TABLE # REORGANIZE PARTITION a INTO (PARTITION a VALUES IN (0))",
+        "may delete rows",
+    ),
+    (
+        "DATETIME)",
+        "'2020-02-31'|'2020-00-00'",
+        "SET sql_mode = 'NO_ZERO_IN_DATE'; ALTER TABLE # MODIFY id BIGINT",
+        "zeroes any invalid date in v",
+    ),
+];
+const FROM_MYSQL_8: [Case; 1] = [("INT)", "0|1", "ALTER TABLE # ADD u CHAR(36) DEFAULT (v + 1)", "not a constant")];
+const ON_MARIADB: [Case; 2] = [
+    ("INT)", "1|1", "ALTER IGNORE TABLE # ADD UNIQUE (v)", "with IGNORE may delete rows"),
+    ("INT)", "1|1", "CREATE OR REPLACE TABLE # (k INT PRIMARY KEY)", "CREATE OR REPLACE TABLE"),
+];
+
+#[test]
+fn whatever_may_change_values_copies_that_table_again_and_says_why() {
+    let server = Server::shared();
+    let later = match mysql_version(server) {
+        0 => &ON_MARIADB[..],
+        5 => &[],
+        _ => &FROM_MYSQL_8,
+    };
+    let cases = || EVERYWHERE.iter().chain(later).enumerate().map(|(number, case)| (format!("again.t{number}"), case));
+    server.run("CREATE DATABASE again; CREATE TABLE again.calm (id INT PRIMARY KEY); INSERT INTO again.calm VALUES (1)");
+    for (table, (column, values, ..)) in cases() {
+        server.run(&format!(
+            "SET sql_mode = 'ALLOW_INVALID_DATES'; CREATE TABLE {table} (id INT PRIMARY KEY, v {}; \
+             INSERT INTO {table} VALUES (0, {})",
+            column.replace('%', RANGES),
+            values.replace('|', "), (1, ")
+        ));
+    }
+    let jobs = both(server, "again");
+    let batch = jobs[0].changelog().batch;
+    cases().for_each(|(table, (_, _, sql, _))| server.run(&sql.replace('#', &table).replace('@', LAX)));
+    server.run("UPDATE again.calm SET id = 2");
+    for job in &jobs {
+        let reasons = reasons(&catch_up(job, server, "again"));
+        for (table, (_, _, sql, words)) in cases() {
+            assert!(reasons.get(&table).is_some_and(|said| said.contains(words)), "{sql}: {:?}", reasons.get(&table));
+        }
+    }
+    assert_eq!(tables_with(&jobs[0], &["truncate"], batch), cases().map(|(table, _)| table).collect());
+}
+
+#[test]
+fn a_job_that_stops_on_changes_follows_the_harmless_ones_and_stops_at_each_other() {
+    let server = Server::shared();
+    server.run(
+        "CREATE DATABASE wary; USE wary; CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1); \
+         CREATE TABLE u LIKE t; INSERT INTO u VALUES (2, 2)",
+    );
+    let job = Job::jsonl(&server.url(), "wary", 100);
+    job.edit("tables =", "on_schema_change = \"stop\"\ntables =");
+    job.sync().ok();
+    server.run("USE wary; ALTER TABLE t ADD w INT DEFAULT 4; TRUNCATE u; CREATE TABLE fresh LIKE t; INSERT INTO u VALUES (3, 3)");
+    catch_up(&job, server, "wary");
+    let batch = job.changelog().batch;
+    server.run("USE wary; ALTER TABLE t MODIFY v CHAR(3); UPDATE t SET w = 5; ALTER TABLE u DROP id; UPDATE u SET v = 4");
+    for (table, reason) in [("wary.t", "changes the type of v"), ("wary.u", "changes the key")] {
+        job.sync().fails(1, &[table, reason, "plimsoll resync"]);
+        assert!(!tables_with(&job, &["truncate", "update"], batch).contains(table));
+        job.run("resync", &[table]).ok();
+    }
+    catch_up(&job, server, "wary");
+}

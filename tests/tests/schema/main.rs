@@ -1,0 +1,8 @@
+//! Schema changes against a real server.
+
+mod bystanders;
+mod copies;
+mod differential;
+mod in_place;
+mod lifecycle;
+mod support;
