@@ -1,6 +1,5 @@
 //! Calls on the source that run beside the stream, each within a deadline.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use futures::{FutureExt, StreamExt};
 use super::Options;
 use super::feed::Question;
 use super::freshness::Sounding;
+use super::pace::Pace;
 use crate::machine::{Input, Refusable, Request, disorder};
 use crate::run::Clock;
 use crate::source::{Catalog, Effect, Packed, Pages, Scope, Source};
@@ -58,6 +58,7 @@ pub(super) struct Errands<'a, S, C> {
     options: &'a Options,
     running: FuturesUnordered<BoxFuture<'a, Result<Reply>>>,
     proof_pause: Duration,
+    pace: Pace,
     /// The open snapshot, between its pages.
     pub(super) pages: Option<Pages>,
 }
@@ -70,6 +71,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             options,
             running: FuturesUnordered::new(),
             proof_pause: Duration::ZERO,
+            pace: Pace::new(options.rows_per_second),
             pages: None,
         }
     }
@@ -81,7 +83,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
 
     pub(super) fn request(&mut self, request: Request) {
         let Self { source, clock, options, .. } = *self;
-        let (limits, rate) = (options.effective_limits(), options.rows_per_second);
+        let (limits, pace) = (options.effective_limits(), self.pace.clone());
         match request {
             Request::Prove => {
                 let pause = std::mem::replace(&mut self.proof_pause, PROOF_PAUSE);
@@ -107,8 +109,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             Request::Read { id, table, range, rows } => {
                 self.read_table("reading a chunk", Refusable::Read(id), async move {
                     let chunk = source.read(&table, &range, rows, limits.chunk_bytes).await?;
-                    // Each reader keeps to its share of the rate.
-                    rest(clock, chunk.rows.len() * limits.readers, rate).await;
+                    pace.rest(clock, chunk.rows.len()).await;
                     Ok(Reply::Input(Input::Chunk { id, chunk }))
                 });
             }
@@ -117,8 +118,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 let mut pages = self.pages.take().expect("a snapshot is open");
                 self.start(LONG, "reading a table with no key", async move {
                     let page = pages.next().await.transpose()?;
-                    // It shares the rate with no reader, since none is started meanwhile.
-                    rest(clock, page.as_ref().map_or(0, |page| page.len()), rate).await;
+                    pace.rest(clock, page.as_ref().map_or(0, |page| page.len())).await;
                     Ok(Reply::Snapshot(Input::Page(page), pages))
                 });
             }
@@ -216,12 +216,5 @@ fn refusal(outcome: Result<()>) -> Result<Option<Error>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::Source => Ok(Some(error)),
         outcome => outcome.map(|()| None),
-    }
-}
-
-/// Waits for as long as `rows` may take.
-async fn rest(clock: &impl Clock, rows: usize, rows_per_second: Option<NonZeroU64>) {
-    if let Some(rate) = rows_per_second {
-        clock.sleep(Duration::from_secs_f64(rows as f64 / rate.get() as f64)).await;
     }
 }

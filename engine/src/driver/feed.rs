@@ -57,7 +57,7 @@ impl<S: Source> Feed<S> {
                     None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
                 },
                 Step::Event(LogEvent::Rows(name, rows)) => match machine.interest(&name) {
-                    Interest::None => continue,
+                    Interest::None => Input::Skipped(name),
                     Interest::Unlisted => ddl((*name).clone(), Effect::CreateIfAbsent),
                     Interest::Mention(table) => Input::Mention(table),
                     Interest::Rows(table, schema) => {

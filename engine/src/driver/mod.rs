@@ -9,6 +9,7 @@ mod follow;
 mod freshness;
 mod handle;
 mod journal;
+mod pace;
 mod recover;
 mod resume;
 mod roster;

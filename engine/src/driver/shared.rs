@@ -155,6 +155,8 @@ impl Shared {
     pub(super) fn begin_run(&self, run: &Run, progress: Progress) {
         let mut state = self.state();
         (state.run, state.outage) = (Some(run.clone()), None);
+        // The run may begin behind the last one's progress, and pass for live without a table that was found there.
+        state.catch_ups_served = 0;
         drop(state);
         self.publish(progress, None);
     }

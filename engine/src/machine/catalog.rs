@@ -3,6 +3,9 @@
 //! The catalog has the same race as a chunk. It is read between a proved low mark and a high mark, and adopted at the
 //! high mark. A table with DDL between the two is read again, and holds no other table up.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::tables::Tables;
 use super::{Machine, Stage};
 use crate::model::batch::Body;
@@ -16,12 +19,14 @@ pub(super) struct CatalogRead {
     surveyed: bool,
     /// DDL that a read may miss, with the end of its transaction.
     recent: Vec<(Target, Position)>,
+    /// Tables with no schema in force whose rows a read may miss, with the end of the last such transaction.
+    sighted: BTreeMap<Arc<TableName>, Position>,
     reading: Option<(Scope, Option<Catalog>)>,
 }
 
 impl CatalogRead {
     pub(super) fn new(floor: Position, surveyed: bool) -> Self {
-        Self { floor, surveyed, recent: Vec::new(), reading: None }
+        Self { floor, surveyed, recent: Vec::new(), sighted: BTreeMap::new(), reading: None }
     }
 
     pub(super) fn is_surveyed(&self) -> bool {
@@ -46,6 +51,7 @@ impl CatalogRead {
             self.is_calm_overall().then(|| Scope::AllBut(tables.known().cloned().collect()))?
         };
         self.floor = low_mark;
+        self.sighted.retain(|_, end| *end > low_mark);
         self.reading = Some((scope.clone(), None));
         Some(scope)
     }
@@ -58,6 +64,13 @@ impl CatalogRead {
     pub(super) fn disturb(&mut self, target: Target, end: Position) {
         if end > self.floor {
             self.recent.push((target, end));
+        }
+    }
+
+    /// Takes note that the table has rows in the transaction that ends at `end`.
+    pub(super) fn sight(&mut self, name: Arc<TableName>, end: Position) {
+        if end > self.floor {
+            self.sighted.insert(name, end);
         }
     }
 
@@ -108,6 +121,16 @@ impl Machine {
         // One that was asked for by name is listed already, unless it has been dropped since.
         for (name, _) in refused.iter().filter(|_| matches!(scope, Scope::AllBut(_))) {
             self.tables.list(name);
+        }
+        // A table whose CREATE was not logged may be newer than the read, and only its rows tell of it.
+        let sighted;
+        (sighted, self.catalog.sighted) =
+            std::mem::take(&mut self.catalog.sighted).into_iter().partition(|(name, _)| scope.contains(name));
+        for (name, end) in sighted {
+            let id = self.tables.list(&name);
+            if self.tables.entry(id).stage == Stage::Unread {
+                self.catalog.disturb(Target::Table(TableName::clone(&name)), end);
+            }
         }
         let absent =
             self.tables.unread().iter().filter(|name| scope.contains(name) && self.catalog.is_calm(name));

@@ -18,8 +18,9 @@ pub(super) struct Copies {
     waiting: BTreeSet<TableId>,
     under_way: BTreeMap<TableId, TableCopy>,
     /// The tables with no key that wait, each with how often it has been tried. One that is never quiet holds no
-    /// other up.
-    keyless: VecDeque<(TableId, u32)>,
+    /// other up. None is tried before the low mark has reached its position, since until then a SELECT may still see
+    /// its previous shape.
+    keyless: VecDeque<(TableId, u32, Position)>,
     pub(super) scan: Option<Scan>,
     turns: u64,
     /// How many chunks the source is reading, those of ended turns too.
@@ -40,7 +41,7 @@ impl Copies {
     pub(super) fn enqueue(&mut self, id: TableId, table: &Table, floor: Position) {
         self.floors.insert(id, floor);
         if table.is_keyless() {
-            self.keyless.push_back((id, 0));
+            self.keyless.push_back((id, 0, floor));
         } else {
             self.waiting.insert(id);
         }
@@ -57,7 +58,7 @@ impl Copies {
     pub(super) fn cancel(&mut self, id: TableId) {
         self.under_way.remove(&id);
         if self.floors.remove(&id).is_some() && !self.waiting.remove(&id) {
-            self.keyless.retain(|(other, _)| *other != id);
+            self.keyless.retain(|(other, ..)| *other != id);
             self.scan.take_if(|scan| scan.table == id);
         }
     }
@@ -104,7 +105,8 @@ impl Copies {
     pub(super) fn poll(&mut self, tables: &Tables, low_mark: Position, has_room: bool) -> Option<Request> {
         if has_room
             && self.scan.is_none()
-            && let Some((id, missed)) = self.keyless.pop_front()
+            && self.keyless.front().is_some_and(|(.., shaped)| *shaped <= low_mark)
+            && let Some((id, missed, _)) = self.keyless.pop_front()
         {
             self.scan = Some(Scan::new(id, missed, low_mark));
             return Some(Request::Scan { table: Arc::clone(tables.schema(id)), missed });
@@ -121,7 +123,7 @@ impl Copies {
         self.under_way.values_mut().find_map(|copy| {
             let read = may_read.then(|| copy.poll_read(low_mark)).flatten();
             self.reading += usize::from(read.is_some());
-            read.or_else(|| copy.poll_cut())
+            read.or_else(|| copy.poll_cut(low_mark))
         })
     }
 
@@ -171,7 +173,7 @@ impl Copies {
         if let Some(scan) = &mut self.scan
             && scan.is_missed(position, self.floors[&scan.table])?
         {
-            self.keyless.push_back((scan.table, scan.missed.saturating_add(1)));
+            self.keyless.push_back((scan.table, scan.missed.saturating_add(1), Position::default()));
             self.scan = None;
         }
         Ok(())

@@ -101,8 +101,9 @@ impl TableCopy {
         self.id
     }
 
-    pub(super) fn poll_cut(&mut self) -> Option<Request> {
-        if self.refusal.is_some() {
+    /// A cut waits for the floor too, since until then a SELECT may still see the table's previous shape.
+    pub(super) fn poll_cut(&mut self, low_mark: Position) -> Option<Request> {
+        if !self.may_select(low_mark) {
             return None;
         }
         let range = self.splitter.poll_cut(self.limits.readers)?;
@@ -115,7 +116,7 @@ impl TableCopy {
 
     /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
     pub(super) fn poll_read(&mut self, low_mark: Position) -> Option<Request> {
-        if self.refusal.is_some() || !self.tail.is_complete_from(low_mark) {
+        if !self.may_select(low_mark) {
             return None;
         }
         let range = self.splitter.next_chunk()?;
@@ -193,6 +194,10 @@ impl TableCopy {
         let overlays = self.chunks.values().flat_map(|chunk| &chunk.overlay).map(Overlay::size_bytes);
         let rows = self.chunks.values().flat_map(|chunk| &chunk.read).map(|(rows, _)| rows.size_bytes());
         overlays.chain(rows).chain([self.tail.size_bytes()]).sum()
+    }
+
+    fn may_select(&self, low_mark: Position) -> bool {
+        self.refusal.is_none() && self.tail.is_complete_from(low_mark)
     }
 
     /// Aims below the byte limit, since rows past it are sent by the server only to be thrown away.

@@ -25,7 +25,9 @@ impl Machine {
             }
         }
         match (&target, &effect) {
-            (Target::Table(name), Effect::CreateIfAbsent | Effect::Replace(_)) => drop(self.tables.list(name)),
+            (Target::Table(name), Effect::CreateIfAbsent | Effect::Replace(_)) => {
+                self.tables.list(name);
+            }
             // It may have made a table that it does not name.
             (_, Effect::Replace(_)) => self.catalog.survey_again(),
             _ => {}

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Progress};
 use crate::source::{Bound, Catalog, Changes, Chunk, Ddl, KeyRange, Packed, Proof, Scope, Window};
-use crate::{BatchId, Error, Part, Position, Rewrite, Table, Transaction};
+use crate::{BatchId, Error, Part, Position, Rewrite, Table, TableName, Transaction};
 
 /// Names a table within its job. Tables are copied in this order.
 pub type TableId = usize;
@@ -106,7 +106,7 @@ impl Start {
 pub enum Interest {
     /// [`Input::Ddl`] that creates the table if it is absent: the machine has not heard of it.
     Unlisted,
-    /// Nothing: no schema is in force yet.
+    /// Only [`Input::Skipped`]: no schema is in force yet.
     None,
     /// Only [`Input::Mention`]: the sink holds none of it, and no chunk of it is under way.
     Mention(TableId),
@@ -132,6 +132,8 @@ pub enum Input {
     },
     /// It changed rows of this table, which were not decoded.
     Mention(TableId),
+    /// The same, for a table that has no schema in force.
+    Skipped(Arc<TableName>),
     /// It ran this statement.
     Ddl(Ddl),
     /// The source sets or removes a note, as of the next boundary.

@@ -209,6 +209,7 @@ impl Machine {
             Input::Begin(transaction) => self.begin(transaction),
             Input::Rows { table, changes, sort_keys } => self.route(table, changes, sort_keys.as_ref()),
             Input::Mention(table) => self.copies.raise_floor(table, self.transaction().end),
+            Input::Skipped(name) => self.catalog.sight(name, self.transaction().end),
             Input::Ddl(ddl) => self.ddl(ddl)?,
             Input::Note(key, value) => self.notes.push((key, value)),
             Input::Commit => {
