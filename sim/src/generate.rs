@@ -8,7 +8,9 @@ use proptest::sample::{select, subsequence};
 use proptest::strategy::{Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-use crate::plan::{Birth, Definition, Refuser, KEYS_MAX, Plan, Setup, SinkKind, Statement, Step, TableSetup, Target};
+use crate::plan::{
+    Birth, Definition, KEYS_MAX, Plan, Refuser, Setup, SinkKind, Statement, Step, TableSetup, Target,
+};
 
 /// A default run has at least this many transactions.
 const WRITES: usize = 100;
@@ -39,7 +41,8 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let statement = some(statements(hot_keys), 2, &mut runner);
 
     let is_restless = seed % 2 == 1;
-    let (upheaval, upheavals) = (some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner), usize::from(is_restless));
+    let (upheaval, upheavals) =
+        (some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner), usize::from(is_restless));
 
     let write = (vec((0..3u8, statement), 0..=3), 0..=hidden, 0..=pace);
     let write = write.prop_map(|(statements, hidden, then)| Step::Write { statements, hidden, then });
@@ -50,7 +53,8 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
         3 => (0..300u16).prop_map(Step::Wait),
     ];
     // After this everything is copied afresh, so few runs have it.
-    let chore = if fate < 12 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
+    let chore =
+        if fate < 12 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
     let stretch = (
         vec(optional(write), STRETCH),
         vec((optional(chore), 0..=STRETCH), 1..=2),
@@ -59,13 +63,15 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
         0..=STRETCH,
     );
     let stretch = stretch.prop_map(|(mut steps, chores, upheavals, fault, place)| {
-        chores.into_iter().chain(upheavals).chain([(fault, place)]).for_each(|(step, place)| steps.insert(place, step));
+        chores
+            .into_iter()
+            .chain(upheavals)
+            .chain([(fault, place)])
+            .for_each(|(step, place)| steps.insert(place, step));
         steps
     });
-    let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless)).prop_map(move |(stretches, setup)| Plan {
-        schedule: seed,
-        setup,
-        steps: stretches.into_iter().flatten().flatten().collect(),
+    let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless)).prop_map(move |(stretches, setup)| {
+        Plan { schedule: seed, setup, steps: stretches.into_iter().flatten().flatten().collect() }
     });
     plan.new_tree(&mut runner).expect("nothing is filtered")
 }
@@ -87,8 +93,15 @@ fn optional(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Option<S
 
 fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
     let restless = move |chance| proptest::bool::weighted(if is_restless { chance } else { 0.0 });
-    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8, restless(0.25), restless(0.15));
-    let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup { text_key, keys, filled, keyless, absent });
+    let table =
+        (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8, restless(0.25), restless(0.15));
+    let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup {
+        text_key,
+        keys,
+        filled,
+        keyless,
+        absent,
+    });
     let tables = vec(table, 1..=3);
     let rarely = || proptest::bool::weighted(0.25);
     let sink = select(
@@ -113,10 +126,24 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
         |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second)| {
             let ((gtids, unordered, snapshot_positions), (chunk_rows, readers, tight)) = (server, limits);
             let (stop_at_ddl, takeover, late_start, excluded) = start;
-            let [late_start, excluded] = [late_start, excluded].map(|(is_on, value)| if is_on { value } else { 0 });
+            let [late_start, excluded] =
+                [late_start, excluded].map(|(is_on, value)| if is_on { value } else { 0 });
             Setup {
-                tables, gtids, unordered, sink, rewrite_unique, chunk_rows, readers, tight, quiet_ending,
-                snapshot_positions, stop_at_ddl, takeover, late_start, excluded, rows_per_second,
+                tables,
+                gtids,
+                unordered,
+                sink,
+                rewrite_unique,
+                chunk_rows,
+                readers,
+                tight,
+                quiet_ending,
+                snapshot_positions,
+                stop_at_ddl,
+                takeover,
+                late_start,
+                excluded,
+                rows_per_second,
             }
         },
     )
@@ -125,7 +152,9 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
 /// What changes the tables, the job's config or the server.
 fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrategy<Step>> {
     let ddl = move |change: BoxedStrategy<Definition>| {
-        (0..3u8, change, 0..=hidden + 8).prop_map(|(table, change, hidden)| Step::Ddl { table, change, hidden }).boxed()
+        (0..3u8, change, 0..=hidden + 8)
+            .prop_map(|(table, change, hidden)| Step::Ddl { table, change, hidden })
+            .boxed()
     };
     let birth = select(&[Birth::Plain, Birth::IfAbsent, Birth::Unlogged, Birth::Unparsed][..]);
     let create = (birth, select(&[0, 0, 1, 6][..])).prop_map(|(birth, rows)| Definition::Create(birth, rows));
@@ -174,6 +203,7 @@ fn faults() -> Vec<BoxedStrategy<Step>> {
         (0..6u8).prop_map(Step::HalfOpen).boxed(),
         (0..12u8).prop_map(Step::CutStream).boxed(),
         (0..8u8, 5..200u16).prop_map(|(which, slow)| Step::SlowCall(which, slow)).boxed(),
+        (50..600u16).prop_map(Step::SlowStream).boxed(),
         (0..150u16).prop_map(Step::RestartSource).boxed(),
         target().prop_map(Step::FailWrite).boxed(),
         target().prop_map(Step::DoubtWrite).boxed(),

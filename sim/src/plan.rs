@@ -158,6 +158,8 @@ pub enum Step {
     HalfOpen(u8),
     /// The stream is cut after so many more events.
     CutStream(u8),
+    /// For so long, each packet of the stream is held back, so that the job falls behind.
+    SlowStream(u16),
     /// One of the next few calls on the source takes so long.
     SlowCall(u8, u16),
     /// The source is killed, and is back after so long.
@@ -278,7 +280,14 @@ impl Plan {
     #[must_use]
     pub fn rows_only(mut self) -> Self {
         self.steps.retain(|step| {
-            !matches!(step, Step::Ddl { .. } | Step::Resync(_) | Step::Exclude(_) | Step::Failover { .. } | Step::PurgeAll)
+            !matches!(
+                step,
+                Step::Ddl { .. }
+                    | Step::Resync(_)
+                    | Step::Exclude(_)
+                    | Step::Failover { .. }
+                    | Step::PurgeAll
+            )
         });
         self.setup.tables.iter_mut().for_each(|table| (table.keyless, table.absent) = (false, false));
         (self.setup.takeover, self.setup.excluded) = (false, 0);

@@ -151,6 +151,9 @@ impl Witness {
     #[cfg(madsim)]
     pub(crate) fn summary(&self) -> (u64, [u64; SITUATIONS.len()]) {
         let notes = lock(&self.0);
-        (std::hash::Hasher::finish(&notes.hasher), std::array::from_fn(|place| notes.counts.get(&place).copied().unwrap_or(0)))
+        (
+            std::hash::Hasher::finish(&notes.hasher),
+            std::array::from_fn(|place| notes.counts.get(&place).copied().unwrap_or(0)),
+        )
     }
 }

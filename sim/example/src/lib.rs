@@ -91,7 +91,8 @@ impl Subject for Server {
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
         Ok(self.0.read(|stored| {
             for (table, rows) in &stored.tables {
-                rows.values().for_each(|(row, count)| (0..*count).for_each(|_| contents.add_bytes(table, row)));
+                rows.values()
+                    .for_each(|(row, count)| (0..*count).for_each(|_| contents.add_bytes(table, row)));
             }
             stored.batch
         }))

@@ -101,7 +101,8 @@ impl Contract {
         let plan = if self.rows_only { plan.rows_only() } else { with_each_event(plan) };
         let replica = Replica::new(&plan.setup, &self.tables);
         let oracle = Oracle::new(Arc::clone(&replica), Arc::clone(&witness));
-        let trial = Trial { plan: &plan, replica, oracle, subject: Arc::new(subject), rows_only: self.rows_only };
+        let trial =
+            Trial { plan: &plan, replica, oracle, subject: Arc::new(subject), rows_only: self.rows_only };
         match tokio::time::timeout(PATIENCE, trial.run(store)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => drop(witness.breach(format_args!("the job stopped: {error}"))),
@@ -178,7 +179,12 @@ impl<U: Subject> Trial<'_, U> {
             let (subject, oracle) = (Arc::clone(&self.subject), Arc::clone(&self.oracle));
             let (asked, excluded) = self.errand(round);
             let resync = asked.as_ref().map(|asked| asked.to_option(&self.replica.database()));
-            let sink = Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle), Intent::new(asked, false));
+            let sink = Watched::new(
+                subject.connect()?,
+                Arc::clone(&subject),
+                Arc::clone(&oracle),
+                Intent::new(asked, false),
+            );
             let sink = Saboteur {
                 sink,
                 subject,
@@ -199,8 +205,12 @@ impl<U: Subject> Trial<'_, U> {
             let work = async {
                 for step in steps.by_ref().take(if sabotage.is_some() { 16 } else { usize::MAX }) {
                     match *step {
-                        Step::Write { ref statements, .. } => self.replica.write(statements, SystemTime::now()),
-                        Step::Ddl { table, change, .. } => self.replica.define(table, change, SystemTime::now()),
+                        Step::Write { ref statements, .. } => {
+                            self.replica.write(statements, SystemTime::now())
+                        }
+                        Step::Ddl { table, change, .. } => {
+                            self.replica.define(table, change, SystemTime::now())
+                        }
                         _ => unreachable!("no other step is taken"),
                     }
                     tokio::time::sleep(Duration::from_millis(1)).await;

@@ -71,16 +71,25 @@ impl Database {
             let default = || cells::default_table(number, own.text_key, own.keyless);
             let mut table = TableData::new(schemas.get(number).cloned().unwrap_or_else(default), own.keys);
             let keys = (0..own.keys).filter(|key| key % 4 < own.filled);
-            let records: Vec<_> = keys.map(|key| Record { key, upper: key % 2 == 1, seat: key, version: 0 }).collect();
+            let records: Vec<_> =
+                keys.map(|key| Record { key, upper: key % 2 == 1, seat: key, version: 0 }).collect();
             table.replace(0, (!own.absent).then(|| Arc::clone(&table.base)), &records);
             table.locks.clear();
             table
         });
         let tables: Vec<_> = tables.collect();
         Self {
-            numbers: tables.iter().enumerate().map(|(number, table)| (table.base.name.clone(), number)).collect(),
+            numbers: tables
+                .iter()
+                .enumerate()
+                .map(|(number, table)| (table.base.name.clone(), number))
+                .collect(),
             tables,
-            entries: vec![Entry { actions: Vec::new(), visible_at: SystemTime::UNIX_EPOCH, locks: Vec::new() }],
+            entries: vec![Entry {
+                actions: Vec::new(),
+                visible_at: SystemTime::UNIX_EPOCH,
+                locks: Vec::new(),
+            }],
             servers: vec![Binlog::new(1, 10)],
             setup: setup.clone(),
             has_own_schemas: schemas.is_empty(),
@@ -106,8 +115,10 @@ impl Database {
     /// The rows of a table that a takeover finds in the sink, in the order of their bytes.
     pub(crate) fn first_rows(&self, number: usize) -> Vec<&[u8]> {
         let table = &self.tables[number];
-        let keys = (0..table.versions.len()).filter(|_| !self.names(self.setup.excluded).contains(&table.base.name));
-        let mut rows: Vec<_> = keys.filter_map(|key| Some(&*table.row_by(key, |entry| entry == 0)?.bytes)).collect();
+        let keys =
+            (0..table.versions.len()).filter(|_| !self.names(self.setup.excluded).contains(&table.base.name));
+        let mut rows: Vec<_> =
+            keys.filter_map(|key| Some(&*table.row_by(key, |entry| entry == 0)?.bytes)).collect();
         rows.sort_unstable();
         rows
     }
@@ -134,7 +145,8 @@ impl Database {
     }
 
     pub(super) fn write(&mut self, statements: &[(u8, Statement)], visible_at: SystemTime) {
-        let actions = statements.iter().filter_map(|&(table, statement)| self.execute(self.nth(table), statement));
+        let actions =
+            statements.iter().filter_map(|&(table, statement)| self.execute(self.nth(table), statement));
         let actions = actions.collect();
         self.commit(actions, visible_at);
     }

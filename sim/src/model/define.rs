@@ -65,7 +65,8 @@ impl Database {
     fn rewrite(&mut self, number: usize, after: Arc<Table>) -> Option<Action> {
         let (table, version) = (&mut self.tables[number], self.statements);
         let before = table.schema.clone()?;
-        let records: Vec<_> = table.records().into_iter().map(|record| Record { version, ..record }).collect();
+        let records: Vec<_> =
+            table.records().into_iter().map(|record| Record { version, ..record }).collect();
         table.replace(self.entries.len(), Some(after), &records);
         Some(Action::Alter(Alter { before, effect: replace() }))
     }
@@ -88,7 +89,9 @@ impl Database {
         // A source works out nothing about a table that it refuses.
         let effect = match shapes::is_refused(&before) {
             true => replace(),
-            false => Effect::Reshape(Arc::new(Reshape::new(Arc::clone(&before), after, fillings, Vec::new()))),
+            false => {
+                Effect::Reshape(Arc::new(Reshape::new(Arc::clone(&before), after, fillings, Vec::new())))
+            }
         };
         Action::Alter(Alter { before, effect })
     }
@@ -103,7 +106,8 @@ impl Database {
         }
         table.begin_era(entry, Some(Arc::clone(&table.base)));
         table.eras.last_mut()?.is_unlogged = birth == Birth::Unlogged;
-        let inserts: Vec<_> = (0..rows).filter_map(|key| self.execute(number, Statement::Insert(key, key))).collect();
+        let inserts: Vec<_> =
+            (0..rows).filter_map(|key| self.execute(number, Statement::Insert(key, key))).collect();
         Some(match birth {
             Birth::Plain => [own(replace())].into_iter().chain(inserts).collect(),
             Birth::IfAbsent => [own(Effect::CreateIfAbsent)].into_iter().chain(inserts).collect(),
@@ -117,7 +121,8 @@ impl Database {
         if numbers[0] == numbers[1] {
             return None;
         }
-        let [a, b] = numbers.map(|number| (self.tables[number].schema.clone(), self.tables[number].records()));
+        let [a, b] =
+            numbers.map(|number| (self.tables[number].schema.clone(), self.tables[number].records()));
         let actions = numbers.into_iter().zip([b, a]).map(|(number, (mut schema, records))| {
             let table = &mut self.tables[number];
             schema.iter_mut().for_each(|schema| Arc::make_mut(schema).name = table.base.name.clone());

@@ -21,6 +21,6 @@ pub use replica::{Dump, LoggedRows, Packet, Replica};
 pub(crate) use shapes::is_refused;
 pub use source::ModelSource;
 pub(crate) use source::Settings;
-pub(crate) use tally::Pace;
 pub(crate) use table::{Image, TableData};
+pub(crate) use tally::Pace;
 pub use transport::{Direct, TokioClock, Transport};

@@ -139,7 +139,12 @@ impl Reader {
         let (binlog, noted) = (&database.servers[dump.server], Executed::noted(&dump.from));
         let place = binlog.place(dump.from.position).expect("a stream begins at a transaction boundary");
         let is_noted = noted.is_some();
-        Self { dump, next: place + 1, is_noted, executed: noted.unwrap_or_else(|| binlog.items[place].executed.clone()) }
+        Self {
+            dump,
+            next: place + 1,
+            is_noted,
+            executed: noted.unwrap_or_else(|| binlog.items[place].executed.clone()),
+        }
     }
 
     fn read(&mut self, database: &Database) -> Result<Packet> {
@@ -151,7 +156,9 @@ impl Reader {
         let note = |executed: &Executed| {
             database.setup.gtids.then(|| LogEvent::Note(Executed::NOTE.into(), Some(executed.to_note())))
         };
-        if !std::mem::replace(&mut self.is_noted, true) && let Some(note) = note(&self.executed) {
+        if !std::mem::replace(&mut self.is_noted, true)
+            && let Some(note) = note(&self.executed)
+        {
             events.extend([note, LogEvent::Advance(self.dump.from.position)]);
         }
         for item in binlog.items[self.next..].iter().take(PACKET_ITEMS) {
@@ -177,11 +184,15 @@ impl Reader {
             Action::Rows(_, schema, edits) => {
                 let (name, mut changes) = (captured(&schema.name)?, ChangesWriter::default());
                 for edit in edits {
-                    let [before, after] = [&edit.0, &edit.1].map(|image| Row::from_bytes(&image.as_ref()?.bytes));
+                    let [before, after] =
+                        [&edit.0, &edit.1].map(|image| Row::from_bytes(&image.as_ref()?.bytes));
                     let op = before.map_or(Op::Insert, |_| after.map_or(Op::Delete, |_| Op::Update));
                     changes.push(Record { op, before, after });
                 }
-                LogEvent::Rows(Arc::new(name), LoggedRows { schema: Arc::clone(schema), changes: changes.finish() })
+                LogEvent::Rows(
+                    Arc::new(name),
+                    LoggedRows { schema: Arc::clone(schema), changes: changes.finish() },
+                )
             }
             Action::Alter(alter) => LogEvent::Alter(captured(&alter.before.name)?, alter.clone()),
             Action::Ddl(Ddl { target: Target::Table(name), .. }) if captured(name).is_none() => return None,

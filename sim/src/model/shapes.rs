@@ -38,12 +38,15 @@ pub(super) fn reshaped(old: &Table, change: Definition, serial: u32) -> (Arc<Tab
     match change {
         Definition::AddColumn(choice) if added < ADDED_COLUMNS_MAX => {
             let (sql_type, fill) =
-                [("int", Value::Int(-7)), ("varchar(20)", Value::Text("f'é")), ("int", Value::Null)][usize::from(choice % 3)];
+                [("int", Value::Int(-7)), ("varchar(20)", Value::Text("f'é")), ("int", Value::Null)]
+                    [usize::from(choice % 3)];
             let column = Column::new(format!("added_{serial}"), sql_type, fill == Value::Null);
             columns.insert(usize::from(choice / 3) % (count + 1), (column, Filling::Fill(fill)));
         }
         // One column stays to show which statement wrote a row.
-        Definition::DropColumn(choice) if free.len() > 1 => drop(columns.remove(free[usize::from(choice) % free.len()])),
+        Definition::DropColumn(choice) if free.len() > 1 => {
+            drop(columns.remove(free[usize::from(choice) % free.len()]))
+        }
         Definition::Reorder(choice) => columns.rotate_left((1 + usize::from(choice)) % count),
         Definition::RenameColumn(choice) if !free.is_empty() => {
             columns[free[usize::from(choice) % free.len()]].0.name.push_str(&format!("_{serial}"))
@@ -53,7 +56,9 @@ pub(super) fn reshaped(old: &Table, change: Definition, serial: u32) -> (Arc<Tab
     }
     let fillings: Vec<_>;
     (new.columns, fillings) = columns.into_iter().unzip();
-    let moved = |old: usize| fillings.iter().position(|own| *own == Filling::Was(old)).expect("indexes keep their columns");
+    let moved = |old: usize| {
+        fillings.iter().position(|own| *own == Filling::Was(old)).expect("indexes keep their columns")
+    };
     for index in new.unique.iter_mut().chain([&mut new.key]) {
         index.columns.iter_mut().chain(&mut index.descending).for_each(|column| *column = moved(*column));
         index.prefixes = index.prefixes.iter().map(|(column, length)| (moved(*column), *length)).collect();

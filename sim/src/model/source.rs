@@ -8,7 +8,8 @@ use std::time::SystemTime;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed, Pages, Proof, Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed, Pages, Proof, Scope,
+    Source, Window,
 };
 use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
 
@@ -91,7 +92,8 @@ impl<T: Transport> Link<T> {
         let select = self.ask(move |database, now| {
             Ok(View::at(database, &table, &range, now).map(|view| (look(&view), view.is_garbled)))
         });
-        let (answer, is_garbled) = select.await?.inspect_err(|_| self.witness.count(Situation::StaleRefused))?;
+        let (answer, is_garbled) =
+            select.await?.inspect_err(|_| self.witness.count(Situation::StaleRefused))?;
         self.witness.count_if(is_garbled, Situation::StaleGarbage);
         Ok(answer)
     }
@@ -139,7 +141,8 @@ impl<T: Transport> Source for ModelSource<T> {
             if !binlog.last().executed.covers(&executed) {
                 return Err(refusal(Replica::LACKING));
             }
-            let item = &binlog.items[binlog.items.partition_point(|item| executed.covers(&item.executed)) - 1];
+            let item =
+                &binlog.items[binlog.items.partition_point(|item| executed.covers(&item.executed)) - 1];
             Ok((item.end, item.executed != executed))
         });
         let (position, is_reordered) = place.await?;
@@ -185,7 +188,9 @@ impl<T: Transport> Source for ModelSource<T> {
 
     async fn interpret(&self, table: &Arc<Table>, alter: Alter) -> Result<Effect> {
         self.0.ask(|_, _| Ok(())).await?;
-        (*table == alter.before).then_some(alter.effect).ok_or_else(|| refusal("an ALTER ran on another schema"))
+        (*table == alter.before)
+            .then_some(alter.effect)
+            .ok_or_else(|| refusal("an ALTER ran on another schema"))
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
@@ -193,7 +198,11 @@ impl<T: Transport> Source for ModelSource<T> {
         let sorted = self.0.ask(move |database, _| {
             let place = |key| Some([database.tables[database.number(&table.name)?].place(key)? as u8]);
             let places: Option<Vec<_>> = keys.iter().map(place).collect();
-            Ok(places.ok_or_else(|| refusal("no row has such a key"))?.iter().map(|place| &place[..]).collect())
+            Ok(places
+                .ok_or_else(|| refusal("no row has such a key"))?
+                .iter()
+                .map(|place| &place[..])
+                .collect())
         });
         sorted.await
     }
@@ -212,7 +221,9 @@ impl<T: Transport> Source for ModelSource<T> {
                     Some(table) if shapes::is_refused_by(&table, Refuser::Catalog) => {
                         catalog.refused.push((table.name.clone(), refused(&table)))
                     }
-                    Some(table) => catalog.tables.push(Described { table, estimated_rows: 0, estimated_row_bytes: 0 }),
+                    Some(table) => {
+                        catalog.tables.push(Described { table, estimated_rows: 0, estimated_row_bytes: 0 })
+                    }
                     None => {}
                 }
             }
@@ -235,11 +246,15 @@ impl<T: Transport> Source for ModelSource<T> {
             tally.chunks.push(start);
             tally.chunks.len()
         };
-        let look = move |view: &View<'_>| (view.pages(rows, size_bytes).next().unwrap_or_default(), view.changes());
+        let look =
+            move |view: &View<'_>| (view.pages(rows, size_bytes).next().unwrap_or_default(), view.changes());
         let ((rows, rest), (last_change, hidden)) = self.0.select(table, range, look).await?;
         let (own, own_range) = (table.clone(), range.clone());
         let high = self.0.ask(move |database, now| {
-            Ok((database.end(), View::at(database, &own, &own_range, now).ok().and_then(|view| view.changes().0)))
+            Ok((
+                database.end(),
+                View::at(database, &own, &own_range, now).ok().and_then(|view| view.changes().0),
+            ))
         });
         let (high, later_change) = high.await?;
 
@@ -257,7 +272,8 @@ impl<T: Transport> Source for ModelSource<T> {
         let (link, table) = (Arc::clone(&self.0), self.0.prepared(table)?);
         link.witness.count_if(lock(&link.tally).scans.contains(&table.name), Situation::ScannedAgain);
         lock(&link.tally).scans.push(table.name.clone());
-        let snapshot = link.ask(move |database, now| super::view::snapshot(database, &table, (rows, size_bytes), now));
+        let snapshot =
+            link.ask(move |database, now| super::view::snapshot(database, &table, (rows, size_bytes), now));
         let (opened, place, pages) = snapshot.await?;
         link.witness.count_if(!opened, Situation::SnapshotNotOpened);
         let high = match place {

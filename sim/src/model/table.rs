@@ -129,13 +129,17 @@ impl TableData {
     fn change(&mut self, entry: usize, from: Option<u8>, after: Option<Record>) -> Option<Edit> {
         let schema = self.schema.clone()?;
         let has_seats = (0..schema.columns.len()).any(|column| cells::is_seat(&schema, column));
-        let mut others = self.rows.iter().flatten().map(|image| image.record).filter(|row| Some(row.key) != from);
-        if after.is_some_and(|new| others.any(|row| row.key == new.key || has_seats && row.seat == new.seat)) {
+        let mut others =
+            self.rows.iter().flatten().map(|image| image.record).filter(|row| Some(row.key) != from);
+        if after.is_some_and(|new| others.any(|row| row.key == new.key || has_seats && row.seat == new.seat))
+        {
             return None;
         }
         let before = from.and_then(|key| self.rows[usize::from(key)].clone());
         for record in before.iter().map(|image| image.record).chain(after) {
-            self.locks.extend([Lock::Key(record.key)].into_iter().chain(has_seats.then_some(Lock::Seat(record.seat))));
+            self.locks.extend(
+                [Lock::Key(record.key)].into_iter().chain(has_seats.then_some(Lock::Seat(record.seat))),
+            );
         }
         from.into_iter().for_each(|key| self.set(entry, key, None));
         let after = after.map(|record| self.put(entry, record, cells::row(&schema, record)));
@@ -147,7 +151,8 @@ impl TableData {
     pub(super) fn execute(&mut self, entry: usize, statement: Statement, version: u32) -> Vec<Edit> {
         let keys = self.rows.len() as u8;
         let mut edits = Vec::new();
-        let record = |table: &Self, key: u8| table.rows[usize::from(key % keys)].as_ref().map(|image| image.record);
+        let record =
+            |table: &Self, key: u8| table.rows[usize::from(key % keys)].as_ref().map(|image| image.record);
         let mut update = |table: &mut Self, key: u8, change: &dyn Fn(Record) -> Option<Record>| {
             if let Some(row) = record(table, key) {
                 edits.extend(table.change(entry, Some(key), change(Record { version, ..row })));

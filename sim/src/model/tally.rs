@@ -35,12 +35,15 @@ pub(crate) struct Pace {
 impl Tally {
     pub(super) fn count_rows(&mut self, rows: usize, pace: Option<Pace>, witness: &Witness) {
         let (Some(Pace { rows_per_second, burst_rows }), now) = (pace, Instant::now()) else { return };
-        let left = self.ahead.map_or(0.0, |(ahead, then)| ahead - (now - then).as_secs_f64() * rows_per_second as f64);
+        let left = self
+            .ahead
+            .map_or(0.0, |(ahead, then)| ahead - (now - then).as_secs_f64() * rows_per_second as f64);
         let ahead = left.max(0.0) + rows as f64;
         self.ahead = Some((ahead, now));
         witness.count_if(left > 0.0, Situation::RateLimited);
         if ahead > burst_rows as f64 {
-            witness.breach(format_args!("the copy is {ahead:.0} rows ahead of {rows_per_second} rows a second"));
+            witness
+                .breach(format_args!("the copy is {ahead:.0} rows ahead of {rows_per_second} rows a second"));
         }
     }
 }

@@ -18,7 +18,12 @@ pub(super) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub(super) fn at(database: &'a Database, schema: &Table, range: &KeyRange, now: SystemTime) -> Result<Self> {
+    pub(super) fn at(
+        database: &'a Database,
+        schema: &Table,
+        range: &KeyRange,
+        now: SystemTime,
+    ) -> Result<Self> {
         Self::new(database, schema, range, Box::new(move |entry| database.shows(entry, now)))
     }
 
@@ -31,7 +36,8 @@ impl<'a> View<'a> {
         let refusal = || Error::new(ErrorKind::Source, format!("a SELECT does not fit {}", schema.name));
         let table = &database.tables[database.number(&schema.name).ok_or_else(refusal)?];
         let (own, all) = (table.era_by(&sees).schema.as_deref().ok_or_else(refusal)?, table.versions.len());
-        let place = |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key));
+        let place =
+            |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key));
         match place(&range.from, 0).zip(place(&range.to, all)).filter(|_| own == schema) {
             Some((from, to)) => Ok(Self { table, sees, keys: from..to, is_garbled: false }),
             None if database.entries.len().is_multiple_of(2) => Err(refusal()),
@@ -55,12 +61,17 @@ impl<'a> View<'a> {
     }
 
     /// The rows in pieces of bounded size, each with the key of the row after it.
-    pub(super) fn pages(&self, rows: usize, size_bytes: usize) -> impl Iterator<Item = (Changes, Option<Bound>)> {
+    pub(super) fn pages(
+        &self,
+        rows: usize,
+        size_bytes: usize,
+    ) -> impl Iterator<Item = (Changes, Option<Bound>)> {
         let mut images = self.rows().peekable();
         std::iter::from_fn(move || {
             images.peek()?;
             let mut page = ChangesWriter::default();
-            while let Some(image) = images.next_if(|_| page.count() < rows && page.size_bytes() < size_bytes) {
+            while let Some(image) = images.next_if(|_| page.count() < rows && page.size_bytes() < size_bytes)
+            {
                 page.push(Record { op: Op::Read, before: None, after: Row::from_bytes(&image.bytes) });
             }
             Some((page.finish(), images.peek().map(|image| self.bound(image))))
@@ -86,10 +97,19 @@ pub(super) fn snapshot(
     if now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time.subsec_micros().is_multiple_of(7)) {
         return Ok((false, None, Vec::new()));
     }
-    let visible = database.binlog().items.iter().take_while(|item| item.entry.is_none_or(|entry| database.shows(entry, now)));
+    let visible = database
+        .binlog()
+        .items
+        .iter()
+        .take_while(|item| item.entry.is_none_or(|entry| database.shows(entry, now)));
     let place = visible.last().filter(|_| database.setup.snapshot_positions);
     let view = match place {
-        Some(item) => View::new(database, schema, &KeyRange::default(), Box::new(|entry| item.executed.contains(entry)))?,
+        Some(item) => View::new(
+            database,
+            schema,
+            &KeyRange::default(),
+            Box::new(|entry| item.executed.contains(entry)),
+        )?,
         None => View::at(database, schema, &KeyRange::default(), now)?,
     };
     Ok((true, place.map(|item| item.end), view.pages(rows, size_bytes).map(|(page, _)| page).collect()))

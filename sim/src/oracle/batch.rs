@@ -31,16 +31,23 @@ impl<'a> Batch<'a> {
         let (mut delivered, mut forgotten) = (Vec::new(), vec![false; database.tables.len()]);
         let mut last_transaction = None;
         for (place, event) in self.parts.iter().flat_map(|part| part.events().enumerate()) {
-            let name = &shadow::table_of(&event).ok_or_else(|| format!("the oracle does not know {event:?}"))?.name;
+            let name =
+                &shadow::table_of(&event).ok_or_else(|| format!("the oracle does not know {event:?}"))?.name;
             let number = database.number(name).ok_or("a table is unknown")?;
             let wrong = |why: &str| format!("{why}: {} in {name}", describe(&event));
             self.note(&event, claim, number);
             match event {
                 Event::Change(change @ Change { transaction: Some(transaction), .. }) => {
-                    witness.count_if(place == 0 && last_transaction == Some(transaction), Situation::TransactionInParts);
+                    witness.count_if(
+                        place == 0 && last_transaction == Some(transaction),
+                        Situation::TransactionInParts,
+                    );
                     last_transaction = Some(transaction);
                     if !forgotten[number] {
-                        delivered.extend(self.halves(claim, number, &change).ok_or_else(|| wrong("no transaction ends there"))?);
+                        delivered.extend(
+                            self.halves(claim, number, &change)
+                                .ok_or_else(|| wrong("no transaction ends there"))?,
+                        );
                     }
                 }
                 Event::Recopy(_) | Event::Drop(_) => {
@@ -58,10 +65,15 @@ impl<'a> Batch<'a> {
         if self.intent.resync != Some(Asked::All) && !claim.executed.covers(&previous.executed) {
             return Err("it takes back transactions".to_owned());
         }
-        witness.count_if(claim.server != previous.server && self.intent.resync.is_none(), Situation::FailedOver);
+        witness
+            .count_if(claim.server != previous.server && self.intent.resync.is_none(), Situation::FailedOver);
         for (number, table) in database.tables.iter().enumerate() {
             let (then, now) = (&previous.copied[number], &claim.copied[number]);
-            if !forgotten[number] && then.iter().zip(now).any(|(then, now)| then > now) && !self.is_excused(claim, number) && span.fates[number] == Fate::Kept {
+            if !forgotten[number]
+                && then.iter().zip(now).any(|(then, now)| then > now)
+                && !self.is_excused(claim, number)
+                && span.fates[number] == Fate::Kept
+            {
                 return Err(format!("it takes back a range of {}", table.name));
             }
             let has_rows = previous.shadows[number].as_ref().is_some_and(|shadow| !shadow.rows.is_empty());
@@ -69,9 +81,12 @@ impl<'a> Batch<'a> {
                 return Err(format!("it leaves out the resync of {}", table.name));
             }
         }
-        let is_owed = |half: &Half<'_>| !self.is_excused(claim, half.table) && previous.copied[half.table][half.key];
+        let is_owed =
+            |half: &Half<'_>| !self.is_excused(claim, half.table) && previous.copied[half.table][half.key];
         let is_same = delivered.into_iter().filter(is_owed).eq(span.halves.into_iter().filter(is_owed));
-        is_same.then_some(()).ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
+        is_same
+            .then_some(())
+            .ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
     }
 
     fn is_resynced(&self, number: usize) -> bool {
@@ -83,7 +98,14 @@ impl<'a> Batch<'a> {
         self.is_resynced(number) || claim.excluded.contains(&self.database.tables[number].base.name)
     }
 
-    fn check_reason(&self, event: &Event<'_>, claim: &Claim, number: usize, span: &Span<'_>, is_again: bool) -> Result<(), &'static str> {
+    fn check_reason(
+        &self,
+        event: &Event<'_>,
+        claim: &Claim,
+        number: usize,
+        span: &Span<'_>,
+        is_again: bool,
+    ) -> Result<(), &'static str> {
         let (fate, shadow) = (span.fates[number], claim.shadows[number].as_ref());
         let has_reason = match event {
             Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
@@ -95,13 +117,24 @@ impl<'a> Batch<'a> {
         has_reason.then_some(()).ok_or("nothing calls for the table to be forgotten")
     }
 
-    fn halves(&self, claim: &Claim, number: usize, change: &Change<'a>) -> Option<impl Iterator<Item = Half<'a>> + use<'a>> {
+    fn halves(
+        &self,
+        claim: &Claim,
+        number: usize,
+        change: &Change<'a>,
+    ) -> Option<impl Iterator<Item = Half<'a>> + use<'a>> {
         let (binlog, table) = (&self.database.servers[claim.server], &self.database.tables[number]);
         let entry = binlog.items[binlog.place(change.transaction?.end)?].entry?;
         let half = |row: Option<Row<'a>>, is_added| {
             let mut identity = Vec::new();
             row?.project(&change.table.key.columns, &mut identity);
-            Some(Half { entry, table: number, key: table.place(&identity).unwrap_or(0), row: row?.as_bytes(), is_added })
+            Some(Half {
+                entry,
+                table: number,
+                key: table.place(&identity).unwrap_or(0),
+                row: row?.as_bytes(),
+                is_added,
+            })
         };
         Some(half(change.before, false).into_iter().chain(half(change.after, true)))
     }
@@ -129,9 +162,13 @@ impl<'a> Batch<'a> {
     fn note(&self, event: &Event<'_>, claim: &Claim, number: usize) {
         let Some(shadow) = &claim.shadows[number] else {
             let era = self.database.tables[number].era_by(|entry| claim.executed.contains(entry));
-            return self.witness.count_if(era.is_unlogged && self.previous.is_some(), Situation::UnloggedTableFound);
+            return self
+                .witness
+                .count_if(era.is_unlogged && self.previous.is_some(), Situation::UnloggedTableFound);
         };
-        let (is_live, has_equal_rows) = (shadow.told == Told::Copied, || shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes));
+        let (is_live, has_equal_rows) = (shadow.told == Told::Copied, || {
+            shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes)
+        });
         let situation = match event {
             _ if shadow.rows.is_empty() => return,
             Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,

@@ -28,11 +28,16 @@ pub(super) struct Claim {
 
 impl Claim {
     /// The claim, with the sink as it is before the batch.
-    pub(super) fn new(database: &Database, checkpoint: &Checkpoint, previous: Option<&Self>) -> Result<Self, String> {
+    pub(super) fn new(
+        database: &Database,
+        checkpoint: &Checkpoint,
+        previous: Option<&Self>,
+    ) -> Result<Self, String> {
         let Progress { origin, cursor, tables, copying, .. } = &checkpoint.progress;
         let server: usize = origin.server.parse().map_err(|_| "it names no server")?;
         let (binlog, position) = (&database.servers[server], cursor.position);
-        let place = binlog.place(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
+        let place =
+            binlog.place(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
         let logged = &binlog.items[place].executed;
         // Only after a failover can a job have transactions that lie beyond its position.
         let executed = Executed::noted(cursor).unwrap_or_else(|| logged.clone());
@@ -40,21 +45,31 @@ impl Claim {
             return Err("its cursor's notes are not those of its position".to_owned());
         }
 
-        let mut copied: Vec<_> = database.tables.iter().map(|table| vec![false; table.versions.len()]).collect();
+        let mut copied: Vec<_> =
+            database.tables.iter().map(|table| vec![false; table.versions.len()]).collect();
         for (id, entry) in tables.iter() {
             let number = database.number(&entry.name).ok_or("it lists a table that the source never had")?;
             let (table, keys) = (&database.tables[number], &mut copied[number]);
             keys.fill(entry.stage == Stage::Live);
-            let place = |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key));
+            let place = |bound: &Option<Bound>, open| {
+                bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key))
+            };
             for range in copying.get(id).iter().flat_map(|copied| copied.ranges.iter()) {
                 let ends = place(&range.from, 0).zip(place(&range.to, keys.len()));
-                ends.and_then(|(from, to)| keys.get_mut(from..to)).ok_or("a copied range ends at no key")?.fill(true);
+                ends.and_then(|(from, to)| keys.get_mut(from..to))
+                    .ok_or("a copied range ends at no key")?
+                    .fill(true);
             }
         }
         let is_excluded = |table: &&TableData| origin.selection.lines().any(|name| name == table.name);
         Ok(Self {
             previous: checkpoint.previous,
-            excluded: database.tables.iter().filter(is_excluded).map(|table| table.base.name.clone()).collect(),
+            excluded: database
+                .tables
+                .iter()
+                .filter(is_excluded)
+                .map(|table| table.base.name.clone())
+                .collect(),
             shadows: previous.map_or_else(|| vec![None; copied.len()], |previous| previous.shadows.clone()),
             took_over: previous.is_some_and(|previous| previous.took_over),
             server,
@@ -70,7 +85,9 @@ impl Claim {
             let (shadow, name) = (self.shadows[number].as_deref(), &table.name);
             let given = entry.and_then(|entry| entry.schema());
             if !are_alike(given, shadow.map(|shadow| &shadow.schema)) {
-                return Err(format!("the checkpoint's schema of {name} is not the one that the sink was given"));
+                return Err(format!(
+                    "the checkpoint's schema of {name} is not the one that the sink was given"
+                ));
             }
             let stage = entry.map(|entry| entry.stage);
             if (stage == Some(Stage::Live)) != shadow.is_some_and(|shadow| shadow.told == Told::Copied) {
@@ -99,12 +116,18 @@ impl Claim {
     }
 
     /// Whether the sink has every table that is not `excluded`, and no other, as after these transactions.
-    pub(super) fn is_whole_at(&self, database: &Database, executed: &Executed, excluded: &[TableName]) -> bool {
+    pub(super) fn is_whole_at(
+        &self,
+        database: &Database,
+        executed: &Executed,
+        excluded: &[TableName],
+    ) -> bool {
         database.tables.iter().zip(&self.shadows).all(|(table, shadow)| {
             if excluded.contains(&table.base.name) {
                 return shadow.is_none();
             }
-            let (era, rows) = (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
+            let (era, rows) =
+                (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
             match shadow {
                 // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
                 None => era.schema.is_none() || era.is_unlogged && rows.is_empty(),
@@ -123,7 +146,8 @@ impl Claim {
 
     pub(super) fn has_schemas(&self, schemas: &[Arc<Table>]) -> bool {
         let own = self.shadows.iter().flatten();
-        own.clone().count() == schemas.len() && own.into_iter().all(|own| schemas.iter().any(|schema| look_alike(schema, &own.schema)))
+        own.clone().count() == schemas.len()
+            && own.into_iter().all(|own| schemas.iter().any(|schema| look_alike(schema, &own.schema)))
     }
 }
 
@@ -136,17 +160,28 @@ fn bytes(shadow: Option<&Shadow>) -> impl Iterator<Item = &[u8]> {
 }
 
 /// The source's rows under the chosen keys, in the order of their bytes.
-pub(super) fn rows_at<'a>(table: &'a TableData, executed: &Executed, is_chosen: impl Fn(usize) -> bool) -> Vec<&'a [u8]> {
+pub(super) fn rows_at<'a>(
+    table: &'a TableData,
+    executed: &Executed,
+    is_chosen: impl Fn(usize) -> bool,
+) -> Vec<&'a [u8]> {
     let keys = (0..table.versions.len()).filter(|key| is_chosen(*key));
-    let mut rows: Vec<_> = keys.filter_map(|key| Some(&*table.row_by(key, |entry| executed.contains(entry))?.bytes)).collect();
+    let mut rows: Vec<_> =
+        keys.filter_map(|key| Some(&*table.row_by(key, |entry| executed.contains(entry))?.bytes)).collect();
     rows.sort_unstable();
     rows
 }
 
 /// Names a row that two sorted multisets do not share.
-fn differ<'a>(table: &str, mut held: impl Iterator<Item = &'a [u8]>, wanted: Vec<&[u8]>) -> Result<(), String> {
-    let show = |row| Row::from_bytes(row).map_or("bytes that are no row".to_owned(), |row| format!("{row:?}"));
-    let stray = |row| Err(format!("{table} holds {}, which the source's copied ranges do not have there", show(row)));
+fn differ<'a>(
+    table: &str,
+    mut held: impl Iterator<Item = &'a [u8]>,
+    wanted: Vec<&[u8]>,
+) -> Result<(), String> {
+    let show =
+        |row| Row::from_bytes(row).map_or("bytes that are no row".to_owned(), |row| format!("{row:?}"));
+    let stray =
+        |row| Err(format!("{table} holds {}, which the source's copied ranges do not have there", show(row)));
     for wanted in wanted {
         match held.next().map(|row| (row, row.cmp(wanted))) {
             Some((_, Ordering::Equal)) => {}
@@ -163,7 +198,9 @@ pub(super) fn compare<'a>(
     contents: &Contents,
     wanted: impl Fn(usize) -> Vec<&'a [u8]>,
 ) -> Result<(), String> {
-    if let Some(name) = contents.0.keys().find(|name| database.tables.iter().all(|table| table.name != **name)) {
+    if let Some(name) =
+        contents.0.keys().find(|name| database.tables.iter().all(|table| table.name != **name))
+    {
         return Err(format!("it holds rows of {name}, which the source does not have"));
     }
     database.tables.iter().enumerate().try_for_each(|(number, table)| {

@@ -22,7 +22,9 @@ impl Asked {
     pub(crate) fn to_option(&self, database: &Database) -> Resync {
         match self {
             Self::All => Resync::All,
-            Self::Tables(numbers) => Resync::Tables(numbers.iter().map(|number| database.tables[*number].name.clone()).collect()),
+            Self::Tables(numbers) => {
+                Resync::Tables(numbers.iter().map(|number| database.tables[*number].name.clone()).collect())
+            }
         }
     }
 }

@@ -13,8 +13,8 @@ mod watched;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use plimsoll_engine::{BatchId, Commit, Guarantee, Part, Result, SinkInfo, Table, TableName};
 pub(crate) use intent::{Asked, Intent};
+use plimsoll_engine::{BatchId, Commit, Guarantee, Part, Result, SinkInfo, Table, TableName};
 pub(crate) use watched::Watched;
 
 use self::batch::Batch;
@@ -135,11 +135,15 @@ impl Oracle {
         let previous = checkpoint.previous.map(|previous| self.claim(previous)).transpose()?;
         let database = self.replica.database();
         let is_first = checkpoint.previous.is_none_or(|previous| previous.epoch != id.epoch);
-        let intent = lock(&self.ledger).intents.get(&id.epoch).filter(|_| is_first).cloned().unwrap_or_default();
+        let intent =
+            lock(&self.ledger).intents.get(&id.epoch).filter(|_| is_first).cloned().unwrap_or_default();
         let (previous, rewrite, witness) = (previous.as_deref(), &info.rewrite, &*self.witness);
         let mut claim = Claim::new(&database, checkpoint, previous).map_err(breach)?;
         let batch = Batch { database: &database, previous, parts: &parts, intent, rewrite, witness };
-        batch.check(&mut claim).and_then(|()| claim.verify(&database, &checkpoint.progress)).map_err(breach)?;
+        batch
+            .check(&mut claim)
+            .and_then(|()| claim.verify(&database, &checkpoint.progress))
+            .map_err(breach)?;
         lock(&self.ledger).offered.insert((id.epoch, id.number), (Arc::new(claim), parts));
         Ok(())
     }
@@ -199,12 +203,20 @@ impl Oracle {
         if claim.map_or(schemas.is_empty(), |claim| claim.has_schemas(schemas)) {
             return Ok(());
         }
-        Err(self.witness.breach(format_args!("`resume` was given other schemas than those of {}", name(held))))
+        Err(self
+            .witness
+            .breach(format_args!("`resume` was given other schemas than those of {}", name(held))))
     }
 
     /// Fails unless `held` has every table whole that is not `excluded`, as of `since` or later. With `or_earlier`,
     /// a batch before it may, since DDL can have begun another copy meanwhile.
-    pub(crate) fn check_current(&self, held: Option<BatchId>, since: &Logged, excluded: &[TableName], or_earlier: bool) -> Result<()> {
+    pub(crate) fn check_current(
+        &self,
+        held: Option<BatchId>,
+        since: &Logged,
+        excluded: &[TableName],
+        or_earlier: bool,
+    ) -> Result<()> {
         let mut batch = held;
         while let Some(claim) = batch.map(|batch| self.claim(batch)).transpose()? {
             let database = self.replica.database();
@@ -218,7 +230,10 @@ impl Oracle {
             }
             batch = claim.previous.filter(|_| or_earlier);
         }
-        Err(self.witness.breach(format_args!("the job says that it has caught up, but {} lacks earlier writes", name(held))))
+        Err(self.witness.breach(format_args!(
+            "the job says that it has caught up, but {} lacks earlier writes",
+            name(held)
+        )))
     }
 
     /// Fails unless the transaction after `position`, as a job's status spells it, replaces the table.
@@ -227,10 +242,16 @@ impl Oracle {
         let database = self.replica.database();
         let spell = |end: plimsoll_engine::Position| format!("binlog.{:06}:{}", end.file, end.offset);
         let pairs = database.servers.iter().flat_map(|binlog| binlog.items.windows(2));
-        let next = pairs.filter(|pair| Some(&*spell(pair[0].end)) == position).filter_map(|pair| pair[1].entry);
-        if next.flat_map(|entry| &database.entries[entry].actions).any(|action| span::fate(action, table) == span::Fate::Replaced) {
+        let next =
+            pairs.filter(|pair| Some(&*spell(pair[0].end)) == position).filter_map(|pair| pair[1].entry);
+        if next
+            .flat_map(|entry| &database.entries[entry].actions)
+            .any(|action| span::fate(action, table) == span::Fate::Replaced)
+        {
             return Ok(());
         }
-        Err(self.witness.breach(format_args!("the job stopped for DDL on {table}, but {position:?} is not just before any")))
+        Err(self.witness.breach(format_args!(
+            "the job stopped for DDL on {table}, but {position:?} is not just before any"
+        )))
     }
 }

@@ -16,11 +16,12 @@ impl Kept {
         if row.values().count() != schema.columns.len() {
             return Err("the row does not fit the schema");
         }
-        let indexes = [&schema.key].into_iter().filter(|_| !schema.is_keyless()).chain(&schema.unique).map(|index| {
-            let mut cells = Vec::new();
-            row.project(&index.columns, &mut cells);
-            cells
-        });
+        let indexes =
+            [&schema.key].into_iter().filter(|_| !schema.is_keyless()).chain(&schema.unique).map(|index| {
+                let mut cells = Vec::new();
+                row.project(&index.columns, &mut cells);
+                cells
+            });
         Ok(Arc::new(Self { bytes: row.as_bytes().to_vec(), indexes: indexes.collect() }))
     }
 }
@@ -57,10 +58,16 @@ pub(super) fn table_of<'a>(event: &Event<'a>) -> Option<&'a Arc<Table>> {
     }
 }
 
-pub(super) fn apply(place: &mut Option<Arc<Shadow>>, event: &Event<'_>, rewrite: &Rewrite) -> Result<(), &'static str> {
+pub(super) fn apply(
+    place: &mut Option<Arc<Shadow>>,
+    event: &Event<'_>,
+    rewrite: &Rewrite,
+) -> Result<(), &'static str> {
     if let Event::Schema(schema) = event {
         let shadow = Shadow { schema: Arc::clone(schema), told: Told::Schema, rows: Vec::new() };
-        let is_begun = place.replace(Arc::new(shadow)).is_some_and(|old| old.told == Told::Copied || !old.rows.is_empty());
+        let is_begun = place
+            .replace(Arc::new(shadow))
+            .is_some_and(|old| old.told == Told::Copied || !old.rows.is_empty());
         return if is_begun { Err("the sink was not told to forget its rows first") } else { Ok(()) };
     }
     let shadow = Arc::make_mut(place.as_mut().ok_or("the sink has no such table")?);

@@ -52,7 +52,12 @@ pub(super) struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    pub(super) fn new(database: &'a Database, previous: Option<&Claim>, claim: &Claim, witness: &Witness) -> Self {
+    pub(super) fn new(
+        database: &'a Database,
+        previous: Option<&Claim>,
+        claim: &Claim,
+        witness: &Witness,
+    ) -> Self {
         let mut span = Self { halves: Vec::new(), fates: vec![Fate::Kept; database.tables.len()] };
         let Some(previous) = previous else { return span };
         let is_new = |entry: &usize| claim.executed.contains(*entry) && !previous.executed.contains(*entry);
@@ -65,12 +70,20 @@ impl<'a> Span<'a> {
                 };
                 let table = *table;
                 for (before, after) in edits.iter().filter(|_| span.fates[table] == Fate::Kept) {
-                    for (image, is_added) in before.iter().map(|image| (image, false)).chain(after.iter().map(|image| (image, true))) {
+                    for (image, is_added) in before
+                        .iter()
+                        .map(|image| (image, false))
+                        .chain(after.iter().map(|image| (image, true)))
+                    {
                         let key = if schema.is_keyless() { 0 } else { image.record.key.into() };
                         span.halves.push(Half { entry, table, key, row: &image.bytes, is_added });
                     }
                     if let Some((before, after)) = before.as_ref().zip(after.as_ref()) {
-                        note_update([before, after], [&previous.copied[table], &claim.copied[table]], witness);
+                        note_update(
+                            [before, after],
+                            [&previous.copied[table], &claim.copied[table]],
+                            witness,
+                        );
                     }
                 }
             }

@@ -23,7 +23,17 @@ pub(crate) struct Watched<S, U> {
 
 impl<S: Sink, U: Subject> Watched<S, U> {
     pub(crate) fn new(sink: S, subject: Arc<U>, oracle: Arc<Oracle>, intent: Intent) -> Self {
-        Self { info: sink.info(), sink, subject, oracle, intent, epoch: 0, held: None, commits: 0, parts: Vec::new() }
+        Self {
+            info: sink.info(),
+            sink,
+            subject,
+            oracle,
+            intent,
+            epoch: 0,
+            held: None,
+            commits: 0,
+            parts: Vec::new(),
+        }
     }
 
     /// Readers must be exact, and must see `batch` or a later one.

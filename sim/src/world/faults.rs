@@ -37,7 +37,9 @@ impl<T: Contained, U: Subject> World<T, U> {
                 lock(&self.config).harshly_purged = true;
                 self.purge_before(u32::MAX);
             }
-            Step::Ddl { table, change, hidden } => replica.define(table, change, SystemTime::now() + millis(hidden)),
+            Step::Ddl { table, change, hidden } => {
+                replica.define(table, change, SystemTime::now() + millis(hidden))
+            }
             Step::Resync(table) => self.resync(table),
             Step::Exclude(tables) => self.exclude(tables),
             Step::Failover { shuffle, lost } => {
@@ -86,6 +88,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                 open.iter().cycle().nth(which.into()).inspect(|silent| silent.store(true, Relaxed));
             }
             Step::CutStream(events) => lock(&self.server.faults).cut_after = Some(events.into()),
+            Step::SlowStream(spell) => lock(&self.server.faults).slow_until = Some(Instant::now() + millis(spell)),
             Step::SlowCall(before, slow) => {
                 lock(&self.server.faults).slow_call = Some((before, millis(slow)))
             }

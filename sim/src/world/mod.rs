@@ -218,7 +218,9 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// A job at rest keeps one checkpoint, one record of each table, and nothing else that grows.
     fn check_store(&self) -> Result<()> {
         let tables = self.newest().map_or(0, |process| process.handle.status().tables().count());
-        let keys: Vec<_> = self.store.read(|stored| stored.entries.keys().filter(|key| key.contains('/')).cloned().collect());
+        let keys: Vec<_> = self
+            .store
+            .read(|stored| stored.entries.keys().filter(|key| key.contains('/')).cloned().collect());
         if keys.len() == 1 + tables {
             return Ok(());
         }
@@ -235,7 +237,9 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn oldest_needed_file(&self) -> Option<u32> {
         let server = self.server.replica.database().server().to_string();
         // Until the job has found its place on this server, any of its files may be needed.
-        let file = |progress: &Progress| if progress.origin.server == server { progress.cursor.position.file } else { 0 };
+        let file = |progress: &Progress| {
+            if progress.origin.server == server { progress.cursor.position.file } else { 0 }
+        };
         self.checkpoints().iter().map(|(_, progress)| file(progress)).min()
     }
 
@@ -254,7 +258,8 @@ impl<T: Contained, U: Subject> World<T, U> {
 /// The most that the limits let the machine hold besides one packet's output, whatever the size of the tables or of the backlog.
 fn buffer_bound(limits: &Limits, replica: &Replica) -> usize {
     let database = replica.database();
-    let row_bytes = database.tables.iter().map(|table| 40 * (table.base.columns.len() + 3)).max().unwrap_or(0);
+    let row_bytes =
+        database.tables.iter().map(|table| 40 * (table.base.columns.len() + 3)).max().unwrap_or(0);
     let chunk_bytes = limits.chunk_bytes.min(limits.chunk_rows * row_bytes) + row_bytes;
     let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes);
     database.tables.len() * (limits.tail_bytes + 100) + 2 * chunks + 2 * limits.part_bytes

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -13,7 +13,7 @@ use madsim::rand::{Rng, thread_rng};
 use plimsoll_engine::source::LogEvent;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
-use super::clock::{SimClock, sleep};
+use super::clock::{SimClock, between, sleep};
 use crate::lock;
 use crate::model::{self, Dump, Replica, Transport};
 use crate::witness::{Situation, Witness};
@@ -38,6 +38,8 @@ pub(super) struct Faults {
     pub(super) cut_after: Option<usize>,
     /// How many calls come before a slow one, and how slow that is.
     pub(super) slow_call: Option<(u8, Duration)>,
+    /// Until when the stream is slow.
+    pub(super) slow_until: Option<Instant>,
 }
 
 /// The server's end of a connection.
@@ -108,6 +110,9 @@ impl Server {
         let mut packets = Arc::clone(&self.replica).dump(SimClock, dump);
         while let Some(packet) = packets.next().await {
             let Ok(mut events) = packet else { return line.send(Box::new(packet)).await };
+            if lock(&self.faults).slow_until.is_some_and(|until| Instant::now() < until) {
+                sleep(between(10, 60)).await;
+            }
             let sizes = events.iter().map(|event| match event {
                 LogEvent::Rows(_, rows) => 100 + rows.changes.size_bytes() + rows.changes.len(),
                 LogEvent::Ddl(_) | LogEvent::Alter(..) => 300,
@@ -128,7 +133,8 @@ impl Server {
                 line.send(Box::<Packet>::new(Ok(first))).await?;
             }
             if cut.is_some() {
-                let inside = !matches!(events[0], LogEvent::Begin(_) | LogEvent::Advance(_) | LogEvent::Note(..));
+                let inside =
+                    !matches!(events[0], LogEvent::Begin(_) | LogEvent::Advance(_) | LogEvent::Note(..));
                 self.witness.count_if(inside, Situation::StreamCutInTransaction);
                 break;
             }

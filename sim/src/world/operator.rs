@@ -49,7 +49,11 @@ impl<T: Contained, U: Subject> World<T, U> {
             limits,
             retry_for: None,
             rows_per_second: NonZeroU64::new(rate as u64),
-            on_schema_change: if self.setup.stop_at_ddl { OnSchemaChange::Stop } else { OnSchemaChange::Recopy },
+            on_schema_change: if self.setup.stop_at_ddl {
+                OnSchemaChange::Stop
+            } else {
+                OnSchemaChange::Recopy
+            },
             resync: asked.as_ref().map(|asked| asked.to_option(&self.server.replica.database())),
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
@@ -80,7 +84,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         let (next, resync) = (lock(&self.processes).started + 1, &mut lock(&self.config).resync);
         let asked = match (resync.take(), asked) {
             (None, asked) => asked,
-            (Some((Asked::Tables(earlier), _)), Asked::Tables(more)) => Asked::Tables([earlier, more].concat()),
+            (Some((Asked::Tables(earlier), _)), Asked::Tables(more)) => {
+                Asked::Tables([earlier, more].concat())
+            }
             _ => Asked::All,
         };
         *resync = Some((asked, next));
@@ -95,15 +101,20 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// A job may stop by itself only for a reason that the plan gave it.
     pub(super) fn judge(self: &Arc<Self>, process: &Process, error: &Error) {
         let says = |words| error.cause().contains(words);
-        let (servers, harshly_purged) = (self.server.replica.database().servers.len(), lock(&self.config).harshly_purged);
+        let (servers, harshly_purged) =
+            (self.server.replica.database().servers.len(), lock(&self.config).harshly_purged);
         let situation = if says(disk::FULL) {
             Some(Situation::DiskFull)
         } else if self.store.read(|stored| stored.epoch) > process.epoch.load(Relaxed) {
             // A run that has been fenced may see anything.
             return;
-        } else if let Some(table) = self.named(error, " would have to be copied again").filter(|_| self.setup.stop_at_ddl) {
+        } else if let Some(table) =
+            self.named(error, " would have to be copied again").filter(|_| self.setup.stop_at_ddl)
+        {
             self.go_past_ddl(process, table).ok().map(|()| Situation::StoppedAtDdl)
-        } else if let Some(table) = self.named(error, Replica::REFUSED).filter(|table| self.was_refused(*table, process)) {
+        } else if let Some(table) =
+            self.named(error, Replica::REFUSED).filter(|table| self.was_refused(*table, process))
+        {
             self.server.replica.define(table as u8, Definition::Rewrite, SystemTime::now());
             Some(Situation::StoppedAtRefusal)
         } else if says("since the job's `start`") && self.is_taking_over() && self.has_ddl() {
@@ -122,7 +133,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         match situation {
             Some(situation) => self.witness.count(situation),
-            None => drop(self.witness.breach(format_args!("the job stopped for no reason that the plan gave it: {error}"))),
+            None => drop(
+                self.witness
+                    .breach(format_args!("the job stopped for no reason that the plan gave it: {error}")),
+            ),
         }
     }
 
@@ -151,10 +165,12 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     fn has_ddl(&self) -> bool {
-        self.server.replica.database().entries.iter().flat_map(|entry| &entry.actions).any(|action| match action {
-            Action::Rows(..) => false,
-            Action::Alter(_) => true,
-            Action::Ddl(ddl) => ddl.effect != Effect::CreateIfAbsent,
+        self.server.replica.database().entries.iter().flat_map(|entry| &entry.actions).any(|action| {
+            match action {
+                Action::Rows(..) => false,
+                Action::Alter(_) => true,
+                Action::Ddl(ddl) => ddl.effect != Effect::CreateIfAbsent,
+            }
         })
     }
 

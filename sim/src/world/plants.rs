@@ -5,10 +5,12 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, KeyRange, LogEvent, Origin, Packed, Proof, Source, Effect, Packet, Pages, Scope, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
+    Scope, Source, Window,
 };
 use plimsoll_engine::{
-    BatchId, Commit, Guarantee, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table, TableName,
+    BatchId, Commit, Guarantee, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table,
+    TableName,
 };
 
 use crate::{Contents, Subject};
@@ -38,8 +40,8 @@ pub enum Plant {
     FalseGuarantee,
     /// The store acknowledges a checkpoint before it is durable.
     LazyCheckpoint,
-    /// The catalog's high mark is taken before it is read.
-    EarlyCatalogMark,
+    /// The catalog has no high mark, and so passes for the schemas at the stream's position.
+    UnmarkedCatalog,
     /// A snapshot claims to see all that was logged by its high mark.
     LyingWindow,
     /// Every ALTER has its table copied again.
@@ -62,7 +64,7 @@ impl Plant {
         ("keep-uncommitted", Self::KeepUncommitted),
         ("false-guarantee", Self::FalseGuarantee),
         ("lazy-checkpoint", Self::LazyCheckpoint),
-        ("early-catalog-mark", Self::EarlyCatalogMark),
+        ("unmarked-catalog", Self::UnmarkedCatalog),
         ("lying-window", Self::LyingWindow),
         ("needless-recopy", Self::NeedlessRecopy),
         ("forgetful-failover", Self::ForgetfulFailover),
@@ -152,9 +154,9 @@ impl<S: Source> Source for PlantedSource<S> {
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
-        let early = if self.1 == Some(Plant::EarlyCatalogMark) { Some(self.0.end().await?) } else { None };
         let catalog = self.0.describe(scope).await?;
-        Ok(Catalog { high: early.unwrap_or(catalog.high), ..catalog })
+        let high = if self.1 == Some(Plant::UnmarkedCatalog) { Position::default() } else { catalog.high };
+        Ok(Catalog { high, ..catalog })
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {

@@ -54,8 +54,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         let (settings, options, intent) = self.arguments();
         let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
-        let source =
-            PlantedSource(ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)), self.plant);
+        let source = PlantedSource(
+            ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
+            self.plant,
+        );
         let epoch = Arc::<AtomicU64>::default();
         let store = SimStore {
             epoch: Arc::clone(&epoch),
@@ -63,8 +65,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             witness: Arc::clone(&self.witness),
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
-        let (handle, job) =
-            run::job(source, store, sink, SimClock, options);
+        let (handle, job) = run::job(source, store, sink, SimClock, options);
 
         let mut processes = lock(&self.processes);
         processes.started += 1;
@@ -157,7 +158,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     fn needs_process(&self) -> bool {
-lock(&self.processes).alive.is_empty() && self.witness.first_breach().is_none()
+        lock(&self.processes).alive.is_empty() && self.witness.first_breach().is_none()
     }
 
     async fn note_checkpoint_ahead(&self) {

@@ -38,7 +38,9 @@ impl Mirrored {
         match event {
             Event::Change(change) => {
                 let rows = self.rows(&change.table.name);
-                if let Some(place) = change.before.and_then(|before| rows.iter().position(|row| **row == *before.as_bytes())) {
+                if let Some(place) =
+                    change.before.and_then(|before| rows.iter().position(|row| **row == *before.as_bytes()))
+                {
                     rows.swap_remove(place);
                 }
                 rows.extend(change.after.map(|row| row.as_bytes().into()));
@@ -50,7 +52,9 @@ impl Mirrored {
                     *row = bytes.into();
                 }
             }
-            Event::Truncate(table) | Event::Recopy(table) | Event::Drop(table) => drop(self.tables.remove(&table.name)),
+            Event::Truncate(table) | Event::Recopy(table) | Event::Drop(table) => {
+                drop(self.tables.remove(&table.name))
+            }
             _ => {}
         }
     }

@@ -63,7 +63,8 @@ impl Subject for File {
                 .iter()
                 .map(|column| column["type"].as_str().unwrap());
             for row in rows.values() {
-                let photo = row.get("photo").and_then(|photo| photo.as_str());
+                let photo = row.values().zip(types.clone()).find(|(_, kind)| *kind == "blob");
+                let photo = photo.and_then(|(photo, _)| photo.as_str());
                 let photo =
                     base64::engine::general_purpose::STANDARD.decode(photo.unwrap_or_default()).unwrap();
                 let values = row.values().zip(types.clone()).map(|(value, kind)| match kind {

@@ -87,7 +87,7 @@ fn the_model_logs_what_a_real_server_logs() {
     let (server, runtime) = (Server::shared(), tokio::runtime::Runtime::new().unwrap());
     let (mut connection, mut changes) = (server.connect(), 0);
     for seed in 0..20 {
-        let Plan { setup, steps, .. } = Plan::generate(seed);
+        let Plan { setup, steps, .. } = Plan::generate(seed).rows_only();
         create(&mut connection, &setup.tables);
         let (job, replica, store) = (
             Job::jsonl(&server.url(), "sim", setup.chunk_rows),
