@@ -1,5 +1,7 @@
 //! Batches and checkpoints.
 
+use std::sync::Arc;
+
 use plimsoll_engine::machine::{Input, Limits, Output};
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Rewrite};
@@ -36,11 +38,11 @@ fn batches_grow_while_two_are_unconfirmed() {
         rig.transaction(&[insert((key, key, 0))]);
         outlines.push(outline(&mut rig));
     }
-    assert_eq!(outlines, ["1, seal 2 at 1 over 1", "1, seal 3 at 2 over 1", "", ""]);
-    rig.give(Input::Confirmed(2));
-    assert_eq!(outline(&mut rig), "2, seal 4 at 4 over 2");
+    assert_eq!(outlines, ["1, seal 3 at 1 over 2", "1, seal 4 at 2 over 2", "", ""]);
+    rig.give(Input::Confirmed(3));
+    assert_eq!(outline(&mut rig), "2, seal 5 at 4 over 3");
     assert!(rig.machine.is_committing() && !rig.machine.is_settled());
-    rig.give(Input::Confirmed(4));
+    rig.give(Input::Confirmed(5));
     assert!(rig.machine.is_settled());
 }
 
@@ -52,7 +54,7 @@ fn an_open_transaction_stays_out_of_the_batch() {
     rig.begin();
     feed(&mut rig.machine, 0, &[insert((2, 2, 0))]);
     assert!(one > 32 && rig.machine.buffered_bytes() == 2 * one);
-    assert_eq!(outline(&mut rig), "1, seal 2 at 1 over 1");
+    assert_eq!(outline(&mut rig), "1, seal 3 at 1 over 2");
 }
 
 #[test]
@@ -63,32 +65,34 @@ fn a_large_transaction_goes_ahead_in_parts_of_a_batch_of_its_own() {
     let many: Vec<_> = (10..20).map(|key| insert((key, key, 0))).collect();
     feed(&mut rig.machine, 0, &many);
     assert!(rig.machine.buffered_bytes() > 11 * 32);
-    assert_eq!(outline(&mut rig), "1, seal 2 at 1 over 1, 10");
-    rig.give(Input::Confirmed(2));
+    assert_eq!(outline(&mut rig), "1, seal 3 at 1 over 2, 10");
+    rig.give(Input::Confirmed(3));
     feed(&mut rig.machine, 0, &many);
     assert_eq!(outline(&mut rig), "10");
     rig.give(Input::Commit);
-    assert_eq!(outline(&mut rig), "seal 3 at 2 over 2");
+    assert_eq!(outline(&mut rig), "seal 4 at 2 over 3");
 }
 
 #[test]
 fn progress_with_no_output_amends_the_last_checkpoint_once_each_tick() {
     let mut rig = Rig::live(Limits::default(), Rewrite::Key);
     rig.transaction(&[insert((1, 1, 0))]);
-    assert_eq!(outline(&mut rig), "1, seal 2 at 1 over 1");
+    assert_eq!(outline(&mut rig), "1, seal 3 at 1 over 2");
     rig.give(Input::Tick);
     assert_eq!(outline(&mut rig), "");
-    rig.give(Input::Confirmed(2));
-    assert_eq!(outline(&mut rig), "amend 2 at 1");
+    rig.give(Input::Confirmed(3));
+    assert_eq!(outline(&mut rig), "amend 3 at 1");
 
     rig.give(Input::Tick);
     rig.transaction(&[]);
     assert_eq!(outline(&mut rig), "");
     rig.give(Input::Tick);
-    assert_eq!(outline(&mut rig), "amend 2 at 2");
+    assert_eq!(outline(&mut rig), "amend 3 at 2");
 
-    let cursor = Cursor { position: Position::new(2, 4), file_stamp: Some(7) };
-    rig.give(Input::Advance(cursor));
+    let cursor =
+        Cursor { position: Position::new(2, 4), notes: Arc::new([("file".into(), "7".into())].into()) };
+    rig.give(Input::Note("file".into(), Some("7".into())));
+    rig.give(Input::Advance(cursor.position));
     rig.give(Input::Tick);
     assert!(
         matches!(&rig.outputs()[..], [Output::Amend(checkpoint)] if checkpoint.progress.cursor == cursor)

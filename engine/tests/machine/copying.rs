@@ -1,6 +1,6 @@
 //! Splitting, routing and merging.
 
-use plimsoll_engine::machine::{Input, Interest, Limits, Machine, Output, Request, Start};
+use plimsoll_engine::machine::{Input, Interest, Limits, Machine, Output, Request, Stage, Start};
 use plimsoll_engine::source::Packed;
 use plimsoll_engine::{Op, Rewrite};
 
@@ -15,7 +15,7 @@ fn a_chunk_waits_for_its_high_mark_and_takes_the_last_image_of_each_key() {
     rig.transaction(&[update((1, 1, 1), (1, 1, 2)), insert((4, 4, 0)), insert((11, 11, 0))]);
     assert_eq!(rig.copied(), [(1, 1, 2), (3, 3, 0), (4, 4, 0)]);
     let progress = rig.machine.progress();
-    assert_eq!((progress.copied_rows, progress.copying[&0].rows, progress.is_live(0)), (3, 3, false));
+    assert_eq!((progress.copied_rows, progress.copying[&0].rows, progress.is_live()), (3, 3, false));
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn a_key_that_moves_between_a_copied_and_an_uncopied_range_is_split() {
     assert_eq!(rig.commit_all(), [(Op::Delete, delete((1, 1, 0))), (Op::Insert, insert((9, 2, 0)))]);
     rig.give(chunk(high, &[(12, 2, 0)], None, 0));
     assert_eq!(rig.copied(), [(10, 1, 0)]);
-    assert!(rig.machine.progress().is_live(0));
+    assert!(rig.machine.progress().is_live());
     assert_eq!(rig.requests(), []);
 }
 
@@ -77,12 +77,13 @@ fn a_chunk_that_ends_early_leaves_the_rest_to_be_cut_again() {
 fn bounds_out_of_order_stop_the_job() {
     for keys in [[5, 5], [5, 4]] {
         let mut rig = Rig::with_tables(1, Limits::default(), Rewrite::Key);
-        rig.requests();
-        let error = rig.machine.handle(Input::Cuts { table: 0, bounds: keys.map(bound).into() }).unwrap_err();
+        let [Request::Cut { copy, .. }] = rig.requests()[..] else { panic!("no cut") };
+        let error = rig.machine.handle(Input::Cuts { copy, bounds: keys.map(bound).into() }).unwrap_err();
         assert_eq!(error.cause(), "the server's index on d.t0 does not sort keys as their sort keys say");
     }
     let (mut rig, [low, _]) = Rig::reading(Limits::default());
-    assert!(rig.machine.handle(chunk(low, &[], Some(10), 0)).is_err());
+    let error = rig.machine.handle(chunk(low, &[], Some(10), 0)).unwrap_err();
+    assert_eq!(error.cause(), "the server's index on d.t0 does not sort keys as their sort keys say");
 }
 
 #[test]
@@ -91,7 +92,8 @@ fn chunks_shrink_to_fit_wide_rows() {
     let (mut rig, [low, _]) = Rig::reading(Limits { chunk_bytes: 640, ..Limits::default() });
     rig.give(chunk(low, &[(1, 1, 0), (2, 2, 0)], Some(3), 0));
     rig.commit_all();
-    assert_eq!(rig.requests(), [Request::Cut { table: 0, range: range(Some(3), Some(10)), rows: 15 }]);
+    let (copy, table) = (low.copy, described(0).table);
+    assert_eq!(rig.requests(), [Request::Cut { copy, table, range: range(Some(3), Some(10)), rows: 15 }]);
 }
 
 #[test]
@@ -167,9 +169,12 @@ fn tables_take_turns_and_only_a_table_in_mid_copy_needs_sort_keys() {
     assert_eq!(rig.requests(), []);
     rig.give(chunk(id, &[], None, 0));
     assert_eq!(rig.cut(&[]), range(None, None));
-    let interests = [0, 1, 2].map(|table| rig.machine.interest(&name(table)).unwrap());
+    let interests = [0, 1, 2].map(|table| rig.machine.interest(&name(table)));
     assert!(matches!(interests, [Interest::Rows(0, _), Interest::RowsAndKeys(1, _), Interest::Mention(2)]));
-    assert_eq!([0, 1, 2].map(|table| rig.machine.progress().is_live(table)), [true, false, false]);
+    assert_eq!(
+        [0, 1, 2].map(|table| stage(&rig.machine.progress(), table)),
+        [Stage::Live, Stage::Uncopied, Stage::Uncopied].map(Some)
+    );
 }
 
 #[test]
@@ -180,14 +185,7 @@ fn a_restart_copies_only_the_gaps() {
     [reads[3], reads[1]].into_iter().for_each(|id| rig.give(chunk(id, &[(15, 1, 0)], None, 0)));
     let Some(Output::Seal { checkpoint, .. }) = rig.outputs().pop() else { panic!("no batch") };
 
-    let (progress, tables) = (checkpoint.progress.clone(), rig.machine.tables().clone());
-    let start = Start {
-        epoch: 2,
-        held: Some(checkpoint.batch),
-        progress,
-        tables,
-        ..first_start(at(0), Rewrite::Key)
-    };
+    let start = Start::new(1, 2, Some(checkpoint.batch), checkpoint.progress.clone());
     rig.machine = Machine::new(start, Limits::default());
     assert_eq!(rig.machine.progress(), checkpoint.progress);
     assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
@@ -199,8 +197,8 @@ fn a_restart_copies_only_the_gaps() {
 fn the_next_table_begins_once_every_chunk_before_it_has_a_reader() {
     let mut rig = Rig::with_tables(2, Limits::default(), Rewrite::Key);
     rig.cut(&[]);
-    assert_eq!(rig.read().0.table, 0);
-    assert!(matches!(rig.requests()[..], [Request::Cut { table: 1, .. }]));
+    assert_eq!(rig.read().0.copy.table, 0);
+    assert!(matches!(rig.requests()[..], [Request::Cut { copy, .. }] if copy.table == 1));
 }
 
 #[test]

@@ -4,9 +4,12 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{ChunkId, Input, Interest, Limits, Machine, Output, Progress, Request, Start};
+use plimsoll_engine::machine::{
+    ChunkId, Input, Interest, Limits, Machine, Output, Progress, Request, Stage, Start,
+};
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, ChangesWriter, Chunk, Cursor, Described, KeyRange, Packed, Proof,
+    Bound, Catalog, Changes, ChangesWriter, Chunk, Cursor, Ddl, Described, Effect, KeyRange, Packed, Proof,
+    Scope, Target,
 };
 use plimsoll_engine::{
     Column, Event, Op, Part, Position, Rewrite, Row, Table, TableName, Transaction, UniqueIndex, Value,
@@ -44,7 +47,24 @@ pub fn described(table: usize) -> Described {
 }
 
 pub fn catalog(tables: usize, high: usize) -> Input {
-    Input::Catalog(Catalog { tables: (0..tables).map(described).collect(), high: at(high) })
+    Input::Catalog(Catalog {
+        tables: (0..tables).map(described).collect(),
+        refused: Vec::new(),
+        high: at(high),
+    })
+}
+
+/// The first read of the catalog.
+pub fn survey() -> Request {
+    Request::Describe(Scope::AllBut([].into()))
+}
+
+pub fn ddl(target: Target, effect: Effect) -> Input {
+    Input::Ddl(Ddl { target, effect })
+}
+
+pub fn replace() -> Effect {
+    Effect::Replace("ALTER TABLE changes the type of value".to_owned())
 }
 
 pub fn bound(key: u8) -> Bound {
@@ -90,7 +110,8 @@ pub fn feed(machine: &mut Machine, table: usize, edits: &[Edit]) {
         .iter()
         .flat_map(|&(before, after)| before.into_iter().chain(after))
         .for_each(|row| keys.push_with(|out| out.push(row.0)));
-    let input = match machine.interest(&name(table)).unwrap() {
+    let input = match machine.interest(&name(table)) {
+        Interest::Unlisted => ddl(Target::Table(name(table)), Effect::CreateIfAbsent),
         Interest::None => return,
         Interest::Mention(table) => Input::Mention(table),
         Interest::Rows(table, _) => Input::Rows { table, changes, sort_keys: None },
@@ -117,8 +138,13 @@ pub fn edits(part: &Part) -> impl Iterator<Item = (usize, Op, Edit)> {
 }
 
 pub fn first_start(position: Position, rewrite: Rewrite) -> Start {
-    let progress = Progress { cursor: Cursor { position, file_stamp: None }, ..Progress::default() };
-    Start { job: 1, epoch: 1, held: None, progress, tables: Arc::default(), rewrite }
+    let progress = Progress { cursor: Cursor::at(position), ..Progress::default() };
+    Start { rewrite, ..Start::new(1, 1, None, progress) }
+}
+
+/// How far the table has got, if it is listed.
+pub fn stage(progress: &Progress, table: usize) -> Option<Stage> {
+    progress.tables.values().find(|entry| entry.name == name(table)).map(|entry| entry.stage)
 }
 
 pub struct Rig {
@@ -138,7 +164,7 @@ impl Rig {
         let mut rig = Self { machine: Machine::new(first_start(at(0), rewrite), limits), streamed: 0 };
         assert_eq!(rig.requests(), [Request::Prove]);
         rig.give(proof(0, 0, &[]));
-        assert_eq!(rig.requests(), [Request::Describe]);
+        assert_eq!(rig.requests(), [survey()]);
         rig.give(catalog(tables, 0));
         rig.commit_all();
         rig
@@ -149,10 +175,10 @@ impl Rig {
         let mut rig = Self::with_tables(1, limits, Rewrite::Key);
         assert_eq!(rig.cut(&[10]), range(None, None));
         let requests = rig.requests();
-        let [Request::Read { id: low, .. }, Request::Cut { .. }] = requests[..] else {
+        let [Request::Read { id: low, .. }, Request::Cut { copy, .. }] = requests[..] else {
             panic!("{requests:?}")
         };
-        rig.give(Input::Cuts { table: 0, bounds: Vec::new() });
+        rig.give(Input::Cuts { copy, bounds: Vec::new() });
         let (high, _) = rig.read();
         (rig, [low, high])
     }
@@ -163,6 +189,7 @@ impl Rig {
         rig.cut(&[]);
         let (id, _) = rig.read();
         rig.give(chunk(id, &[], None, 0));
+        rig.commit_all();
         rig
     }
 
@@ -177,8 +204,8 @@ impl Rig {
     /// Answers the one request, which must be for cuts, and returns the range that it was about.
     pub fn cut(&mut self, keys: &[u8]) -> KeyRange {
         let requests = self.requests();
-        let [Request::Cut { table, range, .. }] = &requests[..] else { panic!("{requests:?}") };
-        self.give(Input::Cuts { table: *table, bounds: keys.iter().copied().map(bound).collect() });
+        let [Request::Cut { copy, range, .. }] = &requests[..] else { panic!("{requests:?}") };
+        self.give(Input::Cuts { copy: *copy, bounds: keys.iter().copied().map(bound).collect() });
         range.clone()
     }
 

@@ -1,7 +1,7 @@
 //! Low marks and floors: a transaction is logged before it is visible.
 
 use plimsoll_engine::machine::{Input, Limits, Request};
-use plimsoll_engine::source::{Cursor, Proof};
+use plimsoll_engine::source::Proof;
 use plimsoll_engine::{Position, Rewrite};
 
 use crate::fixture::*;
@@ -36,7 +36,7 @@ fn a_count_of_unfinished_transactions_proves_all_but_that_many() {
     prove(&mut rig, proof(3, 3, &[]));
     assert_eq!(rig.requests(), []);
     rig.transaction(&[]);
-    assert_eq!(rig.requests(), [Request::Prove, Request::Describe]);
+    assert_eq!(rig.requests(), [Request::Prove, survey()]);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn without_commit_order_only_a_count_of_zero_proves_anything() {
     (0..3).for_each(|_| rig.transaction(&[]));
     prove(&mut rig, proof(3, u64::MAX, &[]));
     prove(&mut rig, proof(3, 0, &[]));
-    assert_eq!(rig.requests(), [Request::Describe]);
+    assert_eq!(rig.requests(), [survey()]);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_proof_holds_once_the_gtids_that_it_named_are_executed() {
     prove(&mut rig, proof(2, 0, &["a", "b"]));
     prove(&mut rig, proof(3, 0, &["b", "c"]));
     prove(&mut rig, proof(4, 0, &["c", "d"]));
-    assert_eq!(rig.requests(), [Request::Describe]);
+    assert_eq!(rig.requests(), [survey()]);
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_new_file_counts_as_progress_toward_a_mark() {
     let position = Position::new(2, 4);
     prove(&mut rig, Input::Proof(Proof { end: position, unnamed: 1, named: Vec::new() }));
     assert_eq!(rig.requests(), []);
-    rig.give(Input::Advance(Cursor { position, file_stamp: Some(7) }));
+    rig.give(Input::Advance(position));
     assert_eq!(rig.requests(), [Request::Prove]);
 }
 
@@ -109,5 +109,5 @@ fn only_so_many_unproved_transactions_are_remembered() {
     (0..=remembered).for_each(|_| rig.transaction(&[]));
     prove(&mut rig, proof(remembered + 1, remembered as u64 + 1, &[]));
     prove(&mut rig, proof(remembered + 1, remembered as u64, &[]));
-    assert_eq!(rig.requests(), [Request::Prove, Request::Describe]);
+    assert_eq!(rig.requests(), [Request::Prove, survey()]);
 }

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{Checkpoint, Input, Limits, Machine, Output, Request, Start};
-use plimsoll_engine::source::{Described, KeyRange};
+use plimsoll_engine::machine::{Checkpoint, Input, Limits, Machine, Output, Request, Stage, Start};
+use plimsoll_engine::source::KeyRange;
 use plimsoll_engine::{Op, Rewrite, Transaction};
 
 use crate::fixture::*;
@@ -111,10 +111,7 @@ impl World {
     /// Fails unless the sink has all of the source. Call it when there is no step left.
     pub fn assert_converged(&self, script: &Script) {
         assert_eq!(&self.committed, script.history.last().unwrap());
-        assert!(
-            self.machine.is_settled()
-                && (0..script.tables).all(|table| self.machine.progress().is_live(table))
-        );
+        assert!(self.machine.is_settled() && self.machine.progress().is_live());
         assert_eq!(self.machine.buffered_bytes(), 0);
     }
 
@@ -139,7 +136,7 @@ impl World {
                 self.confirm();
             }
             let Some(request) = self.machine.poll_request() else { break };
-            let is_instant = script.coarse && matches!(request, Request::Cut { .. } | Request::Describe);
+            let is_instant = script.coarse && matches!(request, Request::Cut { .. } | Request::Describe(_));
             self.errands.push(Errand::Asked(request));
             if is_instant {
                 self.serve(self.errands.len() - 1, script);
@@ -186,13 +183,14 @@ impl World {
             Errand::Asked(read @ Request::Read { .. }) => {
                 return self.errands[place] = Errand::Begun(read, self.visible);
             }
-            Errand::Asked(Request::Describe) => catalog(script.tables, self.logged),
-            Errand::Asked(Request::Cut { table, range, rows }) => {
-                let bounds = rows_in(self.visible, table, &range).get(rows).map(|row| bound(row.0));
-                Input::Cuts { table, bounds: bounds.into_iter().collect() }
+            Errand::Asked(Request::Describe(_)) => catalog(script.tables, self.logged),
+            Errand::Asked(Request::Cut { copy, range, rows, .. }) => {
+                let bounds = rows_in(self.visible, copy.table, &range).get(rows).map(|row| bound(row.0));
+                Input::Cuts { copy, bounds: bounds.into_iter().collect() }
             }
-            Errand::Begun(Request::Read { id, range, rows }, visible) => {
-                let found = rows_in(visible, id.table, &range);
+            Errand::Asked(Request::Scan { .. } | Request::Page) => panic!("every table has a key"),
+            Errand::Begun(Request::Read { id, range, rows, .. }, visible) => {
+                let found = rows_in(visible, id.copy.table, &range);
                 chunk(id, &found[..rows.min(found.len())], found.get(rows).map(|row| row.0), self.logged)
             }
             Errand::Begun(_, end) if script.gtids => {
@@ -259,7 +257,7 @@ impl World {
         let mut wanted = script.history[transactions_before(&checkpoint)].clone();
         wanted.retain(|&(table, key), _| match progress.copying.get(&table) {
             Some(copied) => copied.ranges.iter().any(|range| holds(range, key)),
-            None => table < progress.next_table,
+            None => stage(progress, table) == Some(Stage::Live),
         });
         assert_eq!(self.committed, wanted, "at {checkpoint:?}");
         self.checkpoint = Some(checkpoint);
@@ -275,13 +273,7 @@ impl World {
             let Checkpoint { batch, previous, progress } = Arc::make_mut(checkpoint);
             (batch.number, *previous, progress.copied_rows) = (1, None, 0);
             progress.copying.values_mut().for_each(|copied| copied.rows = 0);
-            let tables: Arc<[Described]> = (0..script.tables).map(described).collect();
-            start = Start {
-                held: Some(checkpoint.batch),
-                progress: checkpoint.progress.clone(),
-                tables,
-                ..start
-            };
+            start = Start { held: Some(checkpoint.batch), progress: checkpoint.progress.clone(), ..start };
             self.stream.0 = transactions_before(checkpoint);
         }
         self.machine = Machine::new(start, script.limits);
