@@ -7,6 +7,7 @@ use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Rewrite};
 
 use crate::fixture::*;
+use crate::rig::Rig;
 
 /// The outputs in brief: each part's count of changes, and each checkpoint's batch and transaction.
 fn outline(rig: &mut Rig) -> String {
@@ -52,7 +53,7 @@ fn an_open_transaction_stays_out_of_the_batch() {
     rig.transaction(&[insert((1, 1, 0))]);
     let one = rig.machine.buffered_bytes();
     rig.begin();
-    feed(&mut rig.machine, 0, &[insert((2, 2, 0))]);
+    feed(&mut rig.machine, 0, KEYED, &[insert((2, 2, 0))]);
     assert!(one > 32 && rig.machine.buffered_bytes() == 2 * one);
     assert_eq!(outline(&mut rig), "1, seal 3 at 1 over 2");
 }
@@ -63,11 +64,11 @@ fn a_large_transaction_goes_ahead_in_parts_of_a_batch_of_its_own() {
     rig.transaction(&[insert((1, 1, 0))]);
     rig.begin();
     let many: Vec<_> = (10..20).map(|key| insert((key, key, 0))).collect();
-    feed(&mut rig.machine, 0, &many);
+    feed(&mut rig.machine, 0, KEYED, &many);
     assert!(rig.machine.buffered_bytes() > 11 * 32);
     assert_eq!(outline(&mut rig), "1, seal 3 at 1 over 2, 10");
     rig.give(Input::Confirmed(3));
-    feed(&mut rig.machine, 0, &many);
+    feed(&mut rig.machine, 0, KEYED, &many);
     assert_eq!(outline(&mut rig), "10");
     rig.give(Input::Commit);
     assert_eq!(outline(&mut rig), "seal 4 at 2 over 3");

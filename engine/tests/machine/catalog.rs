@@ -1,17 +1,30 @@
-//! Reading the catalog, and stopping at a schema change.
+//! Reading the catalog, which may be ahead of the stream.
 
-use plimsoll_engine::machine::{Input, Interest, Limits, Machine, Output, Request, Start};
-use plimsoll_engine::source::{Effect, Scope, Target};
-use plimsoll_engine::{BatchId, Event, OnSchemaChange, Op, Rewrite};
+use plimsoll_engine::Event;
+use plimsoll_engine::machine::{Input, Interest, Limits, Output, Request, Stage};
+use plimsoll_engine::source::{Catalog, Effect, Scope, Target};
 
 use crate::fixture::*;
+use crate::rig::Rig;
+use crate::source::Source;
 
 fn describing() -> Rig {
     let mut rig = Rig::new(Limits::default());
-    rig.requests();
-    rig.give(proof(0, 0, &[]));
-    assert_eq!(rig.requests(), [survey()]);
+    rig.prove_for(survey());
     rig
+}
+
+fn all_but(tables: &[usize]) -> Request {
+    Request::Describe(Scope::AllBut(tables.iter().copied().map(name).collect()))
+}
+
+/// A catalog that has table 0, and refuses table 1.
+fn refusing(high: usize) -> Input {
+    Input::Catalog(Catalog {
+        tables: vec![KEYED.described(0)],
+        refused: vec![(name(1), denied())],
+        high: at(high),
+    })
 }
 
 #[test]
@@ -29,60 +42,145 @@ fn the_catalog_is_adopted_at_its_high_mark() {
 }
 
 #[test]
-fn ddl_in_the_catalogs_window_has_it_read_again() {
-    for reply_first in [true, false] {
+fn a_job_with_no_table_yet_still_records_where_it_stands() {
+    let mut rig = describing();
+    rig.give(catalog(0, 0));
+    let outputs = rig.outputs();
+    assert!(matches!(&outputs[..], [Output::Seal { checkpoint, .. }] if checkpoint.progress.is_live()));
+    rig.restart();
+    assert_eq!(rig.requests(), []);
+}
+
+#[test]
+fn ddl_in_the_catalogs_window_has_that_table_alone_read_again() {
+    for effect in [Effect::CreateIfAbsent, Effect::Drop, replace()] {
+        for reply_first in [true, false] {
+            let mut rig = describing();
+            reply_first.then(|| rig.give(catalog(2, 1)));
+            rig.statement(table(0), effect.clone());
+            (!reply_first).then(|| rig.give(catalog(2, 1)));
+            assert_eq!((rig.told(), rig.saved_stage(0)), ("schema t1".into(), Some(Stage::Unread)));
+            assert!(matches!(rig.requests()[..], [Request::Prove, Request::Cut { .. }]));
+            rig.give(proof(1, 0, &[]));
+            assert_eq!(rig.requests(), [describe(&[0])]);
+        }
+    }
+}
+
+#[test]
+fn ddl_between_the_high_mark_and_the_reply_counts_too() {
+    let mut rig = describing();
+    rig.statement(table(0), replace());
+    rig.give(catalog(1, 0));
+    assert_eq!(rig.told(), "");
+    rig.prove_for(describe(&[0]));
+}
+
+#[test]
+fn ddl_on_a_whole_database_in_the_window_has_all_read_again() {
+    for (target, effect) in [(database(), Effect::Drop), (database(), replace()), (Target::All, replace())] {
         let mut rig = describing();
-        reply_first.then(|| rig.give(catalog(1, 1)));
-        rig.begin();
-        rig.give(ddl(Target::Table(name(0)), replace()));
-        rig.give(Input::Commit);
-        (!reply_first).then(|| rig.give(catalog(1, 1)));
-        assert_eq!(rig.requests(), [Request::Prove]);
-        assert!(
-            matches!(&rig.outputs()[..], [Output::Seal { checkpoint, .. }] if checkpoint.progress.schemas().is_empty())
-        );
-        rig.give(proof(1, 0, &[]));
-        assert_eq!(rig.requests(), [Request::Describe(Scope::Only([name(0)].into()))]);
+        rig.statement(target, effect);
+        rig.give(catalog(1, 1));
+        assert_eq!((rig.told(), rig.machine.progress().surveyed), ("".into(), false));
+        rig.prove_for(survey());
     }
 }
 
 #[test]
-fn a_job_that_stops_at_ddl_commits_the_transactions_before_it() {
-    for target in [Target::Table(name(0)), Target::Database("d".to_owned()), Target::All] {
-        let mut rig = Rig::live(Limits::default(), Rewrite::Key);
-        let start = Start::new(1, 2, Some(BatchId::new(1, 1, 2)), rig.machine.progress());
-        rig.machine =
-            Machine::new(Start { on_schema_change: OnSchemaChange::Stop, ..start }, Limits::default());
-        rig.transaction(&[insert((1, 1, 0))]);
-        rig.begin();
-        feed(&mut rig.machine, 0, &[insert((2, 2, 0))]);
-        let error = rig.machine.handle(ddl(target, replace())).unwrap_err();
-        assert!(error.cause().starts_with("d.t0 would have to be copied again"));
-        assert_eq!(rig.commit_all(), [(Op::Insert, insert((1, 1, 0)))]);
-        assert_eq!(rig.machine.progress().cursor.position, at(1));
-    }
+fn a_truncate_in_the_window_changes_no_schema() {
+    let mut rig = describing();
+    rig.statement(table(0), Effect::Truncate);
+    rig.give(catalog(1, 1));
+    assert_eq!(rig.told(), "schema t0");
 }
 
 #[test]
-fn ddl_that_changes_nothing_captured_is_passed_over() {
-    let mut rig = Rig::live(Limits::default(), Rewrite::Key);
-    rig.commit_all();
-    rig.begin();
-    rig.give(ddl(Target::Table(name(0)), Effect::CreateIfAbsent));
-    rig.give(ddl(Target::Database("other".to_owned()), Effect::Drop));
-    rig.give(Input::Commit);
-    assert_eq!(rig.machine.progress().cursor.position, at(1));
-    assert_eq!((rig.requests(), rig.outputs()), (vec![], vec![]));
-}
-
-#[test]
-fn rows_of_a_table_that_the_catalog_lacked_have_it_read() {
-    let mut rig = Rig::live(Limits::default(), Rewrite::Key);
-    assert_eq!(rig.machine.interest(&name(1)), Interest::Unlisted);
-    rig.begin();
-    feed(&mut rig.machine, 1, &[insert((1, 1, 0))]);
-    rig.give(Input::Commit);
-    assert_eq!(rig.requests(), [Request::Prove]);
+fn ddl_that_was_visible_before_the_read_is_no_reason_for_another() {
+    let mut rig = Rig::new(Limits::default());
+    rig.requests();
     rig.give(proof(1, 0, &[]));
-    assert_eq!(rig.requests(), [Request::Describe(Scope::Only([name(1)].into()))]);
+    assert_eq!(rig.requests(), [survey()]);
+    rig.statement(table(0), replace());
+    rig.give(catalog(1, 1));
+    assert_eq!(rig.told(), "schema t0");
+}
+
+#[test]
+fn a_table_made_in_the_window_is_not_taken_for_absent() {
+    let mut rig = describing();
+    rig.statement(table(0), Effect::CreateIfAbsent);
+    rig.give(catalog(0, 1));
+    assert_eq!(rig.serve(&Source::of(KEYED, &[1])), "schema t0, read t0 1.1.0, copied t0");
+}
+
+#[test]
+fn a_table_outside_the_reads_scope_is_not_taken_for_absent() {
+    let mut rig = Rig::following(&Source::default());
+    rig.statement(table(0), Effect::CreateIfAbsent);
+    rig.requests();
+    rig.give(proof(2, 0, &[]));
+    assert_eq!(rig.requests(), [describe(&[0])]);
+    rig.statement(table(1), Effect::CreateIfAbsent);
+    rig.give(catalog(0, 2));
+    assert_eq!(rig.requests(), [describe(&[1])]);
+}
+
+#[test]
+fn a_table_that_is_gone_by_the_time_it_is_read_is_dropped() {
+    let mut rig = Rig::following(&Source::of(KEYED, &[1]));
+    rig.statement(table(0), replace());
+    assert_eq!((rig.serve(&Source::default()), rig.saved_stage(0)), ("recopy t0, drop t0".into(), None));
+}
+
+#[test]
+fn rows_of_a_table_that_the_catalog_lacked_have_it_copied() {
+    let mut rig = Rig::following(&Source::default());
+    assert_eq!(rig.machine.interest(&name(0)), Interest::Unlisted);
+    rig.transaction(&[insert((1, 1, 0))]);
+    assert_eq!(rig.machine.interest(&name(0)), Interest::None);
+    assert_eq!(rig.serve(&Source::of(KEYED, &[1])), "schema t0, read t0 1.1.0, copied t0");
+}
+
+#[test]
+fn a_refused_table_stops_the_job_at_the_high_mark() {
+    let mut rig = describing();
+    rig.give(refusing(1));
+    rig.begin();
+    assert_eq!(rig.machine.handle(Input::Commit), Err(denied()));
+    assert_eq!((rig.told(), rig.saved), ("".into(), None));
+}
+
+#[test]
+fn a_refused_table_with_ddl_in_the_window_is_read_again() {
+    let mut rig = describing();
+    rig.give(refusing(1));
+    rig.statement(table(1), Effect::Drop);
+    assert_eq!((rig.told(), rig.saved_stage(1)), ("schema t0".into(), Some(Stage::Unread)));
+    assert_eq!((rig.serve(&Source::of(KEYED, &[])), rig.saved_stage(1)), ("copied t0".into(), None));
+}
+
+#[test]
+fn a_statement_that_names_no_table_has_the_catalog_searched_for_new_ones() {
+    let source = Source::of(KEYED, &[1]);
+    let mut rig = Rig::following(&source);
+    rig.statement(Target::Database("other".to_owned()), replace());
+    assert_eq!(rig.told(), "");
+    rig.restart();
+    rig.prove_for(all_but(&[0]));
+    rig.pending.push(all_but(&[0]));
+    assert_eq!(rig.serve(&source.with(1, KEYED, &[2])), "schema t1, read t1 2.2.0, copied t1");
+}
+
+#[test]
+fn a_search_that_left_a_table_out_does_not_cover_a_new_one_of_that_name() {
+    let mut rig = Rig::following(&Source::of(KEYED, &[1]));
+    rig.restart_with(|start| start.progress.surveyed = false);
+    assert_eq!(rig.requests(), [Request::Prove]);
+    rig.give(proof(2, 0, &[]));
+    rig.pending = rig.requests();
+    assert_eq!(rig.pending, [all_but(&[0])]);
+    rig.statement(table(0), Effect::Drop);
+    rig.statement(database(), replace());
+    assert_eq!(rig.serve(&Source::of(KEYED, &[2])), "drop t0, schema t0, read t0 2.2.0, copied t0");
 }

@@ -5,6 +5,7 @@ use plimsoll_engine::source::Packed;
 use plimsoll_engine::{Op, Rewrite};
 
 use crate::fixture::*;
+use crate::rig::Rig;
 
 #[test]
 fn a_chunk_waits_for_its_high_mark_and_takes_the_last_image_of_each_key() {
@@ -22,10 +23,10 @@ fn a_chunk_waits_for_its_high_mark_and_takes_the_last_image_of_each_key() {
 fn a_chunk_is_not_merged_inside_a_transaction() {
     let (mut rig, [low, _]) = Rig::reading(Limits::default());
     rig.begin();
-    feed(&mut rig.machine, 0, &[update((1, 1, 0), (1, 1, 1))]);
+    feed(&mut rig.machine, 0, KEYED, &[update((1, 1, 0), (1, 1, 1))]);
     rig.give(chunk(low, &[(1, 1, 0), (2, 2, 0)], None, 0));
     assert_eq!(rig.copied(), []);
-    feed(&mut rig.machine, 0, &[update((2, 2, 0), (2, 2, 1))]);
+    feed(&mut rig.machine, 0, KEYED, &[update((2, 2, 0), (2, 2, 1))]);
     rig.give(Input::Commit);
     assert_eq!(rig.copied(), [(1, 1, 1), (2, 2, 1)]);
 }
@@ -92,7 +93,7 @@ fn chunks_shrink_to_fit_wide_rows() {
     let (mut rig, [low, _]) = Rig::reading(Limits { chunk_bytes: 640, ..Limits::default() });
     rig.give(chunk(low, &[(1, 1, 0), (2, 2, 0)], Some(3), 0));
     rig.commit_all();
-    let (copy, table) = (low.copy, described(0).table);
+    let (copy, table) = (low.copy, KEYED.described(0).table);
     assert_eq!(rig.requests(), [Request::Cut { copy, table, range: range(Some(3), Some(10)), rows: 15 }]);
 }
 

@@ -4,7 +4,16 @@
 mod batches;
 mod catalog;
 mod copying;
+mod ddl;
 mod fixture;
 mod marks;
+mod resync;
+mod rig;
+mod scans;
 mod schedules;
+mod script;
+mod sink;
+mod source;
+mod takeover;
+mod windows;
 mod world;

@@ -5,6 +5,7 @@ use plimsoll_engine::source::Proof;
 use plimsoll_engine::{Position, Rewrite};
 
 use crate::fixture::*;
+use crate::rig::Rig;
 
 /// Answers the one request, which must be for a proof.
 fn prove(rig: &mut Rig, proof: Input) {

@@ -8,77 +8,72 @@ use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::world::{Rows, Script, Step, World};
+use crate::fixture::{KEYED, KEYLESS};
+use crate::script::{Deed, Script};
+use crate::world::{Step, World};
 
-/// A table, and the keys that a row leaves and arrives at. Whether that is an insert, an update, a move or a delete
-/// follows from which of them are taken.
-type Move = (usize, u8, u8);
-
-fn script(tables: usize, keys: impl IntoIterator<Item = (usize, u8)>, transactions: &[Vec<Move>]) -> Script {
-    let mut rows: Rows =
-        keys.into_iter().map(|(table, key)| ((table % tables, key), (key, key, 0))).collect();
-    let mut history = vec![rows.clone()];
-    let mut version = 0;
-    let transactions = transactions.iter().map(|moves| {
-        let edits = moves.iter().map(|&(table, from, to)| {
-            let table = table % tables;
-            let before = rows.remove(&(table, from));
-            version += 1;
-            let after = (!rows.contains_key(&(table, to))).then_some((to, to, version));
-            rows.extend(after.map(|row| ((table, to), row)));
-            (table, (before, after))
-        });
-        let edits = edits.filter(|(_, edit)| *edit != (None, None)).collect();
-        history.push(rows.clone());
-        edits
-    });
-    Script {
-        tables,
-        limits: Limits::default(),
-        gtids: false,
-        transactions: transactions.collect(),
-        history,
-        coarse: false,
-    }
+fn deeds(with_ddl: bool) -> impl Strategy<Value = Deed> {
+    let moves = (0..8u8, 0..8u8, any::<bool>())
+        .prop_map(|(from, to, stays)| Deed::Move(from, if stays { from } else { to }));
+    let statements = prop_oneof![
+        select(&[Deed::Rotate, Deed::Rotate, Deed::Truncate, Deed::Drop, Deed::Create][..]),
+        any::<(bool, bool)>().prop_map(|(keyless, named)| Deed::Replace { keyless, named }),
+    ];
+    (moves, statements, 0..4)
+        .prop_map(move |(change, statement, roll)| if with_ddl && roll == 0 { statement } else { change })
 }
 
 prop_compose! {
-    fn scripts()(
-        tables in 1..=3usize,
-        keys in btree_set((0..3usize, 0..8u8), 0..16),
-        transactions in vec(vec((0..3usize, 0..8u8, 0..8u8, any::<bool>()), 0..4), 0..24),
+    /// Without `with_ddl` every table has a key, and keeps it.
+    fn scripts(with_ddl: bool)(
+        tables in vec((btree_set(0..8u8, 0..8), 0..4), 1..=3),
+        transactions in vec(vec((0..3usize, deeds(with_ddl)), 0..4), 0..24),
         (chunk_rows, readers) in (1..4usize, 1..4usize),
         (tail_bytes, part_bytes) in (select(&[1, 300, 1 << 20][..]), select(&[1, 300, 1 << 20][..])),
         gtids: bool,
     ) -> Script {
-        let in_place = |(table, from, to, stays): (usize, u8, u8, bool)| (table, from, if stays { from } else { to });
-        let transactions: Vec<Vec<_>> = transactions.into_iter().map(|moves| moves.into_iter().map(in_place).collect()).collect();
+        let shape = |roll| if with_ddl && roll == 0 { KEYLESS } else { KEYED };
+        let tables = tables.into_iter().map(|(keys, roll)| (shape(roll), Vec::from_iter(keys)));
         let limits = Limits { chunk_rows, readers, tail_bytes, part_bytes, ..Limits::default() };
-        Script { limits, gtids, ..script(tables, keys, &transactions) }
+        Script { limits, gtids, ..Script::new(tables, &transactions) }
     }
+}
+
+fn choices() -> impl Strategy<Value = Vec<(u8, Index)>> {
+    vec((0..80u8, any::<Index>()), 0..400)
+}
+
+fn run(script: &Script, logged: Index, choices: Vec<(u8, Index)>) {
+    let mut world = World::new(script, logged.index(script.transactions.len().min(3) + 1), u64::MAX / 2);
+    for (roll, choice) in choices {
+        let steps = world.steps(script);
+        let step = match roll {
+            79 => Step::Resync(choice.index(3)),
+            77.. => Step::Crash,
+            72.. => Step::Tick,
+            _ if steps.is_empty() => break,
+            _ => *choice.get(&steps),
+        };
+        world.take(step, script);
+    }
+    for _ in 0..10_000 {
+        let Some(&step) = world.steps(script).first() else { break };
+        world.take(step, script);
+    }
+    world.assert_converged(script);
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 600, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn every_commit_is_exact_and_the_job_converges(script in scripts(), logged: Index, choices in vec((0..40u8, any::<Index>()), 0..400)) {
-        let mut world = World::new(&script, logged.index(script.transactions.len().min(3) + 1), u64::MAX / 2);
-        for (roll, choice) in choices {
-            let steps = world.steps(&script);
-            let step = match roll {
-                39 => Step::Crash,
-                36.. => Step::Tick,
-                _ if steps.is_empty() => break,
-                _ => *choice.get(&steps),
-            };
-            world.take(step, &script);
-        }
-        for _ in 0..10_000 {
-            let Some(&step) = world.steps(&script).first() else { break };
-            world.take(step, &script);
-        }
-        world.assert_converged(&script);
+    fn every_commit_is_exact_and_the_job_converges(script in scripts(false), logged: Index, choices in choices()) {
+        run(&script, logged, choices);
+    }
+
+    #[test]
+    fn so_it_is_with_ddl_and_keyless_tables(script in scripts(true), logged: Index, choices in choices()) {
+        run(&script, logged, choices);
     }
 }
 
@@ -105,15 +100,30 @@ fn explore(script: &Script, crashes: u64) -> usize {
     seen.len()
 }
 
-/// Three keys in chunks of two rows, three transactions, and one crash. The transactions update a row, move a row
-/// up into the other chunk, and delete one row while moving another down.
+/// Three keys, in chunks of two rows.
+fn tiny(transactions: &[Vec<(usize, Deed)>], gtids: bool) -> Script {
+    let limits = Limits { chunk_rows: 2, readers: 2, ..Limits::default() };
+    Script { limits, gtids, coarse: true, ..Script::new([(KEYED, vec![1, 2, 3])], transactions) }
+}
+
+/// Three transactions and one crash. The transactions update a row, move a row up into the other chunk, and delete
+/// one row while moving another down.
 #[test]
 fn every_schedule_of_a_tiny_world_is_exact() {
-    let transactions = [vec![(0, 1, 1)], vec![(0, 2, 4)], vec![(0, 1, 3), (0, 3, 2)]];
+    let moves = [vec![(1, 1)], vec![(2, 4)], vec![(1, 3), (3, 2)]];
+    let transactions =
+        moves.map(|moves| moves.into_iter().map(|(from, to)| (0, Deed::Move(from, to))).collect());
     for gtids in [false, true] {
-        let limits = Limits { chunk_rows: 2, readers: 2, ..Limits::default() };
-        let script =
-            Script { limits, gtids, coarse: true, ..script(1, [(0, 1), (0, 2), (0, 3)], &transactions) };
-        println!("{} states, gtids {gtids}", explore(&script, 1));
+        println!("{} states, gtids {gtids}", explore(&tiny(&transactions, gtids), 1));
+    }
+}
+
+/// One statement between two transactions that each move a row into the other chunk, and one crash.
+#[test]
+fn every_schedule_of_a_tiny_world_with_ddl_is_exact() {
+    let [named, unnamed] = [true, false].map(|named| Deed::Replace { keyless: false, named });
+    for statement in [Deed::Rotate, Deed::Truncate, Deed::Drop, named, unnamed] {
+        let transactions = [Deed::Move(2, 4), statement, Deed::Move(3, 2)].map(|deed| vec![(0, deed)]);
+        println!("{} states, {statement:?}", explore(&tiny(&transactions, false), 1));
     }
 }

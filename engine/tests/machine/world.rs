@@ -2,32 +2,16 @@
 //!
 //! Each step checks the guarantee against the source's history, which shares no logic with the machine.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{Checkpoint, Input, Limits, Machine, Output, Request, Stage, Start};
-use plimsoll_engine::source::KeyRange;
-use plimsoll_engine::{Op, Rewrite, Transaction};
+use plimsoll_engine::machine::{Checkpoint, Input, Machine, Output, Refusable, Request, Start};
+use plimsoll_engine::source::{Changes, Window};
+use plimsoll_engine::{Rewrite, Transaction};
 
 use crate::fixture::*;
-
-/// Rows by table and key.
-pub type Rows = BTreeMap<(usize, u8), Cells>;
-
-/// What the source will do.
-#[derive(Debug)]
-pub struct Script {
-    pub tables: usize,
-    pub limits: Limits,
-    pub gtids: bool,
-    /// Each transaction's changes, with their tables.
-    pub transactions: Vec<Vec<(usize, Edit)>>,
-    /// The rows before any transaction, and after each.
-    pub history: Vec<Rows>,
-    /// Whether steps are joined, to keep the states few: a transaction is streamed in one, output is committed at
-    /// once, cuts and the catalog are answered at once, and any other answer arrives with the source's last look.
-    pub coarse: bool,
-}
+use crate::script::{Logged, Script};
+use crate::sink::Sink;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -40,6 +24,8 @@ pub enum Step {
     Confirm,
     Tick,
     Crash,
+    /// A crash, after which the table with this id is copied again.
+    Resync(usize),
 }
 
 /// A request on its way. The source's two looks at its own state, and the delivery, are separate steps.
@@ -66,9 +52,11 @@ pub struct World {
     stream: (usize, usize),
     errands: Vec<Errand>,
     unconfirmed: VecDeque<u64>,
-    /// The sink's rows with the batch under way, and without it.
-    written: Rows,
-    committed: Rows,
+    /// The pages that are left of the last snapshot.
+    pages: VecDeque<Changes>,
+    /// The sink with the batch under way, and without it.
+    written: Sink,
+    committed: Sink,
     checkpoint: Option<Arc<Checkpoint>>,
     crashes_left: u64,
 }
@@ -83,8 +71,9 @@ impl World {
             stream: (logged, 0),
             errands: Vec::new(),
             unconfirmed: VecDeque::new(),
-            written: Rows::new(),
-            committed: Rows::new(),
+            pages: VecDeque::new(),
+            written: Sink::default(),
+            committed: Sink::default(),
             checkpoint: None,
             crashes_left: crashes,
         };
@@ -96,7 +85,7 @@ impl World {
         let steps = [
             (Step::Log, self.logged < script.transactions.len()),
             (Step::Reveal, self.visible < self.logged),
-            (Step::Stream, self.stream.0 < self.logged),
+            (Step::Stream, self.stream.0 < self.logged && self.machine.wants_stream()),
             (Step::Output, self.machine.has_output()),
             (Step::Confirm, !self.unconfirmed.is_empty()),
         ];
@@ -110,7 +99,8 @@ impl World {
 
     /// Fails unless the sink has all of the source. Call it when there is no step left.
     pub fn assert_converged(&self, script: &Script) {
-        assert_eq!(&self.committed, script.history.last().unwrap());
+        assert_eq!(self.machine.cursor().position, at(script.transactions.len()));
+        self.committed.assert_exact(script.history.last().unwrap(), &self.machine.progress());
         assert!(self.machine.is_settled() && self.machine.progress().is_live());
         assert_eq!(self.machine.buffered_bytes(), 0);
     }
@@ -124,7 +114,8 @@ impl World {
             Step::Output => self.output(script),
             Step::Confirm => self.confirm(),
             Step::Tick => self.machine.handle(Input::Tick).unwrap(),
-            Step::Crash => self.crash(script),
+            Step::Crash => self.crash(script, None),
+            Step::Resync(id) => self.crash(script, Some(id)),
         }
         self.poll_requests(script);
     }
@@ -161,7 +152,13 @@ impl World {
         self.stream.1 += 1;
         match event.checked_sub(1).map(|edit| script.transactions[transaction].get(edit)) {
             None => self.machine.handle(Input::Begin(Transaction::new(at(transaction + 1), 0))).unwrap(),
-            Some(Some(&(table, edit))) => feed(&mut self.machine, table, &[edit]),
+            Some(Some(&Logged::Rows(table, shape, edit))) => feed(&mut self.machine, table, shape, &[edit]),
+            Some(Some(&Logged::Alter(altered, shape))) => {
+                let effect =
+                    self.machine.schema(&name(altered)).map_or_else(replace, |_| shape.rotation(altered));
+                self.machine.handle(ddl(table(altered), effect)).unwrap();
+            }
+            Some(Some(Logged::Ddl(input))) => self.machine.handle(input.clone()).unwrap(),
             Some(None) => {
                 self.machine.handle(Input::Commit).unwrap();
                 self.stream = (transaction + 1, 0);
@@ -171,11 +168,6 @@ impl World {
     }
 
     fn serve(&mut self, place: usize, script: &Script) {
-        let rows_in = |visible: usize, table, range: &KeyRange| -> Vec<Cells> {
-            let rows =
-                script.history[visible].iter().filter(|((own, key), _)| *own == table && holds(range, *key));
-            rows.map(|(_, row)| *row).collect()
-        };
         let answer = match self.errands[place].clone() {
             Errand::Asked(Request::Prove) => {
                 return self.errands[place] = Errand::Begun(Request::Prove, self.logged);
@@ -183,15 +175,37 @@ impl World {
             Errand::Asked(read @ Request::Read { .. }) => {
                 return self.errands[place] = Errand::Begun(read, self.visible);
             }
-            Errand::Asked(Request::Describe(_)) => catalog(script.tables, self.logged),
-            Errand::Asked(Request::Cut { copy, range, rows, .. }) => {
-                let bounds = rows_in(self.visible, copy.table, &range).get(rows).map(|row| bound(row.0));
-                Input::Cuts { copy, bounds: bounds.into_iter().collect() }
+            Errand::Asked(scan @ Request::Scan { .. }) => {
+                return self.errands[place] = Errand::Begun(scan, self.visible);
             }
-            Errand::Asked(Request::Scan { .. } | Request::Page) => panic!("every table has a key"),
-            Errand::Begun(Request::Read { id, range, rows, .. }, visible) => {
-                let found = rows_in(visible, id.copy.table, &range);
-                chunk(id, &found[..rows.min(found.len())], found.get(rows).map(|row| row.0), self.logged)
+            Errand::Asked(Request::Page) => Input::Page(self.pages.pop_front()),
+            // A cut needs no proof, and would wait for the lock of DDL that is logged but not yet visible.
+            Errand::Asked(cut @ Request::Cut { .. }) => {
+                match script.history[self.visible].answer(&cut, self.logged) {
+                    Input::Refused { .. } => script.history[self.logged].answer(&cut, self.logged),
+                    cuts => cuts,
+                }
+            }
+            Errand::Asked(describe) => script.history[self.visible].answer(&describe, self.logged),
+            Errand::Begun(read @ Request::Read { .. }, visible) => {
+                script.history[visible].answer(&read, self.logged)
+            }
+            Errand::Begun(Request::Scan { table, .. }, visible) => {
+                let find = |count: usize| script.history[count].find(&table);
+                let pages = find(visible)
+                    .iter()
+                    .flat_map(|found| found.rows.chunks(2).map(|rows| found.shape.reads(rows)))
+                    .collect();
+                self.pages = pages;
+                // Some servers say where in the binlog a snapshot stands.
+                let (low, high) = if script.gtids { (0, self.logged) } else { (visible, visible) };
+                match (find(visible), find(self.logged)) {
+                    (Some(_), _) => window(low, high),
+                    (None, Some(_)) => {
+                        Input::Window(Window { opened: false, low: at(0), high: at(self.logged) })
+                    }
+                    (None, None) => refusal(Refusable::Scan, self.logged),
+                }
             }
             Errand::Begun(_, end) if script.gtids => {
                 let owned: Vec<String> = (self.visible..self.logged).map(|gtid| gtid.to_string()).collect();
@@ -211,24 +225,7 @@ impl World {
 
     fn output(&mut self, script: &Script) {
         match self.machine.poll_output().unwrap() {
-            Output::Part(part) => {
-                for (table, op, (before, after)) in edits(&part) {
-                    assert!(
-                        op != Op::Update || before.unwrap().0 == after.unwrap().0,
-                        "an update changed the key"
-                    );
-                    assert_eq!(
-                        before.and_then(|row| self.written.remove(&(table, row.0))),
-                        before,
-                        "a wrong before-image"
-                    );
-                    assert_eq!(
-                        after.and_then(|row| self.written.insert((table, row.0), row)),
-                        None,
-                        "a row came twice"
-                    );
-                }
-            }
+            Output::Part(part) => part.events().for_each(|event| self.written.apply(event)),
             Output::Seal { checkpoint, .. } => {
                 assert_eq!(checkpoint.previous, self.checkpoint.as_ref().map(|held| held.batch));
                 self.unconfirmed.push_back(checkpoint.batch.number);
@@ -251,42 +248,28 @@ impl World {
         number.into_iter().for_each(|number| self.machine.handle(Input::Confirmed(number)).unwrap());
     }
 
-    /// The guarantee: the sink holds what the source held at the checkpoint, on the ranges copied.
     fn record(&mut self, checkpoint: Arc<Checkpoint>, script: &Script) {
         let progress = &checkpoint.progress;
-        let mut wanted = script.history[transactions_before(&checkpoint)].clone();
-        wanted.retain(|&(table, key), _| match progress.copying.get(&table) {
-            Some(copied) => copied.ranges.iter().any(|range| holds(range, key)),
-            None => stage(progress, table) == Some(Stage::Live),
-        });
-        assert_eq!(self.committed, wanted, "at {checkpoint:?}");
+        self.committed.assert_exact(&script.history[transactions_before(progress.cursor.position)], progress);
         self.checkpoint = Some(checkpoint);
     }
 
-    fn crash(&mut self, script: &Script) {
+    fn crash(&mut self, script: &Script, resynced: Option<usize>) {
         self.crashes_left -= 1;
         let mut start =
             Start { epoch: u64::MAX - self.crashes_left, ..first_start(at(self.logged), Rewrite::Key) };
-        self.stream = (self.logged, 0);
         if let Some(checkpoint) = &mut self.checkpoint {
             // Counts steer nothing, so runs that differ only in them need not be told apart.
             let Checkpoint { batch, previous, progress } = Arc::make_mut(checkpoint);
             (batch.number, *previous, progress.copied_rows) = (1, None, 0);
             progress.copying.values_mut().for_each(|copied| copied.rows = 0);
-            start = Start { held: Some(checkpoint.batch), progress: checkpoint.progress.clone(), ..start };
-            self.stream.0 = transactions_before(checkpoint);
+            let resynced = resynced.filter(|id| progress.tables.contains_key(id)).map(|id| vec![id]);
+            start = Start { held: Some(*batch), progress: progress.clone(), resynced, ..start };
         }
+        self.stream = (transactions_before(start.progress.cursor.position), 0);
         self.machine = Machine::new(start, script.limits);
         self.errands.clear();
         self.unconfirmed.clear();
         self.written = self.committed.clone();
     }
-}
-
-fn holds(range: &KeyRange, key: u8) -> bool {
-    range.from.iter().all(|from| from.key[0] <= key) && range.to.iter().all(|to| key < to.key[0])
-}
-
-fn transactions_before(checkpoint: &Checkpoint) -> usize {
-    (0..).find(|&count| at(count) == checkpoint.progress.cursor.position).unwrap()
 }

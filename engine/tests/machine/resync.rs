@@ -1,0 +1,148 @@
+//! Runs that begin by copying tables again, or with other patterns than the last.
+
+use std::sync::Arc;
+
+use plimsoll_engine::machine::{Interest, Limits, Output, Request, Stage, Start};
+use plimsoll_engine::source::{Cursor, Origin};
+use plimsoll_engine::{OnSchemaChange, Rewrite};
+
+use crate::fixture::*;
+use crate::rig::Rig;
+use crate::source::Source;
+
+fn two_tables() -> Source {
+    Source::of(KEYED, &[1]).with(1, KEYED, &[2])
+}
+
+/// Does to a start what the driver does when the patterns have changed.
+fn reselect(start: &mut Start, dropped: &[usize]) {
+    start.progress.origin = Arc::new(Origin { selection: "new".to_owned(), ..Origin::default() });
+    (start.progress.surveyed, start.dropped) = (false, dropped.into());
+}
+
+#[test]
+fn a_resync_of_one_table_is_saved_at_once_and_the_others_stream() {
+    for crash in [false, true] {
+        let mut rig = Rig::following(&two_tables());
+        rig.restart_with(|start| start.resynced = Some(vec![1]));
+        assert_eq!((rig.told(), rig.saved_stage(1)), ("recopy t1".into(), Some(Stage::Unread)));
+        crash.then(|| rig.restart());
+        rig.transaction(&[insert((3, 3, 0))]);
+        assert_eq!(rig.serve(&two_tables()), "insert t0 3.3.0, schema t1, read t1 2.2.0, copied t1");
+    }
+}
+
+#[test]
+fn a_resync_in_mid_copy_forgets_the_ranges_copied() {
+    let (mut rig, [low, _]) = Rig::reading(Limits::default());
+    rig.give(chunk(low, &[(1, 1, 0)], None, 0));
+    rig.commit_all();
+    rig.restart_with(|start| start.resynced = Some(vec![0]));
+    assert!(rig.machine.progress().copying.is_empty());
+    let told = rig.serve(&Source::of(KEYED, &[1, 11]));
+    assert_eq!(told, "recopy t0, schema t0, read t0 1.1.0, read t0 11.11.0, copied t0");
+}
+
+#[test]
+fn a_resync_that_tells_the_sink_nothing_still_makes_a_batch() {
+    let mut rig = Rig::with_tables(1, Limits::default(), Rewrite::Key);
+    rig.restart_with(|start| start.resynced = Some(vec![0]));
+    assert!(matches!(rig.outputs()[..], [Output::Seal { .. }]));
+    assert_eq!(rig.saved_stage(0), Some(Stage::Unread));
+}
+
+#[test]
+fn a_resync_of_everything_catches_up_with_the_ddl_that_it_skips() {
+    let mut rig = Rig::following(&two_tables());
+    rig.restart_with(|start| {
+        (start.progress.cursor, start.progress.surveyed) = (Cursor::at(at(9)), false);
+        start.resynced = Some(vec![0, 1]);
+    });
+    assert_eq!(rig.told(), "recopy t0, recopy t1");
+    rig.restart();
+    // What was logged just before the new position was never streamed, so it must be proved visible.
+    assert_eq!(rig.requests(), [Request::Prove]);
+    rig.give(proof(8, 0, &[]));
+    rig.prove_for(survey());
+    rig.pending.push(survey());
+    let told = rig.serve(&Source::of(KEYED.rotated(), &[4]).with(2, KEYED, &[]));
+    assert_eq!(told, "schema t0, schema t2, drop t1, read t0 4.4.0, copied t0, copied t2");
+}
+
+#[test]
+fn a_resync_takes_a_job_past_the_ddl_that_it_stopped_at() {
+    let mut rig = Rig::following(&two_tables());
+    let stop = |start: &mut Start| start.on_schema_change = OnSchemaChange::Stop;
+    for _ in 0..2 {
+        rig.restart_with(stop);
+        rig.begin();
+        assert!(rig.machine.handle(ddl(table(1), replace())).is_err());
+        assert_eq!(rig.told(), "");
+    }
+    rig.restart_with(|start| {
+        stop(start);
+        start.resynced = Some(vec![1]);
+    });
+    rig.statement(table(1), replace());
+    assert_eq!(rig.serve(&two_tables()), "recopy t1, schema t1, read t1 2.2.0, copied t1");
+}
+
+#[test]
+fn new_patterns_copy_only_the_added_tables_and_drop_only_the_removed() {
+    for crash in [false, true] {
+        let mut rig = Rig::following(&two_tables());
+        rig.restart_with(|start| reselect(start, &[1]));
+        assert_eq!((rig.told(), rig.saved_stage(1)), ("drop t1".into(), None));
+        crash.then(|| rig.restart());
+        assert_eq!(rig.machine.interest(&name(2)), Interest::None);
+        rig.transaction(&[insert((3, 3, 0))]);
+        let told = rig.serve(&Source::of(KEYED, &[1, 3]).with(2, KEYED, &[7]));
+        assert_eq!(told, "insert t0 3.3.0, schema t2, read t2 7.7.0, copied t2");
+        rig.restart();
+        assert_eq!((&*rig.machine.progress().origin.selection, rig.requests()), ("new", vec![]));
+    }
+}
+
+#[test]
+fn new_patterns_that_match_the_same_tables_are_only_saved() {
+    let mut rig = Rig::following(&two_tables());
+    rig.restart_with(|start| reselect(start, &[]));
+    assert_eq!(rig.serve(&two_tables()), "");
+    let progress = &rig.saved.as_ref().unwrap().progress;
+    assert_eq!((&*progress.origin.selection, progress.is_live()), ("new", true));
+}
+
+#[test]
+fn an_added_table_waits_until_the_changes_that_were_skipped_are_visible() {
+    let mut rig = Rig::following(&Source::default());
+    rig.restart_with(|start| reselect(start, &[]));
+    rig.prove_for(survey());
+    rig.transaction(&[insert((1, 1, 0))]);
+    rig.give(catalog(1, 0));
+    assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
+    rig.cut(&[]);
+    assert_eq!(rig.requests(), []);
+    rig.give(proof(1, 0, &[]));
+    rig.read();
+}
+
+#[test]
+fn a_table_that_is_both_removed_and_resynced_is_only_dropped() {
+    let mut rig = Rig::following(&two_tables());
+    rig.restart_with(|start| {
+        reselect(start, &[1]);
+        start.resynced = Some(vec![0, 1]);
+    });
+    assert_eq!(rig.told(), "recopy t0, drop t1");
+}
+
+#[test]
+fn a_table_that_is_removed_in_mid_copy_leaves_nothing_in_the_checkpoint() {
+    let (mut rig, [low, _]) = Rig::reading(Limits::default());
+    rig.give(chunk(low, &[(1, 1, 0)], None, 0));
+    rig.commit_all();
+    rig.restart_with(|start| reselect(start, &[0]));
+    assert_eq!(rig.told(), "drop t0");
+    let progress = &rig.saved.as_ref().unwrap().progress;
+    assert!(progress.copying.is_empty() && progress.tables.is_empty());
+}
