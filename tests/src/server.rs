@@ -64,7 +64,8 @@ impl Server {
         };
         // MySQL 8 fixes this setting when its data is made.
         let folding = flags.iter().filter(|flag| flag.starts_with("--lower-case-table-names"));
-        let installed = Command::new(installer).args(&base).args(install_flags).args(folding).output().unwrap();
+        let installed =
+            Command::new(installer).args(&base).args(install_flags).args(folding).output().unwrap();
         assert!(installed.status.success(), "{installed:?}");
 
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -88,7 +88,9 @@ impl<T: Contained, U: Subject> World<T, U> {
                 open.iter().cycle().nth(which.into()).inspect(|silent| silent.store(true, Relaxed));
             }
             Step::CutStream(events) => lock(&self.server.faults).cut_after = Some(events.into()),
-            Step::SlowStream(spell) => lock(&self.server.faults).slow_until = Some(Instant::now() + millis(spell)),
+            Step::SlowStream(spell) => {
+                lock(&self.server.faults).slow_until = Some(Instant::now() + millis(spell))
+            }
             Step::SlowCall(before, slow) => {
                 lock(&self.server.faults).slow_call = Some((before, millis(slow)))
             }

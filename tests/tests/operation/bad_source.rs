@@ -70,15 +70,19 @@ fn a_change_to_a_table_that_the_account_cannot_see_stops_the_job() {
         "USE veiled; CREATE TABLE u (id INT PRIMARY KEY); CREATE USER narrow@'%' IDENTIFIED BY '{PASSWORD}'; \
          GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'%'; GRANT SELECT ON t TO narrow@'%'"
     ));
-    let [granted, excluding] = [(); 2].map(|()| Job::jsonl(&server.url().replace("//cdc:", "//narrow:"), "veiled", 2));
-    for sql in ["DO 0", "USE veiled; CREATE TABLE brief (n INT); INSERT INTO brief VALUES (1); DROP TABLE brief"] {
+    let [granted, excluding] =
+        [(); 2].map(|()| Job::jsonl(&server.url().replace("//cdc:", "//narrow:"), "veiled", 2));
+    for sql in
+        ["DO 0", "USE veiled; CREATE TABLE brief (n INT); INSERT INTO brief VALUES (1); DROP TABLE brief"]
+    {
         server.run(sql);
         granted.sync().ok();
         excluding.sync().ok();
     }
     server.run("INSERT INTO veiled.u VALUES (1)");
     for job in [&granted, &excluding] {
-        job.sync().fails(1, &["veiled.u matches the patterns", "GRANT SELECT ON `veiled`.`u` TO `narrow`@`%`"]);
+        job.sync()
+            .fails(1, &["veiled.u matches the patterns", "GRANT SELECT ON `veiled`.`u` TO `narrow`@`%`"]);
     }
     excluding.edit("tables =", "exclude = [\"veiled.u\"]\ntables =");
     excluding.sync().ok();

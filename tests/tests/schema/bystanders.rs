@@ -75,7 +75,9 @@ fn assert_statements_pass_only_elsewhere(server: &Server) {
          CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT)",
     );
     let job = wary_job(server, "said", "");
-    by_statement("INSERT INTO mysql.rds_heartbeat2(id, value) values (1,17) ON DUPLICATE KEY UPDATE value = 17");
+    by_statement(
+        "INSERT INTO mysql.rds_heartbeat2(id, value) values (1,17) ON DUPLICATE KEY UPDATE value = 17",
+    );
     catch_up(&job, server, "said");
 
     by_statement("USE aside; REPLACE INTO beat VALUES (1, UNIX_TIMESTAMP())");
@@ -87,7 +89,9 @@ fn assert_statements_pass_only_elsewhere(server: &Server) {
     catch_up(&job, server, "said");
     assert_eq!(job.changelog().ops["read"], 1);
 
-    for sql in ["INSERT INTO aside.fuse VALUES (1, 1)", "UPDATE aside.v SET n = n + 1", "USE said; DELETE FROM t"] {
+    for sql in
+        ["INSERT INTO aside.fuse VALUES (1, 1)", "UPDATE aside.v SET n = n + 1", "USE said; DELETE FROM t"]
+    {
         by_statement(sql);
         job.sync().fails(1, &["binlog_format = ROW", "plimsoll resync"]);
         job.run("resync", &[]).ok();

@@ -5,7 +5,8 @@ use plimsoll_tests::{Job, Server};
 use crate::support::{both, catch_up, mysql_version, reasons, tables_with};
 
 const LAX: &str = "SET sql_mode = '';";
-const RANGES: &str = "PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (1), PARTITION b VALUES LESS THAN (9))";
+const RANGES: &str =
+    "PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (1), PARTITION b VALUES LESS THAN (9))";
 
 /// A column `v` and what follows the columns, two values for it, a statement on the table `#`, and part of the reason.
 type Case = (&'static str, &'static str, &'static str, &'static str);
@@ -22,9 +23,19 @@ const EVERYWHERE: [Case; 23] = [
     ("ENUM('a','b'))", "'a'|'b'", "@ ALTER TABLE # MODIFY v ENUM('a','c')", "changes the type of v"),
     ("SET('a','b'))", "'a,b'|'b'", "ALTER TABLE # MODIFY v SET('b','a')", "changes the type of v"),
     ("CHAR(2))", "'日'|'é'", "@ ALTER TABLE # CONVERT TO CHARACTER SET latin1", "converts the table's text"),
-    ("CHAR(2)) CHARSET utf8", "'日'|'é'", "@ ALTER TABLE # CHARSET latin1, MODIFY v CHAR(2)", "character set of v"),
+    (
+        "CHAR(2)) CHARSET utf8",
+        "'日'|'é'",
+        "@ ALTER TABLE # CHARSET latin1, MODIFY v CHAR(2)",
+        "character set of v",
+    ),
     ("INT)", "NULL|1", "@ ALTER TABLE # MODIFY v INT NOT NULL", "makes v NOT NULL"),
-    ("INT)", "0|1", "ALTER TABLE # MODIFY id INT AUTO_INCREMENT, AUTO_INCREMENT = 7", "makes id AUTO_INCREMENT"),
+    (
+        "INT)",
+        "0|1",
+        "ALTER TABLE # MODIFY id INT AUTO_INCREMENT, AUTO_INCREMENT = 7",
+        "makes id AUTO_INCREMENT",
+    ),
     ("INT)", "0|1", "ALTER TABLE # ADD n INT AUTO_INCREMENT UNIQUE", "numbers the rows in n"),
     ("INT)", "0|1", "ALTER TABLE # ADD w DATETIME DEFAULT CURRENT_TIMESTAMP", "not a constant"),
     ("INT)", "0|1", "ALTER TABLE # ADD g INT AS (v + 1) VIRTUAL", "generated column g"),
@@ -45,7 +56,8 @@ const EVERYWHERE: [Case; 23] = [
         "zeroes any invalid date in v",
     ),
 ];
-const FROM_MYSQL_8: [Case; 1] = [("INT)", "0|1", "ALTER TABLE # ADD u CHAR(36) DEFAULT (v + 1)", "not a constant")];
+const FROM_MYSQL_8: [Case; 1] =
+    [("INT)", "0|1", "ALTER TABLE # ADD u CHAR(36) DEFAULT (v + 1)", "not a constant")];
 const ON_MARIADB: [Case; 2] = [
     ("INT)", "1|1", "ALTER IGNORE TABLE # ADD UNIQUE (v)", "with IGNORE may delete rows"),
     ("INT)", "1|1", "CREATE OR REPLACE TABLE # (k INT PRIMARY KEY)", "CREATE OR REPLACE TABLE"),
@@ -59,7 +71,9 @@ fn whatever_may_change_values_copies_that_table_again_and_says_why() {
         5 => &[],
         _ => &FROM_MYSQL_8,
     };
-    let cases = || EVERYWHERE.iter().chain(later).enumerate().map(|(number, case)| (format!("again.t{number}"), case));
+    let cases = || {
+        EVERYWHERE.iter().chain(later).enumerate().map(|(number, case)| (format!("again.t{number}"), case))
+    };
     server.run("CREATE DATABASE again; CREATE TABLE again.calm (id INT PRIMARY KEY); INSERT INTO again.calm VALUES (1)");
     for (table, (column, values, ..)) in cases() {
         server.run(&format!(
@@ -76,7 +90,11 @@ fn whatever_may_change_values_copies_that_table_again_and_says_why() {
     for job in &jobs {
         let reasons = reasons(&catch_up(job, server, "again"));
         for (table, (_, _, sql, words)) in cases() {
-            assert!(reasons.get(&table).is_some_and(|said| said.contains(words)), "{sql}: {:?}", reasons.get(&table));
+            assert!(
+                reasons.get(&table).is_some_and(|said| said.contains(words)),
+                "{sql}: {:?}",
+                reasons.get(&table)
+            );
         }
     }
     assert_eq!(tables_with(&jobs[0], &["truncate"], batch), cases().map(|(table, _)| table).collect());

@@ -87,7 +87,8 @@ fn reads(job: &Job) -> usize {
 #[test]
 fn the_promised_forms_cause_no_new_copy_live_far_behind_or_mid_copy() {
     let server = Server::shared();
-    let rows: Vec<_> = (1..=ROWS).map(|id| format!("(200, {id}, 0, 'b', 'y', 'q', '2001-02-03', NOW())")).collect();
+    let rows: Vec<_> =
+        (1..=ROWS).map(|id| format!("(200, {id}, 0, 'b', 'y', 'q', '2001-02-03', NOW())")).collect();
     server.run(&format!("CREATE DATABASE kept; USE kept; {TABLE}; INSERT INTO t VALUES {}", rows.join(", ")));
     let [behind, mirror] = both(server, "kept");
     let [live, copying] = [(); 2].map(|()| Job::jsonl(&server.url(), "kept", 100));
@@ -120,9 +121,12 @@ fn the_promised_forms_cause_no_new_copy_live_far_behind_or_mid_copy() {
     for job in [&behind, &live, &copying] {
         let mut seen = 0;
         let log = Changelog::fold(&job.output(), |log, line| {
-            let Some(step) = line["after"]["step"].as_u64().filter(|_| line["op"] == "update") else { return };
+            let Some(step) = line["after"]["step"].as_u64().filter(|_| line["op"] == "update") else {
+                return;
+            };
             let columns = log.schemas["kept.t"]["columns"].as_array().unwrap().iter();
-            let shape: Vec<_> = columns.map(|column| ["name", "type"].map(|key| column[key].as_str().unwrap())).collect();
+            let shape: Vec<_> =
+                columns.map(|column| ["name", "type"].map(|key| column[key].as_str().unwrap())).collect();
             assert_eq!(shape, shapes[step as usize - 1], "after step {step}");
             seen += 1;
         });

@@ -44,7 +44,10 @@ fn tables_come_and_go_under_any_name() {
             &["a.é", "twice"],
         ),
         ("TRUNCATE t; INSERT INTO t VALUES (3, 3); DROP TABLE IF EXISTS `a.é`, beyond.none", &[]),
-        ("RENAME TABLE twice TO beyond.twice, beyond.x TO x; UPDATE beyond.twice SET w = 0; UPDATE x SET w = 'y'", &["x"]),
+        (
+            "RENAME TABLE twice TO beyond.twice, beyond.x TO x; UPDATE beyond.twice SET w = 0; UPDATE x SET w = 'y'",
+            &["x"],
+        ),
         ("RENAME TABLE t TO spare, x TO t, spare TO x; UPDATE t SET w = 'z'", &["t", "x"]),
         ("ALTER TABLE t ADD n INT, RENAME TO beyond.t; ALTER TABLE x RENAME t; UPDATE t SET v = 4", &["t"]),
         (exchange, &["t"]),
@@ -100,8 +103,14 @@ fn names_that_differ_in_case_are_one_table_where_the_server_folds_them() {
     let server = Server::start(&["--lower-case-table-names=1"]);
     create(&server, "Folded");
     let steps: [(_, &[_]); 4] = [
-        ("ALTER TABLE FOLDED.T ADD W INT DEFAULT 1; UPDATE `T` SET v = 0; CREATE TABLE `Été` AS SELECT * FROM T", &["été"]),
-        ("USE FOLDED; ALTER TABLE `ÉTÉ` DROP w; ALTER TABLE t RENAME TO T; TRUNCATE TABLE T; DELETE FROM `éTé` LIMIT 1", &[]),
+        (
+            "ALTER TABLE FOLDED.T ADD W INT DEFAULT 1; UPDATE `T` SET v = 0; CREATE TABLE `Été` AS SELECT * FROM T",
+            &["été"],
+        ),
+        (
+            "USE FOLDED; ALTER TABLE `ÉTÉ` DROP w; ALTER TABLE t RENAME TO T; TRUNCATE TABLE T; DELETE FROM `éTé` LIMIT 1",
+            &[],
+        ),
         ("DROP TABLE T; RENAME TABLE `ÉTÉ` TO Folded.U", &["u"]),
         ("DROP DATABASE FOLDED; CREATE DATABASE Folded", &[]),
     ];

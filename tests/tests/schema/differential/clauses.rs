@@ -51,7 +51,11 @@ impl Maker<'_> {
     fn statement(&mut self) -> (String, Vec<String>) {
         let table = &self.shape.table;
         let table = if self.dice.percent(50) { table } else { table.split_once('.').unwrap().1 };
-        let head = format!("ALTER {}TABLE {table}{}", self.odd(6, "IGNORE |ONLINE "), self.odd(3, " NOWAIT| WAIT 5"));
+        let head = format!(
+            "ALTER {}TABLE {table}{}",
+            self.odd(6, "IGNORE |ONLINE "),
+            self.odd(3, " NOWAIT| WAIT 5")
+        );
         match self.dice.below(30) {
             0 => {
                 let (kind, name) = (self.odd(60, "UNIQUE |OR REPLACE |OR REPLACE UNIQUE "), self.new_index());
@@ -60,10 +64,13 @@ impl Maker<'_> {
             1 if !self.is_usual => (format!("DROP INDEX {} ON {table}", self.index()), Vec::new()),
             2 if self.dice.percent(30) => (format!("OPTIMIZE TABLE {table}"), Vec::new()),
             3..6 if self.shape.is_partitioned && self.is_usual => {
-                let added = "PARTITIONS 1|(PARTITION p2 VALUES LESS THAN (5000))|(PARTITION p2 VALUES IN (1, 2, 3))";
+                let added =
+                    "PARTITIONS 1|(PARTITION p2 VALUES LESS THAN (5000))|(PARTITION p2 VALUES IN (1, 2, 3))";
                 (head, vec![format!("ADD PARTITION {}", self.dice.pick(added))])
             }
-            3..9 if self.shape.is_partitioned && !self.is_usual => (head, vec![self.dice.pick(ODD_PARTITIONS).into()]),
+            3..9 if self.shape.is_partitioned && !self.is_usual => {
+                (head, vec![self.dice.pick(ODD_PARTITIONS).into()])
+            }
             _ => {
                 let count = [1, 1, 1, 2, 2, 3, 4][self.dice.below(7)];
                 // One odd clause among usual ones is followed in place often enough to be tested.
@@ -88,18 +95,27 @@ impl Maker<'_> {
             6 => format!("ADD {word}({}, {})", self.added(), self.added()),
             7..9 if may_drop => format!("DROP {word}{exists}{name}{}", self.odd(10, " RESTRICT| CASCADE")),
             9..13 => format!("MODIFY {word}{exists}{name} {}{}", self.redefined(&column), self.place()),
-            13..15 => format!("CHANGE {word}{exists}{name} {} {}{}", self.new_name(), self.redefined(&column), self.place()),
+            13..15 => format!(
+                "CHANGE {word}{exists}{name} {} {}{}",
+                self.new_name(),
+                self.redefined(&column),
+                self.place()
+            ),
             15 if self.dice.percent(50) => format!("RENAME COLUMN {exists}{name} TO {}", self.new_name()),
             15 => {
                 let other = self.column();
-                let (to, first, second) = (quoted(&other.name), self.redefined(&column), self.redefined(&other));
+                let (to, first, second) =
+                    (quoted(&other.name), self.redefined(&column), self.redefined(&other));
                 match self.dice.percent(50) {
                     true => format!("RENAME COLUMN {name} TO {to}, RENAME COLUMN {to} TO {name}"),
-                    false => format!("CHANGE {name} {to} {first}{}, CHANGE {to} {name} {second}", self.place()),
+                    false => {
+                        format!("CHANGE {name} {to} {first}{}, CHANGE {to} {name} {second}", self.place())
+                    }
                 }
             }
             16 => {
-                let default = Family::of(&column.sql_type).map_or("NULL", |family| family.odd_default(self.dice));
+                let default =
+                    Family::of(&column.sql_type).map_or("NULL", |family| family.odd_default(self.dice));
                 let default = if self.is_usual { "1" } else { default };
                 let changes = format!("SET DEFAULT {default}|DROP DEFAULT|SET INVISIBLE|SET VISIBLE");
                 format!("ALTER {word}{name} {}", self.dice.pick(&changes))
@@ -113,36 +129,69 @@ impl Maker<'_> {
         let (name, parts, old) = (self.new_index(), self.parts(), self.index());
         let optional = if self.dice.percent(50) { &*name } else { "" };
         let (absent, exists) = (self.odd(10, "IF NOT EXISTS "), self.odd(10, "IF EXISTS "));
-        let options = self.odd(30, " USING BTREE| USING HASH| COMMENT 'x'| INVISIBLE| IGNORED| VISIBLE| KEY_BLOCK_SIZE = 8");
+        let options = self.odd(
+            30,
+            " USING BTREE| USING HASH| COMMENT 'x'| INVISIBLE| IGNORED| VISIBLE| KEY_BLOCK_SIZE = 8",
+        );
         // Without a primary key, a unique index may be the key or become it.
         let spares_key = self.shape.has_primary_key && old != "`PRIMARY`";
-        let forms = if !self.is_usual { 14 } else if spares_key { 7 } else { 2 };
+        let forms = if !self.is_usual {
+            14
+        } else if spares_key {
+            7
+        } else {
+            2
+        };
         match self.dice.below(forms) {
             0..2 => format!("ADD {} {absent}{optional} ({parts}){options}", self.dice.pick("INDEX|KEY")),
-            2..4 => format!("ADD UNIQUE {}{absent}{optional} ({parts}){options}", self.dice.pick("|KEY |INDEX ")),
+            2..4 => {
+                format!("ADD UNIQUE {}{absent}{optional} ({parts}){options}", self.dice.pick("|KEY |INDEX "))
+            }
             4 => format!("ADD CONSTRAINT {name} UNIQUE ({parts})"),
             5 => format!("DROP {} {exists}{old}", self.dice.pick("INDEX|KEY")),
             6 => format!("RENAME INDEX {old} TO {name}"),
             7 => format!("ALTER INDEX {old} {}", self.dice.pick("INVISIBLE|VISIBLE|IGNORED|NOT IGNORED")),
             8 => format!("DROP CONSTRAINT {exists}{old}"),
-            9 => format!("{}ADD PRIMARY KEY ({})", self.dice.pick("|DROP PRIMARY KEY, "), self.dice.pick(&format!("`id`|{parts}"))),
-            10 => format!("ADD {}FOREIGN KEY {optional} ({parts}) REFERENCES `parent` (`id`)", self.dice.pick("|CONSTRAINT `f1` ")),
+            9 => format!(
+                "{}ADD PRIMARY KEY ({})",
+                self.dice.pick("|DROP PRIMARY KEY, "),
+                self.dice.pick(&format!("`id`|{parts}"))
+            ),
+            10 => format!(
+                "ADD {}FOREIGN KEY {optional} ({parts}) REFERENCES `parent` (`id`)",
+                self.dice.pick("|CONSTRAINT `f1` ")
+            ),
             11 => format!("ADD CONSTRAINT {optional} CHECK ({} IS NOT NULL OR 1)", self.known()),
             12 => format!("ADD {} {optional} (({} IS NULL))", self.dice.pick("INDEX|UNIQUE"), self.known()),
-            _ => format!("DROP KEY {old}, ADD {} {old} ({parts})", self.dice.pick("KEY|UNIQUE|UNIQUE|FULLTEXT")),
+            _ => format!(
+                "DROP KEY {old}, ADD {} {old} ({parts})",
+                self.dice.pick("KEY|UNIQUE|UNIQUE|FULLTEXT")
+            ),
         }
     }
 
     fn added(&mut self) -> String {
         let (name, family) = (self.new_name(), Family::any(self.dice));
         if self.is_usual {
-            return format!("{name} {}{}", family.usual(self.dice), self.dice.maybe(15, " COMMENT 'x, DROP y'"));
+            return format!(
+                "{name} {}{}",
+                family.usual(self.dice),
+                self.dice.maybe(15, " COMMENT 'x, DROP y'")
+            );
         }
         if self.dice.percent(6) {
-            return format!("{name} INT AS ({} IS NULL) {}", self.known(), self.dice.pick("|VIRTUAL|STORED|PERSISTENT"));
+            return format!(
+                "{name} INT AS ({} IS NULL) {}",
+                self.known(),
+                self.dice.pick("|VIRTUAL|STORED|PERSISTENT")
+            );
         }
         let (sql_type, null) = (family.odd_type(self.dice), self.dice.pick("|| NULL| NOT NULL| NOT NULL"));
-        let default = if self.dice.percent(75) { format!(" DEFAULT {}", family.odd_default(self.dice)) } else { String::new() };
+        let default = if self.dice.percent(75) {
+            format!(" DEFAULT {}", family.odd_default(self.dice))
+        } else {
+            String::new()
+        };
         format!("{name} {sql_type}{null}{default}{}", self.odd(25, ODD_ATTRIBUTES))
     }
 
@@ -155,7 +204,8 @@ impl Maker<'_> {
             None => String::new(),
         };
         let mut null = if column.nullable { " NULL" } else { " NOT NULL" };
-        let mut extra = if column.extra.contains("auto_increment") { " AUTO_INCREMENT" } else { "" }.to_owned();
+        let mut extra =
+            if column.extra.contains("auto_increment") { " AUTO_INCREMENT" } else { "" }.to_owned();
         match (self.is_usual, self.dice.below(12), Family::of(&column.sql_type)) {
             (true, ..) => {}
             (_, 0..3, Some(family)) => sql_type = family.odd_type(self.dice),
@@ -165,7 +215,10 @@ impl Maker<'_> {
             (_, 6, _) => extra = self.dice.maybe(80, ODD_ATTRIBUTES).to_owned(),
             (_, 7, Some(family)) => extra = format!(" DEFAULT {}", family.odd_default(self.dice)),
             (_, 8, _) => sql_type = sql_type.replacen("('", "('z','", 1).replace(" unsigned", ""),
-            (_, 9, _) => sql_type = self.dice.pick("TEXT|TINYTEXT|LONGTEXT|BLOB|VARCHAR(300)|CHAR(30)|DECIMAL(30,2)").into(),
+            (_, 9, _) => {
+                sql_type =
+                    self.dice.pick("TEXT|TINYTEXT|LONGTEXT|BLOB|VARCHAR(300)|CHAR(30)|DECIMAL(30,2)").into()
+            }
             _ => {}
         }
         format!("{sql_type}{collation}{null}{extra}")
@@ -237,7 +290,9 @@ impl Maker<'_> {
 
     fn parts(&mut self) -> String {
         let count = 1 + self.dice.below(3) / 2;
-        let part = |_| format!("{}{}{}", self.known(), self.odd(20, "(3)|(9)|(20)"), self.dice.maybe(20, " DESC| ASC"));
+        let part = |_| {
+            format!("{}{}{}", self.known(), self.odd(20, "(3)|(9)|(20)"), self.dice.maybe(20, " DESC| ASC"))
+        };
         (0..count).map(part).collect::<Vec<_>>().join(", ")
     }
 

@@ -27,7 +27,8 @@ const ROUNDS: usize = 4;
 fn seeds() -> Range<u64> {
     let text = std::env::var("PLIMSOLL_SEEDS").unwrap_or("0".to_owned());
     let number = |text: &str| text.parse::<u64>().expect("PLIMSOLL_SEEDS is a number or a range");
-    text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
 }
 
 #[test]
@@ -95,7 +96,9 @@ impl Trial {
                 tally.statements += statements;
                 tally.usual += if are_usual { statements } else { 0 };
                 match copied.get(table) {
-                    Some(reason) if are_usual => panic!("{table} is copied again after usual statements: {reason}"),
+                    Some(reason) if are_usual => {
+                        panic!("{table} is copied again after usual statements: {reason}")
+                    }
                     Some(reason) => {
                         let history = &self.history[table];
                         println!("{reason}: {:?}", &history[history.len() - statements..]);
@@ -128,7 +131,8 @@ impl Trial {
     /// Returns how many statements the server accepted, and whether all of them are usual.
     fn alter_some(&mut self, table: &str) -> (usize, bool) {
         let (wanted, mut accepted, mut are_usual) = (1 + self.dice.below(3), 0, true);
-        let (mut shape, odd_percent) = (Shape::read(&mut self.writer, table), [0, 50, 100, 100][self.dice.below(4)]);
+        let (mut shape, odd_percent) =
+            (Shape::read(&mut self.writer, table), [0, 50, 100, 100][self.dice.below(4)]);
         while accepted < wanted {
             let is_odd = self.dice.percent(odd_percent);
             let Some(is_usual) = self.alter(&shape, is_odd) else { break };

@@ -14,16 +14,34 @@ const STARTS: [(&str, &str); 16] = [
     ("`id` VARCHAR(20) PRIMARY KEY, `e` ENUM('a','b') NOT NULL", "COLLATE utf8mb4_bin"),
     ("`id` SMALLINT, `s` VARCHAR(9), PRIMARY KEY (`s`(4), `id` DESC)", "CHARSET utf8"),
     ("`id` INT, `e` ENUM('b','a'), PRIMARY KEY (`e`, `id`)", "ROW_FORMAT = COMPACT"),
-    ("`id` INT NOT NULL, `n` INT NOT NULL, `s` VARCHAR(9) NOT NULL, UNIQUE (`s`(3)), UNIQUE (`n`), UNIQUE (`id`)", ""),
+    (
+        "`id` INT NOT NULL, `n` INT NOT NULL, `s` VARCHAR(9) NOT NULL, UNIQUE (`s`(3)), UNIQUE (`n`), UNIQUE (`id`)",
+        "",
+    ),
     ("`id` INT, `s` VARCHAR(9)", ""),
-    ("`id` INT PRIMARY KEY, `n` TINYINT, `g` BIGINT AS (`n` + 1) VIRTUAL, `h` VARCHAR(30) AS (CONCAT(`n`, 'x')) STORED", ""),
-    ("`id` INT PRIMARY KEY, `s` CHAR(9), `g` VARCHAR(40) AS (HEX(LEFT(`s`, 4))) STORED, `d` DATE, `w` DATETIME", ""),
-    ("`id` INT PRIMARY KEY, `n` INT, FOREIGN KEY (`n`) REFERENCES `parent` (`id`), CONSTRAINT `c1` CHECK (`id` <> 1000)", ""),
+    (
+        "`id` INT PRIMARY KEY, `n` TINYINT, `g` BIGINT AS (`n` + 1) VIRTUAL, `h` VARCHAR(30) AS (CONCAT(`n`, 'x')) STORED",
+        "",
+    ),
+    (
+        "`id` INT PRIMARY KEY, `s` CHAR(9), `g` VARCHAR(40) AS (HEX(LEFT(`s`, 4))) STORED, `d` DATE, `w` DATETIME",
+        "",
+    ),
+    (
+        "`id` INT PRIMARY KEY, `n` INT, FOREIGN KEY (`n`) REFERENCES `parent` (`id`), CONSTRAINT `c1` CHECK (`id` <> 1000)",
+        "",
+    ),
     ("`id` INT PRIMARY KEY, `s` TEXT, UNIQUE `u1` (`s`)", ""),
     ("`id` INT PRIMARY KEY, `s` VARCHAR(9), `n` INT INVISIBLE, UNIQUE ((LOWER(`s`)))", ""),
-    ("`id` INT PRIMARY KEY", "PARTITION BY RANGE (`id`) (PARTITION p0 VALUES LESS THAN (30), PARTITION p1 VALUES LESS THAN (100))"),
+    (
+        "`id` INT PRIMARY KEY",
+        "PARTITION BY RANGE (`id`) (PARTITION p0 VALUES LESS THAN (30), PARTITION p1 VALUES LESS THAN (100))",
+    ),
     ("`id` INT PRIMARY KEY", "PARTITION BY HASH (`id`) PARTITIONS 2"),
-    ("`id` INT NOT NULL, `n` BOOL NOT NULL, PRIMARY KEY (`id`, `n`)", "PARTITION BY LIST (`n`) (PARTITION p0 VALUES IN (0, -1), PARTITION p1 VALUES IN (127))"),
+    (
+        "`id` INT NOT NULL, `n` BOOL NOT NULL, PRIMARY KEY (`id`, `n`)",
+        "PARTITION BY LIST (`n`) (PARTITION p0 VALUES IN (0, -1), PARTITION p1 VALUES IN (127))",
+    ),
 ];
 
 pub fn quoted(name: &str) -> String {
@@ -36,7 +54,10 @@ pub fn create(table: &str, dice: &mut Dice) -> String {
     let columns: String = (0..2 + dice.below(4))
         .map(|number| {
             let family = Family::any(dice);
-            format!(", `c{number}` {}", if dice.percent(70) { family.usual(dice) } else { family.odd_type(dice) })
+            format!(
+                ", `c{number}` {}",
+                if dice.percent(70) { family.usual(dice) } else { family.odd_type(dice) }
+            )
         })
         .collect();
     let key = dice.maybe(30, "SET sql_generate_invisible_primary_key = ON; ");
@@ -93,7 +114,9 @@ impl Shape {
             has_primary_key: indexes.iter().any(|name| name == "PRIMARY"),
             indexes,
             is_partitioned: created.contains("PARTITION BY"),
-            is_plain: !["GENERATED", "USING HASH", "my_row_id"].iter().any(|feature| created.contains(feature)),
+            is_plain: !["GENERATED", "USING HASH", "my_row_id"]
+                .iter()
+                .any(|feature| created.contains(feature)),
         }
     }
 

@@ -33,7 +33,8 @@ impl Session {
         let (mode, client, setting) = (odd(45, MODES), odd(30, CLIENTS), odd(35, SETTINGS));
         // The tests' rows need no parents.
         let mut settings = vec!["SET foreign_key_checks = 0".to_owned()];
-        settings.extend(dice.percent(20).then(|| "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')".to_owned()));
+        settings
+            .extend(dice.percent(20).then(|| "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')".to_owned()));
         settings.extend(mode.map(|mode| format!("SET sql_mode = '{mode}'")));
         settings.extend(client.map(|client| format!("SET NAMES {client}")));
         settings.extend(setting.map(|setting| format!("SET {setting}")));
@@ -53,7 +54,9 @@ impl Session {
             return sql.into();
         }
         let hex: String = sql.bytes().map(|byte| format!("{byte:02x}")).collect();
-        helper.query(&format!("SELECT CAST(CONVERT(_utf8mb4 X'{hex}' USING {}) AS BINARY)", self.client)).remove(0)
+        helper
+            .query(&format!("SELECT CAST(CONVERT(_utf8mb4 X'{hex}' USING {}) AS BINARY)", self.client))
+            .remove(0)
     }
 
     pub fn spell(&self, alter: &Alter, dice: &mut Dice) -> String {
@@ -74,7 +77,8 @@ impl Session {
         let (mut out, mut rest) = (String::new(), text);
         while let Some(first) = rest.chars().next() {
             let piece;
-            (piece, rest) = rest.split_at(if "`'\"".contains(first) { quoted_length(rest) } else { first.len_utf8() });
+            (piece, rest) =
+                rest.split_at(if "`'\"".contains(first) { quoted_length(rest) } else { first.len_utf8() });
             match first {
                 '`' => out += &self.name(piece, dice),
                 '\'' | '"' => out += piece,
@@ -88,7 +92,8 @@ impl Session {
 
     fn name(&self, quoted: &str, dice: &mut Dice) -> String {
         let name = quoted[1..quoted.len() - 1].replace("``", "`");
-        let is_reserved = ["rename", "table", "key", "partition", "primary", "system"].contains(&&*name.to_lowercase());
+        let is_reserved =
+            ["rename", "table", "key", "partition", "primary", "system"].contains(&&*name.to_lowercase());
         match dice.below(3) {
             0 => quoted.to_owned(),
             1 if self.ansi_quotes => format!("\"{}\"", name.replace('"', "\"\"")),

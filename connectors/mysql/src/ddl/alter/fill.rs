@@ -125,7 +125,9 @@ impl Context<'_> {
                 // A value of another type is cast twice.
                 let is_own = matches!(
                     (&**keyword, kind),
-                    ("DATE", Kind::Date) | ("TIME", Kind::Time(_)) | ("TIMESTAMP", Kind::DateTime(_) | Kind::Timestamp(_))
+                    ("DATE", Kind::Date)
+                        | ("TIME", Kind::Time(_))
+                        | ("TIMESTAMP", Kind::DateTime(_) | Kind::Timestamp(_))
                 );
                 let text = str::from_utf8(text).ok().filter(|_| is_own);
                 self.zoned(text.and_then(|text| scalar(text, column, kind)), kind)?

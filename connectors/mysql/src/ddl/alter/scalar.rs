@@ -75,7 +75,8 @@ fn is_digits(text: &str) -> bool {
 fn fixed_point(text: &str, scale: usize) -> Option<String> {
     if text.contains(['e', 'E']) {
         // The server reads it as a double, and only a whole one is surely not rounded otherwise.
-        let number = text.parse::<f64>().ok().filter(|number| number.fract() == 0.0 && number.abs() < 1e15)?;
+        let number =
+            text.parse::<f64>().ok().filter(|number| number.fract() == 0.0 && number.abs() < 1e15)?;
         return fixed_point(&number.to_string(), scale).filter(|_| text.len() <= 15);
     }
     let size = text.strip_prefix(['-', '+']).unwrap_or(text);

@@ -35,7 +35,8 @@ impl Server {
         scope: &Scope,
     ) -> Result<Catalog> {
         let is_mysql_5 = self.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0);
-        let reading = Reading { selection, flavor: self.flavor, logs_cascades: logs_cascades(link).await?, is_mysql_5 };
+        let reading =
+            Reading { selection, flavor: self.flavor, logs_cascades: logs_cascades(link).await?, is_mysql_5 };
         let mut catalog = Catalog::default();
         for database in databases(link, selection).await? {
             let named: Option<Vec<_>> = match scope {
@@ -122,7 +123,9 @@ async fn denial(link: &mut Link, name: &TableName) -> Result<Option<Error>> {
             let remedy = format!("run GRANT SELECT ON {table} TO {account}, or exclude it");
             Ok(Some(Error::new(ErrorKind::Source, cause).with_remedy(remedy)))
         }
-        Err(error) => Some(explain(error)).filter(|error| error.kind() == ErrorKind::Outage).map_or(Ok(None), Err),
+        Err(error) => {
+            Some(explain(error)).filter(|error| error.kind() == ErrorKind::Outage).map_or(Ok(None), Err)
+        }
         Ok(()) => Ok(None),
     }
 }
