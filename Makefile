@@ -28,10 +28,19 @@ lint: ## Check format and lints
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	scripts/madsim clippy --locked -p plimsoll-sim -p plimsoll-sim-example --all-targets -- -D warnings
 
-test: ## Lint, then run every test, on every server that can be set up here
+test: ## Lint, then run the tests, on the current servers that can be set up here
 	@scripts/setup servers
 	@$(MAKE) --no-print-directory lint
 	scripts/test
+
+test-servers: ## Run the real-server tests on MySQL 5.7, 8.0 and 9.6
+	@scripts/setup older
+	scripts/test servers
+
+test-heavy: ## Run the tests of memory and scale, which need 25 GB of disk
+	@scripts/setup server
+	@$(MAKE) --no-print-directory build
+	scripts/test heavy
 
 sim: ## Run the simulator, with ARGS="--help" for its options
 	@scripts/setup build

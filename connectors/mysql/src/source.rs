@@ -178,7 +178,7 @@ impl Source for MySqlSource {
         let reader = Task::spawn(async move {
             linked!(server, link => {
                 let (rows, rest) = copy::read(link, &layout, &range, rows, size_bytes).await?;
-                Chunk { rows, rest, high: server.high_mark(link, &layout.table).await? }
+                Chunk { rows, rest, high: server.high_mark(link).await? }
             })
         });
         reader.join().await

@@ -68,7 +68,7 @@ async fn open_between_marks(server: &Server, link: &mut Link, layout: &Layout) -
     if !begin(link, layout, "WITH CONSISTENT SNAPSHOT").await? {
         return Ok(None);
     }
-    Ok(Some(Window { opened: true, low, high: server.high_mark(link, &layout.table).await? }))
+    Ok(Some(Window { opened: true, low, high: server.high_mark(link).await? }))
 }
 
 /// MariaDB reports a snapshot's position, which is exact unless an `XA COMMIT` is under way.

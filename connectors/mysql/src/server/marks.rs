@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mysql_async::Row;
 use plimsoll_engine::source::Proof;
-use plimsoll_engine::{Error, ErrorKind, Position, Result, Table};
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::connection::{field, unexpected};
 use super::{Flavor, Link, Server, split_file_name, xa};
@@ -45,8 +45,8 @@ impl Server {
         Ok(files)
     }
 
-    /// A boundary at or after every change to `table` that a SELECT has seen.
-    pub(crate) async fn high_mark(&self, link: &mut Link, _table: &Table) -> Result<Position> {
+    /// A boundary at or after every change that a SELECT has seen.
+    pub(crate) async fn high_mark(&self, link: &mut Link) -> Result<Position> {
         self.wait_for_xa_commits(link).await?;
         self.end(link).await
     }
