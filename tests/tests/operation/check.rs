@@ -12,7 +12,7 @@ use crate::support::{both, copied, create, purge};
 fn found(job: &Job, label: &str) -> Vec<(String, String)> {
     let ended = job.run("check", &[]);
     assert_eq!(ended.code, Some(ended.stdout.contains("\nproblem ").into()), "{ended:#?}");
-    let entries = ended.stdout.split("\n\n").filter_map(|entry| entry.strip_prefix(label));
+    let entries = ended.stdout.split("\n\n").filter_map(|entry| entry.trim_start().strip_prefix(label));
     let split = |entry: &str| {
         let (cause, fix) = entry.split_once("\nfix ").unwrap_or_else(|| panic!("no fix for {entry}"));
         (cause.trim().to_owned(), fix.trim().to_owned())
