@@ -18,6 +18,7 @@ macro_rules! situations {
         #[cfg_attr(not(madsim), expect(dead_code, reason = "faults exist only in the simulation"))]
         pub(crate) enum Situation { $($name,)* }
 
+        #[cfg(madsim)]
         pub(crate) const SITUATIONS: &[&str] = &[$($text,)*];
     };
 }
@@ -61,20 +62,28 @@ situations! {
     RecopiedMidCopy: "a copy begun again for DDL",
     RecopiedLive: "a live table copied again for DDL",
     Dropped: "a table with rows dropped",
+    DatabaseDropped: "a table with rows dropped with its database",
+    RenamedAway: "a table with rows renamed, and none put in its place",
+    Swapped: "a table with rows replaced by a rename",
+    RecopiedForXa: "a table copied again for an XA COMMIT whose PREPARE is lost",
+    Created: "a table picked up that was created while the job ran",
     UnloggedTableFound: "a table found whose CREATE was not logged",
     StoppedAtRefusal: "a job stopped by a table that it cannot follow",
     EqualRowsCopied: "equal rows copied from a table with no key",
     ScannedAgain: "a table with no key tried again",
+    SnapshotAtPosition: "a snapshot at a position that the server reports, behind the binlog's end",
     SnapshotNotOpened: "a snapshot that could not be opened",
     ScanCutShort: "a run that ends between a snapshot's pages",
     TableResynced: "one table resynced",
     AllResynced: "every table resynced",
+    Selected: "a table added to the patterns beside one that keeps its rows",
     Deselected: "a table dropped that the patterns have ceased to match",
     TookOver: "a takeover with no copy",
     TakeoverRefused: "a takeover refused for DDL since its start",
     RateLimited: "a copy that runs at its rate limit",
     FailedOver: "a job that goes on exactly on another server",
     FailoverReordered: "a new server that has delivered transactions after others",
+    StoppedAtStranger: "a job stopped by another server, with no GTIDs to go by",
     StoppedAtLackingServer: "a job stopped by a server that lacks delivered transactions",
 }
 

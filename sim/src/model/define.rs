@@ -11,6 +11,10 @@ use super::table::Lock;
 use super::{Action, Alter, Database, shapes};
 use crate::plan::{Birth, Definition, Refuser, Statement};
 
+/// The reasons for a new copy that the oracle tells apart.
+pub(crate) const RENAME: &str = "RENAME TABLE";
+pub(crate) const LOST_XA: &str = "an XA COMMIT with no PREPARE";
+
 fn replace() -> Effect {
     Effect::Replace("a simulated statement".to_owned())
 }
@@ -47,7 +51,7 @@ impl Database {
             }
             Definition::LostXa(statement) => {
                 self.execute(number, statement);
-                self.replace_all()
+                self.replace_all(Effect::Replace(LOST_XA.to_owned()))
             }
             Definition::Rewrite => self.rewrite(number, Arc::new(shapes::with_refuser(&*schema?, None)))?,
             Definition::Rekey { keyless } => {
@@ -112,7 +116,7 @@ impl Database {
             Birth::Plain => [own(replace())].into_iter().chain(inserts).collect(),
             Birth::IfAbsent => [own(Effect::CreateIfAbsent)].into_iter().chain(inserts).collect(),
             Birth::Unlogged => inserts,
-            Birth::Unparsed => vec![self.replace_all()],
+            Birth::Unparsed => vec![self.replace_all(replace())],
         })
     }
 
@@ -127,13 +131,14 @@ impl Database {
             let table = &mut self.tables[number];
             schema.iter_mut().for_each(|schema| Arc::make_mut(schema).name = table.base.name.clone());
             table.replace(self.entries.len(), schema, &records);
-            Action::Ddl(Ddl { target: Target::Table(table.base.name.clone()), effect: replace() })
+            let effect = Effect::Replace(RENAME.to_owned());
+            Action::Ddl(Ddl { target: Target::Table(table.base.name.clone()), effect })
         });
         Some(actions.collect())
     }
 
-    fn replace_all(&mut self) -> Action {
+    fn replace_all(&mut self, effect: Effect) -> Action {
         self.tables.iter_mut().for_each(|table| table.locks.push(Lock::Table));
-        Action::Ddl(Ddl { target: Target::All, effect: replace() })
+        Action::Ddl(Ddl { target: Target::All, effect })
     }
 }

@@ -16,11 +16,13 @@ mod view;
 pub use cells::{Record, default_table, row};
 pub use database::Alter;
 pub(crate) use database::{Action, Database};
+pub(crate) use define::{LOST_XA, RENAME};
 pub(crate) use executed::Executed;
 pub use replica::{Dump, LoggedRows, Packet, Replica};
 pub(crate) use shapes::is_refused;
 pub use source::ModelSource;
 pub(crate) use source::Settings;
 pub(crate) use table::{Image, TableData};
+#[cfg(madsim)]
 pub(crate) use tally::Pace;
 pub use transport::{Direct, TokioClock, Transport};

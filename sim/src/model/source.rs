@@ -272,9 +272,11 @@ impl<T: Transport> Source for ModelSource<T> {
         let (link, table) = (Arc::clone(&self.0), self.0.prepared(table)?);
         link.witness.count_if(lock(&link.tally).scans.contains(&table.name), Situation::ScannedAgain);
         lock(&link.tally).scans.push(table.name.clone());
-        let snapshot =
-            link.ask(move |database, now| super::view::snapshot(database, &table, (rows, size_bytes), now));
-        let (opened, place, pages) = snapshot.await?;
+        let snapshot = link.ask(move |database, now| {
+            Ok((super::view::snapshot(database, &table, (rows, size_bytes), now)?, database.end()))
+        });
+        let ((opened, place, pages), end) = snapshot.await?;
+        link.witness.count_if(place.is_some_and(|place| place < end), Situation::SnapshotAtPosition);
         link.witness.count_if(!opened, Situation::SnapshotNotOpened);
         let high = match place {
             Some(place) => place,

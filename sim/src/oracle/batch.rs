@@ -76,7 +76,7 @@ impl<'a> Batch<'a> {
             {
                 return Err(format!("it takes back a range of {}", table.name));
             }
-            let has_rows = previous.shadows[number].as_ref().is_some_and(|shadow| !shadow.rows.is_empty());
+            let has_rows = previous.has_rows(number);
             if self.intent.is_resync_due && self.is_resynced(number) && has_rows && !forgotten[number] {
                 return Err(format!("it leaves out the resync of {}", table.name));
             }
@@ -89,7 +89,7 @@ impl<'a> Batch<'a> {
             .ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
     }
 
-    fn is_resynced(&self, number: usize) -> bool {
+    pub(super) fn is_resynced(&self, number: usize) -> bool {
         self.intent.resync.as_ref().is_some_and(|asked| asked.has(number))
     }
 
@@ -156,34 +156,6 @@ impl<'a> Batch<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Counts the rare situations that an event shows.
-    fn note(&self, event: &Event<'_>, claim: &Claim, number: usize) {
-        let Some(shadow) = &claim.shadows[number] else {
-            let era = self.database.tables[number].era_by(|entry| claim.executed.contains(entry));
-            return self
-                .witness
-                .count_if(era.is_unlogged && self.previous.is_some(), Situation::UnloggedTableFound);
-        };
-        let (is_live, has_equal_rows) = (shadow.told == Told::Copied, || {
-            shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes)
-        });
-        let situation = match event {
-            _ if shadow.rows.is_empty() => return,
-            Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,
-            Event::Reshape(_) if is_live => Situation::ReshapedLive,
-            Event::Reshape(_) => Situation::ReshapedMidCopy,
-            Event::Truncate(_) if !is_live => Situation::TruncatedMidCopy,
-            Event::Recopy(_) if self.intent.resync == Some(Asked::All) => Situation::AllResynced,
-            Event::Recopy(_) if self.is_resynced(number) => Situation::TableResynced,
-            Event::Recopy(_) if is_live => Situation::RecopiedLive,
-            Event::Recopy(_) => Situation::RecopiedMidCopy,
-            Event::Drop(table) if claim.excluded.contains(&table.name) => Situation::Deselected,
-            Event::Drop(_) => Situation::Dropped,
-            _ => return,
-        };
-        self.witness.count(situation);
     }
 }
 

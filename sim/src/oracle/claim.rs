@@ -144,6 +144,10 @@ impl Claim {
         bytes(self.shadows[number].as_deref()).collect()
     }
 
+    pub(super) fn has_rows(&self, number: usize) -> bool {
+        self.shadows[number].as_ref().is_some_and(|shadow| !shadow.rows.is_empty())
+    }
+
     pub(super) fn has_schemas(&self, schemas: &[Arc<Table>]) -> bool {
         let own = self.shadows.iter().flatten();
         own.clone().count() == schemas.len()

@@ -6,6 +6,7 @@
 mod batch;
 mod claim;
 mod intent;
+mod rare;
 mod shadow;
 mod span;
 mod watched;

@@ -4,8 +4,9 @@ use plimsoll_engine::TableName;
 use plimsoll_engine::source::{Effect, Target};
 
 use super::claim::Claim;
-use crate::model::{Action, Database, Image, is_refused};
-use crate::witness::{Situation, Witness};
+use super::rare::{note_ddl, note_update};
+use crate::model::{Action, Database, is_refused};
+use crate::witness::Witness;
 
 /// One image that a transaction removed or added.
 #[derive(Debug, PartialEq, Eq)]
@@ -64,6 +65,7 @@ impl<'a> Span<'a> {
         for entry in database.servers[claim.server].entries().filter(is_new) {
             for action in &database.entries[entry].actions {
                 let Action::Rows(table, schema, edits) = action else {
+                    note_ddl(database, previous, (entry, action), witness);
                     let tables = span.fates.iter_mut().zip(&database.tables);
                     tables.for_each(|(worst, table)| *worst = fate(action, &table.base.name).max(*worst));
                     continue;
@@ -90,14 +92,4 @@ impl<'a> Span<'a> {
         }
         span
     }
-}
-
-/// Counts the rare situations that an update shows, given which keys were copied then and now.
-fn note_update([before, after]: [&Image; 2], [then, now]: [&[bool]; 2], witness: &Witness) {
-    let (from, to) = (usize::from(before.record.key), usize::from(after.record.key));
-    witness.count_if(!now[from] && then[to], Situation::MoveIntoCopied);
-    witness.count_if(then[from] && !now[to], Situation::MoveOutOfCopied);
-    witness.count_if(from == to && then[from] && before.identity != after.identity, Situation::Respelled);
-    let mid_copy = then[from] && now.contains(&false);
-    witness.count_if(mid_copy && before.record.seat != after.record.seat, Situation::UniqueChangedMidCopy);
 }

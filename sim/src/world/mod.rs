@@ -7,6 +7,8 @@ mod network;
 mod operator;
 mod plants;
 mod process;
+#[cfg(test)]
+mod scale;
 mod sinks;
 mod store;
 

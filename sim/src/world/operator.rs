@@ -127,7 +127,8 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.copy_afresh();
             Some(Situation::StoppedAtLackingServer)
         } else if says(Replica::STRANGER) && servers > 1 {
-            return self.copy_afresh();
+            self.copy_afresh();
+            Some(Situation::StoppedAtStranger)
         } else {
             None
         };

@@ -1,0 +1,86 @@
+//! Counts the rare situations that a batch shows. Nothing here can fail a run.
+
+use plimsoll_engine::Event;
+use plimsoll_engine::source::{Effect, Target};
+
+use super::Asked;
+use super::batch::Batch;
+use super::claim::Claim;
+use super::shadow::Told;
+use super::span::{Fate, fate};
+use crate::model::{Action, Database, Image, LOST_XA, RENAME};
+use crate::witness::{Situation, Witness};
+
+impl Batch<'_> {
+    /// Counts the rare situations that an event shows.
+    pub(super) fn note(&self, event: &Event<'_>, claim: &Claim, number: usize) {
+        let Some(shadow) = &claim.shadows[number] else {
+            return self.note_arrival(claim, number);
+        };
+        let (is_live, has_equal_rows) = (shadow.told == Told::Copied, || {
+            shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes)
+        });
+        let situation = match event {
+            _ if shadow.rows.is_empty() => return,
+            Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,
+            Event::Reshape(_) if is_live => Situation::ReshapedLive,
+            Event::Reshape(_) => Situation::ReshapedMidCopy,
+            Event::Truncate(_) if !is_live => Situation::TruncatedMidCopy,
+            Event::Recopy(_) if self.intent.resync == Some(Asked::All) => Situation::AllResynced,
+            Event::Recopy(_) if self.is_resynced(number) => Situation::TableResynced,
+            Event::Recopy(_) if is_live => Situation::RecopiedLive,
+            Event::Recopy(_) => Situation::RecopiedMidCopy,
+            Event::Drop(table) if claim.excluded.contains(&table.name) => Situation::Deselected,
+            Event::Drop(_) => Situation::Dropped,
+            _ => return,
+        };
+        self.witness.count(situation);
+    }
+
+    /// Counts why the sink is given a table that it did not have.
+    fn note_arrival(&self, claim: &Claim, number: usize) {
+        let (Some(previous), table) = (self.previous, &self.database.tables[number]) else { return };
+        let era = table.era_by(|entry| claim.executed.contains(entry));
+        let was_absent = table.era_by(|entry| entry < era.entry.max(1)).schema.is_none();
+        if previous.excluded.contains(&table.base.name) {
+            let mut others = 0..previous.shadows.len();
+            let is_kept = others.any(|other| previous.has_rows(other) && claim.has_rows(other));
+            self.witness.count_if(is_kept, Situation::Selected);
+        } else if era.is_unlogged {
+            self.witness.count(Situation::UnloggedTableFound);
+        } else {
+            self.witness.count_if(was_absent, Situation::Created);
+        }
+    }
+}
+
+/// Counts the rare situations that one statement of a transaction brings on tables with rows in the sink.
+pub(super) fn note_ddl(
+    database: &Database,
+    previous: &Claim,
+    (entry, action): (usize, &Action),
+    witness: &Witness,
+) {
+    let Action::Ddl(ddl) = action else { return };
+    for (number, table) in database.tables.iter().enumerate() {
+        let is_gone = || table.era_by(|other| other <= entry).schema.is_none();
+        witness.count(match (&ddl.target, &ddl.effect) {
+            _ if !previous.has_rows(number) || fate(action, &table.base.name) == Fate::Kept => continue,
+            (Target::Database(_), Effect::Drop) => Situation::DatabaseDropped,
+            (_, Effect::Replace(reason)) if reason == LOST_XA => Situation::RecopiedForXa,
+            (_, Effect::Replace(reason)) if reason == RENAME && is_gone() => Situation::RenamedAway,
+            (_, Effect::Replace(reason)) if reason == RENAME => Situation::Swapped,
+            _ => continue,
+        });
+    }
+}
+
+/// Counts the rare situations that an update shows, given which keys were copied then and now.
+pub(super) fn note_update([before, after]: [&Image; 2], [then, now]: [&[bool]; 2], witness: &Witness) {
+    let (from, to) = (usize::from(before.record.key), usize::from(after.record.key));
+    witness.count_if(!now[from] && then[to], Situation::MoveIntoCopied);
+    witness.count_if(then[from] && !now[to], Situation::MoveOutOfCopied);
+    witness.count_if(from == to && then[from] && before.identity != after.identity, Situation::Respelled);
+    let mid_copy = then[from] && now.contains(&false);
+    witness.count_if(mid_copy && before.record.seat != after.record.seat, Situation::UniqueChangedMidCopy);
+}
