@@ -137,7 +137,11 @@ impl Machine {
         for id in absent.filter_map(|name| self.tables.find(name)).collect::<Vec<_>>() {
             self.drop_table(id);
         }
-        self.catalog.surveyed |= matches!(scope, Scope::AllBut(_)) && self.catalog.is_calm_overall();
+        if let Scope::AllBut(known) = &scope {
+            // A table that the read left out, and that has been dropped since, may have a successor.
+            let all_remain = known.iter().all(|name| self.tables.find(name).is_some());
+            self.catalog.surveyed |= all_remain && self.catalog.is_calm_overall();
+        }
         self.outbox.touch();
         // The first batch records where the job stands, also if there is no table yet.
         if !self.outbox.has_begun() && self.takeover.is_none() {
