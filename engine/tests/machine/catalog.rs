@@ -60,9 +60,9 @@ fn ddl_in_the_catalogs_window_has_that_table_alone_read_again() {
             rig.statement(table(0), effect.clone());
             (!reply_first).then(|| rig.give(catalog(2, 1)));
             assert_eq!((rig.told(), rig.saved_stage(0)), ("schema t1".into(), Some(Stage::Unread)));
-            assert!(matches!(rig.requests()[..], [Request::Prove, Request::Cut { .. }]));
-            rig.give(proof(1, 0, &[]));
-            assert_eq!(rig.requests(), [describe(&[0])]);
+            rig.prove();
+            assert_eq!(rig.machine.poll_request(), Some(describe(&[0])));
+            assert!(matches!(&rig.requests()[..], [Request::Cut { table, .. }] if table.name == name(1)));
         }
     }
 }

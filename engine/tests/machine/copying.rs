@@ -140,7 +140,7 @@ fn a_chunk_with_too_many_changes_in_its_window_is_read_again() {
     assert_eq!(rig.machine.buffered_bytes(), 0);
     rig.give(chunk(low, &[(1, 1, 0)], None, 1));
     assert_eq!(rig.copied(), []);
-    assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
+    rig.prove();
     assert_eq!(rig.cut(&[]), range(None, Some(10)));
 }
 
@@ -189,8 +189,15 @@ fn a_restart_copies_only_the_gaps() {
     let start = Start::new(1, 2, Some(checkpoint.batch), checkpoint.progress.clone());
     rig.machine = Machine::new(start, Limits::default());
     assert_eq!(rig.machine.progress(), checkpoint.progress);
-    assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
-    let gaps = [(); 3].map(|()| rig.cut(&[]));
+    rig.prove();
+    rig.cut(&[]);
+    let gaps = [(); 3].map(|()| {
+        let (_, gap) = rig.read();
+        if gap.to.is_some() {
+            rig.cut(&[]);
+        }
+        gap
+    });
     assert_eq!(gaps, [range(None, Some(10)), range(Some(20), Some(30)), range(Some(40), None)]);
 }
 

@@ -184,7 +184,7 @@ pub fn feed(machine: &mut Machine, table: usize, shape: Shape, edits: &[Edit]) {
         .for_each(|row| keys.push_with(|out| out.push(row.0)));
     let input = match machine.interest(&name(table)) {
         Interest::Unlisted => ddl(Target::Table(name(table)), Effect::CreateIfAbsent),
-        Interest::None => return,
+        Interest::None => Input::Skipped(Arc::new(name(table))),
         Interest::Mention(table) => Input::Mention(table),
         Interest::Rows(table, _) => Input::Rows { table, changes, sort_keys: None },
         Interest::RowsAndKeys(table, _) => Input::Rows { table, changes, sort_keys: Some(keys) },

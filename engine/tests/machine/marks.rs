@@ -62,11 +62,10 @@ fn a_proof_holds_once_the_gtids_that_it_named_are_executed() {
 fn a_table_waits_until_the_changes_that_were_skipped_are_visible() {
     let mut rig = Rig::with_tables(1, Limits::default(), Rewrite::Key);
     rig.transaction(&[insert((1, 1, 0))]);
-    assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
-    rig.cut(&[]);
-    assert_eq!((rig.requests(), rig.machine.unproved_from()), (vec![], Some(at(0))));
-    rig.give(proof(1, 0, &[]));
+    assert_eq!(rig.machine.unproved_from(), Some(at(0)));
+    rig.prove();
     assert_eq!(rig.machine.unproved_from(), None);
+    rig.cut(&[]);
     rig.read();
 }
 

@@ -119,10 +119,8 @@ fn an_added_table_waits_until_the_changes_that_were_skipped_are_visible() {
     rig.prove_for(survey());
     rig.transaction(&[insert((1, 1, 0))]);
     rig.give(catalog(1, 0));
-    assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
+    rig.prove();
     rig.cut(&[]);
-    assert_eq!(rig.requests(), []);
-    rig.give(proof(1, 0, &[]));
     rig.read();
 }
 

@@ -118,19 +118,30 @@ impl Rig {
         self.give(Input::Commit);
     }
 
-    /// Proves all that was streamed, which must be the one thing that holds `request` back.
-    pub fn prove_for(&mut self, request: Request) {
+    /// Answers the one request, which must be for a proof, by proving all that was streamed.
+    pub fn prove(&mut self) {
         assert_eq!(self.requests(), [Request::Prove]);
         self.give(proof(self.streamed, 0, &[]));
+    }
+
+    /// The same, where that is the one thing that holds `request` back.
+    pub fn prove_for(&mut self, request: Request) {
+        self.prove();
         assert_eq!(self.requests(), [request]);
     }
 
     /// Answers every request as a quiet server would, and returns what the sink is [told](Self::told).
     pub fn serve(&mut self, source: &Source) -> String {
-        let (mut snapshot, high) = (None, self.streamed);
+        let (mut snapshot, mut parts, high) = (None, Vec::new(), self.streamed);
         for _ in 0..100 {
             let Some(request) = self.pending.pop().or_else(|| self.machine.poll_request()) else {
-                return self.told();
+                // Output that waits holds requests back.
+                self.give(Input::Tick);
+                if !self.machine.has_output() {
+                    return spell_all(&parts);
+                }
+                parts.extend(self.commit());
+                continue;
             };
             self.give(match request {
                 Request::Prove => proof(high, 0, &[]),
@@ -175,7 +186,7 @@ impl Rig {
     /// Has all progress recorded, and spells what the sink was given: `schema t0, read t0 1.1.0, copied t0`.
     pub fn told(&mut self) -> String {
         self.give(Input::Tick);
-        self.commit().iter().flat_map(Part::events).map(spell).collect::<Vec<_>>().join(", ")
+        spell_all(&self.commit())
     }
 
     /// Confirms every batch, and returns their changes.
@@ -209,6 +220,10 @@ impl Rig {
         }
         Some(output)
     }
+}
+
+fn spell_all(parts: &[Part]) -> String {
+    parts.iter().flat_map(Part::events).map(spell).collect::<Vec<_>>().join(", ")
 }
 
 fn spell(event: Event<'_>) -> String {

@@ -46,14 +46,12 @@ fn a_late_answer_is_not_taken_for_that_of_a_new_table_of_the_same_name() {
 }
 
 #[test]
-fn no_chunk_is_read_until_a_reshape_is_visible() {
+fn no_chunk_is_cut_or_read_until_a_reshape_is_visible() {
     let waiting = Rig::with_tables(1, Limits::default(), Rewrite::Key);
     for mut rig in [waiting, Rig::reading(Limits::default()).0] {
         rig.statement(table(0), KEYED.rotation(0));
-        assert_eq!(rig.machine.poll_request(), Some(Request::Prove));
+        rig.prove();
         rig.cut(&[]);
-        assert_eq!(rig.requests(), []);
-        rig.give(proof(1, 0, &[]));
         let shape = KEYED.rotated();
         assert!(matches!(&rig.requests()[..], [Request::Read { table, .. }] if Shape::of(table) == shape));
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use plimsoll_engine::machine::{Checkpoint, Input, Machine, Output, Refusable, Request, Start};
-use plimsoll_engine::source::{Changes, Window};
+use plimsoll_engine::source::Changes;
 use plimsoll_engine::{Rewrite, Transaction};
 
 use crate::fixture::*;
@@ -179,33 +179,18 @@ impl World {
                 return self.errands[place] = Errand::Begun(scan, self.visible);
             }
             Errand::Asked(Request::Page) => Input::Page(self.pages.pop_front()),
-            // A cut needs no proof, and would wait for the lock of DDL that is logged but not yet visible.
-            Errand::Asked(cut @ Request::Cut { .. }) => {
-                match script.history[self.visible].answer(&cut, self.logged) {
-                    Input::Refused { .. } => script.history[self.logged].answer(&cut, self.logged),
-                    cuts => cuts,
-                }
-            }
-            Errand::Asked(describe) => script.history[self.visible].answer(&describe, self.logged),
+            Errand::Asked(request) => script.history[self.visible].answer(&request, self.logged),
             Errand::Begun(read @ Request::Read { .. }, visible) => {
                 script.history[visible].answer(&read, self.logged)
             }
             Errand::Begun(Request::Scan { table, .. }, visible) => {
-                let find = |count: usize| script.history[count].find(&table);
-                let pages = find(visible)
-                    .iter()
-                    .flat_map(|found| found.rows.chunks(2).map(|rows| found.shape.reads(rows)))
-                    .collect();
-                self.pages = pages;
+                let found = script.history[visible].find(&table);
+                let pages =
+                    found.iter().flat_map(|found| found.rows.chunks(2).map(|rows| found.shape.reads(rows)));
+                self.pages = pages.collect();
                 // Some servers say where in the binlog a snapshot stands.
                 let (low, high) = if script.gtids { (0, self.logged) } else { (visible, visible) };
-                match (find(visible), find(self.logged)) {
-                    (Some(_), _) => window(low, high),
-                    (None, Some(_)) => {
-                        Input::Window(Window { opened: false, low: at(0), high: at(self.logged) })
-                    }
-                    (None, None) => refusal(Refusable::Scan, self.logged),
-                }
+                found.map_or_else(|| refusal(Refusable::Scan, self.logged), |_| window(low, high))
             }
             Errand::Begun(_, end) if script.gtids => {
                 let owned: Vec<String> = (self.visible..self.logged).map(|gtid| gtid.to_string()).collect();
