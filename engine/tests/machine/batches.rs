@@ -99,3 +99,17 @@ fn progress_with_no_output_amends_the_last_checkpoint_once_each_tick() {
         matches!(&rig.outputs()[..], [Output::Amend(checkpoint)] if checkpoint.progress.cursor == cursor)
     );
 }
+
+#[test]
+fn a_note_takes_effect_at_the_next_boundary() {
+    let mut rig = Rig::live(Limits::default(), Rewrite::Key);
+    let note = |rig: &Rig| rig.machine.progress().cursor.notes.get("xa").cloned();
+    for value in [Some("1".into()), Some("2".into()), None] {
+        let before = note(&rig);
+        rig.begin();
+        rig.give(Input::Note("xa".into(), value.clone()));
+        assert_eq!(note(&rig), before);
+        rig.give(Input::Commit);
+        assert_eq!(note(&rig), value);
+    }
+}

@@ -134,15 +134,6 @@ fn a_table_that_is_gone_by_the_time_it_is_read_is_dropped() {
 }
 
 #[test]
-fn rows_of_a_table_that_the_catalog_lacked_have_it_copied() {
-    let mut rig = Rig::following(&Source::default());
-    assert_eq!(rig.machine.interest(&name(0)), Interest::Unlisted);
-    rig.transaction(&[insert((1, 1, 0))]);
-    assert_eq!(rig.machine.interest(&name(0)), Interest::None);
-    assert_eq!(rig.serve(&Source::of(KEYED, &[1])), "schema t0, read t0 1.1.0, copied t0");
-}
-
-#[test]
 fn a_refused_table_stops_the_job_at_the_high_mark() {
     let mut rig = describing();
     rig.give(refusing(1));

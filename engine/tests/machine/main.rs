@@ -12,6 +12,7 @@ mod rig;
 mod scans;
 mod schedules;
 mod script;
+mod sightings;
 mod sink;
 mod source;
 mod takeover;

@@ -137,6 +137,33 @@ fn ddl_ends_a_snapshot_and_explains_its_refusal() {
 }
 
 #[test]
+fn no_snapshot_is_opened_until_a_reshape_is_visible() {
+    for was_open in [false, true] {
+        let mut rig = knowing(&Source::of(KEYLESS, &[]), Limits::default());
+        if was_open {
+            assert_eq!(rig.requests(), [scan(0, 0)]);
+            rig.give(window(0, 1));
+        }
+        rig.statement(table(0), KEYLESS.rotation(0));
+        rig.prove_for(Request::Scan { table: KEYLESS.rotated().described(0).table, missed: 0 });
+    }
+}
+
+#[test]
+fn no_snapshot_is_opened_until_the_start_of_the_run_is_visible() {
+    let mut rig = knowing(&Source::of(KEYLESS, &[]), Limits::default());
+    rig.restart();
+    rig.prove_for(scan(0, 0));
+}
+
+#[test]
+fn a_snapshot_that_waits_for_a_proof_holds_no_chunk_up() {
+    let mut rig = knowing(&Source::of(KEYLESS, &[]).with(1, KEYED, &[]), Limits::default());
+    rig.statement(table(0), KEYLESS.rotation(0));
+    assert!(matches!(asked(&mut rig)[..], [Request::Cut { copy, .. }] if copy.table == 1));
+}
+
+#[test]
 fn ddl_on_a_table_that_waits_leaves_the_snapshot_and_the_queue_be() {
     let source = Source::of(KEYLESS, &[]).with(1, KEYLESS, &[]).with(2, KEYLESS, &[2]);
     let mut rig = knowing(&source, Limits::default());

@@ -16,7 +16,7 @@ fn deeds(with_ddl: bool) -> impl Strategy<Value = Deed> {
     let moves = (0..8u8, 0..8u8, any::<bool>())
         .prop_map(|(from, to, stays)| Deed::Move(from, if stays { from } else { to }));
     let statements = prop_oneof![
-        select(&[Deed::Rotate, Deed::Rotate, Deed::Truncate, Deed::Drop, Deed::Create][..]),
+        select(&[Deed::Rotate, Deed::Rotate, Deed::Truncate, Deed::Drop, Deed::Create, Deed::Appear][..]),
         any::<(bool, bool)>().prop_map(|(keyless, named)| Deed::Replace { keyless, named }),
     ];
     (moves, statements, 0..4)
@@ -27,7 +27,7 @@ prop_compose! {
     /// Without `with_ddl` every table has a key, and keeps it.
     fn scripts(with_ddl: bool)(
         tables in vec((btree_set(0..8u8, 0..8), 0..4), 1..=3),
-        transactions in vec(vec((0..3usize, deeds(with_ddl)), 0..4), 0..24),
+        transactions in vec(vec((0..4usize, deeds(with_ddl)), 0..4), 0..24),
         (chunk_rows, readers) in (1..4usize, 1..4usize),
         (tail_bytes, part_bytes) in (select(&[1, 300, 1 << 20][..]), select(&[1, 300, 1 << 20][..])),
         gtids: bool,
@@ -56,9 +56,15 @@ fn run(script: &Script, logged: Index, choices: Vec<(u8, Index)>) {
         };
         world.take(step, script);
     }
-    for _ in 0..10_000 {
-        let Some(&step) = world.steps(script).first() else { break };
-        world.take(step, script);
+    for _ in 0..2_000 {
+        match world.steps(script)[..] {
+            [] => break,
+            // Every request gets its turn, or a snapshot would be tried for ever while its proof waits.
+            ref requests @ [Step::Serve(_), ..] => {
+                requests.iter().rev().for_each(|&step| world.take(step, script))
+            }
+            [step, ..] => world.take(step, script),
+        }
     }
     world.assert_converged(script);
 }

@@ -16,6 +16,8 @@ pub enum Deed {
     Truncate,
     Drop,
     Create,
+    /// Makes the table without logging that, and gives it a row.
+    Appear,
     /// Leaves a table with another shape and other rows. Unless `named`, the job learns only the database.
     Replace {
         keyless: bool,
@@ -44,14 +46,15 @@ pub struct Script {
 }
 
 impl Script {
-    /// Begins with `tables`, each a shape and its keys. Deeds on any other table fall on one of those.
+    /// Begins with `tables`, each a shape and its keys. One more may be made later, and deeds on any other table fall
+    /// on one of those.
     pub fn new(
         tables: impl IntoIterator<Item = (Shape, Vec<u8>)>,
         transactions: &[Vec<(usize, Deed)>],
     ) -> Self {
         let add = |source: Source, (table, (shape, keys)): (_, (_, Vec<_>))| source.with(table, shape, &keys);
         let mut source = tables.into_iter().enumerate().fold(Source::default(), add);
-        let (tables, mut history, mut version) = (source.0.len(), vec![source.clone()], 0);
+        let (tables, mut history, mut version) = (source.0.len() + 1, vec![source.clone()], 0);
         let transactions = transactions.iter().map(|deeds| {
             let events = deeds.iter().filter_map(|&(table, deed)| {
                 version += 1;
@@ -85,6 +88,10 @@ fn perform(source: &mut Source, number: usize, deed: Deed, version: u8) -> Optio
         Deed::Create => {
             source.0.entry(number).or_insert(Contents { shape: KEYED, rows: Vec::new() });
             Effect::CreateIfAbsent
+        }
+        Deed::Appear => {
+            source.0.entry(number).or_insert(Contents { shape: KEYED, rows: Vec::new() });
+            return perform(source, number, Deed::Move(0, 0), version);
         }
         Deed::Replace { keyless, named } => {
             let mut shape = source.0.get(&number).map_or(KEYED, |old| old.shape.rotated());

@@ -101,7 +101,7 @@ impl World {
     pub fn assert_converged(&self, script: &Script) {
         assert_eq!(self.machine.cursor().position, at(script.transactions.len()));
         self.committed.assert_exact(script.history.last().unwrap(), &self.machine.progress());
-        assert!(self.machine.is_settled() && self.machine.progress().is_live());
+        assert!(self.machine.is_settled() && self.machine.progress().is_live(), "stuck at {self:?}");
         assert_eq!(self.machine.buffered_bytes(), 0);
     }
 
