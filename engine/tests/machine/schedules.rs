@@ -115,6 +115,7 @@ fn tiny(transactions: &[Vec<(usize, Deed)>], gtids: bool) -> Script {
 /// Three transactions and one crash. The transactions update a row, move a row up into the other chunk, and delete
 /// one row while moving another down.
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs an optimised build")]
 fn every_schedule_of_a_tiny_world_is_exact() {
     let moves = [vec![(1, 1)], vec![(2, 4)], vec![(1, 3), (3, 2)]];
     let transactions =
@@ -126,6 +127,7 @@ fn every_schedule_of_a_tiny_world_is_exact() {
 
 /// One statement between two transactions that each move a row into the other chunk, and one crash.
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs an optimised build")]
 fn every_schedule_of_a_tiny_world_with_ddl_is_exact() {
     let [named, unnamed] = [true, false].map(|named| Deed::Replace { keyless: false, named });
     for statement in [Deed::Rotate, Deed::Truncate, Deed::Drop, named, unnamed] {
