@@ -135,3 +135,12 @@ fn every_schedule_of_a_tiny_world_with_ddl_is_exact() {
         println!("{} states, {statement:?}", explore(&tiny(&transactions, false), 1));
     }
 }
+
+/// A table that is made with no logged CREATE, reshaped and written to while the job starts, and one crash.
+#[test]
+#[cfg_attr(debug_assertions, ignore = "needs an optimised build")]
+fn every_schedule_of_a_tiny_world_with_an_unlogged_table_is_exact() {
+    let transactions = [Deed::Appear, Deed::Rotate, Deed::Move(0, 4)].map(|deed| vec![(0, deed)]);
+    let script = Script { coarse: true, ..Script::new([], &transactions) };
+    println!("{} states, an unlogged table", explore(&script, 1));
+}
