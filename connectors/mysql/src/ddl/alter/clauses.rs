@@ -9,33 +9,6 @@ use crate::sql::Token;
 /// No table has more columns, so no statement needs many more clauses.
 const CLAUSES_MAX: usize = 4096;
 
-/// Table options that say nothing of what the rows hold.
-const HARMLESS_OPTIONS: [&str; 23] = [
-    "AUTO_INCREMENT",
-    "AUTOEXTEND_SIZE",
-    "AVG_ROW_LENGTH",
-    "CHECKSUM",
-    "COMMENT",
-    "COMPRESSION",
-    "DELAY_KEY_WRITE",
-    "ENCRYPTED",
-    "ENCRYPTION",
-    "ENCRYPTION_KEY_ID",
-    "KEY_BLOCK_SIZE",
-    "MAX_ROWS",
-    "MIN_ROWS",
-    "PACK_KEYS",
-    "PAGE_CHECKSUM",
-    "PAGE_COMPRESSED",
-    "PAGE_COMPRESSION_LEVEL",
-    "ROW_FORMAT",
-    "STATS_AUTO_RECALC",
-    "STATS_PERSISTENT",
-    "STATS_SAMPLE_PAGES",
-    "TABLESPACE",
-    "TABLE_CHECKSUM",
-];
-
 /// A name that the table had before the statement.
 #[derive(Debug)]
 pub(super) struct Old {
@@ -220,56 +193,6 @@ impl Parser<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Takes a table option, or a clause on how to run the statement, if one is next.
-    fn option(&mut self) -> Step<bool> {
-        if self.cursor.eat_any(&["DEFAULT CHARACTER SET", "DEFAULT CHARSET", "CHARACTER SET", "CHARSET"]) {
-            self.clauses.charset = Some(self.setting()?);
-        } else if self.cursor.eat_any(&["DEFAULT COLLATE", "COLLATE"]) {
-            self.clauses.collation = Some(self.setting()?);
-        } else if self.cursor.eat("ENGINE") {
-            if !["innodb", "innobase"].contains(&&*self.setting()?) {
-                return give_up("changes the engine");
-            }
-        } else if self.cursor.eat("ALGORITHM") {
-            let algorithm = self.setting()?;
-            self.clauses.copies |= algorithm == "copy";
-            self.clauses.never_copies |= ["inplace", "instant", "nocopy"].contains(&&*algorithm);
-        } else if self.cursor.eat("LOCK") {
-            // MariaDB can copy a table without a lock.
-            self.clauses.never_copies |= self.setting()? == "none" && !self.context.session.is_mariadb();
-        } else if self.cursor.eat_any(&HARMLESS_OPTIONS) {
-            self.setting()?;
-        } else {
-            let bare = ["FORCE", "ENABLE KEYS", "DISABLE KEYS", "WITH VALIDATION", "WITHOUT VALIDATION"];
-            return Ok(self.cursor.eat_any(&bare));
-        }
-        Ok(true)
-    }
-
-    /// Takes a clause on partitions, if one is next. It is the statement's last.
-    fn partitions(&mut self) -> Step<bool> {
-        let keeping = ["ADD", "ANALYZE", "CHECK", "COALESCE", "OPTIMIZE", "REBUILD"];
-        let mut eat = |verb: &str| self.cursor.sees(&[verb]) && self.cursor.eat(&format!("{verb} PARTITION"));
-        if ["DROP", "TRUNCATE", "REPAIR"].into_iter().any(&mut eat) {
-            return give_up("removes the rows of a partition");
-        }
-        if eat("REORGANIZE") {
-            // Ranges must cover what they covered. Lists need not, and the rows left over are deleted.
-            if self.cursor.any(|token| token.is("IN") || token.is("DEFAULT")) {
-                return give_up("reorganizes list partitions, which may delete rows");
-            }
-        } else if keeping.into_iter().any(eat) {
-            self.cursor.by_ref().for_each(std::mem::drop);
-        } else if self.cursor.eat("REMOVE PARTITIONING") {
-            self.clauses.copies = true;
-        } else if self.cursor.eat("PARTITION BY") {
-            return give_up("partitions the table anew");
-        } else {
-            return Ok(false);
-        }
-        Ok(true)
     }
 
     /// Takes `= value`, and gives the value in lower case.

@@ -13,6 +13,7 @@ mod fill;
 mod indexes;
 mod literal;
 mod notes;
+mod options;
 mod scalar;
 mod types;
 
