@@ -35,7 +35,7 @@ fn updates(shift: i64) -> Changes {
 /// A machine whose one table is live, inside a transaction.
 fn machine() -> Machine {
     let described = Some(Described { table: table(), estimated_rows: 0, estimated_row_bytes: 0 });
-    let entry = Arc::new(Entry { name: table().name.clone(), described, stage: Stage::Live });
+    let entry = Arc::new(Entry { described, stage: Stage::Live, ..Entry::new(table().name.clone()) });
     let progress = Progress { surveyed: true, tables: Arc::new([(0, entry)].into()), ..Progress::default() };
     let start = Start::new(1, 1, Some(BatchId::new(1, 1, 1)), progress);
     let mut machine = Machine::new(start, Limits::default());

@@ -58,7 +58,10 @@ impl Error {
     #[must_use]
     pub fn with_new_copy(self, lead: impl fmt::Display) -> Self {
         let how = match self.kind {
-            ErrorKind::Source => "run `plimsoll resync CONFIG`, which has every table copied again",
+            ErrorKind::Source => {
+                "run `plimsoll resync CONFIG`, which has every table copied again, or `plimsoll verify CONFIG --repair`, \
+                 which delivers only the rows that differ"
+            }
             _ => "copy afresh, with a new state folder and an empty sink",
         };
         self.with_remedy(format_args!("{lead} {how}"))
@@ -71,6 +74,13 @@ impl Error {
         self.with_remedy(format_args!(
             "{lead} run `plimsoll resync CONFIG {table}`, which has it copied again"
         ))
+    }
+
+    /// The same error with each of its texts replaced, for a redacted recording.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn reworded(&self, mut reword: impl FnMut(&str) -> String) -> Self {
+        Self { kind: self.kind, cause: reword(&self.cause), remedy: self.remedy.as_deref().map(reword) }
     }
 
     /// Says what was being done, ahead of the cause.

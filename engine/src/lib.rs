@@ -1,15 +1,17 @@
-//! Plimsoll's consistency engine: a pure state machine, four ports, and the driver that joins them.
+//! Plimsoll's consistency engine: a pure state machine, its ports, and the driver that joins them.
 //!
 //! The items at the root are what a sink is written against. `plimsoll-embed` re-exports them, and they stay
 //! compatible. The modules are for Plimsoll's own connectors and simulator, and may change.
 
+mod compare;
 mod driver;
 mod error;
 pub mod machine;
 mod model;
 mod ports;
 
-pub use driver::{Handle, Phase, Readiness, Resync, Status, TableStatus};
+pub use compare::{Difference, Finding, Holdings, Scratch};
+pub use driver::{Handle, Phase, Readiness, Repair, Resync, Status, TableStatus};
 pub use error::{Error, ErrorKind, Result};
 pub use machine::OnSchemaChange;
 pub use model::batch::{BatchId, Change, Event, Part, Transaction};
@@ -19,7 +21,7 @@ pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
 pub use ports::memory::MemoryStore;
-pub use ports::sink::{Commit, Guarantee, Rewrite, Run, Sink, SinkInfo};
+pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
 pub use ports::store::{Store, StoreWrite};
 
 /// The source port, and the types in which a source hands over rows.
@@ -36,6 +38,8 @@ pub mod source {
 
 /// Runs a job against the ports.
 pub mod run {
+    pub use crate::compare::Listener;
     pub use crate::driver::{Options, job, saved_progress};
     pub use crate::ports::clock::Clock;
+    pub use crate::ports::recorder::{Recorder, Step};
 }

@@ -1,12 +1,15 @@
 //! The two steps of a commit, which overlap for successive batches: save the checkpoint, then commit the sink.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 
 use super::journal::{self, Journal};
+use crate::compare::Comparer;
 use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
+use crate::run::Clock;
 use crate::{Commit, Part, Result, Sink, Store};
 
 pub(super) enum ToDeliver {
@@ -21,34 +24,57 @@ pub(super) struct Confirmation {
     pub(super) changes: u64,
 }
 
-/// Passes each batch on to [`deliver`], its commit only once its checkpoint is in the store. With `save_parts`,
-/// nothing of a batch is passed on until all of it is in the store.
-pub(super) async fn save(
-    mut journal: Journal,
-    store: &mut impl Store,
-    save_parts: bool,
-    mut outputs: Receiver<Output>,
-    deliveries: Sender<ToDeliver>,
-) -> Result<()> {
-    // The receiver outlives this future, unless it has failed, and then this future is dropped.
-    let pass = async |delivery| drop(deliveries.send(delivery).await);
-    while let Some(output) = outputs.recv().await {
-        match output {
-            Output::Part(part) if save_parts => store.write(journal.part(&part)).await?,
-            Output::Part(part) => pass(ToDeliver::Part(part)).await,
-            Output::Seal { checkpoint, confirmed } => {
-                let (write, parts) = journal.seal(&checkpoint, confirmed);
-                store.write(write).await?;
-                for index in 0..parts {
-                    let part = journal::load_part(store, checkpoint.batch.number, index).await?;
-                    pass(ToDeliver::Part(part)).await;
+/// Passes each batch on to [`deliver`], its commit only once its checkpoint is in the store.
+pub(super) struct Saver<'a> {
+    pub(super) journal: Journal,
+    /// Whether nothing of a batch is passed on until all of it is in the store.
+    pub(super) saves_parts: bool,
+    pub(super) comparer: Option<Comparer<'a>>,
+}
+
+impl Saver<'_> {
+    pub(super) async fn run(
+        mut self,
+        store: &mut impl Store,
+        clock: &impl Clock,
+        mut outputs: Receiver<Output>,
+        deliveries: Sender<ToDeliver>,
+    ) -> Result<()> {
+        // The receiver outlives this future, unless it has failed, and then this future is dropped.
+        let pass = async |delivery| drop(deliveries.send(delivery).await);
+        while let Some(output) = outputs.recv().await {
+            match output {
+                Output::Part(part) => {
+                    let mut taken = Some(part);
+                    while let Some(part) = self.next_part(taken.take(), clock)? {
+                        if self.saves_parts {
+                            store.write(self.journal.part(&part)).await?;
+                        } else {
+                            pass(ToDeliver::Part(part)).await;
+                        }
+                    }
                 }
-                pass(ToDeliver::Commit(Commit(checkpoint))).await;
+                Output::Seal { checkpoint, confirmed } => {
+                    let (write, parts) = self.journal.seal(&checkpoint, confirmed);
+                    store.write(write).await?;
+                    for index in 0..parts {
+                        let part = journal::load_part(store, checkpoint.batch.number, index).await?;
+                        pass(ToDeliver::Part(part)).await;
+                    }
+                    pass(ToDeliver::Commit(Commit(checkpoint))).await;
+                }
+                Output::Amend(checkpoint) => store.write(self.journal.amend(&checkpoint)).await?,
             }
-            Output::Amend(checkpoint) => store.write(journal.amend(&checkpoint)).await?,
         }
+        Ok(())
     }
-    Ok(())
+
+    /// A comparison makes any number of parts out of one.
+    fn next_part(&mut self, taken: Option<Part>, clock: &impl Clock) -> Result<Option<Part>> {
+        let Some(comparer) = &mut self.comparer else { return Ok(taken) };
+        taken.iter().for_each(|part| comparer.take(part));
+        comparer.poll(clock.now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs())
+    }
 }
 
 /// Feeds the sink. The machine seals few batches ahead, which bounds `confirmations`.

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::recorded::RecordedMachine;
 use crate::machine::{Input, Interest, Machine, TableId};
 use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Source, Target};
 use crate::{Result, Table, TableName};
@@ -41,7 +42,7 @@ impl<S: Source> Feed<S> {
     }
 
     /// Feeds the machine until the packet is used up, the machine wants no more, or there is a question.
-    pub(super) fn pump(&mut self, machine: &mut Machine, source: &S) -> Result<Option<Question<S>>> {
+    pub(super) fn pump(&mut self, machine: &mut RecordedMachine<'_>, source: &S) -> Result<Option<Question<S>>> {
         while !self.asking
             && machine.wants_stream()
             && let Some(step) = self.steps.pop_front()
@@ -61,10 +62,10 @@ impl<S: Source> Feed<S> {
                     Interest::Unlisted => ddl((*name).clone(), Effect::CreateIfAbsent),
                     Interest::Mention(table) => Input::Mention(table),
                     Interest::Rows(table, schema) => {
-                        Input::Rows { table, changes: source.decode(&schema, &rows)?, sort_keys: None }
+                        Input::Rows { table, changes: machine.decode(source, &schema, &rows)?, sort_keys: None }
                     }
                     Interest::RowsAndKeys(table, schema) => {
-                        self.steps.push_front(Step::Unsorted(table, source.decode(&schema, &rows)?));
+                        self.steps.push_front(Step::Unsorted(table, machine.decode(source, &schema, &rows)?));
                         let keys = self.gather_keys(table, &schema, source);
                         return Ok(self.ask(Question::SortKeys(schema, keys)));
                     }

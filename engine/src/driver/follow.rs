@@ -11,8 +11,9 @@ use super::commit::Confirmation;
 use super::errands::{Errands, Reply};
 use super::feed::Feed;
 use super::freshness::Freshness;
+use super::recorded::RecordedMachine;
 use super::shared::Shared;
-use crate::machine::{Input, Machine, Output, Progress};
+use crate::machine::{Input, Output, Progress};
 use crate::run::Clock;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Position, Result, Run};
@@ -22,7 +23,7 @@ const TICK: Duration = Duration::from_secs(1);
 const SILENT_TICKS_MAX: u32 = 20;
 
 pub(super) struct Follower<'a, S: Source, C> {
-    machine: Machine,
+    machine: RecordedMachine<'a>,
     source: &'a S,
     clock: &'a C,
     options: &'a Options,
@@ -38,7 +39,7 @@ pub(super) struct Follower<'a, S: Source, C> {
 impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     #[expect(clippy::too_many_arguments, reason = "it is made in one place, from the parts of a run")]
     pub(super) fn new(
-        machine: Machine,
+        machine: RecordedMachine<'a>,
         source: &'a S,
         clock: &'a C,
         options: &'a Options,
@@ -79,9 +80,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         while !shared.is_stop_asked() && !self.machine.is_spent() {
             // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
             errands.pages.take_if(|_| self.machine.scanned().is_none());
-            while let Some(request) = self.machine.poll_request() {
-                errands.request(request);
-            }
+            self.machine.poll_requests().into_iter().for_each(|request| errands.request(request));
             if let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock) {
                 errands.end(sounding);
             }

@@ -159,8 +159,8 @@ impl Journal {
     }
 
     fn save(&mut self, checkpoint: &Arc<Checkpoint>, parts: usize, confirmed: u64) -> StoreWrite {
-        let saved =
-            Saved { checkpoint: Arc::clone(checkpoint), parts, tables: checkpoint.progress.tables.len() };
+        let tables = checkpoint.progress.tables.len();
+        let saved = Saved { checkpoint: Arc::new(checkpoint.without_tables()), parts, tables };
         let mut entries = vec![entry(checkpoint_key(checkpoint.batch.number), &saved)];
         self.tables.save(checkpoint, confirmed, &mut entries);
         if confirmed != self.confirmed {

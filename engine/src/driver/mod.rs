@@ -10,7 +10,9 @@ mod freshness;
 mod handle;
 mod journal;
 mod pace;
+mod recorded;
 mod recover;
+mod repair;
 mod resume;
 mod roster;
 mod shared;
@@ -22,16 +24,19 @@ use std::time::{Duration, SystemTime};
 
 pub use handle::Handle;
 pub use journal::saved_progress;
+pub use repair::Repair;
 pub use resume::Resync;
 pub use status::{Phase, Readiness, Status, TableStatus};
 use tokio::sync::mpsc;
 
+use self::commit::Saver;
 use self::follow::Follower;
 use self::handle::Ending;
+use self::recorded::{RecordedMachine, RecordedSink};
 use self::recover::{Owner, Recovered};
 use self::shared::Shared;
 use crate::machine::{Limits, Machine};
-use crate::run::Clock;
+use crate::run::{Clock, Listener, Recorder, Step};
 use crate::source::Source;
 use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, Store};
 
@@ -53,6 +58,15 @@ pub struct Options {
     pub on_schema_change: OnSchemaChange,
     /// Tables to copy again as it starts.
     pub resync: Option<Resync>,
+    /// Tables to compare and correct as it starts.
+    pub repair: Option<Repair>,
+    /// Whether it copies nothing, and ends once those are compared. It is then run on a copy of a job's store, into a sink
+    /// that reads the real one back and keeps nothing. So it cannot start again, and any outage ends it.
+    pub only_compares: bool,
+    /// Is told what a comparison finds.
+    pub listener: Option<Listener>,
+    /// Is told of each step.
+    pub recorder: Option<Arc<dyn Recorder>>,
 }
 
 impl Options {
@@ -74,8 +88,9 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
     options: Options,
 ) -> (Handle, impl Future<Output = ()> + Send + 'static) {
     let clock = Arc::new(clock);
-    let shared = Arc::new(Shared::new(Arc::clone(&clock), options.resync.is_some()));
+    let shared = Arc::new(Shared::new(Arc::clone(&clock), &options));
     let (handle, ending) = (Handle(Arc::clone(&shared)), Ending(Arc::clone(&shared)));
+    let sink = RecordedSink::new(sink, Arc::clone(&shared));
     let mut job = Job { owner: Owner::new(clock.random()), source, store, sink, clock, options, shared };
     (handle, async move {
         let outcome = job.run_with_retries().await;
@@ -101,6 +116,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let mut outage: Option<(SystemTime, Duration)> = None;
         loop {
             let error = match self.run().await {
+                outcome if self.options.only_compares => return outcome,
                 Err(error) if error.kind() == ErrorKind::Outage => error,
                 Ok(()) if !self.shared.is_stop_asked() => continue,
                 outcome => return outcome,
@@ -118,6 +134,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
             // Jobs that lost one server should not all come back in the same instant.
             let pause = delay.mul_f64(0.75 + (self.clock.random() % 256) as f64 / 512.0);
             tracing::warn!("{}; trying again in {:.1} s", error.cause(), pause.as_secs_f64());
+            self.shared.record(Step::Outage(&error));
             self.shared.retrying(error);
             tokio::select! {
                 biased;
@@ -130,23 +147,33 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
     /// One run: from recovery until a stop, an error, or the end of a takeover's first step.
     async fn run(&mut self) -> Result<()> {
         let Self { source, store, sink, clock, options, shared, owner } = self;
-        options.resync.take_if(|_| !shared.is_resync_pending());
+        if !shared.is_resync_pending() {
+            (options.resync, options.repair) = (None, None);
+        }
         let options = &*options;
-        let save_parts = sink.info().guarantee == Guarantee::Convergent;
+        let info = sink.info();
         let Recovered { run, start, journal } = tokio::select! {
             biased;
             () = shared.stop_asked() => return Ok(()),
             recovered = recover::recover(source, store, sink, &**clock, shared, owner, options) => recovered?,
         };
+        shared.record(Step::Begin(&start, options.effective_limits(), &info));
+        let machine = Machine::new(start, options.effective_limits());
+        let comparer = tokio::select! {
+            biased;
+            () = shared.stop_asked() => return Ok(()),
+            comparer = repair::comparer(&machine, (store, sink), &run, options, shared) => comparer?,
+        };
+        let saver = Saver { journal, saves_parts: info.guarantee == Guarantee::Convergent, comparer };
         let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
-        let machine = Machine::new(start, options.effective_limits());
+        let machine = RecordedMachine::new(machine, shared);
         let follower = Follower::new(machine, source, &**clock, options, shared, &run, to_save, confirming);
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
             async { Ok::<_, Error>(follower.run().await) },
-            commit::save(journal, store, save_parts, saving, to_deliver),
+            saver.run(store, &**clock, saving, to_deliver),
             commit::deliver(sink, delivering, to_confirm),
         )?;
         outcome

@@ -1,10 +1,10 @@
 //! Decides where a run begins, given what the sink holds and what has changed since: the server, the patterns, or a
-//! wish to have tables copied again.
+//! wish to have tables copied again or repaired.
 
 use std::sync::Arc;
 
-use super::Options;
 use super::errands::{BRIEF, LONG, within};
+use super::{Options, Repair, repair};
 use crate::machine::{Checkpoint, Entry, Progress, Stage, Start, TableId};
 use crate::run::Clock;
 use crate::source::{Cursor, Origin, Source};
@@ -35,7 +35,9 @@ pub(super) async fn start(
     if has_new_patterns {
         within(clock, LONG, "checking the table patterns", source.check_patterns()).await?;
     }
-    let afresh = options.resync == Some(Resync::All);
+    let has_leapt = held.is_some() && options.repair == Some(Repair::AllFromEnd);
+    let afresh = has_leapt || options.resync == Some(Resync::All);
+    let (doubted, incomparable) = repair::choose(&old, &sink, run, options)?;
     let placed = match (held, afresh) {
         (_, true) => None,
         (Some(_), _) => {
@@ -55,6 +57,7 @@ pub(super) async fn start(
     };
     let at = origin.spell(cursor.position);
     match held {
+        Some(_) if has_leapt => tracing::info!("comparing every table, from {at}"),
         Some(_) if afresh => tracing::info!("copying every table again, from {at}"),
         Some(held) => tracing::info!("resuming after batch {} at {at}", held.number),
         None if takeover => tracing::info!("taking over at {at}, with no copy"),
@@ -65,13 +68,20 @@ pub(super) async fn start(
         old.tables.iter().filter(|(_, entry)| choose(entry)).map(|(&id, _)| id).collect()
     };
     let dropped = chosen(&|entry| has_new_patterns && !source.captures(&entry.name));
-    let resynced = options.resync.as_ref().filter(|_| held.is_some()).map(|resync| match resync {
+    let mut resynced = options.resync.as_ref().filter(|_| held.is_some()).map(|resync| match resync {
         Resync::All => chosen(&|_| true),
         Resync::Tables(names) => chosen(&|entry| names.iter().any(|name| entry.name == **name)),
     });
+    if held.is_some() && options.repair.is_some() {
+        let resynced = resynced.get_or_insert_default();
+        resynced.extend(incomparable.into_iter().filter(|_| has_leapt));
+        resynced.sort_unstable();
+        resynced.dedup();
+    }
     let preparing = async {
-        let is_kept =
-            |id: &TableId| [&dropped].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err());
+        let is_kept = |id: &TableId| {
+            !has_leapt && [&dropped].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err())
+        };
         for (_, entry) in old.tables.iter().filter(|(id, entry)| entry.stage != Stage::Unread && is_kept(id))
         {
             source.prepare(entry.schema().expect("a table that was read has a schema")).await?;
@@ -84,5 +94,6 @@ pub(super) async fn start(
     let progress = Progress { origin: Arc::new(origin), cursor, surveyed, ..old };
     let (rewrite, on_schema_change) = (sink.rewrite, options.on_schema_change);
     let start = Start::new(run.job(), run.epoch(), held, progress);
-    Ok(Start { dropped, resynced, takeover, rewrite, on_schema_change, ..start })
+    let only_compares = options.only_compares;
+    Ok(Start { dropped, resynced, doubted, has_leapt, only_compares, takeover, rewrite, on_schema_change, ..start })
 }

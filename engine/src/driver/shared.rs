@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::Notify;
 
 use super::freshness::Sounding;
-use super::{Phase, Readiness, Status, status};
+use super::{Options, Phase, Readiness, Status, status};
 use crate::machine::Progress;
-use crate::run::Clock;
+use crate::run::{Clock, Recorder, Step};
 use crate::{Error, Result, Run};
 
 pub(super) struct Shared {
@@ -19,6 +19,7 @@ pub(super) struct Shared {
     /// Wakes the driver.
     asked: Notify,
     now: Box<dyn Fn() -> SystemTime + Send + Sync>,
+    recorder: Option<Arc<dyn Recorder>>,
 }
 
 #[derive(Default)]
@@ -73,13 +74,23 @@ impl State {
 }
 
 impl Shared {
-    pub(super) fn new(clock: Arc<impl Clock>, resync_pending: bool) -> Self {
+    pub(super) fn new(clock: Arc<impl Clock>, options: &Options) -> Self {
+        let resync_pending = options.resync.is_some() || options.repair.is_some();
         Self {
             state: Mutex::new(State { resync_pending, ..State::default() }),
             changed: Notify::new(),
             asked: Notify::new(),
             now: Box::new(move || clock.now()),
+            recorder: options.recorder.clone(),
         }
+    }
+
+    pub(super) fn is_recorded(&self) -> bool {
+        self.recorder.is_some()
+    }
+
+    pub(super) fn record(&self, step: Step<'_>) {
+        self.recorder.iter().for_each(|recorder| recorder.record(step));
     }
 
     pub(super) fn status(&self) -> Status {
@@ -95,7 +106,11 @@ impl Shared {
 
     /// Says how the job ended, unless that has been said.
     pub(super) fn end(&self, outcome: Result<()>) {
-        self.state().outcome.get_or_insert(outcome);
+        if self.state().outcome.is_some() {
+            return;
+        }
+        self.record(Step::End(outcome.as_ref().err()));
+        self.state().outcome = Some(outcome);
         self.changed.notify_waiters();
     }
 
@@ -168,7 +183,7 @@ impl Shared {
     pub(super) fn count_batch(&self, changes: u64) {
         let mut state = self.state();
         (state.changes, state.headway) = (state.changes + changes, true);
-        // A run's first batch has its resync.
+        // A run's first batch has its resync or its repair.
         state.resync_pending = false;
     }
 

@@ -12,7 +12,7 @@ use crate::{Error, Table};
 pub enum Phase {
     /// Connecting, or reading the catalog.
     Starting,
-    /// Copying tables, and following the binlog for what is copied.
+    /// Copying or repairing tables, and following the binlog for what is copied.
     Copying,
     /// Following the binlog, with every table copied.
     Following,
@@ -32,6 +32,8 @@ pub enum Readiness {
     Waiting,
     /// Some key ranges. A row that the sink lacks may just not be copied yet.
     Copying,
+    /// All of it, but some rows may be wrong: a repair is under way.
+    Repairing,
     /// All of it. A row that the sink lacks did not exist at [`Status::position`].
     Live,
 }
@@ -69,7 +71,8 @@ pub struct Status {
     pub buffered_bytes: usize,
     /// The outage being waited out, or what stopped the job.
     pub error: Option<Error>,
-    /// Whether the job was started with a resync, and has yet to commit the start of it. Until then, a crash forgets it.
+    /// Whether the job was started with a resync or a repair, and has yet to commit the start of it. Until then, a
+    /// crash forgets it.
     pub resync_pending: bool,
     pub(super) progress: Arc<Progress>,
 }
@@ -101,7 +104,9 @@ pub(super) fn find(progress: &Progress, name: &str) -> Option<TableId> {
 }
 
 pub(super) fn readiness(progress: &Progress, id: TableId) -> Readiness {
-    if progress.tables[&id].stage == Stage::Live {
+    if progress.tables[&id].is_doubted {
+        Readiness::Repairing
+    } else if progress.tables[&id].stage == Stage::Live {
         Readiness::Live
     } else if progress.copying.contains_key(&id) {
         Readiness::Copying

@@ -6,13 +6,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::mask::{self, Mask};
 use super::tables::Tables;
 use super::{Machine, Stage};
 use crate::model::batch::Body;
 use crate::source::{Catalog, Scope, Target};
 use crate::{Position, Result, TableName};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct CatalogRead {
     /// The low mark must have reached this, the start of the stream, since earlier DDL was not seen.
     floor: Position,
@@ -79,6 +82,10 @@ impl CatalogRead {
         self.surveyed = false;
     }
 
+    pub(super) fn mask(&mut self, mask: &mut impl Mask) {
+        self.reading.iter_mut().flat_map(|(_, catalog)| catalog).for_each(|catalog| mask::catalog(catalog, mask));
+    }
+
     fn is_calm(&self, name: &TableName) -> bool {
         !self.recent.iter().any(|(target, _)| target.covers(name))
     }
@@ -108,7 +115,7 @@ impl Machine {
         for described in tables {
             let id = self.tables.list(&described.table.name);
             assert_eq!(self.tables.entry(id).stage, Stage::Unread, "a schema in force is not read again");
-            if self.catalog.is_calm(&described.table.name) {
+            if self.catalog.is_calm(&described.table.name) && !self.adopt_doubted(id, &described) {
                 // Its row changes up to here were skipped undecoded.
                 self.copies.enqueue(id, &described.table, position);
                 self.tables

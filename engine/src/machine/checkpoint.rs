@@ -21,6 +21,14 @@ pub struct Checkpoint {
     pub progress: Progress,
 }
 
+impl Checkpoint {
+    /// All of it whose size does not grow with the number of tables.
+    #[must_use]
+    pub fn without_tables(&self) -> Self {
+        Self { progress: Progress { tables: Roster::default(), ..self.progress.clone() }, ..*self }
+    }
+}
+
 /// A transaction boundary, and the key ranges that are exact there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Progress {
@@ -33,7 +41,7 @@ pub struct Progress {
     /// Whether the catalog has been searched for every table that the patterns match. The binlog shows later ones.
     pub surveyed: bool,
     /// The tables. The store keeps each apart, and writes it only when it changes.
-    #[serde(skip)]
+    #[serde(default)]
     pub tables: Roster,
     /// The tables that are partly copied.
     pub copying: BTreeMap<TableId, Copied>,
@@ -42,9 +50,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Whether every table is known and wholly copied.
+    /// Whether every table is known, wholly copied, and not in doubt.
     pub fn is_live(&self) -> bool {
-        self.surveyed && self.tables.values().all(|entry| entry.stage == Stage::Live)
+        self.surveyed && self.tables.values().all(|entry| entry.stage == Stage::Live && !entry.is_doubted)
     }
 
     /// The schemas that the sink has been given, of the tables that it has not been told to drop.
@@ -65,9 +73,20 @@ pub struct Entry {
     pub described: Option<Described>,
     /// How far it has got.
     pub stage: Stage,
+    /// Whether the sink holds rows of it that may be wrong, and have yet to be compared with the source's.
+    #[serde(default)]
+    pub is_doubted: bool,
+    /// Whether it was taken over with no copy, so that the sink has not been given all of its rows.
+    #[serde(default)]
+    pub is_inherited: bool,
 }
 
 impl Entry {
+    /// A table of which only the name is known.
+    pub fn new(name: TableName) -> Self {
+        Self { name, described: None, stage: Stage::Unread, is_doubted: false, is_inherited: false }
+    }
+
     /// The last schema that the sink was given.
     pub fn schema(&self) -> Option<&Arc<Table>> {
         self.described.as_ref().map(|described| &described.table)
@@ -77,7 +96,8 @@ impl Entry {
 /// How far a table has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Stage {
-    /// Its schema must be read from the catalog. The sink holds none of its rows, and its changes are skipped.
+    /// Its schema must be read from the catalog. Its changes are skipped, and the sink holds none of its rows
+    /// unless it is doubted.
     Unread,
     /// Its schema is known. The sink holds the ranges in [`Progress::copying`], if any.
     Uncopied,

@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::copy::TableCopy;
+use super::mask::Mask;
 use super::scan::Scan;
 use super::tables::Tables;
 use super::{ChunkId, Copied, CopyId, Limits, Refusable, Request, TableId};
 use crate::source::{Bound, Changes, Chunk, Described};
 use crate::{Error, Position, Result, Table};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Copies {
     limits: Limits,
     /// For each table with no tail, the end of the last transaction whose changes to it may have been skipped.
@@ -22,15 +25,17 @@ pub(super) struct Copies {
     /// its previous shape.
     keyless: VecDeque<(TableId, u32, Position)>,
     pub(super) scan: Option<Scan>,
+    /// If there is a choice, the only tables that ever get a turn.
+    chosen: Option<BTreeSet<TableId>>,
     turns: u64,
     /// How many chunks the source is reading, those of ended turns too.
     reading: usize,
 }
 
 impl Copies {
-    pub(super) fn new(limits: Limits) -> Self {
+    pub(super) fn new(limits: Limits, chosen: Option<BTreeSet<TableId>>) -> Self {
         let (floors, waiting, under_way, keyless) = Default::default();
-        Self { limits, floors, waiting, under_way, keyless, scan: None, turns: 0, reading: 0 }
+        Self { limits, floors, waiting, under_way, keyless, scan: None, chosen, turns: 0, reading: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -40,6 +45,9 @@ impl Copies {
     /// Adds a table of which nothing is copied.
     pub(super) fn enqueue(&mut self, id: TableId, table: &Table, floor: Position) {
         self.floors.insert(id, floor);
+        if self.chosen.as_ref().is_some_and(|chosen| !chosen.contains(&id)) {
+            return;
+        }
         if table.is_keyless() {
             self.keyless.push_back((id, 0, floor));
         } else {
@@ -89,8 +97,13 @@ impl Copies {
         self.under_way.get(&id).is_some_and(|copy| copy.copied().ranges.iter().next().is_some())
     }
 
-    pub(super) fn copied(&self) -> BTreeMap<TableId, Copied> {
-        self.under_way.iter().map(|(&id, copy)| (id, copy.copied().clone())).collect()
+    pub(super) fn under_way(&self) -> &BTreeMap<TableId, TableCopy> {
+        &self.under_way
+    }
+
+    pub(super) fn mask(&mut self, tables: &Tables, mask: &mut impl Mask) {
+        self.under_way.iter_mut().for_each(|(&id, copy)| copy.mask(tables.watched(id), mask));
+        self.scan.iter_mut().for_each(|scan| scan.mask(mask));
     }
 
     pub(super) fn size_bytes(&self) -> usize {

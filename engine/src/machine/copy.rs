@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::mask::{self, Mask};
 use super::merge::Overlay;
 use super::split::Splitter;
 use super::tail::{Image, Tail};
-use super::{ChunkId, Copied, CopyId, Limits, Request};
+use super::{ChunkId, ChunkView, Copied, CopyId, CopyView, Limits, Request};
 use crate::source::{Bound, Changes, ChangesWriter, Chunk, Described, KeyRange, Record};
 use crate::{Error, ErrorKind, Position, Result, Table};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct TableCopy {
     id: CopyId,
     table: Arc<Table>,
@@ -27,7 +30,7 @@ pub(super) struct TableCopy {
 }
 
 /// A chunk between its low mark and its merge.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct InFlight {
     range: KeyRange,
     /// `None` once it has outgrown its limit. The chunk is then read again.
@@ -194,6 +197,30 @@ impl TableCopy {
         let overlays = self.chunks.values().flat_map(|chunk| &chunk.overlay).map(Overlay::size_bytes);
         let rows = self.chunks.values().flat_map(|chunk| &chunk.read).map(|(rows, _)| rows.size_bytes());
         overlays.chain(rows).chain([self.tail.size_bytes()]).sum()
+    }
+
+    pub(super) fn view(&self) -> CopyView<'_> {
+        let chunks = self.chunks.iter().map(|(&serial, chunk)| ChunkView {
+            id: ChunkId { copy: self.id, serial },
+            range: &chunk.range,
+            overlaid: chunk.overlay.as_ref().map(Overlay::keys),
+            read: chunk.read.as_ref().map(|(rows, high)| (rows.len(), *high)),
+        });
+        let (floor, tail_bytes) = (self.tail.floor(), self.tail.size_bytes());
+        CopyView { table: self.id.table, copied: &self.copied, floor, tail_bytes, chunks: chunks.collect() }
+    }
+
+    pub(super) fn mask(&mut self, watched: &[usize], mask: &mut impl Mask) {
+        mask.table(&mut self.table);
+        let ranges = self.copied.ranges.iter_mut().chain(self.splitter.ranges_mut());
+        ranges.for_each(|range| mask::range(range, mask));
+        self.tail.mask(watched, mask);
+        for InFlight { range, overlay, read } in self.chunks.values_mut() {
+            mask::range(range, mask);
+            overlay.iter_mut().for_each(|overlay| overlay.mask(watched, mask));
+            read.iter_mut().for_each(|(rows, _)| mask::changes(rows, watched, mask));
+        }
+        self.refusal.iter_mut().for_each(|(error, _)| mask.error(error));
     }
 
     fn may_select(&self, low_mark: Position) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Machine, OnSchemaChange, Stage, TableId};
+use super::{Entry, Machine, OnSchemaChange, Stage, TableId};
 use crate::model::batch::Body;
 use crate::source::{Ddl, Effect, Target};
 use crate::{Error, ErrorKind, Reshape, Result};
@@ -44,7 +44,9 @@ impl Machine {
             self.emit(id, Body::Recopy);
         }
         self.copies.cancel(id);
-        self.tables.change(id, |entry| entry.stage = Stage::Unread);
+        self.tables.change(id, |entry| {
+            (entry.stage, entry.is_doubted, entry.is_inherited) = (Stage::Unread, false, false);
+        });
     }
 
     pub(super) fn drop_table(&mut self, id: TableId) {
@@ -55,14 +57,18 @@ impl Machine {
         self.tables.remove(id);
     }
 
-    /// An empty table needs no copy, so one that was not live is from here on.
+    /// An empty table needs no copy and no comparison, so one whose schema is in force is live from here on.
     fn truncate(&mut self, id: TableId) {
         if self.is_begun(id) {
             self.emit(id, Body::Truncate);
         }
-        if self.tables.entry(id).stage == Stage::Uncopied {
+        let &Entry { stage, is_doubted, is_inherited, .. } = self.tables.entry(id);
+        if stage == Stage::Uncopied || stage == Stage::Live && is_doubted {
             self.copies.cancel(id);
             self.go_live(id);
+        }
+        if is_inherited {
+            self.tables.change(id, |entry| entry.is_inherited = false);
         }
     }
 
@@ -79,7 +85,8 @@ impl Machine {
 
     /// Whether the sink may hold rows of the table.
     fn is_begun(&self, id: TableId) -> bool {
-        self.tables.entry(id).stage == Stage::Live || self.copies.has_copied_some(id)
+        let entry = self.tables.entry(id);
+        entry.stage == Stage::Live || entry.is_doubted || self.copies.has_copied_some(id)
     }
 
     fn check_may_recopy(&self, covered: &[TableId], reason: &str) -> Result<()> {

@@ -30,7 +30,7 @@ pub struct ChunkId {
 }
 
 /// What a job does about a statement whose effect on a table's rows it cannot work out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum OnSchemaChange {
     /// It copies that table again, while the others keep streaming.
@@ -41,7 +41,7 @@ pub enum OnSchemaChange {
 }
 
 /// The bounds on everything that the machine holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Limits {
     /// The most rows that one SELECT reads.
     pub chunk_rows: usize,
@@ -71,7 +71,7 @@ impl Default for Limits {
 }
 
 /// Where a run begins.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     /// The job.
     pub job: u64,
@@ -85,6 +85,12 @@ pub struct Start {
     pub dropped: Vec<TableId>,
     /// Tables to copy again. With this, the run's first batch is made at once, even if it is empty.
     pub resynced: Option<Vec<TableId>>,
+    /// Tables whose rows in the sink are to be compared with the source's.
+    pub doubted: Vec<TableId>,
+    /// Whether the stream begins past the place that the sink has reached, so that no schema is in force.
+    pub has_leapt: bool,
+    /// Whether the run copies nothing, and ends once no table is doubted.
+    pub only_compares: bool,
     /// Whether the sink has every table already. The run then only finds their schemas, and makes one batch.
     pub takeover: bool,
     /// Which updates the sink wants rewritten.
@@ -97,7 +103,8 @@ impl Start {
     /// A run that goes on from `progress`, with nothing else asked of it.
     pub fn new(job: u64, epoch: u64, held: Option<BatchId>, progress: Progress) -> Self {
         let (dropped, resynced, takeover, rewrite, on_schema_change) = Default::default();
-        Self { job, epoch, held, progress, dropped, resynced, takeover, rewrite, on_schema_change }
+        let (doubted, has_leapt, only_compares) = Default::default();
+        Self { job, epoch, held, progress, dropped, resynced, doubted, has_leapt, only_compares, takeover, rewrite, on_schema_change }
     }
 }
 
@@ -110,7 +117,7 @@ pub enum Interest {
     None,
     /// Only [`Input::Mention`]: the sink holds none of it, and no chunk of it is under way.
     Mention(TableId),
-    /// [`Input::Rows`] with sort keys: it is being copied.
+    /// [`Input::Rows`] with sort keys: it is being copied or compared.
     RowsAndKeys(TableId, Arc<Table>),
     /// [`Input::Rows`]: it is live.
     Rows(TableId, Arc<Table>),
@@ -233,7 +240,7 @@ pub enum Request {
 }
 
 /// Something to store and deliver, in order.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Output {
     /// A part of the batch under way.
     Part(Part),

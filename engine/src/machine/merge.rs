@@ -7,12 +7,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::mask::Mask;
 use super::tail::Image;
 use crate::source::{Changes, ChangesWriter, KeyRange, Record};
 use crate::{Op, Row};
 
 /// The last image of each key in a chunk's range that has changed since its low mark.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Overlay {
     by_identity: BTreeMap<Vec<u8>, Arc<Image>>,
     size_bytes: usize,
@@ -28,6 +31,17 @@ impl Overlay {
 
     pub(super) fn size_bytes(&self) -> usize {
         self.size_bytes
+    }
+
+    pub(super) fn keys(&self) -> usize {
+        self.by_identity.len()
+    }
+
+    pub(super) fn mask(&mut self, watched: &[usize], mask: &mut impl Mask) {
+        for mut image in std::mem::take(&mut self.by_identity).into_values() {
+            image.mask(watched, mask);
+            self.by_identity.insert(image.identity.clone(), image);
+        }
     }
 
     /// The rows of `range` now, given the `rows` that the SELECT found in it.
@@ -52,7 +66,10 @@ impl Overlay {
                 None => emit(Some(row.as_bytes())),
             }
         }
-        self.by_identity.values().for_each(|image| emit(image.row.as_deref()));
+        // The order must not depend on the keys' own bytes, which a redacted recording lacks.
+        let mut new = Vec::from_iter(self.by_identity.values().filter(|image| image.row.is_some()));
+        new.sort_by_key(|image| &image.sort);
+        new.into_iter().for_each(|image| emit(image.row.as_deref()));
         out.finish()
     }
 }

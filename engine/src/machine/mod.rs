@@ -9,7 +9,9 @@ mod checkpoint;
 mod copies;
 mod copy;
 mod ddl;
+mod doubt;
 mod io;
+mod mask;
 mod merge;
 mod outbox;
 mod ranges;
@@ -20,8 +22,10 @@ mod split;
 mod tables;
 mod tail;
 mod takeover;
+mod view;
 mod visibility;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use checkpoint::{Checkpoint, Copied, Entry, Progress, Roster, Stage};
@@ -29,7 +33,13 @@ pub(crate) use copy::disorder;
 pub use io::{
     ChunkId, CopyId, Input, Interest, Limits, OnSchemaChange, Output, Refusable, Request, Start, TableId,
 };
+pub use mask::{Mask, SORT_MIN_BYTES};
 pub use ranges::Ranges;
+pub(crate) use rewrite::all as rewrite_all;
+pub use rewrite::watched_columns;
+pub use view::{ChunkView, CopyView, View};
+
+use serde::{Deserialize, Serialize};
 
 use self::catalog::CatalogRead;
 use self::copies::Copies;
@@ -38,11 +48,12 @@ use self::scan::Scan;
 use self::tables::Tables;
 use self::takeover::Takeover;
 use self::visibility::Visibility;
+pub use crate::model::batch::{Body, Item};
 use crate::source::{Cursor, Origin};
 use crate::{Position, Result, Table, TableName, Transaction};
 
 /// Copies tables in chunks, merges the binlog into them, and cuts the result into batches.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Machine {
     limits: Limits,
     on_schema_change: OnSchemaChange,
@@ -59,6 +70,7 @@ pub struct Machine {
     visibility: Visibility,
     catalog: CatalogRead,
     takeover: Option<Takeover>,
+    only_compares: bool,
     tables: Tables,
     copies: Copies,
     copied_rows: u64,
@@ -73,9 +85,12 @@ impl Machine {
             start.progress;
         // What was logged before this point is in no tail, so no chunk counts until it is proved visible.
         let floor = cursor.position;
-        let (tables, mut copies) = (Tables::new(tables, start.rewrite), Copies::new(limits));
-        for (&id, _) in tables.roster().iter().filter(|(_, entry)| entry.stage == Stage::Uncopied) {
-            match copying.remove(&id) {
+        let mut tables = Tables::new(tables, start.rewrite);
+        doubt::begin(&mut tables, &start.doubted, start.has_leapt);
+        let mut copies = Copies::new(limits, start.only_compares.then(|| tables.doubted().clone()));
+        let is_due = |entry: &Entry| entry.stage == Stage::Uncopied || entry.stage == Stage::Live && entry.is_doubted;
+        for (&id, _) in tables.roster().iter().filter(|(_, entry)| is_due(entry)) {
+            match copying.remove(&id).filter(|_| !start.only_compares) {
                 Some(copied) => copies.begin(id, tables.described(id), copied, floor),
                 None => copies.enqueue(id, tables.schema(id), floor),
             }
@@ -84,6 +99,7 @@ impl Machine {
         let mut machine = Self {
             on_schema_change: start.on_schema_change,
             takeover: start.takeover.then(|| Takeover::From(cursor.clone())),
+            only_compares: start.only_compares,
             open: None,
             notes: Vec::new(),
             boundary: None,
@@ -99,10 +115,11 @@ impl Machine {
             copies,
             copied_rows,
         };
-        if let Some(resynced) = start.resynced {
-            resynced.into_iter().filter(|id| !start.dropped.contains(id)).for_each(|id| machine.recopy(id));
+        if start.resynced.is_some() {
             machine.outbox.fill();
         }
+        let resynced = start.resynced.into_iter().flatten();
+        resynced.filter(|id| !start.dropped.contains(id)).for_each(|id| machine.recopy(id));
         start.dropped.into_iter().for_each(|id| machine.drop_table(id));
         machine
     }
@@ -188,7 +205,7 @@ impl Machine {
             unix_seconds: self.unix_seconds,
             surveyed: self.catalog.is_surveyed(),
             tables: Arc::clone(self.tables.roster()),
-            copying: self.copies.copied(),
+            copying: self.copying(),
             copied_rows: self.copied_rows,
         })
     }
@@ -245,7 +262,14 @@ impl Machine {
         self.copies.judge(self.cursor.position)
     }
 
-    fn is_live(&self) -> bool {
+    /// A comparison is not saved. What the sink holds is read anew for each run, so it begins anew too.
+    fn copying(&self) -> BTreeMap<TableId, Copied> {
+        let copies = self.copies.under_way().iter().filter(|&(&id, _)| !self.is_doubted(id));
+        copies.map(|(&id, copy)| (id, copy.copied().clone())).collect()
+    }
+
+    /// Whether it has nothing to do but follow the stream, so that [`poll_request`](Self::poll_request) does nothing.
+    pub fn is_live(&self) -> bool {
         self.copies.is_empty() && self.catalog.is_done(&self.tables)
     }
 

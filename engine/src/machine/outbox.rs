@@ -6,14 +6,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::mask::Mask;
 use super::{Checkpoint, Output, Progress};
 use crate::model::batch::Item;
-use crate::{BatchId, Part};
+use crate::{BatchId, Part, Rewrite};
 
 /// One batch's checkpoint is saved while the sink commits the batch before it.
 const UNCONFIRMED_MAX: u64 = 2;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Items {
     items: Vec<Item>,
     size_bytes: usize,
@@ -31,10 +34,10 @@ impl Items {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Outbox {
-    job: u64,
-    epoch: u64,
+    pub(super) job: u64,
+    pub(super) epoch: u64,
     part_bytes: usize,
     /// Output that is ready to be polled.
     queue: VecDeque<Output>,
@@ -167,6 +170,16 @@ impl Outbox {
             Output::Seal { .. } | Output::Amend(_) => 0,
         });
         queued.chain([self.whole.size_bytes, self.held.size_bytes]).sum()
+    }
+
+    /// The numbers of the last batch sealed, and of the last confirmed.
+    pub(super) fn numbers(&self) -> (u64, u64) {
+        (self.sealed_number(), self.confirmed)
+    }
+
+    pub(super) fn mask(&mut self, rewrite: &Rewrite, mask: &mut impl Mask) {
+        self.queue.iter_mut().for_each(|output| output.mask(rewrite, mask));
+        self.whole.items.iter_mut().chain(&mut self.held.items).for_each(|item| item.mask(rewrite, mask));
     }
 
     fn sealed_number(&self) -> u64 {

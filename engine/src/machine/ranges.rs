@@ -14,6 +14,10 @@ impl Ranges {
         self.0.iter()
     }
 
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut KeyRange> {
+        self.0.iter_mut()
+    }
+
     /// Whether the key with this sort key lies in one of them.
     pub fn contains(&self, sort: &[u8]) -> bool {
         self.0.iter().any(|range| range.contains(sort))

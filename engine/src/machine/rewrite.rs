@@ -7,7 +7,7 @@ use crate::source::{Changes, ChangesWriter, Packed, Record};
 use crate::{Op, Rewrite, Row, Table};
 
 /// The columns in which a change splits an update, in rising order.
-pub(super) fn watched_columns(table: &Table, rewrite: &Rewrite) -> Vec<usize> {
+pub fn watched_columns(table: &Table, rewrite: &Rewrite) -> Vec<usize> {
     let others = table.unique.iter().filter(|index| match rewrite {
         Rewrite::Key => false,
         Rewrite::Indexes(names) => names.contains(&index.name),
@@ -21,7 +21,7 @@ pub(super) fn watched_columns(table: &Table, rewrite: &Rewrite) -> Vec<usize> {
 }
 
 /// Rewrites the changes of a live table. Usually there is nothing to do, and the buffer is passed on.
-pub(super) fn all(changes: Changes, watched: &[usize]) -> Changes {
+pub(crate) fn all(changes: Changes, watched: &[usize]) -> Changes {
     if changes.iter().all(|record| halves(record, watched).is_none()) {
         return changes;
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::scan::Scan;
-use super::{Interest, Machine, Stage, TableId, rewrite};
+use super::{Entry, Interest, Machine, Stage, TableId, rewrite};
 use crate::TableName;
 use crate::model::batch::{Body, Item};
 use crate::source::{Changes, Packed};
@@ -17,7 +17,7 @@ impl Machine {
         let table = || Arc::clone(self.tables.schema(id));
         match self.tables.entry(id).stage {
             Stage::Unread => Interest::None,
-            Stage::Uncopied if self.copies.is_under_way(id) => Interest::RowsAndKeys(id, table()),
+            _ if self.copies.is_under_way(id) => Interest::RowsAndKeys(id, table()),
             Stage::Uncopied => Interest::Mention(id),
             Stage::Live => Interest::Rows(id, table()),
         }
@@ -25,27 +25,31 @@ impl Machine {
 
     pub(super) fn route(&mut self, id: TableId, changes: Changes, sort_keys: Option<&Packed>) {
         let (transaction, watched) = (self.transaction(), self.tables.watched(id));
-        let emitted = match self.copies.get_mut(id) {
-            None => {
-                assert_eq!(self.tables.entry(id).stage, Stage::Live, "a table that waits is only mentioned");
-                rewrite::all(changes, watched)
-            }
-            Some(copy) => {
-                let sort_keys = sort_keys.expect("a table that is being copied needs sort keys");
-                copy.route(rewrite::keyed(&changes, sort_keys, watched), transaction.end)
-            }
+        let &Entry { stage, is_doubted, .. } = self.tables.entry(id);
+        let in_copied = self.copies.get_mut(id).map(|copy| {
+            let sort_keys = sort_keys.expect("a table that is being copied needs sort keys");
+            copy.route(rewrite::keyed(&changes, sort_keys, watched), transaction.end)
+        });
+        let (emitted, checked) = match stage {
+            Stage::Live => (rewrite::all(changes, watched), in_copied),
+            _ => (in_copied.expect("a table that waits is only mentioned"), None),
         };
         if !emitted.is_empty() {
             self.emit(id, Body::Rows(Some(transaction), emitted));
+        }
+        match checked {
+            Some(checked) if !checked.is_empty() => self.emit(id, Body::Checked(transaction.end, checked)),
+            None if is_doubted => self.copies.raise_floor(id, transaction.end),
+            _ => {}
         }
     }
 
     pub(super) fn merge_chunks(&mut self) {
         while let Some((id, rows, is_complete)) = self.copies.merge_one(self.cursor.position) {
-            self.copied_rows += rows.len() as u64;
+            self.count_copied(id, rows.len() as u64);
             self.outbox.touch();
             if !rows.is_empty() {
-                self.emit(id, Body::Rows(None, rows));
+                self.emit_read(id, rows);
             }
             if is_complete {
                 self.go_live(id);
@@ -58,10 +62,10 @@ impl Machine {
         scan.take_page(page.as_ref().map_or(0, Changes::len));
         let Scan { table, rows, .. } = *scan;
         match page {
-            Some(page) => self.emit(table, Body::Rows(None, page)),
+            Some(page) => self.emit_read(table, page),
             None => {
                 self.copies.cancel(table);
-                self.copied_rows += rows;
+                self.count_copied(table, rows);
                 self.outbox.release();
                 self.go_live(table);
             }
@@ -69,8 +73,18 @@ impl Machine {
     }
 
     pub(super) fn go_live(&mut self, id: TableId) {
-        self.tables.change(id, |entry| entry.stage = Stage::Live);
-        self.emit(id, Body::Copied);
+        let body = if self.is_doubted(id) { Body::Verified(self.horizon()) } else { Body::Copied };
+        self.tables.change(id, |entry| (entry.stage, entry.is_doubted) = (Stage::Live, false));
+        self.emit(id, body);
+    }
+
+    fn count_copied(&mut self, id: TableId, rows: u64) {
+        self.copied_rows += if self.is_doubted(id) { 0 } else { rows };
+    }
+
+    fn emit_read(&mut self, id: TableId, rows: Changes) {
+        let position = self.cursor.position;
+        self.emit(id, if self.is_doubted(id) { Body::Checked(position, rows) } else { Body::Rows(None, rows) });
     }
 
     /// Adds output. That of a transaction or a snapshot is not whole until its end.

@@ -4,11 +4,14 @@
 //! stream's position, once that has passed the high mark. The stream then stands still, and the rows go out as one
 //! batch. It also stands still while the snapshot is opened, so as not to pass a position that the server may report.
 
+use serde::{Deserialize, Serialize};
+
 use super::TableId;
+use super::mask::Mask;
 use crate::source::Window;
 use crate::{Error, Position, Result};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Scan {
     pub(super) table: TableId,
     /// How many earlier snapshots were of no use.
@@ -18,7 +21,7 @@ pub(super) struct Scan {
     step: Step,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Step {
     Opening,
     Opened(Window),
@@ -67,6 +70,12 @@ impl Scan {
         assert_eq!(self.step, Step::Draining { asking: true }, "the page was asked for");
         self.step = Step::Draining { asking: false };
         self.rows += rows as u64;
+    }
+
+    pub(super) fn mask(&mut self, mask: &mut impl Mask) {
+        if let Step::Refused(error, _) = &mut self.step {
+            mask.error(error);
+        }
     }
 
     pub(super) fn is_draining(&self) -> bool {

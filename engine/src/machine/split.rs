@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use crate::source::{Bound, KeyRange};
 
 /// The uncopied ranges that no reader has yet.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Splitter {
     /// Ranges of unknown size.
     uncut: VecDeque<KeyRange>,
@@ -52,6 +54,10 @@ impl Splitter {
     /// Returns a range that is still to be copied. It goes first, so that the copied ranges join up soon.
     pub(super) fn put_back(&mut self, range: KeyRange) {
         self.uncut.push_front(range);
+    }
+
+    pub(super) fn ranges_mut(&mut self) -> impl Iterator<Item = &mut KeyRange> {
+        self.uncut.iter_mut().chain(&mut self.cutting).chain(&mut self.ready)
     }
 
     pub(super) fn is_empty(&self) -> bool {

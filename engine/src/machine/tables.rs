@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::mask::{self, Mask};
 use super::{Entry, Roster, Stage, TableId, rewrite};
 use crate::source::{Described, Target};
 use crate::{Rewrite, Table, TableName};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Tables {
     roster: Roster,
     ids: BTreeMap<TableName, TableId>,
     unread: BTreeSet<TableName>,
+    doubted: BTreeSet<TableId>,
     rewrite: Rewrite,
     /// For each table whose schema is in force, the columns in which a change splits an update.
     watched: BTreeMap<TableId, Vec<usize>>,
@@ -19,8 +23,8 @@ pub(super) struct Tables {
 
 impl Tables {
     pub(super) fn new(roster: Roster, rewrite: Rewrite) -> Self {
-        let (ids, unread, watched) = Default::default();
-        let mut tables = Self { roster: Arc::clone(&roster), ids, unread, rewrite, watched };
+        let (ids, unread, doubted, watched) = Default::default();
+        let mut tables = Self { roster: Arc::clone(&roster), ids, unread, doubted, rewrite, watched };
         roster.iter().for_each(|(&id, entry)| tables.index(id, entry));
         tables
     }
@@ -61,7 +65,15 @@ impl Tables {
         &self.unread
     }
 
-    /// The others, in order.
+    pub(super) fn doubted(&self) -> &BTreeSet<TableId> {
+        &self.doubted
+    }
+
+    pub(super) fn rewrite(&self) -> &Rewrite {
+        &self.rewrite
+    }
+
+    /// The tables that are not unread, in order.
     pub(super) fn known(&self) -> impl Iterator<Item = &TableName> {
         self.ids.keys().filter(|name| !self.unread.contains(name))
     }
@@ -70,7 +82,7 @@ impl Tables {
     pub(super) fn list(&mut self, name: &TableName) -> TableId {
         self.find(name).unwrap_or_else(|| {
             let id = self.roster.last_key_value().map_or(0, |(last, _)| last + 1);
-            self.put(id, Entry { name: name.clone(), described: None, stage: Stage::Unread });
+            self.put(id, Entry::new(name.clone()));
             id
         })
     }
@@ -85,7 +97,12 @@ impl Tables {
         let entry = Arc::make_mut(&mut self.roster).remove(&id).expect("the table is listed");
         self.ids.remove(&entry.name);
         self.unread.remove(&entry.name);
+        self.doubted.remove(&id);
         self.watched.remove(&id);
+    }
+
+    pub(super) fn mask(&mut self, mask: &mut impl Mask) {
+        mask::roster(&mut self.roster, mask);
     }
 
     fn put(&mut self, id: TableId, entry: Entry) {
@@ -95,6 +112,11 @@ impl Tables {
 
     fn index(&mut self, id: TableId, entry: &Entry) {
         self.ids.insert(entry.name.clone(), id);
+        if entry.is_doubted {
+            self.doubted.insert(id);
+        } else {
+            self.doubted.remove(&id);
+        }
         match entry.schema().filter(|_| entry.stage != Stage::Unread) {
             Some(table) => {
                 self.unread.remove(&entry.name);

@@ -3,10 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::Position;
+use serde::{Deserialize, Serialize};
+
+use super::mask::{Mask, SORT_MIN_BYTES};
+use crate::model::batch::OVERHEAD_BYTES;
+use crate::{Position, Row};
 
 /// What a change left under one key.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Image {
     pub(super) sort: Vec<u8>,
     /// The key's cells.
@@ -17,8 +21,17 @@ pub(super) struct Image {
 
 impl Image {
     pub(super) fn size_bytes(&self) -> usize {
-        let parts = [&self.sort, &self.identity].into_iter().chain(&self.row);
-        parts.map(Vec::len).chain([size_of::<Self>()]).sum()
+        let row_bytes = self.row.as_ref().map_or(0, Vec::len);
+        OVERHEAD_BYTES + self.sort.len().max(SORT_MIN_BYTES) + self.identity.len() + row_bytes
+    }
+
+    pub(super) fn mask(self: &mut Arc<Self>, watched: &[usize], mask: &mut impl Mask) {
+        let Self { sort, identity, row } = Arc::make_mut(self);
+        mask.sort_key(sort);
+        mask.cells(identity);
+        for row in row.iter_mut() {
+            mask.row(Row(&std::mem::take(row)), watched, row);
+        }
     }
 }
 
@@ -26,7 +39,7 @@ impl Image {
 ///
 /// A tail that outgrows its limit is emptied and its floor raised. That costs a wait for the next proof, which
 /// is cheaper than a spill to disk, and just as safe.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Tail {
     /// Transactions that end at or before this are not in the tail.
     floor: Position,
@@ -62,6 +75,14 @@ impl Tail {
     /// Whether the tail holds everything that a SELECT with this low mark might miss.
     pub(super) fn is_complete_from(&self, low_mark: Position) -> bool {
         low_mark >= self.floor
+    }
+
+    pub(super) fn floor(&self) -> Position {
+        self.floor
+    }
+
+    pub(super) fn mask(&mut self, watched: &[usize], mask: &mut impl Mask) {
+        self.images.iter_mut().for_each(|(_, image)| image.mask(watched, mask));
     }
 
     pub(super) fn images(&self) -> impl Iterator<Item = &Arc<Image>> {

@@ -4,21 +4,24 @@
 //! run streams up to the catalog's high mark just to see that. It then commits the schemas at the position where it
 //! began, and the next run streams from there again.
 
+use serde::{Deserialize, Serialize};
+
 use super::Machine;
 use crate::model::batch::Body;
 use crate::source::{Cursor, Effect, Target};
 use crate::{Error, ErrorKind, Result};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Takeover {
     From(Cursor),
     Done,
 }
 
 impl Machine {
-    /// Whether the machine has no more to do than see its last batch committed. Another run must follow.
+    /// Whether the machine has no more to do than see its last batch committed. After a takeover, another run
+    /// must follow.
     pub fn is_spent(&self) -> bool {
-        self.takeover == Some(Takeover::Done)
+        self.takeover == Some(Takeover::Done) || self.has_compared_all()
     }
 
     pub(super) fn check_takeover(&self, target: &Target, effect: &Effect) -> Result<()> {
@@ -47,6 +50,7 @@ impl Machine {
             self.copies.cancel(id);
             self.emit(id, Body::Schema);
             self.go_live(id);
+            self.tables.change(id, |entry| entry.is_inherited = true);
         }
         self.outbox.fill();
     }

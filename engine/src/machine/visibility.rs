@@ -5,13 +5,16 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
+use super::mask::Mask;
 use crate::Position;
 use crate::source::Proof;
 
 /// Only the last few transactions can be invisible, so forgetting older ones at most delays a proof.
 const RECENT_MAX: usize = 1 << 16;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Visibility {
     low_mark: Position,
     /// The start and end of each transaction that the stream has begun since the low mark.
@@ -64,6 +67,10 @@ impl Visibility {
     /// Whether more than `limit_bytes` of binlog, or the rest of a file, lie ahead of the stream.
     pub(super) fn is_far_behind(&self, position: Position, limit_bytes: u64) -> bool {
         self.end > Position::new(position.file, position.offset.saturating_add(limit_bytes))
+    }
+
+    pub(super) fn mask(&mut self, mask: &mut impl Mask) {
+        self.waiting.iter_mut().flat_map(|proof| &mut proof.named).for_each(|name| mask.text(name));
     }
 
     fn offer(&mut self, proof: Proof) {

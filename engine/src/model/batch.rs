@@ -13,6 +13,10 @@ use super::row::Row;
 use super::table::Table;
 use crate::{Error, ErrorKind};
 
+/// About what an item or an image takes beside its rows. It is a constant, so that a recording replays under any
+/// compiler.
+pub(crate) const OVERHEAD_BYTES: usize = 80;
+
 /// A batch's name. A sink stores it with the batch's rows, as text if it likes.
 ///
 /// ```
@@ -113,39 +117,64 @@ pub struct Change<'a> {
     pub before: Option<Row<'a>>,
     /// The row from now on, for anything but a delete.
     pub after: Option<Row<'a>>,
-    /// The transaction that made the change, or `None` for a copied row.
+    /// The transaction that made the change, or `None` for a copied row. A repair's correction has the position at
+    /// which it is right, and the time at which it was made.
     pub transaction: Option<Transaction>,
 }
 
+/// The machine's output about one table.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Item<T = Arc<Table>> {
-    pub(crate) table: T,
-    pub(crate) body: Body,
+pub struct Item<T = Arc<Table>> {
+    /// The table.
+    pub table: T,
+    /// What befalls it.
+    pub body: Body,
 }
 
+/// Most of these become the [`Event`] of the same name. The last two reach no sink: the driver turns them into
+/// corrections.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Body {
+pub enum Body {
+    /// [`Event::Schema`].
     Schema,
+    /// Changes from the stream, or with no transaction copied rows.
     Rows(Option<Transaction>, Changes),
+    /// [`Event::Copied`].
     Copied,
+    /// [`Event::Reshape`].
     Reshape(Arc<Reshape>),
+    /// [`Event::Truncate`].
     Truncate,
+    /// [`Event::Recopy`].
     Recopy,
+    /// [`Event::Drop`].
     Drop,
+    /// Rows that a doubted table has at this position. Those that are not [`Op::Read`] have just been streamed, into a
+    /// range that has been compared.
+    Checked(Position, Changes),
+    /// At this position it has no rows but those that were checked, and is not doubted any more.
+    Verified(Position),
+}
+
+impl Body {
+    /// Its rows, if it has any.
+    pub fn changes(&self) -> Option<&Changes> {
+        match self {
+            Self::Rows(_, changes) | Self::Checked(_, changes) => Some(changes),
+            _ => None,
+        }
+    }
 }
 
 impl Item {
     /// The memory that the item holds on to.
     pub(crate) fn size_bytes(&self) -> usize {
-        match &self.body {
-            Body::Rows(_, changes) => size_of::<Self>() + changes.size_bytes(),
-            _ => size_of::<Self>(),
-        }
+        OVERHEAD_BYTES + self.body.changes().map_or(0, Changes::size_bytes)
     }
 }
 
 /// A piece of a batch, of bounded size. Cloning it copies no rows.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Part(pub(crate) Arc<[Item]>);
 
 impl Part {
@@ -160,6 +189,7 @@ impl Part {
                 Body::Recopy => (Some(Event::Recopy(table)), None),
                 Body::Drop => (Some(Event::Drop(table)), None),
                 Body::Rows(transaction, changes) => (None, Some((*transaction, changes))),
+                Body::Checked(..) | Body::Verified(_) => unreachable!("the driver compares these"),
             };
             event.into_iter().chain(rows.into_iter().flat_map(move |(transaction, changes)| {
                 changes.iter().map(move |record| {
@@ -168,6 +198,12 @@ impl Part {
                 })
             }))
         })
+    }
+
+    /// The machine's output as it is, for the recorder.
+    #[doc(hidden)]
+    pub fn items(&self) -> &[Item] {
+        &self.0
     }
 
     /// The memory that its rows take.

@@ -100,11 +100,17 @@ impl ChangesWriter {
         with_length(&mut self.data, |out| write(&mut RowWriter::new(out)))
     }
 
+    /// Appends the image whose bytes `write` appends.
+    #[inline]
+    pub(crate) fn raw_image(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        with_length(&mut self.data, write);
+    }
+
     /// Appends a whole change.
     pub fn push(&mut self, record: Record<'_>) {
         self.start(record.op);
         for image in record.images() {
-            with_length(&mut self.data, |out| out.extend_from_slice(image.as_bytes()));
+            self.raw_image(|out| out.extend_from_slice(image.as_bytes()));
         }
     }
 

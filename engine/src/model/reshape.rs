@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::row::{Row, RowWriter, Value};
 use super::table::Table;
+use crate::machine::Mask;
 
 /// What the rows that a sink already holds have in one column of the new shape.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,10 +95,14 @@ impl Reshape {
         }
     }
 
+    pub(crate) fn mask(&mut self, mask: &mut impl Mask) {
+        mask.table(&mut self.before);
+        mask.table(&mut self.after);
+        mask.cells(&mut self.fill);
+    }
+
     /// Whether a sink could tell the two shapes apart.
     pub(crate) fn shows(&self) -> bool {
-        let (before, after) = (&self.before, &self.after);
-        !self.keeps_rows()
-            || (&before.columns, &before.key, &before.unique) != (&after.columns, &after.key, &after.unique)
+        !self.keeps_rows() || !self.before.looks_like(&self.after)
     }
 }

@@ -94,7 +94,8 @@ impl<'a> Row<'a> {
     }
 
     /// Each cell's bytes, which are equal exactly when the values are identical.
-    pub(crate) fn cells(self) -> impl Iterator<Item = &'a [u8]> {
+    #[doc(hidden)]
+    pub fn cells(self) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = self.0;
         std::iter::from_fn(move || take_cell(&mut rest))
     }
@@ -109,7 +110,8 @@ impl<'a> Row<'a> {
 
 impl fmt::Debug for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.values()).finish()
+        // A recording's stand-in for a row ends in bytes that are no cells.
+        f.debug_list().entries(self.cells().map_while(value)).finish()
     }
 }
 

@@ -113,6 +113,11 @@ impl Table {
         self.key.columns.is_empty()
     }
 
+    /// Whether a sink could not tell the two apart.
+    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+        (&self.columns, &self.key, &self.unique) == (&other.columns, &other.key, &other.unique)
+    }
+
     /// The place of the column with this name.
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)

@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 pub(crate) mod memory;
+pub(crate) mod recorder;
 pub(crate) mod sink;
 pub(crate) mod source;
 pub(crate) mod store;

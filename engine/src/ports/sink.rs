@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::store::check_epoch;
 use crate::machine::Checkpoint;
 use crate::source::Origin;
-use crate::{BatchId, Error, ErrorKind, Part, Position, Result, Table};
+use crate::{BatchId, Error, ErrorKind, Holdings, Part, Position, Result, Table};
 
 /// Receives a job's batches.
 ///
@@ -42,6 +44,14 @@ pub trait Sink: Send + 'static {
         async { Ok(()) }
     }
 
+    /// Tells `holdings` what the sink holds as of the batch that `open` returned, and gives it back. It is called
+    /// between `resume` and the first `write`, for a [`Repair`](crate::Repair) of a sink that
+    /// [says it can](SinkInfo::reads_back). Each value must be exactly the one that the sink was given.
+    fn read_back(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send {
+        drop(holdings);
+        async { Err(Error::new(ErrorKind::Sink, "the sink cannot be read back")) }
+    }
+
     /// Takes the next part of the batch. Readers should not see it before the commit.
     fn write(&mut self, part: &Part) -> impl Future<Output = Result<()>> + Send;
 
@@ -67,7 +77,7 @@ pub enum Guarantee {
 }
 
 /// Which updates reach the sink as a delete and an insert. One that changes the table's key always does.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Rewrite {
     /// No others.
@@ -77,6 +87,19 @@ pub enum Rewrite {
     Indexes(Vec<String>),
     /// Also those that change any unique index: for a sink that applies rows out of order.
     AllUnique,
+}
+
+/// What [`Sink::read_back`] gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReadBack {
+    /// Nothing, so the sink cannot be verified or repaired.
+    #[default]
+    Nothing,
+    /// Every row that its readers have.
+    Rows,
+    /// What this job has given it, which leaves out the rows of a table that was taken over with no copy.
+    Log,
 }
 
 /// What a sink says about itself.
@@ -91,18 +114,27 @@ pub struct SinkInfo {
     pub volatile: bool,
     /// Which updates it wants as a delete and an insert.
     pub rewrite: Rewrite,
+    /// What it can read back.
+    pub read_back: ReadBack,
 }
 
 impl SinkInfo {
     /// A durable sink keyed on each table's key.
     pub fn new(kind: impl Into<String>, guarantee: Guarantee) -> Self {
-        Self { kind: kind.into(), guarantee, volatile: false, rewrite: Rewrite::Key }
+        Self { kind: kind.into(), guarantee, volatile: false, rewrite: Rewrite::Key, read_back: ReadBack::Nothing }
     }
 
     /// Declares that the sink may lose everything, as a cache in memory does.
     #[must_use]
     pub fn volatile(mut self) -> Self {
         self.volatile = true;
+        self
+    }
+
+    /// Declares that the sink has a [`read_back`](Sink::read_back), and what that gives.
+    #[must_use]
+    pub fn reads_back(mut self, what: ReadBack) -> Self {
+        self.read_back = what;
         self
     }
 

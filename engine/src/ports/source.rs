@@ -59,6 +59,11 @@ pub trait Source: Send + Sync + 'static {
     /// Decodes row changes that were logged under the schema `table`.
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes>;
 
+    /// All that it takes to [`decode`](Source::decode) these rows again with no server, for a recording of the failure.
+    fn exhibit(&self, _table: &Table, _rows: &Self::Rows) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// What `alter` did to a table whose schema was `table`: [`Effect::Reshape`] or [`Effect::Replace`].
     fn interpret(
         &self,

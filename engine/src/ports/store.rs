@@ -1,6 +1,7 @@
 //! Where a job keeps its checkpoints.
 
-use crate::{Error, ErrorKind, Result};
+use crate::compare::InMemory;
+use crate::{Error, ErrorKind, Result, Scratch};
 
 /// A small durable map from text to bytes, owned by one job.
 ///
@@ -24,6 +25,11 @@ pub trait Store: Send + 'static {
 
     /// Applies `write`, unless [`StoreWrite::check_epoch`] refuses it.
     fn write(&mut self, write: StoreWrite) -> impl Future<Output = Result<()>> + Send;
+
+    /// Where a repair keeps the sink's rows of the tables that it compares. By default that is in memory.
+    fn scratch(&mut self) -> Result<Box<dyn Scratch>> {
+        Ok(Box::new(InMemory::default()))
+    }
 }
 
 /// One atomic change to a [`Store`].

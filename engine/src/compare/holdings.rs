@@ -1,0 +1,248 @@
+//! What a sink holds of the doubted tables, kept in step with the stream while they are compared.
+//!
+//! | Table | Key, after the generation | Value |
+//! |---|---|---|
+//! | with a key | the key's values | the shape in which the row was written, whether it has been seen, and the row |
+//! | with none | the row | how many of it are held and have not been seen |
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::Scratch;
+use crate::{Error, ErrorKind, Reshape, Result, Row, Table, TableName, Value};
+
+const NUMBER_BYTES: usize = 8;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// Collects what a sink holds, for [`Sink::read_back`](crate::Sink::read_back).
+///
+/// A sink that keeps rows calls [`add`](Self::add) for each. One that keeps a log plays it from its start. Tables that are
+/// not [wanted](Self::wants) are ignored. The calls may block on a disk.
+pub struct Holdings {
+    scratch: Box<dyn Scratch>,
+    tables: BTreeMap<TableName, Held>,
+    generations: u64,
+}
+
+struct Held {
+    wanted: Arc<Table>,
+    /// Emptying a table begins a new one, and leaves the old rows where they are.
+    generation: u64,
+    /// The changes of shape since then, through which a row is taken as it is read.
+    reshapes: Vec<Reshape>,
+    /// Where the search for strays goes on.
+    unseen_from: Option<Vec<u8>>,
+}
+
+struct Kept {
+    row: Vec<u8>,
+    is_seen: bool,
+}
+
+impl Holdings {
+    pub(crate) fn new(scratch: Box<dyn Scratch>, tables: impl IntoIterator<Item = Arc<Table>>) -> Self {
+        let held = |(wanted, generation): (Arc<Table>, u64)| {
+            (wanted.name.clone(), Held { wanted, generation, reshapes: Vec::new(), unseen_from: None })
+        };
+        let tables: BTreeMap<_, _> = tables.into_iter().zip(0..).map(held).collect();
+        Self { scratch, generations: tables.len() as u64, tables }
+    }
+
+    /// The tables that are wanted, in the shapes that they have at the sink's last batch.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.values().map(|held| &held.wanted)
+    }
+
+    /// Whether the table with this name is one of those.
+    pub fn wants(&self, name: &TableName) -> bool {
+        self.tables.contains_key(name)
+    }
+
+    /// Says that the sink holds `row`, in place of any with the same key.
+    pub fn add(&mut self, table: &Table, row: Row<'_>) -> Result<()> {
+        match table.is_keyless() {
+            _ if !self.wants(&table.name) => Ok(()),
+            true => self.count(table, row, 1).map(drop),
+            false => self.put(table, row, false),
+        }
+    }
+
+    /// Says that the sink has ceased to hold the row with this one's key, or with no key one that equals it.
+    pub fn remove(&mut self, table: &Table, row: Row<'_>) -> Result<()> {
+        match table.is_keyless() {
+            _ if !self.wants(&table.name) => Ok(()),
+            true => self.count(table, row, -1).map(drop),
+            false => self.scratch.set(&self.key(table, row), None),
+        }
+    }
+
+    /// Says that the sink has forgotten the table's rows so far.
+    pub fn empty(&mut self, name: &TableName) {
+        if let Some(held) = self.tables.get_mut(name) {
+            (held.generation, held.reshapes) = (self.generations, Vec::new());
+            self.generations += 1;
+        }
+    }
+
+    /// Says that the table's rows so far have changed shape.
+    pub fn reshape(&mut self, reshape: &Reshape) -> Result<()> {
+        let table = reshape.after();
+        let Some(held) = self.tables.get_mut(&table.name).filter(|_| !reshape.keeps_rows()) else { return Ok(()) };
+        if !table.is_keyless() {
+            held.reshapes.push(reshape.clone());
+            return Ok(());
+        }
+        // Such rows are their own keys, so they must all move.
+        let (old, mut from) = (held.generation, None);
+        self.empty(&table.name);
+        loop {
+            let page = self.page(old, from.as_deref())?;
+            for (key, count) in &page {
+                let mut row = Vec::new();
+                reshape.apply(Row(&key[NUMBER_BYTES..]), &mut row);
+                self.count(table, Row(&row), number(count)? as i64)?;
+            }
+            let Some((last, _)) = page.into_iter().next_back() else { return Ok(()) };
+            from = Some(after(last));
+        }
+    }
+
+    /// Applies a streamed change, and returns what was held in place of `before`.
+    pub(super) fn apply(
+        &mut self,
+        table: &Table,
+        before: Option<Row<'_>>,
+        after: Option<Row<'_>>,
+    ) -> Result<Option<Vec<u8>>> {
+        if table.is_keyless() {
+            let held = before.map(|row| self.see(table, row)).transpose()?.flatten();
+            return after.map_or(Ok(()), |row| self.add(table, row)).map(|()| held);
+        }
+        let image = before.or(after).expect("a change has an image");
+        let held = self.find(table, image)?;
+        match after {
+            Some(row) => self.put(table, row, false)?,
+            None => self.remove(table, image)?,
+        }
+        Ok(held.map(|held| held.row))
+    }
+
+    /// Says that the source has `row`, and returns what was held in its place.
+    pub(super) fn see(&mut self, table: &Table, row: Row<'_>) -> Result<Option<Vec<u8>>> {
+        if table.is_keyless() {
+            return Ok(self.count(table, row, -1)?.then(|| row.as_bytes().to_vec()));
+        }
+        let held = self.find(table, row)?;
+        self.put(table, row, true).map(|()| held.map(|held| held.row))
+    }
+
+    /// Says that the row now held under this one's key, if any, is no stray.
+    pub(super) fn vouch_for(&mut self, table: &Table, row: Row<'_>) -> Result<()> {
+        self.find(table, row)?.map_or(Ok(()), |held| self.put(table, Row(&held.row), true))
+    }
+
+    /// Gives each row that has not been seen to `take` once, until that returns false. Returns whether none is left.
+    pub(super) fn take_unseen(&mut self, table: &Table, mut take: impl FnMut(Row<'_>) -> bool) -> Result<bool> {
+        loop {
+            let Held { generation, unseen_from, .. } = &self.tables[&table.name];
+            let page = self.page(*generation, unseen_from.clone().as_deref())?;
+            if page.is_empty() {
+                return Ok(true);
+            }
+            for (key, value) in page {
+                let mut has_room = true;
+                if table.is_keyless() {
+                    let row = Row(&key[NUMBER_BYTES..]);
+                    while has_room && self.count(table, row, -1)? {
+                        has_room = take(row);
+                    }
+                    if !has_room {
+                        return Ok(false);
+                    }
+                } else if let Kept { row, is_seen: false } = self.unpack(table, &value)? {
+                    has_room = take(Row(&row));
+                }
+                self.tables.get_mut(&table.name).expect("the table is held").unseen_from = Some(after(key));
+                if !has_room {
+                    return Ok(false);
+                }
+            }
+        }
+    }
+
+    /// Ceases to want the table.
+    pub(super) fn release(&mut self, name: &TableName) {
+        self.tables.remove(name);
+    }
+
+    /// Integers keep their order, so that a table is mostly visited in the scratch's.
+    fn key(&self, table: &Table, row: Row<'_>) -> Vec<u8> {
+        let mut key = self.tables[&table.name].generation.to_be_bytes().to_vec();
+        if table.is_keyless() {
+            key.extend_from_slice(row.as_bytes());
+        }
+        for &column in &table.key.columns {
+            match row.get(column) {
+                Some(Value::Int(number)) => key.extend((number as u64 ^ 1 << 63).to_be_bytes()),
+                Some(Value::UInt(number)) => key.extend(number.to_be_bytes()),
+                _ => row.project(&[column], &mut key),
+            }
+        }
+        key
+    }
+
+    fn put(&mut self, table: &Table, row: Row<'_>, is_seen: bool) -> Result<()> {
+        let head = (self.tables[&table.name].reshapes.len() as u64) << 1 | u64::from(is_seen);
+        self.scratch.set(&self.key(table, row), Some(&[&head.to_le_bytes(), row.as_bytes()].concat()))
+    }
+
+    fn find(&mut self, table: &Table, row: Row<'_>) -> Result<Option<Kept>> {
+        self.scratch.get(&self.key(table, row))?.map(|value| self.unpack(table, &value)).transpose()
+    }
+
+    fn unpack(&self, table: &Table, value: &[u8]) -> Result<Kept> {
+        let head = number(value)?;
+        let mut row = value[NUMBER_BYTES..].to_vec();
+        for reshape in self.tables[&table.name].reshapes.iter().skip((head >> 1) as usize) {
+            reshape.apply(Row(&std::mem::take(&mut row)), &mut row);
+        }
+        Ok(Kept { row, is_seen: head & 1 == 1 })
+    }
+
+    /// Changes how many of `row` a table with no key holds. Returns whether it held any.
+    fn count(&mut self, table: &Table, row: Row<'_>, by: i64) -> Result<bool> {
+        let key = self.key(table, row);
+        let old = self.scratch.get(&key)?.map_or(Ok(0), |value| number(&value))?;
+        let new = old.saturating_add_signed(by);
+        self.scratch.set(&key, (new > 0).then_some(&new.to_le_bytes())).map(|()| old > 0)
+    }
+
+    /// Some entries of a generation, from its start or from a key on.
+    fn page(&mut self, generation: u64, from: Option<&[u8]>) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let (prefix, mut page, mut size_bytes) = (generation.to_be_bytes(), Vec::new(), 0);
+        self.scratch.scan(from.unwrap_or(&prefix), &mut |key, value| {
+            let is_own = key.starts_with(&prefix);
+            page.extend(is_own.then(|| (key.to_vec(), value.to_vec())));
+            size_bytes += key.len() + value.len();
+            is_own && size_bytes < PAGE_BYTES
+        })?;
+        Ok(page)
+    }
+}
+
+impl fmt::Debug for Holdings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.tables.keys()).finish()
+    }
+}
+
+fn after(mut key: Vec<u8>) -> Vec<u8> {
+    key.push(0);
+    key
+}
+
+fn number(value: &[u8]) -> Result<u64> {
+    let damaged = || Error::new(ErrorKind::State, "a comparison's scratch is damaged");
+    value.first_chunk().copied().map(u64::from_le_bytes).ok_or_else(damaged)
+}

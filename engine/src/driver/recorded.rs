@@ -1,0 +1,129 @@
+//! The machine and the sink, with all that they do told to the job's recorder.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::shared::Shared;
+use crate::machine::{Input, Machine, Output, Request};
+use crate::run::Step;
+use crate::source::{Changes, Source};
+use crate::{BatchId, Commit, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table};
+
+/// How much of the batch under way is kept in case the sink rejects it. A sink that writes on a thread of its own may
+/// report a part's error only at the commit.
+const KEPT_BYTES: usize = 8 << 20;
+
+pub(super) struct RecordedMachine<'a> {
+    machine: Machine,
+    shared: &'a Shared,
+    /// Whether nothing has happened to it since it was last polled for requests.
+    is_polled: bool,
+}
+
+impl<'a> RecordedMachine<'a> {
+    pub(super) fn new(machine: Machine, shared: &'a Shared) -> Self {
+        Self { machine, shared, is_polled: false }
+    }
+
+    pub(super) fn handle(&mut self, input: Input) -> Result<()> {
+        self.is_polled = false;
+        self.shared.record(Step::Input(&self.machine, &input));
+        self.machine.handle(input).inspect_err(|error| self.shared.record(Step::Refusal(error)))
+    }
+
+    pub(super) fn poll_requests(&mut self) -> Vec<Request> {
+        if self.machine.is_live() || std::mem::replace(&mut self.is_polled, true) {
+            return Vec::new();
+        }
+        let requests = Vec::from_iter(std::iter::from_fn(|| self.machine.poll_request()));
+        self.shared.record(Step::Requests(&requests));
+        requests
+    }
+
+    pub(super) fn poll_output(&mut self) -> Option<Output> {
+        self.is_polled = false;
+        self.machine.poll_output().inspect(|output| self.shared.record(Step::Output(&self.machine, output)))
+    }
+
+    /// Decodes row changes for the machine, and keeps those that the source cannot.
+    pub(super) fn decode<S: Source>(&self, source: &S, table: &Arc<Table>, rows: &S::Rows) -> Result<Changes> {
+        source.decode(table, rows).inspect_err(|error| {
+            self.shared.record(Step::Undecoded { table, exhibit: &source.exhibit(table, rows), error });
+        })
+    }
+}
+
+impl Deref for RecordedMachine<'_> {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+pub(super) struct RecordedSink<S> {
+    sink: S,
+    shared: Arc<Shared>,
+    parts: Vec<Part>,
+    size_bytes: usize,
+    is_whole: bool,
+}
+
+impl<S> RecordedSink<S> {
+    pub(super) fn new(sink: S, shared: Arc<Shared>) -> Self {
+        Self { sink, shared, parts: Vec::new(), size_bytes: 0, is_whole: true }
+    }
+
+    fn forget(&mut self) {
+        (self.parts, self.size_bytes, self.is_whole) = (Vec::new(), 0, true);
+    }
+
+    fn judge(&self, outcome: Result<()>, commit: Option<&Commit>) -> Result<()> {
+        outcome.inspect_err(|error| {
+            if !matches!(error.kind(), ErrorKind::Outage | ErrorKind::Stopped) {
+                self.shared.record(Step::Rejected { parts: &self.parts, is_whole: self.is_whole, commit, error });
+            }
+        })
+    }
+}
+
+impl<S: Sink> Sink for RecordedSink<S> {
+    fn info(&self) -> SinkInfo {
+        self.sink.info()
+    }
+
+    fn open(&mut self, run: &Run) -> impl Future<Output = Result<Option<BatchId>>> + Send {
+        self.forget();
+        self.sink.open(run)
+    }
+
+    fn resume(&mut self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
+        self.sink.resume(tables)
+    }
+
+    fn read_back(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send {
+        self.sink.read_back(holdings)
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        if self.shared.is_recorded() {
+            self.size_bytes += part.size_bytes();
+            self.parts.push(part.clone());
+            while self.size_bytes > KEPT_BYTES && self.parts.len() > 1 {
+                self.size_bytes -= self.parts.remove(0).size_bytes();
+                self.is_whole = false;
+            }
+        }
+        let outcome = self.sink.write(part).await;
+        self.judge(outcome, None)
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let outcome = self.sink.commit(commit).await;
+        self.judge(outcome, Some(commit)).map(|()| self.forget())
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<()>> + Send {
+        self.sink.close()
+    }
+}

@@ -1,0 +1,83 @@
+//! A look inside the machine, for replay.
+
+use std::sync::Arc;
+
+use super::copy::TableCopy;
+use super::{ChunkId, Copied, Limits, Machine, Roster, TableId};
+use crate::source::{KeyRange, Origin};
+use crate::{BatchId, Position, Rewrite, Transaction};
+
+/// The machine's state, apart from its copies.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    /// Its bounds.
+    pub limits: Limits,
+    /// Whose binlog it reads.
+    pub origin: &'a Arc<Origin>,
+    /// The last transaction boundary that the stream has passed.
+    pub position: Position,
+    /// The transaction that the stream is in.
+    pub open: Option<Transaction>,
+    /// The newest position that is proved visible.
+    pub low_mark: Position,
+    /// The tables, as of this point of the stream.
+    pub tables: &'a Roster,
+    /// Which updates are rewritten.
+    pub rewrite: &'a Rewrite,
+    /// The batch that is being filled.
+    pub batch: BatchId,
+    /// The number of the last batch that the sink is known to hold.
+    pub confirmed: u64,
+}
+
+/// A table whose turn it is.
+#[derive(Clone, Debug)]
+pub struct CopyView<'a> {
+    /// The table.
+    pub table: TableId,
+    /// What is copied, or compared.
+    pub copied: &'a Copied,
+    /// Its tail lacks the transactions that end at or before this.
+    pub floor: Position,
+    /// The size of its tail.
+    pub tail_bytes: usize,
+    /// Its chunks in flight.
+    pub chunks: Vec<ChunkView<'a>>,
+}
+
+/// A chunk between its low mark and its merge.
+#[derive(Clone, Copy, Debug)]
+pub struct ChunkView<'a> {
+    /// Its read.
+    pub id: ChunkId,
+    /// Its keys.
+    pub range: &'a KeyRange,
+    /// How many of them have changed since its low mark, or `None` if too many have.
+    pub overlaid: Option<usize>,
+    /// How many rows its SELECT found, and its high mark, once that has ended.
+    pub read: Option<(usize, Position)>,
+}
+
+impl Machine {
+    /// Its state.
+    pub fn view(&self) -> View<'_> {
+        let (sealed, confirmed) = self.outbox.numbers();
+        View {
+            limits: self.limits,
+            origin: &self.origin,
+            position: self.cursor.position,
+            open: self.open,
+            low_mark: self.visibility.low_mark(),
+            tables: self.tables.roster(),
+            rewrite: self.tables.rewrite(),
+            batch: BatchId::new(self.outbox.job, self.outbox.epoch, sealed + 1),
+            confirmed,
+            
+        }
+    }
+
+    /// The tables whose turn it is.
+    pub fn copy_views(&self) -> impl Iterator<Item = CopyView<'_>> {
+        self.copies.under_way().values().map(TableCopy::view)
+    }
+}
