@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::takeover::Takeover;
 use super::{Body, Input, Item, Machine, Output, Progress, Request, Roster, Start, TableId, watched_columns};
 use crate::source::{Bound, Catalog, Changes, ChangesWriter, Cursor, Ddl, Effect, KeyRange, Packed};
-use crate::{Error, Part, Rewrite, Row, Table};
+use crate::{Error, ErrorKind, Part, Rewrite, Row, Table};
 
 /// A sort key counts as at least this long, so that a rank can stand in for a shorter one.
 pub const SORT_MIN_BYTES: usize = 8;
@@ -73,6 +73,11 @@ impl Machine {
             Input::Cuts { bounds, .. } => bounds.iter_mut().for_each(|cut| bound(cut, mask)),
             Input::Catalog(found) => catalog(found, mask),
             Input::Ddl(Ddl { effect: Effect::Reshape(reshape), .. }) => Arc::make_mut(reshape).mask(mask),
+            Input::Ddl(Ddl { effect: Effect::Replace(reason), .. }) => {
+                let mut error = Error::new(ErrorKind::Source, &reason);
+                mask.error(&mut error);
+                error.cause().clone_into(reason);
+            }
             Input::Note(key, value) => note(key, value, mask),
             Input::Proof(proof) => proof.named.iter_mut().for_each(|name| mask.text(name)),
             Input::Refused { error, .. } => mask.error(error),
@@ -138,7 +143,7 @@ impl Item {
 }
 
 pub(super) fn changes(changes: &mut Changes, watched: &[usize], mask: &mut impl Mask) {
-    let mut masked = ChangesWriter::with_capacity(changes.len() * 64);
+    let mut masked = ChangesWriter::with_capacity(changes.len().min(changes.size_bytes()) * 64);
     for record in changes.iter() {
         masked.start(record.op);
         record.images().for_each(|image| masked.raw_image(|out| mask.row(image, watched, out)));

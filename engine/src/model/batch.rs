@@ -200,6 +200,12 @@ impl Part {
         })
     }
 
+    /// A part with these items, for a replay.
+    #[doc(hidden)]
+    pub fn from_items(items: Vec<Item>) -> Self {
+        Self(items.into())
+    }
+
     /// The machine's output as it is, for the recorder.
     #[doc(hidden)]
     pub fn items(&self) -> &[Item] {

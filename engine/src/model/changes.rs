@@ -102,7 +102,7 @@ impl ChangesWriter {
 
     /// Appends the image whose bytes `write` appends.
     #[inline]
-    pub(crate) fn raw_image(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn raw_image(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         with_length(&mut self.data, write);
     }
 

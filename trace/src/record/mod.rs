@@ -1,0 +1,214 @@
+//! Turns a job's steps into records, and cuts them into segments that each replay by themselves.
+//!
+//! The work is done on the job's own task, while the rows are still in the processor's cache. A frame is written before
+//! its batch can be committed, so SIGKILL loses no step that reached the sink. Nothing is synced.
+
+mod ring;
+mod tape;
+
+use std::io;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use plimsoll_engine::machine::{Body, Input, Item, Machine, Output};
+use plimsoll_engine::run::{Recorder, Step};
+use plimsoll_engine::source::{ChangesWriter, Record as Change};
+use plimsoll_engine::{Difference, Op, Rewrite};
+pub use ring::Recording;
+pub(crate) use ring::read_segments;
+pub use tape::Tape;
+
+use crate::digest;
+use crate::format::{Form, Frame, Record, Rejected, Segment, Setting, Undecoded};
+use crate::stand_in::{Reduce, Secret, hash};
+
+const FRAME_BYTES: usize = 256 << 10;
+/// After a write has failed, this many ticks pass before another is tried.
+const RETRY_TICKS: u32 = 10;
+
+/// Where segments go.
+trait Shelf: std::fmt::Debug + Send + 'static {
+    /// Begins a segment, and gives the secret for its digests.
+    fn begin(&mut self) -> io::Result<Secret>;
+
+    fn append(&mut self, frame: &[u8]) -> io::Result<()>;
+}
+
+#[derive(Debug)]
+struct Writer<S>(Mutex<State<S>>);
+
+#[derive(Debug)]
+struct State<S> {
+    shelf: S,
+    segment: Segment,
+    /// `None` while no segment is open.
+    reduce: Option<Reduce>,
+    frame: Frame,
+    /// The size of the segment's steps, and the size at which it should end.
+    size_bytes: usize,
+    due_bytes: usize,
+    segment_bytes: usize,
+    ticks_to_wait: u32,
+    has_warned: bool,
+    /// Those of the run under way.
+    sink: String,
+    rewrite: Rewrite,
+    room: Vec<u8>,
+}
+
+impl<S: Shelf> Writer<S> {
+    fn new(shelf: S, writer: u64, has_whole_rows: bool, segment_bytes: usize) -> Self {
+        let (form, release) = (if has_whole_rows { Form::Whole } else { Form::Digests }, env!("CARGO_PKG_VERSION"));
+        Self(Mutex::new(State {
+            shelf,
+            segment: Segment { writer, records_before: 0, form, secret_id: 0, release: release.to_owned() },
+            reduce: None,
+            frame: Frame::new(),
+            size_bytes: 0,
+            due_bytes: segment_bytes,
+            segment_bytes,
+            ticks_to_wait: 0,
+            has_warned: false,
+            sink: String::new(),
+            rewrite: Rewrite::Key,
+            room: Vec::new(),
+        }))
+    }
+}
+
+impl<S: Shelf> Recorder for Writer<S> {
+    fn record(&self, step: Step<'_>) {
+        let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Err(error) = state.record(step) {
+            (state.reduce, state.frame, state.ticks_to_wait) = (None, Frame::new(), RETRY_TICKS);
+            state.segment.records_before += 1;
+            if !std::mem::replace(&mut state.has_warned, true) {
+                tracing::warn!("the recording will have a gap, though the job goes on: {error}");
+            }
+        }
+    }
+}
+
+impl<S: Shelf> State<S> {
+    fn record(&mut self, step: Step<'_>) -> io::Result<()> {
+        self.open_for(step)?;
+        let Some(mut reduce) = self.reduce else { return Ok(()) };
+        let is_whole = self.segment.form == Form::Whole;
+        let is_urgent = match step {
+            Step::Input(_, input) => *input == Input::Tick,
+            Step::Output(_, output) => !matches!(output, Output::Part(_)),
+            Step::Requests(_) | Step::Difference(_) => false,
+            _ => true,
+        };
+        if is_urgent && !matches!(step, Step::Output(..) | Step::Refusal(_)) {
+            self.push_time();
+        }
+        let record = match step {
+            Step::Begin(start, limits, _) => {
+                Record::Begin(Box::new(Setting { state: (start.clone(), limits), sink: self.sink.clone() }))
+            }
+            Step::Input(machine, input) => {
+                let mut input = input.clone();
+                if !is_whole {
+                    machine.mask_input(&mut input, &mut reduce);
+                }
+                Record::Input(input)
+            }
+            Step::Refusal(error) => Record::Refusal(error.clone()),
+            Step::Requests(requests) => Record::Requests(digest::of_requests(requests, &mut reduce)),
+            Step::Output(_, output) => Record::Output(digest::of_output(output, &self.rewrite, &mut reduce, &mut self.room)),
+            Step::Difference(difference) => {
+                let mut item = correction(difference);
+                if !is_whole {
+                    item.mask(&self.rewrite, &mut reduce);
+                }
+                Record::Correction(difference.position, item)
+            }
+            Step::Undecoded { table, exhibit, error } => Record::Undecoded(Undecoded {
+                table: table.clone(),
+                exhibit: Bytes::copy_from_slice(exhibit),
+                error: error.clone(),
+            }),
+            Step::Rejected { parts, is_whole, commit, error } => Record::Rejected(Rejected {
+                parts: parts.to_vec(),
+                is_whole,
+                commit: commit.map(|commit| commit.checkpoint().clone().into()),
+                error: error.clone(),
+            }),
+            Step::Outage(error) => Record::Outage(error.clone()),
+            Step::End(error) => Record::End(error.cloned()),
+        };
+        self.push(&record);
+        if is_urgent || self.frame.size_bytes() >= FRAME_BYTES {
+            self.flush()?;
+        }
+        // The machine holds least just after an output.
+        match step {
+            Step::Output(machine, _) if self.size_bytes >= self.due_bytes => self.begin_segment(Some(machine)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Begins a segment if one is due, and this step can be its first.
+    fn open_for(&mut self, step: Step<'_>) -> io::Result<()> {
+        let is_past = |bytes| self.reduce.is_none() || self.size_bytes >= bytes;
+        let (is_due, is_overdue) = (is_past(self.due_bytes), is_past(self.due_bytes + self.due_bytes / 2));
+        match step {
+            Step::Begin(start, _, sink) => {
+                (self.sink, self.rewrite) = (sink.kind.clone(), start.rewrite.clone());
+                if is_due { self.begin_segment(None) } else { Ok(()) }
+            }
+            Step::Outage(_) if is_due => self.begin_segment(None),
+            Step::End(_) if self.reduce.is_none() => self.begin_segment(None),
+            Step::Input(_, input) if self.reduce.is_none() && self.ticks_to_wait > 0 => {
+                self.ticks_to_wait -= u32::from(*input == Input::Tick);
+                Ok(())
+            }
+            Step::Input(machine, _) if is_overdue => self.begin_segment(Some(machine)),
+            _ => Ok(()),
+        }
+    }
+
+    fn begin_segment(&mut self, machine: Option<&Machine>) -> io::Result<()> {
+        self.flush()?;
+        let secret = self.shelf.begin()?;
+        // A replay must be able to digest whole rows too.
+        let secret = if self.segment.form == Form::Whole { Secret::default() } else { secret };
+        let mut reduce = *self.reduce.insert(Reduce::Whole(secret));
+        self.segment.secret_id = hash(secret, b"");
+        self.push(&Record::Segment(self.segment.clone()));
+        self.push_time();
+        if let Some(mut machine) = machine.cloned() {
+            if self.segment.form != Form::Whole {
+                machine.mask(&mut reduce);
+            }
+            self.push(&Record::Snapshot(Box::new(Setting { state: machine, sink: self.sink.clone() })));
+        }
+        // However large they are, snapshots take at most half of what is written.
+        (self.size_bytes, self.due_bytes) = (0, self.segment_bytes.max(self.frame.size_bytes()));
+        self.flush()
+    }
+
+    fn push_time(&mut self) {
+        self.push(&Record::Time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64));
+    }
+
+    fn push(&mut self, record: &Record) {
+        let before_bytes = self.frame.size_bytes();
+        self.frame.push(record);
+        self.size_bytes += self.frame.size_bytes() - before_bytes;
+        self.segment.records_before += 1;
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.frame.finish(|frame| self.shelf.append(frame))
+    }
+}
+
+fn correction(difference: Difference<'_>) -> Item {
+    let (before, after, mut changes) = (difference.sink, difference.source, ChangesWriter::default());
+    let op = before.map_or(Op::Insert, |_| after.map_or(Op::Delete, |_| Op::Update));
+    changes.push(Change { op, before, after });
+    Item { table: difference.table.clone(), body: Body::Rows(None, changes.finish()) }
+}
