@@ -8,6 +8,8 @@ use crate::sql::{self, Mode, Token};
 /// Functions whose results depend on the session's time zone, locale or week format.
 const UNSTEADY_FUNCTIONS: [&str; 7] =
     ["date_format", "dayname", "from_unixtime", "monthname", "to_char", "unix_timestamp", "week"];
+/// Functions whose results depend on settings that few sessions change.
+const SENSITIVE_FUNCTIONS: [&str; 3] = ["aes_decrypt", "aes_encrypt", "str_to_date"];
 
 #[derive(Debug, Default)]
 pub(super) struct Definition {
@@ -65,10 +67,17 @@ impl Definition {
                 let is_unsteady =
                     inputs.iter().any(|&input| columns[input].sql_type.starts_with("timestamp"))
                         || inner().any(|token| UNSTEADY_FUNCTIONS.iter().any(|name| token.is(name)));
+                // `sql_mode` may pad a CHAR, and `div_precision_increment` gives a quotient its digits.
+                let is_sensitive = inputs.iter().any(|&input| columns[input].sql_type.starts_with("char"))
+                    || inner().any(|token| {
+                        *token == Token::Symbol(b'/') || SENSITIVE_FUNCTIONS.iter().any(|name| token.is(name))
+                    });
                 self.generated.extend(place(name).map(|column| {
-                    // A time becomes a TIMESTAMP in the session's zone.
-                    let is_zoned = !has("VIRTUAL") && columns[column].sql_type.starts_with("timestamp");
-                    (Generated { column, inputs, is_unsteady: is_unsteady || is_zoned }, has("VIRTUAL"))
+                    // The session's zone and `sql_mode` decide how a date or time is stored, and how it is rounded.
+                    let is_temporal =
+                        ["date", "time"].iter().any(|stem| columns[column].sql_type.starts_with(stem));
+                    let is_unsteady = is_unsteady || !has("VIRTUAL") && (is_sensitive || is_temporal);
+                    (Generated { column, inputs, is_unsteady }, has("VIRTUAL"))
                 }));
             }
             _ => {}
