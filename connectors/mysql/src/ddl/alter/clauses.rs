@@ -49,6 +49,8 @@ pub(super) struct Clauses {
     /// Whether some clause may have the server copy the table row by row, and whether one forbids that.
     pub(super) copies: bool,
     pub(super) never_copies: bool,
+    /// Whether it is an OPTIMIZE, which a strict `sql_mode` does not make fail.
+    pub(super) optimizes: bool,
 }
 
 pub(super) struct Parser<'a> {

@@ -95,7 +95,10 @@ impl Parser<'_> {
             index = Some(IndexKind::Implied);
         } else if self.cursor.eat("COLLATE") {
             column.written.collation = Some(self.setting()?);
-        } else if self.cursor.eat_any(&["COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID"]) {
+        } else if self.cursor.eat("COMMENT") {
+            self.setting()?;
+        } else if self.cursor.eat_any(&["COLUMN_FORMAT", "STORAGE", "SRID"]) {
+            self.clauses.copies = true;
             self.setting()?;
         } else if self.cursor.sees(&["CONSTRAINT", "CHECK"]) {
             self.symbol()?;

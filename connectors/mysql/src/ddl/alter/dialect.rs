@@ -19,6 +19,8 @@ pub(super) struct Dialect {
     pub(super) collations: BTreeMap<u16, String>,
     /// The longest index that InnoDB can hold whole.
     pub(super) index_max_bytes: usize,
+    /// Whether it is set to run every ALTER by copying the table row by row.
+    pub(super) always_copies: bool,
 }
 
 impl Dialect {
@@ -35,6 +37,8 @@ impl Dialect {
         let collations = link.rows(DOING, sql).await?.into_iter().collect();
         let (version, page_bytes): (String, usize) =
             link.row(DOING, "SELECT @@version, @@innodb_page_size").await?;
+        let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('old_alter_table', 'alter_algorithm')";
+        let algorithms: Vec<(String, String)> = link.rows(DOING, sql).await?;
         let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
         let mut number = || numbers.next().unwrap_or(0);
         Ok(Self {
@@ -49,6 +53,7 @@ impl Dialect {
                 8192 => 1536,
                 _ => 3072,
             },
+            always_copies: algorithms.iter().any(|(_, value)| value == "ON" || value == "COPY"),
         })
     }
 }

@@ -41,6 +41,7 @@ fn apply(table: &Arc<Table>, alter: &RawAlter) -> Option<Reshape> {
             .into(),
         collations: collations.map(|(number, name)| (number, name.to_owned())).into(),
         index_max_bytes: 3072,
+        always_copies: false,
     };
     let mut answers = BTreeMap::new();
     while answers.len() < 8 {

@@ -25,6 +25,7 @@ use plimsoll_engine::{Filling, Reshape, Result, Table};
 
 use self::clauses::Clauses;
 use self::columns::Origin;
+use self::definition::IndexKind;
 use self::dialect::Dialect;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::exercise::exercise;
@@ -121,7 +122,10 @@ impl Interpreter {
 }
 
 fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> Step<Reshape> {
-    let clauses = text.map_or_else(|| Ok(Clauses::default()), |text| Clauses::parse(text, context))?;
+    let clauses = match text {
+        Some(text) => Clauses::parse(text, context)?,
+        None => Clauses { optimizes: true, ..Clauses::default() },
+    };
     let Some(old) = Notes::of(before) else {
         return give_up("alters a table that was read by an earlier version of Plimsoll");
     };
@@ -134,10 +138,15 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
     let moved = |place| slots.iter().position(|slot| slot.was() == Some(place));
     notes.renumber(moved);
     indexes::apply(&mut notes, &old, &clauses, &mut slots, context)?;
-    let mut copies = clauses.copies;
+    let mut copies = clauses.copies || context.dialect.always_copies;
     for slot in &slots {
         copies |= columns::check(before, &old, slot, context)?;
     }
+    // A table that changes the index that holds its rows may be copied, though its key keeps its columns.
+    let loses_unique =
+        |index: &Index| index.is_unique && !notes.indexes.iter().any(|new| new.name == index.name);
+    copies |= old.indexes.first().is_some_and(loses_unique)
+        || clauses.new_indexes.iter().any(|index| index.kind == IndexKind::Primary);
     notes.auto_increment = slots.iter().position(|slot| slot.auto_increment);
 
     let mut after = notes.table(before.name.clone(), slots.iter().map(|slot| slot.column.clone()).collect());
@@ -156,13 +165,14 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
     if key(before, &Some) != key(&after, &|place| slots[place].was()) {
         return give_up("changes the key");
     }
-    if let Some(generated) = notes.generated.iter().find(|generated| generated.is_unsteady) {
+    // Only a copy works out stored columns again, and a session can ask for one without the binlog showing it.
+    let unsteady = notes.generated.iter().find(|generated| generated.is_unsteady);
+    if let Some(generated) = unsteady.filter(|_| !clauses.never_copies) {
         let name = &after.columns[generated.column].name;
-        return give_up(format!(
-            "may work out {name} anew, which depends on the session's time zone or locale"
-        ));
+        return give_up(format!("may work out {name} anew, which depends on the session's settings"));
     }
-    if (copies || old.needs_copying() || notes.needs_copying()) && !clauses.never_copies {
+    let is_strict = context.session.has(sql_mode::STRICT) && !clauses.optimizes;
+    if (copies || old.needs_copying() || notes.needs_copying()) && !clauses.never_copies && !is_strict {
         check_dates(before, &slots, context.session)?;
     }
     let fillings = slots.iter().map(|slot| match &slot.origin {
@@ -174,15 +184,13 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
 
 /// An ALTER that copies the table row by row checks each date. Outside strict mode it zeroes those that fail.
 fn check_dates(before: &Table, slots: &[columns::Slot], session: &Session) -> Step<()> {
-    let rejects_some = session.has(sql_mode::NO_ZERO_IN_DATE)
+    let rejects_some = session.has(sql_mode::NO_ZERO_IN_DATE | sql_mode::NO_ZERO_DATE)
         || !session.is_mariadb() && !session.has(sql_mode::ALLOW_INVALID_DATES);
-    // With neither of these modes, a DATE is copied byte for byte.
-    let reads_dates = session.has(sql_mode::NO_ZERO_IN_DATE | sql_mode::NO_ZERO_DATE);
-    let is_checked = |kind| matches!(kind, Kind::DateTime(_)) || kind == Kind::Date && reads_dates;
+    let is_checked = |kind| matches!(kind, Kind::Date | Kind::DateTime(_));
     let mut kept = slots.iter().filter_map(|slot| before.columns.get(slot.was()?));
     match kept.find(|column| Kind::parse(&column.sql_type).is_some_and(is_checked)) {
-        Some(column) if rejects_some && !session.has(sql_mode::STRICT) => give_up(format!(
-            "copies the table without a strict sql_mode, which zeroes any invalid date in {}",
+        Some(column) if rejects_some => give_up(format!(
+            "may copy the table without strict checks, which zeroes any invalid date in {}",
             column.name
         )),
         _ => Ok(()),

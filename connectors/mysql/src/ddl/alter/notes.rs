@@ -61,7 +61,7 @@ pub(crate) struct Generated {
     pub(crate) column: usize,
     /// The columns that it reads.
     pub(crate) inputs: Vec<usize>,
-    /// Whether its value depends on the time zone or locale of the session that works it out.
+    /// Whether its value depends on the settings of the session that works it out, such as its time zone.
     pub(crate) is_unsteady: bool,
 }
 

@@ -30,6 +30,21 @@ const HARMLESS_OPTIONS: [&str; 23] = [
     "TABLE_CHECKSUM",
 ];
 
+/// Those of them that no server copies a table for.
+const NEVER_COPYING_OPTIONS: [&str; 7] = [
+    "AUTO_INCREMENT",
+    "COMMENT",
+    "KEY_BLOCK_SIZE",
+    "ROW_FORMAT",
+    "STATS_AUTO_RECALC",
+    "STATS_PERSISTENT",
+    "STATS_SAMPLE_PAGES",
+];
+
+/// The server deletes a row that belongs in no partition. A new list may leave some out, and an EXCHANGE PARTITION
+/// WITHOUT VALIDATION may have brought some in.
+const MOVES_ROWS: &str = "moves the rows of a partition, which may delete rows";
+
 impl Parser<'_> {
     /// Takes a table option, or a clause on how to run the statement, if one is next.
     pub(super) fn option(&mut self) -> Step<bool> {
@@ -48,7 +63,9 @@ impl Parser<'_> {
         } else if self.cursor.eat("LOCK") {
             // MariaDB can copy a table without a lock.
             self.clauses.never_copies |= self.setting()? == "none" && !self.context.session.is_mariadb();
-        } else if self.cursor.eat_any(&HARMLESS_OPTIONS) {
+        } else if self.cursor.sees(&HARMLESS_OPTIONS) {
+            self.clauses.copies |= !self.cursor.sees(&NEVER_COPYING_OPTIONS);
+            self.cursor.next();
             self.setting()?;
         } else {
             let bare = ["FORCE", "ENABLE KEYS", "DISABLE KEYS", "WITH VALIDATION", "WITHOUT VALIDATION"];
@@ -59,16 +76,18 @@ impl Parser<'_> {
 
     /// Takes a clause on partitions, if one is next. It is the statement's last.
     pub(super) fn partitions(&mut self) -> Step<bool> {
-        let keeping = ["ADD", "ANALYZE", "CHECK", "COALESCE", "OPTIMIZE", "REBUILD"];
+        self.clauses.optimizes |= self.cursor.sees(&["OPTIMIZE"]);
+        let keeping = ["ADD", "ANALYZE", "CHECK", "COALESCE", "OPTIMIZE"];
         let mut eat = |verb: &str| self.cursor.sees(&[verb]) && self.cursor.eat(&format!("{verb} PARTITION"));
         if ["DROP", "TRUNCATE", "REPAIR"].into_iter().any(&mut eat) {
             return give_up("removes the rows of a partition");
         }
         if eat("REORGANIZE") {
-            // Ranges must cover what they covered. Lists need not, and the rows left over are deleted.
-            if self.cursor.any(|token| token.is("IN") || token.is("DEFAULT")) {
-                return give_up("reorganizes list partitions, which may delete rows");
+            if !self.leaves_no_row_out() {
+                return give_up(MOVES_ROWS);
             }
+        } else if eat("REBUILD") {
+            return give_up(MOVES_ROWS);
         } else if keeping.into_iter().any(eat) {
             self.cursor.by_ref().for_each(std::mem::drop);
         } else if self.cursor.eat("REMOVE PARTITIONING") {
@@ -79,5 +98,16 @@ impl Parser<'_> {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    /// Takes the new partitions, and returns whether every row has one: they go by a hash, or end in MAXVALUE.
+    fn leaves_no_row_out(&mut self) -> bool {
+        let mut is_open = true;
+        while self.cursor.any(|token| token.is("VALUES") || token.is("DEFAULT")) {
+            let is_range = self.cursor.eat("LESS THAN");
+            self.cursor.eat_symbol(b'(');
+            is_open = is_range && self.cursor.eat("MAXVALUE");
+        }
+        is_open
     }
 }
