@@ -2,7 +2,7 @@
 
 use plimsoll_tests::{Job, Server};
 
-use crate::support::{both, catch_up, mysql_version, reasons, tables_with};
+use crate::support::{both, catch_up, mysql_version, reads, reasons, stop, tables_with};
 
 const LAX: &str = "SET sql_mode = '';";
 const RANGES: &str =
@@ -11,7 +11,7 @@ const RANGES: &str =
 /// A column `v` and what follows the columns, two values for it, a statement on the table `#`, and part of the reason.
 type Case = (&'static str, &'static str, &'static str, &'static str);
 
-const EVERYWHERE: [Case; 23] = [
+const EVERYWHERE: [Case; 29] = [
     ("DECIMAL(8,3))", "1.255|9.999", "ALTER TABLE # MODIFY v DECIMAL(8,1)", "changes the type of v"),
     ("DECIMAL(8,1))", "1.2|9.9", "ALTER TABLE # MODIFY v DECIMAL(9,2)", "changes the type of v"),
     ("INT)", "-1|300", "@ ALTER TABLE # MODIFY v BIGINT UNSIGNED", "changes the type of v"),
@@ -41,6 +41,13 @@ const EVERYWHERE: [Case; 23] = [
     ("INT)", "0|1", "ALTER TABLE # ADD g INT AS (v + 1) VIRTUAL", "generated column g"),
     ("INT NOT NULL)", "5|4", "ALTER TABLE # DROP PRIMARY KEY, ADD PRIMARY KEY (v)", "changes the key"),
     ("INT)", "0|1", "ALTER TABLE # DROP id", "changes the key"),
+    ("INT) %", "0|1", "ALTER TABLE # REBUILD PARTITION a", "may delete rows"),
+    (
+        "INT) %",
+        "0|1",
+        "ALTER TABLE # REORGANIZE PARTITION a, b INTO (PARTITION b VALUES LESS THAN (9))",
+        "may delete rows",
+    ),
     ("INT) %", "0|1", "ALTER TABLE # DROP PARTITION a", "removes the rows of a partition"),
     ("INT) %", "0|1", "ALTER TABLE # TRUNCATE PARTITION b", "removes the rows of a partition"),
     (
@@ -55,6 +62,51 @@ const EVERYWHERE: [Case; 23] = [
         "SET sql_mode = 'NO_ZERO_IN_DATE'; ALTER TABLE # MODIFY id BIGINT",
         "zeroes any invalid date in v",
     ),
+    (
+        "DATE)",
+        "'2020-02-31'|0",
+        "SET sql_mode = 'NO_ZERO_DATE'; ALTER TABLE # MODIFY id BIGINT",
+        "invalid date in v",
+    ),
+    (
+        "DATETIME)",
+        "'0000-00-00 01:02:03'|0",
+        "SET sql_mode = 'ALLOW_INVALID_DATES,NO_ZERO_DATE'; ALTER TABLE # MODIFY id BIGINT",
+        "invalid date in v",
+    ),
+    (
+        "DATE, UNIQUE (id))",
+        "'2020-02-31'|0",
+        "SET sql_mode = 'NO_ZERO_DATE'; ALTER TABLE # DROP PRIMARY KEY",
+        "invalid date in v",
+    ),
+    (
+        "INT, g VARCHAR(40) AS (v / 3) STORED)",
+        "1|2",
+        "SET div_precision_increment = 12; ALTER TABLE # MODIFY id BIGINT",
+        "may work out g anew",
+    ),
+];
+const ON_MYSQL: [Case; 4] = [
+    (
+        "DATE, s TEXT, FULLTEXT (s))",
+        "'2020-02-31'|'2020-00-01'",
+        "OPTIMIZE TABLE #",
+        "zeroes any invalid date in v",
+    ),
+    ("DATE)", "'2020-02-31'|0", "@ ALTER TABLE # MODIFY id BIGINT", "zeroes any invalid date in v"),
+    (
+        "CHAR(4), g VARCHAR(40) AS (HEX(v)) STORED)",
+        "'a'|'b'",
+        "SET sql_mode = 'PAD_CHAR_TO_FULL_LENGTH'; ALTER TABLE # MODIFY id BIGINT",
+        "may work out g anew",
+    ),
+    (
+        "DATETIME(3), g DATETIME AS (v) STORED)",
+        "'2020-01-02 03:04:05.9'|NULL",
+        "SET sql_mode = 'STRICT_ALL_TABLES' /*!80000 ',TIME_TRUNCATE_FRACTIONAL' */; ALTER TABLE # MODIFY id BIGINT",
+        "may work out g anew",
+    ),
 ];
 const FROM_MYSQL_8: [Case; 1] =
     [("INT)", "0|1", "ALTER TABLE # ADD u CHAR(36) DEFAULT (v + 1)", "not a constant")];
@@ -67,18 +119,18 @@ const ON_MARIADB: [Case; 2] = [
 fn whatever_may_change_values_copies_that_table_again_and_says_why() {
     let server = Server::shared();
     let later = match mysql_version(server) {
-        0 => &ON_MARIADB[..],
-        5 => &[],
-        _ => &FROM_MYSQL_8,
+        0 => ON_MARIADB.to_vec(),
+        5 => ON_MYSQL.to_vec(),
+        _ => [&ON_MYSQL[..], &FROM_MYSQL_8].concat(),
     };
     let cases = || {
-        EVERYWHERE.iter().chain(later).enumerate().map(|(number, case)| (format!("again.t{number}"), case))
+        EVERYWHERE.iter().chain(&later).enumerate().map(|(number, case)| (format!("again.t{number}"), case))
     };
     server.run("CREATE DATABASE again; CREATE TABLE again.calm (id INT PRIMARY KEY); INSERT INTO again.calm VALUES (1)");
     for (table, (column, values, ..)) in cases() {
         server.run(&format!(
             "SET sql_mode = 'ALLOW_INVALID_DATES'; CREATE TABLE {table} (id INT PRIMARY KEY, v {}; \
-             INSERT INTO {table} VALUES (0, {})",
+             INSERT INTO {table} (id, v) VALUES (0, {})",
             column.replace('%', RANGES),
             values.replace('|', "), (1, ")
         ));
@@ -98,6 +150,36 @@ fn whatever_may_change_values_copies_that_table_again_and_says_why() {
         }
     }
     assert_eq!(tables_with(&jobs[0], &["truncate"], batch), cases().map(|(table, _)| table).collect());
+}
+
+#[test]
+fn a_table_is_copied_again_live_and_mid_copy_while_the_others_stream() {
+    let server = Server::shared();
+    let rows: Vec<_> = (1..=200).map(|id| format!("({id}, 1.255)")).collect();
+    server.run(&format!(
+        "CREATE DATABASE midway; USE midway; CREATE TABLE t (id INT PRIMARY KEY, v DECIMAL(8,3)); \
+         CREATE TABLE calm LIKE t; INSERT INTO calm VALUES (1, 1); INSERT INTO t VALUES {}",
+        rows.join(", ")
+    ));
+    let [live, copying] = [100, 2].map(|chunk_rows| Job::jsonl(&server.url(), "midway", chunk_rows));
+    let mirror = Job::mirror(&server.url(), "midway", 100);
+    [&live, &mirror].iter().for_each(|job| drop(job.sync().ok()));
+    copying.edit("[snapshot]", "[snapshot]\nrows_per_second = 1");
+    let jobs = [&live, &copying, &mirror];
+    let mut running = jobs.map(|job| job.start("sync", &[]));
+    running[1].wait_until("a part is copied", |_| reads(&copying) > 1);
+    server.run("USE midway; ALTER TABLE t MODIFY v DECIMAL(8,1); UPDATE t SET v = 2 WHERE id IN (1, 200); UPDATE calm SET v = 3");
+    assert!(reads(&copying) < rows.len(), "the copy was to be under way");
+    for mut running in running {
+        running.wait_until("it copies again", |running| !reasons(&running.said()).is_empty());
+        let reasons = Vec::from_iter(reasons(&stop(running)));
+        assert_eq!(reasons, [("midway.t".into(), "ALTER TABLE changes the type of v".into())]);
+    }
+    copying.edit("rows_per_second = 1", "");
+    jobs.iter().for_each(|job| drop(catch_up(job, server, "midway")));
+    for job in [&live, &copying] {
+        assert_eq!(tables_with(job, &["truncate"], 0), ["midway.t".to_owned()].into());
+    }
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! The forms that are promised to cause no new copy, as people and their tools write them.
 
-use plimsoll_tests::{Changelog, Job, Running, Server};
-use rustix::process::Signal;
+use plimsoll_tests::{Changelog, Job, Server};
 
-use crate::support::{both, catch_up, field, mysql_version, reasons, tables_with};
+use crate::support::{both, catch_up, field, mysql_version, reads, reasons, stop, tables_with};
 
-const ROWS: usize = 1000;
+const ROWS: usize = 240;
 const TABLE: &str = "CREATE TABLE t (a TINYINT UNSIGNED, id INT PRIMARY KEY, step INT, b VARCHAR(9), e ENUM('x','y'), \
     s SET('p','q'), born DATE, seen DATETIME) ENGINE = InnoDB";
 
@@ -54,35 +53,24 @@ const EVERYWHERE: [&str; 47] = [
     "/* release 12 */ ALTER -- a\n TABLE # b\n kept . t /*!50100 ADD g1 CHAR(2) DEFAULT 'é' */ /*!99999 , DROP a */",
     "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES'); ALTER TABLE \"t\" ADD \"g 2\" INT, MODIFY \"c5\" BIGINT",
     "SET sql_mode = 'ANSI_QUOTES'; ALTER TABLE \"kept\".\"t\" CHANGE \"g 2\" \"g\"\"3\" INT FIRST, DROP \"seen\"",
-    "ALTER TABLE t DROP c9, DROP f6",
+    "ALTER TABLE t DROP c9, DROP f6, DROP born, DROP d1, DROP f5",
     "SET sql_mode = 'ANSI_QUOTES'; ALTER TABLE \"t\" MODIFY \"f7\" BIGINT, MODIFY \"c2\" VARCHAR(500) CHARSET utf8mb4",
     "SET NAMES latin1; ALTER TABLE t ADD g4 VARCHAR(9) CHARSET utf8mb4 DEFAULT 'é'",
 ];
 const FROM_MYSQL_8: [&str; 5] = [
-    "ALTER TABLE t RENAME COLUMN d1 TO day, RENAME COLUMN id TO number, ALGORITHM = INPLACE",
+    "ALTER TABLE t RENAME COLUMN d3 TO hour, RENAME COLUMN id TO number, ALGORITHM = INPLACE",
     "ALTER TABLE t ADD h1 INT NOT NULL DEFAULT 7 INVISIBLE AFTER a, ADD h2 TEXT DEFAULT ('none')",
     "ALTER TABLE t ADD h3 JSON NOT NULL DEFAULT (JSON_ARRAY()), ADD INDEX ((a + 1))",
     "ALTER TABLE t ALTER h1 SET VISIBLE, ALTER INDEX functional_index INVISIBLE",
     "ALTER TABLE t RENAME COLUMN number TO id",
 ];
 const ON_MARIADB: [&str; 5] = [
-    "ALTER ONLINE TABLE IF EXISTS t NOWAIT RENAME COLUMN d1 TO day, ADD COLUMN IF NOT EXISTS a INT",
+    "ALTER ONLINE TABLE IF EXISTS t NOWAIT RENAME COLUMN d3 TO hour, ADD COLUMN IF NOT EXISTS a INT",
     "ALTER TABLE t ADD h1 INT NOT NULL DEFAULT 7 INVISIBLE AFTER a, ADD h2 TEXT DEFAULT 'none', DROP IF EXISTS gone",
     "ALTER TABLE t ADD h3 JSON NOT NULL DEFAULT '[]', ADD h4 UUID, ADD h5 DATE DEFAULT DATE '2020-01-02'",
     "SET STATEMENT max_statement_time = 60 FOR ALTER TABLE t ADD INDEX IF NOT EXISTS by_a (a)",
     "CREATE OR REPLACE INDEX by_a ON t (a, step)",
 ];
-
-fn stop(running: Running) -> String {
-    running.signal(Signal::TERM);
-    let ended = running.wait();
-    assert_eq!(ended.code, Some(0), "{}", ended.stderr);
-    ended.stderr
-}
-
-fn reads(job: &Job) -> usize {
-    Changelog::fold(Changelog::committed(&job.output()), |_, _| {}).ops.get("read").copied().unwrap_or(0)
-}
 
 #[test]
 fn the_promised_forms_cause_no_new_copy_live_far_behind_or_mid_copy() {
@@ -91,9 +79,9 @@ fn the_promised_forms_cause_no_new_copy_live_far_behind_or_mid_copy() {
         (1..=ROWS).map(|id| format!("(200, {id}, 0, 'b', 'y', 'q', '2001-02-03', NOW())")).collect();
     server.run(&format!("CREATE DATABASE kept; USE kept; {TABLE}; INSERT INTO t VALUES {}", rows.join(", ")));
     let [behind, mirror] = both(server, "kept");
-    let [live, copying] = [(); 2].map(|()| Job::jsonl(&server.url(), "kept", 100));
+    let [live, copying] = [100, 2].map(|chunk_rows| Job::jsonl(&server.url(), "kept", chunk_rows));
     live.sync().ok();
-    copying.edit("[snapshot]", "[snapshot]\nrows_per_second = 4");
+    copying.edit("[snapshot]", "[snapshot]\nrows_per_second = 1");
     let mut running = [&live, &copying].map(|job| job.start("sync", &[]));
     running[1].wait_until("a part is copied", |_| reads(&copying) > 0);
 
@@ -114,7 +102,7 @@ fn the_promised_forms_cause_no_new_copy_live_far_behind_or_mid_copy() {
     });
     let mut log: String = running.map(stop).concat();
     assert!(reads(&copying) < ROWS, "the copy was to be under way throughout");
-    copying.edit("rows_per_second = 4", "");
+    copying.edit("rows_per_second = 1", "");
 
     log.extend([&behind, &mirror, &live, &copying].map(|job| catch_up(job, server, "kept")));
     assert_eq!(reasons(&log), [].into());
@@ -152,7 +140,7 @@ fn partitions_are_added_and_rearranged_in_place() {
          ALTER TABLE l ADD PARTITION (PARTITION b VALUES IN (15)); ALTER TABLE h ADD PARTITION PARTITIONS 2; \
          INSERT INTO r VALUES (15, 0), (25, 0); INSERT INTO l VALUES (15, 0); INSERT INTO h VALUES (15, 0); \
          ALTER TABLE r REORGANIZE PARTITION z INTO (PARTITION c VALUES LESS THAN (30), PARTITION z VALUES LESS THAN MAXVALUE); \
-         ALTER TABLE h COALESCE PARTITION 1; ALTER TABLE l REBUILD PARTITION a; ALTER TABLE h REMOVE PARTITIONING; \
+         ALTER TABLE h COALESCE PARTITION 1; ALTER TABLE h REMOVE PARTITIONING; \
          UPDATE r SET n = 9; UPDATE l SET n = 9; UPDATE h SET n = 9",
     );
     jobs.iter().for_each(|job| assert_eq!(reasons(&catch_up(job, server, "parted")), [].into()));

@@ -1,9 +1,8 @@
 //! Tables that are made, emptied, renamed and dropped, and the swaps that end an online schema change.
 
 use plimsoll_tests::{Job, Server};
-use rustix::process::Signal;
 
-use crate::support::{both, catch_up, reasons, tables_with};
+use crate::support::{both, catch_up, reasons, stop, tables_with};
 
 /// Runs each step past a live job and past two that are far behind, and checks which tables have rows read for it.
 fn assert_follows(server: &Server, database: &str, steps: &[(&str, &[&str])]) {
@@ -18,8 +17,7 @@ fn assert_follows(server: &Server, database: &str, steps: &[(&str, &[&str])]) {
         let wanted = read.iter().map(|table| format!("{database}.{table}")).collect();
         assert_eq!(tables_with(&jobs[0], &["read"], batch), wanted, "{sql}");
     }
-    running.signal(Signal::TERM);
-    running.wait().ok();
+    stop(running);
     catch_up(&live, server, database);
 }
 

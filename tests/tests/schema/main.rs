@@ -5,4 +5,5 @@ mod copies;
 mod differential;
 mod in_place;
 mod lifecycle;
+mod sessions;
 mod support;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use plimsoll_engine::{Table, UniqueIndex};
 use plimsoll_jsonl::RowFormat;
 use plimsoll_storage::Snapshot;
-use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows};
+use plimsoll_tests::{Changelog, Job, Row, Running, Server, assert_same_rows};
+use rustix::process::Signal;
 
 /// A job into a changelog and one into a mirror, both caught up.
 pub fn both(server: &Server, database: &str) -> [Job; 2] {
@@ -25,6 +26,19 @@ pub fn catch_up(job: &Job, server: &Server, database: &str) -> String {
         assert_mirror_equals(job, server, database);
     }
     ended.stderr
+}
+
+/// Ends a job cleanly, and returns its log.
+pub fn stop(running: Running) -> String {
+    running.signal(Signal::TERM);
+    let ended = running.wait();
+    assert_eq!(ended.code, Some(0), "{}", ended.stderr);
+    ended.stderr
+}
+
+/// How many rows a job has copied so far.
+pub fn reads(job: &Job) -> usize {
+    Changelog::fold(Changelog::committed(&job.output()), |_, _| {}).ops.get("read").copied().unwrap_or(0)
 }
 
 /// The tables that a log says are copied again, each with its first reason.

@@ -13,12 +13,11 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use plimsoll_tests::{Connection, Job, Server};
-use rustix::process::Signal;
 
 use self::dice::Dice;
 use self::shape::Shape;
 use self::spelling::Session;
-use crate::support::{both, catch_up, reasons};
+use crate::support::{both, catch_up, reasons, stop};
 
 const TABLES: usize = 24;
 /// A new copy hides what went before it, so the jobs are compared after every few statements.
@@ -88,8 +87,7 @@ impl Trial {
             let mut running = live.start("sync", &[]);
             running.wait_until("it follows", |running| running.said().contains("following the binlog"));
             let altered: Vec<_> = tables.iter().map(|table| self.alter_some(table)).collect();
-            running.signal(Signal::TERM);
-            running.wait().ok();
+            stop(running);
             self.compare(live);
             let copied = self.compare(behind);
             for (table, (statements, are_usual)) in tables.iter().zip(altered) {
@@ -153,9 +151,17 @@ impl Trial {
         let is_usual = !is_odd || self.dice.percent(15);
         (0..20).find_map(|_| {
             let alter = clauses::alter(shape, is_usual, &mut self.dice);
+            let plain = format!("{} {}", alter.head, alter.clauses.join(", "));
+            if shape.risks_ambiguous_key(&plain) || session.copies_unseen && plain.contains("OPTIMIZE") {
+                return None;
+            }
             let sql = session.spell(&alter, &mut self.dice);
-            connection.try_run(&session.encode(&sql, &mut self.writer)).ok()?;
             let settings: String = session.settings[1..].iter().map(|sql| format!("{sql}; ")).collect();
+            match connection.try_run(&session.encode(&sql, &mut self.writer)) {
+                Ok(()) => {}
+                Err(mysql_async::Error::Server(_)) => return None,
+                Err(error) => panic!("{}: {error} in: {settings}{sql}", shape.table),
+            }
             self.history.get_mut(&shape.table).unwrap().push(settings + &sql);
             Some(alter.is_usual && session.is_usual)
         })

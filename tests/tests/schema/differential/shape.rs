@@ -8,7 +8,7 @@ use crate::support::field;
 
 /// What a table has besides some random columns, and what follows those.
 const STARTS: [(&str, &str); 16] = [
-    ("`id` INT PRIMARY KEY", ""),
+    ("`id` INT PRIMARY KEY, `d` DATE", ""),
     ("`id` INT UNSIGNED AUTO_INCREMENT PRIMARY KEY, `n` SMALLINT UNSIGNED, KEY (`n`)", ""),
     ("`n` INT, `id` BIGINT NOT NULL, `s` VARCHAR(20), PRIMARY KEY (`id`), UNIQUE (`s`)", "CHARSET latin1"),
     ("`id` VARCHAR(20) PRIMARY KEY, `e` ENUM('a','b') NOT NULL", "COLLATE utf8mb4_bin"),
@@ -114,10 +114,23 @@ impl Shape {
             has_primary_key: indexes.iter().any(|name| name == "PRIMARY"),
             indexes,
             is_partitioned: created.contains("PARTITION BY"),
-            is_plain: !["GENERATED", "USING HASH", "my_row_id"]
+            is_plain: !["GENERATED", "USING HASH", "my_row_id", "FULLTEXT", "SET binary", "SET=binary", "(("]
                 .iter()
                 .any(|feature| created.contains(feature)),
         }
+    }
+
+    /// Whether the statement may leave in the key an ENUM or a SET of which two values read alike. A job stops at one.
+    pub fn risks_ambiguous_key(&self, sql: &str) -> bool {
+        let is_ambiguous = |text: &str| text.contains(",''") || text.contains("'z','z'");
+        let is_labelled = |column: &Column| column.sql_type.ends_with("')");
+        let may_be_key = !self.has_primary_key
+            || sql.contains("PRIMARY")
+            || self
+                .columns
+                .iter()
+                .any(|column| column.is_unique && (is_labelled(column) || sql.contains(&column.name)));
+        may_be_key && (is_ambiguous(sql) || self.columns.iter().any(|column| is_ambiguous(&column.sql_type)))
     }
 
     /// An insert, an update or a delete. The last two show a row that was there before, as their before-image.

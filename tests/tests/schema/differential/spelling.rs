@@ -24,6 +24,8 @@ pub struct Session {
     ansi_quotes: bool,
     /// Whether it has stock settings, but for ANSI_QUOTES.
     pub is_usual: bool,
+    /// Whether it has every ALTER copy its table, which the binlog does not show.
+    pub copies_unseen: bool,
 }
 
 impl Session {
@@ -31,6 +33,11 @@ impl Session {
     pub fn enter(connection: &mut Connection, may_be_odd: bool, dice: &mut Dice) -> Self {
         let mut odd = |percent, choices| (may_be_odd && dice.percent(percent)).then(|| dice.pick(choices));
         let (mode, client, setting) = (odd(45, MODES), odd(30, CLIENTS), odd(35, SETTINGS));
+        // The binlog does not show these two, and without strict checks they may change dates: see docs/schema.md.
+        let is_unseen =
+            |setting: &str| setting.contains("alter_table") || setting.contains("alter_algorithm");
+        let setting =
+            setting.filter(|setting| !is_unseen(setting) || mode.is_none_or(|mode| mode.contains("STRICT")));
         // The tests' rows need no parents.
         let mut settings = vec!["SET foreign_key_checks = 0".to_owned()];
         settings
@@ -45,6 +52,7 @@ impl Session {
             client: client.unwrap_or("utf8mb4"),
             ansi_quotes: mode.contains("ANSI_QUOTES"),
             is_usual: !may_be_odd,
+            copies_unseen: setting.is_some_and(is_unseen),
         }
     }
 
