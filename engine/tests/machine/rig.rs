@@ -76,7 +76,7 @@ impl Rig {
     }
 
     pub fn requests(&mut self) -> Vec<Request> {
-        std::iter::from_fn(|| self.machine.poll_request()).collect()
+        drain(|| self.machine.poll_request())
     }
 
     /// Answers the one request, which must be for cuts, and returns the range that it was about.
@@ -175,10 +175,7 @@ impl Rig {
     }
 
     pub fn outputs(&mut self) -> Vec<Output> {
-        let mut outputs = Vec::new();
-        while self.machine.has_output() {
-            outputs.push(self.output().unwrap());
-        }
+        let outputs = drain(|| self.machine.has_output().then(|| self.output().unwrap()));
         assert_eq!(self.machine.poll_output(), None);
         outputs
     }
@@ -203,13 +200,13 @@ impl Rig {
 
     fn commit(&mut self) -> Vec<Part> {
         let mut parts = Vec::new();
-        while let Some(output) = self.output() {
-            match output {
+        drain(|| {
+            self.output().map(|output| match output {
                 Output::Part(part) => parts.push(part),
                 Output::Seal { checkpoint, .. } => self.give(Input::Confirmed(checkpoint.batch.number)),
                 Output::Amend(_) => {}
-            }
-        }
+            })
+        });
         parts
     }
 
@@ -220,6 +217,13 @@ impl Rig {
         }
         Some(output)
     }
+}
+
+/// Polls until there is no more. A machine that never runs dry fails the test, rather than hanging it.
+fn drain<T>(poll: impl FnMut() -> Option<T>) -> Vec<T> {
+    let items = std::iter::from_fn(poll).take(100).collect::<Vec<_>>();
+    assert!(items.len() < 100, "the machine never runs dry");
+    items
 }
 
 fn spell_all(parts: &[Part]) -> String {
