@@ -54,7 +54,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     ];
     // After this everything is copied afresh, so few runs have it.
     let chore =
-        if fate < 12 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
+        if fate < 24 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
     let stretch = (
         vec(optional(write), STRETCH),
         vec((optional(chore), 0..=STRETCH), 1..=2),
@@ -120,7 +120,9 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
         prop_oneof![3 => (rarely(), rarely(), rarely()), 1 => Just((true, true, true))],
     );
     let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (restless(0.2), 0..8u8));
-    let rate = prop_oneof![15 => Just(0), 1 => select(&[20, 100, 500][..])];
+    // A copy at full speed is over before most DDL comes.
+    let slow = if is_restless { 6 } else { 1 };
+    let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];
     let server = (any::<bool>(), rarely(), any::<bool>());
     (tables, server, sink, any::<bool>(), limits, rarely(), start, rate).prop_map(
         |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second)| {

@@ -18,6 +18,8 @@ pub(super) struct Claim {
     /// The transactions that the checkpoint stands after.
     pub(super) executed: Executed,
     pub(super) excluded: Vec<TableName>,
+    /// For each table, whether the patterns have left it out since the sink last had it.
+    pub(super) was_excluded: Vec<bool>,
     /// For each table and key, whether it is copied.
     pub(super) copied: Vec<Vec<bool>>,
     /// For each table, what the sink has been given.
@@ -62,7 +64,12 @@ impl Claim {
             }
         }
         let is_excluded = |table: &&TableData| origin.selection.lines().any(|name| name == table.name);
+        let was_excluded = database.tables.iter().enumerate().map(|(number, table)| {
+            is_excluded(&table)
+                || previous.is_some_and(|then| then.was_excluded[number] && then.shadows[number].is_none())
+        });
         Ok(Self {
+            was_excluded: was_excluded.collect(),
             previous: checkpoint.previous,
             excluded: database
                 .tables

@@ -42,7 +42,7 @@ impl Batch<'_> {
         let (Some(previous), table) = (self.previous, &self.database.tables[number]) else { return };
         let era = table.era_by(|entry| claim.executed.contains(entry));
         let was_absent = table.era_by(|entry| entry < era.entry.max(1)).schema.is_none();
-        if previous.excluded.contains(&table.base.name) {
+        if previous.was_excluded[number] {
             let mut others = 0..previous.shadows.len();
             let is_kept = others.any(|other| previous.has_rows(other) && claim.has_rows(other));
             self.witness.count_if(is_kept, Situation::Selected);
