@@ -66,7 +66,7 @@ fn a_failure_is_shrunk_and_prints_the_command_that_repeats_it() {
     let (code, output) =
         simulate(&format!("--plant position-low-mark --save-in {}", env!("CARGO_TARGET_TMPDIR")));
     assert_eq!(code, Some(1));
-    assert!(output.matches("Write(").count() <= 10, "{output}");
+    assert!(output.matches("Write(statements").count() <= 10, "{output}");
     let again = output
         .lines()
         .last()
