@@ -60,9 +60,9 @@ fn ddl_in_the_catalogs_window_has_that_table_alone_read_again() {
             rig.statement(table(0), effect.clone());
             (!reply_first).then(|| rig.give(catalog(2, 1)));
             assert_eq!((rig.told(), rig.saved_stage(0)), ("schema t1".into(), Some(Stage::Unread)));
-            assert!(matches!(rig.requests()[..], [Request::Prove, Request::Cut { .. }]));
-            rig.give(proof(1, 0, &[]));
-            assert_eq!(rig.requests(), [describe(&[0])]);
+            rig.prove();
+            assert_eq!(rig.machine.poll_request(), Some(describe(&[0])));
+            assert!(matches!(&rig.requests()[..], [Request::Cut { table, .. }] if table.name == name(1)));
         }
     }
 }
@@ -131,15 +131,6 @@ fn a_table_that_is_gone_by_the_time_it_is_read_is_dropped() {
     let mut rig = Rig::following(&Source::of(KEYED, &[1]));
     rig.statement(table(0), replace());
     assert_eq!((rig.serve(&Source::default()), rig.saved_stage(0)), ("recopy t0, drop t0".into(), None));
-}
-
-#[test]
-fn rows_of_a_table_that_the_catalog_lacked_have_it_copied() {
-    let mut rig = Rig::following(&Source::default());
-    assert_eq!(rig.machine.interest(&name(0)), Interest::Unlisted);
-    rig.transaction(&[insert((1, 1, 0))]);
-    assert_eq!(rig.machine.interest(&name(0)), Interest::None);
-    assert_eq!(rig.serve(&Source::of(KEYED, &[1])), "schema t0, read t0 1.1.0, copied t0");
 }
 
 #[test]

@@ -76,7 +76,7 @@ impl Rig {
     }
 
     pub fn requests(&mut self) -> Vec<Request> {
-        std::iter::from_fn(|| self.machine.poll_request()).collect()
+        drain(|| self.machine.poll_request())
     }
 
     /// Answers the one request, which must be for cuts, and returns the range that it was about.
@@ -118,19 +118,30 @@ impl Rig {
         self.give(Input::Commit);
     }
 
-    /// Proves all that was streamed, which must be the one thing that holds `request` back.
-    pub fn prove_for(&mut self, request: Request) {
+    /// Answers the one request, which must be for a proof, by proving all that was streamed.
+    pub fn prove(&mut self) {
         assert_eq!(self.requests(), [Request::Prove]);
         self.give(proof(self.streamed, 0, &[]));
+    }
+
+    /// The same, where that is the one thing that holds `request` back.
+    pub fn prove_for(&mut self, request: Request) {
+        self.prove();
         assert_eq!(self.requests(), [request]);
     }
 
     /// Answers every request as a quiet server would, and returns what the sink is [told](Self::told).
     pub fn serve(&mut self, source: &Source) -> String {
-        let (mut snapshot, high) = (None, self.streamed);
+        let (mut snapshot, mut parts, high) = (None, Vec::new(), self.streamed);
         for _ in 0..100 {
             let Some(request) = self.pending.pop().or_else(|| self.machine.poll_request()) else {
-                return self.told();
+                // Output that waits holds requests back.
+                self.give(Input::Tick);
+                if !self.machine.has_output() {
+                    return spell_all(&parts);
+                }
+                parts.extend(self.commit());
+                continue;
             };
             self.give(match request {
                 Request::Prove => proof(high, 0, &[]),
@@ -164,10 +175,7 @@ impl Rig {
     }
 
     pub fn outputs(&mut self) -> Vec<Output> {
-        let mut outputs = Vec::new();
-        while self.machine.has_output() {
-            outputs.push(self.output().unwrap());
-        }
+        let outputs = drain(|| self.machine.has_output().then(|| self.output().unwrap()));
         assert_eq!(self.machine.poll_output(), None);
         outputs
     }
@@ -175,7 +183,7 @@ impl Rig {
     /// Has all progress recorded, and spells what the sink was given: `schema t0, read t0 1.1.0, copied t0`.
     pub fn told(&mut self) -> String {
         self.give(Input::Tick);
-        self.commit().iter().flat_map(Part::events).map(spell).collect::<Vec<_>>().join(", ")
+        spell_all(&self.commit())
     }
 
     /// Confirms every batch, and returns their changes.
@@ -192,13 +200,13 @@ impl Rig {
 
     fn commit(&mut self) -> Vec<Part> {
         let mut parts = Vec::new();
-        while let Some(output) = self.output() {
-            match output {
+        drain(|| {
+            self.output().map(|output| match output {
                 Output::Part(part) => parts.push(part),
                 Output::Seal { checkpoint, .. } => self.give(Input::Confirmed(checkpoint.batch.number)),
                 Output::Amend(_) => {}
-            }
-        }
+            })
+        });
         parts
     }
 
@@ -209,6 +217,17 @@ impl Rig {
         }
         Some(output)
     }
+}
+
+/// Polls until there is no more. A machine that never runs dry fails the test, rather than hanging it.
+fn drain<T>(poll: impl FnMut() -> Option<T>) -> Vec<T> {
+    let items = std::iter::from_fn(poll).take(100).collect::<Vec<_>>();
+    assert!(items.len() < 100, "the machine never runs dry");
+    items
+}
+
+fn spell_all(parts: &[Part]) -> String {
+    parts.iter().flat_map(Part::events).map(spell).collect::<Vec<_>>().join(", ")
 }
 
 fn spell(event: Event<'_>) -> String {

@@ -16,7 +16,7 @@ fn deeds(with_ddl: bool) -> impl Strategy<Value = Deed> {
     let moves = (0..8u8, 0..8u8, any::<bool>())
         .prop_map(|(from, to, stays)| Deed::Move(from, if stays { from } else { to }));
     let statements = prop_oneof![
-        select(&[Deed::Rotate, Deed::Rotate, Deed::Truncate, Deed::Drop, Deed::Create][..]),
+        select(&[Deed::Rotate, Deed::Rotate, Deed::Truncate, Deed::Drop, Deed::Create, Deed::Appear][..]),
         any::<(bool, bool)>().prop_map(|(keyless, named)| Deed::Replace { keyless, named }),
     ];
     (moves, statements, 0..4)
@@ -27,7 +27,7 @@ prop_compose! {
     /// Without `with_ddl` every table has a key, and keeps it.
     fn scripts(with_ddl: bool)(
         tables in vec((btree_set(0..8u8, 0..8), 0..4), 1..=3),
-        transactions in vec(vec((0..3usize, deeds(with_ddl)), 0..4), 0..24),
+        transactions in vec(vec((0..4usize, deeds(with_ddl)), 0..4), 0..24),
         (chunk_rows, readers) in (1..4usize, 1..4usize),
         (tail_bytes, part_bytes) in (select(&[1, 300, 1 << 20][..]), select(&[1, 300, 1 << 20][..])),
         gtids: bool,
@@ -56,9 +56,15 @@ fn run(script: &Script, logged: Index, choices: Vec<(u8, Index)>) {
         };
         world.take(step, script);
     }
-    for _ in 0..10_000 {
-        let Some(&step) = world.steps(script).first() else { break };
-        world.take(step, script);
+    for _ in 0..2_000 {
+        match world.steps(script)[..] {
+            [] => break,
+            // Every request gets its turn, or a snapshot would be tried for ever while its proof waits.
+            ref requests @ [Step::Serve(_), ..] => {
+                requests.iter().rev().for_each(|&step| world.take(step, script))
+            }
+            [step, ..] => world.take(step, script),
+        }
     }
     world.assert_converged(script);
 }
@@ -109,6 +115,7 @@ fn tiny(transactions: &[Vec<(usize, Deed)>], gtids: bool) -> Script {
 /// Three transactions and one crash. The transactions update a row, move a row up into the other chunk, and delete
 /// one row while moving another down.
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs an optimised build")]
 fn every_schedule_of_a_tiny_world_is_exact() {
     let moves = [vec![(1, 1)], vec![(2, 4)], vec![(1, 3), (3, 2)]];
     let transactions =
@@ -120,10 +127,20 @@ fn every_schedule_of_a_tiny_world_is_exact() {
 
 /// One statement between two transactions that each move a row into the other chunk, and one crash.
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs an optimised build")]
 fn every_schedule_of_a_tiny_world_with_ddl_is_exact() {
     let [named, unnamed] = [true, false].map(|named| Deed::Replace { keyless: false, named });
     for statement in [Deed::Rotate, Deed::Truncate, Deed::Drop, named, unnamed] {
         let transactions = [Deed::Move(2, 4), statement, Deed::Move(3, 2)].map(|deed| vec![(0, deed)]);
         println!("{} states, {statement:?}", explore(&tiny(&transactions, false), 1));
     }
+}
+
+/// A table that is made with no logged CREATE, reshaped and written to while the job starts, and one crash.
+#[test]
+#[cfg_attr(debug_assertions, ignore = "needs an optimised build")]
+fn every_schedule_of_a_tiny_world_with_an_unlogged_table_is_exact() {
+    let transactions = [Deed::Appear, Deed::Rotate, Deed::Move(0, 4)].map(|deed| vec![(0, deed)]);
+    let script = Script { coarse: true, ..Script::new([], &transactions) };
+    println!("{} states, an unlogged table", explore(&script, 1));
 }
