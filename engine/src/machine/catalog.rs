@@ -122,12 +122,6 @@ impl Machine {
         for (name, _) in refused.iter().filter(|_| matches!(scope, Scope::AllBut(_))) {
             self.tables.list(name);
         }
-        // A table that the survey left out may have been dropped since, and made again by no statement that names it.
-        if let Scope::AllBut(left_out) = &scope {
-            for name in left_out.iter() {
-                self.tables.list(name);
-            }
-        }
         // A table whose CREATE was not logged may be newer than the read, and only its rows tell of it.
         let sighted;
         (sighted, self.catalog.sighted) =
