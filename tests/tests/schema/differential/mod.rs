@@ -147,6 +147,9 @@ impl Trial {
     fn alter(&mut self, shape: &Shape, is_odd: bool) -> Option<bool> {
         let mut connection = self.server.connect();
         connection.run(&format!("USE {}", self.database));
+        // MySQL 9.6 can crash when a thread that helps to build a unique index finds a duplicate.
+        connection
+            .run("SET autocommit = 1 /*!90000 , innodb_ddl_threads = 1, innodb_parallel_read_threads = 1 */");
         let session = Session::enter(&mut connection, is_odd, &mut self.dice);
         let is_usual = !is_odd || self.dice.percent(15);
         (0..20).find_map(|_| {
