@@ -23,22 +23,26 @@
 //! needs a durable [`Store`], such as the one in `plimsoll-storage`.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use plimsoll_engine::run::{self, Clock, Options};
+use plimsoll_engine::run::{self, Clock, Listener, Options};
 pub use plimsoll_engine::{
-    BatchId, Change, Column, Commit, Error, ErrorKind, Event, Filling, Guarantee, Handle, MemoryStore,
-    OnSchemaChange, Op, Part, Phase, Position, Readiness, Reshape, Result, Resync, Rewrite, Row, Run, Sink,
-    SinkInfo, Status, Store, StoreWrite, Table, TableName, TableStatus, Transaction, UniqueIndex, Value,
+    BatchId, Change, Column, Commit, Difference, Error, ErrorKind, Event, Filling, Finding, Guarantee,
+    Handle, Holdings, MemoryStore, OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair,
+    Reshape, Result, Resync, Rewrite, Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table,
+    TableName, TableStatus, Transaction, UniqueIndex, Value,
 };
 use plimsoll_mysql::MySqlSource;
 pub use plimsoll_mysql::{Findings, Retention, Settings, Start, Tls};
+pub use plimsoll_trace::{Failure, Recording, Replay, Trace};
 
 /// A job that has not started yet.
 #[derive(Clone, Debug)]
 pub struct Job {
     source: Settings,
     options: Options,
+    recording: Option<Recording>,
 }
 
 impl Job {
@@ -49,7 +53,7 @@ impl Job {
 
     /// A job that copies and follows the tables that `source` names.
     pub fn new(source: Settings) -> Self {
-        Self { source, options: Options::default() }
+        Self { source, options: Options::default(), recording: None }
     }
 
     /// The most rows that one SELECT of the copy reads: 8192 by default. A chunk also ends at 4 MiB.
@@ -85,6 +89,39 @@ impl Job {
     #[must_use]
     pub fn resync(mut self, tables: Resync) -> Self {
         self.options.resync = Some(tables);
+        self
+    }
+
+    /// Has these tables compared with the source as the job starts, and the rows that differ corrected. The sink must be
+    /// able to [read back](Sink::read_back). A crash forgets it just as it does a [`resync`](Self::resync). After that, any
+    /// start goes on with it, and [`Handle::catch_up`] waits for its end.
+    #[must_use]
+    pub fn repair(mut self, tables: Repair) -> Self {
+        self.options.repair = Some(tables);
+        self
+    }
+
+    /// Calls `listener`, on the job's own task, with each thing that a [`repair`](Self::repair) finds. After a crash or an
+    /// outage it may be told of one again.
+    #[must_use]
+    pub fn on_finding(mut self, listener: impl Fn(&Run, Finding<'_>) + Send + Sync + 'static) -> Self {
+        self.options.listener = Some(Listener(Arc::new(listener)));
+        self
+    }
+
+    /// Makes the job copy nothing, and end with its repair. `plimsoll verify` runs one on stand-ins for the store and sink.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn only_compare(mut self) -> Self {
+        self.options.only_compares = true;
+        self
+    }
+
+    /// Records the job, so that [`Trace::pack`] and `plimsoll replay` can show what it did. The job writes the files on
+    /// its own task, and never syncs them.
+    #[must_use]
+    pub fn record(mut self, recording: Recording) -> Self {
+        self.recording = Some(recording);
         self
     }
 
@@ -125,7 +162,8 @@ impl Job {
         }
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let (handle, job) = run::job(MySqlSource::new(&self.source)?, store, sink, TokioClock, self.options);
+        let options = Options { recorder: self.recording.as_ref().map(Recording::recorder), ..self.options };
+        let (handle, job) = run::job(MySqlSource::new(&self.source)?, store, sink, TokioClock, options);
         runtime.spawn(job);
         Ok(handle)
     }

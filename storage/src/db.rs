@@ -34,7 +34,7 @@ pub(crate) fn location(folder: &Path) -> PathBuf {
 
 /// Each row of a keyless table is looked up before it is written, and mostly is not there, hence the filters. They and
 /// the indexes are read in pieces through a small cache, so that memory does not grow with the mirror.
-fn file_options() -> BlockBasedOptions {
+pub(crate) fn file_options() -> BlockBasedOptions {
     let mut options = BlockBasedOptions::default();
     options.set_block_cache(&Cache::new_lru_cache(8 << 20));
     options.set_bloom_filter(10.0, false);

@@ -10,8 +10,10 @@ mod db;
 mod folder;
 mod keys;
 mod mirror;
+mod scratch;
 mod store;
 
 pub use folder::StateFolder;
 pub use mirror::{Mirror, Snapshot};
+pub use scratch::RocksScratch;
 pub use store::RocksStore;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, Result, Store, StoreWrite};
+use plimsoll_engine::{Error, Result, Scratch, Store, StoreWrite};
 use rocksdb::WriteBatch;
 
 use crate::db::Db;
-use crate::keys;
+use crate::{RocksScratch, keys};
 
 /// A durable [`Store`] in a [`StateFolder`](crate::StateFolder). It runs on tokio.
 ///
@@ -55,5 +55,9 @@ impl Store for RocksStore {
             return Ok(());
         }
         self.0.run(move |db| db.commit(&write, WriteBatch::default())).await
+    }
+
+    fn scratch(&mut self) -> Result<Box<dyn Scratch>> {
+        Ok(Box::new(RocksScratch::new(&self.0.reader.folder)?))
     }
 }

@@ -16,8 +16,12 @@ pub(crate) fn of_requests(requests: &[Request], mask: &mut impl Mask) -> u64 {
         match &request {
             Request::Prove => append(&0u8, &mut bytes),
             Request::Describe(scope) => append(&(1u8, scope), &mut bytes),
-            Request::Cut { copy, table, range, rows } => append(&(2u8, copy, &table.name, range, rows), &mut bytes),
-            Request::Read { id, table, range, rows } => append(&(3u8, id, &table.name, range, rows), &mut bytes),
+            Request::Cut { copy, table, range, rows } => {
+                append(&(2u8, copy, &table.name, range, rows), &mut bytes)
+            }
+            Request::Read { id, table, range, rows } => {
+                append(&(3u8, id, &table.name, range, rows), &mut bytes)
+            }
             Request::Scan { table, missed } => append(&(4u8, &table.name, missed), &mut bytes),
             Request::Page => append(&5u8, &mut bytes),
         }
@@ -26,7 +30,12 @@ pub(crate) fn of_requests(requests: &[Request], mask: &mut impl Mask) -> u64 {
 }
 
 /// `bytes` is only room to work in.
-pub(crate) fn of_output(output: &Output, rewrite: &Rewrite, mask: &mut impl Mask, bytes: &mut Vec<u8>) -> u64 {
+pub(crate) fn of_output(
+    output: &Output,
+    rewrite: &Rewrite,
+    mask: &mut impl Mask,
+    bytes: &mut Vec<u8>,
+) -> u64 {
     bytes.clear();
     let mut lean = match output {
         Output::Seal { checkpoint, confirmed } => {
@@ -40,8 +49,12 @@ pub(crate) fn of_output(output: &Output, rewrite: &Rewrite, mask: &mut impl Mask
                     watched = watched_columns(&item.table, rewrite);
                 }
                 let rows = match &item.body {
-                    Body::Rows(transaction, rows) => (append(&(0u8, &item.table.name, transaction), bytes), rows).1,
-                    Body::Checked(position, rows) => (append(&(1u8, &item.table.name, position), bytes), rows).1,
+                    Body::Rows(transaction, rows) => {
+                        (append(&(0u8, &item.table.name, transaction), bytes), rows).1
+                    }
+                    Body::Checked(position, rows) => {
+                        (append(&(1u8, &item.table.name, position), bytes), rows).1
+                    }
                     _ => {
                         let mut item = item.clone();
                         item.mask(rewrite, mask);

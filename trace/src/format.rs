@@ -112,14 +112,16 @@ pub(crate) fn body(bytes: &[u8]) -> Result<&[u8]> {
         if MAGIC.starts_with(bytes) || bytes.starts_with(MAGIC) {
             return Err(damaged(if bytes.is_empty() { "it is empty" } else { "it is cut short" }));
         }
-        return Err(Error::new(ErrorKind::State, "this is not a Plimsoll trace")
-            .with_remedy("make one with `plimsoll trace CONFIG --out FILE`, and if it was sent in an archive, unpack that"));
+        return Err(Error::new(ErrorKind::State, "this is not a Plimsoll trace").with_remedy(
+            "make one with `plimsoll trace CONFIG --out FILE`, and if it was sent in an archive, unpack that",
+        ));
     };
     match u32::from_le_bytes(*version) {
         VERSION => Ok(body),
         other => {
             let cause = format!("the trace has format {other}, and this release reads format {VERSION}");
-            Err(Error::new(ErrorKind::State, cause).with_remedy("use the release that wrote it, or a later one"))
+            Err(Error::new(ErrorKind::State, cause)
+                .with_remedy("use the release that wrote it, or a later one"))
         }
     }
 }
@@ -152,7 +154,9 @@ impl Frame {
         let written = match u32::try_from(records.len()) {
             Ok(0) => Ok(()),
             Ok(length) => {
-                head.copy_from_slice(&[length.to_le_bytes(), crc32fast::hash(records).to_le_bytes()].concat());
+                head.copy_from_slice(
+                    &[length.to_le_bytes(), crc32fast::hash(records).to_le_bytes()].concat(),
+                );
                 write(&self.0)
             }
             Err(_) => Err(io::Error::other("a step takes more than 4 GiB")),

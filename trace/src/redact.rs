@@ -67,7 +67,8 @@ fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> 
         let (input, is_reproduced) = (inputs.1, player.divergence.take().is_none());
         let is_whole = player.scene.form() == Form::Whole;
         mask.reduce = if is_whole { Reduce::Whole(mask.secret) } else { Reduce::Inflated };
-        let rewrite = player.scene.machine.as_ref().map(|machine| machine.view().rewrite.clone()).unwrap_or_default();
+        let rewrite =
+            player.scene.machine.as_ref().map(|machine| machine.view().rewrite.clone()).unwrap_or_default();
         match (&mut record, &step) {
             (Record::Segment(segment), _) => segment.form = Form::Redacted,
             (Record::Begin(setting), _) => setting.state.0.mask(mask),
@@ -100,13 +101,17 @@ fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> 
                 mask.rejection = Some(rejected.error.clone());
                 mask.error(&mut rejected.error);
             }
-            (Record::Refusal(error) | Record::Outage(error) | Record::End(Some(error)), _) => mask.error(error),
+            (Record::Refusal(error) | Record::Outage(error) | Record::End(Some(error)), _) => {
+                mask.error(error)
+            }
             (Record::Correction(..), _) => unreachable!("a correction is a step"),
             (Record::Time(_) | Record::End(None), _) => {}
         }
         write(&record);
         // The player takes a refusal together with its input.
-        if let Some(Step::Input(_, Some(mut error))) = step.filter(|_| is_reproduced && player.has_taken_refusal()) {
+        if let Some(Step::Input(_, Some(mut error))) =
+            step.filter(|_| is_reproduced && player.has_taken_refusal())
+        {
             mask.error(&mut error);
             write(&Record::Refusal(error));
         }
@@ -141,7 +146,9 @@ impl Redact {
             let (number, mut masked) = (std::mem::replace(count, *count + 1), Vec::new());
             match value {
                 Value::Null => RowWriter::new(&mut masked).push(value),
-                Value::Float(_) => RowWriter::new(&mut masked).push(Value::Float(f32::from_bits(number as u32))),
+                Value::Float(_) => {
+                    RowWriter::new(&mut masked).push(Value::Float(f32::from_bits(number as u32)))
+                }
                 _ if is_string => {
                     let mut bytes = number.to_le_bytes().to_vec();
                     bytes.resize(cell.len() - STRING_HEAD_BYTES, 0);
@@ -196,7 +203,9 @@ impl Mask for Redact {
     /// Our own errors hold no values, but for what they quote. What a sink says may hold anything.
     fn error(&mut self, error: &mut Error) {
         let is_sinks = error.kind() == ErrorKind::Sink || self.rejection.as_ref() == Some(error);
-        *error = error.reworded(|text| if is_sinks { "(the sink's words are redacted)".to_owned() } else { unquoted(text) });
+        *error = error.reworded(|text| {
+            if is_sinks { "(the sink's words are redacted)".to_owned() } else { unquoted(text) }
+        });
     }
 
     fn is_for_rows_only(&self) -> bool {
@@ -224,7 +233,10 @@ mod tests {
     fn quoted_text_is_left_out_and_apostrophes_are_not_quotes() {
         for (text, wanted) in [
             ("the job's place is lost", "the job's place is lost"),
-            ("the server's word: Duplicate entry 'o'brien' for key 'k' (1062)", "the server's word: Duplicate entry (redacted) (1062)"),
+            (
+                "the server's word: Duplicate entry 'o'brien' for key 'k' (1062)",
+                "the server's word: Duplicate entry (redacted) (1062)",
+            ),
             ("near \"cut sho", "near (redacted)"),
             ("the transaction X'6162' waits", "the transaction X(redacted) waits"),
         ] {

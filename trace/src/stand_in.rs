@@ -45,7 +45,9 @@ impl Mask for Reduce {
         let spare = &bytes[out.len() - start..];
         let (mut digest, kept_bytes) = ([0; DIGEST_BYTES], spare.len().min(DIGEST_BYTES));
         match self {
-            Self::Whole(secret) => digest[..kept_bytes].copy_from_slice(&hash(*secret, bytes).to_le_bytes()[..kept_bytes]),
+            Self::Whole(secret) => {
+                digest[..kept_bytes].copy_from_slice(&hash(*secret, bytes).to_le_bytes()[..kept_bytes])
+            }
             Self::Inflated => digest[..kept_bytes].copy_from_slice(&spare[..kept_bytes]),
         }
         out.extend_from_slice(&digest);

@@ -26,7 +26,7 @@ pub(crate) fn run(config: &Config) -> Result<()> {
         }
         let found = match held {
             Ok(_) if is_running || findings.tables.is_none() => Ok(()),
-            Ok(held) => rehearsal::run(config, job, held).await,
+            Ok(_) => rehearsal::run(config, job).await,
             Err(error) => Err(error),
         };
         let is_listed = |error: &Error| findings.problems.iter().any(|listed| is_same(listed, error));

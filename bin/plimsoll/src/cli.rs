@@ -1,6 +1,6 @@
 //! The command line, and its help.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
@@ -39,10 +39,16 @@ More keys, all optional:
   chunk_rows = 8192
   readers = 4
 
+  [recorder]                    # what `plimsoll trace` packs
+  rows = "digests"              # or "whole"
+  max_mib = 64
+  enabled = true
+
 Exit status:
   0   done, or stopped by a signal
   1   stopped by something that needs a person
   2   bad usage or config
+  3   differences found, by verify or replay
   75  gave up on an outage that may pass"#;
 
 /// Copies live MySQL tables without locks, then follows their changes, exactly once through any crash.
@@ -112,16 +118,55 @@ pub(crate) enum Command {
         #[arg(value_name = "DB.TABLE")]
         tables: Vec<String>,
     },
-}
-
-impl Command {
-    pub(crate) fn config(&self) -> &Path {
-        match self {
-            Self::Sync { config, .. }
-            | Self::Check { config }
-            | Self::Status { config, .. }
-            | Self::Export { config, .. }
-            | Self::Resync { config, .. } => config,
-        }
-    }
+    /// Compare the sink with the source, and list the rows that differ
+    ///
+    /// Works while the job runs and the source is written to, and takes no lock. Each range is compared at one
+    /// binlog position, so lag is no difference. It exits with 3 if there are any. On a stopped job whose place
+    /// in the binlog is lost, --repair is the gentle way back.
+    #[command(after_long_help = "Example:\n  plimsoll verify job.toml shop.orders --repair")]
+    Verify {
+        /// The job's TOML file
+        config: PathBuf,
+        /// Compare only these tables
+        #[arg(value_name = "DB.TABLE")]
+        tables: Vec<String>,
+        /// Deliver the corrections through the job, and exit with 0 once they are committed
+        #[arg(long)]
+        repair: bool,
+        /// Print one JSON object for each difference
+        #[arg(long)]
+        json: bool,
+    },
+    /// Pack the job's recording into one file, for `plimsoll replay` or a bug report
+    ///
+    /// Works while the job runs and after it has died, and needs no server.
+    #[command(after_long_help = "Example:\n  plimsoll trace job.toml --out job.trace --redact")]
+    Trace {
+        /// The job's TOML file
+        config: PathBuf,
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Leave out every key and value
+        #[arg(long)]
+        redact: bool,
+    },
+    /// Run a trace again, with no server
+    ///
+    /// Confirms that every output is reproduced and that the engine's invariants hold, or exits with 3. For a
+    /// job that failed, it ends with the failure and the steps that led to it.
+    #[command(after_long_help = "Example:\n  plimsoll replay job.trace --row 'shop.orders:[42]'")]
+    Replay {
+        /// A file from `plimsoll trace`, or from the simulator
+        file: PathBuf,
+        /// Tell this row's story; KEY is a JSON array
+        #[arg(long, value_name = "DB.TABLE:KEY")]
+        row: Option<String>,
+        /// Print the machine's state after this step
+        #[arg(long, value_name = "STEP")]
+        until: Option<u64>,
+        /// Write a page with a timeline of the run
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
+    },
 }

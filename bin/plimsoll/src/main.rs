@@ -7,13 +7,19 @@ mod export;
 mod progress;
 mod rehearsal;
 mod remedy;
+mod replay;
 mod report;
+mod requests;
 mod resync;
+mod standin;
 mod status;
 mod sync;
+mod trace;
 mod variables;
+mod verify;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -21,9 +27,20 @@ use plimsoll_embed::{Error, ErrorKind, Result};
 
 use self::cli::{Cli, Command};
 use self::config::Config;
+use self::sync::Until;
+
+/// How a command ends, unless it fails.
+enum Outcome {
+    Done,
+    Differs,
+}
 
 fn main() -> ExitCode {
-    let Err(error) = command().and_then(run) else { return ExitCode::SUCCESS };
+    let error = match command().and_then(run) {
+        Ok(Outcome::Done) => return ExitCode::SUCCESS,
+        Ok(Outcome::Differs) => return ExitCode::from(3),
+        Err(error) => error,
+    };
     let remedy = error.remedy().map(|remedy| format!("remedy: {remedy}\n")).unwrap_or_default();
     // Standard error may be on the very disk that is full, and then the exit status is all that can be given.
     drop(write!(std::io::stderr(), "error: {}\n{remedy}", error.cause()));
@@ -36,26 +53,43 @@ fn main() -> ExitCode {
 
 fn command() -> Result<Command> {
     // A message about bad usage would quote the argument, password and all.
-    if std::env::args_os().skip(1).any(|argument| argument.to_string_lossy().contains("://")) {
+    // A row's key may be a URL, and comes in quotes.
+    let is_url = |text: &str| text.split_once("://").is_some_and(|(before, _)| !before.contains('"'));
+    if std::env::args_os().skip(1).any(|argument| is_url(&argument.to_string_lossy())) {
         return Err(Error::new(ErrorKind::Config, "a URL is not taken on the command line")
             .with_remedy("put it in the job's config; `plimsoll --help` shows one"));
     }
     Ok(Cli::parse().command)
 }
 
-fn run(command: Command) -> Result<()> {
-    let path = command.config().to_owned();
-    let config = &Config::read(&path)?;
-    let outcome = match command {
-        Command::Sync { until_caught_up, .. } => sync::run(config, until_caught_up),
-        Command::Check { .. } => check::run(config),
-        Command::Status { json, .. } => status::run(config, json),
-        Command::Export { table, .. } => export::run(config, &table),
-        Command::Resync { tables, .. } => resync::run(config, tables),
-    };
-    outcome.map_err(|error| match error.remedy().map(|remedy| remedy::spell(remedy, &path)) {
-        Some(remedy) => error.with_remedy(remedy),
-        None => error,
+fn run(command: Command) -> Result<Outcome> {
+    match command {
+        Command::Sync { config, until_caught_up } => {
+            let until = if until_caught_up { Until::CaughtUp } else { Until::Stopped };
+            with(&config, |config| sync::run(config, until).map(drop))
+        }
+        Command::Check { config } => with(&config, check::run),
+        Command::Status { config, json } => with(&config, |config| status::run(config, json)),
+        Command::Export { config, table } => with(&config, |config| export::run(config, &table)),
+        Command::Resync { config, tables } => with(&config, |config| resync::run(config, tables)),
+        Command::Trace { config, out, redact } => with(&config, |config| trace::run(config, &out, redact)),
+        Command::Verify { config, tables, repair, json } => {
+            return with(&config, |config| verify::run(config, tables, repair, json));
+        }
+        Command::Replay { file, row, until, html } => {
+            return replay::run(&file, row.as_deref(), until, html.as_deref());
+        }
+    }
+    .map(|()| Outcome::Done)
+}
+
+/// Runs a command on the config at `path`, and puts that path into its remedy.
+fn with<T>(path: &Path, command: impl FnOnce(&Config) -> Result<T>) -> Result<T> {
+    command(&Config::read(path)?).map_err(|error| {
+        match error.remedy().map(|remedy| remedy::spell(remedy, path)) {
+            Some(remedy) => error.with_remedy(remedy),
+            None => error,
+        }
     })
 }
 

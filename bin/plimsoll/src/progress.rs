@@ -71,7 +71,7 @@ impl Progress {
                 if self.unfinished.remove(&table.table) {
                     tracing::info!("{} is copied and live", table.table);
                 }
-            } else if !self.unfinished.contains(&table.table) {
+            } else if table.state != TableState::Repairing && !self.unfinished.contains(&table.table) {
                 self.unfinished.insert(table.table.clone());
                 if table.keyless {
                     tracing::warn!(

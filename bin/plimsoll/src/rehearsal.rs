@@ -4,60 +4,22 @@
 
 use std::time::Duration;
 
-use plimsoll_embed::{
-    BatchId, Commit, Error, ErrorKind, Guarantee, Job, MemoryStore, Part, Result, Run, Sink, SinkInfo, Store,
-    StoreWrite,
-};
-use plimsoll_storage::Snapshot;
+use plimsoll_embed::{Error, ErrorKind, Job, Result};
 
-use crate::config::{Config, SinkChoice};
-use crate::resync::Requests;
+use crate::config::Config;
+use crate::requests::Requests;
+use crate::standin;
 
 /// A job that is far behind on quiet tables may have no output for a long time. It has started by then.
 const LONGEST: Duration = Duration::from_secs(30);
 
-/// `held` is the changelog's last batch.
-pub(crate) async fn run(config: &Config, mut job: Job, held: Option<BatchId>) -> Result<()> {
-    let kind = if config.sink == SinkChoice::Mirror { "mirror" } else { "jsonl" };
-    let (mut store, mut sink) = (MemoryStore::default(), Standin { kind, held });
-    if Snapshot::exists(&config.state_dir) {
-        let (snapshot, mut write) = (Snapshot::open(&config.state_dir)?, StoreWrite::default());
-        write.entries = snapshot.stored()?.into_iter().map(|(key, value)| (key, Some(value))).collect();
-        store.write(write).await?;
-        sink.held = held.or(snapshot.batch()?);
-    }
-    if let Some(tables) = Requests::load(&config.state_dir)?.resync() {
-        job = job.resync(tables);
-    }
-    let job = job.retry_for(Duration::ZERO).start(store, sink)?;
+pub(crate) async fn run(config: &Config, job: Job) -> Result<()> {
+    let enough = Error::new(ErrorKind::Stopped, "the rehearsal is over");
+    let (store, mut sink) = standin::open(config).await?;
+    sink.refusal = Some(enough.clone());
+    sink.forget_rows();
+    let job = Requests::load(&config.state_dir)?.ask(job).retry_for(Duration::ZERO).start(store, sink)?;
     let outcome = tokio::time::timeout(LONGEST, job.catch_up()).await.unwrap_or(Ok(()));
     drop(tokio::time::timeout(LONGEST, job.stop()).await);
-    outcome.or_else(|error| if error == enough() { Ok(()) } else { Err(error) })
-}
-
-struct Standin {
-    kind: &'static str,
-    held: Option<BatchId>,
-}
-
-fn enough() -> Error {
-    Error::new(ErrorKind::Stopped, "the rehearsal is over")
-}
-
-impl Sink for Standin {
-    fn info(&self) -> SinkInfo {
-        SinkInfo::new(self.kind, Guarantee::Atomic)
-    }
-
-    async fn open(&mut self, _: &Run) -> Result<Option<BatchId>> {
-        Ok(self.held)
-    }
-
-    async fn write(&mut self, _: &Part) -> Result<()> {
-        Err(enough())
-    }
-
-    async fn commit(&mut self, _: &Commit) -> Result<()> {
-        Err(enough())
-    }
+    outcome.or_else(|error| if error == enough { Ok(()) } else { Err(error) })
 }

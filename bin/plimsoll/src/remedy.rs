@@ -3,11 +3,12 @@
 use std::path::Path;
 
 const RESYNC: &str = "`plimsoll resync CONFIG";
+const REPAIR: &str = "`plimsoll verify CONFIG --repair`";
 
-/// `plimsoll VERB CONFIG [TABLE]`, fit to paste into a shell.
-pub(crate) fn command(verb: &str, config: &Path, table: Option<&str>) -> String {
+/// `plimsoll VERB CONFIG [WORD]`, fit to paste into a shell.
+pub(crate) fn command(verb: &str, config: &Path, last: Option<&str>) -> String {
     let config = config.to_string_lossy();
-    let words = ["plimsoll", verb, &config].into_iter().chain(table);
+    let words = ["plimsoll", verb, &config].into_iter().chain(last);
     Vec::from_iter(words.map(|word| shlex::try_quote(word).unwrap_or_default())).join(" ")
 }
 
@@ -35,7 +36,8 @@ impl<'a> Advice<'a> {
 
 /// The remedy, with the config's real path.
 pub(crate) fn spell(remedy: &str, config: &Path) -> String {
-    Advice::find(remedy).map_or(remedy.to_owned(), |Advice { before, table, after }| {
+    let remedy = remedy.replace(REPAIR, &format!("`{}`", command("verify", config, Some("--repair"))));
+    Advice::find(&remedy).map_or(remedy.clone(), |Advice { before, table, after }| {
         format!("{before}`{}`{after}", command("resync", config, table))
     })
 }
@@ -55,10 +57,12 @@ mod tests {
             (error().with_new_copy_of(&name, "so"), Some(name.to_string())),
         ] {
             let remedy = spell(error.remedy().unwrap(), Path::new("my jobs/a.toml"));
-            let command = &remedy[remedy.find('`').unwrap() + 1..remedy.rfind('`').unwrap()];
+            let command = &remedy[remedy.find('`').unwrap() + 1..remedy.find("`, which").unwrap()];
             let wanted = ["plimsoll", "resync", "my jobs/a.toml"].map(String::from).into_iter().chain(table);
             assert_eq!(shlex::split(command).unwrap(), Vec::from_iter(wanted));
         }
+        let remedy = spell(error().needing_new_copy().remedy().unwrap(), Path::new("a b"));
+        assert!(remedy.contains("or `plimsoll verify 'a b' --repair`"), "{remedy}");
         assert_eq!(spell("make room", Path::new("a.toml")), "make room");
     }
 }

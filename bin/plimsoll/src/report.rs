@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::SystemTime;
 
-use plimsoll_embed::{Error, Phase, Readiness, Retention, Status, TableStatus};
+use plimsoll_embed::{Error, ErrorKind, Phase, Readiness, Result, Retention, Status, TableStatus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,7 @@ impl TableReport {
         let state = match status.readiness {
             Readiness::Live => TableState::Live,
             Readiness::Copying => TableState::Copying,
+            Readiness::Repairing => TableState::Repairing,
             _ => TableState::Waiting,
         };
         let TableStatus { copied_rows, estimated_rows, .. } = *status;
@@ -86,6 +87,7 @@ impl TableReport {
 pub(crate) enum TableState {
     Waiting,
     Copying,
+    Repairing,
     Live,
 }
 
@@ -173,13 +175,29 @@ impl Report {
         }
     }
 
+    /// Fails unless the job has a table with each of these names.
+    pub(crate) fn check_names(&self, names: &[String]) -> Result<()> {
+        match names.iter().find(|name| !self.tables.iter().any(|table| table.table == **name)) {
+            Some(unknown) => {
+                Err(Error::new(ErrorKind::Config, format!("the job has no table named {unknown}"))
+                    .with_remedy(
+                        "write it as DB.TABLE, as `plimsoll status` lists it, or name none for them all",
+                    ))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn fail(&mut self, error: &Error) {
         (self.state, self.error) = (State::Failed, Some(error.into()));
     }
 
     /// The server's guess at how many rows are still to be copied.
     pub(crate) fn rows_left(&self) -> u64 {
-        let left = self.tables.iter().filter(|table| table.state != TableState::Live);
+        let left = self
+            .tables
+            .iter()
+            .filter(|table| matches!(table.state, TableState::Waiting | TableState::Copying));
         left.map(|table| table.estimated_rows.saturating_sub(table.copied_rows.unwrap_or(0))).sum()
     }
 

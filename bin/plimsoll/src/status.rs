@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::config::Config;
 use crate::remedy::{self, Advice};
 use crate::report::{Report, RetentionReport, State, TableReport, TableState};
-use crate::resync::{Requests, Wanted};
+use crate::requests::{Requests, Wanted};
 
 #[derive(Serialize)]
 struct Shown {
@@ -21,6 +21,7 @@ struct Shown {
     tables: Vec<TableReport>,
     /// What has been asked for, and has yet to begin.
     resync: Option<Wanted>,
+    repair: Option<Wanted>,
     /// The command to run next, if the job is not running.
     next: Option<String>,
 }
@@ -29,7 +30,7 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     // In this order, a job that ends meanwhile is not taken for one that was killed.
     let running = StateFolder::is_locked(&config.state_dir);
     // Nor does a request that is carried out meanwhile vanish from a report that is older than that.
-    let resync = Requests::load(&config.state_dir)?.wanted;
+    let Requests { resync, repair, .. } = Requests::load(&config.state_dir)?;
     let mut report = Report::load(&config.state_dir);
     match (running, report.state) {
         (true, State::New) => report.state = State::Starting,
@@ -38,13 +39,14 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
         }
         _ => {}
     }
-    let next = (!running).then(|| next(config, &report, resync.as_ref()));
+    let next = (!running)
+        .then(|| next(config, &report, repair.iter().find(|repair| repair.all).or(resync.as_ref())));
     if let Some(remedy) = report.error.as_mut().and_then(|error| error.remedy.as_mut()) {
         *remedy = remedy::spell(remedy, &config.path);
     }
     let tables = std::mem::take(&mut report.tables);
     let (shown, mut out) =
-        (Shown { running, report, tables, resync, next }, BufWriter::new(io::stdout().lock()));
+        (Shown { running, report, tables, resync, repair, next }, BufWriter::new(io::stdout().lock()));
     let written = match json {
         true => writeln!(out, "{}", serde_json::to_string(&shown).expect("a report is plain data")),
         false => print(&shown, &mut out),
@@ -63,7 +65,7 @@ fn next(config: &Config, report: &Report, asked: Option<&Wanted>) -> String {
     }
 }
 
-fn print(Shown { report, tables, resync, next, .. }: &Shown, out: &mut impl Write) -> io::Result<()> {
+fn print(Shown { report, tables, resync, repair, next, .. }: &Shown, out: &mut impl Write) -> io::Result<()> {
     let state = match report.state {
         State::New => "not started yet",
         State::Starting => "running: starting",
@@ -82,6 +84,7 @@ fn print(Shown { report, tables, resync, next, .. }: &Shown, out: &mut impl Writ
         ("retention", report.retention.map(retention)),
         ("copied", report.position.as_ref().map(|_| format!("{} rows", HumanCount(report.copied_rows)))),
         ("resync", resync.as_ref().map(|wanted| format!("asked for {wanted}"))),
+        ("repair", repair.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("error", error.map(|error| error.cause.clone())),
         ("remedy", error.and_then(|error| error.remedy.clone())),
         ("next", next.clone()),
@@ -96,6 +99,7 @@ fn print(Shown { report, tables, resync, next, .. }: &Shown, out: &mut impl Writ
         let progress = match table.state {
             TableState::Waiting => format!("waiting  about {estimated} rows"),
             TableState::Copying => format!("copying  {copied} of about {estimated} rows"),
+            TableState::Repairing => "repairing".to_owned(),
             TableState::Live => "live".to_owned(),
         };
         writeln!(out, "{:<width$}  {progress}", table.table, width = width.unwrap_or(0))?;

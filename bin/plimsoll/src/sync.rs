@@ -1,9 +1,9 @@
-//! `plimsoll sync`: wires a job up, watches it, starts it again for a resync, and stops it on a signal.
+//! `plimsoll sync`: wires a job up, watches it, starts it again for a resync or a repair, and stops it on a signal.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use plimsoll_embed::{Error, ErrorKind, Handle, Job, Phase, Result, Retention};
+use plimsoll_embed::{Error, ErrorKind, Finding, Handle, Job, Phase, Result, Retention, Run};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::{Mirror, RocksStore, StateFolder};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::config::{Config, SinkChoice};
 use crate::progress::Progress;
-use crate::report::{Report, State};
-use crate::resync::Requests;
+use crate::report::{Report, State, TableState};
+use crate::requests::Requests;
 
 const DRAW_EVERY: Duration = Duration::from_millis(100);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
@@ -23,8 +23,18 @@ const CHECK_FOR: Duration = Duration::from_secs(10);
 /// The signal for a file past its size limit. With it handled, the write fails as on a full disk.
 const SIGXFSZ: i32 = 25;
 
-pub(crate) fn run(config: &Config, until_caught_up: bool) -> Result<()> {
-    let job = config.job()?;
+/// What ends the job, beside a signal or an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Until {
+    Stopped,
+    CaughtUp,
+    /// No repair is asked for or under way.
+    Repaired,
+}
+
+/// Returns whether it got there.
+pub(crate) fn run(config: &Config, until: Until) -> Result<bool> {
+    let job = config.recording.iter().cloned().fold(config.job()?, Job::record).on_finding(log_finding);
     let runtime = crate::runtime()?;
     let outcome = runtime.block_on(async {
         let mut signals = Signals::new().map_err(crate::cannot_set_up)?;
@@ -32,7 +42,7 @@ pub(crate) fn run(config: &Config, until_caught_up: bool) -> Result<()> {
         let folder = StateFolder::lock(&config.state_dir)?;
         let mut watch = Watch {
             config,
-            until_caught_up,
+            until,
             report: Report::load(&config.state_dir),
             progress: Progress::new(),
             requests: Requests::default(),
@@ -48,6 +58,16 @@ pub(crate) fn run(config: &Config, until_caught_up: bool) -> Result<()> {
     // After a second signal, a write may still be stuck on its disk.
     runtime.shutdown_background();
     outcome
+}
+
+fn log_finding(_: &Run, finding: Finding<'_>) {
+    match finding {
+        Finding::Compared(table) => {
+            tracing::info!("{} is compared, and its corrections are delivered", table.name)
+        }
+        Finding::Skipped(name, why) => tracing::info!("{name} is not compared, since {why}"),
+        _ => {}
+    }
 }
 
 /// The setting can change while the job runs.
@@ -70,8 +90,9 @@ enum Output {
 }
 
 enum Ending {
+    Reached,
     Done,
-    Resync,
+    Request,
 }
 
 struct Signals {
@@ -95,7 +116,7 @@ impl Signals {
 
 struct Watch<'a> {
     config: &'a Config,
-    until_caught_up: bool,
+    until: Until,
     report: Report,
     progress: Progress,
     /// Those that the job was started with, until it has committed them.
@@ -105,26 +126,27 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    async fn run(&mut self, job: &Job, folder: StateFolder, signals: &mut Signals) -> Result<()> {
+    async fn run(&mut self, job: &Job, folder: StateFolder, signals: &mut Signals) -> Result<bool> {
         let (store, output) = match &self.config.sink {
             SinkChoice::Mirror => folder.mirror().map(|(store, mirror)| (store, Output::Mirror(mirror)))?,
             SinkChoice::Jsonl(path) => (folder.store()?, Output::Jsonl(path.clone())),
         };
         tokio::select! {
             checked = self.check_server(job) => checked?,
-            () = signals.next() => return Ok(()),
+            () = signals.next() => return Ok(false),
         }
         loop {
             self.requests = Requests::load(&self.config.state_dir)?;
-            let asked = self.requests.resync().into_iter().fold(job.clone(), Job::resync);
-            self.requests.wanted.iter().for_each(|wanted| tracing::info!("resyncing {wanted}, as was asked"));
+            let asked = self.requests.ask(job.clone());
+            self.requests.resync.iter().for_each(|wanted| tracing::info!("resyncing {wanted}, as was asked"));
+            self.requests.repair.iter().for_each(|wanted| tracing::info!("repairing {wanted}, as was asked"));
             let handle = match &output {
                 Output::Mirror(mirror) => asked.start(store.clone(), mirror.clone())?,
                 Output::Jsonl(path) => asked.start(store.clone(), JsonLines::new(path))?,
             };
             match self.until_ended(&handle, &store, signals).await {
-                Ok(Ending::Resync) => self.progress.restart(),
-                Ok(Ending::Done) => return Ok(()),
+                Ok(Ending::Request) => self.progress.restart(),
+                Ok(ending) => return Ok(matches!(ending, Ending::Reached)),
                 Err(error) => {
                     tokio::select! {
                         () = self.list_other_problems(job, &error) => {}
@@ -175,7 +197,7 @@ impl Watch<'_> {
         signals: &mut Signals,
     ) -> Result<Ending> {
         let mut outcome = tokio::select! {
-            outcome = handle.catch_up(), if self.until_caught_up => outcome.map(|()| Ending::Done),
+            outcome = handle.catch_up(), if self.until == Until::CaughtUp => outcome.map(|()| Ending::Reached),
             outcome = handle.wait() => outcome.map(|()| Ending::Done),
             outcome = self.keep_reporting(handle, store) => outcome,
             () = signals.next() => {
@@ -202,7 +224,11 @@ impl Watch<'_> {
                 return Err(error);
             }
             if self.requests.have_grown(&self.config.state_dir)? {
-                return Ok(Ending::Resync);
+                return Ok(Ending::Request);
+            }
+            let is_repairing = self.report.tables.iter().any(|table| table.state == TableState::Repairing);
+            if self.until == Until::Repaired && self.requests.is_empty() && !is_repairing {
+                return Ok(Ending::Reached);
             }
             // Once there is no bar to draw, an idle job need not wake so often.
             sleep(if self.report.state == State::Following { SAVE_EVERY } else { DRAW_EVERY }).await;
@@ -219,7 +245,7 @@ impl Watch<'_> {
         self.progress.show(&self.report, &status);
         // How the process ends is for `finish` to say: after a stop, the job may start again.
         let has_ended = matches!(status.phase, Phase::Stopped | Phase::Failed);
-        let is_served = self.requests.wanted.is_some() && !status.resync_pending;
+        let is_served = !self.requests.is_empty() && !status.resync_pending;
         let is_due = self.saved_at.is_none_or(|then| then.elapsed() >= SAVE_EVERY);
         if !has_ended && (before != self.report.state || is_served || is_due) {
             self.report.save(&self.config.state_dir);
@@ -231,9 +257,9 @@ impl Watch<'_> {
         Ok(status.error.filter(|_| status.phase == Phase::Retrying))
     }
 
-    fn finish(mut self, outcome: Result<()>) -> Result<()> {
+    fn finish(mut self, outcome: Result<bool>) -> Result<bool> {
         match &outcome {
-            Ok(()) => (self.report.state, self.report.error) = (State::Stopped, None),
+            Ok(_) => (self.report.state, self.report.error) = (State::Stopped, None),
             Err(error) => self.report.fail(error),
         }
         self.report.save(&self.config.state_dir);

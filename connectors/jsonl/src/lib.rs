@@ -2,6 +2,7 @@
 
 mod file;
 mod lines;
+mod read_back;
 mod scan;
 mod sink;
 

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use plimsoll_engine::{
-    BatchId, Commit, Error, ErrorKind, Guarantee, Part, Result, Run, Sink, SinkInfo, Table,
+    BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
+    Table,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -59,6 +60,11 @@ impl JsonLines {
         crate::file::last_batch(path)
     }
 
+    /// Tells `holdings` which rows the file at `path` leaves as of `batch`. It locks and changes nothing.
+    pub fn read_back_to(path: &Path, batch: BatchId, holdings: Holdings) -> Result<Holdings> {
+        crate::read_back::read_back(path, batch, holdings)
+    }
+
     async fn send(&self, work: impl FnOnce(&Path, &mut Slot) + Send + 'static) -> Result<()> {
         self.calls.send(Box::new(work)).await.map_err(|_| lost())
     }
@@ -79,7 +85,7 @@ fn lost() -> Error {
 
 impl Sink for JsonLines {
     fn info(&self) -> SinkInfo {
-        SinkInfo::new("jsonl", Guarantee::Atomic)
+        SinkInfo::new("jsonl", Guarantee::Atomic).reads_back(ReadBack::Log)
     }
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
@@ -93,6 +99,14 @@ impl Sink for JsonLines {
 
     async fn resume(&mut self, _: &[Arc<Table>]) -> Result<()> {
         self.call(|_, slot| slot.changelog()?.accept()).await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.call(|path, slot| match slot.changelog()?.held() {
+            Some(batch) => Self::read_back_to(path, batch, holdings),
+            None => Ok(holdings),
+        })
+        .await
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {

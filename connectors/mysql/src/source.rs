@@ -144,6 +144,10 @@ impl Source for MySqlSource {
         binlog::decode(&self.registry.layout(table), rows)
     }
 
+    fn exhibit(&self, table: &Table, rows: &RawRows) -> Vec<u8> {
+        binlog::exhibit::exhibit(&self.registry.layout(table), rows)
+    }
+
     async fn interpret(&self, table: &Arc<Table>, alter: RawAlter) -> Result<Effect> {
         self.interpreter.interpret(&self.server(), table, alter).await
     }

@@ -88,7 +88,9 @@ impl Holdings {
     /// Says that the table's rows so far have changed shape.
     pub fn reshape(&mut self, reshape: &Reshape) -> Result<()> {
         let table = reshape.after();
-        let Some(held) = self.tables.get_mut(&table.name).filter(|_| !reshape.keeps_rows()) else { return Ok(()) };
+        let Some(held) = self.tables.get_mut(&table.name).filter(|_| !reshape.keeps_rows()) else {
+            return Ok(());
+        };
         if !table.is_keyless() {
             held.reshapes.push(reshape.clone());
             return Ok(());
@@ -143,7 +145,11 @@ impl Holdings {
     }
 
     /// Gives each row that has not been seen to `take` once, until that returns false. Returns whether none is left.
-    pub(super) fn take_unseen(&mut self, table: &Table, mut take: impl FnMut(Row<'_>) -> bool) -> Result<bool> {
+    pub(super) fn take_unseen(
+        &mut self,
+        table: &Table,
+        mut take: impl FnMut(Row<'_>) -> bool,
+    ) -> Result<bool> {
         loop {
             let Held { generation, unseen_from, .. } = &self.tables[&table.name];
             let page = self.page(*generation, unseen_from.clone().as_deref())?;

@@ -10,8 +10,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use holdings::Holdings;
-pub use scratch::Scratch;
 pub(crate) use scratch::InMemory;
+pub use scratch::Scratch;
 
 use crate::machine::{Body, Item, rewrite_all, watched_columns};
 use crate::source::{Changes, ChangesWriter, Record};
@@ -54,7 +54,11 @@ impl<'a> Difference<'a> {
 
     /// The places of the columns that differ, if both sides have the row.
     pub fn columns(&self) -> impl Iterator<Item = usize> + 'a {
-        let cells = self.source.zip(self.sink).into_iter().flat_map(|(source, sink)| source.cells().zip(sink.cells()));
+        let cells = self
+            .source
+            .zip(self.sink)
+            .into_iter()
+            .flat_map(|(source, sink)| source.cells().zip(sink.cells()));
         cells.enumerate().filter(|(_, (source, sink))| source != sink).map(|(column, _)| column)
     }
 }
@@ -94,13 +98,22 @@ impl Corrections<'_> {
             (_, None) => Op::Delete,
             _ => Op::Update,
         };
-        (self.report)(Finding::Difference(Difference { table: self.table, source, sink, position: self.position }));
+        (self.report)(Finding::Difference(Difference {
+            table: self.table,
+            source,
+            sink,
+            position: self.position,
+        }));
         self.changes.push(Record { op, before: sink, after: source });
     }
 }
 
 impl<'a> Comparer<'a> {
-    pub(crate) fn new(holdings: Holdings, rewrite: Rewrite, report: impl Fn(Finding<'_>) + Send + Sync + 'a) -> Self {
+    pub(crate) fn new(
+        holdings: Holdings,
+        rewrite: Rewrite,
+        report: impl Fn(Finding<'_>) + Send + Sync + 'a,
+    ) -> Self {
         let (waiting, skipped) = Default::default();
         Self { holdings: Some(holdings), rewrite, report: Box::new(report), waiting, skipped }
     }
@@ -136,8 +149,12 @@ impl<'a> Comparer<'a> {
                 match body {
                     Body::Reshape(reshape) => holdings.reshape(reshape)?,
                     Body::Truncate => holdings.empty(&table.name),
-                    Body::Recopy if is_held => self.skip(&table.name, "its shape has changed, so it needs a new copy"),
-                    Body::Drop if is_held => self.skip(&table.name, "it is gone, or is not captured any more"),
+                    Body::Recopy if is_held => {
+                        self.skip(&table.name, "its shape has changed, so it needs a new copy")
+                    }
+                    Body::Drop if is_held => {
+                        self.skip(&table.name, "it is gone, or is not captured any more")
+                    }
                     Body::Schema => self.skip(&table.name, NOT_COPIED),
                     _ => {}
                 }

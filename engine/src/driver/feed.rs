@@ -42,7 +42,11 @@ impl<S: Source> Feed<S> {
     }
 
     /// Feeds the machine until the packet is used up, the machine wants no more, or there is a question.
-    pub(super) fn pump(&mut self, machine: &mut RecordedMachine<'_>, source: &S) -> Result<Option<Question<S>>> {
+    pub(super) fn pump(
+        &mut self,
+        machine: &mut RecordedMachine<'_>,
+        source: &S,
+    ) -> Result<Option<Question<S>>> {
         while !self.asking
             && machine.wants_stream()
             && let Some(step) = self.steps.pop_front()
@@ -61,9 +65,11 @@ impl<S: Source> Feed<S> {
                     Interest::None => Input::Skipped(name),
                     Interest::Unlisted => ddl((*name).clone(), Effect::CreateIfAbsent),
                     Interest::Mention(table) => Input::Mention(table),
-                    Interest::Rows(table, schema) => {
-                        Input::Rows { table, changes: machine.decode(source, &schema, &rows)?, sort_keys: None }
-                    }
+                    Interest::Rows(table, schema) => Input::Rows {
+                        table,
+                        changes: machine.decode(source, &schema, &rows)?,
+                        sort_keys: None,
+                    },
                     Interest::RowsAndKeys(table, schema) => {
                         self.steps.push_front(Step::Unsorted(table, machine.decode(source, &schema, &rows)?));
                         let keys = self.gather_keys(table, &schema, source);

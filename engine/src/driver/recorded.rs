@@ -46,7 +46,12 @@ impl<'a> RecordedMachine<'a> {
     }
 
     /// Decodes row changes for the machine, and keeps those that the source cannot.
-    pub(super) fn decode<S: Source>(&self, source: &S, table: &Arc<Table>, rows: &S::Rows) -> Result<Changes> {
+    pub(super) fn decode<S: Source>(
+        &self,
+        source: &S,
+        table: &Arc<Table>,
+        rows: &S::Rows,
+    ) -> Result<Changes> {
         source.decode(table, rows).inspect_err(|error| {
             self.shared.record(Step::Undecoded { table, exhibit: &source.exhibit(table, rows), error });
         })
@@ -81,7 +86,12 @@ impl<S> RecordedSink<S> {
     fn judge(&self, outcome: Result<()>, commit: Option<&Commit>) -> Result<()> {
         outcome.inspect_err(|error| {
             if !matches!(error.kind(), ErrorKind::Outage | ErrorKind::Stopped) {
-                self.shared.record(Step::Rejected { parts: &self.parts, is_whole: self.is_whole, commit, error });
+                self.shared.record(Step::Rejected {
+                    parts: &self.parts,
+                    is_whole: self.is_whole,
+                    commit,
+                    error,
+                });
             }
         })
     }

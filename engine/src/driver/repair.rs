@@ -30,7 +30,8 @@ pub(super) fn choose(
 ) -> Result<(Vec<TableId>, Vec<TableId>)> {
     let Some(repair) = &options.repair else { return Ok(Default::default()) };
     if sink.read_back == ReadBack::Nothing {
-        let cause = format!("the {} sink cannot be read back, so it cannot be compared with the source", sink.kind);
+        let cause =
+            format!("the {} sink cannot be read back, so it cannot be compared with the source", sink.kind);
         return Err(Error::new(ErrorKind::Config, cause).with_remedy("have its tables copied again instead"));
     }
     let is_asked = |entry: &Entry| match repair {

@@ -95,5 +95,15 @@ pub(super) async fn start(
     let (rewrite, on_schema_change) = (sink.rewrite, options.on_schema_change);
     let start = Start::new(run.job(), run.epoch(), held, progress);
     let only_compares = options.only_compares;
-    Ok(Start { dropped, resynced, doubted, has_leapt, only_compares, takeover, rewrite, on_schema_change, ..start })
+    Ok(Start {
+        dropped,
+        resynced,
+        doubted,
+        has_leapt,
+        only_compares,
+        takeover,
+        rewrite,
+        on_schema_change,
+        ..start
+    })
 }

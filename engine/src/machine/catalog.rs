@@ -83,7 +83,10 @@ impl CatalogRead {
     }
 
     pub(super) fn mask(&mut self, mask: &mut impl Mask) {
-        self.reading.iter_mut().flat_map(|(_, catalog)| catalog).for_each(|catalog| mask::catalog(catalog, mask));
+        self.reading
+            .iter_mut()
+            .flat_map(|(_, catalog)| catalog)
+            .for_each(|catalog| mask::catalog(catalog, mask));
     }
 
     fn is_calm(&self, name: &TableName) -> bool {

@@ -39,7 +39,8 @@ impl Machine {
             return false;
         }
         self.copies.enqueue(id, &described.table, self.cursor.position);
-        self.tables.change(id, |entry| (entry.described, entry.stage) = (Some(described.clone()), Stage::Live));
+        self.tables
+            .change(id, |entry| (entry.described, entry.stage) = (Some(described.clone()), Stage::Live));
         true
     }
 }

@@ -104,7 +104,20 @@ impl Start {
     pub fn new(job: u64, epoch: u64, held: Option<BatchId>, progress: Progress) -> Self {
         let (dropped, resynced, takeover, rewrite, on_schema_change) = Default::default();
         let (doubted, has_leapt, only_compares) = Default::default();
-        Self { job, epoch, held, progress, dropped, resynced, doubted, has_leapt, only_compares, takeover, rewrite, on_schema_change }
+        Self {
+            job,
+            epoch,
+            held,
+            progress,
+            dropped,
+            resynced,
+            doubted,
+            has_leapt,
+            only_compares,
+            takeover,
+            rewrite,
+            on_schema_change,
+        }
     }
 }
 

@@ -65,7 +65,8 @@ impl Machine {
             }
             Input::Chunk { id, chunk } => {
                 // The rows of a turn that has ended are dropped unread, and may have another shape.
-                let is_due = self.copies.under_way().get(&id.copy.table).is_some_and(|copy| copy.id() == id.copy);
+                let is_due =
+                    self.copies.under_way().get(&id.copy.table).is_some_and(|copy| copy.id() == id.copy);
                 changes(&mut chunk.rows, if is_due { watched(id.copy.table) } else { &[] }, mask);
                 chunk.rest.iter_mut().for_each(|rest| bound(rest, mask));
             }
@@ -120,7 +121,9 @@ impl Output {
     /// Masks it. `rewrite` is that of its machine.
     pub fn mask(&mut self, rewrite: &Rewrite, mask: &mut impl Mask) {
         match self {
-            Self::Part(Part(items)) => Arc::make_mut(items).iter_mut().for_each(|item| item.mask(rewrite, mask)),
+            Self::Part(Part(items)) => {
+                Arc::make_mut(items).iter_mut().for_each(|item| item.mask(rewrite, mask))
+            }
             Self::Seal { checkpoint, .. } | Self::Amend(checkpoint) => {
                 progress(&mut Arc::make_mut(checkpoint).progress, mask);
             }
@@ -170,7 +173,11 @@ pub(super) fn roster(roster: &mut Roster, mask: &mut impl Mask) {
 fn progress(progress: &mut Progress, mask: &mut impl Mask) {
     cursor(&mut progress.cursor, mask);
     roster(&mut progress.tables, mask);
-    progress.copying.values_mut().flat_map(|copied| copied.ranges.iter_mut()).for_each(|keys| range(keys, mask));
+    progress
+        .copying
+        .values_mut()
+        .flat_map(|copied| copied.ranges.iter_mut())
+        .for_each(|keys| range(keys, mask));
 }
 
 fn cursor(cursor: &mut Cursor, mask: &mut impl Mask) {

@@ -88,7 +88,8 @@ impl Machine {
         let mut tables = Tables::new(tables, start.rewrite);
         doubt::begin(&mut tables, &start.doubted, start.has_leapt);
         let mut copies = Copies::new(limits, start.only_compares.then(|| tables.doubted().clone()));
-        let is_due = |entry: &Entry| entry.stage == Stage::Uncopied || entry.stage == Stage::Live && entry.is_doubted;
+        let is_due =
+            |entry: &Entry| entry.stage == Stage::Uncopied || entry.stage == Stage::Live && entry.is_doubted;
         for (&id, _) in tables.roster().iter().filter(|(_, entry)| is_due(entry)) {
             match copying.remove(&id).filter(|_| !start.only_compares) {
                 Some(copied) => copies.begin(id, tables.described(id), copied, floor),

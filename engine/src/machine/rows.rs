@@ -84,7 +84,10 @@ impl Machine {
 
     fn emit_read(&mut self, id: TableId, rows: Changes) {
         let position = self.cursor.position;
-        self.emit(id, if self.is_doubted(id) { Body::Checked(position, rows) } else { Body::Rows(None, rows) });
+        self.emit(
+            id,
+            if self.is_doubted(id) { Body::Checked(position, rows) } else { Body::Rows(None, rows) },
+        );
     }
 
     /// Adds output. That of a transaction or a snapshot is not whole until its end.

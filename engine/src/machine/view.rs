@@ -72,7 +72,6 @@ impl Machine {
             rewrite: self.tables.rewrite(),
             batch: BatchId::new(self.outbox.job, self.outbox.epoch, sealed + 1),
             confirmed,
-            
         }
     }
 

@@ -121,7 +121,13 @@ pub struct SinkInfo {
 impl SinkInfo {
     /// A durable sink keyed on each table's key.
     pub fn new(kind: impl Into<String>, guarantee: Guarantee) -> Self {
-        Self { kind: kind.into(), guarantee, volatile: false, rewrite: Rewrite::Key, read_back: ReadBack::Nothing }
+        Self {
+            kind: kind.into(),
+            guarantee,
+            volatile: false,
+            rewrite: Rewrite::Key,
+            read_back: ReadBack::Nothing,
+        }
     }
 
     /// Declares that the sink may lose everything, as a cache in memory does.

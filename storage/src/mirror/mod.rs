@@ -7,7 +7,9 @@ mod writer;
 
 use std::sync::{Arc, mpsc};
 
-use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Guarantee, Part, Result, Run, Sink, SinkInfo};
+use plimsoll_engine::{
+    BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
+};
 pub(crate) use records::Head;
 pub use snapshot::Snapshot;
 use tokio::sync::oneshot;
@@ -78,13 +80,17 @@ fn not_open() -> Error {
 
 impl Sink for Mirror {
     fn info(&self) -> SinkInfo {
-        SinkInfo::new("mirror", Guarantee::Atomic)
+        SinkInfo::new("mirror", Guarantee::Atomic).reads_back(ReadBack::Rows)
     }
 
     /// The store's new epoch has fenced the mirror too, since they commit under one lock.
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
         self.run = Some(run.clone());
         self.call(|db, writer| Ok(writer.insert(Writer::open(db)?).held())).await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.call(move |db, _| Snapshot::open(&db.reader.folder)?.read_back(holdings)).await
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {

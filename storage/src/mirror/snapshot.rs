@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Reshape, Result, Row, Table, TableName};
+use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Reshape, Result, Row, Table, TableName};
 use rocksdb::{DB, Options};
 
 use super::overlay;
@@ -136,6 +136,16 @@ impl Snapshot {
             }
             visit(row)
         })
+    }
+
+    /// Tells `holdings` the rows of the tables that it wants.
+    pub fn read_back(&self, mut holdings: Holdings) -> Result<Holdings> {
+        for table in self.tables() {
+            if holdings.wants(&table.name) {
+                self.rows(table, |row| holdings.add(table, row))?;
+            }
+        }
+        Ok(holdings)
     }
 
     fn find(&self, table: &Table) -> &Mirrored {

@@ -59,7 +59,8 @@ struct State<S> {
 
 impl<S: Shelf> Writer<S> {
     fn new(shelf: S, writer: u64, has_whole_rows: bool, segment_bytes: usize) -> Self {
-        let (form, release) = (if has_whole_rows { Form::Whole } else { Form::Digests }, env!("CARGO_PKG_VERSION"));
+        let (form, release) =
+            (if has_whole_rows { Form::Whole } else { Form::Digests }, env!("CARGO_PKG_VERSION"));
         Self(Mutex::new(State {
             shelf,
             segment: Segment { writer, records_before: 0, form, secret_id: 0, release: release.to_owned() },
@@ -117,7 +118,9 @@ impl<S: Shelf> State<S> {
             }
             Step::Refusal(error) => Record::Refusal(error.clone()),
             Step::Requests(requests) => Record::Requests(digest::of_requests(requests, &mut reduce)),
-            Step::Output(_, output) => Record::Output(digest::of_output(output, &self.rewrite, &mut reduce, &mut self.room)),
+            Step::Output(_, output) => {
+                Record::Output(digest::of_output(output, &self.rewrite, &mut reduce, &mut self.room))
+            }
             Step::Difference(difference) => {
                 let mut item = correction(difference);
                 if !is_whole {
@@ -145,7 +148,9 @@ impl<S: Shelf> State<S> {
         }
         // The machine holds least just after an output.
         match step {
-            Step::Output(machine, _) if self.size_bytes >= self.due_bytes => self.begin_segment(Some(machine)),
+            Step::Output(machine, _) if self.size_bytes >= self.due_bytes => {
+                self.begin_segment(Some(machine))
+            }
             _ => Ok(()),
         }
     }

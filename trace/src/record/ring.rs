@@ -71,7 +71,8 @@ impl Shelf for Ring {
         let folder = &self.recording.folder;
         fs::create_dir_all(folder)?;
         let (secret, older) = (secret(folder)?, list(folder)?);
-        let path = folder.join(format!("{:010}.{EXTENSION}", older.last().map_or(1, |(number, _)| number + 1)));
+        let path =
+            folder.join(format!("{:010}.{EXTENSION}", older.last().map_or(1, |(number, _)| number + 1)));
         self.segments.clear();
         for (_, path) in older {
             let size_bytes = fs::metadata(&path)?.len() + BLOCK_BYTES;
@@ -103,7 +104,8 @@ fn secret(folder: &Path) -> io::Result<Secret> {
     if let Some(secret) = fs::read(&path).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
         return Ok(secret);
     }
-    let (secret, file) = (new_secret(), File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?);
+    let (secret, file) =
+        (new_secret(), File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?);
     serde_json::to_writer(file, &secret)?;
     Ok(secret)
 }
@@ -112,7 +114,9 @@ fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut segments = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        let number = path.file_name().and_then(|name| name.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?.parse().ok());
+        let number = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?.parse().ok());
         segments.extend(number.map(|number| (number, path)));
     }
     segments.sort();

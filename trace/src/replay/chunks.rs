@@ -59,7 +59,8 @@ impl Chunks {
         match step {
             Step::Rejoin => {
                 for view in machine.copy_views().flat_map(|copy| copy.chunks) {
-                    let table = machine.view().tables[&view.id.copy.table].schema().expect("it is being copied");
+                    let table =
+                        machine.view().tables[&view.id.copy.table].schema().expect("it is being copied");
                     turns.push(self.add(view.id, table, view.range, None));
                 }
             }
@@ -90,7 +91,9 @@ impl Chunks {
             }
             let turn = match step {
                 Step::Input(Input::Ddl(_), _) => Turn::Discarded("DDL has changed its table"),
-                _ if *is_outgrown => Turn::Discarded("too many of its rows changed meanwhile, so it is read again"),
+                _ if *is_outgrown => {
+                    Turn::Discarded("too many of its rows changed meanwhile, so it is read again")
+                }
                 _ => Turn::Merged,
             };
             turns.push((turn, chunk.clone()));
@@ -99,9 +102,16 @@ impl Chunks {
         turns
     }
 
-    fn add(&mut self, id: ChunkId, table: &Arc<Table>, range: &KeyRange, low: Option<Position>) -> (Turn, Chunk) {
+    fn add(
+        &mut self,
+        id: ChunkId,
+        table: &Arc<Table>,
+        range: &KeyRange,
+        low: Option<Position>,
+    ) -> (Turn, Chunk) {
         self.count += 1;
-        let chunk = Chunk { number: self.count, id, table: Arc::clone(table), range: range.clone(), low, read: None };
+        let chunk =
+            Chunk { number: self.count, id, table: Arc::clone(table), range: range.clone(), low, read: None };
         self.in_flight.push((chunk.clone(), false));
         (Turn::Asked, chunk)
     }

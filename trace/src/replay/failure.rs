@@ -37,12 +37,22 @@ impl Failure {
             failure.clone()
         };
         *failure = Some(match step {
-            Step::Undecoded(undecoded) => Self { undecoded: Some(undecoded.clone()), ..with(&undecoded.error) },
+            Step::Undecoded(undecoded) => {
+                Self { undecoded: Some(undecoded.clone()), ..with(&undecoded.error) }
+            }
             Step::Rejected(batch) => {
                 let at = scene.machine.as_ref().map(|machine| (machine.view().batch, machine.progress()));
-                let (id, progress) = at.unwrap_or((plimsoll_engine::BatchId::new(0, 1, 1), Progress::default()));
-                let at = batch.commit.as_deref().cloned().unwrap_or(Checkpoint { batch: id, previous: None, progress });
-                Self { rejected: Some(Rejection { batch: batch.clone(), sink: scene.sink.clone(), at }), ..with(&batch.error) }
+                let (id, progress) =
+                    at.unwrap_or((plimsoll_engine::BatchId::new(0, 1, 1), Progress::default()));
+                let at = batch.commit.as_deref().cloned().unwrap_or(Checkpoint {
+                    batch: id,
+                    previous: None,
+                    progress,
+                });
+                Self {
+                    rejected: Some(Rejection { batch: batch.clone(), sink: scene.sink.clone(), at }),
+                    ..with(&batch.error)
+                }
             }
             Step::End(Some(error)) => with(error),
             _ => return,
@@ -70,7 +80,9 @@ impl Failure {
     /// Gives `sink` the batch that was rejected, or its last 8 MiB, and returns what it says. The batch is made to follow
     /// whichever the sink holds. Any trace but a redacted one has its rows whole.
     pub async fn play_into(&self, sink: &mut impl Sink) -> Result<()> {
-        let Some(Rejection { batch, at, .. }) = self.rejected.as_ref().filter(|_| self.rejecting_sink().is_some()) else {
+        let Some(Rejection { batch, at, .. }) =
+            self.rejected.as_ref().filter(|_| self.rejecting_sink().is_some())
+        else {
             return Err(Error::new(ErrorKind::Config, "the trace holds no rejected batch"));
         };
         let held = sink.open(&Run::new(at.batch.job, at.batch.epoch, (*at.progress.origin).clone())).await?;

@@ -57,16 +57,25 @@ impl Invariants {
                         broken.push("a transaction is delivered after a later one".to_owned());
                     }
                     let misfits = self.shadow.take(scene, machine, batch, item).into_iter();
-                    rows.extend(misfits.map(|misfit| Breach { number: scene.number, row: Some((misfit.table, misfit.key)), how: misfit.how }));
+                    rows.extend(misfits.map(|misfit| Breach {
+                        number: scene.number,
+                        row: Some((misfit.table, misfit.key)),
+                        how: misfit.how,
+                    }));
                 }
             }
             Step::Output(Output::Seal { checkpoint, .. }) => {
                 let (batch, position) = (checkpoint.batch, checkpoint.progress.cursor.position);
-                if self.batches.last().is_some_and(|(last, _)| checkpoint.previous != Some(*last) || batch.number != last.number + 1) {
+                if self.batches.last().is_some_and(|(last, _)| {
+                    checkpoint.previous != Some(*last) || batch.number != last.number + 1
+                }) {
                     broken.push(format!("batch {} does not follow the one before it", batch.number));
                 }
                 if self.filling.is_some() && std::mem::replace(&mut self.latest, position) > position {
-                    broken.push(format!("batch {} is sealed at a position before what has been delivered", batch.number));
+                    broken.push(format!(
+                        "batch {} is sealed at a position before what has been delivered",
+                        batch.number
+                    ));
                 }
                 self.filling = Some(batch.number + 1);
                 self.batches.push((batch, position));
@@ -103,8 +112,12 @@ fn check_chunks(machine: &Machine, turns: &[(Turn, Chunk)]) -> Vec<String> {
             (Turn::Asked, Some(copy)) if chunk.low.is_some_and(|low| low < copy.floor) => {
                 "is read before its low mark has reached the floor"
             }
-            (Turn::Asked, Some(copy)) if copy.tail_bytes > view.limits.tail_bytes => "is read with a tail past its limit",
-            (Turn::Asked, Some(copy)) if copy.chunks.len() > 2 * view.limits.readers => "is one more than may be in flight",
+            (Turn::Asked, Some(copy)) if copy.tail_bytes > view.limits.tail_bytes => {
+                "is read with a tail past its limit"
+            }
+            (Turn::Asked, Some(copy)) if copy.chunks.len() > 2 * view.limits.readers => {
+                "is one more than may be in flight"
+            }
             (Turn::Merged, _) if view.open.is_some() => "is merged inside a transaction",
             (Turn::Merged, _) if chunk.read.is_some_and(|(_, high)| high > view.position) => {
                 "is merged before the stream has passed its high mark"

@@ -3,6 +3,7 @@
 mod chunks;
 mod failure;
 mod invariants;
+mod page;
 mod player;
 mod shadow;
 mod sink;
@@ -84,17 +85,23 @@ impl Replay {
     }
 
     fn summary(&self) -> Vec<(&'static str, String)> {
-        let (from, to) = (words::time(self.began_at_millis.unwrap_or_default()), words::time(self.scene.unix_millis));
+        let (from, to) =
+            (words::time(self.began_at_millis.unwrap_or_default()), words::time(self.scene.unix_millis));
         let release = self.scene.segment.as_ref().map_or("", |segment| &segment.release);
         let kept = match self.scene.form() {
             Form::Digests => "keys, and digests of the rows",
             Form::Whole => "whole rows",
             Form::Redacted => "no key and no value",
         };
-        let start = if self.has_start == Some(true) { "from the job's first start" } else { "not the job's start" };
+        let start =
+            if self.has_start == Some(true) { "from the job's first start" } else { "not the job's start" };
         let events = [(self.crashes, "crash"), (self.outages, "outage"), (self.gaps, "gap")];
-        let events = events.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| format!(", {}", count(number, noun)));
-        let steps = [count(self.steps(), "step"), count(self.batches, "batch"), count(self.runs, "run")].join(", ");
+        let events = events
+            .into_iter()
+            .filter(|(number, _)| *number > 0)
+            .map(|(number, noun)| format!(", {}", count(number, noun)));
+        let steps =
+            [count(self.steps(), "step"), count(self.batches, "batch"), count(self.runs, "run")].join(", ");
         let outputs = match &self.divergence {
             None => format!("all {} are reproduced", self.outputs),
             Some(Divergence { number, how }) => format!("DIFFER at step {number}: {how}"),
@@ -139,7 +146,12 @@ impl Observer for Replay {
             }
             _ => {}
         }
-        Failure::follow(&mut self.failure, std::mem::replace(&mut self.has_ended, matches!(step, Step::End(_))), scene, step);
+        Failure::follow(
+            &mut self.failure,
+            std::mem::replace(&mut self.has_ended, matches!(step, Step::End(_))),
+            scene,
+            step,
+        );
         let is_dull = matches!(step, Step::Input(Input::Tick | Input::Note(..), None))
             || matches!(step, Step::Requests(requests) if requests.is_empty());
         if !is_dull {
@@ -151,7 +163,8 @@ impl Observer for Replay {
 
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = Vec::from_iter(self.summary().into_iter().map(|(label, text)| format!("{label:<11}{text}")));
+        let mut lines =
+            Vec::from_iter(self.summary().into_iter().map(|(label, text)| format!("{label:<11}{text}")));
         lines.extend(self.breaches.first().map(|_| String::new()));
         for Breach { number, row, how } in &self.breaches {
             let row = row.as_ref().map_or(String::new(), |(table, key)| format!("{table}:{key}: "));
@@ -162,7 +175,11 @@ impl fmt::Display for Replay {
         }
         if self.divergence.is_some() || self.failure().is_some() {
             lines.push("\nThe last steps:".to_owned());
-            lines.extend(self.last_steps.iter().map(|(number, names, step)| format!("{number:>9}  {}", names.step(step))));
+            lines.extend(
+                self.last_steps
+                    .iter()
+                    .map(|(number, names, step)| format!("{number:>9}  {}", names.step(step))),
+            );
         }
         if let Some(error) = self.failure().map(Failure::error) {
             lines.push(format!("\nfailure    {}", error.cause()));

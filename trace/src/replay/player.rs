@@ -131,7 +131,9 @@ impl<R: Read> Player<R> {
             Ok(step)
         }));
         // The machine catches its own, so this is about a record that passed its checksum and makes no sense.
-        let step = played.unwrap_or_else(|_| Err(format::damaged(format_args!("step {} makes no sense", self.scene.number))))?;
+        let step = played.unwrap_or_else(|_| {
+            Err(format::damaged(format_args!("step {} makes no sense", self.scene.number)))
+        })?;
         self.scene.number -= u64::from(step.is_none());
         self.count += 1;
         Ok(step)
@@ -147,7 +149,8 @@ impl<R: Read> Player<R> {
             }
             Record::Begin(setting) => {
                 let (start, limits) = setting.state;
-                (self.scene.machine, self.scene.sink) = (Some(Machine::new(start.clone(), limits)), setting.sink);
+                (self.scene.machine, self.scene.sink) =
+                    (Some(Machine::new(start.clone(), limits)), setting.sink);
                 self.is_running = true;
                 Step::Begin(Box::new(start))
             }
@@ -159,13 +162,17 @@ impl<R: Read> Player<R> {
                 self.scene.sink = setting.sink;
                 if std::mem::replace(&mut self.is_running, true) {
                     if older != self.scene.machine {
-                        self.diverge("the machine's state differs from the snapshot that was taken before this step");
+                        self.diverge(
+                            "the machine's state differs from the snapshot that was taken before this step",
+                        );
                     }
                     return Ok(None);
                 }
                 Step::Rejoin
             }
-            Record::Input(_) | Record::Refusal(_) | Record::Requests(_) | Record::Output(_) if !self.is_running => {
+            Record::Input(_) | Record::Refusal(_) | Record::Requests(_) | Record::Output(_)
+                if !self.is_running =>
+            {
                 return Ok(None);
             }
             Record::Input(input) => self.feed(input, observer)?,
@@ -176,7 +183,8 @@ impl<R: Read> Player<R> {
                 return Ok(None);
             }
             Record::Requests(wanted) => {
-                let requests = self.run(|machine| Vec::from_iter(std::iter::from_fn(|| machine.poll_request())));
+                let requests =
+                    self.run(|machine| Vec::from_iter(std::iter::from_fn(|| machine.poll_request())));
                 let requests = requests.unwrap_or_default();
                 if digest::of_requests(&requests, &mut self.scene.reduce()) != wanted {
                     self.diverge("the machine's requests differ from those that were recorded");
@@ -215,7 +223,9 @@ impl<R: Read> Player<R> {
 
     fn enter(&mut self, segment: Segment) -> Option<Step> {
         let step = match &self.scene.segment {
-            Some(last) if last.writer == segment.writer => (segment.records_before != self.count).then_some(Step::Gap),
+            Some(last) if last.writer == segment.writer => {
+                (segment.records_before != self.count).then_some(Step::Gap)
+            }
             Some(_) if segment.records_before > 0 => Some(Step::Gap),
             Some(_) if !self.has_ended => Some(Step::Crash),
             _ => None,
@@ -251,7 +261,10 @@ impl<R: Read> Player<R> {
         let machine = self.scene.machine.as_mut().expect("a run has a machine");
         catch_unwind(AssertUnwindSafe(|| call(machine)))
             .inspect_err(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                let text = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
                 self.diverge(format!("an assertion of the machine fails: {}", text.unwrap_or_default()));
                 self.is_running = false;
             })

@@ -139,11 +139,19 @@ impl Held {
         };
         let how = match (record.before, old) {
             _ if keys.any(|other| other != key) => Some("an update changes its key".to_owned()),
-            (None, Some(Known { print: Some(_), step, .. })) => Some(format!("{change}, but the sink has held it since step {step}")),
-            (Some(_), Some(Known { print: None, step, .. })) => Some(format!("{change}, but it was deleted at step {step}")),
+            (None, Some(Known { print: Some(_), step, .. })) => {
+                Some(format!("{change}, but the sink has held it since step {step}"))
+            }
+            (Some(_), Some(Known { print: None, step, .. })) => {
+                Some(format!("{change}, but it was deleted at step {step}"))
+            }
             (Some(_), None) if self.is_whole => Some(format!("{change}, but the sink was never given it")),
-            (Some(before), Some(Known { print: Some(held), shape, step })) if shape == self.shape && held != print(before) => {
-                Some(format!("{change}, but its before-image is not the row that the sink was given at step {step}"))
+            (Some(before), Some(Known { print: Some(held), shape, step }))
+                if shape == self.shape && held != print(before) =>
+            {
+                Some(format!(
+                    "{change}, but its before-image is not the row that the sink was given at step {step}"
+                ))
             }
             _ => None,
         };

@@ -20,11 +20,19 @@ struct Survey {
 
 impl Observer for Survey {
     fn after(&mut self, scene: &Scene, step: &Step) {
-        let is_doubted = || scene.machine.iter().flat_map(|machine| machine.view().tables.values()).any(|entry| entry.is_doubted);
+        let is_doubted = || {
+            scene
+                .machine
+                .iter()
+                .flat_map(|machine| machine.view().tables.values())
+                .any(|entry| entry.is_doubted)
+        };
         let obstacle = match step {
             _ if scene.form() != Form::Whole => Some("it does not have whole rows"),
             Step::Gap => Some("it has a gap"),
-            Step::Begin(..) | Step::Rejoin if is_doubted() => Some("it holds a repair, whose corrections depend on the sink"),
+            Step::Begin(..) | Step::Rejoin if is_doubted() => {
+                Some("it holds a repair, whose corrections depend on the sink")
+            }
             Step::Begin(start) => {
                 self.held.push(start.held.map_or(0, |held| held.number));
                 None
@@ -54,8 +62,11 @@ impl Trace {
             None => survey.obstacle.map(String::from),
         };
         if let Some(obstacle) = obstacle {
-            return Err(Error::new(ErrorKind::Config, format!("the trace cannot be played into a sink: {obstacle}"))
-                .with_remedy("record the job with whole rows, from before the fault"));
+            return Err(Error::new(
+                ErrorKind::Config,
+                format!("the trace cannot be played into a sink: {obstacle}"),
+            )
+            .with_remedy("record the job with whole rows, from before the fault"));
         }
         let (mut player, mut later) = (player(self), survey.held.into_iter().peekable());
         // The batch that the sink holds, and whether this run's output is given to it.
@@ -76,7 +87,11 @@ impl Trace {
                     is_open = later.peek().is_none_or(|&next| next == 0 || checkpoint.batch.number <= next);
                     if is_open {
                         let previous = held.replace(checkpoint.batch);
-                        sink.commit(&Commit::from(Arc::new(Checkpoint { previous, ..(*checkpoint).clone() }))).await?;
+                        sink.commit(&Commit::from(Arc::new(Checkpoint {
+                            previous,
+                            ..(*checkpoint).clone()
+                        })))
+                        .await?;
                     }
                     None
                 }
@@ -99,7 +114,8 @@ impl Trace {
 /// Gives an empty sink the schemas that it would have had from earlier batches.
 pub(super) async fn introduce(sink: &mut impl Sink, tables: &[Arc<Table>]) -> Result<()> {
     sink.resume(&[]).await?;
-    let items = Vec::from_iter(tables.iter().map(|table| Item { table: Arc::clone(table), body: Body::Schema }));
+    let items =
+        Vec::from_iter(tables.iter().map(|table| Item { table: Arc::clone(table), body: Body::Schema }));
     if items.is_empty() { Ok(()) } else { sink.write(&Part::from_items(items)).await }
 }
 

@@ -21,11 +21,16 @@ impl Trace {
         let (mut player, mut chunks) = (player(self), Chunks::default());
         loop {
             if let Some(Divergence { number: at, .. }) = player.divergence {
-                let cause = format!("the replay differs from the recording at step {at}, before step {number}");
-                return Err(Error::new(ErrorKind::Config, cause).with_remedy("name that step, or an earlier one"));
+                let cause =
+                    format!("the replay differs from the recording at step {at}, before step {number}");
+                return Err(
+                    Error::new(ErrorKind::Config, cause).with_remedy("name that step, or an earlier one")
+                );
             }
             match player.step(&mut chunks)? {
-                Some(step) if player.scene.number == number => return Ok(describe(&player.scene, &step, &chunks)),
+                Some(step) if player.scene.number == number => {
+                    return Ok(describe(&player.scene, &step, &chunks));
+                }
                 Some(_) => {}
                 None => {
                     let steps = player.scene.number;
@@ -39,10 +44,15 @@ impl Trace {
 
 fn describe(scene: &Scene, step: &Step, chunks: &Chunks) -> String {
     let said = Names::of(scene.machine.as_ref()).step(step);
-    let mut lines = vec![format!("step       {}: {said}", scene.number), format!("time       {}", words::time(scene.unix_millis))];
+    let mut lines = vec![
+        format!("step       {}: {said}", scene.number),
+        format!("time       {}", words::time(scene.unix_millis)),
+    ];
     if let Some(machine) = &scene.machine {
         let view = machine.view();
-        let open = view.open.map_or(String::new(), |open| format!(", in a transaction that ends at {}", scene.spell(open.end)));
+        let open = view.open.map_or(String::new(), |open| {
+            format!(", in a transaction that ends at {}", scene.spell(open.end))
+        });
         lines.extend([
             format!("run        {}", view.batch.epoch),
             format!("stream     at {}{open}", scene.spell(view.position)),
@@ -77,15 +87,28 @@ fn low_mark(scene: &Scene, machine: &Machine) -> String {
 }
 
 fn describe_copy(scene: &Scene, copy: &CopyView<'_>, chunks: &Chunks) -> Vec<String> {
-    let mut lines = Vec::from_iter(copy.copied.ranges.iter().map(|range| format!("  done     {}", words::range(range))));
-    lines.push(format!("  tail     {}, complete from {}", count(copy.tail_bytes, "byte"), scene.spell(copy.floor)));
-    for (view, chunk) in copy.chunks.iter().filter_map(|view| Some((view, chunks.in_flight().find(|chunk| chunk.id == view.id)?))) {
+    let mut lines =
+        Vec::from_iter(copy.copied.ranges.iter().map(|range| format!("  done     {}", words::range(range))));
+    lines.push(format!(
+        "  tail     {}, complete from {}",
+        count(copy.tail_bytes, "byte"),
+        scene.spell(copy.floor)
+    ));
+    for (view, chunk) in copy
+        .chunks
+        .iter()
+        .filter_map(|view| Some((view, chunks.in_flight().find(|chunk| chunk.id == view.id)?)))
+    {
         let low = chunk.low.map_or("unrecorded".to_owned(), |low| scene.spell(low));
         let read = view.read.map_or("its SELECT runs".to_owned(), |(rows, high)| {
             format!("{} wait for the high mark {}", count(rows, "row"), scene.spell(high))
         });
         let changed = view.overlaid.map_or("too many keys".to_owned(), |keys| count(keys, "key"));
-        lines.push(format!("  chunk    {}: {}; low mark {low}; {read}; {changed} changed since", chunk.number, words::range(view.range)));
+        lines.push(format!(
+            "  chunk    {}: {}; low mark {low}; {read}; {changed} changed since",
+            chunk.number,
+            words::range(view.range)
+        ));
     }
     lines
 }

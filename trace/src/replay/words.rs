@@ -33,7 +33,11 @@ pub(crate) fn key(table: &Table, row: Row<'_>) -> String {
 
 /// A whole row, as a JSON object.
 pub(crate) fn row(table: &Table, row: Row<'_>) -> String {
-    let pairs = table.columns.iter().zip(row.values()).map(|(column, cell)| format!("{}:{}", json!(column.name), value(cell)));
+    let pairs = table
+        .columns
+        .iter()
+        .zip(row.values())
+        .map(|(column, cell)| format!("{}:{}", json!(column.name), value(cell)));
     format!("{{{}}}", Vec::from_iter(pairs).join(","))
 }
 
@@ -52,17 +56,26 @@ pub(crate) fn range(range: &KeyRange) -> String {
 
 pub(crate) fn count(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
-    let ending = if count == 1 { "" } else if noun.ends_with("ch") || noun.ends_with("sh") { "es" } else { "s" };
+    let ending = if count == 1 {
+        ""
+    } else if noun.ends_with("ch") || noun.ends_with("sh") {
+        "es"
+    } else {
+        "s"
+    };
     format!("{count} {noun}{ending}")
 }
 
 pub(crate) fn time(unix_millis: u64) -> String {
-    jiff::Timestamp::from_second((unix_millis / 1000) as i64).map_or_else(|_| "an unknown time".to_owned(), |time| time.to_string())
+    jiff::Timestamp::from_second((unix_millis / 1000) as i64)
+        .map_or_else(|_| "an unknown time".to_owned(), |time| time.to_string())
 }
 
 /// A trace comes from elsewhere, so its text must not steer the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    let escaped = |char: char| if char.is_control() && char != '\n' { char.escape_default().collect() } else { char.to_string() };
+    let escaped = |char: char| {
+        if char.is_control() && char != '\n' { char.escape_default().collect() } else { char.to_string() }
+    };
     text.chars().map(escaped).collect()
 }
 
@@ -83,7 +96,8 @@ pub(crate) fn ddl(Ddl { target, effect }: &Ddl) -> String {
 
 pub(crate) fn beginning(start: &Start) -> String {
     let at = start.progress.origin.spell(start.progress.cursor.position);
-    let after = start.held.map_or("with an empty sink".to_owned(), |held| format!("after batch {}", held.number));
+    let after =
+        start.held.map_or("with an empty sink".to_owned(), |held| format!("after batch {}", held.number));
     let purpose = match &start.resynced {
         _ if !start.doubted.is_empty() => format!(", to repair {}", count(start.doubted.len(), "table")),
         Some(tables) if !tables.is_empty() => format!(", to copy {} again", count(tables.len(), "table")),
@@ -101,7 +115,10 @@ pub(crate) struct Names {
 
 impl Names {
     pub(crate) fn of(machine: Option<&Machine>) -> Self {
-        let names = |view: plimsoll_engine::machine::View<'_>| Self { origin: view.origin.clone(), tables: view.tables.clone() };
+        let names = |view: plimsoll_engine::machine::View<'_>| Self {
+            origin: view.origin.clone(),
+            tables: view.tables.clone(),
+        };
         machine.map(Machine::view).map(names).unwrap_or_default()
     }
 
@@ -112,7 +129,9 @@ impl Names {
             Step::Gap => "the recording has a gap".to_owned(),
             Step::Crash => "the process ends without a word, as by SIGKILL or a crash".to_owned(),
             Step::Input(input, None) => self.input(input),
-            Step::Input(input, Some(error)) => format!("{}, and the machine stops: {}", self.input(input), error.cause()),
+            Step::Input(input, Some(error)) => {
+                format!("{}, and the machine stops: {}", self.input(input), error.cause())
+            }
             Step::Requests(requests) if requests.is_empty() => "the machine has nothing to ask".to_owned(),
             Step::Requests(requests) => {
                 format!("the machine asks for {}", Vec::from_iter(requests.iter().map(request)).join("; "))
@@ -121,7 +140,9 @@ impl Names {
             Step::Correction(position, item) => {
                 format!("the repair corrects a row of {} at {}", item.table.name, self.at(*position))
             }
-            Step::Undecoded(undecoded) => format!("a row event cannot be decoded: {}", undecoded.error.cause()),
+            Step::Undecoded(undecoded) => {
+                format!("a row event cannot be decoded: {}", undecoded.error.cause())
+            }
             Step::Rejected(rejected) => format!("the sink rejects a batch: {}", rejected.error.cause()),
             Step::Outage(error) => format!("an outage ends the run: {}", error.cause()),
             Step::End(None) => "the job stops, as it was asked to".to_owned(),
@@ -134,10 +155,15 @@ impl Names {
     }
 
     fn input(&self, input: &Input) -> String {
-        let table = |id| self.tables.get(id).map_or("a dropped table".to_owned(), |entry| entry.name.to_string());
+        let table =
+            |id| self.tables.get(id).map_or("a dropped table".to_owned(), |entry| entry.name.to_string());
         match input {
-            Input::Begin(transaction) => format!("a transaction begins, which ends at {}", self.at(transaction.end)),
-            Input::Rows { table: id, changes, .. } => format!("it changes {} of {}", count(changes.len(), "row"), table(id)),
+            Input::Begin(transaction) => {
+                format!("a transaction begins, which ends at {}", self.at(transaction.end))
+            }
+            Input::Rows { table: id, changes, .. } => {
+                format!("it changes {} of {}", count(changes.len(), "row"), table(id))
+            }
             Input::Mention(id) => format!("it changes {}, which waits for its copy", table(id)),
             Input::Skipped(name) => format!("it changes {name}, whose schema is not known yet"),
             Input::Ddl(statement) => ddl(statement),
@@ -146,17 +172,29 @@ impl Names {
             Input::Advance(position) => format!("the stream moves on to {}", self.at(*position)),
             Input::Proof(proof) => {
                 let unfinished = proof.unnamed.saturating_add(proof.named.len() as u64);
-                format!("the source proves its binlog visible up to {}, but for {}", self.at(proof.end), count(unfinished, "transaction"))
+                format!(
+                    "the source proves its binlog visible up to {}, but for {}",
+                    self.at(proof.end),
+                    count(unfinished, "transaction")
+                )
             }
             Input::Catalog(catalog) => {
-                format!("the catalog gives {}, with the high mark {}", count(catalog.tables.len(), "table"), self.at(catalog.high))
+                format!(
+                    "the catalog gives {}, with the high mark {}",
+                    count(catalog.tables.len(), "table"),
+                    self.at(catalog.high)
+                )
             }
-            Input::Cuts { copy, bounds } => format!("the source gives {} in {}", count(bounds.len(), "cut"), table(&copy.table)),
+            Input::Cuts { copy, bounds } => {
+                format!("the source gives {} in {}", count(bounds.len(), "cut"), table(&copy.table))
+            }
             Input::Chunk { id, chunk } => {
                 let (rows, high) = (count(chunk.rows.len(), "row"), self.at(chunk.high));
                 format!("a chunk of {} has {rows}, and the high mark {high}", table(&id.copy.table))
             }
-            Input::Window(window) if window.opened => format!("a snapshot opens, with the high mark {}", self.at(window.high)),
+            Input::Window(window) if window.opened => {
+                format!("a snapshot opens, with the high mark {}", self.at(window.high))
+            }
             Input::Window(_) => "a snapshot cannot be opened yet".to_owned(),
             Input::Page(Some(rows)) => format!("the snapshot gives {}", count(rows.len(), "row")),
             Input::Page(None) => "the snapshot ends".to_owned(),
@@ -169,12 +207,17 @@ impl Names {
     fn output(&self, output: &Output) -> String {
         match output {
             Output::Part(part) => {
-                let rows: usize = part.items().iter().filter_map(|item| item.body.changes()).map(|rows| rows.len()).sum();
+                let rows: usize =
+                    part.items().iter().filter_map(|item| item.body.changes()).map(|rows| rows.len()).sum();
                 let others = part.items().iter().filter_map(event).take(3).map(|event| format!(", {event}"));
                 format!("the machine gives {}{}", count(rows, "row"), String::from_iter(others))
             }
             Output::Seal { checkpoint, .. } => {
-                format!("the machine seals batch {} at {}", checkpoint.batch.number, self.at(checkpoint.progress.cursor.position))
+                format!(
+                    "the machine seals batch {} at {}",
+                    checkpoint.batch.number,
+                    self.at(checkpoint.progress.cursor.position)
+                )
             }
             Output::Amend(checkpoint) => {
                 let at = self.at(checkpoint.progress.cursor.position);

@@ -5,6 +5,7 @@ mod dump;
 mod executed;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod exercise;
+pub(crate) mod exhibit;
 #[cfg(test)]
 mod fixture;
 mod gtid;

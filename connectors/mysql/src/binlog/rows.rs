@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::{Changes, ChangesWriter, RowWriter};
 use plimsoll_engine::{Error, ErrorKind, Op, Result, Value};
+use serde::{Deserialize, Serialize};
 
 use super::table_map::{TableMap, Wire};
 use super::values::{push, string};
@@ -16,7 +17,7 @@ use crate::types::{Field, Layout};
 const HIDDEN_BYTES: u8 = 8;
 
 /// One row event of a captured table, not yet decoded.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct RawRows {
     pub(super) map: Arc<TableMap>,
     pub(super) kind: u8,

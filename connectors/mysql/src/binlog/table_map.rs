@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use plimsoll_engine::TableName;
+use serde::{Deserialize, Serialize};
 
 use crate::reader::{Flaw, Reader};
 use crate::selection::Selection;
@@ -13,7 +14,7 @@ use crate::types::{Field, Kind};
 const CACHED_MAX: usize = 16_384;
 
 /// How a column is stored in a row event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Wire {
     /// With its size in bytes, as are `Enum` and `Set`.
     Int(u8),
@@ -112,7 +113,7 @@ impl Wire {
 }
 
 /// A captured table as one event described it.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct TableMap {
     pub(super) name: Arc<TableName>,
     /// `None` if some column has a form that is not decoded.

@@ -6,12 +6,13 @@
 use std::collections::HashMap;
 
 use plimsoll_engine::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::reader::Flaw;
 use crate::server::Link;
 use crate::sql;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Charset {
     name: String,
     /// The most bytes that a character takes.
@@ -19,7 +20,7 @@ pub(crate) struct Charset {
     form: Form,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Form {
     Utf8,
     Utf16 {
@@ -28,12 +29,12 @@ enum Form {
     Utf32,
     /// By the big-endian number that a character's bytes make.
     Table {
-        single: Box<[Option<Letter>; 256]>,
+        single: Box<[Option<Letter>]>,
         longer: HashMap<u32, Letter>,
     },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Letter {
     char: char,
     /// Whether the server turns the character back into the same bytes.
@@ -147,7 +148,7 @@ async fn load_table(link: &mut Link, name: &str) -> Result<(usize, Form)> {
         }
     }
     let hexits = (0..16).map(|hexit| format!("SELECT {hexit} h")).collect::<Vec<_>>().join(" UNION ALL ");
-    let (mut single, mut longer) = (Box::new([None; 256]), HashMap::new());
+    let (mut single, mut longer) = (Box::<[_]>::from([None; 256]), HashMap::new());
     for (first, step, count) in runs {
         let (sum, from) = match count {
             256 => ("a.h * 16 + b.h", format!("({hexits}) a, ({hexits}) b")),

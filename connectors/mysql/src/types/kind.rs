@@ -1,9 +1,11 @@
 //! Column types, as `SHOW COLUMNS` writes them.
 
+use serde::{Deserialize, Serialize};
+
 use super::Labels;
 use crate::sql::{self, Mode, Token};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Int {
         bytes: u8,

@@ -2,15 +2,16 @@
 
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{ErrorKind, Result, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::reader::Flaw;
 use crate::server::Link;
 
 /// Each label in order.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Labels(Vec<Label>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Label {
     text: String,
     /// The catalog writes `?` for a character beyond U+FFFF, so a label with one may really be another.

@@ -14,13 +14,14 @@ pub(crate) use labels::Labels;
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Error, ErrorKind, Table};
 pub(crate) use registry::Registry;
+use serde::{Deserialize, Serialize};
 
 use crate::copy::Collation;
 use crate::reader::Flaw;
 use crate::spell::address;
 
 /// A table's schema, ready for decoding.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub(crate) table: Arc<Table>,
     pub(crate) fields: Vec<Field>,
@@ -30,12 +31,13 @@ pub(crate) struct Layout {
     searched_in_vain: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Field {
     pub(crate) kind: Kind,
     /// For text.
     pub(crate) charset: Option<Arc<Charset>>,
     /// For text in the key.
+    #[serde(skip)]
     pub(crate) collation: Option<Arc<Collation>>,
     pub(crate) in_key: bool,
     /// How many characters or bytes of it the key holds, if not all.

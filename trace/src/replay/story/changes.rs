@@ -18,21 +18,36 @@ impl Teller {
     ) {
         let view = machine.view();
         let (entry, mut sort_keys) = (&view.tables[&id], sort_keys.into_iter().flat_map(Packed::iter));
-        let (Some(table), Some(open)) = (entry.schema().filter(|table| self.subject.is_in(table)), view.open) else { return };
+        let (Some(table), Some(open)) = (entry.schema().filter(|table| self.subject.is_in(table)), view.open)
+        else {
+            return;
+        };
         for record in changes.iter() {
-            let images = Vec::from_iter(record.images().map(|image| (self.subject.is(table, image), sort_keys.next())));
+            let images = Vec::from_iter(
+                record.images().map(|image| (self.subject.is(table, image), sort_keys.next())),
+            );
             let Some((_, sort)) = images.iter().find(|(is_it, _)| *is_it) else { continue };
             let is_split = record.before.zip(record.after).is_some_and(|(before, after)| {
-                watched_columns(table, view.rewrite).iter().any(|&column| before.cells().nth(column) != after.cells().nth(column))
+                watched_columns(table, view.rewrite)
+                    .iter()
+                    .any(|&column| before.cells().nth(column) != after.cells().nth(column))
             });
             let deed = match (record.op, &images[..], record.before.zip(record.after)) {
                 (_, [(true, _), (false, _)], Some((_, after))) => {
-                    format!("changes its key to {}, which is rewritten as a delete here and an insert there", words::key(table, after))
+                    format!(
+                        "changes its key to {}, which is rewritten as a delete here and an insert there",
+                        words::key(table, after)
+                    )
                 }
                 (_, [(false, _), (true, _)], Some((before, _))) => {
-                    format!("gives the row {} this key, which is rewritten as a delete there and an insert here", words::key(table, before))
+                    format!(
+                        "gives the row {} this key, which is rewritten as a delete there and an insert here",
+                        words::key(table, before)
+                    )
                 }
-                _ if is_split => "changes a unique value of it, which is rewritten as a delete and an insert".to_owned(),
+                _ if is_split => {
+                    "changes a unique value of it, which is rewritten as a delete and an insert".to_owned()
+                }
                 (Op::Insert, ..) => "inserts it".to_owned(),
                 (Op::Update, ..) => "updates it".to_owned(),
                 _ => "deletes it".to_owned(),
@@ -42,7 +57,10 @@ impl Teller {
                 _ => "The table is live, so the change is emitted.".to_owned(),
             };
             let values = values(scene, table, record);
-            self.say(scene, format!("The transaction that ends at {} {deed}{values}. {fate}", scene.spell(open.end)));
+            self.say(
+                scene,
+                format!("The transaction that ends at {} {deed}{values}. {fate}", scene.spell(open.end)),
+            );
         }
     }
 
@@ -55,9 +73,14 @@ impl Teller {
         match self.chunks.in_flight().find(|chunk| chunk.id.copy.table == id && chunk.range.contains(sort)) {
             Some(chunk) => {
                 self.overlaid = Some(end);
-                format!("Chunk {} is in flight, so the change is not emitted, but merged into that.", chunk.number)
+                format!(
+                    "Chunk {} is in flight, so the change is not emitted, but merged into that.",
+                    chunk.number
+                )
             }
-            None => "Its range is not copied yet, so the change is not emitted, and waits in the tail.".to_owned(),
+            None => {
+                "Its range is not copied yet, so the change is not emitted, and waits in the tail.".to_owned()
+            }
         }
     }
 }
@@ -66,7 +89,11 @@ fn values(scene: &Scene, table: &Table, record: Record<'_>) -> String {
     match (record.before, record.after) {
         _ if scene.form() != Form::Whole => String::new(),
         (Some(before), Some(after)) => {
-            let cells = before.cells().zip(after.cells()).zip(before.values().zip(after.values())).zip(&table.columns);
+            let cells = before
+                .cells()
+                .zip(after.cells())
+                .zip(before.values().zip(after.values()))
+                .zip(&table.columns);
             let changed = cells.filter(|(((old, new), _), _)| old != new).map(|((_, (old, new)), column)| {
                 format!("{} from {} to {}", column.name, words::value(old), words::value(new))
             });
@@ -78,5 +105,6 @@ fn values(scene: &Scene, table: &Table, record: Record<'_>) -> String {
 
 /// The row, if the trace has it whole.
 pub(super) fn shown(scene: &Scene, table: &Table, row: Option<Row<'_>>) -> String {
-    row.filter(|_| scene.form() == Form::Whole).map_or(String::new(), |row| format!(" as {}", words::row(table, row)))
+    row.filter(|_| scene.form() == Form::Whole)
+        .map_or(String::new(), |row| format!(" as {}", words::row(table, row)))
 }

@@ -44,8 +44,20 @@ impl Trace {
         let subject = Subject::find(self, table, key)?;
         let (chunks, invariants, lines, has_start, is_mentioned, tail) = Default::default();
         let (overlaid, undecoded, given, sealed, last) = Default::default();
-        let mut teller =
-            Teller { subject, chunks, invariants, lines, has_start, is_mentioned, tail, overlaid, undecoded, given, sealed, last };
+        let mut teller = Teller {
+            subject,
+            chunks,
+            invariants,
+            lines,
+            has_start,
+            is_mentioned,
+            tail,
+            overlaid,
+            undecoded,
+            given,
+            sealed,
+            last,
+        };
         let divergence = play(self, &mut teller)?.1;
         let mut lines = vec![format!("The story of {}\n", teller.subject.name())];
         if teller.has_start != Some(true) {
@@ -87,35 +99,52 @@ impl Teller {
         let text = match turn {
             Turn::Asked => {
                 let low = chunk.low.map_or("from before the recording".to_owned(), |low| scene.spell(low));
-                let mut text = format!("Chunk {number} covers it, with {}. Its low mark is {low}.", words::range(&chunk.range));
+                let mut text = format!(
+                    "Chunk {number} covers it, with {}. Its low mark is {low}.",
+                    words::range(&chunk.range)
+                );
                 let waiting = self.tail.len();
                 self.tail.retain(|end| chunk.low.is_none_or(|low| *end > low));
                 self.overlaid = self.tail.last().copied();
                 if waiting > self.tail.len() {
                     let visible = count(waiting - self.tail.len(), "change");
-                    text += &format!(" That proves {visible} visible, which the SELECT will see and the tail has dropped.");
+                    text += &format!(
+                        " That proves {visible} visible, which the SELECT will see and the tail has dropped."
+                    );
                 }
                 if !self.tail.is_empty() {
-                    text += &format!(" The SELECT may miss {}, which the tail lays over it.", count(self.tail.len(), "change"));
+                    text += &format!(
+                        " The SELECT may miss {}, which the tail lays over it.",
+                        count(self.tail.len(), "change")
+                    );
                 }
                 text
             }
             Turn::Read => {
                 let Step::Input(Input::Chunk { chunk: reply, .. }, _) = step else { return };
-                let row = reply.rows.iter().filter_map(|record| record.after).find(|row| self.subject.is(&chunk.table, *row));
+                let row = reply
+                    .rows
+                    .iter()
+                    .filter_map(|record| record.after)
+                    .find(|row| self.subject.is(&chunk.table, *row));
                 self.is_mentioned |= row.is_some();
                 let found = if row.is_some() { "finds" } else { "does not find" };
                 let (row, high) = (shown(scene, &chunk.table, row), scene.spell(reply.high));
                 format!("The SELECT of chunk {number} {found} it{row}. The high mark is {high}.")
             }
             Turn::Merged => {
-                let at = scene.machine.as_ref().map_or_else(String::new, |machine| scene.spell(machine.view().position));
+                let at = scene
+                    .machine
+                    .as_ref()
+                    .map_or_else(String::new, |machine| scene.spell(machine.view().position));
                 self.tail.clear();
                 let result = match self.overlaid.take() {
                     Some(end) => format!("as the transaction that ends at {} left it", scene.spell(end)),
                     None => "as the SELECT saw it".to_owned(),
                 };
-                format!("The stream has passed that high mark, so chunk {number} is merged at {at}, with the row {result}.")
+                format!(
+                    "The stream has passed that high mark, so chunk {number} is merged at {at}, with the row {result}."
+                )
             }
             Turn::Discarded(why) => format!("Chunk {number} is discarded, since {why}."),
         };
@@ -125,7 +154,9 @@ impl Teller {
     fn take_item(&mut self, Item { table, body }: &Item) {
         match body {
             Body::Rows(_, changes) => {
-                for record in changes.iter().filter(|record| record.images().any(|image| self.subject.is(table, image))) {
+                for record in
+                    changes.iter().filter(|record| record.images().any(|image| self.subject.is(table, image)))
+                {
                     let what = match record.op {
                         Op::Read => "its copy",
                         Op::Insert => "its insert",
@@ -154,12 +185,18 @@ impl Teller {
         let mut entries = machine.view().tables.iter();
         let entry = entries.find(|(_, entry)| entry.name == *self.subject.table);
         let is_begun = entry.is_some_and(|(id, entry)| {
-            entry.stage == Stage::Live || entry.is_doubted || machine.copy_views().any(|copy| copy.table == *id)
+            entry.stage == Stage::Live
+                || entry.is_doubted
+                || machine.copy_views().any(|copy| copy.table == *id)
         });
         self.has_start.get_or_insert(!is_begun);
         (self.tail, self.overlaid) = (Vec::new(), None);
         if !std::mem::take(&mut self.sealed).is_empty() | !std::mem::take(&mut self.given).is_empty() {
-            self.say(scene, "What was emitted since the last commit never reached the sink, so it is done again.".to_owned());
+            self.say(
+                scene,
+                "What was emitted since the last commit never reached the sink, so it is done again."
+                    .to_owned(),
+            );
         }
     }
 }
@@ -172,7 +209,9 @@ impl Observer for Teller {
                 self.tell_changes((scene, machine), *table, changes, sort_keys.as_ref());
                 self.is_mentioned |= self.lines.len() > said;
             }
-            Input::Mention(id) => self.undecoded += u64::from(machine.view().tables[id].name == *self.subject.table),
+            Input::Mention(id) => {
+                self.undecoded += u64::from(machine.view().tables[id].name == *self.subject.table)
+            }
             Input::Skipped(name) => self.undecoded += u64::from(**name == *self.subject.table),
             _ => {}
         }
@@ -218,12 +257,24 @@ impl Observer for Teller {
             }
             (Step::Correction(position, Item { table, body }), _) if self.subject.is_in(table) => {
                 let records = body.changes().into_iter().flat_map(|changes| changes.iter());
-                let Some(record) = { records }.find(|record| record.images().any(|image| self.subject.is(table, image))) else { return };
-                let fault = record.before.map_or("lacks it", |_| record.after.map_or("has it, though the source does not", |_| "has it wrong"));
+                let Some(record) =
+                    { records }.find(|record| record.images().any(|image| self.subject.is(table, image)))
+                else {
+                    return;
+                };
+                let fault = record.before.map_or("lacks it", |_| {
+                    record.after.map_or("has it, though the source does not", |_| "has it wrong")
+                });
                 let row = shown(scene, table, record.after);
                 (self.is_mentioned, self.last) = (true, None);
                 self.given.push(("its correction".to_owned(), record.after.is_some()));
-                self.say(scene, format!("At {}, a repair finds that the sink {fault}, and corrects it{row}.", scene.spell(*position)));
+                self.say(
+                    scene,
+                    format!(
+                        "At {}, a repair finds that the sink {fault}, and corrects it{row}.",
+                        scene.spell(*position)
+                    ),
+                );
             }
             _ => {}
         }

@@ -46,16 +46,25 @@ impl Subject {
                 return Err(misnamed(format!("the key {key} is not a JSON array"), remedy));
             }
         };
-        let subject = Self { table: table.to_owned(), key, sort: None, finders: HashSet::new(), is_redacted: false };
+        let subject =
+            Self { table: table.to_owned(), key, sort: None, finders: HashSet::new(), is_redacted: false };
         let mut search = Search { subject, chunks: Chunks::default(), columns: None };
         play(trace, &mut search)?;
         match search.columns {
-            None => Err(misnamed(format!("the trace has no table named {table}"), "write it as DB.TABLE; `--until 1` lists the tables")),
-            Some(columns) if columns.is_empty() => {
-                Err(misnamed(format!("{table} has no key, so its rows have no stories"), "look at it with `--html`"))
-            }
+            None => Err(misnamed(
+                format!("the trace has no table named {table}"),
+                "write it as DB.TABLE; `--until 1` lists the tables",
+            )),
+            Some(columns) if columns.is_empty() => Err(misnamed(
+                format!("{table} has no key, so its rows have no stories"),
+                "look at it with `--html`",
+            )),
             Some(columns) if columns.len() != search.subject.key.len() => {
-                let cause = format!("the key of {table} has {}: {}", words::count(columns.len(), "column"), columns.join(", "));
+                let cause = format!(
+                    "the key of {table} has {}: {}",
+                    words::count(columns.len(), "column"),
+                    columns.join(", ")
+                );
                 Err(misnamed(cause, "give a value for each, in that order"))
             }
             Some(_) => Ok(search.subject),
@@ -74,12 +83,16 @@ impl Subject {
     pub(super) fn is(&self, table: &Table, row: Row<'_>) -> bool {
         let columns = &table.key.columns;
         columns.len() == self.key.len()
-            && columns.iter().zip(&self.key).all(|(&column, wanted)| row.get(column).is_some_and(|value| is_same(value, wanted)))
+            && columns
+                .iter()
+                .zip(&self.key)
+                .all(|(&column, wanted)| row.get(column).is_some_and(|value| is_same(value, wanted)))
     }
 
     /// Whether it is the row whose key is spelled so.
     pub(super) fn is_named(&self, table: &TableName, key: &str) -> bool {
-        let plain = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let plain =
+            |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let theirs: Vec<serde_json::Value> = serde_json::from_str(key).unwrap_or_default();
         *table == *self.table && theirs.iter().map(plain).eq(self.key.iter().map(plain))
     }
@@ -98,9 +111,15 @@ impl Subject {
             return range.contains(sort);
         }
         let order = |bound: &Bound| {
-            let values = Row::from_bytes(&bound.key).filter(|_| !self.is_redacted && table.key.descending.is_empty())?.values();
-            let theirs = values.map(|value| value.as_i64().map(i128::from).or(value.as_u64().map(i128::from)));
-            let own = self.key.iter().map(|value| value.as_i64().map(i128::from).or(value.as_u64().map(i128::from)));
+            let values = Row::from_bytes(&bound.key)
+                .filter(|_| !self.is_redacted && table.key.descending.is_empty())?
+                .values();
+            let theirs =
+                values.map(|value| value.as_i64().map(i128::from).or(value.as_u64().map(i128::from)));
+            let own = self
+                .key
+                .iter()
+                .map(|value| value.as_i64().map(i128::from).or(value.as_u64().map(i128::from)));
             Some(own.collect::<Option<Vec<_>>>()?.cmp(&theirs.collect::<Option<_>>()?))
         };
         range.from.as_ref().is_none_or(|from| order(from).is_some_and(Ordering::is_ge))
@@ -116,7 +135,9 @@ fn is_same(value: Value<'_>, wanted: &serde_json::Value) -> bool {
             (value.as_i64(), value.as_u64()) == (wanted.as_i64(), wanted.as_u64())
         }
         (_, serde_json::Value::String(wanted)) => words::value(value).trim_matches('"') == wanted,
-        (_, wanted) => wanted.as_f64().is_some_and(|wanted| words::value(value).trim_matches('"').parse() == Ok(wanted)),
+        (_, wanted) => {
+            wanted.as_f64().is_some_and(|wanted| words::value(value).trim_matches('"').parse() == Ok(wanted))
+        }
     }
 }
 
@@ -125,14 +146,24 @@ impl Observer for Search {
         let subject = &mut self.subject;
         match input {
             Input::Rows { table, changes, sort_keys: Some(sort_keys) } => {
-                let Some(table) = machine.view().tables[table].schema().filter(|table| subject.is_in(table)) else { return };
+                let Some(table) = machine.view().tables[table].schema().filter(|table| subject.is_in(table))
+                else {
+                    return;
+                };
                 let mut images = changes.iter().flat_map(|record| record.images()).zip(sort_keys.iter());
                 let found = images.find(|(image, _)| subject.is(table, *image));
                 subject.sort = found.map(|(_, sort)| sort.to_vec()).or(subject.sort.take());
             }
             Input::Chunk { id, chunk: reply } => {
-                let chunk = self.chunks.in_flight().find(|chunk| chunk.id == *id && subject.is_in(&chunk.table));
-                let has_it = |chunk: &&Chunk| reply.rows.iter().filter_map(|record| record.after).any(|row| subject.is(&chunk.table, row));
+                let chunk =
+                    self.chunks.in_flight().find(|chunk| chunk.id == *id && subject.is_in(&chunk.table));
+                let has_it = |chunk: &&Chunk| {
+                    reply
+                        .rows
+                        .iter()
+                        .filter_map(|record| record.after)
+                        .any(|row| subject.is(&chunk.table, row))
+                };
                 let number = chunk.filter(has_it).map(|chunk| chunk.number);
                 subject.finders.extend(number);
             }
@@ -147,12 +178,16 @@ impl Observer for Search {
             (Step::Begin(..) | Step::Rejoin, Some(machine)) => {
                 machine.view().tables.values().filter_map(|entry| Some(&**entry.schema()?)).collect()
             }
-            (Step::Input(Input::Catalog(catalog), _), _) => catalog.tables.iter().map(|found| &*found.table).collect(),
+            (Step::Input(Input::Catalog(catalog), _), _) => {
+                catalog.tables.iter().map(|found| &*found.table).collect()
+            }
             _ => return,
         };
         for table in tables.into_iter().filter(|table| self.subject.is_in(table)) {
             if self.columns.as_ref().is_none_or(|columns| columns.len() != self.subject.key.len()) {
-                self.columns = Some(table.key.columns.iter().map(|&column| table.columns[column].name.clone()).collect());
+                self.columns = Some(
+                    table.key.columns.iter().map(|&column| table.columns[column].name.clone()).collect(),
+                );
             }
         }
     }

@@ -1,4 +1,6 @@
-//! A job's TOML file.
+//! Reads and checks a job's TOML file.
+
+mod file;
 
 use std::fmt::Display;
 use std::io::Read;
@@ -7,79 +9,17 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_embed::{Error, ErrorKind, Job, OnSchemaChange, Result, Settings, Start, Tls};
-use serde::Deserialize;
+use plimsoll_embed::{Error, ErrorKind, Job, OnSchemaChange, Recording, Result, Settings, Start, Tls};
 use toml::Spanned;
 
+use self::file::{File, RowsChoice, SchemaChoice, SinkKind, TlsFiles};
 use crate::variables;
 
 const FILE_MAX_BYTES: u64 = 1 << 20;
 const RETRY_SECONDS: u64 = 300;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    state_dir: Spanned<PathBuf>,
-    source: Source,
-    #[serde(default)]
-    snapshot: Snapshot,
-    sink: Option<Spanned<Sink>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source] table")]
-struct Source {
-    url: String,
-    tables: Vec<String>,
-    #[serde(default)]
-    exclude: Vec<String>,
-    start: Option<Spanned<toml::Value>>,
-    on_schema_change: Option<SchemaChoice>,
-    #[serde(default)]
-    accept_cascades: Vec<String>,
-    #[serde(default)]
-    ignore_statements_on: Vec<String>,
-    retry_seconds: Option<u64>,
-    tls: Option<Spanned<TlsFiles>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum SchemaChoice {
-    Recopy,
-    Stop,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [source.tls] table")]
-struct TlsFiles {
-    ca: Option<Spanned<PathBuf>>,
-    server_name: Option<String>,
-    cert: Option<Spanned<PathBuf>>,
-    key: Option<Spanned<PathBuf>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [snapshot] table")]
-struct Snapshot {
-    chunk_rows: Option<Spanned<usize>>,
-    readers: Option<Spanned<usize>>,
-    rows_per_second: Option<Spanned<u64>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [sink] table")]
-struct Sink {
-    kind: SinkKind,
-    path: Option<Spanned<PathBuf>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum SinkKind {
-    Mirror,
-    Jsonl,
-}
+const RECORDING: &str = "recording";
+/// A trace is packed and replayed in memory.
+const RECORDING_MAX_MIB: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum SinkChoice {
@@ -93,6 +33,7 @@ pub(crate) struct Config {
     pub(crate) path: PathBuf,
     pub(crate) state_dir: PathBuf,
     pub(crate) sink: SinkChoice,
+    pub(crate) recording: Option<Recording>,
     /// Its URL still holds `${NAME}`, so that commands that do not connect need no password.
     source: Settings,
     chunk_rows: Option<usize>,
@@ -118,6 +59,10 @@ impl Config {
             return Err(unreadable(&"it is larger than 1 MiB"));
         }
         Document { path, text: &text }.parse()
+    }
+
+    pub(crate) fn recording_dir(&self) -> PathBuf {
+        self.state_dir.join(RECORDING)
     }
 
     /// The job, with its password read from the environment.
@@ -174,7 +119,13 @@ impl Document<'_> {
         };
         source.tls = file.source.tls.map(|tls| self.tls(&tls)).transpose()?;
         source.spill_dir = Some(state_dir.clone());
+        let mut recording = Recording::new(state_dir.join(RECORDING))
+            .whole_rows(matches!(file.recorder.rows, Some(RowsChoice::Whole)));
+        if let Some(size_mib) = self.count("max_mib", file.recorder.max_mib, RECORDING_MAX_MIB)? {
+            recording = recording.max_bytes((size_mib as u64) << 20);
+        }
         Ok(Config {
+            recording: file.recorder.enabled.unwrap_or(true).then_some(recording),
             path: self.path.to_owned(),
             state_dir,
             sink,
@@ -289,6 +240,8 @@ mod tests {
                 format!("{CLEAN}[sink]\nkind = \"mirror\"\npath = \"x\""),
                 "line 7: the mirror lives in state_dir",
             ),
+            (format!("{CLEAN}[recorder]\nmax_mib = 0"), "line 6: max_mib must be from 1 to 4096"),
+            (format!("{CLEAN}[recorder]\nrows = 'all'"), "line 6: unknown variant `all`"),
             (format!("{CLEAN}[source.tls]\ncert = \"x\""), "line 5: a client certificate needs both"),
             (CLEAN.replace("\"state\"", "\"~/state\""), "line 1: ~ and ${NAME} are not expanded"),
             (CLEAN.replace("localhost\"", "localhost"), "line 3: "),

@@ -1,0 +1,88 @@
+//! The keys that a job's TOML file may have.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) state_dir: Spanned<PathBuf>,
+    pub(super) source: Source,
+    #[serde(default)]
+    pub(super) snapshot: Snapshot,
+    pub(super) sink: Option<Spanned<Sink>>,
+    #[serde(default)]
+    pub(super) recorder: Recorder,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [source] table")]
+pub(super) struct Source {
+    pub(super) url: String,
+    pub(super) tables: Vec<String>,
+    #[serde(default)]
+    pub(super) exclude: Vec<String>,
+    pub(super) start: Option<Spanned<toml::Value>>,
+    pub(super) on_schema_change: Option<SchemaChoice>,
+    #[serde(default)]
+    pub(super) accept_cascades: Vec<String>,
+    #[serde(default)]
+    pub(super) ignore_statements_on: Vec<String>,
+    pub(super) retry_seconds: Option<u64>,
+    pub(super) tls: Option<Spanned<TlsFiles>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum SchemaChoice {
+    Recopy,
+    Stop,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [source.tls] table")]
+pub(super) struct TlsFiles {
+    pub(super) ca: Option<Spanned<PathBuf>>,
+    pub(super) server_name: Option<String>,
+    pub(super) cert: Option<Spanned<PathBuf>>,
+    pub(super) key: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [snapshot] table")]
+pub(super) struct Snapshot {
+    pub(super) chunk_rows: Option<Spanned<usize>>,
+    pub(super) readers: Option<Spanned<usize>>,
+    pub(super) rows_per_second: Option<Spanned<u64>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [recorder] table")]
+pub(super) struct Recorder {
+    pub(super) enabled: Option<bool>,
+    pub(super) rows: Option<RowsChoice>,
+    pub(super) max_mib: Option<Spanned<usize>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum RowsChoice {
+    Digests,
+    Whole,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [sink] table")]
+pub(super) struct Sink {
+    pub(super) kind: SinkKind,
+    pub(super) path: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum SinkKind {
+    Mirror,
+    Jsonl,
+}

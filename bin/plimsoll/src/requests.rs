@@ -1,0 +1,181 @@
+//! The requests that `plimsoll resync` and `plimsoll verify --repair` leave in the state folder.
+//!
+//! Each request is a file of its own named `resync-*.json` or `repair-*.json`, which is never changed. A job removes
+//! exactly the files that it read, once it has committed the start of their work. So none needs a lock, and none is lost:
+//! the worst that a crash can do is have that work begin twice.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result, Resync};
+use serde::{Deserialize, Serialize};
+
+const EXTENSION: &str = "json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    Resync,
+    /// Of all tables, it also gives up the job's place in the binlog, as a resync does.
+    Repair,
+}
+
+impl Kind {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Resync => "resync-",
+            Self::Repair => "repair-",
+        }
+    }
+
+    fn of(file: &Path) -> Option<Self> {
+        let name = file.file_name()?.to_string_lossy();
+        [Self::Resync, Self::Repair].into_iter().find(|kind| name.starts_with(kind.prefix()))
+    }
+}
+
+/// Which tables a request is for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Wanted {
+    pub(crate) all: bool,
+    pub(crate) tables: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    format: u32,
+    #[serde(flatten)]
+    wanted: &'a Wanted,
+}
+
+/// The requests that a state folder held at one moment.
+#[derive(Debug, Default)]
+pub(crate) struct Requests {
+    files: Vec<PathBuf>,
+    /// All of each kind as one.
+    pub(crate) resync: Option<Wanted>,
+    pub(crate) repair: Option<Wanted>,
+}
+
+/// Leaves a request for the job.
+pub(crate) fn save(folder: &Path, kind: Kind, wanted: &Wanted) -> Result<()> {
+    write(folder, kind, wanted).map_err(|why| failed(folder, why))
+}
+
+fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    // The job may run as another user than the one who asks.
+    let readable = Permissions::from_mode(0o644);
+    let mut draft = tempfile::Builder::new()
+        .prefix(kind.prefix())
+        .rand_bytes(16)
+        .permissions(readable)
+        .tempfile_in(folder)?;
+    draft.write_all(&serde_json::to_vec(&Request { format: FORMAT, wanted })?)?;
+    draft.as_file().sync_all()?;
+    let path = draft.path().with_extension(EXTENSION);
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+fn failed(path: &Path, why: impl Display) -> Error {
+    Error::new(ErrorKind::State, format!("cannot use {} for requests to the job: {why}", path.display()))
+        .with_remedy(
+            "check the permissions and the disk; if a request is damaged, remove its file and ask again",
+        )
+}
+
+fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = match listed {
+        Err(error) if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&error.kind()) => {
+            Vec::new()
+        }
+        listed => listed.map_err(|why| failed(folder, why))?,
+    };
+    files.retain(|file| file.extension().is_some_and(|extension| extension == EXTENSION));
+    files.retain(|file| Kind::of(file).is_some());
+    Ok(files)
+}
+
+impl Requests {
+    pub(crate) fn load(state_dir: &Path) -> Result<Self> {
+        let mut requests = Self::default();
+        for file in list(state_dir)? {
+            let text = match fs::read(&file) {
+                // The job has just carried it out.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                text => text.map_err(|why| failed(&file, why))?,
+            };
+            let Wanted { all, tables } = parse(&file, &text)?;
+            let wanted = match Kind::of(&file) {
+                Some(Kind::Repair) => requests.repair.get_or_insert_default(),
+                _ => requests.resync.get_or_insert_default(),
+            };
+            wanted.all |= all;
+            wanted.tables.extend(tables);
+            wanted.tables.retain(|_| !wanted.all);
+            requests.files.push(file);
+        }
+        Ok(requests)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// The job, with all of these asked of it.
+    pub(crate) fn ask(&self, job: Job) -> Job {
+        let names = |wanted: &Wanted| (!wanted.all).then(|| wanted.tables.iter().cloned().collect());
+        let resync = self.resync.iter().map(|wanted| names(wanted).map_or(Resync::All, Resync::Tables));
+        let repair =
+            self.repair.iter().map(|wanted| names(wanted).map_or(Repair::AllFromEnd, Repair::Tables));
+        repair.fold(resync.fold(job, Job::resync), Job::repair)
+    }
+
+    /// Whether the state folder has a request that is not among these.
+    pub(crate) fn have_grown(&self, state_dir: &Path) -> Result<bool> {
+        Ok(list(state_dir)?.iter().any(|file| !self.files.contains(file)))
+    }
+
+    /// Removes them from the state folder.
+    pub(crate) fn remove(&mut self) -> Result<()> {
+        for file in std::mem::take(self).files {
+            let folder = file.parent().expect("a request is in a folder");
+            match fs::remove_file(&file).and_then(|()| File::open(folder)?.sync_all()) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(&file, error)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads the format's version by itself first, since another version's request may have any shape.
+fn parse(file: &Path, text: &[u8]) -> Result<Wanted> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let Versioned { format } = serde_json::from_slice(text).map_err(|why| failed(file, why))?;
+    if format != FORMAT {
+        let cause = format!("{} has format {format}, and this release reads format {FORMAT}", file.display());
+        return Err(
+            Error::new(ErrorKind::State, cause).with_remedy("use the release that wrote it, or a later one")
+        );
+    }
+    serde_json::from_slice(text).map_err(|why| failed(file, why))
+}
+
+impl Display for Wanted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.all {
+            true => f.write_str("every table"),
+            false => f.write_str(&Vec::from_iter(self.tables.iter().map(String::as_str)).join(", ")),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! `plimsoll verify`: compares the sink with the source in a run of its own, and has the job repair what differs.
+
+mod listing;
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result};
+use plimsoll_storage::StateFolder;
+
+use self::listing::Listing;
+use crate::config::Config;
+use crate::remedy::{self, Advice};
+use crate::report::{Report, TableState};
+use crate::requests::{self, Kind, Requests, Wanted};
+use crate::sync::{self, Until};
+use crate::{Outcome, standin};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: bool) -> Result<Outcome> {
+    let (job, report) = (config.job()?, Report::load(&config.state_dir));
+    report.check_names(&names)?;
+    let chosen = if names.is_empty() { Repair::All } else { Repair::Tables(names) };
+    let runtime = crate::runtime()?;
+    // What a first try has listed before it finds the place lost is true too, but a second try lists it again.
+    let (mut listing, has_leapt) = match runtime.block_on(compare(config, job.clone(), chosen, as_json)) {
+        Err(error) if is_place_lost(&error) && !StateFolder::is_locked(&config.state_dir) => {
+            say(format_args!("the job cannot go on from its place: {}", error.cause()));
+            say(format_args!(
+                "so every table is compared as the source is now, and what the job has missed differs too"
+            ));
+            (runtime.block_on(compare(config, job, Repair::AllFromEnd, as_json))?, true)
+        }
+        listing => (listing?, false),
+    };
+    drop(runtime);
+    crate::printed(listing.finish(has_leapt))?;
+    let wanted = Wanted { all: has_leapt, tables: listing.differing().filter(|_| !has_leapt).collect() };
+    if !wanted.all && wanted.tables.is_empty() {
+        return listing.check_not_empty().map(|()| Outcome::Done);
+    }
+    if !repairs {
+        let command = remedy::command("verify", &config.path, Some("--repair"));
+        say(format_args!(
+            "to {}, run `{command}`",
+            if has_leapt { "bring the job back" } else { "correct them" }
+        ));
+        return Ok(if listing.differing().next().is_some() || listing.has_skipped() {
+            Outcome::Differs
+        } else {
+            Outcome::Done
+        });
+    }
+    requests::save(&config.state_dir, Kind::Repair, &wanted)?;
+    say(format_args!("repairing {wanted}, through the job"));
+    see_repaired(config)?;
+    say(format_args!("the repair is committed"));
+    Ok(Outcome::Done)
+}
+
+fn say(text: std::fmt::Arguments<'_>) {
+    drop(writeln!(io::stderr(), "{text}"));
+}
+
+/// Whether the job's only way on is to give up its place in the binlog, or to copy a table again.
+fn is_place_lost(error: &Error) -> bool {
+    error.kind() == ErrorKind::Source && error.remedy().and_then(Advice::find).is_some()
+}
+
+async fn compare(config: &Config, job: Job, tables: Repair, as_json: bool) -> Result<Listing> {
+    let (store, sink) = standin::open(config).await?;
+    if sink.held.is_none() {
+        return Err(Error::new(
+            ErrorKind::State,
+            "the sink holds nothing yet, so there is nothing to compare",
+        )
+        .with_remedy(format_args!("run `{}` first", remedy::command("sync", &config.path, None))));
+    }
+    let listing = Arc::new(Mutex::new(Listing::new(as_json)));
+    let listener = Arc::clone(&listing);
+    let job = job.repair(tables).only_compare().on_finding(move |run, finding| {
+        listener.lock().unwrap_or_else(PoisonError::into_inner).take(run, finding);
+    });
+    job.start(store, sink)?.wait().await?;
+    let mut listing = listing.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(std::mem::replace(&mut listing, Listing::new(as_json)))
+}
+
+/// Waits for the running job to finish the repair, and runs the job where nobody else does.
+fn see_repaired(config: &Config) -> Result<()> {
+    loop {
+        // In this order, since the job saves its report before it removes the request.
+        let is_begun = Requests::load(&config.state_dir)?.repair.is_none();
+        if is_begun
+            && Report::load(&config.state_dir).tables.iter().all(|table| table.state != TableState::Repairing)
+        {
+            return Ok(());
+        }
+        if !StateFolder::is_locked(&config.state_dir) {
+            return match sync::run(config, Until::Repaired)? {
+                true => Ok(()),
+                false => Err(Error::new(ErrorKind::Stopped, "the repair was stopped before its end")
+                    .with_remedy(format_args!(
+                        "run `{}`, which goes on with it",
+                        remedy::command("sync", &config.path, None)
+                    ))),
+            };
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+}

@@ -1,0 +1,242 @@
+//! Plays a changelog from its start, to tell a comparison which rows its consumers hold.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{
+    BatchId, Column, Error, ErrorKind, Filling, Holdings, Reshape, Result, Row, Table, TableName,
+    UniqueIndex, Value,
+};
+use serde::Deserialize;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    op: &'a str,
+    #[serde(borrow, default)]
+    table: Cow<'a, str>,
+    before: Option<Cells<'a>>,
+    after: Option<Cells<'a>>,
+    #[serde(default)]
+    key: Vec<String>,
+    #[serde(default)]
+    columns: Vec<Described<'a>>,
+    id: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Described<'a> {
+    name: String,
+    #[serde(rename = "type")]
+    sql_type: String,
+    was: Option<String>,
+    #[serde(borrow)]
+    fill: Option<&'a RawValue>,
+}
+
+/// A row's values as they are written, in order. Going through a number type could round them.
+struct Cells<'a>(Vec<&'a RawValue>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Cells<'a> {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Cells(Vec::new()))
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Cells<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a row")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((IgnoredAny, value)) = map.next_entry()? {
+            self.0.push(value);
+        }
+        Ok(self)
+    }
+}
+
+/// Which [`Value`] a column's cells are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Int,
+    UInt,
+    Float,
+    Double,
+    Text,
+    Bytes,
+}
+
+impl Form {
+    fn of(sql_type: &str) -> Self {
+        match sql_type.split([' ', '(']).next().unwrap_or_default() {
+            "year" | "bit" => Self::UInt,
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" if sql_type.contains("unsigned") => {
+                Self::UInt
+            }
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => Self::Int,
+            "float" => Self::Float,
+            "double" => Self::Double,
+            "vector" => Self::Bytes,
+            name if name.starts_with("geom") => Self::Bytes,
+            name if ["binary", "blob", "point", "linestring", "polygon"]
+                .iter()
+                .any(|end| name.ends_with(end)) =>
+            {
+                Self::Bytes
+            }
+            _ => Self::Text,
+        }
+    }
+
+    fn push(self, cell: &RawValue, out: &mut Vec<u8>) -> Option<()> {
+        #[derive(Deserialize)]
+        struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+        let (cell, mut row) = (cell.get(), RowWriter::new(out));
+        let text = || serde_json::from_str(cell).ok().map(|Text(text)| text);
+        match self {
+            _ if cell == "null" => row.push(Value::Null),
+            Self::Int => row.push(Value::Int(cell.parse().ok()?)),
+            Self::UInt => row.push(Value::UInt(cell.parse().ok()?)),
+            Self::Float => row.push(Value::Float(cell.parse().ok()?)),
+            Self::Double => row.push(Value::Double(cell.parse().ok()?)),
+            Self::Text => row.push(Value::Text(&text()?)),
+            Self::Bytes => row.bytes_with(|out| STANDARD.decode_vec(text()?.as_bytes(), out).ok())?,
+        }
+        Some(())
+    }
+}
+
+/// A table as the last of its schema lines gave it.
+struct Shape {
+    table: Arc<Table>,
+    forms: Vec<Form>,
+}
+
+impl Shape {
+    fn read(name: &TableName, line: &Line<'_>) -> Option<Self> {
+        let columns =
+            line.columns.iter().map(|column| Column::new(&column.name, &column.sql_type, true)).collect();
+        let mut table = Table::new(name.clone(), columns, UniqueIndex::new("", Vec::new()));
+        table.key.columns = line.key.iter().map(|name| table.column(name)).collect::<Option<_>>()?;
+        Some(Self {
+            table: Arc::new(table),
+            forms: line.columns.iter().map(|column| Form::of(&column.sql_type)).collect(),
+        })
+    }
+
+    fn row<'a>(&self, Cells(cells): &Cells<'_>, out: &'a mut Vec<u8>) -> Option<Row<'a>> {
+        out.clear();
+        self.forms.iter().zip(cells).try_for_each(|(form, cell)| form.push(cell, out))?;
+        Row::from_bytes(out).filter(|_| cells.len() == self.forms.len())
+    }
+
+    /// How rows get from `old` into this shape, which `line` gave.
+    fn reshape(&self, old: &Self, line: &Line<'_>) -> Option<Reshape> {
+        let (mut fills, mut places) = (Vec::new(), Vec::new());
+        for (column, form) in line.columns.iter().zip(&self.forms) {
+            form.push(column.fill.unwrap_or(RawValue::NULL), &mut fills)?;
+            places.push(column.was.as_ref().map_or(Some(None), |was| old.table.column(was).map(Some))?);
+        }
+        let is_made_signed = |&new: &usize| {
+            places[new].is_some_and(|was| (old.forms[was], self.forms[new]) == (Form::UInt, Form::Int))
+        };
+        let made_signed = Vec::from_iter((0..places.len()).filter(is_made_signed));
+        let key = self
+            .table
+            .key
+            .columns
+            .iter()
+            .map(|column| places[*column].filter(|_| !made_signed.contains(column)));
+        key.eq(old.table.key.columns.iter().copied().map(Some)).then_some(())?;
+        let columns = places.iter().zip(Row::from_bytes(&fills)?.values());
+        let columns = columns.map(|(was, fill)| was.map_or(Filling::Fill(fill), Filling::Was));
+        Some(Reshape::new(Arc::clone(&old.table), Arc::clone(&self.table), columns, made_signed))
+    }
+}
+
+struct Player {
+    holdings: Holdings,
+    /// The wanted tables, by their names in the changelog.
+    tables: HashMap<String, (TableName, Option<Shape>)>,
+    room: Vec<u8>,
+}
+
+impl Player {
+    /// `None` for a line that does not fit those before it.
+    fn play(&mut self, line: &Line<'_>) -> Option<Result<()>> {
+        let Some((name, shape)) = self.tables.get_mut(&*line.table) else { return Some(Ok(())) };
+        Some(match (line.op, &line.before, &line.after) {
+            ("schema", ..) if line.columns.iter().any(|column| column.was.is_some()) => {
+                let old = shape.replace(Shape::read(name, line)?)?;
+                self.holdings.reshape(&shape.as_ref()?.reshape(&old, line)?)
+            }
+            ("schema" | "truncate" | "drop", ..) => {
+                if line.op == "schema" {
+                    *shape = Some(Shape::read(name, line)?);
+                }
+                self.holdings.empty(name);
+                Ok(())
+            }
+            ("read" | "insert" | "update" | "delete", before, after) => {
+                let (shape, mut outcome) = (shape.as_ref()?, Ok(()));
+                // Under a key, the new row takes the old one's place by itself.
+                if let Some(before) = before.as_ref().filter(|_| after.is_none() || shape.table.is_keyless())
+                {
+                    outcome = self.holdings.remove(&shape.table, shape.row(before, &mut self.room)?);
+                }
+                match after {
+                    Some(after) => {
+                        outcome.and(self.holdings.add(&shape.table, shape.row(after, &mut self.room)?))
+                    }
+                    None => outcome,
+                }
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// Plays the file up to the commit line of `batch`.
+pub(crate) fn read_back(path: &Path, batch: BatchId, holdings: Holdings) -> Result<Holdings> {
+    let failed = |why: &dyn fmt::Display| {
+        Error::new(ErrorKind::Sink, format!("cannot read the changelog {} back: {why}", path.display()))
+            .with_remedy(
+                "if it was edited, put it back as it was, or move it away and run `plimsoll resync CONFIG`",
+            )
+    };
+    let mut tables = HashMap::new();
+    for table in holdings.tables() {
+        if tables.insert(table.name.to_string(), (table.name.clone(), None)).is_some() {
+            return Err(failed(&format_args!("two tables go by the name {}", table.name)));
+        }
+    }
+    let mut player = Player { holdings, tables, room: Vec::new() };
+    let mut file = BufReader::with_capacity(1 << 18, File::open(path).map_err(|why| failed(&why))?);
+    let (mut text, last) = (String::new(), batch.to_string());
+    for number in 1u64.. {
+        text.clear();
+        if file.read_line(&mut text).map_err(|why| failed(&why))? == 0 {
+            break;
+        }
+        let unfit = || failed(&format_args!("line {number} is not as Plimsoll writes them"));
+        let line: Line<'_> = serde_json::from_str(&text).map_err(|_| unfit())?;
+        match line.op {
+            "commit" if line.id == Some(&last) => return Ok(player.holdings),
+            "commit" => {}
+            _ => player.play(&line).ok_or_else(unfit)??,
+        }
+    }
+    Err(failed(&format_args!("it lacks batch {}", batch.number)))
+}
