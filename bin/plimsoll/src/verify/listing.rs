@@ -52,7 +52,7 @@ impl Listing {
             }
             Finding::Compared(_) => self.compared += 1,
             Finding::Skipped(name, why) => {
-                drop(self.skipped.entry(name.to_string()).or_insert(why.to_owned()))
+                self.skipped.entry(name.to_string()).or_insert(why.to_owned());
             }
             _ => {}
         }
