@@ -192,6 +192,18 @@ fn other_tables_stream_while_one_is_copied_again() {
 }
 
 #[test]
+fn a_table_whose_copy_is_called_off_gives_up_its_turn() {
+    for (effect, told) in [(Effect::Drop, "drop t0"), (Effect::Truncate, "copied t0")] {
+        let mut rig = Rig::with_tables(2, Limits::default(), Rewrite::Key);
+        rig.statement(table(0), effect);
+        assert_eq!(
+            rig.serve(&Source::default().with(1, KEYED, &[2])),
+            format!("{told}, read t1 2.2.0, copied t1")
+        );
+    }
+}
+
+#[test]
 fn a_statement_on_a_database_touches_its_tables_and_no_others() {
     let source = Source::of(KEYED, &[1]).with(1, KEYED, &[]);
     for (target, effect, told) in [
