@@ -54,6 +54,15 @@ impl Server {
         let at = folder.display();
         let mut base =
             vec!["--no-defaults".to_owned(), format!("--datadir={at}/data"), format!("--tmpdir={at}")];
+        // A packaged MySQL 5.7 may not find its own messages.
+        let messages =
+            std::path::Path::new(&program).ancestors().nth(2).map(|prefix| prefix.join("share/mysql"));
+        let is_5 = String::from_utf8_lossy(&banner).contains("Ver 5.7");
+        base.extend(
+            messages
+                .filter(|path| is_5 && path.is_dir())
+                .map(|path| format!("--lc-messages-dir={}", path.display())),
+        );
         base.extend(rustix::process::geteuid().is_root().then(|| "--user=root".to_owned()));
 
         let (installer, install_flags) = match is_mariadb {

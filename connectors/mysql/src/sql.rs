@@ -48,6 +48,8 @@ impl Token<'_> {
 pub(crate) struct Mode {
     pub(crate) ansi_quotes: bool,
     pub(crate) no_backslash_escapes: bool,
+    /// Whether a name may stand in square brackets, as under MariaDB's MSSQL mode.
+    pub(crate) brackets: bool,
     /// Whether `/*M! ... */` is a comment like any other, as it is to MySQL.
     pub(crate) skips_mariadb_comments: bool,
     /// The bytes that begin a character whose second byte may look like a backslash or a backtick.
@@ -79,6 +81,7 @@ impl<'a> Iterator for Tokens<'a> {
         Some(match *self.rest {
             [] => return None,
             [b'`', ..] => Token::Name(self.quoted(false)),
+            [b'[', ..] if self.mode.brackets => Token::Name(self.quoted(false)),
             [b'"', ..] if self.mode.ansi_quotes => Token::Name(self.quoted(false)),
             [b'"' | b'\'', ..] => Token::Text(self.quoted(!self.mode.no_backslash_escapes)),
             [b'.', next, ..] if is_word_byte(next) && (before_dot || !next.is_ascii_digit()) => {
@@ -135,7 +138,7 @@ impl<'a> Tokens<'a> {
     }
 
     fn quoted(&mut self, backslash_escapes: bool) -> Vec<u8> {
-        let quote = self.rest.split_off_first().copied();
+        let quote = self.rest.split_off_first().map(|&open| if open == b'[' { b']' } else { open });
         let mut contents = Vec::new();
         while let Some(char) = self.rest.split_off(..self.char_bytes(self.rest)) {
             match *char {

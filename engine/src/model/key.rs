@@ -83,3 +83,17 @@ impl KeyRange {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_must_rise_strictly_inside_their_range() {
+        let bound = |sort: u8| Bound { sort: vec![sort], key: Vec::new() };
+        let range = KeyRange { from: Some(bound(2)), to: Some(bound(6)) };
+        let is_cut_by = |sorts: &[u8]| range.is_cut_by(&Vec::from_iter(sorts.iter().copied().map(bound)));
+        assert!(is_cut_by(&[]) && is_cut_by(&[3, 5]));
+        assert!(![&[2][..], &[6], &[1], &[7], &[4, 4], &[5, 3]].into_iter().any(is_cut_by));
+    }
+}

@@ -5,7 +5,7 @@ use std::fs;
 use plimsoll_tests::{Job, Server};
 
 use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line, wait_for_state};
-use crate::{compressed, events, is_mysql_8, xa};
+use crate::{compressed, events, xa};
 
 #[test]
 fn a_row_may_span_several_packets() {
@@ -42,7 +42,7 @@ fn what_needs_a_server_of_its_own() {
     file_numbers_pass_999999_and_table_ids_are_reused(&mut server);
 }
 
-/// With a change that cannot be undone in between, older servers log the rows and then their rollback.
+/// With a change that cannot be undone in between, MariaDB logs the rows and then their rollback.
 fn savepoints_undo_what_was_logged(server: &Server) {
     let job = copied(server, "saved");
     server.run("CREATE DATABASE plain; CREATE TABLE plain.t (id INT) ENGINE = MyISAM");
@@ -59,7 +59,7 @@ fn savepoints_undo_what_was_logged(server: &Server) {
     }
     assert_catches_up(&job, server, "saved");
     let are_logged = events(server).1.last().unwrap().1 > 12 << 20;
-    assert_eq!(are_logged, !is_mysql_8(server), "whether the undone rows were logged");
+    assert_eq!(are_logged, server.is_mariadb, "whether the undone rows were logged");
 }
 
 fn file_numbers_pass_999999_and_table_ids_are_reused(server: &mut Server) {

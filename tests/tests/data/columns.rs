@@ -42,7 +42,16 @@ fn a_virtual_column_that_depends_on_the_time_zone_is_refused() {
     job.sync().fails(1, &["zoned.t", "VIRTUAL column day", "STORED"]);
     connection.run("ALTER TABLE t DROP COLUMN day, ADD moment DATETIME AS (FROM_UNIXTIME(id)) VIRTUAL");
     job.sync().fails(1, &["zoned.t", "VIRTUAL column moment"]);
-    connection.run("ALTER TABLE t DROP COLUMN moment");
+    let unsteady = ["TIMESTAMP AS (MAKEDATE(2026, id))", "INT AS (EXTRACT(WEEK FROM kept))"];
+    let on_mariadb = ["INT AS (DATEDIFF(CURDATE(), kept))", "DOUBLE AS (RAND())", "TEXT AS (USER())"];
+    for column in unsteady.iter().chain(on_mariadb.iter().filter(|_| Server::shared().is_mariadb)) {
+        connection
+            .run(&format!("ALTER TABLE t DROP COLUMN moment; ALTER TABLE t ADD moment {column} VIRTUAL"));
+        job.sync().fails(1, &["zoned.t", "VIRTUAL column moment"]);
+    }
+    connection.run(
+        "ALTER TABLE t DROP COLUMN moment; ALTER TABLE t ADD due DATE AS (kept + INTERVAL 2 WEEK) VIRTUAL",
+    );
     job.sync().ok();
     job.changelog().assert_equals(Server::shared(), "zoned");
 }

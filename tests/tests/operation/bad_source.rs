@@ -80,9 +80,11 @@ fn a_change_to_a_table_that_the_account_cannot_see_stops_the_job() {
         excluding.sync().ok();
     }
     server.run("INSERT INTO veiled.u VALUES (1)");
+    // MySQL 5.7 lists a table that is asked for by name, and refuses only its schema.
+    let remedy =
+        if server.is_mysql_5() { "GRANT SELECT" } else { "GRANT SELECT ON `veiled`.`u` TO `narrow`@`%`" };
     for job in [&granted, &excluding] {
-        job.sync()
-            .fails(1, &["veiled.u matches the patterns", "GRANT SELECT ON `veiled`.`u` TO `narrow`@`%`"]);
+        job.sync().fails(1, &["veiled.u", remedy]);
     }
     excluding.edit("tables =", "exclude = [\"veiled.u\"]\ntables =");
     excluding.sync().ok();
@@ -141,7 +143,9 @@ fn a_server_whose_binlog_will_not_do_is_refused() {
 #[test]
 fn a_binlog_that_was_reset_is_not_taken_for_the_old_one() {
     let server = Server::start(&[]);
-    let reset = if server.is_mariadb { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
+    let version = &server.connect().query::<String>("SELECT @@version")[0];
+    let is_older = server.is_mariadb || version.starts_with("5.") || version.starts_with("8.0.");
+    let reset = if is_older { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
     create(&server, "shop", 5);
     server.run(&format!("{reset}; UPDATE shop.t SET n = 11"));
     let job = Job::jsonl(&server.url(), "shop", 2);

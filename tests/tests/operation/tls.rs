@@ -48,6 +48,10 @@ fn only_the_right_certificates_will_do() {
         &format!("--ssl-cert={at}/server.pem"),
         &format!("--ssl-key={at}/server.key"),
     ]);
+    // Builds of MySQL 5.7 with yaSSL speak neither TLS 1.2 nor these certificates. The job must not fall back.
+    if server.is_mysql_5() && server.connect().query::<String>("SELECT @@have_ssl") != ["YES"] {
+        return job.sync().fails(1, &["offers no TLS"]);
+    }
     assert_catches_up(&job, &server, "shop");
     server.run("UPDATE shop.t SET n = 0");
     for (right, wrong, code, words) in [

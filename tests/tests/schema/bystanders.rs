@@ -89,9 +89,14 @@ fn assert_statements_pass_only_elsewhere(server: &Server) {
     catch_up(&job, server, "said");
     assert_eq!(job.changelog().ops["read"], 1);
 
-    for sql in
-        ["INSERT INTO aside.fuse VALUES (1, 1)", "UPDATE aside.v SET n = n + 1", "USE said; DELETE FROM t"]
-    {
+    let analysed =
+        ["ANALYZE UPDATE said.t SET n = n + 1", "ANALYZE FORMAT = JSON DELETE FROM said.t WHERE id = 1"];
+    let hidden = [
+        "INSERT INTO aside.fuse VALUES (1, 1)",
+        "UPDATE aside.v SET n = n + 1",
+        "USE said; REPLACE t VALUES (2, 0)",
+    ];
+    for sql in hidden.iter().chain(analysed.iter().filter(|_| server.is_mariadb)) {
         by_statement(sql);
         job.sync().fails(1, &["binlog_format = ROW", "plimsoll resync"]);
         job.run("resync", &[]).ok();

@@ -8,7 +8,7 @@ const ROWS: usize = 240;
 const TABLE: &str = "CREATE TABLE t (a TINYINT UNSIGNED, id INT PRIMARY KEY, step INT, b VARCHAR(9), e ENUM('x','y'), \
     s SET('p','q'), born DATE, seen DATETIME) ENGINE = InnoDB";
 
-const EVERYWHERE: [&str; 47] = [
+const EVERYWHERE: [&str; 49] = [
     "ALTER TABLE t ADD COLUMN c1 INT",
     "alter table `t` add `c2` varchar(20) not null default 'it''s' after `id`",
     "ALTER TABLE t ADD c3 BIGINT UNSIGNED NOT NULL FIRST, ADD c4 DECIMAL(8,2) NOT NULL DEFAULT 1.5",
@@ -55,6 +55,8 @@ const EVERYWHERE: [&str; 47] = [
     "SET sql_mode = 'ANSI_QUOTES'; ALTER TABLE \"kept\".\"t\" CHANGE \"g 2\" \"g\"\"3\" INT FIRST, DROP \"seen\"",
     "ALTER TABLE t DROP c9, DROP f6, DROP born, DROP d1, DROP f5",
     "SET sql_mode = 'ANSI_QUOTES'; ALTER TABLE \"t\" MODIFY \"f7\" BIGINT, MODIFY \"c2\" VARCHAR(500) CHARSET utf8mb4",
+    "SET sql_mode = ''; ALTER TABLE t ADD k1 TEXT DEFAULT '', ADD k2 BLOB DEFAULT '', ADD k3 TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE t ADD k4 YEAR DEFAULT 69, ADD k5 YEAR DEFAULT 70, ADD k6 INT DEFAULT -0",
     "SET NAMES latin1; ALTER TABLE t ADD g4 VARCHAR(9) CHARSET utf8mb4 DEFAULT 'é'",
 ];
 const FROM_MYSQL_8: [&str; 5] = [
@@ -64,7 +66,8 @@ const FROM_MYSQL_8: [&str; 5] = [
     "ALTER TABLE t ALTER h1 SET VISIBLE, ALTER INDEX functional_index INVISIBLE",
     "ALTER TABLE t RENAME COLUMN number TO id",
 ];
-const ON_MARIADB: [&str; 5] = [
+const ON_MARIADB: [&str; 6] = [
+    "SET sql_mode = 'MSSQL,STRICT_ALL_TABLES'; ALTER TABLE [kept].[t] ADD [m 1] INT DEFAULT 1",
     "ALTER ONLINE TABLE IF EXISTS t NOWAIT RENAME COLUMN d3 TO hour, ADD COLUMN IF NOT EXISTS a INT",
     "ALTER TABLE t ADD h1 INT NOT NULL DEFAULT 7 INVISIBLE AFTER a, ADD h2 TEXT DEFAULT 'none', DROP IF EXISTS gone",
     "ALTER TABLE t ADD h3 JSON NOT NULL DEFAULT '[]', ADD h4 UUID, ADD h5 DATE DEFAULT DATE '2020-01-02'",

@@ -11,6 +11,7 @@ pub(super) mod sql_mode {
     pub(in crate::ddl) const REAL_AS_FLOAT: u64 = 1;
     pub(in crate::ddl) const ANSI_QUOTES: u64 = 1 << 2;
     pub(in crate::ddl) const ORACLE: u64 = 1 << 9;
+    pub(in crate::ddl) const MSSQL: u64 = 1 << 10;
     pub(in crate::ddl) const MAXDB: u64 = 1 << 12;
     pub(in crate::ddl) const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
     /// Either of the two strict modes.
@@ -137,6 +138,7 @@ impl Session {
         Mode {
             ansi_quotes: self.has(sql_mode::ANSI_QUOTES),
             no_backslash_escapes: self.has(sql_mode::NO_BACKSLASH_ESCAPES),
+            brackets: self.is_mariadb() && self.has(sql_mode::MSSQL),
             skips_mariadb_comments: !self.is_mariadb(),
             lead_bytes: match self.client_family() {
                 // In turn big5; sjis and cp932; gbk and gb18030.

@@ -32,7 +32,7 @@ pub(super) enum Touch {
     Rebuild,
 }
 
-const HARMLESS_VERBS: [&str; 7] = ["ANALYZE", "FLUSH", "GRANT", "INSTALL", "RELEASE", "REVOKE", "UNINSTALL"];
+const HARMLESS_VERBS: [&str; 6] = ["FLUSH", "GRANT", "INSTALL", "RELEASE", "REVOKE", "UNINSTALL"];
 const DML_VERBS: [&str; 9] =
     ["CALL", "DELETE", "DO", "INSERT", "LOAD", "REPLACE", "SELECT", "UPDATE", "WITH"];
 const TABLE_OBJECTS: [&str; 7] = ["TABLE", "TABLES", "INDEX", "SEQUENCE", "DATABASE", "SCHEMA", "TEMPORARY"];
@@ -131,6 +131,15 @@ impl Parser<'_> {
                 return Some(Parsed::Ddl("TRUNCATE TABLE".to_owned(), touched));
             }
             "CREATE" | "ALTER" | "DROP" | "RENAME" | "REPAIR" | "OPTIMIZE" => return self.definition(verb),
+            "ANALYZE" => {
+                self.cursor.eat_any(&["NO_WRITE_TO_BINLOG", "LOCAL"]);
+                if self.cursor.sees(&["TABLE", "TABLES"]) {
+                    return Some(harmless());
+                }
+                // MariaDB runs the statement that it is asked to analyse.
+                let verb = self.cursor.find_map(|token| DML_VERBS.into_iter().find(|verb| token.is(verb)))?;
+                return Some(Parsed::Dml(self.dml(verb)));
+            }
             _ if HARMLESS_VERBS.contains(&verb) => return Some(harmless()),
             _ if DML_VERBS.contains(&verb) => return Some(Parsed::Dml(self.dml(verb))),
             _ => return None,

@@ -22,6 +22,8 @@ pub(super) struct Definition {
     /// `None` if it does not say.
     pub(super) nullable: Option<bool>,
     pub(super) default: Option<Literal>,
+    /// Whether that stood in no parentheses.
+    pub(super) is_default_bare: bool,
     pub(super) auto_increment: bool,
     /// Whether it brings an index with it.
     pub(super) is_indexed: bool,
@@ -60,8 +62,17 @@ pub(super) struct NewPart {
 impl Parser<'_> {
     pub(super) fn definition(&mut self) -> Step<Definition> {
         let (name, written) = (self.name()?, self.written()?);
-        let (nullable, default, auto_increment, is_indexed, place) = Default::default();
-        let mut column = Definition { name, written, nullable, default, auto_increment, is_indexed, place };
+        let (nullable, default, is_default_bare, auto_increment, is_indexed, place) = Default::default();
+        let mut column = Definition {
+            name,
+            written,
+            nullable,
+            default,
+            is_default_bare,
+            auto_increment,
+            is_indexed,
+            place,
+        };
         while self.attribute(&mut column)? {
             self.check_size()?;
         }
@@ -81,6 +92,7 @@ impl Parser<'_> {
             // Servers differ in which of the two wins.
             expect(column.nullable.replace(nullable) != Some(!nullable))?;
         } else if self.cursor.eat("DEFAULT") {
+            column.is_default_bare = !self.cursor.sees_symbol(b'(');
             column.default = Some(self.default_value()?);
         } else if self.cursor.eat("ON UPDATE") {
             self.literal()?;

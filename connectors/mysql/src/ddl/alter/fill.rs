@@ -40,7 +40,10 @@ pub(super) fn labels(sql_type: &str) -> Vec<String> {
 impl Context<'_> {
     pub(super) fn fill(&self, definition: &Definition, column: &Column, kind: &Kind) -> Step<Fill> {
         let name = &column.name;
-        let fill = match &definition.default {
+        // MySQL takes such a default only if it is empty, outside strict mode, and then ignores it.
+        let is_large = matches!(kind, Kind::Text(_) | Kind::Blob(_) | Kind::Json | Kind::Geometry);
+        let is_ignored = is_large && definition.is_default_bare && !self.session.is_mariadb();
+        let fill = match definition.default.as_ref().filter(|_| !is_ignored) {
             _ if definition.auto_increment => return give_up(format!("numbers the rows in {name}")),
             Some(Literal::Computed) => {
                 return give_up(format!("adds {name} with a default that is not a constant"));

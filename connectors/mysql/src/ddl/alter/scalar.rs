@@ -12,7 +12,7 @@ use crate::types::Kind;
 /// `None` unless it is sure what the server would store.
 pub(super) fn scalar(text: &str, column: &Column, kind: &Kind) -> Option<Fill> {
     let plain = |value| Some(Fill::Plain(value));
-    let integer = || fixed_point(text, 0)?.parse::<i128>().ok();
+    let integer = || fixed_point(if text == "-0" { "0" } else { text }, 0)?.parse::<i128>().ok();
     let mut out = Vec::new();
     match *kind {
         Kind::Int { bytes, unsigned: true } => return plain(Value::UInt(unsigned(integer()?, 8 * bytes)?)),
@@ -22,7 +22,14 @@ pub(super) fn scalar(text: &str, column: &Column, kind: &Kind) -> Option<Fill> {
         }
         Kind::Bit(bits) => return plain(Value::UInt(unsigned(text.parse().ok()?, bits)?)),
         Kind::Year => {
-            return plain(Value::UInt(text.parse().ok().filter(|year| matches!(year, 0 | 1901..=2155))?));
+            return plain(Value::UInt(
+                match text.parse().ok().filter(|_| !text.starts_with('0') || text == "0" || text == "0000")? {
+                    year @ (0 | 1901..=2155) => year,
+                    year @ 1..=69 => 2000 + year,
+                    year @ 70..=99 => 1900 + year,
+                    _ => return None,
+                },
+            ));
         }
         Kind::Float => {
             let number = real(text, column).filter(|&number| number == 0.0 || (number as f32).is_normal())?;

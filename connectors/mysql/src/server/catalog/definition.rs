@@ -5,9 +5,12 @@ use plimsoll_engine::Column;
 use crate::ddl::{Generated, fold_case};
 use crate::sql::{self, Mode, Token};
 
-/// Functions whose results depend on the session's time zone, locale or week format.
-const UNSTEADY_FUNCTIONS: [&str; 7] =
-    ["date_format", "dayname", "from_unixtime", "monthname", "to_char", "unix_timestamp", "week"];
+/// Functions whose results depend on the session's time zone or locale. The rest of them only MariaDB allows: they depend
+/// on the time, on chance, or on who asks.
+const UNSTEADY_FUNCTIONS: &str = "date_format dayname from_unixtime monthname to_char unix_timestamp \
+    connection_id curdate current_role current_timestamp current_user curtime database des_decrypt des_encrypt encrypt \
+    rand random_bytes schema session_user sys_guid sysdate system_user user utc_date utc_time utc_timestamp uuid \
+    uuid_short uuid_v4 uuid_v7 version";
 /// Functions whose results depend on settings that few sessions change.
 const SENSITIVE_FUNCTIONS: [&str; 3] = ["aes_decrypt", "aes_encrypt", "str_to_date"];
 
@@ -28,7 +31,10 @@ impl Definition {
         let mut tokens = sql::tokens(text, Mode::default());
         for token in tokens.by_ref().skip_while(|token| *token != Token::Symbol(b'(')) {
             match token {
-                Token::Symbol(b'(') => depth += 1,
+                Token::Symbol(b'(') => {
+                    depth += 1;
+                    item.extend((depth > 1).then_some((token, true)));
+                }
                 Token::Symbol(b')') => depth -= 1,
                 Token::Symbol(b',') if depth == 1 => found.take(&std::mem::take(&mut item), columns),
                 token => item.push((token, depth > 1)),
@@ -66,7 +72,7 @@ impl Definition {
                 let inputs: Vec<_> = inner().filter_map(place).collect();
                 let is_unsteady =
                     inputs.iter().any(|&input| columns[input].sql_type.starts_with("timestamp"))
-                        || inner().any(|token| UNSTEADY_FUNCTIONS.iter().any(|name| token.is(name)));
+                        || inner().zip(inner().skip(1)).any(|(token, next)| is_unsteady_call(token, next));
                 // `sql_mode` may pad a CHAR, and `div_precision_increment` gives a quotient its digits.
                 let is_sensitive = inputs.iter().any(|&input| columns[input].sql_type.starts_with("char"))
                     || inner().any(|token| {
@@ -76,11 +82,21 @@ impl Definition {
                     // The session's zone and `sql_mode` decide how a date or time is stored, and how it is rounded.
                     let is_temporal =
                         ["date", "time"].iter().any(|stem| columns[column].sql_type.starts_with(stem));
-                    let is_unsteady = is_unsteady || !has("VIRTUAL") && (is_sensitive || is_temporal);
+                    let is_zoned = columns[column].sql_type.starts_with("timestamp");
+                    let is_unsteady =
+                        is_unsteady || is_zoned || !has("VIRTUAL") && (is_sensitive || is_temporal);
                     (Generated { column, inputs, is_unsteady }, has("VIRTUAL"))
                 }));
             }
             _ => {}
         }
     }
+}
+
+/// A week's number depends on the session's format, but WEEK is also the unit of an interval.
+fn is_unsteady_call(token: &Token<'_>, next: &Token<'_>) -> bool {
+    let is_call = *next == Token::Symbol(b'(');
+    *token == Token::Symbol(b'@')
+        || token.is("week") && (is_call || next.is("from"))
+        || is_call && UNSTEADY_FUNCTIONS.split_whitespace().any(|name| token.is(name))
 }

@@ -95,7 +95,7 @@ impl Reading<'_> {
             let is_mislogged = matches!(Kind::parse(&column.sql_type), Some(Kind::Json | Kind::Geometry));
             let why = if generated.is_unsteady {
                 // The binlog would have its value as the writer's session saw it, and a chunk as the job's does.
-                "whose value depends on the reader's time zone or locale"
+                "whose value depends on who reads it, in which time zone, or when"
             } else if self.is_mysql_5 && is_mislogged {
                 "whose new value MySQL 5.7 logs as the old one too"
             } else {
