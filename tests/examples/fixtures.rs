@@ -79,6 +79,7 @@ fn mirror(server: &Server) -> Job {
     );
     job.sync().ok();
     job.run("resync", &["shop.bag"]).ok();
+    job.trace(&[]);
     job
 }
 
@@ -98,6 +99,7 @@ fn main() {
             }
         }
         fs::remove_file(job.path("state/lock")).unwrap();
+        drop(fs::remove_file(job.path("state/recording/secret")));
         let mut copy = Command::new("cp");
         assert!(
             copy.arg("-R").arg(job.path(".")).arg(Path::new(&folder).join(name)).status().unwrap().success()

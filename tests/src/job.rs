@@ -1,7 +1,7 @@
 //! A job in a folder of its own, driven through the `plimsoll` command as a user would.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -19,6 +19,11 @@ pub fn built(name: &str) -> PathBuf {
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "{} is not built: run `make test`", path.display());
     path
+}
+
+/// Runs `plimsoll replay FILE ARGS`.
+pub fn replay(trace: &Path, args: &[&str]) -> Ended {
+    Running::start(Command::new(built("plimsoll")).arg("replay").arg(trace).args(args)).wait()
 }
 
 /// A folder with `job.toml`, and in time `state` and `changes.jsonl`.
@@ -74,6 +79,14 @@ impl Job {
     /// Runs `sync --until-caught-up`.
     pub fn sync(&self) -> Ended {
         self.run("sync", &["--until-caught-up"])
+    }
+
+    /// Packs its recording, and returns the file.
+    #[track_caller]
+    pub fn trace(&self, args: &[&str]) -> PathBuf {
+        let path = self.path("job.trace");
+        self.run("trace", &[&["--out", path.to_str().unwrap()], args].concat()).ok();
+        path
     }
 
     /// The changelog's bytes.

@@ -10,7 +10,7 @@ mod server;
 use std::time::{Duration, Instant};
 
 pub use changelog::Changelog;
-pub use job::{Ended, Job, Running, built};
+pub use job::{Ended, Job, Running, built, replay};
 pub use rows::{Row, assert_same_rows};
 pub use server::{Connection, PASSWORD, Server};
 

@@ -19,7 +19,7 @@ use plimsoll_engine::source::{
 use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::StateFolder;
-use plimsoll_tests::{Changelog, Job};
+use plimsoll_tests::{Changelog, Job, replay};
 
 const POSITION: Position = Position::new(1, 5056);
 
@@ -152,6 +152,14 @@ fn a_mirror_of_format_1_gives_its_rows() {
     let status = job.status();
     assert!(status["position"].is_string() && status["tables"][2]["state"] == "live", "{status}");
     assert_eq!(status["resync"]["tables"][0], "shop.bag");
+}
+
+#[test]
+fn a_recording_and_a_trace_of_format_1_replay() {
+    let job = fixture("mirror");
+    let kept = replay(&job.path("job.trace"), &["--row", "shop.items:[3]"]).ok();
+    assert!(kept.contains("finds it") && kept.contains("changes its key to [2]"), "{kept}");
+    assert_eq!(replay(&job.trace(&[]), &["--row", "shop.items:[3]"]).ok(), kept);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows};
+use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows, replay};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -239,6 +239,9 @@ pub fn crash_into_changelog(server: &Server, shape: &Shape) {
     });
     job.sync().ok();
     assert!(look() > copied, "the kills came after the copy");
+    for args in [&[][..], &["--redact"]] {
+        assert!(replay(&job.trace(args), &[]).ok().contains(&format!("{} crashes", KILLS + 1)));
+    }
 
     let mut invariant = Invariant::default();
     let log = Changelog::fold(&job.output(), |_, line| match line["op"] == "commit" {

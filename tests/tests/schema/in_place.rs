@@ -109,6 +109,7 @@ fn the_promised_forms_cause_no_new_copy_live_far_behind_or_mid_copy() {
 
     log.extend([&behind, &mirror, &live, &copying].map(|job| catch_up(job, server, "kept")));
     assert_eq!(reasons(&log), [].into());
+    [&copying, &mirror].iter().for_each(|job| assert_eq!(job.run("verify", &[]).ok(), ""));
     for job in [&behind, &live, &copying] {
         let mut seen = 0;
         let log = Changelog::fold(&job.output(), |log, line| {

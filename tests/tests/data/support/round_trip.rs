@@ -38,5 +38,7 @@ pub fn round_trip(connection: &mut Connection, database: &str) -> Changelog {
     let log = job.changelog();
     log.assert_equals(server, database);
     assert_eq!([log.ops["delete"], log.ops["insert"]], [log.ops["read"]; 2]);
+    // This reads each value back from its spelling.
+    assert_eq!(job.run("verify", &[]).ok(), "");
     log
 }
