@@ -1,4 +1,4 @@
-// Draws the data. What would fall on a spot that already has its like is left out, so the cost follows the canvas's size.
+// Draws the data. What would fall on a spot that already has its like is left out, which bounds the cost.
 
 const timeline = /** @type {HTMLCanvasElement} */ (byId('timeline'));
 
@@ -47,23 +47,49 @@ function drawChunk(pen, lane, chunk) {
 }
 
 /**
- * @param {CanvasRenderingContext2D} pen
  * @param {Lane[]} shown
+ * @returns {Object<string, number[]>} For each fate, where its changes are to be drawn, as x and y in turn.
  */
-function drawChanges(pen, shown) {
-  const [isFirst, radius, corrections] = [oncePerSpot(2), dotRadius(), []];
+function spotsOfChanges(shown) {
+  const [isFirst, spots] = [oncePerSpot(2), FATES.map(() => [])];
   for (const lane of shown) {
     const { x: moments, key: keys, fate: fates } = lane.changes;
     for (let change = 0; change < moments.length; change++) {
       const x = momentPx(moments[change]);
       const y = keyPx(lane, keys[change]);
-      if (!isFirst(x, y, fates[change])) continue;
-      const kind = FATES[fates[change]];
-      if (kind === 'correction') corrections.push([x, y]);
-      else drawSign(pen, kind, x, y, radius);
+      if (isFirst(x, y, fates[change])) spots[fates[change]].push(x, y);
     }
   }
-  for (const [x, y] of corrections) drawSign(pen, 'correction', x, y);
+  return Object.fromEntries(FATES.map((fate, place) => [fate, spots[place]]));
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {string} kind
+ * @param {number[]} spots
+ */
+function drawChanges(pen, kind, spots) {
+  const [radius, isSpeck] = [dotRadius(), isCrowded() && STYLES[kind].shape === 'dot'];
+  pen.fillStyle = colour(STYLES[kind].colour);
+  for (let at = 0; at < spots.length; at += 2) {
+    if (isSpeck) pen.fillRect(spots[at] - 0.75, spots[at + 1] - 0.75, 1.5, 1.5);
+    else drawSign(pen, kind, spots[at], spots[at + 1], radius);
+  }
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Lane[]} shown
+ */
+function drawRows(pen, shown) {
+  const [spots, { row }] = [spotsOfChanges(shown), view];
+  const common = ['undecoded', 'tail', 'emitted', 'overlaid'];
+  const [under, over] = isCrowded() ? [common, []] : [[], common];
+  for (const kind of under) drawChanges(pen, kind, spots[kind]);
+  for (const lane of shown) for (const chunk of lane.chunks) drawChunk(pen, lane, chunk);
+  pen.fillStyle = colour('chosen');
+  if (row) pen.fillRect(0, Math.round(keyPx(row.lane, row.row)) - 1, view.box.right, 2);
+  for (const kind of [...over, 'correction']) drawChanges(pen, kind, spots[kind]);
 }
 
 /** @param {CanvasRenderingContext2D} pen */
@@ -118,15 +144,10 @@ function drawChosen(pen, thing) {
 function draw() {
   const { clientWidth: width, clientHeight: height } = timeline;
   resize(width, height);
-  const [pen, shown, { chosen, row }] = [freshPen(timeline, width, height), lanesInSight(), view];
+  const [pen, { chosen }] = [freshPen(timeline, width, height), view];
   const withStrips = { ...view.box, top: 0 };
   drawFrame(pen);
-  within(pen, view.box, () => {
-    for (const lane of shown) for (const chunk of lane.chunks) drawChunk(pen, lane, chunk);
-    pen.fillStyle = colour('chosen');
-    if (row) pen.fillRect(0, Math.round(keyPx(row.lane, row.row)) - 1, width, 2);
-    drawChanges(pen, shown);
-  });
+  within(pen, view.box, () => drawRows(pen, lanesInSight()));
   within(pen, withStrips, () => {
     drawBatches(pen);
     drawMarks(pen);

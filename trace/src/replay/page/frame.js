@@ -45,7 +45,7 @@ function drawLanes(pen) {
     const top = Math.max(view.y.px(lane.top), view.box.top);
     const bottom = Math.min(view.y.px(lane.top + lane.height), view.box.bottom);
     pen.fillStyle = colour('rule');
-    if (bottom - top >= 6) pen.fillRect(0, Math.round(bottom), view.box.right, 1);
+    if (bottom - top >= 6) pen.fillRect(bottom - top >= 14 ? 0 : GUTTER_PX, Math.round(bottom), view.box.right, 1);
     const namePx = top + Math.min((bottom - top) / 2, 12);
     if (namePx - namedPx >= 14) {
       write(pen, lane.name, 8, namePx, GUTTER_PX - 14, { isStrong: true });

@@ -18,6 +18,7 @@ const SCRIPT: &str = concat!(
     "'use strict';\n",
     include_str!("model.js"),
     include_str!("view.js"),
+    include_str!("hit.js"),
     include_str!("shapes.js"),
     include_str!("frame.js"),
     include_str!("draw.js"),

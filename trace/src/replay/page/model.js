@@ -15,12 +15,14 @@
  * @property {?number} rows
  * @property {number[][]} found Runs of the keys that its SELECT found.
  *
+ * @typedef {{x: number[], key: (?number)[], deed: number[], fate: number[], rows: Object<number, string[]>}} Changes
+ *
  * @typedef {object} Lane
  * @property {string} name
  * @property {string} table The name without its database.
  * @property {string} keys One on each line.
  * @property {Chunk[]} chunks
- * @property {{x: number[], key: (?number)[], deed: number[], fate: number[], rows: Object<number, (?string)[]>}} changes
+ * @property {Changes} changes
  * @property {string[]} spellings The lines of `keys`.
  * @property {number} top Where it begins, in the units of `view.y`.
  * @property {number} height

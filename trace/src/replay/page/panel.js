@@ -85,7 +85,9 @@ function choose(thing, others = []) {
  */
 function detailsOf(thing) {
   const [{ title, text, facts }, row] = [accountOf(thing), keyOf(thing)];
-  const pairs = facts.filter(([, value]) => value).flatMap(([label, value]) => [element('dt', {}, label), element('dd', {}, value)]);
+  const pairs = facts
+    .filter(([, value]) => value)
+    .flatMap(([label, value]) => [element('dt', {}, label), element('dd', {}, value)]);
   const zoom = () => {
     reveal(thing, true);
     draw();
@@ -114,7 +116,7 @@ function search(text) {
     reveal(first, first.row === undefined);
     choose(first, choicesOf('Also found', others));
   } else if (text) {
-    const why = plot.redacted ? 'This trace is redacted, so its keys are stand-ins.' : 'Keys are compared byte for byte.';
+    const why = plot.redacted ? 'Its keys are redacted.' : 'Keys are compared byte for byte.';
     const advice = `The recording has no row or table like ${text}. ${why}`;
     byId('details').replaceChildren(element('h2', {}, 'Nothing found'), element('p', {}, advice));
   }

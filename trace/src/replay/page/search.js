@@ -91,7 +91,9 @@ function historyOf(lane, key) {
     ...chunks.filter((chunk) => kindOf({ chunk }) === 'chunk').map((chunk) => chunk.end),
   ];
   const batches = [...new Set(emitted.map(batchAfter))].filter(Boolean).map((batch) => ({ batch }));
-  const marks = plot.marks.map(thingOfMark).filter((thing) => (thing.lane ?? lane) === lane && (keyOf(thing) ?? key) === key);
+  const bearsOnIt = (thing) => (thing.lane ?? lane) === lane && (keyOf(thing) ?? key) === key;
+  const marks = plot.marks.map(thingOfMark).filter(bearsOnIt);
   const lines = [...changes, ...batches, ...marks].map((thing) => ({ thing, step: steps[xOf(thing)], text: '' }));
-  return [...lines, ...chunks.flatMap((chunk) => chunkHistory(lane, chunk, key))].sort((one, other) => one.step - other.step);
+  const ofChunks = chunks.flatMap((chunk) => chunkHistory(lane, chunk, key));
+  return [...lines, ...ofChunks].sort((one, other) => one.step - other.step);
 }

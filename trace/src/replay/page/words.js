@@ -121,7 +121,7 @@ function accountOfChunk(lane, chunk) {
 function overlayOf({ changes }, chunk) {
   const begun = breaks[countWhile(breaks, (step) => step <= steps[chunk.low]) - 1] ?? 0;
   const isOverlaid = (x, change) =>
-    x > chunk.low && steps[x] > begun && steps[x] < steps[chunk.end] &&
+    x > chunk.low && steps[x] > begun && steps[x] < steps[chunk.end] && position(x) !== position(chunk.low) &&
     ['tail', 'overlaid'].includes(FATES[changes.fate[change]]) && covers(chunk, changes.key[change]);
   return changes.x.filter(isOverlaid).length;
 }
@@ -171,9 +171,15 @@ function accountOf({ lane, chunk, change, batch, mark, row }) {
     return {
       title: STYLES[mark.kind].label,
       text: `${mark.text[0].toUpperCase()}${mark.text.slice(1)}.`,
-      facts: [['table', lane?.name], ['position', positionAndStep(mark.x)], ...circumstances(mark.x), ['advice', mark.advice]],
+      facts: [
+        ['table', lane?.name],
+        ['position', positionAndStep(mark.x)],
+        ...circumstances(mark.x),
+        ['advice', mark.advice],
+      ],
     };
   }
-  const sizes = [count(lane.spellings.length, 'key'), count(lane.chunks.length, 'chunk'), count(lane.changes.x.length, 'change')];
+  const lists = { key: lane.spellings, chunk: lane.chunks, change: lane.changes.x };
+  const sizes = Object.entries(lists).map(([noun, list]) => count(list.length, noun));
   return { title: `Table ${lane.name}`, text: `The recording shows ${sizes.join(', ')}.`, facts: [] };
 }
