@@ -55,6 +55,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                 OnSchemaChange::Recopy
             },
             resync: asked.as_ref().map(|asked| asked.to_option(&self.server.replica.database())),
+            ..Options::default()
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
         (Settings { excluded, takeover: config.takeover, pace }, options, Intent::new(asked, config.takeover))
