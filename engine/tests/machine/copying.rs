@@ -145,7 +145,7 @@ fn a_chunk_with_too_many_changes_in_its_window_is_read_again() {
 }
 
 /// What the tail counts for one row of the fixture.
-const IMAGE_BYTES: usize = 3 * size_of::<Vec<u8>>() + 1 + 9 + 27;
+const IMAGE_BYTES: usize = 80 + 8 + 9 + 27;
 
 #[test]
 fn a_tail_and_an_overlay_may_be_filled_to_their_limit() {
