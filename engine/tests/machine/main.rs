@@ -5,6 +5,7 @@ mod batches;
 mod catalog;
 mod copying;
 mod ddl;
+mod doubt;
 mod fixture;
 mod marks;
 mod resync;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{Checkpoint, ChunkId, Input, Limits, Machine, Output, Request, Stage, Start};
+use plimsoll_engine::machine::{
+    Body, Checkpoint, ChunkId, Input, Item, Limits, Machine, Output, Request, Stage, Start,
+};
 use plimsoll_engine::source::{Effect, KeyRange, Target};
 use plimsoll_engine::{Event, Op, Part, Rewrite, Transaction};
 
@@ -227,7 +229,24 @@ fn drain<T>(poll: impl FnMut() -> Option<T>) -> Vec<T> {
 }
 
 fn spell_all(parts: &[Part]) -> String {
-    parts.iter().flat_map(Part::events).map(spell).collect::<Vec<_>>().join(", ")
+    parts.iter().flat_map(Part::items).flat_map(spell_item).collect::<Vec<_>>().join(", ")
+}
+
+/// What only the driver sees is spelled with its position: `checked read t0 1.1.0 at 3, verified t0 at 3`.
+fn spell_item(item: &Item) -> Vec<String> {
+    let events =
+        |body| Vec::from_iter(Part::from_items(vec![Item { body, ..item.clone() }]).events().map(spell));
+    match item.body.clone() {
+        Body::Verified(end) => {
+            vec![format!("verified {} at {}", item.table.name.table, transactions_before(end))]
+        }
+        Body::Checked(end, rows) => {
+            let is_streamed = rows.iter().any(|record| record.op != Op::Read);
+            let rows = events(Body::Rows(is_streamed.then(|| Transaction::new(end, 0)), rows));
+            rows.iter().map(|row| format!("checked {row} at {}", transactions_before(end))).collect()
+        }
+        body => events(body),
+    }
 }
 
 fn spell(event: Event<'_>) -> String {

@@ -1,0 +1,109 @@
+//! Tables that the sink holds, and that are read again to be compared with it.
+
+use plimsoll_engine::machine::{Input, Request, Stage};
+use plimsoll_engine::source::{Cursor, Effect};
+
+use crate::fixture::*;
+use crate::rig::Rig;
+use crate::source::Source;
+
+fn two_tables() -> Source {
+    Source::of(KEYED, &[1]).with(1, KEYED, &[2])
+}
+
+/// A run that has been asked to repair table 0, and has committed that.
+fn doubting(source: &Source) -> Rig {
+    let mut rig = Rig::following(source);
+    rig.restart_with(|start| (start.doubted, start.resynced) = (vec![0], Some(Vec::new())));
+    assert_eq!(rig.told(), "");
+    rig
+}
+
+fn is_saved_as_doubted(rig: &Rig) -> bool {
+    rig.saved.as_ref().unwrap().progress.tables[&0].is_doubted
+}
+
+#[test]
+fn a_doubted_table_is_checked_and_never_emptied() {
+    let mut rig = doubting(&two_tables());
+    assert!(is_saved_as_doubted(&rig) && !rig.machine.progress().is_live());
+    assert_eq!(rig.serve(&two_tables()), "checked read t0 1.1.0 at 0, verified t0 at 0");
+    assert!(!is_saved_as_doubted(&rig) && rig.machine.progress().is_live());
+    assert_eq!(rig.machine.progress().copied_rows, 2);
+}
+
+/// A run that is comparing table 0, has checked the keys below 10, and has yet to cut the rest.
+fn half_checked() -> (Rig, Request) {
+    let mut rig = doubting(&Source::of(KEYED, &[1, 11]));
+    rig.prove();
+    rig.cut(&[10]);
+    let requests = rig.requests();
+    let [Request::Read { id, .. }, ref cut @ Request::Cut { .. }] = requests[..] else {
+        panic!("{requests:?}")
+    };
+    rig.give(chunk(id, &[(1, 1, 0)], None, 0));
+    assert_eq!(rig.told(), "checked read t0 1.1.0 at 0");
+    (rig, cut.clone())
+}
+
+#[test]
+fn its_changes_are_all_delivered_and_a_stale_chunk_is_brought_up_to_them() {
+    let (mut rig, cut) = half_checked();
+    let Request::Cut { copy, .. } = cut else { unreachable!() };
+    rig.give(Input::Cuts { copy, bounds: Vec::new() });
+    let (id, _) = rig.read();
+    rig.transaction(&[insert((2, 2, 0)), update((11, 11, 0), (11, 11, 1))]);
+    assert_eq!(rig.told(), "insert t0 2.2.0, update t0 11.11.1, checked insert t0 2.2.0 at 1");
+    rig.give(chunk(id, &[(11, 11, 0)], None, 1));
+    assert_eq!(rig.told(), "checked read t0 11.11.1 at 1, verified t0 at 1");
+}
+
+#[test]
+fn a_comparison_begins_anew_after_a_crash() {
+    let (mut rig, _) = half_checked();
+    rig.restart();
+    let told = rig.serve(&Source::of(KEYED, &[1, 11]));
+    assert_eq!(told, "checked read t0 1.1.0 at 0, checked read t0 11.11.0 at 0, verified t0 at 0");
+}
+
+#[test]
+fn a_truncate_settles_the_doubt_and_a_new_copy_ends_it() {
+    for (effect, told) in [(Effect::Truncate, "truncate t0, verified t0 at 1"), (replace(), "recopy t0")] {
+        let (mut rig, _) = half_checked();
+        rig.statement(table(0), effect);
+        assert_eq!((rig.told(), is_saved_as_doubted(&rig)), (told.into(), false));
+    }
+}
+
+#[test]
+fn a_table_with_no_key_is_checked_in_one_snapshot() {
+    let source = Source::of(KEYLESS, &[1, 1]);
+    let told = doubting(&source).serve(&source);
+    assert_eq!(told, "checked read t0 1.1.0 at 0, checked read t0 1.1.0 at 0, verified t0 at 0");
+}
+
+#[test]
+fn after_a_leap_only_a_table_whose_shape_has_changed_is_copied_again() {
+    let mut rig = Rig::following(&two_tables());
+    rig.restart_with(|start| {
+        (start.progress.cursor, start.progress.surveyed) = (Cursor::at(at(9)), false);
+        (start.doubted, start.has_leapt, start.resynced) = (vec![0, 1], true, Some(Vec::new()));
+    });
+    assert_eq!((rig.told(), rig.saved_stage(0)), ("".into(), Some(Stage::Unread)));
+    rig.restart();
+    assert_eq!(
+        rig.serve(&Source::of(KEYED, &[4]).with(1, KEYED.rotated(), &[2])),
+        "recopy t1, schema t1, checked read t0 4.4.0 at 9, verified t0 at 9, read t1 2.2.0, copied t1"
+    );
+}
+
+#[test]
+fn a_run_that_only_compares_copies_nothing_and_ends() {
+    let mut rig = Rig::following(&two_tables());
+    rig.restart_with(|start| start.resynced = Some(vec![1]));
+    assert_eq!(rig.told(), "recopy t1");
+    rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0], true));
+    assert!(!rig.machine.is_spent());
+    assert_eq!(rig.serve(&two_tables()), "schema t1, checked read t0 1.1.0 at 0, verified t0 at 0");
+    assert!(rig.machine.is_spent());
+}
