@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use plimsoll_trace::Tape;
 use proptest::strategy::ValueTree;
 
 use crate::lock;
@@ -19,7 +20,12 @@ const SHRINK_TRIES: usize = 1500;
 
 /// Runs one plan into the simulated sink that it names.
 pub fn run(plan: &Plan, plant: Option<Plant>) -> Outcome {
-    world::run(plan, &[], plant, &OwnSubject::new)
+    world::run(plan, &[], plant, None, &OwnSubject::new)
+}
+
+/// The same run, with the job's processes recorded on `tape`.
+pub fn record(plan: &Plan, plant: Option<Plant>, tape: &Tape) -> Outcome {
+    world::run(plan, &[], plant, Some(tape), &OwnSubject::new)
 }
 
 /// What a range of seeds came to.

@@ -65,7 +65,8 @@ impl Simulation {
             plan.setup.tables.iter_mut().filter(|_| takeover).for_each(|table| table.filled = 0);
             plan
         };
-        let run = |plan: &Plan| world::run(&fit(plan), &self.tables, None, &|disk, _: &Setup| subject(disk));
+        let run =
+            |plan: &Plan| world::run(&fit(plan), &self.tables, None, None, &|disk, _: &Setup| subject(disk));
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let Some(seed) = Campaign::run(crate::subject::seeds(self.seeds)?, threads, run).failed else {
             return Ok(());

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use plimsoll_sim::campaign::{self, Campaign, Plant};
 use plimsoll_sim::plan::Plan;
+use plimsoll_trace::Trace;
 
 /// Runs the command line in a process of its own.
 fn simulate(args: &str) -> (Option<i32>, String) {
@@ -19,14 +20,28 @@ fn hash_after(word: &str, output: &str) -> u64 {
     u64::from_str_radix(output.lines().find_map(|line| line.strip_prefix(word)).unwrap(), 16).unwrap()
 }
 
+/// The trace that the output says to replay.
+fn trace_in(output: &str) -> Trace {
+    let path = output.lines().find_map(|line| line.strip_prefix("To replay its trace: plimsoll replay "));
+    Trace::read(path.unwrap()).unwrap()
+}
+
+#[test]
+fn a_trace_is_written_when_asked_for() {
+    let (code, output) = simulate(&format!("--seed 7 --trace {}/7.trace", env!("CARGO_TARGET_TMPDIR")));
+    let replay = trace_in(&output).replay().unwrap();
+    assert!(code == Some(0) && replay.is_sound() && replay.steps() > 100, "{replay}");
+    assert_eq!(simulate("--trace 7.trace").0, Some(2));
+}
+
 #[test]
 fn a_run_is_the_same_in_any_process_alone_or_in_a_batch() {
     let alone: Vec<_> =
-        (40..60).map(|seed| hash_after("trace ", &simulate(&format!("--seed {seed}")).1)).collect();
+        (40..60).map(|seed| hash_after("hash ", &simulate(&format!("--seed {seed}")).1)).collect();
     let here: Vec<_> = (40..60).map(|seed| campaign::run(&Plan::generate(seed), None).trace).collect();
     assert_eq!(alone, here);
     assert!(alone.windows(2).all(|pair| pair[0] != pair[1]));
-    let batch = hash_after("traces ", &simulate("--from 40 --seeds 20 --threads 3").1);
+    let batch = hash_after("hashes ", &simulate("--from 40 --seeds 20 --threads 3").1);
     assert_eq!(batch, alone.into_iter().fold(0, u64::wrapping_add));
 }
 
@@ -67,6 +82,7 @@ fn a_failure_is_shrunk_and_prints_the_command_that_repeats_it() {
         simulate(&format!("--plant position-low-mark --save-in {}", env!("CARGO_TARGET_TMPDIR")));
     assert_eq!(code, Some(1));
     assert!(output.matches("Write(statements").count() <= 10, "{output}");
+    assert_eq!(trace_in(&output).replay().unwrap().divergence(), None);
     let again = output
         .lines()
         .last()
@@ -74,7 +90,8 @@ fn a_failure_is_shrunk_and_prints_the_command_that_repeats_it() {
         .strip_prefix("To run it again: make sim ARGS=")
         .unwrap()
         .trim_matches('"');
-    assert_eq!(simulate(again).0, Some(1));
+    let (code, repeated) = simulate(&format!("{again} --save-in {}/again", env!("CARGO_TARGET_TMPDIR")));
+    assert_eq!((code, trace_in(&repeated)), (Some(1), trace_in(&output)));
     assert_eq!(simulate(again.split(" --plant").next().unwrap()).0, Some(0));
     assert_eq!(simulate("--plan no-such-file").0, Some(2));
 }

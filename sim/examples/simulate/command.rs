@@ -8,9 +8,12 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use plimsoll_sim::campaign::{self, Campaign, Plant};
 use plimsoll_sim::plan::Plan;
+use plimsoll_trace::Tape;
 
 /// A campaign of at least this many seeds must reach every rare situation.
 const THOROUGH_SEEDS: u64 = 1000;
+/// A trace has a snapshot of the machine after each stretch of steps of this size.
+const SEGMENT_BYTES: usize = 1 << 20;
 
 /// Runs the real engine against a simulated replica, through faults, and checks every commit.
 #[derive(Parser)]
@@ -23,11 +26,14 @@ struct Args {
     #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u64).range(..1 << 62))]
     from: u64,
     /// Run one seed, and print the hash of its inputs and outputs
-    #[arg(long, conflicts_with_all = ["seeds", "from", "plan"])]
+    #[arg(long, group = "one", conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
     /// Run a saved plan
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["seeds", "from"])]
+    #[arg(long, value_name = "FILE", group = "one", conflicts_with_all = ["seeds", "from"])]
     plan: Option<PathBuf>,
+    /// Write a trace of that seed or plan, for `plimsoll replay`
+    #[arg(long, value_name = "FILE", requires = "one")]
+    trace: Option<PathBuf>,
     /// Plant this bug, which the run should then catch
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Plant::ALL.map(|(name, _)| name)))]
     plant: Option<String>,
@@ -37,7 +43,7 @@ struct Args {
     /// How many runs go at once [default: one for each core]
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     threads: Option<u8>,
-    /// Where to save the plan of a failure
+    /// Where to save the plan and the trace of a failure
     #[arg(long, value_name = "FOLDER", default_value = "target/sim-failures")]
     save_in: PathBuf,
 }
@@ -63,9 +69,34 @@ pub(crate) fn main() -> ExitCode {
 }
 
 impl Args {
+    fn plant(&self) -> Option<Plant> {
+        Plant::ALL.into_iter().find(|(name, _)| self.plant.as_deref() == Some(name)).map(|(_, plant)| plant)
+    }
+
     fn run(&self, plan: &Plan) -> campaign::Outcome {
-        let plant = Plant::ALL.into_iter().find(|(name, _)| self.plant.as_deref() == Some(name));
-        campaign::run(plan, plant.map(|(_, plant)| plant))
+        campaign::run(plan, self.plant())
+    }
+
+    /// Runs a plan, prints its hash, and writes its trace if that is asked for.
+    fn run_one(&self, plan: &Plan) -> Result<Option<String>, String> {
+        let outcome = self.run(plan);
+        println!("hash {:016x}", outcome.trace);
+        self.trace.iter().try_for_each(|path| self.write_trace(plan, path))?;
+        Ok(outcome.breach)
+    }
+
+    /// Runs the plan again, with a recorder.
+    fn write_trace(&self, plan: &Plan, path: &Path) -> Result<(), String> {
+        let tape = Tape::new(true, SEGMENT_BYTES);
+        campaign::record(plan, self.plant(), &tape);
+        if tape.segment_count() == 0 {
+            println!("There is no trace, since the job made no step.");
+            return Ok(());
+        }
+        let trace = tape.trace(0).map_err(|error| error.to_string())?;
+        save("trace", path, trace.as_bytes())?;
+        println!("To replay its trace: plimsoll replay {}", path.display());
+        Ok(())
     }
 
     fn command(&self, what: std::fmt::Arguments<'_>) -> String {
@@ -78,16 +109,17 @@ impl Args {
         let plan = text
             .and_then(|text| Plan::from_text(&text))
             .map_err(|why| format!("cannot read the plan {}: {why}", path.display()))?;
-        let outcome = self.run(&plan);
-        println!("trace {:016x}", outcome.trace);
-        outcome.breach.iter().for_each(|breach| println!("FAILED: {breach}"));
-        Ok(outcome.breach.is_none())
+        let Some(breach) = self.run_one(&plan)? else { return Ok(true) };
+        println!("FAILED: {breach}");
+        if self.trace.is_none() {
+            let name = path.with_extension("trace");
+            self.write_trace(&plan, &self.save_in.join(name.file_name().unwrap_or_default()))?;
+        }
+        Ok(false)
     }
 
     fn run_seed(&self, seed: u64) -> Result<bool, String> {
-        let outcome = self.run(&Plan::generate(seed));
-        println!("trace {:016x}", outcome.trace);
-        outcome.breach.map_or(Ok(true), |_| self.explain(seed))
+        self.run_one(&Plan::generate(seed))?.map_or(Ok(true), |_| self.explain(seed))
     }
 
     fn run_campaign(&self) -> Result<bool, String> {
@@ -101,7 +133,7 @@ impl Args {
         println!("Runs that reached each rare situation:");
         campaign.reached.iter().for_each(|(name, runs)| println!("{runs:>9}  {name}"));
         let rate = campaign.runs as f64 / began.elapsed().as_secs_f64();
-        println!("traces {:016x}\n{rate:.0} runs a second on {threads} threads", campaign.traces);
+        println!("hashes {:016x}\n{rate:.0} runs a second on {threads} threads", campaign.traces);
         let unreached = campaign.unreached();
         if campaign.runs >= THOROUGH_SEEDS && !unreached.is_empty() {
             println!("FAILED: no run reached {}", unreached.join(", or "));
@@ -111,7 +143,7 @@ impl Args {
         Ok(true)
     }
 
-    /// Shrinks a failure and saves its plan.
+    /// Shrinks a failure and saves its plan and its trace.
     fn explain(&self, seed: u64) -> Result<bool, String> {
         println!("seed {seed} failed: {}", self.command(format_args!("--seed {seed}")));
         let (plan, breach) = campaign::shrink(seed, |plan| self.run(plan));
@@ -119,10 +151,15 @@ impl Args {
         let path = self
             .save_in
             .join(self.plant.as_ref().map_or(format!("seed-{seed}.ron"), |name| format!("{name}.ron")));
-        let saved =
-            std::fs::create_dir_all(&self.save_in).and_then(|()| std::fs::write(&path, plan.to_text()));
-        saved.map_err(|error| format!("cannot save the plan as {}: {error}", path.display()))?;
+        save("plan", &path, plan.to_text().as_bytes())?;
+        self.write_trace(&plan, &path.with_extension("trace"))?;
         println!("To run it again: {}", self.command(format_args!("--plan {}", path.display())));
         Ok(false)
     }
+}
+
+fn save(what: &str, path: &Path, bytes: &[u8]) -> Result<(), String> {
+    let saved =
+        path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(path, bytes));
+    saved.map_err(|error| format!("cannot save the {what} as {}: {error}", path.display()))
 }

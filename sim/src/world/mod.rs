@@ -23,6 +23,7 @@ pub use plants::Plant;
 use plimsoll_engine::machine::{Limits, Progress};
 use plimsoll_engine::run::saved_progress;
 use plimsoll_engine::{BatchId, Result, Sink, Table};
+use plimsoll_trace::Tape;
 pub(crate) use sinks::OwnSubject;
 
 use self::clock::sleep;
@@ -59,6 +60,7 @@ pub(crate) fn run<T: Contained, U: Subject>(
     plan: &Plan,
     tables: &[Arc<Table>],
     plant: Option<Plant>,
+    tape: Option<&Tape>,
     subject: &(impl Fn(Disk<T>, &Setup) -> U + Sync),
 ) -> Outcome {
     let witness = Arc::new(Witness::default());
@@ -66,7 +68,7 @@ pub(crate) fn run<T: Contained, U: Subject>(
         let mut config = madsim::Config::default();
         config.net.send_latency = Duration::from_micros(50)..Duration::from_millis(2);
         Runtime::with_seed_and_config(plan.schedule, config).block_on(async {
-            let world = World::new(plan, tables, plant, subject, Arc::clone(&witness));
+            let world = World::new(plan, tables, plant, tape.cloned(), subject, Arc::clone(&witness));
             drop(world.play(plan).await);
             world.tear_down().await;
         });
@@ -98,6 +100,7 @@ struct World<T, U> {
     limits: Limits,
     buffer_bound: usize,
     plant: Option<Plant>,
+    tape: Option<Tape>,
     oracle: Arc<Oracle>,
     witness: Arc<Witness>,
     began: Instant,
@@ -108,6 +111,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         plan: &Plan,
         tables: &[Arc<Table>],
         plant: Option<Plant>,
+        tape: Option<Tape>,
         subject: impl Fn(Disk<T>, &Setup) -> U,
         witness: Arc<Witness>,
     ) -> Arc<Self> {
@@ -141,6 +145,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             sink,
             limits,
             plant,
+            tape,
             witness,
         })
     }
@@ -248,6 +253,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// A task that sleeps is leaked unless its node is killed first.
     async fn tear_down(&self) {
         let alive = std::mem::take(&mut lock(&self.processes).alive);
+        alive.iter().for_each(|process| process.is_dead.store(true, Relaxed));
         let nodes = alive.iter().map(|process| process.node).chain([self.source_node, self.control.id()]);
         for node in nodes {
             self.runtime.resume(node);

@@ -2,12 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use madsim::task::NodeId;
-use plimsoll_engine::run;
+use plimsoll_engine::run::{self, Recorder, Step};
 use plimsoll_engine::{Error, Handle, Phase, Result};
 
 use super::clock::{SimClock, between, sleep};
@@ -31,6 +31,22 @@ pub(super) struct Process {
     pub(super) epoch: Arc<AtomicU64>,
     /// How many transactions had been logged when it started.
     pub(super) since: usize,
+    pub(super) is_dead: Arc<AtomicBool>,
+}
+
+/// A recorder that ends with its process. A simulated crash runs destructors, and a real one records no last words.
+#[derive(Debug)]
+struct Mortal {
+    recorder: Arc<dyn Recorder>,
+    is_dead: Arc<AtomicBool>,
+}
+
+impl Recorder for Mortal {
+    fn record(&self, step: Step<'_>) {
+        if !(matches!(step, Step::End(_)) && self.is_dead.load(Relaxed)) {
+            self.recorder.record(step);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -52,7 +68,12 @@ impl<T: Contained, U: Subject> World<T, U> {
             Ok(sink) => PlantedSink::new(sink, Arc::clone(&self.subject), self.plant),
             Err(error) => return drop(self.witness.breach(format_args!("the sink cannot be made: {error}"))),
         };
-        let (settings, options, intent) = self.arguments();
+        let (settings, mut options, intent) = self.arguments();
+        let is_dead = Arc::<AtomicBool>::default();
+        if let Some(tape) = &self.tape {
+            options.recorder =
+                Some(Arc::new(Mortal { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
+        }
         let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
         let source = PlantedSource(
             ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
@@ -77,7 +98,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a01_0000 + number as u32).into()).build();
         let since = self.server.replica.database().entries.len();
         let fuse = Arc::new(Mutex::new(processes.next_fuse.take()));
-        let process = Process { number, node: node.id(), handle, fuse, epoch, since };
+        let process = Process { number, node: node.id(), handle, fuse, epoch, since, is_dead };
         processes.alive.push(process.clone());
         self.tell(format_args!("process {number} started"));
 
@@ -109,6 +130,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                     status.phase == Phase::Starting && process.number > 1,
                     Situation::CrashInRecovery,
                 );
+                process.is_dead.store(true, Relaxed);
                 return Poll::Ready(false);
             }
             *fuse = fuse.map(|polls| polls - 1);
@@ -125,6 +147,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     pub(super) fn kill(self: &Arc<Self>, process: &Process) {
+        process.is_dead.store(true, Relaxed);
         self.supervise(process, None);
     }
 
