@@ -71,6 +71,14 @@ impl Copies {
         }
     }
 
+    /// The same, for a table whose rows the sink forgets. It has nothing left to compare, so it is not chosen any more.
+    pub(super) fn abandon(&mut self, id: TableId) {
+        self.cancel(id);
+        if let Some(chosen) = &mut self.chosen {
+            chosen.remove(&id);
+        }
+    }
+
     /// Keeps what is copied of a table that changes shape at `end`, and drops its tail and what is being read.
     pub(super) fn restart(&mut self, id: TableId, described: &Described, end: Position) {
         if let Some(copy) = self.under_way.remove(&id) {

@@ -43,7 +43,7 @@ impl Machine {
         if self.is_begun(id) {
             self.emit(id, Body::Recopy);
         }
-        self.copies.cancel(id);
+        self.copies.abandon(id);
         self.tables.change(id, |entry| {
             (entry.stage, entry.is_doubted, entry.is_inherited) = (Stage::Unread, false, false);
         });
@@ -53,7 +53,7 @@ impl Machine {
         if self.tables.entry(id).described.is_some() {
             self.emit(id, Body::Drop);
         }
-        self.copies.cancel(id);
+        self.copies.abandon(id);
         self.tables.remove(id);
     }
 

@@ -107,3 +107,18 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
     assert_eq!(rig.serve(&two_tables()), "schema t1, checked read t0 1.1.0 at 0, verified t0 at 0");
     assert!(rig.machine.is_spent());
 }
+
+#[test]
+fn nor_does_it_copy_a_doubted_table_that_ddl_has_replaced() {
+    for (effects, told) in [(vec![replace()], "recopy t1"), (vec![Effect::Drop, replace()], "drop t1")] {
+        let mut rig = Rig::following(&two_tables());
+        rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0, 1], true));
+        effects.into_iter().for_each(|effect| rig.statement(table(1), effect));
+        assert_eq!(rig.told(), told);
+        let told = rig.serve(&two_tables());
+        assert!(
+            told.contains("verified t0") && told.contains("schema t1") && !told.contains("read t1"),
+            "{told}"
+        );
+    }
+}
