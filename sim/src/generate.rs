@@ -9,7 +9,7 @@ use proptest::strategy::{Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::plan::{
-    Birth, Definition, KEYS_MAX, Plan, Refuser, Setup, SinkKind, Statement, Step, TableSetup, Target,
+    Birth, Definition, Harm, KEYS_MAX, Plan, Refuser, Setup, SinkKind, Statement, Step, TableSetup, Target,
 };
 
 /// A default run has at least this many transactions.
@@ -55,17 +55,20 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     // After this everything is copied afresh, so few runs have it.
     let chore =
         if fate < 24 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
+    let comparisons = usize::from(fate.is_multiple_of(3));
     let stretch = (
         vec(optional(write), STRETCH),
         vec((optional(chore), 0..=STRETCH), 1..=2),
         vec((optional(upheaval), 0..=STRETCH), upheavals..=4 * upheavals),
+        vec((optional(comparison(hot_keys, fate.is_multiple_of(4))), 0..=STRETCH), 0..=2 * comparisons),
         optional(fault),
         0..=STRETCH,
     );
-    let stretch = stretch.prop_map(|(mut steps, chores, upheavals, fault, place)| {
+    let stretch = stretch.prop_map(|(mut steps, chores, upheavals, comparisons, fault, place)| {
         chores
             .into_iter()
             .chain(upheavals)
+            .chain(comparisons)
             .chain([(fault, place)])
             .for_each(|(step, place)| steps.insert(place, step));
         steps
@@ -124,8 +127,8 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
     let slow = if is_restless { 6 } else { 1 };
     let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];
     let server = (any::<bool>(), rarely(), any::<bool>());
-    (tables, server, sink, any::<bool>(), limits, rarely(), start, rate).prop_map(
-        |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second)| {
+    (tables, server, sink, any::<bool>(), limits, rarely(), start, rate, any::<bool>()).prop_map(
+        |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second, leaps)| {
             let ((gtids, unordered, snapshot_positions), (chunk_rows, readers, tight)) = (server, limits);
             let (stop_at_ddl, takeover, late_start, excluded) = start;
             let [late_start, excluded] =
@@ -146,6 +149,7 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
                 late_start,
                 excluded,
                 rows_per_second,
+                leaps,
             }
         },
     )
@@ -178,9 +182,22 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
     ]
 }
 
+/// A few hot keys are spread over the table, so that they fall in different chunks.
+fn key(hot_keys: u8) -> impl Strategy<Value = u8> {
+    (0..hot_keys).prop_map(move |hot| if hot_keys == KEYS_MAX { hot } else { hot * 7 })
+}
+
+fn comparison(hot_keys: u8, is_harmless: bool) -> impl Strategy<Value = Step> {
+    let harm = (select(&[Harm::Lose as fn(u8) -> Harm, Harm::Alter, Harm::Add][..]), key(hot_keys));
+    let harms = vec((0..3u8, harm.prop_map(|(harm, key)| harm(key))), 0..=if is_harmless { 0 } else { 6 });
+    (any::<bool>(), weighted(0.3, 0..3u8), harms).prop_map(|(repairs, table, harms)| match repairs {
+        true => Step::Repair(table, harms),
+        false => Step::Verify(table, harms),
+    })
+}
+
 fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {
-    // A few hot keys are spread over the table, so that they fall in different chunks.
-    let key = move || (0..hot_keys).prop_map(move |hot| if hot_keys == KEYS_MAX { hot } else { hot * 7 });
+    let key = move || key(hot_keys);
     vec![
         (key(), 0..2 * KEYS_MAX).prop_map(|(key, seat)| Statement::Insert(key, seat)).boxed(),
         (key(), select(&[0, 0, 0, 2, 9][..])).prop_map(|(key, more)| Statement::Update(key, more)).boxed(),

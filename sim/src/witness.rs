@@ -85,6 +85,20 @@ situations! {
     FailoverReordered: "a new server that has delivered transactions after others",
     StoppedAtStranger: "a job stopped by another server, with no GTIDs to go by",
     StoppedAtLackingServer: "a job stopped by a server that lacks delivered transactions",
+    VerifiedExact: "a verification that finds a table with rows exact",
+    VerifiedWrong: "a verification that finds a table's wrong rows",
+    RepairedExact: "a repair that finds a table with rows exact",
+    RepairedWrong: "a repair that finds a table's wrong rows",
+    MissingFound: "a missing row found",
+    StrayFound: "a stray row found",
+    DifferentFound: "a different row found",
+    KeylessDifference: "a difference found in a table with no key",
+    ComparisonResumed: "a repair that a later run takes up",
+    ComparisonCalledOff: "a comparison called off by DDL",
+    ReshapedWrong: "a table with wrong rows reshaped before it is repaired",
+    TruncatedWrong: "a table with wrong rows truncated before it is repaired",
+    RepairedAfterLeap: "a table repaired from the binlog's end, with no new copy",
+    RecopiedAfterLeap: "a table copied again for DDL that a repair has leapt over",
 }
 
 #[derive(Debug, Default)]

@@ -68,7 +68,7 @@ impl KeyRange {
     }
 
     /// Whether `bounds` rise strictly inside the range.
-    pub(crate) fn is_cut_by(&self, bounds: &[Bound]) -> bool {
+    pub fn is_cut_by(&self, bounds: &[Bound]) -> bool {
         let all = self.from.iter().chain(bounds).chain(&self.to);
         all.is_sorted_by(|lower, upper| lower.sort < upper.sort)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_engine::{Change, Event, Op, Part, Rewrite, Row};
 
 use super::claim::{Claim, rows_at};
-use super::shadow::{self, Told};
+use super::shadow::{self, Flaw, Told};
 use super::span::{Fate, Half, Span};
 use super::{Asked, Intent};
 use crate::model::Database;
@@ -30,6 +30,13 @@ impl<'a> Batch<'a> {
         let span = Span::new(database, self.previous, claim, witness);
         let (mut delivered, mut forgotten) = (Vec::new(), vec![false; database.tables.len()]);
         let mut last_transaction = None;
+        self.previous
+            .iter()
+            .filter(|_| self.intent.may_leap)
+            .for_each(|then| claim.leap_from(&then.executed));
+        let flaws: Vec<_> = (0..database.tables.len()).map(|number| claim.flaw(number).cloned()).collect();
+        // The halves given to each table with a flaw, corrections among them.
+        let mut mixed = vec![Vec::new(); flaws.len()];
         for (place, event) in self.parts.iter().flat_map(|part| part.events().enumerate()) {
             let name =
                 &shadow::table_of(&event).ok_or_else(|| format!("the oracle does not know {event:?}"))?.name;
@@ -43,7 +50,11 @@ impl<'a> Batch<'a> {
                         Situation::TransactionInParts,
                     );
                     last_transaction = Some(transaction);
-                    if !forgotten[number] {
+                    if flaws[number].is_some() {
+                        let halves = [(change.before, false), (change.after, true)].into_iter();
+                        mixed[number]
+                            .extend(halves.filter_map(|(row, is_added)| Some((row?.as_bytes(), is_added))));
+                    } else if !forgotten[number] {
                         delivered.extend(
                             self.halves(claim, number, &change)
                                 .ok_or_else(|| wrong("no transaction ends there"))?,
@@ -62,11 +73,12 @@ impl<'a> Batch<'a> {
             return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };
         };
 
-        if self.intent.resync != Some(Asked::All) && !claim.executed.covers(&previous.executed) {
+        let is_afresh = self.intent.resync == Some(Asked::All) || self.intent.may_leap;
+        if !is_afresh && !claim.executed.covers(&previous.executed) {
             return Err("it takes back transactions".to_owned());
         }
-        witness
-            .count_if(claim.server != previous.server && self.intent.resync.is_none(), Situation::FailedOver);
+        let is_plain = self.intent.resync.is_none() && !is_afresh;
+        witness.count_if(claim.server != previous.server && is_plain, Situation::FailedOver);
         for (number, table) in database.tables.iter().enumerate() {
             let (then, now) = (&previous.copied[number], &claim.copied[number]);
             if !forgotten[number]
@@ -83,7 +95,11 @@ impl<'a> Batch<'a> {
         }
         let is_owed =
             |half: &Half<'_>| !self.is_excused(claim, half.table) && previous.copied[half.table][half.key];
-        let is_same = delivered.into_iter().filter(is_owed).eq(span.halves.into_iter().filter(is_owed));
+        let (exact, flawed): (Vec<_>, Vec<_>) =
+            span.halves.into_iter().filter(is_owed).partition(|half| flaws[half.table].is_none());
+        let mut mixed: Vec<_> = mixed.into_iter().map(Vec::into_iter).collect();
+        let is_among = |half: Half<'_>| mixed[half.table].any(|given| given == (half.row, half.is_added));
+        let is_same = delivered.into_iter().filter(is_owed).eq(exact) && flawed.into_iter().all(is_among);
         is_same
             .then_some(())
             .ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
@@ -93,8 +109,12 @@ impl<'a> Batch<'a> {
         self.intent.resync.as_ref().is_some_and(|asked| asked.has(number))
     }
 
-    /// Whether a person has asked for the table to be forgotten.
+    /// Whether a person has asked for the table to be forgotten, or for its changes to be leapt over.
     fn is_excused(&self, claim: &Claim, number: usize) -> bool {
+        self.intent.may_leap || self.is_unwanted(claim, number)
+    }
+
+    fn is_unwanted(&self, claim: &Claim, number: usize) -> bool {
         self.is_resynced(number) || claim.excluded.contains(&self.database.tables[number].base.name)
     }
 
@@ -107,12 +127,26 @@ impl<'a> Batch<'a> {
         is_again: bool,
     ) -> Result<(), &'static str> {
         let (fate, shadow) = (span.fates[number], claim.shadows[number].as_ref());
+        let eras = &self.database.tables[number].eras;
+        // After a leap, a table keeps its rows unless it was not whole, or has had DDL that the job did not follow.
+        let is_leapt_over = match claim.flaw(number) {
+            Some(Flaw::Adrift(then)) => {
+                !claim.has_rows(number)
+                    || eras.iter().any(|era| then.contains(era.entry) != claim.executed.contains(era.entry))
+            }
+            _ => self.intent.may_leap && !is_again,
+        };
+        self.witness.count_if(
+            is_leapt_over && claim.flaw(number).is_some() && claim.has_rows(number),
+            Situation::RecopiedAfterLeap,
+        );
         let has_reason = match event {
+            _ if is_leapt_over => true,
             Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
             Event::Recopy(_) => self.is_resynced(number) || fate == Fate::Replaced || self.previous.is_none(),
             // The catalog may show that a table is gone which waited to be read afresh.
             _ if shadow.is_some_and(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty()) => true,
-            _ => self.is_excused(claim, number) || fate != Fate::Kept || self.previous.is_none(),
+            _ => self.is_unwanted(claim, number) || fate != Fate::Kept || self.previous.is_none(),
         };
         has_reason.then_some(()).ok_or("nothing calls for the table to be forgotten")
     }

@@ -7,11 +7,11 @@ use plimsoll_engine::machine::{Checkpoint, Progress, Stage};
 use plimsoll_engine::source::Bound;
 use plimsoll_engine::{BatchId, Row, Table, TableName};
 
-use super::shadow::{Shadow, Told, look_alike};
+use super::shadow::{Flaw, Shadow, Told, look_alike};
 use crate::Contents;
 use crate::model::{Database, Executed, TableData};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Claim {
     pub(super) previous: Option<BatchId>,
     pub(super) server: usize,
@@ -26,6 +26,8 @@ pub(super) struct Claim {
     pub(super) shadows: Vec<Option<Arc<Shadow>>>,
     /// Whether the job began with a takeover.
     pub(super) took_over: bool,
+    /// The tables that the checkpoint doubts.
+    pub(super) doubted: Vec<usize>,
 }
 
 impl Claim {
@@ -68,6 +70,7 @@ impl Claim {
             is_excluded(&table)
                 || previous.is_some_and(|then| then.was_excluded[number] && then.shadows[number].is_none())
         });
+        let doubted = tables.values().filter(|entry| entry.is_doubted);
         Ok(Self {
             was_excluded: was_excluded.collect(),
             previous: checkpoint.previous,
@@ -79,6 +82,7 @@ impl Claim {
                 .collect(),
             shadows: previous.map_or_else(|| vec![None; copied.len()], |previous| previous.shadows.clone()),
             took_over: previous.is_some_and(|previous| previous.took_over),
+            doubted: doubted.filter_map(|entry| database.number(&entry.name)).collect(),
             server,
             executed,
             copied,
@@ -86,9 +90,17 @@ impl Claim {
     }
 
     /// The guarantee: the sink has been given what the source held, and has been told the truth about each table.
-    pub(super) fn verify(&self, database: &Database, progress: &Progress) -> Result<(), String> {
+    pub(super) fn verify(&mut self, database: &Database, progress: &Progress) -> Result<(), String> {
         for (number, table) in database.tables.iter().enumerate() {
             let entry = progress.tables.values().find(|entry| entry.name == table.base.name);
+            if let Some(shadow) = self.shadows[number].as_mut().filter(|shadow| shadow.flaw.is_some()) {
+                let flaw = &mut Arc::make_mut(shadow).flaw;
+                match (entry.filter(|entry| entry.is_doubted).map(|entry| entry.stage), &flaw) {
+                    (None, _) => *flaw = None,
+                    (Some(Stage::Live), Some(Flaw::Adrift(_))) => *flaw = Some(Flaw::Stale),
+                    _ => {}
+                }
+            }
             let (shadow, name) = (self.shadows[number].as_deref(), &table.name);
             let given = entry.and_then(|entry| entry.schema());
             if !are_alike(given, shadow.map(|shadow| &shadow.schema)) {
@@ -97,7 +109,8 @@ impl Claim {
                 ));
             }
             let stage = entry.map(|entry| entry.stage);
-            if (stage == Some(Stage::Live)) != shadow.is_some_and(|shadow| shadow.told == Told::Copied) {
+            let is_held = stage == Some(Stage::Live) || shadow.is_some_and(Shadow::is_adrift);
+            if is_held != shadow.is_some_and(|shadow| shadow.told == Told::Copied) {
                 return Err(format!("{name} is {stage:?}, and the sink was told otherwise"));
             }
             if stage.is_some() && self.excluded.contains(&table.base.name) {
@@ -107,8 +120,10 @@ impl Claim {
             if stage.is_some_and(|stage| stage != Stage::Unread) && given != schema {
                 return Err(format!("the schema of {name} is not the one in force"));
             }
-            let wanted = rows_at(table, &self.executed, |key| self.copied[number][key]);
-            differ(name, bytes(shadow), wanted).map_err(|difference| format!("after it {difference}"))?;
+            if self.flaw(number).is_none() {
+                let wanted = rows_at(table, &self.executed, |key| self.copied[number][key]);
+                differ(name, bytes(shadow), wanted).map_err(|difference| format!("after it {difference}"))?;
+            }
         }
         if progress.is_live() && !self.is_whole_at(database, &self.executed, &self.excluded) {
             return Err("it says that every table is copied, and one is missing".to_owned());
@@ -149,6 +164,18 @@ impl Claim {
 
     pub(super) fn rows(&self, number: usize) -> Vec<&[u8]> {
         bytes(self.shadows[number].as_deref()).collect()
+    }
+
+    pub(super) fn flaw(&self, number: usize) -> Option<&Flaw> {
+        self.shadows[number].as_ref()?.flaw.as_ref()
+    }
+
+    /// Takes note that the job may have leapt from just after `executed`, with the tables that the sink has whole.
+    pub(super) fn leap_from(&mut self, executed: &Executed) {
+        let whole = self.shadows.iter_mut().flatten().filter(|shadow| shadow.told == Told::Copied);
+        for shadow in whole.filter(|shadow| !shadow.is_adrift()) {
+            Arc::make_mut(shadow).flaw = Some(Flaw::Adrift(executed.clone()));
+        }
     }
 
     pub(super) fn has_rows(&self, number: usize) -> bool {

@@ -4,7 +4,7 @@ use plimsoll_engine::Resync;
 
 use crate::model::Database;
 
-/// The tables of a resync.
+/// The tables of a resync or a repair.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Asked {
     All,
@@ -12,10 +12,28 @@ pub(crate) enum Asked {
 }
 
 impl Asked {
-    pub(super) fn has(&self, number: usize) -> bool {
+    pub(crate) fn has(&self, number: usize) -> bool {
         match self {
             Self::All => true,
             Self::Tables(numbers) => numbers.contains(&number),
+        }
+    }
+
+    /// Both wishes at once.
+    #[cfg(madsim)]
+    pub(crate) fn and(self, earlier: Option<Self>) -> Self {
+        match (earlier, self) {
+            (None, asked) => asked,
+            (Some(Self::Tables(earlier)), Self::Tables(more)) => Self::Tables([earlier, more].concat()),
+            _ => Self::All,
+        }
+    }
+
+    #[cfg(madsim)]
+    pub(crate) fn to_repair(&self, database: &Database) -> plimsoll_engine::Repair {
+        match self.to_option(database) {
+            Resync::Tables(names) => plimsoll_engine::Repair::Tables(names),
+            _ => plimsoll_engine::Repair::All,
         }
     }
 
@@ -37,11 +55,14 @@ pub(crate) struct Intent {
     pub(super) is_resync_due: bool,
     /// Whether a new job takes over.
     pub(crate) takeover: bool,
+    /// Whether a run's first batch may have leapt to the binlog's end, to repair every table from there.
+    pub(crate) may_leap: bool,
 }
 
 impl Intent {
     pub(crate) fn new(resync: Option<Asked>, takeover: bool) -> Self {
-        Self { is_resync_due: resync.is_some(), takeover: takeover && resync != Some(Asked::All), resync }
+        let takeover = takeover && resync != Some(Asked::All);
+        Self { is_resync_due: resync.is_some(), takeover, resync, may_leap: false }
     }
 
     /// Takes note that a run of the process has had so many batches committed.
@@ -49,5 +70,6 @@ impl Intent {
         self.is_resync_due = false;
         // The third is sealed only once the job has learnt that the first was committed.
         self.resync.take_if(|_| commits >= 3);
+        self.may_leap &= commits < 3;
     }
 }

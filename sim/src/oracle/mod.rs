@@ -5,6 +5,8 @@
 
 mod batch;
 mod claim;
+#[cfg(madsim)]
+mod comparison;
 mod intent;
 mod rare;
 mod shadow;
@@ -14,6 +16,8 @@ mod watched;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+#[cfg(madsim)]
+pub(crate) use comparison::{Comparison, Rows};
 pub(crate) use intent::{Asked, Intent};
 use plimsoll_engine::{BatchId, Commit, Guarantee, Part, Result, SinkInfo, Table, TableName};
 pub(crate) use watched::Watched;
@@ -35,6 +39,8 @@ pub(crate) struct Oracle {
 struct Ledger {
     /// Every batch that any run has offered for commit, by epoch and number.
     offered: BTreeMap<(u64, u64), (Arc<Claim>, Vec<Part>)>,
+    /// What the sink held at a batch once it had been harmed, for the runs from an epoch on.
+    harmed: Vec<(BatchId, u64, Arc<Claim>)>,
     moment: Moment,
     /// What the run of each epoch was asked to do.
     intents: BTreeMap<u64, Intent>,
@@ -133,7 +139,7 @@ impl Oracle {
                 Err(breach("it was sent again with other rows".to_owned()))
             };
         }
-        let previous = checkpoint.previous.map(|previous| self.claim(previous)).transpose()?;
+        let previous = checkpoint.previous.map(|previous| self.found(previous, id.epoch)).transpose()?;
         let database = self.replica.database();
         let is_first = checkpoint.previous.is_none_or(|previous| previous.epoch != id.epoch);
         let intent =
@@ -172,6 +178,13 @@ impl Oracle {
         })
     }
 
+    /// The same, with the harms that a run of this epoch finds.
+    fn found(&self, id: BatchId, epoch: u64) -> Result<Arc<Claim>> {
+        let is_found = |(batch, from, _): &&(BatchId, u64, _)| *batch == id && *from <= epoch;
+        let harmed = lock(&self.ledger).harmed.iter().rfind(is_found).map(|(.., claim)| Arc::clone(claim));
+        harmed.map_or_else(|| self.claim(id), Ok)
+    }
+
     /// The guarantee itself: the sink holds what the source held, as of the batch that it names.
     pub(crate) async fn check_contents(&self, subject: &impl Subject, when: &str) -> Result<Option<BatchId>> {
         let mut contents = Contents::default();
@@ -179,7 +192,7 @@ impl Oracle {
         let held = held.map_err(|error| {
             self.witness.breach(format_args!("the sink cannot be read back {when}: {error}"))
         })?;
-        let claim = held.map(|held| self.claim(held)).transpose()?;
+        let claim = held.map(|held| self.found(held, u64::MAX)).transpose()?;
         let (is_preloaded, database) = (lock(&self.ledger).is_preloaded, self.replica.database());
         let wanted = |number: usize| match &claim {
             Some(claim) => claim.rows(number),
@@ -219,7 +232,9 @@ impl Oracle {
         or_earlier: bool,
     ) -> Result<()> {
         let mut batch = held;
-        while let Some(claim) = batch.map(|batch| self.claim(batch)).transpose()? {
+        // A harm may have come since the job had caught up, but none outlasts the run.
+        let epoch = if or_earlier { 0 } else { u64::MAX };
+        while let Some(claim) = batch.map(|batch| self.found(batch, epoch)).transpose()? {
             let database = self.replica.database();
             let is_whole = database.servers[since.server..].iter().any(|binlog| {
                 let kept = since.executed.within(&binlog.last().executed);
@@ -237,17 +252,25 @@ impl Oracle {
         )))
     }
 
-    /// Fails unless the transaction after `position`, as a job's status spells it, replaces the table.
+    /// Fails unless the transaction after `position`, as a job's status spells it, replaces the table. After a
+    /// leap, any ALTER does so until the table's schema has been read again.
     #[cfg(madsim)]
-    pub(crate) fn check_stopped_at_ddl(&self, position: Option<&str>, table: &TableName) -> Result<()> {
+    pub(crate) fn check_stopped_at_ddl(
+        &self,
+        position: Option<&str>,
+        table: &TableName,
+        has_leapt: bool,
+    ) -> Result<()> {
         let database = self.replica.database();
         let spell = |end: plimsoll_engine::Position| format!("binlog.{:06}:{}", end.file, end.offset);
         let pairs = database.servers.iter().flat_map(|binlog| binlog.items.windows(2));
         let next =
             pairs.filter(|pair| Some(&*spell(pair[0].end)) == position).filter_map(|pair| pair[1].entry);
+        let is_alter =
+            |action: &_| matches!(action, crate::model::Action::Alter(alter) if alter.before.name == *table);
         if next
             .flat_map(|entry| &database.entries[entry].actions)
-            .any(|action| span::fate(action, table) == span::Fate::Replaced)
+            .any(|action| span::fate(action, table) == span::Fate::Replaced || has_leapt && is_alter(action))
         {
             return Ok(());
         }

@@ -23,6 +23,8 @@ impl Batch<'_> {
         let situation = match event {
             _ if shadow.rows.is_empty() => return,
             Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,
+            Event::Reshape(_) if shadow.flaw.is_some() => Situation::ReshapedWrong,
+            Event::Truncate(_) if shadow.flaw.is_some() => Situation::TruncatedWrong,
             Event::Reshape(_) if is_live => Situation::ReshapedLive,
             Event::Reshape(_) => Situation::ReshapedMidCopy,
             Event::Truncate(_) if !is_live => Situation::TruncatedMidCopy,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Change, Event, Op, Reshape, Rewrite, Row, Table};
 
+use crate::model::Executed;
+
 #[derive(Debug)]
 pub(super) struct Kept {
     pub(super) bytes: Vec<u8>,
@@ -40,6 +42,20 @@ pub(super) struct Shadow {
     pub(super) told: Told,
     /// In the order of their bytes.
     pub(super) rows: Vec<Arc<Kept>>,
+    /// Why its rows may not be the source's, until a repair has been through them.
+    pub(super) flaw: Option<Flaw>,
+}
+
+/// The only ways in which a sink may come to be wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    /// The plan has changed its rows.
+    #[cfg_attr(not(madsim), expect(dead_code, reason = "harms exist only in the simulation"))]
+    Harmed,
+    /// The job has leapt from just after these transactions, and has yet to read the table's schema again.
+    Adrift(Executed),
+    /// It has done so since, and follows the table's changes.
+    Stale,
 }
 
 /// Whether a sink sees no difference between the two.
@@ -64,7 +80,7 @@ pub(super) fn apply(
     rewrite: &Rewrite,
 ) -> Result<(), &'static str> {
     if let Event::Schema(schema) = event {
-        let shadow = Shadow { schema: Arc::clone(schema), told: Told::Schema, rows: Vec::new() };
+        let shadow = Shadow { schema: Arc::clone(schema), told: Told::Schema, rows: Vec::new(), flaw: None };
         let is_begun = place
             .replace(Arc::new(shadow))
             .is_some_and(|old| old.told == Told::Copied || !old.rows.is_empty());
@@ -77,7 +93,7 @@ pub(super) fn apply(
     match (event, shadow.told) {
         (Event::Drop(_), _) => *place = None,
         (_, Told::Recopy) => return Err("no new schema has followed the last Recopy"),
-        (Event::Recopy(_), _) => (shadow.told, shadow.rows) = (Told::Recopy, Vec::new()),
+        (Event::Recopy(_), _) => (shadow.told, shadow.rows, shadow.flaw) = (Told::Recopy, Vec::new(), None),
         (Event::Copied(_), Told::Schema) => shadow.told = Told::Copied,
         (Event::Truncate(_), _) => shadow.rows.clear(),
         (Event::Reshape(reshape), _) => shadow.reshape(reshape)?,
@@ -88,9 +104,17 @@ pub(super) fn apply(
 }
 
 impl Shadow {
+    pub(super) fn is_adrift(&self) -> bool {
+        matches!(self.flaw, Some(Flaw::Adrift(_)))
+    }
+
     pub(super) fn insert(&mut self, row: Row<'_>) -> Result<Arc<Kept>, &'static str> {
         let new = Kept::new(&self.schema, row)?;
-        if self.rows.iter().any(|other| other.indexes.iter().zip(&new.indexes).any(|(a, b)| a == b)) {
+        // A row that a leap has left behind may have a unique value that is another's by now.
+        let indexes = if matches!(self.flaw, None | Some(Flaw::Harmed)) { usize::MAX } else { 1 };
+        let clashes =
+            |other: &Kept| other.indexes.iter().zip(&new.indexes).take(indexes).any(|(a, b)| a == b);
+        if self.rows.iter().any(|other| clashes(other)) {
             return Err("the row is delivered twice, or violates a unique index");
         }
         self.rows.insert(self.rows.partition_point(|other| other.bytes < new.bytes), Arc::clone(&new));

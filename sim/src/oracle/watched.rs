@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{BatchId, Commit, ErrorKind, Part, Result, Run, Sink, SinkInfo, Table};
+use plimsoll_engine::{BatchId, Commit, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table};
 
 use super::{Intent, Oracle, name};
 use crate::Subject;
 use crate::witness::Situation;
+
+/// Is given the run's epoch, the batch that the sink holds and the tables wanted, just before the sink is read back.
+type Inspector = Box<dyn Fn(u64, BatchId, &Holdings) -> Result<()> + Send>;
 
 pub(crate) struct Watched<S, U> {
     sink: S,
@@ -15,10 +18,11 @@ pub(crate) struct Watched<S, U> {
     oracle: Arc<Oracle>,
     intent: Intent,
     epoch: u64,
-    /// What the run found in the sink, and how many batches of its own it has committed.
+    /// The batch that the sink holds, and how many of its own the run has committed.
     held: Option<BatchId>,
     commits: usize,
     parts: Vec<Part>,
+    pub(crate) inspector: Option<Inspector>,
 }
 
 impl<S: Sink, U: Subject> Watched<S, U> {
@@ -33,6 +37,7 @@ impl<S: Sink, U: Subject> Watched<S, U> {
             held: None,
             commits: 0,
             parts: Vec::new(),
+            inspector: None,
         }
     }
 
@@ -77,6 +82,13 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         self.sink.resume(tables).await
     }
 
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        if let Some((inspect, held)) = self.inspector.as_ref().zip(self.held) {
+            inspect(self.epoch, held, &holdings)?;
+        }
+        self.sink.read_back(holdings).await
+    }
+
     async fn write(&mut self, part: &Part) -> Result<()> {
         self.parts.push(part.clone());
         self.sink.write(part).await
@@ -92,6 +104,7 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
             oracle.witness.tell(format!("the commit of {} failed: {error}", name(Some(id))));
             return Err(error);
         }
+        self.held = Some(id);
         if id.epoch == self.epoch {
             self.commits += 1;
             self.intent.count_commits(self.commits);

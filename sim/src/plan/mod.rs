@@ -6,7 +6,7 @@ mod step;
 
 use plimsoll_engine::machine::Limits;
 use serde::{Deserialize, Serialize};
-pub use step::{Birth, Definition, Refuser, Statement, Step, Target};
+pub use step::{Birth, Definition, Harm, Refuser, Statement, Step, Target};
 
 /// The most keys that a table may have, so that they and their seats fit any column type.
 pub const KEYS_MAX: u8 = 48;
@@ -63,6 +63,9 @@ pub struct Setup {
     /// The limit on the copy's rate, or 0 for none.
     #[serde(default)]
     pub rows_per_second: u16,
+    /// Whether a job that has lost its place is repaired from the binlog's end, rather than copied again.
+    #[serde(default)]
+    pub leaps: bool,
 }
 
 /// One table.

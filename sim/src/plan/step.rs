@@ -33,6 +33,11 @@ pub enum Step {
     },
     /// The job is killed, and started again to have this table copied afresh, or with `None` all of them.
     Resync(Option<u8>),
+    /// The job is killed, and started again to repair this table, or with `None` all of them. The sink is found with these
+    /// harms, each with its table, as far as those are compared.
+    Repair(Option<u8>, Vec<(u8, Harm)>),
+    /// Beside the job, a process that only compares is run on copies of the store and the sink. The sink's has these harms.
+    Verify(Option<u8>, Vec<(u8, Harm)>),
     /// The job is killed, and started again with patterns that leave out the tables whose bits are set.
     Exclude(u8),
     /// The source logs a last transaction and dies, and a replica with a binlog of its own takes its place.
@@ -83,6 +88,17 @@ pub enum Step {
     SlowSink(u16),
     /// A volatile sink loses everything while the job runs.
     Wipe,
+}
+
+/// What befalls a row of the sink behind the job's back. One that would break a key or a unique index does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Harm {
+    /// The so-manieth row is lost.
+    Lose(u8),
+    /// It gets another value.
+    Alter(u8),
+    /// A row with this key is added, or in a table with no key the so-manieth once more.
+    Add(u8),
 }
 
 /// One of the two disks.

@@ -1,8 +1,10 @@
 //! One deterministic run on madsim: the replica, the network, two disks, and the processes that run the job.
 
 mod clock;
+mod compare;
 mod disk;
 mod faults;
+mod harm;
 mod network;
 mod operator;
 mod plants;
@@ -27,9 +29,10 @@ use plimsoll_trace::Tape;
 pub(crate) use sinks::OwnSubject;
 
 use self::clock::sleep;
+use self::compare::Verifiers;
 use self::network::Server;
 use self::operator::Config;
-use self::process::Processes;
+use self::process::{Process, Processes};
 use self::store::Stored;
 use crate::model::Replica;
 use crate::oracle::Oracle;
@@ -95,6 +98,7 @@ struct World<T, U> {
     is_volatile: OnceLock<bool>,
     wipes: AtomicU64,
     processes: Mutex<Processes>,
+    verifiers: Mutex<Verifiers>,
     config: Mutex<Config>,
     setup: Setup,
     limits: Limits,
@@ -134,6 +138,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             is_volatile: OnceLock::new(),
             wipes: AtomicU64::new(0),
             processes: Mutex::default(),
+            verifiers: Mutex::default(),
             config: Mutex::new(Config::new(&plan.setup)),
             setup: plan.setup.clone(),
             buffer_bound: buffer_bound(&limits, &replica),
@@ -179,6 +184,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.kill_all();
         }
         self.converge().await?;
+        self.await_verifications().await?;
         if plan.setup.quiet_ending {
             self.server.replica.rotate();
             self.converge().await?;
@@ -253,9 +259,10 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// A task that sleeps is leaked unless its node is killed first.
     async fn tear_down(&self) {
         let alive = std::mem::take(&mut lock(&self.processes).alive);
-        alive.iter().for_each(|process| process.is_dead.store(true, Relaxed));
-        let nodes = alive.iter().map(|process| process.node).chain([self.source_node, self.control.id()]);
-        for node in nodes {
+        alive.iter().for_each(Process::end_recording);
+        let verifiers = std::mem::take(&mut lock(&self.verifiers).nodes);
+        let nodes = alive.iter().map(|process| process.node).chain(verifiers);
+        for node in nodes.chain([self.source_node, self.control.id()]) {
             self.runtime.resume(node);
             self.runtime.kill(node);
         }

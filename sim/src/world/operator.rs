@@ -7,28 +7,36 @@ use std::time::SystemTime;
 
 use plimsoll_engine::run::Options;
 use plimsoll_engine::source::Effect;
-use plimsoll_engine::{Error, OnSchemaChange, Result, TableName};
+use plimsoll_engine::{Error, OnSchemaChange, Repair, Result, TableName};
 
 use super::process::Process;
 use super::{Contained, World, disk};
 use crate::model::{Action, Pace, Replica, Settings, is_refused};
 use crate::oracle::{Asked, Intent};
-use crate::plan::{Definition, Setup};
+use crate::plan::{Definition, Harm, Setup};
 use crate::witness::Situation;
 use crate::{Subject, lock};
 
+#[derive(Default)]
 pub(super) struct Config {
     excluded: u8,
     pub(super) takeover: bool,
     /// The resync to start each process with until one has committed it, and the first process that was.
     resync: Option<(Asked, usize)>,
+    /// The same for a repair.
+    repair: Option<(Asked, usize)>,
+    /// Whether that is from the binlog's end, and whether any has been.
+    leaps: bool,
+    has_leapt: bool,
+    /// What it is to find in the sink.
+    harms: Vec<(u8, Harm)>,
     /// Whether files that a checkpoint may need have been purged.
     pub(super) harshly_purged: bool,
 }
 
 impl Config {
     pub(super) fn new(setup: &Setup) -> Self {
-        Self { excluded: setup.excluded, takeover: setup.takeover, resync: None, harshly_purged: false }
+        Self { excluded: setup.excluded, takeover: setup.takeover, ..Self::default() }
     }
 }
 
@@ -55,10 +63,16 @@ impl<T: Contained, U: Subject> World<T, U> {
                 OnSchemaChange::Recopy
             },
             resync: asked.as_ref().map(|asked| asked.to_option(&self.server.replica.database())),
+            repair: config.repair.as_ref().map(|(asked, _)| match config.leaps {
+                true => Repair::AllFromEnd,
+                false => asked.to_repair(&self.server.replica.database()),
+            }),
             ..Options::default()
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
-        (Settings { excluded, takeover: config.takeover, pace }, options, Intent::new(asked, config.takeover))
+        let mut intent = Intent::new(asked, config.takeover);
+        intent.may_leap = config.leaps;
+        (Settings { excluded, takeover: config.takeover, pace }, options, intent)
     }
 
     /// Nobody changes the config of a takeover that is under way: the sink's rows would not fit it.
@@ -68,9 +82,30 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     pub(super) fn resync(self: &Arc<Self>, table: Option<u8>) {
         if !self.is_taking_over() {
-            let number = table.map(|table| self.server.replica.database().nth(table));
-            self.ask_resync(number.map_or(Asked::All, |number| Asked::Tables(vec![number])));
+            self.ask_resync(self.asked(table));
         }
+    }
+
+    pub(super) fn repair(self: &Arc<Self>, table: Option<u8>, harms: &[(u8, Harm)]) {
+        if self.mirrored().is_some() && !self.is_taking_over() {
+            self.ask_repair(self.asked(table));
+            lock(&self.config).harms.extend(harms);
+        }
+    }
+
+    pub(super) fn asked(&self, table: Option<u8>) -> Asked {
+        table.map_or(Asked::All, |table| Asked::Tables(vec![self.server.replica.database().nth(table)]))
+    }
+
+    /// The harms that are due, if process `number` is alone. Each process from that one on is then bound to repair them.
+    pub(super) fn take_harms(&self, number: usize) -> Vec<(u8, Harm)> {
+        let is_alone = lock(&self.processes).alive.iter().map(|process| process.number).eq([number]);
+        let Config { repair, harms, .. } = &mut *lock(&self.config);
+        let Some((_, first)) = repair.as_mut().filter(|_| is_alone && !harms.is_empty()) else {
+            return Vec::new();
+        };
+        *first = number;
+        std::mem::take(harms)
     }
 
     pub(super) fn exclude(self: &Arc<Self>, tables: u8) {
@@ -83,20 +118,24 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn ask_resync(self: &Arc<Self>, asked: Asked) {
         self.kill_all();
         let (next, resync) = (lock(&self.processes).started + 1, &mut lock(&self.config).resync);
-        let asked = match (resync.take(), asked) {
-            (None, asked) => asked,
-            (Some((Asked::Tables(earlier), _)), Asked::Tables(more)) => {
-                Asked::Tables([earlier, more].concat())
-            }
-            _ => Asked::All,
-        };
-        *resync = Some((asked, next));
+        *resync = Some((asked.and(resync.take().map(|(earlier, _)| earlier)), next));
     }
 
-    /// Forgets the resync once a process that was started with it says that it is committed.
+    fn ask_repair(self: &Arc<Self>, asked: Asked) {
+        self.kill_all();
+        let (next, repair) = (lock(&self.processes).started + 1, &mut lock(&self.config).repair);
+        *repair = Some((asked.and(repair.take().map(|(earlier, _)| earlier)), next));
+    }
+
+    /// Forgets the resync or the repair once a process that was started with it says that it is committed.
     pub(super) fn note_resync(&self, process: &Process) {
         let is_done = !process.handle.status().resync_pending;
-        lock(&self.config).resync.take_if(|(_, first)| is_done && process.number >= *first);
+        let (is_done, config) =
+            (|(_, first): &mut (_, usize)| is_done && process.number >= *first, &mut *lock(&self.config));
+        config.resync.take_if(is_done);
+        if config.repair.take_if(is_done).is_some() {
+            (config.leaps, config.harms) = (false, Vec::new());
+        }
     }
 
     /// A job may stop by itself only for a reason that the plan gave it.
@@ -150,7 +189,8 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn go_past_ddl(self: &Arc<Self>, process: &Process, table: usize) -> Result<()> {
         let name = self.server.replica.database().tables[table].base.name.clone();
-        self.oracle.check_stopped_at_ddl(process.handle.status().position.as_deref(), &name)?;
+        let has_leapt = lock(&self.config).has_leapt;
+        self.oracle.check_stopped_at_ddl(process.handle.status().position.as_deref(), &name, has_leapt)?;
         self.ask_resync(Asked::Tables(vec![table]));
         Ok(())
     }
@@ -183,7 +223,13 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn copy_afresh(self: &Arc<Self>) {
         if !self.is_taking_over() {
-            return self.ask_resync(Asked::All);
+            if !self.setup.leaps || self.mirrored().is_none() || !self.oracle.has_batch() {
+                return self.ask_resync(Asked::All);
+            }
+            self.ask_repair(Asked::All);
+            let mut config = lock(&self.config);
+            (config.leaps, config.has_leapt) = (true, true);
+            return;
         }
         self.kill_all();
         lock(&self.config).takeover = false;

@@ -9,8 +9,8 @@ use plimsoll_engine::source::{
     Scope, Source, Window,
 };
 use plimsoll_engine::{
-    BatchId, Commit, Guarantee, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite, Table,
-    TableName,
+    BatchId, Commit, Guarantee, Holdings, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite,
+    Table, TableName,
 };
 
 use crate::{Contents, Subject};
@@ -48,11 +48,13 @@ pub enum Plant {
     NeedlessRecopy,
     /// After a failover, the stream shows transactions that the job already has.
     ForgetfulFailover,
+    /// The sink leaves a table out when it is read back.
+    ShortReadBack,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 15] = [
+    pub const ALL: [(&str, Self); 16] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -68,6 +70,7 @@ impl Plant {
         ("lying-window", Self::LyingWindow),
         ("needless-recopy", Self::NeedlessRecopy),
         ("forgetful-failover", Self::ForgetfulFailover),
+        ("short-read-back", Self::ShortReadBack),
     ];
 }
 
@@ -247,6 +250,13 @@ impl<U: Subject> Sink for PlantedSink<U> {
 
     async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
         self.sink.resume(tables).await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        let mut holdings = self.sink.read_back(holdings).await?;
+        let lost = holdings.tables().next().filter(|_| self.plant == Some(Plant::ShortReadBack)).cloned();
+        lost.into_iter().for_each(|table| holdings.empty(&table.name));
+        Ok(holdings)
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {

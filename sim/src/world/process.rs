@@ -31,7 +31,16 @@ pub(super) struct Process {
     pub(super) epoch: Arc<AtomicU64>,
     /// How many transactions had been logged when it started.
     pub(super) since: usize,
-    pub(super) is_dead: Arc<AtomicBool>,
+    is_dead: Arc<AtomicBool>,
+    recorder: Option<Arc<dyn Recorder>>,
+}
+
+impl Process {
+    /// Ends its recording as a clean stop would, so that the last steps of a failing run are in its trace.
+    pub(super) fn end_recording(&self) {
+        self.recorder.iter().for_each(|recorder| recorder.record(Step::End(None)));
+        self.is_dead.store(true, Relaxed);
+    }
 }
 
 /// A recorder that ends with its process. A simulated crash runs destructors, and a real one records no last words.
@@ -74,7 +83,13 @@ impl<T: Contained, U: Subject> World<T, U> {
             options.recorder =
                 Some(Arc::new(Mortal { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
         }
-        let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
+        let mut sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
+        let (world, comparison, number) =
+            (Arc::clone(self), Arc::default(), lock(&self.processes).started + 1);
+        options.listener = Some(self.listener(&comparison));
+        sink.inspector = Some(Box::new(move |epoch, held, wanted| {
+            world.inspect(number, epoch, held, wanted).map(|expected| *lock(&comparison) = expected)
+        }));
         let source = PlantedSource(
             ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
             self.plant,
@@ -86,11 +101,11 @@ impl<T: Contained, U: Subject> World<T, U> {
             witness: Arc::clone(&self.witness),
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
+        let recorder = options.recorder.clone();
         let (handle, job) = run::job(source, store, sink, SimClock, options);
 
         let mut processes = lock(&self.processes);
-        processes.started += 1;
-        let number = processes.started;
+        processes.started = number;
         [&self.store.faults, &self.sink.faults]
             .into_iter()
             .for_each(|faults| lock(faults).processes = number);
@@ -98,7 +113,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a01_0000 + number as u32).into()).build();
         let since = self.server.replica.database().entries.len();
         let fuse = Arc::new(Mutex::new(processes.next_fuse.take()));
-        let process = Process { number, node: node.id(), handle, fuse, epoch, since, is_dead };
+        let process = Process { number, node: node.id(), handle, fuse, epoch, since, is_dead, recorder };
         processes.alive.push(process.clone());
         self.tell(format_args!("process {number} started"));
 

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_engine::{
-    BatchId, Commit, Event, Guarantee, Part, Result, Rewrite, Row, Run, Sink, SinkInfo, TableName,
+    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Holdings, Part, ReadBack, Result, Rewrite, Row, Run,
+    Sink, SinkInfo, TableName,
 };
 
 use super::Disk;
+use super::clock::{between, sleep};
 use crate::model::Replica;
+use crate::oracle::Rows;
 use crate::plan::{Setup, SinkKind};
 use crate::{Contents, Subject};
 
 const EVENTS_PER_WRITE: usize = 4;
-
-type Rows = Vec<Arc<[u8]>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Mirrored {
@@ -27,7 +28,26 @@ pub(crate) struct Mirrored {
 }
 
 impl Mirrored {
-    fn rows(&mut self, name: &TableName) -> &mut Rows {
+    /// The batch that it holds, unless it also holds some of the next.
+    pub(super) fn batch(&self) -> Option<BatchId> {
+        self.held.filter(|_| self.applied == 0)
+    }
+
+    /// Whether it holds just that batch, and the run of that epoch was the last to open it.
+    pub(super) fn is_at(&self, epoch: u64, held: BatchId) -> bool {
+        self.epoch == epoch && self.batch() == Some(held)
+    }
+
+    pub(super) fn read_back(&self, mut holdings: Holdings) -> Result<Holdings> {
+        for table in Vec::from_iter(holdings.tables().cloned()) {
+            for row in self.tables.get(&table.name).into_iter().flat_map(|rows| rows.iter()) {
+                holdings.add(&table, Row::from_bytes(row).expect("it was stored as a row"))?;
+            }
+        }
+        Ok(holdings)
+    }
+
+    pub(super) fn rows(&mut self, name: &TableName) -> &mut Rows {
         if !self.tables.contains_key(name) {
             self.tables.insert(Arc::new(name.clone()), Arc::default());
         }
@@ -62,7 +82,7 @@ impl Mirrored {
 
 pub(crate) struct OwnSubject {
     is_shared: bool,
-    disk: Disk<Mirrored>,
+    pub(super) disk: Disk<Mirrored>,
     info: SinkInfo,
 }
 
@@ -75,6 +95,7 @@ impl OwnSubject {
                 SinkInfo::new("simulated", Guarantee::Atomic).volatile()
             }
         };
+        let info = info.reads_back(ReadBack::Rows);
         if setup.takeover && !info.volatile {
             let replica = Replica::new(setup, &[]);
             let database = replica.database();
@@ -99,6 +120,7 @@ impl Subject for OwnSubject {
             disk: self.disk.clone(),
             info: self.info.clone(),
             run: None,
+            held: None,
             pending: Vec::new(),
             written: 0,
         })
@@ -129,6 +151,8 @@ pub(crate) struct SimSink {
     disk: Disk<Mirrored>,
     info: SinkInfo,
     run: Option<Run>,
+    /// The batch that it last found or committed.
+    held: Option<BatchId>,
     pending: Vec<Part>,
     /// How many events of the batch it has been given, if it is not atomic.
     written: usize,
@@ -155,7 +179,16 @@ impl Sink for SimSink {
             mirrored.epoch = run.epoch();
             Ok(mirrored.held)
         };
-        self.disk.write(fence).await
+        self.disk.write(fence).await.inspect(|held| self.held = *held)
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        let holdings = self.disk.read(|mirrored| match mirrored.batch() == self.held {
+            true => mirrored.read_back(holdings),
+            false => Err(Error::new(ErrorKind::Outage, "the sink has changed since it was opened")),
+        });
+        sleep(between(0, 3)).await;
+        holdings
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
@@ -183,6 +216,7 @@ impl Sink for SimSink {
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.written = 0;
+        self.held = Some(commit.id());
         let (commit, pending) = (commit.clone(), std::mem::take(&mut self.pending));
         self.fenced(move |mirrored| {
             commit.check_follows(mirrored.held)?;

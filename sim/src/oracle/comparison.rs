@@ -1,0 +1,182 @@
+//! Checks what a verification or a repair reports: each row that differs from the source's, once, and no other.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_engine::source::{Effect, Target};
+use plimsoll_engine::{BatchId, Finding, Result, Row, Table};
+
+use super::claim::rows_at;
+use super::shadow::{Flaw, Told};
+use super::span::{Fate, fate};
+use super::{Asked, Oracle};
+use crate::lock;
+use crate::model::{Action, Database, Executed};
+use crate::witness::Situation;
+
+/// One table's rows, in any order.
+pub(crate) type Rows = Vec<Arc<[u8]>>;
+
+/// What one run has yet to report.
+#[derive(Debug, Default)]
+pub(crate) struct Comparison {
+    is_repair: bool,
+    /// The transactions after which it began.
+    executed: Option<Executed>,
+    tables: BTreeMap<usize, Compared>,
+}
+
+#[derive(Debug)]
+struct Compared {
+    /// The key of each wrong row, which is empty if there is none. After a leap only the end is checked.
+    wrong: Option<Vec<Vec<u8>>>,
+    has_rows: bool,
+    has_differed: bool,
+}
+
+fn key(table: &Table, row: &[u8]) -> Vec<u8> {
+    let mut key = Vec::new();
+    Row::from_bytes(row).expect("it was stored as a row").project(&table.key.columns, &mut key);
+    key
+}
+
+fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8>> {
+    let mut keys = Vec::new();
+    for row in held {
+        match missing.iter().position(|own| **own == **row) {
+            Some(place) => drop(missing.swap_remove(place)),
+            None => keys.push(key(table, row)),
+        }
+    }
+    keys.extend(missing.into_iter().map(|row| key(table, row)));
+    if !table.is_keyless() {
+        keys.sort_unstable();
+        keys.dedup();
+    }
+    keys
+}
+
+impl Oracle {
+    /// Takes note that the run of `epoch`, and any later one, finds these rows of a table at batch `held`.
+    pub(crate) fn harm(&self, held: BatchId, epoch: u64, table: &Table, rows: &Rows) -> Result<()> {
+        let mut claim = Arc::unwrap_or_clone(self.found(held, epoch)?);
+        let number = self.replica.database().number(&table.name);
+        let shadow = number.and_then(|number| claim.shadows[number].as_mut());
+        let shadow = Arc::make_mut(shadow.expect("a sink is asked only for its own tables"));
+        shadow.rows.clear();
+        shadow.flaw.get_or_insert(Flaw::Harmed);
+        for row in rows.iter().filter_map(|row| Row::from_bytes(row)) {
+            shadow.insert(row).expect("a harm breaks no index");
+        }
+        lock(&self.ledger).harmed.push((held, epoch, Arc::new(claim)));
+        Ok(())
+    }
+
+    /// What a run must report of these tables, with these rows, at batch `held`. Only a repair has an `epoch`.
+    pub(crate) fn expect(
+        &self,
+        held: BatchId,
+        epoch: Option<u64>,
+        tables: &[(Arc<Table>, Rows)],
+    ) -> Result<Comparison> {
+        let claim = self.claim(held)?;
+        let may_leap = epoch.is_some_and(|epoch| lock(&self.ledger).intents[&epoch].may_leap);
+        self.witness.count_if(epoch.is_some() && !claim.doubted.is_empty(), Situation::ComparisonResumed);
+        let database = self.replica.database();
+        let tables = tables.iter().filter_map(|(table, rows)| {
+            let number = database.number(&table.name)?;
+            let is_adrift = may_leap || matches!(claim.flaw(number), Some(Flaw::Adrift(_)));
+            let source = rows_at(&database.tables[number], &claim.executed, |_| true);
+            let wrong = (!is_adrift).then(|| wrong_keys(table, rows, source));
+            Some((number, Compared { wrong, has_rows: !rows.is_empty(), has_differed: false }))
+        });
+        let (is_repair, executed) = (epoch.is_some(), Some(claim.executed.clone()));
+        Ok(Comparison { is_repair, executed, tables: tables.collect() })
+    }
+
+    /// The tables that were `asked` for, and that the sink has whole at batch `held`.
+    pub(crate) fn comparable(&self, held: BatchId, asked: &Asked) -> Result<Vec<Arc<Table>>> {
+        let claim = self.claim(held)?;
+        let shadows = claim.shadows.iter().enumerate().filter(|(number, _)| asked.has(*number));
+        let whole = shadows.filter_map(|(_, shadow)| shadow.as_ref().filter(|own| own.told == Told::Copied));
+        Ok(whole.map(|shadow| Arc::clone(&shadow.schema)).collect())
+    }
+
+    /// Fails the run unless the comparison may report this.
+    pub(crate) fn check_finding(&self, comparison: &mut Comparison, finding: Finding<'_>) {
+        match comparison.take(&self.replica.database(), finding) {
+            Ok(situation) => situation.into_iter().for_each(|situation| self.witness.count(situation)),
+            Err(why) => {
+                let what = if comparison.is_repair { "repair" } else { "verification" };
+                self.witness.breach(format_args!("a {what} {why}"));
+            }
+        }
+    }
+}
+
+impl Comparison {
+    /// Whether each table has been compared or skipped.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.tables.is_empty()
+    }
+
+    fn take(&mut self, database: &Database, finding: Finding<'_>) -> Result<Option<Situation>, String> {
+        let name = match finding {
+            Finding::Difference(difference) => &difference.table.name,
+            Finding::Compared(table) => &table.name,
+            Finding::Skipped(name, _) => name,
+            other => return Err(format!("reports {other:?}, which the oracle does not know")),
+        };
+        let found = database.number(name).and_then(|number| self.tables.remove_entry(&number));
+        let Some(((number, mut compared), executed)) = found.zip(self.executed.as_ref()) else {
+            let is_skipped = matches!(finding, Finding::Skipped(..));
+            return if is_skipped { Ok(None) } else { Err(format!("reports on {name} out of turn")) };
+        };
+        let later = database.entries.iter().enumerate().filter(|(entry, _)| !executed.contains(*entry));
+        let mut later = later.flat_map(|(_, entry)| &entry.actions);
+        Ok(match finding {
+            Finding::Difference(difference) => {
+                let (table, source, sink) = (difference.table, difference.source, difference.sink);
+                if let Some(wrong) = &mut compared.wrong {
+                    let key = key(table, difference.row().as_bytes());
+                    wrong.swap_remove(wrong.iter().position(|own| *own == key).ok_or_else(|| {
+                        format!(
+                            "raises a false alarm in {name}: {source:?} in the source, {sink:?} in the sink"
+                        )
+                    })?);
+                }
+                self.tables.insert(number, Compared { has_differed: true, ..compared });
+                Some(match (source, sink) {
+                    _ if table.is_keyless() => Situation::KeylessDifference,
+                    (_, None) => Situation::MissingFound,
+                    (None, _) => Situation::StrayFound,
+                    _ => Situation::DifferentFound,
+                })
+            }
+            Finding::Compared(table) => {
+                // A difference goes with its row, or with its column. No harm is done to one that a keyed table can lose.
+                let may_heal = |action: &Action| match action {
+                    Action::Ddl(ddl) => {
+                        ddl.effect == Effect::Truncate && ddl.target == Target::Table(name.clone())
+                    }
+                    Action::Alter(alter) => alter.before.name == *name && table.is_keyless(),
+                    Action::Rows(..) => false,
+                };
+                let left = compared.wrong.as_ref().map_or(0, Vec::len);
+                if left > 0 && !later.any(may_heal) {
+                    return Err(format!("overlooks {left} wrong rows of {name}"));
+                }
+                match (self.is_repair, compared.has_differed) {
+                    (true, true) if compared.wrong.is_none() => Some(Situation::RepairedAfterLeap),
+                    (true, true) => Some(Situation::RepairedWrong),
+                    (false, true) => Some(Situation::VerifiedWrong),
+                    (true, false) => compared.has_rows.then_some(Situation::RepairedExact),
+                    (false, false) => compared.has_rows.then_some(Situation::VerifiedExact),
+                }
+            }
+            _ if compared.wrong.is_none() => None,
+            _ if later.any(|action| fate(action, name) != Fate::Kept) => Some(Situation::ComparisonCalledOff),
+            _ => return Err(format!("skips {name} for no reason")),
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Repairs by the job, and verifications beside it. Only the simulator's own sinks have them.
+
+use std::any::Any;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use madsim::task::NodeId;
+use plimsoll_engine::run::{self, Listener, Options};
+use plimsoll_engine::{
+    BatchId, Commit, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo, Table,
+};
+
+use super::clock::{SimClock, millis, sleep};
+use super::network::Client;
+use super::plants::PlantedSource;
+use super::sinks::Mirrored;
+use super::store::SimStore;
+use super::{CONVERGENCE, Contained, Disk, OwnSubject, World, harm};
+use crate::model::{ModelSource, Replica, Settings};
+use crate::oracle::{Asked, Comparison, Rows};
+use crate::plan::Harm;
+use crate::{Subject, lock};
+
+/// The processes that verify.
+#[derive(Default)]
+pub(super) struct Verifiers {
+    pub(super) nodes: Vec<NodeId>,
+    ended: usize,
+}
+
+impl<T: Contained, U: Subject> World<T, U> {
+    /// What the sink keeps, if it is one of the simulator's own.
+    pub(super) fn mirrored(&self) -> Option<&Disk<Mirrored>> {
+        (&*self.subject as &dyn Any).downcast_ref::<OwnSubject>().map(|own| &own.disk)
+    }
+
+    /// Has the oracle check each finding against `comparison`.
+    pub(super) fn listener(&self, comparison: &Arc<Mutex<Comparison>>) -> Listener {
+        let (oracle, comparison) = (Arc::clone(&self.oracle), Arc::clone(comparison));
+        Listener(Arc::new(move |_, finding| oracle.check_finding(&mut lock(&comparison), finding)))
+    }
+
+    /// Does the harms that are due as a run of process `number` reads the sink back, and says what it must then find.
+    pub(super) fn inspect(
+        &self,
+        number: usize,
+        epoch: u64,
+        held: BatchId,
+        wanted: &Holdings,
+    ) -> Result<Comparison> {
+        let Some(disk) = self.mirrored() else { return Ok(Comparison::default()) };
+        let mut mirrored = disk.read(Mirrored::clone);
+        let harms = if mirrored.is_at(epoch, held) { self.take_harms(number) } else { Vec::new() };
+        let mut tables = Vec::new();
+        for table in wanted.tables() {
+            let rows = mirrored.rows(&table.name);
+            let is_harmed = harm::inflict(&self.server.replica.database(), &harms, table, rows);
+            if is_harmed {
+                self.tell(format_args!("{} was harmed", table.name));
+                self.oracle.harm(held, epoch, table, rows)?;
+                disk.tamper(|mirrored| mirrored.rows(&table.name).clone_from(rows));
+            }
+            tables.push((Arc::clone(table), rows.clone()));
+        }
+        self.oracle.expect(held, Some(epoch), &tables)
+    }
+
+    /// Starts a verification, unless the sink has no batch or is in the middle of one.
+    pub(super) fn verify(self: &Arc<Self>, asked: &Asked, harms: &[(u8, Harm)]) -> Option<()> {
+        let mut mirrored = self.mirrored()?.read(Mirrored::clone);
+        let (held, (settings, options, _)) = (mirrored.batch()?, self.arguments());
+        let mut due = self.oracle.comparable(held, asked).ok()?;
+        due.retain(|table| !settings.excluded.contains(&table.name));
+        for table in &due {
+            harm::inflict(&self.server.replica.database(), harms, table, mirrored.rows(&table.name));
+        }
+        let comparison = self.expect_of(&mut mirrored, held, due.iter());
+        let comparison = Arc::new(Mutex::new(comparison.ok()?));
+
+        let (disk, stored) = (Disk::new(self.control.clone(), Arc::default()), self.store.read(Clone::clone));
+        disk.tamper(|copy| Clone::clone_from(copy, &stored));
+        let store = SimStore { disk, witness: Arc::default(), epoch: Arc::default() };
+        let source =
+            ModelSource::watched(Client::default(), Settings { pace: None, ..settings }, Arc::default());
+        let options = Options {
+            limits: options.limits,
+            rows_per_second: options.rows_per_second,
+            repair: Some(asked.to_repair(&self.server.replica.database())),
+            only_compares: true,
+            listener: Some(self.listener(&comparison)),
+            ..Options::default()
+        };
+        let sink =
+            Still { mirrored, held, world: Arc::clone(self), comparison: Arc::clone(&comparison), due };
+        let (handle, job) = run::job(PlantedSource(source, self.plant), store, sink, SimClock, options);
+
+        let nodes = &mut lock(&self.verifiers).nodes;
+        let node =
+            self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a02_0001 + nodes.len() as u32).into());
+        let (node, world) = (node.build(), Arc::clone(self));
+        nodes.push(node.id());
+        node.spawn(async move {
+            job.await;
+            let outcome = handle.wait().await;
+            world.judge_verification(outcome, &lock(&comparison));
+        });
+        Some(())
+    }
+
+    fn expect_of<'a>(
+        &self,
+        mirrored: &mut Mirrored,
+        held: BatchId,
+        tables: impl Iterator<Item = &'a Arc<Table>>,
+    ) -> Result<Comparison> {
+        let tables = tables.map(|table| (Arc::clone(table), Rows::clone(mirrored.rows(&table.name))));
+        self.oracle.expect(held, None, &Vec::from_iter(tables))
+    }
+
+    /// A verification cannot start again, so an outage ends it, and so does whatever would stop the job.
+    fn judge_verification(&self, outcome: Result<()>, comparison: &Comparison) {
+        lock(&self.verifiers).ended += 1;
+        let reasons = [Replica::PURGED, Replica::REFUSED, Replica::LACKING, Replica::STRANGER];
+        match outcome {
+            Ok(()) if comparison.is_complete() => self.tell(format_args!("a verification is done")),
+            Ok(()) => drop(self.witness.breach("a verification ends with no word on one of its tables")),
+            Err(error)
+                if error.kind() == ErrorKind::Outage
+                    || reasons.iter().any(|why| error.cause().contains(why)) =>
+            {
+                self.tell(format_args!("a verification ended: {}", error.cause()))
+            }
+            Err(error) => {
+                drop(self.witness.breach(format_args!("a verification fails for no reason: {error}")))
+            }
+        }
+    }
+
+    pub(super) async fn await_verifications(&self) -> Result<()> {
+        let is_done = |verifiers: &Verifiers| verifiers.ended == verifiers.nodes.len();
+        let deadline = Instant::now() + CONVERGENCE;
+        while !is_done(&lock(&self.verifiers)) {
+            if Instant::now() > deadline {
+                return Err(self.witness.breach("a verification never ends"));
+            }
+            sleep(millis(200)).await;
+        }
+        Ok(())
+    }
+}
+
+/// A sink that reads a copy of the real one back, and keeps nothing.
+struct Still<T, U> {
+    mirrored: Mirrored,
+    held: BatchId,
+    /// The tables that it must be asked for. A repair that is under way may add others.
+    due: Vec<Arc<Table>>,
+    world: Arc<World<T, U>>,
+    comparison: Arc<Mutex<Comparison>>,
+}
+
+impl<T: Contained, U: Subject> Sink for Still<T, U> {
+    fn info(&self) -> SinkInfo {
+        SinkInfo::new("simulated", Guarantee::Atomic).reads_back(ReadBack::Rows)
+    }
+
+    async fn open(&mut self, _: &Run) -> Result<Option<BatchId>> {
+        Ok(Some(self.held))
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        let tables = holdings.tables().chain(&self.due);
+        *lock(&self.comparison) = self.world.expect_of(&mut self.mirrored, self.held, tables)?;
+        self.mirrored.read_back(holdings)
+    }
+
+    async fn write(&mut self, _: &Part) -> Result<()> {
+        Ok(())
+    }
+
+    async fn commit(&mut self, _: &Commit) -> Result<()> {
+        Ok(())
+    }
+}
