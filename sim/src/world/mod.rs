@@ -1,8 +1,10 @@
 //! One deterministic run on madsim: the replica, the network, two disks, and the processes that run the job.
 
 mod clock;
+mod compare;
 mod disk;
 mod faults;
+mod harm;
 mod network;
 mod operator;
 mod plants;
@@ -23,12 +25,14 @@ pub use plants::Plant;
 use plimsoll_engine::machine::{Limits, Progress};
 use plimsoll_engine::run::saved_progress;
 use plimsoll_engine::{BatchId, Result, Sink, Table};
+use plimsoll_trace::Tape;
 pub(crate) use sinks::OwnSubject;
 
 use self::clock::sleep;
+use self::compare::Verifiers;
 use self::network::Server;
 use self::operator::Config;
-use self::process::Processes;
+use self::process::{Process, Processes};
 use self::store::Stored;
 use crate::model::Replica;
 use crate::oracle::Oracle;
@@ -59,6 +63,7 @@ pub(crate) fn run<T: Contained, U: Subject>(
     plan: &Plan,
     tables: &[Arc<Table>],
     plant: Option<Plant>,
+    tape: Option<&Tape>,
     subject: &(impl Fn(Disk<T>, &Setup) -> U + Sync),
 ) -> Outcome {
     let witness = Arc::new(Witness::default());
@@ -66,7 +71,7 @@ pub(crate) fn run<T: Contained, U: Subject>(
         let mut config = madsim::Config::default();
         config.net.send_latency = Duration::from_micros(50)..Duration::from_millis(2);
         Runtime::with_seed_and_config(plan.schedule, config).block_on(async {
-            let world = World::new(plan, tables, plant, subject, Arc::clone(&witness));
+            let world = World::new(plan, tables, plant, tape.cloned(), subject, Arc::clone(&witness));
             drop(world.play(plan).await);
             world.tear_down().await;
         });
@@ -93,11 +98,13 @@ struct World<T, U> {
     is_volatile: OnceLock<bool>,
     wipes: AtomicU64,
     processes: Mutex<Processes>,
+    verifiers: Mutex<Verifiers>,
     config: Mutex<Config>,
     setup: Setup,
     limits: Limits,
     buffer_bound: usize,
     plant: Option<Plant>,
+    tape: Option<Tape>,
     oracle: Arc<Oracle>,
     witness: Arc<Witness>,
     began: Instant,
@@ -108,6 +115,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         plan: &Plan,
         tables: &[Arc<Table>],
         plant: Option<Plant>,
+        tape: Option<Tape>,
         subject: impl Fn(Disk<T>, &Setup) -> U,
         witness: Arc<Witness>,
     ) -> Arc<Self> {
@@ -130,6 +138,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             is_volatile: OnceLock::new(),
             wipes: AtomicU64::new(0),
             processes: Mutex::default(),
+            verifiers: Mutex::default(),
             config: Mutex::new(Config::new(&plan.setup)),
             setup: plan.setup.clone(),
             buffer_bound: buffer_bound(&limits, &replica),
@@ -141,6 +150,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             sink,
             limits,
             plant,
+            tape,
             witness,
         })
     }
@@ -174,6 +184,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.kill_all();
         }
         self.converge().await?;
+        self.await_verifications().await?;
         if plan.setup.quiet_ending {
             self.server.replica.rotate();
             self.converge().await?;
@@ -248,8 +259,10 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// A task that sleeps is leaked unless its node is killed first.
     async fn tear_down(&self) {
         let alive = std::mem::take(&mut lock(&self.processes).alive);
-        let nodes = alive.iter().map(|process| process.node).chain([self.source_node, self.control.id()]);
-        for node in nodes {
+        alive.iter().for_each(Process::end_recording);
+        let verifiers = std::mem::take(&mut lock(&self.verifiers).nodes);
+        let nodes = alive.iter().map(|process| process.node).chain(verifiers);
+        for node in nodes.chain([self.source_node, self.control.id()]) {
             self.runtime.resume(node);
             self.runtime.kill(node);
         }

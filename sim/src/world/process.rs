@@ -2,12 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use madsim::task::NodeId;
-use plimsoll_engine::run;
+use plimsoll_engine::run::{self, Recorder, Step};
 use plimsoll_engine::{Error, Handle, Phase, Result};
 
 use super::clock::{SimClock, between, sleep};
@@ -31,6 +31,31 @@ pub(super) struct Process {
     pub(super) epoch: Arc<AtomicU64>,
     /// How many transactions had been logged when it started.
     pub(super) since: usize,
+    is_dead: Arc<AtomicBool>,
+    recorder: Option<Arc<dyn Recorder>>,
+}
+
+impl Process {
+    /// Ends its recording as a clean stop would, so that the last steps of a failing run are in its trace.
+    pub(super) fn end_recording(&self) {
+        self.recorder.iter().for_each(|recorder| recorder.record(Step::End(None)));
+        self.is_dead.store(true, Relaxed);
+    }
+}
+
+/// A recorder that ends with its process. A simulated crash runs destructors, and a real one records no last words.
+#[derive(Debug)]
+struct Mortal {
+    recorder: Arc<dyn Recorder>,
+    is_dead: Arc<AtomicBool>,
+}
+
+impl Recorder for Mortal {
+    fn record(&self, step: Step<'_>) {
+        if !(matches!(step, Step::End(_)) && self.is_dead.load(Relaxed)) {
+            self.recorder.record(step);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -52,8 +77,19 @@ impl<T: Contained, U: Subject> World<T, U> {
             Ok(sink) => PlantedSink::new(sink, Arc::clone(&self.subject), self.plant),
             Err(error) => return drop(self.witness.breach(format_args!("the sink cannot be made: {error}"))),
         };
-        let (settings, options, intent) = self.arguments();
-        let sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
+        let (settings, mut options, intent) = self.arguments();
+        let is_dead = Arc::<AtomicBool>::default();
+        if let Some(tape) = &self.tape {
+            options.recorder =
+                Some(Arc::new(Mortal { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
+        }
+        let mut sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
+        let (world, comparison, number) =
+            (Arc::clone(self), Arc::default(), lock(&self.processes).started + 1);
+        options.listener = Some(self.listener(&comparison));
+        sink.inspector = Some(Box::new(move |epoch, held, wanted| {
+            world.inspect(number, epoch, held, wanted).map(|expected| *lock(&comparison) = expected)
+        }));
         let source = PlantedSource(
             ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
             self.plant,
@@ -65,11 +101,11 @@ impl<T: Contained, U: Subject> World<T, U> {
             witness: Arc::clone(&self.witness),
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
+        let recorder = options.recorder.clone();
         let (handle, job) = run::job(source, store, sink, SimClock, options);
 
         let mut processes = lock(&self.processes);
-        processes.started += 1;
-        let number = processes.started;
+        processes.started = number;
         [&self.store.faults, &self.sink.faults]
             .into_iter()
             .for_each(|faults| lock(faults).processes = number);
@@ -77,7 +113,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a01_0000 + number as u32).into()).build();
         let since = self.server.replica.database().entries.len();
         let fuse = Arc::new(Mutex::new(processes.next_fuse.take()));
-        let process = Process { number, node: node.id(), handle, fuse, epoch, since };
+        let process = Process { number, node: node.id(), handle, fuse, epoch, since, is_dead, recorder };
         processes.alive.push(process.clone());
         self.tell(format_args!("process {number} started"));
 
@@ -109,6 +145,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                     status.phase == Phase::Starting && process.number > 1,
                     Situation::CrashInRecovery,
                 );
+                process.is_dead.store(true, Relaxed);
                 return Poll::Ready(false);
             }
             *fuse = fuse.map(|polls| polls - 1);
@@ -125,6 +162,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     pub(super) fn kill(self: &Arc<Self>, process: &Process) {
+        process.is_dead.store(true, Relaxed);
         self.supervise(process, None);
     }
 
