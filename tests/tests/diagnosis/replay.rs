@@ -37,7 +37,9 @@ fn a_rows_story_runs_from_its_chunk_through_a_crash_to_an_unlogged_write() {
     server
         .run("USE story; UPDATE t SET n = 0 WHERE id = 7; UPDATE t SET id = 70, note = 'moved' WHERE id = 7");
     wait_for_line(&mut running, &job, "moved");
-    replay(&job.trace(&[]), &[]).ok();
+    running.wait_until("the commit is recorded", |_| {
+        replay(&job.trace(&[]), &["--row", "story.t:[7]"]).ok().contains("has not held the row")
+    });
     kill(running);
     job.sync().ok();
     let trace = job.trace(&[]);
@@ -153,10 +155,9 @@ fn the_ring_keeps_to_its_size_and_says_what_it_has_lost() {
     let mut segments =
         Vec::from_iter(fs::read_dir(job.path("state/recording")).unwrap().map(|file| file.unwrap().path()));
     segments.sort();
-    for segment in segments.iter().rev().skip(1).step_by(3) {
-        let bytes = fs::read(segment).unwrap();
-        fs::write(segment, &bytes[..bytes.len() * 2 / 3]).unwrap();
-    }
+    // The last name is the secret's.
+    let (segment, bytes) = (&segments[segments.len() - 3], fs::read(&segments[segments.len() - 3]).unwrap());
+    fs::write(segment, &bytes[..bytes.len() * 2 / 3]).unwrap();
     assert_in_order(&replay(&job.trace(&[]), &[]).ok(), &["gap", "are reproduced"]);
 }
 
