@@ -65,7 +65,9 @@ impl<'a> Difference<'a> {
 
 /// Is told of each finding. A run that follows a crash or an outage may find the same again.
 #[derive(Clone)]
-pub struct Listener(pub Arc<dyn Fn(&crate::Run, Finding<'_>) + Send + Sync>);
+pub struct Listener(pub Arc<Listen>);
+
+type Listen = dyn Fn(&crate::Run, Finding<'_>) + Send + Sync;
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -27,6 +27,7 @@ pub(super) struct Claim {
     /// Whether the job began with a takeover.
     pub(super) took_over: bool,
     /// The tables that the checkpoint doubts.
+    #[cfg_attr(not(madsim), expect(dead_code, reason = "repairs exist only in the simulation"))]
     pub(super) doubted: Vec<usize>,
 }
 

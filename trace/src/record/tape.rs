@@ -10,12 +10,14 @@ use super::{Shelf, Writer};
 use crate::stand_in::Secret;
 use crate::{Trace, format};
 
+/// Each segment, with its writer.
+type Segments = Vec<(u64, Vec<u8>)>;
+
 /// Records any number of processes, in memory and with nothing random.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub struct Tape {
-    /// Each segment, with its writer.
-    segments: Arc<Mutex<Vec<(u64, Vec<u8>)>>>,
+    segments: Arc<Mutex<Segments>>,
     writers: Arc<Mutex<u64>>,
     has_whole_rows: bool,
     segment_bytes: usize,
@@ -47,7 +49,7 @@ impl Tape {
         Trace::from_segments(segments.into_iter().skip(lost).map(|(_, bytes)| bytes))
     }
 
-    fn segments(&self) -> MutexGuard<'_, Vec<(u64, Vec<u8>)>> {
+    fn segments(&self) -> MutexGuard<'_, Segments> {
         self.segments.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
