@@ -136,7 +136,9 @@ impl Db {
         options.create_if_missing(true);
         // The default depends on how the library was built, and every build must read what any other wrote.
         options.set_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(if with_mirror { 32 << 20 } else { 2 << 20 });
+        options.set_write_buffer_size(if with_mirror { 16 << 20 } else { 2 << 20 });
+        // A compaction that has fallen behind reads dozens of files at once, each through a buffer of this size.
+        options.set_compaction_readahead_size(256 << 10);
         options.set_block_based_table_factory(&file_options());
         options.set_max_open_files(256);
         options.set_log_level(rocksdb::LogLevel::Warn);

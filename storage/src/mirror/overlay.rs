@@ -15,7 +15,7 @@ use crate::db::{Db, Reader};
 use crate::keys;
 
 /// The size at which a batch goes to disk. The product's tests make batches of several times this.
-const MEMORY_BYTES: usize = 16 << 20;
+const MEMORY_BYTES: usize = 8 << 20;
 /// The size of the pieces in which the rest of it does, and in which it is moved into place.
 const PIECE_BYTES: usize = 4 << 20;
 /// What an entry of `counts` takes beside its row.
