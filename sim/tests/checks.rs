@@ -37,11 +37,11 @@ fn a_trace_is_written_when_asked_for() {
 #[test]
 fn a_run_is_the_same_in_any_process_alone_or_in_a_batch() {
     let alone: Vec<_> =
-        (40..60).map(|seed| hash_after("hash ", &simulate(&format!("--seed {seed}")).1)).collect();
+        (40..60).map(|seed| hash_after("trace ", &simulate(&format!("--seed {seed}")).1)).collect();
     let here: Vec<_> = (40..60).map(|seed| campaign::run(&Plan::generate(seed), None).trace).collect();
     assert_eq!(alone, here);
     assert!(alone.windows(2).all(|pair| pair[0] != pair[1]));
-    let batch = hash_after("hashes ", &simulate("--from 40 --seeds 20 --threads 3").1);
+    let batch = hash_after("traces ", &simulate("--from 40 --seeds 20 --threads 3").1);
     assert_eq!(batch, alone.into_iter().fold(0, u64::wrapping_add));
 }
 

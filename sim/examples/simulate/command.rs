@@ -80,7 +80,7 @@ impl Args {
     /// Runs a plan, prints its hash, and writes its trace if that is asked for.
     fn run_one(&self, plan: &Plan) -> Result<Option<String>, String> {
         let outcome = self.run(plan);
-        println!("hash {:016x}", outcome.trace);
+        println!("trace {:016x}", outcome.trace);
         self.trace.iter().try_for_each(|path| self.write_trace(plan, path))?;
         Ok(outcome.breach)
     }
@@ -133,7 +133,7 @@ impl Args {
         println!("Runs that reached each rare situation:");
         campaign.reached.iter().for_each(|(name, runs)| println!("{runs:>9}  {name}"));
         let rate = campaign.runs as f64 / began.elapsed().as_secs_f64();
-        println!("hashes {:016x}\n{rate:.0} runs a second on {threads} threads", campaign.traces);
+        println!("traces {:016x}\n{rate:.0} runs a second on {threads} threads", campaign.traces);
         let unreached = campaign.unreached();
         if campaign.runs >= THOROUGH_SEEDS && !unreached.is_empty() {
             println!("FAILED: no run reached {}", unreached.join(", or "));
