@@ -28,12 +28,12 @@ lint: ## Check format and lints
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	scripts/madsim clippy --locked -p plimsoll-sim -p plimsoll-sim-example --all-targets -- -D warnings
 
-test: ## Lint, then run the tests, on the current servers that can be set up here
+test: ## Lint, then run the tests, each real-server suite on one server
 	@scripts/setup servers
 	@$(MAKE) --no-print-directory lint
 	scripts/test
 
-test-servers: ## Run the real-server tests on MySQL 5.7, 8.0 and 9.6
+test-servers: ## Run every real-server suite on all five servers
 	@scripts/setup older
 	scripts/test servers
 

@@ -23,7 +23,10 @@ fn a_file_may_pass_4_gib() {
     let job = copied(&server, "shop");
     // A file is ended only between transactions. These rows are logged, but stored nowhere.
     let mut writer = server.connect();
-    writer.run("/*M! INSTALL SONAME 'ha_blackhole' */; CREATE DATABASE other");
+    if server.is_mariadb {
+        writer.run("INSTALL SONAME 'ha_blackhole'");
+    }
+    writer.run("CREATE DATABASE other");
     writer.run(
         "CREATE TABLE other.t (body LONGBLOB) ENGINE = BLACKHOLE; SET binlog_direct_non_transactional_updates = OFF; \
          BEGIN; UPDATE shop.t SET n = 70 WHERE id = 1; \

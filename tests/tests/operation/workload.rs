@@ -240,7 +240,12 @@ pub fn crash_into_changelog(server: &Server, shape: &Shape) {
     job.sync().ok();
     assert!(look() > copied, "the kills came after the copy");
     for args in [&[][..], &["--redact"]] {
-        assert!(replay(&job.trace(args), &[]).ok().contains(&format!("{} crashes", KILLS + 1)));
+        let report = replay(&job.trace(args), &[]).ok();
+        // The last process may be killed before its first step.
+        assert!(
+            [KILLS, KILLS + 1].iter().any(|kills| report.contains(&format!("{kills} crashes"))),
+            "{report}"
+        );
     }
 
     let mut invariant = Invariant::default();
