@@ -1,7 +1,8 @@
 //! Plimsoll's consistency engine: a pure state machine, its ports, and the driver that joins them.
 //!
-//! The items at the root are what a sink is written against. `plimsoll-embed` re-exports them, and they stay
-//! compatible. The modules are for Plimsoll's own connectors and simulator, and may change.
+//! The items at the root are what a sink is written against. `plimsoll-embed` re-exports them, and those that are
+//! documented stay compatible, but for their serde forms other than that of [`BatchId`]. The modules are for Plimsoll's
+//! own connectors and simulator, and may change.
 
 mod compare;
 mod driver;

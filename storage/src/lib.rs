@@ -15,5 +15,6 @@ mod store;
 
 pub use folder::StateFolder;
 pub use mirror::{Mirror, Snapshot};
+#[doc(hidden)]
 pub use scratch::RocksScratch;
 pub use store::RocksStore;

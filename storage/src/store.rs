@@ -20,6 +20,7 @@ impl RocksStore {
     }
 
     /// Whether any run, of this process or an earlier one, has claimed it. A run does once it has reached its source.
+    #[doc(hidden)]
     pub fn is_claimed(&self) -> bool {
         self.0.is_claimed()
     }

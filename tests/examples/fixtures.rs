@@ -10,14 +10,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use plimsoll_embed::{
-    BatchId, Commit, Error, ErrorKind, Event, Part, Result, Run, Settings, Sink, SinkInfo, Table,
+    BatchId, Commit, Error, ErrorKind, Event, MemoryStore, Part, Recording, Result, Run, Settings, Sink,
+    SinkInfo, Table, Trace,
 };
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::StateFolder;
 use plimsoll_tests::{Job, Server, Service};
 
-/// A changelog that fails to commit its fourth row, when that batch's checkpoint is saved already.
-struct Failing(JsonLines, usize);
+/// A changelog that fails to commit more than so many rows, when that batch's checkpoint is saved already.
+struct Failing(JsonLines, isize);
 
 impl Sink for Failing {
     fn info(&self) -> SinkInfo {
@@ -33,12 +34,12 @@ impl Sink for Failing {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        self.1 += part.events().filter(|event| matches!(event, Event::Change(_))).count();
+        self.1 -= part.events().filter(|event| matches!(event, Event::Change(_))).count() as isize;
         self.0.write(part).await
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        if self.1 > 3 { Err(Error::new(ErrorKind::Sink, "far enough")) } else { self.0.commit(commit).await }
+        if self.1 < 0 { Err(Error::new(ErrorKind::Sink, "far enough")) } else { self.0.commit(commit).await }
     }
 }
 
@@ -51,7 +52,7 @@ fn changelog(server: &Server) -> Job {
     let job = Job::jsonl(&server.url(), "shop", 3);
     job.edit("shop.*", "shop.words");
     let ended = tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let sink = Failing(JsonLines::new(job.path("changes.jsonl")), 0);
+        let sink = Failing(JsonLines::new(job.path("changes.jsonl")), 3);
         let source = Settings::new(server.url(), ["shop.words"]);
         let paced = plimsoll_embed::Job::new(source).readers(1).rows_per_second(3.try_into().unwrap());
         paced.start(StateFolder::lock(job.path("state"))?.store()?, sink)?.wait().await
@@ -100,14 +101,54 @@ fn service(server: &Server) -> Service {
     service
 }
 
+/// The trace of a ring that has wrapped, which ends with a batch that was rejected.
+fn rejected(server: &Server) -> Trace {
+    let folder = tempfile::tempdir().unwrap();
+    let ended = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let sink = Failing(JsonLines::new(folder.path().join("changes.jsonl")), 19);
+        let job =
+            plimsoll_embed::Job::new(Settings::new(server.url(), ["shop.words"])).chunk_rows(1).readers(1);
+        let job = job.rows_per_second(10.try_into().unwrap());
+        job.record(Recording::new(folder.path()).max_bytes(12 << 10))
+            .start(MemoryStore::default(), sink)?
+            .wait()
+            .await
+    });
+    assert_eq!(ended.unwrap_err().cause(), "far enough");
+    Trace::pack(folder.path()).unwrap()
+}
+
+/// A mirror with hidden columns, which is repaired and then meets a row that cannot be decoded.
+fn hidden(server: &Server) -> Job {
+    server.run(
+        "CREATE DATABASE hid; USE hid; CREATE TABLE users (id INT PRIMARY KEY, card TEXT, email TEXT, n INT); \
+         INSERT INTO users VALUES (1, '4111', 'ann@example.com', 1); \
+         CREATE TABLE garbled (id INT PRIMARY KEY, s VARCHAR(9) CHARSET cp1250)",
+    );
+    let job = Job::mirror(&server.url(), "hid", 2);
+    job.edit(
+        "[snapshot]",
+        "[columns]\nexclude = [\"hid.users.card\"]\nmask = [\"hid.users.email\"]\nmask_key = \"0123456789abcdef\"\n[snapshot]",
+    );
+    job.sync().ok();
+    server.run("SET sql_log_bin = 0; UPDATE hid.users SET n = 2");
+    job.run("verify", &["--repair"]).ok();
+    server.run("INSERT INTO hid.garbled VALUES (1, _cp1250 x'81')");
+    job.sync().fails(1, &["column s of hid.garbled"]);
+    job
+}
+
 fn main() {
     let folder = std::env::args().nth(1).expect("name a folder");
     fs::create_dir(&folder).unwrap();
     let server = Server::start(&[]);
-    for (name, job) in [("mirror", mirror(&server)), ("changelog", changelog(&server))] {
+    for (name, job) in
+        [("mirror", mirror(&server)), ("changelog", changelog(&server)), ("hidden", hidden(&server))]
+    {
         job.edit(&server.url(), "mysql://cdc@127.0.0.1");
         keep(&job.path(""), &Path::new(&folder).join(name));
     }
+    fs::write(Path::new(&folder).join("rejected.trace"), rejected(&server).as_bytes()).unwrap();
     keep(&service(&server).path(""), &Path::new(&folder).join("service"));
 }
 

@@ -1,10 +1,12 @@
 //! The digests by which a replay knows that the machine does as it did.
 //!
 //! They are taken over what a mask leaves, so a row and its stand-in give the same one. A table counts by its name, except
-//! where the output is about its schema.
+//! where the output is about its schema. The fields of checkpoints and schemas are listed here, so that a new one leaves the
+//! digests of old traces as they are.
 
-use plimsoll_engine::Rewrite;
-use plimsoll_engine::machine::{Body, Mask, Output, Request, watched_columns};
+use plimsoll_engine::machine::{Body, Checkpoint, Item, Mask, Output, Request, watched_columns};
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{Filling, Rewrite, Table};
 
 use crate::format::append;
 use crate::stand_in::hash;
@@ -58,7 +60,7 @@ pub(crate) fn of_output(
                     _ => {
                         let mut item = item.clone();
                         item.mask(rewrite, mask);
-                        append(&(2u8, item), bytes);
+                        append_item(&item, bytes);
                         continue;
                     }
                 };
@@ -69,6 +71,52 @@ pub(crate) fn of_output(
         }
     };
     lean.mask(rewrite, mask);
-    append(&lean, bytes);
+    match &lean {
+        Output::Seal { checkpoint, confirmed } => append_checkpoint(checkpoint, Some(*confirmed), bytes),
+        Output::Amend(checkpoint) => append_checkpoint(checkpoint, None, bytes),
+        Output::Part(_) => unreachable!("a part's digest is taken above"),
+    }
     hash([0; 4], bytes)
+}
+
+fn append_checkpoint(checkpoint: &Checkpoint, confirmed: Option<u64>, bytes: &mut Vec<u8>) {
+    let Checkpoint { batch, previous, progress, .. } = checkpoint;
+    let (origin, cursor) = (&progress.origin, &progress.cursor);
+    let batches = [Some(*batch), *previous].map(|id| id.map(|id| (id.job, id.epoch, id.number)));
+    append(&(3u8, confirmed, batches, &origin.server, &origin.log_name, &origin.selection), bytes);
+    append(
+        &(cursor.position, &cursor.notes, progress.unix_seconds, progress.surveyed, progress.copied_rows),
+        bytes,
+    );
+    for (table, copied) in &progress.copying {
+        append(&(table, &copied.ranges, copied.rows), bytes);
+    }
+}
+
+fn append_item(item: &Item, bytes: &mut Vec<u8>) {
+    append(&2u8, bytes);
+    append_table(&item.table, bytes);
+    let Body::Reshape(reshape) = &item.body else { return append(&(0u8, &item.body), bytes) };
+    append(&(1u8, reshape.made_signed()), bytes);
+    append_table(reshape.before(), bytes);
+    append_table(reshape.after(), bytes);
+    for column in reshape.columns() {
+        append(&if let Filling::Was(place) = column { Some(place) } else { None }, bytes);
+        if let Filling::Fill(value) = column {
+            RowWriter::new(bytes).push(value);
+        }
+    }
+}
+
+fn append_table(table: &Table, bytes: &mut Vec<u8>) {
+    append(
+        &(&table.name, table.hidden_columns, &table.notes, table.columns.len(), table.unique.len()),
+        bytes,
+    );
+    for column in &table.columns {
+        append(&(&column.name, &column.sql_type, column.nullable, &column.collation), bytes);
+    }
+    for index in [&table.key].into_iter().chain(&table.unique) {
+        append(&(&index.name, &index.columns, &index.descending, &index.prefixes), bytes);
+    }
 }

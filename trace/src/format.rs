@@ -2,20 +2,20 @@
 //!
 //! Each begins with [`MAGIC`] and the version, in four bytes. Frames follow, which in a trace are compressed together by
 //! gzip. A frame is its length and its CRC-32, in four bytes each, and whole records in postcard. Numbers are
-//! little-endian. The machine's own state is nested as MessagePack with field names, so that it can gain fields.
+//! little-endian. The machine's own state, schemas and errors are nested as MessagePack with field names, so that they can
+//! gain fields.
 
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use plimsoll_engine::machine::{Checkpoint, Input, Item, Limits, Machine, Start};
+use plimsoll_engine::machine::{Checkpoint, Input, Item, Limits, Machine, Start, named};
 use plimsoll_engine::{Error, ErrorKind, Part, Position, Result, Table};
-use serde::de::{DeserializeOwned, Error as _};
-use serde::ser::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 15] = b"plimsoll trace\n";
 const VERSION: u32 = 1;
+pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const HEAD_BYTES: usize = MAGIC.len() + 4;
 const FRAME_HEAD_BYTES: usize = 8;
 
@@ -60,16 +60,16 @@ pub(crate) enum Record {
     Snapshot(#[serde(with = "named")] Box<Setting<Machine>>),
     Input(Input),
     /// The machine's answer to the input before.
-    Refusal(Error),
+    Refusal(#[serde(with = "named")] Error),
     /// These two by their digests.
     Requests(u64),
     Output(u64),
     /// A repair's correction, as one change.
-    Correction(Position, Item),
-    Undecoded(Undecoded),
-    Rejected(Rejected),
-    Outage(Error),
-    End(Option<Error>),
+    Correction(Position, #[serde(with = "named")] Item),
+    Undecoded(#[serde(with = "named")] Undecoded),
+    Rejected(#[serde(with = "named")] Rejected),
+    Outage(#[serde(with = "named")] Error),
+    End(#[serde(with = "named")] Option<Error>),
 }
 
 /// Row changes that the source could not decode.
@@ -88,18 +88,6 @@ pub(crate) struct Rejected {
     pub(crate) is_whole: bool,
     pub(crate) commit: Option<Arc<Checkpoint>>,
     pub(crate) error: Error,
-}
-
-mod named {
-    use super::*;
-
-    pub(super) fn serialize<S: Serializer>(value: &impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&rmp_serde::to_vec_named(value).map_err(S::Error::custom)?)
-    }
-
-    pub(super) fn deserialize<'a, T: DeserializeOwned, D: Deserializer<'a>>(from: D) -> Result<T, D::Error> {
-        rmp_serde::from_slice(<&[u8]>::deserialize(from)?).map_err(D::Error::custom)
-    }
 }
 
 pub(crate) fn head() -> Vec<u8> {

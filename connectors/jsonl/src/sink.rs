@@ -69,11 +69,13 @@ impl JsonLines {
 
     /// The last batch in the file at `path`, if any. It fails as a job's start would on a file that is not a sound
     /// changelog, but locks and changes nothing.
+    #[doc(hidden)]
     pub fn last_batch(path: &Path) -> Result<Option<BatchId>> {
         crate::file::last_batch(path)
     }
 
     /// Tells `holdings` which rows the file at `path` leaves as of `batch`. It locks and changes nothing.
+    #[doc(hidden)]
     pub fn read_back_to(path: &Path, batch: BatchId, holdings: Holdings) -> Result<Holdings> {
         crate::read_back::read_back(path, batch, holdings)
     }

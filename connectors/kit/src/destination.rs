@@ -36,6 +36,7 @@ pub struct Target {
     /// What to do about rows that are there already.
     pub existing: Existing,
     /// What the job reads, for a sink that could be the same server.
+    #[doc(hidden)]
     pub captured: Option<Captured>,
 }
 
@@ -87,12 +88,15 @@ pub struct Report {
 }
 
 /// A server that jobs write to. It may hold the rows of several, so it keeps each job's batch apart.
+///
+/// It is to be called, not implemented: a later release may add to it. A sink of your own implements [`Sink`].
 pub trait Destination: Sized + Send + Sync + 'static {
     /// Its own keys in the config's `[sink]`.
     type Options: DeserializeOwned + Clone + Send + Sync + 'static;
     /// What writes to it.
     type Sink: Sink;
     /// What reads from it.
+    #[doc(hidden)]
     type View: View;
 
     /// Checks the settings. It connects to nothing.
@@ -106,6 +110,7 @@ pub trait Destination: Sized + Send + Sync + 'static {
     fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> impl Future<Output = Report> + Send;
 
     /// What the server holds of this job, which writes nothing meanwhile. It changes nothing and fences nobody.
+    #[doc(hidden)]
     fn view(&self, job: u64) -> impl Future<Output = Result<Self::View>> + Send;
 }
 

@@ -8,11 +8,17 @@ mod rejection;
 mod routes;
 mod tls;
 
-pub use address::Address;
-#[doc(hidden)]
-pub use beat::on_beat;
-pub use destination::{Captured, Destination, Existing, Report, Target, View};
-pub use pattern::Pattern;
-pub use rejection::rejected;
-pub use routes::{Merge, ORIGIN_COLUMN, Place, Route, Routes};
+pub use destination::{Destination, Existing, Report, Target};
+pub use routes::{Merge, Route, Routes};
 pub use tls::Tls;
+
+// For Plimsoll's own crates.
+#[doc(hidden)]
+pub use {
+    address::Address,
+    beat::on_beat,
+    destination::{Captured, View},
+    pattern::Pattern,
+    rejection::rejected,
+    routes::{ORIGIN_COLUMN, Place},
+};

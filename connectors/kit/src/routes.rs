@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Pattern;
 
-/// The column or field in which a merged row keeps its [origin](Place::origin).
+/// The column or field in which a merged row keeps its origin.
 pub const ORIGIN_COLUMN: &str = "_origin";
 
 const DATABASE: &str = "{database}";
@@ -58,6 +58,7 @@ impl Route {
     }
 
     /// Its pattern.
+    #[doc(hidden)]
     pub fn from(&self) -> &Pattern {
         &self.from
     }
@@ -119,6 +120,7 @@ impl Routes {
     }
 
     /// Where this table goes.
+    #[doc(hidden)]
     pub fn place(&self, name: &TableName) -> Place {
         let escape = |text: &str| -> String {
             let piece = |char: char| match char.is_ascii() {

@@ -19,11 +19,13 @@ pub struct Tls {
 
 impl Tls {
     /// The contents of [`ca`](Self::ca).
+    #[doc(hidden)]
     pub fn read_ca(&self) -> Result<Option<String>> {
         self.ca.as_deref().map(|ca| read_pem(ca, "certificate")).transpose()
     }
 
     /// The contents of [`client`](Self::client).
+    #[doc(hidden)]
     pub fn read_client(&self) -> Result<Option<(String, String)>> {
         let Some((certificate, key)) = &self.client else { return Ok(None) };
         Ok(Some((read_pem(certificate, "certificate")?, read_pem(key, "private key")?)))

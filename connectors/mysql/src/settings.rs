@@ -62,6 +62,7 @@ impl Settings {
     }
 
     /// The URL's `user@host:port`. Jobs share a relay only if they spell it alike.
+    #[doc(hidden)]
     pub fn account(&self) -> Result<String> {
         client_options(&self.url, None, "source").map(|options| crate::server::account(&options.into()))
     }

@@ -10,7 +10,7 @@
 //! | `part/N/I` | Part I of batch N, for a sink that is not atomic. |
 //! | `waived` | The tables that such a sink was allowed to leave out, each with the last batch for which it was. |
 //!
-//! Parts are postcard, and the rest is JSON.
+//! Parts are postcard, with their schemas [`named`](crate::machine::named), and the rest is JSON.
 
 use std::sync::Arc;
 
@@ -19,8 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::roster::SavedTables;
 use crate::machine::{Checkpoint, Progress};
-use crate::model::batch::Item;
-use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite, Table};
+use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite};
 
 /// The version of everything above, rows and sort keys included.
 pub(super) const FORMAT: u32 = 1;
@@ -108,20 +107,10 @@ pub(super) async fn load_job(store: &mut impl Store) -> Result<Option<JobRecord>
     }
 }
 
-/// A part as it is stored: each of its schemas once, and its items with their places among those.
-type SavedPart = (Vec<Arc<Table>>, Vec<Item<usize>>);
-
 pub(super) async fn load_part(store: &mut impl Store, number: u64, index: usize) -> Result<Part> {
     let key = part_key(number, index);
     let value = store.get(&key).await?.ok_or_else(|| damaged(&key, "it is missing"))?;
-    let (tables, items): SavedPart = postcard::from_bytes(&value).map_err(|why| damaged(&key, why))?;
-    let items = items.into_iter().map(|Item { table, body }| {
-        Ok(Item {
-            table: Arc::clone(tables.get(table).ok_or_else(|| damaged(&key, "a schema is missing"))?),
-            body,
-        })
-    });
-    Ok(Part(items.collect::<Result<_>>()?))
+    postcard::from_bytes(&value).map_err(|why| damaged(&key, why))
 }
 
 /// Writes a run's checkpoints, and removes those that no recovery can need.
@@ -143,15 +132,7 @@ impl Journal {
     }
 
     pub(super) fn part(&mut self, part: &Part) -> StoreWrite {
-        let (mut tables, mut items): SavedPart = Default::default();
-        for Item { table, body } in part.0.iter() {
-            let place = tables.iter().rposition(|known| Arc::ptr_eq(known, table)).unwrap_or_else(|| {
-                tables.push(Arc::clone(table));
-                tables.len() - 1
-            });
-            items.push(Item { table: place, body: body.clone() });
-        }
-        let value = postcard::to_stdvec(&(tables, items)).expect("parts are plain data");
+        let value = postcard::to_stdvec(part).expect("parts are plain data");
         let (number, index) = self.next;
         self.next.1 += 1;
         StoreWrite { epoch: self.epoch, entries: vec![(part_key(number, index), Some(value))], batch: None }

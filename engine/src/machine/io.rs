@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Progress};
+use super::{Checkpoint, Progress, named};
 use crate::source::{Bound, Catalog, Changes, Chunk, Ddl, KeyRange, Packed, Proof, Scope, Window};
 use crate::{BatchId, Error, Part, Position, Rewrite, Table, TableName, Transaction};
 
@@ -143,6 +143,7 @@ pub enum Interest {
 }
 
 /// Something that happened.
+// Traces hold it by position, for speed. Add variants only at the end, and fields only to what is `named`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Input {
     /// A transaction begins in the stream.
@@ -161,7 +162,7 @@ pub enum Input {
     /// The same, for a table that has no schema in force.
     Skipped(Arc<TableName>),
     /// It ran this statement.
-    Ddl(Ddl),
+    Ddl(#[serde(with = "named")] Ddl),
     /// The source sets or removes a note, as of the next boundary.
     Note(Arc<str>, Option<Arc<str>>),
     /// It ends.
@@ -171,7 +172,7 @@ pub enum Input {
     /// The answer to [`Request::Prove`].
     Proof(Proof),
     /// The answer to [`Request::Describe`].
-    Catalog(Catalog),
+    Catalog(#[serde(with = "named")] Catalog),
     /// The answer to [`Request::Cut`].
     Cuts {
         /// The copy.
@@ -195,6 +196,7 @@ pub enum Input {
         /// The request.
         of: Refusable,
         /// What the source said.
+        #[serde(with = "named")]
         error: Error,
         /// The end of the binlog after that.
         high: Position,

@@ -49,6 +49,7 @@ use self::tables::Tables;
 use self::takeover::Takeover;
 use self::visibility::Visibility;
 pub use crate::model::batch::{Body, Item};
+pub use crate::model::named;
 use crate::source::{Cursor, Origin};
 use crate::{Position, Result, Table, TableName, Transaction};
 

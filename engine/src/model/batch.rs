@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Changes, Op, Record};
+use super::named;
 use super::position::Position;
 use super::reshape::Reshape;
 use super::row::Row;
@@ -64,6 +65,8 @@ impl FromStr for BatchId {
 }
 
 /// The source transaction that made a change.
+// Saved parts and traces hold it by position, for speed. A new field needs `#[serde(skip)]`, or new versions of both
+// formats that still read the old ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transaction {
@@ -136,6 +139,7 @@ pub struct Item<T = Arc<Table>> {
 
 /// Most of these become the [`Event`] of the same name. The last three reach no sink: the driver turns them into
 /// findings and corrections.
+// Add variants only at the end: saved parts go by their places.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Body {
     /// [`Event::Schema`].
@@ -147,7 +151,7 @@ pub enum Body {
     /// [`Event::Copied`].
     Copied,
     /// [`Event::Reshape`].
-    Reshape(Arc<Reshape>),
+    Reshape(#[serde(with = "named")] Arc<Reshape>),
     /// [`Event::Truncate`].
     Truncate,
     /// [`Event::Recopy`].
@@ -182,7 +186,41 @@ impl Item {
 
 /// A piece of a batch, of bounded size. Cloning it copies no rows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "SavedPart", try_from = "SavedPart")]
 pub struct Part(pub(crate) Arc<[Item]>);
+
+/// A part as it is stored: each of its schemas once, and its items with their places among those.
+#[derive(Default, Serialize, Deserialize)]
+struct SavedPart {
+    #[serde(with = "named")]
+    tables: Vec<Arc<Table>>,
+    items: Vec<Item<usize>>,
+}
+
+impl From<Part> for SavedPart {
+    fn from(part: Part) -> Self {
+        let Self { mut tables, mut items } = Self::default();
+        for Item { table, body } in part.0.iter() {
+            let place = tables.iter().rposition(|known| Arc::ptr_eq(known, table)).unwrap_or_else(|| {
+                tables.push(Arc::clone(table));
+                tables.len() - 1
+            });
+            items.push(Item { table: place, body: body.clone() });
+        }
+        Self { tables, items }
+    }
+}
+
+impl TryFrom<SavedPart> for Part {
+    type Error = &'static str;
+
+    fn try_from(SavedPart { tables, items }: SavedPart) -> Result<Self, Self::Error> {
+        let items = items.into_iter().map(|Item { table, body }| {
+            Ok(Item { table: Arc::clone(tables.get(table).ok_or("a schema is missing")?), body })
+        });
+        items.collect::<Result<_, _>>().map(Self)
+    }
+}
 
 impl Part {
     /// What to apply, in order.

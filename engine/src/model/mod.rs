@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod changes;
 pub(crate) mod ddl;
 pub(crate) mod key;
+pub mod named;
 pub(crate) mod position;
 pub(crate) mod reshape;
 pub(crate) mod row;

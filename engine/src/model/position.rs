@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A place between two binlog events. Later places compare greater.
 ///
 /// [`Run::spell`](crate::Run::spell) writes it as the server does.
+// It is stored by position, as `Transaction` is: see there before adding a field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Position {

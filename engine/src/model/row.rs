@@ -87,7 +87,7 @@ impl<'a> Row<'a> {
         Some(Self(bytes))
     }
 
-    /// The row in a form that can be stored.
+    /// The row in a form that can be stored. Later releases read these bytes, and give the same for the same values.
     pub fn as_bytes(self) -> &'a [u8] {
         self.0
     }
@@ -123,7 +123,8 @@ impl<'a> Row<'a> {
         std::iter::from_fn(move || take_cell(&mut rest))
     }
 
-    /// Appends the row made of these columns alone. For a key's columns, that is the row's identity.
+    /// Appends the row made of these columns alone. For a key's columns, that is the row's identity. It can be
+    /// stored, as [`as_bytes`](Self::as_bytes) can.
     pub fn project(self, columns: &[usize], out: &mut Vec<u8>) {
         for &column in columns {
             out.extend_from_slice(self.cells().nth(column).expect("an index names its table's columns"));

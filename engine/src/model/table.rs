@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A table's database and name. It displays as `database.table`.
+// It is stored by position, as `Transaction` is: see there before adding a field.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TableName {
@@ -96,6 +97,7 @@ pub struct Table {
     /// Its other unique indexes.
     pub unique: Vec<UniqueIndex>,
     /// How many columns the server logs after these for its own use, as MariaDB does for a long unique index.
+    #[doc(hidden)]
     pub hidden_columns: usize,
     /// What else the source must know in order to follow the table's DDL. Only the source reads it.
     #[doc(hidden)]

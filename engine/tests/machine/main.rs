@@ -7,6 +7,7 @@ mod copying;
 mod ddl;
 mod doubt;
 mod fixture;
+mod formats;
 mod marks;
 mod parking;
 mod resync;

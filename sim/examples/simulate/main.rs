@@ -1,5 +1,4 @@
-//! The simulator's command line, which `make sim` runs. It is an example only so that `cargo install` finds just
-//! one program in the repository.
+//! The simulator's command line, which `make sim` runs.
 
 #[cfg(madsim)]
 mod command;

@@ -75,6 +75,7 @@ impl Snapshot {
     /// Shows each table that is being copied again as far as its new copy has got, in place of its old rows. All
     /// that the snapshot then shows is exact at its commit.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_outdated(mut self) -> Self {
         self.tables.values_mut().for_each(|mirrored| mirrored.outdated = None);
         self
@@ -86,6 +87,7 @@ impl Snapshot {
     }
 
     /// Every entry of the folder's [`Store`](plimsoll_engine::Store), whichever sink it serves.
+    #[doc(hidden)]
     pub fn stored(&self) -> Result<Vec<(String, Vec<u8>)>> {
         let mut entries = Vec::new();
         self.reader.scan(keys::STORED, |key, value| {
@@ -144,6 +146,7 @@ impl Snapshot {
     }
 
     /// Tells `holdings` the rows of the tables that it wants.
+    #[doc(hidden)]
     pub fn read_back(&self, mut holdings: Holdings) -> Result<Holdings> {
         for table in self.tables() {
             if holdings.wants(&table.name) {

@@ -195,10 +195,13 @@ fn an_output_that_is_not_reproduced_is_shown_with_its_step() {
     let job = copied(Server::shared(), "altered");
     let segment = job.path("state/recording/0000000001.segment");
     let mut bytes = fs::read(&segment).unwrap();
-    // This changes a key that a chunk gave the machine, and mends its frame's checksum.
+    // This changes a key that a chunk gave the machine, and the release, and mends the checksums.
     let key =
         bytes.windows(13).position(|window| window == [21, 0, 0, 0, 1, 3, 0, 0, 0, 0, 0, 0, 0]).unwrap();
     bytes[key + 5] = 9;
+    let release = env!("CARGO_PKG_VERSION").as_bytes();
+    let release = bytes.windows(release.len()).position(|window| window == release).unwrap();
+    bytes[release] = b'X';
     let mut start = 19;
     while start < bytes.len() {
         let end = start + 8 + u32::from_le_bytes(bytes[start..start + 4].try_into().unwrap()) as usize;
@@ -212,7 +215,7 @@ fn an_output_that_is_not_reproduced_is_shown_with_its_step() {
         assert_eq!(ended.code, Some(3));
         assert_in_order(
             &ended.stdout,
-            &["DIFFER at step", "output differs", "The last steps", "the machine gives"],
+            &["DIFFER at step", "output differs", "(release X", "The last steps", "the machine gives"],
         );
     }
 }

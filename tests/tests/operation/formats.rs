@@ -2,6 +2,7 @@
 //!
 //! `examples/fixtures.rs` writes them. `mirror` is a finished copy with later changes, a change of shape among them,
 //! and a request for a resync. `changelog` ends in the middle of its copy, with a checkpoint saved that its file never got.
+//! `hidden` has `[columns]`, a repair and a row that could not be decoded. `rejected.trace` is of a ring that has wrapped.
 
 use std::fs;
 use std::path::Path;
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use plimsoll_embed::Trace;
 use plimsoll_engine::run::{self, Clock, Options};
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
@@ -160,6 +162,34 @@ fn a_recording_and_a_trace_of_format_1_replay() {
     let kept = replay(&job.path("job.trace"), &["--row", "shop.items:[3]"]).ok();
     assert!(kept.contains("finds it") && kept.contains("changes its key to [2]"), "{kept}");
     assert_eq!(replay(&job.trace(&[]), &["--row", "shop.items:[3]"]).ok(), kept);
+}
+
+#[test]
+fn a_job_of_format_1_with_hidden_columns_gives_its_rows_its_repair_and_its_failure() {
+    let job = fixture("hidden");
+    let email = "9f70eb4f1d9f0194d58bc08c41ce2b3b2e4e580a424a246ce2484484122343df";
+    assert_eq!(
+        job.run("export", &["hid.users"]).ok(),
+        format!("{{\"id\":1,\"email\":\"{email}\",\"n\":2}}\n")
+    );
+    let trace = job.trace(&[]);
+    let (story, report) = (replay(&trace, &["--row", "hid.users:[1]"]).ok(), replay(&trace, &[]).ok());
+    assert!(story.contains("a repair finds"), "{story}");
+    assert!(
+        report.contains("column s of hid.garbled") && report.contains("fails in the same way"),
+        "{report}"
+    );
+}
+
+#[tokio::test]
+async fn a_trace_of_format_1_replays_from_a_snapshot_and_gives_its_rejected_batch() {
+    let trace = Trace::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v1/rejected.trace")).unwrap();
+    let (replay, job) = (trace.replay().unwrap(), Job::new(""));
+    assert!(replay.is_sound() && replay.to_string().contains("not the job's start"), "{replay}");
+    let failure = replay.failure().unwrap();
+    assert_eq!(failure.error().cause(), "far enough");
+    failure.play_into(&mut JsonLines::new(job.path("changes.jsonl"))).await.unwrap();
+    assert!(String::from_utf8(job.output()).unwrap().contains(r#"{"word":"w0020","n":20}"#));
 }
 
 #[tokio::test]

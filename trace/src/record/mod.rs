@@ -22,7 +22,7 @@ pub use tape::Tape;
 
 use self::memo::Memo;
 use crate::digest;
-use crate::format::{Form, Frame, Record, Rejected, Segment, Setting, Undecoded};
+use crate::format::{Form, Frame, RELEASE, Record, Rejected, Segment, Setting, Undecoded};
 use crate::stand_in::{Reduce, Secret, hash};
 
 const FRAME_BYTES: usize = 256 << 10;
@@ -62,11 +62,10 @@ struct State<S> {
 
 impl<S: Shelf> Writer<S> {
     fn new(shelf: S, writer: u64, has_whole_rows: bool, segment_bytes: usize) -> Self {
-        let (form, release) =
-            (if has_whole_rows { Form::Whole } else { Form::Digests }, env!("CARGO_PKG_VERSION"));
+        let form = if has_whole_rows { Form::Whole } else { Form::Digests };
         Self(Mutex::new(State {
             shelf,
-            segment: Segment { writer, records_before: 0, form, secret_id: 0, release: release.to_owned() },
+            segment: Segment { writer, records_before: 0, form, secret_id: 0, release: RELEASE.to_owned() },
             reduce: None,
             frame: Frame::new(),
             size_bytes: 0,

@@ -72,6 +72,7 @@ impl Failure {
     }
 
     /// The kind of sink that rejected a batch, if the trace holds that batch.
+    #[doc(hidden)]
     pub fn rejecting_sink(&self) -> Option<&str> {
         let rejection = self.rejected.as_ref()?;
         (rejection.batch.is_whole || !rejection.batch.parts.is_empty()).then_some(&rejection.sink)

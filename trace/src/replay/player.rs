@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use plimsoll_engine::machine::{Input, Item, Machine, Output, Request, Start};
 use plimsoll_engine::{Error, Position, Result};
 
-use crate::format::{self, Form, Record, Records, Rejected, Segment, Undecoded};
+use crate::format::{self, Form, RELEASE, Record, Records, Rejected, Segment, Undecoded};
 use crate::stand_in::{Inflate, Reduce, Secret};
 use crate::{Trace, digest};
 
@@ -272,7 +272,14 @@ impl<R: Read> Player<R> {
     }
 
     fn diverge(&mut self, how: impl Into<String>) {
-        self.divergence.get_or_insert(Divergence { number: self.scene.number, how: how.into() });
+        let mut how = how.into();
+        if let Some(Segment { release, .. }) = &self.scene.segment
+            && release != RELEASE
+        {
+            how +=
+                &format!(" (release {release} recorded it, and this is {RELEASE}, which may act otherwise)");
+        }
+        self.divergence.get_or_insert(Divergence { number: self.scene.number, how });
     }
 }
 

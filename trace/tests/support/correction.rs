@@ -6,18 +6,22 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use plimsoll_engine::Position;
-use plimsoll_engine::machine::Item;
+use plimsoll_engine::machine::{Item, named};
 use plimsoll_trace::Trace;
+use serde::Serialize;
 
 /// The length of a trace's head, and the place of a correction among the kinds of record, in format 1.
 const HEAD_BYTES: usize = 19;
 const CORRECTION: u8 = 8;
 
+#[derive(Serialize)]
+struct Named<'a>(#[serde(with = "named")] &'a Item);
+
 /// A trace of whole rows, with a correction as one more step.
 pub fn with_correction(trace: &Trace, position: Position, item: &Item) -> Trace {
     let ((head, body), mut frames) = (trace.as_bytes().split_at(HEAD_BYTES), Vec::new());
     GzDecoder::new(body).read_to_end(&mut frames).expect("the trace is whole");
-    let record = postcard::to_stdvec(&(CORRECTION, position, item)).expect("a record is plain data");
+    let record = postcard::to_stdvec(&(CORRECTION, position, Named(item))).expect("a record is plain data");
     frames.extend(
         [record.len() as u32, crc32fast::hash(&record)].into_iter().flat_map(u32::to_le_bytes).chain(record),
     );
