@@ -134,7 +134,7 @@ async fn check_table(
         Some(holding) => {
             claim.place.check_unmoved(&holding.place, name)?;
             if holding.stage == Stage::Live && holding.reshape.is_none() {
-                desk.writer(&holding.table).await?;
+                desk.check_fit(&holding.table).await?;
             }
         }
         None if !claim.is_served => {}

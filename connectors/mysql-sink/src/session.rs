@@ -2,13 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use plimsoll_engine::{Change, Commit, ErrorKind, Event, Op, Part, Result, TableName};
+use plimsoll_engine::{Change, Commit, ErrorKind, Event, Op, Part, Result, Run, Table, TableName};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::places::{Desk, Fence};
+use crate::places::{Desk, Fence, Fit};
 use crate::rows::{Net, Statement, Verb, Writer};
+
+const WATCH_EVERY: Duration = Duration::from_secs(5);
+/// With very many tables, a job waits so many times as long as it took to look for them.
+const WATCH_REST_FACTOR: u32 = 50;
 
 /// A sender that is dropped means that the session has ended with an error.
 #[derive(Debug)]
@@ -16,6 +21,7 @@ pub(crate) enum Order {
     Write(Part),
     Commit(Commit, oneshot::Sender<()>),
     Probe(oneshot::Sender<()>),
+    Close(oneshot::Sender<()>),
 }
 
 /// The connection, which a statement takes along to a task of its own.
@@ -50,19 +56,37 @@ impl Line {
 pub(crate) struct Session {
     line: Line,
     fence: Fence,
-    writers: HashMap<TableName, Arc<Writer>>,
+    /// Those of this batch, whose tables nobody can alter until it ends.
+    fits: HashMap<TableName, Fit>,
+    earlier_fits: HashMap<TableName, Fit>,
     last_writer: Option<Arc<Writer>>,
     /// Copied rows, which need no netting. They come before all that is in `net`.
     copied: Option<Statement>,
     net: Net,
     is_in_batch: bool,
+    has_abandoned_orphans: bool,
+    /// When to look for tables that are gone. It is `None` until the batch that parks or resyncs some, if one is to come.
+    next_watch: Option<Instant>,
 }
 
 impl Session {
-    pub(crate) fn new(desk: Desk, fence: Fence) -> Self {
+    pub(crate) fn new(desk: Desk, fence: Fence, run: &Run) -> Self {
         let line = Line { idle: Some(Box::new(desk)), busy: JoinSet::new() };
-        let (writers, last_writer, copied, net, is_in_batch) = Default::default();
-        Self { line, fence, writers, last_writer, copied, net, is_in_batch }
+        let (fits, earlier_fits, last_writer, copied, net, is_in_batch, has_abandoned_orphans) =
+            Default::default();
+        let next_watch = (!run.forgets_tables()).then(Instant::now);
+        Self {
+            line,
+            fence,
+            fits,
+            earlier_fits,
+            last_writer,
+            copied,
+            net,
+            is_in_batch,
+            has_abandoned_orphans,
+            next_watch,
+        }
     }
 
     /// Its end closes the connections, and so rolls back what is not committed.
@@ -72,6 +96,7 @@ impl Session {
                 Order::Write(part) => (self.write(&part).await, None),
                 Order::Commit(commit, done) => (self.commit(&commit).await, Some(done)),
                 Order::Probe(done) => (self.probe().await, Some(done)),
+                Order::Close(done) => (self.watch().await, Some(done)),
             };
             if let Err(error) = outcome {
                 // A job that has taken a table over may have pulled it away under this batch, which is then the real cause.
@@ -95,7 +120,8 @@ impl Session {
             }
             self.flush().await?;
             let name = self.line.desk().await?.follow(&mut self.fence, event).await?;
-            self.writers.remove(name);
+            self.fits.remove(name);
+            self.earlier_fits.remove(name);
             self.last_writer = None;
         }
         Ok(())
@@ -104,13 +130,9 @@ impl Session {
     async fn change(&mut self, change: Change<'_>) -> Result<()> {
         let writer = match self.last_writer.take() {
             Some(writer) if Arc::ptr_eq(&writer.table, change.table) => writer,
-            _ => match self.writers.get(&change.table.name) {
-                Some(writer) => Arc::clone(writer),
-                None => {
-                    let writer = Arc::new(self.line.desk().await?.writer(change.table).await?);
-                    self.writers.insert(change.table.name.clone(), Arc::clone(&writer));
-                    writer
-                }
+            _ => match self.fits.get(&change.table.name) {
+                Some(fit) => Arc::clone(&fit.writer),
+                None => self.first_writer(change.table).await?,
             },
         };
         if let (Op::Read, Some(row)) = (change.op, change.after) {
@@ -132,6 +154,18 @@ impl Session {
         Ok(())
     }
 
+    /// For a table's first change in a batch. It may have been altered since the last.
+    async fn first_writer(&mut self, table: &Arc<Table>) -> Result<Arc<Writer>> {
+        let desk = self.line.desk().await?;
+        let fit = match self.earlier_fits.remove(&table.name) {
+            Some(fit) if desk.still_fits(&fit).await? => fit,
+            _ => desk.fit(table).await?,
+        };
+        let writer = Arc::clone(&fit.writer);
+        self.fits.insert(table.name.clone(), fit);
+        Ok(writer)
+    }
+
     async fn flush(&mut self) -> Result<()> {
         if let Some(copied) = self.copied.take() {
             self.line.send(copied).await?;
@@ -145,16 +179,40 @@ impl Session {
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.flush().await?;
         let desk = self.line.desk().await?;
+        if !self.has_abandoned_orphans && commit.checkpoint().progress.is_live() {
+            desk.abandon_orphans(commit).await?;
+            self.has_abandoned_orphans = true;
+        }
+        self.earlier_fits.extend(self.fits.drain());
+        self.last_writer = None;
         // DDL moves rows to other tables, and gives columns other types.
         if desk.is_due() {
-            self.writers.clear();
-            self.last_writer = None;
+            self.earlier_fits.clear();
         }
         self.is_in_batch = false;
-        self.fence.commit(desk, commit).await
+        self.fence.commit(desk, commit).await?;
+        // The engine probes only an idle job. Looking after the commit lets lost tables be parked one by one.
+        self.next_watch.get_or_insert_with(Instant::now);
+        self.watch_if_due().await
     }
 
     async fn probe(&mut self) -> Result<()> {
-        if self.is_in_batch { Ok(()) } else { self.fence.probe(self.line.desk().await?).await }
+        if !self.is_in_batch {
+            self.fence.probe(self.line.desk().await?).await?;
+        }
+        self.watch_if_due().await
+    }
+
+    async fn watch_if_due(&mut self) -> Result<()> {
+        if self.next_watch.is_some_and(|next| next <= Instant::now()) { self.watch().await } else { Ok(()) }
+    }
+
+    async fn watch(&mut self) -> Result<()> {
+        if !self.is_in_batch && self.next_watch.is_some() {
+            let start = Instant::now();
+            self.line.desk().await?.check_all_in_place().await?;
+            self.next_watch = Some(start + WATCH_EVERY.max(start.elapsed() * WATCH_REST_FACTOR));
+        }
+        Ok(())
     }
 }

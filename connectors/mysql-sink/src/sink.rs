@@ -1,6 +1,7 @@
 //! The sink, which hands each call to its session's task.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use plimsoll_engine::{
     BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
@@ -8,12 +9,15 @@ use plimsoll_engine::{
 use plimsoll_kit::View;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, JoinSet};
+use tokio::time::timeout;
 
 use crate::MySqlView;
 use crate::places::{Desk, Fence};
 use crate::server::with_some_remedy;
 use crate::session::{Order, Session};
 use crate::settings::Settings;
+
+const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
 /// Writes one job's tables. An error in a `write` may come out of a later one, or out of the `commit`.
 #[derive(Debug)]
@@ -69,7 +73,7 @@ impl Sink for MySqlSink {
         let mut desk = Desk::connect(&self.settings, run.job()).await.map_err(with_some_remedy)?;
         let fence = Box::pin(Fence::raise(&mut desk, run.clone())).await.map_err(with_some_remedy)?;
         let (held, (orders, received), mut task) = (fence.held(), mpsc::channel(1), JoinSet::new());
-        task.spawn(Session::new(desk, fence).run(received));
+        task.spawn(Session::new(desk, fence, run).run(received));
         self.opened = Some(Opened { job: run.job(), orders, task });
         Ok(held)
     }
@@ -93,8 +97,20 @@ impl Sink for MySqlSink {
         self.order(Order::Commit(commit.clone(), done), Some(waiting)).await
     }
 
+    /// A job that had nothing to write must not end as if all were well while a table is gone. An outage does not keep it
+    /// from stopping, though.
     async fn close(&mut self) -> Result<()> {
+        if self.opened.is_none() {
+            return Ok(());
+        }
+        let (done, waiting) = oneshot::channel();
+        let outcome = timeout(CLOSE_WITHIN, self.order(Order::Close(done), Some(waiting))).await;
         self.opened = None;
+        match outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) if error.kind() == ErrorKind::Sink => return Err(error),
+            _ => tracing::warn!("could not look whether the sink still has the job's tables"),
+        }
         Ok(())
     }
 }

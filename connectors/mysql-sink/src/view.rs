@@ -8,7 +8,7 @@ use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row, Table, V
 use plimsoll_kit::{ORIGIN_COLUMN, View};
 use plimsoll_mysql::shared as sql;
 
-use crate::places::{Desk, Stage, missing};
+use crate::places::{Desk, Stage, altered, missing};
 use crate::rows::quoted;
 use crate::schema::{Family, Type};
 use crate::server::{Link, with_some_remedy};
@@ -50,11 +50,9 @@ impl MySqlView {
             home = holding.target;
         }
         let found = self.desk.describe(&home).await?.ok_or_else(|| missing(&home, name))?;
-        let fields =
-            found.fields_for(table, holding.place.merge.is_some(), &self.desk.dialect).map_err(|why| {
-                why.context(format_args!("{home} cannot hold the rows of {name}"))
-                    .with_new_copy_of(name, "put it back as it was, or")
-            })?;
+        let fields = found
+            .fields_for(table, holding.place.merge.is_some(), &self.desk.dialect)
+            .map_err(|why| altered(why, &home, name))?;
         let expressions = fields.iter().map(|field| match (field.kind.family, sql::name(&field.name)) {
             // The text of a FLOAT is rounded, and that of a DOUBLE is not.
             (Family::Real, name) => format!("{name} * 1e0"),

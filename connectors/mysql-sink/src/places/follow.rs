@@ -1,13 +1,13 @@
 //! Takes the events that are about whole tables. Inside a batch they change only records and shadows.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use plimsoll_engine::{Error, ErrorKind, Event, Reshape, Result, Table, TableName};
+use plimsoll_engine::{Commit, Error, ErrorKind, Event, Reshape, Result, Table, TableName};
 use plimsoll_kit::ORIGIN_COLUMN;
 use plimsoll_mysql::shared as sql;
 
 use super::{Desk, Fence, Holding, Stage, about};
-use crate::rows::{Writer, quoted};
+use crate::rows::quoted;
 use crate::schema::create;
 
 impl Desk {
@@ -83,6 +83,8 @@ impl Desk {
 
     async fn plan(&mut self, reshape: &Reshape) -> Result<()> {
         let mut holding = self.current(&reshape.after().name).await?;
+        // The ALTER would put back a column that someone has narrowed, and so hide what that has rounded.
+        self.check_fit(reshape.before()).await?;
         holding.begin(reshape);
         // What can be known to fail should do so before the commit.
         self.layouts([&holding])?;
@@ -137,8 +139,21 @@ impl Desk {
         Ok(())
     }
 
+    /// A job that has started over never hears of a table that was dropped in a batch that the sink lost. Call it only
+    /// once the job knows every table. It knows those that are parked too, which so keep their rows.
+    pub(crate) async fn abandon_orphans(&mut self, commit: &Commit) -> Result<()> {
+        let tables = &commit.checkpoint().progress.tables;
+        let known: HashSet<_> = tables.values().map(|entry| &entry.name).collect();
+        for holding in self.own_holdings().await? {
+            if holding.stage == Stage::Stale && !known.contains(holding.name()) {
+                self.save(&Holding { stage: Stage::Dropped, ..holding }).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// The holding that takes the table's changes, if it can.
-    async fn current(&mut self, name: &TableName) -> Result<Holding> {
+    pub(super) async fn current(&mut self, name: &TableName) -> Result<Holding> {
         let holding = self.recorded(name).await?;
         self.settings.routes.place(name).check_unmoved(&holding.place, name)?;
         if self.locate(name)?.1 != holding.target {
@@ -172,16 +187,6 @@ impl Desk {
     /// The table that its rows are in.
     pub(crate) fn home(&self, holding: &Holding) -> TableName {
         if holding.is_in_shadow() { self.settings.own(&holding.id) } else { holding.target.clone() }
-    }
-
-    pub(crate) async fn writer(&mut self, table: &Arc<Table>) -> Result<Writer> {
-        let (name, holding) = (&table.name, self.current(&table.name).await?);
-        let home = self.home(&holding);
-        let found = self.describe(&home).await?.ok_or_else(|| missing(&home, name))?;
-        Writer::new(table, (&holding.place, &holding.target), (&home, &found), &self.dialect).map_err(|why| {
-            why.context(format_args!("{home} cannot take the rows of {name}"))
-                .with_new_copy_of(name, "put it back as it was, or")
-        })
     }
 }
 

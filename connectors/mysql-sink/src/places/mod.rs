@@ -7,6 +7,7 @@ mod holding;
 mod records;
 mod reshape;
 mod settle;
+mod watch;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub(crate) use self::claim::meeting;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::follow::missing;
 pub(crate) use self::holding::{Holding, Stage};
+pub(crate) use self::watch::{Fit, altered};
 use crate::schema::{Found, Layout, describe};
 use crate::server::{Dialect, Link};
 use crate::settings::Settings;

@@ -154,10 +154,12 @@ impl Desk {
     /// Drops the columns and indexes that no rows need any more, and adds the constraints that all of them now meet.
     pub(super) async fn narrow(&mut self, holding: Holding, others: &[Holding]) -> Result<()> {
         let home = self.home(&holding);
-        let others = others.iter().filter(|_| is_shared(&holding));
+        let others = if is_shared(&holding) { others } else { &[] };
         let shards =
-            self.layouts(others.chain(Some(&holding).filter(|holding| holding.stage != Stage::Gone)))?;
-        if let Some(found) = self.describe(&home).await?.filter(|_| !shards.is_empty()) {
+            self.layouts(others.iter().chain(Some(&holding).filter(|holding| holding.stage != Stage::Gone)))?;
+        if let Some(found) = self.describe(&home).await?.filter(|_| !shards.is_empty())
+            && !self.has_unclaimed_rows(&found, &holding, others).await?
+        {
             let mut known = shards.clone();
             for table in holding.former.iter().chain([&holding.table]) {
                 known.push(Layout::of(table, holding.place.merge, &self.dialect)?);
@@ -183,6 +185,19 @@ impl Desk {
             Stage::Gone => self.remove(&holding).await,
             _ => self.save(&Holding { former: None, ..holding }).await,
         }
+    }
+
+    /// No record has the shape of such rows, so they may need any column, as wide as it is.
+    async fn has_unclaimed_rows(
+        &mut self,
+        found: &Found,
+        holding: &Holding,
+        others: &[Holding],
+    ) -> Result<bool> {
+        let origins = Vec::from_iter(others.iter().chain([holding]).map(|shard| &*shard.place.origin));
+        Ok(is_shared(holding)
+            && found.has_origin()
+            && self.has_rows(&holding.target, "NOT IN", &origins).await?)
     }
 }
 

@@ -130,14 +130,6 @@ impl Writer {
                 say(format!("CAST({name} AS BINARY) = "));
                 Style::Plain.push(value, out);
             }
-            // Another job's shard may since have made the column text, which `=` compares with a number as a double.
-            (Family::Integer | Family::Bit | Family::Decimal, _) if self.origin.is_some() => {
-                let scale = if slot.kind.family == Family::Decimal { slot.kind.size(1) } else { 0 };
-                say(format!("CAST({name} AS DECIMAL(65,{scale})) = "));
-                slot.push_key(value, out);
-                out.extend_from_slice(b" AND ");
-                slot.push_equal(value, out);
-            }
             (Family::Real, RawValue::Other(real)) => {
                 let literal = Style::Plain.spell(real).0;
                 say(format!("{name} * 1e0 = {literal}"));

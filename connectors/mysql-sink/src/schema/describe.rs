@@ -61,6 +61,23 @@ pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option
     Ok(Some(found))
 }
 
+/// What changes whenever the table is altered, or `None` if there is none. It keeps DDL off until the transaction ends.
+///
+/// A result's metadata would not do, since it shows no labels, collations or engine.
+pub(crate) async fn definition(link: &mut Link, name: &TableName) -> Result<Option<Vec<u8>>> {
+    let (doing, table) = (&format!("looking at {name}"), sql::table(name));
+    // With a reader's lock, an ALTER could begin, and then deadlock with the first write.
+    let sql = format!("SELECT 1 FROM {table} LIMIT 0 FOR UPDATE; SHOW CREATE TABLE {table}");
+    let mut rows = match link.second_rows(doing, &sql).await {
+        Err(failure) if failure.is_absent() => return Ok(None),
+        rows => rows?,
+    };
+    let shown: Vec<u8> = rows.pop().and_then(|row| row.get_opt(1)?.ok()).ok_or_else(|| unexpected(doing))?;
+    // An adopted table's counter moves with its rows.
+    let words = shown.split(|byte| *byte == b' ').filter(|word| !word.starts_with(b"AUTO_INCREMENT="));
+    Ok(Some(Vec::from_iter(words).join(&b' ')))
+}
+
 fn text(row: &Row, column: &str) -> Option<String> {
     row.get_opt::<Vec<u8>, _>(column)?.ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }

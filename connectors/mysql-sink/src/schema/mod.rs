@@ -8,6 +8,6 @@ mod merge;
 mod types;
 
 pub(crate) use alter::{Moves, Origin, alter, create};
-pub(crate) use describe::{Found, describe};
+pub(crate) use describe::{Found, definition, describe};
 pub(crate) use layout::{Field, Layout, ORIGIN_MAX_CHARS, same_name};
 pub(crate) use types::{Family, Type};

@@ -160,6 +160,17 @@ impl Link {
         rows.into_iter().map(read).collect()
     }
 
+    /// Runs two statements in one round trip, and returns the rows of the second.
+    pub(crate) async fn second_rows(&mut self, doing: &str, sql: &str) -> Result<Vec<Row>, Failure> {
+        let (id, conn) = (self.conn.id(), &mut self.conn);
+        let work = async {
+            let mut result = conn.query_iter(sql).await?;
+            result.collect::<Row>().await?;
+            result.collect_and_drop().await
+        };
+        self.dialer.watch(id, doing, work).await
+    }
+
     pub(crate) async fn row<T: FromRow>(&mut self, doing: &str, sql: &str) -> Result<T> {
         self.rows(doing, sql).await?.pop().ok_or_else(|| unexpected(doing))
     }

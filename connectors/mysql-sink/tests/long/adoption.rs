@@ -156,3 +156,18 @@ fn a_default_of_a_merged_table_does_not_pass_for_a_shards_value() {
     job.sync().ok();
     assert_merged(("preset_all", "t"), &[("", "preset", "a")]);
 }
+
+#[test]
+fn rows_that_no_job_has_claimed_keep_their_values() {
+    run("CREATE DATABASE early; CREATE TABLE early.a (id INT PRIMARY KEY, at DATETIME, n INT); \
+         CREATE DATABASE early_all; GRANT TRIGGER ON early_all.* TO sink@'%'; \
+         CREATE TABLE early_all.t (id INT, at DATETIME(6), n INT, _origin VARCHAR(191), PRIMARY KEY (_origin, id)); \
+         INSERT INTO early_all.t VALUES (1, '2020-01-01 00:00:00.123456', 7, 'late.a')");
+    let rest = format!("existing = 'adopt'\n{}", route("early.*", "early_all.t"));
+    let job = job_between(server(), server(), "early.*", &rest);
+    job.run("verify", &["--repair"]).ok();
+    run("ALTER TABLE early.a DROP n; INSERT INTO early.a VALUES (1, NOW())");
+    job.sync().ok();
+    assert_eq!(count("early_all.t WHERE MICROSECOND(at) = 123456 AND n = 7"), 1);
+    assert_eq!(job.run("verify", &[]).ok(), "");
+}

@@ -11,6 +11,7 @@ mod shapes;
 mod shards;
 #[path = "../support/mod.rs"]
 mod support;
+mod tampering;
 mod values;
 
 #[test]

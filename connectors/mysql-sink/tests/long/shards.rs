@@ -68,7 +68,7 @@ fn a_keyless_shard_deletes_the_right_number_once_another_job_has_made_its_column
     far.sync().ok();
     let mut running = near.start("sync", &[]);
     running.wait_until("its copy", |_| count("banks.t") == 3);
-    // With this change the job looks at the columns, for the last time.
+    // With this change the job has a writer for the columns as they are so far.
     run("SET @n = 9007199254740992; INSERT INTO near.t VALUES (@n, @n + 0.01, @n)");
     running.wait_until("the insert", |_| count("banks.t") == 4);
     run("ALTER TABLE far.t MODIFY n VARCHAR(40), MODIFY d VARCHAR(40)");
@@ -104,6 +104,27 @@ fn with_the_origin_only_as_a_column_equal_keys_are_rejected() {
     assert_merged(("land", "t"), &[("east/", "east", "t"), ("west/", "west", "t")]);
     run("CREATE DATABASE north; CREATE TABLE north.t LIKE east.t");
     named("north", "land.t", "key").sync().fails(1, &["do not merge in the same way"]);
+}
+
+#[test]
+fn equal_keys_that_came_while_the_shards_keys_differed_are_both_kept() {
+    run(
+        "CREATE DATABASE clash; USE clash; CREATE TABLE a (id INT PRIMARY KEY, n INT); CREATE TABLE b LIKE a; \
+         INSERT INTO a VALUES (1, 1)",
+    );
+    let rest = format!("{}origin = 'column'", route("clash.*", "clash_all.t"));
+    let job = job_between(server(), server(), "clash.*", &rest);
+    job.sync().ok();
+    run(
+        "USE clash; ALTER TABLE a CHANGE id code INT; INSERT INTO b VALUES (1, 2); ALTER TABLE b CHANGE id code INT",
+    );
+    let ended = job.sync();
+    assert!(ended.stderr.contains("stays wider") && ended.stderr.contains("Duplicate"), "{ended:?}");
+    ended.ok();
+    run("UPDATE clash.b SET n = 3");
+    job.sync().ok();
+    assert_eq!([1, 3].map(|n| count(&format!("clash_all.t WHERE code = 1 AND n = {n}"))), [1, 1]);
+    assert_eq!(job.run("verify", &[]).ok(), "");
 }
 
 #[test]
