@@ -1,9 +1,12 @@
 //! Applies a batch's events. Each may have been applied before, and so may any that follow it in the batch.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Error, ErrorKind, Event, Filling, Part, Reshape, Result, Table, TableName};
-use plimsoll_kit::{Existing, Merge, ORIGIN_COLUMN, Place};
+use plimsoll_engine::{
+    Change, Commit, Error, ErrorKind, Event, Filling, Part, Reshape, Result, Table, TableName,
+};
+use plimsoll_kit::{Existing, Merge, Place};
 use serde_json::{Value, json};
 
 use crate::bulk::Outlet;
@@ -15,14 +18,12 @@ use crate::pipeline::Operation;
 use crate::record::{Entry, Site, Stage, mark_prefix};
 use crate::session::Session;
 use crate::versions::STEP;
-use crate::{mapping, names, scan};
+use crate::{inherit, mapping, names};
 
 impl Session {
     pub(crate) async fn write(&mut self, part: &Part) -> Result<()> {
         for event in part.events() {
-            if !std::mem::replace(&mut self.record.is_partial, true) {
-                self.save().await?;
-            }
+            self.set_partial().await?;
             match event {
                 Event::Change(change) => self.change(change).await?,
                 event => self.define(event).await?,
@@ -30,6 +31,30 @@ impl Session {
             self.version += STEP;
         }
         Ok(())
+    }
+
+    /// A job that has started over never hears of a table that was dropped meanwhile. A parked table is still listed.
+    ///
+    /// What goes depends only on the record and the batch, so a batch that is sent again gives the same versions.
+    pub(crate) async fn drop_orphans(&mut self, commit: &Commit) -> Result<()> {
+        let progress = &commit.checkpoint().progress;
+        let stale = self.tables.values().filter(|entry| entry.stage == Stage::Stale);
+        let stale = Vec::from_iter(stale.map(|entry| entry.name.clone()));
+        if stale.is_empty() || !progress.is_live() {
+            return Ok(());
+        }
+        let listed: HashSet<_> = progress.tables.values().map(|entry| &entry.name).collect();
+        for name in stale.iter().filter(|name| !listed.contains(name)) {
+            self.set_partial().await?;
+            self.pipeline.drain().await?;
+            self.drop_table(name).await?;
+            self.version += STEP;
+        }
+        Ok(())
+    }
+
+    async fn set_partial(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.record.is_partial, true) { Ok(()) } else { self.save().await }
     }
 
     async fn change(&mut self, Change { table, before, after, .. }: Change<'_>) -> Result<()> {
@@ -63,7 +88,7 @@ impl Session {
                 self.set_stale(&table.name);
                 return Ok(());
             }
-            Event::Drop(table) => return self.drop_table(table).await,
+            Event::Drop(table) => return self.drop_table(&table.name).await,
             other => {
                 return Err(Error::new(
                     ErrorKind::Sink,
@@ -144,8 +169,9 @@ impl Session {
         mapping::extend(&cluster.client, &index, &layout, &site.place).await?;
         self.forget_failure(&name, &site);
         self.alias(&name, &site).await??;
-        if stage == Stage::Live && site.place.merge.is_some() && site.has_unmarked {
-            self.check_origins(&name, &index).await?;
+        // Only now is the job that wrote them fenced out.
+        if stage == Stage::Live {
+            inherit::check(&cluster.client, &index.name, &site, layout).await?;
         }
 
         let known = self.tables.get(&name).into_iter().flat_map(|old| old.former.iter().chain([&old.site]));
@@ -162,22 +188,10 @@ impl Session {
         Ok(())
     }
 
-    /// A shard can inherit only documents that say whose they are.
-    async fn check_origins(&self, table: &TableName, index: &Index) -> Result<()> {
-        let query = json!({"bool": {"must_not": {"exists": {"field": ORIGIN_COLUMN}}}});
-        if scan::count(&self.cluster.client, &index.name, &query).await? == 0 {
-            return Ok(());
-        }
-        let cause =
-            format!("{table} cannot be merged into {}, where documents have no {ORIGIN_COLUMN}", index.name);
-        Err(Error::new(ErrorKind::Sink, cause)
-            .with_remedy("give them one, or copy afresh with a new state folder and existing = \"replace\""))
-    }
-
     async fn finish_copy(&mut self, table: &Arc<Table>) -> Result<()> {
         let mut entry = self.entry(&table.name)?;
         if entry.stage == Stage::Copying {
-            self.sweep(table, &mut entry).await?;
+            self.sweep(&mut entry).await?;
             self.put(Entry { stage: Stage::Live, ..entry });
         }
         Ok(())
@@ -186,17 +200,17 @@ impl Session {
     async fn truncate(&mut self, table: &Arc<Table>) -> Result<()> {
         let mut entry = self.entry(&table.name)?;
         entry.mark = self.new_mark(&entry.site.place);
-        self.sweep(table, &mut entry).await?;
+        self.sweep(&mut entry).await?;
         self.put(entry);
         Ok(())
     }
 
     /// The index stays, with whatever settings and aliases its users have given it.
-    async fn drop_table(&mut self, table: &Arc<Table>) -> Result<()> {
-        self.set_stale(&table.name);
-        let Some(mut entry) = self.tables.remove(&table.name) else { return Ok(()) };
+    async fn drop_table(&mut self, table: &TableName) -> Result<()> {
+        self.set_stale(table);
+        let Some(mut entry) = self.tables.remove(table) else { return Ok(()) };
         entry.mark = self.new_mark(&entry.site.place);
-        self.sweep(table, &mut entry).await?;
+        self.sweep(&mut entry).await?;
         self.left.push((entry.name, entry.site.uuid));
         Ok(())
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{Error, ErrorKind, Filling, Reshape, Result, Row, Table, Value};
+use plimsoll_engine::{
+    Error, ErrorKind, Filling, Reshape, Result, Row, Table, TableName, UniqueIndex, Value,
+};
 use plimsoll_jsonl::{Form, RowFormat, spell};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN, Place};
 use serde_json::json;
@@ -41,9 +43,10 @@ impl Layout {
         Ok(Self::with_fields(table, names::fields(table)?, place, mark))
     }
 
-    /// One that is only for deletes, and so will do for any table.
-    pub(crate) fn unchecked(table: &Arc<Table>, place: &Place) -> Self {
-        Self::with_fields(table, table.columns.iter().map(|column| column.name.clone()).collect(), place, "")
+    /// One that is only for deletes by id, and so needs no schema.
+    pub(crate) fn bare(name: &TableName, place: &Place) -> Self {
+        let table = Table::new(name.clone(), Vec::new(), UniqueIndex::new("", Vec::new()));
+        Self::with_fields(&Arc::new(table), Vec::new(), place, "")
     }
 
     fn with_fields(table: &Arc<Table>, fields: Vec<String>, place: &Place, mark: &str) -> Self {
@@ -113,10 +116,7 @@ impl Layout {
     /// The row that a document stands for, unless no row has its id. It equals no row of the source's if a field is not
     /// as this sink writes it. A missing field is NULL, as it is to a search.
     pub(crate) fn read(&self, id: &str, source: &Source<'_>) -> Option<Vec<u8>> {
-        let mut row = Vec::new();
-        for (field, form) in self.fields.iter().zip(&self.forms) {
-            read_cell(*form, source.get(field).unwrap_or(&RawValue::NULL), &mut row);
-        }
+        let row = self.cells(source);
         if self.is_key_of(id, &row) {
             return Some(row);
         }
@@ -129,6 +129,19 @@ impl Layout {
         let mut mended = Vec::new();
         values.into_iter().chain([Value::Null]).for_each(|value| RowWriter::new(&mut mended).push(value));
         self.is_key_of(id, &mended).then_some(mended)
+    }
+
+    /// Whether `id` is the one that the document's own key fields give.
+    pub(crate) fn is_id_of(&self, id: &str, source: &Source<'_>) -> bool {
+        self.is_key_of(id, &self.cells(source))
+    }
+
+    fn cells(&self, source: &Source<'_>) -> Vec<u8> {
+        let mut row = Vec::new();
+        for (field, form) in self.fields.iter().zip(&self.forms) {
+            read_cell(*form, source.get(field).unwrap_or(&RawValue::NULL), &mut row);
+        }
+        row
     }
 
     fn is_key_of(&self, id: &str, row: &[u8]) -> bool {

@@ -14,6 +14,7 @@ mod destination;
 mod events;
 mod id;
 mod index;
+mod inherit;
 mod layout;
 mod mapping;
 mod names;

@@ -1,6 +1,6 @@
 //! One run's hold on the cluster: it fences the older runs, and stores each batch's name.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -60,11 +60,29 @@ async fn fence(cluster: &Cluster, run: &Run) -> Result<(Record, Revision)> {
     }
 }
 
+/// Only an alias is left to tell of a table that a lost or older record lacks, and it does not give the table's name.
+fn warn_of_forgotten(record: &Record, older: &[Alias]) {
+    let tables = record.tables.iter().map(|entry| (&entry.name, &entry.site));
+    let sites = tables.chain(record.begun.iter().map(|(table, site)| (table, site)));
+    let known = BTreeSet::from_iter(sites.map(|(table, site)| aliases::suffix(table, &site.uuid)));
+    let forgotten =
+        older.iter().filter(|alias| !alias.name.rsplit('-').next().is_some_and(|end| known.contains(end)));
+    for index in BTreeSet::from_iter(forgotten.map(|alias| &alias.index)) {
+        tracing::warn!(
+            "the job's record lacks a table that it wrote to the index {index}: if that table was dropped or \
+             routed elsewhere meanwhile, delete its documents there"
+        );
+    }
+}
+
 impl Session {
     pub(crate) async fn open(cluster: Arc<Cluster>, run: &Run) -> Result<Self> {
         let (record, revision) = fence(&cluster, run).await?;
         let mut older = aliases::list(&cluster.client, run.job()).await?;
         older.retain(|alias| alias.epoch().is_some_and(|epoch| epoch < run.epoch()));
+        if record.batch.is_none() {
+            warn_of_forgotten(&record, &older);
+        }
         let sites =
             Vec::from_iter(record.tables.iter().map(|entry| (entry.name.clone(), entry.site.clone())));
         let mut session = Self {
@@ -169,6 +187,7 @@ impl Session {
 
     pub(crate) async fn commit(&mut self, commit: &Commit) -> Result<()> {
         commit.check_follows(self.record.batch)?;
+        self.drop_orphans(commit).await?;
         if let Some(floor) = std::mem::take(self.pipeline.drain().await?).foreign(self.version) {
             self.record.version = versions::first(self.run.job(), floor)?;
             self.save().await?;

@@ -4,17 +4,19 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Reshape, Result, Table};
+use plimsoll_engine::{Error, ErrorKind, Reshape, Result, TableName};
 use plimsoll_kit::{Existing, ORIGIN_COLUMN};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use crate::bulk::Outlet;
+use crate::index::Index;
 use crate::layout::Layout;
 use crate::names::MARK_FIELD;
+use crate::owners::Owner;
 use crate::pipeline::{Operation, interrupted};
-use crate::record::{Entry, Site, Stage};
-use crate::scan::{Hit, Scan};
+use crate::record::{Entry, Site, Stage, mark_prefix};
+use crate::scan::{self, Hit, Scan};
 use crate::session::Session;
 
 /// Matches what readers take for the rows of the table at `site`.
@@ -42,7 +44,7 @@ impl Session {
     }
 
     /// Deletes every document of the table that does not bear the entry's mark.
-    pub(crate) async fn sweep(&mut self, table: &Arc<Table>, entry: &mut Entry) -> Result<()> {
+    pub(crate) async fn sweep(&mut self, entry: &mut Entry) -> Result<()> {
         for site in std::mem::take(&mut entry.former) {
             // An attempt at this batch under other routes has left documents with the same mark.
             let mut query = self.others(&site, if site.uuid == entry.site.uuid { &entry.mark } else { "" });
@@ -50,7 +52,7 @@ impl Session {
             if site.place.merge.is_none() {
                 query = json!({"bool": {"filter": query, "must_not": has(ORIGIN_COLUMN)}});
             }
-            self.delete(table, &site, query).await?;
+            self.delete(&entry.name, &site, query).await?;
             self.left.push((entry.name.clone(), site.uuid));
         }
         let site = &entry.site;
@@ -68,20 +70,55 @@ impl Session {
             // Whichever is last must know of them, though it may have been truncated on the way.
             waiting.into_iter().for_each(|other| other.site.has_unmarked = true);
         }
-        self.delete(table, site, query).await?;
+        self.delete(&entry.name, site, query).await?;
         entry.site.has_unmarked = false;
         Ok(())
     }
 
-    async fn delete(&mut self, table: &Arc<Table>, site: &Site, query: Value) -> Result<()> {
-        // An index that is gone, or another job's by now, holds nothing of this one's.
-        let Ok(alias) = self.alias(&table.name, site).await? else { return Ok(()) };
-        let outlet = Arc::new(Outlet {
-            layout: Layout::unchecked(table, &site.place),
-            alias,
-            shared: None,
-            is_waived: false,
-        });
+    async fn delete(&mut self, table: &TableName, site: &Site, query: Value) -> Result<()> {
+        match self.alias(table, site).await? {
+            Ok(_) => self.delete_all(table, site, query).await,
+            Err(_) => self.delete_restored(table, site, query).await,
+        }
+    }
+
+    /// An index that is gone, or another job's by now, holds nothing of this one's. But one that has come in its place
+    /// may be its backup. It may as well be anybody's, so only documents with the job's marks go.
+    async fn delete_restored(&mut self, table: &TableName, old: &Site, query: Value) -> Result<()> {
+        let (cluster, job) = (Arc::clone(&self.cluster), self.run.job());
+        let Some(index) = Index::find(&cluster.client, &old.name).await? else { return Ok(()) };
+        let ((before, _), (now, _)) = (cluster.owners(&old.uuid).await?, cluster.owners(&index.uuid).await?);
+        let is_own = |owner: &Owner| owner.is(job, table);
+        let is_heir = |owner: &Owner| {
+            !is_own(owner) && (owner.place.merge.is_none() || owner.place.origin == old.place.origin)
+        };
+        if !before.iter().any(is_own) || now.iter().any(is_heir) {
+            return Ok(());
+        }
+        let site = Site { uuid: index.uuid, ..old.clone() };
+        // The alias fences this run's requests, whether or not the table owns the index.
+        drop(self.alias(table, &site).await?);
+        self.left.push((table.clone(), site.uuid.clone()));
+        let current = json!({"terms": {MARK_FIELD: self.pipeline.marks.current}});
+        let query = json!({"bool": {"filter": query, "must_not": current}});
+        let marked = json!({"bool": {"filter": [query, {"prefix": {MARK_FIELD: mark_prefix(job)}}]}});
+        self.delete_all(table, &site, marked).await?;
+        if old.has_unmarked
+            && !now.iter().any(is_own)
+            && scan::count(&cluster.client, &index.name, &query).await? > 0
+        {
+            tracing::warn!(
+                "{table} has left the index {}, which was restored or replaced: the documents that the job did not \
+                 write stay there, so delete them if they are that table's rows",
+                index.name
+            );
+        }
+        Ok(())
+    }
+
+    async fn delete_all(&mut self, table: &TableName, site: &Site, query: Value) -> Result<()> {
+        let (layout, alias) = (Layout::bare(table, &site.place), self.alias_name(table, site));
+        let outlet = Arc::new(Outlet { layout, alias, shared: None, is_waived: false });
         let cluster = Arc::clone(&self.cluster);
         let mut scan = Scan::start(&cluster.client, &outlet.alias, site, query, false).await?;
         while let Some(hits) = scan.next().await? {

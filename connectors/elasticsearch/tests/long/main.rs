@@ -3,7 +3,9 @@
 
 mod faults;
 mod fencing;
+mod inheriting;
 mod merging;
+mod orphans;
 mod rejections;
 mod repair;
 mod security;

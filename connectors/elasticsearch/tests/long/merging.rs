@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::{assert_catches_up, assert_holds, create, job, rows};
 
-fn route(from: &str, to: &str) -> String {
+pub fn route(from: &str, to: &str) -> String {
     format!("[[sink.route]]\nfrom = \"{from}\"\nto = \"{to}\"\n")
 }
 
@@ -16,7 +16,7 @@ fn named(name: &str, job: Job) -> Job {
 
 /// Each origin ends in `DATABASE.t`.
 #[track_caller]
-fn assert_merges(index: &str, origins: &[&str]) {
+pub fn assert_merges(index: &str, origins: &[&str]) {
     let mut wanted = Vec::new();
     for origin in origins {
         for mut row in Server::shared().rows(origin.rsplit('/').next().unwrap().trim_end_matches(".t"), "t") {
