@@ -172,6 +172,8 @@ fn client(address: &Address, target: &Target, options: &Options) -> Result<Clien
         .set("enable.metrics.push", "false")
         .set("socket.nagle.disable", "true")
         .set("socket.keepalive.enable", "true")
+        // A new client waits half of this between its first connection and the next, and a start makes five clients.
+        .set("reconnect.backoff.ms", "20")
         .set("reconnect.backoff.max.ms", "1000")
         .set("retry.backoff.ms", "10")
         .set_log_level(RDKafkaLogLevel::Emerg);

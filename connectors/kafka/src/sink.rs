@@ -11,7 +11,8 @@ use crate::client::BATCH_BYTES;
 use crate::session::Session;
 use crate::settings::Settings;
 
-const QUEUED_PARTS: usize = 8;
+/// The job can pass nothing on while it waits for a commit, and so for these. With many, the source would stand still.
+const QUEUED_PARTS: usize = 2;
 
 enum Call {
     Write(Part),
@@ -105,7 +106,13 @@ impl Sink for KafkaSink {
             drop(worker.calls.send(Call::Close).await);
             // The answer to a call that was dropped may come first.
             drop(worker.calls);
-            while let Some(Ok(Some(_))) = worker.answers.recv().await {}
+            while let Some(answer) = worker.answers.recv().await {
+                match answer {
+                    Ok(Some(_)) => {}
+                    Err(error) if error.kind() == ErrorKind::Sink => return Err(error),
+                    _ => break,
+                }
+            }
         }
         Ok(())
     }
@@ -125,7 +132,8 @@ fn serve(
             }
             Call::Commit(commit) => session.commit(&commit)?,
             Call::Probe => session.probe()?,
-            Call::Close => break,
+            // A run with nothing to commit would otherwise end as if all were well.
+            Call::Close => return session.check_none_lost(),
         }
         drop(answers.send(Ok(session.held())));
     }

@@ -84,6 +84,8 @@ pub(crate) struct Outlet {
     unserved_bytes: usize,
     /// When the open transaction began.
     begun: Option<Instant>,
+    /// The time that records bear. With none, the client reads the clock for each.
+    stamp_ms: Option<i64>,
 }
 
 impl Outlet {
@@ -110,6 +112,8 @@ impl Outlet {
                 ),
                 ("compression.type", compression),
                 ("batch.size", &batch_bytes.to_string()),
+                // The client's thread spins while a record is overdue and its partition has a request under way. A longer
+                // wait would spare that, but it stalls a full queue over many partitions, since `flush` seldom ends it.
                 ("linger.ms", "10"),
             ],
         )?;
@@ -134,6 +138,7 @@ impl Outlet {
             unserved_records: 0,
             unserved_bytes: 0,
             begun: None,
+            stamp_ms: None,
         };
         outlet.learn_topics()?;
         Ok(outlet)
@@ -171,7 +176,9 @@ impl Outlet {
         lock(&self.producer.context().0).rewound.iter().map(|topic| self.topics[*topic].clone()).collect()
     }
 
+    /// Opens a transaction unless one is open. The records that follow bear the time of this call.
     pub(crate) fn begin(&mut self) -> Result<()> {
+        self.stamp_ms = Some(jiff::Timestamp::now().as_millisecond());
         if self.begun.is_none() {
             self.producer
                 .begin_transaction()
@@ -195,7 +202,7 @@ impl Outlet {
             key: message.key,
             payload: message.value,
             headers: message.header.map(header),
-            timestamp: None,
+            timestamp: self.stamp_ms,
             delivery_opaque: topic,
         };
         if let Err((error, _)) = self.producer.send(record) {

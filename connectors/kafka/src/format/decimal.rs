@@ -21,15 +21,17 @@ pub(super) fn unscaled(value: &[u8]) -> Option<([u8; 32], usize)> {
     }
     add(group, scale);
     let (mut bytes, mut carry) = ([[0; 8]; 4], true);
-    for (bytes, mut limb) in bytes.iter_mut().rev().zip(limbs) {
+    for (bytes, limb) in bytes.iter_mut().rev().zip(&mut limbs) {
         if is_negative {
-            (limb, carry) = (!limb).overflowing_add(carry.into());
+            (*limb, carry) = (!*limb).overflowing_add(carry.into());
         }
         *bytes = limb.to_be_bytes();
     }
-    let bytes = bytes.as_flattened();
-    let spare = bytes.windows(2).take_while(|pair| pair[0] == if pair[1] < 0x80 { 0 } else { 0xff }).count();
-    Some((bytes.try_into().ok()?, spare))
+    // What is needed runs from the lowest bit to one above the highest that differs from the sign.
+    let sign = 0_u64.wrapping_sub(limbs[3] >> 63);
+    let top = limbs.iter().rposition(|limb| *limb != sign).unwrap_or(0);
+    let bits = 64 * (top + 1) - (limbs[top] ^ sign).leading_zeros() as usize;
+    Some((bytes.as_flattened().try_into().ok()?, 31 - bits / 8))
 }
 
 #[cfg(test)]
@@ -44,6 +46,12 @@ mod tests {
             ["0.00", "1.27", "1.28", "-1.28", "-1.29"].map(bytes),
             [&[0][..], &[127], &[0, 128], &[128], &[255, 127]]
         );
+        assert_eq!(["-0.00", "-1"].map(bytes), [[0], [255]]);
+        for number in (1..126).flat_map(|bit| [(1_i128 << bit) - 1, 1 << bit, -(1 << bit), -(1 << bit) - 1]) {
+            let fits = |length: &usize| [0, -1].contains(&(number >> (8 * length - 1)));
+            let length = (1..=16).find(fits).unwrap();
+            assert_eq!(bytes(&number.to_string()), number.to_be_bytes()[16 - length..], "{number}");
+        }
         assert_eq!(bytes(&i128::MIN.to_string()), i128::MIN.to_be_bytes());
         assert_eq!(bytes(&u128::MAX.to_string()), [&[0][..], &[255; 16]].concat());
     }

@@ -77,7 +77,7 @@ impl Session {
         }
     }
 
-    pub(super) fn check_none_lost(&self) -> Result<()> {
+    pub(crate) fn check_none_lost(&self) -> Result<()> {
         let mut tables = self.lost.iter().filter_map(|name| self.ledger.table(name));
         tables.find(|held| held.needs_topic()).map_or(Ok(()), |held| Err(lost(held)))
     }

@@ -1,8 +1,11 @@
 //! Applies events, and stops where consumers would be left with stale rows and no word of it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Error, ErrorKind, Event, Op, Part, Result, Table, TableName};
+use plimsoll_engine::{
+    Change, Commit, Error, ErrorKind, Event, Op, Part, Result, Table, TableName, UniqueIndex,
+};
 
 use super::{Session, Stream, check_compaction, lost};
 use crate::Format;
@@ -12,8 +15,7 @@ use crate::state::{Found, Held, Rows};
 impl Session {
     pub(crate) fn write(&mut self, part: &Part) -> Result<()> {
         self.seat_newcomers(part)?;
-        self.outlet.begin()?;
-        self.scratch.begin_part(self.held().map_or(1, |held| held.number + 1));
+        self.begin_part()?;
         let mut lengths = part
             .items()
             .iter()
@@ -60,6 +62,11 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    fn begin_part(&mut self) -> Result<()> {
+        self.scratch.begin_part(self.held().map_or(1, |held| held.number + 1));
+        self.outlet.begin()
     }
 
     /// Sends the changes of one binlog event or chunk. One event has one kind of change, so a delete and then an insert in it
@@ -161,6 +168,21 @@ impl Session {
             true => self.forget(&old, table, Mark::Recopy),
             false => self.forget(&old, table, Mark::Drop),
         }
+    }
+
+    /// A job that has started over never hears of a table that was dropped in the batches that were lost.
+    pub(super) fn drop_orphans(&mut self, commit: &Commit) -> Result<()> {
+        let progress = &commit.checkpoint().progress;
+        if !progress.is_live() || std::mem::replace(&mut self.has_dropped_orphans, true) {
+            return Ok(());
+        }
+        let known = BTreeSet::from_iter(progress.tables.values().map(|entry| &entry.name));
+        let names = self.ledger.tables().map(|held| &held.name);
+        let orphans = Vec::from_iter(names.filter(|name| !known.contains(name)).cloned());
+        self.begin_part()?;
+        orphans.into_iter().try_for_each(|name| {
+            self.drop_table(&Arc::new(Table::new(name, Vec::new(), UniqueIndex::new("", Vec::new()))))
+        })
     }
 
     fn drop_table(&mut self, table: &Arc<Table>) -> Result<()> {

@@ -39,6 +39,7 @@ pub(crate) struct Session {
     /// How many marks this run has written.
     marks: u64,
     audited: Instant,
+    has_dropped_orphans: bool,
     /// The size up to which records are sent together. The next session is given it too.
     batch_bytes: Arc<AtomicUsize>,
 }
@@ -75,6 +76,7 @@ impl Session {
             scratch: Scratch::default(),
             marks: 0,
             audited: Instant::now(),
+            has_dropped_orphans: false,
             batch_bytes,
         };
         session.begin_run().map_err(|error| session.fail(error))?;
@@ -99,8 +101,11 @@ impl Session {
 
     pub(crate) fn commit(&mut self, commit: &Commit) -> Result<()> {
         commit.check_follows(self.held())?;
+        self.drop_orphans(commit)?;
         self.check_none_lost()?;
-        self.seal(Some(commit.id()))
+        self.seal(Some(commit.id()))?;
+        // A job that is never idle is never probed.
+        self.probe()
     }
 
     fn seal(&mut self, batch: Option<BatchId>) -> Result<()> {

@@ -5,6 +5,7 @@
 mod copies;
 mod fencing;
 mod layout;
+mod losses;
 mod peers;
 mod resets;
 mod security;

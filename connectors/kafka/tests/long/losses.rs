@@ -1,0 +1,104 @@
+//! Losses that no event of the table would bring to light, and a broker that stays away.
+
+use std::time::Duration;
+
+use plimsoll_tests::{Broker, Running, Server};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::support::{Consumer, Fold, job, scene};
+
+const TABLES: &str = "CREATE TABLE busy (id INT PRIMARY KEY, n INT); INSERT INTO busy VALUES (1, 0); \
+    CREATE TABLE quiet (id INT PRIMARY KEY); INSERT INTO quiet VALUES (1)";
+
+#[test]
+fn a_quiet_tables_deleted_topic_stops_a_job_that_is_never_idle() {
+    let (server, consumer, job) = scene("unseen", TABLES, "");
+    job.sync().ok();
+    let mut running = job.start("sync", &[]);
+    running.wait_until("its start", |running| running.said().contains("resuming after"));
+    consumer.delete("plimsoll.unseen.quiet");
+    let loss = "has lost the records of unseen.quiet";
+    plimsoll_tests::wait_for("the loss to be noticed", || {
+        server.run("UPDATE unseen.busy SET n = n + 1");
+        running.said().contains(loss).then_some(())
+    });
+    running.wait().fails(1, &[loss]);
+}
+
+#[test]
+fn a_deleted_topic_fails_a_run_that_has_nothing_to_commit() {
+    // The binlog of a shared server would move.
+    let (server, broker) = (Server::start(&[]), Broker::shared());
+    server.run(&format!("CREATE DATABASE still; USE still; {TABLES}"));
+    let job = job(&server, &broker.url(), "still", "");
+    job.sync().ok();
+    Consumer::new(broker).delete("plimsoll.still.quiet");
+    job.sync().fails(1, &["has lost the records of still.quiet"]);
+    job.run("park", &["still.quiet"]).ok();
+    job.sync().ok();
+}
+
+#[test]
+fn a_job_that_starts_over_tells_of_a_table_that_was_dropped_unheard() {
+    for (database, format) in [("orphan", ""), ("orphan2", "format = \"debezium\"\nschemas = true")] {
+        let keys = format!("{format}\nallow_truncate = [\"*.*\"]\nstate_topic = \"{database}\"");
+        let (server, consumer, job) = scene(database, TABLES, &keys);
+        job.sync().ok();
+        let head =
+            consumer.read(database).into_iter().rfind(|record| record.value["batch"].is_object()).unwrap();
+        for _ in 0..3 {
+            server.run(&format!("UPDATE {database}.busy SET n = n + 1"));
+            job.sync().ok();
+        }
+        let (fold, quiet) =
+            (|| Fold::of(&consumer.read(&format!("plimsoll.{database}."))), format!("{database}.quiet"));
+        assert_eq!(fold().rows(&quiet).len(), 1);
+
+        // As from a backup of the brokers.
+        let (producer, value): (BaseProducer, _) =
+            (consumer.config.create().unwrap(), head.value.to_string());
+        let record = BaseRecord::to(database).partition(head.partition).payload(&value);
+        producer.send(record.key(&head.key.unwrap())).unwrap();
+        producer.flush(Duration::from_secs(60)).unwrap();
+        server.run(&format!("DROP TABLE {quiet}"));
+        job.sync().fails(1, &["resync"]);
+        job.run("resync", &[]).ok();
+        job.sync().ok();
+        assert_eq!(fold().rows(&quiet), []);
+        fold().assert_equals(server, database);
+    }
+}
+
+fn peak_mib(running: &Running) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", running.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10
+}
+
+#[test]
+fn a_backlog_stays_in_the_binlog_while_the_broker_is_down() {
+    let (server, mut broker) = (Server::start(&[]), Broker::start());
+    server.run("CREATE DATABASE away; CREATE TABLE away.t (id INT PRIMARY KEY, body LONGTEXT)");
+    let job = job(&server, &broker.url(), "away", "");
+    job.sync().ok();
+    let mut running = job.start("sync", &[]);
+    running.wait_until("its start", |running| running.said().contains("resuming after"));
+    let before_mib = peak_mib(&running);
+    broker.kill();
+    let mut connection = server.connect();
+    (0..600).for_each(|id| connection.run(&format!("INSERT INTO away.t VALUES ({id}, REPEAT('x', 500000))")));
+    running.wait_until("a new try", |running| running.said().contains("cannot reach Kafka"));
+    let grown_mib = peak_mib(&running) - before_mib;
+    assert!(grown_mib < 100, "a backlog of 286 MiB took {grown_mib} MiB");
+    broker.launch();
+    drop(running);
+    job.sync().ok();
+    assert_eq!(
+        Consumer::new(&broker)
+            .read("plimsoll.away.t")
+            .iter()
+            .filter(|record| record.value["op"] == "insert")
+            .count(),
+        600
+    );
+}
