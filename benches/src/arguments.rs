@@ -23,6 +23,12 @@ pub struct Arguments {
     /// The rows of the table. The backlogs and the late binlog are in proportion
     #[arg(long, default_value_t = FULL_ROWS, value_parser = rows)]
     pub rows: u32,
+    /// How many untimed copies a Kafka broker takes first. After fewer it is still compiling its own code in the timed ones
+    #[arg(long, default_value_t = 10)]
+    pub warming_copies: u32,
+    /// What Plimsoll writes to Kafka. The target is set for Debezium's format
+    #[arg(long, default_value = "debezium", value_parser = ["debezium", "plimsoll"])]
+    pub kafka_format: String,
     /// The binary to measure
     #[arg(long, default_value = "target/release/plimsoll")]
     pub plimsoll: PathBuf,

@@ -73,7 +73,7 @@ impl Job {
             contender,
             database,
             Sink::Remote { port: remote.port() },
-            &remote.config(),
+            &remote.config(&bench.arguments.kafka_format),
         )?;
         if let Some(prefix) = remote.prefix() {
             fs::write(job.folder.join(TOPIC_SETTINGS), format!("topic.prefix={prefix}\n"))?;

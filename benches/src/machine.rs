@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::Result;
-use crate::arguments::{Contender, FULL_ROWS};
+use crate::arguments::{Contender, FULL_ROWS, Scenario};
 use crate::process::kibibytes;
 use crate::scenarios::Bench;
 
@@ -48,6 +48,10 @@ pub fn describe(bench: &Bench) -> Result<Vec<[String; 2]>> {
         rows.push(("Java", java.lines().next().unwrap_or_default().to_owned()));
     }
     rows.push(("Runs", format!("{}, each checked for every row; figures are medians", bench.arguments.runs)));
+    if bench.arguments.scenarios.contains(&Scenario::Kafka) {
+        let (format, copies) = (&bench.arguments.kafka_format, bench.arguments.warming_copies);
+        rows.push(("Kafka", format!("Plimsoll writes the `{format}` format, after {copies} untimed copies")));
+    }
     if bench.arguments.rows != FULL_ROWS {
         rows.push((
             "Size",

@@ -68,8 +68,9 @@ impl Remote {
     }
 
     /// The body of Plimsoll's `[sink]`.
-    pub fn config(&self) -> String {
-        let more = self.prefix().map(|prefix| format!("format = \"debezium\"\nprefix = \"{prefix}\"\n"));
+    pub fn config(&self, kafka_format: &str) -> String {
+        let more =
+            self.prefix().map(|prefix| format!("format = \"{kafka_format}\"\nprefix = \"{prefix}\"\n"));
         let (kind, scheme) = match self {
             Self::Kafka(..) => ("kafka", "kafka://".to_owned()),
             Self::MySql(_) => ("mysql", format!("mysql://cdc:{PASSWORD}@")),

@@ -7,8 +7,8 @@ use crate::figures::{System, Work};
 use crate::job::{Job, Task};
 use crate::remote::Remote;
 
-/// Untimed copies that bring a broker to the speed of one in service.
-const WARMING_COPIES: u32 = 2;
+/// Which of the warming copies is Debezium's, counted from 0.
+const PEERS_TURN: u32 = 2;
 
 pub fn measure(bench: &mut Bench, system: System) -> Result<()> {
     let rival = match system {
@@ -20,11 +20,7 @@ pub fn measure(bench: &mut Bench, system: System) -> Result<()> {
     let runs = if rival.is_some() { bench.arguments.runs } else { 1 };
     let mut remote = Remote::start(system)?;
     if system == System::Kafka {
-        let rows = bench.source.orders("shop").ids().len();
-        for _ in 0..WARMING_COPIES {
-            bench.time(&Job::remote(bench, Contender::Plimsoll, "shop", &remote)?, Task::Copy { rows })?;
-            remote = remote.renew(system)?;
-        }
+        remote = warm(bench, remote)?;
     }
     let mut is_used = false;
     for run in 1..=runs {
@@ -46,6 +42,18 @@ pub fn measure(bench: &mut Bench, system: System) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Brings a broker to the speed of one in service. Each contender takes a turn, since each has paths of its own there.
+fn warm(bench: &Bench, mut broker: Remote) -> Result<Remote> {
+    let rows = bench.source.orders("shop").ids().len();
+    for turn in 0..bench.arguments.warming_copies {
+        let is_peers_turn = turn == PEERS_TURN && bench.has(Contender::Debezium);
+        let contender = if is_peers_turn { Contender::Debezium } else { Contender::Plimsoll };
+        bench.time(&Job::remote(bench, contender, "shop", &broker)?, Task::Copy { rows })?;
+        broker = broker.renew(System::Kafka)?;
+    }
+    Ok(broker)
 }
 
 fn once(bench: &mut Bench, work: Work, job: &Job, remote: &Remote, task: Task) -> Result<()> {
