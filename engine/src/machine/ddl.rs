@@ -57,6 +57,10 @@ impl Machine {
     }
 
     pub(super) fn drop_table(&mut self, id: TableId) {
+        // The sink may have the table from before the job started over, and only a batch shows that it is not listed.
+        if self.tables.entry(id).described.is_none() && self.outbox.has_begun() && self.takeover.is_none() {
+            self.force_batch();
+        }
         self.drop_rows(id);
         self.abandon(id);
         self.tables.remove(id);

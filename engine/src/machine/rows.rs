@@ -101,10 +101,23 @@ impl Machine {
     /// Adds output. That of a transaction or a snapshot is not whole until its end.
     pub(super) fn emit(&mut self, id: TableId, body: Body) {
         let item = Item { table: Arc::clone(self.tables.schema(id)), body };
-        if self.open.is_none() && !self.copies.scan.as_ref().is_some_and(Scan::is_draining) {
+        if self.is_output_whole() {
             self.outbox.push(item);
         } else if self.outbox.hold(item) {
             self.outbox.release_early(self.progress());
         }
+    }
+
+    /// Makes a batch due as output would, though there may be none.
+    pub(super) fn force_batch(&mut self) {
+        if self.is_output_whole() {
+            self.outbox.fill();
+        } else {
+            self.outbox.release_early(self.progress());
+        }
+    }
+
+    fn is_output_whole(&self) -> bool {
+        self.open.is_none() && !self.copies.scan.as_ref().is_some_and(Scan::is_draining)
     }
 }

@@ -56,3 +56,21 @@ fn a_table_can_be_parked_before_the_first_batch() {
     let mut rig = Rig::starting(start, Limits::default());
     assert_eq!(rig.serve(&two_tables()), "schema t0, read t0 1.1.0, copied t0");
 }
+
+#[test]
+fn a_batch_shows_that_a_table_which_was_never_read_has_gone() {
+    for is_logged in [false, true] {
+        let (source, start) = (Source::of(KEYED, &[1]), first_start(at(0), Rewrite::Key));
+        let mut rig = Rig::starting(Start { parked: vec![name(1)], ..start }, Limits::default());
+        rig.serve(&source);
+        rig.restart_with(|start| start.resynced = Some(vec![0]));
+        assert_eq!((rig.told(), rig.saved_stage(1)), (String::new(), Some(Stage::Unread)));
+        let batch = rig.saved.as_ref().unwrap().batch.number;
+        match is_logged {
+            true => rig.statement(table(1), Effect::Drop),
+            false => assert_eq!(rig.serve(&source), ""),
+        }
+        assert_eq!((rig.told(), rig.saved_stage(1)), (String::new(), None));
+        assert_eq!(rig.saved.as_ref().unwrap().batch.number, batch + 1);
+    }
+}

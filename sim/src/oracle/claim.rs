@@ -24,6 +24,8 @@ pub(super) struct Claim {
     pub(super) copied: Vec<Vec<bool>>,
     /// For each table, what the sink has been given.
     pub(super) shadows: Vec<Option<Arc<Shadow>>>,
+    /// For each table, whether the checkpoint lists it. A sink keeps any older copy of one that it does.
+    listed: Vec<bool>,
     /// For each table, whether it is parked.
     pub(super) suspended: Vec<bool>,
     /// Whether the job began with a takeover.
@@ -77,7 +79,9 @@ impl Claim {
         let is_suspended = |table: &TableData| {
             tables.values().any(|entry| entry.is_suspended && entry.name == table.base.name)
         };
+        let is_listed = |table: &TableData| tables.values().any(|entry| entry.name == table.base.name);
         Ok(Self {
+            listed: database.tables.iter().map(is_listed).collect(),
             suspended: database.tables.iter().map(is_suspended).collect(),
             was_excluded: was_excluded.collect(),
             previous: checkpoint.previous,
@@ -151,10 +155,10 @@ impl Claim {
         executed: &Executed,
         excluded: &[TableName],
     ) -> bool {
-        database.tables.iter().zip(&self.shadows).zip(&self.suspended).all(
-            |((table, shadow), is_suspended)| {
+        database.tables.iter().zip(&self.shadows).zip(&self.suspended).zip(&self.listed).all(
+            |(((table, shadow), is_suspended), is_listed)| {
                 if excluded.contains(&table.base.name) {
-                    return shadow.is_none();
+                    return shadow.is_none() && !is_listed;
                 }
                 if *is_suspended {
                     return shadow
@@ -165,7 +169,7 @@ impl Claim {
                     (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
                 match shadow {
                     // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
-                    None => era.schema.is_none() || era.is_unlogged && rows.is_empty(),
+                    None => !is_listed && (era.schema.is_none() || era.is_unlogged && rows.is_empty()),
                     Some(shadow) => {
                         shadow.told == Told::Copied
                             && are_alike(self.schema(table, executed), Some(&shadow.schema))
