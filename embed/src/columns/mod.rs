@@ -3,6 +3,8 @@
 mod rules;
 mod screen;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

@@ -89,9 +89,11 @@ impl Rules {
         self.rules.is_empty()
     }
 
-    /// The patterns in a form that their order does not change.
+    /// The patterns in a form that their order does not change. Checkpoints hold it.
     pub(super) fn canonical(&self) -> String {
-        format!("{:?}", BTreeSet::from_iter(self.rules.iter().map(|rule| &rule.text)))
+        let texts = BTreeSet::from_iter(self.rules.iter().map(|rule| rule.text.as_str()));
+        let quoted = Vec::from_iter(texts.into_iter().map(|text| serde_json::Value::from(text).to_string()));
+        format!("{{{}}}", quoted.join(", "))
     }
 
     pub(super) fn treatment(&self, table: &TableName, column: &str) -> Treatment {

@@ -9,7 +9,7 @@ use plimsoll_engine::{Column, Error, ErrorKind, Filling, Reshape, Result, Row, T
 
 use super::rules::{Rules, Treatment};
 
-const WHOLE: &str = "whole";
+pub(super) const WHOLE: &str = "whole";
 /// A hash of nothing, which changes with the key.
 const KEY_PRINT: &str = "mask";
 const HASH_TYPE: &str = "char(64)";
@@ -22,7 +22,7 @@ pub(super) struct Screen {
 }
 
 /// The server's form of a table that the engine holds.
-pub(super) fn whole_of(table: &Arc<Table>) -> Result<Arc<Table>> {
+fn whole_of(table: &Arc<Table>) -> Result<Arc<Table>> {
     let Some(text) = table.notes.get(WHOLE) else { return Ok(Arc::clone(table)) };
     serde_json::from_str(text).map_err(|why| {
         Error::new(ErrorKind::State, format!("the job's record of {} is damaged: {why}", table.name))
@@ -39,6 +39,25 @@ impl Screen {
             screen.shown = Arc::new(screen.narrow(rules)?);
         }
         Ok(screen)
+    }
+
+    /// The screen that gave the engine this table. Fails if the rules would now give it another.
+    pub(super) fn behind(shown: &Arc<Table>, rules: &Rules) -> Result<Self> {
+        let screen = Self::new(whole_of(shown)?, rules)?;
+        // Another release may spell the server's form differently.
+        let bare = |table: &Table| {
+            let mut table = table.clone();
+            table.notes.entry(WHOLE.to_owned()).and_modify(String::clear);
+            table
+        };
+        if bare(&screen.shown) == bare(shown) {
+            return Ok(Self { shown: Arc::clone(shown), ..screen });
+        }
+        let name = &shown.name;
+        let cause = format!(
+            "the sink has {name} with other columns hidden than the config says, or another mask_key"
+        );
+        Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, "put [columns] back, or"))
     }
 
     pub(super) fn is_clear(&self) -> bool {
@@ -186,7 +205,7 @@ impl Screen {
 }
 
 /// A number is hashed as its digits, so a value has one hash in any table, and through any widening of its type.
-fn masked(value: Value<'_>, rules: &Rules) -> Option<String> {
+pub(super) fn masked(value: Value<'_>, rules: &Rules) -> Option<String> {
     Some(match value {
         Value::Text(text) => rules.hash(text.as_bytes()),
         Value::Bytes(bytes) => rules.hash(bytes),

@@ -9,10 +9,10 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
     Source, Window,
 };
-use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
+use plimsoll_engine::{Position, Result, Table, TableName};
 
 use super::rules::Rules;
-use super::screen::{Screen, whole_of};
+use super::screen::Screen;
 
 pub(crate) struct Screened<S> {
     source: S,
@@ -89,16 +89,7 @@ impl<S: Source> Source for Screened<S> {
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
-        let screen = Screen::new(whole_of(table)?, &self.rules)?;
-        if screen.shown != *table {
-            let cause = format!(
-                "the sink has {} with other columns hidden than the config says, or another mask_key",
-                table.name
-            );
-            return Err(
-                Error::new(ErrorKind::Source, cause).with_new_copy_of(&table.name, "put [columns] back, or")
-            );
-        }
+        let screen = Screen::behind(table, &self.rules)?;
         self.source.prepare(&screen.whole).await?;
         let mut screens = self.screens.write().unwrap_or_else(PoisonError::into_inner);
         match screen.is_clear() {
@@ -131,7 +122,7 @@ impl<S: Source> Source for Screened<S> {
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: Self::Alter) -> Result<Effect> {
-        let screen = Screen::new(whole_of(table)?, &self.rules)?;
+        let screen = Screen::behind(table, &self.rules)?;
         match self.source.interpret(&screen.whole, alter).await? {
             Effect::Reshape(reshape) if !self.rules.is_empty() => screen.reshape(&reshape, &self.rules),
             // The table is about to be described afresh, when nothing will be known of the columns that it had.

@@ -1,0 +1,61 @@
+//! What sinks and checkpoints hold of the rules, which no release may change.
+
+use std::sync::Arc;
+
+use plimsoll_engine::{Column, Table, TableName, UniqueIndex, Value};
+
+use super::screen::{Screen, WHOLE, masked};
+use super::{Columns, Rules};
+
+const KEY: &str = "0123456789abcdef";
+
+fn rules(exclude: &[&str], mask: &[&str], key: &str) -> Rules {
+    let owned = |texts: &[&str]| texts.iter().copied().map(str::to_owned).collect();
+    Rules::new(&Columns { exclude: owned(exclude), mask: owned(mask), mask_key: key.to_owned() }).unwrap()
+}
+
+/// The hashes are those of Python's `hmac`.
+#[test]
+fn a_value_keeps_its_hash() {
+    let rules = rules(&[], &["d.t.c"], KEY);
+    for (value, hash) in [
+        (Value::Int(-7), "dc36c4ce207858e5dbe272dce3ac510520f14d15a76a8d4809cd742adce47bbe"),
+        (Value::UInt(u64::MAX), "dad80558513972ca9161ada54196b96f37fe14faf3f0648831795134f293a52c"),
+        (Value::Float(0.1), "dc5c1a329ba856271ddcb1bb5c015ba2a5151b59b63fdd9e3af74ebcf9018ffd"),
+        (Value::Double(1e21), "4fd7dfbf86d5eda5be8795760e74d2d29e6643fb4c52cdb74275e83b01e6e80f"),
+        (Value::Double(1e-7), "1a34286eee29daa97bc2c1de6f390457ce5cc5233583bae4c3a317fe15b35b5c"),
+        (Value::Text("zoë"), "45ceb6d5f4a77270008fc409f4c091ac2cbc9bd4a517dab931024cbcd3ecc07b"),
+        (Value::Bytes(&[0, 255]), "d8fabb2fbd7078d2302e2c28f5eca4ecec7ae0b017ceca06a0c1724be619535c"),
+    ] {
+        assert_eq!(masked(value, &rules).as_deref(), Some(hash), "{value:?}");
+    }
+    assert_eq!(masked(Value::Null, &rules), None);
+}
+
+#[test]
+fn the_patterns_keep_their_spelling_in_any_order() {
+    let spelled = r#"{"d.t.a", "d.t.b\"é"}"#;
+    assert_eq!(rules(&["d.t.b\"é", "d.t.a"], &[], "").canonical(), spelled);
+    assert_eq!(rules(&["d.t.a", "d.t.b\"é"], &[], "").canonical(), spelled);
+}
+
+#[test]
+fn a_stored_table_may_be_spelled_otherwise_but_not_hidden_otherwise() {
+    let columns = Vec::from(["id", "a", "b"].map(|name| Column::new(name, "int", false)));
+    let whole = Arc::new(Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0])));
+    let same = rules(&["d.t.a"], &["d.t.b"], KEY);
+    let mut stored = Table::clone(&Screen::new(Arc::clone(&whole), &same).unwrap().shown);
+    stored.notes.insert(WHOLE.to_owned(), serde_json::to_string_pretty(&whole).unwrap());
+    let stored = Arc::new(stored);
+
+    let screen = Screen::behind(&stored, &same).unwrap();
+    assert_eq!((&screen.whole, &screen.shown), (&whole, &stored));
+    for other in [
+        rules(&[], &[], ""),
+        rules(&["d.t.b"], &["d.t.a"], KEY),
+        rules(&["d.t.a"], &["d.t.b"], "fedcba9876543210"),
+    ] {
+        let error = Screen::behind(&stored, &other).err().unwrap();
+        assert!(error.cause().contains("other columns hidden"), "{error}");
+    }
+}
