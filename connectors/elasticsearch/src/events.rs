@@ -17,6 +17,7 @@ use crate::owners::Owner;
 use crate::pipeline::Operation;
 use crate::record::{Entry, Site, Stage, mark_prefix};
 use crate::session::Session;
+use crate::sweep::Reach;
 use crate::versions::STEP;
 use crate::{inherit, mapping, names};
 
@@ -47,7 +48,7 @@ impl Session {
         for name in stale.iter().filter(|name| !listed.contains(name)) {
             self.set_partial().await?;
             self.pipeline.drain().await?;
-            self.drop_table(name).await?;
+            self.drop_table(name, Reach::Marked).await?;
             self.version += STEP;
         }
         Ok(())
@@ -88,7 +89,7 @@ impl Session {
                 self.set_stale(&table.name);
                 return Ok(());
             }
-            Event::Drop(table) => return self.drop_table(&table.name).await,
+            Event::Drop(table) => return self.drop_table(&table.name, Reach::All).await,
             other => {
                 return Err(Error::new(
                     ErrorKind::Sink,
@@ -191,7 +192,7 @@ impl Session {
     async fn finish_copy(&mut self, table: &Arc<Table>) -> Result<()> {
         let mut entry = self.entry(&table.name)?;
         if entry.stage == Stage::Copying {
-            self.sweep(&mut entry).await?;
+            self.sweep(&mut entry, Reach::All).await?;
             self.put(Entry { stage: Stage::Live, ..entry });
         }
         Ok(())
@@ -200,17 +201,17 @@ impl Session {
     async fn truncate(&mut self, table: &Arc<Table>) -> Result<()> {
         let mut entry = self.entry(&table.name)?;
         entry.mark = self.new_mark(&entry.site.place);
-        self.sweep(&mut entry).await?;
+        self.sweep(&mut entry, Reach::All).await?;
         self.put(entry);
         Ok(())
     }
 
     /// The index stays, with whatever settings and aliases its users have given it.
-    async fn drop_table(&mut self, table: &TableName) -> Result<()> {
+    async fn drop_table(&mut self, table: &TableName, reach: Reach) -> Result<()> {
         self.set_stale(table);
         let Some(mut entry) = self.tables.remove(table) else { return Ok(()) };
         entry.mark = self.new_mark(&entry.site.place);
-        self.sweep(&mut entry).await?;
+        self.sweep(&mut entry, reach).await?;
         self.left.push((entry.name, entry.site.uuid));
         Ok(())
     }

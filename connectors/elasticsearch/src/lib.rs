@@ -31,5 +31,6 @@ mod versions;
 mod watch;
 
 pub use destination::{Auth, Elasticsearch, Options};
+#[doc(hidden)]
 pub use read_back::ElasticsearchView;
 pub use sink::ElasticsearchSink;

@@ -31,6 +31,14 @@ fn has(field: &str) -> Value {
     json!({"exists": {"field": field}})
 }
 
+/// Which of a table's documents may be deleted.
+#[derive(Clone, Copy)]
+pub(crate) enum Reach {
+    All,
+    /// The record is old, and what others have written there since need not be the table's.
+    Marked,
+}
+
 impl Session {
     fn takes_unmarked(&self, site: &Site) -> bool {
         site.has_unmarked || self.cluster.existing != Existing::Refuse
@@ -44,7 +52,7 @@ impl Session {
     }
 
     /// Deletes every document of the table that does not bear the entry's mark.
-    pub(crate) async fn sweep(&mut self, entry: &mut Entry) -> Result<()> {
+    pub(crate) async fn sweep(&mut self, entry: &mut Entry, reach: Reach) -> Result<()> {
         for site in std::mem::take(&mut entry.former) {
             // An attempt at this batch under other routes has left documents with the same mark.
             let mut query = self.others(&site, if site.uuid == entry.site.uuid { &entry.mark } else { "" });
@@ -52,7 +60,7 @@ impl Session {
             if site.place.merge.is_none() {
                 query = json!({"bool": {"filter": query, "must_not": has(ORIGIN_COLUMN)}});
             }
-            self.delete(&entry.name, &site, query).await?;
+            self.delete(&entry.name, &site, query, reach).await?;
             self.left.push((entry.name.clone(), site.uuid));
         }
         let site = &entry.site;
@@ -70,15 +78,16 @@ impl Session {
             // Whichever is last must know of them, though it may have been truncated on the way.
             waiting.into_iter().for_each(|other| other.site.has_unmarked = true);
         }
-        self.delete(&entry.name, site, query).await?;
+        self.delete(&entry.name, site, query, reach).await?;
         entry.site.has_unmarked = false;
         Ok(())
     }
 
-    async fn delete(&mut self, table: &TableName, site: &Site, query: Value) -> Result<()> {
-        match self.alias(table, site).await? {
-            Ok(_) => self.delete_all(table, site, query).await,
-            Err(_) => self.delete_restored(table, site, query).await,
+    async fn delete(&mut self, table: &TableName, site: &Site, query: Value, reach: Reach) -> Result<()> {
+        match (self.alias(table, site).await?, reach) {
+            (Ok(_), Reach::All) => self.delete_all(table, site, query).await,
+            (Ok(_), Reach::Marked) => self.delete_marked(table, site, query, true).await,
+            (Err(_), _) => self.delete_restored(table, site, query).await,
         }
     }
 
@@ -100,17 +109,28 @@ impl Session {
         drop(self.alias(table, &site).await?);
         self.left.push((table.clone(), site.uuid.clone()));
         let current = json!({"terms": {MARK_FIELD: self.pipeline.marks.current}});
-        let query = json!({"bool": {"filter": query, "must_not": current}});
-        let marked = json!({"bool": {"filter": [query, {"prefix": {MARK_FIELD: mark_prefix(job)}}]}});
-        self.delete_all(table, &site, marked).await?;
-        if old.has_unmarked
-            && !now.iter().any(is_own)
-            && scan::count(&cluster.client, &index.name, &query).await? > 0
-        {
+        // Shards may have moved into the index that has come.
+        let shards = old.place.merge.is_none().then(|| has(ORIGIN_COLUMN));
+        let spared = Vec::from_iter([current].into_iter().chain(shards));
+        let query = json!({"bool": {"filter": query, "must_not": spared}});
+        self.delete_marked(table, &site, query, old.has_unmarked && !now.iter().any(is_own)).await
+    }
+
+    /// Deletes the matches that the job wrote. If it `warns`, the others may be the table's rows.
+    async fn delete_marked(
+        &mut self,
+        table: &TableName,
+        site: &Site,
+        query: Value,
+        warns: bool,
+    ) -> Result<()> {
+        let own = json!({"prefix": {MARK_FIELD: mark_prefix(self.run.job())}});
+        self.delete_all(table, site, json!({"bool": {"filter": [query, own]}})).await?;
+        if warns && scan::count(&self.cluster.client, &site.name, &query).await? > 0 {
             tracing::warn!(
-                "{table} has left the index {}, which was restored or replaced: the documents that the job did not \
-                 write stay there, so delete them if they are that table's rows",
-                index.name
+                "{table} has left the index {}, which others may have written to since: the documents that the job \
+                 did not write stay there, so delete them if they are that table's rows",
+                site.name
             );
         }
         Ok(())

@@ -34,9 +34,6 @@ fn start_over(name: &str, restored: &[&str]) {
     server.run(&format!("DROP TABLE {name}_3.t"));
     job.run("resync", &[&format!("{name}_3.t")]).ok();
     job.sync().ok();
-    // The sink learns that the table is no longer listed only from a batch.
-    server.run(&format!("UPDATE {name}_1.t SET n = 'later'"));
-    job.sync().ok();
     assert_merges(name, &[&format!("{name}_1.t")]);
     job.run("verify", &[]).ok();
 }
@@ -64,6 +61,29 @@ fn a_drop_takes_only_the_jobs_own_documents_from_a_restored_index() {
     let synced = job.sync();
     assert!(synced.code == Some(0) && synced.stderr.contains("has left the index partly.t"), "{synced:?}");
     assert_eq!(Vec::from_iter(search.documents("partly.t").into_iter().map(|(id, _)| id)), ["1"]);
+}
+
+#[test]
+fn an_old_record_takes_only_the_jobs_own_documents() {
+    create("reused", 2);
+    let (server, search) = (Server::shared(), OpenSearch::shared());
+    server.run("USE reused; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t");
+    let job = job("reused.*", "state_index = \"reused\"\nexisting = \"replace\"");
+    job.sync().ok();
+    let backup = search.documents("reused");
+    for n in 0..3 {
+        server.run(&format!("UPDATE reused.t SET n = {n}"));
+        job.sync().ok();
+    }
+    for (id, record) in backup {
+        search.call("PUT", &format!("/reused/_doc/{id}"), record.into());
+    }
+    server.run("DROP TABLE reused.u");
+    search.call("PUT", "/reused.u/_doc/theirs", json!({"n": "theirs"}));
+    job.run("resync", &[]).ok();
+    let synced = job.sync();
+    assert!(synced.code == Some(0) && synced.stderr.contains("has left the index reused.u"), "{synced:?}");
+    assert_eq!(Vec::from_iter(search.documents("reused.u").into_iter().map(|(id, _)| id)), ["theirs"]);
 }
 
 #[test]
