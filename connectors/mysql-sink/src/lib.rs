@@ -17,4 +17,5 @@ mod view;
 pub use destination::MySql;
 pub use settings::Options;
 pub use sink::MySqlSink;
+#[doc(hidden)]
 pub use view::MySqlView;

@@ -11,6 +11,7 @@ use crate::schema::{Found, Layout, ORIGIN_MAX_CHARS};
 use crate::server::Grants;
 
 const LOCK_SECONDS: u32 = 60;
+const APART: &str = "route them to different tables, or give both routes the same `origin`";
 
 /// What is in a place that a source table may have.
 #[derive(Debug)]
@@ -100,6 +101,13 @@ impl Desk {
                 rival = rival.or((!is_own).then(|| holder.job().to_owned()));
             } else if place.merge.is_some() && holder.place.merge == place.merge {
                 shards.extend(self.layouts([holder])?);
+            } else if is_own && holder.stage == Stage::Stale {
+                // If the job no longer captures the holder, that goes once every other table is copied or parked.
+                let lead = format!(
+                    "if {} is still captured, {APART}; if not, route {name} elsewhere",
+                    holder.name()
+                );
+                return Err(meeting(&place.origin, &holder.place.origin, &target).with_parking_of(name, lead));
             } else {
                 return Err(meeting(&place.origin, &holder.place.origin, &target));
             }
@@ -223,5 +231,5 @@ pub(crate) fn meeting(one: &str, other: &str, target: &TableName) -> Error {
         ErrorKind::Sink,
         format!("{one} and {other} would both go to {target}, but do not merge in the same way"),
     )
-    .with_remedy("route them to different tables, or give both routes the same `origin`")
+    .with_remedy(APART)
 }

@@ -117,3 +117,28 @@ fn what_the_source_dropped_since_the_backup_goes_unless_it_is_parked() {
     assert_merged(("orphans_copy", "merged"), &[("", "orphans", "shard_a")]);
     assert_eq!([count("orphans_copy.t"), count("orphans_copy.parked")], [4, 1]);
 }
+
+#[test]
+fn a_table_waits_parked_until_a_dropped_one_has_left_its_place() {
+    run("CREATE DATABASE heirs; USE heirs; CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE old LIKE t");
+    let routes = route("heirs.old", "heirs_copy.new") + &route("heirs.*", "heirs_copy.{table}");
+    let job =
+        job_between(server(), server(), "heirs.*", &format!("state_database = 'heirs_state'\n{routes}"));
+    job.sync().ok();
+    let batch: String = server().connect().query("SELECT batch FROM heirs_state.jobs").remove(0);
+    for id in 2..5 {
+        run(&format!("INSERT INTO heirs.t VALUES ({id})"));
+        job.sync().ok();
+    }
+    run(&format!(
+        "UPDATE heirs_state.jobs SET batch = '{batch}'; \
+         USE heirs; DROP TABLE old; CREATE TABLE new LIKE t; INSERT INTO new VALUES (1), (2)"
+    ));
+    job.run("resync", &[]).ok();
+    job.sync().fails(1, &["heirs.old", "plimsoll park", "job.toml heirs.new"]);
+    job.run("park", &["heirs.new"]).ok();
+    job.sync().ok();
+    job.run("resync", &["heirs.new"]).ok();
+    job.sync().ok();
+    assert_same_tables((server(), "heirs"), (server(), "heirs_copy"));
+}
