@@ -12,6 +12,8 @@ mod settings;
 mod sink;
 mod state;
 
-pub use destination::{Kafka, KafkaView};
+pub use destination::Kafka;
+#[doc(hidden)]
+pub use destination::KafkaView;
 pub use options::{Compression, Decimals, Format, Options, PartitionBy, Sasl};
 pub use sink::KafkaSink;

@@ -21,6 +21,7 @@ mod writer;
 
 pub use destination::Redis;
 pub use options::{Format, Options, TableOptions};
+#[doc(hidden)]
 pub use read_back::RedisView;
 pub use sink::RedisSink;
 
