@@ -128,7 +128,7 @@ impl Orders {
 
     fn apply_change(&mut self, line: &Line) -> Result<()> {
         match (line.op, &line.before, &line.after) {
-            ("schema" | "commit", None, None) => Ok(()),
+            ("schema" | "copied" | "commit", None, None) => Ok(()),
             ("read" | "r" | "insert" | "c", None, Some(new)) => {
                 self.change(new.id()?, None, Some(new.quantity))
             }
@@ -187,6 +187,7 @@ mod tests {
     #[test]
     fn a_whole_backlog_passes() {
         check_backlog(&BACKLOG).unwrap();
+        check_backlog(&[&[r#"{"op":"schema"}"#, r#"{"op":"copied"}"#], &BACKLOG[..]].concat()).unwrap();
     }
 
     #[test]
