@@ -118,8 +118,8 @@ impl Cluster {
                 "SIGSTOP" => {
                     let since = Instant::now();
                     self.nodes[place].process().signal(Signal::CONT);
-                    crate::wait_for("its return", || {
-                        self.nodes[place].log().contains("session has expired").then_some(())
+                    self.wait_until((place + 1) % 3, "its return", |_| {
+                        self.nodes[place].log().contains("session has expired")
                     });
                     self.wait_until_flowing(None);
                     times.push(("SIGCONT of that worker", since.elapsed()));

@@ -179,7 +179,7 @@ async fn find_checkpoint(
                 "the {kind} sink ends at batch {}, but the job has committed batch {confirmed} to it",
                 held.number
             ),
-            "put the sink's newer data back",
+            "put the sink's newer data back, run `plimsoll resync CONFIG` to fill it again (move a changelog aside first)",
         ),
         Some(held) => match journal::load::<Saved>(store, &journal::checkpoint_key(held.number)).await? {
             Some(saved) if saved.checkpoint.batch == held => return Ok(Some(saved)),

@@ -61,8 +61,8 @@ fn documents_under_other_ids_cannot_be_adopted_but_a_copy_replaces_them() {
     create("random", 2);
     OpenSearch::shared().call("POST", "/random.t/_doc", json!({"id": 1, "n": "1"}));
     let job = job("random.*", "existing = \"adopt\"");
-    job.run("verify", &["--repair"]).fails(1, &["is not stored under the id", "resync"]);
-    job.run("resync", &["random.t"]).ok();
+    job.run("verify", &["--repair"]).fails(1, &["is not stored under the id", "resync", "every table"]);
+    job.run("resync", &[]).ok();
     assert_catches_up(&job, "random");
 }
 

@@ -80,7 +80,7 @@ fn a_sink_that_was_put_back_from_a_backup_is_filled_again() {
     run(&format!(
         "UPDATE restored_state.jobs SET batch = '{batch}'; DELETE FROM restored_copy.t WHERE id > 1"
     ));
-    job.sync().fails(1, &["ends at batch"]);
+    job.sync().fails(1, &["ends at batch", "plimsoll resync"]);
     job.run("resync", &[]).ok();
     assert_follows(&job, "restored");
     run("UPDATE restored_state.jobs SET format = 2; INSERT INTO restored.t VALUES (5)");

@@ -42,13 +42,13 @@ fn a_running_job_stops_before_it_writes_to_a_table_that_would_change_a_value() {
 
 #[test]
 fn a_change_in_place_does_not_hide_a_column_that_has_rounded() {
-    let job = copied("hidden");
-    run("ALTER TABLE hidden_copy.t MODIFY at DATETIME; ALTER TABLE hidden.t ADD n INT");
+    let job = copied("veiled");
+    run("ALTER TABLE veiled_copy.t MODIFY at DATETIME; ALTER TABLE veiled.t ADD n INT");
     for _ in 0..2 {
-        job.sync().fails(1, &["hidden_copy.t", "not datetime(6)", "resync"]);
+        job.sync().fails(1, &["veiled_copy.t", "not datetime(6)", "resync"]);
     }
-    job.run("resync", &["hidden.t"]).ok();
-    assert_follows(&job, "hidden");
+    job.run("resync", &["veiled.t"]).ok();
+    assert_follows(&job, "veiled");
 }
 
 #[test]
