@@ -92,7 +92,8 @@ impl Session {
         filled: &BTreeSet<&str>,
         voided: &BTreeSet<u64>,
     ) -> Result<()> {
-        let (job, mut made, mut withdrawn) = (self.run.job(), Vec::new(), Vec::new());
+        let (job, epoch) = (self.run.job(), self.run.epoch());
+        let (mut made, mut withdrawn) = (Vec::new(), Vec::new());
         for Newcomer { name, seat } in newcomers {
             let rivals = self.claims.rivals(Some(job), seat, name, self.settings.existing)?;
             if self.claims.own(job, seat).is_none() || !rivals.is_empty() {
@@ -110,7 +111,9 @@ impl Session {
                     false => Found::Job,
                 };
                 let ousted = rivals.iter().map(|rival| rival.job).chain(voided.iter().copied()).collect();
-                made.push(Claim { job, seat: seat.clone(), found, ousted });
+                made.push(Claim { job, epoch, seat: seat.clone(), found, ousted });
+                let earlier = self.claims.of(job, seat).into_iter().filter(|(_, claim)| claim.epoch < epoch);
+                withdrawn.extend(earlier.map(|(_, claim)| claim.clone()));
             }
             withdrawn.extend(rivals);
         }

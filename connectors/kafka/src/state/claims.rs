@@ -26,13 +26,21 @@ pub(crate) enum Found {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Claim {
     pub(crate) job: u64,
+    /// The run that made it. No fence stops a claim, so a replaced run's may arrive late, and must not overwrite another.
+    pub(crate) epoch: u64,
     pub(crate) seat: Seat,
     pub(crate) found: Found,
     /// The jobs that must be fenced before it is used.
     pub(crate) ousted: BTreeSet<u64>,
 }
 
-fn key(job: u64, seat: &Seat) -> String {
+impl Claim {
+    fn key(&self) -> String {
+        format!("{}/{}", stem(self.job, &self.seat), self.epoch)
+    }
+}
+
+fn stem(job: u64, seat: &Seat) -> String {
     format!("{}/{job:016x}/{}", seat.topic, seat.place.origin)
 }
 
@@ -56,19 +64,32 @@ impl Claims {
         })
     }
 
-    pub(crate) fn on(&self, topic: &str) -> impl Iterator<Item = &(i64, Claim)> {
-        // A topic's name holds no slash, and `0` is the character after that.
-        self.all.range(format!("{topic}/")..format!("{topic}0")).map(|(_, claim)| claim)
+    fn under<'a>(&'a self, stem: &str) -> impl Iterator<Item = &'a (i64, Claim)> + use<'a> {
+        // `0` is the character after the slash.
+        self.all.range(format!("{stem}/")..format!("{stem}0")).map(|(_, claim)| claim)
     }
 
-    /// The job's claim to exactly this seat.
+    pub(crate) fn on(&self, topic: &str) -> impl Iterator<Item = &(i64, Claim)> {
+        // A topic's name holds no slash.
+        self.under(topic)
+    }
+
+    /// The claims of all the job's runs for this table in this topic, however it is written there.
+    pub(crate) fn of(&self, job: u64, seat: &Seat) -> Vec<&(i64, Claim)> {
+        self.under(&stem(job, seat)).filter(|(_, claim)| claim.seat.is_same(seat)).collect()
+    }
+
+    /// The claim of the job's newest run that has one to exactly this seat.
     pub(crate) fn own(&self, job: u64, seat: &Seat) -> Option<&(i64, Claim)> {
-        self.all.get(&key(job, seat)).filter(|(_, claim)| claim.seat == *seat)
+        let exact = self.of(job, seat).into_iter().filter(|(_, claim)| claim.seat == *seat);
+        exact.max_by_key(|(_, claim)| claim.epoch)
     }
 
     /// Whether the claim still stands by which the table was given its seat.
     pub(crate) fn uphold(&self, job: u64, held: &Held) -> bool {
-        self.own(job, &held.seat).is_some_and(|(offset, _)| *offset == held.claim)
+        self.of(job, &held.seat)
+            .iter()
+            .any(|(offset, claim)| *offset == held.claim && claim.seat == held.seat)
     }
 
     /// Whether consumers of the topic, which `is_filled` if it ever had a record, may hold rows from another program.
@@ -113,10 +134,9 @@ impl Claims {
         if made.is_empty() && withdrawn.is_empty() {
             return Ok(());
         }
-        let mut records =
-            Vec::from_iter(made.iter().map(|claim| (key(claim.job, &claim.seat), Some(encode(claim)))));
+        let mut records = Vec::from_iter(made.iter().map(|claim| (claim.key(), Some(encode(claim)))));
         let kept = BTreeSet::from_iter(records.iter().map(|(key, _)| key.clone()));
-        let withdrawn = withdrawn.iter().map(|claim| key(claim.job, &claim.seat));
+        let withdrawn = withdrawn.iter().map(Claim::key);
         records.extend(withdrawn.filter(|key| !kept.contains(key)).map(|key| (key, None)));
         let mut outlet = Outlet::plain(settings)?;
         let topic = outlet.topic(&settings.options.state_topic);

@@ -159,7 +159,7 @@ mod tests {
     fn version_1_is_read_and_written_as_it_is_stored() {
         round_trip::<Head>(r#""epoch":3,"batch":{"job":18446744073709551615,"epoch":2,"number":7}"#);
         round_trip::<Ends>(r#""ends":[5,0,9]"#);
-        round_trip::<Claim>(&format!(r#""job":255,{SEAT},"found":"job","ousted":[9]"#));
+        round_trip::<Claim>(&format!(r#""job":255,"epoch":2,{SEAT},"found":"job","ousted":[9]"#));
         round_trip::<Held>(&format!(
             r#""name":{{"database":"shop","table":"orders"}},{SEAT},"claim":4,"partitions":3,"is_keyless":false,"rows":"stale","is_copying":true"#
         ));

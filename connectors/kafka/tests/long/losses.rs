@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use plimsoll_tests::{Broker, Running, Server};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use serde_json::Value;
 
-use crate::support::{Consumer, Fold, job, scene};
+use crate::support::{Consumer, Fold, Record, job, scene};
 
 const TABLES: &str = "CREATE TABLE busy (id INT PRIMARY KEY, n INT); INSERT INTO busy VALUES (1, 0); \
     CREATE TABLE quiet (id INT PRIMARY KEY); INSERT INTO quiet VALUES (1)";
@@ -38,6 +39,31 @@ fn a_deleted_topic_fails_a_run_that_has_nothing_to_commit() {
     job.sync().ok();
 }
 
+fn write_again(consumer: &Consumer, old: &Record, value: Option<&Value>) {
+    let (producer, payload): (BaseProducer, _) =
+        (consumer.config.create().unwrap(), value.map(Value::to_string));
+    let record = BaseRecord::to(&old.topic).partition(old.partition).key(old.key.as_ref().unwrap());
+    producer.send(BaseRecord { payload: payload.as_ref(), ..record }).unwrap();
+    producer.flush(Duration::from_secs(60)).unwrap();
+}
+
+#[test]
+fn a_replaced_runs_claim_that_arrives_late_is_no_loss() {
+    let (server, consumer, job) = scene("tardy", TABLES, "state_topic = \"tardy\"");
+    job.sync().ok();
+    let claims = Vec::from_iter(consumer.read("tardy").into_iter().filter(|record| record.partition == 0));
+    assert_eq!(claims.len(), 2);
+    // Hidden from the next run, as they would be on their way.
+    claims.iter().for_each(|claim| write_again(&consumer, claim, None));
+    job.run("resync", &[]).ok();
+    job.sync().ok();
+
+    claims.iter().for_each(|claim| write_again(&consumer, claim, Some(&claim.value)));
+    server.run("UPDATE tardy.busy SET n = n + 1");
+    job.sync().ok();
+    Fold::of(&consumer.read("plimsoll.tardy.")).assert_equals(server, "tardy");
+}
+
 #[test]
 fn a_job_that_starts_over_tells_of_a_table_that_was_dropped_unheard() {
     for (database, format) in [("orphan", ""), ("orphan2", "format = \"debezium\"\nschemas = true")] {
@@ -55,11 +81,7 @@ fn a_job_that_starts_over_tells_of_a_table_that_was_dropped_unheard() {
         assert_eq!(fold().rows(&quiet).len(), 1);
 
         // As from a backup of the brokers.
-        let (producer, value): (BaseProducer, _) =
-            (consumer.config.create().unwrap(), head.value.to_string());
-        let record = BaseRecord::to(database).partition(head.partition).payload(&value);
-        producer.send(record.key(&head.key.unwrap())).unwrap();
-        producer.flush(Duration::from_secs(60)).unwrap();
+        write_again(&consumer, &head, Some(&head.value));
         server.run(&format!("DROP TABLE {quiet}"));
         job.sync().fails(1, &["resync"]);
         job.run("resync", &[]).ok();

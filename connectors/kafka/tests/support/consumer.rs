@@ -96,7 +96,7 @@ impl Consumer {
                     let (topic, partition) = (message.topic().to_owned(), message.partition());
                     assert!(
                         message.offset() < wanted[&(topic.clone(), partition)],
-                        "{topic} is still being written"
+                        "partition {partition} of {topic} is still being written"
                     );
                     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
                     let headers = message.headers().into_iter().flat_map(Headers::iter);

@@ -49,6 +49,8 @@ impl Subject for Topics {
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
         let (places, fold, state) = &mut *self.seen.lock().unwrap();
+        // The claims are no part of a batch, and a run that has crashed may still add one.
+        places.insert((format!("{}state", self.prefix), 0), i64::MAX);
         for record in self.consumer.read_on(&self.prefix, places) {
             match record.topic.ends_with(".state") {
                 true => drop(state.insert(record.key.unwrap(), record.value)),
