@@ -260,8 +260,7 @@ impl Machine {
     /// Does all that waited for the stream to reach a boundary, unless the output is in the middle of something.
     fn settle(&mut self) -> Result<()> {
         self.copies.forget(self.visibility.low_mark());
-        let is_draining = self.copies.scan.as_ref().is_some_and(Scan::is_draining);
-        if self.open.is_some() || is_draining || self.failed {
+        if !self.is_output_whole() || self.failed {
             return Ok(());
         }
         self.adopt_catalog()?;

@@ -117,7 +117,7 @@ impl Machine {
         }
     }
 
-    fn is_output_whole(&self) -> bool {
+    pub(super) fn is_output_whole(&self) -> bool {
         self.open.is_none() && !self.copies.scan.as_ref().is_some_and(Scan::is_draining)
     }
 }

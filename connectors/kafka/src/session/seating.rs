@@ -112,7 +112,7 @@ impl Session {
                 };
                 let ousted = rivals.iter().map(|rival| rival.job).chain(voided.iter().copied()).collect();
                 made.push(Claim { job, epoch, seat: seat.clone(), found, ousted });
-                let earlier = self.claims.of(job, seat).into_iter().filter(|(_, claim)| claim.epoch < epoch);
+                let earlier = self.claims.of(job, seat).filter(|(_, claim)| claim.epoch < epoch);
                 withdrawn.extend(earlier.map(|(_, claim)| claim.clone()));
             }
             withdrawn.extend(rivals);

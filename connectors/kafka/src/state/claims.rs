@@ -75,21 +75,19 @@ impl Claims {
     }
 
     /// The claims of all the job's runs for this table in this topic, however it is written there.
-    pub(crate) fn of(&self, job: u64, seat: &Seat) -> Vec<&(i64, Claim)> {
-        self.under(&stem(job, seat)).filter(|(_, claim)| claim.seat.is_same(seat)).collect()
+    pub(crate) fn of(&self, job: u64, seat: &Seat) -> impl Iterator<Item = &(i64, Claim)> {
+        self.under(&stem(job, seat)).filter(|(_, claim)| claim.seat.is_same(seat))
     }
 
     /// The claim of the job's newest run that has one to exactly this seat.
     pub(crate) fn own(&self, job: u64, seat: &Seat) -> Option<&(i64, Claim)> {
-        let exact = self.of(job, seat).into_iter().filter(|(_, claim)| claim.seat == *seat);
+        let exact = self.of(job, seat).filter(|(_, claim)| claim.seat == *seat);
         exact.max_by_key(|(_, claim)| claim.epoch)
     }
 
     /// Whether the claim still stands by which the table was given its seat.
     pub(crate) fn uphold(&self, job: u64, held: &Held) -> bool {
-        self.of(job, &held.seat)
-            .iter()
-            .any(|(offset, claim)| *offset == held.claim && claim.seat == held.seat)
+        self.of(job, &held.seat).any(|(offset, claim)| *offset == held.claim && claim.seat == held.seat)
     }
 
     /// Whether consumers of the topic, which `is_filled` if it ever had a record, may hold rows from another program.
