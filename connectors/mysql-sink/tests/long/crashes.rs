@@ -64,6 +64,18 @@ fn a_crash_on_either_side_of_ddl_is_recovered() {
     }
 }
 
+/// Syncs, adds the rows 2 to 4 to `t` in a batch each, and puts the sink's record back to before those.
+fn leave_the_record_behind(job: &Job, database: &str) {
+    job.sync().ok();
+    let batch: String =
+        server().connect().query(&format!("SELECT batch FROM {database}_state.jobs")).remove(0);
+    for id in 2..5 {
+        run(&format!("INSERT INTO {database}.t VALUES ({id})"));
+        job.sync().ok();
+    }
+    run(&format!("UPDATE {database}_state.jobs SET batch = '{batch}'"));
+}
+
 #[test]
 fn a_sink_that_was_put_back_from_a_backup_is_filled_again() {
     run(
@@ -71,15 +83,8 @@ fn a_sink_that_was_put_back_from_a_backup_is_filled_again() {
     );
     let job = job("restored");
     job.edit("kind =", "state_database = 'restored_state'\nkind =");
-    job.sync().ok();
-    let batch: String = server().connect().query("SELECT batch FROM restored_state.jobs").remove(0);
-    for id in 2..5 {
-        run(&format!("INSERT INTO restored.t VALUES ({id})"));
-        job.sync().ok();
-    }
-    run(&format!(
-        "UPDATE restored_state.jobs SET batch = '{batch}'; DELETE FROM restored_copy.t WHERE id > 1"
-    ));
+    leave_the_record_behind(&job, "restored");
+    run("DELETE FROM restored_copy.t WHERE id > 1");
     job.sync().fails(1, &["ends at batch", "plimsoll resync"]);
     job.run("resync", &[]).ok();
     assert_follows(&job, "restored");
@@ -100,16 +105,9 @@ fn what_the_source_dropped_since_the_backup_goes_unless_it_is_parked() {
         route("orphans.shard_*", "orphans_copy.merged") + &route("orphans.*", "orphans_copy.{table}");
     let job =
         job_between(server(), server(), "orphans.*", &format!("state_database = 'orphans_state'\n{routes}"));
-    job.sync().ok();
-    let batch: String = server().connect().query("SELECT batch FROM orphans_state.jobs").remove(0);
-    for id in 2..5 {
-        run(&format!("INSERT INTO orphans.t VALUES ({id})"));
-        job.sync().ok();
-    }
-    run(&format!(
-        "UPDATE orphans_state.jobs SET batch = '{batch}'; DELETE FROM orphans_copy.t WHERE id > 1; \
-         USE orphans; DROP TABLE gone, shard_b; INSERT INTO parked VALUES (2)"
-    ));
+    leave_the_record_behind(&job, "orphans");
+    run("DELETE FROM orphans_copy.t WHERE id > 1; \
+         USE orphans; DROP TABLE gone, shard_b; INSERT INTO parked VALUES (2)");
     job.run("resync", &[]).ok();
     job.run("park", &["orphans.parked"]).ok();
     job.sync().ok();
@@ -124,16 +122,8 @@ fn a_table_waits_parked_until_a_dropped_one_has_left_its_place() {
     let routes = route("heirs.old", "heirs_copy.new") + &route("heirs.*", "heirs_copy.{table}");
     let job =
         job_between(server(), server(), "heirs.*", &format!("state_database = 'heirs_state'\n{routes}"));
-    job.sync().ok();
-    let batch: String = server().connect().query("SELECT batch FROM heirs_state.jobs").remove(0);
-    for id in 2..5 {
-        run(&format!("INSERT INTO heirs.t VALUES ({id})"));
-        job.sync().ok();
-    }
-    run(&format!(
-        "UPDATE heirs_state.jobs SET batch = '{batch}'; \
-         USE heirs; DROP TABLE old; CREATE TABLE new LIKE t; INSERT INTO new VALUES (1), (2)"
-    ));
+    leave_the_record_behind(&job, "heirs");
+    run("USE heirs; DROP TABLE old; CREATE TABLE new LIKE t; INSERT INTO new VALUES (1), (2)");
     job.run("resync", &[]).ok();
     job.sync().fails(1, &["heirs.old", "plimsoll park", "job.toml heirs.new"]);
     job.run("park", &["heirs.new"]).ok();
