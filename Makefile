@@ -40,7 +40,7 @@ test-sinks: ## Test the Kafka, MySQL, Redis and Elasticsearch sinks, and failove
 	@scripts/setup sinks
 	scripts/test sinks
 
-test-servers: ## Run every real-server suite on all five servers
+test-servers: ## Run every real-server suite on all six servers
 	@scripts/setup older
 	scripts/test servers
 

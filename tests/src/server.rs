@@ -65,11 +65,14 @@ impl Server {
         );
         base.extend(rustix::process::geteuid().is_root().then(|| "--user=root".to_owned()));
 
+        // A MariaDB that is not the system's has its own installer beside it.
+        let beside = PathBuf::from(&program).with_file_name("mariadb-install-db");
         let (installer, install_flags) = match is_mariadb {
-            true => {
-                ("mariadb-install-db", &["--auth-root-authentication-method=normal", "--skip-test-db"][..])
-            }
-            false => (&*program, &["--initialize-insecure"][..]),
+            true => (
+                if beside.exists() { beside } else { "mariadb-install-db".into() },
+                &["--auth-root-authentication-method=normal", "--skip-test-db"][..],
+            ),
+            false => (PathBuf::from(&program), &["--initialize-insecure"][..]),
         };
         // MySQL 8 fixes this setting when its data is made.
         let folding = flags.iter().filter(|flag| flag.starts_with("--lower-case-table-names"));
