@@ -8,7 +8,7 @@ use std::thread;
 use plimsoll_tests::{Job, PASSWORD, Server};
 use rustix::process::Signal;
 
-use crate::support::{create, wait_for_line, wait_for_state};
+use super::support::{create, wait_for_line, wait_for_state};
 
 /// How a connection breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,20 @@
 //! One binlog connection for all of an account's jobs.
 
+#[allow(dead_code, reason = "it is shared with other suites")]
+#[path = "../outages/proxy.rs"]
+mod proxy;
+#[allow(dead_code, reason = "it is shared with other suites")]
+#[path = "../operation/support.rs"]
+mod support;
+
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 
 use plimsoll_tests::{Ordeal, PASSWORD, Server, Service, wait_for};
 
+use self::proxy::{Fault, Proxy};
+use self::support::purge;
 use crate::{JSONL, shop};
 
 fn segments(service: &Service) -> Vec<PathBuf> {
@@ -28,22 +38,106 @@ fn pause(service: &Service, name: &str) {
     service.wait_for_state(name, "paused");
 }
 
-fn purge(server: &Server) {
-    server.run("FLUSH BINARY LOGS");
-    wait_for("the purge", || {
-        let logs = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS");
-        let last: String = logs.last().unwrap().get(0).unwrap();
-        server.run(&format!("PURGE BINARY LOGS TO '{last}'"));
-        (logs.len() == 1).then_some(())
-    });
-}
-
 /// A row of 100 KB for each id.
 fn write_bulk(server: &Server, ids: std::ops::Range<u32>) {
     let mut connection = server.connect();
     ids.for_each(|id| {
         connection.run(&format!("REPLACE INTO shop.a VALUES ({id}, REPEAT(SHA2({id}, 256), 1600))"))
     });
+}
+
+/// One transaction, with a row of 500 bytes for each id.
+fn write_transaction(server: &Server, ids: std::ops::Range<u32>) {
+    let rows = Vec::from_iter(ids.map(|id| format!("({id}, REPEAT('x', 500))")));
+    server.run(&format!("INSERT INTO shop.a VALUES {}", rows.join(", ")));
+}
+
+#[test]
+fn a_job_that_comes_back_to_the_log_gets_each_row_once() {
+    let (server, service) = (Server::start(&[]), Service::start(&["--relay-mib", "1"]));
+    shop(&server, "shop");
+    for name in ["quick", "slow"] {
+        service.put(name, &Service::config(&server.url(), "shop", JSONL));
+        service.wait_until_exact(name, &server, "shop");
+    }
+    // The log's segments then begin inside transactions, and between them.
+    let mut next = 10;
+    for rows in [50, 300, 1100] {
+        pause(&service, "slow");
+        for _ in 0..3300 / rows {
+            write_transaction(&server, next..next + rows);
+            next += rows;
+        }
+        service.wait_until_caught_up("quick", &server);
+        service.post("slow", "resume", "");
+        service.wait_until_exact("slow", &server, "shop");
+        wait_for_one_connection(&server, &service, 2);
+    }
+    service.wait_until_exact("quick", &server, "shop");
+
+    write_transaction(&server, next..next + 5000);
+    service.wait_until_exact("quick", &server, "shop");
+    wait_for("a log within its size", || {
+        let sizes = segments(&service).into_iter().map(|file| file.metadata().map_or(0, |file| file.len()));
+        (sizes.sum::<u64>() <= 1 << 20).then_some(())
+    });
+}
+
+#[test]
+fn a_connection_that_is_cut_inside_a_transaction_repeats_no_row() {
+    let (server, service) = (Server::start(&[]), Service::start(&["--relay-mib", "8"]));
+    shop(&server, "shop");
+    let proxy = Proxy::to(&server);
+    for name in ["live", "paused"] {
+        service.put(name, &Service::config(&proxy.url(), "shop", JSONL));
+        service.wait_until_exact(name, &server, "shop");
+    }
+    pause(&service, "paused");
+    proxy.break_after(3 << 19, Fault::Cut);
+    write_transaction(&server, 10..5000);
+    service.wait_until_exact("live", &server, "shop");
+    assert!(proxy.has_broken());
+    // The log is whole, too.
+    purge(&server);
+    service.post("paused", "resume", "");
+    service.wait_until_exact("paused", &server, "shop");
+}
+
+#[test]
+fn an_event_that_the_log_skips_or_repeats_is_never_delivered() {
+    let (server, service) = (Server::start(&[]), Service::start(&[]));
+    shop(&server, "shop");
+    for name in ["quick", "slow"] {
+        service.put(name, &Service::config(&server.url(), "shop", JSONL));
+        service.wait_until_exact(name, &server, "shop");
+    }
+    // Two row events of one size follow each other. One takes the other's place, so each has a sound checksum.
+    let spoil = |ids| {
+        pause(&service, "slow");
+        write_transaction(&server, ids);
+        service.wait_until_exact("quick", &server, "shop");
+        let newest = segments(&service).pop().unwrap();
+        let (mut bytes, mut frames, mut start) = (fs::read(&newest).unwrap(), Vec::new(), 35);
+        while let Some(size) = bytes[start..].first_chunk() {
+            let end = start + 17 + u32::from_le_bytes(*size) as usize;
+            frames.push(std::mem::replace(&mut start, end)..end);
+        }
+        let pair = frames.windows(2).rfind(|pair| pair[0].len() > 4000 && pair[0].len() == pair[1].len());
+        bytes.copy_within(pair.unwrap()[0].clone(), pair.unwrap()[1].start);
+        fs::File::options().write(true).open(newest).unwrap().write_all(&bytes).unwrap();
+    };
+
+    spoil(100..200);
+    service.post("slow", "resume", "");
+    service.wait_until_exact("slow", &server, "shop");
+    assert!(service.log().contains("missing or repeated"), "{}", service.log());
+    wait_for_one_connection(&server, &service, 2);
+
+    // Now the source cannot make up for it.
+    spoil(200..300);
+    purge(&server);
+    service.post("slow", "resume", "");
+    assert!(service.wait_for_state("slow", "failed")["error"].to_string().contains("purged"));
 }
 
 #[test]

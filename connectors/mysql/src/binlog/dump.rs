@@ -12,12 +12,11 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
+use super::offset::{ARTIFICIAL, Discontinuity, Offsets, Precision, Reached};
 use super::{kind, stop};
-use crate::server::{Server, split_file_name};
+use crate::server::{Flavor, Server, split_file_name};
 
 const DOING: &str = "reading the binlog";
-/// The header flag of an event that the server made up for this connection.
-const ARTIFICIAL: u16 = 0x20;
 /// Where a file's first event begins.
 pub(super) const FIRST_OFFSET: u64 = 4;
 
@@ -48,12 +47,13 @@ impl Dump {
         );
         link.run(DOING, &set_up).await?;
         let live_file = server.ask_end(&mut link).await?.file;
-        let (explain, tracker) = (link.explainer(DOING), Tracker::new(from, live_file));
-        let file = server.origin.file_name(from.file);
+        let tracker = Tracker::new(from, live_file, server.flavor == Flavor::MariaDb);
+        let (explain, file) = (link.explainer(DOING), server.origin.file_name(from.file));
         // The server ends a stream when another comes with the same id, so each draws its own.
         let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
-        let mut request =
-            BinlogStreamRequest::new(server_id).with_filename(file.as_bytes()).with_pos(tracker.read.offset);
+        let mut request = BinlogStreamRequest::new(server_id)
+            .with_filename(file.as_bytes())
+            .with_pos(tracker.read().offset);
         if at_end == AtEnd::Close {
             request = request.with_non_blocking();
         }
@@ -62,13 +62,13 @@ impl Dump {
     }
 
     /// The end of the last event.
-    pub(super) fn position(&self) -> Position {
-        self.tracker.read.max(self.tracker.from)
-    }
-
-    /// Whether more events of a compressed transaction are to come.
-    pub(super) fn is_inflating(&self) -> bool {
-        self.tracker.inflated_bytes > 0
+    pub(super) fn reached(&self) -> Reached {
+        let tracker = &self.tracker;
+        match tracker.offsets.reached {
+            Reached { position, .. } if position < tracker.from => Reached::exactly(tracker.from),
+            reached if tracker.inflated_bytes > 0 => Reached { precision: Precision::Inflating, ..reached },
+            reached => reached,
+        }
     }
 
     /// The next event, or `None` for one that only shows the connection to be alive.
@@ -86,8 +86,8 @@ impl Dump {
 #[derive(Debug)]
 struct Tracker {
     from: Position,
-    /// The end of the last event. It is short of `from` while events are being skipped.
-    read: Position,
+    /// These are short of `from` while events are being skipped.
+    offsets: Offsets,
     is_skipping: bool,
     /// Whether a format description has come. Before it, the client cannot tell where an event's checksum begins.
     is_described: bool,
@@ -100,19 +100,22 @@ struct Tracker {
 }
 
 impl Tracker {
-    fn new(from: Position, live_file: u32) -> Self {
+    fn new(from: Position, live_file: u32, is_mariadb: bool) -> Self {
         // A request has 32 bits for its offset.
         let offset = if from.offset > u32::MAX.into() { FIRST_OFFSET } else { from.offset };
-        let read = Position::new(from.file, offset);
         Self {
             from,
-            read,
+            offsets: Offsets::new(Position::new(from.file, offset), is_mariadb),
             is_skipping: false,
             is_described: false,
             inflated_bytes: 0,
             live_file,
             is_closed: false,
         }
+    }
+
+    fn read(&self) -> Position {
+        self.offsets.reached.position
     }
 
     /// Returns whether to pass the event on.
@@ -136,17 +139,19 @@ impl Tracker {
         if is_heartbeat {
             return Ok(false);
         }
-        let is_artificial = header.flags_raw() & ARTIFICIAL != 0;
-        if kind == kind::ROTATE && is_artificial {
+        if kind == kind::ROTATE && header.flags_raw() & ARTIFICIAL != 0 {
             return self.rotate(event.data(), origin).map(|()| false);
         }
-        (self.is_skipping, self.is_closed) = (self.read < self.from, kind == kind::ROTATE);
-        // An event that ends at a multiple of 4 GiB has the position 0, as do those that have none.
-        let wraps = (self.read.offset as u32).wrapping_add(header.event_size()) == 0;
-        if !is_artificial && (header.log_pos() != 0 || wraps && kind != kind::FORMAT_DESCRIPTION) {
-            self.read.offset += u64::from(header.log_pos().wrapping_sub(self.read.offset as u32));
+        (self.is_skipping, self.is_closed) = (self.read() < self.from, kind == kind::ROTATE);
+        let has_moved = self.offsets.pass(&header).map_err(|Discontinuity| {
+            let at = origin.spell(self.read());
+            damaged(&format!("binlog events were skipped or repeated: the next does not begin at {at}"))
+        })?;
+        if !has_moved {
+            return Ok(kind == kind::FORMAT_DESCRIPTION);
         }
-        if self.is_skipping && self.read > self.from {
+        if self.is_skipping && self.read() >= self.from && self.offsets.reached != Reached::exactly(self.from)
+        {
             return no_boundary();
         }
         if kind == kind::TRANSACTION_PAYLOAD {
@@ -159,18 +164,19 @@ impl Tracker {
 
     fn rotate(&mut self, data: &[u8], origin: &Origin) -> Result<()> {
         let name = String::from_utf8_lossy(data.get(8..).unwrap_or_default());
+        let read = self.read();
         match split_file_name(&name).filter(|(log_name, _)| *log_name == origin.log_name) {
-            Some((_, file)) if file == self.read.file => Ok(()),
-            Some((_, file)) if file.checked_sub(1) == Some(self.read.file) && self.read >= self.from => {
+            Some((_, file)) if file == read.file => Ok(()),
+            Some((_, file)) if file.checked_sub(1) == Some(read.file) && read >= self.from => {
                 // A reset leaves a dump waiting in the deleted file, from which it goes on to the new binlog's next. Another
                 // connection can tell whether that has happened.
-                if self.read.file >= self.live_file && !self.is_closed {
+                if read.file >= self.live_file && !self.is_closed {
                     return Err(Error::new(
                         ErrorKind::Outage,
                         format!("{name} follows a file that has no end"),
                     ));
                 }
-                self.read = Position::new(file, FIRST_OFFSET);
+                self.offsets.begin_file(Position::new(file, FIRST_OFFSET));
                 Ok(())
             }
             _ => stop(format_args!("the binlog goes on in {name}, which does not follow")),
@@ -213,21 +219,20 @@ mod tests {
     use super::super::fixture::event_at;
     use super::*;
 
-    const GIB_4: u64 = 1 << 32;
-
-    /// Whether each event that ends at these offsets is passed on, and where the last one ends.
-    fn passed(from: u64, ends: &[u64]) -> Result<(Vec<bool>, u64)> {
-        let mut tracker = Tracker { is_described: true, ..Tracker::new(Position::new(1, from), 1) };
-        let take =
-            |&end: &u64| tracker.take(&event_at(kind::XID, 0, end as u32, &[0; 8]), &Origin::default());
-        Ok((ends.iter().map(take).collect::<Result<_>>()?, tracker.read.offset))
+    /// Whether each of the four events up to just past 4 GiB is passed on.
+    fn passed(from: u64) -> Result<Vec<bool>> {
+        const GIB_4: u64 = 1 << 32;
+        let mut tracker =
+            Tracker { is_described: true, ..Tracker::new(Position::new(1, GIB_4 + from), 1, false) };
+        assert_eq!(tracker.offsets.reached.position.offset, FIRST_OFFSET);
+        tracker.offsets.begin_file(Position::new(1, GIB_4 - 54));
+        let take = |end: u64| tracker.take(&event_at(kind::XID, 0, end as u32, &[0; 8]), &Origin::default());
+        [GIB_4 - 27, GIB_4, GIB_4 + 27, GIB_4 + 54].into_iter().map(take).collect()
     }
 
     #[test]
-    fn offsets_go_on_past_4_gib() {
-        let ends = [GIB_4 - 27, GIB_4, GIB_4 + 27, 2 * GIB_4 - 5, 2 * GIB_4 + 22];
-        assert_eq!(passed(100, &ends), Ok((vec![true; 5], ends[4])));
-        assert_eq!(passed(GIB_4, &ends), Ok((vec![false, false, true, true, true], ends[4])));
-        assert!(passed(GIB_4 + 1, &ends).is_err());
+    fn a_position_past_4_gib_is_reached_by_skipping() {
+        assert_eq!(passed(0), Ok(vec![false, false, true, true]));
+        assert!(passed(1).is_err());
     }
 }

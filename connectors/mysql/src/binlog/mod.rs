@@ -14,6 +14,7 @@ mod inflate;
 mod json_diff;
 mod locate;
 mod notes;
+mod offset;
 mod outlet;
 mod prepared;
 mod relay;

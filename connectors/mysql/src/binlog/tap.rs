@@ -11,6 +11,7 @@ use plimsoll_engine::{Error, ErrorKind, Position, Result};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::dump::{AtEnd, Dump};
+use super::offset::Reached;
 use super::relay::{Detour, Reader, Relay};
 use super::walk::stamp_of;
 use crate::server::Server;
@@ -35,18 +36,10 @@ impl Tap {
     }
 
     /// The end of the last event.
-    pub(super) fn position(&self) -> Position {
+    pub(super) fn reached(&self) -> Reached {
         match self {
-            Self::Own(dump) => dump.position(),
-            Self::Shared(shared) => shared.way.place().0,
-        }
-    }
-
-    /// Whether more events of a compressed transaction are to come.
-    pub(super) fn is_inflating(&self) -> bool {
-        match self {
-            Self::Own(dump) => dump.is_inflating(),
-            Self::Shared(shared) => shared.way.place().1,
+            Self::Own(dump) => dump.reached(),
+            Self::Shared(shared) => shared.way.reached(),
         }
     }
 
@@ -94,11 +87,11 @@ impl Way {
         Self::Seeking(from, way.boxed())
     }
 
-    fn place(&self) -> (Position, bool) {
+    fn reached(&self) -> Reached {
         match self {
-            Self::Seeking(position, _) => (*position, false),
-            Self::Relayed(reader) => (reader.position(), reader.is_inflating()),
-            Self::Direct(dump, _) => (dump.position(), dump.is_inflating()),
+            Self::Seeking(position, _) => Reached::exactly(*position),
+            Self::Relayed(reader) => reader.reached(),
+            Self::Direct(dump, _) => dump.reached(),
         }
     }
 }
@@ -110,16 +103,17 @@ impl Shared {
                 Way::Seeking(_, seeking) => self.way = ready!(seeking.poll_unpin(context))?,
                 Way::Relayed(reader) => break Some(ready!(reader.poll_next(context))?),
                 Way::Direct(dump, detour) => {
-                    if dump.is_inflating() || !detour.ends_at(dump.position()) {
+                    let reached = dump.reached();
+                    if !reached.is_exact() || !detour.ends_at(reached.position) {
                         break ready!(dump.poll_next(context))?;
                     }
-                    self.way = Way::seek(&self.server, &self.relay, dump.position(), self.at_end);
+                    self.way = Way::seek(&self.server, &self.relay, reached.position, self.at_end);
                 }
             }
         };
         let Some(stamp) = event.as_ref().and_then(stamp_of) else { return Poll::Ready(Ok(event)) };
         // Each way begins with a format description, also in the middle of a transaction.
-        let file = self.way.place().0.file;
+        let file = self.way.reached().position.file;
         Poll::Ready(match self.stamp.replace((file, stamp)) {
             Some(last) if last == (file, stamp) => Ok(None),
             Some((last_file, _)) if last_file == file => {

@@ -8,6 +8,7 @@ use plimsoll_engine::{ErrorKind, Position, Result};
 use super::assemble::{Assembler, Group};
 use super::dump::{AtEnd, FIRST_OFFSET, not_inflated};
 use super::gtid::{Gtid, GtidSet};
+use super::offset::Precision;
 use super::tap::Tap;
 use super::{Binlog, kind, malformed, stop};
 
@@ -100,10 +101,12 @@ impl Walk {
             None if self.assembler.is_between_transactions() => Step::Between(Box::new(event)),
             None => return Ok(Step::Alive),
         };
-        if self.tap.is_inflating() {
-            return Err(not_inflated());
-        }
-        self.boundary = self.tap.position();
+        let reached = self.tap.reached();
+        self.boundary = match reached.precision {
+            Precision::Exact => reached.position,
+            Precision::AtLeast => return stop("the binlog does not say where a transaction ends"),
+            Precision::Inflating => return Err(not_inflated()),
+        };
         Ok(step)
     }
 }

@@ -163,7 +163,7 @@ impl Feed<'_> {
 
     fn append(&mut self, event: Event, dump: &Dump) -> Result<usize> {
         let size_bytes = event.header().event_size() as usize;
-        let appended = self.log.append(event, dump.position(), dump.is_inflating());
+        let appended = self.log.append(event, dump.reached());
         appended.map(|()| size_bytes).map_err(|why| unwritable(self.hub, &why))
     }
 

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use mysql_async::binlog::events::Event;
 use plimsoll_engine::Position;
 
-use super::segment::{self, HEAD_BYTES, Head, Segment};
+use super::segment::{self, Chain, HEAD_BYTES, Head, Segment};
 use crate::binlog::dump::FIRST_OFFSET;
+use crate::binlog::offset::{Precision, Reached};
 use crate::binlog::walk::stamp_of;
 
 /// The log loses at most this share of itself at a time.
@@ -57,8 +58,10 @@ pub(super) struct Log {
     pub(super) index: Index,
     /// The newest segment, and the format description of its binlog file.
     newest: Option<(File, Event)>,
+    chain: Chain,
     pending: Vec<u8>,
-    is_inflating: bool,
+    /// That of the index's end.
+    precision: Precision,
     _lock: File,
 }
 
@@ -78,12 +81,15 @@ impl Log {
         }
         extents.sort_by_key(|extent| extent.start);
         let (folder, index) = (folder.to_owned(), Index { extents: extents.into(), ..Index::default() });
-        let (newest, pending, is_inflating) = Default::default();
-        let mut log = Self { folder, max_bytes, identity, index, newest, pending, is_inflating, _lock: lock };
+        let (newest, chain, pending, precision) = Default::default();
+        let mut log =
+            Self { folder, max_bytes, identity, index, newest, chain, pending, precision, _lock: lock };
         while let Some(&last) = log.index.extents.back() {
             match log.recover(last) {
                 Err(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
-                    fs::remove_file(segment::path(&log.folder, last.start))?;
+                    let path = segment::path(&log.folder, last.start);
+                    tracing::info!("removing {} from the end of its relay log: {error}", path.display());
+                    fs::remove_file(path)?;
                     log.index.extents.pop_back();
                 }
                 outcome => return outcome.map(|()| log),
@@ -96,18 +102,22 @@ impl Log {
     fn recover(&mut self, Extent { start, size_bytes }: Extent) -> io::Result<()> {
         let mut segment = Segment::open(&self.folder, start)?;
         if segment.head.identity != self.identity {
-            return Err(ErrorKind::InvalidData.into());
+            return Err(io::Error::new(ErrorKind::InvalidData, "it is from another server"));
         }
         let first = segment.next(size_bytes)?;
-        let (description, mut whole) = (segment.decode(&first)?, (segment.read_bytes, first.position));
-        while let Ok(entry) = segment.next(size_bytes) {
-            if !entry.is_inflating {
-                whole = (segment.read_bytes, entry.position);
+        let (description, mut next, mut whole) = (segment.decode(&first)?, Ok(first), None);
+        while let Ok(entry) = next {
+            if entry.end.is_exact() {
+                whole = Some((segment.read_bytes, entry.end.position, segment.chain));
             }
+            next = segment.next(size_bytes);
         }
+        let whole = whole.ok_or_else(|| {
+            io::Error::new(ErrorKind::InvalidData, "it is inside an unfinished transaction")
+        })?;
         let file = File::options().append(true).open(segment::path(&self.folder, start))?;
         file.set_len(whole.0)?;
-        (self.last().size_bytes, self.index.end) = whole;
+        (self.last().size_bytes, self.index.end, self.chain) = whole;
         self.newest = Some((file, description));
         Ok(())
     }
@@ -117,38 +127,39 @@ impl Log {
         stamp_of(&self.newest.as_ref()?.1)
     }
 
-    /// Takes a dump's next event, which ends at `position`. The first must be a format description.
-    pub(super) fn append(&mut self, event: Event, position: Position, is_inflating: bool) -> io::Result<()> {
+    /// Takes a dump's next event, which ends at `end`. The first must be a format description.
+    pub(super) fn append(&mut self, event: Event, end: Reached) -> io::Result<()> {
         if self.newest.is_none() {
-            return self.begin(event, position, position);
+            return self.begin(event, end.position, end);
         }
-        if position.file != self.index.end.file {
-            return self.begin(event, Position::new(position.file, FIRST_OFFSET), position);
+        if end.position.file != self.index.end.file {
+            return self.begin(event, Position::new(end.position.file, FIRST_OFFSET), end);
         }
-        let (end, segment_bytes) = (self.index.end, SEGMENT_MAX_BYTES.min(self.max_bytes / SEGMENTS_MIN));
-        let is_full =
-            self.last().size_bytes >= segment_bytes && self.last().start < end && !self.is_inflating;
+        let before = Reached { position: self.index.end, precision: self.precision };
+        let is_full = self.last().size_bytes >= SEGMENT_MAX_BYTES.min(self.max_bytes / SEGMENTS_MIN)
+            && self.last().start < before.position
+            && before.precision != Precision::Inflating;
         if let Some((_, description)) = self.newest.as_ref().filter(|_| is_full) {
-            self.begin(description.clone(), end, end)?;
+            self.begin(description.clone(), before.position, before)?;
         }
-        self.push(&event, position, is_inflating)
+        self.push(&event, end)
     }
 
-    fn begin(&mut self, description: Event, start: Position, position: Position) -> io::Result<()> {
+    fn begin(&mut self, description: Event, start: Position, end: Reached) -> io::Result<()> {
         self.write()?;
         let path = segment::path(&self.folder, start);
         let file = File::options().append(true).create_new(true).mode(0o600).open(path)?;
         Head { identity: self.identity, after: self.index.end }.write(&mut self.pending)?;
         self.index.extents.push_back(Extent { start, size_bytes: HEAD_BYTES });
-        self.newest = Some((file, description.clone()));
-        self.push(&description, position, false)
+        (self.newest, self.chain) = (Some((file, description.clone())), Chain::default());
+        self.push(&description, end)
     }
 
-    fn push(&mut self, event: &Event, position: Position, is_inflating: bool) -> io::Result<()> {
+    fn push(&mut self, event: &Event, end: Reached) -> io::Result<()> {
         let before_bytes = self.pending.len();
-        segment::encode(event, position.offset, is_inflating, &mut self.pending)?;
+        segment::encode(event, end, &mut self.chain, &mut self.pending)?;
         self.last().size_bytes += (self.pending.len() - before_bytes) as u64;
-        (self.index.end, self.is_inflating) = (position, is_inflating);
+        (self.index.end, self.precision) = (end.position, end.precision);
         if self.pending.len() >= PENDING_MAX_BYTES { self.write() } else { Ok(()) }
     }
 
@@ -189,5 +200,63 @@ impl Log {
 
     fn last(&mut self) -> &mut Extent {
         self.index.extents.back_mut().expect("the log has a segment")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::binlog::kind;
+
+    /// Opens a copy of a fixture's one segment.
+    fn open(fixture: &str) -> (Log, tempfile::TempDir) {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture);
+        let (file, folder) =
+            (fs::read_dir(&source).unwrap().next().unwrap().unwrap(), tempfile::tempdir().unwrap());
+        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+        let start = segment::start_of(file.file_name().to_str().unwrap()).unwrap();
+        let identity = Segment::open(&source, start).unwrap().head.identity;
+        (Log::open(folder.path(), 1 << 20, identity).unwrap(), folder)
+    }
+
+    fn events(log: &Log) -> Vec<(Event, Reached)> {
+        let mut events = Vec::new();
+        for &Extent { start, size_bytes } in &log.index.extents {
+            let mut segment = Segment::open(&log.folder, start).unwrap();
+            while segment.read_bytes < size_bytes {
+                let entry = segment.next(size_bytes).unwrap();
+                events.push((segment.decode(&entry).unwrap(), entry.end));
+            }
+        }
+        events
+    }
+
+    fn inserted(log: &Log) -> Vec<(Precision, i32)> {
+        let is_insert =
+            |event: &Event| matches!(event.header().event_type_raw(), kind::WRITE_ROWS | kind::WRITE_ROWS_V1);
+        let inserts = events(log).into_iter().filter(|(event, _)| is_insert(event));
+        inserts
+            .map(|(event, end)| (end.precision, i32::from_le_bytes(*event.data().last_chunk().unwrap())))
+            .collect()
+    }
+
+    /// One row is inserted plainly, and one in a compressed transaction.
+    #[test]
+    fn format_1_is_read_and_continued() {
+        let (mut log, _folder) = open("v1/service/relays/0fc21090c7cb6a49");
+        assert_eq!(inserted(&log), [(Precision::Exact, 2), (Precision::Inflating, 3)]);
+        let before = events(&log);
+        let (event, end) = before[1].clone();
+        log.append(event, end).and_then(|()| log.flush()).unwrap();
+        assert_eq!(events(&log).len(), before.len() + 1);
+    }
+
+    #[test]
+    fn a_log_of_mariadb_11_is_kept_only_in_format_2() {
+        assert_eq!(inserted(&open("v1/relay-mariadb-11").0), []);
+        assert_eq!(
+            inserted(&open("v2/relay-mariadb-11").0),
+            [(Precision::AtLeast, 2), (Precision::AtLeast, 3)]
+        );
     }
 }

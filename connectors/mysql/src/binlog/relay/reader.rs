@@ -13,7 +13,8 @@ use plimsoll_engine::{Error, ErrorKind, Position, Result};
 use super::Relay;
 use super::hub::Hub;
 use super::segment::{HEAD_BYTES, Segment};
-use crate::binlog::dump::no_boundary;
+use crate::binlog::dump::{FIRST_OFFSET, no_boundary};
+use crate::binlog::offset::Reached;
 use crate::server::{Server, Turn};
 
 const JOIN_WITHIN: Duration = Duration::from_secs(18);
@@ -55,9 +56,8 @@ impl Relay {
             segment,
             size_bytes: HEAD_BYTES,
             from,
-            read: start,
-            is_skipping: start < from,
-            is_inflating: false,
+            read: Reached::exactly(start),
+            is_skipping: true,
             described: None,
             events_to_charge: 0,
         }))
@@ -147,21 +147,16 @@ pub(in crate::binlog) struct Reader {
     /// How much of the segment is known to be written.
     size_bytes: u64,
     from: Position,
-    read: Position,
+    read: Reached,
     is_skipping: bool,
-    is_inflating: bool,
     /// The binlog file whose format description was passed on last.
     described: Option<u32>,
     events_to_charge: u8,
 }
 
 impl Reader {
-    pub(in crate::binlog) fn position(&self) -> Position {
-        self.read.max(self.from)
-    }
-
-    pub(in crate::binlog) fn is_inflating(&self) -> bool {
-        self.is_inflating
+    pub(in crate::binlog) fn reached(&self) -> Reached {
+        if self.is_skipping { Reached::exactly(self.from) } else { self.read }
     }
 
     pub(in crate::binlog) fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Event>> {
@@ -177,14 +172,17 @@ impl Reader {
             let is_description = self.segment.read_bytes == HEAD_BYTES;
             let entry = self.segment.next(self.size_bytes).map_err(|why| self.damaged(&why))?;
             let was_skipping = self.is_skipping;
-            if was_skipping && entry.position > self.from {
+            self.read = entry.end;
+            self.is_skipping &= self.read != Reached::exactly(self.from);
+            // A stream can begin at the start of a file, which is the end of no event.
+            self.is_skipping &=
+                !is_description || self.from != Position::new(self.read.position.file, FIRST_OFFSET);
+            if self.is_skipping && self.read.position > self.from {
                 return Poll::Ready(no_boundary());
             }
-            self.is_skipping &= entry.position < self.from || entry.is_inflating;
-            (self.read, self.is_inflating) = (entry.position, entry.is_inflating && !was_skipping);
             if is_description || !was_skipping {
                 let event = self.segment.decode(&entry).map_err(|why| self.damaged(&why))?;
-                let file = self.read.file;
+                let file = self.read.position.file;
                 if !is_description || file >= self.from.file && self.described.replace(file) != Some(file) {
                     return Poll::Ready(Ok(event));
                 }
@@ -215,12 +213,11 @@ impl Reader {
         drop(state);
         let next = Segment::open(&self.hub.folder, start);
         let next = next.map_err(|why| self.damaged_at(start, &why))?;
-        if next.head.after != self.read || next.head.identity != self.segment.head.identity {
+        if next.head.after != self.read.position || next.head.identity != self.segment.head.identity {
             return Poll::Ready(Err(
                 self.damaged(&io::Error::new(io::ErrorKind::InvalidData, "a part of it is missing"))
             ));
         }
-        self.is_skipping &= start != self.from;
         (self.segment, self.size_bytes) = (next, HEAD_BYTES);
         Poll::Ready(Ok(()))
     }
@@ -232,7 +229,9 @@ impl Reader {
     /// The job's next run goes to the source for what is lost.
     fn damaged_at(&self, start: Position, why: &io::Error) -> Error {
         let mut state = self.hub.state();
-        state.damaged = state.damaged.max(is_damage(why).then_some(start));
+        // A relay that connects anew cuts an unfinished transaction off its log.
+        let is_cut = state.attempt != self.attempt;
+        state.damaged = state.damaged.max((is_damage(why) && !is_cut).then_some(start));
         unreadable(&self.hub, start, why)
     }
 }

@@ -4,6 +4,9 @@
 //! |---|---|
 //! | Head | `plimsoll relay\n`, the format (4 bytes), a digest of the server's identity (4), and the file (4) and offset (8) at which the segment before it ends. |
 //! | Each event | Its size (4), the binlog offset after it (8), flags (1), a CRC-32 of those and the event (4), and the event. |
+//!
+//! Each CRC goes on from the one before it, so an event that is missing or repeated fails like one that is damaged. In
+//! format 1 each stood alone.
 
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
@@ -14,9 +17,10 @@ use mysql_async::binlog::events::{Event, FormatDescriptionEvent};
 use plimsoll_engine::Position;
 
 use crate::binlog::kind;
+use crate::binlog::offset::{Precision, Reached};
 
 const MAGIC: &[u8; 15] = b"plimsoll relay\n";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 pub(super) const HEAD_BYTES: u64 = 35;
 const FRAME_BYTES: usize = 17;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -24,6 +28,8 @@ const BUFFER_BYTES: usize = 32 << 10;
 const INNER: u8 = 1;
 /// More of that transaction follows, so no stream can begin after this event.
 const INFLATING: u8 = 2;
+/// The event has no position, so no stream can begin after it either. Its offset is the least that it can be.
+const AT_LEAST: u8 = 4;
 
 pub(super) fn path(folder: &Path, start: Position) -> PathBuf {
     folder.join(format!("{:010}-{:020}.relay", start.file, start.offset))
@@ -48,31 +54,45 @@ impl Head {
     }
 }
 
+/// The checksums of one segment.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Chain {
+    last: u32,
+    is_format_1: bool,
+}
+
+impl Chain {
+    fn next(&mut self, fields: &[u8], body: &[u8]) -> u32 {
+        let mut sum = crc32fast::Hasher::new_with_initial(if self.is_format_1 { 0 } else { self.last });
+        sum.update(fields);
+        sum.update(body);
+        self.last = sum.finalize();
+        self.last
+    }
+}
+
 /// Appends an event and its frame to `out`.
-pub(super) fn encode(event: &Event, offset: u64, is_inflating: bool, out: &mut Vec<u8>) -> io::Result<()> {
+pub(super) fn encode(event: &Event, end: Reached, chain: &mut Chain, out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.resize(start + FRAME_BYTES, 0);
     event.write(Version4, &mut *out)?;
     let (frame, body) = out[start..].split_at_mut(FRAME_BYTES);
     frame[..4].copy_from_slice(&u32::try_from(body.len()).map_err(io::Error::other)?.to_le_bytes());
-    frame[4..12].copy_from_slice(&offset.to_le_bytes());
-    frame[12] = INNER * u8::from(!event.footer().get_checksum_enabled()) + INFLATING * u8::from(is_inflating);
-    let sum = checksum(&frame[..13], body);
+    frame[4..12].copy_from_slice(&end.position.offset.to_le_bytes());
+    let precision = match end.precision {
+        Precision::Exact => 0,
+        Precision::AtLeast => AT_LEAST,
+        Precision::Inflating => INFLATING,
+    };
+    frame[12] = INNER * u8::from(!event.footer().get_checksum_enabled()) + precision;
+    let sum = chain.next(&frame[..13], body);
     frame[13..].copy_from_slice(&sum.to_le_bytes());
     Ok(())
 }
 
-fn checksum(fields: &[u8], body: &[u8]) -> u32 {
-    let mut sum = crc32fast::Hasher::new();
-    sum.update(fields);
-    sum.update(body);
-    sum.finalize()
-}
-
 /// An event as the log holds it.
 pub(super) struct Entry {
-    pub(super) position: Position,
-    pub(super) is_inflating: bool,
+    pub(super) end: Reached,
     is_inner: bool,
     body: Vec<u8>,
 }
@@ -82,6 +102,7 @@ pub(super) struct Segment {
     pub(super) start: Position,
     pub(super) head: Head,
     pub(super) read_bytes: u64,
+    pub(super) chain: Chain,
     file: BufReader<File>,
     description: FormatDescriptionEvent<'static>,
 }
@@ -94,14 +115,15 @@ impl Segment {
             return Err(ErrorKind::InvalidData.into());
         }
         let format = u32::from_le_bytes(take(&mut file)?);
-        if format != FORMAT {
-            let cause = format!("it has format {format}, and this release reads format {FORMAT}");
+        if !(1..=FORMAT).contains(&format) {
+            let cause = format!("it has format {format}, and this release reads up to format {FORMAT}");
             return Err(io::Error::new(ErrorKind::Unsupported, cause));
         }
         let identity = u32::from_le_bytes(take(&mut file)?);
         let after = Position::new(u32::from_le_bytes(take(&mut file)?), u64::from_le_bytes(take(&mut file)?));
         let (head, description) = (Head { identity, after }, FormatDescriptionEvent::new(Version4));
-        Ok(Self { start, head, read_bytes: HEAD_BYTES, file, description })
+        let chain = Chain { last: 0, is_format_1: format == 1 };
+        Ok(Self { start, head, read_bytes: HEAD_BYTES, chain, file, description })
     }
 
     /// The next entry, which must end within the file's first `size_bytes`.
@@ -117,11 +139,16 @@ impl Segment {
         }
         let mut body = vec![0; body_bytes as usize];
         self.file.read_exact(&mut body)?;
-        if checksum(&frame[..13], &body) != sum {
-            return Err(io::Error::new(ErrorKind::InvalidData, "an event fails its checksum"));
+        if self.chain.next(&frame[..13], &body) != sum {
+            return Err(io::Error::new(ErrorKind::InvalidData, "an event is damaged, missing or repeated"));
         }
-        let position = Position::new(self.start.file, offset);
-        Ok(Entry { position, is_inflating: flags & INFLATING != 0, is_inner: flags & INNER != 0, body })
+        let precision = match flags & !INNER {
+            0 => Precision::Exact,
+            INFLATING => Precision::Inflating,
+            _ => Precision::AtLeast,
+        };
+        let end = Reached { position: Position::new(self.start.file, offset), precision };
+        Ok(Entry { end, is_inner: flags & INNER != 0, body })
     }
 
     /// The segment's first entry must be decoded before any other.
@@ -134,6 +161,11 @@ impl Segment {
         let event = Event::read(&self.description, &entry.body[..])?;
         if event.header().event_type_raw() == kind::FORMAT_DESCRIPTION {
             let description = event.read_event::<FormatDescriptionEvent<'_>>()?;
+            let is_mariadb = description.server_version().contains("MariaDB");
+            if self.chain.is_format_1 && is_mariadb && description.split_version() >= (11, 4, 0) {
+                let cause = "it has format 1, which may repeat the events of MariaDB 11.4 and later";
+                return Err(io::Error::new(ErrorKind::InvalidData, cause));
+            }
             self.description = description.into_owned().with_footer(event.footer());
         }
         Ok(event)
@@ -143,29 +175,4 @@ impl Segment {
 fn take<const BYTES: usize>(input: &mut impl Read) -> io::Result<[u8; BYTES]> {
     let mut bytes = [0; BYTES];
     input.read_exact(&mut bytes).map(|()| bytes)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The log of the service's fixture, in which one row is inserted plainly and one in a compressed transaction.
-    #[test]
-    fn format_1_is_read() {
-        let only = |folder: PathBuf| std::fs::read_dir(folder).unwrap().next().unwrap().unwrap();
-        let folder =
-            only(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/v1/service/relays")).path();
-        let file = only(folder.clone());
-        let mut segment =
-            Segment::open(&folder, start_of(file.file_name().to_str().unwrap()).unwrap()).unwrap();
-        let (size_bytes, mut inserted) = (file.metadata().unwrap().len(), Vec::new());
-        while segment.read_bytes < size_bytes {
-            let entry = segment.next(size_bytes).unwrap();
-            let event = segment.decode(&entry).unwrap();
-            if event.header().event_type_raw() == kind::WRITE_ROWS {
-                inserted.push((entry.is_inflating, i32::from_le_bytes(*event.data().last_chunk().unwrap())));
-            }
-        }
-        assert_eq!(inserted, [(false, 2), (true, 3)]);
-    }
 }
