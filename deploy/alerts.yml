@@ -19,6 +19,12 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "{{ $labels.job_name }} has waited for its source or its sink for 3 minutes."
+      - alert: PlimsollJobSuspended
+        expr: plimsoll_job_state{state="suspended"} == 1
+        for: 3m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.job_name }} delivers nothing, since every table is suspended."
       - alert: PlimsollJobBehind
         # A job with no limit of its own gets five minutes.
         expr: >-

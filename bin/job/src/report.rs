@@ -50,11 +50,25 @@ pub enum State {
     Starting,
     Copying,
     Following,
+    /// It follows the binlog, but every table is suspended.
+    Suspended,
     Retrying,
     Stopped,
     Failed,
     /// It ended without a word.
     Killed,
+}
+
+impl State {
+    /// Whether the job runs, with nothing left to copy or repair.
+    pub fn is_streaming(self) -> bool {
+        matches!(self, Self::Following | Self::Suspended)
+    }
+
+    /// Whether the job runs, and is past its start.
+    pub fn is_under_way(self) -> bool {
+        self.is_streaming() || matches!(self, Self::Copying | Self::Retrying)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +127,12 @@ impl From<&Error> for ErrorReport {
     }
 }
 
+fn all_suspended(status: &Status) -> Option<Error> {
+    let first = status.suspended().next().filter(|_| status.phase == Phase::Suspended)?;
+    let error = Error::new(ErrorKind::Config, "every table is suspended, so the sink gets no changes");
+    Some(error.with_new_copy_of(first, "mend what each was parked for, and resync it; for the first,"))
+}
+
 fn unix_seconds() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
@@ -160,10 +180,11 @@ impl Report {
     /// Takes the job's status. Until the job has found its place again, the last run's progress still holds.
     pub fn update(&mut self, status: &Status) {
         self.age();
-        self.error = status.error.as_ref().map(ErrorReport::from);
+        self.error = status.error.clone().or_else(|| all_suspended(status)).as_ref().map(ErrorReport::from);
         self.state = match status.phase {
             Phase::Copying => State::Copying,
             Phase::Following => State::Following,
+            Phase::Suspended => State::Suspended,
             Phase::Retrying => State::Retrying,
             Phase::Stopped => State::Stopped,
             Phase::Failed => State::Failed,
@@ -211,6 +232,11 @@ impl Report {
 
     pub fn fail(&mut self, error: &Error) {
         (self.state, self.error) = (State::Failed, Some(error.into()));
+    }
+
+    /// How many of its tables are in this state.
+    pub fn count(&self, state: TableState) -> usize {
+        self.tables.iter().filter(|table| table.state == state).count()
     }
 
     /// The server's guess at how many rows are still to be copied.

@@ -253,7 +253,7 @@ impl<K: Keeper> Watch<'_, K> {
             {
                 return Ok(Ending::Request);
             }
-            let is_following = self.report.state == State::Following;
+            let is_following = self.report.state.is_streaming();
             if self.until == Until::Repaired && self.requests.is_empty() && is_following {
                 return Ok(Ending::Reached);
             }

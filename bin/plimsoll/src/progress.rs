@@ -147,7 +147,7 @@ impl Progress {
             });
             advance(bar, copied, table.estimated_rows);
         }
-        if report.state == State::Following {
+        if report.state.is_streaming() {
             self.total = None;
         } else if report.tables.len() > 1 {
             let bar = self.total.get_or_insert_with(|| {

@@ -34,9 +34,7 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     let mut report = Report::load(&config.state_dir);
     match (running, report.state) {
         (true, State::New) => report.state = State::Starting,
-        (false, State::Starting | State::Copying | State::Following | State::Retrying) => {
-            report.state = State::Killed
-        }
+        (false, state) if state == State::Starting || state.is_under_way() => report.state = State::Killed,
         _ => {}
     }
     let asked = Vec::from_iter(repair.iter().filter(|repair| repair.all).chain(&resync).chain(&park));
@@ -74,14 +72,17 @@ fn print(
         State::Starting => "running: starting",
         State::Copying => "running: copying",
         State::Following => "running: following the binlog",
+        State::Suspended => "running: delivering nothing",
         State::Retrying => "running: waiting out an outage",
         State::Stopped => "stopped",
         State::Failed => "stopped by an error",
         State::Killed => "stopped without a word, as by SIGKILL or a crash",
     };
     let error = report.error.as_ref();
+    let suspended = tables.iter().filter(|table| table.state == TableState::Suspended).count();
     for (label, value) in [
         ("state", Some(state.to_owned())),
+        ("suspended", (suspended > 0).then(|| format!("{suspended} of {} tables", tables.len()))),
         ("position", report.position.clone()),
         ("lag", report.lag_seconds.map(lag)),
         ("retention", report.retention.map(retention)),

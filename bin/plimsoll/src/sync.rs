@@ -18,7 +18,7 @@ pub(crate) fn run(config: &Config, until: Until) -> Result<bool> {
     crate::run_jobs(async {
         let mut stops = signals::stops().map_err(crate::cannot_set_up)?;
         let (folder, progress) = (StateFolder::lock(&config.state_dir)?, Progress::new());
-        let monitor = Monitor::start(&config.monitor, &config.path, &Report::load(&config.state_dir)).await?;
+        let monitor = Monitor::start(config, &Report::load(&config.state_dir)).await?;
         runner::run(config, job, folder, until, &mut Terminal { progress, monitor }, &mut stops).await
     })
 }

@@ -27,6 +27,12 @@ export const aside = (text) => make("p", { className: "soft" }, text);
 /** @type {(state: string, text?: string) => HTMLElement} */
 export const badge = (state, text = state) => make("span", { className: `state ${state}` }, text);
 
+/** @type {(job: import("./api.js").JobSummary) => HTMLElement} */
+export function jobBadges({ state, suspended_table_count: count }) {
+  const some = count && state !== "suspended" ? [badge("suspended", `${counted(count)} ${count === 1 ? "table" : "tables"} suspended`)] : [];
+  return box("bar", badge(state), ...some);
+}
+
 /** @type {(problem: import("./api.js").Problem, kind?: string) => HTMLElement} */
 export const note = ({ cause, remedy }, kind = "failed") =>
   box(`note ${kind}`, make("strong", {}, cause), ...(remedy ? [make("p", {}, `Remedy: ${remedy}`)] : []));

@@ -1,7 +1,7 @@
 // One job: its figures, its error, its plots and its tables.
 
 import { call, jobPath, send } from "./api.js";
-import { action, aside, badge, box, counted, fill, make, note, row, span, table } from "./dom.js";
+import { action, aside, badge, box, counted, fill, jobBadges, make, note, row, span, table } from "./dom.js";
 import { plot } from "./plot.js";
 
 /** @typedef {import("./api.js").Table} Table */
@@ -21,7 +21,7 @@ function progress({ state, copied_rows, estimated_rows }) {
 
 /** @type {(name: string) => import("./dom.js").Page} */
 export function jobPage(name) {
-  const [path, outcome, error, state] = [jobPath(name), box("stack"), box("stack"), make("span")];
+  const [path, outcome, error, state] = [jobPath(name), box("stack"), box("stack"), box("")];
   const [figures, plots, tables] = [make("dl", { className: "card" }), box("columns"), box("card")];
 
   /** @type {(text: string, verb: string, question?: string, table?: string) => HTMLButtonElement} */
@@ -81,10 +81,10 @@ export function jobPage(name) {
     async refresh() {
       /** @type {import("./api.js").Job} */
       const job = await call("GET", path);
-      fill(state, badge(job.state));
+      fill(state, jobBadges(job));
       resume.hidden = !(pause.hidden = job.state === "paused" || job.state === "failed");
       repair.hidden = job.sink === "kafka";
-      fill(error, ...(job.error ? [note(job.error, job.state === "retrying" ? "retrying" : "failed")] : []));
+      fill(error, ...(job.error ? [note(job.error, ["retrying", "suspended"].includes(job.state) ? job.state : "failed")] : []));
       const facts = Object.entries({
         "Lag, at most": span(job.lag_seconds),
         Position: job.position ?? "–",

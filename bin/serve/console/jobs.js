@@ -1,20 +1,20 @@
 // The list of jobs.
 
 import { call } from "./api.js";
-import { aside, badge, box, counted, fill, make, row, span, table } from "./dom.js";
+import { aside, badge, box, counted, fill, jobBadges, make, row, span, table } from "./dom.js";
 
 /** @typedef {import("./api.js").JobSummary} JobSummary */
 
 const ROWS_MAX = 500;
 /** Those that need a person come first. */
-const URGENCY = ["retrying", "unreachable", "failed"];
+const URGENCY = ["retrying", "suspended", "unreachable", "failed"];
 
 /** @type {(job: JobSummary) => HTMLElement} */
 function jobRow(job) {
   const cause = job.error ? [make("span", { className: "cause", title: job.error.cause }, job.error.cause)] : [];
   return row(
     make("td", { className: "name" }, make("a", { href: `#/jobs/${job.name}` }, job.name), ...cause),
-    badge(job.state),
+    jobBadges(job),
     span(job.lag_seconds),
     `${counted(job.live_table_count)} of ${counted(job.table_count)}`,
     job.source,

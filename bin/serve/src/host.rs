@@ -74,7 +74,7 @@ impl Jobs {
             let mut slot =
                 Slot::new(job, config.as_ref().map(|own| Report::load(&own.state_dir)).unwrap_or_default());
             let node = Some(&*self.node.member().name);
-            slot.alarm = self.webhook.as_ref().map(|webhook| webhook.alarm(name, node, slot.report.state));
+            slot.alarm = self.webhook.as_ref().map(|webhook| webhook.alarm(name, node, &slot.report));
             self.slots().insert(name.to_owned(), slot);
         }
         // One that failed before it began has no place to keep, and may have a wrong password.

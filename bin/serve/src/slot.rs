@@ -1,7 +1,7 @@
 //! What a node knows of one of its jobs, across that job's runs.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use plimsoll_cluster::Job;
 use plimsoll_embed::{Error, Relay};
@@ -22,6 +22,8 @@ pub(crate) struct Slot {
     pub(crate) relay: Option<Relay>,
     earlier_changes: u64,
     knows_place: bool,
+    /// When an outage ended a run, unless a later one has got further.
+    given_up_at: Option<Instant>,
 }
 
 /// What one node tells another of a job.
@@ -29,12 +31,15 @@ pub(crate) struct Slot {
 pub(crate) struct Figures {
     pub(crate) id: String,
     pub(crate) revision: u64,
+    /// Never `Suspended`, which a node of the last release could not read. The counts of tables say that.
     pub(crate) state: State,
     pub(crate) position: Option<String>,
     pub(crate) lag_seconds: Option<f64>,
     pub(crate) copied_rows: u64,
     pub(crate) table_count: usize,
     pub(crate) live_table_count: usize,
+    #[serde(default)]
+    pub(crate) suspended_table_count: usize,
     pub(crate) error: Option<ErrorReport>,
     pub(crate) tables: Vec<TableReport>,
 }
@@ -52,6 +57,7 @@ impl Slot {
             relay,
             earlier_changes,
             knows_place,
+            given_up_at: None,
         };
         slot.hold(job);
         slot
@@ -67,20 +73,28 @@ impl Slot {
             None if is_same_try => return,
             None => (State::Starting, None),
         };
+        self.given_up_at = None;
     }
 
     /// Takes a report of the run under way. An outage is shown until the job is past it.
     pub(crate) fn show(&mut self, report: &Report, knows_place: bool) {
         let (state, error) = (self.report.state, self.report.error.take());
+        self.given_up_at.take_if(|then| {
+            let is_current = report.lag_seconds.is_some_and(|lag| lag < then.elapsed().as_secs_f64());
+            report.changes > 0
+                || report.copied_rows != self.report.copied_rows
+                || is_current && (report.state.is_streaming() || report.count(TableState::Repairing) > 0)
+        });
         self.report.follow(report);
         (self.report.changes, self.knows_place) = (self.earlier_changes + report.changes, knows_place);
-        if !matches!(report.state, State::Copying | State::Following | State::Retrying) {
+        if !report.state.is_under_way() || self.given_up_at.is_some() && report.state != State::Retrying {
             (self.report.state, self.report.error) = (state, error);
         }
     }
 
     pub(crate) fn retry(&mut self, error: &Error) {
         (self.report.state, self.report.error) = (State::Retrying, Some(error.into()));
+        self.given_up_at = Some(Instant::now());
     }
 
     /// Call it once a second.
@@ -95,12 +109,13 @@ impl Slot {
         Figures {
             id: self.job.id.clone(),
             revision: self.job.revision,
-            state: *state,
+            state: if *state == State::Suspended { State::Following } else { *state },
             position: position.clone(),
             lag_seconds: *lag_seconds,
             copied_rows: *copied_rows,
             table_count: tables.len(),
-            live_table_count: tables.iter().filter(|table| table.state == TableState::Live).count(),
+            live_table_count: self.report.count(TableState::Live),
+            suspended_table_count: self.report.count(TableState::Suspended),
             error: error.clone(),
             tables: if with_tables { tables.clone() } else { Vec::new() },
         }

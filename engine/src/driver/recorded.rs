@@ -1,4 +1,4 @@
-//! The machine and the sink, with all that they do told to the job's recorder.
+//! The machine and the sink, with all that they do told to the job's recorder. Calls to the sink are timed too.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -102,13 +102,15 @@ impl<S: Sink> Sink for RecordedSink<S> {
         self.sink.info()
     }
 
-    fn open(&mut self, run: &Run) -> impl Future<Output = Result<Option<BatchId>>> + Send {
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
         self.forget();
-        self.sink.open(run)
+        let _timer = self.shared.time_sink();
+        self.sink.open(run).await
     }
 
-    fn resume(&mut self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
-        self.sink.resume(tables)
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        let _timer = self.shared.time_sink();
+        self.sink.resume(tables).await
     }
 
     fn read_back(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send {
@@ -128,17 +130,22 @@ impl<S: Sink> Sink for RecordedSink<S> {
                 self.is_whole = false;
             }
         }
+        let timer = self.shared.time_sink();
         let outcome = self.sink.write(part).await;
+        drop(timer);
         self.judge(outcome, None)
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let timer = self.shared.time_sink();
         let outcome = self.sink.commit(commit).await;
+        drop(timer);
         self.judge(outcome, Some(commit)).map(|()| self.forget())
     }
 
-    fn probe(&mut self) -> impl Future<Output = Result<()>> + Send {
-        self.sink.probe()
+    async fn probe(&mut self) -> Result<()> {
+        let _timer = self.shared.time_sink();
+        self.sink.probe().await
     }
 
     fn close(&mut self) -> impl Future<Output = Result<()>> + Send {

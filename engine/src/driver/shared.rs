@@ -10,7 +10,10 @@ use super::freshness::Sounding;
 use super::{Options, Phase, Readiness, Status, status};
 use crate::machine::Progress;
 use crate::run::{Clock, Recorder, Step};
-use crate::{Error, Result, Run};
+use crate::{Error, ErrorKind, Position, Result, Run};
+
+/// A connector may wait or retry for minutes before it reports an outage, and some never do.
+const SINK_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 
 pub(super) struct Shared {
     state: Mutex<State>,
@@ -32,7 +35,10 @@ pub(super) struct State {
     buffered_bytes: usize,
     /// Whether the run has done anything useful, which ends an outage.
     headway: bool,
-    outage: Option<Error>,
+    /// The last failure, and the furthest that the sink has been since the outage began.
+    outage: Option<(Error, Position)>,
+    /// When the call to the sink that is under way began.
+    sink_called_at: Option<SystemTime>,
     resync_pending: bool,
     /// Whether the run only takes over, and leaves the repair to the next.
     repair_waits: bool,
@@ -55,12 +61,32 @@ impl State {
         status::find(&self.progress, table).map(|id| status::readiness(&self.progress, id))
     }
 
+    /// What keeps the job from getting further.
+    fn obstacle(&self, now: SystemTime) -> Option<Error> {
+        let silence = || {
+            now.duration_since(self.sink_called_at?).ok().filter(|waited| *waited >= SINK_ANSWERS_WITHIN)?;
+            let cause = format!("the sink has not answered for over {} s", SINK_ANSWERS_WITHIN.as_secs());
+            Some(Error::new(ErrorKind::Outage, cause).with_remedy(
+                "look at the sink for a lock, an overload, a long schema change or a running `verify`: the job goes \
+                 on by itself",
+            ))
+        };
+        self.outage.as_ref().map(|(error, _)| error.clone()).or_else(silence)
+    }
+
+    fn is_suspended(&self) -> bool {
+        let tables = &self.progress.tables;
+        self.is_live() && !tables.is_empty() && tables.values().all(|entry| entry.is_suspended)
+    }
+
     fn status(&self, now: SystemTime) -> Status {
+        let obstacle = self.obstacle(now);
         let begun = self.progress.surveyed || !self.progress.tables.is_empty();
-        let phase = match (&self.outcome, &self.outage) {
+        let phase = match (&self.outcome, &obstacle) {
             (Some(Ok(())), _) => Phase::Stopped,
             (Some(Err(_)), _) => Phase::Failed,
             (None, Some(_)) => Phase::Retrying,
+            (None, None) if self.is_suspended() => Phase::Suspended,
             (None, None) if self.is_live() => Phase::Following,
             (None, None) if begun => Phase::Copying,
             (None, None) => Phase::Starting,
@@ -72,7 +98,7 @@ impl State {
             copied_rows: self.progress.copied_rows,
             changes: self.changes,
             buffered_bytes: self.buffered_bytes,
-            error: self.outcome.clone().map_or_else(|| self.outage.clone(), Result::err),
+            error: self.outcome.clone().map_or(obstacle, Result::err),
             resync_pending: self.resync_pending,
             progress: Arc::clone(&self.progress),
         }
@@ -164,7 +190,15 @@ impl Shared {
 
     pub(super) fn retrying(&self, error: Error) {
         let mut state = self.state();
-        (state.outage, state.headway) = (Some(error), false);
+        let position = state.progress.cursor.position;
+        let furthest = state.outage.as_ref().map_or(position, |(_, earlier)| position.max(*earlier));
+        (state.outage, state.headway) = (Some((error, furthest)), false);
+    }
+
+    /// Hold it through a call to the sink, so that the status can tell of one that hangs.
+    pub(super) fn time_sink(&self) -> SinkTimer<'_> {
+        self.state().sink_called_at = Some((self.now)());
+        SinkTimer(self)
     }
 
     /// Says that the sink came back empty, at once, so that nobody takes a miss in it for a missing row.
@@ -175,7 +209,7 @@ impl Shared {
 
     pub(super) fn begin_run(&self, run: &Run, progress: Progress) {
         let mut state = self.state();
-        (state.run, state.outage) = (Some(run.clone()), None);
+        state.run = Some(run.clone());
         // The run may begin behind the last one's progress, and pass for live without a table that was found there.
         state.catch_ups_served = 0;
         drop(state);
@@ -192,7 +226,7 @@ impl Shared {
 
     pub(super) fn count_batch(&self, changes: u64) {
         let mut state = self.state();
-        (state.changes, state.headway) = (state.changes + changes, true);
+        (state.changes, state.headway, state.outage) = (state.changes + changes, true, None);
         // A run's first batch has what was asked of the job.
         state.resync_pending = state.repair_waits;
     }
@@ -212,7 +246,17 @@ impl Shared {
             state.catch_ups_served = sounding.catch_ups;
             state.headway = state.headway || state.is_live();
         }
+        let (headway, position) = (state.headway, state.progress.cursor.position);
+        state.outage.take_if(|(_, furthest)| headway || position > *furthest);
         drop(state);
         self.changed.notify_waiters();
+    }
+}
+
+pub(super) struct SinkTimer<'a>(&'a Shared);
+
+impl Drop for SinkTimer<'_> {
+    fn drop(&mut self) {
+        self.0.state().sink_called_at = None;
     }
 }

@@ -14,9 +14,12 @@ pub enum Phase {
     Starting,
     /// Copying or repairing tables, and following the binlog for what is copied.
     Copying,
-    /// Following the binlog, with every table copied.
+    /// Following the binlog, with every table copied but for any that are [suspended](Status::suspended).
     Following,
-    /// Waiting out an outage. [`Status::error`] says which.
+    /// Delivering nothing, since every table is suspended.
+    Suspended,
+    /// Waiting out an outage, or for a sink that has not answered for 10 s. [`Status::error`] says which. An outage lasts
+    /// until the job gets further than it was, however often it connects meanwhile.
     Retrying,
     /// Stopped on request.
     Stopped,

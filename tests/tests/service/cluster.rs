@@ -6,14 +6,14 @@ use plimsoll_tests::{
 
 use crate::{JSONL, shop};
 
-fn server_with_sink() -> Server {
+pub fn server_with_sink() -> Server {
     let server = Server::start(&[]);
     server.run(&format!("CREATE USER sink@'%' IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO sink@'%'"));
     server
 }
 
 /// From `database` into `to`, on the same server.
-fn into_mysql(server: &Server, database: &str, to: &str, more: &str) -> String {
+pub fn into_mysql(server: &Server, database: &str, to: &str, more: &str) -> String {
     let url = server.url().replace("cdc:", "sink:");
     let sink = format!(
         "[sink]\nkind = 'mysql'\nurl = '{url}'\n[[sink.route]]\nfrom = '{database}.*'\nto = '{to}.{{table}}'"
@@ -21,7 +21,7 @@ fn into_mysql(server: &Server, database: &str, to: &str, more: &str) -> String {
     Service::config(&server.url(), database, &format!("{more}\n{sink}"))
 }
 
-fn assert_copied(server: &Server, from: &str, to: &str) {
+pub fn assert_copied(server: &Server, from: &str, to: &str) {
     assert_eq!(server.tables(to), server.tables(from));
     for table in server.tables(from) {
         assert_same_rows(&table, &server.rows(to, &table), &server.rows(from, &table));

@@ -8,6 +8,7 @@ mod jobs;
 mod monitoring;
 mod relay;
 mod safety;
+mod trouble;
 
 use plimsoll_tests::Server;
 

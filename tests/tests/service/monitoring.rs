@@ -12,13 +12,13 @@ use serde_json::Value;
 use crate::shop;
 
 /// Takes events, and is too busy for the first try at each.
-struct Hook {
-    url: String,
+pub struct Hook {
+    pub url: String,
     events: Receiver<Value>,
 }
 
 impl Hook {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let (listener, (sender, events)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
         let url = format!("http://{}/hook-secret", listener.local_addr().unwrap());
         std::thread::spawn(move || {
@@ -39,14 +39,14 @@ impl Hook {
     }
 
     #[track_caller]
-    fn next(&self, kind: &str) -> Value {
+    pub fn next(&self, kind: &str) -> Value {
         let event = self.events.recv_timeout(Duration::from_secs(90)).unwrap();
         assert_eq!(event["event"], kind, "{event}");
         event
     }
 }
 
-fn get(address: &str, path: &str) -> Option<Answer> {
+pub fn get(address: &str, path: &str) -> Option<Answer> {
     let mut stream = TcpStream::connect(address).ok()?;
     write!(stream, "GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").ok()?;
     Answer::read(&mut stream).ok()

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::Webhook;
-use crate::report::{ErrorReport, Report, State};
+use crate::report::{ErrorReport, Report, State, TableState};
 
 const FORMAT: u32 = 1;
 /// How long a condition must hold before it is told. A job that is tried again may run for a moment before it fails
@@ -34,10 +34,16 @@ impl Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Event {
-    Stopped { reason: Reason },
+    Stopped {
+        reason: Reason,
+    },
     Resumed,
     Lagging,
     CaughtUp,
+    /// More tables are suspended than were.
+    Suspended,
+    /// None is any more.
+    Unsuspended,
 }
 
 #[derive(Serialize)]
@@ -50,6 +56,8 @@ struct Message<'a> {
     unix_seconds: f64,
     lag_seconds: Option<f64>,
     lag_limit_seconds: Option<u64>,
+    table_count: usize,
+    suspended_table_count: usize,
     error: Option<&'a ErrorReport>,
     /// Chat services show this field, and read markup in it. So it leaves out the error, which may quote a table or a key.
     text: String,
@@ -71,6 +79,7 @@ impl Streak {
 struct Told {
     stopped: Option<Reason>,
     is_lagging: bool,
+    suspended_tables: usize,
     retry_for: Option<Duration>,
     retrying_since: Option<Instant>,
     running: Streak,
@@ -96,6 +105,12 @@ impl Told {
             self.stopped = None;
             events.push(Event::Resumed);
         }
+        let suspended_tables = report.count(TableState::Suspended);
+        match std::mem::replace(&mut self.suspended_tables, suspended_tables) {
+            before if suspended_tables > before => events.push(Event::Suspended),
+            1.. if suspended_tables == 0 => events.push(Event::Unsuspended),
+            _ => {}
+        }
         // A stopped job's lag grows as a matter of course, and an unknown one is no news either way.
         let is_lagging = report.lag_seconds.filter(|_| stopped.is_none());
         let is_lagging = is_lagging.map(|lag| lag_limit.is_some_and(|limit| lag > limit.as_secs_f64()));
@@ -117,8 +132,9 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub(super) fn new(webhook: Webhook, job: &str, node: Option<&str>, last: State) -> Self {
-        let told = Told { stopped: Reason::of(last), ..Told::default() };
+    pub(super) fn new(webhook: Webhook, job: &str, node: Option<&str>, last: &Report) -> Self {
+        let (stopped, suspended_tables) = (Reason::of(last.state), last.count(TableState::Suspended));
+        let told = Told { stopped, suspended_tables, ..Told::default() };
         Self { webhook, job: job.to_owned(), node: node.map(String::from), told }
     }
 
@@ -126,6 +142,7 @@ impl Alarm {
     pub fn observe(&mut self, report: &Report, lag_limit: Option<Duration>) {
         for event in self.told.news(report, lag_limit, Instant::now()) {
             let (job, lag_limit_seconds) = (&*self.job, lag_limit.map(|limit| limit.as_secs()));
+            let (table_count, suspended_table_count) = (report.tables.len(), self.told.suspended_tables);
             let what = match event {
                 Event::Stopped { reason: Reason::Asked } => "has stopped, as was asked".to_owned(),
                 Event::Stopped { reason: Reason::Failed } => "has failed".to_owned(),
@@ -133,6 +150,8 @@ impl Alarm {
                 Event::Resumed => "is running again".to_owned(),
                 Event::Lagging => format!("is more than {} s behind", lag_limit_seconds.unwrap_or(0)),
                 Event::CaughtUp => "has caught up".to_owned(),
+                Event::Suspended => format!("has {suspended_table_count} of {table_count} tables suspended"),
+                Event::Unsuspended => "has no table suspended any more".to_owned(),
             };
             let message = Message {
                 format: FORMAT,
@@ -142,6 +161,8 @@ impl Alarm {
                 unix_seconds: report.unix_seconds,
                 lag_seconds: report.lag_seconds,
                 lag_limit_seconds,
+                table_count,
+                suspended_table_count,
                 error: report.error.as_ref(),
                 text: format!("Plimsoll job {job} {what}"),
             };

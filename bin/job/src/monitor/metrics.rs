@@ -54,10 +54,11 @@ const UNASSIGNED: Family =
 const EVENTS: Family =
     Family("plimsoll_webhook_events_total", "Events for the webhook, by what became of them.");
 
-const STATES: [(State, &str); 6] = [
+const STATES: [(State, &str); 7] = [
     (State::Starting, "starting"),
     (State::Copying, "copying"),
     (State::Following, "following"),
+    (State::Suspended, "suspended"),
     (State::Retrying, "retrying"),
     (State::Stopped, "stopped"),
     (State::Failed, "failed"),
@@ -114,8 +115,7 @@ impl From<&Report> for JobFigures {
             changes: report.changes,
             copied_rows: report.copied_rows,
             rows_left: report.rows_left(),
-            tables: TABLE_STATES
-                .map(|(state, _)| report.tables.iter().filter(|table| table.state == state).count()),
+            tables: TABLE_STATES.map(|(state, _)| report.count(state)),
         }
     }
 }

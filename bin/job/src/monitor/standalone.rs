@@ -1,6 +1,5 @@
 //! Watches the one job of `plimsoll sync`, as its `[monitor]` table asks.
 
-use std::path::Path;
 use std::time::Duration;
 
 use plimsoll_embed::{Error, ErrorKind, Result};
@@ -10,9 +9,13 @@ use tokio::task::JoinSet;
 
 use super::endpoint::Endpoint;
 use super::metrics::JobFigures;
-use super::{Alarm, Settings, Token, Webhook};
+use super::{Alarm, Token, Webhook};
+use crate::config::Config;
 use crate::report::{Report, State};
 use crate::variables;
+
+/// A job gives up at its first failure past `retry_seconds`, and that is told. One whose sink hangs meets none.
+const GIVES_UP_WITHIN: Duration = Duration::from_secs(90);
 
 /// Serves a job's metrics and fires its webhook, until it is dropped.
 #[derive(Debug)]
@@ -25,13 +28,17 @@ pub struct Monitor {
 
 impl Monitor {
     /// Begins to listen, if that is asked for. `last` is the report that the job's last run left.
-    pub async fn start(settings: &Settings, config_path: &Path, last: &Report) -> Result<Self> {
+    pub async fn start(config: &Config, last: &Report) -> Result<Self> {
+        let (settings, config_path) = (&config.monitor, &config.path);
         let stem = || config_path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let (name, lag_limit) = (settings.name.clone().unwrap_or_else(stem), settings.lag_limit());
         let webhook =
             |url| Webhook::new("monitor.webhook", &variables::from_environment("monitor.webhook", url)?);
         let webhook = settings.webhook.as_deref().map(webhook).transpose()?;
-        let alarm = webhook.clone().map(|webhook| (webhook.alarm(&name, None, last.state), webhook));
+        let mut alarm = webhook.clone().map(|webhook| (webhook.alarm(&name, None, last), webhook));
+        if let Some((alarm, _)) = &mut alarm {
+            alarm.tell_outage_after(config.retry_for.saturating_add(GIVES_UP_WITHIN));
+        }
 
         let mut first = JobFigures::from(last);
         first.state = State::Starting;

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Alarm;
-use crate::report::State;
+use crate::report::Report;
 
 /// Enough for every job of a large node to fail at once.
 const QUEUE_EVENTS: usize = 4096;
@@ -82,7 +82,7 @@ impl Webhook {
     }
 
     /// Begins to watch a job. If `last` says that it was stopped, that is taken as told, and its recovery will be.
-    pub fn alarm(&self, job: &str, node: Option<&str>, last: State) -> Alarm {
+    pub fn alarm(&self, job: &str, node: Option<&str>, last: &Report) -> Alarm {
         Alarm::new(self.clone(), job, node, last)
     }
 

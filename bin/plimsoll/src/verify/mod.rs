@@ -9,7 +9,7 @@ use std::time::Duration;
 use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result};
 use plimsoll_job::config::{Config, SinkChoice};
 use plimsoll_job::remedy::{self, Advice};
-use plimsoll_job::report::{Report, State};
+use plimsoll_job::report::Report;
 use plimsoll_job::requests::{self, Kind, Requests, Wanted};
 use plimsoll_job::runner::Until;
 use plimsoll_job::standin;
@@ -123,7 +123,7 @@ fn see_repaired(config: &Config) -> Result<bool> {
         let is_running = StateFolder::is_locked(&config.state_dir);
         // In this order, since the job saves its report before it removes the request.
         let is_begun = Requests::load(&config.state_dir)?.repair.is_none();
-        if is_begun && Report::load(&config.state_dir).state == State::Following {
+        if is_begun && Report::load(&config.state_dir).state.is_streaming() {
             return Ok(true);
         }
         if !is_running {

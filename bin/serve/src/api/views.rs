@@ -42,8 +42,19 @@ impl Api {
     fn summary(&self, name: &str, job: &Job, answer: Option<&ByName>) -> Value {
         let figures = answer.and_then(|answer| answer.get(name)).filter(|figures| figures.id == job.id);
         let current = figures.filter(|figures| figures.revision >= job.revision);
+        let none = Figures::default();
+        let Figures {
+            position,
+            lag_seconds,
+            copied_rows,
+            table_count,
+            live_table_count,
+            suspended_table_count,
+            ..
+        } = figures.unwrap_or(&none);
         let state = match current.map(|figures| figures.state) {
             Some(State::Copying) => "copying",
+            Some(State::Following) if *table_count > 0 && suspended_table_count == table_count => "suspended",
             Some(State::Following) => "following",
             Some(State::Retrying) => "retrying",
             Some(State::Stopped) => "paused",
@@ -58,9 +69,6 @@ impl Api {
         let node = job.node.as_ref().map(|id| {
             self.jobs.node.board().borrow().members.get(id).map_or(id, |member| &member.name).clone()
         });
-        let none = Figures::default();
-        let Figures { position, lag_seconds, copied_rows, table_count, live_table_count, .. } =
-            figures.unwrap_or(&none);
         json!({
             "name": name,
             "state": state,
@@ -73,6 +81,7 @@ impl Api {
             "copied_rows": copied_rows,
             "table_count": table_count,
             "live_table_count": live_table_count,
+            "suspended_table_count": suspended_table_count,
             "error": error.map(|error| spelled(error, name)),
         })
     }
