@@ -153,6 +153,8 @@ impl Db {
         let mut state = options.clone();
         state.set_write_buffer_size(2 << 20);
         let families = [(DEFAULT_COLUMN_FAMILY_NAME, options.clone()), (keys::STATE_FAMILY, state)];
+        // RocksDB leaves its files' modes to the umask.
+        plimsoll_private::create_folder(&location(&folder.path)).map_err(|why| failed(&folder.path, why))?;
         let rocks = DB::open_cf_with_opts(&options, location(&folder.path), families)
             .map_err(|why| failed(&folder.path, why))?;
         let reader = Reader { rocks, folder: folder.path.clone() };

@@ -1,6 +1,7 @@
 //! A database that lasts for one comparison, so that memory does not grow with the tables.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use plimsoll_engine::{Result, Scratch};
@@ -31,7 +32,9 @@ impl RocksScratch {
                 drop(fs::remove_dir_all(entry.path()));
             }
         }
-        let folder = TempDir::with_prefix_in(PREFIX, path).map_err(io)?;
+        let private = Permissions::from_mode(0o700);
+        let folder =
+            tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(path).map_err(io)?;
         // It gets its name only once it is locked.
         let draft = folder.path().join("draft");
         let owner = File::create(&draft).map_err(io)?;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use plimsoll_cluster::RequestKind as Kind;
@@ -61,14 +61,12 @@ pub fn save(folder: &Path, kind: Kind, wanted: &Wanted) -> Result<()> {
 }
 
 fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    // The job may run as another user than the one who asks.
-    let readable = Permissions::from_mode(0o644);
-    let mut draft = tempfile::Builder::new()
-        .prefix(prefix(kind))
-        .rand_bytes(16)
-        .permissions(readable)
-        .tempfile_in(folder)?;
+    plimsoll_private::create_folder(folder)?;
+    let mut draft = tempfile::Builder::new().prefix(prefix(kind)).rand_bytes(16).tempfile_in(folder)?;
+    // The job may run as another user than the one who asks, and its group may read its status.
+    if draft.as_file().metadata()?.uid() != folder.metadata()?.uid() || plimsoll_private::is_shared(folder) {
+        draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    }
     draft.write_all(&serde_json::to_vec(&Request { format: FORMAT, wanted })?)?;
     draft.as_file().sync_all()?;
     let path = draft.path().with_extension(EXTENSION);

@@ -5,6 +5,7 @@ mod cli;
 mod export;
 mod log;
 mod park;
+mod privacy;
 mod progress;
 mod replay;
 mod resync;
@@ -25,6 +26,7 @@ use plimsoll_job::remedy;
 use plimsoll_job::runner::Until;
 
 use self::cli::{Cli, Command};
+use self::privacy::Umask;
 
 /// How a command ends, unless it fails.
 enum Outcome {
@@ -64,23 +66,26 @@ fn command() -> Result<Command> {
 }
 
 fn run(command: Command) -> Result<Outcome> {
+    let umask = Umask::tighten();
     match command {
         Command::Sync { config, until_caught_up } => {
             let until = if until_caught_up { Until::CaughtUp } else { Until::Stopped };
-            with(&config, |config| sync::run(config, until).map(drop))
+            with(&config, umask, |config| sync::run(config, until).map(drop))
         }
-        Command::Check { config } => with(&config, check::run),
-        Command::Status { config, json } => with(&config, |config| status::run(config, json)),
-        Command::Export { config, table } => with(&config, |config| export::run(config, &table)),
-        Command::Resync { config, tables } => with(&config, |config| resync::run(config, tables)),
-        Command::Park { config, tables } => with(&config, |config| park::run(config, tables)),
-        Command::Trace { config, out, redact } => with(&config, |config| trace::run(config, &out, redact)),
+        Command::Check { config } => with(&config, umask, check::run),
+        Command::Status { config, json } => with(&config, umask, |config| status::run(config, json)),
+        Command::Export { config, table } => with(&config, umask, |config| export::run(config, &table)),
+        Command::Resync { config, tables } => with(&config, umask, |config| resync::run(config, tables)),
+        Command::Park { config, tables } => with(&config, umask, |config| park::run(config, tables)),
+        Command::Trace { config, out, redact } => {
+            with(&config, umask, |config| trace::run(config, &out, redact))
+        }
         Command::Serve(options) => {
             log::tell_all();
             run_jobs(plimsoll_serve::run(*options))
         }
         Command::Verify { config, tables, repair, json } => {
-            return with(&config, |config| verify::run(config, tables, repair, json));
+            return with(&config, umask, |config| verify::run(config, tables, repair, json));
         }
         Command::Replay { file, row, until, html } => {
             return replay::run(&file, row.as_deref(), until, html.as_deref());
@@ -90,12 +95,12 @@ fn run(command: Command) -> Result<Outcome> {
 }
 
 /// Runs a command on the config at `path`, and puts that path into its remedy.
-fn with<T>(path: &Path, command: impl FnOnce(&Config) -> Result<T>) -> Result<T> {
-    command(&Config::read(path)?).map_err(|error| {
-        match error.remedy().map(|remedy| remedy::spell(remedy, path)) {
-            Some(remedy) => error.with_remedy(remedy),
-            None => error,
-        }
+fn with<T>(path: &Path, umask: Umask, command: impl FnOnce(&Config) -> Result<T>) -> Result<T> {
+    let config = Config::read(path)?;
+    umask.fit(&config);
+    command(&config).map_err(|error| match error.remedy().map(|remedy| remedy::spell(remedy, path)) {
+        Some(remedy) => error.with_remedy(remedy),
+        None => error,
     })
 }
 

@@ -17,7 +17,9 @@ pub(crate) fn run(config: &Config, until: Until) -> Result<bool> {
     let job = config.job()?;
     crate::run_jobs(async {
         let mut stops = signals::stops().map_err(crate::cannot_set_up)?;
-        let (folder, progress) = (StateFolder::lock(&config.state_dir)?, Progress::new());
+        let progress = Progress::new();
+        crate::privacy::close_old_changelog(config);
+        let folder = StateFolder::lock(&config.state_dir)?;
         let monitor = Monitor::start(config, &Report::load(&config.state_dir)).await?;
         runner::run(config, job, folder, until, &mut Terminal { progress, monitor }, &mut stops).await
     })

@@ -28,7 +28,7 @@ pub(crate) fn run(config: &Config, out: &Path, redacts: bool) -> Result<()> {
     Ok(())
 }
 
-/// Writes a file, in place of none but an empty one or one of the same `kind`, which begins with `mark`.
+/// Writes a private file, in place of none but an empty one or one of the same `kind`, which begins with `mark`.
 pub(crate) fn save(path: &Path, bytes: &[u8], kind: &str, mark: &[u8]) -> Result<()> {
     let mut start = Vec::new();
     if path.is_file() {
@@ -41,8 +41,10 @@ pub(crate) fn save(path: &Path, bytes: &[u8], kind: &str, mark: &[u8]) -> Result
             )
             .with_remedy("name another file, or remove that one"));
         }
+        plimsoll_private::close(path);
     }
-    std::fs::write(path, bytes).map_err(|why| {
+    let file = plimsoll_private::file_options().write(true).create(true).truncate(true).open(path);
+    file.and_then(|mut file| file.write_all(bytes)).map_err(|why| {
         Error::new(ErrorKind::State, format!("cannot write {}: {why}", path.display()))
             .with_remedy("check the path, its permissions and its disk")
     })

@@ -3,9 +3,8 @@
 //! Only a deletion removes a pinned job's state. The folder of a job that the node merely no longer hears of, as after the
 //! loss of ZooKeeper's data, is moved to `retired/` when another job needs its name.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -39,7 +38,7 @@ pub(crate) struct Folders {
 
 /// They hold passwords and rows.
 fn make_private(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|why| failed(folder, why))
+    plimsoll_private::create_folder(folder).map_err(|why| failed(folder, why))
 }
 
 impl Folders {

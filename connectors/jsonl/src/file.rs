@@ -98,9 +98,15 @@ impl Changelog {
         check_regular(path)?;
         let absolute = std::path::absolute(path).map_err(io)?;
         let folder = absolute.parent().unwrap_or(&absolute);
-        fs::create_dir_all(folder).map_err(io)?;
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(io)?;
+        plimsoll_private::create_folder(folder).map_err(io)?;
+        // A file that exists keeps its mode and group, which may have been set for a consumer.
+        let file = plimsoll_private::file_options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .map_err(io)?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {

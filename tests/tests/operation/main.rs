@@ -11,6 +11,7 @@ mod kindness;
 mod large;
 mod lifecycle;
 mod parking;
+mod privacy;
 mod resync;
 mod stops;
 mod support;

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use plimsoll_engine::run::Recorder;
+use plimsoll_private as private;
 
 use super::{Shelf, Writer};
 use crate::format;
@@ -69,16 +69,17 @@ struct Ring {
 impl Shelf for Ring {
     fn begin(&mut self) -> io::Result<Secret> {
         let folder = &self.recording.folder;
-        fs::create_dir_all(folder)?;
+        private::create_folder(folder)?;
         let (secret, older) = (secret(folder)?, list(folder)?);
         let path =
             folder.join(format!("{:010}.{EXTENSION}", older.last().map_or(1, |(number, _)| number + 1)));
         self.segments.clear();
         for (_, path) in older {
+            private::close(&path);
             let size_bytes = fs::metadata(&path)?.len() + BLOCK_BYTES;
             self.segments.push_back((path, size_bytes));
         }
-        self.file = Some(File::create_new(&path)?);
+        self.file = Some(private::file_options().write(true).create_new(true).open(&path)?);
         self.segments.push_back((path, BLOCK_BYTES));
         self.total_bytes = self.segments.iter().map(|(_, size_bytes)| size_bytes).sum();
         self.append(&format::head()).map(|()| secret)
@@ -105,7 +106,7 @@ fn secret(folder: &Path) -> io::Result<Secret> {
         return Ok(secret);
     }
     let (secret, file) =
-        (new_secret(), File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?);
+        (new_secret(), private::file_options().write(true).create(true).truncate(true).open(path)?);
     serde_json::to_writer(file, &secret)?;
     Ok(secret)
 }
