@@ -1,14 +1,15 @@
 //! Jobs that move from a primary to its replica, whose binlog has another name and other positions.
 
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use plimsoll_tests::{Job, PASSWORD, Server, wait_for};
+use plimsoll_tests::{Job, PASSWORD, Server, Service, wait_for};
 
 use crate::prepare::prepare;
 use crate::proxy::Proxy;
 use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line};
-use crate::{executed, odd_gtids, with_gtids};
+use crate::{end, executed, odd_gtids, with_gtids};
 
 struct Pair {
     primary: Server,
@@ -18,9 +19,10 @@ struct Pair {
 }
 
 impl Pair {
-    fn start() -> Self {
+    fn start(replica_log: &str) -> Self {
         let (primary, replica) = thread::scope(|scope| {
-            let replica = scope.spawn(|| with_gtids(&["--server-id=12", "--log-bin=other"]));
+            let replica =
+                scope.spawn(|| with_gtids(&["--server-id=12", &format!("--log-bin={replica_log}")]));
             (with_gtids(&["--server-id=11"]), replica.join().unwrap())
         });
         let is_old = primary.is_mariadb || primary.is_mysql_5();
@@ -68,7 +70,7 @@ impl Pair {
 
 #[test]
 fn a_job_moves_to_a_replica_exactly_or_not_at_all() {
-    let mut pair = Pair::start();
+    let mut pair = Pair::start("other");
     let forgotten = copied(&pair.primary, "forgotten");
     a_lagging_replica_is_refused_until_it_has_caught_up(&pair);
     a_replicas_own_earlier_change_has_the_tables_copied_again(&pair);
@@ -82,6 +84,73 @@ fn a_job_moves_to_a_replica_exactly_or_not_at_all() {
     if !pair.replica.is_mariadb {
         a_transaction_with_no_gtid_ties_the_job_to_its_server(&mut pair);
     }
+}
+
+/// Their files have one name too, and as a rule were begun in the same second.
+#[test]
+fn a_job_moves_between_nodes_with_one_server_id() {
+    let (pair, service) = (Pair::start("binlog"), Service::start(&[]));
+    let (primary, replica, proxy) = (&pair.primary, &pair.replica, Proxy::to(&pair.primary));
+    // Their positions differ from here on.
+    replica.run("SET @n = 1 /*M! , gtid_domain_id = 9 */; CREATE DATABASE own");
+    let busy = copied(primary, "busy");
+    let sink = "[sink]\nkind = 'jsonl'\npath = 'changes.jsonl'\n";
+    service.put("served", &Service::config(&proxy.url(), "busy", sink));
+    service.wait_until_exact("served", primary, "busy");
+    // This one never streams a transaction.
+    primary.run("CREATE DATABASE idle; CREATE TABLE idle.t (id INT PRIMARY KEY); FLUSH BINARY LOGS");
+    let idle = Job::jsonl(&primary.url(), "idle", 2);
+    idle.sync().ok();
+    primary.run("UPDATE busy.t SET n = n + 1; UPDATE busy.t SET note = REPEAT('x', 5000)");
+    busy.sync().ok();
+    service.wait_until_exact("served", primary, "busy");
+    proxy.lead_to(None);
+    primary.run("DELETE FROM busy.t WHERE id = 1; INSERT INTO idle.t VALUES (1)");
+    let ahead = copied(primary, "ahead");
+    pair.wait_for_replica();
+    pair.replication("STOP");
+    primary.run("UPDATE ahead.t SET n = 70");
+    ahead.sync().ok();
+
+    replica.run("SET GLOBAL server_id = 11");
+    replica.run("UPDATE ahead.t SET n = 80; UPDATE busy.t SET note = 'promoted'");
+    proxy.lead_to(Some(replica));
+    for (job, database) in [(&busy, "busy"), (&idle, "idle")] {
+        pair.move_over(job);
+        assert_catches_up(job, replica, database);
+        assert_eq!(tables_with(job, "truncate"), [""; 0]);
+    }
+    let served = || std::fs::read_to_string(service.path("jobs/served/changes.jsonl")).unwrap();
+    service.wait_for_job("served", |_| {
+        served().rsplit_once("promoted").is_some_and(|(_, rest)| rest.contains("commit"))
+    });
+    service.wait_until_exact("served", replica, "busy");
+    assert_eq!(service.job("served")["copied_rows"], 5);
+
+    // On MariaDB the two updates have one GTID.
+    pair.move_over(&ahead);
+    let before = ahead.output();
+    let why = if replica.is_mariadb { "to another transaction" } else { "lacks the transaction" };
+    ahead.sync().fails(1, &["another server", why, "plimsoll resync"]);
+    assert_eq!(ahead.output(), before);
+
+    // A server that comes back at another address is no other node.
+    let (mut moved, job) = (pair.primary, ahead);
+    job.edit(&pair.replica.url(), &moved.url());
+    let (url, port) = (moved.url(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    moved.run("FLUSH BINARY LOGS");
+    job.sync().ok();
+    // Its last transaction is then gone, and only the file can vouch for the server.
+    let (file, _) = end(&moved);
+    wait_for("the purge", || {
+        moved.run(&format!("PURGE BINARY LOGS TO '{file}'"));
+        (moved.connect().query::<mysql_async::Row>("SHOW BINARY LOGS").len() == 1).then_some(())
+    });
+    moved.restart_with(&[&format!("--port={port}")]);
+    moved.port = port;
+    job.edit(&url, &moved.url());
+    moved.run("UPDATE ahead.t SET n = 90");
+    assert_catches_up(&job, &moved, "ahead");
 }
 
 fn a_lagging_replica_is_refused_until_it_has_caught_up(pair: &Pair) {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use mysql_async::binlog::events::{Event, GtidEvent, QueryEvent};
 use plimsoll_engine::Result;
 
+use super::fingerprint::Fingerprint;
 use super::gtid::{Gtid, Series};
 use super::rows::RawRows;
 use super::savepoints::Savepoints;
@@ -16,7 +17,7 @@ use super::table_map::TableMaps;
 use super::{inflate, kind, malformed, stop};
 use crate::ddl::{self, Change, Rules, Statement};
 use crate::reader::{Flaw, Reader};
-use crate::server::Xid;
+use crate::server::{Flavor, Xid};
 
 /// The header flag by which a server says that a reader may skip an event that it does not know. Aurora's own
 /// events have it.
@@ -56,6 +57,8 @@ pub(super) struct Group {
     pub(super) xa: Option<(Phase, Xid)>,
     /// Whether it may give a captured table's name to another table, or take it away.
     pub(super) may_rename: bool,
+    /// It is made only on MariaDB.
+    pub(super) fingerprint: Fingerprint,
     pub(super) work: Work,
 }
 
@@ -93,6 +96,9 @@ impl Assembler {
         wanted: impl FnOnce(Option<&Gtid>) -> bool,
     ) -> Result<Option<Group>> {
         let (kind, data) = (event.header().event_type_raw(), event.data());
+        if let Some(open) = self.open.as_mut().filter(|_| self.rules.flavor == Flavor::MariaDb) {
+            open.group.fingerprint.add(event);
+        }
         let ends = match kind {
             kind::GTID | kind::ANONYMOUS_GTID | kind::TAGGED_GTID | kind::MARIADB_GTID => {
                 let mut open = Open::begin(event).map_err(|_| malformed(event))?;

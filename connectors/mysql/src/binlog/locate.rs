@@ -8,9 +8,10 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use super::assemble::Group;
 use super::dump::AtEnd;
 use super::executed::{has_gtids, read_set};
+use super::fingerprint::History;
 use super::gtid::{Gtid, GtidSet};
 use super::walk::{Head, Step, Walk, stamp_of};
-use super::{Binlog, notes};
+use super::{Binlog, node, notes};
 use crate::server::Flavor;
 
 /// Why a set of GTIDs has no place in a binlog.
@@ -30,7 +31,9 @@ impl Binlog {
         let found = &self.server.origin;
         let refuse =
             |cause: String, lead: &str| Err(Error::new(ErrorKind::Source, cause).with_new_copy(lead));
-        if origin.server == found.server {
+        let nodes = cursor.notes.get(notes::NODE).zip(node(&self.server));
+        let twins = nodes.filter(|(old, new)| origin.server == found.server && old != new);
+        if origin.server == found.server && twins.is_none() {
             // A server that has lost transactions gives their GTIDs out again, so only its files can vouch for it.
             if origin.log_name == found.log_name {
                 return Ok(cursor.clone());
@@ -44,28 +47,38 @@ impl Binlog {
         let delivered = notes::read_gtids(cursor)?;
         let placed =
             if delivered.is_empty() { Err(Misfit::Anonymous) } else { self.place(&delivered).await? };
-        let (why, lead) = match placed {
-            Ok(cursor) => return Ok(cursor),
-            Err(Misfit::Anonymous) => (
+        let history = if twins.is_some() { self.history(cursor, &delivered).await? } else { History::Shared };
+        let (why, lead) = match (history, placed) {
+            (History::SameBinlog, _) => return Ok(cursor.clone()),
+            (History::Shared, Ok(mut placed)) => {
+                let lasts = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::LAST));
+                lasts.for_each(|(key, value)| placed.note(key.clone(), Some(value.clone())));
+                return Ok(placed);
+            }
+            (History::Differs(gtid), _) => (
+                format!("this one has given the GTID {gtid} to another transaction than the one delivered"),
+                "point the job at a server that has that transaction, or",
+            ),
+            (History::Unknown, Ok(_)) => (
+                "with one server_id on both, nothing shows that their GTIDs name the same transactions"
+                    .to_owned(),
+                "point the job at that server, or",
+            ),
+            (_, Err(Misfit::Anonymous)) => (
                 "without GTIDs on both, its place cannot be found here".to_owned(),
                 "point the job at that server, or",
             ),
-            Err(Misfit::Lacks(gtid)) => (
+            (_, Err(Misfit::Lacks(gtid))) => (
                 format!("this one lacks the transaction {gtid}, which the job has delivered"),
                 "point the job at a server that has it, or let this one catch up, or",
             ),
-            Err(Misfit::Purged(gtid)) => (
+            (_, Err(Misfit::Purged(gtid))) => (
                 format!("this one has purged the transaction {gtid}, which the job has not delivered"),
                 "point the job at a server whose binlog has it, or",
             ),
         };
-        refuse(
-            format!(
-                "the job's state belongs to another server: {}, not {}, and {why}",
-                origin.server, found.server
-            ),
-            lead,
-        )
+        let (old, new) = twins.map_or((&*origin.server, &*found.server), |(old, new)| (&**old, &**new));
+        refuse(format!("the job's state belongs to another server: {old}, not {new}, and {why}"), lead)
     }
 
     /// A cursor from which the stream gives all transactions but those `delivered`, which are then all visible.
@@ -136,6 +149,7 @@ impl Binlog {
 
         let mut cursor = Cursor::at(from);
         cursor.note(notes::STAMP.into(), Some(from_stamp.to_string().into()));
+        cursor.note(notes::NODE.into(), node(&self.server).cloned());
         cursor.note(notes::AHEAD.into(), notes::write_position(ahead).filter(|_| from < ahead));
         notes::write_gtids(delivered).for_each(|(key, members)| cursor.note(key, Some(members)));
         Ok(Ok(cursor))
@@ -162,7 +176,7 @@ impl Binlog {
 }
 
 /// The members of a set that a server must show in order to have them all. In a MariaDB domain that is the last.
-fn landmarks(set: &GtidSet) -> GtidSet {
+pub(super) fn landmarks(set: &GtidSet) -> GtidSet {
     let mut lasts: Vec<_> = set.lasts().collect();
     lasts.sort_by_key(|last| last.number);
     let by_domain: Option<BTreeMap<_, _>> =

@@ -7,6 +7,7 @@ mod executed;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod exercise;
 pub(crate) mod exhibit;
+mod fingerprint;
 #[cfg(test)]
 mod fixture;
 mod gtid;
@@ -40,7 +41,7 @@ pub use relay::{Relay, RelayStatus, Relays};
 use rows::{RawRows, decode};
 
 use crate::ddl::Rules;
-use crate::server::Server;
+use crate::server::{Flavor, Server};
 use crate::types::Registry;
 
 /// One server's binlog, as one job reads it.
@@ -61,6 +62,11 @@ impl Binlog {
         self.server.pool.put(link);
         Ok(files)
     }
+}
+
+/// What tells a MariaDB node from others with its `server_id`, as those of a Galera cluster may be.
+fn node(server: &Server) -> Option<&Arc<str>> {
+    (server.flavor == Flavor::MariaDb).then_some(&server.pool.instance)
 }
 
 fn stop<T>(cause: impl std::fmt::Display) -> Result<T> {

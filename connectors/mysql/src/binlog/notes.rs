@@ -15,6 +15,10 @@ pub(super) const AHEAD: &str = "ahead";
 pub(super) const RENAMED: &str = "renamed";
 /// With a series' name, its transactions that the job has. Either every series has a note, or none has.
 const GTIDS: &str = "gtid ";
+/// On MariaDB, the node whose binlog it is.
+pub(super) const NODE: &str = "node";
+/// With the number of a MariaDB domain, the GTID and the fingerprint of its last transaction that the job has.
+pub(super) const LAST: &str = "last ";
 /// With an XA transaction's id, where it was prepared.
 pub(super) const PREPARED: &str = "xa ";
 

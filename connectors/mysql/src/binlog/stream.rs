@@ -12,11 +12,12 @@ use plimsoll_engine::{Position, Result, Transaction};
 use super::assemble::{Group, Phase, Work};
 use super::dump::AtEnd;
 use super::executed::Executed;
+use super::fingerprint::Fingerprints;
 use super::gtid::Gtid;
 use super::outlet::{Outlet, Packet};
 use super::prepared::Prepared;
 use super::walk::{Step, Walk, stamp_of};
-use super::{Binlog, notes, stop};
+use super::{Binlog, node, notes, stop};
 use crate::ddl::Change;
 use crate::task::{Task, hand_over};
 
@@ -55,6 +56,7 @@ struct Stream<'a> {
     from: Cursor,
     outlet: &'a mut Outlet,
     executed: Executed,
+    fingerprints: Fingerprints,
     prepared: Prepared,
     /// While the job already has transactions that lie ahead, the end of the last of them.
     ahead: Option<Position>,
@@ -69,12 +71,17 @@ impl<'a> Stream<'a> {
             from,
             outlet,
             executed,
+            fingerprints: Fingerprints::default(),
             prepared,
         })
     }
 
     async fn run(mut self) -> Result<()> {
         self.executed.learn(&self.binlog.server).await?;
+        if let Some(node) = node(&self.binlog.server) {
+            self.fingerprints.look_back(&self.binlog, &self.from, self.outlet).await;
+            self.outlet.note(notes::NODE.into(), Some(Arc::clone(node)));
+        }
         let mut walk = Walk::open(&self.binlog, self.from.position, AtEnd::Wait).await?;
         let (mut chores_done_at, mut events_to_look) = (Instant::now(), 0);
         loop {
@@ -131,6 +138,9 @@ impl<'a> Stream<'a> {
 
     async fn send(&mut self, start: Position, end: Position, group: Group) -> Result<()> {
         let is_new = self.is_new(group.gtid.as_ref());
+        if is_new && let Some((key, value)) = self.fingerprints.note(&group) {
+            self.outlet.note(key, Some(value));
+        }
         if group.may_rename {
             self.prepared.take_rename(start, self.outlet);
         }

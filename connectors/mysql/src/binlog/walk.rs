@@ -67,6 +67,11 @@ impl Walk {
         }
     }
 
+    /// About how far it has read, also inside a transaction.
+    pub(super) fn reached(&self) -> Position {
+        self.tap.reached().position
+    }
+
     /// Reads one event. A transaction that is not `wanted` comes with no work. It may be dropped at any time.
     pub(super) async fn next(&mut self, wanted: impl Fn(Option<&Gtid>) -> bool) -> Result<Step> {
         std::future::poll_fn(|context| self.poll_next(context, &wanted)).await

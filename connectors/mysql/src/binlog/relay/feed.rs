@@ -11,10 +11,10 @@ use plimsoll_engine::{Error, ErrorKind, Position, Result};
 use tokio::time::{sleep, timeout};
 
 use super::hub::Hub;
-use super::log::Log;
+use super::log::{Identity, Log};
 use crate::binlog::dump::{AtEnd, Dump};
-use crate::binlog::stop;
 use crate::binlog::walk::stamp_of;
+use crate::binlog::{node, stop};
 use crate::server::Server;
 
 const SILENCE_MAX: Duration = Duration::from_secs(15);
@@ -59,7 +59,9 @@ async fn feed(hub: &Hub, refused_at: &mut Option<Position>) -> Result<std::conve
     };
     let (server, problems) = in_time(Server::connect(options, String::new(), None)).await?;
     problems.into_iter().next().map_or(Ok(()), Err)?;
-    let identity = crc32fast::hash(format!("{} {}", server.origin.server, server.origin.log_name).as_bytes());
+    let binlog = crc32fast::hash(format!("{} {}", server.origin.server, server.origin.log_name).as_bytes());
+    let identity =
+        Identity { binlog, node: node(&server).map_or(0, |node| crc32fast::hash(node.as_bytes())) };
     let log = Log::open(&hub.folder, hub.max_bytes, identity).map_err(|why| unwritable(hub, &why))?;
     let mut feed = Feed { hub, server: Arc::new(server), log };
     feed.remove_damage()?;

@@ -51,10 +51,19 @@ impl Index {
     }
 }
 
+/// Digests of whose events a log holds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Identity {
+    /// Of the server's id and its binlog's name. Format 1 has only this.
+    pub(super) binlog: u32,
+    /// Of what tells nodes with one id apart.
+    pub(super) node: u32,
+}
+
 pub(super) struct Log {
     folder: PathBuf,
     max_bytes: u64,
-    identity: u32,
+    identity: Identity,
     pub(super) index: Index,
     /// The newest segment, and the format description of its binlog file.
     newest: Option<(File, Event)>,
@@ -67,7 +76,7 @@ pub(super) struct Log {
 
 impl Log {
     /// Another server's segments are removed. Fails as [`ErrorKind::WouldBlock`] while another writer has the folder.
-    pub(super) fn open(folder: &Path, max_bytes: u64, identity: u32) -> io::Result<Self> {
+    pub(super) fn open(folder: &Path, max_bytes: u64, identity: Identity) -> io::Result<Self> {
         // It holds every row that the server logs.
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let lock = File::create(folder.join("lock"))?;
@@ -101,7 +110,8 @@ impl Log {
     /// Cuts the newest segment back to the last place from which a dump can go on.
     fn recover(&mut self, Extent { start, size_bytes }: Extent) -> io::Result<()> {
         let mut segment = Segment::open(&self.folder, start)?;
-        if segment.head.identity != self.identity {
+        let node = if segment.chain.is_format_1 { 0 } else { self.identity.node };
+        if segment.head.identity != self.identity.binlog ^ node {
             return Err(io::Error::new(ErrorKind::InvalidData, "it is from another server"));
         }
         let first = segment.next(size_bytes)?;
@@ -149,7 +159,8 @@ impl Log {
         self.write()?;
         let path = segment::path(&self.folder, start);
         let file = File::options().append(true).create_new(true).mode(0o600).open(path)?;
-        Head { identity: self.identity, after: self.index.end }.write(&mut self.pending)?;
+        Head { identity: self.identity.binlog ^ self.identity.node, after: self.index.end }
+            .write(&mut self.pending)?;
         self.index.extents.push_back(Extent { start, size_bytes: HEAD_BYTES });
         (self.newest, self.chain) = (Some((file, description.clone())), Chain::default());
         self.push(&description, end)
@@ -215,7 +226,8 @@ mod tests {
             (fs::read_dir(&source).unwrap().next().unwrap().unwrap(), tempfile::tempdir().unwrap());
         fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
         let start = segment::start_of(file.file_name().to_str().unwrap()).unwrap();
-        let identity = Segment::open(&source, start).unwrap().head.identity;
+        let Segment { head, chain, .. } = Segment::open(&source, start).unwrap();
+        let identity = Identity { binlog: head.identity, node: if chain.is_format_1 { 7 } else { 0 } };
         (Log::open(folder.path(), 1 << 20, identity).unwrap(), folder)
     }
 

@@ -213,7 +213,7 @@ impl Reader {
         drop(state);
         let next = Segment::open(&self.hub.folder, start);
         let next = next.map_err(|why| self.damaged_at(start, &why))?;
-        if next.head.after != self.read.position || next.head.identity != self.segment.head.identity {
+        if next.head.after != self.read.position {
             return Poll::Ready(Err(
                 self.damaged(&io::Error::new(io::ErrorKind::InvalidData, "a part of it is missing"))
             ));

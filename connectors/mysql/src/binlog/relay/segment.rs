@@ -58,7 +58,7 @@ impl Head {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Chain {
     last: u32,
-    is_format_1: bool,
+    pub(super) is_format_1: bool,
 }
 
 impl Chain {

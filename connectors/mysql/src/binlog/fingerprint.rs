@@ -1,0 +1,166 @@
+//! Tells whether another MariaDB node with the same `server_id` has the transactions that a job has delivered.
+//!
+//! Such a node may have missed the last of them, and have given their GTIDs to others. So a cursor notes a checksum of the
+//! last transaction of each domain, made of what replication leaves unchanged.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use mysql_async::binlog::events::Event;
+use plimsoll_engine::source::Cursor;
+use plimsoll_engine::{Position, Result};
+
+use super::assemble::Group;
+use super::dump::{AtEnd, FIRST_OFFSET};
+use super::gtid::{Gtid, GtidSet};
+use super::locate::landmarks;
+use super::outlet::Outlet;
+use super::rows::read_header;
+use super::walk::{Step, Walk};
+use super::{Binlog, kind, notes};
+use crate::reader::Reader;
+use crate::sql;
+
+/// A job that has streamed nothing yet reads at most this much to find the last transaction before its start.
+const LOOK_BACK_MAX_BYTES: u64 = 16 << 20;
+
+/// A checksum of a transaction's time and rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fingerprint(Option<u32>);
+
+impl Fingerprint {
+    /// Takes any event of the transaction.
+    pub(super) fn add(&mut self, event: &Event) {
+        let (kind, mut reader) = (event.header().event_type_raw(), Reader(event.data()));
+        // Each server has table ids of its own, and may spread the rows over events in another way.
+        let header = match kind {
+            kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1 => read_header(&mut reader, kind).map(drop),
+            kind::MARIADB_COMPRESSED_ROWS_FIRST..=kind::MARIADB_COMPRESSED_ROWS_LAST => {
+                reader.take(8).map(drop)
+            }
+            _ => return,
+        };
+        let mut sum = crc32fast::Hasher::new_with_initial(self.0.unwrap_or(event.header().timestamp()));
+        sum.update(header.map_or(&[], |()| reader.0));
+        self.0 = Some(sum.finalize());
+    }
+}
+
+/// Writes the notes that name each domain's last transaction.
+#[derive(Debug, Default)]
+pub(super) struct Fingerprints {
+    keys: BTreeMap<u32, Arc<str>>,
+    text: String,
+}
+
+impl Fingerprints {
+    /// The key and value for this transaction, if it is MariaDB's.
+    pub(super) fn note(&mut self, group: &Group) -> Option<(Arc<str>, Arc<str>)> {
+        let gtid = group.gtid.as_ref()?;
+        let domain = gtid.series.domain()?;
+        let key = self.keys.entry(domain).or_insert_with(|| format!("{}{domain}", notes::LAST).into());
+        self.text.clear();
+        // A replica may reword a statement, so that counts by its time alone.
+        write!(self.text, "{gtid} {:x}", group.fingerprint.0.unwrap_or(group.unix_seconds)).ok()?;
+        Some((Arc::clone(key), self.text.as_str().into()))
+    }
+
+    /// Finds the notes for a cursor that has none, if they are near. The stream itself reports whatever fails here.
+    pub(super) async fn look_back(&mut self, binlog: &Binlog, from: &Cursor, outlet: &mut Outlet) {
+        if from.notes.keys().any(|key| key.starts_with(notes::LAST)) {
+            return;
+        }
+        let (files, mut left_bytes) = (binlog.files().await.unwrap_or_default(), LOOK_BACK_MAX_BYTES);
+        for file in files.into_iter().rev().filter(|&file| file <= from.position.file) {
+            let is_too_far = |at: Position| at.file == file && at.offset > left_bytes;
+            if is_too_far(from.position) {
+                return;
+            }
+            let Ok(mut walk) = Walk::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await
+            else {
+                return;
+            };
+            let (mut found, mut read_bytes) = (BTreeMap::new(), 0);
+            while walk.boundary.file == file && walk.boundary < from.position {
+                read_bytes = walk.boundary.offset;
+                match walk.skim().await {
+                    Ok(Step::Transaction(_, group)) => found.extend(self.note(&group)),
+                    Ok(_) if !is_too_far(walk.reached()) => {}
+                    _ => return,
+                }
+                outlet.keep_alive().await;
+            }
+            if !found.is_empty() {
+                return found.into_iter().for_each(|(key, value)| outlet.note(key, Some(value)));
+            }
+            left_bytes = left_bytes.saturating_sub(read_bytes);
+        }
+    }
+}
+
+/// How a node's binlog relates to what a job has delivered.
+pub(super) enum History {
+    /// Its GTIDs name the same transactions.
+    Shared,
+    /// It has the very files that the job was reading, as when a new container gives them a new host name.
+    SameBinlog,
+    /// It has given this GTID to another transaction.
+    Differs(Gtid),
+    Unknown,
+}
+
+impl Binlog {
+    /// For a job that reached `cursor` on another node with this one's id.
+    pub(super) async fn history(&self, cursor: &Cursor, delivered: &GtidSet) -> Result<History> {
+        let end = self.server.shared_end().await?;
+        let (lasts, mut is_confirmed) = (landmarks(delivered), false);
+        for gtid in lasts.lasts() {
+            let lead = format!("{gtid} ");
+            let is_its_note =
+                |key: &str, value: &str| key.starts_with(notes::LAST) && value.starts_with(&lead);
+            let Some((_, noted)) = cursor.notes.iter().find(|(key, value)| is_its_note(key, value)) else {
+                continue;
+            };
+            match self.find(&gtid, end).await?.and_then(|group| Fingerprints::default().note(&group)) {
+                Some((_, found)) if found != *noted => return Ok(History::Differs(gtid)),
+                found => is_confirmed |= found.is_some(),
+            }
+        }
+        Ok(match self.is_same_binlog(cursor, lasts).await? {
+            true => History::SameBinlog,
+            false if is_confirmed => History::Shared,
+            false => History::Unknown,
+        })
+    }
+
+    /// Whether the cursor's file is here, and has reached these GTIDs at the cursor's position.
+    async fn is_same_binlog(&self, cursor: &Cursor, lasts: GtidSet) -> Result<bool> {
+        let Position { file, offset, .. } = cursor.position;
+        let sql =
+            format!("SELECT BINLOG_GTID_POS({}, {offset})", sql::text(&self.server.origin.file_name(file)));
+        let mut link = self.server.pool.take().await?;
+        let there: Option<String> = link.row("reading the GTIDs at the job's position", &sql).await?;
+        self.server.pool.put(link);
+        if there.and_then(|text| GtidSet::parse(&text)) != Some(lasts) {
+            return Ok(false);
+        }
+        let stamp = Walk::open_file(self, file, AtEnd::Close).await?.1.stamp.to_string();
+        Ok(cursor.notes.get(notes::STAMP).is_some_and(|noted| **noted == stamp))
+    }
+
+    /// The transaction with this GTID, if the binlog has it before `end`.
+    async fn find(&self, gtid: &Gtid, end: Position) -> Result<Option<Group>> {
+        let opened = self.newest_file(end.file, |head| head.before.contains(gtid).then_some(())).await?;
+        let Ok((mut walk, _)) = opened else { return Ok(None) };
+        let file = walk.boundary.file;
+        while walk.boundary.file == file && walk.boundary < end {
+            if let Step::Transaction(_, group) = walk.skim().await?
+                && group.gtid.as_ref() == Some(gtid)
+            {
+                return Ok(Some(group));
+            }
+        }
+        Ok(None)
+    }
+}
