@@ -3,12 +3,14 @@
 //! That task does not know which schema is in force at its position, so it takes the table's newest layout. The result
 //! counts only if the machine then asks for the same one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use plimsoll_engine::Result;
 use plimsoll_engine::source::Changes;
 
-use super::rows::{RawRows, decode};
+use super::rows::{RawRows, decode, flag};
+use super::spool::spill_error;
+use super::touched::Touched;
 use crate::types::{Layout, Registry};
 
 /// A larger event is not held in both forms while it waits.
@@ -19,29 +21,39 @@ const AHEAD_MAX_BYTES: usize = 64 << 10;
 pub struct Arrival {
     pub(crate) raw: RawRows,
     ahead: Option<(Arc<Layout>, Changes)>,
+    /// For a suspect event, what its statement has done before it.
+    touched: Option<Arc<Mutex<Touched>>>,
 }
 
 impl Arrival {
-    pub(super) fn new(raw: RawRows, registry: &Registry) -> Self {
+    pub(super) fn new(raw: RawRows, registry: &Registry, touched: Option<Arc<Mutex<Touched>>>) -> Self {
         let layout = registry.find(&raw.map.name).filter(|_| raw.body.len() <= AHEAD_MAX_BYTES);
-        Self::under(layout, raw)
+        Self { touched, ..Self::under(layout, raw) }
     }
 
     /// An error comes again in its turn, if the layout was the right one.
     fn under(layout: Option<Arc<Layout>>, raw: RawRows) -> Self {
         let ahead = layout.and_then(|layout| decode(&layout, &raw).ok().map(|changes| (layout, changes)));
-        Self { raw, ahead }
+        Self { raw, ahead, touched: None }
     }
 
     pub(super) fn size_bytes(&self) -> usize {
         self.raw.body.len() + self.ahead.as_ref().map_or(0, |(_, changes)| changes.size_bytes())
     }
 
+    /// Call once for each event of a table, in their order.
     pub(crate) fn changes(&self, layout: &Arc<Layout>) -> Result<Changes> {
-        match &self.ahead {
-            Some((used, changes)) if Arc::ptr_eq(used, layout) => Ok(changes.clone()),
-            _ => decode(layout, &self.raw),
-        }
+        let changes = match &self.ahead {
+            Some((used, changes)) if Arc::ptr_eq(used, layout) => changes.clone(),
+            _ => decode(layout, &self.raw)?,
+        };
+        let (Some(touched), Some(suspect), true) = (&self.touched, self.raw.suspect, layout.has_foreign_keys)
+        else {
+            return Ok(changes);
+        };
+        let mut touched = touched.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_cascade = flag::has(&self.raw.body, flag::NO_CHECKS);
+        touched.correct(&layout.table, &changes, suspect, is_cascade).map_err(spill_error)
     }
 }
 
@@ -59,8 +71,10 @@ mod tests {
         let name = Arc::new(signed.table.name.clone());
         let map = Arc::new(TableMap { name, columns: Some(vec![Wire::Int(1)]), may_end_in_row_id: false });
         let body = [&[0; 8][..], &[1, 1, 0, 0xff]].concat();
-        let arrival =
-            Arrival::under(Some(Arc::clone(&signed)), RawRows { map, kind: kind::WRITE_ROWS_V1, body });
+        let arrival = Arrival::under(
+            Some(Arc::clone(&signed)),
+            RawRows { map, kind: kind::WRITE_ROWS_V1, body, suspect: None },
+        );
         for (layout, wanted) in [(signed, Value::Int(-1)), (unsigned, Value::UInt(255))] {
             let changes = arrival.changes(&layout).unwrap();
             assert_eq!(changes.iter().next().unwrap().after.unwrap().get(0), Some(wanted));

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use mysql_async::binlog::events::{Event, GtidEvent, QueryEvent};
 use plimsoll_engine::Result;
 
+use super::cascades::Evidence;
 use super::fingerprint::Fingerprint;
 use super::gtid::{Gtid, Series};
 use super::rows::RawRows;
 use super::savepoints::Savepoints;
 use super::spool::{Mark, Spool, spill_error};
-use super::table_map::TableMaps;
+use super::table_map::{Mapped, TableMaps};
+use super::touched::Suspects;
 use super::{inflate, kind, malformed, stop};
 use crate::ddl::{self, Change, Rules, Statement};
 use crate::reader::{Flaw, Reader};
@@ -28,6 +30,7 @@ const IGNORABLE: u16 = 0x80;
 pub(super) struct Work {
     pub(super) ddl: Vec<Change>,
     pub(super) rows: Spool,
+    pub(super) cascades: Evidence,
 }
 
 impl Work {
@@ -70,6 +73,7 @@ struct Open {
     /// Whether its work is gathered. If not, only its end is looked for.
     is_wanted: bool,
     savepoints: Savepoints,
+    suspects: Suspects,
 }
 
 #[derive(Debug)]
@@ -78,11 +82,13 @@ pub(super) struct Assembler {
     spill_dir: PathBuf,
     maps: TableMaps,
     open: Option<Open>,
+    /// Whether the server is one that can log cascades.
+    pub(super) heeds_cascades: bool,
 }
 
 impl Assembler {
     pub(super) fn new(rules: Rules, spill_dir: PathBuf, is_aliyun: bool) -> Self {
-        Self { rules, spill_dir, maps: TableMaps::new(is_aliyun), open: None }
+        Self { rules, spill_dir, maps: TableMaps::new(is_aliyun), open: None, heeds_cascades: false }
     }
 
     pub(super) fn is_between_transactions(&self) -> bool {
@@ -139,18 +145,29 @@ impl Assembler {
         let (kind, data) = (event.header().event_type_raw(), event.data());
         match kind {
             kind::TABLE_MAP => {
-                opened(&mut self.open)?;
-                self.maps.take(data, &self.rules.selection).map_err(|_| malformed(event))
+                let open = opened(&mut self.open)?;
+                self.maps.take(data, &self.rules.selection).map_err(|_| malformed(event))?;
+                if self.heeds_cascades {
+                    open.suspects
+                        .take_map(data, self.maps.find(data).map_err(|_| malformed(event))?.map.as_ref());
+                }
+                Ok(())
             }
             kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1
             | kind::WRITE_ROWS..=kind::DELETE_ROWS
             | kind::PARTIAL_UPDATE_ROWS
             | kind::MARIADB_COMPRESSED_ROWS_FIRST..=kind::MARIADB_COMPRESSED_ROWS_LAST => {
                 let open = opened(&mut self.open)?;
-                let Some(map) = self.maps.find(data).map_err(|_| malformed(event))? else { return Ok(()) };
+                let Mapped { name, map, .. } = self.maps.find(data).map_err(|_| malformed(event))?;
+                let mut suspect = None;
+                if self.heeds_cascades {
+                    open.group.work.cascades.take_rows(kind, data, name);
+                    suspect = open.suspects.take_rows(kind, data, map.as_ref());
+                }
+                let Some(map) = map else { return Ok(()) };
                 // One that cannot be inflated fails when it is decoded, which a new copy of its table gets past.
                 let (kind, body) = inflate::rows(kind, data).unwrap_or_else(|| (kind, data.to_vec()));
-                let rows = RawRows { map: Arc::clone(map), kind, body };
+                let rows = RawRows { map: Arc::clone(map), kind, body, suspect };
                 open.group.work.rows.push(rows, &self.spill_dir).map_err(spill_error)
             }
             kind::BEGIN_LOAD_QUERY => Err(ddl::statement_format("LOAD DATA")),
@@ -212,7 +229,12 @@ impl Assembler {
             Statement::XaEnd => {}
             Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
             Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),
-            Statement::Changes(changes) => work.ddl.extend(changes),
+            Statement::Changes(changes) => {
+                work.ddl.extend(changes);
+                if self.heeds_cascades {
+                    work.cascades.take_ddl(query.query_raw());
+                }
+            }
         }
         Ok(!open.is_bracketed)
     }

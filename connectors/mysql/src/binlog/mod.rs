@@ -2,6 +2,7 @@
 
 mod arrival;
 mod assemble;
+mod cascades;
 mod dump;
 mod executed;
 #[cfg(any(test, feature = "fuzz"))]
@@ -27,6 +28,7 @@ mod stream;
 mod table_map;
 mod takeover;
 mod tap;
+mod touched;
 mod values;
 mod walk;
 

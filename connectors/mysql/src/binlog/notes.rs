@@ -15,6 +15,8 @@ pub(super) const AHEAD: &str = "ahead";
 pub(super) const RENAMED: &str = "renamed";
 /// With a series' name, its transactions that the job has. Either every series has a note, or none has.
 const GTIDS: &str = "gtid ";
+/// The end of the binlog when the foreign keys were read, until the stream gets there.
+pub(super) const FOREIGN_KEYS: &str = "foreign keys";
 /// On MariaDB, the node whose binlog it is.
 pub(super) const NODE: &str = "node";
 /// With the number of a MariaDB domain, the GTID and the fingerprint of its last transaction that the job has.

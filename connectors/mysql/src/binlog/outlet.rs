@@ -1,18 +1,18 @@
 //! Fills packets, and waits when the driver has enough of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::source::LogEvent;
 use plimsoll_engine::{Position, Result, Transaction};
 use tokio::sync::mpsc;
 
-use super::Arrival;
 use super::assemble::Work;
 use super::spool::spill_error;
+use super::touched::Touched;
+use super::{Arrival, Binlog};
 use crate::ddl::{Change, RawAlter};
 use crate::task::hand_over;
-use crate::types::Registry;
 
 type Entry = LogEvent<Arrival, RawAlter>;
 pub(super) type Packet = Vec<Entry>;
@@ -43,19 +43,20 @@ impl Outlet {
         self.push(LogEvent::Advance(position), 0).await;
     }
 
-    pub(super) async fn send(
-        &mut self,
-        transaction: Transaction,
-        work: Work,
-        registry: &Registry,
-    ) -> Result<()> {
+    pub(super) async fn send(&mut self, transaction: Transaction, work: Work, binlog: &Binlog) -> Result<()> {
         self.push(LogEvent::Begin(transaction), 0).await;
         self.packet.extend(work.ddl.into_iter().map(|change| match change {
             Change::Ddl(ddl) => LogEvent::Ddl(ddl),
             Change::Alter(name, alter) => LogEvent::Alter(name, alter),
         }));
+        let mut touched = None;
         for rows in work.rows.drain().map_err(spill_error)? {
-            let rows = Arrival::new(rows.map_err(spill_error)?, registry);
+            let rows = rows.map_err(spill_error)?;
+            touched = rows.suspect.map(|suspect| {
+                let same = touched.take().filter(|_| !suspect.is_first);
+                same.unwrap_or_else(|| Arc::new(Mutex::new(Touched::new(&binlog.spill_dir))))
+            });
+            let rows = Arrival::new(rows, &binlog.registry, touched.clone());
             let size_bytes = rows.size_bytes();
             self.push(LogEvent::Rows(Arc::clone(&rows.raw.map.name), rows), size_bytes).await;
         }

@@ -7,6 +7,7 @@ use plimsoll_engine::{Error, ErrorKind, Op, Result, Value};
 use serde::{Deserialize, Serialize};
 
 use super::table_map::{TableMap, Wire};
+use super::touched::Suspect;
 use super::values::{push, string};
 use super::{json_diff, kind};
 use crate::reader::{Flaw, Reader};
@@ -24,6 +25,22 @@ pub(crate) struct RawRows {
     pub(super) map: Arc<TableMap>,
     pub(super) kind: u8,
     pub(super) body: Vec<u8>,
+    #[serde(skip)]
+    pub(super) suspect: Option<Suspect>,
+}
+
+/// The flags of a row event.
+pub(super) mod flag {
+    pub(in crate::binlog) const ENDS_STATEMENT: u8 = 1;
+    /// Foreign keys were not checked: the session had turned that off, or the first row was changed by a cascade.
+    pub(in crate::binlog) const NO_CHECKS: u8 = 2;
+    /// MySQL's `USE_SQL_FOREIGN_KEY_F`.
+    pub(in crate::binlog) const LOGS_CASCADES: u8 = 0x10;
+
+    /// Whether the event has any of `flags`.
+    pub(in crate::binlog) fn has(event: &[u8], flags: u8) -> bool {
+        event.get(6).is_some_and(|own| own & flags != 0)
+    }
 }
 
 pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {

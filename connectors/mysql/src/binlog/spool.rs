@@ -9,10 +9,11 @@ use plimsoll_engine::{Error, ErrorKind};
 
 use super::rows::RawRows;
 use super::table_map::TableMap;
+use super::touched::Suspect;
 
 const MEMORY_MAX_BYTES: usize = 4 << 20;
-/// In the file, an event follows its table's place in `maps`, its type and its length.
-const HEADER_BYTES: usize = 4 + 1 + 4;
+/// In the file, an event follows its table's place in `maps`, its type, whether it is suspect, and its length.
+const HEADER_BYTES: usize = 4 + 1 + 1 + 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Spool {
@@ -51,14 +52,19 @@ impl Spool {
         };
         file.seek(SeekFrom::Start(self.file_bytes))?;
         let mut out = BufWriter::with_capacity(1 << 18, file);
-        for RawRows { map, kind, body } in std::mem::take(&mut self.memory) {
+        for RawRows { map, kind, body, suspect } in std::mem::take(&mut self.memory) {
             let place = self.maps.iter().position(|known| Arc::ptr_eq(known, &map)).unwrap_or_else(|| {
                 self.maps.push(map);
                 self.maps.len() - 1
             });
-            for field in
-                [&(place as u32).to_le_bytes()[..], &[kind], &(body.len() as u32).to_le_bytes(), &body]
-            {
+            let suspect =
+                suspect.map_or(0, |it| 1 + 2 * u8::from(it.is_first) + 4 * u8::from(it.is_mapped_twice));
+            for field in [
+                &(place as u32).to_le_bytes()[..],
+                &[kind, suspect],
+                &(body.len() as u32).to_le_bytes(),
+                &body,
+            ] {
                 out.write_all(field)?;
             }
         }
@@ -106,12 +112,14 @@ impl Spool {
 }
 
 fn read(file: &mut impl Read, maps: &[Arc<TableMap>]) -> io::Result<RawRows> {
-    let (mut place, mut kind, mut length) = ([0; 4], [0], [0; 4]);
+    let (mut place, mut kind, mut length) = ([0; 4], [0; 2], [0; 4]);
     [&mut place[..], &mut kind, &mut length].into_iter().try_for_each(|field| file.read_exact(field))?;
     let mut body = vec![0; u32::from_le_bytes(length) as usize];
     file.read_exact(&mut body)?;
     let map = maps.get(u32::from_le_bytes(place) as usize).ok_or(io::ErrorKind::InvalidData)?;
-    Ok(RawRows { map: Arc::clone(map), kind: kind[0], body })
+    let [kind, bits] = kind;
+    let suspect = (bits != 0).then_some(Suspect { is_first: bits & 2 != 0, is_mapped_twice: bits & 4 != 0 });
+    Ok(RawRows { map: Arc::clone(map), kind, body, suspect })
 }
 
 #[cfg(test)]
@@ -139,14 +147,15 @@ mod tests {
                     }
                     _ => {
                         let length = [1, 9, MEMORY_MAX_BYTES / 2][table];
-                        wanted.push((maps[table].name.clone(), number, length));
-                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length] }, folder.path())?;
+                        let suspect = (step > 2).then_some(Suspect { is_first: step == 3, is_mapped_twice: table == 1 });
+                        wanted.push((maps[table].name.clone(), number, length, suspect));
+                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length], suspect }, folder.path())?;
                     }
                 }
             }
             let found = spool.drain()?.map(|rows| rows.unwrap()).map(|rows| {
                 assert_eq!((rows.body.first(), rows.body.last()), (Some(&rows.kind), Some(&rows.kind)));
-                (rows.map.name.clone(), rows.kind, rows.body.len())
+                (rows.map.name.clone(), rows.kind, rows.body.len(), rows.suspect)
             });
             prop_assert_eq!(found.collect::<Vec<_>>(), wanted);
         }

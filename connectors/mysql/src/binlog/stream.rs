@@ -10,6 +10,7 @@ use plimsoll_engine::source::{Cursor, Ddl, Effect, Target};
 use plimsoll_engine::{Position, Result, Transaction};
 
 use super::assemble::{Group, Phase, Work};
+use super::cascades::Cascades;
 use super::dump::AtEnd;
 use super::executed::Executed;
 use super::fingerprint::Fingerprints;
@@ -55,6 +56,7 @@ struct Stream<'a> {
     binlog: Binlog,
     from: Cursor,
     outlet: &'a mut Outlet,
+    cascades: Cascades,
     executed: Executed,
     fingerprints: Fingerprints,
     prepared: Prepared,
@@ -67,6 +69,7 @@ impl<'a> Stream<'a> {
         let (executed, prepared) = (Executed::new(notes::read_gtids(&from)?), Prepared::new(&binlog, &from)?);
         Ok(Self {
             ahead: notes::read_position(&from, notes::AHEAD)?,
+            cascades: Cascades::new(&from)?,
             binlog,
             from,
             outlet,
@@ -162,9 +165,10 @@ impl<'a> Stream<'a> {
         if self.ahead.is_some() && group.server_id == self.binlog.server.id && !work.is_empty() {
             work = recopy("this server made a change that the job lacks, before others that the job has");
         }
+        self.cascades.take(&self.binlog, &mut work, end, self.outlet).await?;
         self.executed.take(group.gtid.as_ref(), self.outlet);
         self.reach(end);
-        self.outlet.send(Transaction::new(end, group.unix_seconds.into()), work, &self.binlog.registry).await
+        self.outlet.send(Transaction::new(end, group.unix_seconds.into()), work, &self.binlog).await
     }
 
     /// Call before each boundary is sent.

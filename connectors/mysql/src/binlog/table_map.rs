@@ -133,10 +133,18 @@ fn read_columns(reader: &mut Reader<'_>) -> Option<(Vec<Wire>, bool)> {
     Some((columns, reader.0.get(last / 8)? >> (last % 8) & 1 == 1))
 }
 
+/// What a table id stands for.
+#[derive(Debug)]
+pub(super) struct Mapped {
+    event: Vec<u8>,
+    pub(super) name: Arc<TableName>,
+    /// `None` unless the table is captured.
+    pub(super) map: Option<Arc<TableMap>>,
+}
+
 #[derive(Debug)]
 pub(super) struct TableMaps {
-    /// For each table id, its last event and what that stands for: a captured table, or `None`.
-    by_id: HashMap<u64, (Vec<u8>, Option<Arc<TableMap>>)>,
+    by_id: HashMap<u64, Mapped>,
     is_aliyun: bool,
 }
 
@@ -149,7 +157,7 @@ impl TableMaps {
         let mut reader = Reader(event);
         let id = reader.le(6)?;
         // Every transaction repeats its tables' maps. After a restart, an id may stand for another table.
-        if self.by_id.get(&id).is_some_and(|(known, _)| known == event) {
+        if self.by_id.get(&id).is_some_and(|known| known.event == event) {
             return Ok(());
         }
         reader.take(2)?;
@@ -157,19 +165,19 @@ impl TableMaps {
             let name = String::from_utf8_lossy(reader.counted(1)?);
             reader.byte().map(|_| name)
         };
-        let name = TableName::new(name()?, name()?);
+        let name = Arc::new(TableName::new(name()?, name()?));
         let map = selection.captures(&name).then(|| {
             let (columns, is_last_nullable) = read_columns(&mut reader).unzip();
             let may_end_in_row_id = self.is_aliyun && is_last_nullable == Some(false);
-            Arc::new(TableMap { name: Arc::new(name), columns, may_end_in_row_id })
+            Arc::new(TableMap { name: Arc::clone(&name), columns, may_end_in_row_id })
         });
-        self.by_id.insert(id, (event.to_vec(), map));
+        self.by_id.insert(id, Mapped { event: event.to_vec(), name, map });
         Ok(())
     }
 
-    /// The table of a row event, if it is captured.
-    pub(super) fn find(&self, rows_event: &[u8]) -> Result<Option<&Arc<TableMap>>, Flaw> {
-        Ok(self.by_id.get(&Reader(rows_event).le(6)?).ok_or(Flaw::Malformed)?.1.as_ref())
+    /// The table of a row event or a table map.
+    pub(super) fn find(&self, event: &[u8]) -> Result<&Mapped, Flaw> {
+        self.by_id.get(&Reader(event).le(6)?).ok_or(Flaw::Malformed)
     }
 
     /// Call between transactions.
@@ -194,7 +202,7 @@ mod tests {
     fn columns(event: &[u8]) -> Option<Vec<Wire>> {
         let (mut maps, selection) = (TableMaps::new(false), Selection::new(&["d.*".to_owned()], &[]).ok()?);
         maps.take(event, &selection).ok()?;
-        maps.find(event).ok()??.columns.clone()
+        maps.find(event).ok()?.map.as_ref()?.columns.clone()
     }
 
     #[test]

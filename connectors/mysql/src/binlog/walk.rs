@@ -41,8 +41,9 @@ pub(super) struct Head {
 impl Walk {
     pub(super) async fn open(binlog: &Binlog, from: Position, at_end: AtEnd) -> Result<Self> {
         let tap = Tap::open(&binlog.server, from, at_end).await?;
-        let assembler =
+        let mut assembler =
             Assembler::new(binlog.rules.clone(), binlog.spill_dir.clone(), binlog.server.is_aliyun);
+        assembler.heeds_cascades = binlog.registry.can_log_cascades();
         Ok(Self { binlog: binlog.clone(), tap, assembler, boundary: from })
     }
 

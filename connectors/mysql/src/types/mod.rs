@@ -25,6 +25,8 @@ use crate::spell::address;
 pub(crate) struct Layout {
     pub(crate) table: Arc<Table>,
     pub(crate) fields: Vec<Field>,
+    #[serde(skip)]
+    pub(crate) has_foreign_keys: bool,
     /// Set once a row has had a label that was not known. The next run then looks the labels up again.
     missed_label: AtomicBool,
     /// Whether they were looked up for that reason, and none was found.
@@ -140,6 +142,12 @@ impl Layout {
             Field { charset: Charset::unicode(charset).map(Arc::new), ..Field::new(kind) }
         };
         let fields = sql_types.iter().map(field).collect();
-        Self { table: Arc::new(table), fields, missed_label: AtomicBool::new(false), searched_in_vain: false }
+        Self {
+            table: Arc::new(table),
+            fields,
+            has_foreign_keys: false,
+            missed_label: AtomicBool::new(false),
+            searched_in_vain: false,
+        }
     }
 }
