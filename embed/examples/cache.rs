@@ -140,7 +140,7 @@ async fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         if job.readiness(&table) != Readiness::Live {
-            eprintln!("{table} is not copied yet, so a miss would mean nothing: waiting");
+            eprintln!("{table} is not live, so the cache may be wrong: waiting");
         }
         // Read-your-writes: whatever MySQL had committed when the line was typed is in the cache after this.
         job.catch_up().await?;

@@ -28,13 +28,14 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use plimsoll_engine::run::{self, Clock, Listener, Options};
+use plimsoll_engine::run::{self, Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
     BatchId, Change, Column, Commit, Difference, Error, ErrorKind, Event, Filling, Finding, Guarantee,
     Handle, Holdings, MemoryStore, OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair,
     Reshape, Result, Resync, Rewrite, Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table,
     TableName, TableStatus, Transaction, UniqueIndex, Value,
 };
+use plimsoll_kit::Pattern;
 use plimsoll_mysql::MySqlSource;
 pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Relays, Retention, Settings, Start, Tls};
 pub use plimsoll_trace::{Failure, Recording, Replay, Trace};
@@ -48,6 +49,7 @@ use self::columns::{Rules, Screened};
 pub struct Job {
     source: Settings,
     columns: Columns,
+    drop_removed: Vec<String>,
     options: Options,
     recording: Option<Recording>,
 }
@@ -60,7 +62,13 @@ impl Job {
 
     /// A job that copies and follows the tables that `source` names.
     pub fn new(source: Settings) -> Self {
-        Self { source, columns: Columns::default(), options: Options::default(), recording: None }
+        Self {
+            source,
+            columns: Columns::default(),
+            drop_removed: Vec::new(),
+            options: Options::default(),
+            recording: None,
+        }
     }
 
     /// Leaves these columns out, or masks them, before the engine sees a row. A table that the sink has by other rules stops
@@ -116,6 +124,20 @@ impl Job {
         self
     }
 
+    /// Has the sink drop the tables that match these globs, if the job has ceased to capture them. By default it keeps their
+    /// rows. A captured table is never dropped for this.
+    #[must_use]
+    pub fn drop_removed(mut self, tables: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.drop_removed = tables.into_iter().map(Into::into).collect();
+        self
+    }
+
+    fn droppable(&self) -> Result<TableFilter> {
+        let patterns: Vec<_> =
+            self.drop_removed.iter().map(|text| Pattern::new(text)).collect::<Result<_>>()?;
+        Ok(TableFilter::new(move |name| patterns.iter().any(|pattern| pattern.matches(name))))
+    }
+
     /// Has these tables compared with the source as the job starts, and the rows that differ corrected. The sink must be
     /// able to [read back](Sink::read_back). A crash forgets it just as it does a [`resync`](Self::resync). After that, any
     /// start goes on with it, and [`Handle::catch_up`] waits for its end. A new job that starts with no copy takes over first,
@@ -160,7 +182,7 @@ impl Job {
     /// Lists all that the job would refuse about the server, the account and the tables, and what is risky. It only
     /// reads. Only a bad setting fails here: a server that cannot be reached is one of the problems.
     pub async fn check(&self) -> Result<Findings> {
-        let rules = Rules::new(&self.columns)?;
+        let rules = self.droppable().and(Rules::new(&self.columns))?;
         let mut findings = MySqlSource::new(&self.source)?.inspect().await;
         if findings.tables.is_some() {
             findings.problems.extend(rules.unmatched(&findings.schemas, &findings.refused));
@@ -180,7 +202,7 @@ impl Job {
     /// Fails if a setting is bad, as [`start`](Self::start) would. It asks no server.
     #[doc(hidden)]
     pub fn check_settings(&self) -> Result<()> {
-        Rules::new(&self.columns).and(MySqlSource::new(&self.source)).map(drop)
+        self.droppable().and(Rules::new(&self.columns)).and(MySqlSource::new(&self.source)).map(drop)
     }
 
     /// The part of [`check`](Self::check) that takes a few queries: the server's settings and its binlog retention.
@@ -207,7 +229,8 @@ impl Job {
         }
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let options = Options { recorder: self.recording.as_ref().map(Recording::recorder), ..self.options };
+        let (recorder, drop_removed) = (self.recording.as_ref().map(Recording::recorder), self.droppable()?);
+        let options = Options { recorder, drop_removed, ..self.options };
         let source = Screened::new(MySqlSource::new(&self.source)?, Rules::new(&self.columns)?);
         let (handle, job) = run::job(
             source,

@@ -41,6 +41,7 @@ pub mod source {
 pub mod run {
     pub use crate::compare::Listener;
     pub use crate::driver::{Options, has_committed, job, saved_job, saved_progress, stored_job};
+    pub use crate::model::filter::TableFilter;
     pub use crate::ports::clock::Clock;
     pub use crate::ports::recorder::{Recorder, Step};
 }

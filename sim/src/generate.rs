@@ -156,6 +156,7 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
                 rows_per_second,
                 leaps,
                 large_batches: readers == 4 && gtids,
+                write_only: chunk_rows == 3 && !leaps,
             }
         },
     )
@@ -182,8 +183,11 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
         // A table that is gone takes no writes, so it should soon be back.
         ddl(prop_oneof![9 => create.clone(), 2 => Just(Definition::Drop), 1 => Just(Definition::DropDatabase)].boxed()),
         ddl(prop_oneof![3 => create, 1 => Just(Definition::Drop)].boxed()),
-        ddl(prop_oneof![3 => (0..3u8).prop_map(Definition::Swap), 1 => statement.prop_map(Definition::LostXa)].boxed()),
+        ddl(prop_oneof![3 => (0..3u8).prop_map(Definition::Swap), 1 => statement.clone().prop_map(Definition::LostXa)].boxed()),
         prop_oneof![weighted(0.6, 0..3u8).prop_map(Step::Resync), (0..8u8).prop_map(Step::Exclude)].boxed(),
+        (weighted(0.6, 0..3u8), 4..24u8).prop_map(|(table, crash)| Step::ResyncOnce(table, crash)).boxed(),
+        prop_oneof![2 => (0..8u8).prop_map(Step::Exclude), 1 => (0..8u8).prop_map(Step::DropRemoved)].boxed(),
+        (0..150u16, vec((0..3u8, statement), 0..=4)).prop_map(|(down, lost)| Step::LoseTail(down, lost)).boxed(),
         prop_oneof![(0..3u8, weighted(0.7, 0..24u8)).prop_map(|(table, crash)| Step::Park(table, crash)), weighted(0.8, 0..3u8).prop_map(Step::Resync)].boxed(),
         (any::<u8>(), select(&[0, 0, 0, 1, 5][..])).prop_map(|(shuffle, lost)| Step::Failover { shuffle, lost }).boxed(),
     ]

@@ -16,7 +16,7 @@ pub trait Subject: Send + Sync + 'static {
 
     /// Adds every row that a reader sees to `contents`, and returns the name of the last batch committed. Both
     /// must be of one moment. Of a table that is being copied again, add the rows of the copy under way, not the old
-    /// ones that the sink may go on serving.
+    /// ones that the sink may go on serving. Between a `Recopy` and the next `Schema`, add all the old rows or none.
     fn read_back(&self, contents: &mut Contents) -> impl Future<Output = Result<Option<BatchId>>> + Send;
 
     /// Whether two processes can reach the system, so that the sink must fence. A cache inside the process need

@@ -25,6 +25,9 @@ pub struct Report {
     pub copied_rows: u64,
     pub retention: Option<RetentionReport>,
     pub error: Option<ErrorReport>,
+    /// The tables that are not captured any more, and whose rows the sink keeps.
+    #[serde(default)]
+    pub removed: Vec<String>,
     /// How many streamed changes this run has committed.
     #[serde(skip)]
     pub changes: u64,
@@ -196,6 +199,7 @@ impl Report {
         self.position.clone_from(&status.position);
         self.lag_seconds = status.lag.map(|lag| lag.as_secs_f64());
         self.copied_rows = status.copied_rows;
+        self.removed = status.removed().map(ToString::to_string).collect();
         self.age();
         let mut known = self.tables.iter();
         let is_same = status.tables().all(|table| known.next().is_some_and(|known| known.is_true_of(&table)));
@@ -214,7 +218,8 @@ impl Report {
         if tables != other.tables {
             tables.clone_from(&other.tables);
         }
-        *self = Self { tables, position: other.position.clone(), error: other.error.clone(), ..*other };
+        let (position, error, removed) = (other.position.clone(), other.error.clone(), other.removed.clone());
+        *self = Self { tables, position, error, removed, ..*other };
     }
 
     /// Fails unless the job has a table with each of these names.

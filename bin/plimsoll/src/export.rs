@@ -39,7 +39,9 @@ pub(crate) fn run(config: &Config, name: &str) -> Result<()> {
     };
     let warn = |why| drop(writeln!(io::stderr(), "warning: {name} {why}"));
     if snapshot.is_outdated(table) {
-        warn("is parked or is being copied again, so these are its rows from before that began");
+        warn(
+            "is parked, is not captured any more or is being copied again, so these are its rows from before that began",
+        );
     } else if !snapshot.is_complete(table) {
         warn("is not wholly copied yet, so these are only some of its rows");
     }

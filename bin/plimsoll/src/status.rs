@@ -80,6 +80,12 @@ fn print(
     };
     let error = report.error.as_ref();
     let suspended = tables.iter().filter(|table| table.state == TableState::Suspended).count();
+    let removed = (!report.removed.is_empty()).then(|| {
+        format!(
+            "{}: not captured, but kept in the sink until named in `drop_removed`",
+            report.removed.join(", ")
+        )
+    });
     for (label, value) in [
         ("state", Some(state.to_owned())),
         ("suspended", (suspended > 0).then(|| format!("{suspended} of {} tables", tables.len()))),
@@ -87,6 +93,7 @@ fn print(
         ("lag", report.lag_seconds.map(lag)),
         ("retention", report.retention.map(retention)),
         ("copied", report.position.as_ref().map(|_| format!("{} rows", HumanCount(report.copied_rows)))),
+        ("removed", removed),
         ("resync", resync.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("park", park.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("repair", repair.as_ref().map(|wanted| format!("asked for {wanted}"))),

@@ -1,6 +1,6 @@
 //! Writes schemas and changes as lines of JSON.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use plimsoll_engine::{Change, Event, Filling, Op, Part, Result, Run, Table, TableName, Transaction, Value};
@@ -33,11 +33,24 @@ pub(crate) struct Lines {
     formats: HashMap<TableName, Arc<TableFormat>>,
     last_format: Option<Arc<TableFormat>>,
     trail: Trail,
+    /// The tables of which consumers may hold rows from before the next schema.
+    outdated: HashSet<TableName>,
 }
 
 impl Lines {
     pub(crate) fn new(run: Run) -> Self {
-        Self { run, formats: HashMap::new(), last_format: None, trail: Trail::default() }
+        Self {
+            run,
+            formats: HashMap::new(),
+            last_format: None,
+            trail: Trail::default(),
+            outdated: HashSet::new(),
+        }
+    }
+
+    /// Takes note of the tables that the file has. An earlier run may have been told that any of them is to be copied again.
+    pub(crate) fn resume(&mut self, tables: &[Arc<Table>]) {
+        self.outdated.extend(tables.iter().map(|table| table.name.clone()));
     }
 
     /// Gives the part's lines to `take`, some at a time.
@@ -47,15 +60,27 @@ impl Lines {
         for event in part.events() {
             match event {
                 Event::Change(change) => self.change(&change, out)?,
-                Event::Schema(table) => schema(table, std::iter::empty(), out)?,
+                Event::Schema(table) => {
+                    if self.outdated.remove(&table.name) {
+                        bare("truncate", table, out);
+                        out.push(b'\n');
+                    }
+                    schema(table, std::iter::empty(), out)?;
+                }
                 Event::Inherit(table) => inherited_schema(table, out)?,
                 Event::Reshape(reshape) => {
                     let origins = reshape.columns().map(|filling| (&**reshape.before(), filling));
                     schema(reshape.after(), origins, out)?;
                 }
-                Event::Truncate(table) | Event::Recopy(table) => bare("truncate", table, out),
+                Event::Truncate(table) => bare("truncate", table, out),
+                // Consumers keep their rows until the new copy begins.
+                Event::Recopy(table) => {
+                    self.outdated.insert(table.name.clone());
+                    continue;
+                }
                 Event::Drop(table) => {
                     self.formats.remove(&table.name);
+                    self.outdated.remove(&table.name);
                     bare("drop", table, out);
                 }
                 // The format has no line for it, and a strict consumer refuses an `op` that it does not know.

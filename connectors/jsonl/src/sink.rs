@@ -24,6 +24,7 @@ pub struct JsonLines {
 
 enum Step {
     Begin(Run),
+    Resume(Vec<Arc<Table>>),
     Encode(Part),
     Call(Call),
 }
@@ -101,6 +102,7 @@ fn encode(mut steps: mpsc::Receiver<Step>, pass: impl Fn(Call)) {
     while let Some(step) = steps.blocking_recv() {
         match step {
             Step::Begin(run) => lines = Some(Lines::new(run)),
+            Step::Resume(tables) => lines.iter_mut().for_each(|lines| lines.resume(&tables)),
             Step::Encode(part) => {
                 let lines = lines.as_mut().ok_or_else(not_open);
                 if let Err(error) = lines.and_then(|lines| lines.write(&part, |piece| write(Ok(piece)))) {
@@ -135,7 +137,8 @@ impl Sink for JsonLines {
         .await
     }
 
-    async fn resume(&mut self, _: &[Arc<Table>]) -> Result<()> {
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.send(Step::Resume(tables.to_vec())).await?;
         self.call(|_, slot| slot.changelog()?.accept()).await
     }
 

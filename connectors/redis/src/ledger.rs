@@ -59,7 +59,7 @@ pub(crate) enum Outcome {
 #[derive(Clone, Debug)]
 pub(crate) struct Ledger {
     pub(crate) link: Link,
-    run: Run,
+    pub(crate) run: Run,
     step_keys: usize,
     staged: usize,
     has_staged_rows: bool,

@@ -145,11 +145,9 @@ impl<'a> Comparer<'a> {
                     Body::Reshape(reshape) => holdings.reshape(reshape)?,
                     Body::Truncate => holdings.empty(&table.name),
                     Body::Recopy if is_held => {
-                        self.skip(&table.name, "its shape has changed, so it needs a new copy")
+                        self.skip(&table.name, "it needs a new copy, or is not captured any more")
                     }
-                    Body::Drop if is_held => {
-                        self.skip(&table.name, "it is gone, or is not captured any more")
-                    }
+                    Body::Drop if is_held => self.skip(&table.name, "it is gone"),
                     Body::Schema => self.skip(&table.name, NOT_COPIED),
                     _ => {}
                 }

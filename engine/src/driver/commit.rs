@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 
 use super::journal::{self, Journal};
+use super::shared::Shared;
 use crate::compare::Comparer;
 use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
@@ -32,6 +33,7 @@ pub(super) struct Saver<'a> {
     /// Whether nothing of a batch is passed on until all of it is in the store.
     pub(super) saves_parts: bool,
     pub(super) comparer: Option<Comparer<'a>>,
+    pub(super) shared: &'a Shared,
 }
 
 impl Saver<'_> {
@@ -44,6 +46,12 @@ impl Saver<'_> {
     ) -> Result<()> {
         // The receiver outlives this future, unless it has failed, and then this future is dropped.
         let pass = async |delivery| drop(deliveries.send(delivery).await);
+        let (resumed_after, shared) = (self.journal.confirmed(), self.shared);
+        let settle = |confirmed: u64| {
+            if confirmed > resumed_after {
+                shared.settle_requests();
+            }
+        };
         while let Some(output) = outputs.recv().await {
             match output {
                 Output::Part(part) => {
@@ -59,13 +67,17 @@ impl Saver<'_> {
                 Output::Seal { checkpoint, confirmed } => {
                     let (write, parts) = self.journal.seal(&checkpoint, confirmed);
                     store.write(write).await?;
+                    settle(confirmed);
                     for index in 0..parts {
                         let part = journal::load_part(store, checkpoint.batch.number, index).await?;
                         pass(ToDeliver::Part(part)).await;
                     }
                     pass(ToDeliver::Commit(Commit(checkpoint))).await;
                 }
-                Output::Amend(checkpoint) => store.write(self.journal.amend(&checkpoint)).await?,
+                Output::Amend(checkpoint) => {
+                    store.write(self.journal.amend(&checkpoint)).await?;
+                    settle(checkpoint.batch.number);
+                }
             }
         }
         Ok(())

@@ -57,6 +57,7 @@ impl<S: Source> Feed<S> {
                 Step::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
                 Step::Event(LogEvent::Commit) => Input::Commit,
                 Step::Event(LogEvent::Advance(position)) => Input::Advance(position),
+                Step::Event(LogEvent::Gap(to, error)) => Input::Gap { to, error: *error },
                 Step::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
                     Some(schema) => return Ok(self.ask(Question::Effect(Arc::clone(schema), alter))),
                     None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
@@ -79,9 +80,9 @@ impl<S: Source> Feed<S> {
                 Step::Unsorted(..) => unreachable!("the feed is not pumped while sort keys are fetched"),
                 Step::Ready(input) => input,
             };
-            let recopy = recopy_notice(&input, machine);
+            let notice = notice(&input, machine);
             machine.handle(input)?;
-            recopy.into_iter().for_each(|notice| tracing::warn!("{notice}"));
+            notice.into_iter().for_each(|notice| tracing::warn!("{notice}"));
         }
         Ok(None)
     }
@@ -119,7 +120,7 @@ impl<S: Source> Feed<S> {
         let mut keys = Packed::default();
         for step in &mut self.steps {
             match step {
-                Step::Event(LogEvent::Ddl(_) | LogEvent::Alter(..)) => break,
+                Step::Event(LogEvent::Ddl(_) | LogEvent::Alter(..) | LogEvent::Gap(..)) => break,
                 Step::Event(LogEvent::Rows(name, rows)) if **name == schema.name => {
                     match source.decode(schema, rows) {
                         Ok(changes) => *step = Step::Unsorted(table, changes),
@@ -143,7 +144,11 @@ fn ddl(name: TableName, effect: Effect) -> Input {
     Input::Ddl(Ddl { target: Target::Table(name), effect })
 }
 
-fn recopy_notice(input: &Input, machine: &Machine) -> Option<String> {
+/// What a person should hear of, since it has tables read again.
+fn notice(input: &Input, machine: &Machine) -> Option<String> {
+    if let Input::Gap { error, .. } = input {
+        return Some(format!("reading every table again: {}", error.cause()));
+    }
     let Input::Ddl(Ddl { target, effect: Effect::Replace(reason) }) = input else { return None };
     match target {
         Target::Table(name) => machine.schema(name).map(|_| format!("copying {name} again: {reason}")),

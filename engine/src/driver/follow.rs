@@ -171,7 +171,9 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     fn confirm(&mut self, Confirmation { checkpoint, changes }: &Confirmation) -> Result<()> {
         self.shared.count_batch(*changes);
         self.publish(checkpoint.progress.clone());
-        self.machine.handle(Input::Confirmed(checkpoint.batch.number))
+        self.machine.handle(Input::Confirmed(checkpoint.batch.number))?;
+        // A request counts as carried out once the store has this news, so that does not wait for the next tick.
+        if self.shared.is_resync_pending() { self.machine.handle(Input::Tick) } else { Ok(()) }
     }
 
     fn publish_if_settled(&mut self) {

@@ -18,19 +18,19 @@ impl Handle {
     }
 
     /// How much of the table named `database.table` the sink holds. A table that the job does not know, or not
-    /// yet, is [`Readiness::Waiting`].
+    /// yet, is [`Readiness::Waiting`]. Every table is [`Readiness::Stale`] once the job has ended, and during an outage.
     ///
     /// Ask *before* looking in the sink: if the answer is [`Readiness::Live`], a miss means that there is no
     /// such row. That holds across a recopy only for a sink that keeps serving its old rows.
     pub fn readiness(&self, table: &str) -> Readiness {
-        self.0.state().readiness(table).unwrap_or(Readiness::Waiting)
+        self.0.state().readiness(table, self.0.now()).unwrap_or(Readiness::Waiting)
     }
 
-    /// Waits until the table named `database.table` is wholly copied.
+    /// Waits until the table named `database.table` is [`Readiness::Live`].
     ///
-    /// Fails if the job ends first, does not capture that table, or has it parked.
+    /// Fails if the job has ended or ends first, does not capture that table, or has it parked.
     pub async fn live(&self, table: &str) -> Result<()> {
-        self.wait_for(|state| match state.readiness(table) {
+        self.wait_for(|state| match state.readiness(table, self.0.now()) {
             Some(Readiness::Suspended) if !state.is_resync_pending() => {
                 Some(Err(Error::new(ErrorKind::Config, format!("{table} is parked until it is resynced"))))
             }

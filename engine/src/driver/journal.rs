@@ -8,7 +8,7 @@
 //! | `checkpoint/N` | The checkpoint of batch N, from the confirmed one on. |
 //! | `table/ID/N` | That table as of batch N, or null once it is gone. It is written only by a batch that changes it. |
 //! | `part/N/I` | Part I of batch N, for a sink that is not atomic. |
-//! | `waived` | The tables that such a sink was allowed to leave out, each with the last batch for which it was. |
+//! | `waived` | The tables that such a sink was allowed to leave out, each with the last batch for which it was, and why. |
 //!
 //! Parts are postcard, with their schemas [`named`](crate::machine::named), and the rest is JSON.
 
@@ -21,8 +21,8 @@ use super::roster::SavedTables;
 use crate::machine::{Checkpoint, Progress};
 use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite};
 
-/// The version of everything above, rows and sort keys included.
-pub(super) const FORMAT: u32 = 1;
+/// The version of everything above, rows and sort keys included. Version 1 lacks some fields, whose defaults are right for it.
+pub(super) const FORMAT: u32 = 2;
 
 pub(super) const JOB: &str = "job";
 pub(super) const OWNER: &str = "owner";
@@ -102,7 +102,7 @@ pub(super) async fn load_job(store: &mut impl Store) -> Result<Option<JobRecord>
     }
     match load(store, JOB).await? {
         None => Ok(None),
-        Some(Versioned { format: FORMAT }) => load(store, JOB).await,
+        Some(Versioned { format: 1..=FORMAT }) => load(store, JOB).await,
         Some(Versioned { format }) => Err(Error::other_format("the job's state", format, FORMAT)),
     }
 }
@@ -129,6 +129,11 @@ impl Journal {
     /// Continues from a store that holds the checkpoint of batch `held` alone, or none if that is 0.
     pub(super) fn new(epoch: u64, held: u64, tables: SavedTables) -> Self {
         Self { epoch, tables, confirmed: held, batches: Vec::new(), next: (held + 1, 0) }
+    }
+
+    /// The last batch that the store knows the sink to have committed.
+    pub(super) fn confirmed(&self) -> u64 {
+        self.confirmed
     }
 
     pub(super) fn part(&mut self, part: &Part) -> StoreWrite {

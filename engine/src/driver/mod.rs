@@ -37,7 +37,7 @@ use self::recorded::{RecordedMachine, RecordedSink};
 use self::recover::{Owner, Recovered};
 use self::shared::Shared;
 use crate::machine::{Limits, Machine};
-use crate::run::{Clock, Listener, Recorder, Step};
+use crate::run::{Clock, Listener, Recorder, Step, TableFilter};
 use crate::source::Source;
 use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store};
 
@@ -62,6 +62,8 @@ pub struct Options {
     pub resync: Option<Resync>,
     /// Tables to suspend as it starts, each as `database.table`.
     pub park: Vec<String>,
+    /// The tables that the sink drops once the patterns do not match them. It keeps the rows of any other.
+    pub drop_removed: TableFilter,
     /// Tables to compare and correct as it starts.
     pub repair: Option<Repair>,
     /// Whether it copies nothing, and ends once those are compared. It is then run on a copy of a job's store, into a sink
@@ -100,6 +102,7 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
     let shared = Arc::new(Shared::new(Arc::clone(&clock), &options));
     let (handle, ending) = (Handle(Arc::clone(&shared)), Ending(Arc::clone(&shared)));
     let sink = RecordedSink::new(sink, Arc::clone(&shared));
+    let source = Arc::new(source);
     let mut job = Job { owner: Owner::new(clock.random()), source, store, sink, clock, options, shared };
     (handle, async move {
         let outcome = job.run_with_retries().await;
@@ -111,7 +114,7 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
 }
 
 struct Job<So, St, Si, C> {
-    source: So,
+    source: Arc<So>,
     store: St,
     sink: Si,
     clock: Arc<C>,
@@ -153,7 +156,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         }
     }
 
-    /// One run: from recovery until a stop, an error, or the end of a takeover's first step.
+    /// One run: from recovery until a stop, an error, a gap in the log, or the end of a takeover's first step.
     async fn run(&mut self) -> Result<()> {
         let Self { source, store, sink, clock, options, shared, owner } = self;
         if !shared.is_resync_pending() {
@@ -175,12 +178,13 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
             () = shared.stop_asked() => return Ok(()),
             comparer = repair::comparer(&machine, (store, sink), &run, options, shared) => comparer?,
         };
-        let saver = Saver { journal, saves_parts: info.guarantee == Guarantee::Convergent, comparer };
+        let saver = Saver { journal, saves_parts: info.guarantee == Guarantee::Convergent, comparer, shared };
         let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
         let machine = RecordedMachine::new(machine, shared);
-        let follower = Follower::new(machine, source, &**clock, options, shared, &run, to_save, confirming);
+        let follower =
+            Follower::new(machine, &**source, &**clock, options, shared, &run, to_save, confirming);
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
             async { Ok::<_, Error>(follower.run().await) },

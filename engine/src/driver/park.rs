@@ -1,35 +1,51 @@
 //! Decides which tables a run parks.
 //!
 //! A sink that is not atomic is sent its unfinished batches again, with the very row that it rejected. So it is allowed to
-//! leave out of them a table that is to be parked or resynced. That is written down first: from then on the table must be
-//! forgotten, and if a crash loses the wish for that, it is parked.
+//! leave out of them a table that is to be parked or resynced. That is written down first, with which of the two it was:
+//! from then on it must be done, even if a crash loses the request.
+
+use serde::{Deserialize, Serialize};
 
 use super::journal::{self, WAIVED};
 use crate::machine::Checkpoint;
 use crate::{Result, Resync, Store, TableName};
 
-/// The tables of which the sink may lack rows, each with the last batch that may have left some out.
+/// A table of which the sink may lack rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Waiver {
+    pub(super) table: TableName,
+    /// The last batch that may have left some out.
+    last: u64,
+    /// Whether it was to be parked, rather than resynced. Format 1 does not say, and has a list of the other two.
+    #[serde(default = "yes")]
+    pub(super) is_for_parking: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
 #[derive(Debug)]
-pub(super) struct Waivers(Vec<(TableName, u64)>);
+pub(super) struct Waivers(Vec<Waiver>);
 
 impl Waivers {
     pub(super) async fn load(store: &mut impl Store) -> Result<Self> {
         Ok(Self(journal::load(store, WAIVED).await?.unwrap_or_default()))
     }
 
-    /// Adds `tables`, for the batches up to `number`.
-    pub(super) fn grant(&mut self, tables: &[TableName], number: u64) {
-        self.0.retain(|(name, _)| !tables.contains(name));
-        self.0.extend(tables.iter().map(|name| (name.clone(), number)));
+    /// Adds `tables`, for the batches up to `last`.
+    pub(super) fn grant(&mut self, tables: &[TableName], last: u64, is_for_parking: bool) {
+        self.0.retain(|waiver| !tables.contains(&waiver.table));
+        self.0.extend(tables.iter().map(|table| Waiver { table: table.clone(), last, is_for_parking }));
     }
 
-    pub(super) fn of_batch(&self, number: u64) -> Vec<TableName> {
-        self.0.iter().filter(|(_, last)| number <= *last).map(|(name, _)| name.clone()).collect()
+    pub(super) fn of_batch(&self, number: u64) -> impl Iterator<Item = Waiver> {
+        self.0.iter().filter(move |waiver| number <= waiver.last).cloned()
     }
 
     /// Takes note that the sink holds batch `number`. A batch after a waiver's last has had its table forgotten.
     pub(super) fn settle(&mut self, number: u64) {
-        self.0 = self.of_batch(number).into_iter().map(|name| (name, number)).collect();
+        self.0 = self.of_batch(number).map(|waiver| Waiver { last: number, ..waiver }).collect();
     }
 
     pub(super) fn entry(&self) -> (String, Option<Vec<u8>>) {
@@ -55,4 +71,18 @@ pub(super) fn resolve(names: &[String], newest: Option<&Checkpoint>) -> Vec<Tabl
     };
     let split = |name: &str| name.split_once('.').map(|(database, table)| TableName::new(database, table));
     names.iter().filter_map(|name| known(name).or_else(|| split(name))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_waiver_of_format_1_parks_its_table() {
+        let stored = r#"[[{"database":"shop","table":"t"},7]]"#;
+        let waivers = Waivers(serde_json::from_str(stored).unwrap());
+        let found = Vec::from_iter(waivers.of_batch(7).map(|waiver| (waiver.table, waiver.is_for_parking)));
+        assert_eq!(found, [(TableName::new("shop", "t"), true)]);
+        assert_eq!(waivers.of_batch(8).count(), 0);
+    }
 }

@@ -8,7 +8,7 @@ use super::park::Waivers;
 use super::shared::Shared;
 use super::{Options, Resync, park, resume, roster};
 use crate::machine::Start;
-use crate::run::Clock;
+use crate::run::{Clock, TableFilter};
 use crate::source::Source;
 use crate::{BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite};
 
@@ -33,7 +33,7 @@ pub(super) struct Recovered {
 }
 
 pub(super) async fn recover(
-    source: &impl Source,
+    source: &Arc<impl Source>,
     store: &mut impl Store,
     sink: &mut impl Sink,
     clock: &impl Clock,
@@ -48,7 +48,13 @@ pub(super) async fn recover(
     let may_be_empty = info.volatile || options.resync == Some(Resync::All);
     // Batches are numbered afresh when the job starts over, so a backup from before that may seem to be ahead.
     let resumable = if info.volatile { Some(saved_batches(store).await?) } else { None };
+    // A sink may keep its run for longer than the job lasts.
+    let (patterns, drop_removed) = (Arc::downgrade(source), options.drop_removed.clone());
+    let droppable = TableFilter::new(move |name| {
+        drop_removed.matches(name) || patterns.upgrade().is_some_and(|source| source.captures(name))
+    });
     let run = Run::new(job, epoch, origin.clone())
+        .dropping_only(droppable)
         .resuming_only(resumable)
         .starting_over_below(if may_be_empty { confirmed } else { 0 })
         .forgetting_tables(options.resync.is_some() || !options.park.is_empty());
@@ -75,8 +81,8 @@ pub(super) async fn recover(
     let parked = park::resolve(&options.park, resent.last().or(current.as_ref()).map(|newest| &**newest));
     let mut waivers = Waivers::load(store).await?;
     if let Some(last) = resent.last() {
-        waivers.grant(&parked, last.batch.number);
-        waivers.grant(&park::resynced(options.resync.as_ref(), last), last.batch.number);
+        waivers.grant(&park::resynced(options.resync.as_ref(), last), last.batch.number, false);
+        waivers.grant(&parked, last.batch.number, true);
     }
     if held.is_some() || !resent.is_empty() {
         // A run that was fenced meanwhile may have read a checkpoint whose tables or parts its successor had already
@@ -91,7 +97,7 @@ pub(super) async fn recover(
 
     // Reading the chunks again could leave behind rows that only the first attempt had.
     for (checkpoint, saved) in resent.into_iter().zip(&unfinished) {
-        sink.waive(&waivers.of_batch(checkpoint.batch.number));
+        sink.waive(&Vec::from_iter(waivers.of_batch(checkpoint.batch.number).map(|waiver| waiver.table)));
         for index in 0..saved.parts {
             sink.write(&journal::load_part(store, checkpoint.batch.number, index).await?).await?;
         }
@@ -105,9 +111,9 @@ pub(super) async fn recover(
     let (tables, stale) = versions.keep(number, tables);
     waivers.settle(number);
     tidy(store, epoch, number, stale, &waivers).await?;
-    let parking = (parked, waivers.of_batch(number));
+    let parking = (parked, waivers.of_batch(number).collect());
     let start =
-        resume::start(source, clock, (&run, origin), current.as_deref(), parking, info, options).await?;
+        resume::start(&**source, clock, (&run, origin), current.as_deref(), parking, info, options).await?;
     Ok(Recovered { run, start, journal: Journal::new(epoch, number, tables) })
 }
 
@@ -126,7 +132,7 @@ async fn claim(
     let begun = !store.keys(journal::CHECKPOINTS).await?.is_empty();
     let fresh = |job| JobRecord { format: journal::FORMAT, job, sink: sink.kind.clone() };
     let record = match found {
-        Some(found) if begun => found,
+        Some(found) if begun => JobRecord { format: journal::FORMAT, ..found },
         Some(found) => fresh(found.job),
         None => fresh(clock.random()),
     };

@@ -2,8 +2,8 @@
 
 use super::Options;
 use super::shared::Shared;
-use crate::compare::{Comparer, NOT_COPIED};
-use crate::machine::{Entry, Machine, Progress, Stage, TableId};
+use crate::compare::Comparer;
+use crate::machine::{Entry, Machine, Progress, TableId};
 use crate::run::Step;
 use crate::{Error, ErrorKind, Finding, Holdings, ReadBack, Result, Run, Sink, SinkInfo, Store};
 
@@ -39,14 +39,8 @@ pub(super) fn choose(
         Repair::All | Repair::AllFromEnd => true,
     };
     let (mut doubted, mut skipped) = (Vec::new(), Vec::new());
-    for (&id, entry) in progress.tables.iter().filter(|(_, entry)| is_asked(entry)) {
-        let why = if entry.is_suspended {
-            "it is parked"
-        } else if entry.stage != Stage::Live && !entry.is_doubted {
-            NOT_COPIED
-        } else if entry.is_inherited && sink.read_back == ReadBack::Log {
-            "the sink lacks its rows from before the job's `start`"
-        } else {
+    for (&id, entry) in progress.tables.iter().filter(|(_, entry)| is_asked(entry) && !entry.is_removed) {
+        let Some(why) = entry.why_incomparable(sink.read_back) else {
             doubted.push(id);
             continue;
         };

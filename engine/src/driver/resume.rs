@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::errands::{BRIEF, LONG, within};
+use super::park::Waiver;
 use super::{Options, Repair, repair};
 use crate::machine::{Checkpoint, Entry, Progress, Stage, Start, TableId};
 use crate::run::Clock;
@@ -26,7 +27,7 @@ pub(super) async fn start(
     clock: &impl Clock,
     (run, origin): (&Run, Origin),
     current: Option<&Checkpoint>,
-    (mut parked, waived): (Vec<TableName>, Vec<TableName>),
+    (mut parked, waived): (Vec<TableName>, Vec<Waiver>),
     sink: SinkInfo,
     options: &Options,
 ) -> Result<Start> {
@@ -68,24 +69,39 @@ pub(super) async fn start(
     let chosen = |choose: &dyn Fn(&Entry) -> bool| -> Vec<TableId> {
         old.tables.iter().filter(|(_, entry)| choose(entry)).map(|(&id, _)| id).collect()
     };
-    let dropped = chosen(&|entry| has_new_patterns && !source.captures(&entry.name));
+    let is_removed =
+        |entry: &Entry| if has_new_patterns { !source.captures(&entry.name) } else { entry.is_removed };
+    let is_dropped = |entry: &Entry| is_removed(entry) && options.drop_removed.matches(&entry.name);
+    let (dropped, removed) = (chosen(&is_dropped), chosen(&|entry| is_removed(entry) && !is_dropped(entry)));
+    for entry in removed.iter().map(|id| &old.tables[id]).filter(|entry| entry.described.is_some()) {
+        tracing::info!(
+            "{} is not captured any more: the sink keeps its rows until `drop_removed` names it",
+            entry.name
+        );
+    }
     let mut resynced = options.resync.as_ref().filter(|_| held.is_some()).map(|resync| match resync {
         Resync::All => chosen(&|_| true),
         Resync::Tables(names) => chosen(&|entry| names.iter().any(|name| entry.name == **name)),
     });
-    if held.is_some() && (options.repair.is_some() || !options.park.is_empty()) {
+    let (to_park, to_resync): (Vec<_>, Vec<_>) = waived.into_iter().partition(|waiver| waiver.is_for_parking);
+    if held.is_some() && (options.repair.is_some() || !options.park.is_empty() || !to_resync.is_empty()) {
         let resynced = resynced.get_or_insert_default();
         resynced.extend(incomparable.into_iter().filter(|id| has_leapt && !old.tables[id].is_suspended));
+        resynced.extend(chosen(&|entry| to_resync.iter().any(|waiver| waiver.table == entry.name)));
         resynced.sort_unstable();
         resynced.dedup();
     }
+    resynced.iter_mut().for_each(|resynced| resynced.retain(|id| !is_removed(&old.tables[id])));
     // A new copy makes up for the rows that the sink left out, just as well.
     let is_resynced = |name: &TableName| resynced.iter().flatten().any(|id| old.tables[id].name == *name);
-    parked.extend(waived.into_iter().filter(|name| held.is_some() && !is_resynced(name)));
+    parked.extend(
+        to_park.into_iter().map(|waiver| waiver.table).filter(|name| held.is_some() && !is_resynced(name)),
+    );
     parked.retain(|name| source.captures(name));
     let preparing = async {
         let is_kept = |id: &TableId| {
-            !has_leapt && [&dropped].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err())
+            !has_leapt
+                && [&dropped, &removed].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err())
         };
         let kept = old.tables.iter().filter(|(id, entry)| is_kept(id) && !parked.contains(&entry.name));
         for (_, entry) in kept.filter(|(_, entry)| entry.stage != Stage::Unread) {
@@ -105,6 +121,7 @@ pub(super) async fn start(
     let only_compares = options.only_compares;
     Ok(Start {
         dropped,
+        removed,
         resynced,
         parked,
         doubted,
@@ -113,6 +130,8 @@ pub(super) async fn start(
         takeover,
         rewrite,
         on_schema_change,
+        read_back: sink.read_back,
+        is_volatile: sink.volatile,
         ..start
     })
 }

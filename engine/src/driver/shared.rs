@@ -57,7 +57,10 @@ impl State {
         self.resync_pending
     }
 
-    pub(super) fn readiness(&self, table: &str) -> Option<Readiness> {
+    pub(super) fn readiness(&self, table: &str, now: SystemTime) -> Option<Readiness> {
+        if self.outcome.is_some() || self.obstacle(now).is_some() {
+            return Some(Readiness::Stale);
+        }
         status::find(&self.progress, table).map(|id| status::readiness(&self.progress, id))
     }
 
@@ -75,8 +78,8 @@ impl State {
     }
 
     fn is_suspended(&self) -> bool {
-        let tables = &self.progress.tables;
-        self.is_live() && !tables.is_empty() && tables.values().all(|entry| entry.is_suspended)
+        let tables = || self.progress.tables.values();
+        self.is_live() && tables().all(|entry| entry.is_at_rest()) && tables().any(|entry| entry.is_suspended)
     }
 
     fn status(&self, now: SystemTime) -> Status {
@@ -117,6 +120,10 @@ impl Shared {
         }
     }
 
+    pub(super) fn now(&self) -> SystemTime {
+        (self.now)()
+    }
+
     pub(super) fn is_recorded(&self) -> bool {
         self.recorder.is_some()
     }
@@ -126,7 +133,7 @@ impl Shared {
     }
 
     pub(super) fn status(&self) -> Status {
-        self.state().status((self.now)())
+        self.state().status(self.now())
     }
 
     /// Changes the state on a handle's behalf, and wakes the driver.
@@ -197,7 +204,7 @@ impl Shared {
 
     /// Hold it through a call to the sink, so that the status can tell of one that hangs.
     pub(super) fn time_sink(&self) -> SinkTimer<'_> {
-        self.state().sink_called_at = Some((self.now)());
+        self.state().sink_called_at = Some(self.now());
         SinkTimer(self)
     }
 
@@ -227,8 +234,17 @@ impl Shared {
     pub(super) fn count_batch(&self, changes: u64) {
         let mut state = self.state();
         (state.changes, state.headway, state.outage) = (state.changes + changes, true, None);
-        // A run's first batch has what was asked of the job.
-        state.resync_pending = state.repair_waits;
+    }
+
+    /// Says that the store knows the run's first batch to be committed. That batch has what was asked of the job, and until
+    /// now a sink that lost it could have been resumed without it.
+    pub(super) fn settle_requests(&self) {
+        let mut state = self.state();
+        if state.resync_pending && !state.repair_waits {
+            state.resync_pending = false;
+            drop(state);
+            self.changed.notify_waiters();
+        }
     }
 
     /// Says that the sink is at `progress`, and has thereby `reached` the end found by a sounding.
@@ -239,7 +255,7 @@ impl Shared {
         }
         // A transaction's time is the source's word. One that lies in the future says nothing.
         let logged = SystemTime::UNIX_EPOCH + Duration::from_secs(progress.unix_seconds);
-        let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= (self.now)());
+        let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= self.now());
         state.current_as_of = state.current_as_of.max(logged).max(reached.map(|sounding| sounding.asked_at));
         state.progress = Arc::new(progress);
         if let Some(sounding) = reached {

@@ -41,6 +41,9 @@ pub enum Readiness {
     Live,
     /// None that is current. It has been parked, and gets no changes until it is resynced.
     Suspended,
+    /// Whatever it held when the job ended, or when it began [retrying](Phase::Retrying). It gets no changes now. Only
+    /// [`Handle::readiness`](crate::Handle::readiness) says this: a [`TableStatus`] is as of [`Status::position`].
+    Stale,
 }
 
 /// One table's progress.
@@ -93,13 +96,19 @@ impl Status {
         self.progress.tables.values().filter(|entry| entry.is_suspended).map(|entry| &entry.name)
     }
 
+    /// The tables that the job has ceased to capture, and whose rows the sink keeps.
+    pub fn removed(&self) -> impl Iterator<Item = &TableName> {
+        self.progress.tables.values().filter(|entry| entry.is_removed).map(|entry| &entry.name)
+    }
+
     /// The captured table named `database.table`.
     pub fn table(&self, name: &str) -> Option<TableStatus> {
         self.table_at(find(&self.progress, name)?)
     }
 
     fn table_at(&self, id: TableId) -> Option<TableStatus> {
-        let described = self.progress.tables[&id].described.as_ref()?;
+        let entry = &self.progress.tables[&id];
+        let described = entry.described.as_ref().filter(|_| !entry.is_removed)?;
         Some(TableStatus {
             table: Arc::clone(&described.table),
             readiness: readiness(&self.progress, id),
@@ -110,7 +119,7 @@ impl Status {
 }
 
 pub(super) fn find(progress: &Progress, name: &str) -> Option<TableId> {
-    progress.tables.iter().find(|(_, entry)| entry.name == name).map(|(&id, _)| id)
+    progress.tables.iter().find(|(_, entry)| entry.name == name && !entry.is_removed).map(|(&id, _)| id)
 }
 
 pub(super) fn readiness(progress: &Progress, id: TableId) -> Readiness {

@@ -147,12 +147,14 @@ impl Machine {
             if is_calm && !self.adopt_doubted(id, &described) {
                 // Its row changes up to here were skipped undecoded.
                 self.copies.enqueue(id, &described.table, position);
-                self.tables
-                    .change(id, |entry| (entry.described, entry.stage) = (Some(described), Stage::Uncopied));
+                self.tables.change(id, |entry| {
+                    entry.previous = entry.described.replace(described).map(|old| old.table);
+                    entry.stage = Stage::Uncopied;
+                });
                 if is_unlogged {
                     self.emit(id, Body::Unlogged);
                 }
-                if self.takeover.is_none() {
+                if self.takeover.is_none() && self.tables.entry(id).previous.is_none() {
                     self.emit(id, Body::Schema);
                 }
             }

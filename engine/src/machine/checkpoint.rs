@@ -7,8 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Ranges, TableId};
+use crate::compare::NOT_COPIED;
 use crate::source::{Cursor, Described, Origin};
-use crate::{BatchId, Table, TableName};
+use crate::{BatchId, ReadBack, Table, TableName};
 
 /// The progress that a sink has made once it holds a certain batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,16 +51,16 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Whether every table is known, and is either suspended, or wholly copied and not in doubt.
+    /// Whether every table is known, and is either at rest, or wholly copied and not in doubt.
     pub fn is_live(&self) -> bool {
         let is_done =
-            |entry: &Arc<Entry>| entry.is_suspended || entry.stage == Stage::Live && !entry.is_doubted;
+            |entry: &Arc<Entry>| entry.is_at_rest() || entry.stage == Stage::Live && !entry.is_doubted;
         self.surveyed && self.tables.values().all(is_done)
     }
 
     /// The schemas that the sink has been given, of the tables that it has not been told to drop.
     pub fn schemas(&self) -> Vec<Arc<Table>> {
-        self.tables.values().filter_map(|entry| entry.schema().cloned()).collect()
+        self.tables.values().filter_map(|entry| entry.sink_schema().cloned()).collect()
     }
 }
 
@@ -71,8 +72,12 @@ pub type Roster = Arc<BTreeMap<TableId, Arc<Entry>>>;
 pub struct Entry {
     /// Its name.
     pub name: TableName,
-    /// The last schema that the sink was given. It is in force unless the table is [`Stage::Unread`].
+    /// Its last known schema, which is in force unless the table is [`Stage::Unread`].
     pub described: Option<Described>,
+    /// The schema that the sink still has, while the first rows of a new copy are awaited. A new schema ends the old
+    /// rows for the readers of a log, so it is not sent until there is something to put in their place.
+    #[serde(default)]
+    pub previous: Option<Arc<Table>>,
     /// How far it has got.
     pub stage: Stage,
     /// Whether the sink holds rows of it that may be wrong, and have yet to be compared with the source's.
@@ -84,18 +89,53 @@ pub struct Entry {
     /// Whether it has been parked, and so stays [`Stage::Unread`] until it is resynced, even through a DROP.
     #[serde(default)]
     pub is_suspended: bool,
+    /// Whether the patterns have ceased to match it. It stays [`Stage::Unread`], and the sink keeps its rows.
+    #[serde(default)]
+    pub is_removed: bool,
 }
 
 impl Entry {
     /// A table of which only the name is known.
     pub fn new(name: TableName) -> Self {
-        let (described, is_doubted, is_inherited, is_suspended) = Default::default();
-        Self { name, described, stage: Stage::Unread, is_doubted, is_inherited, is_suspended }
+        let (described, previous, is_doubted, is_inherited, is_suspended, is_removed) = Default::default();
+        Self {
+            name,
+            described,
+            previous,
+            stage: Stage::Unread,
+            is_doubted,
+            is_inherited,
+            is_suspended,
+            is_removed,
+        }
+    }
+
+    /// Its last known schema.
+    pub fn schema(&self) -> Option<&Arc<Table>> {
+        self.described.as_ref().map(|described| &described.table)
     }
 
     /// The last schema that the sink was given.
-    pub fn schema(&self) -> Option<&Arc<Table>> {
-        self.described.as_ref().map(|described| &described.table)
+    pub fn sink_schema(&self) -> Option<&Arc<Table>> {
+        self.previous.as_ref().or(self.schema())
+    }
+
+    /// Whether it is not read until a person says so.
+    pub fn is_at_rest(&self) -> bool {
+        self.is_suspended || self.is_removed
+    }
+
+    /// Why a sink that reads back so much cannot be compared with the source on this table, if it cannot.
+    pub(crate) fn why_incomparable(&self, read_back: ReadBack) -> Option<&'static str> {
+        match read_back {
+            ReadBack::Nothing => Some("the sink cannot be read back"),
+            _ if self.is_suspended => Some("it is parked"),
+            _ if self.stage != Stage::Live && !self.is_doubted => Some(NOT_COPIED),
+            ReadBack::Log if self.is_inherited => {
+                Some("the sink lacks its rows from before the job's `start`")
+            }
+            _ => None,
+        }
     }
 }
 

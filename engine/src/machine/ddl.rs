@@ -39,7 +39,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Has the sink forget the table's rows, and the table read afresh.
+    /// Tells the sink that the table's rows are not current, and has the table read afresh.
     pub(super) fn recopy(&mut self, id: TableId) {
         if self.is_begun(id) {
             self.emit(id, Body::Recopy);
@@ -56,24 +56,44 @@ impl Machine {
         self.tables.change(id, |entry| entry.is_suspended = is_suspended);
     }
 
+    /// Stops following these tables, whose rows the sink keeps, and takes up again any other that was removed before.
+    pub(super) fn set_removed(&mut self, removed: &[TableId]) {
+        let is_news = |id: &TableId| self.tables.entry(*id).is_removed != removed.binary_search(id).is_ok();
+        for id in Vec::from_iter(self.tables.roster().keys().copied().filter(is_news)) {
+            if self.tables.entry(id).described.is_none() {
+                self.drop_table(id);
+                continue;
+            }
+            self.set_aside(id, false);
+            self.tables.change(id, |entry| entry.is_removed = !entry.is_removed);
+            self.outbox.fill();
+        }
+    }
+
     pub(super) fn drop_table(&mut self, id: TableId) {
         // The sink may have the table from before the job started over, and only a batch shows that it is not listed.
         if self.tables.entry(id).described.is_none() && self.outbox.has_begun() && self.takeover.is_none() {
             self.force_batch();
         }
         self.drop_rows(id);
-        self.abandon(id);
         self.tables.remove(id);
     }
 
     fn drop_rows(&mut self, id: TableId) {
+        self.abandon(id);
         if self.tables.entry(id).described.is_some() {
             self.emit(id, Body::Drop);
             self.tables.change(id, |entry| entry.described = None);
         }
     }
 
+    /// Gives up all reading of the table, and any schema that the sink has not been given.
     fn abandon(&mut self, id: TableId) {
+        self.tables.change(id, |entry| {
+            if let Some((described, previous)) = entry.described.as_mut().zip(entry.previous.take()) {
+                described.table = previous;
+            }
+        });
         self.copies.abandon(id);
         self.catalog.unchecked.remove(&self.tables.entry(id).name);
     }
@@ -99,14 +119,14 @@ impl Machine {
             entry.described.as_mut().expect("it has a schema").table = Arc::clone(reshape.after());
         });
         self.copies.restart(id, self.tables.described(id), self.transaction().end);
-        if reshape.shows() {
+        if reshape.shows() && self.tables.entry(id).previous.is_none() {
             self.emit(id, Body::Reshape(Arc::clone(reshape)));
             self.outbox.set_apart(self.progress());
         }
     }
 
     /// Whether the sink may hold rows of the table.
-    fn is_begun(&self, id: TableId) -> bool {
+    pub(super) fn is_begun(&self, id: TableId) -> bool {
         let entry = self.tables.entry(id);
         entry.stage == Stage::Live || entry.is_doubted || self.copies.has_copied_some(id)
     }

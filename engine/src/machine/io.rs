@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Progress, named};
 use crate::source::{Bound, Catalog, Changes, Chunk, Ddl, KeyRange, Packed, Proof, Scope, Window};
-use crate::{BatchId, Error, Part, Position, Rewrite, Table, TableName, Transaction};
+use crate::{BatchId, Error, Part, Position, ReadBack, Rewrite, Table, TableName, Transaction};
 
 /// Names a table within its job. Tables are copied in this order.
 pub type TableId = usize;
@@ -84,8 +84,11 @@ pub struct Start {
     pub held: Option<BatchId>,
     /// That batch's progress, or just a place in the binlog.
     pub progress: Progress,
-    /// Tables that the job's patterns have ceased to match.
+    /// Tables that the job's patterns do not match, and that the sink is to drop.
     pub dropped: Vec<TableId>,
+    /// All the others that they do not match, in order.
+    #[serde(default)]
+    pub removed: Vec<TableId>,
     /// Tables to copy again. With this, the run's first batch is made at once, even if it is empty.
     pub resynced: Option<Vec<TableId>>,
     /// Tables to suspend. With any, the same holds, unless the sink has no batch yet.
@@ -102,19 +105,26 @@ pub struct Start {
     pub rewrite: Rewrite,
     /// What to do about DDL that is not understood.
     pub on_schema_change: OnSchemaChange,
+    /// What the sink can read back.
+    #[serde(default)]
+    pub read_back: ReadBack,
+    /// Whether the sink may be filled again with nobody asked.
+    #[serde(default)]
+    pub is_volatile: bool,
 }
 
 impl Start {
     /// A run that goes on from `progress`, with nothing else asked of it.
     pub fn new(job: u64, epoch: u64, held: Option<BatchId>, progress: Progress) -> Self {
         let (dropped, resynced, takeover, rewrite, on_schema_change) = Default::default();
-        let (parked, doubted, has_leapt, only_compares) = Default::default();
+        let (removed, parked, doubted, has_leapt, only_compares, read_back, is_volatile) = Default::default();
         Self {
             job,
             epoch,
             held,
             progress,
             dropped,
+            removed,
             resynced,
             parked,
             doubted,
@@ -123,6 +133,8 @@ impl Start {
             takeover,
             rewrite,
             on_schema_change,
+            read_back,
+            is_volatile,
         }
     }
 }
@@ -205,6 +217,14 @@ pub enum Input {
     Confirmed(u64),
     /// It is time to record progress that made no output.
     Tick,
+    /// The stream moved on between transactions, past changes that the log may lack.
+    Gap {
+        /// Where it goes on.
+        to: Position,
+        /// What stops the job, if the sink cannot be put right.
+        #[serde(with = "named")]
+        error: Error,
+    },
 }
 
 /// A request that reads a table.

@@ -91,7 +91,7 @@ impl Machine {
             }
             Input::Note(key, value) => note(key, value, mask),
             Input::Proof(proof) => proof.named.iter_mut().for_each(|name| mask.text(name)),
-            Input::Refused { error, .. } => mask.error(error),
+            Input::Refused { error, .. } | Input::Gap { error, .. } => mask.error(error),
             Input::Begin(_)
             | Input::Mention(_)
             | Input::Skipped(_)
@@ -173,8 +173,10 @@ pub(super) fn catalog(catalog: &mut Catalog, mask: &mut impl Mask) {
 
 pub(super) fn roster(roster: &mut Roster, mask: &mut impl Mask) {
     if !mask.is_for_rows_only() {
-        let tables = Arc::make_mut(roster).values_mut().flat_map(|entry| &mut Arc::make_mut(entry).described);
-        tables.for_each(|described| mask.table(&mut described.table));
+        for entry in Arc::make_mut(roster).values_mut().map(Arc::make_mut) {
+            let described = entry.described.iter_mut().map(|described| &mut described.table);
+            described.chain(&mut entry.previous).for_each(|table| mask.table(table));
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod copies;
 mod copy;
 mod ddl;
 mod doubt;
+mod gap;
 mod io;
 mod mask;
 mod merge;
@@ -43,6 +44,7 @@ use serde::{Deserialize, Serialize};
 
 use self::catalog::CatalogRead;
 use self::copies::Copies;
+use self::gap::Gaps;
 use self::outbox::Outbox;
 use self::scan::Scan;
 use self::tables::Tables;
@@ -66,12 +68,14 @@ pub struct Machine {
     open: Option<Transaction>,
     /// The changes to the cursor's notes that wait for the next boundary.
     notes: Vec<(Arc<str>, Option<Arc<str>>)>,
-    /// The progress at the last boundary, once DDL in the open transaction has changed the tables.
+    /// The progress at the last boundary, once the open transaction or snapshot has changed the tables.
     boundary: Option<Box<Progress>>,
     visibility: Visibility,
     catalog: CatalogRead,
     takeover: Option<Takeover>,
     only_compares: bool,
+    #[serde(default)]
+    gaps: Gaps,
     tables: Tables,
     copies: Copies,
     copied_rows: u64,
@@ -102,6 +106,7 @@ impl Machine {
             on_schema_change: start.on_schema_change,
             takeover: start.takeover.then(|| Takeover::From(cursor.clone())),
             only_compares: start.only_compares,
+            gaps: Gaps::new(start.read_back, start.is_volatile),
             open: None,
             notes: Vec::new(),
             boundary: None,
@@ -120,9 +125,9 @@ impl Machine {
         if start.resynced.is_some() || start.held.is_some() && !start.parked.is_empty() {
             machine.outbox.fill();
         }
-        let resynced = start.resynced.into_iter().flatten();
-        resynced.filter(|id| !start.dropped.contains(id)).for_each(|id| machine.set_aside(id, false));
+        start.resynced.into_iter().flatten().for_each(|id| machine.set_aside(id, false));
         start.dropped.into_iter().for_each(|id| machine.drop_table(id));
+        machine.set_removed(&start.removed);
         for name in &start.parked {
             let id = machine.tables.list(name);
             machine.set_aside(id, true);
@@ -253,6 +258,7 @@ impl Machine {
             Input::Refused { of, error, high } => self.copies.take_refusal(of, error, high),
             Input::Confirmed(number) => self.outbox.confirm(number),
             Input::Tick => self.outbox.tick(),
+            Input::Gap { to, error } => self.pass_gap(to, error)?,
         }
         Ok(())
     }
@@ -260,7 +266,7 @@ impl Machine {
     /// Does all that waited for the stream to reach a boundary, unless the output is in the middle of something.
     fn settle(&mut self) -> Result<()> {
         self.copies.forget(self.visibility.low_mark());
-        if !self.is_output_whole() || self.failed {
+        if !self.is_output_whole() || self.failed || self.gaps.has_passed_one {
             return Ok(());
         }
         self.adopt_catalog()?;

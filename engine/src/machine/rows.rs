@@ -48,6 +48,7 @@ impl Machine {
         while let Some((id, rows, is_complete)) = self.copies.merge_one(self.cursor.position) {
             self.count_copied(id, rows.len() as u64);
             self.outbox.touch();
+            self.begin_new_copy(id);
             if !rows.is_empty() {
                 self.emit_read(id, rows);
             }
@@ -69,18 +70,32 @@ impl Machine {
         let scan = self.copies.scan();
         scan.take_page(page.as_ref().map_or(0, Changes::len));
         let Scan { table, rows, .. } = *scan;
+        if self.tables.entry(table).previous.is_some() {
+            self.boundary = Some(Box::new(self.progress()));
+            self.begin_new_copy(table);
+        }
         match page {
             Some(page) => self.emit_read(table, page),
             None => {
                 self.copies.cancel(table);
                 self.count_copied(table, rows);
+                self.boundary = None;
                 self.outbox.release();
                 self.go_live(table);
             }
         }
     }
 
+    /// Gives the sink the schema of a new copy, if that has waited for the first rows.
+    fn begin_new_copy(&mut self, id: TableId) {
+        if self.tables.entry(id).previous.is_some() {
+            self.tables.change(id, |entry| entry.previous = None);
+            self.emit(id, Body::Schema);
+        }
+    }
+
     pub(super) fn go_live(&mut self, id: TableId) {
+        self.begin_new_copy(id);
         let body = if self.is_doubted(id) { Body::Verified(self.horizon()) } else { Body::Copied };
         self.tables.change(id, |entry| (entry.stage, entry.is_doubted) = (Stage::Live, false));
         self.emit(id, body);

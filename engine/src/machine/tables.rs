@@ -53,11 +53,14 @@ impl Tables {
         self.ids.get(name).copied()
     }
 
+    /// The captured tables that `target` stands for.
     pub(super) fn covered(&self, target: &Target) -> Vec<TableId> {
-        match target {
+        let mut ids: Vec<_> = match target {
             Target::Table(name) => self.find(name).into_iter().collect(),
             _ => self.ids.iter().filter(|(name, _)| target.covers(name)).map(|(_, &id)| id).collect(),
-        }
+        };
+        ids.retain(|&id| !self.entry(id).is_removed);
+        ids
     }
 
     /// The tables whose schemas must be read from the catalog.
@@ -122,7 +125,7 @@ impl Tables {
                 self.unread.remove(&entry.name);
                 self.watched.insert(id, rewrite::watched_columns(table, &self.rewrite));
             }
-            None if entry.is_suspended => drop(self.unread.remove(&entry.name)),
+            None if entry.is_at_rest() => drop(self.unread.remove(&entry.name)),
             None => drop(self.unread.insert(entry.name.clone())),
         }
     }

@@ -18,10 +18,10 @@ pub(super) enum Takeover {
 }
 
 impl Machine {
-    /// Whether the machine has no more to do than see its last batch committed. After a takeover, another run
-    /// must follow.
+    /// Whether the machine has no more to do than see its last batch committed. After a takeover or a gap, another
+    /// run must follow.
     pub fn is_spent(&self) -> bool {
-        self.takeover == Some(Takeover::Done) || self.has_compared_all()
+        self.takeover == Some(Takeover::Done) || self.gaps.has_passed_one || self.has_compared_all()
     }
 
     pub(super) fn check_takeover(&self, target: &Target, effect: &Effect) -> Result<()> {

@@ -89,8 +89,8 @@ impl Transaction {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// A table's schema, ahead of the first row of a copy. It replaces any earlier one. The sink has been given no
-    /// rows of the table, or none since it was told to forget them.
+    /// A table's schema, ahead of the first row of a copy. It replaces any earlier one, and then comes only once that row
+    /// has been read. The sink has been given no rows of the table, or none since a `Recopy`.
     Schema(&'a Arc<Table>),
     /// The same, in a job that starts with no copy. The sink has the table's rows from elsewhere, and keeps them.
     /// `Copied` follows at once.
@@ -103,10 +103,11 @@ pub enum Event<'a> {
     Reshape(&'a Reshape),
     /// The source emptied the table. Forget its rows.
     Truncate(&'a Arc<Table>),
-    /// The table will be copied again, from a new `Schema` on. Forget its rows. A sink that people read from should
-    /// go on serving them, apart from the new ones, until `Copied` or `Drop`. For a table that is parked, that may be long.
+    /// The table's rows are not current any more, and get no further changes. Any new copy begins with a new `Schema`. Keep
+    /// them for readers until then, and better still, apart from the new ones, until `Copied` or `Drop`. For a table that is
+    /// parked or is not captured any more, that may be long.
     Recopy(&'a Arc<Table>),
-    /// The table is gone, or is not captured any more. Forget it.
+    /// The table is gone, or the job has been told to drop it. Forget it.
     Drop(&'a Arc<Table>),
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod batch;
 pub(crate) mod changes;
 pub(crate) mod ddl;
+pub(crate) mod filter;
 pub(crate) mod key;
 pub mod named;
 pub(crate) mod position;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::store::check_epoch;
 use crate::machine::Checkpoint;
+use crate::run::TableFilter;
 use crate::source::Origin;
 use crate::{BatchId, Error, ErrorKind, Holdings, Part, Position, Result, Table, TableName};
 
@@ -20,7 +21,8 @@ use crate::{BatchId, Error, ErrorKind, Holdings, Part, Position, Result, Table, 
 ///    since.
 /// 3. If two processes can reach it, it **fences**: `open` durably records the run's epoch *before* reading that
 ///    name, and a commit goes through only if [`Run::check_epoch`] and [`Commit::check_follows`] pass inside the
-///    atomic step.
+///    atomic step. A [volatile](SinkInfo::volatile) sink that finds an *older* epoch there has been restored, and fails
+///    with an outage even if it holds the right batch: its rows need not be those that a repair has read back.
 ///
 /// A sink with no atomic step declares itself [`Guarantee::Convergent`], applies each part idempotently, and
 /// stores the name last. After a crash it is sent the unfinished batch again, verbatim, so it must also be able to tell
@@ -103,7 +105,7 @@ pub enum Rewrite {
 }
 
 /// What [`Sink::read_back`] gives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ReadBack {
     /// Nothing, so the sink cannot be verified or repaired.
@@ -185,6 +187,7 @@ pub struct Run {
     /// For a volatile sink, the only batches from which the job can go on.
     resumable: Option<Arc<[BatchId]>>,
     forgets_tables: bool,
+    droppable: Option<TableFilter>,
 }
 
 impl Run {
@@ -198,6 +201,7 @@ impl Run {
             start_over_below: 0,
             resumable: None,
             forgets_tables: false,
+            droppable: None,
         }
     }
 
@@ -211,6 +215,16 @@ impl Run {
 
     pub(crate) fn forgetting_tables(self, forgets_tables: bool) -> Self {
         Self { forgets_tables, ..self }
+    }
+
+    pub(crate) fn dropping_only(self, tables: TableFilter) -> Self {
+        Self { droppable: Some(tables), ..self }
+    }
+
+    /// Whether the sink may drop this table if, after [starting over](Self::may_start_over), the job copies everything and
+    /// does not bring it. One that the job has only ceased to capture must keep its rows.
+    pub fn may_drop(&self, name: &TableName) -> bool {
+        self.droppable.as_ref().is_none_or(|tables| tables.matches(name))
     }
 
     /// Whether the run parks or resyncs tables, in a first batch that comes at once. If `open` cannot finish what the last

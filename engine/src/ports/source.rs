@@ -120,12 +120,15 @@ pub enum LogEvent<R, A> {
     Ddl(Ddl),
     /// It altered such a table, with an effect that depends on the table's schema.
     Alter(TableName, A),
-    /// Sets or removes one of the [cursor's notes](Cursor::notes), as of the next `Commit` or `Advance`.
+    /// Sets or removes one of the [cursor's notes](Cursor::notes), as of the next `Commit`, `Advance` or `Gap`.
     Note(Arc<str>, Option<Arc<str>>),
     /// It ends.
     Commit,
     /// The stream moved on between transactions, as into a new file.
     Advance(Position),
+    /// The same, past a place where the tables may have changed other than as the log shows, as in a crash that lost its
+    /// last events. The job repairs the sink, or if it cannot, stops with this error.
+    Gap(Position, Box<Error>),
 }
 
 /// Evidence that most of the binlog up to `end` is visible. The other fields are read *after* `end`.

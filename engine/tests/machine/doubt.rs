@@ -112,7 +112,7 @@ fn after_a_leap_only_a_table_whose_shape_has_changed_is_copied_again() {
     rig.restart();
     assert_eq!(
         rig.serve(&Source::of(KEYED, &[4]).with(1, KEYED.rotated(), &[2])),
-        "recopy t1, schema t1, checked read t0 4.4.0 at 9, verified t0 at 9, read t1 2.2.0, copied t1"
+        "recopy t1, checked read t0 4.4.0 at 9, verified t0 at 9, schema t1, read t1 2.2.0, copied t1"
     );
 }
 
@@ -123,7 +123,7 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
     assert_eq!(rig.told(), "recopy t1");
     rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0], true));
     assert!(!rig.machine.is_spent());
-    assert_eq!(rig.serve(&two_tables()), "schema t1, checked read t0 1.1.0 at 0, verified t0 at 0");
+    assert_eq!(rig.serve(&two_tables()), "checked read t0 1.1.0 at 0, verified t0 at 0");
     assert!(rig.machine.is_spent());
 }
 
@@ -135,9 +135,7 @@ fn nor_does_it_copy_a_doubted_table_that_ddl_has_replaced() {
         effects.into_iter().for_each(|effect| rig.statement(table(1), effect));
         assert_eq!(rig.told(), told);
         let told = rig.serve(&two_tables());
-        assert!(
-            told.contains("verified t0") && told.contains("schema t1") && !told.contains("read t1"),
-            "{told}"
-        );
+        assert!(told.contains("verified t0") && !told.contains("read t1"), "{told}");
+        assert_eq!(rig.saved_stage(1), Some(Stage::Uncopied));
     }
 }

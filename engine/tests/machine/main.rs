@@ -8,6 +8,7 @@ mod ddl;
 mod doubt;
 mod fixture;
 mod formats;
+mod gaps;
 mod marks;
 mod parking;
 mod resync;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_engine::machine::{Interest, Limits, Output, Request, Stage, Start};
-use plimsoll_engine::source::{Cursor, Origin};
+use plimsoll_engine::source::{Cursor, Effect, Origin, Target};
 use plimsoll_engine::{OnSchemaChange, Rewrite};
 
 use crate::fixture::*;
@@ -66,7 +66,7 @@ fn a_resync_of_everything_catches_up_with_the_ddl_that_it_skips() {
     rig.prove_for(survey());
     rig.pending.push(survey());
     let told = rig.serve(&Source::of(KEYED.rotated(), &[4]).with(2, KEYED, &[]));
-    assert_eq!(told, "schema t0, schema t2, drop t1, read t0 4.4.0, copied t0, copied t2");
+    assert_eq!(told, "schema t2, drop t1, schema t0, read t0 4.4.0, copied t0, copied t2");
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_resync_takes_a_job_past_the_ddl_that_it_stopped_at() {
 }
 
 #[test]
-fn new_patterns_copy_only_the_added_tables_and_drop_only_the_removed() {
+fn new_patterns_copy_only_the_added_tables_and_drop_only_those_asked_for() {
     for crash in [false, true] {
         let mut rig = Rig::following(&two_tables());
         rig.restart_with(|start| reselect(start, &[1]));
@@ -125,13 +125,35 @@ fn an_added_table_waits_until_the_changes_that_were_skipped_are_visible() {
 }
 
 #[test]
-fn a_table_that_is_both_removed_and_resynced_is_only_dropped() {
-    let mut rig = Rig::following(&two_tables());
-    rig.restart_with(|start| {
-        reselect(start, &[1]);
-        start.resynced = Some(vec![0, 1]);
-    });
-    assert_eq!(rig.told(), "recopy t0, drop t1");
+fn a_removed_table_is_kept_through_any_ddl_until_it_is_dropped_or_added_again() {
+    let remove = |start: &mut Start| start.removed = vec![1];
+    for is_dropped in [false, true] {
+        let mut rig = Rig::following(&two_tables());
+        rig.restart_with(remove);
+        assert_eq!(rig.told(), "recopy t1");
+        rig.restart_with(remove);
+        rig.statement(Target::All, Effect::Drop);
+        assert_eq!(rig.serve(&Source::default()), "drop t0");
+        assert!(rig.machine.progress().is_live());
+        rig.restart_with(|start| reselect(start, if is_dropped { &[1] } else { &[] }));
+        let source = if is_dropped { Source::default() } else { Source::default().with(1, KEYED, &[5]) };
+        assert_eq!(
+            rig.serve(&source),
+            if is_dropped { "drop t1" } else { "schema t1, read t1 5.5.0, copied t1" }
+        );
+    }
+}
+
+#[test]
+fn a_new_schema_waits_for_the_first_rows_of_the_new_copy() {
+    let mut rig = Rig::following(&Source::of(KEYED, &[1]));
+    rig.restart_with(|start| start.resynced = Some(vec![0]));
+    rig.prove();
+    rig.requests();
+    rig.give(catalog(1, 0));
+    assert_eq!((rig.told(), rig.saved_stage(0)), ("recopy t0".into(), Some(Stage::Uncopied)));
+    rig.restart();
+    assert_eq!(rig.serve(&Source::of(KEYED, &[4])), "schema t0, read t0 4.4.0, copied t0");
 }
 
 #[test]

@@ -74,7 +74,9 @@ impl Sink {
             };
             assert_eq!(held.rows, wanted, "at {progress:?}");
             assert_eq!(*phase == Phase::Complete, entry.stage == Stage::Live);
-            assert!(entry.stage == Stage::Unread || held.shape == source.0[&table].shape);
+            assert!(
+                entry.stage == Stage::Unread || Shape::of(entry.schema().unwrap()) == source.0[&table].shape
+            );
         }
     }
 

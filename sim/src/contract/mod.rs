@@ -5,7 +5,7 @@ mod saboteur;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use plimsoll_engine::run::{self, Options};
+use plimsoll_engine::run::{self, Options, TableFilter};
 use plimsoll_engine::{Guarantee, MemoryStore, Result, Sink, Store, Table, TableName};
 use tokio::sync::Notify;
 
@@ -186,6 +186,9 @@ impl<U: Subject> Trial<'_, U> {
             (intent.park, intent.may_park) = ((round == 1 && !self.rows_only).then_some(0), vec![0]);
             let park =
                 Vec::from_iter(intent.park.map(|table| self.replica.database().tables[table].name.clone()));
+            let dropped = if self.plan.schedule % 4 < 2 { excluded.clone() } else { Vec::new() };
+            intent.drop_removed.clone_from(&dropped);
+            let drop_removed = TableFilter::new(move |name| dropped.contains(name));
             let sink = Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle), intent);
             let sink = Saboteur {
                 sink,
@@ -200,7 +203,13 @@ impl<U: Subject> Trial<'_, U> {
             let source = ModelSource::watched(Direct(Arc::clone(&self.replica)), settings, Arc::default());
             let volatile = sink.info().volatile;
             let is_convergent = sink.info().guarantee == Guarantee::Convergent;
-            let options = Options { limits: self.plan.setup.limits(), resync, park, ..Options::default() };
+            let options = Options {
+                limits: self.plan.setup.limits(),
+                resync,
+                park,
+                drop_removed,
+                ..Options::default()
+            };
             // A rival may have used the next epoch without claiming it.
             let mut store = store(&self.subject);
             let earlier_epoch = store.claim().await?;

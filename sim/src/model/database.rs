@@ -30,6 +30,8 @@ pub(crate) enum Action {
     Rows(usize, Arc<Table>, Vec<Edit>),
     Alter(Alter),
     Ddl(Ddl),
+    /// Nothing but that the server has crashed, and may have changed any rows.
+    Gap,
 }
 
 /// A transaction.
@@ -41,6 +43,10 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub(crate) fn is_gap(&self) -> bool {
+        matches!(self.actions[..], [Action::Gap])
+    }
+
     fn conflicts(&self, other: &Self) -> bool {
         self.locks.iter().any(|&(table, own)| {
             let mut others = other.locks.iter().filter(|(other, _)| *other == table);
@@ -149,6 +155,13 @@ impl Database {
             statements.iter().filter_map(|&(table, statement)| self.execute(self.nth(table), statement));
         let actions = actions.collect();
         self.commit(actions, visible_at);
+    }
+
+    /// Runs statements whose events are lost.
+    pub(super) fn write_unlogged(&mut self, statements: &[(u8, Statement)], visible_at: SystemTime) {
+        statements.iter().for_each(|&(table, statement)| drop(self.execute(self.nth(table), statement)));
+        self.tables.iter_mut().for_each(|table| table.locks.push(Lock::Table));
+        self.commit(vec![Action::Gap], visible_at);
     }
 
     pub(super) fn execute(&mut self, number: usize, statement: Statement) -> Option<Action> {

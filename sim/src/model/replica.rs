@@ -54,6 +54,8 @@ impl Replica {
     pub const STRANGER: &str = "this is another server";
     /// What it says of a server that is behind the sink.
     pub const LACKING: &str = "the server lacks transactions that the job has delivered";
+    /// What it says at a crash that it cannot make up for.
+    pub const GAP: &str = "the server may have lost the end of its binlog";
 
     /// A replica with the tables of `setup`, shaped as `schemas` if there are any.
     pub fn new(setup: &Setup, schemas: &[Arc<Table>]) -> Arc<Self> {
@@ -86,6 +88,12 @@ impl Replica {
     pub fn recover(&self, now: SystemTime) {
         self.database().reveal(now);
         self.rotate();
+    }
+
+    /// The same, for a crash that has lost the events of these statements.
+    pub fn lose_tail(&self, statements: &[(u8, Statement)], now: SystemTime) {
+        self.database().write_unlogged(statements, now);
+        self.recover(now);
     }
 
     /// Gives way to another server, as [`Step::Failover`](crate::plan::Step::Failover) says.
@@ -167,6 +175,12 @@ impl Reader {
                 events.push(LogEvent::Advance(item.end));
                 continue;
             };
+            if database.entries[entry].is_gap() && !self.executed.contains(entry) {
+                self.executed.insert(entry);
+                events.extend(note(&self.executed));
+                events.push(LogEvent::Gap(item.end, Error::new(ErrorKind::Source, Replica::GAP).into()));
+                continue;
+            }
             events.push(LogEvent::Begin(Transaction::new(item.end, 0)));
             if !self.executed.contains(entry) {
                 self.executed.insert(entry);
@@ -197,6 +211,7 @@ impl Reader {
             Action::Alter(alter) => LogEvent::Alter(captured(&alter.before.name)?, alter.clone()),
             Action::Ddl(Ddl { target: Target::Table(name), .. }) if captured(name).is_none() => return None,
             Action::Ddl(ddl) => LogEvent::Ddl(ddl.clone()),
+            Action::Gap => return None,
         })
     }
 }

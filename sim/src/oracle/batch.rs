@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Event, Op, Part, Rewrite, Row};
+use plimsoll_engine::{Change, Event, Op, Part, ReadBack, Row, SinkInfo};
 
 use super::claim::{Claim, rows_at};
 use super::shadow::{self, Flaw, Told};
@@ -19,7 +19,7 @@ pub(super) struct Batch<'a> {
     pub(super) parts: &'a [Part],
     /// What its run was asked to do, as far as that concerns this batch.
     pub(super) intent: Intent,
-    pub(super) rewrite: &'a Rewrite,
+    pub(super) sink: &'a SinkInfo,
     pub(super) witness: &'a Witness,
 }
 
@@ -30,6 +30,8 @@ impl<'a> Batch<'a> {
         let span = Span::new(database, self.previous, claim, witness);
         let (mut delivered, mut forgotten) = (Vec::new(), vec![false; database.tables.len()]);
         let mut last_transaction = None;
+        // Whether the last word on each table is a schema that has replaced another.
+        let mut is_replaced = forgotten.clone();
         self.previous
             .iter()
             .filter(|_| self.intent.may_leap)
@@ -62,15 +64,29 @@ impl<'a> Batch<'a> {
                         );
                     }
                 }
+                Event::Schema(_) => is_replaced[number] = claim.shadows[number].is_some(),
                 Event::Recopy(_) | Event::Drop(_) => {
+                    is_replaced[number] = false;
                     let is_again = std::mem::replace(&mut forgotten[number], true);
                     self.check_reason(&event, claim, number, &span, is_again).map_err(wrong)?;
                 }
                 _ => {}
             }
-            shadow::apply(&mut claim.shadows[number], &event, self.rewrite).map_err(wrong)?;
+            shadow::apply(&mut claim.shadows[number], &event, &self.sink.rewrite).map_err(wrong)?;
         }
         self.check_parking(claim, &forgotten)?;
+        for (number, table) in database.tables.iter().enumerate() {
+            if is_replaced[number] && !claim.begun[number] {
+                return Err(format!("it ends the old rows of {} before any new ones are read", table.name));
+            }
+            if self.is_to_be_dropped(claim, number) && claim.shadows[number].is_some() {
+                return Err(format!("it was asked to drop {}", table.name));
+            }
+        }
+        if span.has_gap {
+            claim.pass_gap();
+            witness.count_if(!claim.doubted.is_empty() && !self.intent.may_leap, Situation::DoubtedAtGap);
+        }
         let Some(previous) = self.previous else {
             return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };
         };
@@ -122,6 +138,12 @@ impl<'a> Batch<'a> {
 
     pub(super) fn is_resynced(&self, number: usize) -> bool {
         self.intent.resync.as_ref().is_some_and(|asked| asked.has(number))
+            || self.intent.may_resync.contains(&number)
+    }
+
+    fn is_to_be_dropped(&self, claim: &Claim, number: usize) -> bool {
+        let name = &self.database.tables[number].base.name;
+        claim.excluded.contains(name) && self.intent.drop_removed.contains(name)
     }
 
     /// Whether a person has asked for the table to be forgotten, or for its changes to be leapt over.
@@ -157,8 +179,19 @@ impl<'a> Batch<'a> {
             is_leapt_over && claim.flaw(number).is_some() && claim.has_rows(number),
             Situation::RecopiedAfterLeap,
         );
+        let is_excluded = claim.excluded.contains(&self.database.tables[number].base.name);
+        let is_comparable =
+            self.sink.read_back != ReadBack::Nothing && shadow.is_some_and(|own| own.told == Told::Copied);
+        let may_recopy_at_gap =
+            !is_comparable && (self.sink.read_back != ReadBack::Nothing || self.sink.volatile);
         let has_reason = match event {
+            Event::Drop(_) if is_excluded => self.is_to_be_dropped(claim, number),
+            Event::Recopy(_) if is_excluded => !is_again,
             _ if is_leapt_over => true,
+            Event::Recopy(_) if span.has_gap && may_recopy_at_gap => {
+                self.witness.count(Situation::RecopiedAtGap);
+                true
+            }
             Event::Recopy(_) if claim.suspended[number] => !is_again,
             Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
             Event::Recopy(_) => self.is_resynced(number) || fate == Fate::Replaced || self.previous.is_none(),

@@ -26,12 +26,13 @@ pub(super) struct Claim {
     pub(super) shadows: Vec<Option<Arc<Shadow>>>,
     /// For each table, whether the checkpoint lists it. A sink keeps any older copy of one that it does.
     listed: Vec<bool>,
+    /// For each table, whether some of it is copied.
+    pub(super) begun: Vec<bool>,
     /// For each table, whether it is parked.
     pub(super) suspended: Vec<bool>,
     /// Whether the job began with a takeover.
     pub(super) took_over: bool,
     /// The tables that the checkpoint doubts.
-    #[cfg_attr(not(madsim), expect(dead_code, reason = "repairs exist only in the simulation"))]
     pub(super) doubted: Vec<usize>,
 }
 
@@ -56,10 +57,13 @@ impl Claim {
 
         let mut copied: Vec<_> =
             database.tables.iter().map(|table| vec![false; table.versions.len()]).collect();
+        let mut begun = vec![false; copied.len()];
         for (id, entry) in tables.iter() {
             let number = database.number(&entry.name).ok_or("it lists a table that the source never had")?;
             let (table, keys) = (&database.tables[number], &mut copied[number]);
             keys.fill(entry.stage == Stage::Live);
+            begun[number] = entry.stage == Stage::Live
+                || copying.get(id).is_some_and(|own| own.ranges.iter().next().is_some());
             let place = |bound: &Option<Bound>, open| {
                 bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key))
             };
@@ -73,7 +77,7 @@ impl Claim {
         let is_excluded = |table: &&TableData| origin.selection.lines().any(|name| name == table.name);
         let was_excluded = database.tables.iter().enumerate().map(|(number, table)| {
             is_excluded(&table)
-                || previous.is_some_and(|then| then.was_excluded[number] && then.shadows[number].is_none())
+                || previous.is_some_and(|then| then.was_excluded[number] && !then.begun[number])
         });
         let doubted = tables.values().filter(|entry| entry.is_doubted);
         let is_suspended = |table: &TableData| {
@@ -94,6 +98,7 @@ impl Claim {
             shadows: previous.map_or_else(|| vec![None; copied.len()], |previous| previous.shadows.clone()),
             took_over: previous.is_some_and(|previous| previous.took_over),
             doubted: doubted.filter_map(|entry| database.number(&entry.name)).collect(),
+            begun,
             server,
             executed,
             copied,
@@ -113,7 +118,7 @@ impl Claim {
                 }
             }
             let (shadow, name) = (self.shadows[number].as_deref(), &table.name);
-            let given = entry.and_then(|entry| entry.schema());
+            let given = entry.and_then(|entry| entry.sink_schema());
             if !are_alike(given, shadow.map(|shadow| &shadow.schema)) {
                 return Err(format!(
                     "the checkpoint's schema of {name} is not the one that the sink was given"
@@ -124,11 +129,16 @@ impl Claim {
             if is_held != shadow.is_some_and(|shadow| shadow.told == Told::Copied) {
                 return Err(format!("{name} is {stage:?}, and the sink was told otherwise"));
             }
-            if stage.is_some() && self.excluded.contains(&table.base.name) {
-                return Err(format!("the patterns leave {name} out"));
+            let is_excluded = self.excluded.contains(&table.base.name);
+            if entry.is_some_and(|entry| {
+                entry.is_removed != is_excluded || is_excluded && entry.stage != Stage::Unread
+            }) {
+                return Err(format!("it follows {name} other than as the patterns say"));
             }
             let schema = self.schema(table, &self.executed);
-            if stage.is_some_and(|stage| stage != Stage::Unread) && given != schema {
+            if stage.is_some_and(|stage| stage != Stage::Unread)
+                && entry.and_then(|entry| entry.schema()) != schema
+            {
                 return Err(format!("the schema of {name} is not the one in force"));
             }
             if self.flaw(number).is_none() {
@@ -157,10 +167,7 @@ impl Claim {
     ) -> bool {
         database.tables.iter().zip(&self.shadows).zip(&self.suspended).zip(&self.listed).all(
             |(((table, shadow), is_suspended), is_listed)| {
-                if excluded.contains(&table.base.name) {
-                    return shadow.is_none() && !is_listed;
-                }
-                if *is_suspended {
+                if *is_suspended || excluded.contains(&table.base.name) {
                     return shadow
                         .as_ref()
                         .is_none_or(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty());
@@ -180,8 +187,11 @@ impl Claim {
         )
     }
 
-    pub(super) fn rows(&self, number: usize) -> Vec<&[u8]> {
-        bytes(self.shadows[number].as_deref()).collect()
+    /// What the sink must hold. Between a `Recopy` and the next schema that is all the old rows, if it `holds_any`.
+    pub(super) fn rows(&self, number: usize, holds_any: bool) -> Vec<&[u8]> {
+        let Some(shadow) = self.shadows[number].as_deref() else { return Vec::new() };
+        let outdated = shadow.outdated.iter().filter(|_| holds_any);
+        shadow.rows.iter().chain(outdated).map(|row| &row.bytes[..]).collect()
     }
 
     pub(super) fn flaw(&self, number: usize) -> Option<&Flaw> {
@@ -193,6 +203,14 @@ impl Claim {
         let whole = self.shadows.iter_mut().flatten().filter(|shadow| shadow.told == Told::Copied);
         for shadow in whole.filter(|shadow| !shadow.is_adrift()) {
             Arc::make_mut(shadow).flaw = Some(Flaw::Adrift(executed.clone()));
+        }
+    }
+
+    /// Takes note that the source's rows may have changed unseen, under the tables that the sink has whole.
+    pub(super) fn pass_gap(&mut self) {
+        let whole = self.shadows.iter_mut().flatten().filter(|shadow| shadow.told == Told::Copied);
+        for shadow in whole.filter(|shadow| !shadow.is_adrift()) {
+            Arc::make_mut(shadow).flaw = Some(Flaw::Stale);
         }
     }
 
@@ -248,11 +266,11 @@ fn differ<'a>(
     held.next().map_or(Ok(()), stray)
 }
 
-/// Says how `contents` differs from the rows `wanted` of each table.
+/// Says how `contents` differs from the rows `wanted` of each table, given whether it holds any.
 pub(super) fn compare<'a>(
     database: &Database,
     contents: &Contents,
-    wanted: impl Fn(usize) -> Vec<&'a [u8]>,
+    wanted: impl Fn(usize, bool) -> Vec<&'a [u8]>,
 ) -> Result<(), String> {
     if let Some(name) =
         contents.0.keys().find(|name| database.tables.iter().all(|table| table.name != **name))
@@ -262,6 +280,7 @@ pub(super) fn compare<'a>(
     database.tables.iter().enumerate().try_for_each(|(number, table)| {
         let mut held: Vec<_> = contents.0.get(&table.name).into_iter().flat_map(|rows| rows.iter()).collect();
         held.sort_unstable();
-        differ(&table.name, held.into_iter(), wanted(number))
+        let wanted = wanted(number, !held.is_empty());
+        differ(&table.name, held.into_iter(), wanted)
     })
 }

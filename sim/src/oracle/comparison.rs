@@ -72,6 +72,14 @@ impl Oracle {
         Ok(())
     }
 
+    /// Takes note that the run of `epoch`, and any later one, finds batch `held` as it was committed.
+    pub(crate) fn undo_harms(&self, held: BatchId, epoch: u64) {
+        let was_harmed = lock(&self.ledger).harmed.iter().any(|(batch, ..)| *batch == held);
+        if was_harmed && let Ok(claim) = self.claim(held) {
+            lock(&self.ledger).harmed.push((held, epoch, claim));
+        }
+    }
+
     /// What a run must report of these tables, with these rows, at batch `held`. Only a repair has an `epoch`.
     pub(crate) fn expect(
         &self,
@@ -141,6 +149,10 @@ impl Comparison {
         };
         let later = database.entries.iter().enumerate().filter(|(entry, _)| !executed.contains(*entry));
         let mut later = later.flat_map(|(_, entry)| &entry.actions);
+        // A repair ends at a gap, and the next knows what is wrong. A verification goes on, and finds more.
+        if !self.is_repair && later.clone().any(|action| matches!(action, Action::Gap)) {
+            compared.wrong = None;
+        }
         Ok(match finding {
             Finding::Difference(difference) => {
                 let (table, source, sink) = (difference.table, difference.source, difference.sink);
@@ -167,7 +179,7 @@ impl Comparison {
                         ddl.effect == Effect::Truncate && ddl.target == Target::Table(name.clone())
                     }
                     Action::Alter(alter) => alter.before.name == *name && table.is_keyless(),
-                    Action::Rows(..) => false,
+                    Action::Rows(..) | Action::Gap => false,
                 };
                 let left = compared.wrong.as_ref().map_or(0, Vec::len);
                 if left > 0 && !later.any(may_heal) {

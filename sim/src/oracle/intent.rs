@@ -1,6 +1,6 @@
 //! What a person has asked of a process, which excuses or demands certain events.
 
-use plimsoll_engine::Resync;
+use plimsoll_engine::{Resync, TableName};
 
 use crate::model::Database;
 
@@ -58,6 +58,10 @@ pub(crate) struct Intent {
     pub(crate) may_park: Vec<usize>,
     /// The tables that it must have the sink forget, since the sink was allowed to leave their rows out.
     pub(super) waived: Vec<usize>,
+    /// Those of them that it may resync, since some process was asked to.
+    pub(super) may_resync: Vec<usize>,
+    /// The tables that it must drop if the patterns leave them out. It must keep any other.
+    pub(crate) drop_removed: Vec<TableName>,
     /// Whether a new job takes over.
     pub(crate) takeover: bool,
     /// Whether a run's first batch may have leapt to the binlog's end, to repair every table from there.

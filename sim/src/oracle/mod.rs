@@ -151,9 +151,17 @@ impl Oracle {
             let applies = *epoch <= id.epoch && Some(*batch) == checkpoint.previous;
             intent.waived.extend(database.number(table).filter(|_| applies));
         }
-        let (previous, rewrite, witness) = (previous.as_deref(), &info.rewrite, &*self.witness);
+        let was_asked = |number: &usize| {
+            lock(&self.ledger)
+                .intents
+                .values()
+                .flat_map(|intent| &intent.resync)
+                .any(|asked| asked.has(*number))
+        };
+        intent.may_resync = intent.waived.iter().copied().filter(was_asked).collect();
+        let (previous, witness) = (previous.as_deref(), &*self.witness);
         let mut claim = Claim::new(&database, checkpoint, previous).map_err(breach)?;
-        let batch = Batch { database: &database, previous, parts: &parts, intent, rewrite, witness };
+        let batch = Batch { database: &database, previous, parts: &parts, intent, sink: info, witness };
         batch
             .check(&mut claim)
             .and_then(|()| claim.verify(&database, &checkpoint.progress))
@@ -205,8 +213,8 @@ impl Oracle {
         })?;
         let claim = held.map(|held| self.found(held, u64::MAX)).transpose()?;
         let (is_preloaded, database) = (lock(&self.ledger).is_preloaded, self.replica.database());
-        let wanted = |number: usize| match &claim {
-            Some(claim) => claim.rows(number),
+        let wanted = |number: usize, holds_any: bool| match &claim {
+            Some(claim) => claim.rows(number, holds_any),
             None if is_preloaded => database.first_rows(number),
             None => Vec::new(),
         };

@@ -25,6 +25,11 @@ impl Batch<'_> {
                         is && !was && !is_asked && self.intent.waived.contains(&number),
                         Situation::ParkedUnasked,
                     );
+                    let is_unasked = self.intent.resync.is_none() && !is && had_rows;
+                    self.witness.count_if(
+                        is_unasked && self.intent.may_resync.contains(&number),
+                        Situation::ResyncedUnasked,
+                    );
                     self.witness.count_if(was && !is && !is_excluded, Situation::Unparked);
                     continue;
                 }

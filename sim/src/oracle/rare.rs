@@ -21,6 +21,10 @@ impl Batch<'_> {
             shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes)
         });
         let situation = match event {
+            Event::Drop(table) if claim.excluded.contains(&table.name) => Situation::DeselectedDropped,
+            Event::Schema(_) if self.previous.is_some_and(|then| then.was_excluded[number]) => {
+                Situation::Reselected
+            }
             _ if shadow.rows.is_empty() => return,
             Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,
             Event::Reshape(_) if shadow.flaw.is_some() => Situation::ReshapedWrong,
@@ -28,11 +32,11 @@ impl Batch<'_> {
             Event::Reshape(_) if is_live => Situation::ReshapedLive,
             Event::Reshape(_) => Situation::ReshapedMidCopy,
             Event::Truncate(_) if !is_live => Situation::TruncatedMidCopy,
+            Event::Recopy(table) if claim.excluded.contains(&table.name) => Situation::Deselected,
             Event::Recopy(_) if self.intent.resync == Some(Asked::All) => Situation::AllResynced,
             Event::Recopy(_) if self.is_resynced(number) => Situation::TableResynced,
             Event::Recopy(_) if is_live => Situation::RecopiedLive,
             Event::Recopy(_) => Situation::RecopiedMidCopy,
-            Event::Drop(table) if claim.excluded.contains(&table.name) => Situation::Deselected,
             Event::Drop(_) => Situation::Dropped,
             _ => return,
         };

@@ -42,6 +42,8 @@ pub(super) struct Shadow {
     pub(super) told: Told,
     /// In the order of their bytes.
     pub(super) rows: Vec<Arc<Kept>>,
+    /// The rows that a `Recopy` has ended, until a new schema comes.
+    pub(super) outdated: Vec<Arc<Kept>>,
     /// Why its rows may not be the source's, until a repair has been through them.
     pub(super) flaw: Option<Flaw>,
 }
@@ -54,7 +56,7 @@ pub(super) enum Flaw {
     Harmed,
     /// The job has leapt from just after these transactions, and has yet to read the table's schema again.
     Adrift(Executed),
-    /// It has done so since, and follows the table's changes.
+    /// It has done so since, or has passed a gap in the log, and follows the table's changes.
     Stale,
 }
 
@@ -80,7 +82,13 @@ pub(super) fn apply(
     rewrite: &Rewrite,
 ) -> Result<(), &'static str> {
     if let Event::Schema(schema) | Event::Inherit(schema) = event {
-        let shadow = Shadow { schema: Arc::clone(schema), told: Told::Schema, rows: Vec::new(), flaw: None };
+        let shadow = Shadow {
+            schema: Arc::clone(schema),
+            told: Told::Schema,
+            rows: Vec::new(),
+            outdated: Vec::new(),
+            flaw: None,
+        };
         let is_begun = place
             .replace(Arc::new(shadow))
             .is_some_and(|old| old.told == Told::Copied || !old.rows.is_empty());
@@ -93,7 +101,10 @@ pub(super) fn apply(
     match (event, shadow.told) {
         (Event::Drop(_), _) => *place = None,
         (_, Told::Recopy) => return Err("no new schema has followed the last Recopy"),
-        (Event::Recopy(_), _) => (shadow.told, shadow.rows, shadow.flaw) = (Told::Recopy, Vec::new(), None),
+        (Event::Recopy(_), _) => {
+            (shadow.told, shadow.outdated, shadow.flaw) =
+                (Told::Recopy, std::mem::take(&mut shadow.rows), None)
+        }
         (Event::Copied(_), Told::Schema) => shadow.told = Told::Copied,
         (Event::Truncate(_), _) => shadow.rows.clear(),
         (Event::Reshape(reshape), _) => shadow.reshape(reshape)?,

@@ -50,6 +50,8 @@ pub(super) struct Span<'a> {
     pub(super) halves: Vec<Half<'a>>,
     /// The worst that befalls each table.
     pub(super) fates: Vec<Fate>,
+    /// Whether some changes were not logged.
+    pub(super) has_gap: bool,
 }
 
 impl<'a> Span<'a> {
@@ -59,10 +61,16 @@ impl<'a> Span<'a> {
         claim: &Claim,
         witness: &Witness,
     ) -> Self {
-        let mut span = Self { halves: Vec::new(), fates: vec![Fate::Kept; database.tables.len()] };
-        let Some(previous) = previous else { return span };
+        let mut span =
+            Self { halves: Vec::new(), fates: vec![Fate::Kept; database.tables.len()], has_gap: false };
+        let Some(previous) = previous else {
+            span.has_gap = (0..database.entries.len())
+                .any(|entry| database.entries[entry].is_gap() && claim.executed.contains(entry));
+            return span;
+        };
         let is_new = |entry: &usize| claim.executed.contains(*entry) && !previous.executed.contains(*entry);
         for entry in database.servers[claim.server].entries().filter(is_new) {
+            span.has_gap |= database.entries[entry].is_gap();
             for action in &database.entries[entry].actions {
                 let Action::Rows(table, schema, edits) = action else {
                     note_ddl(database, previous, (entry, action), witness);

@@ -69,6 +69,9 @@ pub struct Setup {
     /// Whether the sink asks for large batches.
     #[serde(default)]
     pub large_batches: bool,
+    /// Whether it cannot be read back.
+    #[serde(default)]
+    pub write_only: bool,
 }
 
 /// One table.
@@ -127,10 +130,12 @@ impl Plan {
                 step,
                 Step::Ddl { .. }
                     | Step::Resync(_)
+                    | Step::ResyncOnce(..)
                     | Step::Park(..)
                     | Step::Exclude(_)
                     | Step::Failover { .. }
                     | Step::PurgeAll
+                    | Step::LoseTail(..)
             )
         });
         self.setup.tables.iter_mut().for_each(|table| (table.keyless, table.absent) = (false, false));

@@ -33,6 +33,8 @@ pub enum Step {
     },
     /// The job is killed, and started again to have this table copied afresh, or with `None` all of them.
     Resync(Option<u8>),
+    /// The same, but the sink fails a write first, and only one process is asked, which crashes after so many polls.
+    ResyncOnce(Option<u8>, u8),
     /// The job is killed, and started again to park this table. With a number, the sink fails a write first, and only
     /// one process is asked, which crashes after that many polls.
     Park(u8, Option<u8>),
@@ -43,6 +45,8 @@ pub enum Step {
     Verify(Option<u8>, Vec<(u8, Harm)>),
     /// The job is killed, and started again with patterns that leave out the tables whose bits are set.
     Exclude(u8),
+    /// The same, to drop those of the tables left out whose bits are set.
+    DropRemoved(u8),
     /// The source logs a last transaction and dies, and a replica with a binlog of its own takes its place.
     Failover {
         /// Decides that binlog's positions, and how it orders transactions that do not conflict.
@@ -81,6 +85,8 @@ pub enum Step {
     SlowCall(u8, u16),
     /// The source is killed, and is back after so long.
     RestartSource(u16),
+    /// The same, and it loses the end of its binlog, so that these statements have changed its tables with no events.
+    LoseTail(u16, Vec<(u8, Statement)>),
     /// The next write to this disk fails.
     FailWrite(Target),
     /// The next write to this disk lands, but is reported to have failed.

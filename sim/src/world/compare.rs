@@ -37,6 +37,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         (&*self.subject as &dyn Any).downcast_ref::<OwnSubject>().map(|own| &own.disk)
     }
 
+    pub(super) fn can_compare(&self) -> bool {
+        self.mirrored().is_some() && !self.setup.write_only
+    }
+
     /// Has the oracle check each finding against `comparison`.
     pub(super) fn listener(&self, comparison: &Arc<Mutex<Comparison>>) -> Listener {
         let (oracle, comparison) = (Arc::clone(&self.oracle), Arc::clone(comparison));
@@ -61,7 +65,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             if is_harmed {
                 self.tell(format_args!("{} was harmed", table.name));
                 self.oracle.harm(held, epoch, table, rows)?;
-                disk.tamper(|mirrored| mirrored.rows(&table.name).clone_from(rows));
+                disk.tamper(|mirrored| mirrored.harm(&table.name, rows));
             }
             tables.push((Arc::clone(table), rows.clone()));
         }
@@ -70,7 +74,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     /// Starts a verification, unless the sink has no batch, is in the middle of one, or may have left rows out.
     pub(super) fn verify(self: &Arc<Self>, asked: &Asked, harms: &[(u8, Harm)]) -> Option<()> {
-        let mut mirrored = self.mirrored()?.read(Mirrored::clone);
+        let mut mirrored = self.mirrored().filter(|_| self.can_compare())?.read(Mirrored::clone);
         let (held, (settings, options, _)) = (mirrored.batch()?, self.arguments());
         self.store.read(|stored| !stored.entries.contains_key("waived")).then_some(())?;
         let mut due = self.oracle.comparable(held, asked).ok()?;

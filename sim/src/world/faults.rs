@@ -43,15 +43,19 @@ impl<T: Contained, U: Subject> World<T, U> {
             Step::Resync(table) => self.resync(table),
             Step::Park(table, None) => self.park(table, true),
             Step::Park(table, Some(after)) => {
-                disk(Target::Sink).next = Some(WriteFault::Fail);
-                replica.write(&[(table, Statement::Update(after, 0))], SystemTime::now());
-                sleep(millis(30)).await;
+                self.leave_batch_unfinished(table, after).await;
                 self.park(table, false);
+                lock(&self.processes).next_fuse = Some(after);
+            }
+            Step::ResyncOnce(table, after) => {
+                self.leave_batch_unfinished(table.unwrap_or(0), after).await;
+                self.resync_once(table);
                 lock(&self.processes).next_fuse = Some(after);
             }
             Step::Repair(table, ref harms) => self.repair(table, harms),
             Step::Verify(table, ref harms) => drop(self.verify(&self.asked(table), harms)),
             Step::Exclude(tables) => self.exclude(tables),
+            Step::DropRemoved(tables) => self.drop_removed(tables),
             Step::Failover { shuffle, lost } => {
                 self.runtime.kill(self.source_node);
                 replica.write(&[(shuffle, Statement::Update(shuffle, 0))], SystemTime::now());
@@ -111,6 +115,12 @@ impl<T: Contained, U: Subject> World<T, U> {
                 replica.recover(SystemTime::now());
                 self.runtime.restart(self.source_node);
             }
+            Step::LoseTail(down, ref statements) => {
+                self.runtime.kill(self.source_node);
+                sleep(millis(down)).await;
+                replica.lose_tail(statements, SystemTime::now());
+                self.runtime.restart(self.source_node);
+            }
             Step::FailWrite(target) => disk(target).next = Some(WriteFault::Fail),
             Step::DoubtWrite(target) => disk(target).next = Some(WriteFault::Doubt),
             Step::FullDisk(target, spell) => disk(target).full_until = Some(Instant::now() + millis(spell)),
@@ -118,6 +128,12 @@ impl<T: Contained, U: Subject> World<T, U> {
             Step::Wipe if self.subject.is_shared() && self.is_volatile.get() == Some(&true) => self.wipe(),
             Step::Wipe => {}
         }
+    }
+
+    async fn leave_batch_unfinished(&self, table: u8, key: u8) {
+        lock(&self.sink.faults).next = Some(WriteFault::Fail);
+        self.server.replica.write(&[(table, Statement::Update(key, 0))], SystemTime::now());
+        sleep(millis(30)).await;
     }
 
     /// Disarms the faults that have not struck yet. Those under way end by themselves.
@@ -138,6 +154,11 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn wipe(&self) {
         self.wipes.fetch_add(1, Relaxed);
         self.subject.wipe();
+        if let Some((batch, epoch)) =
+            self.mirrored().and_then(|disk| disk.read(|mirrored| mirrored.unharmed()))
+        {
+            self.oracle.undo_harms(batch, epoch);
+        }
     }
 
     pub(super) fn purge_before(&self, file: u32) {

@@ -224,7 +224,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                 None => sleep(Duration::from_millis(20)).await,
                 Some(process) => {
                     match madsim::time::timeout(Duration::from_secs(30), process.handle.catch_up()).await {
-                        Ok(Ok(())) => break,
+                        Ok(Ok(())) if process.handle.status().error.is_none() => break,
                         _ => sleep(Duration::from_millis(1)).await,
                     }
                 }
@@ -239,6 +239,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         let tables = self.newest().map_or(0, |process| {
             let status = process.handle.status();
             status.tables().count()
+                + status.removed().count()
                 + status.suspended().filter(|name| status.table(&name.to_string()).is_none()).count()
         });
         let keys: Vec<_> = self

@@ -133,8 +133,10 @@ impl Server {
                 line.send(Box::<Packet>::new(Ok(first))).await?;
             }
             if cut.is_some() {
-                let inside =
-                    !matches!(events[0], LogEvent::Begin(_) | LogEvent::Advance(_) | LogEvent::Note(..));
+                let inside = !matches!(
+                    events[0],
+                    LogEvent::Begin(_) | LogEvent::Advance(_) | LogEvent::Gap(..) | LogEvent::Note(..)
+                );
                 self.witness.count_if(inside, Situation::StreamCutInTransaction);
                 break;
             }

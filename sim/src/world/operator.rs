@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
-use plimsoll_engine::run::Options;
+use plimsoll_engine::run::{Options, TableFilter};
 use plimsoll_engine::source::Effect;
 use plimsoll_engine::{Error, OnSchemaChange, Repair, Result, TableName};
 
@@ -21,10 +21,14 @@ use crate::{Subject, lock};
 #[derive(Default)]
 pub(super) struct Config {
     excluded: u8,
+    /// A bit for each table that is to be dropped if it is left out.
+    dropped: u8,
     pub(super) takeover: bool,
     /// The resync to start each process with until one has committed it, and the first process that was.
     resync: Option<(Asked, usize)>,
-    /// The same for a table to park, with the last process too.
+    /// A resync that only this one process is started with.
+    resync_once: Option<(Asked, usize)>,
+    /// A table to park, with the first and the last process to ask.
     park: Option<(usize, RangeInclusive<usize>)>,
     ever_parked: Vec<usize>,
     /// The same for a repair.
@@ -56,12 +60,18 @@ impl<T: Contained, U: Subject> World<T, U> {
         let (excluded, config) = (self.excluded(), lock(&self.config));
         let park = config.park.as_ref().filter(|(_, asked)| asked.contains(&next)).map(|(table, _)| *table);
         let parked = park.map(|table| self.server.replica.database().tables[table].name.clone());
-        let (asked, limits) = (config.resync.clone().map(|(asked, _)| asked), self.limits);
+        let once = config.resync_once.iter().filter(|(_, only)| *only == next);
+        let asked = once.chain(&config.resync).fold(None, |all, (asked, _)| Some(asked.clone().and(all)));
+        let limits = self.limits;
         let rate = usize::from(self.setup.rows_per_second);
         // Each reader may be a chunk ahead, and a snapshot a page.
         let burst_rows = (2 * rate).min((limits.readers + 1) * limits.chunk_rows);
         let resync = asked.as_ref().map(|asked| asked.to_option(&self.server.replica.database()));
+        let dropped = self.server.replica.database().names(config.dropped);
+        let mut intent = Intent::new(asked, config.takeover);
+        intent.drop_removed.clone_from(&dropped);
         let options = Options {
+            drop_removed: TableFilter::new(move |name| dropped.contains(name)),
             limits,
             retry_for: None,
             rows_per_second: NonZeroU64::new(rate as u64),
@@ -79,7 +89,6 @@ impl<T: Contained, U: Subject> World<T, U> {
             ..Options::default()
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
-        let mut intent = Intent::new(asked, config.takeover);
         (intent.may_leap, intent.park, intent.may_park) = (config.leaps, park, config.ever_parked.clone());
         (Settings { excluded, takeover: config.takeover, pace }, options, intent)
     }
@@ -92,6 +101,14 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn resync(self: &Arc<Self>, table: Option<u8>) {
         if !self.is_taking_over() {
             self.ask_resync(self.asked(table));
+        }
+    }
+
+    pub(super) fn resync_once(self: &Arc<Self>, table: Option<u8>) {
+        if !self.is_taking_over() {
+            self.kill_all();
+            let (asked, next) = (self.asked(table), lock(&self.processes).started + 1);
+            lock(&self.config).resync_once = Some((asked, next));
         }
     }
 
@@ -109,13 +126,13 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// Has a job that takes over compare every table at once, as for rows that another tool has loaded.
     pub(super) fn adopt(&self) {
         let config = &mut *lock(&self.config);
-        if config.takeover && self.setup.leaps && self.mirrored().is_some() {
+        if config.takeover && self.setup.leaps && self.can_compare() {
             (config.repair, config.leaps, config.has_leapt) = (Some((Asked::All, 1)), true, true);
         }
     }
 
     pub(super) fn repair(self: &Arc<Self>, table: Option<u8>, harms: &[(u8, Harm)]) {
-        if self.mirrored().is_some() && !self.is_taking_over() {
+        if self.can_compare() && !self.is_taking_over() {
             self.ask_repair(self.asked(table));
             lock(&self.config).harms.extend(harms);
         }
@@ -141,6 +158,11 @@ impl<T: Contained, U: Subject> World<T, U> {
             lock(&self.config).excluded = tables;
             self.kill_all();
         }
+    }
+
+    pub(super) fn drop_removed(self: &Arc<Self>, tables: u8) {
+        lock(&self.config).dropped = tables;
+        self.kill_all();
     }
 
     fn ask_resync(self: &Arc<Self>, asked: Asked) {
@@ -193,6 +215,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         } else if says(Replica::PURGED) && harshly_purged {
             self.copy_afresh();
             Some(Situation::StoppedAtPurge)
+        } else if says(Replica::GAP) && !self.can_compare() && self.is_volatile.get() == Some(&false) {
+            self.copy_afresh();
+            Some(Situation::StoppedAtGap)
         } else if says(Replica::LACKING) && self.has_lost_transactions() {
             self.copy_afresh();
             Some(Situation::StoppedAtLackingServer)
@@ -239,7 +264,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn has_ddl(&self) -> bool {
         self.server.replica.database().entries.iter().flat_map(|entry| &entry.actions).any(|action| {
             match action {
-                Action::Rows(..) => false,
+                Action::Rows(..) | Action::Gap => false,
                 Action::Alter(_) => true,
                 Action::Ddl(ddl) => ddl.effect != Effect::CreateIfAbsent,
             }
@@ -253,7 +278,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn copy_afresh(self: &Arc<Self>) {
         if !self.is_taking_over() {
-            if !self.setup.leaps || self.mirrored().is_none() || !self.oracle.has_batch() {
+            if !self.setup.leaps || !self.can_compare() || !self.oracle.has_batch() {
                 return self.ask_resync(Asked::All);
             }
             self.ask_repair(Asked::All);

@@ -8,14 +8,14 @@ use std::task::Poll;
 
 use madsim::task::NodeId;
 use plimsoll_engine::run::{self, Recorder, Step};
-use plimsoll_engine::{Error, Handle, Phase, Result};
+use plimsoll_engine::{Error, Handle, Phase, Readiness, Result};
 
 use super::clock::{SimClock, between, sleep};
 use super::network::Client;
 use super::plants::{PlantedSink, PlantedSource, PlantedStore};
 use super::store::SimStore;
 use super::{Contained, World};
-use crate::model::ModelSource;
+use crate::model::{ModelSource, TableData};
 use crate::oracle::Watched;
 use crate::witness::Situation;
 use crate::{Contents, Subject, lock};
@@ -138,6 +138,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             if status.error != outage {
                 outage = status.error;
                 outage.iter().for_each(|error| self.note_outage(process, error));
+                self.check_readiness(process, outage.is_some());
             }
             let mut fuse = lock(&process.fuse);
             if *fuse == Some(0) {
@@ -152,7 +153,17 @@ impl<T: Contained, U: Subject> World<T, U> {
             drop(fuse);
             job.as_mut().poll(context).map(|()| true)
         });
-        if ended.await { Some(process.handle.wait().await) } else { None }
+        let has_ended = ended.await;
+        self.check_readiness(process, has_ended);
+        if has_ended { Some(process.handle.wait().await) } else { None }
+    }
+
+    /// A job that delivers nothing must not vouch for a table.
+    fn check_readiness(&self, process: &Process, is_halted: bool) {
+        let is_live = |table: &TableData| process.handle.readiness(&table.name) == Readiness::Live;
+        if is_halted && self.server.replica.database().tables.iter().any(is_live) {
+            self.witness.breach("a job that has ended, or is waiting out an outage, calls a table live");
+        }
     }
 
     fn note_outage(&self, process: &Process, error: &Error) {

@@ -21,13 +21,15 @@ const EVENTS_PER_WRITE: usize = 4;
 #[derive(Clone, Default)]
 pub(crate) struct Mirrored {
     epoch: u64,
+    /// The run that opened it last, as far as its data goes: a restore takes this back.
+    opened: u64,
     held: Option<BatchId>,
     /// How many events of the next batch it has applied. A batch that is sent again is the same, so a sink that is not
     /// atomic skips that many.
     applied: usize,
     tables: Tables,
-    /// An earlier batch, with its rows, to which a wipe may take it back.
-    backup: Option<(BatchId, Tables)>,
+    /// What a wipe may take it back to.
+    backup: Option<Backup>,
     /// Whether it has been taken back to that once. The backup is then kept, as a snapshot that nobody renews is.
     is_backup_kept: bool,
     /// Whether it has had no commit since then.
@@ -35,6 +37,14 @@ pub(crate) struct Mirrored {
 }
 
 type Tables = BTreeMap<Arc<TableName>, Arc<Rows>>;
+
+#[derive(Clone)]
+struct Backup {
+    batch: BatchId,
+    opened: u64,
+    tables: Tables,
+    is_harmed: bool,
+}
 
 impl Mirrored {
     /// The batch that it holds, unless it also holds some of the next.
@@ -44,7 +54,36 @@ impl Mirrored {
 
     /// Whether it holds just that batch, and the run of that epoch was the last to open it.
     pub(super) fn is_at(&self, epoch: u64, held: BatchId) -> bool {
-        self.epoch == epoch && self.batch() == Some(held)
+        (self.epoch, self.opened) == (epoch, epoch) && self.batch() == Some(held)
+    }
+
+    /// Gives a table these rows behind the job's back. Now and then a backup is taken after that.
+    pub(super) fn harm(&mut self, name: &TableName, rows: &Rows) {
+        self.rows(name).clone_from(rows);
+        if self.held.is_some_and(|held| held.number % 4 == 0) {
+            self.back_up(true);
+        }
+    }
+
+    fn back_up(&mut self, is_harmed: bool) {
+        self.backup = self.held.map(|batch| Backup {
+            batch,
+            opened: self.opened,
+            tables: self.tables.clone(),
+            is_harmed,
+        });
+    }
+
+    /// After a restore from before any harm, its batch, and the first epoch that can find it so.
+    pub(super) fn unharmed(&self) -> Option<(BatchId, u64)> {
+        let backup = self.backup.as_ref().filter(|backup| self.is_restored && !backup.is_harmed)?;
+        Some((backup.batch, self.epoch + 1))
+    }
+
+    fn check_open(&self, run: &Run) -> Result<()> {
+        run.check_epoch(self.epoch)?;
+        let restored = || Error::new(ErrorKind::Outage, "the sink has gone back to before it was opened");
+        (self.opened == run.epoch()).then_some(()).ok_or_else(restored)
     }
 
     pub(super) fn read_back(&self, mut holdings: Holdings) -> Result<Holdings> {
@@ -104,7 +143,8 @@ impl OwnSubject {
                 SinkInfo::new("simulated", Guarantee::Atomic).volatile()
             }
         };
-        let info = if setup.large_batches { info.large_batches() } else { info }.reads_back(ReadBack::Rows);
+        let info = if setup.large_batches { info.large_batches() } else { info };
+        let info = info.reads_back(if setup.write_only { ReadBack::Nothing } else { ReadBack::Rows });
         if setup.takeover && !info.volatile {
             let replica = Replica::new(setup, &[]);
             let database = replica.database();
@@ -158,13 +198,14 @@ impl Subject for OwnSubject {
         let kept = |epoch| if self.is_shared { epoch } else { 0 };
         let (restores, witness) = (self.is_shared && self.info.volatile, self.disk.witness());
         self.disk.tamper(|mirrored| {
-            let backup = mirrored.backup.take().filter(|(batch, _)| restores && batch.number % 2 == 0);
-            let (held, tables) = backup.clone().unzip();
+            let backup = mirrored.backup.take().filter(|backup| restores && backup.batch.number % 2 == 0);
+            let (held, tables) = backup.clone().map(|backup| (backup.batch, backup.tables)).unzip();
             let number = |batch: Option<BatchId>| batch.map(|batch| batch.number);
             let is_ahead = mirrored.held.is_some() && number(held) > number(mirrored.held);
             witness.count_if(is_ahead, Situation::BackupAhead);
             *mirrored = Mirrored {
                 epoch: kept(mirrored.epoch),
+                opened: backup.as_ref().map_or(mirrored.opened, |backup| backup.opened),
                 held,
                 tables: tables.unwrap_or_default(),
                 backup,
@@ -192,7 +233,7 @@ impl SimSink {
     /// One write that an older run cannot make.
     async fn fenced(&self, change: impl FnOnce(&mut Mirrored) -> Result<()> + Send + 'static) -> Result<()> {
         let run = self.run.clone().expect("a sink is opened first");
-        self.disk.write(move |mirrored| run.check_epoch(mirrored.epoch).and_then(|()| change(mirrored))).await
+        self.disk.write(move |mirrored| mirrored.check_open(&run).and_then(|()| change(mirrored))).await
     }
 }
 
@@ -211,14 +252,16 @@ impl Sink for SimSink {
                 witness.count(Situation::StartedOver);
                 (mirrored.held, mirrored.tables, mirrored.is_restored) = Default::default();
             }
-            mirrored.epoch = run.epoch();
+            (mirrored.epoch, mirrored.opened) = (run.epoch(), run.epoch());
             Ok(mirrored.held)
         };
         self.disk.write(fence).await.inspect(|held| self.held = *held)
     }
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
-        let holdings = self.disk.read(|mirrored| match mirrored.batch() == self.held {
+        let epoch = self.run.as_ref().map(Run::epoch);
+        let is_same = |mirrored: &Mirrored| mirrored.batch() == self.held && Some(mirrored.opened) == epoch;
+        let holdings = self.disk.read(|mirrored| match is_same(mirrored) {
             true => mirrored.read_back(holdings),
             false => Err(Error::new(ErrorKind::Outage, "the sink has changed since it was opened")),
         });
@@ -272,7 +315,7 @@ impl Sink for SimSink {
             pending.iter().flat_map(Part::events).for_each(|event| mirrored.apply(event));
             (mirrored.held, mirrored.applied, mirrored.is_restored) = (Some(commit.id()), 0, false);
             if commit.id().number % 5 == 0 && !mirrored.is_backup_kept {
-                mirrored.backup = Some((commit.id(), mirrored.tables.clone()));
+                mirrored.back_up(false);
             }
             Ok(())
         })

@@ -128,6 +128,29 @@ fn a_daemon_sees_readiness_lag_and_its_own_writes() {
     runtime.block_on(job.stop()).unwrap();
     assert_eq!(job.status().phase, Phase::Stopped);
     assert_eq!(runtime.block_on(job.catch_up()).unwrap_err().kind(), ErrorKind::Stopped);
+    assert_eq!(job.readiness("daemon.t"), Readiness::Stale);
+}
+
+#[test]
+fn no_table_is_live_during_an_outage_or_once_the_job_has_died() {
+    let (mut server, runtime) = (Server::start(&["--sync-binlog=1"]), Runtime::new().unwrap());
+    create(&server, "mortal", 3);
+    let job = {
+        let _inside = runtime.enter();
+        let job = plimsoll_embed::Job::new(Settings::new(server.url(), ["mortal.t"]));
+        job.start(MemoryStore::default(), Memory::new(|info| info)).unwrap()
+    };
+    runtime.block_on(job.live("mortal.t")).unwrap();
+    server.kill();
+    wait_for("the outage", || (job.readiness("mortal.t") == Readiness::Stale).then_some(()));
+    server.launch();
+    runtime.block_on(job.live("mortal.t")).unwrap();
+    assert_eq!(job.readiness("mortal.t"), Readiness::Live);
+
+    server.run("SET binlog_format = STATEMENT; UPDATE mortal.t SET n = 0");
+    let error = runtime.block_on(job.wait()).unwrap_err();
+    assert_eq!(job.readiness("mortal.t"), Readiness::Stale);
+    assert_eq!(runtime.block_on(job.live("mortal.t")), Err(error));
 }
 
 #[test]

@@ -222,9 +222,9 @@ async fn a_later_format_is_refused_by_its_number() {
     let (mut store, mut write) =
         (StateFolder::lock(job.path("state")).unwrap().store().unwrap(), StoreWrite::default());
     write.epoch = store.claim().await.unwrap();
-    write.entries.push(("job".to_owned(), Some(br#"{"format":2,"job":"of another shape"}"#.to_vec())));
+    write.entries.push(("job".to_owned(), Some(br#"{"format":3,"job":"of another shape"}"#.to_vec())));
     store.write(write).await.unwrap();
     drop(store);
     let error = resume(&job, &Quiet::default()).await.unwrap_err();
-    assert!(error.cause().contains("has format 2, and this release reads format 1"), "{error}");
+    assert!(error.cause().contains("has format 3, and this release reads format 2"), "{error}");
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use plimsoll_tests::{Changelog, Job, Server, assert_same_rows};
+use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows};
 use rustix::process::Signal;
 
 use crate::support::{both, create, kill, tables_with, wait_for_state};
@@ -15,8 +15,15 @@ fn assert_all_catch_up(jobs: &[Job], server: &Server, database: &str) {
     }
 }
 
+fn held(job: &Job, table: &str) -> Vec<Row> {
+    match job.has_changelog() {
+        true => job.changelog().tables[table].values().cloned().collect(),
+        false => job.export(table),
+    }
+}
+
 #[test]
-fn changed_patterns_copy_only_the_added_tables_and_drop_the_removed() {
+fn changed_patterns_copy_only_the_added_tables_and_keep_the_removed_until_told() {
     let server = Server::shared();
     create(server, "chosen", 5);
     create(server, "unchosen", 3);
@@ -27,15 +34,17 @@ fn changed_patterns_copy_only_the_added_tables_and_drop_the_removed() {
         server.run(
             "UPDATE chosen.t SET n = n + 1; UPDATE chosen.u SET n = n + 1; UPDATE unchosen.t SET n = n + 1",
         );
-        job.edit("\"chosen.t\", \"unchosen.t\"", "\"chosen.*\"");
         job.sync().ok();
-        job.assert_equals(server, "chosen");
-        assert_eq!(job.status()["copied_rows"], 5 + 3 + 2);
-        job.run("export", &["unchosen.t"]).fails(2, &[]);
-        if job.has_changelog() {
-            assert_eq!(tables_with(&job, "drop"), ["unchosen.t"]);
-            assert!(tables_with(&job, "truncate").is_empty());
+        let kept = ["chosen.t", "unchosen.t"].map(|table| (table, held(&job, table)));
+        job.edit("\"chosen.t\", \"unchosen.t\"]", "\"chosen.*\"]\nexclude = [\"chosen.t\"]");
+        server.run("UPDATE chosen.t SET n = n + 1; UPDATE unchosen.t SET n = n + 1");
+        for verb in ["status", "resync", "status"] {
+            job.run(verb, &[]).ok();
+            job.sync().ok();
+            kept.iter().for_each(|(table, rows)| assert_same_rows(table, &held(&job, table), rows));
         }
+        assert_eq!(job.status()["removed"], serde_json::json!(["chosen.t", "unchosen.t"]));
+        job.run("verify", &[]).ok();
     }
 }
 

@@ -65,6 +65,7 @@ fn describe(scene: &Scene, step: &Step, chunks: &Chunks) -> String {
             let copy = copies.iter().find(|copy| copy.table == *id);
             let stage = match (entry.stage, copy) {
                 (Stage::Unread, _) if entry.is_suspended => "is parked",
+                (Stage::Unread, _) if entry.is_removed => "is not captured any more",
                 (Stage::Unread, _) => "waits for its schema",
                 (Stage::Live, _) if entry.is_doubted => "is live, and under repair",
                 (Stage::Live, _) => "is live",

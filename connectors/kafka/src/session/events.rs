@@ -178,7 +178,8 @@ impl Session {
         }
         let known = BTreeSet::from_iter(progress.tables.values().map(|entry| &entry.name));
         let names = self.ledger.tables().map(|held| &held.name);
-        let orphans = Vec::from_iter(names.filter(|name| !known.contains(name)).cloned());
+        let orphans =
+            Vec::from_iter(names.filter(|name| !known.contains(name) && self.run.may_drop(name)).cloned());
         self.begin_part()?;
         orphans.into_iter().try_for_each(|name| {
             self.drop_table(&Arc::new(Table::new(name, Vec::new(), UniqueIndex::new("", Vec::new()))))
@@ -209,7 +210,7 @@ impl Session {
                 let what = match mark {
                     Mark::Truncate => "was truncated",
                     Mark::Recopy => "is to be copied again",
-                    _ => "was dropped or moved, or is not captured any more",
+                    _ => "was dropped or moved",
                 };
                 let cause = format!(
                     "{name} {what}, which would leave stale rows with any consumer of {} that skips a truncate record",

@@ -103,7 +103,9 @@ impl Writer {
         let progress = &commit.checkpoint().progress;
         if !self.has_dropped_orphans && progress.is_live() {
             let known: HashSet<_> = progress.tables.values().map(|entry| &entry.name).collect();
-            for name in self.registry.names().iter().filter(|name| !known.contains(name)) {
+            let mut orphans = self.registry.names();
+            orphans.retain(|name| !known.contains(name) && self.ledger.run.may_drop(name));
+            for name in &orphans {
                 self.drop_table(name).await?;
             }
             self.has_dropped_orphans = true;
