@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
-use crate::records::{self, DRAIN, Epoch, GONE, Gone, JOB, REBALANCE, epoch_of, on_board, store_of};
+use crate::keys::Keys;
+use crate::records::{self, DRAIN, Epoch, GONE, Gone, JOB, LOGOUT, REBALANCE, epoch_of, on_board, store_of};
 use crate::{Job, Life, Node, Op, Tree};
 
-/// It leaves room in a commit for the other steps, and in a record for a failure.
+/// It leaves room in a commit for the other steps and for sealing, and in a record for a failure.
 const RECORD_MAX_BYTES: usize = 768 << 10;
 pub(crate) const TRIES: usize = 50;
 
@@ -16,37 +18,51 @@ pub(crate) fn contended(name: &str) -> Error {
         .with_remedy("try again")
 }
 
-pub(crate) async fn read(tree: &dyn Tree, name: &str) -> Result<Option<(Job, i32)>> {
-    let path = on_board(JOB, name);
-    tree.get(&path).await?.map(|entry| Ok((records::decode(&path, &entry.data)?, entry.version))).transpose()
+/// A job as the tree has it.
+pub(crate) struct Stored {
+    pub(crate) job: Job,
+    pub(crate) version: i32,
+    key: String,
 }
 
-fn encode(job: &Job) -> Result<Vec<u8>> {
-    let data = records::encode(job);
-    if data.len() > RECORD_MAX_BYTES {
+pub(crate) async fn read(node: &Node, tree: &dyn Tree, name: &str) -> Result<Option<Stored>> {
+    let (keys, path) = (node.keys(), on_board(JOB, name));
+    let Some(entry) = tree.get(&path).await? else { return Ok(None) };
+    keys.decode(&path, &entry.data).map(|(job, key)| Some(Stored { job, version: entry.version, key }))
+}
+
+fn encode(keys: &Keys, key: &str, job: &Job) -> Result<Vec<u8>> {
+    if records::encode(job).len() > RECORD_MAX_BYTES {
         return Err(Error::new(
             ErrorKind::Config,
             "the job's config and waiting requests would exceed 768 KiB",
         )
         .with_remedy("let the job carry out its requests, or shorten its config"));
     }
-    Ok(data)
+    Ok(keys.encode(key, job))
 }
 
-/// Changes a job in one step. `change` may be called again with a newer one.
+/// Changes a job in one step, and leaves it sealed with the key in force. `change` may be called again with a newer one.
 pub(crate) async fn update<E: From<Error>>(
+    node: &Node,
     tree: &dyn Tree,
     name: &str,
     change: impl Fn(&mut Job) -> Result<(), E>,
 ) -> Result<Option<Job>, E> {
     for _ in 0..TRIES {
-        let Some((old, version)) = read(tree, name).await? else { return Ok(None) };
+        let keys = node.keys();
+        let (in_force, stored) = try_join(keys.in_force(tree), read(node, tree, name)).await?;
+        let Some(Stored { job: old, version, key }) = stored else { return Ok(None) };
         let mut job = old.clone();
         change(&mut job)?;
         let (path, version) = (on_board(JOB, name), Some(version));
         // With nothing to change it still commits, since the read may have been behind.
-        let op = if job == old { Op::Check(path, version) } else { Op::Set(path, encode(&job)?, version) };
-        if tree.commit(vec![Op::Check(epoch_of(&old.id), None), op]).await? {
+        let op = if job == old && key == in_force.key {
+            Op::Check(path, version)
+        } else {
+            Op::Set(path, encode(&keys, &in_force.key, &job)?, version)
+        };
+        if tree.commit(vec![in_force.check(), Op::Check(epoch_of(&old.id), None), op]).await? {
             return Ok(Some(job));
         }
     }
@@ -66,14 +82,21 @@ impl Node {
     /// Gives the job an id, and adds it unless the name is taken.
     pub async fn create(&self, name: &str, job: Job) -> Result<Option<Job>> {
         let (tree, job) = (self.tree().await?, Job { id: format!("{:016x}", self.clock.random()), ..job });
-        let ops = vec![
-            Op::Create(on_board(JOB, name), encode(&job)?, Life::Lasting),
-            Op::Create(store_of(&job.id), Vec::new(), Life::Lasting),
-            Op::Create(epoch_of(&job.id), records::encode(&Epoch::default()), Life::Lasting),
-        ];
-        let is_new = tree.commit(ops).await?;
-        self.refresh(&*tree, &format!("{JOB}{name}")).await?;
-        Ok(is_new.then_some(job))
+        for _ in 0..TRIES {
+            let keys = self.keys();
+            let in_force = keys.in_force(&*tree).await?;
+            let ops = vec![
+                in_force.check(),
+                Op::Create(on_board(JOB, name), encode(&keys, &in_force.key, &job)?, Life::Lasting),
+                Op::Create(store_of(&job.id), Vec::new(), Life::Lasting),
+                Op::Create(epoch_of(&job.id), records::encode(&Epoch::default()), Life::Lasting),
+            ];
+            let is_new = tree.commit(ops).await?;
+            if is_new || tree.get(&on_board(JOB, name)).await?.is_some() {
+                return self.refresh(&*tree, &format!("{JOB}{name}")).await.map(|()| is_new.then_some(job));
+            }
+        }
+        Err(contended(name))
     }
 
     /// Changes a job in one step, if there is one of that name. `change` may be called again with a newer one.
@@ -83,7 +106,7 @@ impl Node {
         change: impl Fn(&mut Job) -> Result<(), E>,
     ) -> Result<Option<Job>, E> {
         let tree = self.tree().await?;
-        let job = update(&*tree, name, change).await?;
+        let job = update(self, &*tree, name, change).await?;
         self.refresh(&*tree, &format!("{JOB}{name}")).await?;
         Ok(job)
     }
@@ -92,7 +115,7 @@ impl Node {
     pub async fn delete(&self, name: &str) -> Result<Option<Job>> {
         let tree = self.tree().await?;
         for _ in 0..TRIES {
-            let Some((job, version)) = read(&*tree, name).await? else { return Ok(None) };
+            let Some(Stored { job, version, .. }) = read(self, &*tree, name).await? else { return Ok(None) };
             let gone = Gone { name: name.to_owned(), node: job.node.clone().filter(|_| job.pinned) };
             let ops = vec![
                 Op::Delete(on_board(JOB, name), Some(version)),
@@ -114,6 +137,28 @@ impl Node {
     /// Has the master move whole sources until the nodes are about even.
     pub async fn rebalance(&self) -> Result<()> {
         self.flag(REBALANCE, true).await
+    }
+
+    /// Ends a login to the console on every node, and forgets the ended ones that have `expired`.
+    pub async fn log_out(&self, login: &str, expired: impl Fn(&str) -> bool) -> Result<()> {
+        self.flag(&format!("{LOGOUT}{login}"), true).await?;
+        let ended = self.board.borrow().logged_out.clone();
+        for login in ended.iter().filter(|login| expired(login)) {
+            self.flag(&format!("{LOGOUT}{login}"), false).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether that login has been ended, or had been when the node was last in touch.
+    pub async fn is_logged_out(&self, login: &str) -> Result<bool> {
+        self.wait_until_loaded().await?;
+        let tree = self.board.borrow().tree.clone();
+        if let Some(tree) = tree
+            && let Ok(Some(_)) = tree.get(&on_board(LOGOUT, login)).await
+        {
+            return Ok(true);
+        }
+        Ok(self.board.borrow().logged_out.contains(login))
     }
 
     async fn flag(&self, name: &str, is_set: bool) -> Result<()> {

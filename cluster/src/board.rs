@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use plimsoll_engine::Result;
 
-use crate::records::{self, DRAIN, GONE, Gone, JOB, MASTER, NODE, REBALANCE};
+use crate::keys::Keys;
+use crate::records::{self, DRAIN, GONE, Gone, JOB, KEY, Key, LOGOUT, MASTER, NODE, REBALANCE};
 use crate::{Entry, Job, Member, Tree};
 
 /// The cluster, as one node last saw it.
@@ -19,6 +20,10 @@ pub struct Board {
     pub drained: BTreeSet<String>,
     /// The id of the node that assigns jobs.
     pub master: Option<String>,
+    /// The name of the key in force.
+    pub key: String,
+    /// The logins to the console that have been ended.
+    pub logged_out: BTreeSet<String>,
     pub(crate) is_master: bool,
     pub(crate) must_rebalance: bool,
     /// By id.
@@ -41,7 +46,7 @@ impl Board {
     }
 
     /// Takes what `session` has read of the entry with this name.
-    pub(crate) fn take(&mut self, name: &str, entry: Option<Entry>, session: i64) -> Result<()> {
+    pub(crate) fn take(&mut self, name: &str, entry: Option<Entry>, session: i64, keys: &Keys) -> Result<()> {
         fn record<T: serde::de::DeserializeOwned>(name: &str, entry: Option<&Entry>) -> Result<Option<T>> {
             entry.map(|entry| records::decode(name, &entry.data)).transpose()
         }
@@ -51,16 +56,24 @@ impl Board {
                 None => map.remove(key),
             });
         }
+        fn flag(flags: &mut BTreeSet<String>, key: &str, entry: Option<&Entry>) {
+            flags.remove(key);
+            flags.extend(entry.map(|_| key.to_owned()));
+        }
         let entry = entry.as_ref();
         if let Some(job) = name.strip_prefix(JOB) {
-            set(&mut self.jobs, job, record(name, entry)?);
+            let found = entry.map(|entry| keys.decode(name, &entry.data)).transpose()?;
+            set(&mut self.jobs, job, found.map(|(job, _)| Arc::new(job)));
         } else if let Some(id) = name.strip_prefix(NODE) {
             set(&mut self.members, id, record(name, entry)?);
         } else if let Some(id) = name.strip_prefix(GONE) {
             set(&mut self.gone, id, record(name, entry)?);
         } else if let Some(id) = name.strip_prefix(DRAIN) {
-            self.drained.remove(id);
-            self.drained.extend(entry.map(|_| id.to_owned()));
+            flag(&mut self.drained, id, entry);
+        } else if let Some(login) = name.strip_prefix(LOGOUT) {
+            flag(&mut self.logged_out, login, entry);
+        } else if name == KEY {
+            self.key = record::<Key>(name, entry)?.map(|key| key.name).unwrap_or_default();
         } else if name == MASTER {
             self.master = record::<Member>(name, entry)?.map(|member| member.id);
             self.is_master = entry.is_some_and(|entry| entry.session == Some(session));

@@ -8,6 +8,7 @@
 
 mod admin;
 mod board;
+mod keys;
 mod master;
 mod memory;
 mod node;
@@ -18,8 +19,13 @@ mod store;
 mod worker;
 
 pub use board::Board;
+pub use keys::{Keyless, NO_KEY};
 pub use memory::{Memory, MemorySession};
 pub use node::Node;
-pub use ports::{Clock, Coordinator, Entry, Host, Life, News, Op, Tree};
+pub use ports::{Clock, Coordinator, Entry, Host, Keyring, Life, News, Op, Tree};
 pub use records::{BOARD, Job, Member, Request, RequestKind, STATE};
 pub use store::TreeStore;
+
+/// What to do about a node that its cluster's tree does not let in.
+pub const WRONG_KEY_REMEDY: &str = "give it the same --token-file and --zookeeper-auth-file as the other nodes; while a \
+    token is being replaced, start a new node last";

@@ -1,4 +1,4 @@
-//! What the elected node does: assigns jobs, and removes the stores of deleted ones.
+//! What the elected node does: assigns jobs, replaces the key, and removes the stores of deleted ones.
 
 use std::time::Duration;
 
@@ -47,6 +47,7 @@ async fn act(node: &Node) -> Result<()> {
     for moves in moves.chunks(CALLS_AT_ONCE) {
         try_join_all(moves.iter().map(|one| assign(node, &*tree, one))).await?;
     }
+    node.replace_key(&*tree).await?;
     if rebalances {
         tree.commit(vec![Op::Delete(on_board(REBALANCE, ""), None)]).await?;
         node.refresh(&*tree, REBALANCE).await?;
@@ -65,7 +66,7 @@ async fn act(node: &Node) -> Result<()> {
 }
 
 async fn assign(node: &Node, tree: &dyn Tree, (name, planned, home): &Move) -> Result<()> {
-    let assigned = admin::update(tree, name, |job| {
+    let assigned = admin::update(node, tree, name, |job| {
         if (&job.id, &job.node) == (&planned.id, &planned.node) {
             (job.node, job.revision) = (Some(home.clone()), job.revision + 1);
         }

@@ -8,7 +8,7 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::records::{self, BOARD, MASTER, NODE, on_board};
-use crate::{Board, Clock, Coordinator, Host, Life, Member, News, Op, Tree, master, worker};
+use crate::{Board, Clock, Coordinator, Host, Keyring, Life, Member, News, Op, Tree, master, worker};
 
 pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How many calls are under way at once, where there are many to make.
@@ -21,6 +21,7 @@ const LEAVE_WITHIN: Duration = Duration::from_secs(2);
 pub struct Node {
     pub(crate) member: Arc<Member>,
     pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) keyring: Arc<dyn Keyring>,
     pub(crate) board: watch::Sender<Board>,
     /// A watch wakes several waiters in a random order, and a simulated run could then not be repeated.
     changes: Arc<Notify>,
@@ -30,9 +31,10 @@ pub struct Node {
 
 impl Node {
     /// It does nothing until it is run.
-    pub fn new(member: Member, clock: Arc<dyn Clock>) -> Self {
+    pub fn new(member: Member, clock: Arc<dyn Clock>, keyring: Arc<dyn Keyring>) -> Self {
+        let member = Member { key: keyring.own().to_owned(), ..member };
         let (board, changes, reading) = Default::default();
-        Self { member: Arc::new(member), clock, board, changes, reading }
+        Self { member: Arc::new(member), clock, keyring, board, changes, reading }
     }
 
     /// Who it is.
@@ -130,11 +132,12 @@ impl Node {
     /// Brings one entry of the board up to date.
     pub(crate) async fn refresh(&self, tree: &dyn Tree, name: &str) -> Result<()> {
         let _reading = self.reading.lock().await;
+        let keys = self.keys();
         let (entry, mut outcome) = (tree.get(&on_board("", name)).await?, Ok(()));
         self.modify(|board| {
             let is_current = board.tree.as_ref().is_some_and(|own| own.session() == tree.session());
             if is_current {
-                outcome = board.take(name, entry, tree.session());
+                outcome = board.take(name, entry, tree.session(), &keys);
             }
             is_current
         });
@@ -176,14 +179,20 @@ impl Node {
                         if *name == own_name || name == MASTER {
                             self.register(&*tree, has_registered).await?;
                         }
-                        Ok(())
                     }
                     _ => {
                         self.disconnect();
                         self.register(&*tree, has_registered).await?;
-                        self.load(&tree).await
+                        self.load(&tree).await?;
+                        if self.board.borrow().key != self.member.key {
+                            tracing::warn!(
+                                "the cluster's tree is not yet protected by this node's token: it will be once every \
+                                 live node has that token and this release"
+                            );
+                        }
                     }
                 }
+                self.retire_earlier_keys(&*tree).await
             };
             news = match outcome.await {
                 Ok(()) => tree.news().await,
@@ -205,6 +214,7 @@ impl Node {
 
     pub(crate) async fn load(&self, tree: &Arc<dyn Tree>) -> Result<()> {
         let _reading = self.reading.lock().await;
+        let keys = self.keys();
         let mut board = Board { loads: self.board.borrow().loads + 1, ..Board::default() };
         for names in tree.children(BOARD).await?.chunks(CALLS_AT_ONCE) {
             let paths = Vec::from_iter(names.iter().map(|name| on_board("", name)));
@@ -212,7 +222,7 @@ impl Node {
             names
                 .iter()
                 .zip(entries)
-                .try_for_each(|(name, entry)| board.take(name, entry, tree.session()))?;
+                .try_for_each(|(name, entry)| board.take(name, entry, tree.session(), &keys))?;
         }
         self.modify(|old| {
             *old = Board { tree: Some(Arc::clone(tree)), ..board };
@@ -239,6 +249,10 @@ impl Node {
                         ));
                     }
                     ops.insert(0, Op::Delete(path.clone(), Some(entry.version)));
+                }
+                if !path.ends_with(MASTER) {
+                    let in_force = self.keys().in_force(tree).await?;
+                    ops.push(in_force.set(&in_force.key));
                 }
                 if tree.commit(ops).await? {
                     break;

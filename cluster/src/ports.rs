@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
 use plimsoll_engine::Result;
 use tokio::sync::oneshot;
 
@@ -73,6 +74,30 @@ pub trait Tree: Send + Sync {
 
     /// Waits for the next news. If the call is dropped, none is lost.
     fn news(&self) -> BoxFuture<'_, News>;
+
+    /// Lets only the holders of this node's own key reach any entry, or one that this session creates later. A tree that no
+    /// other process can reach has nothing to do.
+    fn restrict(&self) -> BoxFuture<'_, Result<()>> {
+        ready(Ok(())).boxed()
+    }
+}
+
+/// A node's keys. Each has a name that is the same on every node, and gives nothing away.
+pub trait Keyring: Send + Sync {
+    /// The one that the node was started with.
+    fn own(&self) -> &str;
+
+    /// Those that it had before, across restarts. A new node had [`NO_KEY`](crate::NO_KEY).
+    fn earlier(&self) -> Vec<String>;
+
+    /// Forgets those for good. They still seal and unseal until the process ends.
+    fn forget_earlier(&self) -> Result<()>;
+
+    /// Encrypts `text` with a key that the node has, for use in `context` alone.
+    fn seal(&self, key: &str, context: &str, text: &[u8]) -> String;
+
+    /// The text, unless the node lacks the key or anything was changed.
+    fn unseal(&self, key: &str, context: &str, sealed: &str) -> Option<Vec<u8>>;
 }
 
 /// Begins sessions.

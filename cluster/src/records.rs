@@ -2,12 +2,14 @@
 //!
 //! | Path | Entry |
 //! |---|---|
-//! | `/board/job:NAME` | A [`Job`]. |
+//! | `/board/job:NAME` | A [`Job`], sealed with the key in force. |
+//! | `/board/key` | The name of that key. |
 //! | `/board/node:ID` | A [`Member`], for as long as its session. |
 //! | `/board/master` | The same, of the node that assigns jobs. |
 //! | `/board/drain:ID` | Nothing. That node is drained. |
 //! | `/board/rebalance` | Nothing. The master is asked to even the nodes out. |
 //! | `/board/gone:ID` | What is left to remove of a deleted job. |
+//! | `/board/logout:LOGIN` | Nothing. That login to the console has been ended. |
 //! | `/state/ID/` | That job's store. |
 //!
 //! Records are JSON, each with its format's version.
@@ -29,6 +31,8 @@ pub(crate) const MASTER: &str = "master";
 pub(crate) const DRAIN: &str = "drain:";
 pub(crate) const REBALANCE: &str = "rebalance";
 pub(crate) const GONE: &str = "gone:";
+pub(crate) const KEY: &str = "key";
+pub(crate) const LOGOUT: &str = "logout:";
 
 pub(crate) fn on_board(kind: &str, name: &str) -> String {
     format!("{BOARD}/{kind}{name}")
@@ -115,6 +119,14 @@ pub struct Member {
     pub address: String,
     /// Tells the node's own earlier session from another process's.
     pub process: u64,
+    /// The name of its own key. A node of a release that had no keys leaves it out.
+    #[serde(default)]
+    pub key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Key {
+    pub(crate) name: String,
 }
 
 /// A deleted job.
@@ -131,34 +143,45 @@ pub(crate) struct Epoch {
 }
 
 pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
+    encode_as(FORMAT, record)
+}
+
+pub(crate) fn encode_as(format: u32, record: &impl Serialize) -> Vec<u8> {
     #[derive(Serialize)]
     struct Versioned<T> {
         format: u32,
         #[serde(flatten)]
         record: T,
     }
-    serde_json::to_vec(&Versioned { format: FORMAT, record }).expect("a record is plain data")
+    serde_json::to_vec(&Versioned { format, record }).expect("a record is plain data")
 }
 
-/// Reads the format's version by itself first, since another version's record may have any shape.
 pub(crate) fn decode<T: DeserializeOwned>(path: &str, data: &[u8]) -> Result<T> {
+    format_of(path, data, FORMAT).and_then(|_| parse(path, data))
+}
+
+/// Reads the format's version by itself, since a record of one after the `latest` may have any shape.
+pub(crate) fn format_of(path: &str, data: &[u8], latest: u32) -> Result<u32> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
+    let Versioned { format } = parse(path, data)?;
+    if !(FORMAT..=latest).contains(&format) {
+        return Err(Error::other_format(format_args!("the service's record {path}"), format, latest));
+    }
+    Ok(format)
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(path: &str, data: &[u8]) -> Result<T> {
     // The parser's own words may quote a password.
-    let damaged = |why: serde_json::Error| {
+    serde_json::from_slice(data).map_err(|why| {
         Error::new(
             ErrorKind::State,
             format!("the service's record {path} is damaged at byte {}", why.column()),
         )
         .with_remedy("put it back from a backup, or remove it")
-    };
-    let Versioned { format } = serde_json::from_slice(data).map_err(damaged)?;
-    if format != FORMAT {
-        return Err(Error::other_format(format_args!("the service's record {path}"), format, FORMAT));
-    }
-    serde_json::from_slice(data).map_err(damaged)
+    })
 }
 
 #[cfg(test)]
@@ -167,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_later_format_is_refused_by_its_number() {
-        let error = decode::<Job>("it", br#"{"format":2,"id":[]}"#).unwrap_err();
+        let error = decode::<Member>("it", br#"{"format":2,"id":[]}"#).unwrap_err();
         assert!(error.cause().ends_with("has format 2, and this release reads format 1"), "{error}");
         assert!(
             !decode::<Job>("it", br#"{"format":1,"paused":"secret"}"#)

@@ -27,6 +27,9 @@ pub struct Service {
     pub address: String,
     /// The limit on open files from its next launch on.
     pub open_files: Option<u32>,
+    /// The program that it runs from its next launch on.
+    pub program: PathBuf,
+    token: String,
     running: Option<Running>,
     folder: TempDir,
     flags: Vec<String>,
@@ -52,6 +55,8 @@ impl Service {
         let service = Self {
             address: TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string(),
             open_files: None,
+            program: built("plimsoll"),
+            token: TOKEN.to_owned(),
             running: None,
             folder: TempDir::new().unwrap(),
             flags: flags.iter().copied().map(String::from).collect(),
@@ -77,11 +82,17 @@ impl Service {
         self.folder.path().join("token")
     }
 
+    /// Replaces its token, which takes effect at its next launch.
+    pub fn set_token(&mut self, token: &str) {
+        fs::write(self.token_file(), token).unwrap();
+        token.clone_into(&mut self.token);
+    }
+
     /// Starts a process on its folder that listens at `address`, and waits for nothing.
     pub fn spawn(&self, address: &str) -> Running {
         let limit = self.open_files.map(|limit| format!("ulimit -n {limit} && ")).unwrap_or_default();
         let mut command = Command::new("sh");
-        command.args(["-c", &format!(r#"{limit}exec "$0" "$@""#)]).arg(built("plimsoll"));
+        command.args(["-c", &format!(r#"{limit}exec "$0" "$@""#)]).arg(&self.program);
         command.arg("serve").arg("--state-dir").arg(self.path("../node")).args(["--listen", address]);
         command.arg("--token-file").arg(self.token_file()).args(&self.flags);
         Running::start(command.envs(self.variables.iter().cloned()))
@@ -151,7 +162,7 @@ impl Service {
 
     /// Sends one request with the token.
     pub fn try_call(&self, method: &str, path: &str, body: &str) -> io::Result<Answer> {
-        self.try_send(method, path, &[("Authorization", &format!("Bearer {TOKEN}"))], body.as_bytes())
+        self.try_send(method, path, &[("Authorization", &format!("Bearer {}", self.token))], body.as_bytes())
     }
 
     /// The same, which must be answered.

@@ -6,6 +6,7 @@ mod files;
 mod folders;
 mod history;
 mod host;
+mod keys;
 mod options;
 mod room;
 mod slot;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use plimsoll_cluster::{Clock, Coordinator, Member, Node};
+use plimsoll_cluster::{Clock, Coordinator, Keyless, Keyring, Member, Node};
 use plimsoll_embed::{Error, ErrorKind, Relays, Result};
 use plimsoll_job::config::Policy;
 use plimsoll_job::monitor::{self, Token, Webhook};
@@ -29,6 +30,7 @@ use tokio::net::TcpListener;
 use self::alone::Alone;
 use self::folders::Folders;
 use self::host::Jobs;
+use self::keys::{Key, Keys};
 pub use self::options::Options;
 use self::room::Room;
 
@@ -57,15 +59,27 @@ pub async fn run(options: Options) -> Result<()> {
     let root = folders.root.clone();
     let lock = StateFolder::lock(root.join("service"))?;
     let id = folders.node_id(is_clustered)?;
-    let (coordinator, grace): (Box<dyn Coordinator>, _) = match &options.zookeeper {
-        Some(hosts) => (Box::new(zookeeper(hosts, &options)?), MASTER_GRACE),
-        None => (Box::new(Alone::open(lock.clone()).await?), Duration::ZERO),
+    let credential = zookeeper_credential(&options)?;
+    let key = Key::new(&token, credential.as_deref());
+    let (coordinator, keyring, grace): (Box<dyn Coordinator>, Arc<dyn Keyring>, _) = match &options.zookeeper
+    {
+        Some(hosts) => {
+            let keys = Arc::new(Keys::open(root.join("service/keys.json"), key, credential)?);
+            let (keyring, timeout) =
+                (Arc::clone(&keys), Duration::from_secs(options.zookeeper_timeout_seconds));
+            (Box::new(ZooKeeper::new(hosts, timeout, move || keys.credentials())), keyring, MASTER_GRACE)
+        }
+        None => (Box::new(Alone::open(lock.clone()).await?), Arc::new(Keyless), Duration::ZERO),
     };
 
     let name = options.node.unwrap_or_else(|| id.clone());
     tracing::info!("node {name} serves its console and API on http://{listening}");
     let jobs = Arc::new(Jobs {
-        node: Node::new(Member { id, name, address, process: random() }, Arc::new(TokioClock)),
+        node: Node::new(
+            Member { id, name, address, process: random(), ..Member::default() },
+            Arc::new(TokioClock),
+            keyring,
+        ),
         is_clustered,
         folders,
         policy: Policy { variables: options.allow_env, files },
@@ -75,7 +89,7 @@ pub async fn run(options: Options) -> Result<()> {
         room: Room::make(),
         slots: Default::default(),
     });
-    tokio::spawn(monitor::serve(listener, api::routes(Arc::clone(&jobs), token)?, CONNECTIONS_MAX));
+    tokio::spawn(monitor::serve(listener, api::routes(Arc::clone(&jobs), token, key)?, CONNECTIONS_MAX));
     tokio::spawn(Arc::clone(&jobs).keep_watch());
 
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
@@ -124,7 +138,7 @@ fn advertised(options: &Options, listening: SocketAddr) -> Result<String> {
     }
 }
 
-fn zookeeper(hosts: &str, options: &Options) -> Result<ZooKeeper> {
+fn zookeeper_credential(options: &Options) -> Result<Option<String>> {
     let read = |file| monitor::read_secret("ZooKeeper credential", file);
     let credential = options.zookeeper_auth_file.as_deref().map(read).transpose()?;
     if credential.as_ref().is_some_and(|text| !text.contains(':') || text.contains('\n')) {
@@ -134,7 +148,7 @@ fn zookeeper(hosts: &str, options: &Options) -> Result<ZooKeeper> {
         )
         .with_remedy("correct the file that --zookeeper-auth-file names"));
     }
-    Ok(ZooKeeper::new(hosts, Duration::from_secs(options.zookeeper_timeout_seconds), credential))
+    Ok(credential)
 }
 
 fn random() -> u64 {

@@ -45,7 +45,7 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", help_heading = "Cluster", default_value_t = 8)]
     #[arg(value_parser = value_parser!(u64).range(1..=3600))]
     pub(crate) zookeeper_timeout_seconds: u64,
-    /// A file with user:password, so that only the nodes can read the configs in ZooKeeper
+    /// A file with the user:password that ZooKeeper knows the nodes by; by default, one is made from the token
     #[arg(long, value_name = "FILE", help_heading = "Cluster", requires = "zookeeper")]
     pub(crate) zookeeper_auth_file: Option<PathBuf>,
 }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use plimsoll_engine::Store;
 
-use crate::{Clock, Member, Memory, Node, RequestKind};
+use crate::{Clock, Keyless, Member, Memory, Node, RequestKind};
 
 const ENTRIES: [(&str, &[u8]); 9] = [
     (
@@ -44,7 +44,8 @@ fn format_1_is_read() {
     let entries = ENTRIES.map(|(path, data)| (path.to_owned(), data.to_vec()));
     let memory =
         Memory::new(entries.into_iter().chain([full_piece, ("/state/7/part:1".to_owned(), vec![1])]));
-    let node = Node::new(Member { id: "a".to_owned(), ..Member::default() }, Arc::new(Still));
+    let node =
+        Node::new(Member { id: "a".to_owned(), ..Member::default() }, Arc::new(Still), Arc::new(Keyless));
     let read = async {
         node.load(&(Arc::new(memory.session()) as _)).await.unwrap();
         let board = node.board.borrow().clone();

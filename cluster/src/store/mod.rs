@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use plimsoll_engine::{Error, ErrorKind, Result, Store, StoreWrite};
 
 use self::pieces::{Value, key_of, stem_of};
-use crate::admin::{self, TRIES};
+use crate::admin::{self, Stored, TRIES};
 use crate::records::{self, Epoch, JOB, epoch_of, on_board, store_of};
 use crate::{Node, Op, Tree};
 
@@ -94,10 +94,11 @@ impl TreeStore {
             if let Some(write) = write {
                 write.check_epoch(epoch)?;
             } else {
-                let job = admin::read(tree, &self.name).await?;
-                let own = job
-                    .filter(|(job, _)| job.id == self.id && job.node.as_ref() == Some(&self.node.member.id));
-                let (_, version) =
+                let job = admin::read(&self.node, tree, &self.name).await?;
+                let own = job.filter(|Stored { job, .. }| {
+                    job.id == self.id && job.node.as_ref() == Some(&self.node.member.id)
+                });
+                let Stored { version, .. } =
                     own.ok_or_else(|| Error::new(ErrorKind::Stopped, "the job is on another node"))?;
                 ops.push(Op::Check(on_board(JOB, &self.name), Some(version)));
                 epoch += 1;

@@ -1,16 +1,17 @@
 //! A simulated ZooKeeper. A session's calls are served in order, late, and even after their caller has died.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use madsim::time::{sleep, timeout};
-use plimsoll_cluster::{Coordinator, Entry, MemorySession, News, Op, Tree};
+use plimsoll_cluster::{BOARD, Coordinator, Entry, Keyring, MemorySession, NO_KEY, News, Op, STATE, Tree};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::keys::{KeySet, Ring};
 use crate::world::{World, below, millis};
 
 const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
@@ -22,18 +23,23 @@ pub enum Bug {
     TearsCommits,
     KeepsSessions,
     HidesInterruptions,
+    RestrictsOnlyParents,
 }
 
 type Call = Box<dyn FnOnce(&MemorySession) + Send>;
 
 /// One node's way to it.
 #[derive(Clone)]
-pub struct Link(pub Arc<World>, pub usize);
+pub struct Link(pub Arc<World>, pub usize, pub Ring);
 
 struct Session {
     link: Link,
     inner: Arc<MemorySession>,
     calls: mpsc::UnboundedSender<Call>,
+    /// Those that it logged in with.
+    keys: KeySet,
+    /// What new entries get.
+    acl: Mutex<KeySet>,
 }
 
 fn lost<T>() -> Result<T> {
@@ -62,7 +68,11 @@ impl Link {
                 world.memory.expire(served.session());
             }
         });
-        let session = Arc::new(Session { link: self.clone(), inner, calls });
+        let (keys, is_open) = (self.2.all(), self.0.state().acls.is_open(BOARD));
+        let mut acl = keys.clone();
+        acl.remove(NO_KEY);
+        acl.extend(is_open.then(|| NO_KEY.to_owned()));
+        let session = Arc::new(Session { link: self.clone(), inner, calls, keys, acl: Mutex::new(acl) });
         let pinged = Arc::downgrade(&session);
         madsim::task::spawn(async move {
             while let Some(session) = pinged.upgrade() {
@@ -74,7 +84,7 @@ impl Link {
         session
     }
 
-    fn commit(&self, tree: &MemorySession, mut ops: Vec<Op>) -> Result<bool> {
+    fn commit(&self, tree: &MemorySession, mut ops: Vec<Op>, acl: &KeySet) -> Result<bool> {
         let size = |op: &Op| match op {
             Op::Create(path, data, _) | Op::Set(path, data, _) => 64 + path.len() + data.len(),
             Op::Check(path, _) | Op::Delete(path, _) => 64 + path.len(),
@@ -90,7 +100,28 @@ impl Link {
             Op::Set(path, ..) => Some(path.strip_prefix("/state/")?.strip_suffix("/epoch")?.to_owned()),
             _ => None,
         });
-        let has_landed = tree.commit(ops).now_or_never().unwrap()?;
+        let before = if is_write { Default::default() } else { self.0.records("job:") };
+        let has_landed = tree.commit(ops.clone()).now_or_never().unwrap()?;
+        for op in ops.iter().filter(|_| has_landed) {
+            match op {
+                Op::Create(path, ..) => drop(self.0.state().acls.0.insert(path.clone(), acl.clone())),
+                Op::Delete(path, _) => drop(self.0.state().acls.0.remove(path)),
+                _ => {}
+            }
+            if let Op::Create(path, ..) | Op::Set(path, ..) = op
+                && let Some(name) = path.strip_prefix("/board/job:")
+            {
+                let key = |job: &Value| job["key"].as_str().unwrap_or(NO_KEY).to_owned();
+                let sealed_with = key(&self.0.records("job:")[name]);
+                self.0.check(
+                    sealed_with == self.0.key_in_force(),
+                    "a job is written with a key that is not in force",
+                );
+                if before.get(name).is_some_and(|job| key(job) != sealed_with) {
+                    self.0.reach("a job sealed again");
+                }
+            }
+        }
         if let Some(id) = claimed.filter(|_| has_landed) {
             let node = self.1.to_string();
             let is_own = |job: &Value| job["id"] == id && job["node"] == node;
@@ -107,13 +138,33 @@ impl Coordinator for Link {
     fn connect(&self) -> BoxFuture<'_, Result<Arc<dyn Tree>>> {
         async {
             sleep(millis(50)).await;
-            if self.is_cut() { lost() } else { Ok(self.open()) }
+            if self.is_cut() {
+                return lost();
+            }
+            self.0.state().acls.admit(BOARD, &self.2.all())?;
+            Ok(self.open())
         }
         .boxed()
     }
 }
 
 impl Session {
+    /// A call that needs a right to each of `paths`.
+    async fn call_on<T: Send + 'static>(
+        &self,
+        paths: Vec<String>,
+        work: impl FnOnce(&MemorySession) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (world, keys) = (Arc::clone(&self.link.0), self.keys.clone());
+        self.call(move |tree| {
+            // One that has expired is told that.
+            tree.get(BOARD).now_or_never().unwrap()?;
+            paths.iter().try_for_each(|path| world.state().acls.admit(path, &keys))?;
+            work(tree)
+        })
+        .await
+    }
+
     async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&MemorySession) -> Result<T> + Send + 'static,
@@ -139,17 +190,49 @@ impl Tree for Session {
 
     fn get<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Option<Entry>>> {
         let path = path.to_owned();
-        self.call(move |tree| tree.get(&path).now_or_never().unwrap()).boxed()
+        self.call_on(vec![path.clone()], move |tree| tree.get(&path).now_or_never().unwrap()).boxed()
     }
 
     fn children<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
         let path = path.to_owned();
-        self.call(move |tree| tree.children(&path).now_or_never().unwrap()).boxed()
+        self.call_on(vec![path.clone()], move |tree| tree.children(&path).now_or_never().unwrap()).boxed()
     }
 
     fn commit(&self, ops: Vec<Op>) -> BoxFuture<'_, Result<bool>> {
-        let link = self.link.clone();
-        self.call(move |tree| link.commit(tree, ops)).boxed()
+        let guarded = |op: &Op| match op {
+            Op::Check(path, _) | Op::Set(path, ..) => path.clone(),
+            Op::Create(path, ..) | Op::Delete(path, _) => path.rsplit_once('/').unwrap().0.to_owned(),
+        };
+        async move {
+            let (link, acl) = (self.link.clone(), self.acl.lock().unwrap().clone());
+            self.call_on(ops.iter().map(guarded).collect(), move |tree| link.commit(tree, ops, &acl)).await
+        }
+        .boxed()
+    }
+
+    fn restrict(&self) -> BoxFuture<'_, Result<()>> {
+        async {
+            let own = KeySet::from([self.link.2.own().to_owned()]);
+            self.acl.lock().unwrap().clone_from(&own);
+            let mut left = Vec::from([BOARD, STATE].map(String::from));
+            while let Some(path) = left.pop() {
+                let (world, own) = (Arc::clone(&self.link.0), own.clone());
+                let children = self.call_on(vec![path.clone()], move |tree| {
+                    if tree.get(&path).now_or_never().unwrap()?.is_some() {
+                        world.state().acls.0.insert(path.clone(), own);
+                    }
+                    Ok(Vec::from_iter(world.children(&path).iter().map(|name| format!("{path}/{name}"))))
+                });
+                left.extend(
+                    children
+                        .await?
+                        .into_iter()
+                        .filter(|_| self.link.0.bug != Some(Bug::RestrictsOnlyParents)),
+                );
+            }
+            Ok(())
+        }
+        .boxed()
     }
 
     fn news(&self) -> BoxFuture<'_, News> {

@@ -1,4 +1,4 @@
-//! Three nodes under madsim, through crashes, pauses, partitions and changes by an operator.
+//! Three nodes under madsim, through crashes, pauses, partitions, an upgrade, new tokens and changes by an operator.
 //!
 //! `PLIMSOLL_SEEDS=FROM..TO` runs other seeds.
 
@@ -7,6 +7,7 @@
 
 mod ensemble;
 mod jobs;
+mod keys;
 mod world;
 
 use std::collections::BTreeSet;
@@ -30,6 +31,8 @@ fn jobs_keep_their_state_and_run_again_after_any_faults() {
         "a fenced write",
         "a job parked",
         "a job erased",
+        "a job sealed again",
+        "a node locked out",
     ];
     assert_eq!(reached, rare.into());
 }
@@ -46,6 +49,7 @@ fn each_planted_bug_is_found() {
         (Bug::TearsCommits, "torn"),
         (Bug::KeepsSessions, "does not run"),
         (Bug::HidesInterruptions, "does not run"),
+        (Bug::RestrictsOnlyParents, "an earlier key"),
     ] {
         assert!(
             (0..200).any(|seed| run(seed, Some(bug)).violation.is_some_and(|found| found.contains(words))),

@@ -8,12 +8,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use madsim::runtime::{Handle, NodeHandle, Runtime};
 use madsim::time::{Instant, sleep};
-use plimsoll_cluster::{BOARD, Clock, Job, Member, Memory, MemorySession, Node, STATE, Tree};
-use plimsoll_engine::{Error, Result};
+use plimsoll_cluster::{BOARD, Clock, Job, Keyring, Member, Memory, MemorySession, Node, STATE, Tree};
+use plimsoll_engine::{Error, ErrorKind, Result};
 use serde_json::Value;
 
 use crate::ensemble::{Bug, Link};
 use crate::jobs::{Counters, DOOMED};
+use crate::keys::{Acls, KeySet, Ring, key_of, unsealed};
 
 const NODES: usize = 3;
 const STEPS: usize = 60;
@@ -47,6 +48,12 @@ pub struct State {
     pub homes: BTreeMap<String, String>,
     /// The pinned jobs that have something on some node's disk.
     pub folders: BTreeSet<String>,
+    pub acls: Acls,
+    /// How often the token has been replaced.
+    token: u64,
+    rings: [Ring; NODES],
+    is_locked_out: [bool; NODES],
+    logged_out: BTreeSet<String>,
     nodes: [Option<Node>; NODES],
     outcome: Outcome,
 }
@@ -77,10 +84,12 @@ pub fn run(seed: u64, bug: Option<Bug>) -> Outcome {
             let (memory, server) = (Memory::new([]), Handle::current().create_node().build());
             let world =
                 Arc::new(World { observer: memory.session(), memory, server, bug, state: Mutex::default() });
+            world.state().token = below(2);
             world.storm().await;
             world.state().is_calm = true;
             sleep(RECOVER_WITHIN).await;
             world.check_places();
+            world.check_keys();
             let mut state = world.state();
             state.nodes = Default::default();
             Outcome {
@@ -118,32 +127,65 @@ impl World {
             let entry = self.observer.get(&format!("{BOARD}/{name}")).now_or_never()?.ok()??;
             Some((
                 name.strip_prefix(kind)?.to_owned(),
-                serde_json::from_slice(&entry.data).unwrap_or_default(),
+                unsealed(serde_json::from_slice(&entry.data).unwrap_or_default()),
             ))
         };
         self.children(BOARD).iter().filter(|name| name.starts_with(kind)).filter_map(record).collect()
     }
 
-    fn start(self: &Arc<Self>, place: usize) -> NodeHandle {
+    pub fn key_in_force(&self) -> String {
+        self.records("key").get("").and_then(|key| key["name"].as_str()).unwrap_or_default().to_owned()
+    }
+
+    fn has_newest_token(&self, place: usize) -> bool {
+        let state = self.state();
+        state.rings[place].own() == key_of(state.token)
+    }
+
+    /// With the token that it had, unless `takes_newest`.
+    fn start(self: &Arc<Self>, place: usize, takes_newest: bool) -> NodeHandle {
+        let ring = {
+            let mut state = self.state();
+            let own = if takes_newest { key_of(state.token) } else { state.rings[place].own().to_owned() };
+            (state.rings[place], state.is_locked_out[place]) = (state.rings[place].restart(own), false);
+            state.rings[place].clone()
+        };
         let (world, machine) = (Arc::clone(self), Handle::current().create_node().build());
         let member = Member { id: place.to_string(), process: madsim::rand::random(), ..Member::default() };
-        let node = Node::new(member, Arc::new(Simulated));
+        let node = Node::new(member, Arc::new(Simulated), Arc::new(ring.clone()));
         self.state().nodes[place] = Some(node.clone());
         machine.spawn(async move {
-            let (link, host) = (Link(Arc::clone(&world), place), Counters(Arc::clone(&world), node.clone()));
+            let (link, host) =
+                (Link(Arc::clone(&world), place, ring.clone()), Counters(Arc::clone(&world), node.clone()));
             let outcome = node.run(&link, &host, Duration::from_secs(2), std::future::pending()).await;
-            world.check(false, &format!("a node has ended: {outcome:?}"));
+            let is_refused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Config);
+            let lacks_key = !ring.all().contains(&world.key_in_force());
+            world.check(is_refused && lacks_key, &format!("a node has ended: {outcome:?}"));
+            world.reach("a node locked out");
+            world.state().is_locked_out[place] = true;
         });
         machine
     }
 
     /// At its end every node is back, but for one that may stay dead.
     async fn storm(self: &Arc<Self>) {
-        let (handle, mut machines) = (Handle::current(), [0, 1, 2].map(|place| Some(self.start(place))));
+        let (handle, mut machines) =
+            (Handle::current(), [0, 1, 2].map(|place| Some(self.start(place, true))));
         for step in 0..STEPS + NODES {
             sleep(millis(2000)).await;
             let (place, choice) =
                 if step < STEPS { (below(3) as usize, below(20)) } else { (step - STEPS, 4) };
+            if step < STEPS && below(15) == 0 && (0..NODES).all(|place| self.has_newest_token(place)) {
+                self.state().token += 1;
+            }
+            let is_locked_out = self.state().is_locked_out[place];
+            if (is_locked_out || step >= STEPS || below(6) == 0)
+                && !self.has_newest_token(place)
+                && let Some(machine) = &machines[place]
+            {
+                handle.kill(machine.id());
+                machines[place] = Some(self.start(place, true));
+            }
             match (choice, &machines[place]) {
                 (0, Some(machine)) => {
                     handle.kill(machine.id());
@@ -157,14 +199,35 @@ impl World {
                     match machine {
                         Some(machine) => handle.resume(machine.id()),
                         None if step == STEPS => self.state().nodes[place] = None,
-                        None => machines[place] = Some(self.start(place)),
+                        None => machines[place] = Some(self.start(place, step >= STEPS || below(2) == 0)),
                     }
                 }
                 (_, Some(machine)) => {
-                    drop(machine.spawn(operate(self.state().nodes[place].clone().unwrap())))
+                    let node = self.state().nodes[place].clone().unwrap();
+                    drop(machine.spawn(operate(Arc::clone(self), node)))
                 }
                 _ => {}
             }
+        }
+    }
+
+    fn check_keys(&self) {
+        let newest = key_of(self.state().token);
+        let nodes = self.state().nodes.clone();
+        self.check(self.key_in_force() == newest, "the newest key is not in force");
+        let is_sealed = |job: &Value| job["key"].as_str().unwrap_or_default() == newest;
+        self.check(self.records("job:").values().all(is_sealed), "a job is sealed with an earlier key");
+        // A node that died with two keys has given both to what it last created, and would mend that if it came back.
+        let may_be_wider = nodes[0].is_none() && !self.state().rings[0].all().iter().eq([&newest]);
+        let is_narrow = |acl: &KeySet| acl.contains(&newest) && acl.len() == 1;
+        let are_narrow = self.state().acls.0.values().all(is_narrow);
+        self.check(are_narrow || may_be_wider, "an entry lets an earlier key in");
+        for (place, node) in nodes.iter().enumerate() {
+            let Some(node) = node else { continue };
+            let has_forgotten = self.state().rings[place].earlier().is_empty();
+            self.check(has_forgotten, "a node still has an earlier key");
+            let knows_logouts = node.board().borrow().logged_out.is_superset(&self.state().logged_out);
+            self.check(knows_logouts, "a node takes a login that was ended");
         }
     }
 
@@ -212,7 +275,7 @@ impl World {
 }
 
 /// One call of an operator, which may fail.
-async fn operate(node: Node) -> Result<()> {
+async fn operate(world: Arc<World>, node: Node) -> Result<()> {
     let name = &format!("job{}", below(6));
     let change = |change: fn(&mut Job)| {
         node.update(name, move |job| {
@@ -221,7 +284,7 @@ async fn operate(node: Node) -> Result<()> {
             Ok::<_, Error>(())
         })
     };
-    match below(12) {
+    match below(13) {
         0..=4 => {
             let config = if below(8) == 0 { DOOMED } else { "" }.to_owned();
             let job = Job { config, source: below(3).to_string(), pinned: below(4) == 0, ..Job::default() };
@@ -231,6 +294,7 @@ async fn operate(node: Node) -> Result<()> {
         6 => change(|job| job.paused = true).await.map(drop),
         7 | 8 => change(|job| job.paused = false).await.map(drop),
         9 => node.rebalance().await,
+        10 => node.log_out(name, |_| false).await.map(|()| world.state().logged_out.extend([name.clone()])),
         _ => node.drain(&below(3).to_string(), below(2) == 0).await,
     }
 }

@@ -1,54 +1,89 @@
 //! The cluster's coordination port, on ZooKeeper 3.6 or later. It serves `plimsoll serve`, and is no API.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use plimsoll_cluster::{BOARD, Coordinator, Entry, Life, News, Op, STATE, Tree};
+use futures::future::{BoxFuture, try_join_all};
+use plimsoll_cluster::{BOARD, Coordinator, Entry, Life, News, Op, STATE, Tree, WRONG_KEY_REMEDY};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use tokio::sync::Mutex;
 use zookeeper_client::{
-    Acls, AddWatchMode, Client, CreateMode, CreateOptions, Error as Failure, EventType, MultiWriteError,
+    Acl, Acls, AddWatchMode, Client, CreateMode, Error as Failure, EventType, MultiWriteError,
     PersistentWatcher,
 };
 
 const DEFAULT_ROOT: &str = "/plimsoll";
+const CALLS_AT_ONCE: usize = 256;
 
 /// An ensemble, and the path under which one cluster lives there.
 pub struct ZooKeeper {
     hosts: String,
     root: String,
     timeout: Duration,
-    credential: Option<String>,
+    credentials: Box<dyn Fn() -> Credentials + Send + Sync>,
+}
+
+/// What a session logs in with. Each is `user:password`, and no two have the same user.
+pub struct Credentials {
+    /// The one that the tree is restricted to.
+    pub own: String,
+    /// Those that it may still be restricted to.
+    pub earlier: Vec<String>,
 }
 
 impl ZooKeeper {
-    /// `address` is `host:port,host:port`, and may end in a path. With a `credential` of the form `user:password`, only its
-    /// holders can read or change what the cluster stores.
-    pub fn new(address: &str, timeout: Duration, credential: Option<String>) -> Self {
+    /// `address` is `host:port,host:port`, and may end in a path. `credentials` is called for each session.
+    pub fn new(
+        address: &str,
+        timeout: Duration,
+        credentials: impl Fn() -> Credentials + Send + Sync + 'static,
+    ) -> Self {
         let (hosts, root) =
             address.find('/').map_or((address, DEFAULT_ROOT), |slash| address.split_at(slash));
         let hosts = Vec::from_iter(hosts.split(',').map(str::trim)).join(",");
-        Self { hosts, root: root.trim().trim_end_matches('/').to_owned(), timeout, credential }
+        Self {
+            hosts,
+            root: root.trim().trim_end_matches('/').to_owned(),
+            timeout,
+            credentials: Box::new(credentials),
+        }
     }
 
     async fn begin(&self) -> Result<Session, Failure> {
+        let Credentials { own, earlier } = (self.credentials)();
         let mut connector = Client::connector().with_session_timeout(self.timeout);
-        let mut acls = Acls::anyone_all();
-        if let Some(credential) = &self.credential {
-            (connector, acls) = (connector.with_auth("digest", credential.as_bytes()), Acls::creator_all());
+        for credential in earlier.iter().chain([&own]) {
+            connector = connector.with_auth("digest", credential.as_bytes());
         }
         let client = connector.connect(&self.hosts).await?;
-        let (board, lasting) = (format!("{}{BOARD}", self.root), CreateMode::Persistent.with_acls(acls));
-        client.mkdir(&board, &lasting).await?;
-        client.mkdir(&format!("{}{STATE}", self.root), &lasting).await?;
+        // Others may want a path of their own beside this one.
+        if let Some((parent, _)) = self.root.rsplit_once('/').filter(|(parent, _)| !parent.is_empty())
+            && matches!(client.check_stat(parent).await, Ok(None))
+        {
+            client.mkdir(parent, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
+        }
+        let (board, private) =
+            (format!("{}{BOARD}", self.root), CreateMode::Persistent.with_acls(Acls::creator_all()));
+        client.mkdir(&board, &private).await?;
+        client.mkdir(&format!("{}{STATE}", self.root), &private).await?;
         // This server may be behind the one that the last session used.
         client.sync(&board).await?;
         let watcher = Mutex::new(Some(client.watch(&board, AddWatchMode::PersistentRecursive).await?));
-        let fleeting = CreateMode::Ephemeral.with_acls(acls);
-        Ok(Session { client, root: self.root.clone(), lasting, fleeting, watcher })
+        // While the tree is open, it may have nodes with no credential, which must be able to read what this one creates.
+        let acl = if is_open(&client, &board).await? { Acls::anyone_all() } else { Acls::creator_all() };
+        let (root, user) = (self.root.clone(), user_of(&own).to_owned());
+        Ok(Session { client, root, user, acl: RwLock::new(acl.to_vec()), watcher })
     }
+}
+
+/// Of a credential, or of the digest that stands for it in an ACL.
+fn user_of(credential: &str) -> &str {
+    credential.split(':').next().unwrap_or_default()
+}
+
+async fn is_open(client: &Client, path: &str) -> Result<bool, Failure> {
+    Ok(client.get_acl(path).await?.0.iter().any(|entry| entry.scheme() == "world"))
 }
 
 impl Coordinator for ZooKeeper {
@@ -63,9 +98,7 @@ fn explain(failure: Failure) -> Error {
         Failure::BadArguments(_) => {
             (ErrorKind::Config, "give --zookeeper as host:port,host:port, with an optional /path")
         }
-        Failure::NoAuth | Failure::AuthFailed | Failure::InvalidAcl => {
-            (ErrorKind::Config, "give every node the same --zookeeper-auth-file")
-        }
+        Failure::NoAuth | Failure::AuthFailed | Failure::InvalidAcl => (ErrorKind::Config, WRONG_KEY_REMEDY),
         Failure::Unimplemented => (ErrorKind::Config, "use ZooKeeper 3.6 or later"),
         _ => (ErrorKind::Outage, "check that ZooKeeper runs, and that this node can reach it"),
     };
@@ -75,8 +108,10 @@ fn explain(failure: Failure) -> Error {
 struct Session {
     client: Client,
     root: String,
-    lasting: CreateOptions<'static>,
-    fleeting: CreateOptions<'static>,
+    /// That of the node's own credential.
+    user: String,
+    /// What new entries get. It is held until their request is sent, so that none is created behind a restriction's back.
+    acl: RwLock<Vec<Acl>>,
     /// It must not be asked again once the session has ended.
     watcher: Mutex<Option<PersistentWatcher>>,
 }
@@ -87,17 +122,22 @@ impl Session {
     }
 
     async fn write(&self, ops: Vec<Op>) -> Result<bool, Failure> {
-        let mut writer = self.client.new_multi_writer();
-        ops.iter().try_for_each(|op| match op {
-            Op::Check(path, version) => writer.add_check_version(&self.path(path), version.unwrap_or(-1)),
-            Op::Create(path, data, Life::Lasting) => writer.add_create(&self.path(path), data, &self.lasting),
-            Op::Create(path, data, Life::Session) => {
-                writer.add_create(&self.path(path), data, &self.fleeting)
-            }
-            Op::Set(path, data, version) => writer.add_set_data(&self.path(path), data, *version),
-            Op::Delete(path, version) => writer.add_delete(&self.path(path), *version),
-        })?;
-        match writer.commit().await {
+        let sent = {
+            let (mut writer, acl) =
+                (self.client.new_multi_writer(), self.acl.read().unwrap_or_else(PoisonError::into_inner));
+            ops.iter().try_for_each(|op| match op {
+                Op::Check(path, version) => writer.add_check_version(&self.path(path), version.unwrap_or(-1)),
+                Op::Create(path, data, life) => {
+                    let mode =
+                        if *life == Life::Session { CreateMode::Ephemeral } else { CreateMode::Persistent };
+                    writer.add_create(&self.path(path), data, &mode.with_acls(Acls::new(&acl)))
+                }
+                Op::Set(path, data, version) => writer.add_set_data(&self.path(path), data, *version),
+                Op::Delete(path, version) => writer.add_delete(&self.path(path), *version),
+            })?;
+            writer.commit()
+        };
+        match sent.await {
             Ok(_) => Ok(true),
             Err(MultiWriteError::OperationFailed {
                 source: Failure::BadVersion | Failure::NoNode | Failure::NodeExists | Failure::NotEmpty,
@@ -105,6 +145,35 @@ impl Session {
             }) => Ok(false),
             Err(other) => Err(other.into()),
         }
+    }
+
+    /// The ACL for the own credential alone. The server makes it, since its settings choose the digest.
+    async fn own_acl(&self) -> Result<Vec<Acl>, Failure> {
+        self.client.set_acl(&self.path(STATE), &Acls::creator_all(), None).await?;
+        let (mut acl, _) = self.client.get_acl(&self.path(STATE)).await?;
+        acl.retain(|entry| entry.scheme() == "digest" && user_of(entry.id()) == self.user);
+        Ok(acl)
+    }
+
+    /// Returns the entry's children. They are listed afterwards, when no stranger can add one.
+    async fn restrict_entry(&self, path: &str, acl: &[Acl]) -> Result<Vec<String>> {
+        if found(self.client.set_acl(&self.path(path), acl, None).await)?
+            .is_none_or(|stat| stat.num_children == 0)
+        {
+            return Ok(Vec::new());
+        }
+        Ok(self.children(path).await?.iter().map(|name| format!("{path}/{name}")).collect())
+    }
+
+    /// A root that others use too, or that an administrator has set up, is left as it is.
+    async fn restrict_root(&self, acl: &[Acl]) -> Result<(), Failure> {
+        let outcome = async {
+            let is_shared = self.root.is_empty()
+                || is_open(&self.client, &self.root).await?
+                    && self.client.list_children(&self.root).await?.len() > [BOARD, STATE].len();
+            if is_shared { Ok(()) } else { self.client.set_acl(&self.root, acl, None).await.map(drop) }
+        };
+        outcome.await.or_else(|failure| if failure == Failure::NoAuth { Ok(()) } else { Err(failure) })
     }
 }
 
@@ -138,6 +207,23 @@ impl Tree for Session {
 
     fn commit(&self, ops: Vec<Op>) -> BoxFuture<'_, Result<bool>> {
         async { self.write(ops).await.map_err(explain) }.boxed()
+    }
+
+    /// The root goes last, so that a node with only the new key gets in once it can reach everything.
+    fn restrict(&self) -> BoxFuture<'_, Result<()>> {
+        async {
+            let acl = self.own_acl().await.map_err(explain)?;
+            self.acl.write().unwrap_or_else(PoisonError::into_inner).clone_from(&acl);
+            let mut left = Vec::from([BOARD, STATE].map(String::from));
+            while !left.is_empty() {
+                let paths = left.split_off(left.len().saturating_sub(CALLS_AT_ONCE));
+                left.extend(
+                    try_join_all(paths.iter().map(|path| self.restrict_entry(path, &acl))).await?.concat(),
+                );
+            }
+            self.restrict_root(&acl).await.map_err(explain)
+        }
+        .boxed()
     }
 
     fn news(&self) -> BoxFuture<'_, News> {

@@ -5,9 +5,11 @@ mod cluster;
 mod console;
 mod formats;
 mod jobs;
+mod logins;
 mod monitoring;
 mod relay;
 mod safety;
+mod secrets;
 mod trouble;
 
 use plimsoll_tests::Server;

@@ -1,30 +1,39 @@
 //! Asks other nodes for what only a job's own node has.
+//!
+//! A call and its answer are sealed with a key that is made from the token. The call opens only in the process that it is
+//! for, and the answer only for that call. No call changes anything, so one that is sent again by a stranger gains nothing.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use axum::Json;
+use axum::body::{Body, Bytes, to_bytes};
+use axum::extract::Request;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use plimsoll_cluster::{Job, Member};
+use axum::{Json, Router};
+use plimsoll_cluster::{Job, Member, NO_KEY};
 use plimsoll_embed::{Error, ErrorKind, Result};
-use serde::Deserialize;
+use plimsoll_job::config::secrets;
+use serde::{Deserialize, Serialize};
+use tower_service::Service;
 
-use super::request::Asked;
-use super::{Api, Refusal, Shared};
+use super::request::{Asked, BODY_MAX_BYTES, read_body};
+use super::{Answer, Api, Refusal, Shared, access};
 use crate::slot::Figures;
 
-/// It is for other nodes, and no part of the API.
+/// These two are for other nodes, and no part of the API.
+pub(super) const SEALED: &str = "/peer/2";
 pub(super) const FIGURES: &str = "/peer/1/figures";
 /// A request that has it is not passed on again.
 const PASSED_ON: &str = "x-plimsoll-passed-on";
+const CALL_MAX_BYTES: usize = BODY_MAX_BYTES + (4 << 10);
 const FIGURES_WITHIN: Duration = Duration::from_secs(2);
 const ANSWER_WITHIN: Duration = Duration::from_secs(120);
 
 pub(super) type ByName = BTreeMap<String, Figures>;
 
-/// A proxy or a redirect would take the token elsewhere.
+/// A proxy or a redirect would take a call elsewhere.
 pub(super) fn client() -> Result<reqwest::Client> {
     let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
     let builder = builder.connect_timeout(FIGURES_WITHIN).pool_idle_timeout(Duration::from_secs(5));
@@ -56,16 +65,16 @@ impl Api {
             return Some(self.own_figures(name));
         }
         let query = name.map(|name| format!("?name={name}")).unwrap_or_default();
-        let request = self.client.get(format!("http://{}{FIGURES}{query}", self.member(node)?.address));
-        let answer = request.bearer_auth(self.token.reveal()).timeout(FIGURES_WITHIN).send().await.ok()?;
-        serde_json::from_slice(&answer.error_for_status().ok()?.bytes().await.ok()?).ok()
+        let call = Call { method: Method::GET, path: format!("{FIGURES}{query}"), body: String::new() };
+        let answer = self.call(&self.member(node)?, call, FIGURES_WITHIN).await.ok()?;
+        serde_json::from_slice(answer.status().is_success().then_some(answer.body())?).ok()
     }
 
     fn member(&self, id: &str) -> Option<Member> {
         self.jobs.node.board().borrow().members.get(id).cloned()
     }
 
-    /// The answer of the job's node to this request, unless this node is to answer it.
+    /// The answer of the job's node to this request, unless this node is to answer it. A `body` is a config.
     pub(super) async fn pass_on(
         &self,
         job: &Job,
@@ -76,27 +85,108 @@ impl Api {
         let Some(node) = elsewhere.filter(|_| !request.headers.contains_key(PASSED_ON)) else {
             return Ok(None);
         };
-        let silent = || {
-            let remedy = "see GET /api/workers, and check that each node can reach the others' --advertise";
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the job's node does not answer", remedy)
-        };
         let (member, path) =
             (self.member(node).ok_or_else(silent)?, request.uri.path_and_query().ok_or_else(silent)?);
-        let passed = self.client.request(request.method.clone(), format!("http://{}{path}", member.address));
-        let passed = passed.bearer_auth(self.token.reveal()).header(PASSED_ON, 1).timeout(ANSWER_WITHIN);
-        let answer = passed.body(body.to_owned()).send().await.map_err(|_| silent())?;
-        let (status, mut headers) = (answer.status(), header::HeaderMap::new());
-        if status == StatusCode::UNAUTHORIZED {
-            let remedy = "give every node the same --token-file";
-            return Err(Refusal::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the job's node has another token",
-                remedy,
-            ));
+        let mut call = Call { method: request.method.clone(), path: path.to_string(), body: body.to_owned() };
+        if self.cannot_unseal(&member) {
+            call.body = secrets::mask(body);
+            if !secrets::is_same(&call.body, body) {
+                return Ok(None);
+            }
         }
-        for name in [header::CONTENT_TYPE, header::CONTENT_DISPOSITION] {
-            headers.extend(answer.headers().get(&name).map(|value| (name, value.clone())));
+        Ok(Some(self.call(&member, call, ANSWER_WITHIN).await?.map(Body::from)))
+    }
+
+    /// Whether it runs a release that had no keys, as during an upgrade. No such node can be in a protected tree.
+    fn cannot_unseal(&self, member: &Member) -> bool {
+        member.key == NO_KEY && self.jobs.node.board().borrow().key == NO_KEY
+    }
+
+    async fn call(&self, member: &Member, call: Call, within: Duration) -> Result<Reply, Refusal> {
+        let url = |path: &str| format!("http://{}{path}", member.address);
+        if self.cannot_unseal(member) {
+            let request = self.client.request(call.method, url(&call.path)).header(PASSED_ON, 1);
+            return send(request.headers(access::brief_login(&self.token)).body(call.body), within).await;
         }
-        Ok(Some((status, headers, answer.bytes().await.map_err(|_| silent())?).into_response()))
+        let text = format!("{} {}\n{}", call.method, call.path, call.body);
+        let sealed = self.cipher.seal(&member.process.to_be_bytes(), text.into_bytes());
+        let answer = send(self.client.post(url(SEALED)).body(sealed.clone()), within).await?;
+        self.cipher.unseal(&sealed, answer.body()).and_then(decode_reply).ok_or_else(silent)
+    }
+}
+
+fn silent() -> Refusal {
+    let remedy = "see GET /api/workers, and check that each node can reach the others' --advertise";
+    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the job's node does not answer", remedy)
+}
+
+async fn send(request: reqwest::RequestBuilder, within: Duration) -> Result<Reply, Refusal> {
+    let answer = request.timeout(within).send().await.map_err(|_| silent())?;
+    if answer.status() == StatusCode::UNAUTHORIZED {
+        let remedy = "give every node the same --token-file";
+        return Err(Refusal::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the job's node has another token",
+            remedy,
+        ));
+    }
+    let head = Head::new(answer.status(), answer.headers());
+    head.with(answer.bytes().await.map_err(|_| silent())?).ok_or_else(silent)
+}
+
+/// Answers another node's call by `routes`. Only a holder of the key can have sealed it, so it needs no token.
+pub(super) async fn answer(api: Shared, mut routes: Router, request: Request) -> Answer {
+    let sealed = read_body(request, CALL_MAX_BYTES).await?;
+    let text = api.cipher.unseal(&api.jobs.node.member().process.to_be_bytes(), &sealed);
+    let request = text.and_then(decode_call).ok_or_else(|| {
+        let (cause, remedy) =
+            ("the call is not sealed for this node", "give every node the same --token-file");
+        Refusal::new(StatusCode::UNAUTHORIZED, cause, remedy)
+    })?;
+    let Ok(response) = routes.call(request).await;
+    let head = Head::new(response.status(), response.headers());
+    let mut text = serde_json::to_vec(&head).expect("a head is plain data");
+    text.push(b'\n');
+    text.extend_from_slice(&to_bytes(response.into_body(), usize::MAX).await.map_err(|_| silent())?);
+    Ok(api.cipher.seal(&sealed, text).into_response())
+}
+
+fn decode_call(text: Vec<u8>) -> Option<Request> {
+    let (line, body) = str::from_utf8(&text).ok()?.split_once('\n')?;
+    let (method, path) = line.split_once(' ')?;
+    Request::builder().method(method).uri(path).header(PASSED_ON, 1).body(body.to_owned().into()).ok()
+}
+
+fn decode_reply(text: Vec<u8>) -> Option<Reply> {
+    let end = text.iter().position(|byte| *byte == b'\n')?;
+    serde_json::from_slice::<Head>(&text[..end]).ok()?.with(Bytes::from(text).slice(end + 1..))
+}
+
+struct Call {
+    method: Method,
+    path: String,
+    body: String,
+}
+
+type Reply = Response<Bytes>;
+
+/// What is passed back of an answer, beside its body.
+#[derive(Serialize, Deserialize)]
+struct Head {
+    status: u16,
+    headers: Vec<(String, String)>,
+}
+
+impl Head {
+    fn new(status: StatusCode, headers: &HeaderMap) -> Self {
+        let kept = [header::CONTENT_TYPE, header::CONTENT_DISPOSITION].into_iter();
+        let kept =
+            kept.filter_map(|name| Some((name.to_string(), headers.get(name)?.to_str().ok()?.to_owned())));
+        Self { status: status.as_u16(), headers: kept.collect() }
+    }
+
+    fn with(self, body: Bytes) -> Option<Reply> {
+        let reply = Response::builder().status(self.status);
+        self.headers.into_iter().fold(reply, |reply, (name, value)| reply.header(name, value)).body(body).ok()
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{HttpBody, to_bytes};
+use axum::body::{Bytes, HttpBody, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 const NAME_MAX_BYTES: usize = 64;
-const BODY_MAX_BYTES: usize = 256 << 10;
+pub(super) const BODY_MAX_BYTES: usize = 256 << 10;
 const BODY_WITHIN: Duration = Duration::from_secs(10);
 /// A client that is cut off while it sends may never see the answer, so this much of a body that is refused is let in.
 const DISCARD_MAX_BYTES: usize = 4 << 20;
@@ -102,22 +102,24 @@ impl<S: Send + Sync> FromRequest<S> for Text {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let too_large =
-            || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 256 KiB", "send less");
-        let (waits, stated_bytes) =
-            (request.headers().contains_key(header::EXPECT), request.body().size_hint().lower());
-        if stated_bytes > BODY_MAX_BYTES as u64 {
-            if !waits && stated_bytes <= DISCARD_MAX_BYTES as u64 {
-                drop(timeout(DISCARD_WITHIN, to_bytes(request.into_body(), DISCARD_MAX_BYTES)).await);
-            }
-            return Err(too_large());
-        }
-        let slow =
-            |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took more than 10 s", "send it again");
-        let bytes =
-            timeout(BODY_WITHIN, to_bytes(request.into_body(), BODY_MAX_BYTES)).await.map_err(slow)?;
-        let text = String::from_utf8(bytes.map_err(|_| too_large())?.into());
+        let text = String::from_utf8(read_body(request, BODY_MAX_BYTES).await?.into());
         text.map(Self)
             .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body is not UTF-8", "save it as UTF-8"))
     }
+}
+
+pub(super) async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, Refusal> {
+    let too_large =
+        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 256 KiB", "send less");
+    let (waits, stated_bytes) =
+        (request.headers().contains_key(header::EXPECT), request.body().size_hint().lower());
+    if stated_bytes > max_bytes as u64 {
+        if !waits && stated_bytes <= DISCARD_MAX_BYTES as u64 {
+            drop(timeout(DISCARD_WITHIN, to_bytes(request.into_body(), DISCARD_MAX_BYTES)).await);
+        }
+        return Err(too_large());
+    }
+    let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took more than 10 s", "send it again");
+    let bytes = timeout(BODY_WITHIN, to_bytes(request.into_body(), max_bytes)).await.map_err(slow)?;
+    bytes.map_err(|_| too_large())
 }
