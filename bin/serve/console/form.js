@@ -5,14 +5,14 @@ import { action, aside, box, counted, make, note } from "./dom.js";
 
 /** @typedef {import("./api.js").Check} Check */
 
-/** Each kind of sink, with an example of where it writes. */
+/** Each kind of sink, with an example of its URL if it is a server. */
 const SINKS = new Map([
   ["mirror", ""],
-  ["jsonl", "changes.jsonl"],
+  ["jsonl", ""],
   ["kafka", "kafka://host:9092"],
-  ["mysql", "mysql://user:password@host:3306/database"],
+  ["mysql", "mysql://host:3306"],
   ["redis", "redis://host:6379"],
-  ["elasticsearch", "https://user:password@host:9200"],
+  ["elasticsearch", "https://host:9200"],
 ]);
 
 /** A JSON string is a TOML string, once DEL is escaped. */
@@ -30,6 +30,26 @@ const field = (label, control) => make("label", { className: "field" }, make("sp
 /** @type {(name: string, placeholder: string, type?: string) => HTMLInputElement} */
 const input = (name, placeholder, type = "text") => make("input", { name, placeholder, type, autocomplete: "off" });
 
+/** @type {(name: string) => HTMLInputElement} */
+const passwordInput = (name) =>
+  make("input", { name, placeholder: "the password, or ${NAME}", type: "password", autocomplete: "new-password" });
+
+/**
+ * A password may be typed or pasted into an address too. It is hidden from the first character that is no part of a port.
+ * @type {(name: string, placeholder: string) => HTMLInputElement}
+ */
+function addressInput(name, placeholder) {
+  const own = input(name, placeholder);
+  own.oninput = () => {
+    const rest = own.value.trim().replace(/^\w+:\/\//, "").replace(/^\[[^\]@]*\]?/, "");
+    own.type = /:.*@|:(?!\d*(\/|$))/.test(rest) ? "password" : "text";
+  };
+  return own;
+}
+
+/** @type {(password: string) => string} */
+const encoded = (password) => (/^\$\{\w+\}$/.test(password) ? password : encodeURIComponent(password));
+
 /** @type {(outcome: Element, config: () => string, name: () => string) => HTMLElement} */
 const checkButton = (outcome, config, name) =>
   action("Check", outcome, async () => {
@@ -46,16 +66,21 @@ const checkButton = (outcome, config, name) =>
 /** @returns {import("./dom.js").Page} */
 export function newPage() {
   const [outcome, listing, picker] = [box("stack"), box("stack"), box("picker")];
-  const [name, address, user] = [input("name", "orders-to-kafka"), input("address", "host:3306"), input("user", "cdc")];
-  const password = input("password", "the password, or ${NAME}", "password");
-  const [patterns, target] = [input("patterns", "shop.*, crm.users_*"), input("target", "")];
+  const [name, address, user] = [input("name", "orders-to-kafka"), addressInput("address", "host:3306"), input("user", "cdc")];
+  const password = passwordInput("password");
+  const [patterns, path] = [input("patterns", "shop.*, crm.users_*"), input("path", "changes.jsonl")];
+  const [target, sinkUser, sinkPassword] = [addressInput("target", ""), input("sink-user", ""), passwordInput("sink-password")];
   const kind = make("select", { name: "kind" }, ...[...SINKS.keys()].map((kind) => make("option", {}, kind)));
   const sourceKeys = make("textarea", { name: "source", rows: 3, placeholder: "[snapshot]\nrows_per_second = 50000" });
   const sinkKeys = make("textarea", { name: "sink", rows: 3, placeholder: 'format = "debezium"' });
-  const targetField = field("Its URL, or the changelog's file name", target);
+  const pathField = field("The changelog's file name", path);
+  const serverFields = box("stack", field("URL", target), field("User", sinkUser), field("Password", sinkPassword));
   const showTarget = () => {
     target.placeholder = SINKS.get(kind.value) ?? "";
-    targetField.hidden = !target.placeholder;
+    [serverFields.hidden, pathField.hidden] = [!target.placeholder, kind.value !== "jsonl"];
+    // One server's password must not go to another.
+    for (const own of [target, sinkUser, sinkPassword]) own.value = "";
+    target.type = "text";
   };
   kind.onchange = showTarget;
   showTarget();
@@ -68,16 +93,25 @@ export function newPage() {
 
   /** @type {(tables: string[]) => string} */
   function source(tables) {
-    const secret = /^\$\{\w+\}$/.test(password.value) ? password.value : encodeURIComponent(password.value);
-    const url = `mysql://${encodeURIComponent(user.value.trim())}${secret && `:${secret}`}@${address.value.trim()}`;
+    const url = `mysql://${encodeURIComponent(user.value.trim())}${password.value && `:${encoded(password.value)}`}@${address.value.trim()}`;
     return `[source]\nurl = ${quoted(url)}\ntables = [${tables.map(quoted).join(", ")}]\n${sourceKeys.value}\n`;
+  }
+
+  function destination() {
+    if (!pathField.hidden) return `path = ${quoted(path.value.trim() || path.placeholder)}`;
+    if (serverFields.hidden) return "";
+    const url = target.value.trim();
+    if (!sinkUser.value.trim() && !sinkPassword.value) return `url = ${quoted(url)}`;
+    // Each field replaces what the URL has for it.
+    const [, scheme = "", ownUser = "", ownPassword = "", host] = url.match(/^(\w+:\/\/)?(?:([^:]*)(:.*)?@)?(.*)$/) ?? [];
+    const secret = sinkPassword.value ? `:${encoded(sinkPassword.value)}` : ownPassword;
+    return `url = ${quoted(`${scheme}${encodeURIComponent(sinkUser.value.trim()) || ownUser}${secret}@${host}`)}`;
   }
 
   function config() {
     // A comma inside braces belongs to its pattern.
     const typed = patterns.value.split(/,(?![^{]*\})/).map((pattern) => pattern.trim()).filter(Boolean);
-    const where = kind.value === "jsonl" ? `path = ${quoted(target.value.trim() || target.placeholder)}` : `url = ${quoted(target.value.trim())}`;
-    return `${source([...picked(), ...typed])}[sink]\nkind = ${quoted(kind.value)}\n${targetField.hidden ? "" : where}\n${sinkKeys.value}\n`;
+    return `${source([...picked(), ...typed])}[sink]\nkind = ${quoted(kind.value)}\n${destination()}\n${sinkKeys.value}\n`;
   }
 
   const list = action("List tables", listing, async () => {
@@ -108,7 +142,7 @@ export function newPage() {
     card("Source", field("Job name", name), field("Server", address), field("User", user), field("Password", password),
       field("More of [source], and other TOML tables", sourceKeys)),
     card("Tables", box("bar", list, filter), listing, picker, field("Or patterns, which also take in later tables", patterns)),
-    card("Sink", field("Kind", kind), targetField, field("More of [sink]", sinkKeys)),
+    card("Sink", field("Kind", kind), pathField, serverFields, field("More of [sink]", sinkKeys)),
   );
   const buttons = box("bar", checkButton(outcome, config, () => ""), action("Register", outcome, register, "primary"));
   return { nodes: [make("h1", {}, "New job"), columns, buttons, outcome] };
@@ -117,14 +151,22 @@ export function newPage() {
 /** @type {(name: string) => import("./dom.js").Page} */
 export function editPage(name) {
   const [outcome, text] = [box("stack"), make("textarea", { rows: 22, spellcheck: false, ariaLabel: "Config", disabled: true })];
+  const passwords = new Map(["source", "sink"].map((side) => [`[${side}]`, passwordInput(`${side}-password`)]));
+  /** @type {(table: string) => string} */
+  function withPassword(table) {
+    const password = passwords.get(table.split("\n")[0].trim())?.value;
+    return password ? table.replace(":***@", () => `:${encoded(password)}@`) : table;
+  }
+  const config = () => text.value.split(/^(?=\[)/m).map(withPassword).join("");
   let tag = "";
   async function save() {
-    await call("PUT", jobPath(name), text.value, { "If-Match": tag });
+    await call("PUT", jobPath(name), config(), { "If-Match": tag });
     location.hash = `#/jobs/${name}`;
   }
-  const buttons = box("bar", checkButton(outcome, () => text.value, () => name), action("Save", outcome, save, "primary"));
+  const buttons = box("bar", checkButton(outcome, config, () => name), action("Save", outcome, save, "primary"));
+  const fields = box("columns", ...[...passwords].map(([table, own]) => field(`A new password for the *** in ${table}`, own)));
   return {
-    nodes: [make("h1", {}, name), aside("*** keeps the stored secret. A change restarts the job."), text, buttons, outcome],
+    nodes: [make("h1", {}, name), aside("*** keeps the stored secret. A change restarts the job."), text, fields, buttons, outcome],
     async refresh() {
       if (!text.disabled) return;
       const answer = await send("GET", jobPath(name));

@@ -34,7 +34,11 @@ function navigate() {
   refresh();
 }
 
-element("#logout").onclick = () => send("POST", "/logout").then(() => location.assign("/login"));
+element("#logout").onclick = () =>
+  send("POST", "/logout").then(
+    () => location.assign("/login"),
+    (error) => fill(element("#refusal"), note(problemOf(error))),
+  );
 addEventListener("hashchange", navigate);
 addEventListener("acted", refresh);
 navigate();

@@ -137,6 +137,12 @@ impl Browser {
         ));
     }
 
+    /// The page's first, as a header has it.
+    pub fn cookie(&mut self) -> String {
+        let cookie = self.call("Network.getCookies", json!({}))["cookies"][0].take();
+        ["name", "value"].map(|part| cookie[part].as_str().unwrap()).join("=")
+    }
+
     pub fn download(&self, name: &str) -> PathBuf {
         self.folder.path().join("downloads").join(name)
     }

@@ -3,6 +3,8 @@
 use plimsoll_tests::{Ordeal, PASSWORD, Server, Service, TOKEN, replay, wait_for};
 
 use crate::browser::Browser;
+use crate::cluster::{assert_copied, server_with_sink};
+use crate::{JSONL, shop};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>\"'[*";
 
@@ -94,4 +96,70 @@ fn a_job_is_registered_watched_mended_and_deleted() {
     browser.sees("The service's token");
     browser.open(&format!("http://{}/#/workers", service.address));
     browser.sees("The service's token");
+}
+
+#[test]
+fn no_password_is_shown_or_kept_for_another_sink_and_a_logout_ends_the_cookie() {
+    let (server, service, mut browser) = (server_with_sink(), Service::start(&[]), Browser::start());
+    shop(&server, "shop");
+    browser.open(&format!("http://{}/", service.address));
+    browser.enter("#token", TOKEN);
+    browser.click("Log in");
+    let address = format!("127.0.0.1:{}", server.port);
+    let begin = |browser: &mut Browser, name: &str| {
+        browser.click("New job");
+        let source = [("name", name), ("address", &address), ("user", "cdc"), ("password", PASSWORD)];
+        for (name, value) in source.into_iter().chain([("patterns", "shop.*"), ("kind", "mysql")]) {
+            browser.enter(&format!("[name={name}]"), value);
+        }
+    };
+    let assert_hidden = |browser: &mut Browser, text: &str| {
+        let shown = browser.evaluate(
+            "document.body.innerText + [...document.querySelectorAll('input:not([type=password]), textarea')]\
+             .filter((own) => own.checkVisibility()).map((own) => own.value)",
+        );
+        assert!(!shown.as_str().unwrap().contains(text), "{shown}");
+    };
+
+    begin(&mut browser, "changed");
+    let url = format!("mysql://sink:{PASSWORD}@{address}");
+    for length in "mysql://sink:".len() + 1..=url.len() {
+        browser.enter("[name=target]", &url[..length]);
+        assert_hidden(&mut browser, &url[..length]);
+    }
+    browser.enter("[name=kind]", "jsonl");
+    assert_hidden(&mut browser, PASSWORD);
+    browser.click("Register");
+    browser.sees("following");
+    assert!(service.job("changed")["config"].as_str().unwrap().contains("path = \"changes.jsonl\""));
+    let mistaken = Service::config(&server.url(), "shop", &JSONL.replace("changes.jsonl", &url));
+    service.call("PUT", "/api/jobs/mistaken", &mistaken).fails(400, &["sink.path is a URL"]);
+
+    begin(&mut browser, "fields");
+    let (url, route) = (format!("mysql://{address}"), "route = [{ from = 'shop.*', to = 'copy.{table}' }]");
+    for (name, value) in
+        [("target", &*url), ("sink-user", "sink"), ("sink-password", "w@r:o/n$&g"), ("sink", route)]
+    {
+        browser.enter(&format!("[name={name}]"), value);
+    }
+    browser.until("document.querySelector('[name=target]').type === 'text'");
+    assert_hidden(&mut browser, "w@r:o");
+    browser.photograph("sink");
+    browser.click("Register");
+    browser.sees("Access denied");
+    browser.click("Edit");
+    browser.until("document.querySelector('textarea').value.includes('sink:***@')");
+    browser.enter("[name=sink-password]", PASSWORD);
+    assert_hidden(&mut browser, PASSWORD);
+    browser.photograph("edit");
+    browser.click("Save");
+    service.wait_until_caught_up("fields", &server);
+    assert_copied(&server, "shop", "copy");
+
+    let cookie = browser.cookie();
+    let status = || service.send("GET", "/api/jobs", &[("Cookie", &cookie)], b"").status;
+    assert_eq!(status(), 200);
+    browser.click("Log out");
+    browser.sees("The service's token");
+    assert_eq!(status(), 401);
 }

@@ -8,7 +8,9 @@ use toml::{Table, Value};
 const MASK: &str = "***";
 /// The keys beside `url` that say where a password is sent, and how.
 const WAYS: [&str; 3] = ["tls", "brokers", "sasl"];
-const PLACES: [(&str, &str); 3] = [("source", "url"), ("sink", "url"), ("columns", "mask_key")];
+/// A path is among them since it may be a URL that was put there by mistake.
+const PLACES: [(&str, &str); 4] =
+    [("source", "url"), ("sink", "url"), ("sink", "path"), ("columns", "mask_key")];
 
 /// The name, if `text` is one `${NAME}`.
 pub(super) fn variable(text: &str) -> Option<&str> {
@@ -24,7 +26,7 @@ pub(super) fn password_of(url: &str) -> Option<Range<usize>> {
 }
 
 fn secret_of(key: &str, value: &str) -> Option<Range<usize>> {
-    let place = if key == "url" { password_of(value)? } else { 0..value.len() };
+    let place = if key == "mask_key" { 0..value.len() } else { password_of(value)? };
     variable(&value[place.clone()]).is_none().then_some(place)
 }
 
@@ -90,6 +92,7 @@ mod tests {
         assert!(!shown.contains("ret") && shown.contains("mysql://cdc:***@db:1"), "{shown}");
         assert!(is_same(&unmask(&shown, Some(CONFIG)).unwrap(), CONFIG));
         assert!(mask("[source]\nurl = 'mysql://cdc:${A}@db'").contains("${A}"));
+        assert!(mask("[sink]\npath = 'mysql://to:secret@db'").contains("to:***@db"));
     }
 
     #[test]

@@ -58,7 +58,13 @@ impl Api {
         old: Option<&Job>,
     ) -> Result<(String, Config), Refusal> {
         // First as it was sent, so that an error gives that text's line.
-        self.jobs.config(name, text)?;
+        let sent = self.jobs.config(name, text)?;
+        // Its password would be in a file's name, and in every message about that file.
+        if old.is_none() && changelog(&sent).is_some_and(|path| path.to_string_lossy().contains("://")) {
+            let remedy =
+                "give a file's name, such as \"changes.jsonl\", or another kind of sink with a `url`";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "sink.path is a URL", remedy));
+        }
         let text = secrets::unmask(text, old.map(|old| &*old.config))?;
         let config = self.jobs.config(name, &text)?;
         Ok((text, config))
