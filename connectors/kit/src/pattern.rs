@@ -1,9 +1,12 @@
 //! Globs over tables.
 
+use std::str::Chars;
+
 use globset::{GlobBuilder, GlobMatcher, GlobSet};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
 const TEXT_MAX_BYTES: usize = 4096;
+const EXAMPLES_MAX: usize = 4096;
 
 /// A glob of the form `database.table`. Each half is matched by itself.
 #[derive(Clone, Debug)]
@@ -14,6 +17,11 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// What stands for one unknown character in an [example](Self::examples).
+    pub const ONE: char = '~';
+    /// What stands for any number of them.
+    pub const ANY: &str = "~~~~~~~";
+
     /// Reads one, and ignores blanks around it.
     pub fn new(text: &str) -> Result<Self> {
         let text = text.trim();
@@ -66,8 +74,80 @@ impl Pattern {
         Self::literal(self.table.glob().glob())
     }
 
+    /// The names of the databases and of the tables that it matches: each that it lists, and a made-up one for a wildcard.
+    pub fn examples(&self) -> (Vec<String>, Vec<String>) {
+        let all = |half: &GlobMatcher| {
+            examples(&mut half.glob().glob().chars(), false)
+                .map_or_else(|| vec![Self::ANY.to_owned()], |(names, _)| names)
+        };
+        (all(&self.database), all(&self.table))
+    }
+
     /// `glob`, if it matches only itself.
     pub fn literal(glob: &str) -> Option<&str> {
         Some(glob).filter(|glob| !glob.contains(['*', '?', '[', '{', '\\']))
+    }
+}
+
+/// Reads a valid glob, or one choice in braces, and also gives the sign that ended it. `None` if it lists too many names.
+fn examples(glob: &mut Chars<'_>, is_choice: bool) -> Option<(Vec<String>, Option<char>)> {
+    let mut names = vec![String::new()];
+    loop {
+        let endings = match glob.next() {
+            None => return Some((names, None)),
+            end @ Some(',' | '}') if is_choice => return Some((names, end)),
+            Some('*') => vec![Pattern::ANY.to_owned()],
+            Some('?') => vec![Pattern::ONE.into()],
+            Some('\\') => vec![glob.next()?.into()],
+            Some('[') => class(glob)?,
+            Some('{') => {
+                let (mut choices, mut end) = (Vec::new(), Some(','));
+                while end == Some(',') && choices.len() <= EXAMPLES_MAX {
+                    let more;
+                    (more, end) = examples(glob, true)?;
+                    choices.extend(more);
+                }
+                choices
+            }
+            Some(plain) => vec![plain.into()],
+        };
+        if names.len() * endings.len() > EXAMPLES_MAX {
+            return None;
+        }
+        names = names
+            .iter()
+            .flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}")))
+            .collect();
+    }
+}
+
+/// The members of a class, read from after its `[`.
+fn class(glob: &mut Chars<'_>) -> Option<Vec<String>> {
+    let is_negated = glob.as_str().starts_with(['!', '^']);
+    // Its first member may be a `]`.
+    let first = glob.nth(is_negated.into())?;
+    let signs = Vec::from_iter([first].into_iter().chain(glob.take_while(|&sign| sign != ']')));
+    let (mut members, mut rest) = (Vec::new(), &signs[..]);
+    while let [low, '-', high, after @ ..] | [low @ high, after @ ..] = rest {
+        members.extend((*low..=*high).take(EXAMPLES_MAX + 1).map(String::from));
+        rest = after;
+    }
+    Some(if is_negated { vec![Pattern::ONE.into()] } else { members })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn examples_list_each_name_and_make_one_up_for_a_wildcard() {
+        let tables = |glob: &str| {
+            let (_, tables) = Pattern::new(&format!("shop.{glob}")).unwrap().examples();
+            tables.join(" ").replace(Pattern::ANY, "ANY").replace(Pattern::ONE, "ONE")
+        };
+        assert_eq!(tables("{a,b{1,2}}_x,"), "a_x, b1_x, b2_x,");
+        assert_eq!(tables(r"t[]0-2-]\*"), "t]* t0* t1* t2* t-*");
+        assert_eq!(tables("{a*,b?,c[!]x]}"), "aANY bONE cONE");
+        assert_eq!(tables("[a-z][a-z][a-z]"), "ANY");
     }
 }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStreamRequest, Conn};
 use plimsoll_engine::source::{Scope, Source};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 
-use crate::server::{Link, Server, checks};
+use crate::server::{Server, checks};
 use crate::{MySqlSource, Retention, sql};
 
 const SERVER_LIMIT: Duration = Duration::from_secs(30);
@@ -81,22 +80,7 @@ impl MySqlSource {
         if is_dump_denied(&server).await? {
             findings.problems.push(checks::lacking("REPLICATION SLAVE", "*.*", &account));
         }
-        let sees_all = may_select_in(&mut link, "plimsoll_absent").await?;
-        let databases: Vec<String> = link.rows("listing the databases", "SHOW DATABASES").await?;
-        for database in
-            databases.iter().filter(|database| !sees_all && self.selection.may_capture_in(database))
-        {
-            if !may_select_in(&mut link, database).await? {
-                let lack = checks::lacking("SELECT", &format!("{}.*", sql::name(database)), &account);
-                findings.warnings.push(lack.context("a table that the account cannot see is not captured"));
-            }
-        }
-        let unmatched = server.unmatched(&mut link, &self.selection).await?;
-        if !unmatched.is_empty() && !sees_all {
-            let lack = checks::lacking("SELECT", "*.*", &account);
-            findings.warnings.push(lack.context("a pattern may name tables that the account cannot see"));
-        }
-        findings.problems.extend(unmatched);
+        findings.problems.extend(server.check_patterns(&mut link, &self.selection).await?);
         let outcome = self.inspect_tables(findings).await;
         for problem in &mut findings.problems {
             if let Some(grant) = problem.remedy().and_then(|remedy| remedy.strip_suffix(ANY_ACCOUNT)) {
@@ -154,14 +138,4 @@ async fn is_dump_denied(server: &Server) -> Result<bool> {
         Err(error) => Some(error),
     };
     Ok(error.is_some_and(|error| checks::is_denial(&error)))
-}
-
-/// Whether the account has SELECT on all of a database. Only then is it told that a table is not there.
-async fn may_select_in(link: &mut Link, database: &str) -> Result<bool> {
-    let explain = link.explainer("checking the account");
-    match link.conn.query_drop(format!("SELECT 1 FROM {}.plimsoll_absent LIMIT 0", sql::name(database))).await
-    {
-        Err(error @ mysql_async::Error::Server(_)) => Ok(!checks::is_denial(&error)),
-        outcome => outcome.map(|()| true).map_err(explain),
-    }
 }

@@ -51,8 +51,11 @@ impl Selection {
     }
 
     pub(crate) fn captures(&self, name: &TableName) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        self.may_capture_in(&name.database) && any(&self.include) && !any(&self.exclude)
+        self.include.iter().any(|pattern| pattern.matches(name)) && !self.excludes(name)
+    }
+
+    pub(crate) fn excludes(&self, name: &TableName) -> bool {
+        is_system(&name.database) || self.exclude.iter().any(|pattern| pattern.matches(name))
     }
 
     pub(crate) fn included(&self) -> &[Pattern] {

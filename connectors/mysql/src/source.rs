@@ -111,7 +111,7 @@ impl Source for MySqlSource {
 
     async fn check_patterns(&self) -> Result<()> {
         let server = self.server();
-        let problems = linked!(server, link => server.unmatched(link, &self.selection).await?)?;
+        let problems = linked!(server, link => server.check_patterns(link, &self.selection).await?)?;
         problems.into_iter().next().map_or(Ok(()), Err)
     }
 

@@ -67,27 +67,29 @@ fn a_change_to_a_table_that_the_account_cannot_see_stops_the_job() {
     let server = Server::shared();
     create(server, "veiled", 5);
     server.run(&format!(
-        "USE veiled; CREATE TABLE u (id INT PRIMARY KEY); CREATE USER narrow@'%' IDENTIFIED BY '{PASSWORD}'; \
-         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'%'; GRANT SELECT ON t TO narrow@'%'"
+        "CREATE USER narrow@'%' IDENTIFIED BY '{PASSWORD}'; \
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'%'; GRANT SELECT ON veiled.* TO narrow@'%'"
     ));
-    let [granted, excluding] =
+    let [granted, narrowed] =
         [(); 2].map(|()| Job::jsonl(&server.url().replace("//cdc:", "//narrow:"), "veiled", 2));
-    for sql in
-        ["DO 0", "USE veiled; CREATE TABLE brief (n INT); INSERT INTO brief VALUES (1); DROP TABLE brief"]
-    {
+    for sql in [
+        "DO 0",
+        "REVOKE SELECT ON veiled.* FROM narrow@'%'; GRANT SELECT ON veiled.t TO narrow@'%'; \
+         USE veiled; CREATE TABLE brief (n INT); INSERT INTO brief VALUES (1); DROP TABLE brief",
+    ] {
         server.run(sql);
         granted.sync().ok();
-        excluding.sync().ok();
+        narrowed.sync().ok();
     }
-    server.run("INSERT INTO veiled.u VALUES (1)");
+    server.run("CREATE TABLE veiled.u (id INT PRIMARY KEY); INSERT INTO veiled.u VALUES (1)");
     // MySQL 5.7 lists a table that is asked for by name, and refuses only its schema.
     let remedy =
         if server.is_mysql_5() { "GRANT SELECT" } else { "GRANT SELECT ON `veiled`.`u` TO `narrow`@`%`" };
-    for job in [&granted, &excluding] {
+    for job in [&granted, &narrowed] {
         job.sync().fails(1, &["veiled.u", remedy]);
     }
-    excluding.edit("tables =", "exclude = [\"veiled.u\"]\ntables =");
-    excluding.sync().ok();
+    narrowed.edit("veiled.*", "veiled.t");
+    narrowed.sync().ok();
     server.run("GRANT SELECT ON veiled.u TO narrow@'%'");
     assert_catches_up(&granted, server, "veiled");
 }

@@ -74,7 +74,7 @@ fn every_problem_is_listed_with_its_fix_and_nothing_is_touched() {
     job.assert_equals(server, "checked");
 
     server.run("REVOKE SELECT ON checked.* FROM `o'dd`@'%'; GRANT SELECT ON checked.t TO `o'dd`@'%'");
-    assert_found(&job, "warning", &[["cannot see", "GRANT SELECT ON `checked`.* TO `o'dd`@`%`"]]);
+    assert_found(&job, "problem", &[["cannot see", "GRANT SELECT ON `checked`.* TO `o'dd`@`%`"]]);
     job.edit(PASSWORD, "wrong");
     assert_found(&job, "problem", &[["Access denied", "password"]]);
 }

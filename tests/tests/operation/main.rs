@@ -7,6 +7,7 @@ mod columns;
 mod crashes;
 mod embedding;
 mod formats;
+mod grants;
 mod kindness;
 mod large;
 mod lifecycle;

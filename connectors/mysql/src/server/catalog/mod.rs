@@ -1,6 +1,7 @@
 //! Reads the captured tables' schemas, and refuses a table that cannot be followed exactly.
 
 mod definition;
+mod hidden;
 mod table;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Catalog, Described, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
+use self::hidden::Unlisted;
 use self::table::Reading;
 use super::{Flavor, Link, Server, checks};
 use crate::selection::Selection;
@@ -84,10 +86,11 @@ impl Server {
         Ok(Catalog { high: self.end(link).await?, ..catalog })
     }
 
-    /// A problem for each pattern that matches nothing. A wildcard may match tables that are yet to come, but only in
-    /// a database that exists.
-    pub(crate) async fn unmatched(&self, link: &mut Link, selection: &Selection) -> Result<Vec<Error>> {
+    /// A problem for each pattern that matches nothing, or may match what the account cannot see. A wildcard may match
+    /// tables that are yet to come, but only in a database that exists.
+    pub(crate) async fn check_patterns(&self, link: &mut Link, selection: &Selection) -> Result<Vec<Error>> {
         let (databases, mut problems) = (databases(link, selection).await?, Vec::new());
+        let unlisted = Unlisted::read(link).await?;
         for pattern in selection.included() {
             let mut is_found = false;
             for database in databases.iter().filter(|database| pattern.matches_database(database)) {
@@ -102,7 +105,9 @@ impl Server {
                     break;
                 }
             }
-            if !is_found {
+            if is_found {
+                problems.extend(hidden::problems(link, (selection, pattern), &databases, &unlisted).await?);
+            } else {
                 let cause = format!("the pattern \"{}\" matches no table", pattern.text());
                 problems.push(Error::new(ErrorKind::Source, cause).with_remedy(
                     "check its spelling and case, the exclusions, and that the account has SELECT on the tables",
@@ -115,18 +120,26 @@ impl Server {
 
 /// The catalog leaves out a table on which the account has no privilege, just as it does one that is gone.
 async fn denial(link: &mut Link, name: &TableName) -> Result<Option<Error>> {
-    let (explain, table) = (link.explainer(LISTING), sql::table(name));
-    match link.conn.query_drop(format!("SELECT 1 FROM {table} LIMIT 0")).await {
-        Err(error) if checks::is_denial(&error) => {
-            let account = checks::account(link).await?;
-            let cause = format!("{name} matches the patterns, but the account {account} cannot see it");
-            let remedy = format!("run GRANT SELECT ON {table} TO {account}, or exclude it");
-            Ok(Some(Error::new(ErrorKind::Source, cause).with_remedy(remedy)))
-        }
+    if !is_denied(link, name).await? {
+        return Ok(None);
+    }
+    let (table, account) = (sql::table(name), checks::account(link).await?);
+    let cause = format!("{name} matches the patterns, but the account {account} cannot see it");
+    let remedy = format!(
+        "run GRANT SELECT ON {table} TO {account}, or name in `tables` only what the account may read"
+    );
+    Ok(Some(Error::new(ErrorKind::Source, cause).with_remedy(remedy)))
+}
+
+/// Whether the account may not read a table of this name, which need not exist.
+async fn is_denied(link: &mut Link, name: &TableName) -> Result<bool> {
+    let explain = link.explainer(LISTING);
+    match link.conn.query_drop(format!("SELECT 1 FROM {} LIMIT 0", sql::table(name))).await {
+        Err(error) if checks::is_denial(&error) => Ok(true),
         Err(error) => {
-            Some(explain(error)).filter(|error| error.kind() == ErrorKind::Outage).map_or(Ok(None), Err)
+            Some(explain(error)).filter(|error| error.kind() == ErrorKind::Outage).map_or(Ok(false), Err)
         }
-        Ok(()) => Ok(None),
+        Ok(()) => Ok(false),
     }
 }
 
