@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use mysql_async::OptsBuilder;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
-    Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
+    Scope, Source, Window,
 };
 use plimsoll_engine::{Error, Position, Result, Table, TableName};
 
@@ -120,7 +121,8 @@ impl Source for MySqlSource {
     }
 
     async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
-        self.binlog().locate(origin, cursor).await
+        let cursor = self.binlog().locate(origin, cursor).await?;
+        self.server().check_nothing_missed(&cursor).await.map(|()| cursor)
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
@@ -131,7 +133,7 @@ impl Source for MySqlSource {
     async fn end(&self) -> Result<Position> {
         let server = self.server();
         server.binlog_is_recognised().await;
-        server.shared_end().await
+        server.checked_end().await
     }
 
     async fn prove(&self) -> Result<Proof> {
@@ -141,7 +143,9 @@ impl Source for MySqlSource {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
-        self.binlog().stream(from)
+        let (key, value) = self.server().logging.note();
+        let note = vec![LogEvent::Note(key.into(), Some(value.into()))];
+        futures::stream::iter([Ok(note)]).chain(self.binlog().stream(from)).boxed()
     }
 
     fn decode(&self, table: &Table, rows: &Arrival) -> Result<Changes> {

@@ -14,6 +14,7 @@ mod lifecycle;
 mod parking;
 mod privacy;
 mod resync;
+mod settings;
 mod stops;
 mod support;
 mod tables;

@@ -121,7 +121,7 @@ pub(super) async fn has_gtids(server: &Server, link: &mut Link) -> Result<bool> 
         || link.row::<String>(DOING, "SELECT @@global.gtid_mode").await? == "ON")
 }
 
-pub(super) async fn read_set(link: &mut Link, variable: &'static str) -> Result<GtidSet> {
+pub(crate) async fn read_set(link: &mut Link, variable: &'static str) -> Result<GtidSet> {
     let text: String = link.row(DOING, &format!("SELECT @@global.{variable}")).await?;
     GtidSet::parse(&text).ok_or_else(|| unexpected(DOING))
 }

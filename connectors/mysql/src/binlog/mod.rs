@@ -36,8 +36,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use arrival::Arrival;
+pub(crate) use executed::read_set;
 pub(crate) use gtid::GtidSet;
 use mysql_async::binlog::events::Event;
+pub(crate) use notes::read_gtids;
 use plimsoll_engine::{Error, ErrorKind, Result};
 pub use relay::{Relay, RelayStatus, Relays};
 use rows::{RawRows, decode};

@@ -54,7 +54,7 @@ pub(super) fn write_gtids(set: &GtidSet) -> impl Iterator<Item = (Arc<str>, Arc<
 }
 
 /// It is empty if the job's GTIDs are not known.
-pub(super) fn read_gtids(cursor: &Cursor) -> Result<GtidSet> {
+pub(crate) fn read_gtids(cursor: &Cursor) -> Result<GtidSet> {
     let parts = cursor
         .notes
         .iter()

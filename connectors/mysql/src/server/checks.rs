@@ -7,7 +7,7 @@ use mysql_async::prelude::Queryable;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::connection::{field, unexpected};
-use super::{Flavor, Link, split_file_name};
+use super::{Flavor, Link, Logging, split_file_name};
 use crate::sql;
 
 const DOING: &str = "checking the server";
@@ -20,16 +20,17 @@ pub(super) struct Facts {
     pub(super) log_name: String,
     pub(super) lower_case_names: bool,
     pub(super) show_end: &'static str,
+    pub(super) logging: Logging,
 }
 
-fn problem(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
+pub(super) fn problem(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Source, cause).with_remedy(remedy)
 }
 
 /// The facts are fit for a job only if there are no problems.
 pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
     let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'log_bin', \
-        'binlog_format', 'binlog_row_image', 'log_slave_updates', 'log_replica_updates', 'lower_case_table_names')";
+        'log_slave_updates', 'log_replica_updates', 'lower_case_table_names')";
     let variables: BTreeMap<String, String> = link.rows(DOING, sql).await?.into_iter().collect();
     let variable = |name: &str| variables.get(name).map_or("", String::as_str);
 
@@ -48,16 +49,7 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
         problems
             .push(problem("the server's binlog is off", "start it with --log-bin and --binlog-format=ROW"));
     }
-    for (name, wanted) in [("binlog_format", "ROW"), ("binlog_row_image", "FULL")] {
-        if variable(name) != wanted {
-            problems.push(problem(
-                format_args!("the server's {name} is {}, not {wanted}", variable(name)),
-                format_args!(
-                    "run SET GLOBAL {name} = {wanted}, keep that in its config, and reconnect its writers"
-                ),
-            ));
-        }
-    }
+    let logs_replicated = ![variable("log_slave_updates"), variable("log_replica_updates")].contains(&"OFF");
     // Statements could then name a table in any case, and one on a captured table would go unrecognised.
     if variable("lower_case_table_names") == "2" {
         problems
@@ -76,9 +68,18 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
         }
         status => status.map_err(explain)?,
     };
+    // Without REPLICATION CLIENT, MySQL does not say whether it is a replica.
+    let logging = Logging::read(link, flavor, logs_replicated || status.is_none()).await?;
+    problems.extend(logging.problems.iter().cloned());
     let lower_case_names = variable("lower_case_table_names") == "1";
-    let mut facts =
-        Facts { flavor, identity, log_name: "none".to_owned(), lower_case_names, show_end: SHOW_NO_END };
+    let mut facts = Facts {
+        flavor,
+        identity,
+        log_name: "none".to_owned(),
+        lower_case_names,
+        show_end: SHOW_NO_END,
+        logging,
+    };
     let Some(status) = status else {
         return if problems.is_empty() { Err(unexpected(DOING)) } else { Ok((facts, problems)) };
     };
@@ -86,12 +87,6 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
     facts.log_name = split_file_name(&file).ok_or_else(|| unexpected(DOING))?.0.to_owned();
     facts.show_end = show_end;
 
-    if [variable("log_slave_updates"), variable("log_replica_updates")].contains(&"OFF")
-        && is_replica(link, flavor).await?
-    {
-        let cause = "the server is a replica that leaves replicated changes out of its binlog";
-        problems.push(problem(cause, "start it with --log-slave-updates"));
-    }
     check_filters(&status, &mut problems)?;
     Ok((facts, problems))
 }
@@ -112,23 +107,6 @@ pub(crate) fn lacking(privilege: &str, on: &str, account: &str) -> Error {
         format_args!("the account {account} lacks the privilege {privilege} on {on}"),
         format_args!("run GRANT {privilege} ON {on} TO {account}"),
     )
-}
-
-async fn is_replica(link: &mut Link, flavor: Flavor) -> Result<bool> {
-    Ok(match flavor {
-        // Showing a MariaDB replica's status takes a privilege that the account need not have.
-        Flavor::MariaDb => {
-            link.row::<(String, u64)>(DOING, "SHOW GLOBAL STATUS LIKE 'Slaves_running'").await?.1 > 0
-        }
-        Flavor::MySql => {
-            let sql = if link.conn.server_version() >= (8, 0, 22) {
-                "SHOW REPLICA STATUS"
-            } else {
-                "SHOW SLAVE STATUS"
-            };
-            !link.rows::<Row>(DOING, sql).await?.is_empty()
-        }
-    })
 }
 
 /// A filter judges DDL by the session's default database, not by the tables that it touches. So even one that lets

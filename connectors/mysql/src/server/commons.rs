@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::connection::Idle;
-use super::{Link, Server};
+use super::{Link, Logging, Server};
 
 /// How many may go at once, and for how long one counts. A stock server takes 151 connections in all.
 pub(super) const LINKS: (usize, Duration) = (24, Duration::from_secs(5));
@@ -45,13 +45,16 @@ impl Turns {
     }
 }
 
+/// The binlog's end, and what the server logged just after that was read.
+type Look = (Position, Arc<Logging>);
+
 #[derive(Debug)]
 pub(crate) struct Commons {
     pub(super) idle: Arc<Idle>,
     pub(super) links: Turns,
     reads: Turns,
-    /// When the binlog's end was last asked for, of which server, and the answer.
-    end: Mutex<Option<(Instant, Arc<str>, Position)>>,
+    /// When the last look was taken, at which server, and what it showed.
+    look: Mutex<Option<(Instant, Arc<str>, Look)>>,
 }
 
 impl Commons {
@@ -60,7 +63,7 @@ impl Commons {
             idle: Arc::default(),
             links: Turns::new(LINKS),
             reads: Turns::new(READS),
-            end: Mutex::default(),
+            look: Mutex::default(),
         }
     }
 }
@@ -71,16 +74,28 @@ impl Server {
         Some(self.relay.as_ref()?.commons.reads.take().await)
     }
 
-    /// The end of the binlog. One question serves all the jobs that called before it was asked.
+    /// The end of the binlog.
     pub(crate) async fn shared_end(&self) -> Result<Position> {
+        self.shared_look().await.map(|(end, _)| end)
+    }
+
+    /// The same, unless the binlog up to there may lack changes.
+    pub(crate) async fn checked_end(&self) -> Result<Position> {
+        let (end, logging) = self.shared_look().await?;
+        logging.check_since(&self.logging).map(|()| end)
+    }
+
+    /// One look serves all the jobs that called before it was taken.
+    async fn shared_look(&self) -> Result<Look> {
         let (called_at, before) = (Instant::now(), self.reaches(Position::default()));
+        let accept = |(end, logging): Look| Ok((self.accept_end(end, before)?, logging));
         let Some(commons) = self.relay.as_ref().map(|relay| &relay.commons) else {
-            return self.accept_end(self.ask_end_alone().await?, before);
+            return accept(self.look().await?);
         };
-        let mut last = commons.end.lock().await;
+        let mut last = commons.look.lock().await;
         match &*last {
-            Some((asked_at, instance, end)) if *asked_at > called_at && *instance == self.pool.instance => {
-                return self.accept_end(*end, before);
+            Some((asked_at, instance, look)) if *asked_at > called_at && *instance == self.pool.instance => {
+                return accept(look.clone());
             }
             Some((asked_at, ..)) => {
                 // A job has a few references.
@@ -90,15 +105,16 @@ impl Server {
             None => {}
         }
         let asked_at = Instant::now();
-        let end = self.ask_end_alone().await?;
-        *last = Some((asked_at, Arc::clone(&self.pool.instance), end));
-        self.accept_end(end, before)
+        let look = self.look().await?;
+        *last = Some((asked_at, Arc::clone(&self.pool.instance), look.clone()));
+        accept(look)
     }
 
-    async fn ask_end_alone(&self) -> Result<Position> {
+    async fn look(&self) -> Result<Look> {
         let mut link: Link = self.pool.take().await?;
         let end = self.ask_end(&mut link).await?;
+        let logging = Logging::read(&mut link, self.flavor, self.logging.logs_replicated).await?;
         self.pool.put(link);
-        Ok(end)
+        Ok((end, Arc::new(logging)))
     }
 }

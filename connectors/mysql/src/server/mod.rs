@@ -5,6 +5,7 @@ pub(crate) mod checks;
 mod commons;
 mod connection;
 mod errors;
+mod logging;
 mod marks;
 mod retention;
 mod xa;
@@ -20,6 +21,7 @@ pub use retention::Retention;
 use tokio::sync::watch;
 pub(crate) use xa::Xid;
 
+use self::logging::Logging;
 use self::xa::Ledger;
 use crate::Relay;
 
@@ -44,6 +46,8 @@ pub(crate) struct Server {
     /// Whether it may show an XA transaction before logging its commit, and rename a table under a prepared one.
     /// MySQL 5.7 does both. 8.0.33 is the oldest release that has been seen not to show one early.
     pub(crate) has_loose_xa: bool,
+    /// What it logged when the run began.
+    pub(crate) logging: Logging,
     ledger: Mutex<Ledger>,
     /// The statement that shows the binlog's end.
     show_end: &'static str,
@@ -78,6 +82,7 @@ impl Server {
             id,
             is_aliyun,
             has_loose_xa,
+            logging: facts.logging,
             ledger: Mutex::default(),
             show_end: facts.show_end,
             known_end: Mutex::default(),
