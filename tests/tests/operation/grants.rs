@@ -77,3 +77,18 @@ fn a_new_job_is_refused_if_its_patterns_may_match_a_hidden_table() {
         }
     }
 }
+
+#[test]
+fn a_sinks_privileges_are_found_however_the_server_quotes_names() {
+    let server = Server::start(&[]);
+    create(&server, "shop", 1);
+    server.run(&format!(
+        "SET GLOBAL sql_quote_show_create = 0; CREATE USER sink@'%' IDENTIFIED BY '{PASSWORD}'; \
+         GRANT ALL ON plimsoll.* TO sink@'%'; GRANT ALL ON report.* TO sink@'%'"
+    ));
+    let (job, url) = (Job::mirror(&server.url(), "shop", 2), server.url().replace("//cdc:", "//sink:"));
+    let sink =
+        format!("[sink]\nkind = 'mysql'\nurl = '{url}'\n[[sink.route]]\nfrom = 'shop.t'\nto = 'report.t'");
+    job.edit("[snapshot]", &format!("{sink}\n[snapshot]"));
+    job.run("check", &[]).ok();
+}

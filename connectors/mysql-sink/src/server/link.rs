@@ -26,7 +26,7 @@ fn set_up() -> String {
     format!(
         "SET NAMES utf8mb4; SET SESSION sql_mode = '{MODE}', time_zone = '+00:00', autocommit = 0, completion_type = 0, \
          foreign_key_checks = 0, unique_checks = 1, sql_notes = 1, sql_safe_updates = 0, sql_auto_is_null = 0, \
-         sql_big_selects = 1, sql_select_limit = 18446744073709551615, sql_buffer_result = 0, \
+         sql_big_selects = 1, sql_select_limit = 18446744073709551615, sql_buffer_result = 0, sql_quote_show_create = 1, \
          lock_wait_timeout = {LOCK_SECONDS}, innodb_lock_wait_timeout = {LOCK_SECONDS}, wait_timeout = 28800, \
          net_write_timeout = 3600 /*!50709 , max_execution_time = 0, range_optimizer_max_mem_size = 0 */ \
          /*M! , max_statement_time = 0, idle_transaction_timeout = 0, idle_write_transaction_timeout = 0 */; \
