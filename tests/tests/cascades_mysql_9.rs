@@ -47,6 +47,29 @@ fn a_row_that_a_statement_and_a_cascade_both_reach_is_deleted_once() {
 }
 
 #[test]
+fn a_row_whose_trigger_changes_its_parent_ends_as_the_server_has_it() {
+    let mut set_up = String::new();
+    for (number, action) in ["CASCADE", "SET NULL"].iter().enumerate() {
+        set_up += &format!(
+            "CREATE TABLE p# (id INT PRIMARY KEY); INSERT INTO p# VALUES (1), (2), (3), (4), (5); \
+             CREATE TABLE c# (id INT PRIMARY KEY, p INT, n INT, \
+               FOREIGN KEY (p) REFERENCES p# (id) ON DELETE {action} ON UPDATE {action}); \
+             INSERT INTO c# SELECT id, id, 0 FROM p#; \
+             CREATE TRIGGER u# BEFORE UPDATE ON c# FOR EACH ROW BEGIN \
+               UPDATE p# SET id = 12 WHERE id = 2 AND OLD.id = 2; DELETE FROM p# WHERE id = 3 AND OLD.id = 3; END; \
+             CREATE TRIGGER d# BEFORE DELETE ON c# FOR EACH ROW DELETE FROM p# WHERE id = OLD.p; "
+        )
+        .replace('#', &number.to_string());
+    }
+    assert_follows("triggered", &(set_up + "DO 0"), |connection| {
+        for table in ["c0", "c1"] {
+            connection
+                .run(&format!("UPDATE {table} SET n = 5 WHERE id < 4; DELETE FROM {table} WHERE id = 4"));
+        }
+    });
+}
+
+#[test]
 fn a_statement_too_large_for_memory_is_corrected_too() {
     let set_up = "CREATE TABLE tree (id INT PRIMARY KEY, up INT, note TEXT, \
         FOREIGN KEY (up) REFERENCES tree (id) ON DELETE SET NULL); INSERT INTO tree \

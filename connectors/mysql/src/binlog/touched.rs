@@ -1,7 +1,7 @@
-//! Puts right the deletes that MySQL logs, from 9.6 on, for a row that a cascade of the same statement has reached first.
+//! Puts right the changes that MySQL logs, from 9.6 on, for a row that a cascade of the same statement has reached first.
 //!
-//! The server logs such a row as the statement had read it: a second time if the cascade deleted it, and with its old values
-//! if the cascade set some to NULL. It takes a row that refers to itself, a cycle, or a DELETE of several tables.
+//! The server logs such a row as the statement had read it: it is deleted a second time, or has the values from before
+//! the cascade. It takes a row that refers to itself, a cycle, a DELETE of several tables, or a trigger that changes the parent.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -23,7 +23,7 @@ const BUCKETS: u32 = 900_000;
 /// The flag of a table map whose statement uses a table that some foreign key refers to.
 const HAS_PARENT: u8 = 2;
 
-/// Marks a row event from the first delete or cascade of a statement on.
+/// Marks a row event from the first on that may be a cascade, or may come after one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Suspect {
     pub(super) is_first: bool,
@@ -53,8 +53,8 @@ impl Suspects {
         map: Option<&Arc<TableMap>>,
     ) -> Option<Suspect> {
         let ways = map.map_or(0, |map| self.maps.iter().filter(|other| other.name == map.name).count());
-        let may_begin =
-            kind == kind::DELETE_ROWS || kind != kind::WRITE_ROWS && flag::has(event, flag::NO_CHECKS);
+        let may_begin = kind == kind::DELETE_ROWS
+            || kind != kind::WRITE_ROWS && (ways > 1 || flag::has(event, flag::NO_CHECKS));
         let is_suspect = ways > 0 && flag::has(event, flag::LOGS_CASCADES) && (self.has_begun || may_begin);
         let suspect = is_suspect.then_some(Suspect { is_first: !self.has_begun, is_mapped_twice: ways > 1 });
         self.has_begun |= is_suspect;
@@ -72,6 +72,11 @@ enum Fate {
     Present,
     Deleted,
     Became(Vec<u8>),
+}
+
+struct Last {
+    image: Vec<u8>,
+    is_deleted: bool,
 }
 
 /// What one statement has done to the rows that it has touched, by a digest of their table and values.
@@ -106,28 +111,31 @@ impl Touched {
         is_cascade: bool,
     ) -> io::Result<Changes> {
         let mut out = ChangesWriter::with_capacity(changes.size_bytes());
-        for record in changes.iter() {
+        for mut record in changes.iter() {
             // A table with no key may hold equal rows. A cascade changes them all, and the statement may not.
             let is_only = record.before.is_some_and(|row| is_unique(table, row));
-            let is_all = is_only || suspect.is_mapped_twice && is_cascade;
-            let may_be_stale = is_only || suspect.is_mapped_twice && !is_cascade;
-            match (record.before, record.after) {
-                (Some(logged), None) if may_be_stale => {
-                    let Some(image) = self.follow(table, logged.as_bytes())? else { continue };
-                    if is_only {
-                        self.put(digest(table, &image), &Fate::Deleted)?;
-                    }
-                    let before = Row::from_bytes(&image).ok_or(io::ErrorKind::InvalidData)?;
-                    out.push(Record { op: Op::Delete, before: Some(before), after: None });
-                    continue;
-                }
-                (Some(before), None) if is_all => {
-                    self.put(digest(table, before.as_bytes()), &Fate::Deleted)?
-                }
-                (Some(before), Some(after)) if is_all && is_cascade => {
-                    self.put(digest(table, before.as_bytes()), &Fate::Became(after.as_bytes().to_vec()))?;
-                }
-                _ => {}
+            let (actual, merged);
+            if let Some(logged) = record.before.filter(|_| is_only || suspect.is_mapped_twice && !is_cascade)
+                && let Some(last) = self.follow(table, logged)?
+            {
+                actual = last.image;
+                let now = Row::from_bytes(&actual).ok_or(io::ErrorKind::InvalidData)?;
+                // InnoDB writes only the columns that differ from what the statement read, and so revives a deleted row.
+                merged = record.after.map(|after| overlay(now, logged, after));
+                let after = merged.as_deref().and_then(Row::from_bytes);
+                record = match (last.is_deleted, after) {
+                    (true, None) => continue,
+                    (true, after) => Record { op: Op::Insert, before: None, after },
+                    (false, after) => Record { op: record.op, before: Some(now), after },
+                };
+            }
+            if let Some(before) = record.before.filter(|_| is_only || suspect.is_mapped_twice && is_cascade) {
+                // Under another key it is another record, which the statement has not read.
+                let has_same_key =
+                    |after: &Row<'_>| table.key.columns.iter().all(|&at| after.get(at) == before.get(at));
+                let fate =
+                    record.after.filter(has_same_key).map(|after| Fate::Became(after.as_bytes().to_vec()));
+                self.put(digest(table, before.as_bytes()), &fate.unwrap_or(Fate::Deleted))?;
             }
             if let Some(after) = record.after.map(|after| digest(table, after.as_bytes()))
                 && self.get(after)? != Fate::Present
@@ -139,14 +147,17 @@ impl Touched {
         Ok(out.finish())
     }
 
-    /// What the row that had these values has now, unless it is deleted.
-    fn follow(&mut self, table: &Table, image: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let mut image = image.to_vec();
+    /// What has become of the row that had these values, unless it has them still.
+    fn follow(&mut self, table: &Table, logged: Row<'_>) -> io::Result<Option<Last>> {
+        let mut last: Option<Vec<u8>> = None;
         loop {
-            match self.get(digest(table, &image))? {
-                Fate::Present => return Ok(Some(image)),
-                Fate::Deleted => return Ok(None),
-                Fate::Became(next) => image = next,
+            match self.get(digest(table, last.as_deref().unwrap_or(logged.as_bytes())))? {
+                Fate::Present => return Ok(last.map(|image| Last { image, is_deleted: false })),
+                Fate::Deleted => {
+                    let image = last.unwrap_or_else(|| logged.as_bytes().to_vec());
+                    return Ok(Some(Last { image, is_deleted: true }));
+                }
+                Fate::Became(next) => last = Some(next),
             }
         }
     }
@@ -186,6 +197,12 @@ impl Touched {
         self.size_bytes += entry.len() as u64;
         self.entries.write_all(&entry)
     }
+}
+
+/// `row` with the cells in which `after` differs from `before`.
+fn overlay(row: Row<'_>, before: Row<'_>, after: Row<'_>) -> Vec<u8> {
+    let cells = row.cells().zip(before.cells().zip(after.cells()));
+    cells.flat_map(|(cell, (before, after))| if before == after { cell } else { after }).copied().collect()
 }
 
 fn digest(table: &Table, image: &[u8]) -> u128 {
