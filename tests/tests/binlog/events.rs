@@ -48,7 +48,11 @@ fn savepoints_undo_what_was_logged(server: &Server) {
     server.run("CREATE DATABASE plain; CREATE TABLE plain.t (id INT) ENGINE = MyISAM");
     let large = "INSERT INTO t SELECT 100 + 25 * a.id + 5 * b.id + c.id, 0, REPEAT('x', 65535) \
         FROM t a, t b, t c WHERE a.id < 6 AND b.id < 6 AND c.id < 6";
-    for (first, second, back) in [("a", "b", "A"), ("été", "hiver", "ETE"), ("`a``b`", "`a b`", "`a``b`")] {
+    // MariaDB 11.8 tells accents apart.
+    let summer =
+        if server.connect().query::<u8>("SELECT 0 /*M!110800 + 1 */") == [1] { "ÉTÉ" } else { "ETE" };
+    for (first, second, back) in [("a", "b", "A"), ("été", "hiver", summer), ("`a``b`", "`a b`", "`a``b`")]
+    {
         server.run(&format!(
             "USE saved; BEGIN; INSERT INTO plain.t VALUES (0); UPDATE t SET n = n + 1; \
              SAVEPOINT {first}; DELETE FROM t WHERE id = 5; \

@@ -2,7 +2,7 @@
 
 use plimsoll_tests::{Job, Server};
 
-use crate::support::round_trip::database;
+use crate::support::round_trip::{database, omits_generated_columns};
 
 /// Syncs after each step, and returns how many rows were read, inserted, updated and deleted.
 fn follow(name: &str, steps: &[&str]) -> [usize; 4] {
@@ -67,7 +67,23 @@ fn every_kind_of_statement_logs_virtual_columns_and_documents_whole() {
          UPDATE t JOIN t u ON u.id = t.id + 1 SET t.s = u.s WHERE t.id = 5; DELETE FROM t WHERE id = 6; \
          DELETE t FROM t JOIN (SELECT 7 id) gone USING (id)",
     ];
+    if omits_generated_columns() {
+        return assert_stops_until_they_are_dropped(steps);
+    }
     assert_eq!(follow("statements", &steps)[0], 7);
+}
+
+fn assert_stops_until_they_are_dropped([create, change]: [&str; 2]) {
+    let (server, mut connection) = (Server::shared(), database("statements"));
+    let job = Job::jsonl(&server.url(), "statements", 3);
+    connection.run(create);
+    job.sync().ok();
+    connection.run(change);
+    job.sync().fails(1, &["without its generated column short_v", "plimsoll resync"]);
+    connection.run("ALTER TABLE t DROP short_v, DROP long_v, DROP part");
+    job.run("resync", &["statements.t"]).ok();
+    job.sync().ok();
+    job.changelog().assert_equals(server, "statements");
 }
 
 #[test]

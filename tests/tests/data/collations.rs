@@ -112,6 +112,7 @@ fn varchar_keys() {
 #[test]
 fn char_keys() {
     assert_exact("char", |name| {
-        has_false_weights(name) || name.contains("_nopad_") || name == "tis620_thai_ci"
+        let is_no_pad = name.contains("_nopad_") || Server::shared().is_mariadb && name.contains("_0900_");
+        has_false_weights(name) || is_no_pad || name == "tis620_thai_ci"
     });
 }

@@ -2,7 +2,18 @@
 
 use plimsoll_tests::{Job, Server};
 
-use crate::support::round_trip::{database, round_trip};
+use crate::support::round_trip::{database, omits_generated_columns, round_trip};
+
+/// For a server that omits `column`: the copy and an insert are exact, and the first update stops the job.
+fn assert_only_copied(database: &str, column: &str) {
+    let (server, job) = (Server::shared(), Job::jsonl(&Server::shared().url(), database, 10));
+    job.sync().ok();
+    server.run(&format!("INSERT INTO {database}.t (id) VALUES (3)"));
+    job.sync().ok();
+    job.changelog().assert_equals(server, database);
+    server.run(&format!("UPDATE {database}.t SET id = id + 10"));
+    job.sync().fails(1, &[&format!("without its generated column {column}")]);
+}
 
 #[test]
 fn generated_and_invisible_columns_are_delivered() {
@@ -14,6 +25,9 @@ fn generated_and_invisible_columns_are_delivered() {
            KEY (indexed), FULLTEXT (s)); \
          INSERT INTO t (id, s, unseen, n) VALUES (1, 'Ab', 7, 5), (2, NULL, NULL, NULL)",
     );
+    if omits_generated_columns() {
+        return assert_only_copied("derived", "v");
+    }
     let log = round_trip(&mut connection, "derived");
     let row = &log.tables["derived.t"]["[1000001]"];
     assert_eq!([&row["unseen"], &row["indexed"], &row["kept"]], [7, 10, 1_000_006]);
@@ -66,6 +80,8 @@ fn a_virtual_document_or_shape_is_exact_or_on_mysql_5_7_refused() {
         if Server::shared().is_mysql_5() {
             let job = Job::jsonl(&Server::shared().url(), name, 10);
             job.sync().fails(1, &["VIRTUAL column made", "MySQL 5.7", "STORED"]);
+        } else if omits_generated_columns() {
+            assert_only_copied(name, "made");
         } else {
             round_trip(&mut connection, name);
         }

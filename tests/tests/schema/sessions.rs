@@ -78,7 +78,10 @@ fn names_are_read_in_the_clients_character_set() {
 
 #[test]
 fn a_server_that_copies_for_every_alter_may_zero_dates_in_any() {
-    let server = Server::start(&["--old-alter-table=1"]);
+    let server = Server::start(&["--loose-old-alter-table=1"]);
+    // MariaDB 11.8 has no such setting.
+    let copies =
+        !server.connect().query::<(String, String)>("SHOW VARIABLES LIKE 'old_alter_table'").is_empty();
     server.run(
         "CREATE DATABASE old; CREATE TABLE old.t (id INT PRIMARY KEY, d DATE); \
          SET sql_mode = 'ALLOW_INVALID_DATES'; INSERT INTO old.t VALUES (1, '2020-02-31')",
@@ -86,7 +89,14 @@ fn a_server_that_copies_for_every_alter_may_zero_dates_in_any() {
     let jobs = both(&server, "old");
     server.run("SET sql_mode = 'NO_ZERO_DATE'; ALTER TABLE old.t ADD n INT");
     for job in &jobs {
-        assert!(reasons(&catch_up(job, &server, "old"))["old.t"].contains("zeroes any invalid date in d"));
+        let reasons = reasons(&catch_up(job, &server, "old"));
+        assert_eq!(
+            reasons.get("old.t").map(|why| why.contains("zeroes any invalid date in d")),
+            copies.then_some(true)
+        );
     }
-    assert_eq!(jobs[0].changelog().tables["old.t"]["[1]"]["d"], "0000-00-00");
+    assert_eq!(
+        jobs[0].changelog().tables["old.t"]["[1]"]["d"],
+        if copies { "0000-00-00" } else { "2020-02-31" }
+    );
 }

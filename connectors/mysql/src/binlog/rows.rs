@@ -51,16 +51,8 @@ pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {
         _ => return Err(damaged(layout)),
     };
     let (wires, mut reader) = (matching_wires(layout, &rows.map)?, Reader(&rows.body));
-    match read_header(&mut reader, rows.kind) {
-        Ok((columns, true)) if columns == wires.len() => {}
-        Ok((_, false)) => {
-            let name = &layout.table.name;
-            let cause = format!("a change to {name} was logged without some of its columns");
-            let lead = "set binlog_row_image = FULL for every writer, then";
-            return Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, lead));
-        }
-        _ => return Err(damaged(layout)),
-    }
+    let header = read_header(&mut reader, rows.kind).ok().filter(|header| header.columns == wires.len());
+    let wires = &wires[..logged_columns(layout, &header.ok_or_else(|| damaged(layout))?)?];
 
     let changes = ChangesWriter::with_capacity(rows.body.len() + rows.body.len().min(SLACK_MAX_BYTES) + 64);
     let mut decoder = Decoder { layout, wires, reader, changes };
@@ -180,17 +172,51 @@ fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Wire]> 
         .with_new_copy_of(&table.name, "to go on,"))
 }
 
-/// Reads an event up to its first row. Returns the table's number of columns, and whether the rows have them all.
-pub(super) fn read_header(reader: &mut Reader<'_>, kind: u8) -> Result<(usize, bool), Flaw> {
+/// How many columns each image has. They are all of the table's own, and any hidden ones.
+fn logged_columns(layout: &Layout, header: &Header<'_>) -> Result<usize> {
+    let (own, table) = (layout.fields.len(), &layout.table);
+    let mut missing =
+        (0..header.columns).filter(|&column| !header.present.iter().all(|bits| is_set(bits, column)));
+    let is_in_none = |column| !header.present.iter().any(|bits| is_set(bits, column));
+    let Some(first) = missing.clone().next() else { return Ok(header.columns) };
+    // MariaDB 11.8 leaves generated columns out of updates and deletes, and its hidden ones are such.
+    if first == own && (own..header.columns).all(is_in_none) {
+        return Ok(own);
+    }
+    let (name, generated) = (&table.name, crate::types::notes_of(table).unwrap_or_default().generated);
+    let is_generated = |column| column >= own || generated.iter().any(|it| it.column == column);
+    let (cause, lead) = match table.columns.get(first).filter(|_| missing.all(is_generated)) {
+        Some(column) => (
+            format!(
+                "the server logs updates and deletes of {name} without its generated column {}",
+                column.name
+            ),
+            "exclude the table, or drop its generated columns or make them plain ones, then",
+        ),
+        None => (
+            format!("a change to {name} was logged without some of its columns"),
+            "set binlog_row_image = FULL for every writer, then",
+        ),
+    };
+    Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, lead))
+}
+
+pub(super) struct Header<'a> {
+    /// How many the table has.
+    columns: usize,
+    /// For the first image of each row and for its last, a bit for each column that it has.
+    present: [&'a [u8]; 2],
+}
+
+/// Reads an event up to its first row.
+pub(super) fn read_header<'a>(reader: &mut Reader<'a>, kind: u8) -> Result<Header<'a>, Flaw> {
     reader.take(8)?;
     if kind >= kind::WRITE_ROWS {
         let extra_bytes = (reader.le(2)? as usize).checked_sub(2).ok_or(Flaw::Malformed)?;
         reader.take(extra_bytes)?;
     }
-    let (columns, mut is_whole) = (reader.packed()?, true);
-    for _ in 0..images(kind) {
-        let present = reader.take(columns.div_ceil(8))?;
-        is_whole &= (0..columns).all(|column| is_set(present, column));
-    }
-    Ok((columns, is_whole))
+    let columns = reader.packed()?;
+    let first = reader.take(columns.div_ceil(8))?;
+    let last = if images(kind) == 2 { reader.take(columns.div_ceil(8))? } else { first };
+    Ok(Header { columns, present: [first, last] })
 }

@@ -59,10 +59,11 @@ impl Collation {
     }
 
     /// Refuses what no probe can show: an index that disagrees with the server's own comparisons.
-    pub(crate) fn check_type(name: &str, kind: &Kind) -> Result<()> {
+    pub(crate) fn check_type(name: &str, kind: &Kind, is_mariadb: bool) -> Result<()> {
         // MariaDB's index compares a CHAR with its padding, and its WHERE without. That matters under NO PAD, and
         // in Thai, which moves tone marks behind the padding.
-        if matches!(kind, Kind::Char(_)) && (name.contains("_nopad_") || name == "tis620_thai_ci") {
+        let is_no_pad = name.contains("_nopad_") || is_mariadb && name.contains("_0900_");
+        if matches!(kind, Kind::Char(_)) && (is_no_pad || name == "tis620_thai_ci") {
             return Err(unordered(
                 name,
                 "make the key column a VARCHAR, change its collation, or exclude its table",

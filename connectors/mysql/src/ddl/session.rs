@@ -46,6 +46,8 @@ pub(super) struct Session {
     pub(super) client: u16,
     pub(super) connection: u16,
     pub(super) utf8mb4_default: Option<u16>,
+    /// From MariaDB 11.2 on, the collations that the session has made their character sets' defaults.
+    pub(super) default_collations: Option<Vec<u16>>,
     /// It is given if the statement used it.
     pub(super) time_zone: Option<String>,
     /// `explicit_defaults_for_timestamp`, likewise.
@@ -65,6 +67,7 @@ impl Session {
             client: 45,
             connection: 45,
             utf8mb4_default: None,
+            default_collations: None,
             time_zone: None,
             explicit_timestamps: None,
             reach: Reach::Unsaid,
@@ -113,7 +116,8 @@ impl Session {
             }
             131 => {
                 let pairs = reader.byte()?;
-                reader.take(4 * usize::from(pairs))?;
+                let collations = (0..pairs).map(|_| Ok((reader.le(4)? >> 16) as u16));
+                self.default_collations = Some(collations.collect::<Result<_, Flaw>>()?);
             }
             19 | 20 => drop(reader.take(1)?),
             7 | 8 => drop(reader.take(2)?),

@@ -134,7 +134,7 @@ impl Known {
         if field.kind.is_text() {
             let charset = self.charset(link, charset_name).await?;
             if field.in_key {
-                Collation::check_type(collation_name, &field.kind)?;
+                Collation::check_type(collation_name, &field.kind, self.dialect(link).await?.is_mariadb)?;
                 field.prefix.map_or(Ok(()), |_| Collation::check_prefix(link, collation_name))?;
                 field.collation = Some(self.collation(link, collation_name, charset_name).await?);
             }

@@ -25,6 +25,12 @@ pub fn fill(connection: &mut Connection, table: &str, columns: &[(String, Vec<St
         .run(&format!("CREATE TABLE {table} (id INT PRIMARY KEY{types}); INSERT INTO {table} VALUES {rows}"));
 }
 
+/// MariaDB 11.8 leaves generated columns out of the updates and deletes that it logs.
+#[allow(dead_code, reason = "not every suite has generated columns")]
+pub fn omits_generated_columns() -> bool {
+    Server::shared().connect().query::<u8>("SELECT 0 /*M!110800 + 1 */") == [1]
+}
+
 /// Copies the database, then changes each row's `id`. The changelog's reader checks every before-image.
 pub fn round_trip(connection: &mut Connection, database: &str) -> Changelog {
     let server = Server::shared();

@@ -179,7 +179,7 @@ impl Maker<'_> {
                 self.dice.maybe(15, " COMMENT 'x, DROP y'")
             );
         }
-        if self.dice.percent(6) {
+        if self.dice.percent(6) && *super::shape::LOGS_GENERATED {
             return format!(
                 "{name} INT AS ({} IS NULL) {}",
                 self.known(),

@@ -1,10 +1,16 @@
 //! Tables to alter: how they begin, what the server says they are now, and writes to them.
 
-use plimsoll_tests::Connection;
+use std::sync::LazyLock;
+
+use plimsoll_tests::{Connection, Server};
 
 use super::dice::Dice;
 use super::types::{Family, value};
 use crate::support::field;
+
+/// MariaDB 11.8 leaves generated columns out of the updates that it logs, which stops a job.
+pub static LOGS_GENERATED: LazyLock<bool> =
+    LazyLock::new(|| Server::shared().connect().query::<u8>("SELECT 0 /*M!110800 + 1 */") == [0]);
 
 /// What a table has besides some random columns, and what follows those.
 const STARTS: [(&str, &str); 16] = [
@@ -50,7 +56,9 @@ pub fn quoted(name: &str) -> String {
 
 /// A CREATE TABLE, which the server may refuse.
 pub fn create(table: &str, dice: &mut Dice) -> String {
-    let (start, end) = STARTS[dice.below(STARTS.len() + 4).saturating_sub(4)];
+    let starts =
+        Vec::from_iter(STARTS.iter().filter(|(start, _)| *LOGS_GENERATED || !start.contains(" AS (")));
+    let (start, end) = starts[dice.below(starts.len() + 4).saturating_sub(4)];
     let columns: String = (0..2 + dice.below(4))
         .map(|number| {
             let family = Family::any(dice);

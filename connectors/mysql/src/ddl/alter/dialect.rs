@@ -25,8 +25,9 @@ pub(super) struct Dialect {
 
 impl Dialect {
     pub(super) async fn load(link: &mut Link, flavor: Flavor) -> Result<Self> {
-        let sql =
-            "SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets";
+        // MariaDB would show this session's own defaults.
+        let sql = "/*M!110200 SET STATEMENT character_set_collations = '' FOR */ \
+            SELECT character_set_name, default_collate_name, maxlen FROM information_schema.character_sets";
         let charsets: Vec<(String, String, usize)> = link.rows(DOING, sql).await?;
         let sql = match flavor {
             Flavor::MySql => "SELECT id, collation_name FROM information_schema.collations",
@@ -104,6 +105,10 @@ impl Context<'_> {
         is_binary: bool,
         inherited: Option<&str>,
     ) -> Step<String> {
+        // The session's `old_mode` decides, and is not logged.
+        if self.session.is_mariadb() && [charset, collation.map(charset_of)].contains(&Some("utf8")) {
+            return give_up("names utf8, which may mean utf8mb3 or utf8mb4");
+        }
         let find = |name: &str| {
             let names = aliases(name);
             self.dialect.collations.values().find(|known| names.contains(known)).cloned()
@@ -116,7 +121,15 @@ impl Context<'_> {
             _ if is_binary && base != "binary" => find(&format!("{base}_bin")),
             (None, None) => inherited.and_then(find),
             // From this version on, each session may have defaults of its own.
-            (Some(_), None) if self.session.is_mariadb() && self.dialect.version >= (11, 2, 0) => None,
+            (Some(name), None) if self.session.is_mariadb() && self.dialect.version >= (11, 2, 0) => {
+                let (name, stock, _) = self.charset(name)?;
+                let Some(numbers) = &self.session.default_collations else { return unknown() };
+                let chosen: Option<Vec<_>> =
+                    numbers.iter().map(|number| self.dialect.collations.get(number)).collect();
+                chosen.map(|chosen| {
+                    chosen.into_iter().find(|own| charset_of(own) == name).map_or(stock, |own| own).to_owned()
+                })
+            }
             (Some(name), None) => match self.session.utf8mb4_default.filter(|_| name == "utf8mb4") {
                 Some(number) => self.dialect.collations.get(&number).cloned(),
                 None => Some(self.charset(name)?.1.to_owned()),
