@@ -22,14 +22,16 @@ if [ -e "$PLIMSOLL_CACHE/$NATIVE/.complete" ]; then
 fi
 
 # Each is empty unless that server is installed.
-mysqld_in() { [ ! -e "$PLIMSOLL_CACHE/$1/.complete" ] || echo "$PLIMSOLL_CACHE/$1/${2:-bin/mysqld}"; }
-MYSQL_5=$(mysqld_in mysql-5.7)
-MYSQL_80=$(mysqld_in mysql-8.0)
-MYSQL_8=$(mysqld_in mysql-8.4)
-MYSQL_9=$(mysqld_in mysql-9.6)
+server_in() { [ ! -e "$PLIMSOLL_CACHE/$1/.complete" ] || echo "$PLIMSOLL_CACHE/$1/${2:-bin/mysqld}"; }
+MYSQL_5=$(server_in mysql-5.7)
+MYSQL_80=$(server_in mysql-8.0)
+MYSQL_8=$(server_in mysql-8.4)
+MYSQL_9=$(server_in mysql-9.6)
 MARIADB=$(command -v mariadbd || true)
-MARIADB_11=$(mysqld_in mariadb-11.8 sbin/mariadbd)
-export MYSQL_5 MYSQL_80 MYSQL_8 MYSQL_9 MARIADB MARIADB_11
+MARIADB_11=$(server_in mariadb-11.8 sbin/mariadbd)
+REDIS_8=$(server_in redis-8.8 bin/redis-server)
+VALKEY=$(server_in valkey-9.1 bin/valkey-server)
+export MYSQL_5 MYSQL_80 MYSQL_8 MYSQL_9 MARIADB MARIADB_11 REDIS_8 VALKEY
 # The folders that hold the sinks' test servers.
 export PLIMSOLL_KAFKA=$PLIMSOLL_CACHE/kafka PLIMSOLL_OPENSEARCH=$PLIMSOLL_CACHE/opensearch-3.5
 export PLIMSOLL_CONSOLE_TOOLS=$PLIMSOLL_CACHE/console-tools

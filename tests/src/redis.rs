@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use crate::server::KEEPER;
 use crate::wait_for;
 
-/// `redis-server` from the PATH. It keeps nothing on disk unless its flags say so.
+/// The program that `PLIMSOLL_REDIS` names, or else `redis-server` from the PATH. It keeps nothing on disk unless its flags say so.
 #[derive(Debug)]
 pub struct RedisServer {
     /// Its TCP port.
@@ -23,8 +23,8 @@ pub struct RedisServer {
 impl RedisServer {
     /// Starts a new server with these extra flags, in which `{port}` stands for its port.
     pub fn start(flags: &[&str]) -> Self {
-        let found = Command::new("redis-server").arg("--version").output();
-        found.expect("redis-server is on the PATH: run `scripts/setup sinks`");
+        let found = Command::new(program()).arg("--version").output();
+        found.expect("the Redis server is installed: run `scripts/setup sinks`");
         let folder = tempfile::Builder::new().prefix("plimsoll-redis-").tempdir().unwrap().keep();
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let fixed = ["--bind", "127.0.0.1", "--port", "{port}", "--unixsocket", "socket", "--save", ""];
@@ -38,7 +38,7 @@ impl RedisServer {
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
         let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).arg("redis-server").args(&self.flags);
+        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).arg(program()).args(&self.flags);
         keeper.current_dir(&self.folder).stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
         self.keeper = Some(keeper.spawn().unwrap());
         wait_for("Redis to start", || {
@@ -61,6 +61,10 @@ impl RedisServer {
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }
+}
+
+fn program() -> String {
+    std::env::var("PLIMSOLL_REDIS").unwrap_or_else(|_| "redis-server".to_owned())
 }
 
 impl Drop for RedisServer {

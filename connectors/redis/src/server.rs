@@ -9,11 +9,13 @@ use crate::OWN_PREFIX;
 use crate::link::Link;
 
 const BULK_BYTES: usize = 512 << 20;
-/// Every command that a script calls. One that was denied half-way would leave a batch unfinished.
-const SCRIPTED: &str = "exists get hdel hget hgetall hmget hset incr lindex llen ltrim rename rpush sadd set sismember \
-    smismember srandmember srem type unlink";
-const DENIED: &str = "local denied = {} for _, name in ipairs(ARGV) do \
-    if not redis.acl_check_cmd(name, KEYS[1], KEYS[1], KEYS[1]) then denied[#denied + 1] = name end end return denied";
+/// Every command that a script calls. One that was denied half-way would leave a batch unfinished. Each has a number of
+/// arguments that it takes, since Redis 8.6 and later say nothing about a call with another.
+const SCRIPTED: &str = "exists/1 get/1 hdel/2 hget/2 hgetall/1 hmget/2 hset/3 incr/1 lindex/2 llen/1 ltrim/3 rename/2 \
+    rpush/2 sadd/2 set/2 sismember/2 smismember/2 srandmember/2 srem/2 type/1 unlink/1";
+const DENIED: &str = "local denied = {} for name, count in ARGV[1]:gmatch('(%a+)/(%d)') do \
+    if not redis.acl_check_cmd(name, unpack({KEYS[1], KEYS[1], KEYS[1]}, 1, tonumber(count))) then \
+    denied[#denied + 1] = name end end return denied";
 
 pub(crate) fn grant() -> String {
     format!(
@@ -42,7 +44,10 @@ impl Server {
     }
 
     pub(crate) fn version(&self) -> String {
-        format!("Redis {}", self.get("redis_version"))
+        match self.info.get::<String>("valkey_version") {
+            Some(version) => format!("Valkey {version}"),
+            None => format!("Redis {}", self.get("redis_version")),
+        }
     }
 
     fn finding(&self, what: &str, remedy: &str) -> Error {
@@ -54,7 +59,7 @@ impl Server {
         let version = self.get("redis_version");
         if self.get("cluster_enabled") == "1" {
             Err(cluster(&self.name))
-        } else if self.get("redis_mode") == "sentinel" {
+        } else if ["redis_mode", "server_mode"].iter().any(|field| self.get(field) == "sentinel") {
             Err(self.finding("is a Sentinel", "give the address of the primary"))
         } else if version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0) < 7 {
             Err(self.finding(&format!("has version {version}"), "use Redis 7.0 or later"))
@@ -81,8 +86,8 @@ impl Server {
     }
 
     pub(crate) async fn check_rights(&self, link: &mut Link) -> Result<()> {
-        let (script, commands) = (Script::new(DENIED), Vec::from_iter(SCRIPTED.split(' ')));
-        let denied: Vec<String> = link.run(script.key(format!("{OWN_PREFIX}tables")).arg(commands)).await?;
+        let script = Script::new(DENIED);
+        let denied: Vec<String> = link.run(script.key(format!("{OWN_PREFIX}tables")).arg(SCRIPTED)).await?;
         match denied.is_empty() {
             true => Ok(()),
             false => Err(self.finding(&format!("denies the user {}", denied.join(", ")), &grant())),
