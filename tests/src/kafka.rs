@@ -13,6 +13,20 @@ use crate::{PASSWORD, wait_for};
 /// A test is over before the optimising compiler would pay.
 const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms256m -Xmx768m";
 const FULL_SPEED: &str = "-XX:+UseParallelGC -Xms1g -Xmx1g";
+/// Confluent Cloud's rules for new topics, as far as they bear on a job.
+const HOSTED_POLICY: &str = r#"
+public class Hosted implements org.apache.kafka.server.policy.CreateTopicPolicy {
+    public void validate(RequestMetadata topic) {
+        if (topic.topic().startsWith("__")) return;
+        var config = topic.configs();
+        if (Long.parseLong(config.getOrDefault("segment.bytes", "104857600")) < 52428800
+                || config.containsKey("unclean.leader.election.enable")) {
+            throw new org.apache.kafka.common.errors.PolicyViolationException("not allowed: " + config);
+        }
+    }
+    public void configure(java.util.Map<String, ?> settings) {}
+    public void close() {}
+}"#;
 
 /// One broker, from the jars in `PLIMSOLL_KAFKA`.
 #[derive(Debug)]
@@ -37,20 +51,25 @@ impl Broker {
 
     /// Starts a new one.
     pub fn start() -> Self {
-        Self::start_with(QUICK_START, None)
+        Self::start_with(QUICK_START, None, None)
+    }
+
+    /// Starts one that restricts new topics as a hosted service does, and has these further lines of settings.
+    pub fn hosted(settings: &str) -> Self {
+        Self::start_with(QUICK_START, None, Some(settings))
     }
 
     /// Starts one that is slower to start and faster to run.
     pub fn for_benchmark() -> Self {
-        Self::start_with(FULL_SPEED, None)
+        Self::start_with(FULL_SPEED, None, None)
     }
 
     /// Starts one with TLS. The PEM file `identity` has its key and its certificate, and `authority` signs its clients'.
     pub fn secured(identity: &Path, authority: &Path) -> Self {
-        Self::start_with(QUICK_START, Some((identity, authority)))
+        Self::start_with(QUICK_START, Some((identity, authority)), None)
     }
 
-    fn start_with(java_flags: &'static str, tls: Option<(&Path, &Path)>) -> Self {
+    fn start_with(java_flags: &'static str, tls: Option<(&Path, &Path)>, hosted: Option<&str>) -> Self {
         let folder = tempfile::Builder::new().prefix("plimsoll-kafka-").tempdir().unwrap().keep();
         let free = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [port, controller, login_port, certificate_port] =
@@ -67,6 +86,14 @@ impl Broker {
              log.cleaner.dedupe.buffer.size=8388608\nlog.index.size.max.bytes=1048576\n",
             folder.display()
         );
+        if let Some(own) = hosted {
+            settings += &format!("create.topic.policy.class.name=Hosted\n{own}\n");
+            fs::write(folder.join("Hosted.java"), HOSTED_POLICY).unwrap();
+            let mut compiler = Command::new("javac");
+            compiler.args(["-proc:none", "-cp", &class_path(&folder)]).arg(folder.join("Hosted.java"));
+            let compiled = compiler.output().expect("javac can be run");
+            assert!(compiled.status.success(), "{compiled:?}");
+        }
         let mut users = Vec::new();
         if let Some((identity, authority)) = tls {
             listeners +=
@@ -93,7 +120,7 @@ impl Broker {
         fs::write(folder.join("server.properties"), settings).unwrap();
 
         let formatted = Command::new("java")
-            .args(java(QUICK_START))
+            .args(java(QUICK_START, &folder))
             .args(["kafka.tools.StorageTool", "format", "--cluster-id=cGxpbXNvbGwtdGVzdHMtMQ", "--config"])
             .arg(folder.join("server.properties"))
             .args(users)
@@ -109,7 +136,11 @@ impl Broker {
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
         let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).arg("java").args(java(self.java_flags));
+        keeper
+            .args(["-c", KEEPER, "keeper"])
+            .arg(&self.folder)
+            .arg("java")
+            .args(java(self.java_flags, &self.folder));
         keeper.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
         self.keeper =
             Some(keeper.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
@@ -150,11 +181,15 @@ impl Drop for Broker {
     }
 }
 
-fn java(flags: &str) -> Vec<String> {
+fn class_path(folder: &Path) -> String {
     let home =
         std::env::var("PLIMSOLL_KAFKA").expect("PLIMSOLL_KAFKA names the broker's folder: run `make test`");
     assert!(Path::new(&home).join(".complete").exists(), "Kafka is not installed: run scripts/setup-kafka");
+    format!("{home}/lib/*:{}", folder.display())
+}
+
+fn java(flags: &str, folder: &Path) -> Vec<String> {
     let logging = "-XX:-UsePerfData -Dorg.slf4j.simpleLogger.defaultLogLevel=warn \
         -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info -cp";
-    flags.split(' ').chain(logging.split(' ')).map(String::from).chain([format!("{home}/lib/*")]).collect()
+    flags.split(' ').chain(logging.split(' ')).map(String::from).chain([class_path(folder)]).collect()
 }

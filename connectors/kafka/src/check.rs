@@ -8,7 +8,7 @@ use plimsoll_kit::Report;
 
 use crate::client::{Cluster, Reader, Topic};
 use crate::format::Encoder;
-use crate::session::{check_compaction, check_foreign_rows, damaged_topics, lost, new_topic};
+use crate::session::{check_compaction, check_foreign_rows, damaged_topics, expiry, lost, new_topic};
 use crate::state::{self, Claims, Ledger, Rows, Seat};
 
 struct Survey<'a> {
@@ -86,6 +86,7 @@ fn topics(cluster: &Cluster, job: Option<u64>, tables: &[Arc<Table>], report: &m
         let cause = format_args!("the topic {name} may lose committed records when a broker fails");
         report.warnings.push(finding(cause, "set its unclean.leader.election.enable to false"));
     }
+    report.warnings.extend(expiry(&topics));
     let (mut ledger, mut claims) = (Ledger::new(job.unwrap_or_default()), Claims::default());
     if let Some(topic) = topics.get(state_topic) {
         state::check_topic(state_topic, topic)?;

@@ -96,7 +96,7 @@ pub struct Options {
     pub partitions: Option<u16>,
     /// The replicas of a topic that the job creates. By default, the broker's number.
     pub replicas: Option<u8>,
-    /// Other settings of a table's topic that the job creates, such as `retention.ms`.
+    /// Other settings of a table's topic that the job creates, such as `retention.ms`, which is unlimited by default.
     pub topic_config: BTreeMap<String, String>,
     /// Patterns of the tables whose consumers act on a truncate record in Debezium's or Canal's format.
     pub allow_truncate: Vec<String>,
@@ -110,7 +110,7 @@ pub struct Options {
     pub sasl: Option<Sasl>,
     /// How records are compressed.
     pub compression: Compression,
-    /// The longest that one batch may take, and that a crashed job may hold consumers up.
+    /// The longest that one batch may take. Transactions get that long only while shorter timeouts do not suffice.
     pub transaction_timeout_seconds: u32,
 }
 

@@ -133,7 +133,7 @@ fn serve(
             Call::Commit(commit) => session.commit(&commit)?,
             Call::Probe => session.probe()?,
             // A run with nothing to commit would otherwise end as if all were well.
-            Call::Close => return session.check_none_lost(),
+            Call::Close => return session.check_none_lost().and_then(|()| session.forget_timeout()),
         }
         drop(answers.send(Ok(session.held())));
     }

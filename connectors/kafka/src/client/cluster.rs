@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Error, ErrorKind, Result};
-use rdkafka::admin::{self, AdminClient, AdminOptions, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigSource, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
@@ -22,6 +22,8 @@ pub(crate) struct Topic {
     pub(crate) is_compacted: bool,
     /// Whether old records are deleted.
     pub(crate) expires: bool,
+    /// Whether that happens by a limit of the brokers', which nobody has chosen for this topic.
+    pub(crate) expires_by_default: bool,
     /// Whether a replica that lacks committed records may become the leader.
     pub(crate) may_lose_records: bool,
 }
@@ -29,7 +31,8 @@ pub(crate) struct Topic {
 pub(crate) struct NewTopic<'a> {
     pub(crate) name: &'a str,
     pub(crate) partitions: Option<usize>,
-    pub(crate) config: Vec<(&'a str, &'a str)>,
+    /// The settings to ask for, best first. The next are tried if the brokers' policy forbids them.
+    pub(crate) configs: Vec<Vec<(&'a str, &'a str)>>,
 }
 
 pub(crate) struct Cluster {
@@ -80,19 +83,25 @@ impl Cluster {
 
     /// Returns whether it was this call that made the topic. With `is_trial` it only asks whether it could.
     pub(crate) fn create(&self, topic: &NewTopic<'_>, is_trial: bool) -> Result<bool> {
-        let new = admin::NewTopic {
-            name: topic.name,
-            num_partitions: topic.partitions.map_or(-1, |count| count as i32),
-            replication: TopicReplication::Fixed(self.settings.options.replicas.map_or(-1, i32::from)),
-            config: topic.config.clone(),
-        };
-        let (doing, options) =
-            (format!("create the topic {}", topic.name), admin_options().validate_only(is_trial));
-        match wait(&doing, self.admin.create_topics([&new], &options))?.pop() {
-            Some(Ok(_)) => Ok(true),
-            Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
-            Some(Err((_, code))) => Err(judge(doing, code, code)),
-            None => Err(outage(format_args!("cannot {doing}: there is no answer"))),
+        let doing = format!("create the topic {}", topic.name);
+        let options = admin_options().validate_only(is_trial);
+        let mut configs = topic.configs.iter().peekable();
+        loop {
+            let new = admin::NewTopic {
+                name: topic.name,
+                num_partitions: topic.partitions.map_or(-1, |count| count as i32),
+                replication: TopicReplication::Fixed(self.settings.options.replicas.map_or(-1, i32::from)),
+                config: configs.next().cloned().unwrap_or_default(),
+            };
+            return match wait(&doing, self.admin.create_topics([&new], &options))?.pop() {
+                Some(Ok(_)) => Ok(true),
+                Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
+                Some(Err((_, Code::PolicyViolation | Code::InvalidConfig))) if configs.peek().is_some() => {
+                    continue;
+                }
+                Some(Err((_, code))) => Err(judge(doing, code, code)),
+                None => Err(outage(format_args!("cannot {doing}: there is no answer"))),
+            };
         }
     }
 
@@ -109,12 +118,20 @@ impl Cluster {
                 let specifier = admin::OwnedResourceSpecifier::Topic((*name).to_owned());
                 let config = answers.iter().flatten().find(|config| config.specifier == specifier);
                 let get = |key| config?.get(key)?.value.as_deref();
+                let is_default_limit = |key: &&str| {
+                    config.and_then(|config| config.get(key)).is_some_and(|entry| {
+                        entry.source != ConfigSource::DynamicTopic && entry.value.as_deref() != Some("-1")
+                    })
+                };
                 let topic = || {
+                    let expires = get("cleanup.policy")?.contains("delete");
                     Some(Topic {
                         partitions: *listed.get(*name).filter(|count| **count > 0)?,
                         message_max_bytes: get("max.message.bytes")?.parse().ok()?,
                         is_compacted: get("cleanup.policy")?.contains("compact"),
-                        expires: get("cleanup.policy")?.contains("delete"),
+                        expires,
+                        expires_by_default: expires
+                            && ["retention.ms", "retention.bytes"].iter().any(is_default_limit),
                         may_lose_records: get("unclean.leader.election.enable") == Some("true"),
                     })
                 };

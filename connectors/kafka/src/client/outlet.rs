@@ -95,7 +95,12 @@ impl Outlet {
     }
 
     /// The job's producer. Once this returns, every earlier one is fenced, and its transaction has been decided.
-    pub(crate) fn fencing(settings: &Settings, job: u64, batch_bytes: usize) -> Result<Self> {
+    pub(crate) fn fencing(
+        settings: &Settings,
+        job: u64,
+        batch_bytes: usize,
+        timeout_seconds: u32,
+    ) -> Result<Self> {
         let compression = match settings.options.compression {
             Compression::None => "none",
             Compression::Gzip => "gzip",
@@ -106,10 +111,7 @@ impl Outlet {
             settings,
             &[
                 ("transactional.id", &format!("plimsoll-{job:016x}")),
-                (
-                    "transaction.timeout.ms",
-                    &(settings.options.transaction_timeout_seconds * 1000).to_string(),
-                ),
+                ("transaction.timeout.ms", &(timeout_seconds * 1000).to_string()),
                 ("compression.type", compression),
                 ("batch.size", &batch_bytes.to_string()),
                 // The client's thread spins while a record is overdue and its partition has a request under way. A longer
@@ -188,9 +190,9 @@ impl Outlet {
         Ok(())
     }
 
-    /// How long the transaction has been open.
-    pub(crate) fn age(&self) -> Duration {
-        self.begun.map_or(Duration::ZERO, |begun| begun.elapsed())
+    /// How long the transaction has been open, if one is.
+    pub(crate) fn age(&self) -> Option<Duration> {
+        self.begun.map(|begun| begun.elapsed())
     }
 
     pub(crate) fn send(&mut self, topic: usize, partition: usize, message: &Message<'_>) -> Result<()> {

@@ -108,7 +108,8 @@ pub(super) fn judge(doing: impl Display, code: Code, why: impl Display) -> Error
         | Code::InvalidReplicationFactor
         | Code::InvalidConfig
         | Code::PolicyViolation => {
-            "correct the sink's `partitions`, `replicas` or `topic_config`, or create the topic yourself"
+            "correct the sink's `partitions`, `replicas` or `topic_config`, which asks for unlimited retention unless it sets \
+             retention.ms and retention.bytes, or create the topic yourself"
         }
         Code::InvalidRecord | Code::InvalidTimestamp | Code::MessageBatchTooLarge => {
             "check the topic's cleanup.policy and segment.bytes, its rules for records, and this machine's clock"

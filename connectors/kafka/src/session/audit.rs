@@ -98,10 +98,13 @@ impl Session {
     /// Makes other jobs open the sink again before they can commit, and so read the claims again.
     pub(super) fn fence(&self, jobs: BTreeSet<u64>) -> Result<()> {
         let mut others = jobs.into_iter().filter(|job| *job != self.run.job());
-        others.try_for_each(|job| Outlet::fencing(&self.settings, job, BATCH_BYTES).map(drop))
+        others.try_for_each(|job| {
+            Outlet::fencing(&self.settings, job, BATCH_BYTES, self.timeout.seconds()).map(drop)
+        })
     }
 
     pub(crate) fn probe(&mut self) -> Result<()> {
+        self.shorten_timeout_if_due()?;
         if self.audited.elapsed() < AUDIT_EVERY {
             return Ok(());
         }

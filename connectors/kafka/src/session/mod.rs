@@ -5,6 +5,7 @@ mod events;
 mod reshape;
 mod seating;
 mod stream;
+mod timeout;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use std::time::Instant;
 use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Result, Run, TableName};
 
 pub(crate) use self::audit::{damaged_topics, lost};
-pub(crate) use self::seating::{check_foreign_rows, new_topic};
+pub(crate) use self::seating::{check_foreign_rows, expiry, new_topic};
 use self::stream::Stream;
 pub(crate) use self::stream::check_compaction;
+use self::timeout::Timeout;
 use crate::client::{Cluster, Outlet, Reader, Topic};
 use crate::format::Scratch;
 use crate::settings::Settings;
@@ -26,6 +28,7 @@ pub(crate) struct Session {
     settings: Arc<Settings>,
     run: Run,
     outlet: Outlet,
+    timeout: Timeout,
     cluster: Cluster,
     reader: Reader,
     /// As the open transaction would leave it. After an error it is of no more use.
@@ -44,6 +47,31 @@ pub(crate) struct Session {
     batch_bytes: Arc<AtomicUsize>,
 }
 
+/// Makes the run's producer, which fences all earlier ones, and brings `ledger` up to date.
+fn take_over(
+    cluster: &Cluster,
+    reader: &Reader,
+    run: &Run,
+    ledger: &mut Ledger,
+    batch_bytes: usize,
+) -> Result<(Outlet, Timeout)> {
+    let settings = cluster.settings();
+    loop {
+        // Kafka sides with the producer that came last, even a zombie. Most are caught here, before they disturb anyone.
+        ledger.glance(reader)?;
+        run.check_epoch(ledger.head.epoch)?;
+        let recorded = ledger.timeout_seconds;
+        let timeout = Timeout::new(recorded, settings.options.transaction_timeout_seconds, Instant::now());
+        let outlet = Outlet::fencing(settings, run.job(), batch_bytes, timeout.seconds())?;
+        // From here on only this producer can change the ledger, or else it can commit nothing.
+        ledger.catch_up(cluster, reader)?;
+        run.check_epoch(ledger.head.epoch)?;
+        if ledger.timeout_seconds == recorded {
+            return Ok((outlet, timeout));
+        }
+    }
+}
+
 impl Session {
     pub(crate) fn open(settings: &Arc<Settings>, run: Run, batch_bytes: Arc<AtomicUsize>) -> Result<Self> {
         let (cluster, reader) = (Cluster::connect(settings)?, Reader::new(settings)?);
@@ -53,19 +81,14 @@ impl Session {
         }
         state::check_topic(state_topic, &cluster.describe(&[state_topic])?[state_topic])?;
 
-        // Kafka sides with the producer that came last, even a zombie. Most are caught here, before they disturb anyone.
         let mut ledger = Ledger::new(run.job());
-        ledger.glance(&reader)?;
-        run.check_epoch(ledger.head.epoch)?;
-        let outlet = Outlet::fencing(settings, run.job(), batch_bytes.load(Relaxed))?;
-        // From here on only this producer can change the ledger, or else it can commit nothing.
-        ledger.catch_up(&cluster, &reader)?;
-        run.check_epoch(ledger.head.epoch)?;
+        let (outlet, timeout) = take_over(&cluster, &reader, &run, &mut ledger, batch_bytes.load(Relaxed))?;
 
         let mut session = Self {
             settings: Arc::clone(settings),
             run,
             outlet,
+            timeout,
             cluster,
             reader,
             ledger,
@@ -85,6 +108,9 @@ impl Session {
 
     fn begin_run(&mut self) -> Result<()> {
         self.audit()?;
+        if let Some(warning) = expiry(&self.topics) {
+            tracing::warn!("{warning}");
+        }
         let mut batch = self.held();
         if batch.take_if(|batch| self.run.may_start_over(*batch)).is_some() {
             // Consumers may have read the batches that were lost.
@@ -118,12 +144,35 @@ impl Session {
             self.ledger.set_ends(&topic, ends);
         }
         self.ledger.write(&mut self.outlet, state_topic)?;
+        self.timeout.note_commit(self.outlet.age().unwrap_or_default(), Instant::now());
         self.outlet.commit()
+    }
+
+    /// Has the next producer begin with the short timeout.
+    pub(crate) fn forget_timeout(&mut self) -> Result<()> {
+        match self.ledger.timeout_seconds {
+            Some(_) => self.ledger.write_timeout(&self.settings, None),
+            None => Ok(()),
+        }
+    }
+
+    fn shorten_timeout_if_due(&mut self) -> Result<()> {
+        if self.outlet.age().is_some() || !self.timeout.is_too_long(Instant::now()) {
+            return Ok(());
+        }
+        self.forget_timeout()?;
+        let batch_bytes = self.batch_bytes.load(Relaxed);
+        (self.outlet, self.timeout) =
+            take_over(&self.cluster, &self.reader, &self.run, &mut self.ledger, batch_bytes)?;
+        tracing::info!("batches are quick again, so Kafka transactions get {} s", self.timeout.seconds());
+        self.streams.clear();
+        // Another job may have taken a topic over, and fenced only the old producer.
+        self.audit()
     }
 
     /// Gives the open transaction up, and returns the error that lies behind `error`.
     pub(crate) fn fail(&mut self, error: Error) -> Error {
-        let (age, limit_seconds) = (self.outlet.age(), self.settings.options.transaction_timeout_seconds);
+        let (age, limit_seconds) = (self.outlet.age().unwrap_or_default(), self.timeout.seconds());
         self.outlet.abort();
         if error.kind() != ErrorKind::Outage {
             return error;
@@ -146,17 +195,20 @@ impl Session {
         {
             return replaced;
         }
-        // Another try at the same batch would end in the same way.
-        if age.as_secs() >= limit_seconds.into() {
-            let cause = format!(
-                "a batch took more than the {limit_seconds} s that its Kafka transaction may: {}",
-                error.cause()
-            );
-            return Error::new(ErrorKind::Sink, cause).with_remedy(
-                "raise the sink's `transaction_timeout_seconds`, and the brokers' transaction.max.timeout.ms to match",
-            );
+        if age.as_secs() < limit_seconds.into() {
+            return error;
         }
-        error
+        let cause = format!("a batch took more than the {limit_seconds} s that its Kafka transaction may");
+        match self.timeout.longer() {
+            Some(seconds) => ledger.write_timeout(&self.settings, Some(seconds)).err().unwrap_or_else(|| {
+                Error::new(ErrorKind::Outage, format!("{cause}, so the next try gets {seconds} s"))
+                    .with_remedy("start the job again, if it does not try again by itself")
+            }),
+            // Another try at the same batch would end in the same way.
+            None => Error::new(ErrorKind::Sink, format!("{cause}: {}", error.cause())).with_remedy(
+                "raise the sink's `transaction_timeout_seconds`, and the brokers' transaction.max.timeout.ms to match",
+            ),
+        }
     }
 
     pub(crate) fn close(&mut self) {

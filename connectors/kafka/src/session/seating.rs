@@ -6,13 +6,36 @@ use plimsoll_engine::{Error, ErrorKind, Event, Part, Result, TableName};
 use plimsoll_kit::Existing;
 
 use super::Session;
-use crate::client::NewTopic;
+use crate::client::{NewTopic, Topic};
 use crate::settings::Settings;
 use crate::state::{Claim, Claims, Found, Seat};
 
+/// A consumer that starts late needs every record. Compaction would not do: it cannot keep records that have no key, and it
+/// leaves updates and deletes of rows that the consumer never got, which one that retracts before-images gets wrong.
+const KEEP_ALL: [(&str, &str); 3] =
+    [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+
 pub(crate) fn new_topic<'a>(settings: &'a Settings, name: &'a str) -> NewTopic<'a> {
-    let config = settings.options.topic_config.iter().map(|(key, value)| (&**key, &**value)).collect();
-    NewTopic { name, partitions: settings.options.partitions.map(usize::from), config }
+    let mut config = BTreeMap::from(KEEP_ALL);
+    config.extend(settings.options.topic_config.iter().map(|(key, value)| (&**key, &**value)));
+    let partitions = settings.options.partitions.map(usize::from);
+    NewTopic { name, partitions, configs: vec![Vec::from_iter(config)] }
+}
+
+/// The warning for topics that exist already and take the brokers' retention. Their settings are their owner's to change.
+pub(crate) fn expiry<'a>(topics: impl IntoIterator<Item = (&'a String, &'a Topic)>) -> Option<Error> {
+    let mut expiring = topics.into_iter().filter(|(_, topic)| topic.expires_by_default).map(|(name, _)| name);
+    let first = expiring.next()?;
+    let others = match expiring.count() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let cause = format!(
+        "the brokers' retention deletes old records of the topic {first}{others}, so a consumer that starts late misses rows"
+    );
+    Some(Error::new(ErrorKind::Sink, cause).with_remedy(
+        "set retention.ms and retention.bytes on each, to -1 to keep all, and resync the tables that have lost records",
+    ))
 }
 
 /// Fails unless the table may be written after the records that another program has left in its topic.
@@ -81,7 +104,11 @@ impl Session {
             }
         }
         Claims::write(&self.settings, &[], &void)?;
-        self.topics.extend(self.cluster.describe(&Vec::from_iter(topics.iter().copied()))?);
+        let described = self.cluster.describe(&Vec::from_iter(topics.iter().copied()))?;
+        if let Some(warning) = expiry(described.iter().filter(|(name, _)| !self.topics.contains_key(*name))) {
+            tracing::warn!("{warning}");
+        }
+        self.topics.extend(described);
         self.outlet.learn_topics()?;
         Ok(void.iter().map(|claim| claim.job).collect())
     }

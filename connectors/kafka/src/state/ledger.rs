@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PARTITIONS, Seat, decode, encode};
 use crate::client::{Cluster, Message, Outlet, Reader};
+use crate::settings::Settings;
 
 const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -21,6 +22,11 @@ pub(crate) struct Head {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ends {
     ends: Vec<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Timeout {
+    seconds: u32,
 }
 
 /// What consumers hold of a table.
@@ -60,6 +66,8 @@ pub(crate) struct Ledger {
     job: u64,
     next_offset: i64,
     pub(crate) head: Head,
+    /// The timeout that its transactions need, if a batch has outlasted the usual one.
+    pub(crate) timeout_seconds: Option<u32>,
     tables: BTreeMap<TableName, Held>,
     ends: BTreeMap<String, Vec<i64>>,
     /// Each record that is still to be written, with its value unless it is deleted.
@@ -69,7 +77,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn new(job: u64) -> Self {
         let (tables, ends, unwritten) = Default::default();
-        Self { job, next_offset: 0, head: Head::default(), tables, ends, unwritten }
+        Self { job, next_offset: 0, head: Head::default(), timeout_seconds: None, tables, ends, unwritten }
     }
 
     fn partition(&self) -> usize {
@@ -101,8 +109,12 @@ impl Ledger {
 
     fn read(&mut self, reader: &Reader, end: i64) -> Result<()> {
         let (lead, mut last) = (format!("{:016x}/", self.job), BTreeMap::new());
+        let timeout_key = self.timeout_key();
         reader.read(self.partition(), &mut self.next_offset, end, |_, key, value| {
-            if let Some(key) = key.strip_prefix(lead.as_bytes()) {
+            if key == timeout_key.as_bytes() {
+                let timeout = value.map(|value| decode::<Timeout>(&timeout_key, value)).transpose()?;
+                self.timeout_seconds = timeout.map(|timeout| timeout.seconds);
+            } else if let Some(key) = key.strip_prefix(lead.as_bytes()) {
                 last.insert(String::from_utf8_lossy(key).into_owned(), value.map(<[u8]>::to_vec));
             }
             Ok(())
@@ -177,6 +189,21 @@ impl Ledger {
     pub(crate) fn set_head(&mut self, head: Head) {
         self.unwritten.insert("head".to_owned(), Some(encode(&head)));
         self.head = head;
+    }
+
+    fn timeout_key(&self) -> String {
+        format!("timeout/{:016x}", self.job)
+    }
+
+    /// Writes it at once, outside any transaction, since the job's own has just failed.
+    pub(crate) fn write_timeout(&mut self, settings: &Settings, seconds: Option<u32>) -> Result<()> {
+        let (key, value) = (self.timeout_key(), seconds.map(|seconds| encode(&Timeout { seconds })));
+        let mut outlet = Outlet::plain(settings)?;
+        let topic = outlet.topic(&settings.options.state_topic);
+        let message = Message { key: Some(key.as_bytes()), value: value.as_deref(), header: None };
+        outlet.send(topic, self.partition(), &message)?;
+        self.timeout_seconds = seconds;
+        outlet.flush()
     }
 
     /// Adds what has changed to the open transaction.

@@ -92,14 +92,19 @@ impl Seat {
 }
 
 pub(crate) fn new_topic(name: &str) -> NewTopic<'_> {
-    // Each start reads what is not compacted yet, so segments are small.
-    let config = vec![
-        ("cleanup.policy", "compact"),
-        ("segment.bytes", "4194304"),
-        ("min.compaction.lag.ms", "0"),
-        ("unclean.leader.election.enable", "false"),
+    let compact = ("cleanup.policy", "compact");
+    // Each start reads what is not compacted yet, so segments are small. 50 MiB is the least that Confluent Cloud allows.
+    let configs = vec![
+        vec![
+            compact,
+            ("segment.bytes", "4194304"),
+            ("min.compaction.lag.ms", "0"),
+            ("unclean.leader.election.enable", "false"),
+        ],
+        vec![compact, ("segment.bytes", "52428800")],
+        vec![compact],
     ];
-    NewTopic { name, partitions: Some(PARTITIONS), config }
+    NewTopic { name, partitions: Some(PARTITIONS), configs }
 }
 
 pub(crate) fn check_topic(name: &str, topic: &Topic) -> Result<()> {
@@ -145,7 +150,7 @@ fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::ledger::Ends;
+    use super::ledger::{Ends, Timeout};
     use super::*;
 
     const SEAT: &str = r#""seat":{"topic":"orders","is_shared":false,"place":{"database":null,"table":"orders","is_routed":true,"origin":"eu/shop.orders","merge":"key"},"layout":{"format":"debezium","schemas":true,"decimals":"precise","partition_by":"key"}}"#;
@@ -159,6 +164,7 @@ mod tests {
     fn version_1_is_read_and_written_as_it_is_stored() {
         round_trip::<Head>(r#""epoch":3,"batch":{"job":18446744073709551615,"epoch":2,"number":7}"#);
         round_trip::<Ends>(r#""ends":[5,0,9]"#);
+        round_trip::<Timeout>(r#""seconds":80"#);
         round_trip::<Claim>(&format!(r#""job":255,"epoch":2,{SEAT},"found":"job","ousted":[9]"#));
         round_trip::<Held>(&format!(
             r#""name":{{"database":"shop","table":"orders"}},{SEAT},"claim":4,"partitions":3,"is_keyless":false,"rows":"stale","is_copying":true"#

@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Consumer, Fold, block_on, kafka, scene};
+use crate::support::{Consumer, Fold, block_on, kafka, scene, slow_scene};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -98,17 +98,36 @@ fn the_last_batch_is_found_behind_another_jobs_open_transaction() {
 
 #[test]
 fn a_batch_that_outlasts_its_transaction_stops_the_job_and_shows_nothing() {
-    let rows = Vec::from_iter((0..1200).map(|n| format!("({n}, REPEAT('x', 2000))"))).join(",");
-    let sql = format!("CREATE TABLE t (n INT, filler TEXT); INSERT INTO t VALUES {rows}");
-    let (server, consumer, job) = scene("slow", &sql, "transaction_timeout_seconds = 2");
-    // A table with no key is copied in one batch.
-    job.edit("[snapshot]", "[snapshot]\nrows_per_second = 150");
+    let (server, consumer, job) = slow_scene("slow", "transaction_timeout_seconds = 2");
     job.sync().fails(1, &["more than the 2 s", "transaction_timeout_seconds"]);
     assert_eq!(Fold::of(&consumer.read("plimsoll.slow.t")).rows("slow.t"), []);
     job.edit("seconds = 2", "seconds = 901");
-    job.sync().fails(1, &["transaction.max.timeout.ms"]);
+    let checked = job.run("check", &[]);
+    assert!(checked.code == Some(1) && checked.stdout.contains("transaction.max.timeout.ms"), "{checked:?}");
     job.edit("seconds = 901", "seconds = 60");
     job.edit("rows_per_second = 150", "");
     job.sync().ok();
     Fold::of(&consumer.read("plimsoll.slow.t")).assert_equals(server, "slow");
+}
+
+#[test]
+fn a_slow_batch_gets_a_longer_timeout_that_outlives_the_process_and_then_goes() {
+    let (server, consumer, job) = slow_scene("patient", "state_topic = \"patient\"");
+    job.edit("tables =", "retry_seconds = 0\ntables =");
+    job.sync().fails(75, &["more than the 20 s", "the next try gets 80 s"]);
+    let mut running = job.start("sync", &[]);
+    running.wait_until("the short timeout", |running| running.said().contains("transactions get 20 s"));
+    let before = job.status()["position"].clone();
+    server.run("INSERT INTO patient.t VALUES (-1, 'late')");
+    running.wait_until("a commit", |_| job.status()["position"] != before);
+    assert!(!running.said().contains("trying again"), "{}", running.said());
+    running.signal(Signal::TERM);
+    drop(running.wait());
+    Fold::of(&consumer.read("plimsoll.patient.t")).assert_equals(server, "patient");
+    let mut records = consumer.read("patient");
+    records.retain(|record| record.key.as_ref().is_some_and(|key| key.starts_with("timeout/")));
+    assert_eq!(
+        Vec::from_iter(records.iter().map(|record| record.value["seconds"].as_u64())),
+        [Some(80), None]
+    );
 }

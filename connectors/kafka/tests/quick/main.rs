@@ -1,10 +1,11 @@
-//! The Kafka sink's most telling tests, on one broker.
+//! The Kafka sink's most telling tests.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+use plimsoll_tests::{Broker, Server, wait_for};
 use serde_json::json;
-use support::{Fold, contract, scene};
+use support::{Consumer, Fold, contract, job, scene, slow_scene};
 
 #[test]
 fn the_contract_holds() {
@@ -54,4 +55,44 @@ fn debeziums_format_moves_keys_and_stops_at_a_truncate_until_it_is_allowed() {
         r#"{"id":5} c"#,
     ];
     assert_eq!(outline, wanted);
+}
+
+#[test]
+fn a_late_consumer_gets_whole_tables_from_a_hosted_broker_that_keeps_little() {
+    let starting = std::thread::spawn(Server::shared);
+    let broker = Broker::hosted(
+        "compression.type=zstd\nlog.retention.ms=1\nlog.retention.check.interval.ms=200\nlog.initial.task.delay.ms=0",
+    );
+    let (server, consumer) = (starting.join().unwrap(), Consumer::new(&broker));
+    server.run(
+        "CREATE DATABASE late; USE late; CREATE TABLE keyed (id INT PRIMARY KEY, n INT); CREATE TABLE bag (n INT); \
+         INSERT INTO keyed VALUES (1, 1), (2, 2); INSERT INTO bag VALUES (1), (1), (2)",
+    );
+    for format in ["plimsoll", "debezium", "canal"] {
+        let job =
+            job(server, &broker.url(), "late", &format!("format = \"{format}\"\nprefix = \"{format}\""));
+        assert!(!job.run("check", &[]).ok().contains("retention deletes"));
+        job.sync().ok();
+    }
+    // A topic that is there already keeps its settings. Once it has lost its records, the others' turn is past too.
+    consumer.create("older.late.keyed", 1, &[]);
+    let older = job(server, &broker.url(), "late", "prefix = \"older\"");
+    let warning = "retention deletes old records of the topic older.late.keyed,";
+    assert!(older.run("check", &[]).ok().contains(warning));
+    assert!(older.sync().stderr.contains(warning));
+    wait_for("retention", || (consumer.start("older.late.keyed") > 0).then_some(()));
+    Fold::of(&consumer.read("plimsoll.late.")).assert_equals(server, "late");
+    Fold::of(&consumer.read("debezium.late.")).assert_equals(server, "late");
+    assert_eq!([consumer.read("canal.late.keyed").len(), consumer.read("canal.late.bag").len()], [2, 3]);
+}
+
+#[test]
+fn a_killed_job_does_not_hold_consumers_up_for_long() {
+    let (_, consumer, job) = slow_scene("killed", "");
+    let mut running = job.start("sync", &[]);
+    let topic = "plimsoll.killed.t";
+    running.wait_until("rows in a transaction", |_| consumer.undecided(topic) > 10);
+    drop(running);
+    // This waits for the transaction's end, though for far less than the longest that one may take.
+    assert_eq!(Fold::of(&consumer.read(topic)).rows("killed.t"), []);
 }

@@ -120,6 +120,18 @@ impl Consumer {
         records
     }
 
+    /// The first offset that a topic's first partition still has.
+    pub fn start(&self, topic: &str) -> i64 {
+        self.uncommitted.fetch_watermarks(topic, 0, PATIENCE).unwrap().0
+    }
+
+    /// How many offsets of a topic lie behind an open transaction.
+    pub fn undecided(&self, topic: &str) -> i64 {
+        let partitions = self.partitions(topic);
+        let sum = |consumer| Some(ends(consumer, &partitions)?.values().sum::<i64>());
+        sum(&self.uncommitted).zip(sum(&self.committed)).map_or(0, |(all, stable)| all - stable)
+    }
+
     pub fn used_partitions(&self, name: &str) -> BTreeSet<i32> {
         self.read(name).iter().map(|record| record.partition).collect()
     }

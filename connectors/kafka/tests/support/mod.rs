@@ -29,6 +29,15 @@ pub fn scene(database: &str, sql: &str, keys: &str) -> (&'static Server, Consume
     (server, Consumer::new(broker), job(server, &broker.url(), database, keys))
 }
 
+/// The same, with a table that has no key and so is copied in one batch, which takes 30 s.
+pub fn slow_scene(database: &str, keys: &str) -> (&'static Server, Consumer, Job) {
+    let rows = Vec::from_iter((0..4500).map(|n| format!("({n}, REPEAT('x', 2000))"))).join(",");
+    let sql = format!("CREATE TABLE t (n INT, filler TEXT); INSERT INTO t VALUES {rows}");
+    let (server, consumer, job) = scene(database, &sql, keys);
+    job.edit("[snapshot]", "[snapshot]\nrows_per_second = 150");
+    (server, consumer, job)
+}
+
 pub fn kafka(broker: &Broker, options: serde_json::Value) -> Kafka {
     Kafka::new(Target::new(broker.url()), serde_json::from_value(options).unwrap()).unwrap()
 }
