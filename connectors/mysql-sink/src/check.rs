@@ -144,11 +144,9 @@ async fn check_table(
             "if they are to be kept, route the table elsewhere",
         )),
     }
-    let has_primary_key = table.key.name == "PRIMARY"
-        || matches!(merge, Some(Merge::Key | Merge::Column)) && !table.is_keyless();
-    if !has_primary_key && variables.get("sql_require_primary_key").is_some_and(|value| value == "ON") {
+    if let Some(setting) = requires_key(variables, table, *merge) {
         return Err(finding(
-            format_args!("{name} has no primary key, and the sink requires one"),
+            format_args!("{name} has no primary key, and the sink requires one, by its {setting}"),
             "give it one, or exclude it",
         ));
     }
@@ -162,4 +160,28 @@ async fn check_table(
         report.warnings.extend((!report.warnings.contains(&warning)).then_some(warning));
     }
     Ok(())
+}
+
+/// The setting by which the sink refuses the table, or its rows, for want of a primary key.
+fn requires_key(variables: &Variables, table: &Table, merge: Option<Merge>) -> Option<&'static str> {
+    let variable = |name: &str| variables.get(name).map_or("", String::as_str);
+    let has_primary = !table.is_keyless() && (table.key.name == "PRIMARY" || merge.is_some());
+    if has_primary || variable("sql_generate_invisible_primary_key") == "ON" {
+        return None;
+    }
+    // InnoDB takes a unique index of whole NOT NULL columns for the primary key, and most rules do too.
+    let lacks_any = table.is_keyless() || !table.key.prefixes.is_empty();
+    let rules = [
+        ("sql_require_primary_key", variable("sql_require_primary_key") == "ON"),
+        ("innodb_force_primary_key", lacks_any && variable("innodb_force_primary_key") == "ON"),
+        ("Group Replication", lacks_any && !variable("group_replication_group_name").is_empty()),
+        ("pxc_strict_mode", lacks_any && matches!(variable("pxc_strict_mode"), "ENFORCING" | "MASTER")),
+        (
+            "wsrep_mode",
+            lacks_any
+                && variable("wsrep_on") == "ON"
+                && variable("wsrep_mode").contains("REQUIRED_PRIMARY_KEY"),
+        ),
+    ];
+    rules.into_iter().find(|(_, refuses)| *refuses).map(|(setting, _)| setting)
 }

@@ -1,6 +1,6 @@
 //! One run's work, on a task of its own. It writes the next statement while the server runs the last.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,8 @@ const WATCH_REST_FACTOR: u32 = 50;
 /// A sender that is dropped means that the session has ended with an error.
 #[derive(Debug)]
 pub(crate) enum Order {
+    /// These tables are about to be repaired.
+    Repair(Vec<TableName>),
     Write(Part),
     Commit(Commit, oneshot::Sender<()>),
     Probe(oneshot::Sender<()>),
@@ -93,6 +95,9 @@ impl Session {
     pub(crate) async fn run(mut self, mut orders: mpsc::Receiver<Order>) -> Result<()> {
         while let Some(order) = orders.recv().await {
             let (outcome, done) = match order {
+                Order::Repair(tables) => {
+                    (self.line.desk().await.map(|desk| desk.doubted.extend(tables)), None)
+                }
                 Order::Write(part) => (self.write(&part).await, None),
                 Order::Commit(commit, done) => (self.commit(&commit).await, Some(done)),
                 Order::Probe(done) => (self.probe().await, Some(done)),
@@ -188,6 +193,13 @@ impl Session {
         // DDL moves rows to other tables, and gives columns other types.
         if desk.is_due() {
             self.earlier_fits.clear();
+        }
+        if !desk.doubted.is_empty() {
+            let doubted = commit.checkpoint().progress.tables.values().filter(|entry| entry.is_doubted);
+            let doubted: HashSet<_> = doubted.map(|entry| &entry.name).collect();
+            for repaired in desk.doubted.extract_if(|name| !doubted.contains(name)) {
+                self.earlier_fits.remove(&repaired);
+            }
         }
         self.is_in_batch = false;
         self.fence.commit(desk, commit).await?;

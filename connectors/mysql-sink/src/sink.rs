@@ -80,6 +80,7 @@ impl Sink for MySqlSink {
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         let job = self.opened()?.job;
+        self.order(Order::Repair(holdings.tables().map(|table| table.name.clone()).collect()), None).await?;
         MySqlView::open(&self.settings, job).await?.read_back(holdings).await
     }
 

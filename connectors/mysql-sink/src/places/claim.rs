@@ -5,12 +5,11 @@ use plimsoll_kit::{Existing, ORIGIN_COLUMN, Place};
 use plimsoll_mysql::shared as sql;
 
 use super::records::WRITING;
-use super::{Desk, Fence, Holding, Stage, name_digest};
+use super::{Desk, Fence, Holding, Stage};
 use crate::rows::quoted;
 use crate::schema::{Found, Layout, ORIGIN_MAX_CHARS};
 use crate::server::Grants;
 
-const LOCK_SECONDS: u32 = 60;
 const APART: &str = "route them to different tables, or give both routes the same `origin`";
 
 /// What is in a place that a source table may have.
@@ -32,7 +31,7 @@ impl Desk {
     /// Fails at once if the job would capture its own records.
     pub(crate) async fn look_for_feedback(&mut self) -> Result<()> {
         let Some(source) = &self.settings.source else { return Ok(()) };
-        self.is_source = source.is_behind(&mut self.link).await?;
+        self.is_source = source.is_behind(&mut self.link, &self.dialect).await?;
         let shadow = format!("{}_1_1_1", self.job);
         ["jobs", "holdings", &shadow]
             .iter()
@@ -52,27 +51,6 @@ impl Desk {
         )))
     }
 
-    /// Holds until the end of the next commit, or of the DDL at hand. The server finds deadlocks among such locks and DDL's.
-    pub(super) async fn lock(&mut self, target: &TableName) -> Result<()> {
-        let (lock, doing) =
-            (self.lock_name("table", &name_digest(target)), format!("waiting for other jobs in {target}"));
-        if !self.locked.contains(&lock) {
-            let sql = format!("SELECT GET_LOCK({lock}, {LOCK_SECONDS})");
-            if self.link.row::<Option<bool>>(&doing, &sql).await? != Some(true) {
-                return Err(Error::new(ErrorKind::Outage, format!("another job is still changing {target}")));
-            }
-            self.locked.push(lock);
-        }
-        Ok(())
-    }
-
-    pub(super) async fn unlock(&mut self) -> Result<()> {
-        while let Some(lock) = self.locked.pop() {
-            self.link.run("releasing a lock", format!("DO RELEASE_LOCK({lock})")).await?;
-        }
-        Ok(())
-    }
-
     pub(crate) fn locate(&self, name: &TableName) -> Result<(Place, TableName)> {
         let place = self.settings.routes.place(name);
         let target = self.settings.target(name, &place, self.dialect.folds_names)?;
@@ -90,6 +68,8 @@ impl Desk {
         let layout = Layout::of(table, place.merge, &self.dialect)?;
         let mut holders = self.holdings_at(&target).await?;
         holders.retain(|holder| !matches!(holder.stage, Stage::Gone | Stage::Ousted));
+        let found = self.describe(&target).await?;
+        holders.retain(|holder| !found.as_ref().is_some_and(|found| holder.is_replaced_by(found)));
         let (mut rival, mut is_served, mut shards) = (None, false, vec![layout.clone()]);
         for holder in &holders {
             let is_own = holder.job() == self.job;
@@ -118,7 +98,6 @@ impl Desk {
             let remedy = "give each source a `name` and a route that merges, or";
             self.check_may_take(format!("{target} holds {} for another job, {rival}", place.origin), remedy)?;
         }
-        let found = self.describe(&target).await?;
         if let Some(found) = found.as_ref().filter(|_| !is_served) {
             let is_foreign = !holders.iter().any(Holding::is_in_target);
             let is_shared = place.merge.is_some() && found.has_origin();

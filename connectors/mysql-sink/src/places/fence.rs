@@ -1,8 +1,7 @@
 //! Keeps older runs out.
 //!
-//! Each commit checks the epoch. That cannot stop DDL, nor free the locks of a run that hangs. So each of a run's two
-//! connections also holds a named lock, and the next run kills the holders and waits until the locks are its own. A run
-//! never makes another connection to write on.
+//! Each commit checks the epoch. That cannot stop DDL, nor free the locks of a run that hangs. So the next run also ends
+//! the older one's connections. A run never makes another connection to write on.
 
 use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Result, Run};
 
@@ -10,11 +9,6 @@ use super::Desk;
 use super::records::{FORMAT, JobRecord, WRITING};
 use crate::rows::quoted;
 use crate::server::Link;
-
-const DOING: &str = "fencing the job's older runs";
-const WAIT_SECONDS: u32 = 30;
-const NO_SUCH_THREAD: u16 = 1094;
-const NOT_OWNER: u16 = 1095;
 
 /// One run's right to write.
 #[derive(Debug)]
@@ -35,9 +29,7 @@ impl Fence {
         // A stale run must not kill a newer one.
         run.check_epoch(desk.job_record(false).await?.unwrap_or_default().epoch)?;
         let mut side = desk.settings.dialer.dial().await?;
-        let locks = ["rows", "shadows"].map(|kind| desk.lock_name(kind, &desk.job));
-        seize(&mut desk.link, &locks[0]).await?;
-        seize(&mut side, &locks[1]).await?;
+        desk.end_older_runs(&mut side).await?;
 
         let mut record = desk.job_record(true).await?.unwrap_or_default();
         run.check_epoch(record.epoch)?;
@@ -109,6 +101,9 @@ impl Fence {
     pub(crate) async fn probe(&mut self, desk: &mut Desk) -> Result<()> {
         self.check(desk).await?;
         self.side.commit().await?;
+        if let Some(locker) = &mut desk.row_locker {
+            locker.run("keeping a connection open", "DO 0").await?;
+        }
         desk.link.commit().await
     }
 }
@@ -123,24 +118,4 @@ fn changed() -> Error {
 
 fn literal(batch: Option<BatchId>) -> String {
     batch.map_or("NULL".to_owned(), |batch| quoted(&batch.to_string()))
-}
-
-/// The server frees a lock only once its holder has ended its statement and rolled back.
-async fn seize(link: &mut Link, lock: &str) -> Result<()> {
-    let holder: Option<u64> = link.row(DOING, &format!("SELECT IS_USED_LOCK({lock})")).await?;
-    if let Some(holder) = holder {
-        match link.run(DOING, format!("KILL {holder}")).await {
-            Err(failure) if ![Some(NO_SUCH_THREAD), Some(NOT_OWNER)].contains(&failure.code) => {
-                return Err(failure.error);
-            }
-            _ => {}
-        }
-    }
-    if link.row::<Option<bool>>(DOING, &format!("SELECT GET_LOCK({lock}, {WAIT_SECONDS})")).await?
-        == Some(true)
-    {
-        return Ok(());
-    }
-    Err(Error::new(ErrorKind::Outage, "an older run of the job still has a connection to the sink")
-        .with_remedy("wait until it has rolled back, or if it has another account, stop it"))
 }

@@ -6,6 +6,7 @@ use plimsoll_engine::{Commit, Error, ErrorKind, Event, Reshape, Result, Table, T
 use plimsoll_kit::ORIGIN_COLUMN;
 use plimsoll_mysql::shared as sql;
 
+use super::holding::MARKED;
 use super::{Desk, Fence, Holding, Stage, about};
 use crate::rows::quoted;
 use crate::schema::create;
@@ -56,7 +57,8 @@ impl Desk {
         if let Some(found) = claim.found.as_ref().filter(|_| !claim.has_others) {
             claim.layout.keep_indexes_of(&found.layout);
         }
-        let sql = create(&self.settings.own(&holding.id), &claim.layout);
+        holding.id += MARKED;
+        let sql = create(&self.settings.own(&holding.id), &claim.layout, &holding.mark());
         fence.side.define(&format!("making a table for {name}"), &sql).await?;
         self.save(&holding).await
     }
@@ -145,11 +147,26 @@ impl Desk {
         let tables = &commit.checkpoint().progress.tables;
         let known: HashSet<_> = tables.values().map(|entry| &entry.name).collect();
         for holding in self.own_holdings().await? {
-            if holding.stage == Stage::Stale && !known.contains(holding.name()) {
-                self.save(&Holding { stage: Stage::Dropped, ..holding }).await?;
+            if holding.stage != Stage::Stale || known.contains(holding.name()) {
+                continue;
+            }
+            // The record is old, and the name may have been free for a while.
+            match self.describe(&holding.target).await? {
+                Some(found) if !holding.is_own(&found) => self.disown(&holding).await?,
+                _ => self.save(&Holding { stage: Stage::Dropped, ..holding }).await?,
             }
         }
         Ok(())
+    }
+
+    /// Forgets a holding, and leaves its target alone.
+    pub(super) async fn disown(&mut self, holding: &Holding) -> Result<()> {
+        tracing::warn!(
+            "{} stays in the sink, since its comment does not show that this job made it: drop it if it has the rows of {}",
+            holding.target,
+            holding.name()
+        );
+        self.remove(holding).await
     }
 
     /// The holding that takes the table's changes, if it can.

@@ -6,6 +6,12 @@ use plimsoll_engine::{Reshape, Table, TableName};
 use plimsoll_kit::Place;
 use serde::{Deserialize, Serialize};
 
+use super::name_digest;
+use crate::schema::Found;
+
+/// Ends the id of a holding whose table was made with a [mark](Holding::mark). An adopted table has none.
+pub(super) const MARKED: &str = "_m";
+
 /// A source table has at most one that takes its changes, and one more whose rows are still served.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Holding {
@@ -57,6 +63,25 @@ impl Holding {
 
     pub(super) fn name(&self) -> &TableName {
         &self.table.name
+    }
+
+    /// The comment by which its table is told from any other that comes to have the target's name. It outlasts a dump.
+    pub(super) fn mark(&self) -> String {
+        format!("plimsoll {} {:.16}", self.job(), name_digest(&self.target))
+    }
+
+    /// Whether the target is surely the table that it was. A merged one may have been made by another job.
+    pub(super) fn is_own(&self, target: &Found) -> bool {
+        target.comment.contains(&self.mark())
+            || self.place.merge.is_some()
+                && (target.has_origin() || target.comment.contains(&name_digest(&self.target)[..16]))
+    }
+
+    /// Whether its rows are about to go, and the target is surely somebody else's table by now.
+    pub(super) fn is_replaced_by(&self, target: &Found) -> bool {
+        matches!(self.stage, Stage::Stale | Stage::Dropped)
+            && self.id.ends_with(MARKED)
+            && !self.is_own(target)
     }
 
     /// Whether the source table's changes come here.

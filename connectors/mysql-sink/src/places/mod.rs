@@ -4,11 +4,13 @@ mod claim;
 mod fence;
 mod follow;
 mod holding;
+mod locks;
 mod records;
 mod reshape;
 mod settle;
 mod watch;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use plimsoll_engine::{Error, Result, TableName};
@@ -29,12 +31,16 @@ pub(crate) struct Desk {
     pub(crate) link: Link,
     pub(crate) settings: Arc<Settings>,
     pub(crate) dialect: Dialect,
+    /// The tables that are being repaired.
+    pub(crate) doubted: HashSet<TableName>,
     /// The job's id, as the records have it.
     job: String,
     /// Whether the job reads this very server.
     is_source: bool,
     /// The places that no other job may claim or alter for now.
     locked: Vec<String>,
+    /// Holds those locks, on a server that has no named ones.
+    row_locker: Option<Link>,
     /// Tables of the state database that are dropped after the next commit.
     garbage: Vec<String>,
     /// Whether the records may call for DDL.
@@ -50,9 +56,11 @@ impl Desk {
             link,
             settings,
             dialect,
+            doubted: HashSet::new(),
             job,
             is_source: false,
             locked: Vec::new(),
+            row_locker: None,
             garbage: Vec::new(),
             is_due: true,
         })
@@ -72,11 +80,6 @@ impl Desk {
             .into_iter()
             .flat_map(|holding| holding.shapes().map(|table| (table, holding.place.merge)));
         shapes.map(|(table, merge)| Layout::of(table, merge, &self.dialect)).collect()
-    }
-
-    /// The name of a lock, as a literal. It is the server's, so it sets this state database apart from others.
-    fn lock_name(&self, kind: &str, what: &str) -> String {
-        format!("'plimsoll:{kind}:{:.40}'", digest(&[&self.settings.state_database, what]))
     }
 }
 

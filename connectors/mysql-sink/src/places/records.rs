@@ -41,15 +41,19 @@ impl Desk {
     }
 
     pub(super) async fn create_records(&mut self) -> Result<()> {
-        for (table, columns) in [("holdings", HOLDINGS), ("jobs", JOBS)] {
-            if self.describe(&self.settings.own(table)).await?.is_none() {
-                self.create_database(&self.settings.state_database.clone()).await?;
-                let sql = format!(
-                    "CREATE TABLE IF NOT EXISTS {} ({columns}) ENGINE = InnoDB COLLATE ascii_bin",
-                    self.own(table)
-                );
-                self.link.define("making the table of the job's records", &sql).await?;
-            }
+        self.create_own("holdings", HOLDINGS).await?;
+        self.create_own("jobs", JOBS).await
+    }
+
+    /// Makes a table of the state database, unless it is there.
+    pub(super) async fn create_own(&mut self, table: &str, columns: &str) -> Result<()> {
+        if self.describe(&self.settings.own(table)).await?.is_none() {
+            self.create_database(&self.settings.state_database.clone()).await?;
+            let sql = format!(
+                "CREATE TABLE IF NOT EXISTS {} ({columns}) ENGINE = InnoDB COLLATE ascii_bin",
+                self.own(table)
+            );
+            self.link.define("making the table of the job's records", &sql).await?;
         }
         Ok(())
     }

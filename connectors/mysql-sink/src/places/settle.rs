@@ -100,6 +100,9 @@ impl Desk {
     async fn retire(&mut self, holding: Holding, others: &[Holding]) -> Result<()> {
         let target = &holding.target;
         let Some(found) = self.describe(target).await? else { return self.remove(&holding).await };
+        if holding.is_replaced_by(&found) {
+            return self.disown(&holding).await;
+        }
         if self.is_shared(&found, &[&holding], others).await? {
             self.delete_rows(target, &holding).await?;
             return self.save(&Holding { stage: Stage::Gone, ..holding }).await;
@@ -122,7 +125,7 @@ impl Desk {
             (None, _) => return Err(missing(&shadow, holding.name())),
             (Some(_), None) => self.swap(&mut holding, false).await?,
             (Some(_), Some(found)) => {
-                if old.is_empty() && others.is_empty() {
+                if old.iter().chain(&others).all(|other| other.is_replaced_by(&found)) {
                     self.check_may_take_foreign(&target)?;
                 }
                 let leaving = Vec::from_iter([&holding].into_iter().chain(&old));

@@ -36,8 +36,14 @@ impl Desk {
     async fn writer(&mut self, table: &Arc<Table>, holding: &Holding) -> Result<Writer> {
         let (name, home) = (&table.name, self.home(holding));
         let found = self.describe(&home).await?.ok_or_else(|| missing(&home, name))?;
-        Writer::new(table, (&holding.place, &holding.target), (&home, &found), &self.dialect)
-            .map_err(|why| altered(why, &home, name))
+        Writer::new(
+            table,
+            (&holding.place, &holding.target),
+            (&home, &found),
+            &self.dialect,
+            self.doubted.contains(name),
+        )
+        .map_err(|why| altered(why, &home, name))
     }
 
     /// Whether a fit from an earlier transaction is right in this one too. It takes one round trip.

@@ -77,10 +77,8 @@ impl Net {
     pub(crate) fn into_statements(self) -> Result<Vec<Statement>> {
         let mut statements = Vec::new();
         for Changed { writer, entries, .. } in &self.tables {
-            let gone = entries
-                .iter()
-                .filter(|entry| entry.before != entry.after)
-                .filter_map(|entry| entry.before.as_ref());
+            let gone =
+                entries.iter().filter(|entry| entry.is_due(writer)).filter_map(|entry| entry.before.as_ref());
             gather(writer, Verb::Delete, gone, &mut statements)?;
             for entry in entries.iter().filter(|entry| entry.gain < 0) {
                 gather(
@@ -94,13 +92,20 @@ impl Net {
         for Changed { writer, entries, .. } in &self.tables {
             let count = |entry: &Entry| match writer.table.is_keyless() {
                 true => entry.gain.max(0) as usize,
-                false => usize::from(entry.before != entry.after),
+                false => usize::from(entry.is_due(writer)),
             };
             let new =
                 entries.iter().flat_map(|entry| std::iter::repeat_n(&entry.after, count(entry)).flatten());
             gather(writer, Verb::Insert, new, &mut statements)?;
         }
         Ok(statements)
+    }
+}
+
+impl Entry {
+    /// In a repair, the sink may have deleted the row that it is taken to hold.
+    fn is_due(&self, writer: &Writer) -> bool {
+        self.before != self.after || writer.is_repairing
     }
 }
 

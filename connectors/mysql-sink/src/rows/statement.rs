@@ -24,6 +24,8 @@ pub(crate) enum Verb {
     Delete,
     /// Deletes so many equal rows of a table with no key.
     DeleteEqual(u64),
+    /// Deletes the rows that are in the way of these.
+    DeleteClashing,
 }
 
 #[derive(Debug)]
@@ -83,6 +85,7 @@ impl Statement {
         }
         match self.verb {
             Verb::Insert => warnings = self.writer.push_values(row, &mut self.sql),
+            Verb::DeleteClashing => self.writer.push_clashes(row, &mut self.sql),
             _ => self.writer.push_condition(row, &mut self.sql),
         }
         if self.sql.len() + SPARE_BYTES > self.writer.packet_bytes {
@@ -98,13 +101,18 @@ impl Statement {
     pub(crate) async fn run(mut self, link: &mut Link) -> Result<()> {
         let (count, end) = match self.verb {
             Verb::Insert => (self.rows.len() as u64, String::new()),
-            Verb::Delete => (self.rows.len() as u64, ")".to_owned()),
+            Verb::Delete | Verb::DeleteClashing => (self.rows.len() as u64, ")".to_owned()),
             Verb::DeleteEqual(count) => (count, format!(") LIMIT {count}")),
         };
         self.sql.extend_from_slice(end.as_bytes());
-        let Writer { table, target, .. } = &*self.writer;
+        let Writer { table, target, is_repairing, .. } = &*self.writer;
         let doing = &format!("writing to {target}");
-        let found = match link.run(doing, &self.sql).await {
+        let mut outcome = link.run(doing, &self.sql).await;
+        if *is_repairing && outcome.as_ref().is_err_and(Failure::is_duplicate) {
+            self.delete_clashing(link).await?;
+            outcome = link.run(doing, &self.sql).await;
+        }
+        let found = match outcome {
             Ok(found) => found,
             Err(Failure { error, .. }) if error.remedy().is_some() => return Err(error),
             Err(failure)
@@ -117,13 +125,24 @@ impl Statement {
         if self.verb == Verb::Insert && usize::from(link.conn.get_warnings()) != self.warned.len() {
             return Err(self.blame(&link.warnings().await?));
         }
-        if found != count {
+        let is_foreseen = *is_repairing && found < count || self.verb == Verb::DeleteClashing;
+        if found != count && !is_foreseen {
             let cause =
                 format!("{target} has drifted from {}: a change to {count} rows found {found}", table.name);
             return Err(Error::new(ErrorKind::Sink, cause)
                 .with_new_copy_of(&table.name, "run `plimsoll verify CONFIG --repair`, or"));
         }
         Ok(())
+    }
+
+    async fn delete_clashing(&self, link: &mut Link) -> Result<()> {
+        let mut open = Self::new(&self.writer, Verb::DeleteClashing);
+        for row in self.rows() {
+            if let Some(full) = open.push(row)? {
+                Box::pin(full.run(link)).await?;
+            }
+        }
+        Box::pin(open.run(link)).await
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {

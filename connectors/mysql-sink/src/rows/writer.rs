@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use plimsoll_engine::source::RawValue;
-use plimsoll_engine::{Result, Row, Table, TableName, Value};
+use plimsoll_engine::{Result, Row, Table, TableName, UniqueIndex, Value};
 use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use plimsoll_mysql::shared as sql;
 
 use super::literal::push_text;
 use super::{Style, quoted};
-use crate::schema::{Family, Found, Type};
+use crate::schema::{Family, Field, Found, Type};
 use crate::server::Dialect;
 
 #[derive(Debug)]
@@ -21,6 +21,11 @@ pub(crate) struct Writer {
     /// It is followed by conditions, and a closing bracket.
     pub(super) delete: String,
     pub(super) packet_bytes: usize,
+    /// Whether a repair is under way, so that a row in the way of a new one may be deleted.
+    ///
+    /// The source never has two rows that clash, so such a row is wrong, and the repair will delete or replace it. But the
+    /// stream does not wait for that, and only the server can tell which values are equal.
+    pub(super) is_repairing: bool,
     /// The literal for a merged row's origin.
     origin: Option<String>,
     columns: Vec<Slot>,
@@ -34,6 +39,8 @@ struct Slot {
     kind: Type,
     style: Style,
     is_generated: bool,
+    /// Whether values that are equal here are so in the source.
+    compares_as_source: bool,
 }
 
 impl Writer {
@@ -43,13 +50,17 @@ impl Writer {
         (place, target): (&Place, &TableName),
         (into, found): (&TableName, &Found),
         dialect: &Dialect,
+        is_doubted: bool,
     ) -> Result<Self> {
+        // With no key, a later correction could not tell the deleted row from an equal one that is right.
+        let is_repairing = is_doubted && !table.is_keyless();
         let fields = found.fields_for(table, place.merge.is_some(), dialect)?;
         let columns = Vec::from_iter(table.columns.iter().zip(fields).map(|(column, field)| Slot {
             name: sql::name(&field.name),
             kind: field.kind.clone(),
             style: Style::of(&Type::parse(&column.sql_type), &field.kind),
             is_generated: found.is_generated(&field.name),
+            compares_as_source: field.collation == Field::of(column, dialect).collation,
         }));
         let origin = place.merge.map(|_| quoted(&place.origin));
         let names = columns.iter().filter(|slot| !slot.is_generated).map(|slot| &*slot.name);
@@ -58,7 +69,7 @@ impl Writer {
             origin.as_ref().map(|origin| format!("{ORIGIN_COLUMN} = {origin} AND ")).unwrap_or_default();
         let mut delete = format!("DELETE FROM {} WHERE {own}", sql::table(into));
         match table.key.columns[..] {
-            [column] => delete += &format!("{} IN (", columns[column].name),
+            [column] if !is_repairing => delete += &format!("{} IN (", columns[column].name),
             _ => delete.push('('),
         }
         Ok(Self {
@@ -67,6 +78,7 @@ impl Writer {
             insert: format!("INSERT INTO {} ({names}) VALUES ", sql::table(into)),
             delete,
             packet_bytes: dialect.packet_bytes,
+            is_repairing,
             origin,
             columns,
             has_negative_zero: !dialect.is_mariadb,
@@ -93,7 +105,7 @@ impl Writer {
 
     /// What stands between two results of [`push_condition`](Self::push_condition).
     pub(super) fn separator(&self) -> &'static [u8] {
-        if self.table.key.columns.len() == 1 { b"," } else { b" OR " }
+        if self.table.key.columns.len() == 1 && !self.is_repairing { b"," } else { b" OR " }
     }
 
     /// Appends what finds the row.
@@ -105,8 +117,40 @@ impl Writer {
             out.extend_from_slice(if count == 0 { b"" } else { b" AND " });
             match key.len() {
                 0 => self.push_identical(slot, value, out),
-                1 => slot.push_key(value, out),
+                1 if !self.is_repairing => slot.push_key(value, out),
                 _ => slot.push_equal(value, out),
+            }
+            // The row may have given way to one whose key is equal only by the collation.
+            if self.is_repairing && slot.kind.family == Family::Text {
+                out.extend_from_slice(b" AND ");
+                self.push_identical(slot, value, out);
+            }
+        }
+    }
+
+    /// Appends what finds the rows that this one would clash with in the source.
+    pub(super) fn push_clashes(&self, row: Row<'_>, out: &mut Vec<u8>) {
+        let (key, values) = (&self.table.key, Vec::from_iter(row.raw_values()));
+        let adds_to_key = |index: &&UniqueIndex| {
+            !index.prefixes.is_empty() || !key.columns.iter().all(|column| index.columns.contains(column))
+        };
+        for (count, index) in
+            [key].into_iter().chain(self.table.unique.iter().filter(adds_to_key)).enumerate()
+        {
+            out.extend_from_slice(if count == 0 { b"TRUE" } else { b" OR TRUE" });
+            for column in &index.columns {
+                let (slot, value) = (&self.columns[*column], values[*column]);
+                out.extend_from_slice(b" AND ");
+                match index.prefixes.get(column) {
+                    _ if matches!(value, RawValue::Other(Value::Null)) => out.extend_from_slice(b"FALSE"),
+                    _ if !slot.compares_as_source => self.push_identical(slot, value, out),
+                    Some(length) => {
+                        out.extend_from_slice(format!("LEFT({}, {length}) = LEFT(", slot.name).as_bytes());
+                        slot.push_key(value, out);
+                        out.extend_from_slice(format!(", {length})").as_bytes());
+                    }
+                    None => slot.push_equal(value, out),
+                }
             }
         }
     }

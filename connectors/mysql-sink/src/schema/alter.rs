@@ -40,14 +40,15 @@ impl Moves {
     }
 }
 
-pub(crate) fn create(name: &TableName, layout: &Layout) -> String {
+pub(crate) fn create(name: &TableName, layout: &Layout, comment: &str) -> String {
     let mut names = Vec::new();
     let indexes = layout.indexes.iter().map(|index| index_definition(index, &mut names));
     let parts = Vec::from_iter(layout.fields.iter().map(definition).chain(indexes));
     format!(
-        "CREATE TABLE {} ({}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = utf8mb4",
+        "CREATE TABLE {} ({}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = utf8mb4 COMMENT = {}",
         sql::table(name),
-        parts.join(", ")
+        parts.join(", "),
+        quoted(comment)
     )
 }
 

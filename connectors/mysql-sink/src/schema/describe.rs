@@ -16,6 +16,8 @@ pub(crate) struct Found {
     /// It leaves out the indexes that are not plain B-trees over columns.
     pub(crate) layout: Layout,
     pub(crate) is_innodb: bool,
+    /// That of the table itself.
+    pub(crate) comment: String,
     pub(super) index_names: Vec<String>,
     pub(super) comments: Vec<String>,
     generated: Vec<String>,
@@ -33,13 +35,15 @@ pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option
     };
     let columns: Vec<Row> = link.rows(doing, &format!("SHOW FULL COLUMNS FROM {table}")).await?;
     let sql = format!(
-        "SELECT 1 FROM information_schema.tables WHERE table_schema = {} AND table_name = {} AND engine = 'InnoDB'",
+        "SELECT engine <=> 'InnoDB', IFNULL(table_comment, '') FROM information_schema.tables \
+         WHERE table_schema = {} AND table_name = {}",
         crate::rows::quoted(&name.database),
         crate::rows::quoted(&name.table),
     );
-    let is_innodb = !link.rows::<Row>(doing, &sql).await?.is_empty();
+    let (is_innodb, comment) = link.rows::<(bool, Vec<u8>)>(doing, &sql).await?.pop().unwrap_or_default();
+    let comment = String::from_utf8_lossy(&comment).into_owned();
     let (layout, index_names, comments, generated, self_updating) = Default::default();
-    let mut found = Found { layout, is_innodb, index_names, comments, generated, self_updating };
+    let mut found = Found { layout, is_innodb, comment, index_names, comments, generated, self_updating };
     for column in &columns {
         let name = text(column, "Field").ok_or_else(|| unexpected(doing))?;
         let extra = text(column, "Extra").unwrap_or_default().to_lowercase();

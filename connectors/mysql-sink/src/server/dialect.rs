@@ -15,6 +15,8 @@ pub(crate) struct Dialect {
     pub(crate) version: String,
     pub(crate) is_mariadb: bool,
     pub(crate) has_vectors: bool,
+    /// Whether it allows `GET_LOCK`.
+    pub(crate) has_named_locks: bool,
     pub(crate) packet_bytes: usize,
     /// Whether names of tables and databases are the same in any case.
     pub(crate) folds_names: bool,
@@ -41,7 +43,14 @@ impl Dialect {
         );
         let collations = link.rows(DOING, &sql).await?.into_iter().collect();
         let has_vectors = is_from([9, 0], [11, 7]);
-        Ok(Self { version, is_mariadb, has_vectors, packet_bytes, folds_names, collations })
+        let lock = "CONCAT('plimsoll:', CONNECTION_ID())";
+        let has_named_locks =
+            match link.run(DOING, format!("SELECT GET_LOCK({lock}, 0), RELEASE_LOCK({lock})")).await {
+                // The refusals of Percona XtraDB Cluster, and of MariaDB with Galera.
+                Err(failure) if matches!(failure.code, Some(1105 | 1235)) => false,
+                outcome => outcome.map(|_| true)?,
+            };
+        Ok(Self { version, is_mariadb, has_vectors, has_named_locks, packet_bytes, folds_names, collations })
     }
 
     /// This server's name for the collation, if it has it.

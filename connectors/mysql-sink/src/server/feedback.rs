@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::{Captured, Pattern};
 
-use super::{Dialer, Link};
+use super::{Dialect, Dialer, Failure, Link};
 
 const DOING: &str = "checking whether the sink is the source";
 
@@ -33,18 +33,36 @@ impl Source {
     }
 
     /// Whether `sink` leads to this server. One server has many addresses, and clones share their ids, but only it shows a
-    /// lock that was just taken there.
-    pub(crate) async fn is_behind(&self, sink: &mut Link) -> Result<bool> {
-        let lock = format!("'plimsoll:{:016x}'", RandomState::new().hash_one(sink.conn.id()));
-        sink.run(DOING, format!("DO GET_LOCK({lock}, 0)")).await?;
-        let found = self.dialer.ask(DOING, &format!("SELECT IS_USED_LOCK({lock}) IS NOT NULL")).await;
-        sink.run(DOING, format!("DO RELEASE_LOCK({lock})")).await?;
+    /// lock that was just taken there. A cluster that has no such locks is known by its id and its members.
+    pub(crate) async fn is_behind(&self, sink: &mut Link, dialect: &Dialect) -> Result<bool> {
+        let found = if dialect.has_named_locks {
+            let lock = format!("'plimsoll:{:016x}'", RandomState::new().hash_one(sink.conn.id()));
+            sink.run(DOING, format!("DO GET_LOCK({lock}, 0)")).await?;
+            let found = self.dialer.ask(DOING, &format!("SELECT IS_USED_LOCK({lock}) IS NOT NULL")).await;
+            sink.run(DOING, format!("DO RELEASE_LOCK({lock})")).await?;
+            found.map(|found| found == Some(true))
+        } else {
+            self.is_in_cluster_of(sink).await?
+        };
         match found {
-            Ok(found) => Ok(found == Some(true)),
+            Ok(found) => Ok(found),
             Err(failure) if failure.error.kind() == ErrorKind::Outage => Err(failure.error.context(DOING)),
             Err(failure) => Err(Error::new(ErrorKind::Source, failure.error.cause())
                 .context(DOING)
                 .with_remedy("check the source URL, and that its account may connect")),
         }
+    }
+
+    /// The inner error is the source's.
+    async fn is_in_cluster_of(&self, sink: &mut Link) -> Result<Result<bool, Failure>> {
+        for name in ["wsrep_cluster_state_uuid", "wsrep_incoming_addresses"] {
+            let sql = format!("SHOW GLOBAL STATUS LIKE '{name}'");
+            let own: Option<(String, String)> = sink.rows(DOING, &sql).await?.pop();
+            match self.dialer.ask(DOING, &sql).await {
+                Ok(theirs) if own.is_some() && theirs == own => {}
+                other => return Ok(other.map(|_| false)),
+            }
+        }
+        Ok(Ok(true))
     }
 }

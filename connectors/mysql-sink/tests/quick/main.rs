@@ -1,6 +1,9 @@
 //! The contract on a few seeds, and the most telling cases through the `plimsoll` command, on one server.
 
+mod clusters;
+mod repair;
 mod stored;
+mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
 
