@@ -15,8 +15,14 @@ pub(crate) struct Alias {
     pub(crate) index: String,
 }
 
+const LEAD: &str = "Plimsoll-";
+
 fn prefix(job: u64) -> String {
-    format!("Plimsoll-{job:016x}-")
+    format!("{LEAD}{job:016x}-")
+}
+
+pub(crate) fn is_of_a_run(name: &str) -> bool {
+    name.starts_with(LEAD)
 }
 
 pub(crate) fn suffix(table: &TableName, uuid: &str) -> String {
@@ -40,7 +46,9 @@ impl Alias {
 
 /// Those of all the job's runs.
 pub(crate) async fn list(client: &Client, job: u64) -> Result<Vec<Alias>> {
-    let reply = client.call(Method::GET, &format!("/_alias/{}*", prefix(job)), &Value::Null).await?;
+    // With no index named, OpenSearch would want the right to see the aliases of every index.
+    let path = format!("/{0}*/_alias/{0}*?expand_wildcards=all", prefix(job));
+    let reply = client.call(Method::GET, &path, &Value::Null).await?;
     let indexes: Map<String, Value> = client.parse(&reply, "list the job's aliases")?;
     let all = indexes.iter().flat_map(|(index, found)| {
         let names = found["aliases"].as_object().into_iter().flat_map(Map::keys);
@@ -53,7 +61,11 @@ pub(crate) async fn list(client: &Client, job: u64) -> Result<Vec<Alias>> {
 pub(crate) async fn change(client: &Client, added: &[Alias], removed: &[Alias]) -> Result<()> {
     let action = |verb: &str, alias: &Alias| json!({verb: {"index": alias.index, "alias": alias.name}});
     let removals = removed.iter().map(|alias| action("remove", alias));
-    let actions = Vec::from_iter(removals.chain(added.iter().map(|alias| action("add", alias))));
+    apply(client, removals.chain(added.iter().map(|alias| action("add", alias))).collect()).await
+}
+
+/// The same, for any actions.
+pub(crate) async fn apply(client: &Client, actions: Vec<Value>) -> Result<()> {
     if actions.is_empty() {
         return Ok(());
     }

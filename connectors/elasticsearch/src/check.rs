@@ -81,7 +81,7 @@ async fn check_table(
     }
     let Some(index) = Index::find(&cluster.client, &index_name).await? else { return Ok(()) };
     index.check_fit(name)?;
-    warnings.extend(mapping::plan(&index, &layout, place)?.warnings);
+    mapping::missing(&index, &layout, place)?;
     warnings.extend(index.risks());
     let (owners, _) = cluster.owners(&index.uuid).await?;
     match entry {

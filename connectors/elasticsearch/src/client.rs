@@ -19,6 +19,11 @@ pub(crate) const CONFLICT: u16 = 409;
 pub(crate) const TOO_LARGE: u16 = 413;
 pub(crate) const TOO_MANY: u16 = 429;
 
+const GRANT: &str = "grant read, write and manage on the job's indexes, on their names followed by -*, and on Plimsoll-*; \
+    in OpenSearch, also the cluster permission cluster_composite_ops";
+const UNBLOCK: &str =
+    "let the job that is rebuilding the index finish, or if there is none, unset index.blocks.write";
+
 const REASON_MAX_CHARS: usize = 500;
 const PAUSE_MIN: Duration = Duration::from_millis(25);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
@@ -128,12 +133,17 @@ impl Client {
                 (ErrorKind::Outage, "leave the job's indexes and aliases alone")
             }
             401 => (ErrorKind::Sink, "check the user and password, or the API key, in the sink's URL"),
+            403 if fault.to_string().contains("FORBIDDEN/8/") => (ErrorKind::Outage, UNBLOCK),
             403 if fault.kind == "cluster_block_exception" => (ErrorKind::Sink, "lift that block"),
-            403 => (ErrorKind::Sink, "grant read, write and manage on the job's indexes and on Plimsoll-*"),
+            403 => (ErrorKind::Sink, GRANT),
             300..=308 | NOT_FOUND => (ErrorKind::Sink, "check the sink's URL"),
             _ => (ErrorKind::Sink, "correct that in the cluster"),
         };
         Error::new(kind, cause).with_remedy(remedy)
+    }
+
+    pub(crate) fn blocked(&self, index: &str) -> Error {
+        self.outage(format_args!("the index {index} takes no writes")).with_remedy(UNBLOCK)
     }
 
     pub(crate) fn outage(&self, what: impl fmt::Display) -> Error {

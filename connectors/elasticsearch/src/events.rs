@@ -152,7 +152,7 @@ impl Session {
         let layout = Layout::new(table, &place, &mark)?;
         let index = Index::ensure(&cluster.client, &index_name, &Value::Null).await?;
         index.check_fit(&name)?;
-        mapping::plan(&index, &layout, &place)?;
+        mapping::missing(&index, &layout, &place)?;
         index.risks().iter().for_each(|risk| tracing::warn!("{risk}"));
         let mut site = Site {
             place: place.clone(),
@@ -170,9 +170,10 @@ impl Session {
         mapping::extend(&cluster.client, &index, &layout, &site.place).await?;
         self.forget_failure(&name, &site);
         self.alias(&name, &site).await??;
+        self.retype(&index, &[(table, &site)]).await?;
         // Only now is the job that wrote them fenced out.
         if stage == Stage::Live {
-            inherit::check(&cluster.client, &index.name, &site, layout).await?;
+            inherit::check(&cluster.client, &site.name, &site, layout).await?;
         }
 
         let known = self.tables.get(&name).into_iter().flat_map(|old| old.former.iter().chain([&old.site]));
@@ -223,6 +224,7 @@ impl Session {
         let after = Layout::new(reshape.after(), &site.place, &old.mark)?;
         let index = site.index(&cluster).await?.ok_or_else(|| site.lost(&old.name))?;
         mapping::extend(&cluster.client, &index, &after, &site.place).await?;
+        self.retype(&index, &[(reshape.after(), site)]).await?;
         // A document has no order of columns, and spells signed and unsigned numbers alike.
         let keeps_documents = before.fields.len() == after.fields.len()
             && reshape

@@ -1,42 +1,90 @@
 //! An index as the cluster describes it.
 
+use std::hash::{BuildHasher, RandomState};
+
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use reqwest::Method;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::client::{Client, NOT_FOUND, escape};
 
-/// Those that [`Index::list`] reads.
-const WATCHED_SETTINGS: &str = "index.uuid,index.history.uuid,index.translog.durability";
+pub(crate) const WRITE_BLOCK: &str = "index.blocks.write";
+/// The beginnings of the settings that the server makes, or that tell of one index's past.
+const UNPORTABLE_SETTINGS: &str = "uuid history. creation_date provided_name version. blocks. verified_ resize. shrink. \
+    remote_store. routing.allocation.initial_recovery. lifecycle.indexing_complete";
 /// The server's default, and what the sink's timeouts allow for.
 const GC_DELETES_MIN_SECONDS: f64 = 60.0;
 
 pub(crate) struct Index {
     /// Its own name, also if it was found by an alias.
     pub(crate) name: String,
-    /// An index that is made again, or restored, has another.
+    /// An index that is made again, or restored, has another. One that was rebuilt has that of the one before it.
     pub(crate) uuid: String,
     pub(crate) mappings: Value,
     settings: Value,
+    pub(crate) aliases: Map<String, Value>,
     /// The alias by which it was found, if any.
     alias: Value,
 }
 
 impl Index {
     fn new(name: String, mut found: Value, alias: &str) -> Option<Self> {
-        let mut take = |key: &str| found.get_mut(key).map(Value::take).unwrap_or_default();
-        let (settings, mappings, alias) =
-            (take("settings"), take("mappings"), take("aliases")[alias].clone());
-        let own = settings["index.uuid"].as_str()?;
-        // A snapshot that is restored over a closed index keeps that index's uuid, and gets a new history.
-        let history = settings["index.history.uuid"].as_str();
-        let uuid = history.map_or(own.to_owned(), |history| format!("{own}.{history}"));
-        Some(Self { name, uuid, mappings, settings, alias })
+        let found = found.as_object_mut()?;
+        let mut take = |key: &str| found.remove(key).unwrap_or_else(|| json!({}));
+        let (settings, mappings) = (take("settings"), take("mappings"));
+        let Value::Object(aliases) = take("aliases") else { return None };
+        let alias = aliases.get(alias).cloned().unwrap_or_default();
+        let mut index = Self { name, uuid: String::new(), mappings, settings, aliases, alias };
+        let (own, identity) = (index.server_uuid(), &index.note()["identity"]);
+        let given = identity["uuid"].as_str().filter(|_| identity["for"] == *own);
+        index.uuid = given.map_or(own, str::to_owned);
+        Some(index)
     }
 
-    /// The indexes whose name or alias matches `pattern`, with no more than their identity and durability.
+    /// It is empty on Elastic Cloud Serverless, which hides it.
+    fn server_uuid(&self) -> String {
+        // A snapshot that is restored over a closed index keeps that index's uuid, and gets a new history.
+        let parts = ["index.uuid", "index.history.uuid"].into_iter().filter_map(|key| self.setting(key));
+        Vec::from_iter(parts).join(".")
+    }
+
+    /// What this sink keeps in the index's mapping.
+    pub(crate) fn note(&self) -> &Value {
+        &self.mappings["_meta"]["plimsoll"]
+    }
+
+    /// Sets a key of that, by way of `name`, which may be an alias.
+    pub(crate) async fn set_note(&self, client: &Client, name: &str, key: &str, value: Value) -> Result<()> {
+        let mut meta = self.mappings["_meta"].clone();
+        meta["plimsoll"][key] = value;
+        let (path, doing) = (format!("/{}/_mapping", escape(name)), format!("mark the index {}", self.name));
+        client.ask(Method::PUT, &path, &json!({"_meta": meta}), &doing).await.map(drop)
+    }
+
+    /// Has it known by `uuid` for as long as the server's own stays the same.
+    pub(crate) async fn set_identity(&self, client: &Client, uuid: &str) -> Result<()> {
+        self.set_note(client, &self.name, "identity", json!({"uuid": uuid, "for": self.server_uuid()})).await
+    }
+
+    /// The settings that another index can be made with.
+    pub(crate) fn portable_settings(&self) -> Map<String, Value> {
+        let mut settings = self.settings.as_object().cloned().unwrap_or_default();
+        settings.retain(|key, _| {
+            !UNPORTABLE_SETTINGS.split(' ').any(|lead| key.trim_start_matches("index.").starts_with(lead))
+        });
+        settings
+    }
+
+    /// For whoever keeps many.
+    pub(crate) fn without_fields(self) -> Self {
+        Self { mappings: json!({"_meta": self.mappings["_meta"]}), ..self }
+    }
+
+    /// The indexes whose name or alias matches `pattern`, with no more than their identity and settings.
     pub(crate) async fn list(client: &Client, pattern: &str) -> Result<Vec<Self>> {
-        let path = format!("/{pattern}/_settings/{WATCHED_SETTINGS}?flat_settings=true&expand_wildcards=all");
+        let path = format!(
+            "/{pattern}?flat_settings=true&expand_wildcards=all&filter_path=*.settings,*.mappings._meta"
+        );
         let (reply, doing) =
             (client.call(Method::GET, &path, &Value::Null).await?, "describe the job's indexes");
         let all = client.parse::<Map<String, Value>>(&reply, doing)?.into_iter();
@@ -66,16 +114,26 @@ impl Index {
 
     /// The same, made with `body` and the cluster's templates if there is none.
     pub(crate) async fn ensure(client: &Client, name: &str, body: &Value) -> Result<Self> {
-        if let Some(found) = Self::find(client, name).await? {
-            return Ok(found);
+        let find_new = async || {
+            let found = Self::find(client, name).await?;
+            found.ok_or_else(|| client.outage(format_args!("the new index {name} is not there")))
+        };
+        let index = match Self::find(client, name).await? {
+            Some(found) => found,
+            None => {
+                let reply = client.call(Method::PUT, &format!("/{}", escape(name)), body).await?;
+                if reply.fault().kind != "resource_already_exists_exception" {
+                    client.parse::<Value>(&reply, &format!("create the index {name}"))?;
+                }
+                find_new().await?
+            }
+        };
+        if !index.uuid.is_empty() {
+            return Ok(index);
         }
-        let reply = client.call(Method::PUT, &format!("/{}", escape(name)), body).await?;
-        if reply.fault().kind != "resource_already_exists_exception" {
-            client.parse::<Value>(&reply, &format!("create the index {name}"))?;
-        }
-        Self::find(client, name)
-            .await?
-            .ok_or_else(|| client.outage(format_args!("the new index {name} is not there")))
+        index.set_identity(client, &format!("{:016x}", RandomState::new().hash_one(name))).await?;
+        let marked = Some(find_new().await?).filter(|index| !index.uuid.is_empty());
+        marked.ok_or_else(|| client.strange(&format!("mark the index {name}")))
     }
 
     fn setting(&self, name: &str) -> Option<&str> {

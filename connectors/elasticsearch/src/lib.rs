@@ -21,12 +21,14 @@ mod names;
 mod owners;
 mod pipeline;
 mod read_back;
+mod rebuild;
 mod record;
 mod scan;
 mod session;
 mod sink;
 mod state;
 mod sweep;
+mod types;
 mod versions;
 mod watch;
 

@@ -1,4 +1,4 @@
-//! The fields that an index is given for a table. Those that it has already stay as they are.
+//! The fields that an index is given for a table. Those that somebody else has mapped stay as they are.
 
 use plimsoll_engine::{Error, ErrorKind, Result};
 use plimsoll_jsonl::Form;
@@ -18,33 +18,53 @@ const DATE_FORMATS: &str =
 const TERM_MAX_CHARS: usize = 8191;
 const AUTHOR: &str = "plimsoll";
 
+/// The type of the field for a column.
+pub(crate) fn type_for(sql_type: &str) -> &'static str {
+    match (Form::of(sql_type), sql_type.split([' ', '(']).next().unwrap_or_default()) {
+        (Form::UInt, name) if name == "bigint" || sql_type == "bit(64)" => "unsigned_long",
+        (Form::Int | Form::UInt, _) => "long",
+        (Form::Float, _) => "float",
+        (Form::Double, _) | (_, "decimal") => "double",
+        (Form::Bytes, _) => "binary",
+        (_, "date" | "datetime" | "timestamp") => "date",
+        (_, "time" | "enum" | "set" | "uuid" | "inet4" | "inet6") => "keyword",
+        _ => "text",
+    }
+}
+
 /// No value fails in it. One that cannot be searched, as a zero date, is in `_source` all the same.
-fn field_for(sql_type: &str) -> Value {
-    let lenient = |kind: &str| json!({"type": kind, "ignore_malformed": true});
-    let mut field = match (Form::of(sql_type), sql_type.split([' ', '(']).next().unwrap_or_default()) {
-        (Form::UInt, name) if name == "bigint" || sql_type == "bit(64)" => lenient("unsigned_long"),
-        (Form::Int | Form::UInt, _) => lenient("long"),
-        (Form::Float, _) => lenient("float"),
-        (Form::Double, _) | (_, "decimal") => lenient("double"),
-        (Form::Bytes, _) => json!({"type": "binary"}),
-        (_, "date" | "datetime" | "timestamp") => {
-            json!({"type": "date", "format": DATE_FORMATS, "ignore_malformed": true})
-        }
-        (_, "time" | "enum" | "set" | "uuid" | "inet4" | "inet6") => {
-            json!({"type": "keyword", "ignore_above": TERM_MAX_CHARS})
-        }
-        _ => json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}}),
+fn field_of(kind: &str) -> Value {
+    let mut field = match kind {
+        "binary" => json!({}),
+        "date" => json!({"format": DATE_FORMATS, "ignore_malformed": true}),
+        "keyword" => json!({"ignore_above": TERM_MAX_CHARS}),
+        "text" => json!({"fields": {"keyword": {"type": "keyword", "ignore_above": 256}}}),
+        _ => json!({"ignore_malformed": true}),
     };
+    field["type"] = json!(kind);
     field["meta"] = json!({"by": AUTHOR});
     field
 }
 
-/// What an index lacks for a table.
-#[derive(Default)]
-pub(crate) struct Plan {
-    missing: Map<String, Value>,
-    /// For each field that was made for a column of another type, what that means.
-    pub(crate) warnings: Vec<Error>,
+/// The type of a field, if this sink has mapped it.
+pub(crate) fn own_type<'a>(mappings: &'a Value, field: &str) -> Option<&'a str> {
+    find(mappings, field).1.filter(|found| found["meta"]["by"] == AUTHOR)?["type"].as_str()
+}
+
+/// Gives a field that has an [`own_type`] another. It keeps the subfields and copies that users have added.
+pub(crate) fn retype(mappings: &mut Value, field: &str, kind: &str) {
+    let node = match mappings["properties"].get(field) {
+        Some(_) => &mut mappings["properties"][field],
+        None => field.split('.').fold(mappings, |node, part| &mut node["properties"][part]),
+    };
+    let old = std::mem::replace(node, field_of(kind));
+    let is_added = |(name, _): &(&String, &Value)| *name != "keyword" || old["type"] != "text";
+    for (name, subfield) in old["fields"].as_object().into_iter().flatten().filter(is_added) {
+        node["fields"][name] = subfield.clone();
+    }
+    if let Some(targets) = old.get("copy_to") {
+        node["copy_to"] = targets.clone();
+    }
 }
 
 /// Whether the objects on the way to `field` leave it to this sink, and its mapping if it has one.
@@ -60,8 +80,9 @@ fn find<'a>(mappings: &'a Value, field: &str) -> (bool, Option<&'a Value>) {
     (is_open, Some(node).filter(|node| !node.is_null()).or_else(|| mappings["properties"].get(field)))
 }
 
-pub(crate) fn plan(index: &Index, layout: &Layout, place: &Place) -> Result<Plan> {
-    let (mut plan, name) = (Plan::default(), &layout.table.name);
+/// The fields that an index lacks for a table.
+pub(crate) fn missing(index: &Index, layout: &Layout, place: &Place) -> Result<Map<String, Value>> {
+    let (mut missing, name) = (Map::new(), &layout.table.name);
     for own in [MARK_FIELD].into_iter().chain(place.merge.map(|_| ORIGIN_COLUMN)) {
         let is_exact = |field: &Value| {
             field["type"] == "keyword"
@@ -70,7 +91,7 @@ pub(crate) fn plan(index: &Index, layout: &Layout, place: &Place) -> Result<Plan
                     .all(|key| field[key].is_null())
         };
         match find(&index.mappings, own).1 {
-            None => drop(plan.missing.insert(own.to_owned(), json!({"type": "keyword"}))),
+            None => drop(missing.insert(own.to_owned(), json!({"type": "keyword"}))),
             Some(field) if is_exact(field) => {}
             Some(_) => {
                 let cause = format!("in the index {}, the field {own} is not a plain keyword", index.name);
@@ -80,31 +101,16 @@ pub(crate) fn plan(index: &Index, layout: &Layout, place: &Place) -> Result<Plan
         }
     }
     for (field, column) in layout.fields.iter().zip(&layout.table.columns) {
-        let wanted = field_for(&column.sql_type);
-        match find(&index.mappings, field) {
-            (true, None) => drop(plan.missing.insert(field.clone(), wanted)),
-            (_, Some(found)) if found["meta"]["by"] == AUTHOR && found["type"] != wanted["type"] => {
-                let cause = format!(
-                    "the column {field} of {name} is now {}, but its field in the index {} stays {}: documents are exact, \
-                     and searches on that field may miss some",
-                    column.sql_type, index.name, found["type"]
-                );
-                plan.warnings.push(
-                    Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "delete the index, then"),
-                );
-            }
-            _ => {}
+        if find(&index.mappings, field) == (true, None) {
+            missing.insert(field.clone(), field_of(type_for(&column.sql_type)));
         }
     }
-    Ok(plan)
+    Ok(missing)
 }
 
 /// Adds the fields that the index lacks.
 pub(crate) async fn extend(client: &Client, index: &Index, layout: &Layout, place: &Place) -> Result<()> {
-    let Plan { missing, warnings } = plan(index, layout, place)?;
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
+    let missing = missing(index, layout, place)?;
     if missing.is_empty() {
         return Ok(());
     }

@@ -100,7 +100,7 @@ pub(crate) async fn read(
         if strangers > 0 {
             tracing::warn!(
                 "{strangers} documents in the index {} are not rows of {name}, and are left out",
-                index.name
+                site.name
             );
         }
     }

@@ -21,6 +21,8 @@ pub(crate) struct Hit {
     pub(crate) id: String,
     #[serde(rename = "_routing")]
     pub(crate) routing: Option<String>,
+    #[serde(rename = "_version")]
+    pub(crate) version: u64,
     #[serde(rename = "_source")]
     source: Option<Box<RawValue>>,
 }
@@ -60,6 +62,11 @@ pub(crate) struct Scan<'a> {
 impl Hit {
     pub(crate) fn source(&self) -> Option<Source<'_>> {
         serde_json::from_str(self.source.as_ref()?.get()).ok()
+    }
+
+    /// The document as it is, on one line.
+    pub(crate) fn line(&self) -> Vec<u8> {
+        self.source.iter().flat_map(|source| source.get().bytes()).filter(|byte| *byte != b'\n').collect()
     }
 }
 
@@ -103,7 +110,7 @@ impl<'a> Scan<'a> {
             "/{}/_search?scroll={KEEP_FOR}&allow_partial_search_results=false{preference}",
             escape(index)
         );
-        let request = json!({"query": query, "sort": ["_doc"], "_source": has_source});
+        let request = json!({"query": query, "sort": ["_doc"], "_source": has_source, "version": true});
         Ok(Self { client, index, path, request, page_documents: PAGE_DOCUMENTS, scroll: None })
     }
 

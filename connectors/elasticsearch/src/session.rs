@@ -10,6 +10,7 @@ use crate::aliases::{self, Alias};
 use crate::bulk::Outlet;
 use crate::collisions::Marks;
 use crate::destination::Cluster;
+use crate::index::Index;
 use crate::pipeline::Pipeline;
 use crate::record::{self, Entry, Record, Site, Stage};
 use crate::state::Revision;
@@ -110,19 +111,24 @@ impl Session {
     }
 
     /// Makes the aliases of these sites, in one step with the removal of others.
-    async fn attach(&mut self, sites: &[(TableName, Site)], removed: &[Alias]) -> Result<()> {
+    pub(crate) async fn attach(&mut self, sites: &[(TableName, Site)], removed: &[Alias]) -> Result<()> {
         let (mut indexes, mut added) = (BTreeMap::new(), Vec::new());
         for (table, site) in sites {
             if !indexes.contains_key(&site.uuid) {
-                indexes.insert(&site.uuid, site.index(&self.cluster).await?.map(|index| index.name));
+                indexes.insert(&site.uuid, site.index(&self.cluster).await?.map(Index::without_fields));
             }
             let name = self.alias_name(table, site);
-            added.extend(indexes[&site.uuid].clone().map(|index| Alias { name, index }));
+            added.extend(indexes[&site.uuid].as_ref().map(|index| Alias { name, index: index.name.clone() }));
         }
         aliases::change(&self.cluster.client, &added, removed).await?;
         // Whoever takes over after these looks finds the aliases, and removes them.
         self.check_record().await?;
         for (uuid, index) in indexes {
+            if let Some((index, (table, site))) =
+                index.as_ref().zip(sites.iter().find(|(_, site)| site.uuid == *uuid))
+            {
+                self.undo_rebuild(index, &self.alias_name(table, site)).await?;
+            }
             let (owners, _) = self.cluster.owners(uuid).await?;
             for (table, site) in sites.iter().filter(|(_, site)| site.uuid == *uuid) {
                 let outcome = match index {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::{
     BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
-    TableName,
+    Table, TableName,
 };
 
 use crate::destination::Cluster;
@@ -37,6 +37,10 @@ impl Sink for ElasticsearchSink {
         self.session = None;
         let session = Session::open(Arc::clone(&self.cluster), run).await?;
         Ok(self.session.insert(session).record.batch)
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.session()?.retype_all(tables).await
     }
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {

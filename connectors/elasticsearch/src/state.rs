@@ -40,7 +40,15 @@ impl Cluster {
         let settings =
             json!({"number_of_shards": 1, "auto_expand_replicas": "0-2", "translog.durability": "request"});
         let index =
-            Index::ensure(&self.client, name, &json!({"settings": settings, "mappings": mappings})).await?;
+            match Index::ensure(&self.client, name, &json!({"settings": settings, "mappings": mappings}))
+                .await
+            {
+                // Elastic Cloud Serverless sees to all three itself.
+                Err(error) if error.cause().contains("serverless mode") => {
+                    Index::ensure(&self.client, name, &json!({"mappings": mappings})).await?
+                }
+                index => index?,
+            };
         // The server makes it by itself if it is deleted under a running job.
         if index.mappings["dynamic"].is_null() {
             let path = format!("/{}/_mapping", escape(name));

@@ -48,7 +48,10 @@ fn what_befalls_one_shard_leaves_the_others_alone() {
     );
     step("ALTER TABLE west_1.t CHANGE n m VARCHAR(20), ADD tier INT DEFAULT 3; TRUNCATE east_2.t", &all);
     step("ALTER TABLE west_1.t MODIFY tier TEXT; INSERT INTO west_1.t VALUES (9, 'a', 'gold')", &all);
-    assert!(jobs[1].run("check", &[]).ok().contains("stays \"long\""));
+    for (tier, count) in [("gold", 1), ("3", 8)] {
+        let query = json!({"query": {"match": {"tier": tier}}});
+        assert_eq!(OpenSearch::shared().call("POST", "/orders/_count", query)["count"], count);
+    }
     step("DROP TABLE east_1.t; INSERT INTO east_2.t VALUES (1, 'back')", &all[1..]);
     jobs.iter().for_each(|job| drop(job.run("verify", &[]).ok()));
 }

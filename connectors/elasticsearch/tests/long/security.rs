@@ -1,20 +1,21 @@
 //! TLS and credentials. This build of OpenSearch has no security plugin, so a gateway in front of it asks for them.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, BufReader};
+use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use plimsoll_tests::{OpenSearch, PASSWORD, Server};
+use plimsoll_tests::{PASSWORD, Server};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
+use crate::support::gateway::{Request, serve};
 use crate::support::{assert_catches_up, create, job_into};
 
 /// Writes `NAME.pem` and `NAME.key`: an authority's if there is no `issuer`.
@@ -51,7 +52,7 @@ fn start_gateway(folder: &Path) -> u16 {
             let mut stream =
                 BufReader::new(StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket));
             std::thread::spawn(move || {
-                while pass_on(&mut stream).is_ok() {}
+                while serve(&mut stream, answer).is_ok() {}
                 // Closing with bytes unread would reset the connection before the client has the alert.
                 drop(io::copy(&mut stream.get_mut().sock, &mut io::sink()));
             });
@@ -61,25 +62,14 @@ fn start_gateway(folder: &Path) -> u16 {
 }
 
 /// Serves one request under the path `/search`.
-fn pass_on(stream: &mut BufReader<StreamOwned<ServerConnection, TcpStream>>) -> io::Result<()> {
-    let (mut head, mut body) = (String::new(), String::new());
-    while !head.ends_with("\r\n\r\n") {
-        if stream.read_line(&mut head)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    let header = |name| head.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
-    stream.by_ref().take(header("content-length: ").parse().unwrap_or(0)).read_to_string(&mut body)?;
+fn answer(mut request: Request) -> (u16, String) {
     let accepted = [("Basic", "writer"), ("ApiKey", "key-id")]
         .map(|(scheme, user)| format!("{scheme} {}", STANDARD.encode(format!("{user}:{PASSWORD}"))));
-    let words = Vec::from_iter(head.split(' '));
-    let (status, answer) = match accepted.iter().any(|own| own == header("authorization: ")) {
-        true => OpenSearch::shared().try_call(words[0], words[1].strip_prefix("/search").unwrap(), &body)?,
-        false => (401, "Unauthorized".to_owned()),
-    };
-    stream.get_mut().write_all(
-        format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\n\r\n{answer}", answer.len()).as_bytes(),
-    )
+    if !accepted.iter().any(|own| own == request.header("authorization")) {
+        return (401, "Unauthorized".to_owned());
+    }
+    request.path = request.path.strip_prefix("/search").unwrap().to_owned();
+    request.pass_on()
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! The most telling cases, against a real OpenSearch.
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
+mod hosted;
 #[path = "../support/mod.rs"]
 mod support;
+mod types;
 
 use plimsoll_tests::{OpenSearch, Server};
 use serde_json::json;
@@ -34,6 +36,6 @@ fn documents_follow_changes_and_are_repaired() {
     job.run("verify", &["--repair"]).ok();
     assert_holds(search, "shop.t", "shop", "t");
 
-    search.call("DELETE", "/shop.t", json!(null));
+    search.call("DELETE", "/shop.t-*", json!(null));
     job.sync().fails(1, &["the index shop.t", "was deleted", "resync"]);
 }

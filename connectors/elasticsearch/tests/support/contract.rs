@@ -66,6 +66,8 @@ impl Subject for Indexes {
         let record = &job["_source"]["record"];
         for hit in documents {
             let (index, source) = (hit["_index"].as_str().unwrap(), &hit["_source"]);
+            // One that was rebuilt has a suffix.
+            let index = &index[..prefix.len() + index[prefix.len()..].split('-').next().unwrap().len()];
             let name = source["_origin"].as_str().map_or(index.replace(prefix, "sim."), String::from);
             let entry = record["tables"]
                 .as_array()

@@ -1,6 +1,7 @@
 //! What both test targets use.
 
 pub mod contract;
+pub mod gateway;
 
 use plimsoll_tests::{Job, OpenSearch, Row, Server, assert_same_rows};
 
