@@ -73,7 +73,7 @@ fn clustered(source: &Server, arguments: &Arguments) {
     let (sink, mut cluster) =
         (Server::start(&["--max-connections=20000", "--skip-log-bin"]), Cluster::start(&[]));
     sink.run(&format!("CREATE USER sink@'%' IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO sink@'%'"));
-    let url = sink.url().replace("cdc:", "sink:");
+    let url = sink.url().replace("cdc:", "sink:") + "?ssl-mode=disabled";
     register(&cluster.nodes[0], source, arguments, |_| format!("[sink]\nkind = 'mysql'\nurl = '{url}'"));
     let figure = |cluster: &Cluster, name: &str| -> f64 {
         let all = cluster.zookeeper.ask("mntr").expect("ZooKeeper answers");
@@ -100,7 +100,8 @@ fn clustered(source: &Server, arguments: &Arguments) {
 fn register(node: &Service, source: &Server, arguments: &Arguments, sink: impl Fn(usize) -> String) {
     let since = Instant::now();
     for job in 0..arguments.jobs {
-        node.put(&format!("d{job}"), &Service::config(&source.url(), &format!("d{job}"), &sink(job)));
+        let url = source.url() + "?ssl-mode=disabled";
+        node.put(&format!("d{job}"), &Service::config(&url, &format!("d{job}"), &sink(job)));
     }
     wait_until_following(node, |_| true);
     println!("registering and copying: {:.1} s", since.elapsed().as_secs_f64());

@@ -90,7 +90,8 @@ impl Job {
     ) -> Result<Self> {
         let server = &bench.source.server;
         let folder = bench.new_folder(contender.word())?;
-        let source = format!("[source]\nurl = \"{}\"\ntables = [\"{database}.orders\"]\n", server.url());
+        let url = server.url() + "?ssl-mode=disabled";
+        let source = format!("[source]\nurl = \"{url}\"\ntables = [\"{database}.orders\"]\n");
         fs::write(folder.join("job.toml"), format!("state_dir = \"state\"\n{source}[sink]\n{config}"))?;
         let (programs, port) = (bench.programs.clone(), server.port.to_string());
         Ok(Self { contender, database, output: folder.join("changes.jsonl"), sink, folder, programs, port })

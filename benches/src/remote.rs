@@ -77,8 +77,9 @@ impl Remote {
             Self::Redis(_) => ("redis", "redis://".to_owned()),
             Self::Search(_) => ("opensearch", "http://".to_owned()),
         };
+        let query = if matches!(self, Self::MySql(_)) { "?ssl-mode=disabled" } else { "" };
         format!(
-            "kind = \"{kind}\"\nurl = \"{scheme}127.0.0.1:{}\"\n{}",
+            "kind = \"{kind}\"\nurl = \"{scheme}127.0.0.1:{}{query}\"\n{}",
             self.port(),
             more.unwrap_or_default()
         )

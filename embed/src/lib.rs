@@ -37,7 +37,7 @@ pub use plimsoll_engine::{
 };
 use plimsoll_kit::Pattern;
 use plimsoll_mysql::MySqlSource;
-pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Relays, Retention, Settings, Start, Tls};
+pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Relays, Retention, Settings, Start, Tls, TlsMode};
 pub use plimsoll_trace::{Failure, Recording, Replay, Trace};
 use tracing::Instrument;
 

@@ -2,6 +2,7 @@
 //!
 //! `PLIMSOLL_MYSQLD` names the server program under test. Without it every test fails.
 
+mod certificates;
 mod changelog;
 mod cluster;
 mod job;
@@ -16,6 +17,7 @@ mod zookeeper;
 
 use std::time::{Duration, Instant};
 
+pub use certificates::{Authority, X509Version};
 pub use changelog::Changelog;
 pub use cluster::Cluster;
 pub use job::{Ended, Job, Running, built, replay};

@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 use plimsoll_engine::{Error, ErrorKind, Result};
 use url::{Host, Url};
 
+use crate::tls::{TlsMode, fold};
+
 /// Where a server is, and who to be there. It displays as `host:port`, and its `Debug` form has no more than that.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -22,6 +24,8 @@ pub struct Address {
     pub password: Option<String>,
     /// The path, decoded, with no slash at either end.
     pub path: String,
+    /// The `ssl-mode` of a MySQL URL.
+    pub tls_mode: Option<TlsMode>,
 }
 
 impl Address {
@@ -32,11 +36,22 @@ impl Address {
         if !schemes.contains(&url.scheme()) {
             return Err(refuse(&format_args!("it does not begin with {}://", schemes[0])));
         }
+        let is_mysql = schemes[0] == "mysql";
+        let (mut pairs, mut tls_mode) = (url.query_pairs(), None);
+        if let Some((_, mode)) = pairs.next().filter(|(key, _)| is_mysql && fold(key) == "sslmode") {
+            tls_mode = Some(mode.parse().map_err(|why: Error| {
+                refuse(&why.cause()).with_remedy("end it in one of them, as in ?ssl-mode=required")
+            })?);
+        }
+        let has_other_query = url.query().is_some() && (tls_mode.is_none() || pairs.next().is_some());
         // A bare / ? or # in a password ends the host early, and the rest must not be echoed or dialled.
-        if url.query().is_some() || url.fragment().is_some() || url.path().contains('@') {
-            return Err(refuse(
-                &"it has a /, ? or # out of place (options such as TLS are not set in the URL)",
-            ));
+        if has_other_query || url.fragment().is_some() || url.path().contains('@') {
+            let options = if is_mysql {
+                "its only option is ssl-mode"
+            } else {
+                "options such as TLS are not set in the URL"
+            };
+            return Err(refuse(&format_args!("it has a /, ? or # out of place ({options})")));
         }
         let host = match url.host().ok_or_else(|| refuse(&"it names no host"))? {
             Host::Ipv6(address) => address.to_string(),
@@ -58,6 +73,7 @@ impl Address {
             user: Some(user).filter(|user| !user.is_empty()),
             password: url.password().map(decode).transpose()?,
             path: decode(url.path().trim_matches('/'))?,
+            tls_mode,
         })
     }
 

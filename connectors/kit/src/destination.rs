@@ -29,7 +29,7 @@ pub enum Existing {
 pub struct Target {
     /// The server, with any user and password.
     pub url: String,
-    /// With this, every connection uses TLS and checks the server's certificate.
+    /// With this, every connection uses TLS and checks the server's certificate, unless MySQL is given another [`Tls::mode`].
     pub tls: Option<Tls>,
     /// Where each table goes.
     pub routes: Routes,

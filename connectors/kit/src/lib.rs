@@ -10,7 +10,7 @@ mod tls;
 
 pub use destination::{Destination, Existing, Report, Target};
 pub use routes::{Merge, Route, Routes};
-pub use tls::Tls;
+pub use tls::{Tls, TlsMode};
 
 // For Plimsoll's own crates.
 #[doc(hidden)]

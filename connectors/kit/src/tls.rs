@@ -1,14 +1,71 @@
-//! The files that a TLS connection needs.
+//! Whether a connection uses TLS, and the files that it then needs.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use plimsoll_engine::{Error, ErrorKind, Result};
+
+/// How much a connection to MySQL or MariaDB asks of TLS. It parses from MySQL's names, in any case, such as `VERIFY_CA`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TlsMode {
+    /// No TLS.
+    Disabled,
+    /// TLS if the server offers one that can be used, with any certificate.
+    #[default]
+    Preferred,
+    /// TLS, with any certificate.
+    Required,
+    /// TLS, with a certificate from the authority [`Tls::ca`].
+    VerifyCa,
+    /// TLS, with a certificate from a trusted authority that bears the server's name.
+    VerifyIdentity,
+}
+
+impl FromStr for TlsMode {
+    type Err = Error;
+
+    /// The error does not repeat the text, which may be part of a password in a bad URL.
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match &*fold(text) {
+            "disabled" | "disable" => Self::Disabled,
+            "preferred" | "prefer" => Self::Preferred,
+            "required" | "require" => Self::Required,
+            "verifyca" => Self::VerifyCa,
+            "verifyidentity" | "verifyfull" => Self::VerifyIdentity,
+            _ => {
+                let cause =
+                    "the TLS mode must be disabled, preferred, required, verify-ca or verify-identity";
+                return Err(Error::new(ErrorKind::Config, cause));
+            }
+        })
+    }
+}
+
+impl fmt::Display for TlsMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Disabled => "disabled",
+            Self::Preferred => "preferred",
+            Self::Required => "required",
+            Self::VerifyCa => "verify-ca",
+            Self::VerifyIdentity => "verify-identity",
+        })
+    }
+}
+
+/// A name without what clients write differently: its case, and what is between its words.
+pub(crate) fn fold(name: &str) -> String {
+    name.trim().replace(['-', '_'], "").to_ascii_lowercase()
+}
 
 /// How to check the server's certificate, and which one to show it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Tls {
+    /// By default the URL's `ssl-mode`, or else [`TlsMode::VerifyIdentity`]. Sinks other than MySQL always use that.
+    pub mode: Option<TlsMode>,
     /// A PEM file of the only authorities to trust. By default, the public ones.
     pub ca: Option<PathBuf>,
     /// The name that the certificate must bear. By default, the URL's host.

@@ -25,7 +25,7 @@ pub use binlog::{Relay, RelayStatus, Relays};
 #[doc(hidden)]
 pub use ddl::exercise as fuzz_statement;
 pub use inspect::Findings;
-pub use plimsoll_kit::Tls;
+pub use plimsoll_kit::{Tls, TlsMode};
 pub use server::Retention;
 pub use settings::Settings;
 pub use source::MySqlSource;
@@ -34,7 +34,6 @@ pub use start::Start;
 /// What the MySQL sink shares with the source. It is not part of the API.
 #[doc(hidden)]
 pub mod shared {
-    pub use crate::server::explain;
-    pub use crate::settings::client_options;
+    pub use crate::server::{Connector, explain};
     pub use crate::sql::{name, table};
 }

@@ -5,7 +5,6 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use mysql_async::OptsBuilder;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
     Scope, Source, Window,
@@ -15,14 +14,14 @@ use plimsoll_engine::{Error, Position, Result, Table, TableName};
 use crate::binlog::{self, Arrival, Binlog};
 use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
-use crate::server::{Link, Server};
+use crate::server::{Connector, Link, Server};
 use crate::task::Task;
 use crate::types::Registry;
 use crate::{Relay, Settings, Start, copy};
 
 /// A MySQL or MariaDB server as a job's source. It runs on tokio.
 pub struct MySqlSource {
-    options: OptsBuilder,
+    connector: Connector,
     relay: Option<Relay>,
     pub(crate) selection: Arc<Selection>,
     spill_dir: PathBuf,
@@ -43,7 +42,7 @@ impl MySqlSource {
     /// Checks the settings. It does not connect yet, though its relay does.
     pub fn new(settings: &Settings) -> Result<Self> {
         Ok(Self {
-            options: settings.client_options()?,
+            connector: settings.connector()?,
             selection: Arc::new(
                 Selection::new(&settings.tables, &settings.exclude)?
                     .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?,
@@ -70,7 +69,7 @@ impl MySqlSource {
     /// Connects, and lists each reason why the server cannot be followed exactly.
     pub(crate) async fn survey(&self) -> Result<Vec<Error>> {
         let (server, problems) =
-            Server::connect(self.options.clone(), self.selection.canonical(), self.relay.clone()).await?;
+            Server::connect(self.connector.clone(), self.selection.canonical(), self.relay.clone()).await?;
         let mut link = server.pool.take().await?;
         self.registry.meet(&mut link).await?;
         server.pool.put(link);

@@ -11,6 +11,7 @@ mod grants;
 mod kindness;
 mod large;
 mod lifecycle;
+mod logins;
 mod parking;
 mod privacy;
 mod resync;

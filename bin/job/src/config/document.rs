@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
-use super::file::{self, File, RowsChoice, SchemaChoice, SinkKind, TlsFiles};
+use super::file::{self, File, RowsChoice, SchemaChoice, SinkKind};
 use super::{Config, RECORDING, STATE_DIR, SinkChoice, sink};
 use crate::variables;
 
@@ -120,9 +120,13 @@ impl Document<'_> {
         Ok(columns)
     }
 
-    pub(super) fn tls(&self, files: &Spanned<TlsFiles>) -> Result<Tls> {
-        let TlsFiles { ca, server_name, cert, key } = files.get_ref();
+    pub(super) fn tls(&self, files: &Spanned<file::Tls>) -> Result<Tls> {
+        let file::Tls { mode, ca, server_name, cert, key } = files.get_ref();
         let mut tls = Tls::default();
+        let parse = |mode: &Spanned<String>| {
+            mode.get_ref().parse().map_err(|why: Error| self.error(mode.span(), why.cause()))
+        };
+        tls.mode = mode.as_ref().map(parse).transpose()?;
         tls.ca = ca.as_ref().map(|ca| self.path(ca)).transpose()?;
         tls.server_name.clone_from(server_name);
         tls.client = match (cert, key) {
@@ -221,6 +225,11 @@ mod tests {
             (format!("{CLEAN}[recorder]\nmax_mib = 0"), "line 6: max_mib must be from 1 to 4096"),
             (format!("{CLEAN}[recorder]\nrows = 'all'"), "line 6: unknown variant `all`"),
             (format!("{CLEAN}[source.tls]\ncert = \"x\""), "line 5: a client certificate needs both"),
+            (format!("{CLEAN}[source.tls]\nmode = 'on'"), "line 6: the TLS mode must be disabled, "),
+            (
+                format!("{CLEAN}[sink]\nkind = 'redis'\nurl = 'secret'\ntls.mode = 'required'"),
+                "line 8: this kind of sink has no TLS mode but verify-identity",
+            ),
             (CLEAN.replace("\"state\"", "\"~/state\""), "line 1: ~ and ${NAME} are not expanded"),
             (CLEAN.replace("localhost\"", "localhost"), "line 3: "),
             (

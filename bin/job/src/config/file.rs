@@ -36,7 +36,7 @@ pub(super) struct Source {
     #[serde(default)]
     pub(super) ignore_statements_on: Vec<String>,
     pub(super) retry_seconds: Option<u64>,
-    pub(super) tls: Option<Spanned<TlsFiles>>,
+    pub(super) tls: Option<Spanned<Tls>>,
 }
 
 #[derive(Deserialize)]
@@ -47,8 +47,9 @@ pub(super) enum SchemaChoice {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table of TLS files")]
-pub(super) struct TlsFiles {
+#[serde(deny_unknown_fields, expecting = "a table of TLS settings")]
+pub(super) struct Tls {
+    pub(super) mode: Option<Spanned<String>>,
     pub(super) ca: Option<Spanned<PathBuf>>,
     pub(super) server_name: Option<String>,
     pub(super) cert: Option<Spanned<PathBuf>>,
@@ -84,7 +85,7 @@ pub(super) struct Sink {
     pub(super) kind: SinkKind,
     pub(super) path: Option<Spanned<PathBuf>>,
     pub(super) url: Option<Spanned<String>>,
-    pub(super) tls: Option<Spanned<TlsFiles>>,
+    pub(super) tls: Option<Spanned<Tls>>,
     #[serde(default)]
     pub(super) route: Vec<Spanned<Route>>,
     pub(super) existing: Option<Spanned<Existing>>,

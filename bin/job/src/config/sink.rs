@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use plimsoll_embed::{Error, Result};
-use plimsoll_kit::{Destination, Route, Routes, Target};
+use plimsoll_kit::{Destination, Route, Routes, Target, TlsMode};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -101,7 +101,7 @@ impl Document<'_> {
         source_name: Option<&Spanned<String>>,
         own: OwnKeys<'_>,
     ) -> Result<SinkChoice> {
-        let file::Sink { path, url, tls, route, existing, .. } = sink.get_ref();
+        let file::Sink { kind, path, url, tls, route, existing } = sink.get_ref();
         if let Some(path) = path {
             return Err(self.error(path.span(), "this kind of sink takes a `url`, and no `path`"));
         }
@@ -110,6 +110,14 @@ impl Document<'_> {
         let url = url.as_ref().ok_or_else(|| self.error(sink.span(), "this kind of sink needs a `url`"))?;
         let mut target = Target::new(url.get_ref());
         target.tls = tls.as_ref().map(|tls| self.tls(tls)).transpose()?;
+        let is_weaker =
+            target.tls.as_ref().and_then(|tls| tls.mode).is_some_and(|mode| mode != TlsMode::VerifyIdentity);
+        if let Some(mode) = tls.as_ref().and_then(|tls| tls.get_ref().mode.as_ref())
+            && is_weaker
+            && !matches!(kind, SinkKind::Mysql)
+        {
+            return Err(self.error(mode.span(), "this kind of sink has no TLS mode but verify-identity"));
+        }
         target.existing = existing.as_ref().map(|existing| *existing.get_ref()).unwrap_or_default();
         if let Some(name) = source_name.filter(|name| name.get_ref().trim().is_empty()) {
             return Err(self.error(name.span(), "the name is empty"));

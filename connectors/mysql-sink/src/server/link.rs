@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
-use mysql_async::{Conn, Opts, Row};
+use mysql_async::{Conn, Row};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use plimsoll_kit::Tls;
+use plimsoll_mysql::shared::Connector;
 use tokio::time::{sleep, timeout};
 
 use super::errors::{Failure, REACH, unexpected};
@@ -37,7 +38,7 @@ fn set_up() -> String {
 /// Makes connections to one server. Its `Debug` form is `user@host:port`.
 #[derive(Clone)]
 pub(crate) struct Dialer {
-    options: Opts,
+    connector: Connector,
     account: Arc<str>,
 }
 
@@ -49,18 +50,12 @@ impl fmt::Debug for Dialer {
 
 impl Dialer {
     pub(crate) fn new(url: &str, tls: Option<&Tls>, role: &str) -> Result<Self> {
-        // Left to itself, the client reconnects to a socket path that the server names.
-        let options = plimsoll_mysql::shared::client_options(url, tls, role)?.prefer_socket(false);
-        let options = options.max_allowed_packet(Some(1 << 30)).wait_timeout(Some(28800)).stmt_cache_size(0);
-        let options =
-            Opts::from(options.client_found_rows(true).tcp_keepalive(Some(Duration::from_secs(15))));
-        let user = options.user().unwrap_or_default();
-        let account = format!("{user}@{}:{}", options.ip_or_hostname(), options.tcp_port()).into();
-        Ok(Self { options, account })
+        let connector = Connector::new(url, tls, role)?;
+        Ok(Self { account: connector.to_string().into(), connector })
     }
 
     pub(crate) async fn dial(&self) -> Result<Link> {
-        let conn = self.briefly("connecting", Conn::new(self.options.clone())).await?;
+        let conn = self.briefly("connecting", self.connector.connect()).await?;
         let mut link = Link { conn, dialer: self.clone() };
         link.run("setting up a connection", set_up()).await?;
         Ok(link)
@@ -72,7 +67,7 @@ impl Dialer {
         doing: &str,
         sql: &str,
     ) -> Result<Option<T>, Failure> {
-        let mut conn = self.briefly("connecting", Conn::new(self.options.clone())).await?;
+        let mut conn = self.briefly("connecting", self.connector.connect()).await?;
         self.briefly(doing, conn.query_first(sql)).await
     }
 

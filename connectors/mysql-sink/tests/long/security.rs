@@ -1,35 +1,16 @@
 //! TLS and passwords.
 
-use std::fs;
-use std::path::Path;
-
-use plimsoll_tests::PASSWORD;
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use plimsoll_tests::{Authority, PASSWORD, X509Version};
 
 use crate::support::{assert_same_tables, job_between, run, server, start};
-
-/// Writes `NAME.pem` and `NAME.key`: an authority's if there is no `issuer`.
-fn issue(folder: &Path, name: &str, issuer: Option<&Issuer<'_, KeyPair>>) -> Issuer<'static, KeyPair> {
-    let (key, mut params) =
-        (KeyPair::generate().unwrap(), CertificateParams::new([format!("{name}.test")]).unwrap());
-    params.distinguished_name.push(DnType::CommonName, name);
-    if issuer.is_none() {
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    }
-    let certificate =
-        issuer.map_or_else(|| params.self_signed(&key), |issuer| params.signed_by(&key, issuer));
-    fs::write(folder.join(format!("{name}.pem")), certificate.unwrap().pem()).unwrap();
-    fs::write(folder.join(format!("{name}.key")), key.serialize_pem()).unwrap();
-    Issuer::new(params, key)
-}
 
 #[test]
 fn only_the_right_certificates_and_password_will_do() {
     let folder = tempfile::tempdir().unwrap();
-    let (authority, at) = (issue(folder.path(), "ca", None), folder.path().display());
-    issue(folder.path(), "stranger", None);
-    issue(folder.path(), "server", Some(&authority));
-    issue(folder.path(), "client", Some(&authority));
+    let (authority, at) = (Authority::new(folder.path(), "ca", X509Version::Three), folder.path().display());
+    Authority::new(folder.path(), "stranger", X509Version::Three);
+    authority.issue("server");
+    authority.issue("client");
     let sink = start(&[
         &format!("--ssl-ca={at}/ca.pem"),
         &format!("--ssl-cert={at}/server.pem"),
@@ -44,9 +25,9 @@ fn only_the_right_certificates_and_password_will_do() {
         "safe.*",
         &format!("[sink.tls]\nca = '{at}/ca.pem'\nserver_name = 'server.test'\n{client}"),
     );
-    if sink.is_mysql_5() && sink.connect().query::<String>("SELECT @@have_ssl") != ["YES"] {
-        // Builds with yaSSL cannot use these certificates. The job must not fall back.
-        return job.sync().fails(1, &["offers no TLS"]);
+    if sink.connect().query::<bool>("SELECT @@tls_version LIKE '%1.2%'") != [true] {
+        // Builds with yaSSL have nothing later than TLS 1.1. The job must not fall back.
+        return job.sync().fails(1, &["TLS 1.2"]);
     }
     for (right, wrong, words) in [
         ("ca.pem", "stranger.pem", &["certificate", "check the CA file"][..]),
@@ -60,4 +41,16 @@ fn only_the_right_certificates_and_password_will_do() {
     }
     job.sync().ok();
     assert_same_tables((server(), "safe"), (&sink, "safe"));
+
+    sink.run("ALTER USER sink@'%' REQUIRE SSL");
+    let table = format!("[sink.tls]\nca = '{at}/ca.pem'\nserver_name = 'server.test'\n{client}");
+    for other in [format!("[sink.tls]\nmode = 'verify-ca'\nca = '{at}/ca.pem'"), "# no table".to_owned()] {
+        run("UPDATE safe.t SET id = id + 1");
+        job.edit(&table, &other);
+        job.sync().ok();
+        assert_same_tables((server(), "safe"), (&sink, "safe"));
+        job.edit(&other, &table);
+    }
+    job.edit(&table, "tls.mode = 'disabled'");
+    job.sync().fails(1, &["Access denied", "needs TLS"]);
 }

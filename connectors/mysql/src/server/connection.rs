@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use mysql_async::prelude::{FromRow, FromValue, Queryable};
-use mysql_async::{Conn, Opts, OptsBuilder, Row};
+use mysql_async::{Conn, Row};
 use plimsoll_engine::{Error, ErrorKind, Result};
 
+use super::Connector;
 use super::commons::{Commons, LINKS, Turn};
 use super::errors::explain;
 
@@ -38,8 +39,8 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    async fn open(options: &Opts, account: &Arc<str>) -> Result<Self> {
-        let conn = Conn::new(options.clone()).await.map_err(|error| explain(error, "connecting", account))?;
+    async fn open(connector: &Connector, account: &Arc<str>) -> Result<Self> {
+        let conn = connector.connect().await.map_err(|error| explain(error, "connecting", account))?;
         let mut link = Self { conn, account: Arc::clone(account), instance: Arc::default(), turn: None };
         link.run("setting up a connection", SET_UP).await?;
         if link.conn.server_version() < (8, 0, 0) {
@@ -97,11 +98,6 @@ pub(crate) fn unexpected(doing: &str) -> Error {
         .with_remedy("check that the URL names a MySQL or MariaDB server itself, not a proxy")
 }
 
-/// `user@host:port`.
-pub(crate) fn account(options: &Opts) -> String {
-    format!("{}@{}:{}", options.user().unwrap_or_default(), options.ip_or_hostname(), options.tcp_port())
-}
-
 /// Connections that are not in use, the newest last.
 #[derive(Debug, Default)]
 pub(super) struct Idle(Mutex<Vec<(Link, Instant)>>);
@@ -114,7 +110,7 @@ impl Idle {
 
 /// A job's way to connections. Alone it never waits for one, since the machine bounds how many are in use.
 pub(crate) struct Pool {
-    options: Opts,
+    connector: Connector,
     account: Arc<str>,
     /// What the first connection reached.
     pub(crate) instance: Arc<str>,
@@ -130,15 +126,11 @@ impl std::fmt::Debug for Pool {
 
 impl Pool {
     /// Its first connection is a new one, so that the password is tried, and the server is the one that the address leads to now.
-    pub(super) async fn connect(options: OptsBuilder, commons: Option<Arc<Commons>>) -> Result<Self> {
-        // Left to itself, the client reconnects to a socket path that the server names, and refuses large events.
-        let options =
-            options.prefer_socket(false).max_allowed_packet(Some(1 << 30)).wait_timeout(Some(28800));
-        let options = Opts::from(options.stmt_cache_size(0).tcp_keepalive(Some(Duration::from_secs(15))));
-        let (account, _turn) = (account(&options).into(), turn(commons.as_deref()).await);
-        let link = Link::open(&options, &account).await?;
+    pub(super) async fn connect(connector: Connector, commons: Option<Arc<Commons>>) -> Result<Self> {
+        let (account, _turn) = (connector.to_string().into(), turn(commons.as_deref()).await);
+        let link = Link::open(&connector, &account).await?;
         let idle = commons.as_ref().map_or_else(Arc::default, |commons| Arc::clone(&commons.idle));
-        let pool = Self { options, account, instance: Arc::clone(&link.instance), idle, commons };
+        let pool = Self { connector, account, instance: Arc::clone(&link.instance), idle, commons };
         pool.put(link);
         Ok(pool)
     }
@@ -152,7 +144,7 @@ impl Pool {
         };
         let link = match idle {
             Some((link, _)) => link,
-            None => Link::open(&self.options, &self.account).await?,
+            None => Link::open(&self.connector, &self.account).await?,
         };
         if link.instance != self.instance {
             return Err(self.two_servers(&link.instance));

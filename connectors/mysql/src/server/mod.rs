@@ -4,16 +4,19 @@ mod catalog;
 pub(crate) mod checks;
 mod commons;
 mod connection;
+mod connector;
 mod errors;
 mod logging;
 mod marks;
 mod retention;
+mod tls;
 mod xa;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use commons::{Commons, Turn, Turns};
-pub(crate) use connection::{Link, Pool, account, unexpected};
+pub(crate) use connection::{Link, Pool, unexpected};
+pub use connector::Connector;
 pub use errors::explain;
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
@@ -60,12 +63,12 @@ pub(crate) struct Server {
 impl Server {
     /// Connects, and lists each reason why the server cannot be followed exactly.
     pub(crate) async fn connect(
-        options: mysql_async::OptsBuilder,
+        connector: Connector,
         selection: String,
         relay: Option<Relay>,
     ) -> Result<(Self, Vec<Error>)> {
         const DOING: &str = "identifying the server";
-        let pool = Pool::connect(options, relay.as_ref().map(|relay| Arc::clone(&relay.commons))).await?;
+        let pool = Pool::connect(connector, relay.as_ref().map(|relay| Arc::clone(&relay.commons))).await?;
         let mut link = pool.take().await?;
         let (facts, problems) = checks::survey(&mut link).await?;
         let id = link.row(DOING, "SELECT @@global.server_id").await?;

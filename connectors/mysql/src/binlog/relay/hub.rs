@@ -6,12 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
-use mysql_async::OptsBuilder;
 use plimsoll_engine::{Error, Position};
 use tokio::sync::Notify;
 
 use super::log::Index;
-use crate::server::Turns;
+use crate::server::{Connector, Turns};
 
 /// So many jobs at a time go to the source for what the relay lacks, so that a crowd that starts together does not use up
 /// its connections. One that takes longer than a turn does not keep the next waiting.
@@ -33,9 +32,9 @@ pub(super) struct Hub {
 #[derive(Default)]
 pub(super) struct State {
     /// Those of the job that joined last, whose password has just been taken.
-    pub(super) options: OptsBuilder,
+    pub(super) options: Connector,
     /// Others that a job has, which may not be running.
-    other_options: Option<OptsBuilder>,
+    other_options: Option<Connector>,
     pub(super) index: Index,
     /// Counts the tries to connect.
     pub(super) attempt: u64,
@@ -56,7 +55,7 @@ pub(super) struct State {
 }
 
 impl Hub {
-    pub(super) fn new(account: String, folder: PathBuf, max_bytes: u64, options: OptsBuilder) -> Self {
+    pub(super) fn new(account: String, folder: PathBuf, max_bytes: u64, options: Connector) -> Self {
         let (state, detours) = (Mutex::new(State { options, ..State::default() }), Turns::new(DETOURS));
         Self { account, folder, max_bytes, detours, state, news: Notify::new(), asked: Notify::new() }
     }
@@ -87,7 +86,7 @@ impl Hub {
 }
 
 impl State {
-    pub(super) fn offer(&mut self, options: &OptsBuilder) {
+    pub(super) fn offer(&mut self, options: &Connector) {
         if *options != self.options {
             self.other_options = Some(options.clone());
         }

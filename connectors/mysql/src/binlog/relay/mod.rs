@@ -14,15 +14,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fmt, fs};
 
-use mysql_async::{Opts, OptsBuilder};
 use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_kit::TlsMode;
 use sha2::{Digest, Sha256};
 use tokio::task::AbortHandle;
 
 use self::hub::Hub;
 pub(super) use self::reader::{Detour, Reader};
 use crate::Settings;
-use crate::server::Commons;
+use crate::server::{Commons, Connector};
 
 /// The relay logs of one process, each in a folder of its own. Clones share them.
 ///
@@ -62,7 +62,7 @@ impl Drop for Feed {
 #[derive(Clone)]
 pub struct Relay {
     feed: Arc<Feed>,
-    options: OptsBuilder,
+    options: Connector,
     pub(crate) commons: Arc<Commons>,
 }
 
@@ -97,23 +97,26 @@ impl Relays {
     pub fn keep(&self, settings: &Settings) -> Result<Relay> {
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let options = settings.client_options()?;
-        let parts = Opts::from(options.clone());
-        let account = crate::server::account(&parts);
-        let tls = settings.tls.as_ref().map(|tls| {
-            serde_json::json!([
-                tls.ca.as_ref().map(|ca| ca.to_string_lossy()),
-                tls.server_name,
-                tls.client.as_ref().map(|(certificate, _)| certificate.to_string_lossy()),
-            ])
-        });
+        let options = settings.connector()?;
+        let (account, files) = (options.to_string(), settings.tls.clone().unwrap_or_default());
+        let files = serde_json::json!([
+            files.ca.as_ref().map(|ca| ca.to_string_lossy()),
+            files.server_name,
+            files.client.as_ref().map(|(certificate, _)| certificate.to_string_lossy()),
+        ]);
+        // Logs are stored under these names, so the two default modes must keep theirs.
+        let tls = match options.mode {
+            TlsMode::Preferred if settings.tls.is_none() => serde_json::Value::Null,
+            TlsMode::VerifyIdentity => files,
+            mode => serde_json::json!([mode.to_string(), files]),
+        };
         let name = format!("{:.16x}", Sha256::digest(serde_json::json!([account, tls]).to_string()));
 
         let mut known = self.known();
         known.feeds.retain(|_, feed| feed.strong_count() > 0);
         known.commons.retain(|_, commons| commons.strong_count() > 0);
         known.unused.retain(|unused| *unused != name);
-        let key = (name.clone(), parts.pass().unwrap_or_default().to_owned());
+        let key = (name.clone(), options.password().to_owned());
         let commons = share(known.commons.entry(key).or_default(), Commons::new);
         let folder = self.0.folder.join(&name);
         let feed = share(known.feeds.entry(name).or_default(), || {
