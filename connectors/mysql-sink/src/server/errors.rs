@@ -1,6 +1,5 @@
 //! Sorts the client's errors into outages and things that need a person, and names the remedy.
 
-use mysql_async::DriverError;
 use plimsoll_engine::{Error, ErrorKind};
 
 pub(super) const REACH: &str = "check that the sink is up, can be reached and takes writes";
@@ -32,9 +31,6 @@ impl Failure {
                 let (kind, remedy) = classify(error.code);
                 let said = say(kind, &format!("{} (error {})", error.message, error.code));
                 Self { code: Some(error.code), error: remedy.into_iter().fold(said, Error::with_remedy) }
-            }
-            mysql_async::Error::Driver(error @ DriverError::UnknownAuthPlugin { .. }) => {
-                Self { code: None, error: say(ErrorKind::Sink, &error.to_string()).with_remedy(LOG_IN) }
             }
             other => {
                 let error = plimsoll_mysql::shared::explain(other, doing, account);
@@ -72,7 +68,7 @@ fn classify(code: u16) -> (ErrorKind, Option<&'static str>) {
         | 3 | 1021 | 1037 | 1041 | 1114 | 1290 | 1792 | 1836 => return (ErrorKind::Outage, Some(REACH)),
         1045 | 1524 | 1698 => LOG_IN,
         1130 => "let the account connect from this host",
-        3159 => "turn TLS on for the sink, with a [sink.tls] table",
+        3159 => "set the sink's TLS mode to required or a stricter one, on a server that has TLS 1.2",
         1044 | 1142 | 1143 | 1227 => GRANT,
         1197 => "raise the sink's max_binlog_cache_size",
         1206 => "raise the sink's innodb_buffer_pool_size",
