@@ -30,9 +30,9 @@ pub(super) fn problem(cause: impl std::fmt::Display, remedy: impl std::fmt::Disp
 /// The facts are fit for a job only if there are no problems.
 pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
     let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', 'log_bin', \
-        'log_slave_updates', 'log_replica_updates', 'lower_case_table_names')";
-    let variables: BTreeMap<String, String> = link.rows(DOING, sql).await?.into_iter().collect();
-    let variable = |name: &str| variables.get(name).map_or("", String::as_str);
+        'log_slave_updates', 'log_replica_updates', 'lower_case_table_names', 'binlog_storage_engine')";
+    let variables: BTreeMap<String, Option<String>> = link.rows(DOING, sql).await?.into_iter().collect();
+    let variable = |name: &str| variables.get(name).and_then(Option::as_deref).unwrap_or_default();
 
     let version = variable("version");
     let number: Vec<u32> = version.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
@@ -80,6 +80,9 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
         show_end: SHOW_NO_END,
         logging,
     };
+    let in_engine = check_storage(variable("binlog_storage_engine"));
+    let status = status.filter(|_| in_engine.is_none());
+    problems.extend(in_engine);
     let Some(status) = status else {
         return if problems.is_empty() { Err(unexpected(DOING)) } else { Ok((facts, problems)) };
     };
@@ -89,6 +92,15 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
 
     check_filters(&status, &mut problems)?;
     Ok((facts, problems))
+}
+
+/// From 12.3 on, MariaDB can keep its binlog in InnoDB, which cannot be read from a file and an offset.
+fn check_storage(engine: &str) -> Option<Error> {
+    (!engine.is_empty()).then(|| {
+        let cause =
+            format!("the server keeps its binlog in an engine, with binlog_storage_engine = {engine}");
+        problem(cause, "start it without binlog_storage_engine, or point the job at a replica that has none")
+    })
 }
 
 pub(crate) fn is_denial(error: &mysql_async::Error) -> bool {
@@ -124,4 +136,13 @@ fn check_filters(status: &Row, problems: &mut Vec<Error>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_binlog_in_innodb_is_refused() {
+        assert!(super::check_storage("").is_none());
+        assert!(super::check_storage("innodb").unwrap().cause().contains("binlog_storage_engine = innodb"));
+    }
 }
