@@ -40,7 +40,8 @@ impl Session {
     pub(crate) async fn drop_orphans(&mut self, commit: &Commit) -> Result<()> {
         let progress = &commit.checkpoint().progress;
         let stale = self.tables.values().filter(|entry| entry.stage == Stage::Stale);
-        let stale = Vec::from_iter(stale.map(|entry| entry.name.clone()));
+        let stale =
+            Vec::from_iter(stale.map(|entry| &entry.name).filter(|name| self.run.may_drop(name)).cloned());
         if stale.is_empty() || !progress.is_live() {
             return Ok(());
         }

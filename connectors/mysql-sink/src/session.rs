@@ -185,7 +185,7 @@ impl Session {
         self.flush().await?;
         let desk = self.line.desk().await?;
         if !self.has_abandoned_orphans && commit.checkpoint().progress.is_live() {
-            desk.abandon_orphans(commit).await?;
+            desk.abandon_orphans(&self.fence, commit).await?;
             self.has_abandoned_orphans = true;
         }
         self.earlier_fits.extend(self.fits.drain());

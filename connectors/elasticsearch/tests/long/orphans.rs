@@ -10,7 +10,10 @@ use crate::support::{assert_catches_up, create, job, rows};
 fn start_over(name: &str, restored: &[&str]) {
     let (server, search) = (Server::shared(), OpenSearch::shared());
     (1..=3).for_each(|shard| create(&format!("{name}_{shard}"), 3));
-    server.run(&format!("USE {name}_1; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t"));
+    server.run(&format!(
+        "USE {name}_1; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t; \
+         CREATE TABLE kept LIKE t; INSERT INTO kept SELECT * FROM t"
+    ));
     let state = format!("{name}-state");
     let job = job(&format!("{name}_*.*"), &format!("state_index = \"{state}\"\n{}", route("*.t", name)));
     job.sync().ok();
@@ -25,11 +28,13 @@ fn start_over(name: &str, restored: &[&str]) {
         search.call("PUT", &format!("/{state}/_doc/{id}"), record.into());
     }
     server.run(&format!("DROP TABLE {name}_1.u, {name}_2.t"));
+    job.edit("tables =", "exclude = [\"*.kept\"]\ntables =");
     job.run("resync", &[]).ok();
     job.run("park", &[&format!("{name}_3.t")]).ok();
     job.sync().ok();
     assert_merges(name, &[&format!("{name}_1.t"), &format!("{name}_3.t")]);
     assert_eq!(rows(search, &format!("{name}_1.u")).len(), 0);
+    assert_eq!(rows(search, &format!("{name}_1.kept")).len(), 3);
 
     server.run(&format!("DROP TABLE {name}_3.t"));
     job.run("resync", &[&format!("{name}_3.t")]).ok();

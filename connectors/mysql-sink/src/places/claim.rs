@@ -82,9 +82,9 @@ impl Desk {
             } else if place.merge.is_some() && holder.place.merge == place.merge {
                 shards.extend(self.layouts([holder])?);
             } else if is_own && holder.stage == Stage::Stale {
-                // If the job no longer captures the holder, that goes once every other table is copied or parked.
+                // If the source has dropped the holder, that goes once every other table is copied or parked.
                 let lead = format!(
-                    "if {} is still captured, {APART}; if not, route {name} elsewhere",
+                    "if {} is still captured, {APART}; if not, name it in `drop_removed`, or route {name} elsewhere",
                     holder.name()
                 );
                 return Err(meeting(&place.origin, &holder.place.origin, &target).with_parking_of(name, lead));

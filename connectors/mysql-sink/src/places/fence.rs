@@ -13,7 +13,7 @@ use crate::server::Link;
 /// One run's right to write.
 #[derive(Debug)]
 pub(crate) struct Fence {
-    run: Run,
+    pub(super) run: Run,
     /// The job's record as this run left it.
     record: JobRecord,
     /// Makes shadows, which on the other connection would commit the batch.

@@ -143,11 +143,14 @@ impl Desk {
 
     /// A job that has started over never hears of a table that was dropped in a batch that the sink lost. Call it only
     /// once the job knows every table. It knows those that are parked too, which so keep their rows.
-    pub(crate) async fn abandon_orphans(&mut self, commit: &Commit) -> Result<()> {
+    pub(crate) async fn abandon_orphans(&mut self, fence: &Fence, commit: &Commit) -> Result<()> {
         let tables = &commit.checkpoint().progress.tables;
         let known: HashSet<_> = tables.values().map(|entry| &entry.name).collect();
         for holding in self.own_holdings().await? {
-            if holding.stage != Stage::Stale || known.contains(holding.name()) {
+            if holding.stage != Stage::Stale
+                || known.contains(holding.name())
+                || !fence.run.may_drop(holding.name())
+            {
                 continue;
             }
             // The record is old, and the name may have been free for a while.

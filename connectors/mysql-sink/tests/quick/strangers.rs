@@ -12,7 +12,7 @@ fn replace(table: &str) {
 #[test]
 fn a_resync_from_an_older_record_leaves_them_alone() {
     run("CREATE DATABASE older; USE older; CREATE TABLE t (id INT PRIMARY KEY); \
-         CREATE TABLE reused LIKE t; CREATE TABLE back LIKE t; CREATE TABLE left_over LIKE t");
+         CREATE TABLE reused LIKE t; CREATE TABLE back LIKE t; CREATE TABLE left_over LIKE t; CREATE TABLE kept LIKE t");
     let job = job("older");
     job.edit("kind =", "state_database = 'older_state'\nkind =");
     job.sync().ok();
@@ -27,6 +27,7 @@ fn a_resync_from_an_older_record_leaves_them_alone() {
     run("USE older_state; DELETE FROM jobs; INSERT INTO jobs SELECT * FROM backup.jobs; \
          DELETE FROM holdings; INSERT INTO holdings SELECT * FROM backup.holdings; \
          USE older; DROP TABLE left_over; CREATE TABLE back LIKE t");
+    job.edit("tables =", "exclude = ['older.kept']\ntables =");
     job.run("resync", &[]).ok();
     job.sync().fails(1, &["older_copy.back", "no job put there"]);
     run("RENAME TABLE older_copy.back TO backup.back");
