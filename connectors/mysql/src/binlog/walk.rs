@@ -43,7 +43,7 @@ impl Walk {
         let tap = Tap::open(&binlog.server, from, at_end).await?;
         let mut assembler =
             Assembler::new(binlog.rules.clone(), binlog.spill_dir.clone(), binlog.server.is_aliyun);
-        assembler.heeds_cascades = binlog.registry.can_log_cascades();
+        assembler.heeds_cascades = binlog.server.can_log_cascades;
         Ok(Self { binlog: binlog.clone(), tap, assembler, boundary: from })
     }
 

@@ -49,6 +49,8 @@ pub(crate) struct Server {
     /// Whether it may show an XA transaction before logging its commit, and rename a table under a prepared one.
     /// MySQL 5.7 does both. 8.0.33 is the oldest release that has been seen not to show one early.
     pub(crate) has_loose_xa: bool,
+    /// Whether it is MySQL 9.6 or later.
+    pub(crate) can_log_cascades: bool,
     /// What it logged when the run began.
     pub(crate) logging: Logging,
     ledger: Mutex<Ledger>,
@@ -74,6 +76,7 @@ impl Server {
         let id = link.row(DOING, "SELECT @@global.server_id").await?;
         let sql = "SHOW GLOBAL VARIABLES LIKE 'rds\\_release\\_date'";
         let is_aliyun = !link.rows::<mysql_async::Row>(DOING, sql).await?.is_empty();
+        let can_log_cascades = facts.flavor == Flavor::MySql && link.conn.server_version() >= (9, 6, 0);
         let has_loose_xa = facts.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 33);
         pool.put(link);
         let server = Self {
@@ -85,6 +88,7 @@ impl Server {
             id,
             is_aliyun,
             has_loose_xa,
+            can_log_cascades,
             logging: facts.logging,
             ledger: Mutex::default(),
             show_end: facts.show_end,

@@ -15,7 +15,6 @@ use crate::sql;
 pub(crate) struct Registry {
     layouts: RwLock<HashMap<TableName, Arc<Layout>>>,
     known: tokio::sync::Mutex<Known>,
-    can_log_cascades: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -40,18 +39,12 @@ impl Registry {
     /// Forgets what was learnt from another server, since a failover or an upgrade may have changed it.
     pub(crate) async fn meet(&self, link: &mut Link) -> Result<()> {
         let version: String = link.row(IDENTIFYING, "SELECT @@version").await?;
-        let is_new_enough = !version.contains("MariaDB") && link.conn.server_version() >= (9, 6, 0);
-        self.can_log_cascades.store(is_new_enough, Ordering::Relaxed);
         let mut known = self.known.lock().await;
         if known.version != version {
             *known = Known { version, ..Known::default() };
             self.layouts.write().unwrap_or_else(PoisonError::into_inner).clear();
         }
         Ok(())
-    }
-
-    pub(crate) fn can_log_cascades(&self) -> bool {
-        self.can_log_cascades.load(Ordering::Relaxed)
     }
 
     /// Notes on a table from the catalog how this server spells its values.
@@ -97,11 +90,7 @@ impl Registry {
         let layout = Layout {
             table: Arc::clone(table),
             fields,
-            has_foreign_keys: table
-                .notes
-                .get("ddl")
-                .and_then(|it| serde_json::from_str::<crate::ddl::Notes>(it).ok())
-                .is_none_or(|notes| notes.has_foreign_keys),
+            has_foreign_keys: super::notes_of(table).is_none_or(|notes| notes.has_foreign_keys),
             missed_label: AtomicBool::new(false),
             searched_in_vain,
         };
