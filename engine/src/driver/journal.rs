@@ -8,6 +8,7 @@
 //! | `checkpoint/N` | The checkpoint of batch N, from the confirmed one on. |
 //! | `table/ID/N` | That table as of batch N, or null once it is gone. It is written only by a batch that changes it. |
 //! | `part/N/I` | Part I of batch N, for a sink that is not atomic. |
+//! | `history` | The last progress of a job that has started over, for a source that needs it. |
 //! | `waived` | The tables that such a sink was allowed to leave out, each with the last batch for which it was, and why. |
 //!
 //! Parts are postcard, with their schemas [`named`](crate::machine::named), and the rest is JSON.
@@ -27,6 +28,7 @@ pub(super) const FORMAT: u32 = 2;
 pub(super) const JOB: &str = "job";
 pub(super) const OWNER: &str = "owner";
 pub(super) const CONFIRMED: &str = "confirmed";
+pub(super) const HISTORY: &str = "history";
 pub(super) const WAIVED: &str = "waived";
 pub(super) const CHECKPOINTS: &str = "checkpoint/";
 pub(super) const TABLES: &str = "table/";

@@ -7,7 +7,7 @@ use super::journal::{self, JobRecord, Journal, Saved};
 use super::park::Waivers;
 use super::shared::Shared;
 use super::{Options, Resync, park, resume, roster};
-use crate::machine::Start;
+use crate::machine::{Progress, Start};
 use crate::run::{Clock, TableFilter};
 use crate::source::Source;
 use crate::{BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite};
@@ -106,14 +106,26 @@ pub(super) async fn recover(
     }
     sink.waive(&[]);
 
+    let history = match source.needs_history() {
+        true => keep_history(store, epoch, &versions, confirmed, current.is_none()).await?,
+        false => None,
+    };
     let number = current.as_ref().map_or(0, |current| current.batch.number);
     let tables = current.as_ref().map(|current| Arc::clone(&current.progress.tables)).unwrap_or_default();
     let (tables, stale) = versions.keep(number, tables);
     waivers.settle(number);
     tidy(store, epoch, number, stale, &waivers).await?;
     let parking = (parked, waivers.of_batch(number).collect());
-    let start =
-        resume::start(&**source, clock, (&run, origin), current.as_deref(), parking, info, options).await?;
+    let start = resume::start(
+        &**source,
+        clock,
+        (&run, origin),
+        (current.as_deref(), history.as_ref()),
+        parking,
+        info,
+        options,
+    )
+    .await?;
     Ok(Recovered { run, start, journal: Journal::new(epoch, number, tables) })
 }
 
@@ -219,6 +231,28 @@ async fn find_unfinished(
             _ => return Ok(unfinished),
         }
     }
+}
+
+/// For a job that starts over, its last progress. That outlives its checkpoint until a run finds a new one.
+async fn keep_history(
+    store: &mut impl Store,
+    epoch: u64,
+    versions: &roster::Versions,
+    confirmed: u64,
+    starts_over: bool,
+) -> Result<Option<Progress>> {
+    let mut history = None;
+    if starts_over {
+        history = match journal::load::<Saved>(store, &journal::checkpoint_key(confirmed)).await? {
+            Some(saved) => Some(versions.complete(store, &saved).await?.progress.clone()),
+            None => return journal::load(store, journal::HISTORY).await,
+        };
+    }
+    let entry = history
+        .as_ref()
+        .map_or((journal::HISTORY.to_owned(), None), |kept| journal::entry(journal::HISTORY, kept));
+    store.write(StoreWrite { epoch, entries: vec![entry], batch: None }).await?;
+    Ok(history)
 }
 
 /// Leaves the store with the checkpoint of batch `number` alone, and without the `stale` keys.

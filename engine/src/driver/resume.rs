@@ -26,7 +26,7 @@ pub(super) async fn start(
     source: &impl Source,
     clock: &impl Clock,
     (run, origin): (&Run, Origin),
-    current: Option<&Checkpoint>,
+    (current, history): (Option<&Checkpoint>, Option<&Progress>),
     (mut parked, waived): (Vec<TableName>, Vec<Waiver>),
     sink: SinkInfo,
     options: &Options,
@@ -34,9 +34,6 @@ pub(super) async fn start(
     let held = current.map(|current| current.batch);
     let old = current.map_or_else(Progress::default, |current| current.progress.clone());
     let has_new_patterns = held.is_none() || old.origin.selection != origin.selection;
-    if has_new_patterns {
-        within(clock, LONG, "checking the table patterns", source.check_patterns()).await?;
-    }
     let has_leapt = held.is_some() && options.repair == Some(Repair::AllFromEnd);
     let afresh = has_leapt || options.resync == Some(Resync::All);
     let (doubted, incomparable) = repair::choose(&old, &sink, run, options)?;
@@ -53,10 +50,17 @@ pub(super) async fn start(
         let cause = format!("the {} sink may lose its rows, so it cannot start without a copy", sink.kind);
         return Err(Error::new(ErrorKind::Config, cause).with_remedy("leave `start` out"));
     }
+    let (earlier, skips) = (current.map(|current| &current.progress).or(history), placed.is_none());
     let cursor = match placed {
         Some(cursor) => cursor,
         None => Cursor::at(within(clock, BRIEF, "reading the binlog's end", source.end()).await?),
     };
+    let cursor =
+        within(clock, LONG, "reading the DDL that the job skips", source.resume(earlier, cursor, skips))
+            .await?;
+    if has_new_patterns {
+        within(clock, LONG, "checking the table patterns", source.check_patterns()).await?;
+    }
     let at = origin.spell(cursor.position);
     match held {
         Some(_) if has_leapt => tracing::info!("comparing every table, from {at}"),

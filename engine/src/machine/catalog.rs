@@ -79,9 +79,15 @@ impl CatalogRead {
         self.reading.as_mut().expect("the catalog was asked for").1 = Some(catalog);
     }
 
-    /// Takes note of DDL in the transaction that ends at `end`.
+    /// Takes note of DDL in the transaction that ends at `end`. It spoils a read under way even if the catalog has shown its
+    /// effect, since the source describes a table by what its stream has shown too.
     pub(super) fn disturb(&mut self, target: Target, end: Position) {
-        if end > self.floor {
+        let is_read =
+            |(scope, _): &(Scope, _)| !matches!(&target, Target::Table(name) if !scope.contains(name));
+        if end > self.floor
+            || self.reading.as_ref().is_some_and(is_read)
+                && !self.recent.iter().any(|(other, _)| *other == target)
+        {
             self.recent.push((target, end));
         }
     }

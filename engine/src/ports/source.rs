@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
+use crate::machine::Progress;
 use crate::source::{Bound, Changes, Cursor, Ddl, Effect, KeyRange, Origin, Packed};
 use crate::{Error, Position, Result, Table, TableName, Transaction};
 
@@ -42,6 +43,22 @@ pub trait Source: Send + Sync + 'static {
     /// On another server the two orders may differ. The stream from the new cursor then shows the transactions that
     /// the job already has as empty ones, and all of those must be visible by the time that this returns.
     fn locate(&self, origin: &Origin, cursor: &Cursor) -> impl Future<Output = Result<Cursor>> + Send;
+
+    /// Whether [`resume`](Source::resume) needs the job's last progress even once the job has started over.
+    fn needs_history(&self) -> bool {
+        false
+    }
+
+    /// Takes up the notes and schemas of the job's last progress, and returns `cursor`, where the run begins, with the notes
+    /// that it must have. If the job `skips`, its stream will never show the binlog between the two.
+    fn resume(
+        &self,
+        _earlier: Option<&Progress>,
+        cursor: Cursor,
+        _skips: bool,
+    ) -> impl Future<Output = Result<Cursor>> + Send {
+        std::future::ready(Ok(cursor))
+    }
 
     /// Gets ready to read and decode the table in this shape, which the server's may no longer have. It comes before
     /// any other call that names the shape, and replaces the table's earlier one.

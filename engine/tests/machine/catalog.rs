@@ -96,12 +96,14 @@ fn a_truncate_in_the_window_changes_no_schema() {
 }
 
 #[test]
-fn ddl_that_was_visible_before_the_read_is_no_reason_for_another() {
+fn ddl_that_the_stream_shows_during_a_read_spoils_it_though_it_was_visible_before() {
     let mut rig = Rig::new(Limits::default());
     rig.requests();
     rig.give(proof(1, 0, &[]));
     assert_eq!(rig.requests(), [survey()]);
     rig.statement(table(0), replace());
+    rig.give(catalog(1, 1));
+    assert_eq!((rig.told(), rig.requests()), (String::new(), vec![describe(&[0])]));
     rig.give(catalog(1, 1));
     assert_eq!(rig.told(), "schema t0");
 }
