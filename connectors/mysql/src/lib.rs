@@ -24,6 +24,8 @@ pub use binlog::{Relay, RelayStatus, Relays};
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use ddl::exercise as fuzz_statement;
+#[doc(hidden)]
+pub use ddl::lineage;
 pub use inspect::Findings;
 pub use plimsoll_kit::{Tls, TlsMode};
 pub use server::Retention;

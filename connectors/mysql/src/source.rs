@@ -12,6 +12,7 @@ use plimsoll_engine::source::{
 use plimsoll_engine::{Error, Position, Result, Table, TableName};
 
 use crate::binlog::{self, Arrival, Binlog};
+use crate::ddl::lineage::Lineage;
 use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
 use crate::server::{Connector, Link, Server};
@@ -28,6 +29,7 @@ pub struct MySqlSource {
     start: Start,
     registry: Arc<Registry>,
     interpreter: Interpreter,
+    gives_lineage: bool,
     /// The server as the current run found it.
     server: RwLock<Option<Arc<Server>>>,
 }
@@ -52,14 +54,28 @@ impl MySqlSource {
             start: settings.start.clone(),
             registry: Arc::default(),
             interpreter: Interpreter::default(),
+            gives_lineage: false,
             server: RwLock::default(),
         })
+    }
+
+    /// Says whether the stream has a [`Lineage::NOTE`] for each statement that makes, alters or drops a table.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn giving_lineage(self, gives_lineage: bool) -> Self {
+        Self { gives_lineage, ..self }
+    }
+
+    /// Gives `take` the same for the binlog from `from` up to `to`, apart from the stream.
+    #[doc(hidden)]
+    pub async fn lineage(&self, from: &Cursor, to: Position, take: impl FnMut(Lineage)) -> Result<()> {
+        self.binlog().lineage(from, to, take).await
     }
 
     fn binlog(&self) -> Binlog {
         let server = self.server();
         Binlog {
-            rules: Rules::new(&server, Arc::clone(&self.selection)),
+            rules: Rules::new(&server, Arc::clone(&self.selection), self.gives_lineage),
             server,
             registry: Arc::clone(&self.registry),
             spill_dir: self.spill_dir.clone(),

@@ -1,17 +1,25 @@
 //! Keeps columns from the engine, and so from every sink, log and recording.
+//!
+//! Patterns name columns as the user knows them. `tracker` follows DDL and leaves `marks` on the tables whose columns have
+//! other names by now, `screen` applies both to one table, and `guards` refuse a table that DDL does not account for.
 
+mod guards;
+mod history;
+mod marks;
 mod rules;
 mod screen;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 use std::fmt;
 
 pub(crate) use rules::Rules;
 pub(crate) use source::Screened;
 
-/// Which columns to leave out, and which to mask. Its `Debug` form leaves out the key.
+/// Which columns to leave out, and which to mask. A column stays hidden when it is renamed or its table is copied, and
+/// so is one that is generated from it. The `Debug` form leaves out the key.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Columns {
@@ -19,7 +27,9 @@ pub struct Columns {
     pub exclude: Vec<String>,
     /// The same, for columns that it gets as the HMAC-SHA256 of their text, in hex. NULL stays NULL.
     pub mask: Vec<String>,
-    /// The secret of that hash, of at least 16 bytes.
+    /// The same, for columns that it gets although they come from hidden ones, or may.
+    pub allow: Vec<String>,
+    /// The secret of the hash, of at least 16 bytes.
     pub mask_key: String,
 }
 
@@ -28,6 +38,7 @@ impl fmt::Debug for Columns {
         f.debug_struct("Columns")
             .field("exclude", &self.exclude)
             .field("mask", &self.mask)
+            .field("allow", &self.allow)
             .finish_non_exhaustive()
     }
 }

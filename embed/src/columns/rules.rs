@@ -1,15 +1,17 @@
 //! Which columns the patterns hide, and how.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
 use hmac::{Hmac, Mac};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 use plimsoll_kit::Pattern;
+use plimsoll_mysql::lineage::fold_case;
 use sha2::Sha256;
 
 use super::Columns;
+use super::marks::Marks;
 
 const KEY_MIN_BYTES: usize = 16;
 
@@ -39,39 +41,44 @@ impl Rule {
             text.rsplit_once('.').filter(|(tables, column)| tables.contains('.') && !column.is_empty());
         let (tables, column) = parts.ok_or_else(|| refuse(&"it needs a database, a table and a column"))?;
         // The server ignores case in column names, in any script.
-        let column = GlobBuilder::new(&column.to_lowercase()).backslash_escape(true).build();
+        let column = GlobBuilder::new(&fold_case(column)).backslash_escape(true).build();
         let column = column.map_err(|error| refuse(error.kind()))?.compile_matcher();
         Ok(Self { text: text.to_owned(), tables: Pattern::new(tables)?, column, treatment })
     }
 
-    fn matches(&self, table: &TableName, column: &str) -> bool {
-        self.tables.matches(table) && self.column.is_match(column.to_lowercase())
+    fn matches_column(&self, column: &str) -> bool {
+        self.column.is_match(fold_case(column))
     }
 
-    fn matches_in(&self, table: &Table) -> bool {
-        table.columns.iter().any(|column| self.matches(&table.name, &column.name))
+    fn matches(&self, table: &TableName, column: &str) -> bool {
+        self.tables.matches(table) && self.matches_column(column)
     }
 
     /// Whether it names a column that each of its tables should have. If one lacks it, it may have been renamed.
     fn is_demanding(&self) -> bool {
         Pattern::literal(self.column.glob().glob()).is_some() && !self.tables.text().ends_with(".*")
     }
+}
 
-    /// Whether it would hide the column in a table whose name is part of this one's, as a backup's or a schema tool's is.
-    fn matches_original_of(&self, table: &TableName, column: &str) -> bool {
-        self.tables.matches_database(&table.database)
-            && self.tables.literal_table().is_some_and(|original| table.table.contains(original))
-            && self.column.is_match(column.to_lowercase())
-    }
+/// Whether `word` stands by itself in `name`, as `users` does in `_users_gho`, `users2` and `usersOld`.
+pub(super) fn has_word(name: &str, word: &str) -> bool {
+    let is_edge = |at: usize| match (name[..at].chars().next_back(), name[at..].chars().next()) {
+        (Some(left), Some(right)) if left.is_alphanumeric() && right.is_alphanumeric() => {
+            left.is_numeric() != right.is_numeric() || left.is_lowercase() && right.is_uppercase()
+        }
+        _ => true,
+    };
+    name.char_indices().any(|(at, _)| name[at..].starts_with(word) && is_edge(at) && is_edge(at + word.len()))
 }
 
 pub(crate) struct Rules {
     rules: Vec<Rule>,
+    allowed: Vec<Rule>,
     mac: Hmac<Sha256>,
 }
 
 impl Rules {
-    pub(crate) fn new(columns: &Columns) -> Result<Self> {
+    pub(crate) fn new(columns: &Columns) -> Result<Arc<Self>> {
         if !columns.mask.is_empty() && columns.mask_key.len() < KEY_MIN_BYTES {
             let cause = format!("masking needs a `mask_key` of at least {KEY_MIN_BYTES} bytes");
             return Err(Error::new(ErrorKind::Config, cause)
@@ -79,10 +86,15 @@ impl Rules {
         }
         let excluded = columns.exclude.iter().map(|text| Rule::new(text, Treatment::Exclude));
         let masked = columns.mask.iter().map(|text| Rule::new(text, Treatment::Mask));
-        Ok(Self {
+        Ok(Arc::new(Self {
             rules: excluded.chain(masked).collect::<Result<_>>()?,
+            allowed: columns
+                .allow
+                .iter()
+                .map(|text| Rule::new(text, Treatment::Keep))
+                .collect::<Result<_>>()?,
             mac: Hmac::new_from_slice(columns.mask_key.as_bytes()).expect("HMAC takes a key of any length"),
-        })
+        }))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -96,55 +108,77 @@ impl Rules {
         format!("{{{}}}", quoted.join(", "))
     }
 
-    pub(super) fn treatment(&self, table: &TableName, column: &str) -> Treatment {
-        let matching = self.rules.iter().filter(|rule| rule.matches(table, column));
+    /// What the patterns do to a column of this name, in this table or in any.
+    pub(super) fn treatment(&self, table: Option<&TableName>, column: &str) -> Treatment {
+        let in_table = self.rules.iter().filter(|rule| table.is_none_or(|table| rule.tables.matches(table)));
+        let matching = in_table.filter(|rule| rule.matches_column(column));
         matching.map(|rule| rule.treatment).max().unwrap_or(Treatment::Keep)
+    }
+
+    pub(super) fn hides_by_name(&self, table: &TableName, column: &str) -> bool {
+        self.treatment(Some(table), column) != Treatment::Keep
+    }
+
+    pub(super) fn allows(&self, table: &TableName, column: &str) -> bool {
+        self.allowed.iter().any(|rule| rule.matches(table, column))
+    }
+
+    pub(super) fn reach_into(&self, database: &str) -> bool {
+        self.rules.iter().any(|rule| rule.tables.matches_database(database))
+    }
+
+    /// Whether some pattern is for `table` and not for `other`.
+    pub(super) fn reach_only(&self, table: &TableName, other: &TableName) -> bool {
+        self.rules.iter().any(|rule| rule.tables.matches(table) && !rule.tables.matches(other))
     }
 
     pub(super) fn hash(&self, bytes: &[u8]) -> String {
         format!("{:x}", self.mac.clone().chain_update(bytes).finalize().into_bytes())
     }
 
-    /// Refuses a table that seems to be a copy of another, and would show what is hidden there.
-    fn check_not_twin(&self, table: &Table) -> Result<()> {
-        let name = &table.name;
-        for column in
-            table.columns.iter().filter(|column| self.treatment(name, &column.name) == Treatment::Keep)
-        {
-            if let Some(rule) = self.rules.iter().find(|rule| rule.matches_original_of(name, &column.name)) {
-                let cause = format!(
-                    "{name} may be a copy of the table in {:?}, but its column {} is not hidden",
-                    rule.text, column.name
-                );
-                return Err(Error::new(ErrorKind::Source, cause).with_remedy(
-                    "hide that column too, or exclude the table; if it may be seen, put the pattern's table in braces",
-                ));
-            }
-        }
-        Ok(())
+    /// The table that a pattern for this column names outright, if that name is a word in `table`'s.
+    pub(super) fn original_of(&self, table: &TableName, column: &str) -> Option<&str> {
+        let alike =
+            |rule: &&Rule| rule.tables.matches_database(&table.database) && rule.matches_column(column);
+        let mut originals = self.rules.iter().filter(alike).filter_map(|rule| rule.tables.literal_table());
+        originals.find(|original| has_word(&table.table, original))
     }
 
-    /// Refuses a table, as the catalog shows it, in which a column that is to be hidden seems to escape its pattern.
-    pub(super) fn check_table(&self, table: &Table) -> Result<()> {
-        self.check_not_twin(table)?;
-        let is_unmet =
-            |rule: &&Rule| rule.is_demanding() && rule.tables.matches(&table.name) && !rule.matches_in(table);
-        self.rules.iter().find(is_unmet).map_or(Ok(()), |rule| {
-            Err(Error::new(
-                ErrorKind::Source,
-                format!("{} has no column that {:?} matches", table.name, rule.text),
-            )
-            .with_remedy(
-                "if the column was renamed, give its new name; if it was dropped, remove the pattern",
-            ))
-        })
+    /// A pattern that names a column which the table should have, and that is none of `columns`.
+    pub(super) fn unmet(&self, table: &TableName, columns: &[&String]) -> Option<&str> {
+        let mut demanding =
+            self.rules.iter().filter(|rule| rule.is_demanding() && rule.tables.matches(table));
+        demanding
+            .find(|rule| !columns.iter().any(|column| rule.matches_column(column)))
+            .map(|rule| &*rule.text)
     }
 
     /// An error for each pattern that is most likely mistyped. Nothing is known of the columns of `unread` tables.
     pub(crate) fn unmatched(&self, tables: &[Arc<Table>], unread: &[TableName]) -> Vec<Error> {
+        self.unmatched_with(tables, unread, &BTreeMap::new())
+    }
+
+    /// The same, for a job that may have followed a pattern's column or table to another name.
+    pub(super) fn unmatched_with(
+        &self,
+        tables: &[Arc<Table>],
+        unread: &[TableName],
+        marked: &BTreeMap<TableName, Marks>,
+    ) -> Vec<Error> {
         let is_matched = |rule: &Rule| {
-            tables.iter().any(|table| rule.matches_in(table))
+            let is_in = |table: &Arc<Table>| {
+                let marks = marked.get(&table.name);
+                let ancestors = marks.into_iter().flat_map(|marks| &marks.ancestors);
+                let dropped = marks.into_iter().flat_map(|marks| &marks.dropped);
+                let mut columns = table.columns.iter().map(|column| &column.name).chain(dropped);
+                ancestors.chain([&table.name]).any(|name| rule.tables.matches(name))
+                    && columns.any(|column| rule.matches_column(column))
+            };
+            let origins = marked.values().flat_map(|marks| marks.columns.values().flatten());
+            let mut origins = origins.filter_map(|origin| Some((origin.table.as_ref()?, &origin.column)));
+            tables.iter().any(is_in)
                 || unread.iter().any(|name| rule.tables.matches(name))
+                || origins.any(|(table, column)| rule.matches(table, column))
         };
         let refuse = |rule: &Rule| {
             Error::new(

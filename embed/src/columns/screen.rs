@@ -1,59 +1,101 @@
 //! One table as the server has it and as the engine sees it, and the way from the one to the other.
 //!
-//! The engine's form carries the server's in its notes. So a checkpoint has both, and a change of the rules is noticed.
+//! The engine's form carries the server's in its notes, with its marks. So a checkpoint has both, and a change of the rules is noticed.
 
 use std::sync::Arc;
 
 use plimsoll_engine::source::{Changes, ChangesWriter, Effect, RowWriter};
 use plimsoll_engine::{Column, Error, ErrorKind, Filling, Reshape, Result, Row, Table, UniqueIndex, Value};
+use plimsoll_mysql::lineage::Definition;
+use serde::de::DeserializeOwned;
 
+use super::guards::doubt;
+use super::marks::{Link, Marks, Origin, Origins, Subject};
 use super::rules::{Rules, Treatment};
 
 pub(super) const WHOLE: &str = "whole";
+const MARKS: &str = "marks";
 /// A hash of nothing, which changes with the key.
 const KEY_PRINT: &str = "mask";
 const HASH_TYPE: &str = "char(64)";
+pub(super) const CHANGES_HIDDEN: &str = "ALTER TABLE changes which columns are hidden";
 
 pub(super) struct Screen {
     pub(super) whole: Arc<Table>,
     pub(super) shown: Arc<Table>,
-    /// One for each column of `whole`.
+    /// These two have one entry for each column of `whole`.
     treatments: Vec<Treatment>,
+    origins: Vec<Origins>,
 }
 
-/// The server's form of a table that the engine holds.
-fn whole_of(table: &Arc<Table>) -> Result<Arc<Table>> {
-    let Some(text) = table.notes.get(WHOLE) else { return Ok(Arc::clone(table)) };
-    serde_json::from_str(text).map_err(|why| {
-        Error::new(ErrorKind::State, format!("the job's record of {} is damaged: {why}", table.name))
-            .with_new_copy_of(&table.name, "to go on,")
-    })
+/// The server's form of a table that the engine holds, and the marks that it had.
+pub(super) fn unpack(table: &Arc<Table>) -> Result<(Arc<Table>, Marks)> {
+    fn read<T: DeserializeOwned>(table: &Table, note: &str) -> Result<Option<T>> {
+        table.notes.get(note).map(|text| serde_json::from_str(text)).transpose().map_err(|why| {
+            Error::new(ErrorKind::State, format!("the job's record of {} is damaged: {why}", table.name))
+                .with_new_copy_of(&table.name, "to go on,")
+        })
+    }
+    Ok((read(table, WHOLE)?.unwrap_or_else(|| Arc::clone(table)), read(table, MARKS)?.unwrap_or_default()))
 }
 
 impl Screen {
-    pub(super) fn new(whole: Arc<Table>, rules: &Rules) -> Result<Self> {
-        let treatments =
-            Vec::from_iter(whole.columns.iter().map(|column| rules.treatment(&whole.name, &column.name)));
-        let mut screen = Self { shown: Arc::clone(&whole), whole, treatments };
-        if !screen.is_clear() {
-            screen.shown = Arc::new(screen.narrow(rules)?);
+    pub(super) fn new(whole: Arc<Table>, marks: &Marks, rules: &Rules) -> Result<Self> {
+        let (name, columns) =
+            (&whole.name, &if rules.is_empty() { Vec::new() } else { Definition::all_of(&whole) });
+        let subject = Subject { rules, name, marks, columns };
+        let mut origins = Vec::from_iter(columns.iter().map(|column| subject.origins(&column.name)));
+        origins.resize(whole.columns.len(), Origins::new());
+
+        let closest = whole
+            .columns
+            .iter()
+            .zip(&origins)
+            .filter_map(|(column, all)| Some((&*column.name, all.first()?)));
+        let (unsure, of): (Vec<_>, Vec<_>) = closest.filter(|(_, origin)| origin.link == Link::Maybe).unzip();
+        if let Some(origin) = of.first() {
+            let cause = format!("{name}.{} {origin}, and the binlog does not tell whether it has", unsure[0]);
+            return Err(doubt(name, &unsure, cause));
+        }
+        let strictest = |all: &Origins| all.iter().map(|origin| origin.treatment(rules)).max();
+        let treatments = Vec::from_iter(origins.iter().map(|all| strictest(all).unwrap_or(Treatment::Keep)));
+        let mut screen = Self { shown: Arc::clone(&whole), whole, treatments, origins };
+        if screen.treatments.iter().any(|treatment| *treatment != Treatment::Keep) {
+            let mut shown = screen.narrow(rules)?;
+            if !marks.is_empty() {
+                shown
+                    .notes
+                    .insert(MARKS.to_owned(), serde_json::to_string(marks).expect("marks are plain data"));
+            }
+            screen.shown = Arc::new(shown);
         }
         Ok(screen)
     }
 
     /// The screen that gave the engine this table. Fails if the rules would now give it another.
     pub(super) fn behind(shown: &Arc<Table>, rules: &Rules) -> Result<Self> {
-        let screen = Self::new(whole_of(shown)?, rules)?;
+        let (whole, marks) = unpack(shown)?;
+        let screen = Self::new(whole, &marks, rules)?;
         // Another release may spell the server's form differently.
         let bare = |table: &Table| {
             let mut table = table.clone();
             table.notes.entry(WHOLE.to_owned()).and_modify(String::clear);
+            table.notes.remove(MARKS);
             table
         };
         if bare(&screen.shown) == bare(shown) {
             return Ok(Self { shown: Arc::clone(shown), ..screen });
         }
         let name = &shown.name;
+        let is_exposed = |column: &Column| shown.columns.contains(column);
+        if let Some((column, why)) = screen.followed(rules).find(|(column, _)| is_exposed(column)) {
+            let cause = format!("the sink has {name}.{}, which {why}", column.name);
+            let lead = format!(
+                "to keep it there, add \"{name}.{}\" to `allow` in [columns]; to hide it,",
+                column.name
+            );
+            return Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, lead));
+        }
         let cause = format!(
             "the sink has {name} with other columns hidden than the config says, or another mask_key"
         );
@@ -61,7 +103,18 @@ impl Screen {
     }
 
     pub(super) fn is_clear(&self) -> bool {
-        self.treatments.iter().all(|treatment| *treatment == Treatment::Keep)
+        Arc::ptr_eq(&self.whole, &self.shown)
+    }
+
+    /// The hidden columns that no pattern matches, each with the reason why it is hidden.
+    pub(super) fn followed(&self, rules: &Rules) -> impl Iterator<Item = (&Column, &Origin)> {
+        let hidden = self
+            .whole
+            .columns
+            .iter()
+            .zip(&self.origins)
+            .filter_map(|(column, all)| Some((column, all.first()?)));
+        hidden.filter(|(column, _)| !rules.hides_by_name(&self.whole.name, &column.name))
     }
 
     fn narrow(&self, rules: &Rules) -> Result<Table> {
@@ -73,6 +126,11 @@ impl Screen {
         if let Some(&column) = key.columns.iter().find(|&&column| self.treatments[column] != Treatment::Keep)
         {
             let column = &self.whole.columns[column].name;
+            if let Some((_, why)) = self.followed(rules).find(|(followed, _)| followed.name == *column) {
+                let cause = format!("{name}.{column} {why}, but is in the key, so it cannot be hidden");
+                let remedy = format!("add \"{name}.{column}\" to `allow` in [columns], or exclude the table");
+                return Err(Error::new(ErrorKind::Source, cause).with_remedy(remedy));
+            }
             return refuse(format!("{column} is in the key of {name}, so it cannot be excluded or masked"));
         }
         let shown =
@@ -137,48 +195,15 @@ impl Screen {
         }
     }
 
-    /// Refuses a later form of the table in which a hidden column may live on under a name that is hidden less.
-    pub(super) fn check_successor(&self, later: &Table, rules: &Rules) -> Result<()> {
-        let lacks = |table: &Table, name: &str| {
-            table.columns.iter().all(|column| column.name.to_lowercase() != name.to_lowercase())
+    /// What the engine is told of a change to the server's form, after which the table has the screen `new`.
+    pub(super) fn reshape(&self, reshape: &Reshape, new: &Self, rules: &Rules) -> Effect {
+        let fillings = Vec::from_iter(reshape.columns());
+        let keeps_treatment = |(filling, treatment): (&Filling<'_>, &Treatment)| match *filling {
+            Filling::Was(was) => self.treatments[was] == *treatment,
+            _ => true,
         };
-        let treatment = |column: &Column| rules.treatment(&later.name, &column.name);
-        let gone = self.whole.columns.iter().filter(|column| lacks(later, &column.name));
-        let new = later.columns.iter().filter(|column| lacks(&self.whole, &column.name));
-        match gone.max_by_key(|column| treatment(column)).zip(new.min_by_key(|column| treatment(column))) {
-            Some((gone, new)) if treatment(new) < treatment(gone) => {
-                let (name, from, to) = (&later.name, &gone.name, &new.name);
-                let cause = format!(
-                    "{name}.{from} may have been renamed to {to}, which the config does not hide as it does {from}"
-                );
-                Err(Error::new(ErrorKind::Source, cause)
-                    .with_new_copy_of(name, "if it was, put the new name in [columns]; then"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// What the engine is told of a change to the server's form.
-    pub(super) fn reshape(&self, reshape: &Reshape, rules: &Rules) -> Result<Effect> {
-        let name = &self.whole.name;
-        let Ok(new) = Self::new(Arc::clone(reshape.after()), rules) else {
-            return Ok(Effect::Replace("ALTER TABLE changes which columns are hidden".to_owned()));
-        };
-        let (fillings, mut is_hidden_anew) = (Vec::from_iter(reshape.columns()), false);
-        for (place, filling) in fillings.iter().enumerate() {
-            let Filling::Was(was) = *filling else { continue };
-            if new.treatments[place] < self.treatments[was] {
-                let (from, to) = (&self.whole.columns[was].name, &new.whole.columns[place].name);
-                let cause = format!(
-                    "{name}.{from} is renamed to {to}, which the config does not hide as it does {from}"
-                );
-                return Err(Error::new(ErrorKind::Source, cause)
-                    .with_new_copy_of(name, "put the new name in place of the old one in [columns], then"));
-            }
-            is_hidden_anew |= new.treatments[place] > self.treatments[was];
-        }
-        if is_hidden_anew {
-            return Ok(Effect::Replace("ALTER TABLE gives a column a name that is hidden".to_owned()));
+        if !fillings.iter().zip(&new.treatments).all(keeps_treatment) {
+            return Effect::Replace(CHANGES_HIDDEN.to_owned());
         }
         let hashes = Vec::from_iter(fillings.iter().map(|filling| match filling {
             Filling::Fill(value) => masked(*value, rules),
@@ -195,12 +220,12 @@ impl Screen {
         let made_signed =
             reshape.made_signed().iter().filter(|&&column| new.treatments[column] == Treatment::Keep);
         let made_signed = made_signed.filter_map(|&column| new.place(column)).collect();
-        Ok(Effect::Reshape(Arc::new(Reshape::new(
+        Effect::Reshape(Arc::new(Reshape::new(
             Arc::clone(&self.shown),
             Arc::clone(&new.shown),
             columns,
             made_signed,
-        ))))
+        )))
     }
 }
 

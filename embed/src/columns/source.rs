@@ -1,37 +1,54 @@
 //! A source with its hidden columns taken out of every schema and row.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::Duration;
 
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
-    Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
+    Scope, Source, Window,
 };
-use plimsoll_engine::{Position, Result, Table, TableName};
+use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
+use plimsoll_mysql::MySqlSource;
+use plimsoll_mysql::lineage::Lineage;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
+use super::history::{History, outdates};
 use super::rules::Rules;
 use super::screen::Screen;
 
-pub(crate) struct Screened<S> {
-    source: S,
+/// How long the part of the binlog that a job skips is searched for DDL. After that, the tables are judged as they are.
+const SEARCH_MAX: Duration = Duration::from_secs(120);
+/// How long a read waits for the stream, which may stand still, before it looks at the binlog itself.
+const STREAM_WAIT_MAX: Duration = Duration::from_secs(10);
+
+pub(crate) struct Screened {
+    source: Arc<MySqlSource>,
     rules: Arc<Rules>,
     /// For each prepared table that has a hidden column.
     screens: RwLock<HashMap<TableName, Arc<Screen>>>,
+    history: Arc<Mutex<History>>,
+    /// How far the history has followed the binlog.
+    reached: watch::Sender<Position>,
 }
 
-impl Rules {
-    /// The engine's form of a table that the catalog shows.
-    pub(crate) fn show(&self, whole: &Arc<Table>) -> Result<Arc<Table>> {
-        self.check_table(whole)?;
-        Screen::new(Arc::clone(whole), self).map(|screen| screen.shown)
-    }
+fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
+    history.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<S> Screened<S> {
-    pub(crate) fn new(source: S, rules: Rules) -> Self {
-        Self { source, rules: Arc::new(rules), screens: RwLock::default() }
+impl Screened {
+    pub(crate) fn new(source: MySqlSource, rules: Arc<Rules>) -> Self {
+        Self {
+            source: Arc::new(source.giving_lineage(!rules.is_empty())),
+            history: Arc::new(Mutex::new(History::new(Arc::clone(&rules)))),
+            rules,
+            screens: RwLock::default(),
+            reached: watch::Sender::default(),
+        }
     }
 
     fn screen(&self, table: &Table) -> Option<Arc<Screen>> {
@@ -40,6 +57,55 @@ impl<S> Screened<S> {
         }
         self.screens.read().unwrap_or_else(PoisonError::into_inner).get(&table.name).cloned()
     }
+
+    /// Follows the DDL that the job skips on its way to `to`, or if that cannot be read, looks for what it may have done.
+    async fn skip(&self, earlier: &Progress, to: Position) -> Result<()> {
+        let search = async {
+            let from = self.source.locate(&earlier.origin, &earlier.cursor).await?;
+            let follow =
+                |lineage| drop(lock(&self.history).follow(&lineage, |name| self.source.captures(name)));
+            self.source.lineage(&from, to, follow).await
+        };
+        match timeout(SEARCH_MAX, search).await {
+            Ok(Err(error)) if error.kind() == ErrorKind::Outage => Err(error),
+            Ok(Ok(())) => Ok(()),
+            _ => {
+                let catalog = self.source.describe(&Scope::AllBut([].into())).await?;
+                lock(&self.history).bridge(&catalog.tables)
+            }
+        }
+    }
+
+    /// Fails if DDL before `high` has moved the table's columns. A SELECT goes by names, so it may then have read hidden
+    /// values. The engine would discard them at that DDL, but only after it has recorded them.
+    async fn confirm(&self, table: &Table, high: Position) -> Result<()> {
+        let (mut reached, mut is_outdated) = (self.reached.subscribe(), false);
+        if timeout(STREAM_WAIT_MAX, reached.wait_for(|reached| *reached >= high)).await.is_err() {
+            let from = Cursor::at(*reached.borrow());
+            self.source
+                .lineage(&from, high, |lineage| is_outdated |= outdates(&lineage, &table.name))
+                .await?;
+        }
+        if is_outdated || !lock(&self.history).is_current(table) {
+            let cause = format!("{} was changed while it was being read", table.name);
+            return Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(&table.name, "to go on,"));
+        }
+        Ok(())
+    }
+}
+
+/// Cuts a packet before each lineage. The engine takes a packet only when it is done with the last, so the history is
+/// never ahead of the statement that the engine is at.
+fn split(mut packet: Packet<Screened>) -> Vec<Packet<Screened>> {
+    let mut parts = Vec::new();
+    while let Some(at) =
+        packet.iter().rposition(|event| matches!(event, LogEvent::Note(key, _) if **key == *Lineage::NOTE))
+    {
+        parts.push(packet.split_off(at));
+    }
+    parts.extend((parts.is_empty() || !packet.is_empty()).then_some(packet));
+    parts.reverse();
+    parts
 }
 
 fn whole<'a>(screen: &'a Option<Arc<Screen>>, table: &'a Table) -> &'a Table {
@@ -53,9 +119,9 @@ fn shown(screen: &Option<Arc<Screen>>, changes: Changes, rules: &Rules) -> Chang
     }
 }
 
-impl<S: Source> Source for Screened<S> {
-    type Rows = S::Rows;
-    type Alter = S::Alter;
+impl Source for Screened {
+    type Rows = <MySqlSource as Source>::Rows;
+    type Alter = <MySqlSource as Source>::Alter;
 
     async fn connect(&self) -> Result<Origin> {
         let mut origin = self.source.connect().await?;
@@ -77,7 +143,7 @@ impl<S: Source> Source for Screened<S> {
         let Catalog { tables, refused, .. } = self.source.describe(&Scope::AllBut([].into())).await?;
         let tables = Vec::from_iter(tables.into_iter().map(|described| described.table));
         let unread = Vec::from_iter(refused.into_iter().map(|(name, _)| name));
-        self.rules.unmatched(&tables, &unread).into_iter().next().map_or(Ok(()), Err)
+        lock(&self.history).unmatched(tables, &unread).map_or(Ok(()), Err)
     }
 
     async fn takeover(&self) -> Result<Option<Cursor>> {
@@ -88,9 +154,30 @@ impl<S: Source> Source for Screened<S> {
         self.source.locate(origin, cursor).await
     }
 
+    fn needs_history(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    async fn resume(&self, earlier: Option<&Progress>, mut cursor: Cursor, skips: bool) -> Result<Cursor> {
+        *lock(&self.history) = History::new(Arc::clone(&self.rules));
+        if let Some(earlier) = earlier.filter(|_| self.needs_history()) {
+            lock(&self.history).load(&earlier.cursor, &earlier.schemas())?;
+            if skips {
+                self.skip(earlier, cursor.position).await?;
+            }
+        }
+        lock(&self.history).save(&mut cursor);
+        self.reached.send_replace(cursor.position);
+        Ok(cursor)
+    }
+
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
         let screen = Screen::behind(table, &self.rules)?;
         self.source.prepare(&screen.whole).await?;
+        if self.rules.is_empty() {
+            return Ok(());
+        }
+        lock(&self.history).give(table);
         let mut screens = self.screens.write().unwrap_or_else(PoisonError::into_inner);
         match screen.is_clear() {
             true => screens.remove(&table.name),
@@ -108,7 +195,29 @@ impl<S: Source> Source for Screened<S> {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
-        self.source.stream(from)
+        let packets = self.source.stream(from);
+        if self.rules.is_empty() {
+            return packets;
+        }
+        let (source, history, reached) =
+            (Arc::clone(&self.source), Arc::clone(&self.history), self.reached.clone());
+        let follow = move |mut packet: Packet<Self>| {
+            if let Some(LogEvent::Note(key, Some(text))) = packet.first()
+                && **key == *Lineage::NOTE
+            {
+                let lineage = serde_json::from_str(text).expect("the source has just written it");
+                let notes = lock(&history).follow(&lineage, |name| source.captures(name));
+                packet.splice(..1, notes.into_iter().map(|(key, value)| LogEvent::Note(key, value)));
+            }
+            let end = packet.iter().rev().find_map(|event| match event {
+                LogEvent::Begin(transaction) => Some(transaction.end),
+                LogEvent::Advance(position) | LogEvent::Gap(position, _) => Some(*position),
+                _ => None,
+            });
+            end.map(|end| reached.send_replace(end));
+            packet
+        };
+        packets.map_ok(|packet| stream::iter(split(packet)).map(Ok)).try_flatten().map_ok(follow).boxed()
     }
 
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes> {
@@ -124,12 +233,8 @@ impl<S: Source> Source for Screened<S> {
     async fn interpret(&self, table: &Arc<Table>, alter: Self::Alter) -> Result<Effect> {
         let screen = Screen::behind(table, &self.rules)?;
         match self.source.interpret(&screen.whole, alter).await? {
-            Effect::Reshape(reshape) if !self.rules.is_empty() => screen.reshape(&reshape, &self.rules),
-            // The table is about to be described afresh, when nothing will be known of the columns that it had.
-            effect if !screen.is_clear() => {
-                let catalog = self.source.describe(&Scope::Only([table.name.clone()].into())).await?;
-                catalog.tables.iter().try_for_each(|now| screen.check_successor(&now.table, &self.rules))?;
-                Ok(effect)
+            Effect::Reshape(reshape) if !self.rules.is_empty() => {
+                Ok(lock(&self.history).reshape(&screen, &reshape))
             }
             effect => Ok(effect),
         }
@@ -141,7 +246,11 @@ impl<S: Source> Source for Screened<S> {
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let mut catalog = self.source.describe(scope).await?;
-        catalog.tables.retain_mut(|described| match self.rules.show(&described.table) {
+        if self.rules.is_empty() {
+            return Ok(catalog);
+        }
+        let mut history = lock(&self.history);
+        catalog.tables.retain_mut(|described| match history.show(&described.table, catalog.high) {
             Ok(shown) => {
                 described.table = shown;
                 true
@@ -155,12 +264,20 @@ impl<S: Source> Source for Screened<S> {
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
-        self.source.cut(whole(&self.screen(table), table), range, rows).await
+        let screen = self.screen(table);
+        let bounds = self.source.cut(whole(&screen, table), range, rows).await?;
+        if screen.is_some() && !bounds.is_empty() {
+            self.confirm(table, self.source.end().await?).await?;
+        }
+        Ok(bounds)
     }
 
     async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
         let screen = self.screen(table);
         let chunk = self.source.read(whole(&screen, table), range, rows, size_bytes).await?;
+        if !self.rules.is_empty() {
+            self.confirm(table, chunk.high).await?;
+        }
         Ok(Chunk { rows: shown(&screen, chunk.rows, &self.rules), ..chunk })
     }
 

@@ -2,16 +2,27 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Column, Table, TableName, UniqueIndex, Value};
+use plimsoll_engine::source::Cursor;
+use plimsoll_engine::{Column, Position, Table, TableName, UniqueIndex, Value};
+use plimsoll_mysql::lineage::{Lineage, Step, Template};
 
+use super::marks::Marks;
+use super::rules::has_word;
 use super::screen::{Screen, WHOLE, masked};
+use super::tracker::Tracker;
 use super::{Columns, Rules};
 
 const KEY: &str = "0123456789abcdef";
 
-fn rules(exclude: &[&str], mask: &[&str], key: &str) -> Rules {
+fn rules(exclude: &[&str], mask: &[&str], key: &str) -> Arc<Rules> {
     let owned = |texts: &[&str]| texts.iter().copied().map(str::to_owned).collect();
-    Rules::new(&Columns { exclude: owned(exclude), mask: owned(mask), mask_key: key.to_owned() }).unwrap()
+    Rules::new(&Columns {
+        exclude: owned(exclude),
+        mask: owned(mask),
+        allow: Vec::new(),
+        mask_key: key.to_owned(),
+    })
+    .unwrap()
 }
 
 /// The hashes are those of Python's `hmac`.
@@ -44,7 +55,7 @@ fn a_stored_table_may_be_spelled_otherwise_but_not_hidden_otherwise() {
     let columns = Vec::from(["id", "a", "b"].map(|name| Column::new(name, "int", false)));
     let whole = Arc::new(Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0])));
     let same = rules(&["d.t.a"], &["d.t.b"], KEY);
-    let mut stored = Table::clone(&Screen::new(Arc::clone(&whole), &same).unwrap().shown);
+    let mut stored = Table::clone(&same.show(&whole).unwrap());
     stored.notes.insert(WHOLE.to_owned(), serde_json::to_string_pretty(&whole).unwrap());
     let stored = Arc::new(stored);
 
@@ -57,5 +68,46 @@ fn a_stored_table_may_be_spelled_otherwise_but_not_hidden_otherwise() {
     ] {
         let error = Screen::behind(&stored, &other).err().unwrap();
         assert!(error.cause().contains("other columns hidden"), "{error}");
+    }
+}
+
+#[test]
+fn marks_keep_their_stored_form() {
+    let (key, stored) = (
+        r#"hidden ["d","u"]"#,
+        r#"{"ancestors":[{"database":"d","table":"t"}],"columns":{"g":[{"link":"derived","table":null,"column":"a"}],"x":[{"link":"same","table":{"database":"d","table":"t"},"column":"a"}],"y":[{"link":"maybe","table":null,"column":"b"}]},"dropped":["b"],"is_copy":true,"gone_at":{"file":1,"offset":4}}"#,
+    );
+    let (mut cursor, mut saved) = (Cursor::default(), Cursor::default());
+    cursor.note(key.into(), Some(stored.into()));
+    let mut tracker = Tracker::new(rules(&["d.t.a", "d.t.b"], &[], ""));
+    tracker.load(&cursor).unwrap();
+    tracker.save(&mut saved);
+    assert_eq!(saved, cursor);
+}
+
+#[test]
+fn copies_that_come_and_go_leave_few_notes() {
+    let (mut tracker, mut cursor) = (Tracker::new(rules(&["d.t.a"], &[], "")), Cursor::default());
+    let name = |number: u64| TableName::new("d", format!("copy_{number}"));
+    for number in 0..500 {
+        let from = Template::Like(TableName::new("d", "t"));
+        for step in [Step::Create { table: name(number), from, if_absent: false }, Step::Drop(name(number))] {
+            let lineage = Lineage { start: Position::new(1, number), is_certain: true, steps: vec![step] };
+            tracker.follow(&lineage, |_| true).into_iter().for_each(|(key, value)| cursor.note(key, value));
+        }
+    }
+    assert_eq!(cursor.notes.len(), 64);
+    assert!(tracker.marks(&name(0)) == Marks::default() && tracker.marks(&name(499)) != Marks::default());
+}
+
+#[test]
+fn a_copy_is_known_by_a_whole_word() {
+    for (name, word) in
+        [("_users_gho", "users"), ("users2027", "users"), ("usersOld", "users"), ("uu_u", "u")]
+    {
+        assert!(has_word(name, word), "{name}");
+    }
+    for (name, word) in [("backup_2027", "u"), ("superusers", "users"), ("t10", "t1"), ("éu", "u")] {
+        assert!(!has_word(name, word), "{name}");
     }
 }

@@ -109,7 +109,7 @@ impl Document<'_> {
 
     fn columns(&self, given: file::Columns) -> Result<Columns> {
         let mut columns = Columns::default();
-        (columns.exclude, columns.mask) = (given.exclude, given.mask);
+        (columns.exclude, columns.mask, columns.allow) = (given.exclude, given.mask, given.allow);
         if let Some(key) = given.mask_key {
             let text = key
                 .get_ref()

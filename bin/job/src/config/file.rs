@@ -129,6 +129,7 @@ impl SinkKind {
 pub(super) struct Columns {
     pub(super) exclude: Vec<String>,
     pub(super) mask: Vec<String>,
+    pub(super) allow: Vec<String>,
     /// A message about its type would quote it.
     pub(super) mask_key: Option<Spanned<toml::Value>>,
 }

@@ -17,6 +17,7 @@ use super::spool::{Mark, Spool, spill_error};
 use super::table_map::{Mapped, TableMaps};
 use super::touched::Suspects;
 use super::{inflate, kind, malformed, stop};
+use crate::ddl::lineage::RawLineage;
 use crate::ddl::{self, Change, Rules, Statement};
 use crate::reader::{Flaw, Reader};
 use crate::server::{Flavor, Xid};
@@ -60,6 +61,8 @@ pub(super) struct Group {
     pub(super) xa: Option<(Phase, Xid)>,
     /// Whether it may give a captured table's name to another table, or take it away.
     pub(super) may_rename: bool,
+    /// Its DDL on any table, if the rules ask for that, whether or not its work is wanted.
+    pub(super) lineage: Vec<RawLineage>,
     /// It is made only on MariaDB.
     pub(super) fingerprint: Fingerprint,
     pub(super) work: Work,
@@ -203,6 +206,10 @@ impl Assembler {
         let classified = ddl::classify(&query, event.header().flags_raw(), &self.rules);
         open.group.may_rename |= matches!(&classified, Ok(Statement::Changes(changes)) if !changes.is_empty())
             && query.query_raw().windows(6).any(|word| word.eq_ignore_ascii_case(b"RENAME"));
+        if self.rules.gives_lineage && matches!(classified, Ok(Statement::Changes(_))) {
+            let flags = event.header().flags_raw();
+            open.group.lineage.extend(RawLineage::of(&query, flags, self.rules.flavor, open.is_bracketed));
+        }
         let statement = match classified {
             Ok(Statement::Changes(_) | Statement::Savepoint(_) | Statement::RollbackTo(_)) | Err(_)
                 if !open.is_wanted =>

@@ -14,6 +14,7 @@ mod fixture;
 mod gtid;
 mod inflate;
 mod json_diff;
+mod lineage;
 mod locate;
 mod notes;
 mod offset;

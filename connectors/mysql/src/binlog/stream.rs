@@ -20,6 +20,7 @@ use super::prepared::Prepared;
 use super::walk::{Step, Walk, stamp_of};
 use super::{Binlog, node, notes, stop};
 use crate::ddl::Change;
+use crate::ddl::lineage::Lineage;
 use crate::task::{Task, hand_over};
 
 const CHORES_EVERY: Duration = Duration::from_secs(1);
@@ -166,6 +167,11 @@ impl<'a> Stream<'a> {
             work = recopy("this server made a change that the job lacks, before others that the job has");
         }
         self.cascades.take(&self.binlog, &mut work, end, self.outlet).await?;
+        for statement in group.lineage.iter().filter(|_| is_new) {
+            let lineage = Box::pin(statement.read(&self.binlog.server, start)).await?;
+            let text = serde_json::to_string(&lineage).expect("a lineage is plain data");
+            self.outlet.note(Lineage::NOTE.into(), Some(text.into()));
+        }
         self.executed.take(group.gtid.as_ref(), self.outlet);
         self.reach(end);
         self.outlet.send(Transaction::new(end, group.unix_seconds.into()), work, &self.binlog).await

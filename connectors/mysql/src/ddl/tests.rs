@@ -27,7 +27,8 @@ impl Logged {
         let selection = Selection::new(&["d.*".into(), "e.*".into()], &["d.no*".into()]).unwrap();
         let selection = Arc::new(selection.waiving(&["*.vouched".into()], &[]).unwrap());
         let flavor = if self.is_mariadb { Flavor::MariaDb } else { Flavor::MySql };
-        let rules = Rules { selection, lower_case_names: self.lower_case_names, flavor };
+        let rules =
+            Rules { selection, lower_case_names: self.lower_case_names, flavor, gives_lineage: false };
         let query = QueryEvent::new(&self.variables[..], &b"d"[..]).with_query(sql.as_ref());
         let changes = match classify(&query.with_error_code(self.error_code), self.flags, &rules) {
             Ok(Statement::Changes(changes)) => changes,

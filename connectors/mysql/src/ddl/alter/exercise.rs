@@ -7,6 +7,7 @@ use mysql_async::binlog::events::QueryEvent;
 use plimsoll_engine::{Column, Reshape, Table, TableName};
 
 use super::{Context, Dialect, Generated, Halt, Index, Notes, Part, reshape};
+use crate::ddl::lineage::RawLineage;
 use crate::ddl::{Change, RawAlter, Rules, Statement, classify};
 use crate::selection::Selection;
 use crate::server::Flavor;
@@ -19,8 +20,14 @@ pub fn exercise(input: &[u8]) -> bool {
     let (variables, text) = rest.split_at(rest.len().min((*count).into()));
     let flavor = if choices & 1 == 0 { Flavor::MySql } else { Flavor::MariaDb };
     let Ok(selection) = Selection::new(&["d.*".to_owned()], &[]) else { return false };
-    let rules = Rules { selection: Arc::new(selection), lower_case_names: choices & 2 != 0, flavor };
+    let rules = Rules {
+        selection: Arc::new(selection),
+        lower_case_names: choices & 2 != 0,
+        flavor,
+        gives_lineage: false,
+    };
     let query = QueryEvent::new(variables, &b"d"[..]).with_query(text);
+    RawLineage::of(&query, 0, flavor, choices & 8 != 0);
     let Ok(Statement::Changes(changes)) = classify(&query, u16::from(choices & 4), &rules) else {
         return false;
     };

@@ -15,6 +15,9 @@ pub(crate) struct Notes {
     pub(crate) indexes: Vec<Index>,
     pub(crate) auto_increment: Option<usize>,
     pub(crate) generated: Vec<Generated>,
+    /// The columns whose defaults read other columns, as of the last read of the catalog.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) defaults: Vec<Generated>,
     /// These two stay set when the last such constraint is dropped.
     pub(crate) has_foreign_keys: bool,
     pub(crate) has_checks: bool,
@@ -95,7 +98,7 @@ impl Index {
 }
 
 impl Notes {
-    pub(super) fn of(table: &Table) -> Option<Self> {
+    pub(crate) fn of(table: &Table) -> Option<Self> {
         serde_json::from_str(table.notes.get(NOTE)?).ok()
     }
 
@@ -121,10 +124,12 @@ impl Notes {
             index.parts.retain_mut(|part| part.column.as_mut().is_none_or(follow));
             !index.parts.is_empty()
         });
-        self.generated.retain_mut(|generated| {
-            generated.inputs.retain_mut(follow);
-            follow(&mut generated.column)
-        });
+        for computed in [&mut self.generated, &mut self.defaults] {
+            computed.retain_mut(|computed| {
+                computed.inputs.retain_mut(follow);
+                follow(&mut computed.column)
+            });
+        }
     }
 
     /// Whether the table has something for which the server may copy it row by row, whatever the ALTER.

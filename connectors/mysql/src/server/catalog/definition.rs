@@ -19,6 +19,8 @@ pub(super) struct Definition {
     pub(super) engine: String,
     /// Each with whether it is VIRTUAL.
     pub(super) generated: Vec<(Generated, bool)>,
+    /// The columns whose defaults read other columns.
+    pub(super) defaults: Vec<Generated>,
     /// The names of the foreign keys that change rows when their parent does.
     pub(super) cascades: Vec<String>,
     pub(super) has_foreign_keys: bool,
@@ -87,6 +89,13 @@ impl Definition {
                         is_unsteady || is_zoned || !has("VIRTUAL") && (is_sensitive || is_temporal);
                     (Generated { column, inputs, is_unsteady }, has("VIRTUAL"))
                 }));
+            }
+            [name, ..] if has("DEFAULT") => {
+                let default = item.iter().map(|(token, _)| token).skip_while(|token| !token.is("DEFAULT"));
+                let inputs: Vec<_> =
+                    default.take_while(|token| !token.is("CHECK")).filter_map(place).collect();
+                let column = place(name).filter(|_| !inputs.is_empty());
+                self.defaults.extend(column.map(|column| Generated { column, inputs, is_unsteady: false }));
             }
             _ => {}
         }

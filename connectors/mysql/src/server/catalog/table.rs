@@ -58,6 +58,7 @@ impl Reading<'_> {
             indexes: indexes(&parts, &columns, doing)?,
             auto_increment: extras.iter().position(|extra| extra.contains("auto_increment")),
             generated: definition.generated.into_iter().map(|(generated, _)| generated).collect(),
+            defaults: definition.defaults,
             has_foreign_keys: definition.has_foreign_keys,
             has_checks: definition.has_checks,
             has_generated_key: false,

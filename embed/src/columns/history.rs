@@ -1,0 +1,165 @@
+//! What a job knows of its tables' past, and how that bears on each schema that the catalog or an ALTER gives.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use plimsoll_engine::source::{Cursor, Described, Effect};
+use plimsoll_engine::{Error, Position, Reshape, Result, Table, TableName};
+use plimsoll_mysql::lineage::{Definition, Lineage, Step};
+
+use super::guards;
+use super::marks::Subject;
+use super::rules::Rules;
+use super::screen::{CHANGES_HIDDEN, Screen, unpack};
+use super::tracker::{Note, Tracker, tables_of};
+
+/// The last form of a table that the engine was given.
+struct Given {
+    shown: Arc<Table>,
+    /// Whether the binlog has moved any of its columns since.
+    is_outdated: bool,
+}
+
+pub(super) struct History {
+    rules: Arc<Rules>,
+    tracker: Tracker,
+    given: HashMap<TableName, Given>,
+}
+
+/// Whether the statement may have put other values under one of this table's column names.
+pub(super) fn outdates(lineage: &Lineage, name: &TableName) -> bool {
+    lineage.steps.iter().any(|step| match step {
+        Step::Create { .. } => false,
+        Step::DropDatabase(database) => *database == name.database,
+        _ => tables_of(step).contains(&name),
+    })
+}
+
+impl History {
+    pub(super) fn new(rules: Arc<Rules>) -> Self {
+        Self { tracker: Tracker::new(Arc::clone(&rules)), rules, given: HashMap::new() }
+    }
+
+    /// Takes up what a checkpoint holds.
+    pub(super) fn load(&mut self, cursor: &Cursor, schemas: &[Arc<Table>]) -> Result<()> {
+        self.tracker.load(cursor)?;
+        // A table whose record is damaged is refused when it is prepared, and a resync gets past that.
+        for (shown, (whole, _)) in schemas.iter().filter_map(|shown| Some((shown, unpack(shown).ok()?))) {
+            self.tracker.learn(&whole, Position::default());
+            self.give(shown);
+        }
+        self.tracker.reach(Position::default());
+        Ok(())
+    }
+
+    pub(super) fn save(&self, cursor: &mut Cursor) {
+        self.tracker.save(cursor);
+    }
+
+    pub(super) fn give(&mut self, shown: &Arc<Table>) {
+        self.given.insert(shown.name.clone(), Given { shown: Arc::clone(shown), is_outdated: false });
+    }
+
+    /// Whether the table has this form as far as the stream has got.
+    pub(super) fn is_current(&self, shown: &Table) -> bool {
+        self.given.get(&shown.name).is_some_and(|given| !given.is_outdated && *given.shown == *shown)
+    }
+
+    /// Returns the changes to the cursor's notes.
+    pub(super) fn follow(&mut self, lineage: &Lineage, captures: impl Fn(&TableName) -> bool) -> Vec<Note> {
+        let mut vacated = BTreeSet::new();
+        for step in &lineage.steps {
+            match step {
+                Step::Drop(name) => drop(vacated.insert(name)),
+                Step::Rename(from, to) => drop((vacated.insert(from), vacated.remove(to))),
+                Step::DropDatabase(database) => self.given.retain(|name, _| name.database != *database),
+                _ => {}
+            }
+            for name in tables_of(step).into_iter().filter(|name| outdates(lineage, name)) {
+                self.given.entry(name.clone()).and_modify(|given| given.is_outdated = true);
+            }
+        }
+        vacated.into_iter().filter(|_| lineage.is_certain).for_each(|name| drop(self.given.remove(name)));
+        self.tracker.follow(lineage, captures)
+    }
+
+    /// The engine's form of a table that the catalog showed before `high`.
+    ///
+    /// The marks may be those of an earlier position. The engine reads the table again if any DDL on it lies between.
+    pub(super) fn show(&mut self, whole: &Arc<Table>, high: Position) -> Result<Arc<Table>> {
+        self.tracker.learn(whole, high);
+        let screen = self.screen(whole, false)?;
+        self.announce(&screen, None);
+        Ok(screen.shown)
+    }
+
+    /// What the engine is told of a change in place.
+    pub(super) fn reshape(&self, old: &Screen, reshape: &Reshape) -> Effect {
+        let marks = self.tracker.marks(&old.whole.name);
+        let Ok(new) = Screen::new(Arc::clone(reshape.after()), &marks, &self.rules) else {
+            return Effect::Replace(CHANGES_HIDDEN.to_owned());
+        };
+        self.announce(&new, Some(old));
+        old.reshape(reshape, &new, &self.rules)
+    }
+
+    /// Judges the tables as they are now, after a part of the binlog that cannot be read.
+    pub(super) fn bridge(&mut self, tables: &[Described]) -> Result<()> {
+        let found = BTreeSet::from_iter(tables.iter().map(|found| &found.table.name));
+        let hides_some = |name: &TableName| {
+            unpack(&self.given[name].shown).is_ok_and(|(whole, _)| whole != self.given[name].shown)
+        };
+        let may_be_renamed = self.given.keys().filter(|name| !found.contains(name)).any(hides_some);
+        for Described { table, .. } in tables {
+            let mut columns = Definition::all_of(table);
+            if let Some(given) = self.given.get(&table.name) {
+                let old =
+                    unpack(&given.shown).map(|(whole, _)| Definition::all_of(&whole)).unwrap_or_default();
+                columns.retain(|column| may_be_renamed && old.iter().all(|old| old.name != column.name));
+            }
+            self.tracker.suspect(&table.name, &columns, may_be_renamed);
+        }
+        tables.iter().try_for_each(|found| self.screen(&found.table, true).map(drop))
+    }
+
+    /// An error for a pattern that is most likely mistyped. The catalog's `tables` may be ahead of the stream.
+    pub(super) fn unmatched(&self, mut tables: Vec<Arc<Table>>, unread: &[TableName]) -> Option<Error> {
+        tables.extend(self.given.values().filter_map(|given| Some(unpack(&given.shown).ok()?.0)));
+        self.rules.unmatched_with(&tables, unread, self.tracker.marked()).into_iter().next()
+    }
+
+    fn screen(&self, whole: &Arc<Table>, unseen: bool) -> Result<Screen> {
+        let (rules, name, marks) = (&*self.rules, &whole.name, &self.tracker.marks(&whole.name));
+        let table = Subject { rules, name, marks, columns: &Definition::all_of(whole) };
+        guards::check_named(table)?;
+        guards::check_not_copy(table, self.tracker.marked())?;
+        if let Some((old, marks)) = self.given.get(name).and_then(|given| unpack(&given.shown).ok()) {
+            guards::check_successor(
+                Subject { marks: &marks, columns: &Definition::all_of(&old), ..table },
+                table,
+                unseen,
+            )?;
+        }
+        Screen::new(Arc::clone(whole), marks, rules)
+    }
+
+    /// Tells of each column that is newly hidden though no pattern names it.
+    fn announce(&self, new: &Screen, old: Option<&Screen>) {
+        for (column, why) in new.followed(&self.rules) {
+            if !old.is_some_and(|old| old.followed(&self.rules).any(|(known, _)| known.name == column.name)) {
+                tracing::warn!(
+                    "{}.{} is hidden, since it {why}: name it in [columns] too, in `allow` if the sink may have it",
+                    new.whole.name,
+                    column.name
+                );
+            }
+        }
+    }
+}
+
+impl Rules {
+    /// The engine's form of a table that the catalog shows to a new job.
+    pub(crate) fn show(self: &Arc<Self>, whole: &Arc<Table>) -> Result<Arc<Table>> {
+        History::new(Arc::clone(self)).screen(whole, false).map(|screen| screen.shown)
+    }
+}

@@ -1,0 +1,184 @@
+//! What a table's columns have to do with the columns that the patterns name.
+//!
+//! Checkpoints hold [`Marks`] as JSON. They name origins and not treatments, so they follow a change of the rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use plimsoll_engine::{Position, TableName};
+use plimsoll_mysql::lineage::Definition;
+use serde::{Deserialize, Serialize};
+
+use super::rules::{Rules, Treatment};
+
+/// What a column is to its origin, from the closest link to the loosest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Link {
+    /// It is that column, or a copy of it.
+    Same,
+    /// The server computes it from that column.
+    Derived,
+    /// It may be either. Only a person can tell.
+    Maybe,
+}
+
+/// A column that a pattern matches.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Origin {
+    pub(super) link: Link,
+    /// `None` if it may be any table.
+    pub(super) table: Option<TableName>,
+    pub(super) column: String,
+}
+
+pub(super) type Origins = BTreeSet<Origin>;
+
+impl Origin {
+    /// The same origin, by a link that is no closer than `link`.
+    pub(super) fn loosened(self, link: Link) -> Self {
+        Self { link: self.link.max(link), ..self }
+    }
+
+    pub(super) fn treatment(&self, rules: &Rules) -> Treatment {
+        rules.treatment(self.table.as_ref(), &self.column)
+    }
+}
+
+/// It reads on from a column's name: "is made from shop.users.card".
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.link {
+            Link::Same => "has the values of ",
+            Link::Derived => "is made from ",
+            Link::Maybe => "may have the values of ",
+        })?;
+        match &self.table {
+            Some(table) => write!(f, "{table}.{}", self.column),
+            None => write!(f, "a hidden column named {}", self.column),
+        }
+    }
+}
+
+/// What DDL has shown of one table that its names do not. Most tables have none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Marks {
+    /// The tables whose patterns hold for it too, since it had their names or was copied from them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) ancestors: BTreeSet<TableName>,
+    /// By each column's name, in lower case.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) columns: BTreeMap<String, Origins>,
+    /// The names of the origins whose columns were dropped, and so were not renamed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) dropped: BTreeSet<String>,
+    /// Whether it was made as a copy, and still has its first name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_copy: bool,
+    /// Where that copy was dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) gone_at: Option<Position>,
+}
+
+impl Marks {
+    pub(super) fn is_empty(&self) -> bool {
+        self.ancestors.is_empty() && self.columns.is_empty() && self.dropped.is_empty()
+    }
+
+    pub(super) fn add(&mut self, column: &str, origins: impl IntoIterator<Item = Origin>) {
+        for origin in origins {
+            self.columns.entry(column.to_owned()).or_default().insert(origin);
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.ancestors.extend(other.ancestors.iter().cloned());
+        self.dropped.extend(other.dropped.iter().cloned());
+        other.columns.iter().for_each(|(column, origins)| self.add(column, origins.iter().cloned()));
+    }
+
+    /// Forgets what no pattern matches, or what the patterns say of `table` anyway.
+    pub(super) fn prune(&mut self, table: &TableName, rules: &Rules) {
+        self.ancestors.retain(|ancestor| rules.reach_only(ancestor, table));
+        self.dropped.retain(|column| rules.treatment(None, column) != Treatment::Keep);
+        self.columns.retain(|column, origins| {
+            let own = rules.treatment(Some(table), column);
+            origins.retain(|origin| match origin.treatment(rules) {
+                Treatment::Keep => false,
+                treatment => origin.column != *column || treatment > own,
+            });
+            !origins.is_empty()
+        });
+    }
+
+    /// The names of the origins that the table has under other names, or has dropped.
+    pub(super) fn accounted_for(&self) -> impl Iterator<Item = &String> {
+        let held = self.columns.values().flatten().filter(|origin| origin.link == Link::Same);
+        held.map(|origin| &origin.column).chain(&self.dropped)
+    }
+}
+
+/// One table, with all that decides which of its columns are hidden.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub(super) rules: &'a Rules,
+    pub(super) name: &'a TableName,
+    pub(super) marks: &'a Marks,
+    pub(super) columns: &'a [Definition],
+}
+
+impl Subject<'_> {
+    /// The hidden columns that this one is, or is made from, the closest first. None if it is shown.
+    pub(super) fn origins(&self, column: &str) -> Origins {
+        let (mut found, mut seen, mut pending) = (Origins::new(), BTreeSet::new(), vec![column]);
+        while let Some(name) = pending.pop() {
+            if !seen.insert(name) {
+                continue;
+            }
+            let Some(mut origins) = self.direct_origins(name) else { continue };
+            // A pattern for the column itself wins over those for its inputs, and settles any doubt.
+            if origins.first().is_some_and(|origin| origin.link == Link::Same) {
+                origins.retain(|origin| origin.link == Link::Same);
+            } else if let Some(definition) = self.columns.iter().find(|definition| definition.name == name) {
+                pending.extend(definition.reads.iter().map(String::as_str));
+            }
+            let link = if name == column { Link::Same } else { Link::Derived };
+            found.extend(origins.into_iter().map(|origin| origin.loosened(link)));
+        }
+        found
+    }
+
+    /// The marks, with those that the columns' expressions imply. A column keeps its values when it loses its expression.
+    pub(super) fn all_marks(&self) -> Marks {
+        let mut marks = self.marks.clone();
+        for column in self.columns.iter().filter(|column| !column.reads.is_empty()) {
+            marks.add(
+                &column.name,
+                self.origins(&column.name).into_iter().filter(|origin| origin.link != Link::Same),
+            );
+        }
+        marks
+    }
+
+    /// Whether the sink gets the column, though the config does not say that it may.
+    pub(super) fn shows_by_default(&self, column: &str) -> bool {
+        self.origins(column).is_empty() && !self.rules.allows(self.name, column)
+    }
+
+    /// `None` if the config lets the sink have it.
+    fn direct_origins(&self, column: &str) -> Option<Origins> {
+        let named = |table: &TableName| Origin {
+            link: Link::Same,
+            table: Some(table.clone()),
+            column: column.into(),
+        };
+        let is_hidden = |origin: &Origin| origin.treatment(self.rules) != Treatment::Keep;
+        let own = Some(named(self.name)).filter(is_hidden);
+        if self.rules.allows(self.name, column) {
+            return own.map(|own| [own].into());
+        }
+        let marked = self.marks.columns.get(column).into_iter().flatten().cloned();
+        Some(self.marks.ancestors.iter().map(named).chain(marked).filter(is_hidden).chain(own).collect())
+    }
+}
