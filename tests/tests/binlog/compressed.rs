@@ -37,7 +37,7 @@ pub fn compressed_changes_are_followed_and_damaged_ones_stop_the_job(server: &Se
 
     // With no checksum, only the compressed form itself can show damage.
     server.run("SET GLOBAL binlog_checksum = NONE");
-    writer.run("UPDATE t SET note = REPEAT(MD5(id), 200)");
+    writer.run("UPDATE t SET note = REPEAT(SHA2(id, 256), 100)");
     let (file, events) = events(server);
     let place = events.iter().position(|(kind, _)| kind.contains("compressed") || kind.contains("payload"));
     assert_eq!(place.is_some(), !server.is_mysql_5(), "{events:?}");

@@ -112,11 +112,11 @@ fn sync_with_little_room(job: &Job) -> Ended {
 fn a_full_disk_loses_nothing() {
     let server = Server::shared();
     create(server, "full", 3000);
-    server.run("UPDATE full.t SET note = REPEAT(MD5(id), 10)");
+    server.run("UPDATE full.t SET note = REPEAT(SHA2(id, 256), 5)");
     let (changelog, mirror) =
         (Job::jsonl(&server.url(), "full", 100), Job::mirror(&server.url(), "full", 100));
     // The disk fills during the copy, then under a transaction that spills.
-    for change in ["n = 0", "note = REPEAT(MD5(id), 40)"] {
+    for change in ["n = 0", "note = REPEAT(SHA2(id, 256), 20)"] {
         server.run(&format!("UPDATE full.t SET {change}"));
         for job in [&changelog, &mirror] {
             sync_with_little_room(job).fails(1, &["File too large", "make room"]);

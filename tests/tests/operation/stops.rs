@@ -163,7 +163,7 @@ fn a_transaction_that_spills_arrives_in_one_batch() {
     job.sync().ok();
     let before = job.changelog().batch;
     server.run(
-        "USE spilled; BEGIN; UPDATE t SET note = REPEAT(MD5(id), 100); DELETE FROM t WHERE id < 9; COMMIT",
+        "USE spilled; BEGIN; UPDATE t SET note = REPEAT(SHA2(id, 256), 50); DELETE FROM t WHERE id < 9; COMMIT",
     );
     job.sync().ok();
     let log = job.changelog();
