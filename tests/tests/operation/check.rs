@@ -36,7 +36,8 @@ fn every_problem_is_listed_with_its_fix_and_nothing_is_touched() {
     create(server, "checked", 5);
     server.run(&format!(
         "USE checked; CREATE TABLE old (id INT PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE bag (n INT); \
-         CREATE TABLE child (id INT PRIMARY KEY, CONSTRAINT up FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE); \
+         CREATE TABLE child (id INT PRIMARY KEY, CONSTRAINT up FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE, \
+            n INT, CONSTRAINT down FOREIGN KEY (n) REFERENCES t (id) ON DELETE SET NULL); \
          CREATE USER `o'dd`@'%' IDENTIFIED BY '{PASSWORD}'; GRANT SELECT ON checked.* TO `o'dd`@'%'"
     ));
     let job = Job::jsonl(&server.url().replace("//cdc:", "//o'dd:"), "checked", 2);
@@ -51,7 +52,7 @@ fn every_problem_is_listed_with_its_fix_and_nothing_is_touched() {
             ["\"chekced.a\" matches no table", "spelling"],
             ["\"chekced.b\" matches no table", "spelling"],
             ["checked.old", "ENGINE = InnoDB"],
-            ["foreign key up", "accept_cascades"],
+            ["foreign keys down, up", "\"checked.child.down\", \"checked.child.up\" to accept_cascades"],
             ["is not a changelog", "another path"],
         ],
     );
@@ -65,7 +66,7 @@ fn every_problem_is_listed_with_its_fix_and_nothing_is_touched() {
 
     fixes.iter().filter_map(|fix| fix.strip_prefix("run ")).for_each(|sql| server.run(sql));
     server.run("ALTER TABLE checked.old ENGINE = InnoDB");
-    job.edit(", \"chekced.a\", \"chekced.b\"]", "]\naccept_cascades = [\"up\"]");
+    job.edit(", \"chekced.a\", \"chekced.b\"]", "]\naccept_cascades = [\"up\", \"down\"]");
     fs::remove_file(job.path("changes.jsonl")).unwrap();
     assert_found(&job, "problem", &[]);
     assert_found(&job, "warning", &[["checked.bag has no key", "PRIMARY KEY"]]);

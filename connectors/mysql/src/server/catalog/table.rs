@@ -74,22 +74,30 @@ impl Reading<'_> {
         Ok(notes.table(name.clone(), columns))
     }
 
+    /// Gives every reason for a refusal at once.
     fn check(&self, name: &TableName, definition: &Definition, columns: &[Column]) -> Result<()> {
+        let (mut whys, mut remedies) = (Vec::new(), Vec::new());
         if definition.engine != "InnoDB" {
-            let why =
-                format!("uses the engine {:?}, and only InnoDB can be read without locks", definition.engine);
-            return refuse(name, why, "convert it with ALTER TABLE ... ENGINE = InnoDB");
+            whys.push(format!(
+                "uses the engine {:?}, and only InnoDB can be read without locks",
+                definition.engine
+            ));
+            remedies.push("convert it with ALTER TABLE ... ENGINE = InnoDB".to_owned());
         }
         let is_lost =
-            |constraint: &&String| !self.logs_cascades && !self.selection.accepts_cascade(name, constraint);
-        if let Some(constraint) = definition.cascades.iter().find(is_lost) {
-            let why =
-                format!("has the foreign key {constraint}, whose cascades change rows without being logged");
-            let remedy = format!(
-                "make the constraint RESTRICT, add \"{name}.{constraint}\" to accept_cascades if the sink can do without \
-                 those changes"
-            );
-            return refuse(name, why, remedy);
+            |constraint: &&str| !self.logs_cascades && !self.selection.accepts_cascade(name, constraint);
+        let lost = Vec::from_iter(definition.cascades.iter().map(String::as_str).filter(is_lost));
+        if !lost.is_empty() {
+            let (plural, entries) =
+                (if lost.len() > 1 { "s" } else { "" }, lost.iter().map(|key| format!("\"{name}.{key}\"")));
+            whys.push(format!(
+                "has the foreign key{plural} {}, whose cascades change rows without being logged",
+                lost.join(", ")
+            ));
+            remedies.push(format!(
+                "make the constraint{plural} RESTRICT, add {} to accept_cascades if the sink can do without those changes",
+                Vec::from_iter(entries).join(", ")
+            ));
         }
         for (generated, _) in definition.generated.iter().filter(|(_, is_virtual)| *is_virtual) {
             let column = &columns[generated.column];
@@ -102,10 +110,10 @@ impl Reading<'_> {
             } else {
                 continue;
             };
-            let why = format!("has the VIRTUAL column {}, {why}", column.name);
-            return refuse(name, why, "make the column STORED");
+            whys.push(format!("has the VIRTUAL column {}, {why}", column.name));
+            remedies.push(format!("make the column {} STORED", column.name));
         }
-        Ok(())
+        if whys.is_empty() { Ok(()) } else { refuse(name, whys.join("; and it "), remedies.join("; and ")) }
     }
 }
 
