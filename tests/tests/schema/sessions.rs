@@ -100,3 +100,24 @@ fn a_server_that_copies_for_every_alter_may_zero_dates_in_any() {
         if copies { "0000-00-00" } else { "2020-02-31" }
     );
 }
+
+#[test]
+fn copying_that_is_turned_on_while_a_job_runs_is_heeded() {
+    let server = Server::start(&[]);
+    server.run(
+        "CREATE DATABASE later; CREATE TABLE later.t (id INT PRIMARY KEY, d DATE); \
+         SET sql_mode = 'ALLOW_INVALID_DATES'; INSERT INTO later.t VALUES (1, '2020-02-31')",
+    );
+    let [job, _] = both(&server, "later");
+    let mut running = job.start("sync", &[]);
+    for (column, note) in [("a", "first alter"), ("b", "second alter")] {
+        server.run(&format!(
+            "SET sql_mode = 'NO_ZERO_DATE'; ALTER TABLE later.t ADD {column} TEXT; UPDATE later.t SET {column} = '{note}'"
+        ));
+        running.wait_until(note, |_| String::from_utf8_lossy(&job.output()).contains(note));
+        // MariaDB 11.8 has no such setting.
+        drop(server.connect().try_run("SET GLOBAL old_alter_table = 1"));
+    }
+    crate::support::stop(running);
+    catch_up(&job, &server, "later");
+}

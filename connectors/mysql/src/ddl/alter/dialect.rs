@@ -38,8 +38,6 @@ impl Dialect {
         let collations = link.rows(DOING, sql).await?.into_iter().collect();
         let (version, page_bytes): (String, usize) =
             link.row(DOING, "SELECT @@version, @@innodb_page_size").await?;
-        let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('old_alter_table', 'alter_algorithm')";
-        let algorithms: Vec<(String, String)> = link.rows(DOING, sql).await?;
         let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
         let mut number = || numbers.next().unwrap_or(0);
         Ok(Self {
@@ -54,8 +52,14 @@ impl Dialect {
                 8192 => 1536,
                 _ => 3072,
             },
-            always_copies: algorithms.iter().any(|(_, value)| value == "ON" || value == "COPY"),
+            always_copies: Self::copies_now(link).await?,
         })
+    }
+
+    pub(super) async fn copies_now(link: &mut Link) -> Result<bool> {
+        let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('old_alter_table', 'alter_algorithm')";
+        let algorithms: Vec<(String, String)> = link.rows(DOING, sql).await?;
+        Ok(algorithms.iter().any(|(_, value)| value == "ON" || value == "COPY"))
     }
 }
 

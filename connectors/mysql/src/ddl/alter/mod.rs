@@ -114,7 +114,10 @@ impl Interpreter {
 
     async fn dialect(&self, server: &Arc<Server>, link: &mut Link) -> Result<Arc<Dialect>> {
         let mut known = self.0.lock().await;
-        if known.0.as_ptr() != Arc::as_ptr(server) {
+        // Copying can be turned on at any time. Sessions keep it after it is turned off.
+        if known.0.as_ptr() != Arc::as_ptr(server)
+            || !known.1.always_copies && Dialect::copies_now(link).await?
+        {
             *known = (Arc::downgrade(server), Arc::new(Dialect::load(link, server.flavor).await?));
         }
         Ok(Arc::clone(&known.1))
