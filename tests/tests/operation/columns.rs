@@ -104,7 +104,7 @@ fn person(table: &str) -> String {
 
 fn people(server: &Server, database: &str, more: &str) -> Job {
     server.run(&format!("CREATE DATABASE {database}; USE {database}; {} {more}", person("t")));
-    let job = job_with(server, database, &format!("exclude = [\"{database}.t.ssn\"]\nallow = []"));
+    let job = job_with(server, database, &format!("exclude = [\"{database}.t.ssn\"]"));
     sync(&job);
     job
 }
@@ -140,6 +140,9 @@ fn settle(job: &Job, words: &[&str], list: &str) {
     assert_no_file_shows(&job.path(""));
     let remedy = &said[said.find("remedy: ").unwrap()..];
     let patterns = &remedy[remedy.find('"').unwrap()..=remedy.rfind('"').unwrap()];
+    if !fs::read_to_string(job.path("job.toml")).unwrap().contains(&format!("{list} = [")) {
+        job.edit("[columns]\n", &format!("[columns]\n{list} = []\n"));
+    }
     job.edit(&format!("{list} = ["), &format!("{list} = [{patterns}, "));
 }
 
@@ -468,7 +471,7 @@ fn so_does_one_that_ddl_may_have_moved_unseen() {
     let server = Server::start(&[]);
     let tables = ["added", "moved", "quiet", "renamed", "swapped"];
     server.run(&format!("CREATE DATABASE d; USE d; {}", String::from_iter(tables.map(person))));
-    let job = job_with(&server, "d", "exclude = [\"d.{added,moved,quiet,renamed,swapped}.ss?\"]\nallow = []");
+    let job = job_with(&server, "d", "exclude = [\"d.{added,moved,quiet,renamed,swapped}.ss?\"]");
     sync(&job);
     server.run("SET sql_log_bin = 0; ALTER TABLE d.quiet CHANGE ssn tax VARCHAR(20)");
     job.run("resync", &["d.quiet"]).ok();
