@@ -116,13 +116,26 @@ impl Server {
         keeper.wait().unwrap();
     }
 
+    /// Ends the server cleanly, and keeps its data.
+    pub fn shut_down(&mut self) {
+        let pid_file = self.connect().query::<String>("SELECT @@pid_file").remove(0);
+        drop(self.connect().try_run("SHUTDOWN"));
+        wait_for("the server to end", || (!fs::exists(&pid_file).unwrap()).then_some(()));
+        self.kill();
+    }
+
+    /// Starts the server again, with these flags after those of its first start.
+    pub fn launch_with(&mut self, flags: &[&str]) {
+        self.later_flags = flags.iter().copied().map(String::from).collect();
+        self.launch();
+    }
+
     /// Kills the server and starts it again with these flags after those of its first start.
     pub fn restart_with(&mut self, flags: &[&str]) {
         // Recovery must not need the binlog, which the new flags may turn off.
         self.run("FLUSH ENGINE LOGS");
         self.kill();
-        self.later_flags = flags.iter().copied().map(String::from).collect();
-        self.launch();
+        self.launch_with(flags);
     }
 
     /// Whether it is MySQL 5.7.

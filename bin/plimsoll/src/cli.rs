@@ -30,6 +30,7 @@ const GUIDE: &str = r#"A first job:
 More keys, all optional:
   [source]
   start = "copy"                # or no copy: "now", a GTID set, "file:pos" or a time
+  drop_removed = ["shop.old"]   # globs for tables that the sink drops once they are not captured
   on_schema_change = "recopy"   # or "stop", for DDL that cannot be applied in place
   accept_cascades = ["fk_name"] # foreign keys whose unlogged cascades the sink may miss
   ignore_statements_on = []     # globs for other tables that are changed in statement format

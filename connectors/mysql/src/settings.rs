@@ -28,6 +28,8 @@ pub struct Settings {
     /// The foreign keys whose unlogged cascades are accepted, each as `name` or `database.table.name`. The sink does
     /// not get the changes that they make.
     pub accept_cascades: Vec<String>,
+    /// The binlog files at whose end the server has crashed and is known to have lost nothing, so that no repair is needed.
+    pub accept_crashes: Vec<String>,
     /// Globs for tables that are not captured, and whose changes in statement format are known to reach none that is.
     pub ignore_statements_on: Vec<String>,
     /// With these, the job shares its account's binlog connection with the other jobs that have them.
@@ -56,6 +58,7 @@ impl Settings {
             spill_dir,
             start,
             accept_cascades,
+            accept_crashes: Vec::new(),
             ignore_statements_on,
             relays: None,
         }

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
-    Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
+    Source, Window,
 };
 use plimsoll_engine::{Error, Position, Result, Table, TableName};
 
@@ -26,6 +25,7 @@ pub struct MySqlSource {
     relay: Option<Relay>,
     pub(crate) selection: Arc<Selection>,
     spill_dir: PathBuf,
+    accept_crashes: Arc<[String]>,
     start: Start,
     registry: Arc<Registry>,
     interpreter: Interpreter,
@@ -51,6 +51,7 @@ impl MySqlSource {
             ),
             relay: settings.relays.as_ref().map(|relays| relays.keep(settings)).transpose()?,
             spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
+            accept_crashes: settings.accept_crashes.iter().map(|file| file.trim().to_owned()).collect(),
             start: settings.start.clone(),
             registry: Arc::default(),
             interpreter: Interpreter::default(),
@@ -79,6 +80,7 @@ impl MySqlSource {
             server,
             registry: Arc::clone(&self.registry),
             spill_dir: self.spill_dir.clone(),
+            accept_crashes: Arc::clone(&self.accept_crashes),
         }
     }
 
@@ -136,8 +138,7 @@ impl Source for MySqlSource {
     }
 
     async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
-        let cursor = self.binlog().locate(origin, cursor).await?;
-        self.server().check_nothing_missed(&cursor).await.map(|()| cursor)
+        self.binlog().locate(origin, cursor).await
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
@@ -158,9 +159,7 @@ impl Source for MySqlSource {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
-        let (key, value) = self.server().logging.note();
-        let note = vec![LogEvent::Note(key.into(), Some(value.into()))];
-        futures::stream::iter([Ok(note)]).chain(self.binlog().stream(from)).boxed()
+        self.binlog().stream(from)
     }
 
     fn decode(&self, table: &Table, rows: &Arrival) -> Result<Changes> {

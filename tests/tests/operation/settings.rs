@@ -59,13 +59,19 @@ impl Pair {
         self.run("STOP REPLICA; RESET REPLICA ALL");
     }
 
-    /// Fails unless the job refuses to go on until it is repaired.
+    /// Fails unless the job repairs its sink, and just once.
     #[track_caller]
-    fn assert_needs_repair(&self, job: &Job) {
-        job.sync().fails(1, &["out of its binlog", "--repair"]);
-        job.run("verify", &["--repair"]).ok();
-        job.sync().ok();
-        job.assert_equals(&self.replica, "shop");
+    fn assert_repairs(&self, job: &Job) {
+        for repairs in [true, false] {
+            let ended = job.sync();
+            assert_eq!(
+                (ended.code, ended.stderr.contains("out of its binlog")),
+                (Some(0), repairs),
+                "{}",
+                ended.stderr
+            );
+            job.assert_equals(&self.replica, "shop");
+        }
     }
 }
 
@@ -93,19 +99,19 @@ fn changes_that_are_replicated_unlogged_are_never_missed() {
     running.wait().fails(1, &["out of its binlog", "--log-slave-updates"]);
     job.sync().fails(1, &["is a replica", "--log-slave-updates"]);
     pair.detach();
-    pair.assert_needs_repair(&job);
+    pair.assert_repairs(&job);
 
     // It is a replica only while the job is down.
     pair.attach();
     pair.replicate_a_change();
     pair.detach();
-    pair.assert_needs_repair(&job);
+    pair.assert_repairs(&job);
 
     // Turning the logging on does not bring back what was left out.
     pair.attach();
     pair.replicate_a_change();
     pair.replica.restart_with(&["--log-slave-updates=ON"]);
-    pair.assert_needs_repair(&job);
+    pair.assert_repairs(&job);
     pair.replicate_a_change();
     job.sync().ok();
     job.assert_equals(&pair.replica, "shop");
@@ -132,5 +138,5 @@ fn logging_that_was_off_for_a_while_is_noticed_by_gtids() {
     if !pair.replica.is_mariadb {
         pair.replica.restart_with(&["--log-slave-updates=ON"]);
     }
-    pair.assert_needs_repair(&job);
+    pair.assert_repairs(&job);
 }

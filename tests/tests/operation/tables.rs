@@ -45,6 +45,16 @@ fn changed_patterns_copy_only_the_added_tables_and_keep_the_removed_until_told()
         }
         assert_eq!(job.status()["removed"], serde_json::json!(["chosen.t", "unchosen.t"]));
         job.run("verify", &[]).ok();
+
+        job.edit("exclude = [\"chosen.t\"]", "drop_removed = [\"*.t\"]");
+        job.sync().ok();
+        job.assert_equals(server, "chosen");
+        assert_eq!(job.status()["copied_rows"], 5 + 3 + 2 + 2 + 5);
+        job.run("export", &["unchosen.t"]).fails(2, &[]);
+        if job.has_changelog() {
+            assert_eq!(tables_with(&job, "drop"), ["unchosen.t"]);
+            assert_eq!(tables_with(&job, "truncate"), ["chosen.t", "chosen.u"]);
+        }
     }
 }
 

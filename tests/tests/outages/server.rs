@@ -1,22 +1,19 @@
-//! One server that is cut off, killed, loses its last transactions, or purges what a job needs.
-
-use std::fs;
+//! One server that is cut off, killed, or purges what a job needs.
 
 use plimsoll_tests::{Job, Server};
 
 use crate::proxy::{Fault, assert_survives};
 use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line, wait_for_state};
-use crate::{end, stalls, with_gtids};
+use crate::{stalls, with_gtids};
 
 /// These share a server, since one is slow to start.
 #[test]
 fn what_befalls_one_server() {
-    let mut server = with_gtids(&[]);
+    let mut server = with_gtids(&["--sync-binlog=1"]);
     assert_survives(&server, "cut", Fault::Cut, "trying again");
     two_jobs_outlive_a_kill(&mut server);
     a_purge_stops_the_job_until_a_resync(&server);
     stalls::a_stalled_sink_loses_nothing(&server);
-    a_server_that_lost_delivered_transactions_stops_the_job(&mut server);
 }
 
 fn two_jobs_outlive_a_kill(server: &mut Server) {
@@ -53,20 +50,4 @@ fn a_purge_stops_the_job_until_a_resync(server: &Server) {
     job.run("resync", &[]).ok();
     assert_catches_up(&job, server, "purged");
     assert_eq!(tables_with(&job, "truncate"), ["purged.t"]);
-}
-
-/// A power cut takes the unsynced end of the binlog away, and the server then gives the same GTIDs out again.
-fn a_server_that_lost_delivered_transactions_stops_the_job(server: &mut Server) {
-    let job = copied(server, "lost");
-    let (file, kept_bytes) = end(server);
-    server.run("UPDATE lost.t SET n = 0");
-    job.sync().ok();
-    server.kill();
-    let file = fs::File::options().write(true).open(server.folder.join("data").join(file)).unwrap();
-    file.set_len(kept_bytes).unwrap();
-    server.launch();
-    server.run("UPDATE lost.t SET n = 1; UPDATE lost.t SET n = 2");
-    let before = job.output();
-    job.sync().fails(1, &["lost transactions", "plimsoll resync"]);
-    assert_eq!(job.output(), before);
 }

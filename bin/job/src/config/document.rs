@@ -46,6 +46,7 @@ impl Document<'_> {
         let mut source = Settings::new(file.source.url, file.source.tables);
         source.exclude = file.source.exclude;
         source.accept_cascades = file.source.accept_cascades;
+        source.accept_crashes = file.source.accept_crashes;
         source.ignore_statements_on = file.source.ignore_statements_on;
         if let Some(start) = &file.source.start {
             source.start = self.start(start, &sink)?;
@@ -81,6 +82,7 @@ impl Document<'_> {
             monitor: file.monitor.map(Spanned::into_inner).unwrap_or_default(),
             adopts,
             source,
+            drop_removed: file.source.drop_removed,
             columns: self.columns(file.columns)?,
             chunk_rows: self.count("chunk_rows", file.snapshot.chunk_rows, Job::CHUNK_ROWS_MAX)?,
             readers: self.count("readers", file.snapshot.readers, Job::READERS_MAX)?,

@@ -29,12 +29,16 @@ pub(super) struct Source {
     pub(super) tables: Vec<String>,
     #[serde(default)]
     pub(super) exclude: Vec<String>,
+    #[serde(default)]
+    pub(super) drop_removed: Vec<String>,
     pub(super) start: Option<Spanned<toml::Value>>,
     pub(super) on_schema_change: Option<SchemaChoice>,
     #[serde(default)]
     pub(super) accept_cascades: Vec<String>,
     #[serde(default)]
     pub(super) ignore_statements_on: Vec<String>,
+    #[serde(default)]
+    pub(super) accept_crashes: Vec<String>,
     pub(super) retry_seconds: Option<u64>,
     pub(super) tls: Option<Spanned<Tls>>,
 }

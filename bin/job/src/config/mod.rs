@@ -40,6 +40,7 @@ pub struct Config {
     pub adopts: bool,
     /// Its URL still holds `${NAME}`, so that commands that do not connect need no password. So does the mask's key.
     source: Settings,
+    drop_removed: Vec<String>,
     columns: Columns,
     chunk_rows: Option<usize>,
     readers: Option<usize>,
@@ -129,7 +130,8 @@ impl Config {
         let mut job = Job::new(source)
             .columns(columns)
             .retry_for(self.retry_for)
-            .on_schema_change(self.on_schema_change);
+            .on_schema_change(self.on_schema_change)
+            .drop_removed(&self.drop_removed);
         if let Some(rows) = self.rows_per_second {
             job = job.rows_per_second(rows);
         }

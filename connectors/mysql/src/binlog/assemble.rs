@@ -16,6 +16,7 @@ use super::savepoints::Savepoints;
 use super::spool::{Mark, Spool, spill_error};
 use super::table_map::{Mapped, TableMaps};
 use super::touched::Suspects;
+use super::walk::is_server_start;
 use super::{inflate, kind, malformed, stop};
 use crate::ddl::lineage::RawLineage;
 use crate::ddl::{self, Change, Rules, Statement};
@@ -119,9 +120,8 @@ impl Assembler {
                 false
             }
             kind::FORMAT_DESCRIPTION => {
-                // A server that starts says so here. It has rolled back what a crash left half logged.
-                let has_started = data.get(52..56).is_some_and(|created| created != [0; 4]);
-                if self.open.take().is_some() && !has_started {
+                // A server that starts has rolled back what a crash left half logged.
+                if self.open.take().is_some() && !is_server_start(event) {
                     return stop("a transaction in the binlog has no end");
                 }
                 false

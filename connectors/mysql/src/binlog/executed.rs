@@ -49,10 +49,8 @@ impl Executed {
     pub(super) fn take(&mut self, gtid: Option<&Gtid>, outlet: &mut Outlet) {
         let Some(gtid) = gtid else {
             // No set can say whether another server has this one.
-            if self.knowledge == Knowledge::Noted {
-                self.set.lasts().for_each(|last| outlet.note(notes::series_key(&last.series), None));
-            }
-            (self.set, self.knowledge) = (GtidSet::default(), Knowledge::Anonymous);
+            self.forget(outlet);
+            self.knowledge = Knowledge::Anonymous;
             return;
         };
         self.set.insert(gtid);
@@ -68,6 +66,14 @@ impl Executed {
                 outlet.note(Arc::clone(key), Some(self.members.as_str().into()));
             }
         }
+    }
+
+    /// Has the set learnt from the server afresh.
+    pub(super) fn forget(&mut self, outlet: &mut Outlet) {
+        if self.knowledge == Knowledge::Noted {
+            self.set.lasts().for_each(|last| outlet.note(notes::series_key(&last.series), None));
+        }
+        (self.set, self.knowledge) = (GtidSet::default(), Knowledge::Wanted(None));
     }
 
     /// Call before each boundary is sent.

@@ -3,6 +3,7 @@
 mod arrival;
 mod assemble;
 mod cascades;
+mod crash;
 mod dump;
 mod executed;
 #[cfg(any(test, feature = "fuzz"))]
@@ -57,6 +58,8 @@ pub(crate) struct Binlog {
     pub(crate) registry: Arc<Registry>,
     /// Where a large transaction waits for its commit.
     pub(crate) spill_dir: PathBuf,
+    /// The files at whose end the server has crashed and lost nothing.
+    pub(crate) accept_crashes: Arc<[String]>,
 }
 
 impl Binlog {

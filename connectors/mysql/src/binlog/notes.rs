@@ -11,6 +11,8 @@ use super::gtid::{GtidSet, Series};
 pub(super) const STAMP: &str = "stamp";
 /// The end of the last transaction ahead of the cursor that the job already has, as it may after a failover.
 pub(super) const AHEAD: &str = "ahead";
+/// A setting that the server has had since that file was begun, under which it does not sync each commit.
+pub(super) const UNSYNCED: &str = "unsynced";
 /// On a server that renames a table under a prepared XA transaction, where a captured one was last renamed.
 pub(super) const RENAMED: &str = "renamed";
 /// With a series' name, its transactions that the job has. Either every series has a note, or none has.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::source::LogEvent;
-use plimsoll_engine::{Position, Result, Transaction};
+use plimsoll_engine::{Error, Position, Result, Transaction};
 use tokio::sync::mpsc;
 
 use super::assemble::Work;
@@ -39,8 +39,10 @@ impl Outlet {
         self.packet.push(LogEvent::Note(key, value));
     }
 
-    pub(super) async fn advance(&mut self, position: Position) {
-        self.push(LogEvent::Advance(position), 0).await;
+    /// Moves on between transactions, past a `gap` if changes may be missing.
+    pub(super) async fn advance(&mut self, position: Position, gap: Option<Error>) {
+        self.push(gap.map_or(LogEvent::Advance(position), |gap| LogEvent::Gap(position, gap.into())), 0)
+            .await;
     }
 
     pub(super) async fn send(&mut self, transaction: Transaction, work: Work, binlog: &Binlog) -> Result<()> {

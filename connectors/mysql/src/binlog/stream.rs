@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::source::{Cursor, Ddl, Effect, Target};
-use plimsoll_engine::{Position, Result, Transaction};
+use plimsoll_engine::{Error, Position, Result, Transaction};
 
 use super::assemble::{Group, Phase, Work};
 use super::cascades::Cascades;
+use super::crash::Crashes;
 use super::dump::AtEnd;
 use super::executed::Executed;
 use super::fingerprint::Fingerprints;
@@ -18,7 +19,7 @@ use super::gtid::Gtid;
 use super::outlet::{Outlet, Packet};
 use super::prepared::Prepared;
 use super::walk::{Step, Walk, stamp_of};
-use super::{Binlog, node, notes, stop};
+use super::{Binlog, kind, node, notes, stop};
 use crate::ddl::Change;
 use crate::ddl::lineage::Lineage;
 use crate::task::{Task, hand_over};
@@ -57,7 +58,10 @@ struct Stream<'a> {
     binlog: Binlog,
     from: Cursor,
     outlet: &'a mut Outlet,
+    /// The last boundary that was sent.
+    sent: Option<Position>,
     cascades: Cascades,
+    crashes: Crashes,
     executed: Executed,
     fingerprints: Fingerprints,
     prepared: Prepared,
@@ -70,7 +74,9 @@ impl<'a> Stream<'a> {
         let (executed, prepared) = (Executed::new(notes::read_gtids(&from)?), Prepared::new(&binlog, &from)?);
         Ok(Self {
             ahead: notes::read_position(&from, notes::AHEAD)?,
+            sent: None,
             cascades: Cascades::new(&from)?,
+            crashes: Crashes::new(&from),
             binlog,
             from,
             outlet,
@@ -86,6 +92,14 @@ impl<'a> Stream<'a> {
             self.fingerprints.look_back(&self.binlog, &self.from, self.outlet).await;
             self.outlet.note(notes::NODE.into(), Some(Arc::clone(node)));
         }
+        // The first boundary has these notes, and so must pass the gap that the old ones show.
+        let (mut missed, (key, value)) =
+            (self.binlog.server.find_missed(&self.from).await?, self.binlog.server.logging.note());
+        if missed.is_some() {
+            self.executed.forget(self.outlet);
+        }
+        self.outlet.note(key.into(), Some(value.into()));
+        self.crashes.note_setting(&self.binlog, self.outlet);
         let mut walk = Walk::open(&self.binlog, self.from.position, AtEnd::Wait).await?;
         let (mut chores_done_at, mut events_to_look) = (Instant::now(), 0);
         loop {
@@ -98,13 +112,31 @@ impl<'a> Stream<'a> {
                     walk.next(|gtid| self.is_new(gtid)).await
                 }
             };
-            match step? {
-                Step::Alive => {}
-                Step::Between(event) => self.advance(walk.boundary, stamp_of(&event)).await?,
-                Step::Transaction(start, group) => self.send(start, walk.boundary, group).await?,
+            match step {
+                Ok(Step::Alive) => {}
+                Ok(Step::Between(event)) if event.header().event_type_raw() == kind::STOP => {
+                    self.crashes.take_shutdown()
+                }
+                Ok(Step::Between(event)) => {
+                    let gap =
+                        self.crashes.take(&self.binlog, (&event, walk.boundary.file), self.outlet).await?;
+                    self.advance(walk.boundary, stamp_of(&event), missed.take().or(gap)).await?;
+                }
+                Ok(Step::Transaction(start, group)) => self.send(start, walk.boundary, group).await?,
+                Err(error) => {
+                    let next = self.crashes.pass_cut(&self.binlog, error).await?;
+                    // The server may give the GTIDs that it has lost out again.
+                    self.executed.forget(self.outlet);
+                    walk = Walk::open(&self.binlog, next, AtEnd::Wait).await?;
+                }
             }
             events_to_look = u8::checked_sub(events_to_look, 1).unwrap_or(EVENTS_PER_LOOK);
             if events_to_look == EVENTS_PER_LOOK && chores_done_at.elapsed() > CHORES_EVERY {
+                if let Some(sent) = self.sent.filter(|sent| *sent == walk.boundary)
+                    && self.crashes.note_setting(&self.binlog, self.outlet)
+                {
+                    self.outlet.advance(sent, None).await;
+                }
                 self.outlet.keep_alive().await;
                 self.executed.learn(&self.binlog.server).await?;
                 self.prepared.explain_strangers(walk.boundary, self.outlet).await?;
@@ -117,7 +149,7 @@ impl<'a> Stream<'a> {
         self.ahead.is_none() || gtid.is_none_or(|gtid| !self.executed.set.contains(gtid))
     }
 
-    async fn advance(&mut self, position: Position, stamp: Option<u32>) -> Result<()> {
+    async fn advance(&mut self, position: Position, stamp: Option<u32>, gap: Option<Error>) -> Result<()> {
         if let Some(stamp) = stamp {
             let stamp: Arc<str> = stamp.to_string().into();
             let known =
@@ -131,7 +163,7 @@ impl<'a> Stream<'a> {
             self.outlet.note(notes::STAMP.into(), Some(stamp));
         }
         self.reach(position);
-        self.outlet.advance(position).await;
+        self.outlet.advance(position, gap).await;
         if stamp.is_some() {
             // The stamp goes first, so that no checkpoint is made without it.
             self.outlet.flush().await;
@@ -179,6 +211,7 @@ impl<'a> Stream<'a> {
 
     /// Call before each boundary is sent.
     fn reach(&mut self, position: Position) {
+        self.sent = Some(position);
         self.executed.reach(position, self.outlet);
         if self.ahead.take_if(|ahead| *ahead <= position).is_some() {
             self.outlet.note(notes::AHEAD.into(), None);

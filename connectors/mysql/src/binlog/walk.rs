@@ -121,3 +121,8 @@ impl Walk {
 pub(super) fn stamp_of(event: &Event) -> Option<u32> {
     (event.header().event_type_raw() == kind::FORMAT_DESCRIPTION).then(|| event.header().timestamp())
 }
+
+/// Whether this is the first event of a file that the server began as it started.
+pub(super) fn is_server_start(event: &Event) -> bool {
+    stamp_of(event).is_some() && event.data().get(52..56).is_some_and(|created| created != [0; 4])
+}

@@ -82,6 +82,9 @@ impl Server {
     /// The same, unless the binlog up to there may lack changes.
     pub(crate) async fn checked_end(&self) -> Result<Position> {
         let (end, logging) = self.shared_look().await?;
+        if let Some(setting) = &logging.unsynced {
+            self.unsynced.get_or_init(|| Arc::clone(setting));
+        }
         logging.check_since(&self.logging).map(|()| end)
     }
 

@@ -108,6 +108,11 @@ const LOG_IN: &str = "check the user and the password in the source URL, the acc
 const GRANT: &str =
     "give the account its privileges: GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO ...";
 
+/// Whether the server has said that it cannot read its binlog on from where it was asked to.
+pub(crate) fn is_unreadable_binlog(error: &Error) -> bool {
+    error.kind() == ErrorKind::Source && error.cause().ends_with("(error 1236)")
+}
+
 /// What was lost, if the error means that the job cannot go on from where it is.
 fn loss(error: &ServerError) -> Option<&'static str> {
     match error.code {

@@ -2,6 +2,7 @@
 //! the binlog's end, and so before a job counts as caught up.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Result};
@@ -20,6 +21,8 @@ const LOGGED: &str = "logged";
 pub(crate) struct Logging {
     /// Why no job can follow it now.
     pub(super) problems: Vec<Error>,
+    /// A setting under which a crash can take transactions from its binlog or from its tables.
+    pub(super) unsynced: Option<Arc<str>>,
     /// Its `log_slave_updates`, which changes only with a restart.
     pub(super) logs_replicated: bool,
     /// How far it has replicated. A stopped MariaDB replica shows the account nothing else.
@@ -38,8 +41,14 @@ enum Replicated {
 
 impl Logging {
     pub(super) async fn read(link: &mut Link, flavor: Flavor, logs_replicated: bool) -> Result<Self> {
-        let (format, image): (String, String) =
-            link.row(DOING, "SELECT @@global.binlog_format, @@global.binlog_row_image").await?;
+        let sql = "SELECT @@global.binlog_format, @@global.binlog_row_image, @@global.sync_binlog, \
+            @@global.innodb_flush_log_at_trx_commit";
+        let (format, image, sync_every, flush): (String, String, u64, u64) = link.row(DOING, sql).await?;
+        let unsynced = match (sync_every, flush) {
+            (1, 1 | 3) => None,
+            (1, _) => Some(format!("innodb_flush_log_at_trx_commit = {flush}").into()),
+            _ => Some(format!("sync_binlog = {sync_every}").into()),
+        };
         let mut problems = Vec::new();
         for (name, found, wanted) in [("binlog_format", format, "ROW"), ("binlog_row_image", image, "FULL")] {
             if found != wanted {
@@ -58,11 +67,11 @@ impl Logging {
             problems.extend(is_replica.then(|| {
                 problem(
                     "the server is a replica that leaves replicated changes out of its binlog",
-                    "start it with --log-slave-updates; a job that has begun then needs `plimsoll verify CONFIG --repair`",
+                    "start it with --log-slave-updates",
                 )
             }));
         }
-        Ok(Self { problems, logs_replicated, replicated })
+        Ok(Self { problems, unsynced, logs_replicated, replicated })
     }
 
     /// What a later run needs in order to tell whether the server has replicated unlogged since.
@@ -73,7 +82,7 @@ impl Logging {
     /// Fails if a job that could follow the server when it was as `before` cannot now, or has missed changes.
     pub(super) fn check_since(&self, before: &Self) -> Result<()> {
         self.problems.first().cloned().map_or(Ok(()), Err)?;
-        self.replicated.check_since(&before.replicated.text())
+        if self.replicated.has_moved_since(&before.replicated.text())? { Err(missed()) } else { Ok(()) }
     }
 }
 
@@ -86,16 +95,15 @@ impl Replicated {
         }
     }
 
-    fn check_since(&self, before: &str) -> Result<()> {
-        let has_moved = match self {
+    fn has_moved_since(&self, before: &str) -> Result<bool> {
+        Ok(match self {
             Self::Unknown => false,
             Self::Gtids(now) => {
                 let (now, before) = parse(now).zip(parse(before)).ok_or_else(|| unexpected(DOING))?;
                 now.beyond(&before).is_some()
             }
             Self::Starts(now) => before.parse().is_ok_and(|before: u64| *now > before),
-        };
-        if has_moved { Err(missed()) } else { Ok(()) }
+        })
     }
 }
 
@@ -106,8 +114,10 @@ fn parse(position: &str) -> Option<GtidSet> {
 
 fn missed() -> Error {
     let cause = "the server has replicated changes, and may have left them out of its binlog";
-    Error::new(ErrorKind::Source, cause)
-        .with_new_copy("if it is to be a replica, start it with --log-slave-updates; then")
+    Error::new(ErrorKind::Source, cause).with_remedy(
+        "if it is to be a replica, start it with --log-slave-updates; the job then repairs its sink as it starts, or if \
+         that cannot be read back, run `plimsoll resync CONFIG`, which has every table copied again",
+    )
 }
 
 /// Whether the server is known to be a replica, and how far it has replicated.
@@ -138,24 +148,25 @@ async fn replication(link: &mut Link, flavor: Flavor) -> Result<(bool, Replicate
 }
 
 impl Server {
-    /// Fails if the server shows that, since the job was at `cursor`, it has applied changes that it did not log.
-    pub(crate) async fn check_nothing_missed(&self, cursor: &Cursor) -> Result<()> {
+    /// What shows that, since the job was at `cursor`, the server has applied changes that it did not log.
+    pub(crate) async fn find_missed(&self, cursor: &Cursor) -> Result<Option<Error>> {
         let mut link = self.pool.take().await?;
-        match (cursor.notes.get(NOTE).map(|note| &**note), self.logging.logs_replicated) {
-            (None, _) | (Some(LOGGED), true) => {}
+        let has_replicated = match (cursor.notes.get(NOTE).map(|note| &**note), self.logging.logs_replicated)
+        {
+            (None, _) | (Some(LOGGED), true) => false,
             (Some(LOGGED), false) if self.flavor == Flavor::MariaDb => {
                 let logged: String = link.row(DOING, "SELECT @@global.gtid_binlog_state").await?;
-                self.logging.replicated.check_since(&logged)?;
+                self.logging.replicated.has_moved_since(&logged)?
             }
-            (Some(before), false) => self.logging.replicated.check_since(before)?,
+            (Some(before), false) => self.logging.replicated.has_moved_since(before)?,
             // It cannot be told whether the changes came before the restart that turned their logging on.
             (Some(before), true) => match replication(&mut link, self.flavor).await? {
-                (true, Replicated::Starts(_)) => return Err(missed()),
-                (_, replicated) => replicated.check_since(before)?,
+                (true, Replicated::Starts(_)) => true,
+                (_, replicated) => replicated.has_moved_since(before)?,
             },
-        }
+        };
+        let (mut found, delivered) = (has_replicated.then(missed), read_gtids(cursor)?);
         // MySQL counts a transaction that it has not logged as purged. Others are purged only with their files.
-        let delivered = read_gtids(cursor)?;
         if self.flavor == Flavor::MySql
             && !delivered.is_empty()
             && let Some(gtid) = read_set(&mut link, "gtid_purged").await?.beyond(&delivered)
@@ -163,9 +174,9 @@ impl Server {
         {
             let cause =
                 format!("the server has applied the transaction {gtid}, and left it out of its binlog");
-            return Err(Error::new(ErrorKind::Source, cause).needing_new_copy());
+            found = Some(Error::new(ErrorKind::Source, cause).needing_new_copy());
         }
         self.pool.put(link);
-        Ok(())
+        Ok(found)
     }
 }

@@ -12,12 +12,13 @@ mod retention;
 mod tls;
 mod xa;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub(crate) use commons::{Commons, Turn, Turns};
 pub(crate) use connection::{Link, Pool, unexpected};
 pub use connector::Connector;
 pub use errors::explain;
+pub(crate) use errors::is_unreadable_binlog;
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
 pub use retention::Retention;
@@ -53,6 +54,8 @@ pub(crate) struct Server {
     pub(crate) can_log_cascades: bool,
     /// What it logged when the run began.
     pub(crate) logging: Logging,
+    /// A setting that it has had during the run, under which it does not sync each commit.
+    pub(crate) unsynced: OnceLock<Arc<str>>,
     ledger: Mutex<Ledger>,
     /// The statement that shows the binlog's end.
     show_end: &'static str,
@@ -89,6 +92,7 @@ impl Server {
             is_aliyun,
             has_loose_xa,
             can_log_cascades,
+            unsynced: facts.logging.unsynced.clone().map_or_else(OnceLock::new, OnceLock::from),
             logging: facts.logging,
             ledger: Mutex::default(),
             show_end: facts.show_end,

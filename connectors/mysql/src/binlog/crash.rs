@@ -1,0 +1,120 @@
+//! Finds the places where a crash may have left the binlog and the tables at odds.
+//!
+//! Unless the server syncs both at each commit, a crash can take transactions from either one. Nothing shows whether it did,
+//! only that a file has no proper end. The setting may be another after the restart, so the cursor keeps a note of it.
+
+use std::sync::Arc;
+
+use mysql_async::binlog::events::Event;
+use plimsoll_engine::source::Cursor;
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
+
+use super::dump::{AtEnd, Dump, FIRST_OFFSET};
+use super::outlet::Outlet;
+use super::walk::{is_server_start, stamp_of};
+use super::{Binlog, notes};
+use crate::server::is_unreadable_binlog;
+
+pub(super) struct Crashes {
+    /// The file that is being read, and when it was begun.
+    file: u32,
+    stamp: Option<u32>,
+    /// How it ends, if that has been seen.
+    end: Option<End>,
+    /// A setting under which the server may have written it, and that does not sync each commit.
+    unsynced: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Shutdown,
+    /// Before the job's position, or inside an event.
+    CutShort,
+}
+
+impl Crashes {
+    pub(super) fn new(from: &Cursor) -> Self {
+        let stamp = from.notes.get(notes::STAMP).and_then(|stamp| stamp.parse().ok());
+        Self {
+            file: from.position.file,
+            stamp,
+            end: None,
+            unsynced: from.notes.get(notes::UNSYNCED).cloned(),
+        }
+    }
+
+    /// Notes the server's setting, if that is news. Returns whether it was.
+    pub(super) fn note_setting(&mut self, binlog: &Binlog, outlet: &mut Outlet) -> bool {
+        let Some(setting) = binlog.server.unsynced.get().filter(|_| self.unsynced.is_none()) else {
+            return false;
+        };
+        self.unsynced = Some(Arc::clone(setting));
+        outlet.note(notes::UNSYNCED.into(), self.unsynced.clone());
+        true
+    }
+
+    /// Takes the event that a server logs as it shuts down. No cursor may lie after that, or the next run would not see it.
+    pub(super) fn take_shutdown(&mut self) {
+        self.end = Some(End::Shutdown);
+    }
+
+    /// Takes any other event between transactions, which ends in `file`. Returns why changes may be missing before it.
+    pub(super) async fn take(
+        &mut self,
+        binlog: &Binlog,
+        (event, file): (&Event, u32),
+        outlet: &mut Outlet,
+    ) -> Result<Option<Error>> {
+        let Some(stamp) = stamp_of(event) else { return Ok(None) };
+        self.stamp = Some(stamp);
+        let last = std::mem::replace(&mut self.file, file);
+        if last == file {
+            return Ok(None);
+        }
+        let name = binlog.server.origin.file_name(last);
+        let cause = match (self.end.take(), &self.unsynced) {
+            (Some(End::CutShort), _) => Some(format!("the server has crashed, and lost the end of {name}")),
+            (None, Some(setting)) if is_server_start(event) => Some(format!(
+                "the server has crashed at the end of {name}, and with {setting} it may have lost transactions"
+            )),
+            _ => None,
+        };
+        let is_synced_now = self.unsynced.is_some() && binlog.server.unsynced.get().is_none();
+        if is_synced_now && binlog.files().await?.last() == Some(&file) {
+            self.unsynced = None;
+            outlet.note(notes::UNSYNCED.into(), None);
+        }
+        Ok(cause.filter(|_| !binlog.accept_crashes.contains(&name)).map(|cause| {
+            Error::new(ErrorKind::Source, cause).with_remedy(format_args!(
+                "if only the server's process died, and it is known to have lost nothing, add \"{name}\" to `accept_crashes`; \
+                 otherwise run `plimsoll resync CONFIG`, which has every table copied again"
+            ))
+        }))
+    }
+
+    /// Where to go on, if the stream has failed with `error` because a crash has cut its file short.
+    pub(super) async fn pass_cut(&mut self, binlog: &Binlog, error: Error) -> Result<Position> {
+        let next = self.file + 1;
+        if !is_unreadable_binlog(&error) || self.end == Some(End::CutShort) {
+            return Err(error);
+        }
+        // After a reset, another file has the same name.
+        match (description(binlog, self.file).await, description(binlog, next).await) {
+            (Ok(own), Ok(next)) if stamp_of(&own) == self.stamp && is_server_start(&next) => {}
+            (Err(outage), _) | (_, Err(outage)) if outage.kind() == ErrorKind::Outage => return Err(outage),
+            _ => return Err(error),
+        }
+        self.end = Some(End::CutShort);
+        Ok(Position::new(next, FIRST_OFFSET))
+    }
+}
+
+/// A file's first event, from the server itself.
+async fn description(binlog: &Binlog, file: u32) -> Result<Event> {
+    let mut dump = Dump::open(&binlog.server, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
+    loop {
+        if let Some(event) = std::future::poll_fn(|context| dump.poll_next(context)).await? {
+            return Ok(event);
+        }
+    }
+}
