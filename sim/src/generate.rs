@@ -156,6 +156,7 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
                 rows_per_second,
                 leaps,
                 large_batches: readers == 4 && gtids,
+                needs_history: readers % 2 == 0,
                 write_only: chunk_rows == 3 && !leaps,
             }
         },

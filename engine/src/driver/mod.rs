@@ -105,7 +105,7 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
     let source = Arc::new(source);
     let mut job = Job { owner: Owner::new(clock.random()), source, store, sink, clock, options, shared };
     (handle, async move {
-        let outcome = job.run_with_retries().await;
+        let outcome = Box::pin(job.run_with_retries()).await;
         let closed = job.sink.close().await;
         // Whoever waits for the end may then open the same store and sink again.
         drop(job);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mask::{self, Mask};
 use super::tables::Tables;
-use super::{Machine, Stage};
+use super::{Machine, Stage, TableId};
 use crate::model::batch::Body;
 use crate::source::{Catalog, Scope, Target};
 use crate::{Position, Result, TableName};
@@ -181,9 +181,12 @@ impl Machine {
         }
         let wanted = self.tables.unread().union(&self.catalog.unchecked);
         let absent = wanted.filter(|name| scope.contains(name) && self.catalog.is_calm(name));
+        // A search also misses a table that the account can no longer see. So one that the sink has is asked for by name.
+        let is_gone =
+            |id: &TableId| matches!(scope, Scope::Only(_)) || self.tables.entry(*id).described.is_none();
         for id in absent
             .filter_map(|name| self.tables.find(name))
-            .filter(|id| !checked.contains(id))
+            .filter(|id| !checked.contains(id) && is_gone(id))
             .collect::<Vec<_>>()
         {
             if self.tables.entry(id).stage == Stage::Live {

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed, Pages, Proof, Scope,
     Source, Window,
@@ -28,6 +29,9 @@ pub(crate) struct Settings {
     /// Whether a new job takes over at the start of the binlog.
     pub(crate) takeover: bool,
     pub(crate) pace: Option<Pace>,
+    /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
+    pub(crate) needs_history: bool,
+    pub(crate) has_history: bool,
 }
 
 /// A [`Source`] over a [`Transport`].
@@ -148,6 +152,22 @@ impl<T: Transport> Source for ModelSource<T> {
         let (position, is_reordered) = place.await?;
         self.0.witness.count_if(is_reordered, Situation::FailoverReordered);
         Ok(Cursor { position, ..cursor.clone() })
+    }
+
+    fn needs_history(&self) -> bool {
+        self.0.settings.needs_history
+    }
+
+    async fn resume(&self, earlier: Option<&Progress>, cursor: Cursor, skips: bool) -> Result<Cursor> {
+        let Link { settings, witness, tally, .. } = &*self.0;
+        if settings.needs_history && settings.has_history && earlier.is_none() {
+            return Err(witness.breach("the source is not given the job's last progress"));
+        }
+        let same_server = earlier.filter(|earlier| earlier.origin.server == lock(tally).server.to_string());
+        if !skips && same_server.is_some_and(|earlier| earlier.cursor != cursor) {
+            return Err(witness.breach("the source is not told that the job skips some of the binlog"));
+        }
+        Ok(cursor)
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {

@@ -72,6 +72,9 @@ pub struct Setup {
     /// Whether it cannot be read back.
     #[serde(default)]
     pub write_only: bool,
+    /// Whether the source needs the job's last progress even after a start over, as it does with hidden columns.
+    #[serde(default)]
+    pub needs_history: bool,
 }
 
 /// One table.

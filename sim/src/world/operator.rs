@@ -38,6 +38,8 @@ pub(super) struct Config {
     has_leapt: bool,
     /// What it is to find in the sink.
     harms: Vec<(u8, Harm)>,
+    /// Whether the store has ever known of a committed batch.
+    has_history: bool,
     /// Whether files that a checkpoint may need have been purged.
     pub(super) harshly_purged: bool,
 }
@@ -57,6 +59,9 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// What the next process is started with.
     pub(super) fn arguments(&self) -> (Settings, Options, Intent) {
         let next = lock(&self.processes).started + 1;
+        lock(&self.config).has_history |= self
+            .store
+            .read_durable(|stored| stored.entries.get("confirmed").is_some_and(|number| **number != *b"0"));
         let (excluded, config) = (self.excluded(), lock(&self.config));
         let park = config.park.as_ref().filter(|(_, asked)| asked.contains(&next)).map(|(table, _)| *table);
         let parked = park.map(|table| self.server.replica.database().tables[table].name.clone());
@@ -90,7 +95,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
         (intent.may_leap, intent.park, intent.may_park) = (config.leaps, park, config.ever_parked.clone());
-        (Settings { excluded, takeover: config.takeover, pace }, options, intent)
+        let (needs_history, has_history) = (self.setup.needs_history, config.has_history);
+        (Settings { excluded, takeover: config.takeover, pace, needs_history, has_history }, options, intent)
     }
 
     /// Nobody changes the config of a takeover that is under way: the sink's rows would not fit it.

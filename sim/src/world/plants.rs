@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
     Scope, Source, Window,
@@ -106,6 +107,14 @@ impl<S: Source> Source for PlantedSource<S> {
         let found = self.0.locate(origin, cursor).await?;
         let forgets = self.1 == Some(Plant::ForgetfulFailover) && found != *cursor;
         Ok(if forgets { Cursor::at(found.position) } else { found })
+    }
+
+    fn needs_history(&self) -> bool {
+        self.0.needs_history()
+    }
+
+    async fn resume(&self, earlier: Option<&Progress>, cursor: Cursor, skips: bool) -> Result<Cursor> {
+        self.0.resume(earlier, cursor, skips).await
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {

@@ -3,11 +3,11 @@
 use std::fs;
 use std::net::TcpListener;
 
-use plimsoll_tests::{Job, Server, assert_same_rows};
+use plimsoll_tests::{Job, PASSWORD, Server, assert_same_rows};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{both, copied, create, kill, tables_with, wait_for_state};
+use crate::support::{assert_catches_up, both, copied, create, kill, tables_with, wait_for_state};
 
 /// Changes a row behind the binlog's back, so that only a new copy can show it.
 fn drift(server: &Server, table: &str) {
@@ -51,6 +51,26 @@ fn a_stopped_job_copies_the_named_tables_again_at_its_next_start() {
         job.assert_equals(server, "asked");
     }
     assert_eq!(tables_with(&jobs[0], "truncate"), ["asked.t", "asked.v w"]);
+}
+
+#[test]
+fn a_table_that_the_account_can_no_longer_see_is_not_taken_for_dropped() {
+    let server = Server::shared();
+    create(server, "revoked", 3);
+    add_tables(server, "revoked", &["u"]);
+    server.run(&format!(
+        "CREATE USER narrow@'%' IDENTIFIED BY '{PASSWORD}'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'%'; \
+         GRANT SELECT ON revoked.t TO narrow@'%'; GRANT SELECT ON revoked.u TO narrow@'%'"
+    ));
+    let job = Job::jsonl(&server.url().replace("//cdc:", "//narrow:"), "revoked", 2);
+    job.edit("revoked.*", "revoked.{t,u}");
+    job.sync().ok();
+    server.run("REVOKE SELECT ON revoked.u FROM narrow@'%'");
+    job.run("resync", &[]).ok();
+    job.sync().fails(1, &["revoked.u", "GRANT SELECT"]);
+    assert_eq!(job.changelog().tables["revoked.u"].len(), 3);
+    server.run("GRANT SELECT ON revoked.u TO narrow@'%'");
+    assert_catches_up(&job, server, "revoked");
 }
 
 #[test]

@@ -1,8 +1,5 @@
 //! The Redis sink against real servers, at length.
 
-#![recursion_limit = "256"]
-#![allow(clippy::unwrap_used, reason = "these are tests")]
-
 mod access;
 mod data;
 mod losses;
