@@ -2,8 +2,10 @@
 //!
 //! ```sh
 //! . scripts/env.sh && cargo build --workspace --bins
-//! PLIMSOLL_MYSQLD=$MYSQL_8 cargo run --example fixtures -- tests/fixtures/v1
+//! PLIMSOLL_MYSQLD=$MYSQL_8 cargo run --example fixtures -- /tmp/fixtures
 //! ```
+//!
+//! Those of a format that has changed then go into `tests/fixtures/`, under its new version.
 
 use std::fs;
 use std::path::Path;
@@ -138,17 +140,35 @@ fn hidden(server: &Server) -> Job {
     job
 }
 
+/// A changelog with a table that is not captured any more, and one whose new copy has yet to read a row.
+fn kept(server: &Server) -> Job {
+    server.run("USE shop; CREATE TABLE old (id INT PRIMARY KEY); INSERT INTO old VALUES (1)");
+    let job = Job::jsonl(&server.url(), "shop", 100);
+    job.edit("\"shop.*\"", "\"shop.words\", \"shop.old\"");
+    job.edit("[snapshot]", "[recorder]\nenabled = false\n[snapshot]");
+    job.sync().ok();
+    job.edit(", \"shop.old\"", "");
+    server.run(
+        "ALTER TABLE shop.words MODIFY n VARCHAR(9) CHARSET cp1250; SET sql_log_bin = 0; \
+         UPDATE shop.words SET n = _cp1250 x'81'",
+    );
+    job.sync().fails(1, &["column n of shop.words"]);
+    job
+}
+
 fn main() {
     let folder = std::env::args().nth(1).expect("name a folder");
     fs::create_dir(&folder).unwrap();
     let server = Server::start(&[]);
-    for (name, job) in
-        [("mirror", mirror(&server)), ("changelog", changelog(&server)), ("hidden", hidden(&server))]
-    {
+    let save = |name: &str, job: Job| {
         job.edit(&server.url(), "mysql://cdc@127.0.0.1");
         keep(&job.path(""), &Path::new(&folder).join(name));
-    }
+    };
+    save("mirror", mirror(&server));
+    save("changelog", changelog(&server));
+    save("hidden", hidden(&server));
     fs::write(Path::new(&folder).join("rejected.trace"), rejected(&server).as_bytes()).unwrap();
+    save("kept", kept(&server));
     keep(&service(&server).path(""), &Path::new(&folder).join("service"));
 }
 

@@ -3,6 +3,7 @@
 //! `examples/fixtures.rs` writes them. `mirror` is a finished copy with later changes, a change of shape among them,
 //! and a request for a resync. `changelog` ends in the middle of its copy, with a checkpoint saved that its file never got.
 //! `hidden` has `[columns]`, a repair and a row that could not be decoded. `rejected.trace` is of a ring that has wrapped.
+//! `kept` has a table that is not captured any more, and one that awaits the first rows of a new copy.
 
 use std::fs;
 use std::path::Path;
@@ -27,7 +28,7 @@ const POSITION: Position = Position::new(1, 5054);
 
 /// A copy of a fixture, since opening one writes to it.
 fn fixture(name: &str) -> Job {
-    let (job, from) = (Job::new(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1").join(name));
+    let (job, from) = (Job::new(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name));
     assert!(Command::new("cp").arg("-R").arg(from.join(".")).arg(job.path("")).status().unwrap().success());
     job
 }
@@ -37,6 +38,8 @@ fn fixture(name: &str) -> Job {
 struct Quiet {
     cursors: Arc<Mutex<Vec<Cursor>>>,
     ranges: Arc<Mutex<Vec<KeyRange>>>,
+    /// Its binlog ends where the job is.
+    end: Arc<Mutex<Position>>,
 }
 
 impl Source for Quiet {
@@ -61,6 +64,7 @@ impl Source for Quiet {
     }
 
     async fn locate(&self, _: &Origin, cursor: &Cursor) -> Result<Cursor> {
+        *self.end.lock().unwrap() = cursor.position;
         Ok(cursor.clone())
     }
 
@@ -77,11 +81,11 @@ impl Source for Quiet {
     }
 
     async fn end(&self) -> Result<Position> {
-        Ok(POSITION)
+        Ok(*self.end.lock().unwrap())
     }
 
     async fn prove(&self) -> Result<Proof> {
-        Ok(Proof { end: POSITION, ..Proof::default() })
+        Ok(Proof { end: self.end().await?, ..Proof::default() })
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
@@ -107,7 +111,7 @@ impl Source for Quiet {
 
     async fn read(&self, _: &Table, range: &KeyRange, _: usize, _: usize) -> Result<Chunk> {
         self.ranges.lock().unwrap().push(range.clone());
-        Ok(Chunk { rows: Changes::default(), rest: None, high: POSITION })
+        Ok(Chunk { rows: Changes::default(), rest: None, high: self.end().await? })
     }
 }
 
@@ -135,7 +139,7 @@ async fn resume(job: &Job, source: &Quiet) -> Result<()> {
 
 #[test]
 fn a_mirror_of_format_1_gives_its_rows() {
-    let job = fixture("mirror");
+    let job = fixture("v1/mirror");
     let nulls = r#""f":null,"d":null,"price":null,"name":null,"raw":null,"at":null,"doc":null}"#;
     let wanted = [
         concat!(
@@ -158,7 +162,7 @@ fn a_mirror_of_format_1_gives_its_rows() {
 
 #[test]
 fn a_recording_and_a_trace_of_format_1_replay() {
-    let job = fixture("mirror");
+    let job = fixture("v1/mirror");
     let kept = replay(&job.path("job.trace"), &["--row", "shop.items:[3]"]).ok();
     assert!(kept.contains("finds it") && kept.contains("changes its key to [2]"), "{kept}");
     assert_eq!(replay(&job.trace(&[]), &["--row", "shop.items:[3]"]).ok(), kept);
@@ -166,7 +170,7 @@ fn a_recording_and_a_trace_of_format_1_replay() {
 
 #[test]
 fn a_job_of_format_1_with_hidden_columns_gives_its_rows_its_repair_and_its_failure() {
-    let job = fixture("hidden");
+    let job = fixture("v1/hidden");
     let email = "9f70eb4f1d9f0194d58bc08c41ce2b3b2e4e580a424a246ce2484484122343df";
     assert_eq!(
         job.run("export", &["hid.users"]).ok(),
@@ -194,7 +198,7 @@ async fn a_trace_of_format_1_replays_from_a_snapshot_and_gives_its_rejected_batc
 
 #[tokio::test]
 async fn a_copy_of_format_1_resumes_where_its_changelog_ends() {
-    let (job, source) = (fixture("changelog"), Quiet::default());
+    let (job, source) = (fixture("v1/changelog"), Quiet::default());
     let before = job.output();
     resume(&job, &source).await.unwrap();
     let cursors = source.cursors.lock().unwrap();
@@ -210,15 +214,25 @@ async fn a_copy_of_format_1_resumes_where_its_changelog_ends() {
 }
 
 #[tokio::test]
+async fn a_store_of_format_2_keeps_its_removed_table_and_begins_its_new_copy() {
+    let job = fixture("v2/kept");
+    let rows = || ["shop.old", "shop.words"].map(|table| job.changelog().tables[table].len());
+    assert_eq!(rows(), [1, 20]);
+    resume(&job, &Quiet::default()).await.unwrap();
+    assert_eq!(rows(), [1, 0]);
+    assert_eq!(job.changelog().schemas["shop.words"]["columns"][1]["type"], "varchar(9)");
+}
+
+#[tokio::test]
 async fn a_later_format_is_refused_by_its_number() {
-    let job = fixture("changelog");
+    let job = fixture("v1/changelog");
     let later = String::from_utf8(job.output()).unwrap().replace("\"format\":1", "\"format\":2");
     fs::write(job.path("changes.jsonl"), &later).unwrap();
     let error = resume(&job, &Quiet::default()).await.unwrap_err();
     assert!(error.cause().contains("changes.jsonl has format 2"), "{error}");
     assert_eq!(job.output(), later.as_bytes());
 
-    let job = fixture("changelog");
+    let job = fixture("v1/changelog");
     let (mut store, mut write) =
         (StateFolder::lock(job.path("state")).unwrap().store().unwrap(), StoreWrite::default());
     write.epoch = store.claim().await.unwrap();
