@@ -8,7 +8,8 @@ use mysql_async::{BinlogStreamRequest, Conn};
 use plimsoll_engine::source::{Scope, Source};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 
-use crate::server::{Server, checks};
+use crate::ddl::Notes;
+use crate::server::{Flavor, Server, checks};
 use crate::{MySqlSource, Retention, sql};
 
 const SERVER_LIMIT: Duration = Duration::from_secs(30);
@@ -82,6 +83,10 @@ impl MySqlSource {
         }
         findings.problems.extend(server.check_patterns(&mut link, &self.selection).await?);
         let outcome = self.inspect_tables(findings).await;
+        // 10.11 logs them and 11.8 does not. The releases between have not been tried.
+        if server.flavor == Flavor::MariaDb && link.conn.server_version() >= (11, 0, 0) {
+            findings.warnings.extend(findings.schemas.iter().filter_map(|table| generated(table)));
+        }
         for problem in &mut findings.problems {
             if let Some(grant) = problem.remedy().and_then(|remedy| remedy.strip_suffix(ANY_ACCOUNT)) {
                 *problem = problem.clone().with_remedy(format!("{grant} TO {account}"));
@@ -125,6 +130,20 @@ fn keyless(name: &TableName) -> Error {
         "if it is large, give it one, as with ALTER TABLE {} ADD row_id BIGINT AUTO_INCREMENT PRIMARY KEY",
         sql::table(name)
     ))
+}
+
+fn generated(table: &Table) -> Option<Error> {
+    let generated = Notes::of(table)?.generated;
+    let names = Vec::from_iter(generated.iter().filter_map(|it| Some(&*table.columns.get(it.column)?.name)));
+    let cause = format!(
+        "{} has generated columns ({}), which MariaDB 11.8 leaves out of the updates and deletes that it logs; on a \
+         server that does so, the first of those stops the job",
+        table.name,
+        names.join(", ")
+    );
+    let remedy =
+        "unless it only gets inserts, exclude the table, or drop those columns or make them plain ones";
+    (!names.is_empty()).then(|| Error::new(ErrorKind::Source, cause).with_remedy(remedy))
 }
 
 /// Only asking for the binlog shows this on every server, and through any roles. It names no file that exists.

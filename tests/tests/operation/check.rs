@@ -191,3 +191,21 @@ fn a_purge_is_cured_by_a_resync(server: &Server) {
         job.assert_equals(server, "shop");
     }
 }
+
+#[test]
+fn generated_columns_are_warned_of_where_the_server_leaves_them_out() {
+    let server = Server::shared();
+    create(server, "worked_out", 2);
+    server.run(
+        "CREATE TABLE worked_out.g (id INT PRIMARY KEY, n INT, v INT AS (n + 1) VIRTUAL, s INT AS (n + 2) STORED); \
+         INSERT INTO worked_out.g (id, n) VALUES (1, 1)",
+    );
+    let job = Job::jsonl(&server.url(), "worked_out", 2);
+    let warnings = found(&job, "warning");
+    let is_warned =
+        warnings.iter().any(|(cause, _)| cause.contains("worked_out.g has generated columns (v, s)"));
+    assert_eq!(warnings.len(), usize::from(is_warned), "{warnings:?}");
+    job.sync().ok();
+    server.run("UPDATE worked_out.g SET n = 2");
+    assert_eq!(job.sync().code, Some(is_warned.into()));
+}

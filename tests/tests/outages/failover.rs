@@ -138,6 +138,11 @@ fn a_job_moves_between_nodes_with_one_server_id() {
     let (mut moved, job) = (pair.primary, ahead);
     job.edit(&pair.replica.url(), &moved.url());
     let (url, port) = (moved.url(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    if moved.is_mariadb {
+        // A domain that is to be forgotten, and a last GTID with a low number.
+        moved.run("SET gtid_domain_id = 4; UPDATE ahead.t SET n = 81");
+        moved.run("SET server_id = 5, gtid_seq_no = 2; UPDATE ahead.t SET n = 82");
+    }
     moved.run("FLUSH BINARY LOGS");
     job.sync().ok();
     // Its last transaction is then gone, and only the file can vouch for the server.
@@ -146,6 +151,10 @@ fn a_job_moves_between_nodes_with_one_server_id() {
         moved.run(&format!("PURGE BINARY LOGS TO '{file}'"));
         (moved.connect().query::<mysql_async::Row>("SHOW BINARY LOGS").len() == 1).then_some(())
     });
+    if moved.is_mariadb {
+        moved.run("FLUSH BINARY LOGS DELETE_DOMAIN_ID = (4)");
+        job.sync().ok();
+    }
     moved.restart_with(&[&format!("--port={port}")]);
     moved.port = port;
     job.edit(&url, &moved.url());

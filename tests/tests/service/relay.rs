@@ -276,3 +276,35 @@ fn the_relay_of_a_paused_job_takes_its_new_password() {
     server.restart_with(&[]);
     wait_for_one_connection(&server, &service, 0);
 }
+
+#[test]
+fn a_tail_that_the_log_has_and_the_server_has_lost_is_repaired() {
+    let (mut server, service) = (Server::start(&["--sync-binlog=0"]), Service::start(&[]));
+    shop(&server, "shop");
+    // Each of these leaves an idle connection, which the crash breaks.
+    let others = ["a", "b", "c", "d", "e", "f"];
+    for name in others.into_iter().chain(["job"]) {
+        service.put(name, &Service::config(&server.url(), "shop", JSONL));
+        service.wait_until_exact(name, &server, "shop");
+    }
+    others.into_iter().for_each(|name| pause(&service, name));
+    let last = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS").pop().unwrap();
+    let (file, size_bytes): (String, u64) = (last.get(0).unwrap(), last.get(1).unwrap());
+    server.run("DELETE FROM shop.a WHERE id = 1");
+    service.wait_until_exact("job", &server, "shop");
+    pause(&service, "job");
+    server.kill();
+    let file = fs::File::options().write(true).open(server.folder.join("data").join(file));
+    file.unwrap().set_len(size_bytes).unwrap();
+    server.launch();
+
+    let before = service.log().len();
+    for name in ["job", "a"] {
+        service.post(name, "resume", "");
+        let compared = format!("job{{name={name}}}: shop.a is compared");
+        wait_for("the repair", || service.log().contains(&compared).then_some(()));
+        service.wait_until_exact(name, &server, "shop");
+    }
+    let log = service.log();
+    assert!(log[before..].matches("trying again").count() <= 2, "{log}");
+}

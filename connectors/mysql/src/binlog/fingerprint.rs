@@ -14,7 +14,6 @@ use plimsoll_engine::{Position, Result};
 use super::assemble::Group;
 use super::dump::{AtEnd, FIRST_OFFSET};
 use super::gtid::{Gtid, GtidSet};
-use super::locate::landmarks;
 use super::outlet::Outlet;
 use super::rows::read_header;
 use super::walk::{Step, Walk};
@@ -114,8 +113,8 @@ impl Binlog {
     /// For a job that reached `cursor` on another node with this one's id.
     pub(super) async fn history(&self, cursor: &Cursor, delivered: &GtidSet) -> Result<History> {
         let end = self.server.shared_end().await?;
-        let (lasts, mut is_confirmed) = (landmarks(delivered), false);
-        for gtid in lasts.lasts() {
+        let mut is_confirmed = false;
+        for gtid in delivered.lasts() {
             let lead = format!("{gtid} ");
             let is_its_note =
                 |key: &str, value: &str| key.starts_with(notes::LAST) && value.starts_with(&lead);
@@ -127,22 +126,27 @@ impl Binlog {
                 found => is_confirmed |= found.is_some(),
             }
         }
-        Ok(match self.is_same_binlog(cursor, lasts).await? {
+        Ok(match self.is_same_binlog(cursor, delivered).await? {
             true => History::SameBinlog,
             false if is_confirmed => History::Shared,
             false => History::Unknown,
         })
     }
 
-    /// Whether the cursor's file is here, and has reached these GTIDs at the cursor's position.
-    async fn is_same_binlog(&self, cursor: &Cursor, lasts: GtidSet) -> Result<bool> {
+    /// Whether the cursor's file is here, and has at the cursor's position the GTIDs that were last `delivered`.
+    async fn is_same_binlog(&self, cursor: &Cursor, delivered: &GtidSet) -> Result<bool> {
         let Position { file, offset, .. } = cursor.position;
         let sql =
             format!("SELECT BINLOG_GTID_POS({}, {offset})", sql::text(&self.server.origin.file_name(file)));
         let mut link = self.server.pool.take().await?;
         let there: Option<String> = link.row("reading the GTIDs at the job's position", &sql).await?;
         self.server.pool.put(link);
-        if there.and_then(|text| GtidSet::parse(&text)) != Some(lasts) {
+        // A domain's last GTID need not have its highest number, and the server may have been told to forget a domain.
+        let is_reached = |there: GtidSet| {
+            there.is_empty() == delivered.is_empty()
+                && there.lasts().all(|gtid| delivered.lasts().any(|last| last == gtid))
+        };
+        if !there.and_then(|text| GtidSet::parse(&text)).is_some_and(is_reached) {
             return Ok(false);
         }
         let stamp = Walk::open_file(self, file, AtEnd::Close).await?.1.stamp.to_string();

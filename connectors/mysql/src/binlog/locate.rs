@@ -176,7 +176,7 @@ impl Binlog {
 }
 
 /// The members of a set that a server must show in order to have them all. In a MariaDB domain that is the last.
-pub(super) fn landmarks(set: &GtidSet) -> GtidSet {
+fn landmarks(set: &GtidSet) -> GtidSet {
     let mut lasts: Vec<_> = set.lasts().collect();
     lasts.sort_by_key(|last| last.number);
     let by_domain: Option<BTreeMap<_, _>> =

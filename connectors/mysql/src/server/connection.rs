@@ -1,6 +1,6 @@
 //! Connections that all reach the same server and read values the same way.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use mysql_async::prelude::{FromRow, FromValue, Queryable};
@@ -36,12 +36,15 @@ pub(crate) struct Link {
     /// The server that it has reached.
     instance: Arc<str>,
     turn: Option<Turn>,
+    /// The idle connections of its pool.
+    siblings: Weak<Idle>,
 }
 
 impl Link {
     async fn open(connector: &Connector, account: &Arc<str>) -> Result<Self> {
         let conn = connector.connect().await.map_err(|error| explain(error, "connecting", account))?;
-        let mut link = Self { conn, account: Arc::clone(account), instance: Arc::default(), turn: None };
+        let (instance, turn, siblings) = Default::default();
+        let mut link = Self { conn, account: Arc::clone(account), instance, turn, siblings };
         link.run("setting up a connection", SET_UP).await?;
         if link.conn.server_version() < (8, 0, 0) {
             // A cached result may lack a transaction that is proved visible.
@@ -54,8 +57,14 @@ impl Link {
 
     /// Explains the errors of a call on this connection.
     pub(crate) fn explainer<'a>(&self, doing: &'a str) -> impl Fn(mysql_async::Error) -> Error + use<'a> {
-        let account = Arc::clone(&self.account);
-        move |error| explain(error, doing, &account)
+        let (account, siblings) = (Arc::clone(&self.account), Weak::clone(&self.siblings));
+        move |error| {
+            // A restart breaks them all, and each would cost some job a try.
+            if let (mysql_async::Error::Io(_), Some(siblings)) = (&error, siblings.upgrade()) {
+                siblings.links().clear();
+            }
+            explain(error, doing, &account)
+        }
     }
 
     pub(crate) async fn run(&mut self, doing: &str, sql: &str) -> Result<()> {
@@ -149,7 +158,7 @@ impl Pool {
         if link.instance != self.instance {
             return Err(self.two_servers(&link.instance));
         }
-        Ok(Link { turn, ..link })
+        Ok(Link { turn, siblings: Arc::downgrade(&self.idle), ..link })
     }
 
     /// That happens during a failover, and the next run then finds its place on the new server.
