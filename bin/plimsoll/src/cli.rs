@@ -35,6 +35,10 @@ More keys, all optional:
   accept_cascades = ["fk_name"] # foreign keys whose unlogged cascades the sink may miss
   ignore_statements_on = []     # globs for other tables that are changed in statement format
 
+  [source.tls]                  # without it, TLS is used if the server offers it, with any certificate
+  mode = "verify-ca"            # or disabled, preferred, required, verify-identity
+  ca = "ca.pem"
+
   [sink]
   kind = "mysql"                # or kafka, redis, elasticsearch
   url = "mysql://loader:${SINK_PASSWORD}@127.0.0.1:3307/report"
@@ -48,6 +52,7 @@ More keys, all optional:
   exclude = ["shop.users.ssn"]
   mask = ["shop.users.email"]   # by a keyed hash
   mask_key = "${MASK_KEY}"
+  allow = ["shop.users.domain"] # shown, though it is made from a hidden column
 
   [snapshot]
   rows_per_second = 50000       # a limit on the copy; by default there is none

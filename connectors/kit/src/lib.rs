@@ -3,6 +3,7 @@
 mod address;
 mod beat;
 mod destination;
+mod glob;
 mod pattern;
 mod rejection;
 mod routes;
@@ -18,6 +19,7 @@ pub use {
     address::Address,
     beat::on_beat,
     destination::{Captured, View},
+    glob::Glob,
     pattern::Pattern,
     rejection::rejected,
     routes::{ORIGIN_COLUMN, Place},

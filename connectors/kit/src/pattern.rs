@@ -2,8 +2,9 @@
 
 use std::str::Chars;
 
-use globset::{GlobBuilder, GlobMatcher, GlobSet};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+
+use crate::Glob;
 
 const TEXT_MAX_BYTES: usize = 4096;
 const EXAMPLES_MAX: usize = 4096;
@@ -12,8 +13,8 @@ const EXAMPLES_MAX: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
-    database: GlobMatcher,
-    table: GlobMatcher,
+    database: Glob,
+    table: Glob,
 }
 
 impl Pattern {
@@ -36,17 +37,8 @@ impl Pattern {
         let parts =
             text.split_once('.').filter(|(database, table)| !database.is_empty() && !table.is_empty());
         let (database, table) = parts.ok_or_else(|| refuse(&"it needs a database and a table"))?;
-        let glob = |part| {
-            let glob = GlobBuilder::new(part).backslash_escape(true).build();
-            // A matcher panics at what it cannot compile, and a set does not.
-            let compiled = glob.and_then(|glob| GlobSet::builder().add(glob.clone()).build().map(|_| glob));
-            compiled.map_err(|error| refuse(error.kind()))
-        };
-        Ok(Self {
-            text: text.to_owned(),
-            database: glob(database)?.compile_matcher(),
-            table: glob(table)?.compile_matcher(),
-        })
+        let glob = |part| Glob::new(part).map_err(|why| refuse(&why));
+        Ok(Self { text: text.to_owned(), database: glob(database)?, table: glob(table)? })
     }
 
     /// As it was written.
@@ -56,36 +48,31 @@ impl Pattern {
 
     /// Whether it may match a table of this database.
     pub fn matches_database(&self, database: &str) -> bool {
-        self.database.is_match(database)
+        self.database.matches(database)
     }
 
     /// Whether it matches this table.
     pub fn matches(&self, name: &TableName) -> bool {
-        self.database.is_match(&name.database) && self.table.is_match(&name.table)
+        self.database.matches(&name.database) && self.table.matches(&name.table)
     }
 
     /// The one database name that it matches, if that is written with no wildcard.
     pub fn literal_database(&self) -> Option<&str> {
-        Self::literal(self.database.glob().glob())
+        self.database.literal()
     }
 
     /// The same for the table name.
     pub fn literal_table(&self) -> Option<&str> {
-        Self::literal(self.table.glob().glob())
+        self.table.literal()
     }
 
     /// The names of the databases and of the tables that it matches: each that it lists, and a made-up one for a wildcard.
     pub fn examples(&self) -> (Vec<String>, Vec<String>) {
-        let all = |half: &GlobMatcher| {
-            examples(&mut half.glob().glob().chars(), false)
+        let all = |half: &Glob| {
+            examples(&mut half.text().chars(), false)
                 .map_or_else(|| vec![Self::ANY.to_owned()], |(names, _)| names)
         };
         (all(&self.database), all(&self.table))
-    }
-
-    /// `glob`, if it matches only itself.
-    pub fn literal(glob: &str) -> Option<&str> {
-        Some(glob).filter(|glob| !glob.contains(['*', '?', '[', '{', '\\']))
     }
 }
 

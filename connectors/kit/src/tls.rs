@@ -99,5 +99,6 @@ fn read_pem(path: &Path, kind: &str) -> Result<String> {
     if !text.contains(&format!("{}-----", kind.to_uppercase())) {
         return Err(refuse(&format_args!("it holds no {kind}")));
     }
-    Ok(text)
+    // MySQL ends its own files with a zero byte, which hides the next certificate where such files are joined.
+    Ok(text.replace('\0', ""))
 }

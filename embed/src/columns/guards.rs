@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_kit::Glob;
 use plimsoll_mysql::lineage::Definition;
 
 use super::marks::{Link, Marks, Subject};
@@ -11,10 +12,9 @@ use super::rules::has_word;
 /// The error for `columns` of a table, which only a person can tell from hidden ones.
 pub(super) fn doubt(table: &TableName, columns: &[&str], cause: String) -> Error {
     let patterns = Vec::from_iter(columns.iter().map(|column| {
-        let parts = [&table.database, &table.table, *column].map(globset::escape);
+        let parts = [&table.database, &table.table, *column].map(Glob::escape);
         // A pattern is split at its dots, and `?` matches one.
-        serde_json::Value::from(parts.map(|part| part.replace('\\', "\\\\").replace('.', "?")).join("."))
-            .to_string()
+        serde_json::Value::from(parts.map(|part| part.replace('.', "?")).join(".")).to_string()
     }));
     let (each, patterns) = (if columns.len() == 1 { "" } else { "each of " }, patterns.join(", "));
     Error::new(ErrorKind::Source, cause).with_remedy(format_args!(

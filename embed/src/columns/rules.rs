@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobMatcher};
 use hmac::{Hmac, Mac};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
-use plimsoll_kit::Pattern;
+use plimsoll_kit::{Glob, Pattern};
 use plimsoll_mysql::lineage::fold_case;
 use sha2::Sha256;
 
@@ -26,7 +25,7 @@ pub(super) enum Treatment {
 struct Rule {
     text: String,
     tables: Pattern,
-    column: GlobMatcher,
+    column: Glob,
     treatment: Treatment,
 }
 
@@ -41,13 +40,12 @@ impl Rule {
             text.rsplit_once('.').filter(|(tables, column)| tables.contains('.') && !column.is_empty());
         let (tables, column) = parts.ok_or_else(|| refuse(&"it needs a database, a table and a column"))?;
         // The server ignores case in column names, in any script.
-        let column = GlobBuilder::new(&fold_case(column)).backslash_escape(true).build();
-        let column = column.map_err(|error| refuse(error.kind()))?.compile_matcher();
+        let column = Glob::new(&fold_case(column)).map_err(|why| refuse(&why))?;
         Ok(Self { text: text.to_owned(), tables: Pattern::new(tables)?, column, treatment })
     }
 
     fn matches_column(&self, column: &str) -> bool {
-        self.column.is_match(fold_case(column))
+        self.column.matches(&fold_case(column))
     }
 
     fn matches(&self, table: &TableName, column: &str) -> bool {
@@ -56,7 +54,7 @@ impl Rule {
 
     /// Whether it names a column that each of its tables should have. If one lacks it, it may have been renamed.
     fn is_demanding(&self) -> bool {
-        Pattern::literal(self.column.glob().glob()).is_some() && !self.tables.text().ends_with(".*")
+        self.column.literal().is_some() && !self.tables.text().ends_with(".*")
     }
 }
 

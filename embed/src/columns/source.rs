@@ -1,7 +1,8 @@
 //! A source with its hidden columns taken out of every schema and row.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
@@ -25,6 +26,9 @@ use super::screen::Screen;
 const SEARCH_MAX: Duration = Duration::from_secs(120);
 /// How long a read waits for the stream, which may stand still, before it looks at the binlog itself.
 const STREAM_WAIT_MAX: Duration = Duration::from_secs(10);
+/// Ends a selection whose table patterns the first release may have matched otherwise: by bytes, and with no empty choice.
+/// A job that it stored thus has new patterns, and chooses its tables again.
+const BY_CHARACTERS: &str = " by characters";
 
 pub(crate) struct Screened {
     source: Arc<MySqlSource>,
@@ -34,6 +38,13 @@ pub(crate) struct Screened {
     history: Arc<Mutex<History>>,
     /// How far the history has followed the binlog.
     reached: watch::Sender<Position>,
+    /// The patterns as they are written, and whether the job has run with just those.
+    patterns: OnceLock<String>,
+    has_run_with_patterns: AtomicBool,
+}
+
+pub(super) fn needs_characters(selection: &str) -> bool {
+    !selection.is_ascii() || ["?", "[!", "[^", "{,", ",,", ",}"].iter().any(|sign| selection.contains(sign))
 }
 
 fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
@@ -48,6 +59,8 @@ impl Screened {
             rules,
             screens: RwLock::default(),
             reached: watch::Sender::default(),
+            patterns: OnceLock::new(),
+            has_run_with_patterns: AtomicBool::new(false),
         }
     }
 
@@ -125,9 +138,12 @@ impl Source for Screened {
 
     async fn connect(&self) -> Result<Origin> {
         let mut origin = self.source.connect().await?;
+        let ending = if needs_characters(&origin.selection) { BY_CHARACTERS } else { "" };
         if !self.rules.is_empty() {
             origin.selection += &format!(" hiding {}", self.rules.canonical());
         }
+        self.patterns.get_or_init(|| origin.selection.clone());
+        origin.selection += ending;
         Ok(origin)
     }
 
@@ -136,6 +152,9 @@ impl Source for Screened {
     }
 
     async fn check_patterns(&self) -> Result<()> {
+        if self.has_run_with_patterns.load(Relaxed) {
+            return Ok(());
+        }
         self.source.check_patterns().await?;
         if self.rules.is_empty() {
             return Ok(());
@@ -159,6 +178,8 @@ impl Source for Screened {
     }
 
     async fn resume(&self, earlier: Option<&Progress>, mut cursor: Cursor, skips: bool) -> Result<Cursor> {
+        let is_same = earlier.is_some_and(|earlier| self.patterns.get() == Some(&earlier.origin.selection));
+        self.has_run_with_patterns.store(is_same && !skips, Relaxed);
         *lock(&self.history) = History::new(Arc::clone(&self.rules));
         if let Some(earlier) = earlier.filter(|_| self.needs_history()) {
             lock(&self.history).load(&earlier.cursor, &earlier.schemas())?;

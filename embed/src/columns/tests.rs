@@ -9,6 +9,7 @@ use plimsoll_mysql::lineage::{Lineage, Step, Template};
 use super::marks::Marks;
 use super::rules::has_word;
 use super::screen::{Screen, WHOLE, masked};
+use super::source::needs_characters;
 use super::tracker::Tracker;
 use super::{Columns, Rules};
 
@@ -48,6 +49,19 @@ fn the_patterns_keep_their_spelling_in_any_order() {
     let spelled = r#"{"d.t.a", "d.t.b\"é"}"#;
     assert_eq!(rules(&["d.t.b\"é", "d.t.a"], &[], "").canonical(), spelled);
     assert_eq!(rules(&["d.t.a", "d.t.b\"é"], &[], "").canonical(), spelled);
+}
+
+#[test]
+fn only_patterns_that_bytes_would_match_otherwise_are_stored_as_new() {
+    for (pattern, wanted) in
+        [("t?", true), ("[!a]", true), ("[ó]", true), ("t{,s}", true), ("{a,b}_[0-9]*", false)]
+    {
+        assert_eq!(
+            needs_characters(&format!(r#"["d.*", "e.*"] without ["d.{pattern}"]"#)),
+            wanted,
+            "{pattern}"
+        );
+    }
 }
 
 #[test]

@@ -444,6 +444,61 @@ fn everyday_ddl_neither_stops_the_job_nor_hides_more() {
 }
 
 #[test]
+fn a_table_from_a_dump_or_a_migration_is_not_taken_for_one_from_a_query() {
+    let server = Server::shared();
+    let job = people(server, "laid_out", "");
+    let create = |table: &str, options: &str| {
+        format!(
+            "CREATE TABLE `{table}` (\n  `{table}_label` varchar(20) DEFAULT NULL\n) {options}; \
+             INSERT INTO {table} VALUES ('open'); "
+        )
+    };
+    server.run(&format!(
+        "USE laid_out; SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'; {} SET sql_mode = DEFAULT",
+        create("dumped", "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4")
+    ));
+    sync(&job);
+    assert_eq!(shown(&job, "laid_out.dumped"), "dumped_label");
+    // MySQL 5.7 logs a query's table in just this form.
+    if !server.is_mysql_5() {
+        server.run(&format!("USE laid_out; {}", create("written", "ENGINE=INNODB")));
+        sync(&job);
+        assert_eq!(shown(&job, "laid_out.written"), "written_label");
+    }
+}
+
+#[test]
+fn a_query_is_followed_into_a_table_of_any_engine() {
+    let server = Server::shared();
+    let job = people(server, "engines", "");
+    server.run(
+        "CREATE DATABASE engines_aside; USE engines_aside; \
+         CREATE TABLE a ENGINE = MyISAM CHARSET = latin1 SELECT * FROM engines.t; \
+         SET default_storage_engine = MyISAM; CREATE TABLE b SELECT * FROM engines.t; \
+         SET default_storage_engine = DEFAULT; ALTER TABLE a ENGINE = InnoDB; ALTER TABLE b ENGINE = InnoDB; \
+         RENAME TABLE a TO engines.a, b TO engines.b",
+    );
+    sync(&job);
+    assert_eq!(["engines.a", "engines.b"].map(|table| shown(&job, table)), ["id note"; 2]);
+}
+
+#[test]
+fn a_wildcard_matches_a_character_of_any_script() {
+    let server = Server::shared();
+    server.run(&format!(
+        "CREATE DATABASE scripts; USE scripts; {} {} {} \
+         ALTER TABLE t CHANGE ssn ssñ VARCHAR(20), ADD ss1 INT",
+        person("t"),
+        person("tó"),
+        person("old")
+    ));
+    let job = job_with(server, "scripts", "exclude = [\"scripts.t.ss?\"]");
+    job.edit("\"scripts.*\"]", "\"scripts.*\"]\nexclude = [\"scripts.t?\", \"scripts.old{,er}\"]");
+    sync(&job);
+    assert_eq!(shown(&job, "scripts.t"), "id note");
+}
+
+#[test]
 fn a_column_that_may_be_a_hidden_one_stops_the_job_until_the_config_says() {
     let server = Server::shared();
     let job = people(server, "unsure", "");

@@ -13,9 +13,11 @@ fn a_new_job_is_refused_if_its_patterns_may_match_a_hidden_table() {
     }
     server.run("SET GLOBAL sql_quote_show_create = 0, GLOBAL sql_mode = 'ANSI_QUOTES'");
     let (tables, shop_1) = ("SELECT ON shop_1.t; SELECT ON shop_1.u", "`shop_1`.*");
+    let long = format!("['shop_1.{}*']", "t".repeat(60));
     // The account's grants, the job's patterns, and how many tables it gets or else on what it lacks SELECT.
     let mut cases = vec![
         (tables, "['shop_1.*']", Err(shop_1)),
+        (tables, &long, Err(shop_1)),
         (tables, "['shop_1.t', 'shop_1.u']", Ok(2)),
         (tables, "['shop_1.{t,u}']", Ok(2)),
         (tables, "['shop_1.[t-v]']", Err("`shop_1`.`v`")),

@@ -124,6 +124,10 @@ fn each_mode_takes_what_it_should() {
     works(&server, Some("mode = 'required'"));
     fails("mode = 'disabled'", "needs TLS");
     fails(&verify_ca(&folder.path().join("stranger.pem")), "check the CA file");
+    let both =
+        ["stranger.pem", "ca.pem"].map(|name| fs::read_to_string(folder.path().join(name)).unwrap() + "\0");
+    fs::write(folder.path().join("both.pem"), both.concat()).unwrap();
+    works(&server, Some(&verify_ca(&folder.path().join("both.pem"))));
     server.run("ALTER USER cdc@'%' REQUIRE X509");
     let (at, ca) = (folder.path().display(), verify_ca(&folder.path().join("ca.pem")));
     works(&server, Some(&format!("{ca}\ncert = '{at}/client.pem'\nkey = '{at}/client.key'")));

@@ -10,6 +10,7 @@ use super::table_map::{TableMap, Wire};
 use super::touched::Suspect;
 use super::values::{push, string};
 use super::{json_diff, kind};
+use crate::ddl::Notes;
 use crate::reader::{Flaw, Reader};
 use crate::spell::json;
 use crate::types::{Field, Layout};
@@ -183,7 +184,7 @@ fn logged_columns(layout: &Layout, header: &Header<'_>) -> Result<usize> {
     if first == own && (own..header.columns).all(is_in_none) {
         return Ok(own);
     }
-    let (name, generated) = (&table.name, crate::types::notes_of(table).unwrap_or_default().generated);
+    let (name, generated) = (&table.name, Notes::of(table).unwrap_or_default().generated);
     let is_generated = |column| column >= own || generated.iter().any(|it| it.column == column);
     let (cause, lead) = match table.columns.get(first).filter(|_| missing.all(is_generated)) {
         Some(column) => (

@@ -13,6 +13,7 @@ pub(super) mod sql_mode {
     pub(in crate::ddl) const ORACLE: u64 = 1 << 9;
     pub(in crate::ddl) const MSSQL: u64 = 1 << 10;
     pub(in crate::ddl) const MAXDB: u64 = 1 << 12;
+    pub(in crate::ddl) const NO_AUTO_VALUE_ON_ZERO: u64 = 1 << 19;
     pub(in crate::ddl) const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
     /// Either of the two strict modes.
     pub(in crate::ddl) const STRICT: u64 = 3 << 21;
@@ -53,6 +54,8 @@ pub(super) struct Session {
     /// `explicit_defaults_for_timestamp`, likewise.
     pub(super) explicit_timestamps: Option<bool>,
     pub(super) reach: Reach,
+    /// Whether MySQL 8 ran it as one transaction, as it does DDL on InnoDB.
+    pub(super) is_atomic: bool,
     /// Whether the event only announces an ALTER, or takes that back.
     pub(super) is_void: bool,
     /// Whether a variable that is not known may hide one that matters.
@@ -71,6 +74,7 @@ impl Session {
             time_zone: None,
             explicit_timestamps: None,
             reach: Reach::Unsaid,
+            is_atomic: false,
             is_void: false,
             is_partial: false,
         };
@@ -108,6 +112,7 @@ impl Session {
                 }
             }
             16 => self.explicit_timestamps = Some(reader.byte()? != 0),
+            17 => self.is_atomic = reader.take(8).map(|_| true)?,
             18 => self.utf8mb4_default = Some(reader.le(2)? as u16),
             130 => {
                 self.is_void = reader.byte()? & ALTER_WITHOUT_EFFECT != 0;
@@ -123,7 +128,7 @@ impl Session {
             7 | 8 => drop(reader.take(2)?),
             13 | 128 => drop(reader.take(3)?),
             0 | 3 | 10 => drop(reader.take(4)?),
-            9 | 17 | 129 => drop(reader.take(8)?),
+            9 | 129 => drop(reader.take(8)?),
             _ => return Err(Flaw::Malformed),
         }
         Ok(())

@@ -50,10 +50,6 @@ pub(crate) struct Field {
     pub(crate) bare_doubles: bool,
 }
 
-pub(crate) fn notes_of(table: &Table) -> Option<crate::ddl::Notes> {
-    serde_json::from_str(table.notes.get("ddl")?).ok()
-}
-
 impl Layout {
     /// Says which column could not be read, and why.
     pub(crate) fn explain(&self, column: usize, flaw: &Flaw) -> Error {

@@ -8,6 +8,7 @@ use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
 
 use super::{Charset, Field, Kind, Layout};
 use crate::copy::Collation;
+use crate::ddl::Notes;
 use crate::server::Link;
 use crate::sql;
 
@@ -90,7 +91,7 @@ impl Registry {
         let layout = Layout {
             table: Arc::clone(table),
             fields,
-            has_foreign_keys: super::notes_of(table).is_none_or(|notes| notes.has_foreign_keys),
+            has_foreign_keys: Notes::of(table).is_none_or(|notes| notes.has_foreign_keys),
             missed_label: AtomicBool::new(false),
             searched_in_vain,
         };

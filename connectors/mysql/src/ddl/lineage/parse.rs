@@ -8,6 +8,7 @@ use plimsoll_engine::TableName;
 
 use super::{Definition, Edit, Facts, RawLineage, Step, Template};
 use crate::ddl::cursor::Cursor;
+use crate::ddl::session::sql_mode;
 use crate::ddl::statement::eat_settings;
 use crate::ddl::{GENERATED_BY_SERVER, fold_case};
 use crate::sql::Token;
@@ -64,12 +65,14 @@ fn has_query(raw: &RawLineage, facts: &Facts) -> bool {
     let first_type = columns.split_once(['`', '"']).and_then(|(_, rest)| rest.split_once(['`', '"']));
     let is_laid_out = head.starts_with("CREATE TABLE ")
         && first_type.is_some_and(|(_, rest)| rest.trim_start().starts_with(char::is_lowercase));
-    let has_options = options.contains(" ENGINE=") && options.contains(" CHARSET=");
-    let is_apart = match facts.logs_select_apart {
-        true => !has_options || !columns.contains(" KEY "),
-        false => !has_options && options.contains(" ENGINE=") && !options.contains("InnoDB"),
-    };
-    raw.is_bracketed || is_laid_out && is_apart
+    // A dump gives both options, and sets this mode.
+    let is_dumped = options.contains(" ENGINE=")
+        && options.contains(" CHARSET=")
+        && (columns.contains(" KEY ") || raw.session.has(sql_mode::NO_AUTO_VALUE_ON_ZERO));
+    // Later releases do so only for other engines than InnoDB, and MariaDB never does.
+    let is_innodb = raw.session.is_atomic || options.to_ascii_lowercase().contains("innodb");
+    let may_be_apart = facts.logs_select_apart || !raw.session.is_mariadb() && !is_innodb;
+    raw.is_bracketed || may_be_apart && is_laid_out && !is_dumped
 }
 
 /// The type that `tokens` begin with, and its length. An integer's display width is left out.

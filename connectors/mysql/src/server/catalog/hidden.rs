@@ -12,6 +12,8 @@ use crate::selection::{Pattern, Selection};
 use crate::server::{Link, checks};
 use crate::sql::{self, Mode, Token};
 
+const NAME_MAX_CHARS: usize = 64;
+
 /// What `SHOW GRANTS` says about the databases that `SHOW DATABASES` leaves out.
 pub(super) struct Unlisted {
     /// Whether there are none.
@@ -42,6 +44,14 @@ impl Unlisted {
     }
 }
 
+/// The server refuses a name that is too long before it looks at any grant.
+fn fitted(example: &str) -> String {
+    match example.chars().count() > NAME_MAX_CHARS {
+        true => example.replace(Pattern::ANY, &Pattern::ONE.to_string()),
+        false => example.to_owned(),
+    }
+}
+
 /// A problem for each grant that the account lacks for `pattern`. `listed` are the databases that it can see.
 pub(super) async fn problems(
     link: &mut Link,
@@ -54,10 +64,10 @@ pub(super) async fn problems(
     let known = listed.iter().chain(&unlisted.revoked).filter(|database| pattern.matches_database(database));
     let mut problems = Vec::new();
     for database in BTreeSet::from_iter(known.chain(made_up)) {
-        let names = tables.iter().map(|table| TableName::new(database, table));
+        let names = tables.iter().map(|table| TableName::new(fitted(database), fitted(table)));
         let names = Vec::from_iter(names.filter(|name| !selection.excludes(name)));
         // One question settles a whole database.
-        if names.len() > 1 && !is_denied(link, &TableName::new(database, Pattern::ANY)).await? {
+        if names.len() > 1 && !is_denied(link, &TableName::new(fitted(database), Pattern::ANY)).await? {
             continue;
         }
         for name in names {
