@@ -13,13 +13,13 @@ use crate::bulk::Outlet;
 use crate::client::SYSTEM;
 use crate::index::Index;
 use crate::layout::Layout;
-use crate::owners::Owner;
+use crate::owners::{Owner, merges};
 use crate::pipeline::Operation;
 use crate::record::{Entry, Site, Stage, mark_prefix};
 use crate::session::Session;
 use crate::sweep::Reach;
 use crate::versions::STEP;
-use crate::{inherit, mapping, names};
+use crate::{aliases, inherit, mapping, names};
 
 impl Session {
     pub(crate) async fn write(&mut self, part: &Part) -> Result<()> {
@@ -162,6 +162,7 @@ impl Session {
             has_unmarked: cluster.existing != Existing::Refuse,
             has_late_replicas: index.has_setting("index.replication.type", "segment"),
         };
+        self.move_stale_shards(&name, &index, &site).await?;
         let owner = Owner { job: self.run.job(), epoch: self.run.epoch(), table: name.clone(), place };
         cluster.claim(&index, &owner, &self.leaving(&index.uuid)).await?;
         if !self.record.begun.iter().any(|(own, begun)| *own == name && begun.is_same(&site)) {
@@ -188,6 +189,26 @@ impl Session {
             }
         }
         self.put(Entry { name, stage, mark, site, former });
+        Ok(())
+    }
+
+    /// Makes shards of the stale tables in this index that the routes now merge with `newcomer`. Their own schemas come
+    /// only with their first rows, which may be after its schema.
+    async fn move_stale_shards(&mut self, newcomer: &TableName, index: &Index, site: &Site) -> Result<()> {
+        let (job, epoch, leaving) = (self.run.job(), self.run.epoch(), self.leaving(&site.uuid));
+        for entry in self.tables.values_mut() {
+            if entry.stage != Stage::Stale || entry.name == *newcomer || entry.site.uuid != site.uuid {
+                continue;
+            }
+            let place = self.cluster.routes.place(&entry.name);
+            let has_alias = self.aliases.get(&aliases::name(job, epoch, &entry.name, &site.uuid));
+            if place != entry.site.place && merges(&place, &site.place) && matches!(has_alias, Some(Ok(()))) {
+                let owner = Owner { job, epoch, table: entry.name.clone(), place: place.clone() };
+                self.cluster.claim(index, &owner, &leaving).await?;
+                entry.former.push(entry.site.clone());
+                entry.site.place = place;
+            }
+        }
         Ok(())
     }
 

@@ -25,6 +25,11 @@ fn id(uuid: &str) -> String {
     format!("index-{uuid}")
 }
 
+/// Whether the two are shards of one index.
+pub(crate) fn merges(one: &Place, other: &Place) -> bool {
+    one.merge.is_some() && one.merge == other.merge && one.to_string() == other.to_string()
+}
+
 impl Owner {
     pub(crate) fn is(&self, job: u64, table: &TableName) -> bool {
         self.job == job && self.table == *table
@@ -37,17 +42,20 @@ impl Owner {
 
     /// Fails unless it may join `other`, which is another table, in the index `name`.
     pub(crate) fn check_shares(&self, other: &Self, name: &str) -> Result<()> {
-        let (own, theirs) = (&self.place, &other.place);
-        if own.merge.is_some() && own.merge == theirs.merge && own.to_string() == theirs.to_string() {
+        if merges(&self.place, &other.place) {
             return Ok(());
         }
         let whose = if self.job == other.job { "" } else { ", of another job" };
-        let cause =
-            format!("{} cannot go to the index {name}, which is for {}{whose}", self.table, theirs.origin);
-        Err(Error::new(ErrorKind::Sink, cause).with_parking_of(
-            &self.table,
-            "give it a route to another index, or give both the same `to` and `origin` to merge them",
-        ))
+        let cause = format!(
+            "{} cannot go to the index {name}, which is for {}{whose}",
+            self.table, other.place.origin
+        );
+        let lead = format!(
+            "give it a route to another index, give both the same `to` and `origin` to merge them, \
+             name {} in its job's `drop_removed` if it is not captured any more",
+            other.table
+        );
+        Err(Error::new(ErrorKind::Sink, cause).with_parking_of(&self.table, lead))
     }
 }
 

@@ -9,7 +9,7 @@ use plimsoll_kit::Report;
 use crate::client::{Cluster, Reader, Topic};
 use crate::format::Encoder;
 use crate::session::{check_compaction, check_foreign_rows, damaged_topics, expiry, lost, new_topic};
-use crate::state::{self, Claims, Ledger, Rows, Seat};
+use crate::state::{self, Claims, Held, Ledger, Rows, Seat};
 
 struct Survey<'a> {
     cluster: &'a Cluster,
@@ -98,8 +98,14 @@ fn topics(cluster: &Cluster, job: Option<u64>, tables: &[Arc<Table>], report: &m
     }
     let damaged = damaged_topics(cluster, &ledger, &listed)?;
     let survey = Survey { cluster, job, ledger, claims, topics, damaged };
+    let captured = BTreeSet::from_iter(tables.iter().map(|table| &table.name));
+    let kept = Vec::from_iter(survey.ledger.tables().filter(|Held { name, .. }| {
+        !captured.contains(name) && !settings.drop_removed.iter().any(|pattern| pattern.matches(name))
+    }));
     for (place, (table, seat)) in seats.iter().enumerate() {
         let beside = seats[..place].iter().try_for_each(|(_, other)| seat.check_beside(other, &table.name));
+        let beside =
+            beside.and_then(|()| kept.iter().try_for_each(|held| held.check_leaves_room(seat, &table.name)));
         report.problems.extend(beside.and_then(|()| survey.table(table, seat, &mut report.warnings)).err());
     }
     Ok(())

@@ -52,12 +52,14 @@ pub struct Captured {
     pub tables: Vec<String>,
     /// Patterns for those that are left out.
     pub exclude: Vec<String>,
+    /// Patterns for those that the sink drops once they are not captured.
+    pub drop_removed: Vec<String>,
 }
 
 impl Captured {
     /// The tables of that server which match `tables`, and not `exclude`.
     pub fn new(url: String, tls: Option<Tls>, tables: Vec<String>, exclude: Vec<String>) -> Self {
-        Self { url, tls, tables, exclude }
+        Self { url, tls, tables, exclude, drop_removed: Vec::new() }
     }
 }
 
@@ -66,6 +68,13 @@ impl Target {
     pub fn new(url: impl Into<String>) -> Self {
         let (tls, routes, existing, captured) = Default::default();
         Self { url: url.into(), tls, routes, existing, captured }
+    }
+
+    /// The tables that the sink will be told to drop, if they are not captured. It keeps any other.
+    #[doc(hidden)]
+    pub fn drop_removed(&self) -> Result<Vec<crate::Pattern>> {
+        let texts = self.captured.iter().flat_map(|captured| &captured.drop_removed);
+        texts.map(|text| crate::Pattern::new(text)).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! One run's work, on a task of its own. It writes the next statement while the server runs the last.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use crate::places::{Desk, Fence, Fit};
-use crate::rows::{Net, Statement, Verb, Writer};
+use crate::rows::{Net, Postponed, Statement, Verb, Writer};
 
 const WATCH_EVERY: Duration = Duration::from_secs(5);
 /// With very many tables, a job waits so many times as long as it took to look for them.
@@ -46,7 +46,8 @@ impl Line {
         self.desk().await?;
         let mut desk = self.idle.take().expect("no statement is under way");
         self.busy.spawn(async move {
-            let outcome = statement.run(&mut desk.link).await;
+            let postponed = desk.doubted.get_mut(statement.table());
+            let outcome = statement.run(&mut desk.link, postponed).await;
             (desk, outcome)
         });
         // The new task waits on this thread, and would otherwise begin only once the next statement is written.
@@ -66,6 +67,8 @@ pub(crate) struct Session {
     copied: Option<Statement>,
     net: Net,
     is_in_batch: bool,
+    /// Only a run's first batch parks or removes tables.
+    has_committed: bool,
     has_abandoned_orphans: bool,
     /// When to look for tables that are gone. It is `None` until the batch that parks or resyncs some, if one is to come.
     next_watch: Option<Instant>,
@@ -86,6 +89,7 @@ impl Session {
             copied,
             net,
             is_in_batch,
+            has_committed: false,
             has_abandoned_orphans,
             next_watch,
         }
@@ -96,6 +100,7 @@ impl Session {
         while let Some(order) = orders.recv().await {
             let (outcome, done) = match order {
                 Order::Repair(tables) => {
+                    let tables = tables.into_iter().map(|name| (name, Postponed::default()));
                     (self.line.desk().await.map(|desk| desk.doubted.extend(tables)), None)
                 }
                 Order::Write(part) => (self.write(&part).await, None),
@@ -183,7 +188,11 @@ impl Session {
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.flush().await?;
+        self.end_repairs(commit).await?;
         let desk = self.line.desk().await?;
+        if !std::mem::replace(&mut self.has_committed, true) {
+            desk.forget_tables_at_rest(commit).await?;
+        }
         if !self.has_abandoned_orphans && commit.checkpoint().progress.is_live() {
             desk.abandon_orphans(&self.fence, commit).await?;
             self.has_abandoned_orphans = true;
@@ -194,18 +203,36 @@ impl Session {
         if desk.is_due() {
             self.earlier_fits.clear();
         }
-        if !desk.doubted.is_empty() {
-            let doubted = commit.checkpoint().progress.tables.values().filter(|entry| entry.is_doubted);
-            let doubted: HashSet<_> = doubted.map(|entry| &entry.name).collect();
-            for repaired in desk.doubted.extract_if(|name| !doubted.contains(name)) {
-                self.earlier_fits.remove(&repaired);
-            }
-        }
         self.is_in_batch = false;
         self.fence.commit(desk, commit).await?;
         // The engine probes only an idle job. Looking after the commit lets lost tables be parked one by one.
         self.next_watch.get_or_insert_with(Instant::now);
         self.watch_if_due().await
+    }
+
+    /// Writes the rows that have waited for this batch, and is strict again with their tables.
+    async fn end_repairs(&mut self, commit: &Commit) -> Result<()> {
+        let desk = self.line.desk().await?;
+        if desk.doubted.is_empty() {
+            return Ok(());
+        }
+        let tables = commit.checkpoint().progress.tables.values();
+        let tables: HashMap<_, _> = tables.map(|entry| (&entry.name, entry)).collect();
+        let is_repaired = |name: &TableName| tables.get(name).is_none_or(|entry| !entry.is_doubted);
+        for (name, postponed) in Vec::from_iter(desk.doubted.extract_if(|name, _| is_repaired(name))) {
+            self.fits.remove(&name);
+            self.earlier_fits.remove(&name);
+            let table = tables.get(&name).and_then(|entry| entry.schema());
+            let Some(table) = table.filter(|_| postponed.rows().next().is_some()) else { continue };
+            let mut open = Statement::new(&self.first_writer(table).await?, Verb::Insert);
+            for row in postponed.rows() {
+                if let Some(full) = open.push(row)? {
+                    self.line.send(full).await?;
+                }
+            }
+            self.line.send(open).await?;
+        }
+        Ok(())
     }
 
     async fn probe(&mut self) -> Result<()> {

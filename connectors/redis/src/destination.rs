@@ -33,8 +33,9 @@ impl Redis {
         report.warnings.extend(server.warnings(&mut link).await?);
 
         let (mut registry, mut sought) = (Registry::read(&mut link, job).await?, Vec::new());
-        // The job drops the tables that it does not capture any more before it claims keys for new ones.
+        // The job drops the tables that it is told to before it claims keys for new ones.
         let mut gone = BTreeSet::from_iter(registry.names());
+        gone.retain(|name| self.rules.drop_removed.iter().any(|pattern| pattern.matches(name)));
         for table in tables {
             gone.remove(&table.name);
         }

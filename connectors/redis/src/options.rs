@@ -54,6 +54,7 @@ pub struct TableOptions {
 pub(crate) struct Rules {
     pub(crate) existing: Existing,
     pub(crate) step_keys: usize,
+    pub(crate) drop_removed: Vec<Pattern>,
     routes: Routes,
     key: Option<Template>,
     format: Format,
@@ -73,6 +74,7 @@ impl Rules {
         Ok(Self {
             existing: target.existing,
             step_keys,
+            drop_removed: target.drop_removed()?,
             routes: target.routes.clone(),
             key: parse(&options.key)?,
             format: options.format,

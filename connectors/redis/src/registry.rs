@@ -223,6 +223,10 @@ impl Registry {
                 true => {
                     "set existing = \"replace\" to take them over, give each job's source a `name` and a route"
                 }
+                false if !is_elsewhere => &format!(
+                    "give one of them another key template or route, name {} in `drop_removed` if it is not captured any more",
+                    other.name
+                ),
                 false => "give one of them another key template or route",
             };
             return Err(Error::new(ErrorKind::Sink, cause).with_parking_of(name, fix));

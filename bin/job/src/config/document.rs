@@ -66,7 +66,9 @@ impl Document<'_> {
         source.spill_dir = Some(state_dir.clone());
         if let SinkChoice::Remote(remote) = &mut sink {
             let Settings { url, tls, tables, exclude, .. } = source.clone();
-            remote.target.captured = Some(plimsoll_kit::Captured::new(url, tls, tables, exclude));
+            let captured =
+                remote.target.captured.insert(plimsoll_kit::Captured::new(url, tls, tables, exclude));
+            captured.drop_removed.clone_from(&file.source.drop_removed);
         }
         let mut recording = Recording::new(state_dir.join(RECORDING))
             .whole_rows(matches!(file.recorder.rows, Some(RowsChoice::Whole)));

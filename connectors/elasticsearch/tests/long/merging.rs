@@ -112,6 +112,20 @@ fn a_table_moves_with_a_resync() {
 }
 
 #[test]
+fn a_removed_table_that_a_shard_has_joined_is_dropped_alone() {
+    ["joined_1", "joined_2"].into_iter().for_each(|database| create(database, 3));
+    let job = job("joined_1.*", &route("joined_1.t", "joined"));
+    job.sync().ok();
+    job.edit("joined_1.*", "joined_2.*");
+    job.edit("joined_1.t", "joined_*.t");
+    job.sync().ok();
+    assert_eq!(rows(OpenSearch::shared(), "joined").len(), 6);
+    job.edit("tables =", "drop_removed = [\"joined_1.t\"]\ntables =");
+    job.sync().ok();
+    assert_merges("joined", &["joined_2.t"]);
+}
+
+#[test]
 fn another_tools_documents_are_replaced_once_every_shard_is_copied() {
     ["mixed_1", "mixed_2"].into_iter().for_each(|database| create(database, 3));
     OpenSearch::shared().call("POST", "/mixed/_doc?routing=x", json!({"id": 1}));

@@ -6,10 +6,10 @@ mod hosted;
 mod support;
 mod types;
 
-use plimsoll_tests::{OpenSearch, Server};
+use plimsoll_tests::{OpenSearch, Removals, Server};
 use serde_json::json;
 
-use crate::support::{assert_catches_up, assert_holds, create, job};
+use crate::support::{assert_catches_up, assert_holds, create, job, rows};
 
 #[test]
 fn it_keeps_the_contract() {
@@ -38,4 +38,17 @@ fn documents_follow_changes_and_are_repaired() {
 
     search.call("DELETE", "/shop.t-*", json!(null));
     job.sync().fails(1, &["the index shop.t", "was deleted", "resync"]);
+}
+
+#[test]
+fn removed_tables_stay_until_they_are_dropped() {
+    let search = OpenSearch::shared();
+    Removals {
+        server: Server::shared(),
+        database: "removed",
+        job: &job("removed.*", ""),
+        rows: &|table| rows(search, &format!("removed.{table}")),
+        delete: &|table| drop(search.call("DELETE", &format!("/removed.{table}"), json!(null))),
+    }
+    .check();
 }

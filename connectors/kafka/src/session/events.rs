@@ -118,7 +118,7 @@ impl Session {
     fn begin_table(&mut self, table: &Arc<Table>, is_copied: bool) -> Result<()> {
         let (name, seat) = (&table.name, self.settings.seat(&table.name)?);
         for other in self.ledger.tables().filter(|other| other.name != *name) {
-            seat.check_beside(&other.seat, name)?;
+            other.check_leaves_room(&seat, name)?;
         }
         let topic = &self.topics[&seat.topic];
         check_compaction(&seat, table, topic.is_compacted)?;

@@ -60,6 +60,18 @@ impl Held {
     pub(crate) fn needs_topic(&self) -> bool {
         self.rows == Rows::Current || self.rows == Rows::None && !self.is_copying
     }
+
+    /// Fails unless another of the job's tables can have `seat` beside this one.
+    pub(crate) fn check_leaves_room(&self, seat: &Seat, name: &TableName) -> Result<()> {
+        seat.check_beside(&self.seat, name).map_err(|error| {
+            let lead = format!(
+                "route it elsewhere, merge both with the same `origin` and format, \
+                 name {} in `drop_removed` if it is not captured any more",
+                self.name
+            );
+            error.with_parking_of(name, lead)
+        })
+    }
 }
 
 pub(crate) struct Ledger {

@@ -3,7 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-use plimsoll_tests::{Broker, Server, wait_for};
+use plimsoll_tests::{Broker, Removals, Server, wait_for};
 use serde_json::json;
 use support::{Consumer, Fold, contract, job, scene, slow_scene};
 
@@ -95,4 +95,41 @@ fn a_killed_job_does_not_hold_consumers_up_for_long() {
     drop(running);
     // This waits for the transaction's end, though for far less than the longest that one may take.
     assert_eq!(Fold::of(&consumer.read(topic)).rows("killed.t"), []);
+}
+
+#[test]
+fn removed_tables_stay_until_they_are_dropped() {
+    let (server, broker) = (Server::shared(), Broker::shared());
+    let (consumer, topic) = (Consumer::new(broker), |table: &str| format!("plimsoll.removed.{table}"));
+    Removals {
+        server,
+        database: "removed",
+        job: &job(server, &broker.url(), "removed", ""),
+        rows: &|table| Fold::of(&consumer.read(&topic(table))).rows(&format!("removed.{table}")),
+        delete: &|table| consumer.delete(&topic(table)),
+    }
+    .check();
+}
+
+#[test]
+fn a_removed_table_has_its_topic_until_it_is_dropped() {
+    let (_, consumer, job) = scene(
+        "heir",
+        "CREATE TABLE old (id INT PRIMARY KEY); CREATE TABLE new LIKE old; INSERT INTO old VALUES (1); INSERT INTO new VALUES (2)",
+        "[[sink.route]]\nfrom = \"heir.old\"\nto = \"heir.new\"",
+    );
+    let counts =
+        || ["heir.old", "heir.new"].map(|name| Fold::of(&consumer.read("heir.new")).rows(name).len());
+    job.edit("heir.*", "heir.old");
+    job.sync().ok();
+    job.edit("[\"heir.old\"]", "[\"heir.new\"]");
+    job.edit("from = \"heir.old\"\nto = \"heir.new\"", "from = \"heir.new\"\nto = \"heir.{table}\"");
+    let checked = job.run("check", &[]);
+    assert!(checked.code == Some(1) && checked.stdout.contains("heir.old in `drop_removed`"), "{checked:?}");
+    job.sync().fails(1, &["heir.old in `drop_removed`"]);
+    assert_eq!(counts(), [1, 0]);
+    job.edit("tables =", "drop_removed = [\"heir.old\"]\ntables =");
+    job.run("check", &[]).ok();
+    job.sync().ok();
+    assert_eq!(counts(), [0, 1]);
 }

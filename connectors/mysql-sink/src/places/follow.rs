@@ -8,7 +8,7 @@ use plimsoll_mysql::shared as sql;
 
 use super::holding::MARKED;
 use super::{Desk, Fence, Holding, Stage, about};
-use crate::rows::quoted;
+use crate::rows::{Postponed, quoted};
 use crate::schema::create;
 
 impl Desk {
@@ -30,6 +30,13 @@ impl Desk {
                 .with_remedy("use a sink of the same version as the engine"));
             }
         };
+        match (self.doubted.get_mut(&table.name), event) {
+            (Some(postponed), Event::Reshape(reshape)) => postponed.reshape(reshape),
+            (Some(postponed), Event::Truncate(_) | Event::Recopy(_) | Event::Drop(_)) => {
+                *postponed = Postponed::default();
+            }
+            _ => {}
+        }
         outcome.map(|()| &table.name).map_err(about(&table.name))
     }
 
@@ -137,6 +144,15 @@ impl Desk {
             self.holdings_of(name).await?.into_iter().filter(|holding| holding.stage == Stage::Stale)
         {
             self.save(&Holding { stage: Stage::Dropped, ..holding }).await?;
+        }
+        Ok(())
+    }
+
+    /// A table that is parked or removed before its first row gets no event, and would still be looked for.
+    pub(crate) async fn forget_tables_at_rest(&mut self, commit: &Commit) -> Result<()> {
+        let resting = commit.checkpoint().progress.tables.values().filter(|entry| entry.is_at_rest());
+        for entry in resting {
+            self.forget(&entry.name).await?;
         }
         Ok(())
     }

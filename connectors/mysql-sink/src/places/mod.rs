@@ -10,7 +10,7 @@ mod reshape;
 mod settle;
 mod watch;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use plimsoll_engine::{Error, Result, TableName};
@@ -21,6 +21,7 @@ pub(crate) use self::fence::Fence;
 pub(crate) use self::follow::missing;
 pub(crate) use self::holding::{Holding, Stage};
 pub(crate) use self::watch::{Fit, altered};
+use crate::rows::Postponed;
 use crate::schema::{Found, Layout, describe};
 use crate::server::{Dialect, Link};
 use crate::settings::Settings;
@@ -32,7 +33,7 @@ pub(crate) struct Desk {
     pub(crate) settings: Arc<Settings>,
     pub(crate) dialect: Dialect,
     /// The tables that are being repaired.
-    pub(crate) doubted: HashSet<TableName>,
+    pub(crate) doubted: HashMap<TableName, Postponed>,
     /// The job's id, as the records have it.
     job: String,
     /// Whether the job reads this very server.
@@ -56,7 +57,7 @@ impl Desk {
             link,
             settings,
             dialect,
-            doubted: HashSet::new(),
+            doubted: HashMap::new(),
             job,
             is_source: false,
             locked: Vec::new(),

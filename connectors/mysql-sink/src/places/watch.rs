@@ -41,7 +41,7 @@ impl Desk {
             (&holding.place, &holding.target),
             (&home, &found),
             &self.dialect,
-            self.doubted.contains(name),
+            self.doubted.contains_key(name),
         )
         .map_err(|why| altered(why, &home, name))
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use plimsoll_engine::source::Packed;
-use plimsoll_engine::{Error, ErrorKind, Result, Row};
+use plimsoll_engine::{Error, ErrorKind, Result, Row, TableName};
 use plimsoll_kit::rejected;
 
-use super::Writer;
+use super::{Postponed, Writer};
 use crate::server::{Failure, Link};
 
 /// A longer statement is no faster.
@@ -48,6 +48,10 @@ impl Statement {
 
     pub(crate) fn is_for(&self, writer: &Arc<Writer>) -> bool {
         Arc::ptr_eq(&self.writer, writer)
+    }
+
+    pub(crate) fn table(&self) -> &TableName {
+        &self.writer.table.name
     }
 
     /// Adds a row. If that needs a new statement, this becomes it, and the old one is returned.
@@ -97,18 +101,25 @@ impl Statement {
         true
     }
 
-    /// After an error, the transaction must not be committed.
-    pub(crate) async fn run(mut self, link: &mut Link) -> Result<()> {
+    /// After an error, the transaction must not be committed. A table has `postponed` rows while it is being repaired.
+    pub(crate) async fn run(mut self, link: &mut Link, mut postponed: Option<&mut Postponed>) -> Result<()> {
         let (count, end) = match self.verb {
             Verb::Insert => (self.rows.len() as u64, String::new()),
             Verb::Delete | Verb::DeleteClashing => (self.rows.len() as u64, ")".to_owned()),
-            Verb::DeleteEqual(count) => (count, format!(") LIMIT {count}")),
+            Verb::DeleteEqual(count) => {
+                let first = postponed.as_mut().zip(self.rows().next());
+                let count = count - u64::from(first.is_some_and(|(postponed, row)| postponed.remove(row)));
+                (count, format!(") LIMIT {count}"))
+            }
         };
         self.sql.extend_from_slice(end.as_bytes());
         let Writer { table, target, is_repairing, .. } = &*self.writer;
         let doing = &format!("writing to {target}");
         let mut outcome = link.run(doing, &self.sql).await;
-        if *is_repairing && outcome.as_ref().is_err_and(Failure::is_duplicate) {
+        if let Some(postponed) = postponed.filter(|_| outcome.as_ref().is_err_and(Failure::is_duplicate)) {
+            if table.is_keyless() {
+                return self.postpone_clashing(link, postponed).await;
+            }
             self.delete_clashing(link).await?;
             outcome = link.run(doing, &self.sql).await;
         }
@@ -139,10 +150,26 @@ impl Statement {
         let mut open = Self::new(&self.writer, Verb::DeleteClashing);
         for row in self.rows() {
             if let Some(full) = open.push(row)? {
-                Box::pin(full.run(link)).await?;
+                Box::pin(full.run(link, None)).await?;
             }
         }
-        Box::pin(open.run(link)).await
+        Box::pin(open.run(link, None)).await
+    }
+
+    /// The server has taken all the rows back, so they are sent one by one.
+    async fn postpone_clashing(&self, link: &mut Link, postponed: &mut Postponed) -> Result<()> {
+        for row in self.rows() {
+            if self.rows.len() > 1 {
+                let mut single = Self::new(&self.writer, self.verb);
+                single.append(row);
+                Box::pin(single.run(link, Some(postponed))).await?;
+            } else if !postponed.add(row) {
+                let cause =
+                    format!("too many rows of {} have unique values that others need", self.writer.target);
+                return Err(Error::new(ErrorKind::Sink, cause).with_new_copy_of(self.table(), "to go on,"));
+            }
+        }
+        Ok(())
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {

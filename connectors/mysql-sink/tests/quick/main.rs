@@ -7,6 +7,7 @@ mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
 
+use plimsoll_tests::Removals;
 use support::{assert_follows, assert_merged, count, job, job_between, route, run, server, subject};
 
 #[test]
@@ -73,4 +74,16 @@ fn it_leaves_alone_what_is_not_its_own() {
         .sync()
         .fails(2, &["would capture", "own.t"]);
     assert_eq!(count("own_copy.t WHERE x = 1"), 1);
+}
+
+#[test]
+fn removed_tables_stay_until_they_are_dropped() {
+    let rows = |table: &str| match server().tables("removed_copy").iter().any(|own| own == table) {
+        true => server().rows("removed_copy", table),
+        false => Vec::new(),
+    };
+    let delete = |table: &str| run(&format!("DROP TABLE removed_copy.{table}"));
+    Removals { server: server(), database: "removed", job: &job("removed"), rows: &rows, delete: &delete }
+        .check();
+    assert_eq!(server().tables("removed_copy"), ["back", "early", "t"]);
 }

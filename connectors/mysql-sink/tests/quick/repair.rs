@@ -49,3 +49,39 @@ fn a_stray_whose_key_differs_only_in_case_does_not_take_the_new_row_with_it() {
         "INSERT INTO t VALUES ('ABC')",
     );
 }
+
+const BAG: &str =
+    "CREATE TABLE t (mail VARCHAR(20) UNIQUE, n INT); INSERT INTO t VALUES (NULL, 0), (NULL, 0)";
+
+#[test]
+fn strays_in_a_table_with_no_key_give_way_too() {
+    assert_is_repaired(
+        "bagged",
+        BAG,
+        "INSERT INTO t VALUES ('ANN', 9), ('bob', 1), ('eve', 9)",
+        "INSERT INTO t VALUES ('ann', 1), ('bob', 1), ('new', 1), ('eve', 1), (NULL, 0)",
+    );
+}
+
+/// Each change of shape ends a batch, so the changes around it are not netted.
+#[test]
+fn a_row_that_waits_for_a_stray_follows_the_source_meanwhile() {
+    assert_is_repaired(
+        "waited",
+        BAG,
+        "INSERT INTO t VALUES ('ann', 9), ('bob', 9), ('eve', 9)",
+        "INSERT INTO t VALUES ('ann', 1), ('bob', 1), ('eve', 1); ALTER TABLE t ADD m INT DEFAULT 7 FIRST; \
+         UPDATE t SET n = 9 WHERE mail = 'ann'; DELETE FROM t WHERE mail = 'bob'",
+    );
+}
+
+#[test]
+fn a_row_that_waits_for_a_stray_goes_with_a_truncate() {
+    assert_is_repaired(
+        "emptied",
+        BAG,
+        "DELETE FROM t; INSERT INTO t VALUES ('ann', 9)",
+        "INSERT INTO t VALUES ('ann', 1); ALTER TABLE t ADD m INT; DELETE FROM t WHERE mail IS NULL; \
+         TRUNCATE t; INSERT INTO t VALUES ('bob', 1, 1)",
+    );
+}

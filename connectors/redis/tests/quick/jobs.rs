@@ -1,6 +1,6 @@
 //! Whole jobs, through the command.
 
-use plimsoll_tests::RedisServer;
+use plimsoll_tests::{RedisServer, Removals, Server};
 
 use crate::support::{Wanted, ask, job, leftovers, source, tell};
 
@@ -76,4 +76,41 @@ fn verify_finds_every_kind_of_harm_and_repairs_it() {
     job.run("verify", &["--repair"]).ok();
     Wanted::default().hashes("harm.a", "harm:a:{id}").strings("harm.b", "b:{n}").assert_in(&redis);
     assert_eq!((job.run("verify", &[]).ok(), leftovers(&redis)), (String::new(), Vec::new()));
+}
+
+#[test]
+fn removed_tables_stay_until_they_are_dropped() {
+    let redis = RedisServer::start(&[]);
+    let keys = |table: &str| ask::<Vec<String>>(&redis, &format!("KEYS removed:{table}:*"));
+    let row = |key: &String| serde_json::from_str(&ask::<String>(&redis, &format!("GET {key}"))).unwrap();
+    Removals {
+        server: Server::shared(),
+        database: "removed",
+        job: &job("removed", &redis, "format = \"json\""),
+        rows: &|table| keys(table).iter().map(row).collect(),
+        delete: &|table| keys(table).iter().for_each(|key| tell(&redis, &format!("DEL {key}"))),
+    }
+    .check();
+}
+
+#[test]
+fn a_removed_table_has_its_keys_until_it_is_dropped() {
+    let redis = RedisServer::start(&[]);
+    source(
+        "heir",
+        "CREATE TABLE old (id INT PRIMARY KEY); INSERT INTO old VALUES (1), (2); \
+         CREATE TABLE new LIKE old; INSERT INTO new VALUES (2), (3)",
+    );
+    let job = job("heir", &redis, "key = \"user:{id}\"");
+    job.edit("heir.*", "heir.old");
+    job.sync().ok();
+    job.edit("heir.old", "heir.new");
+    let checked = job.run("check", &[]);
+    assert!(checked.code == Some(1) && checked.stdout.contains("heir.old in `drop_removed`"), "{checked:?}");
+    job.sync().fails(1, &["heir.old in `drop_removed`"]);
+    Wanted::default().hashes("heir.old", "user:{id}").assert_in(&redis);
+    job.edit("tables =", "drop_removed = [\"heir.old\"]\ntables =");
+    job.run("check", &[]).ok();
+    job.sync().ok();
+    Wanted::default().hashes("heir.new", "user:{id}").assert_in(&redis);
 }
