@@ -173,6 +173,8 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
     let birth = select(&[Birth::Plain, Birth::IfAbsent, Birth::Unlogged, Birth::Unparsed][..]);
     let create = (birth, select(&[0, 0, 1, 6][..])).prop_map(|(birth, rows)| Definition::Create(birth, rows));
     let refuser = select(&[Refuser::Catalog, Refuser::Prepare][..]);
+    let lost_ddl =
+        select(&[Definition::Reorder(0), Definition::Rekey { keyless: false }, Definition::Drop][..]);
     vec![
         ddl((0..18u8).prop_map(Definition::AddColumn).boxed()),
         ddl(prop_oneof![(0..18u8).prop_map(Definition::AddColumn), (0..4u8).prop_map(Definition::DropColumn)].boxed()),
@@ -188,7 +190,7 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
         prop_oneof![weighted(0.6, 0..3u8).prop_map(Step::Resync), (0..8u8).prop_map(Step::Exclude)].boxed(),
         (weighted(0.6, 0..3u8), 4..24u8).prop_map(|(table, crash)| Step::ResyncOnce(table, crash)).boxed(),
         prop_oneof![2 => (0..8u8).prop_map(Step::Exclude), 1 => (0..8u8).prop_map(Step::DropRemoved)].boxed(),
-        (0..150u16, vec((0..3u8, statement), 0..=4)).prop_map(|(down, lost)| Step::LoseTail(down, lost)).boxed(),
+        (0..150u16, vec((0..3u8, statement), 0..=4), weighted(0.3, (0..3u8, lost_ddl))).prop_map(|(down, lost, ddl)| Step::LoseTail(down, lost, ddl)).boxed(),
         prop_oneof![(0..3u8, weighted(0.7, 0..24u8)).prop_map(|(table, crash)| Step::Park(table, crash)), weighted(0.8, 0..3u8).prop_map(Step::Resync)].boxed(),
         (any::<u8>(), select(&[0, 0, 0, 1, 5][..])).prop_map(|(shuffle, lost)| Step::Failover { shuffle, lost }).boxed(),
     ]

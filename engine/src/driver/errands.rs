@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
 use super::Options;
-use super::feed::Question;
+use super::feed::{Question, ddl};
 use super::freshness::Sounding;
 use super::pace::Pace;
 use crate::machine::{Input, Machine, Refusable, Request, disorder};
@@ -49,7 +49,8 @@ pub(super) enum Reply {
     /// An input that comes with the rest of the snapshot.
     Snapshot(Input, Pages),
     SortKeys(Packed),
-    Effect(TableName, Effect),
+    /// An input that the stream has waited for.
+    Step(Input),
     End(Sounding, Position),
 }
 
@@ -142,7 +143,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 {
                     effect = Effect::Replace(error.cause().to_owned());
                 }
-                Ok(Reply::Effect(table.name.clone(), effect))
+                Ok(Reply::Step(ddl(table.name.clone(), effect)))
+            }),
+            Question::Gap(to, error, scope) => self.start(LONG, "reading the catalog", async move {
+                Ok(Reply::Step(Input::Gap { to, error: *error, catalog: source.describe(&scope).await? }))
             }),
         }
     }

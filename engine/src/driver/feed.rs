@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::recorded::RecordedMachine;
 use crate::machine::{Input, Interest, Machine, TableId};
-use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Source, Target};
-use crate::{Result, Table, TableName};
+use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Scope, Source, Target};
+use crate::{Error, Position, Result, Table, TableName};
 
 enum Step<S: Source> {
     Event(LogEvent<S::Rows, S::Alter>),
@@ -20,6 +20,8 @@ enum Step<S: Source> {
 pub(super) enum Question<S: Source> {
     SortKeys(Arc<Table>, Packed),
     Effect(Arc<Table>, S::Alter),
+    /// The catalog of these tables, for a gap.
+    Gap(Position, Box<Error>, Scope),
 }
 
 /// The events of one packet that the machine has not taken yet.
@@ -57,7 +59,9 @@ impl<S: Source> Feed<S> {
                 Step::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
                 Step::Event(LogEvent::Commit) => Input::Commit,
                 Step::Event(LogEvent::Advance(position)) => Input::Advance(position),
-                Step::Event(LogEvent::Gap(to, error)) => Input::Gap { to, error: *error },
+                Step::Event(LogEvent::Gap(to, error)) => {
+                    return Ok(self.ask(Question::Gap(to, error, machine.gap_scope())));
+                }
                 Step::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
                     Some(schema) => return Ok(self.ask(Question::Effect(Arc::clone(schema), alter))),
                     None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
@@ -104,10 +108,10 @@ impl<S: Source> Feed<S> {
         }
     }
 
-    /// Takes the answer to [`Question::Effect`].
-    pub(super) fn take_effect(&mut self, name: TableName, effect: Effect) {
+    /// Takes the answer to any other question, which is the stream's next input.
+    pub(super) fn take_step(&mut self, input: Input) {
         self.asking = false;
-        self.steps.push_front(Step::Ready(ddl(name, effect)));
+        self.steps.push_front(Step::Ready(input));
     }
 
     fn ask(&mut self, question: Question<S>) -> Option<Question<S>> {
@@ -140,7 +144,7 @@ impl<S: Source> Feed<S> {
     }
 }
 
-fn ddl(name: TableName, effect: Effect) -> Input {
+pub(super) fn ddl(name: TableName, effect: Effect) -> Input {
     Input::Ddl(Ddl { target: Target::Table(name), effect })
 }
 

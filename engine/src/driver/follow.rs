@@ -116,7 +116,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                         self.machine.handle(input)?;
                     }
                     Reply::SortKeys(sort_keys) => feed.take_sort_keys(&sort_keys),
-                    Reply::Effect(name, effect) => feed.take_effect(name, effect),
+                    Reply::Step(input) => feed.take_step(input),
                     Reply::End(sounding, end) => self.freshness.take_end(sounding, end),
                 },
                 packet = stream.next(), if listening => {

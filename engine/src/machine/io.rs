@@ -224,6 +224,9 @@ pub enum Input {
         /// What stops the job, if the sink cannot be put right.
         #[serde(with = "named")]
         error: Error,
+        /// The tables whose schemas are in force, as the catalog has them now.
+        #[serde(with = "named")]
+        catalog: Catalog,
     },
 }
 

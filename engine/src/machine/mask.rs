@@ -91,7 +91,11 @@ impl Machine {
             }
             Input::Note(key, value) => note(key, value, mask),
             Input::Proof(proof) => proof.named.iter_mut().for_each(|name| mask.text(name)),
-            Input::Refused { error, .. } | Input::Gap { error, .. } => mask.error(error),
+            Input::Refused { error, .. } => mask.error(error),
+            Input::Gap { error, catalog: found, .. } => {
+                mask.error(error);
+                catalog(found, mask);
+            }
             Input::Begin(_)
             | Input::Mention(_)
             | Input::Skipped(_)

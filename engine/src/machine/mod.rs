@@ -258,7 +258,7 @@ impl Machine {
             Input::Refused { of, error, high } => self.copies.take_refusal(of, error, high),
             Input::Confirmed(number) => self.outbox.confirm(number),
             Input::Tick => self.outbox.tick(),
-            Input::Gap { to, error } => self.pass_gap(to, error)?,
+            Input::Gap { to, error, catalog } => self.pass_gap(to, error, &catalog)?,
         }
         Ok(())
     }

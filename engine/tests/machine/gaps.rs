@@ -9,7 +9,17 @@ use crate::source::Source;
 
 fn gap(rig: &mut Rig) -> Input {
     rig.streamed += 1;
-    Input::Gap { to: at(rig.streamed), error: Error::new(ErrorKind::Source, "a crash") }
+    let Input::Catalog(catalog) = catalog(1, rig.streamed) else { unreachable!() };
+    Input::Gap { to: at(rig.streamed), error: Error::new(ErrorKind::Source, "a crash"), catalog }
+}
+
+#[test]
+fn a_table_whose_shape_has_changed_is_not_read_by_the_old_one() {
+    let mut rig = Rig::following(&Source::of(KEYED.rotated(), &[1]));
+    rig.restart_with(|start| start.read_back = ReadBack::Rows);
+    let input = gap(&mut rig);
+    rig.give(input);
+    assert_eq!((rig.told(), rig.saved_stage(0)), ("recopy t0".into(), Some(Stage::Unread)));
 }
 
 fn following(read_back: ReadBack, is_volatile: bool) -> Rig {

@@ -10,7 +10,7 @@ use plimsoll_engine::{Position, Table, TableName};
 use super::binlog::Binlog;
 use super::cells::{self, Record};
 use super::table::{Edit, Lock, TableData};
-use crate::plan::{Setup, Statement};
+use crate::plan::{Definition, Setup, Statement};
 
 /// A promoted replica may have logged this many of the last transactions in another order.
 const SHUFFLED_ENTRIES: usize = 12;
@@ -129,6 +129,11 @@ impl Database {
         rows
     }
 
+    /// Whether a crash has lost DDL on the table from the binlog.
+    pub(crate) fn has_lost_ddl(&self, number: usize) -> bool {
+        self.tables[number].eras.iter().any(|era| self.entries[era.entry].is_gap())
+    }
+
     pub(crate) fn server(&self) -> usize {
         self.servers.len() - 1
     }
@@ -158,8 +163,14 @@ impl Database {
     }
 
     /// Runs statements whose events are lost.
-    pub(super) fn write_unlogged(&mut self, statements: &[(u8, Statement)], visible_at: SystemTime) {
+    pub(super) fn write_unlogged(
+        &mut self,
+        statements: &[(u8, Statement)],
+        ddl: Option<(u8, Definition)>,
+        visible_at: SystemTime,
+    ) {
         statements.iter().for_each(|&(table, statement)| drop(self.execute(self.nth(table), statement)));
+        ddl.into_iter().for_each(|(table, change)| drop(self.actions(self.nth(table), change)));
         self.tables.iter_mut().for_each(|table| table.locks.push(Lock::Table));
         self.commit(vec![Action::Gap], visible_at);
     }

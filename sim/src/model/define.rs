@@ -28,7 +28,7 @@ impl Database {
         }
     }
 
-    fn actions(&mut self, number: usize, change: Definition) -> Option<Vec<Action>> {
+    pub(super) fn actions(&mut self, number: usize, change: Definition) -> Option<Vec<Action>> {
         let (entry, name) = (self.entries.len(), self.tables[number].base.name.clone());
         let schema = self.tables[number].schema.clone();
         let own = |effect| Action::Ddl(Ddl { target: Target::Table(name.clone()), effect });

@@ -54,6 +54,8 @@ impl Replica {
     pub const STRANGER: &str = "this is another server";
     /// What it says of a server that is behind the sink.
     pub const LACKING: &str = "the server lacks transactions that the job has delivered";
+    /// What it says of events that do not fit the schema in force.
+    pub const MISFIT: &str = "under another schema";
     /// What it says at a crash that it cannot make up for.
     pub const GAP: &str = "the server may have lost the end of its binlog";
 
@@ -91,8 +93,8 @@ impl Replica {
     }
 
     /// The same, for a crash that has lost the events of these statements.
-    pub fn lose_tail(&self, statements: &[(u8, Statement)], now: SystemTime) {
-        self.database().write_unlogged(statements, now);
+    pub fn lose_tail(&self, statements: &[(u8, Statement)], ddl: Option<(u8, Definition)>, now: SystemTime) {
+        self.database().write_unlogged(statements, ddl, now);
         self.recover(now);
     }
 

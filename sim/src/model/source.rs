@@ -203,14 +203,16 @@ impl<T: Transport> Source for ModelSource<T> {
     fn decode(&self, table: &Table, rows: &LoggedRows) -> Result<Changes> {
         self.0.witness.trace(&rows.changes);
         let is_own = self.0.prepared(table)? == rows.schema;
-        is_own.then(|| rows.changes.clone()).ok_or_else(|| refusal("rows were logged under another schema"))
+        is_own
+            .then(|| rows.changes.clone())
+            .ok_or_else(|| refusal(format_args!("rows were logged {}", Replica::MISFIT)))
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: Alter) -> Result<Effect> {
         self.0.ask(|_, _| Ok(())).await?;
         (*table == alter.before)
             .then_some(alter.effect)
-            .ok_or_else(|| refusal("an ALTER ran on another schema"))
+            .ok_or_else(|| refusal(format_args!("an ALTER ran {}", Replica::MISFIT)))
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {

@@ -182,8 +182,11 @@ impl<'a> Batch<'a> {
         let is_excluded = claim.excluded.contains(&self.database.tables[number].base.name);
         let is_comparable =
             self.sink.read_back != ReadBack::Nothing && shadow.is_some_and(|own| own.told == Told::Copied);
-        let may_recopy_at_gap =
-            !is_comparable && (self.sink.read_back != ReadBack::Nothing || self.sink.volatile);
+        // The catalog is read for it, and may show DDL that was lost or is yet to be streamed.
+        let is_altered =
+            self.database.has_lost_ddl(number) || eras.iter().any(|era| !claim.executed.contains(era.entry));
+        let may_recopy_at_gap = (!is_comparable || is_altered)
+            && (self.sink.read_back != ReadBack::Nothing || self.sink.volatile);
         let has_reason = match event {
             Event::Drop(_) if is_excluded => self.is_to_be_dropped(claim, number),
             Event::Recopy(_) if is_excluded => !is_again,

@@ -136,7 +136,12 @@ impl Claim {
                 return Err(format!("it follows {name} other than as the patterns say"));
             }
             let schema = self.schema(table, &self.executed);
+            // Later DDL can give the catalog the shape that lost DDL took away. The table is in doubt until that is reached.
+            let is_hidden = self.doubted.contains(&number)
+                && database.has_lost_ddl(number)
+                && table.eras.iter().any(|era| !self.executed.contains(era.entry));
             if stage.is_some_and(|stage| stage != Stage::Unread)
+                && !is_hidden
                 && entry.and_then(|entry| entry.schema()) != schema
             {
                 return Err(format!("the schema of {name} is not the one in force"));

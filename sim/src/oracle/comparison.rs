@@ -135,7 +135,9 @@ impl Comparison {
             Finding::Skipped(name, _) => name,
             Finding::Unlogged(name) => {
                 let eras = database.number(name).map_or(&[][..], |number| &database.tables[number].eras);
-                return match eras.iter().any(|era| era.is_unlogged) {
+                let is_lost = database.number(name).is_some_and(|number| database.has_lost_ddl(number));
+                self.tables.retain(|number, _| !is_lost || Some(*number) != database.number(name));
+                return match is_lost || eras.iter().any(|era| era.is_unlogged) {
                     true => Ok(None),
                     false => Err(format!("raises a false alarm about DDL on {name}")),
                 };
@@ -150,7 +152,8 @@ impl Comparison {
         let later = database.entries.iter().enumerate().filter(|(entry, _)| !executed.contains(*entry));
         let mut later = later.flat_map(|(_, entry)| &entry.actions);
         // A repair ends at a gap, and the next knows what is wrong. A verification goes on, and finds more.
-        if !self.is_repair && later.clone().any(|action| matches!(action, Action::Gap)) {
+        let has_gap = later.clone().any(|action| matches!(action, Action::Gap));
+        if !self.is_repair && has_gap {
             compared.wrong = None;
         }
         Ok(match finding {
@@ -194,6 +197,10 @@ impl Comparison {
                 }
             }
             _ if compared.wrong.is_none() => None,
+            // At a gap the catalog may show DDL that was lost, or that is yet to be streamed.
+            _ if has_gap && database.tables[number].eras.iter().any(|era| !executed.contains(era.entry)) => {
+                None
+            }
             _ if later.any(|action| fate(action, name) != Fate::Kept) => Some(Situation::ComparisonCalledOff),
             _ => return Err(format!("skips {name} for no reason")),
         })

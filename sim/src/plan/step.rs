@@ -85,8 +85,9 @@ pub enum Step {
     SlowCall(u8, u16),
     /// The source is killed, and is back after so long.
     RestartSource(u16),
-    /// The same, and it loses the end of its binlog, so that these statements have changed its tables with no events.
-    LoseTail(u16, Vec<(u8, Statement)>),
+    /// The same, and it loses the end of its binlog, so that these statements, and then this DDL, have changed its tables with no
+    /// events.
+    LoseTail(u16, Vec<(u8, Statement)>, Option<(u8, Definition)>),
     /// The next write to this disk fails.
     FailWrite(Target),
     /// The next write to this disk lands, but is reported to have failed.

@@ -140,6 +140,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             Err(error)
                 if error.kind() == ErrorKind::Outage
                     || is_restored(&error)
+                    || error.cause().contains(Replica::MISFIT) && self.has_lost_ddl()
                     || reasons.iter().any(|why| error.cause().contains(why)) =>
             {
                 self.tell(format_args!("a verification ended: {}", error.cause()))

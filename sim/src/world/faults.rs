@@ -115,10 +115,11 @@ impl<T: Contained, U: Subject> World<T, U> {
                 replica.recover(SystemTime::now());
                 self.runtime.restart(self.source_node);
             }
-            Step::LoseTail(down, ref statements) => {
+            Step::LoseTail(down, ref statements, ddl) => {
                 self.runtime.kill(self.source_node);
                 sleep(millis(down)).await;
-                replica.lose_tail(statements, SystemTime::now());
+                // A takeover takes it on trust that the binlog has any DDL since its start.
+                replica.lose_tail(statements, ddl.filter(|_| !self.setup.takeover), SystemTime::now());
                 self.runtime.restart(self.source_node);
             }
             Step::FailWrite(target) => disk(target).next = Some(WriteFault::Fail),

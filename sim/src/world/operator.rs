@@ -224,6 +224,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         } else if says(Replica::GAP) && !self.can_compare() && self.is_volatile.get() == Some(&false) {
             self.copy_afresh();
             Some(Situation::StoppedAtGap)
+        } else if says(Replica::MISFIT) && self.has_lost_ddl() {
+            // Logged DDL has since hidden it from the catalog.
+            self.ask_resync(Asked::All);
+            Some(Situation::StoppedAtGap)
         } else if says(Replica::LACKING) && self.has_lost_transactions() {
             self.copy_afresh();
             Some(Situation::StoppedAtLackingServer)
@@ -275,6 +279,11 @@ impl<T: Contained, U: Subject> World<T, U> {
                 Action::Ddl(ddl) => ddl.effect != Effect::CreateIfAbsent,
             }
         })
+    }
+
+    pub(super) fn has_lost_ddl(&self) -> bool {
+        let database = self.server.replica.database();
+        (0..database.tables.len()).any(|number| database.has_lost_ddl(number))
     }
 
     fn has_lost_transactions(&self) -> bool {

@@ -60,6 +60,15 @@ fn a_lost_tail_is_repaired() {
         assert!(tables_with(&behind, "truncate").is_empty());
     }
 
+    // Rows that follow a lost ALTER must not be read by the old shape.
+    let job = copied(&server, "altered");
+    let kept = end(&server);
+    server.run("ALTER TABLE altered.t MODIFY id INT AFTER n");
+    cut_power(&mut server, kept, &[]);
+    server.run("INSERT INTO altered.t (id, n) VALUES (70, 71)");
+    assert_catches_up(&job, &server, "altered");
+    assert!(!String::from_utf8(job.output()).unwrap().contains("\"id\":71"));
+
     // A clean shutdown loses nothing.
     let job = copied(&server, "clean");
     server.shut_down();

@@ -200,7 +200,7 @@ impl Names {
             Input::Page(None) => "the snapshot ends".to_owned(),
             Input::Refused { error, .. } => format!("the source refuses a read: {}", error.cause()),
             Input::Confirmed(number) => format!("the sink has committed batch {number}"),
-            Input::Gap { to, error } => {
+            Input::Gap { to, error, .. } => {
                 format!("the stream passes a gap to {}: {}", self.at(*to), error.cause())
             }
             Input::Tick => "a second passes".to_owned(),
