@@ -1,5 +1,7 @@
 //! The Redis sink against real servers, at length.
 
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
 mod access;
 mod data;
 mod losses;
