@@ -21,6 +21,7 @@ pub use model::position::Position;
 pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
+pub use ports::kept::{KeptStore, Writes};
 pub use ports::memory::MemoryStore;
 pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
 pub use ports::store::{Store, StoreWrite};
@@ -32,6 +33,7 @@ pub mod source {
     pub use crate::model::key::{Bound, KeyRange, Packed};
     pub use crate::model::position::{Cursor, Origin};
     pub use crate::model::row::{RawValue, RowWriter};
+    pub use crate::model::table::{Action, ForeignKey};
     pub use crate::ports::source::{
         Catalog, Chunk, Described, LogEvent, Packet, Pages, Proof, Scope, Source, Window,
     };

@@ -101,6 +101,12 @@ impl Status {
         self.progress.tables.values().filter(|entry| entry.is_removed).map(|entry| &entry.name)
     }
 
+    /// The tables that appeared while the job ran and that it cannot follow, each with the reason. The sink has none of
+    /// them. The job takes one up by itself once it can.
+    pub fn left_out(&self) -> impl Iterator<Item = (&TableName, &Error)> {
+        self.progress.tables.values().filter_map(|entry| Some((&entry.name, entry.refusal.as_ref()?)))
+    }
+
     /// The captured table named `database.table`.
     pub fn table(&self, name: &str) -> Option<TableStatus> {
         self.table_at(find(&self.progress, name)?)

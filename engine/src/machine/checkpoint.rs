@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Ranges, TableId};
 use crate::compare::NOT_COPIED;
 use crate::source::{Cursor, Described, Origin};
-use crate::{BatchId, ReadBack, Table, TableName};
+use crate::{BatchId, Error, ReadBack, Table, TableName};
 
 /// The progress that a sink has made once it holds a certain batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -92,6 +92,9 @@ pub struct Entry {
     /// Whether the patterns have ceased to match it. It stays [`Stage::Unread`], and the sink keeps its rows.
     #[serde(default)]
     pub is_removed: bool,
+    /// Why it is left out, if it is: the source cannot follow it, and the sink has never had it.
+    #[serde(default)]
+    pub refusal: Option<Error>,
 }
 
 impl Entry {
@@ -107,6 +110,7 @@ impl Entry {
             is_inherited,
             is_suspended,
             is_removed,
+            refusal: None,
         }
     }
 

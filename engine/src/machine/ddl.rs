@@ -22,7 +22,7 @@ impl Machine {
                 Effect::Truncate => self.truncate(id),
                 Effect::Drop if self.tables.entry(id).is_suspended => self.drop_rows(id),
                 Effect::Drop => self.drop_table(id),
-                Effect::Replace(_) => self.recopy(id),
+                Effect::Replace(_) | Effect::Doubt(_) => self.recopy(id),
             }
         }
         match (&target, &effect) {

@@ -50,4 +50,6 @@ pub enum Effect {
     /// Anything at all, so the table must be read afresh. It holds the reason, which users see: what was done, with
     /// no row values, such as "ALTER TABLE changes the type of price".
     Replace(String),
+    /// The same shape, with rows that may have changed other than as the log shows. It holds the reason, likewise.
+    Doubt(String),
 }

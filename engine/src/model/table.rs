@@ -83,6 +83,36 @@ impl UniqueIndex {
     }
 }
 
+/// What a foreign key does to the rows that refer to one that is deleted, or whose referenced values change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Action {
+    /// Nothing, as with `RESTRICT`.
+    None,
+    /// They are deleted too, or get the new values.
+    Cascade,
+    /// Their referring columns become NULL.
+    SetNull,
+}
+
+/// A foreign key by which the source changes a table's rows without logging them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ForeignKey {
+    /// The constraint's name.
+    pub name: String,
+    /// The referring columns, as places in [`Table::columns`].
+    pub columns: Vec<usize>,
+    /// The table that they refer to, which need not be captured, or exist.
+    pub parent: TableName,
+    /// The names of its columns that they refer to, in any case. If one is renamed, the job reads this table again.
+    pub parent_columns: Vec<String>,
+    /// What it does on a delete.
+    pub on_delete: Action,
+    /// What it does on an update.
+    pub on_update: Action,
+    /// Whether other columns are worked out from the referring ones, so that an updated row is not known.
+    pub has_dependents: bool,
+}
+
 /// A captured table's schema.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -96,6 +126,10 @@ pub struct Table {
     pub key: UniqueIndex,
     /// Its other unique indexes.
     pub unique: Vec<UniqueIndex>,
+    /// The foreign keys whose cascades the job has to work out.
+    #[doc(hidden)]
+    #[serde(default)]
+    pub foreign_keys: Vec<ForeignKey>,
     /// How many columns the server logs after these for its own use, as MariaDB does for a long unique index.
     #[doc(hidden)]
     pub hidden_columns: usize,
@@ -107,7 +141,8 @@ pub struct Table {
 impl Table {
     /// A table with no other unique index.
     pub fn new(name: TableName, columns: Vec<Column>, key: UniqueIndex) -> Self {
-        Self { name, columns, key, unique: Vec::new(), hidden_columns: 0, notes: BTreeMap::new() }
+        let (unique, foreign_keys, hidden_columns, notes) = Default::default();
+        Self { name, columns, key, unique, foreign_keys, hidden_columns, notes }
     }
 
     /// Whether it has no [key](Self::key).

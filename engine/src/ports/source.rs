@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::machine::Progress;
 use crate::source::{Bound, Changes, Cursor, Ddl, Effect, KeyRange, Origin, Packed};
-use crate::{Error, Position, Result, Table, TableName, Transaction};
+use crate::{Error, Position, Reshape, Result, Table, TableName, Transaction};
 
 /// Some steps of the binlog, of bounded size.
 pub type Packet<S> = Vec<LogEvent<<S as Source>::Rows, <S as Source>::Alter>>;
@@ -60,6 +60,17 @@ pub trait Source: Send + Sync + 'static {
         std::future::ready(Ok(cursor))
     }
 
+    /// Has this run's `describe` and `stream` take these tables for captured ones, though [`captures`](Source::captures)
+    /// need not. Cascades into captured tables come from them, and their rows are not delivered. It comes before the run's
+    /// first `refresh` or `prepare`.
+    fn follow(&self, _ancestors: &[TableName]) {}
+
+    /// A schema that an earlier run has stored, with the [foreign keys](Table::foreign_keys) that this run must follow.
+    /// Its columns and indexes stay as they are. If it gains a key, the job reads the table again.
+    fn refresh(&self, table: &Arc<Table>) -> impl Future<Output = Result<Arc<Table>>> + Send {
+        std::future::ready(Ok(Arc::clone(table)))
+    }
+
     /// Gets ready to read and decode the table in this shape, which the server's may no longer have. It comes before
     /// any other call that names the shape, and replaces the table's earlier one.
     fn prepare(&self, table: &Arc<Table>) -> impl Future<Output = Result<()>> + Send;
@@ -75,6 +86,28 @@ pub trait Source: Send + Sync + 'static {
 
     /// Decodes row changes that were logged under the schema `table`.
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes>;
+
+    /// Whether these changes set off the foreign keys that refer to their table, with no trace in the log. Inserts never do.
+    fn may_cascade(&self, _rows: &Self::Rows) -> bool {
+        false
+    }
+
+    /// Appends bytes that are the same for two texts exactly if `collation` calls them equal. Returns false, and appends
+    /// nothing, if that takes [`match_keys`](Source::match_keys).
+    fn match_key(&self, _collation: &str, _text: &str, _out: &mut Vec<u8>) -> bool {
+        false
+    }
+
+    /// The same bytes for each of `texts`, which are UTF-8, by asking the server.
+    fn match_keys(&self, _collation: &str, texts: Packed) -> impl Future<Output = Result<Packed>> + Send {
+        std::future::ready(Ok(texts))
+    }
+
+    /// For a table that is read again, how to bring the rows that a sink holds in the shape `old` into the shape `new`, so
+    /// that only differences need follow. `None` if the key is another.
+    fn bridge(&self, _old: &Arc<Table>, _new: &Arc<Table>) -> Option<Reshape> {
+        None
+    }
 
     /// All that it takes to [`decode`](Source::decode) these rows again with no server, for a recording of the failure.
     fn exhibit(&self, _table: &Table, _rows: &Self::Rows) -> Vec<u8> {

@@ -1,7 +1,8 @@
 //! Where a job keeps its checkpoints.
 
 use crate::compare::InMemory;
-use crate::{Error, ErrorKind, Result, Scratch};
+use crate::ports::kept::Transient;
+use crate::{Error, ErrorKind, KeptStore, Result, Scratch};
 
 /// A small durable map from text to bytes, owned by one job.
 ///
@@ -29,6 +30,12 @@ pub trait Store: Send + 'static {
     /// Where a repair keeps the sink's rows of the tables that it compares. By default that is in memory.
     fn scratch(&mut self) -> Result<Box<dyn Scratch>> {
         Ok(Box::new(InMemory::default()))
+    }
+
+    /// Where the job keeps the rows that foreign keys may change. A run asks at most once, and only if it has such rows.
+    /// By default they go into a [scratch](Self::scratch), so that each run builds them again.
+    fn kept(&mut self) -> Result<Box<dyn KeptStore>> {
+        Ok(Box::new(Transient(self.scratch()?)))
     }
 }
 

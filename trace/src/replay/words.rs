@@ -91,6 +91,7 @@ pub(crate) fn ddl(Ddl { target, effect }: &Ddl) -> String {
         Effect::Truncate => format!("a statement empties {target}"),
         Effect::Drop => format!("a statement drops {target}"),
         Effect::Replace(why) => format!("a statement has {target} read afresh: {why}"),
+        Effect::Doubt(why) => format!("a statement has {target} compared: {why}"),
     }
 }
 
