@@ -128,7 +128,7 @@ pub struct Table {
     pub unique: Vec<UniqueIndex>,
     /// The foreign keys whose cascades the job has to work out.
     #[doc(hidden)]
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign_keys: Vec<ForeignKey>,
     /// How many columns the server logs after these for its own use, as MariaDB does for a long unique index.
     #[doc(hidden)]
