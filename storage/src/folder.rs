@@ -15,8 +15,9 @@ use crate::{Mirror, RocksStore};
 
 const LOCK: &str = "lock";
 /// What a job keeps in its folder. A name that ends in a dash is the start of several.
-const OWN: [&str; 13] = [
+const OWN: [&str; 14] = [
     LOCK,
+    crate::kept::FOLDER,
     "rocksdb",
     "recording",
     "status.json",

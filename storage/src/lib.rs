@@ -8,12 +8,15 @@
 
 mod db;
 mod folder;
+mod kept;
 mod keys;
 mod mirror;
 mod scratch;
 mod store;
 
 pub use folder::StateFolder;
+#[doc(hidden)]
+pub use kept::RocksKept;
 pub use mirror::{Mirror, Snapshot};
 #[doc(hidden)]
 pub use scratch::RocksScratch;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, Result, Scratch, Store, StoreWrite};
+use plimsoll_engine::{Error, KeptStore, Result, Scratch, Store, StoreWrite};
 use rocksdb::WriteBatch;
 
 use crate::db::Db;
-use crate::{RocksScratch, keys};
+use crate::{RocksKept, RocksScratch, keys};
 
 /// A durable [`Store`] in a [`StateFolder`](crate::StateFolder). It runs on tokio.
 ///
@@ -60,5 +60,9 @@ impl Store for RocksStore {
 
     fn scratch(&mut self) -> Result<Box<dyn Scratch>> {
         Ok(Box::new(RocksScratch::new(&self.0.reader.folder)?))
+    }
+
+    fn kept(&mut self) -> Result<Box<dyn KeptStore>> {
+        Ok(Box::new(RocksKept::open(&self.0.reader.folder)?))
     }
 }

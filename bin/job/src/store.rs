@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use plimsoll_cluster::TreeStore;
-use plimsoll_embed::{Result, Scratch, Store, StoreWrite};
-use plimsoll_storage::{RocksScratch, RocksStore};
+use plimsoll_embed::{KeptStore, Result, Scratch, Store, StoreWrite};
+use plimsoll_storage::{RocksKept, RocksScratch, RocksStore};
 
 #[derive(Clone)]
 pub(crate) enum JobStore {
     Local(RocksStore),
-    /// With the state folder, which holds nothing that a restart needs.
+    /// With the state folder, which holds nothing that another node cannot build again.
     Cluster(TreeStore, PathBuf),
 }
 
@@ -53,6 +53,13 @@ impl Store for JobStore {
         match self {
             Self::Local(store) => store.scratch(),
             Self::Cluster(_, state_dir) => Ok(Box::new(RocksScratch::new(state_dir)?)),
+        }
+    }
+
+    fn kept(&mut self) -> Result<Box<dyn KeptStore>> {
+        match self {
+            Self::Local(store) => store.kept(),
+            Self::Cluster(_, state_dir) => Ok(Box::new(RocksKept::open(state_dir)?)),
         }
     }
 }
