@@ -31,9 +31,9 @@ use std::time::{Duration, SystemTime};
 use plimsoll_engine::run::{self, Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
     BatchId, Change, Column, Commit, Difference, Error, ErrorKind, Event, Filling, Finding, Guarantee,
-    Handle, Holdings, MemoryStore, OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair,
-    Reshape, Result, Resync, Rewrite, Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table,
-    TableName, TableStatus, Transaction, UniqueIndex, Value,
+    Handle, Holdings, KeptStore, MemoryStore, OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness,
+    Repair, Reshape, Result, Resync, Rewrite, Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite,
+    Table, TableName, TableStatus, Transaction, UniqueIndex, Value, Writes,
 };
 use plimsoll_kit::Pattern;
 use plimsoll_mysql::MySqlSource;

@@ -23,11 +23,18 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+fn kept_rows(findings: &Findings) -> String {
+    let (size_mib, tables) =
+        (findings.kept_bytes.div_ceil(1 << 20).max(1), counted(findings.kept_tables, "table"));
+    format!("about {size_mib} MiB in the state folder, to follow cascades into {tables}")
+}
+
 fn print(findings: &Findings, sink: Option<String>, config: &Path, out: &mut impl Write) -> io::Result<()> {
     for (label, value) in [
         ("server", findings.version.clone()),
         ("retention", findings.retention.map(|retention| status::kept(retention.kept()))),
         ("tables", findings.tables.map(|count| count.to_string())),
+        ("kept rows", (findings.kept_tables > 0).then(|| kept_rows(findings))),
         ("sink", sink),
     ] {
         value.iter().try_for_each(|value| writeln!(out, "{label:<9} {value}"))?;

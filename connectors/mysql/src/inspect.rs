@@ -1,11 +1,12 @@
 //! Runs the checks that a job meets as it starts, and goes on past each refusal so as to list them all.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use mysql_async::{BinlogStreamRequest, Conn};
-use plimsoll_engine::source::{Scope, Source};
+use plimsoll_engine::source::{Action, Described, Scope, Source};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 
 use crate::ddl::Notes;
@@ -16,6 +17,8 @@ const SERVER_LIMIT: Duration = Duration::from_secs(30);
 const TABLES_LIMIT: Duration = Duration::from_secs(600);
 /// How the remedy for any refused statement ends.
 const ANY_ACCOUNT: &str = " TO ...";
+/// About what a kept row takes beside its values, and what each of its index entries takes.
+const KEPT_ENTRY_BYTES: u64 = 32;
 
 /// What a look at a server found. Each problem and warning has the SQL or setting that fixes it as its remedy.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +38,10 @@ pub struct Findings {
     pub schemas: Vec<Arc<Table>>,
     /// The names of the others.
     pub refused: Vec<TableName>,
+    /// How many tables have their rows kept in the state folder from the start, so that cascades into them can be worked out.
+    pub kept_tables: usize,
+    /// About how much disk those rows take before compression, by the server's statistics.
+    pub kept_bytes: u64,
 }
 
 impl MySqlSource {
@@ -109,7 +116,43 @@ impl MySqlSource {
                 Ok(()) => {}
             }
         }
-        Ok(())
+        self.inspect_cascades(catalog.tables, findings).await
+    }
+
+    /// Looks at the tables that cascades come from, one generation at a time.
+    async fn inspect_cascades(&self, mut tables: Vec<Described>, findings: &mut Findings) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        loop {
+            let mut parents = BTreeSet::new();
+            for Described { table, estimated_rows, estimated_row_bytes } in &tables {
+                let keys = &table.foreign_keys;
+                if keys.iter().any(|key| key.on_delete != Action::None) {
+                    // Of a table that is not captured, only the keys are kept.
+                    let row_bytes = if self.captures(&table.name) { *estimated_row_bytes as u64 } else { 0 };
+                    findings.kept_tables += 1;
+                    findings.kept_bytes +=
+                        estimated_rows * (row_bytes + KEPT_ENTRY_BYTES * (1 + keys.len() as u64));
+                }
+                let names = keys.iter().map(|key| key.parent.clone());
+                parents.extend(names.filter(|name| !self.captures(name) && seen.insert(name.clone())));
+            }
+            if parents.is_empty() {
+                return Ok(());
+            }
+            let parents = Vec::from_iter(parents);
+            self.follow(&parents);
+            let catalog = self.describe(&Scope::Only(parents.into())).await?;
+            findings.problems.extend(catalog.refused.into_iter().map(|(_, error)| {
+                let own = error
+                    .remedy()
+                    .map(|remedy| format!("{}, or ", remedy.trim_end_matches(", or exclude it")))
+                    .unwrap_or_default();
+                error.with_remedy(format_args!(
+                    "{own}add the foreign keys that refer to it to accept_cascades"
+                ))
+            }));
+            tables = catalog.tables;
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Settings {
     pub spill_dir: Option<PathBuf>,
     /// Where a new job begins. A job that has begun goes on from where it is.
     pub start: Start,
-    /// The foreign keys whose unlogged cascades are accepted, each as `name` or `database.table.name`. The sink does
+    /// The foreign keys whose cascades are not followed, as globs: `name` or `database.table.name`. The sink does
     /// not get the changes that they make.
     pub accept_cascades: Vec<String>,
     /// The binlog files at whose end the server has crashed and is known to have lost nothing, so that no repair is needed.

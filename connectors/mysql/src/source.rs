@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use futures::stream::BoxStream;
+use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
     Source, Window,
 };
-use plimsoll_engine::{Error, Position, Result, Table, TableName};
+use plimsoll_engine::{Error, Position, Reshape, Result, Table, TableName};
 
-use crate::binlog::{self, Arrival, Binlog};
+use crate::binlog::{self, Arrival, Binlog, UnloggedCascades};
 use crate::ddl::lineage::Lineage;
 use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
@@ -24,6 +25,9 @@ pub struct MySqlSource {
     connector: Connector,
     relay: Option<Relay>,
     pub(crate) selection: Arc<Selection>,
+    /// The same as the current run has it, with its ancestors and what it expects of cascades.
+    followed: RwLock<Arc<Selection>>,
+    unlogged_cascades: Arc<UnloggedCascades>,
     spill_dir: PathBuf,
     accept_crashes: Arc<[String]>,
     start: Start,
@@ -43,12 +47,16 @@ impl std::fmt::Debug for MySqlSource {
 impl MySqlSource {
     /// Checks the settings. It does not connect yet, though its relay does.
     pub fn new(settings: &Settings) -> Result<Self> {
+        let connector = settings.connector()?;
+        let selection = Arc::new(
+            Selection::new(&settings.tables, &settings.exclude)?
+                .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?,
+        );
         Ok(Self {
-            connector: settings.connector()?,
-            selection: Arc::new(
-                Selection::new(&settings.tables, &settings.exclude)?
-                    .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?,
-            ),
+            connector,
+            followed: RwLock::new(Arc::clone(&selection)),
+            selection,
+            unlogged_cascades: Arc::default(),
             relay: settings.relays.as_ref().map(|relays| relays.keep(settings)).transpose()?,
             spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
             accept_crashes: settings.accept_crashes.iter().map(|file| file.trim().to_owned()).collect(),
@@ -76,12 +84,21 @@ impl MySqlSource {
     fn binlog(&self) -> Binlog {
         let server = self.server();
         Binlog {
-            rules: Rules::new(&server, Arc::clone(&self.selection), self.gives_lineage),
+            rules: Rules::new(&server, self.followed(), self.gives_lineage),
             server,
             registry: Arc::clone(&self.registry),
             spill_dir: self.spill_dir.clone(),
             accept_crashes: Arc::clone(&self.accept_crashes),
+            unlogged_cascades: Arc::clone(&self.unlogged_cascades),
         }
+    }
+
+    fn followed(&self) -> Arc<Selection> {
+        Arc::clone(&self.followed.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn edit_followed(&self, edit: impl FnOnce(&mut Selection)) {
+        edit(Arc::make_mut(&mut self.followed.write().unwrap_or_else(PoisonError::into_inner)));
     }
 
     /// Connects, and lists each reason why the server cannot be followed exactly.
@@ -91,6 +108,8 @@ impl MySqlSource {
         let mut link = server.pool.take().await?;
         self.registry.meet(&mut link).await?;
         server.pool.put(link);
+        self.follow(&[]);
+        self.edit_followed(|selection| selection.expects_logged_cascades = server.logs_cascades);
         *self.server.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(server));
         Ok(problems)
     }
@@ -141,6 +160,22 @@ impl Source for MySqlSource {
         self.binlog().locate(origin, cursor).await
     }
 
+    async fn resume(&self, _: Option<&Progress>, mut cursor: Cursor, _: bool) -> Result<Cursor> {
+        if self.unlogged_cascades.recall(&mut cursor) {
+            self.edit_followed(|selection| selection.expects_logged_cascades = false);
+        }
+        Ok(cursor)
+    }
+
+    fn follow(&self, ancestors: &[TableName]) {
+        self.edit_followed(|selection| selection.follow(ancestors));
+    }
+
+    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
+        let server = self.server();
+        Ok(server.with_followed_keys(server.with_listed_keys(table).await?, &self.followed()))
+    }
+
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
         let server = self.server();
         linked!(server, link => self.registry.prepare(link, table).await?)
@@ -166,12 +201,34 @@ impl Source for MySqlSource {
         rows.changes(&self.registry.layout(table))
     }
 
+    fn may_cascade(&self, rows: &Arrival) -> bool {
+        rows.may_cascade(|| self.server().can_log_cascades)
+    }
+
+    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        self.registry.matchers.push(collation, text, out)
+    }
+
+    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
+        let server = self.server();
+        linked!(server, link => self.registry.matchers.ask(link, collation, &texts).await?)
+    }
+
     fn exhibit(&self, table: &Table, rows: &Arrival) -> Vec<u8> {
         binlog::exhibit::exhibit(&self.registry.layout(table), &rows.raw)
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: RawAlter) -> Result<Effect> {
-        self.interpreter.interpret(&self.server(), table, alter).await
+        let server = self.server();
+        let effect = self.interpreter.interpret(&server, table, alter).await?;
+        let Effect::Reshape(reshape) = &effect else { return Ok(effect) };
+        let after = server.with_followed_keys(Arc::clone(reshape.after()), &self.followed());
+        Ok(Effect::Reshape(Arc::new(Reshape::new(
+            Arc::clone(table),
+            after,
+            reshape.columns(),
+            reshape.made_signed().to_vec(),
+        ))))
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
@@ -185,7 +242,7 @@ impl Source for MySqlSource {
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let server = self.server();
         linked!(server, link => {
-            let mut catalog = server.describe(link, &self.selection, scope).await?;
+            let mut catalog = server.describe(link, &self.followed(), scope).await?;
             for described in &mut catalog.tables {
                 self.registry.stamp(link, &mut described.table).await?;
             }

@@ -10,7 +10,7 @@ use plimsoll_mysql::lineage::{Definition, Lineage, Step};
 use super::guards;
 use super::marks::Subject;
 use super::rules::Rules;
-use super::screen::{CHANGES_HIDDEN, Screen, unpack};
+use super::screen::{CHANGES_HIDDEN, Screen, needed, unpack};
 use super::tracker::{Note, Tracker, tables_of};
 
 /// The last form of a table that the engine was given.
@@ -160,6 +160,13 @@ impl History {
 impl Rules {
     /// The engine's form of a table that the catalog shows to a new job.
     pub(crate) fn show(self: &Arc<Self>, whole: &Arc<Table>) -> Result<Arc<Table>> {
+        for key in &whole.foreign_keys {
+            if let Some(column) =
+                key.parent_columns.iter().find(|column| self.hides_by_name(&key.parent, column))
+            {
+                return Err(needed(&whole.name, key, format_args!("{}.{column}", key.parent)));
+            }
+        }
         History::new(Arc::clone(self)).screen(whole, false).map(|screen| screen.shown)
     }
 }

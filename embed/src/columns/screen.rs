@@ -4,8 +4,10 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::source::{Changes, ChangesWriter, Effect, RowWriter};
-use plimsoll_engine::{Column, Error, ErrorKind, Filling, Reshape, Result, Row, Table, UniqueIndex, Value};
+use plimsoll_engine::source::{Changes, ChangesWriter, Effect, ForeignKey, RowWriter};
+use plimsoll_engine::{
+    Column, Error, ErrorKind, Filling, Reshape, Result, Row, Table, TableName, UniqueIndex, Value,
+};
 use plimsoll_mysql::lineage::Definition;
 use serde::de::DeserializeOwned;
 
@@ -106,6 +108,18 @@ impl Screen {
         Arc::ptr_eq(&self.whole, &self.shown)
     }
 
+    /// Fails if this table hides a column that a foreign key of `child` refers to.
+    pub(super) fn check_referenced(&self, child: &TableName, key: &ForeignKey) -> Result<()> {
+        let mut columns = self.whole.columns.iter().zip(&self.treatments);
+        let is_referenced =
+            |name: &str| key.parent_columns.iter().any(|own| own.to_lowercase() == name.to_lowercase());
+        let hidden =
+            columns.find(|(column, treatment)| **treatment != Treatment::Keep && is_referenced(&column.name));
+        hidden.map_or(Ok(()), |(column, _)| {
+            Err(needed(child, key, format_args!("{}.{}", key.parent, column.name)))
+        })
+    }
+
     /// The hidden columns that no pattern matches, each with the reason why it is hidden.
     pub(super) fn followed(&self, rules: &Rules) -> impl Iterator<Item = (&Column, &Origin)> {
         let hidden = self
@@ -150,6 +164,14 @@ impl Screen {
             return refuse(format!("every column of {name} is excluded"));
         }
         table.unique = self.whole.unique.iter().filter_map(|index| self.index(index)).collect();
+        for key in &self.whole.foreign_keys {
+            let place = |&column: &usize| match self.place(column) {
+                Some(place) if self.treatments[column] == Treatment::Keep => Ok(place),
+                _ => Err(needed(name, key, format_args!("{name}.{}", self.whole.columns[column].name))),
+            };
+            let columns = key.columns.iter().map(place).collect::<Result<_>>()?;
+            table.foreign_keys.push(ForeignKey { columns, ..key.clone() });
+        }
         table
             .notes
             .insert(WHOLE.to_owned(), serde_json::to_string(&self.whole).expect("a table is plain data"));
@@ -227,6 +249,13 @@ impl Screen {
             made_signed,
         )))
     }
+}
+
+/// The error for a hidden column whose values a cascade is matched by.
+pub(super) fn needed(child: &TableName, key: &ForeignKey, column: impl std::fmt::Display) -> Error {
+    let key = format!("{child}.{}", key.name);
+    let cause = format!("{column} is hidden, but the job needs its values to follow the cascades of {key}");
+    Error::new(ErrorKind::Source, cause).with_remedy(format_args!("leave that column as it is, or add \"{key}\" to accept_cascades if the sink can do without those changes"))
 }
 
 /// A number is hashed as its digits, so a value has one hash in any table, and through any widening of its type.

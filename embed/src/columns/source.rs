@@ -9,8 +9,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
-    Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, ForeignKey, KeyRange, LogEvent, Origin, Packed, Packet,
+    Pages, Proof, Scope, Source, Window,
 };
 use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
 use plimsoll_mysql::MySqlSource;
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::history::{History, outdates};
 use super::rules::Rules;
-use super::screen::Screen;
+use super::screen::{Screen, unpack};
 
 /// How long the part of the binlog that a job skips is searched for DDL. After that, the tables are judged as they are.
 const SEARCH_MAX: Duration = Duration::from_secs(120);
@@ -35,6 +35,8 @@ pub(crate) struct Screened {
     rules: Arc<Rules>,
     /// For each prepared table that has a hidden column.
     screens: RwLock<HashMap<TableName, Arc<Screen>>>,
+    /// The foreign keys of the tables that this run has prepared.
+    foreign_keys: Mutex<HashMap<TableName, Vec<ForeignKey>>>,
     history: Arc<Mutex<History>>,
     /// How far the history has followed the binlog.
     reached: watch::Sender<Position>,
@@ -58,6 +60,7 @@ impl Screened {
             history: Arc::new(Mutex::new(History::new(Arc::clone(&rules)))),
             rules,
             screens: RwLock::default(),
+            foreign_keys: Mutex::default(),
             reached: watch::Sender::default(),
             patterns: OnceLock::new(),
             has_run_with_patterns: AtomicBool::new(false),
@@ -189,7 +192,26 @@ impl Source for Screened {
         }
         lock(&self.history).save(&mut cursor);
         self.reached.send_replace(cursor.position);
-        Ok(cursor)
+        self.source.resume(earlier, cursor, skips).await
+    }
+
+    fn follow(&self, ancestors: &[TableName]) {
+        self.screens.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.source.follow(ancestors);
+    }
+
+    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
+        let (old, marks) = unpack(table)?;
+        let new = self.source.refresh(&old).await?;
+        // The sink has none of an ancestor's columns, so other rules may hide others.
+        if self.captures(&table.name) {
+            if new == old {
+                return Ok(Arc::clone(table));
+            }
+            Screen::behind(table, &self.rules)?;
+        }
+        Ok(Screen::new(new, &marks, &self.rules)?.shown)
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
@@ -204,6 +226,18 @@ impl Source for Screened {
             true => screens.remove(&table.name),
             false => screens.insert(table.name.clone(), Arc::new(screen)),
         };
+        // A parent may be prepared before its child or after it.
+        let mut all = self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        all.insert(table.name.clone(), table.foreign_keys.clone());
+        let check = |child: &TableName, key: &ForeignKey| {
+            screens.get(&key.parent).map_or(Ok(()), |parent| parent.check_referenced(child, key))
+        };
+        table.foreign_keys.iter().try_for_each(|key| check(&table.name, key))?;
+        if screens.contains_key(&table.name) {
+            for (child, keys) in &*all {
+                keys.iter().filter(|key| key.parent == table.name).try_for_each(|key| check(child, key))?;
+            }
+        }
         Ok(())
     }
 
@@ -244,6 +278,18 @@ impl Source for Screened {
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes> {
         let screen = self.screen(table);
         self.source.decode(whole(&screen, table), rows).map(|changes| shown(&screen, changes, &self.rules))
+    }
+
+    fn may_cascade(&self, rows: &Self::Rows) -> bool {
+        self.source.may_cascade(rows)
+    }
+
+    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        self.source.match_key(collation, text, out)
+    }
+
+    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
+        self.source.match_keys(collation, texts).await
     }
 
     /// The raw event has every column, so none is recorded of a table that hides any.

@@ -56,6 +56,7 @@ pub(super) async fn check(
         "server": findings.version,
         "sink": sink,
         "tables": Vec::from_iter(BTreeSet::from_iter(names).into_iter().map(table)),
+        "kept_bytes": findings.kept_bytes,
         "problems": listed(&findings.problems),
         "warnings": listed(&findings.warnings),
     });

@@ -41,6 +41,10 @@ impl Arrival {
         self.raw.body.len() + self.ahead.as_ref().map_or(0, |(_, changes)| changes.size_bytes())
     }
 
+    pub(crate) fn may_cascade(&self, can_log_cascades: impl FnOnce() -> bool) -> bool {
+        super::cascades::are_unlogged(self.raw.kind, &self.raw.body, can_log_cascades)
+    }
+
     /// Call once for each event of a table, in their order.
     pub(crate) fn changes(&self, layout: &Arc<Layout>) -> Result<Changes> {
         let changes = match &self.ahead {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use mysql_async::binlog::events::{Event, GtidEvent, QueryEvent};
 use plimsoll_engine::Result;
 
-use super::cascades::Evidence;
 use super::fingerprint::Fingerprint;
 use super::gtid::{Gtid, Series};
 use super::rows::RawRows;
@@ -17,10 +16,11 @@ use super::spool::{Mark, Spool, spill_error};
 use super::table_map::{Mapped, TableMaps};
 use super::touched::Suspects;
 use super::walk::is_server_start;
-use super::{inflate, kind, malformed, stop};
+use super::{cascades, inflate, kind, malformed, stop};
 use crate::ddl::lineage::RawLineage;
 use crate::ddl::{self, Change, Rules, Statement};
 use crate::reader::{Flaw, Reader};
+use crate::selection::is_system;
 use crate::server::{Flavor, Xid};
 
 /// The header flag by which a server says that a reader may skip an event that it does not know. Aurora's own
@@ -32,7 +32,8 @@ const IGNORABLE: u16 = 0x80;
 pub(super) struct Work {
     pub(super) ddl: Vec<Change>,
     pub(super) rows: Spool,
-    pub(super) cascades: Evidence,
+    /// Whether a write to any table may have cascaded unlogged, on a server that can log cascades.
+    pub(super) has_unlogged_cascades: bool,
 }
 
 impl Work {
@@ -164,7 +165,8 @@ impl Assembler {
                 let Mapped { name, map, .. } = self.maps.find(data).map_err(|_| malformed(event))?;
                 let mut suspect = None;
                 if self.heeds_cascades {
-                    open.group.work.cascades.take_rows(kind, data, name);
+                    open.group.work.has_unlogged_cascades |=
+                        !is_system(&name.database) && cascades::are_unlogged(kind, data, || true);
                     suspect = open.suspects.take_rows(kind, data, map.as_ref());
                 }
                 let Some(map) = map else { return Ok(()) };
@@ -236,12 +238,7 @@ impl Assembler {
             Statement::XaEnd => {}
             Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
             Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),
-            Statement::Changes(changes) => {
-                work.ddl.extend(changes);
-                if self.heeds_cascades {
-                    work.cascades.take_ddl(query.query_raw());
-                }
-            }
+            Statement::Changes(changes) => work.ddl.extend(changes),
         }
         Ok(!open.is_bracketed)
     }

@@ -38,6 +38,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use arrival::Arrival;
+pub(crate) use cascades::UnloggedCascades;
 pub(crate) use executed::read_set;
 pub(crate) use gtid::GtidSet;
 use mysql_async::binlog::events::Event;
@@ -60,6 +61,7 @@ pub(crate) struct Binlog {
     pub(crate) spill_dir: PathBuf,
     /// The files at whose end the server has crashed and lost nothing.
     pub(crate) accept_crashes: Arc<[String]>,
+    pub(crate) unlogged_cascades: Arc<UnloggedCascades>,
 }
 
 impl Binlog {

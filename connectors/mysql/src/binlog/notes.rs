@@ -17,7 +17,7 @@ pub(super) const UNSYNCED: &str = "unsynced";
 pub(super) const RENAMED: &str = "renamed";
 /// With a series' name, its transactions that the job has. Either every series has a note, or none has.
 const GTIDS: &str = "gtid ";
-/// The end of the binlog when the foreign keys were read, until the stream gets there.
+/// It is there once a server that logs its own cascades has shown changes without them.
 pub(super) const FOREIGN_KEYS: &str = "foreign keys";
 /// On MariaDB, the node whose binlog it is.
 pub(super) const NODE: &str = "node";

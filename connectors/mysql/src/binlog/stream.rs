@@ -10,7 +10,6 @@ use plimsoll_engine::source::{Cursor, Ddl, Effect, Target};
 use plimsoll_engine::{Error, Position, Result, Transaction};
 
 use super::assemble::{Group, Phase, Work};
-use super::cascades::Cascades;
 use super::crash::Crashes;
 use super::dump::AtEnd;
 use super::executed::Executed;
@@ -60,7 +59,6 @@ struct Stream<'a> {
     outlet: &'a mut Outlet,
     /// The last boundary that was sent.
     sent: Option<Position>,
-    cascades: Cascades,
     crashes: Crashes,
     executed: Executed,
     fingerprints: Fingerprints,
@@ -75,7 +73,6 @@ impl<'a> Stream<'a> {
         Ok(Self {
             ahead: notes::read_position(&from, notes::AHEAD)?,
             sent: None,
-            cascades: Cascades::new(&from)?,
             crashes: Crashes::new(&from),
             binlog,
             from,
@@ -194,11 +191,14 @@ impl<'a> Stream<'a> {
                 Work::default()
             }
         };
+        if work.has_unlogged_cascades && self.binlog.rules.selection.expects_logged_cascades {
+            return Err(self.binlog.unlogged_cascades.meet());
+        }
         // Replicas reorder only transactions that do not conflict. A replica's own may, and the later one has won.
         if self.ahead.is_some() && group.server_id == self.binlog.server.id && !work.is_empty() {
             work = recopy("this server made a change that the job lacks, before others that the job has");
         }
-        self.cascades.take(&self.binlog, &mut work, end, self.outlet).await?;
+
         for statement in group.lineage.iter().filter(|_| is_new) {
             let lineage = Box::pin(statement.read(&self.binlog.server, start)).await?;
             let text = serde_json::to_string(&lineage).expect("a lineage is plain data");

@@ -17,7 +17,7 @@ const EXPANSION_MAX: usize = 18;
 
 /// Texts on which the ways to build a sort key differ: padding, controls, case, accents, and characters that
 /// expand or contract.
-const PROBES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
+pub(super) const PROBES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
     A\t|á|á\t|áb|b|c|ch|h|ı|ss|ß|ßa|st|я|中|あ|ア|ก|เก";
 
 #[derive(Debug)]
@@ -108,6 +108,15 @@ impl Collation {
 
     /// A sort key for each text. None is the beginning of another, so more key columns may follow.
     pub(super) async fn sort_keys(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
+        let key = |weights: &Vec<u8>| {
+            let mut key = Vec::new();
+            self.push_key(weights, &mut key);
+            key
+        };
+        Ok(self.weights(link, texts).await?.iter().map(key).collect())
+    }
+
+    pub(super) async fn weights(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
         let call = |text: &&str| match self.method {
             // Padded to one width, the levels can be told apart.
             Method::Levels(_) => {
@@ -116,23 +125,23 @@ impl Collation {
             }
             Method::Bare | Method::Padded(_) => format!("WEIGHT_STRING({})", self.literal(text)),
         };
-        let mut keys = Vec::with_capacity(texts.len());
+        let mut weights = Vec::with_capacity(texts.len());
         for texts in texts.chunks(TEXTS_PER_QUERY) {
-            let calls: Vec<_> = texts.iter().map(call).collect();
-            keys.extend(link.values::<Vec<u8>>(DOING, &calls).await?.iter().map(|weights| {
-                let mut key = Vec::new();
-                match &self.method {
-                    Method::Bare => push_terminated(weights, &mut key),
-                    Method::Padded(space) => push_padded(weights, space, &mut key),
-                    Method::Levels(spaces) => {
-                        let levels = weights.chunks((weights.len() / spaces.len()).max(1));
-                        levels.zip(spaces).for_each(|(level, space)| push_padded(level, space, &mut key));
-                    }
-                }
-                key
-            }));
+            weights.extend(link.values::<Vec<u8>>(DOING, &Vec::from_iter(texts.iter().map(call))).await?);
         }
-        Ok(keys)
+        Ok(weights)
+    }
+
+    /// Appends the sort key of a text with these weights.
+    pub(super) fn push_key(&self, weights: &[u8], out: &mut Vec<u8>) {
+        match &self.method {
+            Method::Bare => push_terminated(weights, out),
+            Method::Padded(space) => push_padded(weights, space, out),
+            Method::Levels(spaces) => {
+                let levels = weights.chunks((weights.len() / spaces.len()).max(1));
+                levels.zip(spaces).for_each(|(level, space)| push_padded(level, space, out));
+            }
+        }
     }
 }
 

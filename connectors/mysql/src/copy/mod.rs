@@ -2,6 +2,7 @@
 
 mod chunk;
 mod collation;
+mod matching;
 mod order;
 mod overflow;
 mod query;
@@ -10,5 +11,6 @@ mod snapshot;
 
 pub(crate) use chunk::{cut, read};
 pub(crate) use collation::Collation;
+pub(crate) use matching::Matchers;
 pub(crate) use order::{needs_server, sort_keys};
 pub(crate) use snapshot::scan;

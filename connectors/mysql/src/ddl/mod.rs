@@ -17,7 +17,7 @@ use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::alter::exercise;
-pub(crate) use self::alter::{Generated, Index, Interpreter, Notes, Part};
+pub(crate) use self::alter::{ForeignKeys, Generated, Index, Interpreter, Notes, Part};
 use self::cursor::Cursor;
 use self::session::Session;
 use self::statement::{Parsed, Parser, Touch};

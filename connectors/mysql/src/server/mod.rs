@@ -52,6 +52,8 @@ pub(crate) struct Server {
     pub(crate) has_loose_xa: bool,
     /// Whether it is MySQL 9.6 or later.
     pub(crate) can_log_cascades: bool,
+    /// Whether it does log those of its own writes, as it does unless it is told to leave them to InnoDB.
+    pub(crate) logs_cascades: bool,
     /// What it logged when the run began.
     pub(crate) logging: Logging,
     /// A setting that it has had during the run, under which it does not sync each commit.
@@ -80,6 +82,10 @@ impl Server {
         let sql = "SHOW GLOBAL VARIABLES LIKE 'rds\\_release\\_date'";
         let is_aliyun = !link.rows::<mysql_async::Row>(DOING, sql).await?.is_empty();
         let can_log_cascades = facts.flavor == Flavor::MySql && link.conn.server_version() >= (9, 6, 0);
+        let logs_cascades = can_log_cascades && {
+            let sql = "SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'";
+            link.rows::<(String, String)>(DOING, sql).await?.iter().any(|(_, value)| value == "OFF")
+        };
         let has_loose_xa = facts.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 33);
         pool.put(link);
         let server = Self {
@@ -92,6 +98,7 @@ impl Server {
             is_aliyun,
             has_loose_xa,
             can_log_cascades,
+            logs_cascades,
             unsynced: facts.logging.unsynced.clone().map_or_else(OnceLock::new, OnceLock::from),
             logging: facts.logging,
             ledger: Mutex::default(),

@@ -7,7 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
 
 use super::{Charset, Field, Kind, Layout};
-use crate::copy::Collation;
+use crate::copy::{Collation, Matchers};
 use crate::ddl::Notes;
 use crate::server::Link;
 use crate::sql;
@@ -16,6 +16,7 @@ use crate::sql;
 pub(crate) struct Registry {
     layouts: RwLock<HashMap<TableName, Arc<Layout>>>,
     known: tokio::sync::Mutex<Known>,
+    pub(crate) matchers: Matchers,
 }
 
 #[derive(Debug, Default)]
@@ -44,6 +45,7 @@ impl Registry {
         if known.version != version {
             *known = Known { version, ..Known::default() };
             self.layouts.write().unwrap_or_else(PoisonError::into_inner).clear();
+            self.matchers.clear();
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Parses ALTER TABLE, CREATE INDEX and DROP INDEX. It knows only the clauses that can leave every value as it is.
 
 use super::definition::{Definition, NewIndex};
+use super::foreign::NewKey;
 use super::{Context, Step, expect, give_up, not_understood};
 use crate::ddl::cursor::Cursor;
 use crate::ddl::statement::eat_settings;
@@ -42,6 +43,8 @@ pub(super) struct Clauses {
     pub(super) edits: Vec<Edit>,
     pub(super) index_edits: Vec<IndexEdit>,
     pub(super) new_indexes: Vec<NewIndex>,
+    pub(super) new_keys: Vec<NewKey>,
+    pub(super) dropped_keys: Vec<Old>,
     pub(super) adds_check: bool,
     /// The table's new defaults.
     pub(super) charset: Option<String>,
@@ -80,8 +83,8 @@ impl Clauses {
 
 impl Parser<'_> {
     pub(super) fn check_size(&self) -> Step<()> {
-        let Clauses { edits, index_edits, new_indexes, .. } = &self.clauses;
-        expect(edits.len() + index_edits.len() + new_indexes.len() <= CLAUSES_MAX)
+        let Clauses { edits, index_edits, new_indexes, dropped_keys, .. } = &self.clauses;
+        expect(edits.len() + index_edits.len() + new_indexes.len() + dropped_keys.len() <= CLAUSES_MAX)
     }
 
     fn head(&mut self) -> Step<()> {
@@ -164,7 +167,9 @@ impl Parser<'_> {
             IndexEdit::Drop(self.old()?)
         } else if self.cursor.eat("CONSTRAINT") {
             IndexEdit::DropConstraint(self.old()?)
-        } else if self.cursor.eat_any(&["FOREIGN KEY", "CHECK"]) {
+        } else if self.cursor.eat("FOREIGN KEY") {
+            return self.old().map(|key| self.clauses.dropped_keys.push(key));
+        } else if self.cursor.eat("CHECK") {
             return self.old().map(|_| ());
         } else {
             self.cursor.eat("COLUMN");

@@ -103,7 +103,7 @@ impl Parser<'_> {
         } else if self.cursor.eat_any(&["PRIMARY KEY", "KEY"]) {
             index = Some(IndexKind::Primary);
         } else if self.cursor.sees(&["REFERENCES"]) {
-            self.references()?;
+            self.references(None, None)?;
             index = Some(IndexKind::Implied);
         } else if self.cursor.eat("COLLATE") {
             column.written.collation = Some(self.setting()?);
@@ -147,7 +147,7 @@ impl Parser<'_> {
         self.index_parts(&mut index)?;
         self.index_options(&mut index)?;
         if index.kind == IndexKind::Implied {
-            self.references()?;
+            self.references(symbol.as_deref(), Some(&index))?;
             // Servers differ in which of two names they give the index.
             if symbol.is_some() && index.name.is_some() {
                 let (kind, name, parts) = (index.kind, symbol.clone(), index.parts.clone());
@@ -242,20 +242,6 @@ impl Parser<'_> {
         }
         let is_invisible = self.cursor.eat_any(&["INVISIBLE", "IGNORED"]);
         (is_invisible || self.cursor.eat_any(&["VISIBLE", "NOT IGNORED"])).then_some(is_invisible)
-    }
-
-    fn references(&mut self) -> Step<()> {
-        expect(self.cursor.eat("REFERENCES"))?;
-        self.skip_table()?;
-        self.cursor.eat_parentheses();
-        self.cursor.eat_any(&["MATCH FULL", "MATCH PARTIAL", "MATCH SIMPLE"]);
-        while self.cursor.eat_any(&["ON DELETE", "ON UPDATE"]) {
-            if !self.cursor.eat_any(&["RESTRICT", "NO ACTION"]) {
-                return give_up("adds a foreign key that cascades");
-            }
-        }
-        self.clauses.copies = true;
-        Ok(())
     }
 
     /// Takes `(1)` or `(1, 2)`, if one is next.

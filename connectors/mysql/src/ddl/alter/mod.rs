@@ -10,6 +10,7 @@ mod dialect;
 #[cfg(any(test, feature = "fuzz"))]
 mod exercise;
 mod fill;
+mod foreign;
 mod indexes;
 mod literal;
 mod notes;
@@ -29,6 +30,7 @@ use self::definition::IndexKind;
 use self::dialect::Dialect;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::exercise::exercise;
+pub(crate) use self::foreign::ForeignKeys;
 pub(crate) use self::notes::{Generated, Index, Notes, Part};
 use super::RawAlter;
 use super::session::{Session, sql_mode};
@@ -141,6 +143,7 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
     let moved = |place| slots.iter().position(|slot| slot.was() == Some(place));
     notes.renumber(moved);
     indexes::apply(&mut notes, &old, &clauses, &mut slots, context)?;
+    foreign::apply(&mut notes, before, &clauses, &slots, context)?;
     let mut copies = clauses.copies || context.dialect.always_copies;
     for slot in &slots {
         copies |= columns::check(before, &old, slot, context)?;

@@ -4,6 +4,8 @@
 use plimsoll_engine::{Column, Table, TableName, UniqueIndex};
 use serde::{Deserialize, Serialize};
 
+use super::ForeignKeys;
+
 const NOTE: &str = "ddl";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub(crate) struct Notes {
     /// The columns whose defaults read other columns, as of the last read of the catalog.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) defaults: Vec<Generated>,
+    /// `None` if it has had none, or was stored by a release that did not list them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) foreign_keys: Option<ForeignKeys>,
     /// These two stay set when the last such constraint is dropped.
     pub(crate) has_foreign_keys: bool,
     pub(crate) has_checks: bool,
@@ -113,8 +118,12 @@ impl Notes {
         let mut table = Table::new(name, columns, key.unwrap_or(&Index::default()).shown(width));
         table.unique = unique.iter().map(|index| index.shown(width)).collect();
         table.hidden_columns = unique.iter().filter(|index| index.is_hashed).count();
-        table.notes.insert(NOTE.to_owned(), serde_json::to_string(self).expect("notes are plain data"));
+        self.attach(&mut table);
         table
+    }
+
+    pub(crate) fn attach(&self, table: &mut Table) {
+        table.notes.insert(NOTE.to_owned(), serde_json::to_string(self).expect("notes are plain data"));
     }
 
     /// Gives each column its new place. What was only about dropped columns goes with them.

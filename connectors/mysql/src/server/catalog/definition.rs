@@ -1,8 +1,9 @@
 //! What only `SHOW CREATE TABLE` tells an account with nothing but SELECT.
 
-use plimsoll_engine::Column;
+use plimsoll_engine::source::{Action, ForeignKey};
+use plimsoll_engine::{Column, TableName};
 
-use crate::ddl::{Generated, fold_case};
+use crate::ddl::{ForeignKeys, Generated, fold_case};
 use crate::sql::{self, Mode, Token};
 
 /// Functions whose results depend on the session's time zone or locale. The rest of them only MariaDB allows: they depend
@@ -21,14 +22,12 @@ pub(super) struct Definition {
     pub(super) generated: Vec<(Generated, bool)>,
     /// The columns whose defaults read other columns.
     pub(super) defaults: Vec<Generated>,
-    /// The names of the foreign keys that change rows when their parent does.
-    pub(super) cascades: Vec<String>,
-    pub(super) has_foreign_keys: bool,
+    pub(super) foreign_keys: Option<ForeignKeys>,
     pub(super) has_checks: bool,
 }
 
 impl Definition {
-    pub(super) fn read(text: &[u8], columns: &[Column]) -> Self {
+    pub(super) fn read(text: &[u8], database: &str, columns: &[Column]) -> Self {
         let (mut found, mut depth, mut item) = (Self::default(), 0usize, Vec::new());
         let mut tokens = sql::tokens(text, Mode::default());
         for token in tokens.by_ref().skip_while(|token| *token != Token::Symbol(b'(')) {
@@ -38,14 +37,16 @@ impl Definition {
                     item.extend((depth > 1).then_some((token, true)));
                 }
                 Token::Symbol(b')') => depth -= 1,
-                Token::Symbol(b',') if depth == 1 => found.take(&std::mem::take(&mut item), columns),
+                Token::Symbol(b',') if depth == 1 => {
+                    found.take(&std::mem::take(&mut item), database, columns)
+                }
                 token => item.push((token, depth > 1)),
             }
             if depth == 0 {
                 break;
             }
         }
-        found.take(&item, columns);
+        found.take(&item, database, columns);
         if let Some(Token::Word(engine)) = tokens.skip_while(|token| !token.is("ENGINE")).nth(2) {
             found.engine = String::from_utf8_lossy(engine).into_owned();
         }
@@ -53,7 +54,7 @@ impl Definition {
     }
 
     /// Takes the tokens of one column, index or constraint, each with whether it is in parentheses.
-    fn take(&mut self, item: &[(Token<'_>, bool)], columns: &[Column]) {
+    fn take(&mut self, item: &[(Token<'_>, bool)], database: &str, columns: &[Column]) {
         let outer: Vec<_> = item.iter().filter(|(_, is_inner)| !is_inner).map(|(token, _)| token).collect();
         let has = |keyword| outer.iter().any(|token| token.is(keyword));
         let place = |token: &Token<'_>| {
@@ -64,9 +65,11 @@ impl Definition {
         self.has_checks |= has("CHECK");
         match outer[..] {
             [_, Token::Name(name), ..] if has("FOREIGN") => {
-                self.has_foreign_keys = true;
-                if has("CASCADE") || has("SET") {
-                    self.cascades.push(String::from_utf8_lossy(name).into_owned());
+                let (key, keys) =
+                    (foreign_key(name, item, database, place), self.foreign_keys.get_or_insert_default());
+                match (key.on_delete, key.on_update) {
+                    (Action::None, Action::None) => keys.others.push(key.name),
+                    _ => keys.cascading.push(key),
                 }
             }
             [name, ..] if has("GENERATED") => {
@@ -99,6 +102,42 @@ impl Definition {
             }
             _ => {}
         }
+    }
+}
+
+/// Reads `FOREIGN KEY (columns) REFERENCES parent (columns)` and its actions. InnoDB treats SET DEFAULT as RESTRICT.
+fn foreign_key(
+    name: &[u8],
+    item: &[(Token<'_>, bool)],
+    database: &str,
+    place: impl Fn(&Token<'_>) -> Option<usize>,
+) -> ForeignKey {
+    let (own, theirs) =
+        item.split_at(item.iter().position(|(token, _)| token.is("REFERENCES")).unwrap_or_default());
+    let names = |inner: bool| {
+        theirs.iter().filter_map(move |(token, is_inner)| match token {
+            Token::Name(name) if *is_inner == inner => Some(String::from_utf8_lossy(name).into_owned()),
+            _ => None,
+        })
+    };
+    let action = |event| {
+        let mut words = theirs.iter().map(|(token, _)| token).skip_while(|token| !token.is(event)).skip(1);
+        match (words.next(), words.next()) {
+            (Some(first), _) if first.is("CASCADE") => Action::Cascade,
+            (Some(first), Some(second)) if first.is("SET") && second.is("NULL") => Action::SetNull,
+            _ => Action::None,
+        }
+    };
+    let mut parent = Vec::from_iter(names(false));
+    let table = parent.pop().unwrap_or_default();
+    ForeignKey {
+        name: String::from_utf8_lossy(name).into_owned(),
+        columns: own.iter().filter(|(_, is_inner)| *is_inner).filter_map(|(token, _)| place(token)).collect(),
+        parent: TableName::new(parent.pop().as_deref().unwrap_or(database), table),
+        parent_columns: names(true).map(|name| fold_case(&name)).collect(),
+        on_delete: action("DELETE"),
+        on_update: action("UPDATE"),
+        has_dependents: false,
     }
 }
 

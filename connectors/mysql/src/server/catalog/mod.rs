@@ -1,6 +1,7 @@
 //! Reads the captured tables' schemas, and refuses a table that cannot be followed exactly.
 
 mod definition;
+mod foreign;
 mod hidden;
 mod table;
 
@@ -37,8 +38,7 @@ impl Server {
         scope: &Scope,
     ) -> Result<Catalog> {
         let is_mysql_5 = self.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0);
-        let reading =
-            Reading { selection, flavor: self.flavor, logs_cascades: logs_cascades(link).await?, is_mysql_5 };
+        let reading = Reading { flavor: self.flavor, is_mysql_5 };
         let mut catalog = Catalog::default();
         for database in databases(link, selection).await? {
             let named: Option<Vec<_>> = match scope {
@@ -57,7 +57,7 @@ impl Server {
                     Ok(table) => {
                         let Listed { estimated_rows, estimated_row_bytes, .. } = listed;
                         catalog.tables.push(Described {
-                            table: Arc::new(table),
+                            table: self.with_followed_keys(Arc::new(table), selection),
                             estimated_rows,
                             estimated_row_bytes,
                         });
@@ -73,13 +73,15 @@ impl Server {
             }
         }
         catalog.tables.sort_by(|a, b| a.table.name.cmp(&b.table.name));
-        if let Scope::Only(names) = scope {
-            for name in names.iter() {
-                let is_listed = catalog.tables.binary_search_by(|found| found.table.name.cmp(name)).is_ok()
-                    || catalog.refused.iter().any(|(refused, _)| refused == name);
-                if !is_listed && let Some(error) = denial(link, name).await? {
-                    catalog.refused.push((name.clone(), error));
-                }
+        let expected = match scope {
+            Scope::Only(names) => names.to_vec(),
+            Scope::AllBut(_) => selection.ancestors().filter(|name| scope.contains(name)).cloned().collect(),
+        };
+        for name in &expected {
+            let is_listed = catalog.tables.binary_search_by(|found| found.table.name.cmp(name)).is_ok()
+                || catalog.refused.iter().any(|(refused, _)| refused == name);
+            if !is_listed && let Some(error) = denial(link, name, selection).await? {
+                catalog.refused.push((name.clone(), error));
             }
         }
         catalog.refused.sort_by(|a, b| a.0.cmp(&b.0));
@@ -119,11 +121,18 @@ impl Server {
 }
 
 /// The catalog leaves out a table on which the account has no privilege, just as it does one that is gone.
-async fn denial(link: &mut Link, name: &TableName) -> Result<Option<Error>> {
+async fn denial(link: &mut Link, name: &TableName, selection: &Selection) -> Result<Option<Error>> {
     if !is_denied(link, name).await? {
         return Ok(None);
     }
     let (table, account) = (sql::table(name), checks::account(link).await?);
+    if selection.ancestors().any(|ancestor| ancestor == name) {
+        let cause = format!("cascades come from {name}, but the account {account} cannot see it");
+        return Ok(Some(
+            Error::new(ErrorKind::Source, cause)
+                .with_remedy(format_args!("run GRANT SELECT ON {table} TO {account}")),
+        ));
+    }
     let cause = format!("{name} matches the patterns, but the account {account} cannot see it");
     let remedy = format!(
         "run GRANT SELECT ON {table} TO {account}, or name in `tables` only what the account may read"
@@ -183,10 +192,4 @@ async fn list(link: &mut Link, database: &str, named: Option<&[&str]>) -> Result
         name.database == database && named.is_none_or(|named| named.contains(&&*name.table))
     };
     Ok(listed.filter(|listed| is_wanted(&listed.name)).collect())
-}
-
-/// From 9.6 on, MySQL carries out cascades above InnoDB and logs them, unless it is told to leave them to InnoDB.
-async fn logs_cascades(link: &mut Link) -> Result<bool> {
-    let sql = "SHOW GLOBAL VARIABLES LIKE 'innodb_native_foreign_keys'";
-    Ok(link.rows::<(String, String)>(LISTING, sql).await?.iter().any(|(_, value)| value == "OFF"))
 }

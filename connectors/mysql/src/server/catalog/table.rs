@@ -8,17 +8,15 @@ use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
 
 use super::Listed;
 use super::definition::Definition;
-use crate::ddl::{Index, Notes, Part};
-use crate::selection::Selection;
+use crate::ddl::{ForeignKeys, Index, Notes, Part};
 use crate::server::connection::{field, unexpected};
 use crate::server::{Flavor, Link};
 use crate::sql;
 use crate::types::Kind;
 
-pub(super) struct Reading<'a> {
-    pub(super) selection: &'a Selection,
+pub(super) struct Reading {
     pub(super) flavor: Flavor,
-    pub(super) logs_cascades: bool,
+
     pub(super) is_mysql_5: bool,
 }
 
@@ -27,7 +25,7 @@ fn refuse<T>(name: &TableName, why: impl Display, remedy: impl Display) -> Resul
         .with_remedy(format_args!("{remedy}, or exclude it")))
 }
 
-impl Reading<'_> {
+impl Reading {
     /// DDL between the queries can give a schema that the table never had. The binlog then shows that DDL.
     pub(super) async fn table(&self, link: &mut Link, listed: &Listed) -> Result<Table> {
         let Listed { name, kind, .. } = listed;
@@ -50,7 +48,7 @@ impl Reading<'_> {
             extras.push(field::<Option<String>>(row, "Extra", doing)?.unwrap_or_default());
         }
         let text: Vec<u8> = field(created.first().ok_or_else(|| unexpected(doing))?, 1, doing)?;
-        let definition = Definition::read(&text, &columns);
+        let definition = Definition::read(&text, &name.database, &columns);
         self.check(name, &definition, &columns)?;
 
         let mut notes = Notes {
@@ -59,7 +57,8 @@ impl Reading<'_> {
             auto_increment: extras.iter().position(|extra| extra.contains("auto_increment")),
             generated: definition.generated.into_iter().map(|(generated, _)| generated).collect(),
             defaults: definition.defaults,
-            has_foreign_keys: definition.has_foreign_keys,
+            has_foreign_keys: definition.foreign_keys.is_some(),
+            foreign_keys: definition.foreign_keys,
             has_checks: definition.has_checks,
             has_generated_key: false,
         };
@@ -84,21 +83,6 @@ impl Reading<'_> {
             ));
             remedies.push("convert it with ALTER TABLE ... ENGINE = InnoDB".to_owned());
         }
-        let is_lost =
-            |constraint: &&str| !self.logs_cascades && !self.selection.accepts_cascade(name, constraint);
-        let lost = Vec::from_iter(definition.cascades.iter().map(String::as_str).filter(is_lost));
-        if !lost.is_empty() {
-            let (plural, entries) =
-                (if lost.len() > 1 { "s" } else { "" }, lost.iter().map(|key| format!("\"{name}.{key}\"")));
-            whys.push(format!(
-                "has the foreign key{plural} {}, whose cascades change rows without being logged",
-                lost.join(", ")
-            ));
-            remedies.push(format!(
-                "make the constraint{plural} RESTRICT, add {} to accept_cascades if the sink can do without those changes",
-                Vec::from_iter(entries).join(", ")
-            ));
-        }
         for (generated, _) in definition.generated.iter().filter(|(_, is_virtual)| *is_virtual) {
             let column = &columns[generated.column];
             let is_mislogged = matches!(Kind::parse(&column.sql_type), Some(Kind::Json | Kind::Geometry));
@@ -115,6 +99,14 @@ impl Reading<'_> {
         }
         if whys.is_empty() { Ok(()) } else { refuse(name, whys.join("; and it "), remedies.join("; and ")) }
     }
+}
+
+/// The foreign keys that a table of this name has now, over these columns.
+pub(super) async fn foreign_keys(link: &mut Link, table: &Table) -> Result<ForeignKeys> {
+    let doing = &format!("reading the foreign keys of {}", table.name);
+    let created: Row = link.row(doing, &format!("SHOW CREATE TABLE {}", sql::table(&table.name))).await?;
+    let text: Vec<u8> = field(&created, 1, doing)?;
+    Ok(Definition::read(&text, &table.name.database, &table.columns).foreign_keys.unwrap_or_default())
 }
 
 /// The table's definition, its columns, and the parts of its indexes.
