@@ -11,7 +11,7 @@ pub struct Arguments {
     /// What to measure, separated by commas. They always run in the order listed here
     #[arg(long, value_delimiter = ',')]
     #[arg(
-        default_value = "copy,mirror,collated,stream,single,busy,lag,start,idle,kafka,mysql,redis,opensearch"
+        default_value = "copy,mirror,collated,stream,single,cascading,busy,lag,start,idle,kafka,mysql,redis,opensearch"
     )]
     pub scenarios: Vec<Scenario>,
     /// Whom to measure, separated by commas
@@ -60,6 +60,8 @@ pub enum Scenario {
     Stream,
     /// Catch up with a backlog of single-row transactions
     Single,
+    /// Copy and stream the table with a foreign key that cascades (Plimsoll alone)
+    Cascading,
     /// Copy under 2,000 write transactions a second (Plimsoll alone)
     Busy,
     /// Follow 1,000 transactions a second (Plimsoll and Debezium)

@@ -87,6 +87,8 @@ pub fn targets(figures: &Figures) -> Vec<Target> {
         plain(Work::TenfoldStream, Work::Stream, 10.0 * TENFOLD_ALLOWANCE),
         plain(Work::Mirror, Work::Copy, 2.0),
         plain(Work::Collated, Work::Copy, 2.0),
+        plain(Work::CascadingCopy, Work::Copy, 2.5),
+        plain(Work::CascadingStream, Work::Stream, 2.5),
         plain(Work::Busy, Work::Copy, 2.0),
         // The ratio above means little if the writers fell behind.
         target("Copy under writes: transactions, of 2000 asked for", AtLeast(1900.0), " a second", busy_rate),

@@ -95,6 +95,12 @@ impl Bench {
             copy::plain(self, Some(Work::Collated), "collated", &[Contender::Plimsoll])?;
             self.source.server.run("SET sql_log_bin = 0; DROP DATABASE collated");
         }
+        if self.wants(Cascading) {
+            self.load("cascading", rows, &[COPY_SQL, include_str!("../../sql/cascading.sql")].concat());
+            let jobs = copy::plain(self, Some(Work::CascadingCopy), "cascading", &[Contender::Plimsoll])?;
+            backlog::measure(self, Work::CascadingStream, &jobs, rows, STREAM_SQL)?;
+            self.source.server.run("SET sql_log_bin = 0; DROP DATABASE cascading");
+        }
         if self.wants(Stream) {
             backlog::measure(self, Work::Stream, &jobs, rows, STREAM_SQL)?;
         }
