@@ -7,6 +7,7 @@
 mod compare;
 mod driver;
 mod error;
+mod kept;
 pub mod machine;
 mod model;
 mod ports;
@@ -29,6 +30,7 @@ pub use ports::store::{Store, StoreWrite};
 /// The source port, and the types in which a source hands over rows.
 pub mod source {
     pub use crate::model::changes::{Changes, ChangesWriter, Record};
+    pub use crate::model::conversion::{Conversion, Variant};
     pub use crate::model::ddl::{Ddl, Effect, Target};
     pub use crate::model::key::{Bound, KeyRange, Packed};
     pub use crate::model::position::{Cursor, Origin};

@@ -37,20 +37,33 @@ impl Corrections<'_> {
         Ok(())
     }
 
-    /// Compares rows that the source has.
-    pub(super) fn check(&mut self, holdings: &mut Holdings, rows: &Changes) -> Result<()> {
+    /// Compares rows that the source has. Streamed changes among them have been passed on already, unless the table
+    /// `is_withheld`.
+    pub(super) fn check(&mut self, holdings: &mut Holdings, rows: &Changes, is_withheld: bool) -> Result<()> {
         for record in rows.iter() {
-            let Some(row) = record.after else { continue };
-            if record.op != Op::Read {
-                holdings.vouch_for(self.table, row)?;
+            let is_read = record.op == Op::Read;
+            if !is_read && !is_withheld {
+                record.after.map_or(Ok(()), |row| holdings.vouch_for(self.table, row))?;
                 continue;
             }
+            let image = record.images().next().expect("a change has an image");
+            if !is_read {
+                holdings.forget_owed(self.table, image)?;
+            }
+            let Some(row) = record.after else {
+                if let Some(held) = holdings.apply(self.table, Some(image), None)? {
+                    self.changes.push(correction(Some(Row(&held)), None));
+                }
+                continue;
+            };
             let held = holdings.see(self.table, row)?;
             let held = held.as_deref().map(Row);
             if held == Some(row) {
                 continue;
             }
-            self.tell(held, Some(row));
+            if is_read {
+                self.tell(held, Some(row));
+            }
             if may_clash(self.table, held, row) {
                 holdings.owe(self.table, held, row)?;
             } else {

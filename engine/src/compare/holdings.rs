@@ -12,6 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Scratch;
+use crate::source::{Changes, ChangesWriter};
 use crate::{Error, ErrorKind, Reshape, Result, Row, Table, TableName, Value};
 
 const NUMBER_BYTES: usize = 8;
@@ -25,7 +26,11 @@ pub struct Holdings {
     scratch: Box<dyn Scratch>,
     tables: BTreeMap<TableName, Held>,
     generations: u64,
+    given_up: BTreeMap<TableName, String>,
+    as_kept: Option<AsKept>,
 }
+
+type AsKept = fn(&Table, Row<'_>, &mut Vec<u8>);
 
 struct Held {
     wanted: Arc<Table>,
@@ -58,7 +63,13 @@ impl Holdings {
             )
         };
         let tables: BTreeMap<_, _> = tables.into_iter().zip((0..).step_by(2)).map(held).collect();
-        Self { scratch, generations: 2 * tables.len() as u64, tables }
+        Self {
+            scratch,
+            generations: 2 * tables.len() as u64,
+            tables,
+            given_up: BTreeMap::new(),
+            as_kept: None,
+        }
     }
 
     /// The tables that are wanted, in the shapes that they have at the sink's last batch.
@@ -103,6 +114,31 @@ impl Holdings {
             (held.generation, held.reshapes) = (self.generations, Vec::new());
             self.generations += 2;
         }
+    }
+
+    /// Says why the sink cannot tell what it holds of this table. The job then copies the table again.
+    pub fn give_up(&mut self, name: &TableName, why: &str) {
+        self.given_up.extend(self.tables.remove(name).map(|_| (name.clone(), why.to_owned())));
+    }
+
+    /// For a sink that cannot keep every value as it is. `as_kept` appends a row as the sink would read it back, with the same
+    /// key. Rows are then compared, and corrected, in that form.
+    pub fn keep_as(&mut self, as_kept: AsKept) {
+        self.as_kept = Some(as_kept);
+    }
+
+    pub(crate) fn given_up(&self) -> &BTreeMap<TableName, String> {
+        &self.given_up
+    }
+
+    pub(super) fn as_kept(&self, table: &Table, changes: &Changes) -> Changes {
+        let Some(as_kept) = self.as_kept else { return changes.clone() };
+        let mut kept = ChangesWriter::with_capacity(changes.size_bytes());
+        for record in changes.iter() {
+            kept.start(record.op);
+            record.images().for_each(|row| kept.raw_image(|out| as_kept(table, row, out)));
+        }
+        kept.finish()
     }
 
     /// Says that the table's rows so far have changed shape.
@@ -216,12 +252,26 @@ impl Holdings {
         }
     }
 
-    /// Ceases to want the table.
-    pub(super) fn release(&mut self, name: &TableName) {
-        self.tables.remove(name);
+    /// Some of the table's rows from `from` on, each with how many there are of it. `from` moves past them.
+    pub(crate) fn list(&mut self, table: &Table, from: &mut Vec<u8>) -> Result<Vec<(Vec<u8>, u64)>> {
+        let mut rows = Vec::new();
+        for (key, value) in self.page(self.tables[&table.name].generation, Some(from))? {
+            rows.push(match table.is_keyless() {
+                true => (key[NUMBER_BYTES..].to_vec(), number(&value)?),
+                false => (self.unpack(table, &value)?.row, 1),
+            });
+            *from = after(key);
+        }
+        Ok(rows)
     }
 
-    /// Integers keep their order, so that a table is mostly visited in the scratch's.
+    /// Ceases to want the table.
+    pub(crate) fn release(&mut self, name: &TableName) {
+        self.tables.remove(name);
+        self.given_up.remove(name);
+    }
+
+    /// Integers keep their order, so that a table is mostly visited in the scratch's. A number is one key with a sign or without.
     fn key(&self, table: &Table, side: Side, row: Row<'_>) -> Vec<u8> {
         let mut key = (self.tables[&table.name].generation + side as u64).to_be_bytes().to_vec();
         if table.is_keyless() {
@@ -229,8 +279,10 @@ impl Holdings {
         }
         for &column in &table.key.columns {
             match row.get(column) {
-                Some(Value::Int(number)) => key.extend((number as u64 ^ 1 << 63).to_be_bytes()),
-                Some(Value::UInt(number)) => key.extend(number.to_be_bytes()),
+                Some(Value::Int(number)) => {
+                    key.extend([u8::from(number >= 0)].iter().chain(&number.to_be_bytes()))
+                }
+                Some(Value::UInt(number)) => key.extend([1].iter().chain(&number.to_be_bytes())),
                 _ => row.project(&[column], &mut key),
             }
         }

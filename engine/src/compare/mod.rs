@@ -30,7 +30,7 @@ pub enum Finding<'a> {
     Difference(Difference<'a>),
     /// All of this table has been compared.
     Compared(&'a Table),
-    /// This table was created, altered or dropped with no word in the binlog. A repair copies it, or drops it.
+    /// This table was created, altered or dropped with no word in the binlog. A repair reads it again, or drops it.
     Unlogged(&'a TableName),
     /// This table cannot be compared, for this reason.
     Skipped(&'a TableName, &'a str),
@@ -96,16 +96,23 @@ pub(crate) struct Comparer<'a> {
     report: Box<dyn Fn(Finding<'_>) + Send + Sync + 'a>,
     waiting: VecDeque<Item>,
     skipped: BTreeSet<TableName>,
+    /// The tables whose changes reach it only as checked rows.
+    withheld: BTreeSet<TableName>,
 }
 
 impl<'a> Comparer<'a> {
     pub(crate) fn new(
         holdings: Holdings,
+        withheld: BTreeSet<TableName>,
         rewrite: Rewrite,
         report: impl Fn(Finding<'_>) + Send + Sync + 'a,
     ) -> Self {
-        let (waiting, skipped) = Default::default();
-        Self { holdings: Some(holdings), rewrite, report: Box::new(report), waiting, skipped }
+        let (waiting, mut skipped) = (VecDeque::new(), BTreeSet::new());
+        for (name, why) in holdings.given_up() {
+            report(Finding::Skipped(name, why));
+            skipped.insert(name.clone());
+        }
+        Self { holdings: Some(holdings), rewrite, report: Box::new(report), waiting, skipped, withheld }
     }
 
     pub(crate) fn take(&mut self, part: &Part) {
@@ -134,8 +141,12 @@ impl<'a> Comparer<'a> {
             (self.report)(Finding::Unlogged(&table.name));
             return Ok(None);
         }
+        let is_held = self.holdings.as_ref().is_some_and(|holdings| holdings.wants(&table.name));
+        if *body == Body::Postponed {
+            self.holdings.iter_mut().for_each(|holdings| holdings.release(&table.name));
+            return Ok(None);
+        }
         let Some(holdings) = self.holdings.as_mut() else { return Ok(Some(item)) };
-        let is_held = holdings.wants(&table.name);
         let (transaction, last_item) = match body {
             Body::Rows(Some(transaction), _) if is_held => (*transaction, None),
             Body::Checked(position, _) => (Transaction::new(*position, unix_seconds), None),
@@ -157,8 +168,12 @@ impl<'a> Comparer<'a> {
         let (position, report) = (transaction.end, &*self.report);
         let mut corrections = Corrections { table, position, report, changes: ChangesWriter::default() };
         match body {
-            Body::Rows(_, changes) => corrections.follow(holdings, changes)?,
-            Body::Checked(_, rows) => corrections.check(holdings, rows)?,
+            Body::Rows(_, changes) => corrections.follow(holdings, &holdings.as_kept(table, changes))?,
+            Body::Checked(_, rows) => corrections.check(
+                holdings,
+                &holdings.as_kept(table, rows),
+                self.withheld.contains(&table.name),
+            )?,
             _ => {
                 let is_done = corrections.finish(holdings, PART_BYTES)?;
                 if is_done {

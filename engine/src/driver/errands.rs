@@ -1,6 +1,6 @@
 //! Calls on the source that run beside the stream, each within a deadline.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,10 +12,11 @@ use super::Options;
 use super::feed::{Question, ddl};
 use super::freshness::Sounding;
 use super::pace::Pace;
-use crate::machine::{Input, Machine, Refusable, Request, disorder};
+use crate::kept::{Unmatched, ancestors_of};
+use crate::machine::{Input, Machine, Refusable, Request, Roster, disorder};
 use crate::run::Clock;
 use crate::source::{Catalog, Effect, Packed, Pages, Scope, Source};
-use crate::{Error, ErrorKind, Position, Result, Table, TableName};
+use crate::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 
 /// The deadline for a call that reads no table.
 pub(super) const BRIEF: Duration = Duration::from_secs(20);
@@ -49,6 +50,9 @@ pub(super) enum Reply {
     /// An input that comes with the rest of the snapshot.
     Snapshot(Input, Pages),
     SortKeys(Packed),
+    MatchKeys(Unmatched, Packed),
+    /// The catalog names parents that the source does not stream in this run, so it may have missed their DDL.
+    Unfollowed(BTreeSet<TableName>),
     /// An input that the stream has waited for.
     Step(Input),
     End(Sounding, Position),
@@ -78,6 +82,16 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
         }
     }
 
+    /// Others, which share its limit on rows.
+    pub(super) fn sibling(&self) -> Self {
+        Self { pace: self.pace.clone(), ..Self::new(self.source, self.clock, self.options) }
+    }
+
+    /// Has `input` come as the next reply.
+    pub(super) fn answer(&mut self, input: Input) {
+        self.running.push(std::future::ready(Ok(Reply::Input(input))).boxed());
+    }
+
     /// The next reply, or `None` at once if no errand is running. It may be dropped at any time.
     pub(super) async fn next(&mut self) -> Option<Result<Reply>> {
         self.running.next().await
@@ -97,9 +111,18 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 });
             }
             Request::Describe(scope) => {
-                let in_force = machine.unchecked().clone();
+                let (in_force, (tables, ancestors, _)) = (machine.unchecked().clone(), machine.rosters());
+                let (tables, ancestors) = (Arc::clone(tables), Arc::clone(ancestors));
+                // A takeover copies nothing, and a verification cannot begin again.
+                let needs_parents = !options.only_compares && !machine.is_taking_over();
                 self.start(LONG, "reading the catalog", async move {
-                    Ok(Reply::Input(Input::Catalog(describe(source, &scope, &in_force).await?)))
+                    let mut catalog = describe(source, &scope, &in_force).await?;
+                    let unfollowed = unfollowed(source, &catalog, &tables, &ancestors);
+                    if needs_parents && !unfollowed.is_empty() {
+                        return Ok(Reply::Unfollowed(unfollowed));
+                    }
+                    catalog.bridges = bridges(source, &catalog, &tables);
+                    Ok(Reply::Input(Input::Catalog(catalog)))
                 });
             }
             Request::Cut { copy, table, range, rows } => {
@@ -135,6 +158,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
         match question {
             Question::SortKeys(table, keys) => self.start(BRIEF, "fetching sort keys", async move {
                 source.sort_keys(&table, keys).await.map(Reply::SortKeys)
+            }),
+            Question::MatchKeys(asked) => self.start(BRIEF, "fetching match keys", async move {
+                let keys = source.match_keys(&asked.collation, asked.texts.clone()).await?;
+                Ok(Reply::MatchKeys(asked, keys))
             }),
             Question::Effect(table, alter) => self.start(LONG, "following an ALTER TABLE", async move {
                 let mut effect = source.interpret(&table, alter).await?;
@@ -219,6 +246,28 @@ async fn describe(source: &impl Source, scope: &Scope, in_force: &BTreeSet<Table
         }
     }
     Ok(catalog)
+}
+
+fn unfollowed(
+    source: &impl Source,
+    catalog: &Catalog,
+    tables: &Roster,
+    ancestors: &Roster,
+) -> BTreeSet<TableName> {
+    let parked =
+        BTreeSet::from_iter(tables.values().filter(|entry| entry.is_suspended).map(|entry| &entry.name));
+    let known = BTreeSet::from_iter(ancestors.values().map(|entry| &entry.name));
+    let is_followed =
+        |name: &TableName| known.contains(name) || source.captures(name) && !parked.contains(name);
+    ancestors_of(catalog.tables.iter().map(|described| &described.table), is_followed, |_| None)
+}
+
+fn bridges(source: &impl Source, catalog: &Catalog, tables: &Roster) -> Vec<Arc<Reshape>> {
+    let held = tables.values().filter(|entry| entry.is_doubted && entry.in_force().is_none());
+    let held = BTreeMap::from_iter(held.filter_map(|entry| Some((&entry.name, entry.schema()?))));
+    let bridge =
+        |new: &Arc<Table>| source.bridge(held.get(&new.name).filter(|old| !old.looks_like(new))?, new);
+    catalog.tables.iter().filter_map(|described| bridge(&described.table)).map(Arc::new).collect()
 }
 
 /// Tells the source's refusal from errors that end the run.

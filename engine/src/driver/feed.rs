@@ -1,42 +1,61 @@
 //! Turns the stream's events into the machine's inputs: decodes rows and interprets ALTERs under the schema in
-//! force, and has sort keys fetched, many at a time, for tables that are being copied.
+//! force, has the keeper add the cascades, and has sort keys fetched, many at a time, for tables that are being copied.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::recorded::RecordedMachine;
-use crate::machine::{Input, Interest, Machine, TableId};
+use crate::kept::{Keeper, Unmatched, Yield};
+use crate::machine::{Entry, Input, Interest, Machine, Stage};
 use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Scope, Source, Target};
 use crate::{Error, Position, Result, Table, TableName};
 
 enum Step<S: Source> {
     Event(LogEvent<S::Rows, S::Alter>),
-    /// Decoded, and waiting for sort keys.
-    Unsorted(TableId, Changes),
+    Rows(Box<Decoded>),
     Ready(Input),
+}
+
+struct Decoded {
+    name: Arc<TableName>,
+    changes: Changes,
+    /// Until the keeper has had them, whether they may cascade.
+    may_cascade: Option<bool>,
+    sort_keys: Option<Packed>,
+    awaits_sort_keys: bool,
 }
 
 /// What the source must answer before the feed can go on.
 pub(super) enum Question<S: Source> {
     SortKeys(Arc<Table>, Packed),
+    MatchKeys(Unmatched),
     Effect(Arc<Table>, S::Alter),
     /// The catalog of these tables, for a gap.
     Gap(Position, Box<Error>, Scope),
 }
 
 /// The events of one packet that the machine has not taken yet.
-pub(super) struct Feed<S: Source> {
+pub(super) struct Feed<'a, S: Source> {
+    pub(super) keeper: Keeper<'a>,
     steps: VecDeque<Step<S>>,
+    /// The changes that the keeper was last given, with their sort keys, if those had been fetched. It mostly gives them back whole.
+    sorted: Option<(Changes, Packed)>,
     asking: bool,
 }
 
-impl<S: Source> Feed<S> {
-    pub(super) fn new() -> Self {
-        Self { steps: VecDeque::new(), asking: false }
+impl Decoded {
+    fn new(name: Arc<TableName>, changes: Changes, may_cascade: Option<bool>) -> Box<Self> {
+        Box::new(Self { name, changes, may_cascade, sort_keys: None, awaits_sort_keys: false })
+    }
+}
+
+impl<'a, S: Source> Feed<'a, S> {
+    pub(super) fn new(keeper: Keeper<'a>) -> Self {
+        Self { keeper, steps: VecDeque::new(), sorted: None, asking: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.steps.is_empty() && !self.asking
+        self.steps.is_empty() && !self.asking && !self.keeper.is_busy()
     }
 
     pub(super) fn take_packet(&mut self, events: Packet<S>) {
@@ -49,46 +68,122 @@ impl<S: Source> Feed<S> {
         machine: &mut RecordedMachine<'_>,
         source: &S,
     ) -> Result<Option<Question<S>>> {
-        while !self.asking
-            && machine.wants_stream()
-            && let Some(step) = self.steps.pop_front()
-        {
-            let input = match step {
-                Step::Event(LogEvent::Begin(transaction)) => Input::Begin(transaction),
-                Step::Event(LogEvent::Ddl(ddl)) => Input::Ddl(ddl),
-                Step::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
-                Step::Event(LogEvent::Commit) => Input::Commit,
-                Step::Event(LogEvent::Advance(position)) => Input::Advance(position),
-                Step::Event(LogEvent::Gap(to, error)) => {
-                    return Ok(self.ask(Question::Gap(to, error, machine.gap_scope())));
+        self.keeper.give_turn();
+        let mut has_cascaded = false;
+        while !self.asking && machine.wants_stream() {
+            // One row can cascade into millions, so those wait for the sink as a packet would.
+            if has_cascaded && machine.is_backed_up() {
+                break;
+            }
+            let is_kept = matches!(self.steps.front(), Some(Step::Rows(rows)) if rows.may_cascade.is_none());
+            let question = match if is_kept { None } else { self.keeper.poll(machine)? } {
+                Some(Yield::Input(input)) => give(machine, input).map(|()| None)?,
+                Some(Yield::Ask(unmatched)) => Some(Question::MatchKeys(unmatched)),
+                Some(Yield::Rows(name, changes)) => {
+                    let mut rows = Decoded::new(name, changes, None);
+                    rows.sort_keys = self
+                        .sorted
+                        .take()
+                        .filter(|(own, _)| own.shares_with(&rows.changes))
+                        .map(|(_, keys)| keys);
+                    has_cascaded = true;
+                    self.deliver(machine, source, rows)?
                 }
-                Step::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
-                    Some(schema) => return Ok(self.ask(Question::Effect(Arc::clone(schema), alter))),
-                    None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
+                None if !is_kept && (self.keeper.is_busy() || self.keeper.needs_new_run(machine)) => break,
+                None => match self.steps.pop_front() {
+                    Some(step) => self.take(machine, source, step)?,
+                    None => break,
                 },
-                Step::Event(LogEvent::Rows(name, rows)) => match machine.interest(&name) {
-                    Interest::None => Input::Skipped(name),
-                    Interest::Unlisted => ddl((*name).clone(), Effect::CreateIfAbsent),
-                    Interest::Mention(table) => Input::Mention(table),
+            };
+            if question.is_some() {
+                self.asking = true;
+                return Ok(question);
+            }
+        }
+        // The machine may have adopted tables, and is asked for requests next.
+        self.keeper.take_stock(machine)?.map_or(Ok(()), |input| machine.handle(input)).map(|()| None)
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        machine: &mut RecordedMachine<'_>,
+        source: &S,
+        step: Step<S>,
+    ) -> Result<Option<Question<S>>> {
+        let input = match step {
+            Step::Event(LogEvent::Begin(transaction)) => Input::Begin(transaction),
+            Step::Event(LogEvent::Ddl(ddl)) => Input::Ddl(ddl),
+            Step::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
+            Step::Event(LogEvent::Commit) => Input::Commit,
+            Step::Event(LogEvent::Advance(position)) => Input::Advance(position),
+            Step::Event(LogEvent::Gap(to, error)) => {
+                return Ok(Some(Question::Gap(to, error, machine.gap_scope())));
+            }
+            Step::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
+                Some(schema) => return Ok(Some(Question::Effect(Arc::clone(schema), alter))),
+                None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
+            },
+            Step::Event(LogEvent::Rows(name, rows)) => {
+                if let Some(schema) = self.keeper.interest(&name, || source.may_cascade(&rows)) {
+                    let changes = match machine.interest(&name) {
+                        // No recording gets the rows of an ancestor.
+                        Interest::None => source.decode(schema, &rows)?,
+                        _ => machine.decode(source, schema, &rows)?,
+                    };
+                    let rows = Decoded::new(name, changes, Some(source.may_cascade(&rows)));
+                    return self.take(machine, source, Step::Rows(rows));
+                }
+                match machine.interest(&name) {
                     Interest::Rows(table, schema) => Input::Rows {
                         table,
                         changes: machine.decode(source, &schema, &rows)?,
                         sort_keys: None,
                     },
-                    Interest::RowsAndKeys(table, schema) => {
-                        self.steps.push_front(Step::Unsorted(table, machine.decode(source, &schema, &rows)?));
-                        let keys = self.gather_keys(table, &schema, source);
-                        return Ok(self.ask(Question::SortKeys(schema, keys)));
+                    Interest::RowsAndKeys(_, schema) => {
+                        let changes = machine.decode(source, &schema, &rows)?;
+                        return self.deliver(machine, source, Decoded::new(name, changes, None));
                     }
-                },
-                Step::Unsorted(..) => unreachable!("the feed is not pumped while sort keys are fetched"),
-                Step::Ready(input) => input,
-            };
-            let notice = notice(&input, machine);
-            machine.handle(input)?;
-            notice.into_iter().for_each(|notice| tracing::warn!("{notice}"));
-        }
-        Ok(None)
+                    interest => undecoded(name, &interest),
+                }
+            }
+            Step::Rows(mut rows) => {
+                let may_cascade = rows.may_cascade.take();
+                let Some(may_cascade) =
+                    may_cascade.filter(|may| self.keeper.interest(&rows.name, || *may).is_some())
+                else {
+                    return self.deliver(machine, source, rows);
+                };
+                self.sorted = rows.sort_keys.map(|keys| (rows.changes.clone(), keys));
+                self.keeper.take_rows(&rows.name, rows.changes, may_cascade);
+                return Ok(None);
+            }
+            Step::Ready(input) => input,
+        };
+        self.keeper.preview(machine, &input)?.map_or(Ok(()), |first| machine.handle(first))?;
+        give(machine, input).map(|()| None)
+    }
+
+    /// Gives the machine what it wants of changes that are decoded.
+    fn deliver(
+        &mut self,
+        machine: &mut RecordedMachine<'_>,
+        source: &S,
+        mut rows: Box<Decoded>,
+    ) -> Result<Option<Question<S>>> {
+        let input = match machine.interest(&rows.name) {
+            Interest::RowsAndKeys(_, schema) if rows.sort_keys.is_none() => {
+                rows.awaits_sort_keys = true;
+                self.steps.push_front(Step::Rows(rows));
+                return Ok(Some(Question::SortKeys(Arc::clone(&schema), self.gather_keys(&schema, source))));
+            }
+            Interest::RowsAndKeys(table, _) => {
+                Input::Rows { table, changes: rows.changes, sort_keys: rows.sort_keys }
+            }
+            Interest::Rows(table, _) => Input::Rows { table, changes: rows.changes, sort_keys: None },
+            interest => undecoded(rows.name, &interest),
+        };
+        machine.handle(input).map(|()| None)
     }
 
     /// Takes the answer to [`Question::SortKeys`].
@@ -96,16 +191,20 @@ impl<S: Source> Feed<S> {
         self.asking = false;
         let mut sort_keys = sort_keys.iter();
         for step in &mut self.steps {
-            if let Step::Unsorted(table, changes) = step {
-                let images = changes.iter().flat_map(|record| record.images());
-                let own = images.map(|_| sort_keys.next().expect("the source sorts every key")).collect();
-                *step = Step::Ready(Input::Rows {
-                    table: *table,
-                    changes: std::mem::take(changes),
-                    sort_keys: Some(own),
-                });
+            if let Step::Rows(rows) = step
+                && std::mem::take(&mut rows.awaits_sort_keys)
+            {
+                let images = rows.changes.iter().flat_map(|record| record.images());
+                rows.sort_keys =
+                    Some(images.map(|_| sort_keys.next().expect("the source sorts every key")).collect());
             }
         }
+    }
+
+    /// Takes the answer to [`Question::MatchKeys`].
+    pub(super) fn take_match_keys(&mut self, asked: Unmatched, keys: &Packed) {
+        self.asking = false;
+        self.keeper.learn(asked, keys);
     }
 
     /// Takes the answer to any other question, which is the stream's next input.
@@ -114,28 +213,25 @@ impl<S: Source> Feed<S> {
         self.steps.push_front(Step::Ready(input));
     }
 
-    fn ask(&mut self, question: Question<S>) -> Option<Question<S>> {
-        self.asking = true;
-        Some(question)
-    }
-
     /// Decodes the table's later changes in the packet too, so that one request serves them all.
-    fn gather_keys(&mut self, table: TableId, schema: &Table, source: &S) -> Packed {
+    fn gather_keys(&mut self, schema: &Table, source: &S) -> Packed {
         let mut keys = Packed::default();
         for step in &mut self.steps {
             match step {
                 Step::Event(LogEvent::Ddl(_) | LogEvent::Alter(..) | LogEvent::Gap(..)) => break,
                 Step::Event(LogEvent::Rows(name, rows)) if **name == schema.name => {
-                    match source.decode(schema, rows) {
-                        Ok(changes) => *step = Step::Unsorted(table, changes),
-                        // The error comes again in its turn, after the transactions before it.
-                        Err(_) => break,
-                    }
+                    // An error comes again in its turn, after the transactions before it.
+                    let Ok(changes) = source.decode(schema, rows) else { break };
+                    let mut rows = Decoded::new(Arc::clone(name), changes, Some(source.may_cascade(rows)));
+                    rows.awaits_sort_keys = true;
+                    *step = Step::Rows(rows);
                 }
                 _ => {}
             }
-            if let Step::Unsorted(_, changes) = step {
-                for image in changes.iter().flat_map(|record| record.images()) {
+            if let Step::Rows(rows) = step
+                && rows.awaits_sort_keys
+            {
+                for image in rows.changes.iter().flat_map(|record| record.images()) {
                     keys.push_with(|out| image.project(&schema.key.columns, out));
                 }
             }
@@ -148,15 +244,45 @@ pub(super) fn ddl(name: TableName, effect: Effect) -> Input {
     Input::Ddl(Ddl { target: Target::Table(name), effect })
 }
 
+/// The input for changes whose rows the machine does not want.
+fn undecoded(name: Arc<TableName>, interest: &Interest) -> Input {
+    match *interest {
+        Interest::Unlisted => ddl((*name).clone(), Effect::CreateIfAbsent),
+        Interest::Mention(table) => Input::Mention(table),
+        _ => Input::Skipped(name),
+    }
+}
+
+#[inline]
+fn give(machine: &mut RecordedMachine<'_>, input: Input) -> Result<()> {
+    let notice = notice(&input, machine);
+    machine.handle(input).map(|()| notice.into_iter().for_each(|notice| tracing::warn!("{notice}")))
+}
+
 /// What a person should hear of, since it has tables read again.
 fn notice(input: &Input, machine: &Machine) -> Option<String> {
-    if let Input::Gap { error, .. } = input {
-        return Some(format!("reading every table again: {}", error.cause()));
-    }
-    let Input::Ddl(Ddl { target, effect: Effect::Replace(reason) }) = input else { return None };
-    match target {
-        Target::Table(name) => machine.schema(name).map(|_| format!("copying {name} again: {reason}")),
-        Target::Database(database) => Some(format!("copying the tables of {database} again: {reason}")),
-        Target::All => Some(format!("copying every table again: {reason}")),
-    }
+    let entries = || machine.view().tables.values();
+    let (target, reason, is_doubt) = match input {
+        Input::Gap { error, .. } => return Some(format!("reading every table again: {}", error.cause())),
+        Input::Missed(id) => {
+            let entry = machine
+                .view()
+                .tables
+                .get(id)
+                .filter(|entry| entry.stage == Stage::Live && !entry.is_withheld)?;
+            return Some(format!("reading {} again: a cascade into it could not be worked out", entry.name));
+        }
+        Input::Ddl(Ddl { target, effect: Effect::Replace(reason) }) => (target, reason, false),
+        Input::Ddl(Ddl { target, effect: Effect::Doubt(reason) }) => (target, reason, true),
+        _ => return None,
+    };
+    // Unlogged writes come by the thousand, and only the first is news.
+    let is_news = |entry: &Arc<Entry>| {
+        target.covers(&entry.name) && entry.in_force().is_some() && !(is_doubt && entry.is_unsettled)
+    };
+    entries().any(is_news).then(|| match target {
+        Target::Table(name) => format!("reading {name} again: {reason}"),
+        Target::Database(database) => format!("reading the tables of {database} again: {reason}"),
+        Target::All => format!("reading every table again: {reason}"),
+    })
 }

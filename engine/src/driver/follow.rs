@@ -13,17 +13,21 @@ use super::feed::Feed;
 use super::freshness::Freshness;
 use super::recorded::RecordedMachine;
 use super::shared::Shared;
+use crate::kept::{Keeper, Wishes};
 use crate::machine::{Input, Output, Progress};
 use crate::run::Clock;
 use crate::source::Source;
-use crate::{Error, ErrorKind, Position, Result, Run};
+use crate::{BatchId, Error, ErrorKind, Position, Result, Run};
 
 const TICK: Duration = Duration::from_secs(1);
+/// How long the keeper waits between pieces of its own work, if nothing else happens.
+const KEEPER_PAUSE: Duration = Duration::from_millis(1);
 /// A stream that brings nothing for this many ticks, not even a heartbeat, is taken for dead.
 const SILENT_TICKS_MAX: u32 = 20;
 
 pub(super) struct Follower<'a, S: Source, C> {
     machine: RecordedMachine<'a>,
+    feed: Feed<'a, S>,
     source: &'a S,
     clock: &'a C,
     options: &'a Options,
@@ -31,6 +35,8 @@ pub(super) struct Follower<'a, S: Source, C> {
     run: &'a Run,
     outputs: Sender<Output>,
     confirmations: UnboundedReceiver<Confirmation>,
+    /// The kept rows that the last amendment named.
+    amended: Option<BatchId>,
     freshness: Freshness,
     /// The low mark that fell short at the last tick, and for how many ticks it has.
     unproved: (Option<Position>, u32),
@@ -39,7 +45,7 @@ pub(super) struct Follower<'a, S: Source, C> {
 impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     #[expect(clippy::too_many_arguments, reason = "it is made in one place, from the parts of a run")]
     pub(super) fn new(
-        machine: RecordedMachine<'a>,
+        (machine, keeper): (RecordedMachine<'a>, Keeper<'a>),
         source: &'a S,
         clock: &'a C,
         options: &'a Options,
@@ -51,6 +57,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         shared.begin_run(run, machine.progress());
         Self {
             machine,
+            feed: Feed::new(keeper),
+            amended: None,
             source,
             clock,
             options,
@@ -64,26 +72,30 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     /// Follows the source until a stop, an error or the machine's end, and then sees the whole transactions so far committed.
-    pub(super) async fn run(mut self) -> Result<()> {
-        let outcome = self.follow().await;
+    pub(super) async fn run(mut self, wishes: &mut Wishes) -> Result<()> {
+        let outcome = self.follow(wishes).await;
+        self.feed.keeper.pass_on(wishes);
         self.drain().await?;
         outcome
     }
 
-    async fn follow(&mut self) -> Result<()> {
+    async fn follow(&mut self, wishes: &mut Wishes) -> Result<()> {
         let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
         let mut stream = source.stream(self.machine.cursor().clone());
         let mut errands = Errands::new(source, clock, self.options);
-        let mut feed = Feed::new();
+        let mut fills = errands.sibling();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
-        while !shared.is_stop_asked() && !self.machine.is_spent() {
-            // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
-            errands.pages.take_if(|_| self.machine.scanned().is_none());
-            self.machine
-                .poll_requests()
-                .into_iter()
-                .for_each(|request| errands.request(request, &self.machine));
+        loop {
+            let question = self.feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?;
+            if shared.is_stop_asked()
+                || self.machine.is_spent()
+                || self.feed.keeper.needs_new_run(&self.machine)
+            {
+                return Ok(());
+            }
+            question.into_iter().for_each(|question| errands.ask(question));
+            self.request(&mut errands, &mut fills)?;
             if let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock) {
                 errands.end(sounding);
             }
@@ -92,13 +104,14 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
             // This is the back-pressure: a slow sink leaves output unpolled, and then the stream is not read.
             let has_output = self.machine.has_output();
-            let listening = !has_output && feed.is_empty() && self.machine.wants_stream();
+            let listening = !has_output && self.feed.is_empty() && self.machine.wants_stream();
             tokio::select! {
                 biased;
                 () = shared.asked() => {}
                 () = &mut tick => {
                     tick.set(clock.sleep(TICK));
                     self.machine.handle(Input::Tick)?;
+                    self.feed.keeper.tick();
                     self.freshness.tick();
                     self.note_unproved();
                     silent_ticks += u32::from(listening);
@@ -108,28 +121,54 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     }
                 }
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
-                Ok(permit) = outputs.reserve(), if has_output => self.send(permit),
+                Ok(permit) = outputs.reserve(), if has_output => self.send(permit)?,
                 Some(reply) = errands.next() => match reply? {
                     Reply::Input(input) => self.machine.handle(input)?,
                     Reply::Snapshot(input, pages) => {
                         errands.pages = Some(pages);
                         self.machine.handle(input)?;
                     }
-                    Reply::SortKeys(sort_keys) => feed.take_sort_keys(&sort_keys),
-                    Reply::Step(input) => feed.take_step(input),
+                    Reply::SortKeys(sort_keys) => self.feed.take_sort_keys(&sort_keys),
+                    Reply::MatchKeys(asked, keys) => self.feed.take_match_keys(asked, &keys),
+                    Reply::Step(input) => self.feed.take_step(input),
                     Reply::End(sounding, end) => self.freshness.take_end(sounding, end),
+                    Reply::Unfollowed(names) => {
+                        wishes.ancestors.extend(names);
+                        return Ok(());
+                    }
+                },
+                Some(reply) = fills.next() => match reply? {
+                    Reply::Input(input) => self.feed.keeper.take_answer(input)?,
+                    Reply::Snapshot(input, pages) => {
+                        fills.pages = Some(pages);
+                        self.feed.keeper.take_answer(input)?;
+                    }
+                    _ => unreachable!("a fill only proves and reads"),
                 },
                 packet = stream.next(), if listening => {
                     let ended = || Error::new(ErrorKind::Outage, "the source ended the binlog stream");
-                    feed.take_packet(packet.ok_or_else(ended)??);
+                    self.feed.take_packet(packet.ok_or_else(ended)??);
                     silent_ticks = 0;
                 }
+                () = async { clock.sleep(KEEPER_PAUSE).await }, if self.feed.keeper.wants_turn() => {}
             }
-            if let Some(question) =
-                feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?
-            {
-                errands.ask(question);
+        }
+    }
+
+    /// Starts what the machine and the keeper ask of the source.
+    fn request(&mut self, errands: &mut Errands<'a, S, C>, fills: &mut Errands<'a, S, C>) -> Result<()> {
+        let keeper = &mut self.feed.keeper;
+        // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
+        errands.pages.take_if(|_| self.machine.scanned().is_none());
+        fills.pages.take_if(|_| !keeper.needs_snapshot());
+        for request in self.machine.poll_requests() {
+            match keeper.answer(&self.machine, &request)? {
+                Some(input) => errands.answer(input),
+                None => errands.request(request, &self.machine),
             }
+        }
+        while let Some(request) = keeper.poll_request(&self.machine) {
+            fills.request(request, &self.machine);
         }
         Ok(())
     }
@@ -146,7 +185,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             tokio::select! {
                 biased;
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
-                Ok(permit) = outputs.reserve(), if has_output => self.send(permit),
+                Ok(permit) = outputs.reserve(), if has_output => self.send(permit)?,
             }
         }
     }
@@ -164,12 +203,22 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         }
     }
 
-    fn send(&mut self, permit: Permit<'_, Output>) {
-        permit.send(self.machine.poll_output().expect("the machine has output"));
+    fn send(&mut self, permit: Permit<'_, Output>) -> Result<()> {
+        let (output, keeper) =
+            (self.machine.poll_output().expect("the machine has output"), &mut self.feed.keeper);
+        if let Output::Seal { checkpoint, .. } | Output::Amend(checkpoint) = &output {
+            keeper.sync(checkpoint.progress.kept)?;
+        }
+        if let Output::Amend(checkpoint) = &output {
+            keeper.forget_before(std::mem::replace(&mut self.amended, checkpoint.progress.kept))?;
+        }
+        permit.send(output);
+        Ok(())
     }
 
     fn confirm(&mut self, Confirmation { checkpoint, changes }: &Confirmation) -> Result<()> {
         self.shared.count_batch(*changes);
+        self.feed.keeper.forget_before(checkpoint.progress.kept)?;
         self.publish(checkpoint.progress.clone());
         self.machine.handle(Input::Confirmed(checkpoint.batch.number))?;
         // A request counts as carried out once the store has this news, so that does not wait for the next tick.

@@ -28,11 +28,15 @@ impl Handle {
 
     /// Waits until the table named `database.table` is [`Readiness::Live`].
     ///
-    /// Fails if the job has ended or ends first, does not capture that table, or has it parked.
+    /// Fails if the job has ended or ends first, does not capture that table, has it parked, or has left it out.
     pub async fn live(&self, table: &str) -> Result<()> {
         self.wait_for(|state| match state.readiness(table, self.0.now()) {
             Some(Readiness::Suspended) if !state.is_resync_pending() => {
                 Some(Err(Error::new(ErrorKind::Config, format!("{table} is parked until it is resynced"))))
+            }
+            Some(Readiness::Waiting) => {
+                let entry = state.progress.tables.values().find(|entry| entry.name == table)?;
+                entry.refusal.clone().map(Err)
             }
             Some(readiness) => (readiness == Readiness::Live).then_some(Ok(())),
             None if !state.progress.surveyed => None,
@@ -43,7 +47,7 @@ impl Handle {
         .await
     }
 
-    /// Waits until every table is copied or parked, and the sink has committed all that the source logged before this
+    /// Waits until every table is copied, parked or left out, and the sink has committed all that the source logged before this
     /// call. So a caller that has just written to the source then reads its own write in the sink.
     ///
     /// Fails if the job ends first. It waits through outages, so put a timeout around it where that matters.

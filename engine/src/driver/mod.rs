@@ -2,6 +2,7 @@
 //!
 //! There is one way to recover. Any outage ends the run, and the next run starts as if after a crash.
 
+mod ancestors;
 mod commit;
 mod errands;
 mod feed;
@@ -36,10 +37,11 @@ use self::handle::Ending;
 use self::recorded::{RecordedMachine, RecordedSink};
 use self::recover::{Owner, Recovered};
 use self::shared::Shared;
+use crate::kept::{Keeper, Wishes};
 use crate::machine::{Limits, Machine};
 use crate::run::{Clock, Listener, Recorder, Step, TableFilter};
 use crate::source::Source;
-use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store};
+use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store, TableName};
 
 /// How many outputs may wait for the store, and as many again for the sink.
 const QUEUE_LENGTH: usize = 8;
@@ -103,7 +105,16 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
     let (handle, ending) = (Handle(Arc::clone(&shared)), Ending(Arc::clone(&shared)));
     let sink = RecordedSink::new(sink, Arc::clone(&shared));
     let source = Arc::new(source);
-    let mut job = Job { owner: Owner::new(clock.random()), source, store, sink, clock, options, shared };
+    let mut job = Job {
+        owner: Owner::new(clock.random()),
+        source,
+        store,
+        sink,
+        clock,
+        options,
+        shared,
+        wishes: Wishes::default(),
+    };
     (handle, async move {
         let outcome = Box::pin(job.run_with_retries()).await;
         let closed = job.sink.close().await;
@@ -121,6 +132,7 @@ struct Job<So, St, Si, C> {
     options: Options,
     shared: Arc<Shared>,
     owner: Owner,
+    wishes: Wishes,
 }
 
 impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
@@ -156,9 +168,9 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         }
     }
 
-    /// One run: from recovery until a stop, an error, a gap in the log, or the end of a takeover's first step.
+    /// One run: from recovery until a stop, an error, or a need that only a new run can meet.
     async fn run(&mut self) -> Result<()> {
-        let Self { source, store, sink, clock, options, shared, owner } = self;
+        let Self { source, store, sink, clock, options, shared, owner, wishes } = self;
         if !shared.is_resync_pending() {
             (options.resync, options.park, options.repair) = Default::default();
         }
@@ -167,27 +179,33 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let Recovered { run, start, journal } = tokio::select! {
             biased;
             () = shared.stop_asked() => return Ok(()),
-            recovered = recover::recover(source, store, sink, &**clock, shared, owner, options) => recovered?,
+            recovered = recover::recover(source, store, sink, &**clock, shared, (owner, &wishes.ancestors), options) => recovered?,
         };
         let limits = options.limits_for(&info);
         shared.record(Step::Begin(&start, limits, &info));
         shared.set_repair_waits(start.takeover && options.repair.is_some());
-        let machine = Machine::new(start, limits);
+        let doubted = start.doubted.clone();
+        let mut machine = RecordedMachine::new(Machine::new(start, limits), shared);
+        let captures = |name: &TableName| source.captures(name);
+        let match_key =
+            |collation: &str, text: &str, out: &mut Vec<u8>| source.match_key(collation, text, out);
+        let mut keeper = Keeper::new(&captures, &match_key, wishes, limits, options.only_compares);
+        keeper.open(&machine, &doubted, || store.kept())?;
+        let ports = (&**source, &mut *store, &mut *sink, &**clock);
         let comparer = tokio::select! {
             biased;
             () = shared.stop_asked() => return Ok(()),
-            comparer = repair::comparer(&machine, (store, sink), &run, options, shared) => comparer?,
+            comparer = repair::read_back((&mut machine, &mut keeper), ports, &run, options, shared) => comparer?,
         };
         let saver = Saver { journal, saves_parts: info.guarantee == Guarantee::Convergent, comparer, shared };
         let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
-        let machine = RecordedMachine::new(machine, shared);
         let follower =
-            Follower::new(machine, &**source, &**clock, options, shared, &run, to_save, confirming);
+            Follower::new((machine, keeper), &**source, &**clock, options, shared, &run, to_save, confirming);
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
-            async { Ok::<_, Error>(follower.run().await) },
+            async { Ok::<_, Error>(follower.run(wishes).await) },
             saver.run(store, &**clock, saving, to_deliver),
             commit::deliver(sink, &**clock, delivering, to_confirm),
         )?;

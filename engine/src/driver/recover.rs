@@ -1,5 +1,6 @@
 //! Begins a run: fences the older ones, asks the sink what it holds, and finds the checkpoint that goes with it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::errands::{BRIEF, within};
@@ -10,7 +11,9 @@ use super::{Options, Resync, park, resume, roster};
 use crate::machine::{Progress, Start};
 use crate::run::{Clock, TableFilter};
 use crate::source::Source;
-use crate::{BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite};
+use crate::{
+    BatchId, Commit, Error, ErrorKind, Guarantee, Result, Run, Sink, SinkInfo, Store, StoreWrite, TableName,
+};
 
 /// Tells this process from others on the same store, so that one that was replaced does not take the job back
 /// when it reconnects. Safety does not rest on this, but on epochs.
@@ -38,7 +41,7 @@ pub(super) async fn recover(
     sink: &mut impl Sink,
     clock: &impl Clock,
     shared: &Shared,
-    owner: &mut Owner,
+    (owner, ancestors): (&mut Owner, &BTreeSet<TableName>),
     options: &Options,
 ) -> Result<Recovered> {
     let origin = within(clock, BRIEF, "connecting to the source", source.connect()).await?;
@@ -120,7 +123,7 @@ pub(super) async fn recover(
         &**source,
         clock,
         (&run, origin),
-        (current.as_deref(), history.as_ref()),
+        (current.as_deref(), history.as_ref(), ancestors),
         parking,
         info,
         options,

@@ -1,23 +1,30 @@
 //! Decides which tables a run doubts, and reads back what the sink holds of them.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use super::Options;
+use super::errands::{BRIEF, within};
+use super::recorded::RecordedMachine;
 use super::shared::Shared;
 use crate::compare::Comparer;
-use crate::machine::{Entry, Machine, Progress, TableId};
-use crate::run::Step;
-use crate::{Error, ErrorKind, Finding, Holdings, ReadBack, Result, Run, Sink, SinkInfo, Store};
+use crate::kept::Keeper;
+use crate::machine::{Entry, Input, Progress, TableId};
+use crate::run::{Clock, Step};
+use crate::source::Source;
+use crate::{Error, ErrorKind, Finding, Holdings, ReadBack, Result, Run, Sink, SinkInfo, Store, TableName};
 
 /// Which tables to compare with the source, and to correct where they differ. The sink must be able to
 /// [read back](Sink::read_back).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Repair {
-    /// Every table that is wholly copied. One that was altered with no word in the binlog is copied again.
+    /// Every table that is wholly copied. One that was altered with no word in the binlog gets its new shape.
     All,
     /// The tables with these names, each as `database.table`.
     Tables(Vec<String>),
     /// Every table, from the end of the binlog of whichever server the job now reaches. This is the gentle way on where
-    /// the job has lost its place. A table that cannot be compared, or whose shape has changed, is copied again.
+    /// the job has lost its place. A table that cannot be compared, or whose key has changed, is copied again.
     AllFromEnd,
 }
 
@@ -40,7 +47,10 @@ pub(super) fn choose(
     };
     let (mut doubted, mut skipped) = (Vec::new(), Vec::new());
     for (&id, entry) in progress.tables.iter().filter(|(_, entry)| is_asked(entry) && !entry.is_removed) {
-        let Some(why) = entry.why_incomparable(sink.read_back) else {
+        let is_reread = options.only_compares && entry.is_withheld;
+        let Some(why) =
+            entry.why_incomparable(sink.read_back).or(is_reread.then_some("it is being read again"))
+        else {
             doubted.push(id);
             continue;
         };
@@ -50,25 +60,50 @@ pub(super) fn choose(
     Ok((doubted, skipped))
 }
 
-/// A comparer for the machine's doubted tables, if it has any. Call it before the sink is written to.
-pub(super) async fn comparer<'a>(
-    machine: &Machine,
-    (store, sink): (&mut impl Store, &mut impl Sink),
+/// Reads back what the sink holds of the tables that the run compares, and of those that the keeper lacks. Returns a comparer, if
+/// there is anything to compare. Call it before the sink is written to.
+pub(super) async fn read_back<'a>(
+    (machine, keeper): (&mut RecordedMachine<'_>, &mut Keeper<'_>),
+    (source, store, sink, clock): (&impl Source, &mut impl Store, &mut impl Sink, &impl Clock),
     run: &'a Run,
     options: &'a Options,
     shared: &'a Shared,
 ) -> Result<Option<Comparer<'a>>> {
-    let doubted = machine.view().tables.values().filter(|entry| entry.is_doubted);
-    let tables = Vec::from_iter(doubted.filter_map(|entry| entry.schema().cloned()));
-    if tables.is_empty() {
+    let (tables, restored) = (Arc::clone(machine.view().tables), keeper.restorable(machine));
+    let compared = BTreeMap::from_iter(machine.compared().map(|id| (&tables[&id].name, (id, &tables[&id]))));
+    let only_restored = Vec::from_iter(restored.iter().filter(|table| !compared.contains_key(&table.name)));
+    if compared.is_empty() && restored.is_empty() {
         return Ok(None);
     }
-    tracing::info!("reading back what the sink holds, to compare it with the source");
-    let holdings = sink.read_back(Holdings::new(store.scratch()?, tables)).await?;
-    Ok(Some(Comparer::new(holdings, sink.info().rewrite, move |finding| {
-        if let Finding::Difference(difference) = finding {
-            shared.record(Step::Difference(difference));
+    let purpose = if compared.is_empty() { "follow cascades" } else { "compare it with the source" };
+    tracing::info!("reading back what the sink holds, to {purpose}");
+    let wanted =
+        compared.values().filter_map(|(_, entry)| entry.schema()).chain(only_restored.iter().copied());
+    let holdings = Holdings::new(store.scratch()?, Vec::from_iter(wanted.cloned()));
+    let mut holdings = sink.read_back(holdings).await?;
+    for table in &restored {
+        let (is_held, mut from) = (holdings.wants(&table.name), Vec::new());
+        keeper.begin_restoring(&table.name, is_held)?;
+        while let Some(rows) =
+            is_held.then(|| holdings.list(table, &mut from)).transpose()?.filter(|rows| !rows.is_empty())
+        {
+            while let Some(asked) = keeper.restore(&table.name, &rows)? {
+                let keys = source.match_keys(&asked.collation, asked.texts.clone());
+                let keys = within(clock, BRIEF, "fetching match keys", keys).await?;
+                keeper.learn(asked, &keys);
+            }
         }
-        options.listener.iter().for_each(|listener| listener.0(run, finding));
-    })))
+    }
+    only_restored.iter().for_each(|table| holdings.release(&table.name));
+    holdings.given_up().keys().try_for_each(|name| machine.handle(Input::Unreadable(compared[name].0)))?;
+    let withheld =
+        compared.iter().filter(|(_, (_, entry))| entry.is_withheld).map(|(name, _)| TableName::clone(name));
+    Ok((!compared.is_empty()).then(|| {
+        Comparer::new(holdings, withheld.collect(), sink.info().rewrite, move |finding| {
+            if let Finding::Difference(difference) = finding {
+                shared.record(Step::Difference(difference));
+            }
+            options.listener.iter().for_each(|listener| listener.0(run, finding));
+        })
+    }))
 }

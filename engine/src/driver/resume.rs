@@ -1,12 +1,13 @@
 //! Decides where a run begins, given what the sink holds and what has changed since: the server, the patterns, or a
 //! wish to have tables copied again, parked or repaired.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::errands::{BRIEF, LONG, within};
 use super::park::Waiver;
-use super::{Options, Repair, repair};
-use crate::machine::{Checkpoint, Entry, Progress, Stage, Start, TableId};
+use super::{Options, Repair, ancestors, repair};
+use crate::machine::{Checkpoint, Entry, Progress, Start, TableId};
 use crate::run::Clock;
 use crate::source::{Cursor, Origin, Source};
 use crate::{Error, ErrorKind, Result, Run, SinkInfo, TableName};
@@ -26,7 +27,7 @@ pub(super) async fn start(
     source: &impl Source,
     clock: &impl Clock,
     (run, origin): (&Run, Origin),
-    (current, history): (Option<&Checkpoint>, Option<&Progress>),
+    (current, history, wished): (Option<&Checkpoint>, Option<&Progress>, &BTreeSet<TableName>),
     (mut parked, waived): (Vec<TableName>, Vec<Waiver>),
     sink: SinkInfo,
     options: &Options,
@@ -102,18 +103,21 @@ pub(super) async fn start(
         to_park.into_iter().map(|waiver| waiver.table).filter(|name| held.is_some() && !is_resynced(name)),
     );
     parked.retain(|name| source.captures(name));
-    let preparing = async {
-        let is_kept = |id: &TableId| {
-            !has_leapt
-                && [&dropped, &removed].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err())
-        };
-        let kept = old.tables.iter().filter(|(id, entry)| is_kept(id) && !parked.contains(&entry.name));
-        for (_, entry) in kept.filter(|(_, entry)| entry.stage != Stage::Unread) {
-            source.prepare(entry.schema().expect("a table that was read has a schema")).await?;
-        }
-        Ok(())
+    let is_kept = |id: &TableId, entry: &Entry| {
+        !has_leapt
+            && [&dropped, &removed].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err())
+            && !parked.contains(&entry.name)
     };
-    within(clock, LONG, "preparing the tables", preparing).await?;
+    let is_parked = |id: &TableId, entry: &Entry| {
+        entry.is_suspended && resynced.as_ref().is_none_or(|ids| ids.binary_search(id).is_err())
+    };
+    let undelivered =
+        old.tables.iter().filter(|(id, entry)| is_parked(id, entry)).map(|(_, entry)| &entry.name);
+    let undelivered = BTreeSet::from_iter(undelivered.chain(&parked).cloned());
+    let (mut old, is_delivered) =
+        (old.clone(), |name: &TableName| source.captures(name) && !undelivered.contains(name));
+    let preparing = ancestors::prepare(source, &mut old, afresh, is_kept, is_delivered, wished);
+    let reread = within(clock, LONG, "preparing the tables", preparing).await?;
 
     let is_listed = |name: &String| old.tables.values().any(|entry| entry.name == **name);
     let names_another =
@@ -129,6 +133,7 @@ pub(super) async fn start(
         resynced,
         parked,
         doubted,
+        reread,
         has_leapt,
         only_compares,
         takeover,

@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::mask::{self, Mask};
 use super::tables::Tables;
-use super::{Machine, Stage, TableId};
+use super::{Machine, Stage, TableId, is_ancestor};
 use crate::model::batch::Body;
 use crate::source::{Catalog, Scope, Target};
-use crate::{Position, Result, TableName};
+use crate::{Position, Result, Table, TableName};
+
+const RETRY_TICKS: u32 = 60;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct CatalogRead {
@@ -31,12 +33,14 @@ pub(super) struct CatalogRead {
     checking: BTreeSet<TableName>,
     /// Whether a table that the search finds, and that is not listed, can only have been made with no word in the binlog.
     lists_all: bool,
+    #[serde(default)]
+    retry_ticks: u32,
 }
 
 impl CatalogRead {
     pub(super) fn new(floor: Position, surveyed: bool) -> Self {
         let (recent, sighted, reading, unchecked, checking, lists_all) = Default::default();
-        Self { floor, surveyed, recent, sighted, reading, unchecked, checking, lists_all }
+        Self { floor, surveyed, recent, sighted, reading, unchecked, checking, lists_all, retry_ticks: 0 }
     }
 
     /// Has these tables' schemas checked, and the catalog searched for others.
@@ -92,6 +96,19 @@ impl CatalogRead {
         }
     }
 
+    /// Spoils the read of a table if DDL on a parent may have changed its foreign keys.
+    fn disturb_child(&mut self, table: &Table) {
+        let is_on_parent = |target: &Target| table.foreign_keys.iter().any(|key| target.covers(&key.parent));
+        let last = self.recent.iter().filter(|(target, _)| is_on_parent(target)).map(|(_, end)| *end).max();
+        self.recent.extend(last.map(|end| (Target::Table(table.name.clone()), end)));
+    }
+
+    /// Whether it is time to try the tables again that are left out: a privilege or a setting changes with no DDL.
+    fn is_retry_due(&mut self) -> bool {
+        self.retry_ticks = (self.retry_ticks + 1) % RETRY_TICKS;
+        self.retry_ticks == 0
+    }
+
     /// Takes note that the table has rows in the transaction that ends at `end`.
     pub(super) fn sight(&mut self, name: Arc<TableName>, end: Position) {
         if end > self.floor {
@@ -128,15 +145,52 @@ impl CatalogRead {
 }
 
 impl Machine {
+    /// The tables that are left out.
+    pub(super) fn left_out(&self) -> Vec<TableId> {
+        let entries = self.tables.roster().iter().chain(self.tables.ancestors().iter());
+        entries.filter(|(_, entry)| entry.refusal.is_some()).map(|(&id, _)| id).collect()
+    }
+
+    pub(super) fn retry_left_out(&mut self) {
+        let ids = self.left_out();
+        if !ids.is_empty() && self.catalog.is_done(&self.tables) && self.catalog.is_retry_due() {
+            // DDL is not noted while the catalog is not needed.
+            self.catalog.floor = self.horizon();
+            ids.into_iter().for_each(|id| self.tables.retry(id));
+        }
+    }
+
+    /// Takes note of rows that were not decoded.
+    pub(super) fn skip(&mut self, name: Arc<TableName>) {
+        let id = self.tables.find(&name);
+        if let Some(id) = id.filter(|&id| is_ancestor(id) && self.tables.entry(id).is_removed) {
+            self.keep_boundary();
+            self.forget_ancestor(id, false);
+        } else if id.is_some_and(|id| self.tables.entry(id).refusal.is_some()) {
+            return;
+        }
+        self.catalog.sight(name, self.transaction().end);
+    }
+
     /// Adopts the catalog once the stream has passed its high mark.
     pub(super) fn adopt_catalog(&mut self) -> Result<()> {
         let position = self.cursor.position;
-        let Some((scope, Catalog { tables, refused, .. })) = self.catalog.take_settled(position) else {
+        let Some((scope, Catalog { tables, refused, bridges, .. })) = self.catalog.take_settled(position)
+        else {
             return Ok(());
         };
-        if let Some((_, error)) = refused.iter().find(|(name, _)| self.catalog.is_calm(name)) {
+        // A new job refuses a table. So does any job whose sink has it, since its readers would be left with stale rows.
+        let is_had =
+            |name| self.tables.find(name).is_some_and(|id| self.tables.entry(id).described.is_some());
+        let is_fatal = |name| {
+            !self.tables.find(name).is_some_and(is_ancestor) && (is_had(name) || !self.outbox.has_begun())
+        };
+        if let Some((_, error)) =
+            refused.iter().find(|(name, _)| self.catalog.is_calm(name) && is_fatal(name))
+        {
             return Err(error.clone());
         }
+        tables.iter().for_each(|described| self.catalog.disturb_child(&described.table));
         let mut checked = BTreeSet::new();
         for described in tables {
             let name = &described.table.name;
@@ -150,12 +204,14 @@ impl Machine {
                 continue;
             }
             assert_eq!(self.tables.entry(id).stage, Stage::Unread, "a schema in force is not read again");
-            if is_calm && !self.adopt_doubted(id, &described) {
+            if is_calm && is_ancestor(id) {
+                self.adopt_ancestor(id, described);
+            } else if is_calm && !self.adopt_doubted(id, &described, &bridges) {
                 // Its row changes up to here were skipped undecoded.
                 self.copies.enqueue(id, &described.table, position);
                 self.tables.change(id, |entry| {
                     entry.previous = entry.described.replace(described).map(|old| old.table);
-                    entry.stage = Stage::Uncopied;
+                    (entry.stage, entry.refusal) = (Stage::Uncopied, None);
                 });
                 if is_unlogged {
                     self.emit(id, Body::Unlogged);
@@ -165,9 +221,14 @@ impl Machine {
                 }
             }
         }
-        // One that was asked for by name is listed already, unless it has been dropped since.
-        for (name, _) in refused.iter().filter(|_| matches!(scope, Scope::AllBut(_))) {
-            self.tables.list(name);
+        for (name, error) in refused {
+            if self.catalog.is_calm(&name) {
+                let id = self.tables.list(&name);
+                self.tables.change(id, |entry| entry.refusal = Some(error));
+            } else if matches!(scope, Scope::AllBut(_)) {
+                // One that was asked for by name is listed already, unless it has been dropped since.
+                self.tables.list(&name);
+            }
         }
         // A table whose CREATE was not logged may be newer than the read, and only its rows tell of it.
         let sighted;
@@ -182,13 +243,19 @@ impl Machine {
         let wanted = self.tables.unread().union(&self.catalog.unchecked);
         let absent = wanted.filter(|name| scope.contains(name) && self.catalog.is_calm(name));
         // A search also misses a table that the account can no longer see. So one that the sink has is asked for by name.
-        let is_gone =
-            |id: &TableId| matches!(scope, Scope::Only(_)) || self.tables.entry(*id).described.is_none();
+        let is_gone = |id: &TableId| {
+            let entry = self.tables.entry(*id);
+            matches!(scope, Scope::Only(_)) || entry.described.is_none() && !is_ancestor(*id)
+        };
         for id in absent
             .filter_map(|name| self.tables.find(name))
             .filter(|id| !checked.contains(id) && is_gone(id))
             .collect::<Vec<_>>()
         {
+            if is_ancestor(id) {
+                self.forget_ancestor(id, true);
+                continue;
+            }
             if self.tables.entry(id).stage == Stage::Live {
                 self.emit(id, Body::Unlogged);
             }

@@ -48,6 +48,12 @@ pub struct Progress {
     pub copying: BTreeMap<TableId, Copied>,
     /// How many rows have been copied, over all tables.
     pub copied_rows: u64,
+    /// The tables that are not delivered, and are followed only because their changes may cascade into ones that are.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ancestors: Roster,
+    /// Names the state of the job's [kept rows](crate::KeptStore) at the boundary, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<BatchId>,
 }
 
 impl Progress {
@@ -83,13 +89,20 @@ pub struct Entry {
     /// Whether the sink holds rows of it that may be wrong, and have yet to be compared with the source's.
     #[serde(default)]
     pub is_doubted: bool,
+    /// Whether it is doubted, and the sink gets none of its changes to a range until that has been compared.
+    #[serde(default)]
+    pub is_withheld: bool,
+    /// Whether it is doubted for a write that was logged without its rows. More may follow, so its comparison waits.
+    #[serde(default)]
+    pub is_unsettled: bool,
     /// Whether it was taken over with no copy, so that the sink has not been given all of its rows.
     #[serde(default)]
     pub is_inherited: bool,
     /// Whether it has been parked, and so stays [`Stage::Unread`] until it is resynced, even through a DROP.
     #[serde(default)]
     pub is_suspended: bool,
-    /// Whether the patterns have ceased to match it. It stays [`Stage::Unread`], and the sink keeps its rows.
+    /// Whether the patterns have ceased to match it. It stays [`Stage::Unread`], and the sink keeps its rows. For an
+    /// [ancestor](Progress::ancestors), whether it does not exist.
     #[serde(default)]
     pub is_removed: bool,
     /// Why it is left out, if it is: the source cannot follow it, and the sink has never had it.
@@ -100,16 +113,17 @@ pub struct Entry {
 impl Entry {
     /// A table of which only the name is known.
     pub fn new(name: TableName) -> Self {
-        let (described, previous, is_doubted, is_inherited, is_suspended, is_removed) = Default::default();
         Self {
             name,
-            described,
-            previous,
+            described: None,
+            previous: None,
             stage: Stage::Unread,
-            is_doubted,
-            is_inherited,
-            is_suspended,
-            is_removed,
+            is_doubted: false,
+            is_withheld: false,
+            is_unsettled: false,
+            is_inherited: false,
+            is_suspended: false,
+            is_removed: false,
             refusal: None,
         }
     }
@@ -119,14 +133,23 @@ impl Entry {
         self.described.as_ref().map(|described| &described.table)
     }
 
+    /// Its schema, if that is in force.
+    pub fn in_force(&self) -> Option<&Arc<Table>> {
+        self.schema().filter(|_| self.stage != Stage::Unread)
+    }
+
+    pub(crate) fn end_doubt(&mut self) {
+        (self.is_doubted, self.is_withheld, self.is_unsettled) = (false, false, false);
+    }
+
     /// The last schema that the sink was given.
     pub fn sink_schema(&self) -> Option<&Arc<Table>> {
         self.previous.as_ref().or(self.schema())
     }
 
-    /// Whether it is not read until a person says so.
+    /// Whether it is not read until a person does something about it.
     pub fn is_at_rest(&self) -> bool {
-        self.is_suspended || self.is_removed
+        self.is_suspended || self.is_removed || self.refusal.is_some()
     }
 
     /// Why a sink that reads back so much cannot be compared with the source on this table, if it cannot.
@@ -134,6 +157,7 @@ impl Entry {
         match read_back {
             ReadBack::Nothing => Some("the sink cannot be read back"),
             _ if self.is_suspended => Some("it is parked"),
+            _ if self.refusal.is_some() => Some("it is left out"),
             _ if self.stage != Stage::Live && !self.is_doubted => Some(NOT_COPIED),
             ReadBack::Log if self.is_inherited => {
                 Some("the sink lacks its rows from before the job's `start`")

@@ -123,11 +123,18 @@ impl Copies {
     }
 
     /// The next request. Without `has_room`, rows could only wait for the stream or the sink, so none are read.
-    pub(super) fn poll(&mut self, tables: &Tables, low_mark: Position, has_room: bool) -> Option<Request> {
+    pub(super) fn poll(
+        &mut self,
+        tables: &Tables,
+        low_mark: Position,
+        has_room: bool,
+        may_begin: impl Fn(TableId) -> bool,
+    ) -> Option<Request> {
         if has_room
             && self.scan.is_none()
-            && self.keyless.front().is_some_and(|(.., shaped)| *shaped <= low_mark)
-            && let Some((id, missed, _)) = self.keyless.pop_front()
+            && let Some(place) = self.keyless.iter().position(|(id, ..)| may_begin(*id))
+            && self.keyless[place].2 <= low_mark
+            && let Some((id, missed, _)) = self.keyless.remove(place)
         {
             self.scan = Some(Scan::new(id, missed, low_mark));
             return Some(Request::Scan { table: Arc::clone(tables.schema(id)), missed });
@@ -136,8 +143,9 @@ impl Copies {
         let may_read = has_room && self.reading < self.limits.readers && held < 2 * self.limits.readers;
         if may_read
             && self.under_way.values().all(TableCopy::is_handed_out)
-            && let Some(id) = self.waiting.pop_first()
+            && let Some(id) = self.waiting.iter().copied().find(|id| may_begin(*id))
         {
+            self.waiting.remove(&id);
             let floor = self.floors.remove(&id).expect("a table that waits has a floor");
             self.begin(id, tables.described(id), Copied::default(), floor);
         }

@@ -1,4 +1,4 @@
-//! Follows DDL. What is understood is applied in place. Anything else has one safe answer: copy the table again.
+//! Follows DDL. What is understood is applied in place. Anything else has one safe answer: read the table again.
 
 use std::sync::Arc;
 
@@ -11,18 +11,28 @@ impl Machine {
     pub(super) fn ddl(&mut self, Ddl { target, effect }: Ddl) -> Result<()> {
         let (end, covered) = (self.transaction().end, self.tables.covered(&target));
         self.check_takeover(&target, &effect)?;
-        if let Effect::Replace(reason) = &effect {
-            self.check_may_recopy(&covered, reason)?;
+        match &effect {
+            Effect::Replace(reason) => self.check_may_recopy(covered.iter().copied(), reason)?,
+            // After a takeover the stream comes this way again, and a verification is there to find what such a write has left.
+            Effect::Doubt(_) if self.takeover.is_some() || self.only_compares => return Ok(()),
+            Effect::Doubt(reason) => {
+                self.check_may_recopy(covered.iter().copied().filter(|&id| !self.is_comparable(id)), reason)?
+            }
+            _ => {}
         }
-        self.boundary = Some(Box::new(self.progress()));
+        self.keep_boundary();
+        self.alter_ancestors(&target, &effect);
         for id in covered {
             match &effect {
                 Effect::CreateIfAbsent => {}
+                // It is followed as an ancestor.
+                Effect::Reshape(_) if self.tables.entry(id).is_suspended => {}
                 Effect::Reshape(reshape) => self.reshape(id, reshape),
                 Effect::Truncate => self.truncate(id),
                 Effect::Drop if self.tables.entry(id).is_suspended => self.drop_rows(id),
                 Effect::Drop => self.drop_table(id),
-                Effect::Replace(_) | Effect::Doubt(_) => self.recopy(id),
+                Effect::Replace(_) => self.reread(id),
+                Effect::Doubt(_) => self.doubt(id),
             }
         }
         match (&target, &effect) {
@@ -33,10 +43,17 @@ impl Machine {
             (_, Effect::Replace(_)) => self.catalog.survey_again(),
             _ => {}
         }
-        if effect != Effect::Truncate && !self.catalog.is_done(&self.tables) {
+        if !matches!(effect, Effect::Truncate | Effect::Doubt(_)) && !self.catalog.is_done(&self.tables) {
             self.catalog.disturb(target, end);
         }
         Ok(())
+    }
+
+    /// Call before changing the tables in a transaction.
+    pub(super) fn keep_boundary(&mut self) {
+        if !self.is_output_whole() {
+            self.boundary = Some(Box::new(self.progress()));
+        }
     }
 
     /// Tells the sink that the table's rows are not current, and has the table read afresh.
@@ -46,7 +63,8 @@ impl Machine {
         }
         self.abandon(id);
         self.tables.change(id, |entry| {
-            (entry.stage, entry.is_doubted, entry.is_inherited) = (Stage::Unread, false, false);
+            (entry.stage, entry.is_inherited, entry.refusal) = (Stage::Unread, false, None);
+            entry.end_doubt();
         });
     }
 
@@ -95,6 +113,7 @@ impl Machine {
             }
         });
         self.copies.abandon(id);
+        self.repairs.end(id);
         self.catalog.unchecked.remove(&self.tables.entry(id).name);
     }
 
@@ -106,6 +125,7 @@ impl Machine {
         let &Entry { stage, is_doubted, is_inherited, .. } = self.tables.entry(id);
         if stage == Stage::Uncopied || stage == Stage::Live && is_doubted {
             self.copies.cancel(id);
+            self.repairs.settle(id);
             self.go_live(id);
         }
         if is_inherited {
@@ -131,9 +151,13 @@ impl Machine {
         entry.stage == Stage::Live || entry.is_doubted || self.copies.has_copied_some(id)
     }
 
-    fn check_may_recopy(&self, covered: &[TableId], reason: &str) -> Result<()> {
-        let begun = covered.iter().find(|&&id| self.is_begun(id));
-        let Some(&id) = begun.filter(|_| self.on_schema_change == OnSchemaChange::Stop) else {
+    pub(super) fn check_may_recopy(
+        &self,
+        mut ids: impl Iterator<Item = TableId>,
+        reason: &str,
+    ) -> Result<()> {
+        let begun = ids.find(|&id| self.is_begun(id));
+        let Some(id) = begun.filter(|_| self.on_schema_change == OnSchemaChange::Stop) else {
             return Ok(());
         };
         let name = &self.tables.entry(id).name;

@@ -1,17 +1,18 @@
 //! Compares a table that the sink holds with the source, by the same chunks, marks and merge as a copy.
 //!
-//! A doubted table is live, so all its changes are emitted. They also go into the tail, and a merged chunk is exact at the
+//! A doubted table is live, so all its changes are emitted, unless it is [withheld](super::reread). They also go into the tail, and a merged chunk is exact at the
 //! stream's position, where the sink should hold just those rows. The driver compares them, and emits the corrections.
 //!
 //! Whoever changed rows with no word in the binlog may have changed the table too, and its rows would then be misread.
 //! So no chunk is read until the catalog has been compared with the schemas in force.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::tables::Tables;
 use super::{Body, Machine, Stage, TableId};
 use crate::source::Described;
-use crate::{Table, TableName};
+use crate::{Reshape, Table, TableName};
 
 /// Puts `ids` in doubt. After a leap, DDL may have been missed, so their schemas are read again first.
 pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_leapt: bool) {
@@ -51,27 +52,52 @@ impl Machine {
         &self.catalog.unchecked
     }
 
-    /// Has the table copied again unless the schema in force is the one `found` in the catalog.
+    /// Has the table read again unless the schema in force is the one `found` in the catalog.
     pub(super) fn check_shape(&mut self, id: TableId, found: &Table) {
         self.catalog.unchecked.remove(&found.name);
-        if !self.tables.schema(id).looks_like(found) {
+        if !self.tables.schema(id).acts_like(found) {
             self.emit(id, Body::Unlogged);
-            self.recopy(id);
+            self.reread(id);
         }
     }
 
     /// Takes a schema from the catalog, and returns whether the rows that the sink holds can be compared under it.
-    pub(super) fn adopt_doubted(&mut self, id: TableId, described: &Described) -> bool {
+    pub(super) fn adopt_doubted(
+        &mut self,
+        id: TableId,
+        described: &Described,
+        bridges: &[Arc<Reshape>],
+    ) -> bool {
         if !self.is_doubted(id) {
             return false;
         }
-        if !self.tables.schema(id).looks_like(&described.table) {
-            self.recopy(id);
-            return false;
+        let (old, new) = (self.tables.schema(id), &described.table);
+        let bridge = bridges.iter().find(|bridge| bridge.before() == old && bridge.after() == new);
+        let bridge = match bridge.filter(|_| !self.only_compares) {
+            _ if old.looks_like(new) => None,
+            Some(bridge) => Some(Arc::clone(bridge)),
+            None => {
+                self.recopy(id);
+                return false;
+            }
+        };
+        if bridge.is_some() {
+            self.withhold(id);
+            self.seal_if_filled();
         }
         self.copies.enqueue(id, &described.table, self.cursor.position);
         self.tables
             .change(id, |entry| (entry.described, entry.stage) = (Some(described.clone()), Stage::Live));
+        if let Some(bridge) = bridge {
+            self.emit(id, Body::Reshape(bridge));
+            self.seal_if_filled();
+        }
         true
+    }
+
+    fn seal_if_filled(&mut self) {
+        if self.outbox.is_filled() {
+            self.outbox.seal(self.progress());
+        }
     }
 }

@@ -95,6 +95,9 @@ pub struct Start {
     pub parked: Vec<TableName>,
     /// Tables whose rows in the sink are to be compared with the source's.
     pub doubted: Vec<TableId>,
+    /// Tables to read again, since their rows in the sink may lack cascades.
+    #[serde(default)]
+    pub reread: Vec<TableId>,
     /// Whether the stream begins past the place that the sink has reached, so that no schema is in force.
     pub has_leapt: bool,
     /// Whether the run copies nothing, and ends once no table is doubted.
@@ -128,6 +131,7 @@ impl Start {
             resynced,
             parked,
             doubted,
+            reread: Vec::new(),
             has_leapt,
             only_compares,
             takeover,
@@ -144,9 +148,9 @@ impl Start {
 pub enum Interest {
     /// [`Input::Ddl`] that creates the table if it is absent: the machine has not heard of it.
     Unlisted,
-    /// Only [`Input::Skipped`]: no schema is in force yet.
+    /// Only [`Input::Skipped`]: no schema is in force yet, or it is an ancestor.
     None,
-    /// Only [`Input::Mention`]: the sink holds none of it, and no chunk of it is under way.
+    /// Only [`Input::Mention`]: the sink gets none of them, and no chunk of it is under way.
     Mention(TableId),
     /// [`Input::Rows`] with sort keys: it is being copied or compared.
     RowsAndKeys(TableId, Arc<Table>),
@@ -228,6 +232,14 @@ pub enum Input {
         #[serde(with = "named")]
         catalog: Catalog,
     },
+    /// Cascades that could not be worked out may have changed this table's rows, up to the end of the open transaction.
+    Missed(TableId),
+    /// From now on just these tables must not begin to be copied or compared, since their cascades cannot be worked out yet.
+    Bar(Vec<TableId>),
+    /// The state of the kept rows has this name. It comes between transactions, or just before a `Commit`.
+    Kept(Option<BatchId>),
+    /// The sink cannot say what it holds of this doubted table. It comes before any other input.
+    Unreadable(TableId),
 }
 
 /// A request that reads a table.

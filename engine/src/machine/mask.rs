@@ -84,7 +84,7 @@ impl Machine {
             Input::Cuts { bounds, .. } => bounds.iter_mut().for_each(|cut| bound(cut, mask)),
             Input::Catalog(found) => catalog(found, mask),
             Input::Ddl(Ddl { effect: Effect::Reshape(reshape), .. }) => Arc::make_mut(reshape).mask(mask),
-            Input::Ddl(Ddl { effect: Effect::Replace(reason), .. }) => {
+            Input::Ddl(Ddl { effect: Effect::Replace(reason) | Effect::Doubt(reason), .. }) => {
                 let mut error = Error::new(ErrorKind::Source, &reason);
                 mask.error(&mut error);
                 error.cause().clone_into(reason);
@@ -105,6 +105,10 @@ impl Machine {
             | Input::Window(_)
             | Input::Page(None)
             | Input::Confirmed(_)
+            | Input::Missed(_)
+            | Input::Bar(_)
+            | Input::Unreadable(_)
+            | Input::Kept(_)
             | Input::Tick => {}
         }
     }
@@ -160,7 +164,8 @@ impl Item {
             | Body::Recopy
             | Body::Drop
             | Body::Verified(_)
-            | Body::Unlogged => {}
+            | Body::Unlogged
+            | Body::Postponed => {}
         }
         mask.table(&mut self.table);
     }
@@ -172,6 +177,7 @@ pub(super) fn range(range: &mut KeyRange, mask: &mut impl Mask) {
 
 pub(super) fn catalog(catalog: &mut Catalog, mask: &mut impl Mask) {
     catalog.tables.iter_mut().for_each(|described| mask.table(&mut described.table));
+    catalog.bridges.iter_mut().for_each(|bridge| Arc::make_mut(bridge).mask(mask));
     catalog.refused.iter_mut().for_each(|(_, error)| mask.error(error));
 }
 
@@ -180,6 +186,7 @@ pub(super) fn roster(roster: &mut Roster, mask: &mut impl Mask) {
         for entry in Arc::make_mut(roster).values_mut().map(Arc::make_mut) {
             let described = entry.described.iter_mut().map(|described| &mut described.table);
             described.chain(&mut entry.previous).for_each(|table| mask.table(table));
+            entry.refusal.iter_mut().for_each(|error| mask.error(error));
         }
     }
 }
@@ -187,6 +194,7 @@ pub(super) fn roster(roster: &mut Roster, mask: &mut impl Mask) {
 fn progress(progress: &mut Progress, mask: &mut impl Mask) {
     cursor(&mut progress.cursor, mask);
     roster(&mut progress.tables, mask);
+    roster(&mut progress.ancestors, mask);
     progress
         .copying
         .values_mut()

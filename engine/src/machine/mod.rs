@@ -4,6 +4,7 @@
 //! [`Machine::poll_output`] what to store and deliver. One machine serves one run; after an error it takes only
 //! ticks and confirmations, so that the whole transactions before the error can still be drained.
 
+mod ancestors;
 mod catalog;
 mod checkpoint;
 mod copies;
@@ -16,6 +17,7 @@ mod mask;
 mod merge;
 mod outbox;
 mod ranges;
+mod reread;
 mod rewrite;
 mod rows;
 mod scan;
@@ -44,16 +46,18 @@ use serde::{Deserialize, Serialize};
 
 use self::catalog::CatalogRead;
 use self::copies::Copies;
-use self::gap::Gaps;
 use self::outbox::Outbox;
+use self::reread::Repairs;
 use self::scan::Scan;
+pub(crate) use self::split::Splitter;
 use self::tables::Tables;
+pub(crate) use self::tables::{FIRST_ANCESTOR, is_ancestor};
 use self::takeover::Takeover;
-use self::visibility::Visibility;
+pub(crate) use self::visibility::Visibility;
 pub use crate::model::batch::{Body, Item};
 pub use crate::model::named;
 use crate::source::{Cursor, Origin};
-use crate::{Position, Result, Table, TableName, Transaction};
+use crate::{BatchId, Position, Result, Table, TableName, Transaction};
 
 /// Copies tables in chunks, merges the binlog into them, and cuts the result into batches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -75,10 +79,12 @@ pub struct Machine {
     takeover: Option<Takeover>,
     only_compares: bool,
     #[serde(default)]
-    gaps: Gaps,
+    repairs: Repairs,
     tables: Tables,
     copies: Copies,
     copied_rows: u64,
+    #[serde(default)]
+    kept: Option<BatchId>,
     outbox: Outbox,
     failed: bool,
 }
@@ -86,8 +92,17 @@ pub struct Machine {
 impl Machine {
     /// A machine whose stream begins at `start.progress.cursor`.
     pub fn new(start: Start, limits: Limits) -> Self {
-        let Progress { origin, cursor, unix_seconds, surveyed, tables, mut copying, copied_rows } =
-            start.progress;
+        let Progress {
+            origin,
+            cursor,
+            unix_seconds,
+            surveyed,
+            tables,
+            mut copying,
+            copied_rows,
+            ancestors,
+            kept,
+        } = start.progress;
         // What was logged before this point is in no tail, so no chunk counts until it is proved visible.
         let floor = cursor.position;
         let mut tables = Tables::new(tables, start.rewrite);
@@ -106,7 +121,7 @@ impl Machine {
             on_schema_change: start.on_schema_change,
             takeover: start.takeover.then(|| Takeover::From(cursor.clone())),
             only_compares: start.only_compares,
-            gaps: Gaps::new(start.read_back, start.is_volatile),
+            repairs: Repairs::new(start.read_back, start.is_volatile),
             open: None,
             notes: Vec::new(),
             boundary: None,
@@ -121,6 +136,7 @@ impl Machine {
             tables,
             copies,
             copied_rows,
+            kept,
         };
         if start.resynced.is_some() || start.held.is_some() && !start.parked.is_empty() {
             machine.outbox.fill();
@@ -132,14 +148,31 @@ impl Machine {
             let id = machine.tables.list(name);
             machine.set_aside(id, true);
         }
+        machine.tables.set_ancestors(ancestors);
+        machine.left_out().into_iter().for_each(|id| machine.tables.change(id, |entry| entry.refusal = None));
+        machine.postpone_unread();
+        for id in start.reread {
+            // The sink has not been read back yet.
+            machine.repairs.postpone(id);
+            machine.reread(id);
+        }
         machine.begin_checking_shapes();
         machine
     }
 
     /// The table's schema at this point of the stream, if one is in force.
     pub fn schema(&self, name: &TableName) -> Option<&Arc<Table>> {
-        let entry = self.tables.entry(self.tables.find(name)?);
-        entry.schema().filter(|_| entry.stage != Stage::Unread && self.takeover.is_none())
+        self.tables.entry(self.tables.find(name)?).in_force().filter(|_| self.takeover.is_none())
+    }
+
+    /// The tables as of this point of the stream, the ancestors, and whether every captured table is among them.
+    pub(crate) fn rosters(&self) -> (&Roster, &Roster, bool) {
+        (self.tables.roster(), self.tables.ancestors(), self.catalog.is_surveyed())
+    }
+
+    /// Whether the stream is between transactions, and no snapshot is being delivered.
+    pub(crate) fn is_at_boundary(&self) -> bool {
+        self.is_output_whole()
     }
 
     /// Whether the machine takes the stream's next step now. Ask before each.
@@ -180,12 +213,20 @@ impl Machine {
         }
         let has_room =
             !is_backed_up && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
-        self.copies.poll(&self.tables, low_mark, has_room)
+        let may_begin = |id| {
+            reread::may_begin(&self.repairs, id, self.tables.entry(id).is_unsettled && !self.only_compares)
+        };
+        self.copies.poll(&self.tables, low_mark, has_room, may_begin)
     }
 
     /// Whether [`poll_output`](Self::poll_output) would give something.
     pub fn has_output(&self) -> bool {
         self.outbox.has_output()
+    }
+
+    /// Whether output is waiting that was made some time ago.
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.outbox.is_backed_up()
     }
 
     /// The next thing to store and deliver. The longer the caller waits, the larger the batch.
@@ -219,6 +260,8 @@ impl Machine {
             tables: Arc::clone(self.tables.roster()),
             copying: self.copying(),
             copied_rows: self.copied_rows,
+            ancestors: Arc::clone(self.tables.ancestors()),
+            kept: self.kept,
         })
     }
 
@@ -238,7 +281,7 @@ impl Machine {
             Input::Begin(transaction) => self.begin(transaction),
             Input::Rows { table, changes, sort_keys } => self.route(table, changes, sort_keys.as_ref()),
             Input::Mention(table) => self.copies.raise_floor(table, self.transaction().end),
-            Input::Skipped(name) => self.catalog.sight(name, self.transaction().end),
+            Input::Skipped(name) => self.skip(name),
             Input::Ddl(ddl) => self.ddl(ddl)?,
             Input::Note(key, value) => self.notes.push((key, value)),
             Input::Commit => {
@@ -257,7 +300,18 @@ impl Machine {
             Input::Page(page) => self.take_page(page),
             Input::Refused { of, error, high } => self.copies.take_refusal(of, error, high),
             Input::Confirmed(number) => self.outbox.confirm(number),
-            Input::Tick => self.outbox.tick(),
+            Input::Tick => {
+                self.outbox.tick();
+                self.count_quiet_tick();
+                self.retry_left_out();
+            }
+            Input::Missed(id) => self.miss(id)?,
+            Input::Unreadable(id) => self.recopy(id),
+            Input::Bar(ids) => self.repairs.barred = ids.into_iter().collect(),
+            Input::Kept(kept) => {
+                self.kept = kept;
+                self.outbox.touch();
+            }
             Input::Gap { to, error, catalog } => self.pass_gap(to, error, &catalog)?,
         }
         Ok(())
@@ -266,7 +320,7 @@ impl Machine {
     /// Does all that waited for the stream to reach a boundary, unless the output is in the middle of something.
     fn settle(&mut self) -> Result<()> {
         self.copies.forget(self.visibility.low_mark());
-        if !self.is_output_whole() || self.failed || self.gaps.has_passed_one {
+        if !self.is_output_whole() || self.failed || self.repairs.has_passed_gap {
             return Ok(());
         }
         self.adopt_catalog()?;
@@ -288,7 +342,7 @@ impl Machine {
     }
 
     /// The end of the latest transaction that the stream has begun.
-    fn horizon(&self) -> Position {
+    pub(crate) fn horizon(&self) -> Position {
         self.open.map_or(self.cursor.position, |open| open.end)
     }
 

@@ -101,6 +101,11 @@ impl Outbox {
         self.filled_bytes >= self.batch_bytes || self.is_apart
     }
 
+    /// Whether a batch is due.
+    pub(super) fn is_filled(&self) -> bool {
+        self.filled
+    }
+
     /// Makes a batch due, though it may hold nothing.
     pub(super) fn fill(&mut self) {
         self.filled = true;

@@ -24,12 +24,12 @@ impl Ranges {
     }
 
     /// Whether they cover the whole key space.
-    pub(super) fn is_everything(&self) -> bool {
+    pub(crate) fn is_everything(&self) -> bool {
         self.0 == [KeyRange::default()]
     }
 
     /// Adds a range that overlaps none of them.
-    pub(super) fn insert(&mut self, new: KeyRange) {
+    pub(crate) fn insert(&mut self, new: KeyRange) {
         fn start(range: &KeyRange) -> Option<&[u8]> {
             range.from.as_ref().map(|from| &*from.sort)
         }
@@ -48,7 +48,7 @@ impl Ranges {
     }
 
     /// The rest of the key space, in order.
-    pub(super) fn gaps(&self) -> Vec<KeyRange> {
+    pub(crate) fn gaps(&self) -> Vec<KeyRange> {
         let mut gaps = Vec::new();
         let mut from = None;
         for range in &self.0 {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::scan::Scan;
-use super::{Entry, Interest, Machine, Stage, TableId, rewrite};
+use super::{Entry, Interest, Machine, Stage, TableId, is_ancestor, rewrite};
 use crate::TableName;
 use crate::model::batch::{Body, Item};
 use crate::source::{Changes, Packed};
@@ -15,22 +15,26 @@ impl Machine {
             return if self.catalog.is_surveyed() { Interest::Unlisted } else { Interest::None };
         };
         let table = || Arc::clone(self.tables.schema(id));
-        match self.tables.entry(id).stage {
+        let entry = self.tables.entry(id);
+        match entry.stage {
             Stage::Unread => Interest::None,
+            _ if is_ancestor(id) => Interest::None,
             _ if self.copies.is_under_way(id) => Interest::RowsAndKeys(id, table()),
             Stage::Uncopied => Interest::Mention(id),
+            Stage::Live if entry.is_withheld || self.repairs.is_postponed(id) => Interest::Mention(id),
             Stage::Live => Interest::Rows(id, table()),
         }
     }
 
     pub(super) fn route(&mut self, id: TableId, changes: Changes, sort_keys: Option<&Packed>) {
         let (transaction, watched) = (self.transaction(), self.tables.watched(id));
-        let &Entry { stage, is_doubted, .. } = self.tables.entry(id);
+        let &Entry { stage, is_doubted, is_withheld, .. } = self.tables.entry(id);
         let in_copied = self.copies.get_mut(id).map(|copy| {
             let sort_keys = sort_keys.expect("a table that is being copied needs sort keys");
             copy.route(rewrite::keyed(&changes, sort_keys, watched), transaction.end)
         });
         let (emitted, checked) = match stage {
+            Stage::Live if is_withheld => (Changes::default(), in_copied),
             Stage::Live => (rewrite::all(changes, watched), in_copied),
             _ => (in_copied.expect("a table that waits is only mentioned"), None),
         };
@@ -97,8 +101,16 @@ impl Machine {
     pub(super) fn go_live(&mut self, id: TableId) {
         self.begin_new_copy(id);
         let body = if self.is_doubted(id) { Body::Verified(self.horizon()) } else { Body::Copied };
-        self.tables.change(id, |entry| (entry.stage, entry.is_doubted) = (Stage::Live, false));
-        self.emit(id, body);
+        self.tables.change(id, |entry| {
+            entry.stage = Stage::Live;
+            entry.end_doubt();
+        });
+        if !self.repairs.is_postponed(id) {
+            self.emit(id, body);
+        }
+        if self.repairs.end(id) {
+            self.doubt(id);
+        }
     }
 
     fn count_copied(&mut self, id: TableId, rows: u64) {

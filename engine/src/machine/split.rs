@@ -8,7 +8,7 @@ use crate::source::{Bound, KeyRange};
 
 /// The uncopied ranges that no reader has yet.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Splitter {
+pub(crate) struct Splitter {
     /// Ranges of unknown size.
     uncut: VecDeque<KeyRange>,
     /// The range that the source is cutting.
@@ -18,12 +18,12 @@ pub(super) struct Splitter {
 }
 
 impl Splitter {
-    pub(super) fn new(uncopied: Vec<KeyRange>) -> Self {
+    pub(crate) fn new(uncopied: Vec<KeyRange>) -> Self {
         Self { uncut: uncopied.into(), cutting: None, ready: VecDeque::new() }
     }
 
     /// The next range to have cut, unless each reader has a chunk waiting.
-    pub(super) fn poll_cut(&mut self, readers: usize) -> Option<KeyRange> {
+    pub(crate) fn poll_cut(&mut self, readers: usize) -> Option<KeyRange> {
         if self.cutting.is_some() || self.ready.len() >= readers {
             return None;
         }
@@ -32,7 +32,7 @@ impl Splitter {
     }
 
     /// Takes the source's answer. `None` if the bounds do not rise within the range.
-    pub(super) fn take_cuts(&mut self, bounds: Vec<Bound>) -> Option<()> {
+    pub(crate) fn take_cuts(&mut self, bounds: Vec<Bound>) -> Option<()> {
         let mut rest = self.cutting.take().expect("cuts were asked for");
         if bounds.is_empty() {
             self.ready.push_back(rest);
@@ -47,20 +47,20 @@ impl Splitter {
         Some(())
     }
 
-    pub(super) fn next_chunk(&mut self) -> Option<KeyRange> {
+    pub(crate) fn next_chunk(&mut self) -> Option<KeyRange> {
         self.ready.pop_front()
     }
 
     /// Returns a range that is still to be copied. It goes first, so that the copied ranges join up soon.
-    pub(super) fn put_back(&mut self, range: KeyRange) {
+    pub(crate) fn put_back(&mut self, range: KeyRange) {
         self.uncut.push_front(range);
     }
 
-    pub(super) fn ranges_mut(&mut self) -> impl Iterator<Item = &mut KeyRange> {
+    pub(crate) fn ranges_mut(&mut self) -> impl Iterator<Item = &mut KeyRange> {
         self.uncut.iter_mut().chain(&mut self.cutting).chain(&mut self.ready)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.uncut.is_empty() && self.cutting.is_none() && self.ready.is_empty()
     }
 }

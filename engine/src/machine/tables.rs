@@ -6,13 +6,23 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::mask::{self, Mask};
-use super::{Entry, Roster, Stage, TableId, rewrite};
+use super::{Entry, Roster, TableId, rewrite};
 use crate::source::{Described, Target};
 use crate::{Rewrite, Table, TableName};
+
+/// The ids of [ancestors](super::Progress::ancestors) begin here.
+pub(crate) const FIRST_ANCESTOR: TableId = 1 << 31;
+
+pub(crate) fn is_ancestor(id: TableId) -> bool {
+    id >= FIRST_ANCESTOR
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Tables {
     roster: Roster,
+    #[serde(default)]
+    ancestors: Roster,
+    /// A table at rest may be an ancestor too, and its name then stands for that.
     ids: BTreeMap<TableName, TableId>,
     unread: BTreeSet<TableName>,
     doubted: BTreeSet<TableId>,
@@ -24,7 +34,15 @@ pub(super) struct Tables {
 impl Tables {
     pub(super) fn new(roster: Roster, rewrite: Rewrite) -> Self {
         let (ids, unread, doubted, watched) = Default::default();
-        let mut tables = Self { roster: Arc::clone(&roster), ids, unread, doubted, rewrite, watched };
+        let mut tables = Self {
+            roster: Arc::clone(&roster),
+            ancestors: Roster::default(),
+            ids,
+            unread,
+            doubted,
+            rewrite,
+            watched,
+        };
         roster.iter().for_each(|(&id, entry)| tables.index(id, entry));
         tables
     }
@@ -33,8 +51,17 @@ impl Tables {
         &self.roster
     }
 
+    pub(super) fn ancestors(&self) -> &Roster {
+        &self.ancestors
+    }
+
+    pub(super) fn set_ancestors(&mut self, ancestors: Roster) {
+        ancestors.iter().for_each(|(&id, entry)| self.index(id, entry));
+        self.ancestors = ancestors;
+    }
+
     pub(super) fn entry(&self, id: TableId) -> &Entry {
-        &self.roster[&id]
+        if is_ancestor(id) { &self.ancestors[&id] } else { &self.roster[&id] }
     }
 
     pub(super) fn described(&self, id: TableId) -> &Described {
@@ -59,8 +86,18 @@ impl Tables {
             Target::Table(name) => self.find(name).into_iter().collect(),
             _ => self.ids.iter().filter(|(name, _)| target.covers(name)).map(|(_, &id)| id).collect(),
         };
+        let own = |id: TableId| {
+            let name = &self.entry(id).name;
+            self.roster.iter().find(|(_, entry)| entry.name == *name).map(|(&id, _)| id)
+        };
+        ids = ids.into_iter().filter_map(|id| if is_ancestor(id) { own(id) } else { Some(id) }).collect();
         ids.retain(|&id| !self.entry(id).is_removed);
         ids
+    }
+
+    /// Has a table that is left out read again, and leaves it out until that is done.
+    pub(super) fn retry(&mut self, id: TableId) {
+        self.unread.insert(self.entry(id).name.clone());
     }
 
     /// The tables whose schemas must be read from the catalog.
@@ -106,21 +143,26 @@ impl Tables {
 
     pub(super) fn mask(&mut self, mask: &mut impl Mask) {
         mask::roster(&mut self.roster, mask);
+        mask::roster(&mut self.ancestors, mask);
     }
 
     fn put(&mut self, id: TableId, entry: Entry) {
         self.index(id, &entry);
-        Arc::make_mut(&mut self.roster).insert(id, Arc::new(entry));
+        let roster = if is_ancestor(id) { &mut self.ancestors } else { &mut self.roster };
+        Arc::make_mut(roster).insert(id, Arc::new(entry));
     }
 
     fn index(&mut self, id: TableId, entry: &Entry) {
+        if !is_ancestor(id) && self.find(&entry.name).is_some_and(is_ancestor) {
+            return;
+        }
         self.ids.insert(entry.name.clone(), id);
         if entry.is_doubted {
             self.doubted.insert(id);
         } else {
             self.doubted.remove(&id);
         }
-        match entry.schema().filter(|_| entry.stage != Stage::Unread) {
+        match entry.in_force() {
             Some(table) => {
                 self.unread.remove(&entry.name);
                 self.watched.insert(id, rewrite::watched_columns(table, &self.rewrite));

@@ -18,15 +18,19 @@ pub(super) enum Takeover {
 }
 
 impl Machine {
-    /// Whether the machine has no more to do than see its last batch committed. After a takeover or a gap, another
-    /// run must follow.
+    /// Whether the machine has no more to do than see its last batch committed. After a takeover, or to read the sink
+    /// back, another run must follow.
     pub fn is_spent(&self) -> bool {
-        self.takeover == Some(Takeover::Done) || self.gaps.has_passed_one || self.has_compared_all()
+        self.takeover == Some(Takeover::Done) || self.needs_read_back() || self.has_compared_all()
+    }
+
+    pub(crate) fn is_taking_over(&self) -> bool {
+        self.takeover.is_some()
     }
 
     pub(super) fn check_takeover(&self, target: &Target, effect: &Effect) -> Result<()> {
         // If this made the table, the binlog has all its rows, under the schema that it still has.
-        if self.takeover.is_none() || *effect == Effect::CreateIfAbsent {
+        if self.takeover.is_none() || matches!(effect, Effect::CreateIfAbsent | Effect::Doubt(_)) {
             return Ok(());
         }
         let what = match target {

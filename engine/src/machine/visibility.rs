@@ -15,7 +15,7 @@ use crate::source::Proof;
 const RECENT_MAX: usize = 1 << 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Visibility {
+pub(crate) struct Visibility {
     low_mark: Position,
     /// The start and end of each transaction that the stream has begun since the low mark.
     recent: VecDeque<(Position, Position)>,
@@ -30,11 +30,11 @@ pub(super) struct Visibility {
 }
 
 impl Visibility {
-    pub(super) fn low_mark(&self) -> Position {
+    pub(crate) fn low_mark(&self) -> Position {
         self.low_mark
     }
 
-    pub(super) fn take_transaction(&mut self, start: Position, end: Position) {
+    pub(crate) fn take_transaction(&mut self, start: Position, end: Position) {
         if self.recent.len() == RECENT_MAX {
             self.recent.pop_front();
         }
@@ -43,7 +43,7 @@ impl Visibility {
     }
 
     /// Whether to ask for a proof, with the stream at `position` and its changes known up to `horizon`.
-    pub(super) fn want_proof(&mut self, position: Position, horizon: Position) -> bool {
+    pub(crate) fn want_proof(&mut self, position: Position, horizon: Position) -> bool {
         // While the stream is short of the last proof's end, that proof has more to give.
         let used_up = position >= self.end || self.waiting.is_some();
         let want = !self.asking && used_up && self.low_mark < horizon;
@@ -51,7 +51,7 @@ impl Visibility {
         want
     }
 
-    pub(super) fn take_proof(&mut self, proof: Proof) {
+    pub(crate) fn take_proof(&mut self, proof: Proof) {
         assert!(std::mem::take(&mut self.asking), "the proof was asked for");
         self.end = proof.end;
         if let Some(mut older) = self.waiting.take() {
@@ -65,11 +65,11 @@ impl Visibility {
     }
 
     /// Whether more than `limit_bytes` of binlog, or the rest of a file, lie ahead of the stream.
-    pub(super) fn is_far_behind(&self, position: Position, limit_bytes: u64) -> bool {
+    pub(crate) fn is_far_behind(&self, position: Position, limit_bytes: u64) -> bool {
         self.end > Position::new(position.file, position.offset.saturating_add(limit_bytes))
     }
 
-    pub(super) fn mask(&mut self, mask: &mut impl Mask) {
+    pub(crate) fn mask(&mut self, mask: &mut impl Mask) {
         self.waiting.iter_mut().flat_map(|proof| &mut proof.named).for_each(|name| mask.text(name));
     }
 

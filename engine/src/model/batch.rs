@@ -138,7 +138,7 @@ pub struct Item<T = Arc<Table>> {
     pub body: Body,
 }
 
-/// Most of these become the [`Event`] of the same name. The last three reach no sink: the driver turns them into
+/// Most of these become the [`Event`] of the same name. The last four reach no sink: the driver turns them into
 /// findings and corrections.
 // Add variants only at the end: saved parts go by their places.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -166,6 +166,8 @@ pub enum Body {
     Verified(Position),
     /// The catalog shows it created, altered or dropped, though the binlog does not.
     Unlogged,
+    /// Its comparison is called off, and a later run will begin another.
+    Postponed,
 }
 
 impl Body {
@@ -254,7 +256,7 @@ impl Part {
                         rows = Some((table, *transaction, changes.iter()));
                         continue;
                     }
-                    Body::Checked(..) | Body::Verified(_) | Body::Unlogged => {
+                    Body::Checked(..) | Body::Verified(_) | Body::Unlogged | Body::Postponed => {
                         unreachable!("the driver compares these")
                     }
                 });

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::row::{Row, RowWriter, take_with_length, with_length};
+use super::row::{LENGTH_BYTES, Row, RowWriter, take_with_length, with_length};
 
 /// What happened to a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +69,18 @@ impl Changes {
     /// Whether any clone of them is alive.
     pub fn is_shared(&self) -> bool {
         !self.is_empty() && !self.data.is_unique()
+    }
+
+    /// Takes the first `count` of them off.
+    pub(crate) fn split_to(&mut self, count: usize) -> Self {
+        if count == self.count {
+            return std::mem::take(self);
+        }
+        let image_bytes =
+            |record: Record<'_>| record.images().map(|row| LENGTH_BYTES + row.0.len()).sum::<usize>();
+        let size_bytes = self.iter().take(count).map(|record| 1 + image_bytes(record)).sum();
+        self.count -= count;
+        Self { data: self.data.split_to(size_bytes), count }
     }
 
     /// The changes, in order.

@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod changes;
+pub(crate) mod conversion;
 pub(crate) mod ddl;
 pub(crate) mod filter;
 pub(crate) mod key;

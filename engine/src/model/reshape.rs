@@ -1,9 +1,10 @@
-//! A change to a table's shape that leaves its stored values as they are.
+//! A change to a table's shape, which a sink makes to the rows that it holds.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::conversion::Conversion;
 use super::row::{Row, RowWriter, Value};
 use super::table::Table;
 use crate::machine::Mask;
@@ -14,7 +15,7 @@ use crate::machine::Mask;
 pub enum Filling<'a> {
     /// What they had in the column at this place in the old shape.
     Was(usize),
-    /// This value, since the column is new.
+    /// This value, since the column is new, or its old values do not fit its new type.
     Fill(Value<'a>),
 }
 
@@ -29,6 +30,13 @@ pub struct Reshape {
     fill: Vec<u8>,
     /// The new columns that are signed integers and were unsigned ones.
     made_signed: Vec<usize>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_provisional: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    conversions: Vec<Conversion>,
+    /// Whether [`apply`](Self::apply) makes those conversions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    converts: bool,
 }
 
 impl Reshape {
@@ -54,7 +62,55 @@ impl Reshape {
         let key =
             after.key.columns.iter().map(|column| was[*column].filter(|_| !made_signed.contains(column)));
         assert!(key.eq(before.key.columns.iter().copied().map(Some)), "the key's values stay the same");
-        Self { before, after, was, fill, made_signed }
+        let (is_provisional, conversions, converts) = Default::default();
+        Self { before, after, was, fill, made_signed, is_provisional, conversions, converts }
+    }
+
+    /// Makes it [provisional](Self::is_provisional). `conversions` are for the columns whose old values may not fit.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn provisional(self, conversions: Vec<Conversion>) -> Self {
+        Self { is_provisional: true, conversions, ..self }
+    }
+
+    /// Whether the table is being read again, so that the rows are right only once it is live. Until then a column may have
+    /// placeholders or values in their old form, and a unique index may not hold. The job calls
+    /// [`read_back`](crate::Sink::read_back) next, and corrects what that gives.
+    pub fn is_provisional(&self) -> bool {
+        self.is_provisional
+    }
+
+    /// The same change for a sink that can hold any value in any column, and whose readers are better off with an old value
+    /// than with a placeholder. Such a value may not fit its type. A key's bytes change if its sign does.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn converting(&self) -> Self {
+        let columns = self.columns().enumerate().map(|(place, filling)| match self.conversion(place) {
+            Some(conversion) if conversion.keeps_values() => Filling::Was(conversion.was),
+            _ => filling,
+        });
+        let mut conversions = self.conversions.clone();
+        conversions.retain(|conversion| conversion.from != conversion.into);
+        let (before, after) = (Arc::clone(&self.before), Arc::clone(&self.after));
+        Self {
+            is_provisional: self.is_provisional,
+            converts: !conversions.is_empty(),
+            conversions,
+            ..Self::new(before, after, columns, self.made_signed.clone())
+        }
+    }
+
+    /// How the new column at `place` can be made from an old one whose values may not fit it.
+    #[doc(hidden)]
+    pub fn conversion(&self, place: usize) -> Option<&Conversion> {
+        self.conversions.iter().find(|conversion| conversion.place == place)
+    }
+
+    /// Whether [`apply`](Self::apply) leaves the bytes of each row's key as they are. With no key, that is the whole row.
+    #[doc(hidden)]
+    pub fn keeps_keys(&self) -> bool {
+        let is_converted = |place: &usize| self.converts && self.conversion(*place).is_some();
+        self.keeps_rows() || !self.after.is_keyless() && !self.after.key.columns.iter().any(is_converted)
     }
 
     /// The table as it was.
@@ -84,13 +140,19 @@ impl Reshape {
 
     /// Whether [`apply`](Self::apply) leaves every row as it is, as after a new name or a wider type.
     pub fn keeps_rows(&self) -> bool {
-        self.made_signed.is_empty() && self.was.iter().copied().eq((0..self.before.columns.len()).map(Some))
+        self.made_signed.is_empty()
+            && !self.converts
+            && self.was.iter().copied().eq((0..self.before.columns.len()).map(Some))
     }
 
-    /// Appends `row`, which has the old shape, in the new one: byte for byte its next before-image.
+    /// Appends `row`, which has the old shape, in the new one: byte for byte its next before-image. Its key keeps its bytes.
     pub fn apply(&self, row: Row<'_>, out: &mut Vec<u8>) {
         let (old, mut new): (Vec<_>, _) = (row.values().collect(), RowWriter::new(out));
         for (place, column) in self.columns().enumerate() {
+            let conversion = self.conversion(place).filter(|_| self.converts);
+            if conversion.is_some_and(|conversion| conversion.into.push(old[conversion.was], &mut new)) {
+                continue;
+            }
             new.push(match column {
                 Filling::Was(was) if self.made_signed.contains(&place) => {
                     old[was].as_i64().map_or(old[was], Value::Int)

@@ -13,7 +13,7 @@ const DOUBLE: u8 = 4;
 const TEXT: u8 = 5;
 const BYTES: u8 = 6;
 
-const LENGTH_BYTES: usize = 4;
+pub(crate) const LENGTH_BYTES: usize = 4;
 
 /// One cell. It is spelled the same whether the row was copied or streamed.
 #[derive(Clone, Copy, Debug, PartialEq)]

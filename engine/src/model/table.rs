@@ -155,6 +155,14 @@ impl Table {
         (&self.columns, &self.key, &self.unique) == (&other.columns, &other.key, &other.unique)
     }
 
+    /// Whether the two also have the same cascades.
+    pub(crate) fn acts_like(&self, other: &Self) -> bool {
+        let has = |table: &Self, key| table.foreign_keys.contains(key);
+        self.looks_like(other)
+            && self.foreign_keys.iter().all(|key| has(other, key))
+            && other.foreign_keys.iter().all(|key| has(self, key))
+    }
+
     /// The place of the column with this name.
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)

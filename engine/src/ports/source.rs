@@ -61,8 +61,8 @@ pub trait Source: Send + Sync + 'static {
     }
 
     /// Has this run's `describe` and `stream` take these tables for captured ones, though [`captures`](Source::captures)
-    /// need not. Cascades into captured tables come from them, and their rows are not delivered. It comes before the run's
-    /// first `refresh` or `prepare`.
+    /// need not. Cascades into captured tables come from them, and their rows are not delivered. It comes after the run's
+    /// calls of `refresh`, and before its first `prepare`.
     fn follow(&self, _ancestors: &[TableName]) {}
 
     /// A schema that an earlier run has stored, with the [foreign keys](Table::foreign_keys) that this run must follow.
@@ -230,6 +230,9 @@ pub struct Catalog {
     pub tables: Vec<Described>,
     /// Those that cannot be followed exactly, and why.
     pub refused: Vec<(TableName, Error)>,
+    /// The [bridges](Source::bridge) to those of `tables` that the sink holds in another shape. The driver adds them.
+    #[serde(default)]
+    pub bridges: Vec<Arc<Reshape>>,
     /// The high mark: the end of the binlog after they were read.
     pub high: Position,
 }

@@ -24,6 +24,7 @@ fn refusing(high: usize) -> Input {
         tables: vec![KEYED.described(0)],
         refused: vec![(name(1), denied())],
         high: at(high),
+        ..Catalog::default()
     })
 }
 

@@ -110,7 +110,7 @@ impl Shape {
 
 pub fn catalog(tables: usize, high: usize) -> Input {
     let tables = (0..tables).map(|table| KEYED.described(table)).collect();
-    Input::Catalog(Catalog { tables, refused: Vec::new(), high: at(high) })
+    Input::Catalog(Catalog { tables, high: at(high), ..Catalog::default() })
 }
 
 /// The first read of the catalog.

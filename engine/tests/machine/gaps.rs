@@ -19,7 +19,8 @@ fn a_table_whose_shape_has_changed_is_not_read_by_the_old_one() {
     rig.restart_with(|start| start.read_back = ReadBack::Rows);
     let input = gap(&mut rig);
     rig.give(input);
-    assert_eq!((rig.told(), rig.saved_stage(0)), ("recopy t0".into(), Some(Stage::Unread)));
+    assert_eq!((rig.told(), rig.saved_stage(0)), (String::new(), Some(Stage::Unread)));
+    assert!(rig.saved.as_ref().unwrap().progress.tables[&0].is_withheld);
 }
 
 fn following(read_back: ReadBack, is_volatile: bool) -> Rig {

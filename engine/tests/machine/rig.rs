@@ -243,6 +243,7 @@ fn spell_item(item: &Item) -> Vec<String> {
             vec![format!("verified {} at {}", item.table.name.table, transactions_before(end))]
         }
         Body::Unlogged => vec![format!("unlogged {}", item.table.name.table)],
+        Body::Postponed => vec![format!("postponed {}", item.table.name.table)],
         Body::Checked(end, rows) => {
             let is_streamed = rows.iter().any(|record| record.op != Op::Read);
             let rows = events(Body::Rows(is_streamed.then(|| Transaction::new(end, 0)), rows));

@@ -51,7 +51,7 @@ impl Source {
             Request::Describe(scope) => {
                 let tables = self.0.iter().filter(|(table, _)| scope.contains(&name(**table)));
                 let tables = tables.map(|(&table, found)| found.shape.described(table)).collect();
-                Input::Catalog(Catalog { tables, refused: Vec::new(), high: at(high) })
+                Input::Catalog(Catalog { tables, high: at(high), ..Catalog::default() })
             }
             Request::Cut { copy, table, range, rows } => {
                 let Some(found) = self.find(table) else { return refusal(Refusable::Cut(*copy), high) };

@@ -100,7 +100,7 @@ impl Shadow {
                 undo.push(Undo::Table(std::mem::replace(held, Held { is_whole: true, ..Held::default() })));
             }
             Body::Reshape(_) => held.shape = scene.number,
-            Body::Copied | Body::Checked(..) | Body::Verified(_) | Body::Unlogged => {}
+            Body::Copied | Body::Checked(..) | Body::Verified(_) | Body::Unlogged | Body::Postponed => {}
         }
         self.undo.push_back((batch, table.name.clone(), undo));
         misfits

@@ -204,6 +204,10 @@ impl Names {
             Input::Gap { to, error, .. } => {
                 format!("the stream passes a gap to {}: {}", self.at(*to), error.cause())
             }
+            Input::Missed(id) => format!("a cascade into {} cannot be worked out", table(id)),
+            Input::Bar(ids) => format!("the rows of {} are yet to be kept", count(ids.len(), "table")),
+            Input::Kept(_) => "the kept rows have changed".to_owned(),
+            Input::Unreadable(id) => format!("the sink cannot say what it holds of {}", table(id)),
             Input::Tick => "a second passes".to_owned(),
         }
     }
@@ -254,6 +258,7 @@ fn event(Item { table, body }: &Item) -> Option<String> {
         Body::Recopy => "the start of a new copy",
         Body::Drop => "the end",
         Body::Verified(_) => "the end of the comparison",
+        Body::Postponed => "the end of a comparison, until the next run",
         Body::Unlogged => "DDL that was not logged",
     };
     Some(format!("{what} of {}", table.name))

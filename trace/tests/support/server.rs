@@ -159,7 +159,7 @@ impl Server {
                 let described =
                     |table| Described { table: Arc::clone(table), estimated_rows: 0, estimated_row_bytes: 0 };
                 let tables = self.tables.iter().filter(|table| scope.contains(&table.name)).map(described);
-                Input::Catalog(Catalog { tables: tables.collect(), refused: Vec::new(), high })
+                Input::Catalog(Catalog { tables: tables.collect(), high, ..Catalog::default() })
             }
             Request::Cut { copy, table, range, rows } => {
                 let bound = self.rows_in(table, range).nth(*rows).map(|(key, _)| key.bound());

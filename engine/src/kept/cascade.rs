@@ -1,0 +1,255 @@
+//! Applies the stream's changes to the kept rows, and works out the cascades that they set off, a page at a time.
+
+use super::fill::Fill;
+use super::graph::{LinkId, NodeId, Write};
+use super::matching::cell;
+use super::rows::{KeptRows, Yield};
+use super::table::Search;
+use crate::source::{Action, Changes, ChangesWriter, Record, RowWriter};
+use crate::{Op, Result, Row, Value};
+
+/// Work that is due before the stream goes on. The last is done first.
+#[derive(Debug)]
+pub(super) enum Task {
+    Changes(NodeId, Changes, Cause),
+    /// Rows of a table are to be found and changed.
+    Search(NodeId, Search, Deed),
+}
+
+/// Where changes come from, and so what is left to do with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    Logged {
+        may_cascade: bool,
+    },
+    /// A cascade, whose changes are applied together: the one may set off another that changes the next.
+    Cascade,
+    /// The same, once they are applied.
+    Applied,
+    /// They are the deletes of rows that a fill does not trust.
+    Forgotten,
+}
+
+#[derive(Debug)]
+pub(super) enum Deed {
+    Delete,
+    /// These columns get these cells.
+    Set(Vec<(usize, Vec<u8>)>),
+    Forget,
+}
+
+pub(super) struct Cascades<'k, 'a> {
+    pub(super) rows: &'k mut KeptRows<'a>,
+    pub(super) fill: Option<&'k mut Fill>,
+    pub(super) tasks: &'k mut Vec<Task>,
+    /// Whether the rows may be wrong, as those that a verification has from the sink.
+    pub(super) is_lenient: bool,
+}
+
+impl Cascades<'_, '_> {
+    pub(super) fn run(&mut self, task: Task) -> Result<()> {
+        match task {
+            Task::Changes(node, changes, cause @ (Cause::Cascade | Cause::Forgotten)) => {
+                self.apply_all(node, changes, cause)
+            }
+            Task::Changes(node, changes, cause) => self.take_each(node, changes, cause),
+            Task::Search(node, search, deed) => self.search(node, search, deed),
+        }
+    }
+
+    /// Puts the task back, and returns true, if the server must be asked first.
+    fn must_ask(&mut self, node: NodeId, changes: &Changes, cause: Cause) -> bool {
+        let Some(unmatched) = self.rows.check(node, || changes.iter().flat_map(Record::images)) else {
+            return false;
+        };
+        self.rows.yields.push_back(Yield::Ask(unmatched));
+        self.tasks.push(Task::Changes(node, changes.clone(), cause));
+        true
+    }
+
+    fn is_filling(&self, node: NodeId) -> bool {
+        self.fill.as_ref().is_some_and(|fill| fill.has(node)) && self.rows.tables[node].is_some()
+    }
+
+    fn deliver(&mut self, node: NodeId, changes: Changes) {
+        let node = &self.rows.graph.nodes[node];
+        if node.delivered().is_some() && !changes.is_empty() {
+            self.rows.yields.push_back(Yield::Rows(node.name.clone(), changes));
+        }
+    }
+
+    fn apply_all(&mut self, node: NodeId, changes: Changes, cause: Cause) -> Result<()> {
+        if self.must_ask(node, &changes, cause) {
+            return Ok(());
+        }
+        let is_filling = self.is_filling(node);
+        for record in changes.iter() {
+            match self.fill.as_mut().filter(|_| is_filling) {
+                Some(fill) if cause == Cause::Forgotten => {
+                    fill.forget(self.rows, node, record.before.expect("it is a delete"), self.tasks)?
+                }
+                Some(fill) => fill.apply(self.rows, node, record, true)?,
+                None if cause == Cause::Cascade => self.apply(node, record)?,
+                None => {}
+            }
+        }
+        if cause == Cause::Cascade {
+            if !self.rows.graph.nodes[node].children.is_empty() {
+                self.tasks.push(Task::Changes(node, changes.clone(), Cause::Applied));
+            }
+            if !is_filling && self.rows.tables[node].is_some() {
+                self.deliver(node, changes);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes changes up to the first that has consequences, which come before the rest.
+    fn take_each(&mut self, node: NodeId, mut changes: Changes, cause: Cause) -> Result<()> {
+        let (mut taken, mut next) = (0, Vec::new());
+        let kept = match &self.rows.tables[node] {
+            Some(table) if cause != Cause::Applied => table.narrow(changes.clone()),
+            _ => changes.clone(),
+        };
+        let may_cascade = cause != Cause::Logged { may_cascade: false };
+        for record in kept.iter() {
+            if self.rows.check(node, || record.images()).is_some() {
+                if taken == 0 && self.must_ask(node, &changes, cause) {
+                    return Ok(());
+                }
+                break;
+            }
+            let is_filling = self.is_filling(node);
+            match self.fill.as_mut().filter(|_| is_filling) {
+                _ if cause == Cause::Applied => {}
+                Some(fill) => {
+                    fill.make_way(self.rows, node, record, &mut next)?;
+                    if !next.is_empty() {
+                        break;
+                    }
+                    fill.apply(self.rows, node, record, false)?;
+                }
+                None => self.apply(node, record)?,
+            }
+            taken += 1;
+            if let Some(before) = record.before.filter(|_| may_cascade) {
+                for place in 0..self.rows.graph.nodes[node].children.len() {
+                    next.extend(self.set_off(
+                        self.rows.graph.nodes[node].children[place],
+                        before,
+                        record.after,
+                    )?);
+                }
+            }
+            if !next.is_empty() {
+                break;
+            }
+        }
+        let head = changes.split_to(taken);
+        if cause != Cause::Applied {
+            self.deliver(node, head);
+        }
+        self.tasks.extend((!changes.is_empty()).then_some(Task::Changes(node, changes, cause)));
+        self.tasks.extend(next.into_iter().rev());
+        Ok(())
+    }
+
+    /// Applies a change to rows that should be exact, if there are any.
+    fn apply(&mut self, node: NodeId, record: Record<'_>) -> Result<()> {
+        let Some((table, ledger, matcher)) = self.rows.open(node) else { return Ok(()) };
+        if table.apply(ledger, matcher, record)? {
+            return Ok(());
+        }
+        if self.is_lenient && table.overwrite(ledger, matcher, record)? {
+            return Ok(());
+        }
+        // The table has been changed unlogged, or the rows came from a sink that was wrong.
+        let below = self.rows.graph.relatives(node, false, |_| true);
+        below.into_iter().try_for_each(|node| self.rows.lose(node))
+    }
+
+    /// What a link has to do about a change to a row of its parent.
+    fn set_off(&mut self, id: LinkId, before: Row<'_>, after: Option<Row<'_>>) -> Result<Option<Task>> {
+        let (link, cause) =
+            (&self.rows.graph.links[id], if after.is_some() { Write::Update } else { Write::Delete });
+        let (child, parent) = (link.child, self.rows.schema(link.parent));
+        if link.action(cause) == Action::None {
+            return Ok(None);
+        }
+        let Some(referenced) = &link.referenced else {
+            return self.rows.miss_cascade(id, cause).map(|()| None);
+        };
+        let is_same = |after| referenced.iter().all(|&column| cell(before, column) == cell(after, column));
+        let key = |row| self.rows.matcher.key(parent, referenced, row);
+        let Some(matched) = Some(before).filter(|_| !after.is_some_and(is_same)).and_then(key) else {
+            return Ok(None);
+        };
+        let (columns, moved_to) = (link.key.columns.clone(), after.and_then(key));
+        let deed = self.deed(id, cause, before, after);
+        let is_filling = self.is_filling(child);
+        if let Some(fill) = self.fill.as_mut().filter(|_| is_filling) {
+            fill.take_cascade(self.rows, id, cause, &matched, moved_to)?;
+        }
+        if let Some((table, ledger, _)) = self.rows.open(child) {
+            if !table.has(ledger, &columns, &matched)? {
+                return Ok(None);
+            }
+            if let Some(deed) = deed {
+                return Ok(Some(Task::Search(child, Search::new(&columns, matched), deed)));
+            }
+        }
+        self.rows.miss_cascade(id, cause).map(|()| None)
+    }
+
+    /// What befalls the children, if that is certain.
+    fn deed(&self, id: LinkId, cause: Write, before: Row<'_>, after: Option<Row<'_>>) -> Option<Deed> {
+        let link = Some(&self.rows.graph.links[id]).filter(|_| !self.rows.graph.is_uncertain(id, cause))?;
+        if link.action(cause) == Action::SetNull {
+            let mut null = Vec::new();
+            RowWriter::new(&mut null).push(Value::Null);
+            return Some(Deed::Set(link.key.columns.iter().map(|&column| (column, null.clone())).collect()));
+        }
+        let Some(after) = after else { return Some(Deed::Delete) };
+        let (child, parent) = (self.rows.schema(link.child), self.rows.schema(link.parent));
+        let pairs = link.key.columns.iter().zip(link.referenced.as_ref()?);
+        let changed = pairs.filter(|&(_, &column)| cell(before, column) != cell(after, column));
+        let cells = changed.map(|(&own, &column)| {
+            // A CHAR and a VARCHAR keep trailing spaces differently.
+            let may_be_padded = child.columns[own].sql_type != parent.columns[column].sql_type
+                && after.get(column).and_then(Value::as_str).is_some_and(|text| text.ends_with(' '));
+            (!may_be_padded).then(|| (own, cell(after, column).to_vec()))
+        });
+        cells.collect::<Option<_>>().map(Deed::Set)
+    }
+
+    fn search(&mut self, node: NodeId, mut search: Search, deed: Deed) -> Result<()> {
+        self.rows.matcher.trim();
+        let size = self.rows.page;
+        let Some((table, ledger, _)) = self.rows.open(node) else {
+            // Its rows were lost on another path, which may not have led to all below it.
+            let below = self.rows.graph.relatives(node, false, |_| true);
+            return below.into_iter().try_for_each(|node| self.rows.lose(node));
+        };
+        let (found, mut changes, mut new) =
+            (search.next(table, ledger, size)?, ChangesWriter::default(), Vec::new());
+        for row in found.iter().filter_map(|record| record.after) {
+            let Deed::Set(cells) = &deed else {
+                changes.push(Record { op: Op::Delete, before: Some(row), after: None });
+                continue;
+            };
+            new.clear();
+            for (column, old) in row.cells().enumerate() {
+                new.extend_from_slice(
+                    cells.iter().find(|(own, _)| *own == column).map_or(old, |(_, cell)| cell),
+                );
+            }
+            if new != row.as_bytes() {
+                changes.push(Record { op: Op::Update, before: Some(row), after: Some(Row(&new)) });
+            }
+        }
+        let cause = if matches!(deed, Deed::Forget) { Cause::Forgotten } else { Cause::Cascade };
+        self.tasks.extend((!search.is_done()).then_some(Task::Search(node, search, deed)));
+        self.tasks.push(Task::Changes(node, changes.finish(), cause));
+        Ok(())
+    }
+}

@@ -1,0 +1,326 @@
+//! The [`KeptStore`] with a write buffer and an undo log, so that it can go back to the state that a checkpoint names.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `f` | The format's version. |
+//! | `m` and a name | A record, as MessagePack with field names. |
+//! | `o` | The number of the oldest mark that it can go back to. |
+//! | `r`, a generation and more | One table's rows and indexes. A table that is emptied gets a new generation. |
+//! | `u` and a number | The keys that one write changed, each with its earlier value, and the marks between them. |
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::model::row::{take_with_length, with_length};
+use crate::{BatchId, Error, ErrorKind, KeptStore, Result};
+
+/// A store with any other version is built again.
+const FORMAT: (&[u8], &[u8]) = (b"f", b"1");
+const RECORDS: u8 = b'm';
+const OLDEST: &[u8] = b"o";
+const ROWS: u8 = b'r';
+const UNDO: u8 = b'u';
+/// About what the buffer takes for an entry beside its bytes.
+const ENTRY_BYTES: usize = 96;
+
+/// The kinds of entry in the undo log.
+const WAS_ABSENT: u8 = 0;
+const WAS: u8 = 1;
+const MARK: u8 = 2;
+
+pub(super) struct Ledger {
+    store: Box<dyn KeptStore>,
+    buffer: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    undo: Vec<u8>,
+    buffered_bytes: usize,
+    limit_bytes: usize,
+    /// The last mark, or if there is none yet one before the first.
+    mark: BatchId,
+    is_changed: bool,
+    synced: u64,
+    /// The number of each stored piece of the undo log, with that of the last mark in it or before it.
+    pieces: VecDeque<(u64, u64)>,
+    next_piece: u64,
+    next_generation: u64,
+    /// The generations from here on are newer than the last mark, so they need no undoing.
+    fresh: u64,
+    /// Generations that are not needed from the mark with that number on.
+    retired: Vec<(u64, u64)>,
+}
+
+pub(super) fn damaged() -> Error {
+    Error::new(ErrorKind::State, "the job's kept rows are damaged")
+        .with_remedy("remove the folder `kept` from the state folder, and the job builds them again")
+}
+
+/// Appends the start of every key of a generation.
+pub(super) fn push_prefix(generation: u64, out: &mut Vec<u8>) {
+    out.push(ROWS);
+    out.extend(generation.to_be_bytes());
+}
+
+fn prefix(generation: u64) -> Vec<u8> {
+    numbered(ROWS, generation)
+}
+
+fn numbered(kind: u8, number: u64) -> Vec<u8> {
+    [kind].into_iter().chain(number.to_be_bytes()).collect()
+}
+
+fn number(bytes: &[u8]) -> Result<u64> {
+    bytes.last_chunk().copied().map(u64::from_be_bytes).ok_or_else(damaged)
+}
+
+fn record_key(name: &str) -> Vec<u8> {
+    [&[RECORDS], name.as_bytes()].concat()
+}
+
+fn mark_bytes(mark: BatchId) -> Vec<u8> {
+    [mark.job, mark.epoch, mark.number].iter().flat_map(|part| part.to_be_bytes()).collect()
+}
+
+/// The first key after all that begin with `prefix`.
+fn end_of(prefix: &[u8]) -> Vec<u8> {
+    let mut end =
+        prefix[..=prefix.iter().rposition(|byte| *byte < u8::MAX).expect("it begins with a letter")].to_vec();
+    end.last_mut().into_iter().for_each(|byte| *byte += 1);
+    end
+}
+
+/// An entry of the undo log: its kind, its key or mark, the earlier value, and where it ends.
+type Undo<'a> = (u8, &'a [u8], Option<&'a [u8]>, usize);
+
+fn read_piece(piece: &[u8]) -> Result<Vec<Undo<'_>>> {
+    let (mut rest, mut entries) = (piece, Vec::new());
+    while let Some(&kind) = rest.split_off_first() {
+        let key = take_with_length(&mut rest).ok_or_else(damaged)?;
+        let value = (kind == WAS).then(|| take_with_length(&mut rest).ok_or_else(damaged)).transpose()?;
+        entries.push((kind, key, value, piece.len() - rest.len()));
+    }
+    Ok(entries)
+}
+
+impl Ledger {
+    /// Takes the store back to `mark`, or if it cannot, empties it. New marks are those of `run`, whose number is ignored.
+    pub(super) fn open(
+        store: Box<dyn KeptStore>,
+        mark: Option<BatchId>,
+        run: BatchId,
+        limit_bytes: usize,
+    ) -> Result<Self> {
+        let last = mark.map_or(0, |mark| mark.number);
+        let mut ledger = Self {
+            store,
+            buffer: BTreeMap::new(),
+            undo: Vec::new(),
+            buffered_bytes: 0,
+            limit_bytes,
+            mark: BatchId { number: last, ..run },
+            is_changed: false,
+            synced: last,
+            pieces: VecDeque::new(),
+            next_piece: 0,
+            next_generation: 0,
+            fresh: 0,
+            retired: Vec::new(),
+        };
+        if !mark.map_or(Ok(false), |mark| ledger.go_back(mark))? {
+            ledger.clear()?;
+            ledger.store.write(&mut [(FORMAT.0, Some(FORMAT.1))].into_iter())?;
+            ledger.is_changed = true;
+        }
+        Ok(ledger)
+    }
+
+    pub(super) fn clear(&mut self) -> Result<()> {
+        self.store.clear(&[], &[u8::MAX])
+    }
+
+    fn go_back(&mut self, mark: BatchId) -> Result<bool> {
+        let oldest = self.store.get(OLDEST)?.map_or(Ok(0), |bytes| number(&bytes))?;
+        if self.store.get(FORMAT.0)?.as_deref() != Some(FORMAT.1) || mark.number < oldest {
+            return Ok(false);
+        }
+        let (wanted, mut keys) = (mark_bytes(mark), Vec::new());
+        self.store.scan(&[UNDO], &[UNDO + 1], &mut |key, _| {
+            keys.push(key.to_vec());
+            true
+        })?;
+        while let Some(key) = keys.pop() {
+            let piece = self.store.get(&key)?.ok_or_else(damaged)?;
+            let entries = read_piece(&piece)?;
+            let found = entries.iter().position(|(kind, own, ..)| *kind == MARK && *own == wanted);
+            let later = entries[found.unwrap_or(0)..].iter().rev().filter(|(kind, ..)| *kind != MARK);
+            let rest = found.map(|place| &piece[..entries[place].3]);
+            self.store.write(&mut later.map(|(_, key, value, _)| (*key, *value)).chain([(&*key, rest)]))?;
+            if found.is_some() {
+                for key in keys.iter().chain([&key]) {
+                    self.pieces.push_back((number(key)?, mark.number));
+                }
+                self.next_piece = number(&key)? + 1;
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Removes every generation but these. Call it once, before any other is begun.
+    pub(super) fn keep_only(&mut self, mut generations: Vec<u64>) -> Result<()> {
+        // An earlier mark may need one of the others.
+        self.store.write(&mut [(OLDEST, Some(&self.mark.number.to_be_bytes()[..]))].into_iter())?;
+        generations.sort_unstable();
+        for generation in generations.into_iter().chain([u64::MAX]) {
+            let (from, to, mut has_any) = (prefix(self.next_generation), prefix(generation), false);
+            if from < to {
+                self.store.scan(&from, &to, &mut |_, _| std::mem::replace(&mut has_any, true))?;
+            }
+            if has_any {
+                self.store.clear(&from, &to)?;
+            }
+            self.next_generation = generation.checked_add(1).unwrap_or(self.next_generation);
+        }
+        self.fresh = self.next_generation;
+        Ok(())
+    }
+
+    pub(super) fn new_generation(&mut self) -> u64 {
+        self.next_generation += 1;
+        self.next_generation - 1
+    }
+
+    /// Has the generation removed once no mark needs it.
+    pub(super) fn retire(&mut self, generation: u64) {
+        self.retired.push((self.mark.number + 1, generation));
+    }
+
+    pub(super) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.buffer.get(key).map_or_else(|| self.store.get(key), |value| Ok(value.clone()))
+    }
+
+    /// Visits the entries that begin with `prefix`, from the key `from` on, in order, until `visit` returns false.
+    pub(super) fn scan(
+        &mut self,
+        prefix: &[u8],
+        from: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<()> {
+        let (from, to) = (from.max(prefix), end_of(prefix));
+        let mut newer =
+            self.buffer.range::<[u8], _>((Bound::Included(from), Bound::Excluded(&*to))).peekable();
+        let mut goes_on = true;
+        self.store.scan(from, &to, &mut |key, value| {
+            let mut is_replaced = false;
+            while goes_on && let Some((own, new)) = newer.next_if(|(own, _)| ***own <= *key) {
+                is_replaced = own == key;
+                goes_on = new.as_ref().is_none_or(|new| visit(own, new));
+            }
+            goes_on = goes_on && (is_replaced || visit(key, value));
+            goes_on
+        })?;
+        while goes_on && let Some((own, new)) = newer.next() {
+            goes_on = new.as_ref().is_none_or(|new| visit(own, new));
+        }
+        Ok(())
+    }
+
+    /// Changes an entry whose value is `old`.
+    pub(super) fn set(&mut self, key: Vec<u8>, old: Option<&[u8]>, new: Option<Vec<u8>>) -> Result<()> {
+        self.note_undo(&key, old);
+        self.buffered_bytes += ENTRY_BYTES + key.len() + new.as_ref().map_or(0, Vec::len);
+        self.buffer.insert(key, new);
+        if self.buffered_bytes + self.undo.len() >= self.limit_bytes { self.flush() } else { Ok(()) }
+    }
+
+    /// Adds many new entries at once, which is fastest in rising order.
+    pub(super) fn add_all(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
+        entries.iter().for_each(|(key, _)| self.note_undo(key, None));
+        self.write(entries)
+    }
+
+    fn note_undo(&mut self, key: &[u8], old: Option<&[u8]>) {
+        self.is_changed = true;
+        if matches!(key.split_first(), Some((&ROWS, rest)) if *rest >= self.fresh.to_be_bytes()[..]) {
+            return;
+        }
+        self.undo.push(if old.is_some() { WAS } else { WAS_ABSENT });
+        for bytes in [key].into_iter().chain(old) {
+            with_length(&mut self.undo, |out| out.extend_from_slice(bytes));
+        }
+    }
+
+    /// The records whose names begin so.
+    pub(super) fn records<T: DeserializeOwned>(&mut self, start: &str) -> Result<Vec<T>> {
+        let mut records = Vec::new();
+        self.scan(&record_key(start), &[], |_, value| {
+            records.push(rmp_serde::from_slice(value).map_err(|_| damaged()));
+            true
+        })?;
+        records.into_iter().collect()
+    }
+
+    pub(super) fn set_record(&mut self, name: &str, record: Option<&impl Serialize>) -> Result<()> {
+        let (key, new) = (
+            record_key(name),
+            record.map(|record| rmp_serde::to_vec_named(record).expect("records are plain data")),
+        );
+        let old = self.get(&key)?;
+        self.set(key, old.as_deref(), new)
+    }
+
+    /// Gives the present state a name, if it has changed since the last.
+    pub(super) fn mark(&mut self) -> Option<BatchId> {
+        std::mem::take(&mut self.is_changed).then(|| {
+            (self.mark.number, self.fresh) = (self.mark.number + 1, self.next_generation);
+            self.undo.push(MARK);
+            with_length(&mut self.undo, |out| out.extend(mark_bytes(self.mark)));
+            self.mark
+        })
+    }
+
+    /// Makes sure that a crash leaves it able to go back to `mark`.
+    pub(super) fn sync(&mut self, mark: BatchId) -> Result<()> {
+        if mark.number > self.synced {
+            self.flush()?;
+            self.store.sync()?;
+            self.synced = self.mark.number;
+        }
+        Ok(())
+    }
+
+    /// Gives up going back to before `mark`.
+    pub(super) fn forget_before(&mut self, mark: BatchId) -> Result<()> {
+        let spent = self.pieces.partition_point(|(_, last)| *last < mark.number);
+        let retired = Vec::from_iter(self.retired.extract_if(.., |(from, _)| *from <= mark.number));
+        if spent == 0 && retired.is_empty() {
+            return Ok(());
+        }
+        let keys = Vec::from_iter(self.pieces.drain(..spent).map(|(piece, _)| numbered(UNDO, piece)));
+        let oldest = mark.number.to_be_bytes();
+        self.store.write(&mut keys.iter().map(|key| (&**key, None)).chain([(OLDEST, Some(&oldest[..]))]))?;
+        retired
+            .iter()
+            .try_for_each(|(_, generation)| self.store.clear(&prefix(*generation), &prefix(generation + 1)))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.write(&[])
+    }
+
+    fn write(&mut self, added: &[(&[u8], &[u8])]) -> Result<()> {
+        let key = numbered(UNDO, self.next_piece);
+        let buffered = self.buffer.iter().map(|(key, value)| (&**key, value.as_deref()));
+        let added = added.iter().map(|(key, value)| (*key, Some(*value)));
+        let piece = (!self.undo.is_empty()).then_some((&*key, Some(&*self.undo)));
+        self.store.write(&mut buffered.chain(added).chain(piece))?;
+        if piece.is_some() {
+            self.pieces.push_back((self.next_piece, self.mark.number));
+            self.next_piece += 1;
+        }
+        self.undo.clear();
+        (self.buffer, self.buffered_bytes) = (BTreeMap::new(), 0);
+        Ok(())
+    }
+}

@@ -1,0 +1,441 @@
+//! Works out the cascades that a source does not log, from the rows that they change.
+//!
+//! The **keeper** stands between the stream and the machine. It keeps the rows of each table that a foreign key may change, and
+//! follows a parent's delete or update with its children's changes. So the machine sees the stream of a source that logs them, and
+//! copies and compares such a table as it does any other.
+//!
+//! Until a table's rows are kept and exact, the machine is barred from reading it. A cascade that cannot be worked out is
+//! reported as missed, and the machine then has the table read again.
+
+mod cascade;
+mod fill;
+mod graph;
+mod ledger;
+mod matching;
+mod reader;
+mod rows;
+mod stock;
+mod table;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+pub(crate) use graph::ancestors_of;
+pub(crate) use matching::{MatchKey, Unmatched};
+pub(crate) use rows::Yield;
+
+use self::cascade::{Cascades, Cause, Task};
+use self::fill::{Fill, Recent};
+use self::graph::{Graph, column_named};
+use self::ledger::Ledger;
+use self::matching::Matcher;
+use self::reader::Reader;
+use self::rows::KeptRows;
+use self::stock::Stock;
+use self::table::{KeptTable, PageSize, Search};
+use crate::machine::{Input, Limits, Machine, Request, TableId};
+use crate::source::{Changes, Ddl, Effect, ForeignKey, Packed, Target, Window};
+use crate::{BatchId, Filling, KeptStore, Result, Row, Table, TableName};
+
+/// A table with no key is kept for its copy once so many of its snapshots have met a write.
+const SCAN_MISSES_MAX: u32 = 2;
+/// No fill begins until there has been no unlogged write for so many ticks, since the next would spoil it.
+const QUIET_TICKS: u32 = 2;
+
+/// What one run has found that the next needs. It is found again after a crash.
+#[derive(Debug, Default)]
+pub(crate) struct Wishes {
+    pub(crate) ancestors: BTreeSet<TableName>,
+    kept: BTreeSet<TableName>,
+}
+
+/// [`Source::captures`](crate::source::Source::captures).
+pub(crate) type Captures<'a> = &'a (dyn Fn(&TableName) -> bool + Sync);
+
+pub(crate) struct Keeper<'a> {
+    rows: KeptRows<'a>,
+    tasks: Vec<Task>,
+    fill: Option<Fill>,
+    reader: Reader,
+    stock: Stock,
+    captures: Captures<'a>,
+    limits: Limits,
+    only_compares: bool,
+    unquiet_ticks: u32,
+    /// The table with no key that the machine is reading from the kept rows.
+    scan: Option<(TableName, Search)>,
+    /// Whether a pass may check another page before the driver has had a turn.
+    may_check: bool,
+}
+
+impl<'a> Keeper<'a> {
+    pub(crate) fn new(
+        captures: Captures<'a>,
+        match_key: MatchKey<'a>,
+        wishes: &Wishes,
+        limits: Limits,
+        only_compares: bool,
+    ) -> Self {
+        let rows = KeptRows {
+            graph: Graph::default(),
+            ledger: None,
+            tables: Vec::new(),
+            matcher: Matcher::new(match_key),
+            page: PageSize { rows: limits.chunk_rows, size_bytes: limits.part_bytes },
+            yields: VecDeque::new(),
+            wished: wishes.kept.clone(),
+            is_changed: true,
+            missed: BTreeSet::new(),
+        };
+        let (tasks, fill, stock, unquiet_ticks, scan, may_check) = Default::default();
+        Self {
+            rows,
+            tasks,
+            fill,
+            reader: Reader::new(limits),
+            stock,
+            captures,
+            limits,
+            only_compares,
+            unquiet_ticks,
+            scan,
+            may_check,
+        }
+    }
+
+    /// Takes up the rows as of the machine's start, but for those of the `doubted` tables and their ancestors.
+    pub(crate) fn open(
+        &mut self,
+        machine: &Machine,
+        doubted: &[TableId],
+        store: impl FnOnce() -> Result<Box<dyn KeptStore>>,
+    ) -> Result<()> {
+        if machine.is_taking_over() {
+            return Ok(());
+        }
+        self.stock.draw(&mut self.rows, machine, self.captures, Vec::new())?;
+        let (mark, run) = (machine.progress().kept, machine.view().batch);
+        if mark.is_none() && !self.wants_rows(machine) {
+            return Ok(());
+        }
+        let mut ledger =
+            Ledger::open(store()?, mark, run, self.limits.batch_bytes.min(self.limits.chunk_bytes))?;
+        let tables = KeptTable::load_all(&mut ledger)?;
+        ledger.keep_only(tables.iter().map(|table| table.generation).collect())?;
+        self.fill =
+            ledger.records(fill::RECORD)?.pop().map(|saved| Fill::resume(saved, self.recent(machine)));
+        self.rows.wished.extend(tables.iter().map(|table| table.schema.name.clone()));
+        self.rows.ledger = Some(ledger);
+        self.stock.draw(&mut self.rows, machine, self.captures, tables)?;
+        for node in 0..self.rows.graph.nodes.len() {
+            let graph = &self.rows.graph;
+            // The counts of a table with no key are of no use without the snapshot that they began from.
+            let is_cut_short = self.fill.iter().flat_map(Fill::members).any(|(name, _, ranges)| {
+                *name == *graph.nodes[node].name
+                    && !ranges.is_everything()
+                    && graph.nodes[node].schema().is_some_and(|own| own.is_keyless())
+            });
+            if is_cut_short || graph.nodes[node].delivered().is_some_and(|id| doubted.contains(&id)) {
+                let above = graph
+                    .relatives(node, true, |above| !is_cut_short && graph.nodes[above].delivered().is_none());
+                above.into_iter().try_for_each(|node| self.rows.discard(node))?;
+            }
+        }
+        self.check_fill(machine)?;
+        if !self.wants_rows(machine) {
+            self.rows.ledger.take().map_or(Ok(()), |mut ledger| ledger.clear())?;
+            self.rows.yields.push_back(Yield::Input(Input::Kept(None)));
+        }
+        Ok(())
+    }
+
+    fn recent(&self, machine: &Machine) -> Recent {
+        Recent::new(machine.horizon(), self.limits.tail_bytes)
+    }
+
+    /// The tables whose rows are wanted, and that the sink can give exactly.
+    pub(crate) fn restorable(&self, machine: &Machine) -> Vec<Arc<Table>> {
+        self.lacking(machine)
+            .filter(|&node| self.is_restorable(machine, node))
+            .map(|node| Arc::clone(self.rows.schema(node)))
+            .collect()
+    }
+
+    /// Begins to take one of those from the sink, or if that `can` not give it after all, has it filled.
+    pub(crate) fn begin_restoring(&mut self, name: &TableName, can: bool) -> Result<()> {
+        if !can {
+            self.stock.unrestorable.insert(name.clone());
+        }
+        self.rows.graph.find(name).filter(|_| can).map_or(Ok(()), |node| self.rows.create(node, Vec::new()))
+    }
+
+    /// Takes some of its rows, each with how many there are of it, unless the server must be asked first.
+    pub(crate) fn restore(&mut self, name: &TableName, rows: &[(Vec<u8>, u64)]) -> Result<Option<Unmatched>> {
+        let (node, each) =
+            (self.rows.graph.find(name).expect("it is restorable"), || rows.iter().map(|(row, _)| Row(row)));
+        let unmatched = self.rows.check(node, each);
+        if let Some((table, ledger, matcher)) = self.rows.open(node).filter(|_| unmatched.is_none()) {
+            match table.schema.is_keyless() {
+                true => rows.iter().try_for_each(|(row, count)| {
+                    table.add(ledger, matcher, Row(row), *count as i64).map(drop)
+                })?,
+                false => table.add_all(ledger, matcher, each())?,
+            }
+            self.rows.matcher.trim();
+        }
+        Ok(unmatched)
+    }
+
+    /// Takes the answer to [`Yield::Ask`].
+    pub(crate) fn learn(&mut self, asked: Unmatched, keys: &Packed) {
+        self.rows.matcher.learn(asked, keys);
+    }
+
+    /// The schema under which it needs these changes of a table decoded, if it needs them.
+    #[inline]
+    pub(crate) fn interest(
+        &self,
+        name: &TableName,
+        may_cascade: impl FnOnce() -> bool,
+    ) -> Option<&Arc<Table>> {
+        let node = self.rows.graph.find(name)?;
+        let own = &self.rows.graph.nodes[node];
+        own.schema().filter(|_| self.rows.tables[node].is_some() || !own.children.is_empty() && may_cascade())
+    }
+
+    /// Takes logged changes that it has an interest in. They come back from [`poll`](Self::poll), with their cascades.
+    pub(crate) fn take_rows(&mut self, name: &TableName, changes: Changes, may_cascade: bool) {
+        self.rows.matcher.trim();
+        let node = self.rows.graph.find(name).expect("it has an interest in them");
+        self.tasks.push(Task::Changes(node, changes, Cause::Logged { may_cascade }));
+    }
+
+    /// Looks at an input from the stream that the machine is about to take, and returns one that must come before it.
+    #[inline]
+    pub(crate) fn preview(&mut self, machine: &Machine, input: &Input) -> Result<Option<Input>> {
+        if self.rows.graph.nodes.is_empty() && self.rows.ledger.is_none() {
+            return Ok(None);
+        }
+        match input {
+            Input::Begin(transaction) => {
+                self.rows.missed.clear();
+                if let Some(fill) = &mut self.fill {
+                    self.reader.visibility.take_transaction(machine.cursor().position, transaction.end);
+                    fill.recent.now = transaction.end;
+                    fill.reported.clear();
+                }
+            }
+            Input::Ddl(ddl) => self.take_ddl(machine, ddl)?,
+            Input::Gap { .. } if !self.only_compares => {
+                (0..self.rows.tables.len()).try_for_each(|node| self.rows.discard(node))?;
+                self.check_fill(machine)?;
+                return self.mark();
+            }
+            Input::Commit => return self.mark(),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn mark(&mut self) -> Result<Option<Input>> {
+        self.fill.iter_mut().try_for_each(|fill| fill.save(&mut self.rows))?;
+        Ok(self.rows.ledger.as_mut().and_then(Ledger::mark).map(|mark| Input::Kept(Some(mark))))
+    }
+
+    fn take_ddl(&mut self, machine: &Machine, Ddl { target, effect }: &Ddl) -> Result<()> {
+        self.rows.is_changed = true;
+        let graph = &self.rows.graph;
+        for node in
+            Vec::from_iter((0..graph.nodes.len()).filter(|&node| target.covers(&graph.nodes[node].name)))
+        {
+            match effect {
+                Effect::Reshape(reshape) => {
+                    let is_filling = self.fill.as_ref().is_some_and(|fill| fill.has(node));
+                    let kept = self.rows.tables[node]
+                        .as_mut()
+                        .zip(self.rows.ledger.as_mut())
+                        .filter(|_| !is_filling);
+                    if !kept.map_or(Ok(false), |(table, ledger)| table.reshape(ledger, reshape))? {
+                        self.rows.discard(node)?;
+                    }
+                }
+                Effect::Truncate if self.is_wanted(machine, node) => self.rows.create(node, Vec::new())?,
+                Effect::Doubt(_) if !self.only_compares => {
+                    self.unquiet_ticks = QUIET_TICKS;
+                    // It may have cascaded too.
+                    for below in self.rows.graph.relatives(node, false, |_| true) {
+                        self.rows.discard(below)?;
+                        let below = &self.rows.graph.nodes[below];
+                        if below.delivered().is_some() && !target.covers(&below.name) {
+                            let ddl = Ddl {
+                                target: Target::Table(TableName::clone(&below.name)),
+                                effect: effect.clone(),
+                            };
+                            self.rows.yields.push_back(Yield::Input(Input::Ddl(ddl)));
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        // A foreign key follows its parent, and the parent's columns, to their new names.
+        let is_stale = |key: &&ForeignKey| match effect {
+            _ if !target.covers(&key.parent) => false,
+            Effect::Drop | Effect::Replace(_) => true,
+            Effect::Reshape(reshape) => key.parent_columns.iter().any(|name| {
+                let now =
+                    column_named(reshape.after(), name).and_then(|column| reshape.columns().nth(column));
+                now != column_named(reshape.before(), name).map(Filling::Was)
+            }),
+            Effect::CreateIfAbsent | Effect::Truncate | Effect::Doubt(_) => false,
+        };
+        let (tables, ancestors, _) = machine.rosters();
+        for table in tables.values().chain(ancestors.values()).filter_map(|entry| entry.in_force()) {
+            let is_ended = target.covers(&table.name) && !matches!(effect, Effect::Reshape(_));
+            if let Some(key) = table.foreign_keys.iter().find(is_stale).filter(|_| !is_ended) {
+                let effect = Effect::Replace(format!(
+                    "DDL on {} may have changed its foreign key {}",
+                    key.parent, key.name
+                ));
+                let ddl = Ddl { target: Target::Table(table.name.clone()), effect };
+                self.rows.yields.push_back(Yield::Input(Input::Ddl(ddl)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the stream must wait for it.
+    #[inline]
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.tasks.is_empty() || !self.rows.yields.is_empty() || self.reader.holds_stream()
+    }
+
+    /// The next thing that is due before the stream's next step. The machine must want the stream.
+    pub(crate) fn poll(&mut self, machine: &Machine) -> Result<Option<Yield>> {
+        loop {
+            if let Some(next) = self.rows.yields.pop_front() {
+                return Ok(Some(next));
+            }
+            if let Some(task) = self.tasks.pop() {
+                let Self { rows, fill, tasks, .. } = self;
+                Cascades { rows, fill: fill.as_mut(), tasks, is_lenient: self.only_compares }.run(task)?;
+            } else if let Some(input) = self.take_stock(machine)? {
+                return Ok(Some(Yield::Input(input)));
+            } else if self.rows.yields.is_empty() {
+                if self.rows.ledger.is_none() || !machine.is_at_boundary() {
+                    return Ok(None);
+                }
+                if !self.go_on_filling(machine)? {
+                    return Ok(self.mark()?.map(Yield::Input));
+                }
+            }
+        }
+    }
+
+    /// Returns whether it has done something.
+    fn go_on_filling(&mut self, machine: &Machine) -> Result<bool> {
+        let Some(fill) = &mut self.fill else { return Ok(false) };
+        if fill.unread().is_some() {
+            return self.reader.merge(&mut self.rows, fill, machine.cursor().position, &mut self.tasks);
+        }
+        if !std::mem::take(&mut self.may_check) {
+            return Ok(false);
+        }
+        if fill.end_pass(&mut self.rows, &mut self.tasks)? {
+            self.end_fill()?;
+        }
+        Ok(true)
+    }
+
+    fn end_fill(&mut self) -> Result<()> {
+        (self.fill, self.rows.is_changed) = (None, true);
+        self.reader.cancel();
+        self.rows.ledger.as_mut().map_or(Ok(()), |ledger| ledger.set_record(fill::RECORD, None::<&()>))
+    }
+
+    /// Lets it do a bounded piece of the work that waits for nothing.
+    pub(crate) fn give_turn(&mut self) {
+        self.may_check = true;
+    }
+
+    /// Whether it has such work.
+    pub(crate) fn wants_turn(&self) -> bool {
+        self.fill.as_ref().is_some_and(|fill| fill.unread().is_none())
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.rows.is_changed |= self.unquiet_ticks == 1;
+        self.unquiet_ticks = self.unquiet_ticks.saturating_sub(1);
+    }
+
+    /// The next thing to ask of the source for a fill. Its answer goes to [`take_answer`](Self::take_answer).
+    pub(crate) fn poll_request(&mut self, machine: &Machine) -> Option<Request> {
+        let fill = self.fill.as_mut().filter(|_| !self.rows.is_changed)?;
+        self.reader.poll(&self.rows, fill, machine.cursor().position, machine.horizon())
+    }
+
+    pub(crate) fn take_answer(&mut self, input: Input) -> Result<()> {
+        self.reader.take(input)
+    }
+
+    /// Whether the snapshot that it asked for is still needed.
+    pub(crate) fn needs_snapshot(&self) -> bool {
+        self.reader.needs_snapshot()
+    }
+
+    /// Answers the machine's request for a table with no key from the kept rows, which stand at the stream's very position.
+    pub(crate) fn answer(&mut self, machine: &Machine, request: &Request) -> Result<Option<Input>> {
+        let exact = |keeper: &Self, name: &TableName| {
+            let node = keeper.rows.graph.find(name).filter(|&node| keeper.rows.tables[node].is_some());
+            node.filter(|&node| keeper.fill.as_ref().is_none_or(|fill| !fill.has(node)))
+        };
+        let (low, high) = (machine.horizon(), machine.horizon());
+        Ok(match request {
+            // A verification has its rows from the sink.
+            Request::Scan { table, missed } if !self.only_compares => {
+                self.scan = exact(self, &table.name).map(|_| (table.name.clone(), Search::default()));
+                let gives_up = self.scan.is_none() && *missed >= SCAN_MISSES_MAX;
+                if gives_up {
+                    self.rows.wished.insert(table.name.clone());
+                    self.rows.is_changed = true;
+                }
+                (gives_up || self.scan.is_some()).then_some(Input::Window(Window {
+                    opened: !gives_up,
+                    low,
+                    high,
+                }))
+            }
+            Request::Page if self.scan.is_some() => {
+                let node = self.scan.as_ref().and_then(|(name, _)| exact(self, name));
+                let size = PageSize { rows: self.limits.chunk_rows, size_bytes: self.limits.chunk_bytes };
+                let (table, ledger, _) =
+                    node.and_then(|node| self.rows.open(node)).expect("losing them ends the scan");
+                let page =
+                    self.scan.as_mut().map(|(_, search)| search.next(table, ledger, size)).transpose()?;
+                Some(Input::Page(page.filter(|page| !page.is_empty())))
+            }
+            _ => None,
+        })
+    }
+
+    /// Makes the rows that a checkpoint names durable. Call it before that is saved.
+    pub(crate) fn sync(&mut self, mark: Option<BatchId>) -> Result<()> {
+        self.rows.ledger.as_mut().zip(mark).map_or(Ok(()), |(ledger, mark)| ledger.sync(mark))
+    }
+
+    /// Says that no earlier checkpoint is likely to be needed. If one is, the rows are built again.
+    pub(crate) fn forget_before(&mut self, mark: Option<BatchId>) -> Result<()> {
+        self.rows.ledger.as_mut().zip(mark).map_or(Ok(()), |(ledger, mark)| ledger.forget_before(mark))
+    }
+
+    /// Whether the run should end here, so that the next has more ancestors, a store, or rows from the sink.
+    #[inline]
+    pub(crate) fn needs_new_run(&self, machine: &Machine) -> bool {
+        self.stock.needs_new_run && machine.is_at_boundary() && self.rows.yields.is_empty()
+    }
+
+    /// Adds what the next run needs.
+    pub(crate) fn pass_on(&self, wishes: &mut Wishes) {
+        wishes.kept.clone_from(&self.rows.wished);
+    }
+}

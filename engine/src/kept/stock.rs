@@ -1,0 +1,227 @@
+//! Brings the kept rows into line with the machine's tables: which are wanted, which are lost, and which are filled next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::fill::Fill;
+use super::graph::{Graph, NodeId, State};
+use super::rows::KeptRows;
+use super::table::KeptTable;
+use super::{Captures, Keeper, ancestors_of};
+use crate::machine::{Entry, Input, Machine, Roster, Stage, TableId};
+use crate::{Result, Table, TableName};
+
+/// What the keeper last knew of the machine's tables.
+#[derive(Debug, Default)]
+pub(super) struct Stock {
+    rosters: Option<(Roster, Roster, bool)>,
+    /// The tables that a parent whose changes cannot be read may change.
+    blind: BTreeSet<NodeId>,
+    barred: Vec<TableId>,
+    /// The tables that the sink could not give in this run.
+    pub(super) unrestorable: BTreeSet<TableName>,
+    pub(super) needs_new_run: bool,
+}
+
+type Listed<'a> = (&'a TableId, &'a Arc<Entry>);
+
+fn is_whole(entry: &Entry) -> bool {
+    entry.stage == Stage::Live && !entry.is_doubted
+}
+
+impl Stock {
+    /// Whether the machine's tables have changed in a way that matters. Most changes are the ends of copies.
+    fn is_outdated(&mut self, machine: &Machine, wished: &BTreeSet<TableName>) -> bool {
+        let (tables, ancestors, is_surveyed) = machine.rosters();
+        let Some(old) = &mut self.rosters else { return true };
+        if Arc::ptr_eq(&old.0, tables) && Arc::ptr_eq(&old.1, ancestors) && old.2 == is_surveyed {
+            return false;
+        }
+        let is_alike = |((old_id, old), (id, new)): (Listed<'_>, Listed<'_>)| {
+            let traits = |entry: &Entry| {
+                let is_done = wished.contains(&entry.name) && is_whole(entry);
+                (entry.in_force().map(Arc::as_ptr), entry.is_at_rest(), entry.refusal.is_some(), is_done)
+            };
+            old_id == id && (Arc::ptr_eq(old, new) || old.name == new.name && traits(old) == traits(new))
+        };
+        let are_alike =
+            |old: &Roster, new: &Roster| old.len() == new.len() && old.iter().zip(new.iter()).all(is_alike);
+        let is_outdated = old.2 != is_surveyed || !are_alike(&old.0, tables) || !are_alike(&old.1, ancestors);
+        self.rosters = (!is_outdated).then(|| (Arc::clone(tables), Arc::clone(ancestors), is_surveyed));
+        is_outdated
+    }
+
+    /// Draws the graph anew, and gives each node its rows, or any of `loaded`, if they still fit it.
+    pub(super) fn draw(
+        &mut self,
+        rows: &mut KeptRows<'_>,
+        machine: &Machine,
+        captures: Captures<'_>,
+        loaded: Vec<KeptTable>,
+    ) -> Result<()> {
+        let (tables, ancestors, is_surveyed) = machine.rosters();
+        self.rosters = Some((Arc::clone(tables), Arc::clone(ancestors), is_surveyed));
+        let old = std::mem::take(&mut rows.tables).into_iter().flatten().chain(loaded);
+        rows.graph = Graph::new(machine.rosters(), rows.wished.iter(), captures);
+        (rows.tables, self.blind) = (vec![None; rows.graph.nodes.len()], rows.graph.blind());
+        rows.missed.clear();
+        for table in old {
+            let fits = |&node: &NodeId| {
+                rows.graph.nodes[node].schema().is_some_and(|schema| {
+                    let (searched, only) = rows.layout(node);
+                    table.serves(schema, &searched, only.as_deref())
+                })
+            };
+            match (rows.graph.find(&table.schema.name).filter(fits), &mut rows.ledger) {
+                (Some(node), _) => rows.tables[node] = Some(table),
+                (None, Some(ledger)) => table.discard(ledger)?,
+                (None, None) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Keeper<'_> {
+    pub(super) fn is_wanted(&self, machine: &Machine, node: NodeId) -> bool {
+        let own = &self.rows.graph.nodes[node];
+        let awaits_scan =
+            |id: TableId| self.rows.schema(node).is_keyless() && !is_whole(&machine.rosters().0[&id]);
+        let has_reason = || !own.parents.is_empty() || own.delivered().is_some_and(awaits_scan);
+        own.schema().is_some()
+            && (self.rows.graph.needs_rows(node) || self.rows.wished.contains(&*own.name) && has_reason())
+    }
+
+    pub(super) fn wants_rows(&self, machine: &Machine) -> bool {
+        (0..self.rows.tables.len()).any(|node| self.is_wanted(machine, node))
+    }
+
+    /// The tables whose rows are wanted and could be had.
+    pub(super) fn lacking(&self, machine: &Machine) -> impl Iterator<Item = NodeId> {
+        let lacks = move |&node: &NodeId| {
+            self.rows.tables[node].is_none()
+                && !self.stock.blind.contains(&node)
+                && self.is_wanted(machine, node)
+        };
+        (0..self.rows.tables.len()).filter(lacks)
+    }
+
+    pub(super) fn is_restorable(&self, machine: &Machine, node: NodeId) -> bool {
+        let own = &self.rows.graph.nodes[node];
+        own.delivered().filter(|_| !self.stock.unrestorable.contains(&*own.name)).is_some_and(|id| {
+            let entry = &machine.rosters().0[&id];
+            machine.is_comparable(id)
+                && entry.stage == Stage::Live
+                && (!entry.is_doubted || self.only_compares)
+        })
+    }
+
+    /// The wanted tables that both lead to `node` and follow from it, and all that lead to it.
+    fn cycle(&self, machine: &Machine, node: NodeId) -> (Vec<NodeId>, BTreeSet<NodeId>) {
+        let [above, below] = [true, false]
+            .map(|upward| self.rows.graph.relatives(node, upward, |node| self.is_wanted(machine, node)));
+        (above.intersection(&below).copied().collect(), above)
+    }
+
+    /// Gives up a fill that has lost rows, or whose tables are no longer just those of a cycle.
+    pub(super) fn check_fill(&mut self, machine: &Machine) -> Result<()> {
+        let Some(fill) = &mut self.fill else { return Ok(()) };
+        let (is_whole, mut nodes) = (fill.attach(&self.rows), fill.nodes.clone());
+        nodes.sort_unstable();
+        if is_whole && self.cycle(machine, nodes[0]).0 == nodes {
+            return Ok(());
+        }
+        nodes.into_iter().try_for_each(|node| self.rows.discard(node))?;
+        self.end_fill()
+    }
+
+    /// Catches up with any change to the tables or their rows, and returns an input that the machine must take at once.
+    #[inline]
+    pub(crate) fn take_stock(&mut self, machine: &Machine) -> Result<Option<Input>> {
+        if !self.tasks.is_empty() || machine.is_taking_over() {
+            return Ok(None);
+        }
+        let is_outdated = self.stock.is_outdated(machine, &self.rows.wished);
+        if is_outdated || self.rows.is_changed { self.adjust(machine, is_outdated) } else { Ok(None) }
+    }
+
+    fn adjust(&mut self, machine: &Machine, is_outdated: bool) -> Result<Option<Input>> {
+        if is_outdated || self.rows.wished.iter().any(|name| self.rows.graph.find(name).is_none()) {
+            self.stock.draw(&mut self.rows, machine, self.captures, Vec::new())?;
+        }
+        let graph = &self.rows.graph;
+        for link in &graph.links {
+            if let State::Refused(error) = &graph.nodes[link.parent].state {
+                let (child, key) = (&graph.nodes[link.child].name, &link.key.name);
+                let own = error.remedy().map(|remedy| format!("{remedy}, or ")).unwrap_or_default();
+                return Err(error
+                    .clone()
+                    .context(format_args!("following the cascades of {child}.{key}"))
+                    .with_remedy(format_args!(
+                        "{own}add \"{child}.{key}\" to accept_cascades if the sink can do without them"
+                    )));
+            }
+        }
+        for node in 0..self.rows.tables.len() {
+            if self.stock.blind.contains(&node) {
+                self.rows.lose(node)?;
+            } else if !self.is_wanted(machine, node) {
+                self.rows.discard(node)?;
+            }
+        }
+        self.check_fill(machine)?;
+
+        let lacking = BTreeSet::from_iter(self.lacking(machine));
+        let needs_rows = |&node: &NodeId| self.rows.ledger.is_none() || self.is_restorable(machine, node);
+        self.stock.needs_new_run =
+            !self.only_compares && (lacking.iter().any(needs_rows) || self.lacks_ancestor(machine));
+        if !self.stock.needs_new_run
+            && self.fill.is_none()
+            && self.unquiet_ticks == 0
+            && self.rows.ledger.is_some()
+        {
+            self.begin_fill(machine, &lacking)?;
+        }
+        self.rows.is_changed = false;
+
+        let unready =
+            lacking.iter().chain(&self.stock.blind).chain(self.fill.iter().flat_map(|fill| &fill.nodes));
+        let barred = Vec::from_iter(BTreeSet::from_iter(
+            unready.filter_map(|&node| self.rows.graph.nodes[node].delivered()),
+        ));
+        Ok((barred != self.stock.barred).then(|| {
+            self.stock.barred.clone_from(&barred);
+            Input::Bar(barred)
+        }))
+    }
+
+    fn lacks_ancestor(&self, machine: &Machine) -> bool {
+        let (tables, ancestors, _) = machine.rosters();
+        let known: BTreeMap<_, _> = ancestors.values().map(|entry| (&entry.name, entry.in_force())).collect();
+        let parked =
+            BTreeSet::from_iter(tables.values().filter(|entry| entry.is_suspended).map(|entry| &entry.name));
+        let schemas = tables.values().filter_map(|entry| entry.in_force());
+        let is_delivered = |name: &TableName| (self.captures)(name) && !parked.contains(name);
+        let schema = |name: &TableName| -> Option<&Arc<Table>> { known.get(name).copied().flatten() };
+        ancestors_of(schemas, is_delivered, schema).iter().any(|name| !known.contains_key(name))
+    }
+
+    /// Parents come first, since a cascade through rows that are not kept yet would spoil the fill.
+    fn begin_fill(&mut self, machine: &Machine, lacking: &BTreeSet<NodeId>) -> Result<()> {
+        let Some(mut node) = lacking.first().copied() else { return Ok(()) };
+        let nodes = loop {
+            let (cycle, above) = self.cycle(machine, node);
+            match above.into_iter().find(|above| lacking.contains(above) && !cycle.contains(above)) {
+                Some(above) => node = above,
+                None => break cycle,
+            }
+        };
+        if !nodes.iter().any(|node| self.stock.blind.contains(node)) {
+            let recent = self.recent(machine);
+            let mut fill = Fill::begin(&mut self.rows, nodes, recent)?;
+            assert!(fill.attach(&self.rows), "a new fill has its rows");
+            self.fill = Some(fill);
+        }
+        Ok(())
+    }
+}
