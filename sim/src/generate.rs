@@ -1,6 +1,7 @@
 //! Draws a plan from a seed. Each seed has its own configuration, its own mix of statements and its own subset of
 //! faults, since a rare bug often needs several things to be absent.
 
+use plimsoll_engine::source::Action;
 use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -9,7 +10,8 @@ use proptest::strategy::{Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::plan::{
-    Birth, Definition, Harm, KEYS_MAX, Plan, Refuser, Setup, SinkKind, Statement, Step, TableSetup, Target,
+    Birth, Definition, Harm, KEYS_MAX, LinkSetup, Plan, Refuser, Setup, SinkKind, Statement, Step,
+    TableSetup, Target,
 };
 
 /// A default run has at least this many transactions.
@@ -18,7 +20,7 @@ const WRITES: usize = 100;
 const STRETCH: usize = 20;
 
 impl Plan {
-    /// The plan that `seed` stands for. In that of an even seed the tables have keys, and no DDL touches them.
+    /// The plan that `seed` stands for. In that of an even seed no DDL touches the tables. Two seeds in five have foreign keys.
     pub fn generate(seed: u64) -> Self {
         tree(seed).current()
     }
@@ -38,7 +40,8 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     );
     let (hot_keys, hidden, pace, fate) = mix.new_tree(&mut runner).expect("nothing is filtered").current();
     let fault = some(faults(), 1, &mut runner);
-    let statement = some(statements(hot_keys), 2, &mut runner);
+    let is_linked = seed % 5 >= 3;
+    let statement = some(statements(hot_keys), if is_linked { 4 } else { 2 }, &mut runner);
 
     let is_restless = seed % 2 == 1;
     let (upheaval, upheavals) =
@@ -73,14 +76,17 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
             .for_each(|(step, place)| steps.insert(place, step));
         steps
     });
-    let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless)).prop_map(move |(stretches, setup)| {
-        let mut steps: Vec<_> = stretches.into_iter().flatten().flatten().collect();
-        // Left to chance, a job would seldom gain a table while it keeps others.
-        if setup.excluded != 0 && fate >= 64 {
-            steps.insert(steps.len() / 2, Step::Exclude(0));
-        }
-        Plan { schedule: seed, setup, steps }
-    });
+    let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless, is_linked), links(is_linked)).prop_map(
+        move |(stretches, setup, links)| {
+            let setup = Setup { links, ..setup };
+            let mut steps: Vec<_> = stretches.into_iter().flatten().flatten().collect();
+            // Left to chance, a job would seldom gain a table while it keeps others.
+            if setup.excluded != 0 && fate >= 64 {
+                steps.insert(steps.len() / 2, Step::Exclude(0));
+            }
+            Plan { schedule: seed, setup, steps }
+        },
+    );
     plan.new_tree(&mut runner).expect("nothing is filtered")
 }
 
@@ -99,10 +105,35 @@ fn optional(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Option<S
     (proptest::bool::weighted(1.0), step).prop_map(|(kept, step)| kept.then_some(step))
 }
 
-fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
+fn links(is_linked: bool) -> impl Strategy<Value = Vec<LinkSetup>> {
+    let on_delete = select(
+        &[Action::Cascade, Action::Cascade, Action::Cascade, Action::SetNull, Action::SetNull, Action::None]
+            [..],
+    );
+    let on_update = select(&[Action::Cascade, Action::Cascade, Action::SetNull, Action::None][..]);
+    let link = (
+        0..3u8,
+        0..3u8,
+        on_delete,
+        on_update,
+        proptest::bool::weighted(0.25),
+        proptest::bool::weighted(0.04),
+    );
+    let link = link.prop_map(|(child, parent, on_delete, on_update, is_in_key, has_dependents)| LinkSetup {
+        child,
+        parent,
+        on_delete,
+        on_update,
+        is_in_key,
+        has_dependents,
+    });
+    vec(link, if is_linked { 1..=4 } else { 0..=0 })
+}
+
+fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
     let restless = move |chance| proptest::bool::weighted(if is_restless { chance } else { 0.0 });
-    let table =
-        (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8, restless(0.25), restless(0.15));
+    let keyless = proptest::bool::weighted(if is_restless || is_linked { 0.25 } else { 0.0 });
+    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8, keyless, restless(0.15));
     let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup {
         text_key,
         keys,
@@ -129,7 +160,7 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
     );
     let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (restless(0.2), 0..8u8));
     // A copy at full speed is over before most DDL comes.
-    let slow = if is_restless { 6 } else { 1 };
+    let slow = if is_restless || is_linked { 6 } else { 1 };
     let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];
     let server = (any::<bool>(), rarely(), any::<bool>());
     (tables, server, sink, any::<bool>(), limits, rarely(), start, rate, any::<bool>()).prop_map(
@@ -158,6 +189,7 @@ fn setup(is_restless: bool) -> impl Strategy<Value = Setup> {
                 large_batches: readers == 4 && gtids,
                 needs_history: readers % 2 == 0,
                 write_only: chunk_rows == 3 && !leaps,
+                links: Vec::new(),
             }
         },
     )
@@ -183,6 +215,8 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
         ddl(prop_oneof![3 => Just(Definition::Rewrite), 1 => refuser.prop_map(Definition::Spoil)].boxed()),
         ddl(any::<bool>().prop_map(|keyless| Definition::Rekey { keyless }).boxed()),
         ddl(Just(Definition::Truncate).boxed()),
+        ddl(prop_oneof![(0..3u8).prop_map(Definition::Prune), (0..18u8).prop_map(Definition::Rebuild)].boxed()),
+        ddl(prop_oneof![statement.clone().prop_map(Definition::Unlogged), (0..2u8).prop_map(Definition::Relink)].boxed()),
         // A table that is gone takes no writes, so it should soon be back.
         ddl(prop_oneof![9 => create.clone(), 2 => Just(Definition::Drop), 1 => Just(Definition::DropDatabase)].boxed()),
         ddl(prop_oneof![3 => create, 1 => Just(Definition::Drop)].boxed()),
@@ -219,6 +253,7 @@ fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {
         key().prop_map(Statement::Respell).boxed(),
         (key(), key()).prop_map(|(a, b)| Statement::Swap(a, b)).boxed(),
         key().prop_map(Statement::Delete).boxed(),
+        prop_oneof![3 => (key(), 1..5u8).prop_map(|(key, more)| Statement::Purge(key, more)), 1 => key().prop_map(Statement::Orphan)].boxed(),
     ]
 }
 

@@ -59,7 +59,8 @@ impl Simulation {
         U: Subject,
     {
         let fit = |plan: &Plan| {
-            let mut plan = if self.rows_only { plan.clone().rows_only() } else { plan.clone() };
+            let mut plan =
+                if self.rows_only { plan.clone().rows_only() } else { plan.clone().without_links() };
             // A subject begins empty, and so matches the source for a takeover only if that is empty too.
             let takeover = plan.setup.takeover;
             plan.setup.tables.iter_mut().filter(|_| takeover).for_each(|table| table.filled = 0);

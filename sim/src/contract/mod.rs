@@ -96,7 +96,8 @@ impl Contract {
         subject: U,
         store: impl Fn(&U) -> S,
     ) -> Result<(), Failure> {
-        let (mut plan, witness) = (Plan::generate(seed.wrapping_mul(2) + 1), Arc::new(Witness::default()));
+        let (mut plan, witness) =
+            (Plan::generate(seed.wrapping_mul(2) + 1).without_links(), Arc::new(Witness::default()));
         (plan.schedule, plan.setup.stop_at_ddl) = (seed, false);
         let plan = if self.rows_only { plan.rows_only() } else { with_each_event(plan) };
         let replica = Replica::new(&plan.setup, &self.tables);
@@ -137,11 +138,12 @@ fn with_each_event(mut plan: Plan) -> Plan {
         (last, Definition::Rewrite),
         (first, Definition::RenameColumn(choice)),
         (last, Definition::Truncate),
+        (first, Definition::Rebuild(choice)),
         (first, Definition::Drop),
         (first, Definition::Create(crate::plan::Birth::Plain, 6)),
     ];
     for (number, (table, change)) in changes.into_iter().enumerate() {
-        plan.steps.insert(20 + 11 * number, Step::Ddl { table, change, hidden: 0 });
+        plan.steps.insert(20 + 10 * number, Step::Ddl { table, change, hidden: 0 });
     }
     plan
 }
@@ -161,7 +163,7 @@ impl<U: Subject> Trial<'_, U> {
     /// Runs one process for each kind of sabotage, and a last one in peace.
     async fn run<S: Store>(&self, store: impl Fn(&U) -> S) -> Result<()> {
         let mut steps = self.plan.steps.iter().filter(|step| match step {
-            Step::Ddl { change, .. } => !matches!(change, Definition::Spoil(_)),
+            Step::Ddl { change, .. } => !matches!(change, Definition::Spoil(_) | Definition::Unlogged(_)),
             step => matches!(step, Step::Write { .. }),
         });
         let mut kinds = vec![

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Column, Table, TableName, UniqueIndex, Value};
 
+use super::links;
+
 /// A row as the model sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -46,7 +48,12 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
     // The rows that one statement writes to a table with no key are of two kinds.
     let version = record.version + u32::from(table.is_keyless() && record.key % 3 == 1);
     for (place, column) in table.columns.iter().enumerate() {
-        if table.key.columns.contains(&place) {
+        if let Some(cell) = links::cell(table, place, record) {
+            match cell {
+                Some((n, upper)) => push(column, n, Some(upper), &mut out),
+                None => out.push(Value::Null),
+            }
+        } else if table.key.columns.contains(&place) {
             push(column, record.key.into(), Some(record.upper), &mut out);
         } else if is_seat(table, place) {
             push(column, record.seat.into(), Some(false), &mut out);

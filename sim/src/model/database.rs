@@ -9,6 +9,7 @@ use plimsoll_engine::{Position, Table, TableName};
 
 use super::binlog::Binlog;
 use super::cells::{self, Record};
+use super::links;
 use super::table::{Edit, Lock, TableData};
 use crate::plan::{Definition, Setup, Statement};
 
@@ -27,11 +28,21 @@ pub struct Alter {
 #[derive(Debug)]
 pub(crate) enum Action {
     /// A table's number, its schema then, and its changes.
-    Rows(usize, Arc<Table>, Vec<Edit>),
+    Rows(usize, Arc<Table>, Vec<Edit>, Logging),
     Alter(Alter),
     Ddl(Ddl),
     /// Nothing but that the server has crashed, and may have changed any rows.
     Gap,
+}
+
+/// How row changes came about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Logging {
+    Checked,
+    /// With foreign key checks off.
+    Unchecked,
+    /// By a cascade at this depth, which is not logged.
+    Cascade(usize),
 }
 
 /// A transaction.
@@ -45,6 +56,10 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn is_gap(&self) -> bool {
         matches!(self.actions[..], [Action::Gap])
+    }
+
+    pub(crate) fn has_cascade(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action, Action::Rows(.., Logging::Cascade(_))))
     }
 
     fn conflicts(&self, other: &Self) -> bool {
@@ -74,9 +89,15 @@ impl Database {
     pub(super) fn new(setup: &Setup, schemas: &[Arc<Table>]) -> Self {
         let count = if schemas.is_empty() { setup.tables.len() } else { schemas.len() };
         let tables = setup.tables.iter().cycle().take(count).enumerate().map(|(number, own)| {
-            let default = || cells::default_table(number, own.text_key, own.keyless);
-            let mut table = TableData::new(schemas.get(number).cloned().unwrap_or_else(default), own.keys);
-            let keys = (0..own.keys).filter(|key| key % 4 < own.filled);
+            let (base, keys) = match schemas.get(number) {
+                Some(schema) => (Arc::clone(schema), own.keys),
+                None if setup.links.is_empty() => {
+                    (cells::default_table(number, own.text_key, own.keyless), own.keys)
+                }
+                None => links::table(setup, number),
+            };
+            let mut table = TableData::new(base, keys);
+            let keys = (0..keys).filter(|key| key % 4 < own.filled);
             let records: Vec<_> =
                 keys.map(|key| Record { key, upper: key % 2 == 1, seat: key, version: 0 }).collect();
             table.replace(0, (!own.absent).then(|| Arc::clone(&table.base)), &records);
@@ -101,6 +122,17 @@ impl Database {
             has_own_schemas: schemas.is_empty(),
             statements: 0,
         }
+    }
+
+    /// Whether the tables were made with foreign keys.
+    pub(crate) fn is_linked(&self) -> bool {
+        !self.setup.links.is_empty()
+    }
+
+    /// Whether the job may come to keep rows: for cascades, or to copy a table with no key.
+    #[cfg(madsim)]
+    pub(crate) fn may_keep_rows(&self) -> bool {
+        self.is_linked() || self.setup.tables.iter().any(|table| table.keyless)
     }
 
     pub(crate) fn number(&self, name: &TableName) -> Option<usize> {
@@ -134,6 +166,15 @@ impl Database {
         self.tables[number].eras.iter().any(|era| self.entries[era.entry].is_gap())
     }
 
+    /// Whether the table has ever had a foreign key.
+    pub(crate) fn was_child(&self, number: usize) -> bool {
+        self.tables[number]
+            .eras
+            .iter()
+            .flat_map(|era| &era.schema)
+            .any(|schema| !schema.foreign_keys.is_empty())
+    }
+
     pub(crate) fn server(&self) -> usize {
         self.servers.len() - 1
     }
@@ -157,7 +198,7 @@ impl Database {
 
     pub(super) fn write(&mut self, statements: &[(u8, Statement)], visible_at: SystemTime) {
         let actions =
-            statements.iter().filter_map(|&(table, statement)| self.execute(self.nth(table), statement));
+            statements.iter().flat_map(|&(table, statement)| self.execute(self.nth(table), statement));
         let actions = actions.collect();
         self.commit(actions, visible_at);
     }
@@ -171,15 +212,8 @@ impl Database {
     ) {
         statements.iter().for_each(|&(table, statement)| drop(self.execute(self.nth(table), statement)));
         ddl.into_iter().for_each(|(table, change)| drop(self.actions(self.nth(table), change)));
-        self.tables.iter_mut().for_each(|table| table.locks.push(Lock::Table));
+        self.lock_all();
         self.commit(vec![Action::Gap], visible_at);
-    }
-
-    pub(super) fn execute(&mut self, number: usize, statement: Statement) -> Option<Action> {
-        self.statements += 1;
-        let table = &mut self.tables[number];
-        let edits = table.execute(self.entries.len(), statement, self.statements);
-        Some(Action::Rows(number, table.schema.clone().filter(|_| !edits.is_empty())?, edits))
     }
 
     /// Logs the open transaction. Locks make it visible after those that it conflicts with.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use plimsoll_engine::source::{Ddl, Effect, RowWriter, Target};
-use plimsoll_engine::{Filling, Reshape, Row, Table};
+use plimsoll_engine::{Filling, Reshape, Row, Table, TableName};
 
 use super::cells::Record;
 use super::table::Lock;
@@ -24,6 +24,10 @@ impl Database {
     pub(super) fn define(&mut self, table: u8, change: Definition, visible_at: SystemTime) {
         self.statements += 1;
         if let Some(actions) = self.actions(self.nth(table), change) {
+            // DDL locks the tables that foreign keys tie to its own.
+            if self.is_linked() {
+                self.lock_all();
+            }
             self.commit(actions, visible_at);
         }
     }
@@ -53,6 +57,23 @@ impl Database {
                 self.execute(number, statement);
                 self.replace_all(Effect::Replace(LOST_XA.to_owned()))
             }
+            Definition::Unlogged(statement) => {
+                schema?;
+                self.execute(number, statement);
+                self.tables[number].locks.push(Lock::Table);
+                own(Effect::Doubt("a simulated statement".to_owned()))
+            }
+            Definition::Prune(choice) => {
+                let table = &mut self.tables[number];
+                table.locks.push(Lock::Table);
+                let pruned = table.records().into_iter().filter(|record| record.key % 3 == choice % 3);
+                pruned.for_each(|record| table.set(entry, record.key, None));
+                Action::Alter(Alter { before: schema?, effect: replace() })
+            }
+            Definition::Rebuild(choice) => {
+                self.reshape(number, schema?, Definition::AddColumn(choice));
+                own(replace())
+            }
             Definition::Rewrite => self.rewrite(number, Arc::new(shapes::with_refuser(&*schema?, None)))?,
             Definition::Rekey { keyless } => {
                 self.rewrite(number, shapes::rekeyed(&*schema.filter(|_| self.has_own_schemas)?, keyless))?
@@ -77,7 +98,7 @@ impl Database {
 
     fn reshape(&mut self, number: usize, before: Arc<Table>, change: Definition) -> Action {
         let (table, entry) = (&mut self.tables[number], self.entries.len());
-        let (after, fillings) = shapes::reshaped(&before, change, self.statements);
+        let (after, fillings) = shapes::reshaped(&before, &table.base, change, self.statements);
         table.begin_era(entry, Some(Arc::clone(&after)));
         for image in table.rows.clone().into_iter().flatten() {
             let (old, mut bytes) = (Row::from_bytes(&image.bytes).expect("the model wrote it"), Vec::new());
@@ -111,7 +132,7 @@ impl Database {
         table.begin_era(entry, Some(Arc::clone(&table.base)));
         table.eras.last_mut()?.is_unlogged = birth == Birth::Unlogged;
         let inserts: Vec<_> =
-            (0..rows).filter_map(|key| self.execute(number, Statement::Insert(key, key))).collect();
+            (0..rows).flat_map(|key| self.execute(number, Statement::Insert(key, key))).collect();
         Some(match birth {
             Birth::Plain => [own(replace())].into_iter().chain(inserts).collect(),
             Birth::IfAbsent => [own(Effect::CreateIfAbsent)].into_iter().chain(inserts).collect(),
@@ -125,6 +146,22 @@ impl Database {
         if numbers[0] == numbers[1] {
             return None;
         }
+        // A foreign key follows its parent to the new name.
+        let names = numbers.map(|number| self.tables[number].base.name.clone());
+        let renamed = [0, 1].map(|side| {
+            self.tables[numbers[side]].schema.is_some().then_some((&names[side], &names[1 - side]))
+        });
+        for table in &mut self.tables {
+            let mut schema = table.schema.as_deref().cloned();
+            for key in schema.iter_mut().flat_map(|schema| &mut schema.foreign_keys) {
+                if let Some((_, to)) = renamed.iter().flatten().find(|(from, _)| **from == key.parent) {
+                    key.parent = TableName::clone(to);
+                }
+            }
+            if schema.as_ref() != table.schema.as_deref() {
+                table.begin_era(self.entries.len(), schema.map(Arc::new));
+            }
+        }
         let [a, b] =
             numbers.map(|number| (self.tables[number].schema.clone(), self.tables[number].records()));
         let actions = numbers.into_iter().zip([b, a]).map(|(number, (mut schema, records))| {
@@ -137,8 +174,12 @@ impl Database {
         Some(actions.collect())
     }
 
-    fn replace_all(&mut self, effect: Effect) -> Action {
+    pub(super) fn lock_all(&mut self) {
         self.tables.iter_mut().for_each(|table| table.locks.push(Lock::Table));
+    }
+
+    fn replace_all(&mut self, effect: Effect) -> Action {
+        self.lock_all();
         Action::Ddl(Ddl { target: Target::All, effect })
     }
 }

@@ -1,10 +1,12 @@
 //! The simulated replica: tables, transactions, DDL, a binlog for each server, and the source port over them.
 
 mod binlog;
+mod cascade;
 mod cells;
 mod database;
 mod define;
 mod executed;
+mod links;
 mod replica;
 mod shapes;
 mod source;
@@ -15,11 +17,12 @@ mod view;
 
 pub use cells::{Record, default_table, row};
 pub use database::Alter;
-pub(crate) use database::{Action, Database};
+pub(crate) use database::{Action, Database, Logging};
 pub(crate) use define::{LOST_XA, RENAME};
 pub(crate) use executed::Executed;
+pub(crate) use links::in_effect as links_in_effect;
 pub use replica::{Dump, LoggedRows, Packet, Replica};
-pub(crate) use shapes::is_refused;
+pub(crate) use shapes::{bridge, is_refused};
 pub use source::ModelSource;
 pub(crate) use source::Settings;
 pub(crate) use table::{Image, TableData};

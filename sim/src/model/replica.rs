@@ -11,7 +11,7 @@ use plimsoll_engine::source::{Changes, ChangesWriter, Cursor, Ddl, LogEvent, Rec
 use plimsoll_engine::{Error, ErrorKind, Op, Result, Row, Table, TableName, Transaction};
 use tokio::sync::Notify;
 
-use super::{Action, Alter, Database, Executed};
+use super::{Action, Alter, Database, Executed, Logging};
 use crate::lock;
 use crate::plan::{Definition, Setup, Statement};
 
@@ -28,6 +28,7 @@ pub struct LoggedRows {
     /// The schema under which they were logged.
     pub(crate) schema: Arc<Table>,
     pub(crate) changes: Changes,
+    pub(crate) may_cascade: bool,
 }
 
 /// Which stream a job asks for.
@@ -197,7 +198,8 @@ impl Reader {
     fn event(&self, action: &Action) -> Option<LogEvent<LoggedRows, Alter>> {
         let captured = |name: &TableName| (!self.dump.excluded.contains(name)).then(|| name.clone());
         Some(match action {
-            Action::Rows(_, schema, edits) => {
+            Action::Rows(.., Logging::Cascade(_)) => return None,
+            Action::Rows(_, schema, edits, logging) => {
                 let (name, mut changes) = (captured(&schema.name)?, ChangesWriter::default());
                 for edit in edits {
                     let [before, after] =
@@ -207,7 +209,11 @@ impl Reader {
                 }
                 LogEvent::Rows(
                     Arc::new(name),
-                    LoggedRows { schema: Arc::clone(schema), changes: changes.finish() },
+                    LoggedRows {
+                        schema: Arc::clone(schema),
+                        changes: changes.finish(),
+                        may_cascade: *logging == Logging::Checked && edits[0].0.is_some(),
+                    },
                 )
             }
             Action::Alter(alter) => LogEvent::Alter(captured(&alter.before.name)?, alter.clone()),

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Column, Filling, Table, Value};
+use plimsoll_engine::{Column, Filling, Reshape, Row, Table, Value};
 
-use super::cells;
+use super::cells::{self, Record};
+use super::links;
 use crate::plan::{Definition, Refuser};
 
 /// A table gains no more columns than this, which bounds its rows.
@@ -29,10 +30,19 @@ pub(super) fn with_refuser(table: &Table, refuser: Option<Refuser>) -> Table {
 
 /// The schema after an ALTER that rewrites no value, and where each of its columns comes from. `serial` is new each
 /// time. An ALTER that cannot be done changes only the comment.
-pub(super) fn reshaped(old: &Table, change: Definition, serial: u32) -> (Arc<Table>, Vec<Filling<'static>>) {
+pub(super) fn reshaped(
+    old: &Table,
+    base: &Table,
+    change: Definition,
+    serial: u32,
+) -> (Arc<Table>, Vec<Filling<'static>>) {
     let (mut new, count) = (old.clone(), old.columns.len());
     let mut columns: Vec<_> = old.columns.iter().cloned().zip((0..count).map(Filling::Was)).collect();
-    let is_free = |column: &usize| !old.key.columns.contains(column) && !cells::is_seat(old, *column);
+    let is_free = |column: &usize| {
+        !old.key.columns.contains(column)
+            && !cells::is_seat(old, *column)
+            && !links::is_referring(&old.columns[*column])
+    };
     let free: Vec<_> = (0..count).filter(is_free).collect();
     let added = old.columns.iter().filter(|column| column.name.starts_with("added_")).count();
     match change {
@@ -51,6 +61,7 @@ pub(super) fn reshaped(old: &Table, change: Definition, serial: u32) -> (Arc<Tab
         Definition::RenameColumn(choice) if !free.is_empty() => {
             columns[free[usize::from(choice) % free.len()]].0.name.push_str(&format!("_{serial}"))
         }
+        Definition::Relink(choice) => links::relink(&mut new, base, choice),
         Definition::Spoil(refuser) => new = with_refuser(old, Some(refuser)),
         _ => drop(new.notes.insert("comment".to_owned(), serial.to_string())),
     }
@@ -63,6 +74,7 @@ pub(super) fn reshaped(old: &Table, change: Definition, serial: u32) -> (Arc<Tab
         index.columns.iter_mut().chain(&mut index.descending).for_each(|column| *column = moved(*column));
         index.prefixes = index.prefixes.iter().map(|(column, length)| (moved(*column), *length)).collect();
     }
+    new.foreign_keys.iter_mut().flat_map(|key| &mut key.columns).for_each(|column| *column = moved(*column));
     (Arc::new(new), fillings)
 }
 
@@ -72,4 +84,18 @@ pub(super) fn rekeyed(old: &Table, keyless: bool) -> Arc<Table> {
     let mut table = Table::clone(&cells::default_table(0, text_key, keyless && !old.is_keyless()));
     table.name = old.name.clone();
     Arc::new(table)
+}
+
+/// Carries each column over that the new shape has too, if that keeps the indexes. The others get placeholders.
+pub(crate) fn bridge(old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+    let was = |place: usize| old.columns.iter().position(|column| *column == new.columns[place]);
+    let indexes = |table: &Table, place: &dyn Fn(usize) -> Option<usize>| {
+        let indexes = table.unique.iter().chain([&table.key]);
+        Vec::from_iter(indexes.map(|index| Vec::from_iter(index.columns.iter().map(|&column| place(column)))))
+    };
+    let placeholders = cells::row(new, Record { key: 0, upper: false, seat: 0, version: 1 });
+    let fillings = Row::from_bytes(&placeholders)?.values().enumerate();
+    let fillings = fillings.map(|(place, value)| was(place).map_or(Filling::Fill(value), Filling::Was));
+    (indexes(old, &Some) == indexes(new, &was))
+        .then(|| Reshape::new(Arc::clone(old), Arc::clone(new), fillings, Vec::new()).provisional(Vec::new()))
 }

@@ -12,7 +12,7 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed, Pages, Proof, Scope,
     Source, Window,
 };
-use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
+use plimsoll_engine::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 
 use super::replica::check_server;
 use super::tally::{Pace, Tally};
@@ -102,6 +102,12 @@ impl<T: Transport> Link<T> {
         Ok(answer)
     }
 
+    /// The tables that this run hears nothing of.
+    fn unfollowed(&self) -> Vec<TableName> {
+        let followed = &lock(&self.tally).followed;
+        self.settings.excluded.iter().filter(|name| !followed.contains(name)).cloned().collect()
+    }
+
     fn count_rows(&self, rows: &Changes) {
         lock(&self.tally).count_rows(rows.len(), self.settings.pace, &self.witness);
     }
@@ -170,6 +176,10 @@ impl<T: Transport> Source for ModelSource<T> {
         Ok(cursor)
     }
 
+    fn follow(&self, ancestors: &[TableName]) {
+        lock(&self.0.tally).followed = ancestors.to_vec();
+    }
+
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
         if shapes::is_refused(table) {
             return Err(refused(table));
@@ -196,7 +206,8 @@ impl<T: Transport> Source for ModelSource<T> {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
-        let (server, excluded) = (lock(&self.0.tally).server, self.0.settings.excluded.clone());
+        let excluded = self.0.unfollowed();
+        let server = lock(&self.0.tally).server;
         self.0.transport.dump(Dump { server, from, excluded })
     }
 
@@ -206,6 +217,27 @@ impl<T: Transport> Source for ModelSource<T> {
         is_own
             .then(|| rows.changes.clone())
             .ok_or_else(|| refusal(format_args!("rows were logged {}", Replica::MISFIT)))
+    }
+
+    fn may_cascade(&self, rows: &LoggedRows) -> bool {
+        rows.may_cascade
+    }
+
+    /// Only the server knows every other text.
+    fn match_key(&self, _: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        let is_known = text.ends_with(['0', '2', '4', '6', '8']);
+        out.extend(text.to_lowercase().bytes().filter(|_| is_known));
+        is_known
+    }
+
+    async fn match_keys(&self, _: &str, texts: Packed) -> Result<Packed> {
+        self.0.witness.count(Situation::MatchedByServer);
+        let keys = Vec::from_iter(texts.iter().map(<[u8]>::to_ascii_lowercase));
+        self.0.ask(move |_, _| Ok(keys.iter().map(Vec::as_slice).collect())).await
+    }
+
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        shapes::bridge(old, new)
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: Alter) -> Result<Effect> {
@@ -232,7 +264,7 @@ impl<T: Transport> Source for ModelSource<T> {
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let again = std::mem::replace(&mut lock(&self.0.tally).catalogs, 1) > 0;
         self.0.witness.count_if(again, Situation::CatalogReadAgain);
-        let (scope, excluded) = (scope.clone(), self.0.settings.excluded.clone());
+        let (scope, excluded) = (scope.clone(), self.0.unfollowed());
         let read = self.0.ask(move |database, now| {
             let (mut catalog, mut is_stale) = (Catalog::default(), false);
             let is_wanted = |name| scope.contains(name) && !excluded.contains(name);

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use plimsoll_engine::{Row, Table};
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{Row, Table, Value};
 
 use super::cells::{self, Record};
+use super::links;
 use crate::plan::{KEYS_MAX, Statement};
 
 /// A seat that no row keeps.
@@ -37,8 +39,13 @@ pub(crate) struct Era {
 pub(super) enum Lock {
     Key(u8),
     Seat(u8),
+    /// A value that foreign keys compare, in any table.
+    Value(u8),
     Table,
 }
+
+/// The rows before a statement, and how many versions each key had.
+pub(super) struct Saved(Vec<Option<Arc<Image>>>, Vec<usize>);
 
 #[derive(Debug)]
 pub(crate) struct TableData {
@@ -104,6 +111,39 @@ impl TableData {
         self.records().into_iter().for_each(|record| self.set(entry, record.key, None));
     }
 
+    pub(super) fn save(&self) -> Saved {
+        Saved(self.rows.clone(), self.versions.iter().map(Vec::len).collect())
+    }
+
+    pub(super) fn roll_back(&mut self, Saved(rows, counts): Saved) {
+        self.rows = rows;
+        self.versions.iter_mut().zip(counts).for_each(|(versions, count)| versions.truncate(count));
+    }
+
+    /// Deletes the row at `place`, or sets one of its columns, for a cascade. Returns `None` if that would break the key.
+    pub(super) fn follow(
+        &mut self,
+        entry: usize,
+        place: usize,
+        set: Option<(usize, Value<'_>)>,
+    ) -> Option<Edit> {
+        let before = self.rows[place].clone()?;
+        self.locks.extend([Lock::Key(before.record.key), Lock::Seat(before.record.seat)]);
+        self.set(entry, before.record.key, None);
+        let Some((column, value)) = set else { return Some((Some(before), None)) };
+        let (mut record, mut bytes) = (before.record, Vec::new());
+        if self.schema.as_ref()?.key.columns.contains(&column) {
+            let (id, upper) = links::meaning(value)?;
+            (record.key, record.upper) = (2 * id + record.key % 2, upper);
+            self.rows.get(usize::from(record.key)).filter(|row| row.is_none())?;
+            self.locks.push(Lock::Key(record.key));
+        }
+        for (own, old) in Row::from_bytes(&before.bytes)?.values().enumerate() {
+            RowWriter::new(&mut bytes).push(if own == column { value } else { old });
+        }
+        Some((Some(before), Some(self.put(entry, record, bytes))))
+    }
+
     pub(super) fn records(&self) -> Vec<Record> {
         self.rows.iter().flatten().map(|image| image.record).collect()
     }
@@ -120,7 +160,7 @@ impl TableData {
         image
     }
 
-    fn set(&mut self, entry: usize, key: u8, image: Option<Arc<Image>>) {
+    pub(super) fn set(&mut self, entry: usize, key: u8, image: Option<Arc<Image>>) {
         self.rows[usize::from(key)].clone_from(&image);
         self.versions[usize::from(key)].push((entry, image));
     }
@@ -176,6 +216,7 @@ impl TableData {
                 update(self, key % keys, &|row| Some(Record { upper: !row.upper, ..row }))
             }
             Statement::Delete(key) => update(self, key % keys, &|_| None),
+            Statement::Purge(..) | Statement::Orphan(_) => unreachable!("these are run as deletes"),
             Statement::Swap(a, b) => {
                 if let Some((a, b)) = record(self, a).zip(record(self, b)).filter(|(a, b)| a.key != b.key) {
                     for (key, seat) in [(a.key, SPARE_SEAT), (b.key, a.seat), (a.key, b.seat)] {

@@ -14,6 +14,8 @@ pub(super) struct Tally {
     /// The server that the run connected to.
     pub(super) server: usize,
     pub(super) prepared: BTreeMap<TableName, Arc<Table>>,
+    /// The ancestors that it streams.
+    pub(super) followed: Vec<TableName>,
     pub(super) catalogs: usize,
     /// The table and first key of each chunk.
     pub(super) chunks: Vec<(TableName, Option<Bound>)>,

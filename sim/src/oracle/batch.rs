@@ -7,7 +7,7 @@ use plimsoll_engine::{Change, Event, Op, Part, ReadBack, Row, SinkInfo};
 
 use super::claim::{Claim, rows_at};
 use super::shadow::{self, Flaw, Told};
-use super::span::{Fate, Half, Span};
+use super::span::{Fate, Half, Span, net};
 use super::{Asked, Intent};
 use crate::model::Database;
 use crate::witness::{Situation, Witness};
@@ -20,6 +20,8 @@ pub(super) struct Batch<'a> {
     /// What its run was asked to do, as far as that concerns this batch.
     pub(super) intent: Intent,
     pub(super) sink: &'a SinkInfo,
+    /// Whether some run may have found its kept rows gone.
+    pub(super) has_lost_kept: bool,
     pub(super) witness: &'a Witness,
 }
 
@@ -29,16 +31,20 @@ impl<'a> Batch<'a> {
         let Self { database, witness, .. } = *self;
         let span = Span::new(database, self.previous, claim, witness);
         let (mut delivered, mut forgotten) = (Vec::new(), vec![false; database.tables.len()]);
-        let mut last_transaction = None;
+        let (mut last_transaction, mut truncated) = (None, forgotten.clone());
+        claim.is_troubled = self.is_troubled(claim);
         // Whether the last word on each table is a schema that has replaced another.
         let mut is_replaced = forgotten.clone();
         self.previous
             .iter()
             .filter(|_| self.intent.may_leap)
             .for_each(|then| claim.leap_from(&then.executed));
-        let flaws: Vec<_> = (0..database.tables.len()).map(|number| claim.flaw(number).cloned()).collect();
+        let is_flawed = |number| {
+            claim.flaw(number).is_some() || span.fates[number] == Fate::Replaced || span.doubts[number]
+        };
+        let flawed = Vec::from_iter((0..database.tables.len()).map(is_flawed));
         // The halves given to each table with a flaw, corrections among them.
-        let mut mixed = vec![Vec::new(); flaws.len()];
+        let mut mixed = vec![Vec::new(); flawed.len()];
         for (place, event) in self.parts.iter().flat_map(|part| part.events().enumerate()) {
             let name =
                 &shadow::table_of(&event).ok_or_else(|| format!("the oracle does not know {event:?}"))?.name;
@@ -53,7 +59,10 @@ impl<'a> Batch<'a> {
                         Situation::TransactionInParts,
                     );
                     last_transaction = Some(transaction);
-                    if flaws[number].is_some() {
+                    if self.is_needless(claim, number, &change) {
+                        return Err(wrong("a re-read changes a row that is right"));
+                    }
+                    if flawed[number] {
                         let halves = [(change.before, false), (change.after, true)].into_iter();
                         mixed[number]
                             .extend(halves.filter_map(|(row, is_added)| Some((row?.as_bytes(), is_added))));
@@ -65,6 +74,7 @@ impl<'a> Batch<'a> {
                     }
                 }
                 Event::Schema(_) => is_replaced[number] = claim.shadows[number].is_some(),
+                Event::Truncate(_) => truncated[number] = true,
                 Event::Recopy(_) | Event::Drop(_) => {
                     is_replaced[number] = false;
                     let is_again = std::mem::replace(&mut forgotten[number], true);
@@ -83,10 +93,13 @@ impl<'a> Batch<'a> {
                 return Err(format!("it was asked to drop {}", table.name));
             }
         }
-        if span.has_gap {
-            claim.pass_gap();
-            witness.count_if(!claim.doubted.is_empty() && !self.intent.may_leap, Situation::DoubtedAtGap);
+        for number in (0..flawed.len()).filter(|&number| span.has_gap || span.doubts[number]) {
+            claim.doubt(number);
+            let situation = if span.has_gap { Situation::DoubtedAtGap } else { Situation::DoubtedForWrite };
+            witness.count_if(claim.doubted.contains(&number) && !self.intent.may_leap, situation);
         }
+        self.check_rereads(claim, &span)?;
+        witness.count_if(claim.left_out.contains(&true), Situation::LeftOut);
         let Some(previous) = self.previous else {
             return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };
         };
@@ -103,6 +116,7 @@ impl<'a> Batch<'a> {
                 && then.iter().zip(now).any(|(then, now)| then > now)
                 && !self.is_excused(claim, number)
                 && span.fates[number] == Fate::Kept
+                && !claim.withheld.contains(&number)
             {
                 return Err(format!("it takes back a range of {}", table.name));
             }
@@ -111,13 +125,29 @@ impl<'a> Batch<'a> {
                 return Err(format!("it leaves out the resync of {}", table.name));
             }
         }
-        let is_owed =
-            |half: &Half<'_>| !self.is_excused(claim, half.table) && previous.copied[half.table][half.key];
-        let (exact, flawed): (Vec<_>, Vec<_>) =
-            span.halves.into_iter().filter(is_owed).partition(|half| flaws[half.table].is_none());
+        // The log shows when DDL has begun a re-read, but not when anything else has.
+        let is_withheld = |number: usize| {
+            let has_ended = forgotten[number] || truncated[number];
+            previous.withheld.contains(&number)
+                || claim.withheld.contains(&number)
+                    && (span.fates[number] != Fate::Replaced || previous.doubted.contains(&number))
+                || (has_ended || claim.withheld.contains(&number)) && self.may_miss(claim, number)
+                || has_ended && span.doubts[number]
+        };
+        let is_due = Vec::from_iter(
+            (0..flawed.len()).map(|number| !self.is_excused(claim, number) && !is_withheld(number)),
+        );
+        let is_owed = |half: &Half<'_>| is_due[half.table] && previous.copied[half.table][half.key];
+        let (exact, loose): (Vec<_>, Vec<_>) =
+            span.halves.iter().filter(|half| is_owed(half)).partition(|half| !flawed[half.table]);
         let mut mixed: Vec<_> = mixed.into_iter().map(Vec::into_iter).collect();
-        let is_among = |half: Half<'_>| mixed[half.table].any(|given| given == (half.row, half.is_added));
-        let is_same = delivered.into_iter().filter(is_owed).eq(exact) && flawed.into_iter().all(is_among);
+        let is_among = |half: Half<'_>| {
+            database.entries[half.entry].has_cascade()
+                || mixed[half.table].any(|given| given == (half.row, half.is_added))
+        };
+        let is_same = net(database, delivered.into_iter().filter(is_owed))
+            == net(database, exact.into_iter())
+            && loose.into_iter().all(is_among);
         is_same
             .then_some(())
             .ok_or("its changes to copied ranges are not the binlog's, each once and in order".to_owned())
@@ -185,8 +215,11 @@ impl<'a> Batch<'a> {
         // The catalog is read for it, and may show DDL that was lost or is yet to be streamed.
         let is_altered =
             self.database.has_lost_ddl(number) || eras.iter().any(|era| !claim.executed.contains(era.entry));
-        let may_recopy_at_gap = (!is_comparable || is_altered)
-            && (self.sink.read_back != ReadBack::Nothing || self.sink.volatile);
+        let may_recopy_at_gap =
+            !is_comparable && (self.sink.read_back != ReadBack::Nothing || self.sink.volatile);
+        let is_rekeyed = shadow.is_some_and(|shadow| self.may_be_rekeyed(shadow, number));
+        let withheld = shadow.and_then(|shadow| shadow.withheld.as_ref());
+        let may_miss = self.may_miss(claim, number);
         let has_reason = match event {
             Event::Drop(_) if is_excluded => self.is_to_be_dropped(claim, number),
             Event::Recopy(_) if is_excluded => !is_again,
@@ -196,8 +229,17 @@ impl<'a> Batch<'a> {
                 true
             }
             Event::Recopy(_) if claim.suspended[number] => !is_again,
+            Event::Recopy(_) if is_rekeyed && (withheld.is_some() || is_altered) => true,
             Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
-            Event::Recopy(_) => self.is_resynced(number) || fate == Fate::Replaced || self.previous.is_none(),
+            Event::Recopy(_) if self.is_resynced(number) || self.previous.is_none() => true,
+            Event::Recopy(_) if is_comparable => is_rekeyed && (fate == Fate::Replaced || may_miss),
+            Event::Recopy(_) => fate == Fate::Replaced || span.doubts[number] || may_miss,
+            _ if withheld.is_some_and(|since| {
+                eras.iter().any(|era| era.schema.is_none() && !since.contains(era.entry))
+            }) =>
+            {
+                true
+            }
             // The catalog may show that a table is gone which waited to be read afresh.
             _ if shadow.is_some_and(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty()) => true,
             _ => self.is_unwanted(claim, number) || fate != Fate::Kept || self.previous.is_none(),

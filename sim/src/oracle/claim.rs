@@ -9,7 +9,7 @@ use plimsoll_engine::{BatchId, Row, Table, TableName};
 
 use super::shadow::{Flaw, Shadow, Told, look_alike};
 use crate::Contents;
-use crate::model::{Database, Executed, TableData};
+use crate::model::{Database, Executed, TableData, is_refused};
 
 #[derive(Clone, Debug)]
 pub(super) struct Claim {
@@ -34,6 +34,13 @@ pub(super) struct Claim {
     pub(super) took_over: bool,
     /// The tables that the checkpoint doubts.
     pub(super) doubted: Vec<usize>,
+    /// Those of them whose changes it withholds.
+    pub(super) withheld: Vec<usize>,
+    /// For each table, whether it is left out.
+    pub(super) left_out: Vec<bool>,
+    pub(super) keeps_rows: bool,
+    /// Whether anything has happened so far but row changes and faults.
+    pub(super) is_troubled: bool,
 }
 
 impl Claim {
@@ -84,7 +91,15 @@ impl Claim {
             tables.values().any(|entry| entry.is_suspended && entry.name == table.base.name)
         };
         let is_listed = |table: &TableData| tables.values().any(|entry| entry.name == table.base.name);
+        let is_left_out = |table: &TableData| {
+            tables.values().any(|entry| entry.refusal.is_some() && entry.name == table.base.name)
+        };
+        let withheld = tables.values().filter(|entry| entry.is_withheld);
         Ok(Self {
+            withheld: withheld.filter_map(|entry| database.number(&entry.name)).collect(),
+            left_out: database.tables.iter().map(is_left_out).collect(),
+            keeps_rows: checkpoint.progress.kept.is_some(),
+            is_troubled: previous.is_some_and(|previous| previous.is_troubled),
             listed: database.tables.iter().map(is_listed).collect(),
             suspended: database.tables.iter().map(is_suspended).collect(),
             was_excluded: was_excluded.collect(),
@@ -110,7 +125,8 @@ impl Claim {
         for (number, table) in database.tables.iter().enumerate() {
             let entry = progress.tables.values().find(|entry| entry.name == table.base.name);
             if let Some(shadow) = self.shadows[number].as_mut().filter(|shadow| shadow.flaw.is_some()) {
-                let flaw = &mut Arc::make_mut(shadow).flaw;
+                let Shadow { flaw, withheld, .. } = Arc::make_mut(shadow);
+                withheld.take_if(|_| !self.withheld.contains(&number));
                 match (entry.filter(|entry| entry.is_doubted).map(|entry| entry.stage), &flaw) {
                     (None, _) => *flaw = None,
                     (Some(Stage::Live), Some(Flaw::Adrift(_))) => *flaw = Some(Flaw::Stale),
@@ -125,7 +141,8 @@ impl Claim {
                 ));
             }
             let stage = entry.map(|entry| entry.stage);
-            let is_held = stage == Some(Stage::Live) || shadow.is_some_and(Shadow::is_adrift);
+            let is_held = stage == Some(Stage::Live)
+                || shadow.is_some_and(|own| own.is_adrift() || own.withheld.is_some());
             if is_held != shadow.is_some_and(|shadow| shadow.told == Told::Copied) {
                 return Err(format!("{name} is {stage:?}, and the sink was told otherwise"));
             }
@@ -134,6 +151,14 @@ impl Claim {
                 entry.is_removed != is_excluded || is_excluded && entry.stage != Stage::Unread
             }) {
                 return Err(format!("it follows {name} other than as the patterns say"));
+            }
+            if self.left_out[number]
+                && (shadow.is_some()
+                    || !table.eras.iter().flat_map(|era| &era.schema).any(|own| is_refused(own)))
+            {
+                return Err(format!(
+                    "it leaves {name} out, which the sink has, or the source has never refused"
+                ));
             }
             let schema = self.schema(table, &self.executed);
             // Later DDL can give the catalog the shape that lost DDL took away. The table is in doubt until that is reached.
@@ -170,26 +195,25 @@ impl Claim {
         executed: &Executed,
         excluded: &[TableName],
     ) -> bool {
-        database.tables.iter().zip(&self.shadows).zip(&self.suspended).zip(&self.listed).all(
-            |(((table, shadow), is_suspended), is_listed)| {
-                if *is_suspended || excluded.contains(&table.base.name) {
-                    return shadow
-                        .as_ref()
-                        .is_none_or(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty());
+        database.tables.iter().zip(&self.shadows).enumerate().all(|(number, (table, shadow))| {
+            if self.suspended[number] || excluded.contains(&table.base.name) {
+                return shadow
+                    .as_ref()
+                    .is_none_or(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty());
+            }
+            let (era, rows) =
+                (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
+            match shadow {
+                None if self.left_out[number] => era.schema.as_deref().is_some_and(is_refused),
+                // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
+                None => !self.listed[number] && (era.schema.is_none() || era.is_unlogged && rows.is_empty()),
+                Some(shadow) => {
+                    shadow.told == Told::Copied
+                        && are_alike(self.schema(table, executed), Some(&shadow.schema))
+                        && bytes(Some(shadow)).eq(rows)
                 }
-                let (era, rows) =
-                    (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
-                match shadow {
-                    // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
-                    None => !is_listed && (era.schema.is_none() || era.is_unlogged && rows.is_empty()),
-                    Some(shadow) => {
-                        shadow.told == Told::Copied
-                            && are_alike(self.schema(table, executed), Some(&shadow.schema))
-                            && bytes(Some(shadow)).eq(rows)
-                    }
-                }
-            },
-        )
+            }
+        })
     }
 
     /// What the sink must hold. Between a `Recopy` and the next schema that is all the old rows, if it `holds_any`.
@@ -211,12 +235,18 @@ impl Claim {
         }
     }
 
-    /// Takes note that the source's rows may have changed unseen, under the tables that the sink has whole.
-    pub(super) fn pass_gap(&mut self) {
-        let whole = self.shadows.iter_mut().flatten().filter(|shadow| shadow.told == Told::Copied);
-        for shadow in whole.filter(|shadow| !shadow.is_adrift()) {
+    /// Takes note that the table's rows may have changed unseen, which matters if the sink has it whole.
+    pub(super) fn doubt(&mut self, number: usize) {
+        if let Some(shadow) =
+            self.shadows[number].as_mut().filter(|own| own.told == Told::Copied && !own.is_adrift())
+        {
             Arc::make_mut(shadow).flaw = Some(Flaw::Stale);
         }
+    }
+
+    /// Whether the sink has all of each table that it knows of.
+    pub(super) fn is_copied(&self) -> bool {
+        self.shadows.iter().flatten().all(|shadow| shadow.told == Told::Copied)
     }
 
     pub(super) fn has_rows(&self, number: usize) -> bool {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_engine::source::{Effect, Target};
-use plimsoll_engine::{BatchId, Finding, Result, Row, Table};
+use plimsoll_engine::{BatchId, Finding, Result, Row, Table, TableName};
 
 use super::claim::rows_at;
+use super::reread::has_hard_links;
 use super::shadow::{Flaw, Told};
-use super::span::{Fate, fate};
+use super::span::{Fate, doubts, fate};
 use super::{Asked, Oracle};
 use crate::lock;
 use crate::model::{Action, Database, Executed};
@@ -21,6 +22,8 @@ pub(crate) type Rows = Vec<Arc<[u8]>>;
 #[derive(Debug, Default)]
 pub(crate) struct Comparison {
     is_repair: bool,
+    /// Whether some cascade may be beyond it.
+    may_miss: bool,
     /// The transactions after which it began.
     executed: Option<Executed>,
     tables: BTreeMap<usize, Compared>,
@@ -93,21 +96,45 @@ impl Oracle {
         let database = self.replica.database();
         let tables = tables.iter().filter_map(|(table, rows)| {
             let number = database.number(&table.name)?;
-            let is_adrift = may_leap || matches!(claim.flaw(number), Some(Flaw::Adrift(_)));
+            let is_adrift = may_leap
+                || claim.withheld.contains(&number)
+                || matches!(claim.flaw(number), Some(Flaw::Adrift(_)));
             let source = rows_at(&database.tables[number], &claim.executed, |_| true);
             let wrong = (!is_adrift).then(|| wrong_keys(table, rows, source));
             Some((number, Compared { wrong, has_rows: !rows.is_empty(), has_differed: false }))
         });
         let (is_repair, executed) = (epoch.is_some(), Some(claim.executed.clone()));
-        Ok(Comparison { is_repair, executed, tables: tables.collect() })
+        let may_miss = claim.is_troubled || has_hard_links(&database) || !claim.is_copied();
+        Ok(Comparison { is_repair, may_miss, executed, tables: tables.collect() })
     }
 
     /// The tables that were `asked` for, and that the sink has whole at batch `held`.
     pub(crate) fn comparable(&self, held: BatchId, asked: &Asked) -> Result<Vec<Arc<Table>>> {
         let claim = self.claim(held)?;
-        let shadows = claim.shadows.iter().enumerate().filter(|(number, _)| asked.has(*number));
+        let shadows = claim
+            .shadows
+            .iter()
+            .enumerate()
+            .filter(|(number, _)| asked.has(*number) && !claim.withheld.contains(number));
         let whole = shadows.filter_map(|(_, shadow)| shadow.as_ref().filter(|own| own.told == Told::Copied));
         Ok(whole.map(|shadow| Arc::clone(&shadow.schema)).collect())
+    }
+
+    /// The tables that a repair is under way for at batch `held`.
+    pub(crate) fn doubted(&self, held: BatchId) -> Result<Vec<TableName>> {
+        let (claim, database) = (self.claim(held)?, self.replica.database());
+        Ok(claim.doubted.iter().map(|&number| database.tables[number].base.name.clone()).collect())
+    }
+
+    /// Whether the `rows` of each table that the sink has whole at batch `held` are the source's.
+    pub(crate) fn is_exact(&self, held: BatchId, mut rows: impl FnMut(&TableName) -> Rows) -> Result<bool> {
+        let (claim, database) = (self.claim(held)?, self.replica.database());
+        Ok(database.tables.iter().zip(&claim.shadows).all(|(table, shadow)| {
+            shadow.as_ref().filter(|shadow| shadow.told == Told::Copied).is_none_or(|shadow| {
+                wrong_keys(&shadow.schema, &rows(&table.base.name), rows_at(table, &claim.executed, |_| true))
+                    .is_empty()
+            })
+        }))
     }
 
     /// Fails the run unless the comparison may report this.
@@ -126,6 +153,14 @@ impl Comparison {
     /// Whether each table has been compared or skipped.
     pub(crate) fn is_complete(&self) -> bool {
         self.tables.is_empty()
+    }
+
+    /// A verification works cascades out from the sink's rows, so where some are wrong, more may come to differ, or fewer.
+    pub(crate) fn allow_for_cascades(&mut self, database: &Database) {
+        self.tables
+            .iter_mut()
+            .filter(|(number, _)| database.was_child(**number))
+            .for_each(|(_, compared)| compared.wrong = None);
     }
 
     fn take(&mut self, database: &Database, finding: Finding<'_>) -> Result<Option<Situation>, String> {
@@ -153,7 +188,13 @@ impl Comparison {
         let mut later = later.flat_map(|(_, entry)| &entry.actions);
         // A repair ends at a gap, and the next knows what is wrong. A verification goes on, and finds more.
         let has_gap = later.clone().any(|action| matches!(action, Action::Gap));
-        if !self.is_repair && has_gap {
+        let has_ddl = later.clone().any(|action| !matches!(action, Action::Rows(..)));
+        let is_written = |action| {
+            database.tables.iter().any(|table| {
+                doubts(action, &table.base.name) && (table.base.name == *name || database.was_child(number))
+            })
+        };
+        if !self.is_repair && has_gap || later.clone().any(is_written) {
             compared.wrong = None;
         }
         Ok(match finding {
@@ -202,6 +243,8 @@ impl Comparison {
                 None
             }
             _ if later.any(|action| fate(action, name) != Fate::Kept) => Some(Situation::ComparisonCalledOff),
+            // A verification cannot read a table again for a cascade that it has missed.
+            _ if !self.is_repair && database.was_child(number) && (self.may_miss || has_ddl) => None,
             _ => return Err(format!("skips {name} for no reason")),
         })
     }

@@ -10,6 +10,7 @@ mod comparison;
 mod intent;
 mod parking;
 mod rare;
+mod reread;
 mod shadow;
 mod span;
 mod watched;
@@ -49,6 +50,8 @@ struct Ledger {
     intents: BTreeMap<u64, Intent>,
     /// Whether a sink that names no batch has the first rows, for a takeover.
     is_preloaded: bool,
+    /// Whether a run may have found its kept rows gone.
+    has_lost_kept: bool,
 }
 
 /// The source's transactions at one moment.
@@ -84,6 +87,11 @@ impl Oracle {
     #[cfg(madsim)]
     pub(crate) fn set_preloaded(&self, is_preloaded: bool) {
         lock(&self.ledger).is_preloaded = is_preloaded;
+    }
+
+    #[cfg(madsim)]
+    pub(crate) fn note_kept_lost(&self) {
+        lock(&self.ledger).has_lost_kept = true;
     }
 
     /// Whether the sink has vouched for any batch.
@@ -161,7 +169,16 @@ impl Oracle {
         intent.may_resync = intent.waived.iter().copied().filter(was_asked).collect();
         let (previous, witness) = (previous.as_deref(), &*self.witness);
         let mut claim = Claim::new(&database, checkpoint, previous).map_err(breach)?;
-        let batch = Batch { database: &database, previous, parts: &parts, intent, sink: info, witness };
+        let has_lost_kept = lock(&self.ledger).has_lost_kept;
+        let batch = Batch {
+            database: &database,
+            previous,
+            parts: &parts,
+            intent,
+            sink: info,
+            has_lost_kept,
+            witness,
+        };
         batch
             .check(&mut claim)
             .and_then(|()| claim.verify(&database, &checkpoint.progress))
@@ -287,9 +304,14 @@ impl Oracle {
             pairs.filter(|pair| Some(&*spell(pair[0].end)) == position).filter_map(|pair| pair[1].entry);
         let is_alter =
             |action: &_| matches!(action, crate::model::Action::Alter(alter) if alter.before.name == *table);
-        if next
-            .flat_map(|entry| &database.entries[entry].actions)
-            .any(|action| span::fate(action, table) == span::Fate::Replaced || has_leapt && is_alter(action))
+        // A child is also read again for what befalls its parents.
+        let is_child = database.number(table).is_some_and(|number| database.was_child(number));
+        if is_child
+            || next.flat_map(|entry| &database.entries[entry].actions).any(|action| {
+                span::fate(action, table) == span::Fate::Replaced
+                    || span::doubts(action, table)
+                    || has_leapt && is_alter(action)
+            })
         {
             return Ok(());
         }

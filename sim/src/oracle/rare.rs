@@ -8,7 +8,7 @@ use super::batch::Batch;
 use super::claim::Claim;
 use super::shadow::Told;
 use super::span::{Fate, fate};
-use crate::model::{Action, Database, Image, LOST_XA, RENAME};
+use crate::model::{Action, Database, Image, LOST_XA, Logging, RENAME};
 use crate::witness::{Situation, Witness};
 
 impl Batch<'_> {
@@ -26,6 +26,14 @@ impl Batch<'_> {
                 Situation::Reselected
             }
             _ if shadow.rows.is_empty() => return,
+            Event::Reshape(reshape) if reshape.is_provisional() => Situation::Bridged,
+            Event::Change(_) if shadow.withheld.is_some() => Situation::RereadCorrected,
+            Event::Recopy(_) if shadow.withheld.is_some() && self.intent.resync.is_none() => {
+                Situation::RereadRekeyed
+            }
+            Event::Copied(table) if table.is_keyless() && claim.keeps_rows && !self.database.is_linked() => {
+                Situation::KeylessKept
+            }
             Event::Copied(_) if has_equal_rows() => Situation::EqualRowsCopied,
             Event::Reshape(_) if shadow.flaw.is_some() => Situation::ReshapedWrong,
             Event::Truncate(_) if shadow.flaw.is_some() => Situation::TruncatedWrong,
@@ -48,6 +56,7 @@ impl Batch<'_> {
         let (Some(previous), table) = (self.previous, &self.database.tables[number]) else { return };
         let era = table.era_by(|entry| claim.executed.contains(entry));
         let was_absent = table.era_by(|entry| entry < era.entry.max(1)).schema.is_none();
+        self.witness.count_if(previous.left_out[number], Situation::TakenUp);
         if previous.was_excluded[number] {
             let mut others = 0..previous.shadows.len();
             let is_kept = others.any(|other| previous.has_rows(other) && claim.has_rows(other));
@@ -79,6 +88,37 @@ pub(super) fn note_ddl(
             _ => continue,
         });
     }
+}
+
+/// Counts the rare situations that a cascade shows, if the job has worked it out.
+pub(super) fn note_cascade(
+    database: &Database,
+    [then, now]: [&Claim; 2],
+    (entry, action): (usize, &Action),
+    witness: &Witness,
+) {
+    let &Action::Rows(table, ref schema, ref edits, Logging::Cascade(depth)) = action else { return };
+    let [(Some(before), after)] = &edits[..] else { return };
+    let key = if schema.is_keyless() { 0 } else { usize::from(before.record.key) };
+    if [then, now].iter().any(|claim| !claim.copied[table][key] || claim.doubted.contains(&table)) {
+        return;
+    }
+    witness.count(match after {
+        None => Situation::CascadeDeleted,
+        Some(after) if after.identity == before.identity => Situation::CascadeUpdated,
+        Some(_) => Situation::CascadeMovedKey,
+    });
+    witness.count_if(depth >= 3, Situation::CascadeDeep);
+    witness.count_if(schema.is_keyless(), Situation::CascadeKeyless);
+    witness.count_if(now.copied[table].contains(&false), Situation::CascadeMidCopy);
+    let [Action::Rows(_, first, ..), Action::Rows(_, second, _, Logging::Cascade(_)), ..] =
+        &database.entries[entry].actions[..]
+    else {
+        return;
+    };
+    witness.count_if(first.name == second.name, Situation::CascadeInOwnTable);
+    witness.count_if(now.excluded.contains(&first.name), Situation::CascadeFromUncaptured);
+    witness.count_if(depth > 1 && now.excluded.contains(&second.name), Situation::CascadeThroughUncaptured);
 }
 
 /// Counts the rare situations that an update shows, given which keys were copied then and now.

@@ -46,6 +46,8 @@ pub(super) struct Shadow {
     pub(super) outdated: Vec<Arc<Kept>>,
     /// Why its rows may not be the source's, until a repair has been through them.
     pub(super) flaw: Option<Flaw>,
+    /// If it is being read again, the transactions after which it last got all its changes.
+    pub(super) withheld: Option<Executed>,
 }
 
 /// The only ways in which a sink may come to be wrong.
@@ -58,6 +60,8 @@ pub(super) enum Flaw {
     Adrift(Executed),
     /// It has done so since, or has passed a gap in the log, and follows the table's changes.
     Stale,
+    /// It is being read again, and has had no other flaw.
+    Outdated,
 }
 
 /// Whether a sink sees no difference between the two.
@@ -88,6 +92,7 @@ pub(super) fn apply(
             rows: Vec::new(),
             outdated: Vec::new(),
             flaw: None,
+            withheld: None,
         };
         let is_begun = place
             .replace(Arc::new(shadow))
@@ -102,8 +107,8 @@ pub(super) fn apply(
         (Event::Drop(_), _) => *place = None,
         (_, Told::Recopy) => return Err("no new schema has followed the last Recopy"),
         (Event::Recopy(_), _) => {
-            (shadow.told, shadow.outdated, shadow.flaw) =
-                (Told::Recopy, std::mem::take(&mut shadow.rows), None)
+            (shadow.told, shadow.outdated, shadow.flaw, shadow.withheld) =
+                (Told::Recopy, std::mem::take(&mut shadow.rows), None, None)
         }
         (Event::Copied(_), Told::Schema) => shadow.told = Told::Copied,
         (Event::Truncate(_), _) => shadow.rows.clear(),
@@ -122,7 +127,8 @@ impl Shadow {
     pub(super) fn insert(&mut self, row: Row<'_>) -> Result<Arc<Kept>, &'static str> {
         let new = Kept::new(&self.schema, row)?;
         // A row that a leap has left behind may have a unique value that is another's by now.
-        let indexes = if matches!(self.flaw, None | Some(Flaw::Harmed)) { usize::MAX } else { 1 };
+        let indexes =
+            if matches!(self.flaw, None | Some(Flaw::Harmed | Flaw::Outdated)) { usize::MAX } else { 1 };
         let clashes =
             |other: &Kept| other.indexes.iter().zip(&new.indexes).take(indexes).any(|(a, b)| a == b);
         if self.rows.iter().any(|other| clashes(other)) {

@@ -1,15 +1,15 @@
 //! What the binlog holds between two claims.
 
 use plimsoll_engine::TableName;
-use plimsoll_engine::source::{Effect, Target};
+use plimsoll_engine::source::{Ddl, Effect, Target};
 
 use super::claim::Claim;
-use super::rare::{note_ddl, note_update};
+use super::rare::{note_cascade, note_ddl, note_update};
 use crate::model::{Action, Database, is_refused};
 use crate::witness::Witness;
 
 /// One image that a transaction removed or added.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Half<'a> {
     pub(super) entry: usize,
     pub(super) table: usize,
@@ -45,6 +45,28 @@ pub(super) fn fate(action: &Action, name: &TableName) -> Fate {
     }
 }
 
+/// Whether it is a write to the table that was logged without its rows.
+pub(super) fn doubts(action: &Action, name: &TableName) -> bool {
+    matches!(action, Action::Ddl(Ddl { target: Target::Table(table), effect: Effect::Doubt(_) }) if table == name)
+}
+
+/// Leaves just the net effect of each transaction with a cascade, which may take its rows in any order.
+pub(super) fn net<'a>(database: &Database, halves: impl Iterator<Item = Half<'a>>) -> Vec<Half<'a>> {
+    let mut netted: Vec<Half<'a>> = Vec::new();
+    for half in halves {
+        if !database.entries[half.entry].has_cascade() {
+            netted.push(half);
+            continue;
+        }
+        let start = netted.iter().rposition(|other| other.entry != half.entry).map_or(0, |place| place + 1);
+        match netted[start..].binary_search(&Half { is_added: !half.is_added, ..half }) {
+            Ok(place) => drop(netted.remove(start + place)),
+            Err(_) => netted.insert(start + netted[start..].partition_point(|other| *other < half), half),
+        }
+    }
+    netted
+}
+
 pub(super) struct Span<'a> {
     /// The changes to each table for as long as its rows are kept.
     pub(super) halves: Vec<Half<'a>>,
@@ -52,6 +74,8 @@ pub(super) struct Span<'a> {
     pub(super) fates: Vec<Fate>,
     /// Whether some changes were not logged.
     pub(super) has_gap: bool,
+    /// For each table, whether a write that was logged without its rows may have reached it.
+    pub(super) doubts: Vec<bool>,
 }
 
 impl<'a> Span<'a> {
@@ -61,24 +85,33 @@ impl<'a> Span<'a> {
         claim: &Claim,
         witness: &Witness,
     ) -> Self {
-        let mut span =
-            Self { halves: Vec::new(), fates: vec![Fate::Kept; database.tables.len()], has_gap: false };
-        let Some(previous) = previous else {
-            span.has_gap = (0..database.entries.len())
-                .any(|entry| database.entries[entry].is_gap() && claim.executed.contains(entry));
-            return span;
+        let count = database.tables.len();
+        let mut span = Self {
+            halves: Vec::new(),
+            fates: vec![Fate::Kept; count],
+            has_gap: false,
+            doubts: vec![false; count],
         };
-        let is_new = |entry: &usize| claim.executed.contains(*entry) && !previous.executed.contains(*entry);
+        let is_new = |entry: &usize| {
+            claim.executed.contains(*entry) && previous.is_none_or(|then| !then.executed.contains(*entry))
+        };
         for entry in database.servers[claim.server].entries().filter(is_new) {
             span.has_gap |= database.entries[entry].is_gap();
             for action in &database.entries[entry].actions {
-                let Action::Rows(table, schema, edits) = action else {
-                    note_ddl(database, previous, (entry, action), witness);
-                    let tables = span.fates.iter_mut().zip(&database.tables);
-                    tables.for_each(|(worst, table)| *worst = fate(action, &table.base.name).max(*worst));
+                let &Action::Rows(table, ref schema, ref edits, _) = action else {
+                    previous
+                        .iter()
+                        .for_each(|previous| note_ddl(database, previous, (entry, action), witness));
+                    let is_write = database.tables.iter().any(|table| doubts(action, &table.base.name));
+                    for (number, table) in database.tables.iter().enumerate() {
+                        span.fates[number] = fate(action, &table.base.name).max(span.fates[number]);
+                        span.doubts[number] |=
+                            doubts(action, &table.base.name) || is_write && database.was_child(number);
+                    }
                     continue;
                 };
-                let table = *table;
+                let Some(previous) = previous else { continue };
+                note_cascade(database, [previous, claim], (entry, action), witness);
                 for (before, after) in edits.iter().filter(|_| span.fates[table] == Fate::Kept) {
                     for (image, is_added) in before
                         .iter()

@@ -5,6 +5,7 @@
 mod step;
 
 use plimsoll_engine::machine::Limits;
+use plimsoll_engine::source::Action;
 use serde::{Deserialize, Serialize};
 pub use step::{Birth, Definition, Harm, Refuser, Statement, Step, Target};
 
@@ -75,6 +76,27 @@ pub struct Setup {
     /// Whether the source needs the job's last progress even after a start over, as it does with hidden columns.
     #[serde(default)]
     pub needs_history: bool,
+    /// The foreign keys. With any, the tables are those of `model::links`.
+    #[serde(default)]
+    pub links: Vec<LinkSetup>,
+}
+
+/// A foreign key whose cascades the source does not log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LinkSetup {
+    /// The table that refers.
+    pub child: u8,
+    /// The table that it refers to, which may be the same.
+    pub parent: u8,
+    /// What a parent's delete does.
+    pub on_delete: Action,
+    /// What a change of its key does.
+    pub on_update: Action,
+    /// Whether the referring column begins the child's key, if it can.
+    pub is_in_key: bool,
+    /// Whether the source says that other columns follow from it.
+    pub has_dependents: bool,
 }
 
 /// One table.
@@ -143,6 +165,13 @@ impl Plan {
         });
         self.setup.tables.iter_mut().for_each(|table| (table.keyless, table.absent) = (false, false));
         (self.setup.takeover, self.setup.excluded) = (false, 0);
+        self.without_links()
+    }
+
+    /// The plan without foreign keys. To a sink, their cascades are changes like any other.
+    #[must_use]
+    pub fn without_links(mut self) -> Self {
+        self.setup.links.clear();
         self
     }
 

@@ -135,6 +135,10 @@ pub enum Statement {
     Swap(u8, u8),
     /// Deletes this key.
     Delete(u8),
+    /// Deletes this key, and so many after it.
+    Purge(u8, u8),
+    /// Deletes this key with foreign key checks off, so that its children stay.
+    Orphan(u8),
 }
 
 /// DDL. The numbers choose a column, a place or a type.
@@ -171,6 +175,14 @@ pub enum Definition {
     Swap(u8),
     /// Commits an XA transaction whose PREPARE is in no binlog, so that any table may have changed.
     LostXa(Statement),
+    /// Runs a statement that is logged without its rows.
+    Unlogged(Statement),
+    /// Removes every third row with no row events, as `DROP PARTITION` does.
+    Prune(u8),
+    /// Adds a column by a swap with a new table, as gh-ost does.
+    Rebuild(u8),
+    /// Drops this one of the foreign keys that the table was made with, or adds it again, in place.
+    Relink(u8),
 }
 
 /// Where the source finds that it cannot follow a table.

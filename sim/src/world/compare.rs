@@ -87,7 +87,8 @@ impl<T: Contained, U: Subject> World<T, U> {
 
         let (disk, stored) = (Disk::new(self.control.clone(), Arc::default()), self.store.read(Clone::clone));
         disk.tamper(|copy| Clone::clone_from(copy, &stored));
-        let store = SimStore { disk, witness: Arc::default(), epoch: Arc::default() };
+        let store =
+            SimStore { disk, witness: Arc::default(), epoch: Arc::default(), kept: Default::default() };
         let source =
             ModelSource::watched(Client::default(), Settings { pace: None, ..settings }, Arc::default());
         let options = Options {
@@ -122,7 +123,12 @@ impl<T: Contained, U: Subject> World<T, U> {
         tables: impl Iterator<Item = &'a Arc<Table>>,
     ) -> Result<Comparison> {
         let tables = tables.map(|table| (Arc::clone(table), Rows::clone(mirrored.rows(&table.name))));
-        self.oracle.expect(held, None, &Vec::from_iter(tables))
+        let tables = Vec::from_iter(tables);
+        let mut comparison = self.oracle.expect(held, None, &tables)?;
+        if !self.oracle.is_exact(held, |name| mirrored.rows(name).clone())? {
+            comparison.allow_for_cascades(&self.server.replica.database());
+        }
+        Ok(comparison)
     }
 
     /// A verification cannot start again, so an outage ends it, and so does whatever would stop the job.
@@ -184,7 +190,9 @@ impl<T: Contained, U: Subject> Sink for Still<T, U> {
     }
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
-        let tables = holdings.tables().chain(&self.due);
+        // The others are read back for their cascades.
+        let doubted = self.world.oracle.doubted(self.held)?;
+        let tables = holdings.tables().filter(|table| doubted.contains(&table.name)).chain(&self.due);
         *lock(&self.comparison) = self.world.expect_of(&mut self.mirrored, self.held, tables)?;
         self.mirrored.read_back(holdings)
     }

@@ -154,6 +154,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     pub(super) fn wipe(&self) {
         self.wipes.fetch_add(1, Relaxed);
+        self.oracle.note_kept_lost();
         self.subject.wipe();
         if let Some((batch, epoch)) =
             self.mirrored().and_then(|disk| disk.read(|mirrored| mirrored.unharmed()))

@@ -5,6 +5,7 @@ mod compare;
 mod disk;
 mod faults;
 mod harm;
+mod kept;
 mod network;
 mod operator;
 mod plants;
@@ -240,6 +241,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             let status = process.handle.status();
             status.tables().count()
                 + status.removed().count()
+                + status.left_out().count()
                 + status.suspended().filter(|name| status.table(&name.to_string()).is_none()).count()
         });
         let keys: Vec<_> = self

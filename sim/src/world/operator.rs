@@ -69,8 +69,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         let asked = once.chain(&config.resync).fold(None, |all, (asked, _)| Some(asked.clone().and(all)));
         let limits = self.limits;
         let rate = usize::from(self.setup.rows_per_second);
-        // Each reader may be a chunk ahead, and a snapshot a page.
-        let burst_rows = (2 * rate).min((limits.readers + 1) * limits.chunk_rows);
+        // Each reader may be a chunk ahead, and a snapshot a page. Kept rows are read beside the copy.
+        let keeps_rows = self.server.replica.database().may_keep_rows();
+        let burst_rows = (2 * rate).min((limits.readers + 1) * limits.chunk_rows) << usize::from(keeps_rows);
         let resync = asked.as_ref().map(|asked| asked.to_option(&self.server.replica.database()));
         let dropped = self.server.replica.database().names(config.dropped);
         let mut intent = Intent::new(asked, config.takeover);
@@ -148,14 +149,16 @@ impl<T: Contained, U: Subject> World<T, U> {
         table.map_or(Asked::All, |table| Asked::Tables(vec![self.server.replica.database().nth(table)]))
     }
 
-    /// The harms that are due, if process `number` is alone. Each process from that one on is then bound to repair them.
+    /// The harms that are due, if process `number` is alone. Each process from that one on is then bound to repair them. A table may
+    /// also be read back only for its kept rows, and gets none.
     pub(super) fn take_harms(&self, number: usize) -> Vec<(u8, Harm)> {
         let is_alone = lock(&self.processes).alive.iter().map(|process| process.number).eq([number]);
         let Config { repair, harms, .. } = &mut *lock(&self.config);
-        let Some((_, first)) = repair.as_mut().filter(|_| is_alone && !harms.is_empty()) else {
+        let Some((asked, first)) = repair.as_mut().filter(|_| is_alone && !harms.is_empty()) else {
             return Vec::new();
         };
         *first = number;
+        harms.retain(|(table, _)| asked.has(self.server.replica.database().nth(*table)));
         std::mem::take(harms)
     }
 

@@ -6,14 +6,15 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
-    Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Ddl, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages,
+    Proof, Scope, Source, Window,
 };
 use plimsoll_engine::{
-    BatchId, Commit, Guarantee, Holdings, Part, Position, Result, Run, Sink, SinkInfo, Store, StoreWrite,
-    Table, TableName,
+    BatchId, Commit, Guarantee, Holdings, KeptStore, Op, Part, Position, Reshape, Result, Run, Sink,
+    SinkInfo, Store, StoreWrite, Table, TableName,
 };
 
+use crate::model::LoggedRows;
 use crate::{Contents, Subject};
 
 /// A bug to plant.
@@ -45,17 +46,29 @@ pub enum Plant {
     UnmarkedCatalog,
     /// A snapshot claims to see all that was logged by its high mark.
     LyingWindow,
-    /// Every ALTER has its table copied again.
+    /// Every ALTER has its table read again.
     NeedlessRecopy,
     /// After a failover, the stream shows transactions that the job already has.
     ForgetfulFailover,
     /// The sink leaves a table out when it is read back.
     ShortReadBack,
+    /// No update is said to cascade.
+    DeletesOnly,
+    /// Foreign keys match texts by their bytes.
+    ByteMatch,
+    /// The source does not stream the ancestors that are not captured.
+    UnfollowedAncestor,
+    /// A crash leaves a part of a write to the kept rows.
+    TornKeptWrite,
+    /// The stream says nothing of a write that was logged without its rows.
+    SilentWrite,
+    /// A table that is read again in another shape is always copied again.
+    NoBridge,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 16] = [
+    pub const ALL: [(&str, Self); 22] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -72,6 +85,12 @@ impl Plant {
         ("needless-recopy", Self::NeedlessRecopy),
         ("forgetful-failover", Self::ForgetfulFailover),
         ("short-read-back", Self::ShortReadBack),
+        ("deletes-only", Self::DeletesOnly),
+        ("byte-match", Self::ByteMatch),
+        ("unfollowed-ancestor", Self::UnfollowedAncestor),
+        ("torn-kept-write", Self::TornKeptWrite),
+        ("silent-write", Self::SilentWrite),
+        ("no-bridge", Self::NoBridge),
     ];
 }
 
@@ -83,7 +102,7 @@ impl<S> PlantedSource<S> {
     }
 }
 
-impl<S: Source> Source for PlantedSource<S> {
+impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
     type Rows = S::Rows;
     type Alter = S::Alter;
 
@@ -117,6 +136,10 @@ impl<S: Source> Source for PlantedSource<S> {
         self.0.resume(earlier, cursor, skips).await
     }
 
+    fn follow(&self, ancestors: &[TableName]) {
+        self.0.follow(if self.1 == Some(Plant::UnfollowedAncestor) { &[] } else { ancestors });
+    }
+
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
         self.0.prepare(table).await
     }
@@ -133,9 +156,12 @@ impl<S: Source> Source for PlantedSource<S> {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
-        let mut to_lose = self.1 == Some(Plant::LostEvent);
+        let (mut to_lose, is_silent) = (self.1 == Some(Plant::LostEvent), self.1 == Some(Plant::SilentWrite));
         let packets = self.0.stream(from).map_ok(move |mut events| {
             events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
+            events.retain(|event| {
+                !(is_silent && matches!(event, LogEvent::Ddl(Ddl { effect: Effect::Doubt(_), .. })))
+            });
             events
         });
         if self.1 == Some(Plant::UnboundedPackets) {
@@ -154,6 +180,28 @@ impl<S: Source> Source for PlantedSource<S> {
 
     fn decode(&self, table: &Table, rows: &S::Rows) -> Result<Changes> {
         self.0.decode(table, rows)
+    }
+
+    fn may_cascade(&self, rows: &LoggedRows) -> bool {
+        let is_overlooked =
+            self.1 == Some(Plant::DeletesOnly) && rows.changes.iter().any(|record| record.op == Op::Update);
+        self.0.may_cascade(rows) && !is_overlooked
+    }
+
+    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        if self.1 == Some(Plant::ByteMatch) {
+            out.extend(text.bytes());
+            return true;
+        }
+        self.0.match_key(collation, text, out)
+    }
+
+    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
+        self.0.match_keys(collation, texts).await
+    }
+
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        self.0.bridge(old, new).filter(|_| self.1 != Some(Plant::NoBridge))
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: S::Alter) -> Result<Effect> {
@@ -206,6 +254,10 @@ impl<S: Store> Store for PlantedStore<S> {
 
     async fn keys(&mut self, prefix: &str) -> Result<Vec<String>> {
         self.store.keys(prefix).await
+    }
+
+    fn kept(&mut self) -> Result<Box<dyn KeptStore>> {
+        self.store.kept()
     }
 
     async fn write(&mut self, write: StoreWrite) -> Result<()> {

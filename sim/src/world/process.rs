@@ -11,6 +11,7 @@ use plimsoll_engine::run::{self, Recorder, Step};
 use plimsoll_engine::{Error, Handle, Phase, Readiness, Result};
 
 use super::clock::{SimClock, between, sleep};
+use super::kept::SimKept;
 use super::network::Client;
 use super::plants::{PlantedSink, PlantedSource, PlantedStore};
 use super::store::SimStore;
@@ -65,6 +66,8 @@ pub(super) struct Processes {
     pub(super) started: usize,
     /// The fuse of the next process.
     pub(super) next_fuse: Option<u8>,
+    /// The kept rows on the machine that ran the last process, and on another.
+    kept: [SimKept; 2],
 }
 
 impl<T: Contained, U: Subject> World<T, U> {
@@ -98,6 +101,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         let store = SimStore {
             epoch: Arc::clone(&epoch),
             disk: self.store.clone(),
+            kept: self.take_kept(number),
             witness: Arc::clone(&self.witness),
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
@@ -122,6 +126,20 @@ impl<T: Contained, U: Subject> World<T, U> {
             let outcome = world.live(&process, job).await;
             world.supervise(&process, outcome);
         });
+    }
+
+    /// The kept rows that process `number` finds. Now and then it runs on the other machine, as it must beside a zombie.
+    fn take_kept(&self, number: usize) -> SimKept {
+        let Processes { alive, kept, .. } = &mut *lock(&self.processes);
+        if !alive.is_empty() || number % 5 == 4 {
+            self.witness.count_if(!kept[0].is_empty(), Situation::KeptElsewhere);
+            self.oracle.note_kept_lost();
+            kept.swap(0, 1);
+        }
+        let is_short;
+        (kept[0], is_short) = kept[0].after_crash(self.plant);
+        self.witness.count_if(is_short, Situation::KeptRolledBack);
+        kept[0].clone()
     }
 
     /// Polls the job until it ends, or until its fuse has burnt down, which gives `None`.

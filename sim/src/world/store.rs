@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use plimsoll_engine::{ErrorKind, Result, Store, StoreWrite};
+use plimsoll_engine::{ErrorKind, KeptStore, Result, Store, StoreWrite};
 
 use super::Disk;
 use super::clock::{between, sleep};
+use super::kept::SimKept;
 use crate::witness::{Situation, Witness};
 
 #[derive(Clone, Default)]
@@ -21,6 +22,7 @@ pub(super) struct SimStore {
     pub(super) witness: Arc<Witness>,
     /// Tells the supervisor the last epoch claimed.
     pub(super) epoch: Arc<AtomicU64>,
+    pub(super) kept: SimKept,
 }
 
 impl Store for SimStore {
@@ -42,6 +44,10 @@ impl Store for SimStore {
         Ok(self.disk.read(|stored| {
             stored.entries.keys().filter(|key| key.starts_with(prefix)).map(|key| key.to_string()).collect()
         }))
+    }
+
+    fn kept(&mut self) -> Result<Box<dyn KeptStore>> {
+        Ok(Box::new(self.kept.clone()))
     }
 
     async fn write(&mut self, write: StoreWrite) -> Result<()> {

@@ -41,20 +41,21 @@ fn sql(name: &str, table: TableSetup, statement: Statement, version: u32) -> Str
         format!("UPDATE IGNORE {name} SET version = {version}{also} WHERE {rows} ORDER BY k")
     };
     let only = |own| format!("k = {}", key(own));
+    let from = |own: u8, more: u8| {
+        format!("k BETWEEN {} AND {}", key(own), key((own % table.keys + more).min(table.keys - 1)))
+    };
     match statement {
         Statement::Insert(own, seat) => {
             format!("INSERT IGNORE INTO {name} VALUES ({}, {}, {version})", key(own), seat % SPARE_SEAT)
         }
-        Statement::Update(own, more) => update(
-            "",
-            &format!("k BETWEEN {} AND {}", key(own), key((own % table.keys + more).min(table.keys - 1))),
-        ),
+        Statement::Update(own, more) => update("", &from(own, more)),
         Statement::Move(from, to) => update(&format!(", k = {}", key(to)), &only(from)),
         Statement::Respell(own) if table.text_key => {
             update(", k = IF(ASCII(k) < 97, LOWER(k), UPPER(k))", &only(own))
         }
         Statement::Respell(own) => update("", &only(own)),
-        Statement::Delete(own) => format!("DELETE FROM {name} WHERE {}", only(own)),
+        Statement::Delete(own) | Statement::Orphan(own) => format!("DELETE FROM {name} WHERE {}", only(own)),
+        Statement::Purge(own, more) => format!("DELETE FROM {name} WHERE {} ORDER BY k", from(own, more)),
         Statement::Swap(a, b) => {
             let seat = |own| format!("(SELECT seat FROM {name} WHERE {})", only(own));
             let steps = [(a, &*SPARE_SEAT.to_string()), (b, "@a"), (a, "@b")].map(|(own, seat)| {
