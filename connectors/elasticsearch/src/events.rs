@@ -85,7 +85,7 @@ impl Session {
             Event::Inherit(table) => (table, self.begin(table, Stage::Live).await),
             Event::Copied(table) => (table, self.finish_copy(table).await),
             Event::Truncate(table) => (table, self.truncate(table).await),
-            Event::Reshape(reshape) => (reshape.after(), self.reshape(reshape).await),
+            Event::Reshape(reshape) => (reshape.after(), self.reshape(&reshape.converting()).await),
             Event::Recopy(table) => {
                 self.set_stale(&table.name);
                 return Ok(());

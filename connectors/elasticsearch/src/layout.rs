@@ -90,11 +90,17 @@ impl Layout {
         // A bulk request has a document on each line, and one that a person wrote may have several lines.
         let copy =
             |cell: &RawValue, out: &mut Vec<u8>| out.extend(cell.get().bytes().filter(|byte| *byte != b'\n'));
+        let mut converted = Vec::new();
+        if reshape.is_provisional() {
+            reshape.apply(Row::from_bytes(&old.cells(source)).expect("it is a row"), &mut converted);
+        }
+        let mut converted = Row::from_bytes(&converted).expect("it is a row").values();
         for (field, filling) in self.fields.iter().zip(reshape.columns()) {
             lead(field, &mut out);
+            let converted = converted.next();
             match filling {
                 Filling::Was(was) => copy(source.get(&old.fields[was]).unwrap_or(&RawValue::NULL), &mut out),
-                Filling::Fill(value) => spell(value, &mut out)?,
+                Filling::Fill(value) => spell(converted.unwrap_or(value), &mut out)?,
                 other => {
                     return Err(Error::new(ErrorKind::Sink, format!("the sink does not know {other:?}")));
                 }
@@ -149,8 +155,7 @@ impl Layout {
         let has_form = |&column: &usize| {
             matches!(
                 (self.forms[column], row.get(column)),
-                (Form::Int, Some(Value::Int(_)))
-                    | (Form::UInt, Some(Value::UInt(_)))
+                (Form::Int | Form::UInt, Some(Value::Int(_) | Value::UInt(_)))
                     | (Form::Float, Some(Value::Float(_)))
                     | (Form::Double, Some(Value::Double(_)))
                     | (Form::Text, Some(Value::Text(_)))

@@ -49,6 +49,13 @@ impl Form {
         }
     }
 
+    /// A number that cannot have its column's sign has the other. A sink may hold such a one while its table is read again.
+    pub fn integer(self, digits: &str) -> Option<Value<'static>> {
+        let (signed, unsigned) =
+            (|| digits.parse().ok().map(Value::Int), || digits.parse().ok().map(Value::UInt));
+        if self == Self::UInt { unsigned().or_else(signed) } else { signed().or_else(unsigned) }
+    }
+
     /// Appends `cell` to a row, unless it is not how a value of this form is written.
     pub fn push(self, cell: &RawValue, out: &mut Vec<u8>) -> Option<()> {
         #[derive(Deserialize)]
@@ -57,8 +64,7 @@ impl Form {
         let text = || serde_json::from_str(cell).ok().map(|Text(text)| text);
         match self {
             _ if cell == "null" => row.push(Value::Null),
-            Self::Int => row.push(Value::Int(cell.parse().ok()?)),
-            Self::UInt => row.push(Value::UInt(cell.parse().ok()?)),
+            Self::Int | Self::UInt => row.push(self.integer(cell)?),
             Self::Float => row.push(Value::Float(cell.parse().ok()?)),
             Self::Double => row.push(Value::Double(cell.parse().ok()?)),
             Self::Text => row.push(Value::Text(&text()?)),

@@ -12,7 +12,7 @@ mod sink;
 #[doc(hidden)]
 pub use form::Form;
 #[doc(hidden)]
-pub use lines::{Trail, inherited_schema, schema};
+pub use lines::{Trail, inherited_schema, reshaped_schema, schema};
 pub use rows::RowFormat;
 #[doc(hidden)]
 pub use rows::spell;

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Event, Filling, Op, Part, Result, Run, Table, TableName, Transaction, Value};
+use plimsoll_engine::{
+    Change, Event, Filling, Op, Part, Reshape, Result, Run, Table, TableName, Transaction, Value,
+};
 
 use crate::rows::{RowFormat, json, spell, unwritable};
 
@@ -68,10 +70,7 @@ impl Lines {
                     schema(table, std::iter::empty(), out)?;
                 }
                 Event::Inherit(table) => inherited_schema(table, out)?,
-                Event::Reshape(reshape) => {
-                    let origins = reshape.columns().map(|filling| (&**reshape.before(), filling));
-                    schema(reshape.after(), origins, out)?;
-                }
+                Event::Reshape(reshape) => reshaped_schema(reshape, out)?,
                 Event::Truncate(table) => bare("truncate", table, out),
                 // Consumers keep their rows until the new copy begins.
                 Event::Recopy(table) => {
@@ -179,6 +178,17 @@ fn bare(op: &str, table: &Table, out: &mut Vec<u8>) {
 /// Appends the `schema` line of a table whose rows consumers have from elsewhere. A column with no `was` would be NULL in those.
 pub fn inherited_schema(table: &Table, out: &mut Vec<u8>) -> Result<()> {
     schema(table, (0..table.columns.len()).map(|place| (table, Filling::Was(place))), out)
+}
+
+/// Appends the `schema` line for a change of shape. A provisional one keeps each value that it can, even if that may not fit.
+pub fn reshaped_schema(reshape: &Reshape, out: &mut Vec<u8>) -> Result<()> {
+    let converting = reshape.converting();
+    schema(reshape.after(), converting.columns().map(|filling| (&**reshape.before(), filling)), out)?;
+    if reshape.is_provisional() {
+        out.pop();
+        out.extend_from_slice(b",\"provisional\":true}");
+    }
+    Ok(())
 }
 
 /// Appends a `schema` line with no line end. After a change of shape, `origins` has for each column the old shape and

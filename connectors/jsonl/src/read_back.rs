@@ -8,6 +8,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 
+use plimsoll_engine::source::{Conversion, Variant};
 use plimsoll_engine::{
     BatchId, Column, Error, ErrorKind, Filling, Holdings, Reshape, Result, Row, Table, TableName, UniqueIndex,
 };
@@ -96,20 +97,27 @@ impl Shape {
             form.push(column.fill.unwrap_or(RawValue::NULL), &mut fills)?;
             places.push(column.was.as_ref().map_or(Some(None), |was| old.table.column(was).map(Some))?);
         }
-        let is_made_signed = |&new: &usize| {
-            places[new].is_some_and(|was| (old.forms[was], self.forms[new]) == (Form::UInt, Form::Int))
+        let sign = |form| match form {
+            Form::Int => Some(Variant::Int),
+            Form::UInt => Some(Variant::UInt),
+            _ => None,
         };
-        let made_signed = Vec::from_iter((0..places.len()).filter(is_made_signed));
-        let key = self
-            .table
-            .key
-            .columns
-            .iter()
-            .map(|column| places[*column].filter(|_| !made_signed.contains(column)));
+        let conversion = |(place, was): (usize, &Option<usize>)| {
+            Some(Conversion {
+                place,
+                was: (*was)?,
+                from: sign(old.forms[(*was)?])?,
+                into: sign(self.forms[place])?,
+            })
+        };
+        let conversions = places.iter().enumerate().filter_map(conversion).collect();
+        let key = self.table.key.columns.iter().map(|column| places[*column]);
         key.eq(old.table.key.columns.iter().copied().map(Some)).then_some(())?;
         let columns = places.iter().zip(Row::from_bytes(&fills)?.values());
         let columns = columns.map(|(was, fill)| was.map_or(Filling::Fill(fill), Filling::Was));
-        Some(Reshape::new(Arc::clone(&old.table), Arc::clone(&self.table), columns, made_signed))
+        // JSON has one kind of integer, so the rows held have the sign of their column.
+        let reshape = Reshape::new(Arc::clone(&old.table), Arc::clone(&self.table), columns, Vec::new());
+        Some(reshape.provisional(conversions).converting())
     }
 }
 
@@ -155,6 +163,14 @@ impl Player {
     }
 }
 
+/// The table that a line is about, if that shows without parsing the line.
+fn table_of(line: &[u8]) -> Option<&str> {
+    let rest = line.strip_prefix(b"{\"op\":\"")?;
+    let rest = rest[memchr::memchr(b'"', rest)?..].strip_prefix(b"\",\"table\":\"")?;
+    let end = memchr::memchr2(b'"', b'\\', rest).filter(|&end| rest[end] == b'"')?;
+    str::from_utf8(&rest[..end]).ok()
+}
+
 /// Plays the file up to the commit line of `batch`.
 pub(crate) fn read_back(path: &Path, batch: BatchId, holdings: Holdings) -> Result<Holdings> {
     let failed = |why: &dyn fmt::Display| {
@@ -171,14 +187,18 @@ pub(crate) fn read_back(path: &Path, batch: BatchId, holdings: Holdings) -> Resu
     }
     let mut player = Player { holdings, tables, room: Vec::new() };
     let mut file = BufReader::with_capacity(1 << 18, File::open(path).map_err(|why| failed(&why))?);
-    let (mut text, last) = (String::new(), batch.to_string());
+    let (mut text, last) = (Vec::new(), batch.to_string());
     for number in 1u64.. {
         text.clear();
-        if file.read_line(&mut text).map_err(|why| failed(&why))? == 0 {
+        if file.read_until(b'\n', &mut text).map_err(|why| failed(&why))? == 0 {
             break;
         }
+        if table_of(&text).is_some_and(|table| !player.tables.contains_key(table)) {
+            continue;
+        }
         let unfit = || failed(&format_args!("line {number} is not as Plimsoll writes them"));
-        let line: Line<'_> = serde_json::from_str(&text).map_err(|_| unfit())?;
+        let line: Line<'_> =
+            str::from_utf8(&text).ok().and_then(|text| serde_json::from_str(text).ok()).ok_or_else(unfit)?;
         match line.op {
             "commit" if line.id == Some(&last) => return Ok(player.holdings),
             "commit" => {}

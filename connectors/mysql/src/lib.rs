@@ -2,10 +2,12 @@
 //! REPLICATION SLAVE and REPLICATION CLIENT.
 
 mod binlog;
+mod bridge;
 mod copy;
 mod ddl;
 mod inspect;
 mod reader;
+mod secondary;
 mod selection;
 mod server;
 mod settings;
@@ -36,6 +38,7 @@ pub use start::Start;
 /// What the MySQL sink shares with the source. It is not part of the API.
 #[doc(hidden)]
 pub mod shared {
+    pub use crate::secondary::{SecondaryIndex, WHOLE_NOTE, secondary_indexes};
     pub use crate::server::{Connector, explain};
     pub use crate::sql::{name, table};
 }

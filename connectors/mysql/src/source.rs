@@ -81,6 +81,19 @@ impl MySqlSource {
         self.binlog().lineage(from, to, take).await
     }
 
+    /// [`Source::bridge`] for tables in which some columns, given by name, hold something other than the server's values.
+    #[doc(hidden)]
+    pub fn bridge_masking(
+        &self,
+        old: &Arc<Table>,
+        new: &Arc<Table>,
+        is_masked: impl Fn(&str) -> bool,
+    ) -> Option<Reshape> {
+        let mut defaults = self.server().defaults.of(&new.name);
+        defaults.retain(|column, _| !is_masked(column));
+        crate::bridge::bridge(old, new, &defaults)
+    }
+
     fn binlog(&self) -> Binlog {
         let server = self.server();
         Binlog {
@@ -229,6 +242,10 @@ impl Source for MySqlSource {
             reshape.columns(),
             reshape.made_signed().to_vec(),
         ))))
+    }
+
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        self.bridge_masking(old, new, |_| false)
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {

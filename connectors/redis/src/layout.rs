@@ -80,7 +80,10 @@ impl Layout {
     pub(crate) fn reshaped(&self, reshape: &Reshape) -> Option<Self> {
         let mut moved = self.clone();
         for column in moved.segments.iter_mut().filter_map(|segment| segment.column.as_mut()) {
-            *column = reshape.columns().position(|filling| filling == Filling::Was(*column))?;
+            // The rows whose keys would change are removed.
+            let namesake = reshape.after().column(&reshape.before().columns[*column].name);
+            let kept = reshape.columns().position(|filling| filling == Filling::Was(*column));
+            *column = kept.or(namesake.filter(|_| reshape.is_provisional()))?;
         }
         Some(moved)
     }

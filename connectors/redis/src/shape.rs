@@ -179,8 +179,7 @@ fn plain<'a>(value: Value<'a>, room: &'a mut Vec<u8>) -> Result<&'a [u8]> {
 fn parse(form: Form, field: &[u8]) -> Option<Value<'_>> {
     let text = || str::from_utf8(field).ok();
     Some(match form {
-        Form::Int => Value::Int(text()?.parse().ok()?),
-        Form::UInt => Value::UInt(text()?.parse().ok()?),
+        Form::Int | Form::UInt => form.integer(text()?)?,
         Form::Float => Value::Float(text()?.parse().ok()?),
         Form::Double => Value::Double(text()?.parse().ok()?),
         Form::Text => Value::Text(text()?),

@@ -15,7 +15,7 @@ use super::guards::doubt;
 use super::marks::{Link, Marks, Origin, Origins, Subject};
 use super::rules::{Rules, Treatment};
 
-pub(super) const WHOLE: &str = "whole";
+pub(super) const WHOLE: &str = plimsoll_mysql::shared::WHOLE_NOTE;
 const MARKS: &str = "marks";
 /// A hash of nothing, which changes with the key.
 const KEY_PRINT: &str = "mask";
@@ -118,6 +118,10 @@ impl Screen {
         hidden.map_or(Ok(()), |(column, _)| {
             Err(needed(child, key, format_args!("{}.{}", key.parent, column.name)))
         })
+    }
+
+    pub(super) fn masks(&self, column: &str) -> bool {
+        self.whole.column(column).is_some_and(|place| self.treatments[place] == Treatment::Mask)
     }
 
     /// The hidden columns that no pattern matches, each with the reason why it is hidden.

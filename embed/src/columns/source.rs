@@ -12,7 +12,7 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, ForeignKey, KeyRange, LogEvent, Origin, Packed, Packet,
     Pages, Proof, Scope, Source, Window,
 };
-use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
+use plimsoll_engine::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 use plimsoll_mysql::MySqlSource;
 use plimsoll_mysql::lineage::Lineage;
 use tokio::sync::watch;
@@ -305,6 +305,12 @@ impl Source for Screened {
             }
             effect => Ok(effect),
         }
+    }
+
+    /// It goes by the columns that are shown, which are all that the sink has.
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        let screen = Screen::behind(new, &self.rules).ok()?;
+        self.source.bridge_masking(old, new, |column| screen.masks(column))
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {

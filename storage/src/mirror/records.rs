@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{BatchId, Error, Result, Row, Table};
+use plimsoll_engine::{BatchId, Error, Reshape, Result, Row, Table};
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
+use super::overlay;
 use crate::db::Reader;
 use crate::keys;
 
@@ -71,6 +72,40 @@ pub(super) struct Generation {
     /// How many changes of shape it has had that its older rows must be taken through as they are read.
     pub(super) shape: u64,
     pub(super) is_complete: bool,
+}
+
+impl Generation {
+    /// Visits each row in its newest shape, with how often it is held.
+    pub(super) fn scan<E: From<Error>>(
+        &self,
+        reader: &Reader,
+        is_overlaid: bool,
+        mut visit: impl FnMut(Row<'_>, u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut reshapes: Vec<Reshape> = Vec::new();
+        overlay::scan(reader, &keys::reshapes(self.number), is_overlaid, |value| {
+            serde_json::from_slice(value)
+                .map(|reshape| reshapes.push(reshape))
+                .map_err(|why| reader.damaged(why))
+        })?;
+        let missing = || reader.damaged("a change of shape is missing");
+        if reshapes.len() as u64 != self.shape {
+            return Err(missing().into());
+        }
+        overlay::scan(reader, &keys::rows(self.number), is_overlaid, |value| {
+            let (number, row) = unpack(reader, value)?;
+            if self.table.is_keyless() {
+                return visit(row, number);
+            }
+            let (mut reshaped, mut row) = (None, row);
+            for reshape in reshapes.get(number as usize..).ok_or_else(missing)? {
+                let mut next = Vec::new();
+                reshape.apply(row, &mut next);
+                row = Row::from_bytes(reshaped.insert(next).as_slice()).expect("a reshaped row is a row");
+            }
+            visit(row, 1)
+        })
+    }
 }
 
 /// Writes the value of a row's key into `out`. It is never empty.

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Reshape, Result, Row, Table, TableName};
+use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row, Table, TableName};
 use rocksdb::{DB, DEFAULT_COLUMN_FAMILY_NAME, Options};
 
-use super::overlay;
-use super::records::{self, Generation, Head, Mirrored, Overlay};
+use super::records::{Generation, Head, Mirrored, Overlay};
 use crate::db::{self, Reader};
 use crate::{StateFolder, keys};
 
@@ -118,31 +117,9 @@ impl Snapshot {
         table: &Table,
         mut visit: impl FnMut(Row<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (reader, generation) = (&self.reader, shown(self.find(table)));
         let is_overlaid = self.head.overlay == Overlay::Committed;
-        let mut reshapes: Vec<Reshape> = Vec::new();
-        overlay::scan(reader, &keys::reshapes(generation.number), is_overlaid, |value| {
-            serde_json::from_slice(value)
-                .map(|reshape| reshapes.push(reshape))
-                .map_err(|why| reader.damaged(why))
-        })?;
-        let missing = || reader.damaged("a change of shape is missing");
-        if reshapes.len() as u64 != generation.shape {
-            return Err(missing().into());
-        }
-        overlay::scan(reader, &keys::rows(generation.number), is_overlaid, |value| {
-            let (number, row) = records::unpack(reader, value)?;
-            if generation.table.is_keyless() {
-                return (0..number).try_for_each(|_| visit(row));
-            }
-            let (mut reshaped, mut row) = (None, row);
-            for reshape in reshapes.get(number as usize..).ok_or_else(missing)? {
-                let mut next = Vec::new();
-                reshape.apply(row, &mut next);
-                row = Row::from_bytes(reshaped.insert(next).as_slice()).expect("a reshaped row is a row");
-            }
-            visit(row)
-        })
+        shown(self.find(table))
+            .scan(&self.reader, is_overlaid, |row, count| (0..count).try_for_each(|_| visit(row)))
     }
 
     /// Tells `holdings` the rows of the tables that it wants.

@@ -7,7 +7,7 @@ use plimsoll_engine::{
     BatchId, Change, Commit, Error, ErrorKind, Event, Part, Reshape, Result, Row, Table, TableName,
 };
 
-use super::overlay::{self, Pending};
+use super::overlay::Pending;
 use super::records::{self, Generation, Head, Mirrored, Overlay};
 use crate::db::Db;
 use crate::keys;
@@ -135,7 +135,7 @@ impl Writer {
             (None, _) => return Err(unknown(table)),
         };
         match event {
-            Event::Reshape(reshape) => self.reshape(db, &mut current, reshape)?,
+            Event::Reshape(reshape) => self.reshape(db, &mut current, &reshape.converting())?,
             Event::Copied(_) => {
                 current.is_complete = true;
                 self.ended.extend(outdated.take().map(|outdated| outdated.number));
@@ -172,22 +172,27 @@ impl Writer {
         if reshape.keeps_rows() {
             return Ok(());
         }
-        if !current.table.is_keyless() {
+        if reshape.keeps_keys() {
             current.shape += 1;
             let key = keys::reshape(current.number, current.shape - 1);
             return self.pending.set(db, &key, Some(&records::json(reshape)));
         }
-        // With no key a row is found by its bytes, so each must be written again. Two may become one.
-        let old = std::mem::replace(&mut current.number, self.begin(reshape.after()).number);
-        self.ended.push(old);
+        // Each row is to be found by other bytes, so it must be written again. With no key, two may become one.
+        let new = Generation { is_complete: current.is_complete, ..self.begin(reshape.after()) };
+        let old = std::mem::replace(current, new);
+        self.ended.push(old.number);
         self.pending.stage(db)?;
-        let mut reshaped = Vec::new();
-        overlay::scan(&db.reader, &keys::rows(old), true, |value| {
-            let (count, row) = records::unpack(&db.reader, value)?;
+        let (table, mut reshaped) = (&*current.table, Vec::new());
+        old.scan(&db.reader, true, |row, count| {
             reshaped.clear();
             reshape.apply(row, &mut reshaped);
             let row = Row::from_bytes(&reshaped).expect("a reshaped row is a row");
-            self.count(db, current.number, &current.table, row, count.cast_signed())
+            if table.is_keyless() {
+                return self.count(db, current.number, table, row, count.cast_signed());
+            }
+            keys::row(current.number, table, row, &mut self.key);
+            records::pack(0, row.as_bytes(), &mut self.value);
+            self.pending.set(db, &self.key, Some(&self.value))
         })
     }
 }

@@ -5,5 +5,6 @@ mod copies;
 mod differential;
 mod in_place;
 mod lifecycle;
+mod rereads;
 mod sessions;
 mod support;

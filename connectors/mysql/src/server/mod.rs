@@ -40,6 +40,7 @@ pub(crate) struct Server {
     pub(crate) pool: Pool,
     pub(crate) relay: Option<Relay>,
     pub(crate) origin: Origin,
+    pub(crate) defaults: catalog::Defaults,
     /// Whether the server stores table names in lower case, whatever a statement says.
     pub(crate) lower_case_names: bool,
     pub(crate) flavor: Flavor,
@@ -92,6 +93,7 @@ impl Server {
             pool,
             relay,
             origin: Origin { server: facts.identity, log_name: facts.log_name, selection },
+            defaults: catalog::Defaults::default(),
             lower_case_names: facts.lower_case_names,
             flavor: facts.flavor,
             id,

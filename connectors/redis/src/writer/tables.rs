@@ -56,7 +56,7 @@ impl Writer {
 
     /// Reads each row and writes it anew. That can be done twice, since no row changes before the commit.
     pub(super) async fn reshape(&mut self, reshape: &Reshape) -> Result<()> {
-        let name = &reshape.after().name;
+        let (name, reshape) = (&reshape.after().name, &reshape.converting());
         let mut record = self.registry.get(name)?.clone();
         let (old, layout) = (
             Shape::new(reshape.before(), record.layout.clone(), Vec::new()),
@@ -78,11 +78,22 @@ impl Writer {
         let (mut pages, mut before, mut after) = (Pages::of_set(live), Vec::new(), Vec::new());
         while let Some(page) = pages.next(&mut self.ledger.link, |_| true).await? {
             for (key, stored) in page {
-                let row = old.decode(&key, &stored, &mut before).ok_or_else(|| spoiled(name, &key))?;
                 after.clear();
-                reshape.apply(row, &mut after);
-                self.make_room(None).await?;
-                self.put(&new, &key, Row::from_bytes(&after).expect("a reshape makes a row"))?;
+                let row = old.decode(&key, &stored, &mut before).map(|row| {
+                    reshape.apply(row, &mut after);
+                    Row::from_bytes(&after).expect("a reshape makes a row")
+                });
+                let stays =
+                    |row: &Row<'_>| !reshape.is_provisional() || new.key(*row).is_ok_and(|own| own == key);
+                match row.filter(stays) {
+                    Some(row) => {
+                        self.make_room(None).await?;
+                        self.put(&new, &key, row)?;
+                    }
+                    // The repair might not take such a key for one of the table's. It writes the row anew.
+                    None if reshape.is_provisional() => self.add(&new.context, "remove", &[&key]).await?,
+                    None => return Err(spoiled(name, &key)),
+                }
             }
         }
         Ok(())

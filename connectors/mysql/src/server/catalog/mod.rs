@@ -1,5 +1,6 @@
 //! Reads the captured tables' schemas, and refuses a table that cannot be followed exactly.
 
+mod defaults;
 mod definition;
 mod foreign;
 mod hidden;
@@ -11,6 +12,7 @@ use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Catalog, Described, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
+pub(crate) use self::defaults::Defaults;
 use self::hidden::Unlisted;
 use self::table::Reading;
 use super::{Flavor, Link, Server, checks};
@@ -38,8 +40,9 @@ impl Server {
         scope: &Scope,
     ) -> Result<Catalog> {
         let is_mysql_5 = self.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0);
-        let reading = Reading { flavor: self.flavor, is_mysql_5 };
+        let reading = Reading { defaults: &self.defaults, flavor: self.flavor, is_mysql_5 };
         let mut catalog = Catalog::default();
+        self.defaults.clear();
         for database in databases(link, selection).await? {
             let named: Option<Vec<_>> = match scope {
                 Scope::Only(names) => Some(

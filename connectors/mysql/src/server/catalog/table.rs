@@ -14,7 +14,8 @@ use crate::server::{Flavor, Link};
 use crate::sql;
 use crate::types::Kind;
 
-pub(super) struct Reading {
+pub(super) struct Reading<'a> {
+    pub(super) defaults: &'a super::Defaults,
     pub(super) flavor: Flavor,
 
     pub(super) is_mysql_5: bool,
@@ -25,7 +26,7 @@ fn refuse<T>(name: &TableName, why: impl Display, remedy: impl Display) -> Resul
         .with_remedy(format_args!("{remedy}, or exclude it")))
 }
 
-impl Reading {
+impl Reading<'_> {
     /// DDL between the queries can give a schema that the table never had. The binlog then shows that DDL.
     pub(super) async fn table(&self, link: &mut Link, listed: &Listed) -> Result<Table> {
         let Listed { name, kind, .. } = listed;
@@ -38,6 +39,7 @@ impl Reading {
                 "make it a plain table",
             );
         }
+        self.defaults.note(name, &shown);
         let (mut columns, mut extras) = (Vec::new(), Vec::<String>::new());
         for row in &shown {
             let (name, sql_type): (String, String) =
