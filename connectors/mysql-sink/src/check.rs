@@ -150,6 +150,15 @@ async fn check_table(
             "give it one, or exclude it",
         ));
     }
+    if claim.found.is_none()
+        && claim.layout.is_too_wide(&desk.dialect)
+        && variables.get("innodb_strict_mode").is_some_and(|mode| mode == "ON")
+    {
+        desk.link
+            .allow_wide_tables()
+            .await
+            .map_err(|why| why.error.context(format_args!("making a table for {name}")))?;
+    }
     let collations = table.columns.iter().filter_map(|column| column.collation.as_deref());
     for collation in collations.filter(|collation| desk.dialect.same_collation(collation).is_none()) {
         let cause = format!(

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use plimsoll_engine::machine::Roster;
 use plimsoll_engine::{Change, Commit, ErrorKind, Event, Op, Part, Result, Run, Table, TableName};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -70,6 +71,8 @@ pub(crate) struct Session {
     /// Only a run's first batch parks or removes tables.
     has_committed: bool,
     has_abandoned_orphans: bool,
+    /// The tables as of the last batch.
+    reviewed: Roster,
     /// When to look for tables that are gone. It is `None` until the batch that parks or resyncs some, if one is to come.
     next_watch: Option<Instant>,
 }
@@ -91,6 +94,7 @@ impl Session {
             is_in_batch,
             has_committed: false,
             has_abandoned_orphans,
+            reviewed: Roster::default(),
             next_watch,
         }
     }
@@ -197,6 +201,8 @@ impl Session {
             desk.abandon_orphans(&self.fence, commit).await?;
             self.has_abandoned_orphans = true;
         }
+        let tables = &commit.checkpoint().progress.tables;
+        desk.review(tables, &std::mem::replace(&mut self.reviewed, Arc::clone(tables))).await?;
         self.earlier_fits.extend(self.fits.drain());
         self.last_writer = None;
         // DDL moves rows to other tables, and gives columns other types.

@@ -18,11 +18,13 @@ const NAME_MAX_CHARS: usize = 64;
 pub struct Options {
     /// The database that holds the jobs' records and the copies under way. Jobs that share a table must share it.
     pub state_database: String,
+    /// Whether tables get the indexes of their sources that are not unique.
+    pub secondary_indexes: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { state_database: "plimsoll".to_owned() }
+        Self { state_database: "plimsoll".to_owned(), secondary_indexes: true }
     }
 }
 
@@ -32,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) existing: Existing,
     pub(crate) source: Option<Source>,
     pub(crate) state_database: String,
+    pub(crate) secondary_indexes: bool,
     /// The URL's database, for routes that name none.
     database: Option<String>,
 }
@@ -43,7 +46,10 @@ impl fmt::Debug for Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(target: Target, Options { state_database }: Options) -> Result<Self> {
+    pub(crate) fn new(
+        target: Target,
+        Options { state_database, secondary_indexes }: Options,
+    ) -> Result<Self> {
         if !is_name(&state_database) || is_system(&state_database) {
             return Err(Error::new(
                 ErrorKind::Config,
@@ -58,6 +64,7 @@ impl Settings {
             routes: target.routes,
             existing: target.existing,
             state_database,
+            secondary_indexes,
             database: Some(path).filter(|path| !path.is_empty()),
         })
     }

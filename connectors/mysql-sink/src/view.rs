@@ -42,14 +42,18 @@ impl MySqlView {
         Ok(Self { desk, batch })
     }
 
-    /// The query for a table's rows.
-    async fn select(&mut self, table: &Table) -> Result<String> {
+    /// The query for a table's rows. There is none if a re-read could not correct them: the source's expression for a
+    /// generated column may have changed, and an adopted table has its own.
+    async fn select(&mut self, table: &Table) -> Result<Option<String>> {
         let (name, holding) = (&table.name, self.desk.recorded(&table.name).await?);
         let mut home = self.desk.home(&holding);
         if holding.stage == Stage::Swapping && self.desk.describe(&home).await?.is_none() {
             home = holding.target;
         }
         let found = self.desk.describe(&home).await?.ok_or_else(|| missing(&home, name))?;
+        if holding.is_reread && found.has_generated() {
+            return Ok(None);
+        }
         let fields = found
             .fields_for(table, holding.place.merge.is_some(), &self.desk.dialect)
             .map_err(|why| altered(why, &home, name))?;
@@ -63,16 +67,20 @@ impl MySqlView {
             .place
             .merge
             .map(|_| format!(" WHERE {ORIGIN_COLUMN} = {}", quoted(&holding.place.origin)));
-        Ok(format!(
+        Ok(Some(format!(
             "SELECT {} FROM {}{}",
             Vec::from_iter(expressions).join(","),
             sql::table(&home),
             own.unwrap_or_default()
-        ))
+        )))
     }
 
     async fn read(&mut self, table: &Arc<Table>, mut holdings: Holdings) -> Result<Holdings> {
-        let (sql, doing) = (self.select(table).await?, &format!("reading back {}", table.name));
+        let Some(sql) = self.select(table).await? else {
+            holdings.give_up(&table.name, "the sink works out some of its columns by itself");
+            return Ok(holdings);
+        };
+        let doing = &format!("reading back {}", table.name);
         let kinds =
             Arc::new(Vec::from_iter(table.columns.iter().map(|column| Type::parse(&column.sql_type))));
         let Link { conn, dialer } = &mut self.desk.link;
@@ -159,8 +167,17 @@ fn push(raw: Option<&[u8]>, kind: &Type, out: &mut RowWriter<'_>) -> Option<()> 
     let json;
     out.push(match kind.family {
         Family::Bytes | Family::Geometry | Family::Vector => Value::Bytes(raw),
-        Family::Integer if !kind.is_unsigned => Value::Int(with_scale(text()?, 0).parse().ok()?),
-        Family::Integer | Family::Year | Family::Bit => Value::UInt(with_scale(text()?, 0).parse().ok()?),
+        Family::Integer | Family::Year | Family::Bit => {
+            // A shard that is being read again may have numbers of its old sign.
+            let digits = with_scale(text()?, 0);
+            let (signed, unsigned) =
+                (digits.parse().ok().map(Value::Int), digits.parse().ok().map(Value::UInt));
+            if kind.family == Family::Integer && !kind.is_unsigned {
+                signed.or(unsigned)?
+            } else {
+                unsigned.or(signed)?
+            }
+        }
         Family::Real if kind.name == "float" => Value::Float(text()?.parse::<f64>().ok()? as f32),
         Family::Real => Value::Double(text()?.parse().ok()?),
         Family::Decimal => {

@@ -164,7 +164,14 @@ impl Desk {
                 self.save(&Holding::new(fence.next_id(self), Stage::Stale, &table, place, target)).await?;
             }
             if theirs.is_current() {
-                self.save(&Holding { stage: Stage::Ousted, reshape: None, former: None, ..theirs }).await?;
+                self.save(&Holding {
+                    stage: Stage::Ousted,
+                    reshape: None,
+                    former: None,
+                    needs_indexing: false,
+                    ..theirs
+                })
+                .await?;
             }
         }
         Ok(())

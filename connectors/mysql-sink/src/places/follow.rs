@@ -62,7 +62,7 @@ impl Desk {
         }
         // The copy of one shard among others is never swapped in.
         if let Some(found) = claim.found.as_ref().filter(|_| !claim.has_others) {
-            claim.layout.keep_indexes_of(&found.layout);
+            claim.layout.keep_indexes_of(found);
         }
         holding.id += MARKED;
         let sql = create(&self.settings.own(&holding.id), &claim.layout, &holding.mark());

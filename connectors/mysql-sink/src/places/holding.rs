@@ -7,7 +7,7 @@ use plimsoll_kit::Place;
 use serde::{Deserialize, Serialize};
 
 use super::name_digest;
-use crate::schema::Found;
+use crate::schema::{Found, Index};
 
 /// Ends the id of a holding whose table was made with a [mark](Holding::mark). An adopted table has none.
 pub(super) const MARKED: &str = "_m";
@@ -29,6 +29,18 @@ pub(crate) struct Holding {
     pub(crate) former: Option<Arc<Table>>,
     /// How many changes of shape the rows have had.
     pub(crate) reshapes: u64,
+    /// Whether the rows have changed shape during a repair that has not ended, and so may break their table's constraints.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_lax: bool,
+    /// Whether the table was adopted, and its source is being read again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_reread: bool,
+    /// The source's secondary indexes, once the copy is complete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) indexes: Vec<Index>,
+    /// Whether the table may lack some of those, or still have former ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) needs_indexing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +66,21 @@ pub(crate) enum Stage {
 
 impl Holding {
     pub(super) fn new(id: String, stage: Stage, table: &Table, place: Place, target: TableName) -> Self {
-        Self { id, stage, table: bare(table), place, target, reshape: None, former: None, reshapes: 0 }
+        let (reshape, former, reshapes, is_lax, is_reread, indexes, needs_indexing) = Default::default();
+        Self {
+            id,
+            stage,
+            table: bare(table),
+            place,
+            target,
+            reshape,
+            former,
+            reshapes,
+            is_lax,
+            is_reread,
+            indexes,
+            needs_indexing,
+        }
     }
 
     pub(super) fn job(&self) -> &str {
@@ -93,6 +119,11 @@ impl Holding {
         matches!(self.stage, Stage::Filling | Stage::Filled | Stage::Swapping)
     }
 
+    /// Whether its rows lie where those of others may.
+    pub(super) fn is_shared(&self) -> bool {
+        self.place.merge.is_some() && !self.is_in_shadow()
+    }
+
     /// Whether the target may have its rows.
     pub(super) fn is_in_target(&self) -> bool {
         matches!(self.stage, Stage::Swapping | Stage::Live | Stage::Stale | Stage::Dropped)
@@ -103,6 +134,7 @@ impl Holding {
         matches!(self.stage, Stage::Filled | Stage::Swapping | Stage::Dropped | Stage::Gone)
             || self.reshape.is_some()
             || self.former.is_some()
+            || self.needs_indexing
     }
 
     pub(super) fn shapes(&self) -> impl Iterator<Item = &Arc<Table>> {
@@ -111,7 +143,11 @@ impl Holding {
 
     pub(super) fn begin(&mut self, reshape: &Reshape) {
         let (before, after) = (bare(reshape.before()), bare(reshape.after()));
-        self.reshape = Some(Reshape::new(before, after, reshape.columns(), reshape.made_signed().to_vec()));
+        let conversions =
+            (0..after.columns.len()).filter_map(|place| reshape.conversion(place).copied()).collect();
+        let bare = Reshape::new(before, after, reshape.columns(), reshape.made_signed().to_vec());
+        self.reshape = Some(if reshape.is_provisional() { bare.provisional(conversions) } else { bare });
+        self.is_lax |= reshape.is_provisional();
     }
 }
 
@@ -119,6 +155,7 @@ impl Holding {
 fn bare(table: &Table) -> Arc<Table> {
     let mut table = table.clone();
     table.notes.clear();
+    table.foreign_keys.clear();
     Arc::new(table)
 }
 

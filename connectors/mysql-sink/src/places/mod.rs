@@ -4,9 +4,11 @@ mod claim;
 mod fence;
 mod follow;
 mod holding;
+mod indexes;
 mod locks;
 mod records;
 mod reshape;
+mod review;
 mod settle;
 mod watch;
 

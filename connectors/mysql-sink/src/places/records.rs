@@ -120,6 +120,12 @@ impl Desk {
         self.holdings(&format!("job = '{}' AND source = '{}'", self.job, name_digest(name))).await
     }
 
+    /// The same for several.
+    pub(super) async fn holdings_of_all(&mut self, names: &[&TableName]) -> Result<Vec<Holding>> {
+        let digests = Vec::from_iter(names.iter().copied().map(name_digest)).join("','");
+        self.holdings(&format!("job = '{}' AND source IN ('{digests}')", self.job)).await
+    }
+
     /// Those of any job that lead to this table.
     pub(super) async fn holdings_at(&mut self, target: &TableName) -> Result<Vec<Holding>> {
         self.holdings(&format!("target = '{}'", name_digest(target))).await

@@ -64,8 +64,13 @@ impl Desk {
         match holding.stage {
             Stage::Dropped => self.retire(holding, &others).await,
             _ if holding.reshape.is_some() => self.reshape(holding, &others).await,
+            // Readers are never without their indexes.
+            Stage::Filled if holding.needs_indexing && holding.place.merge.is_none() => {
+                self.index(holding, &others).await
+            }
             Stage::Filled | Stage::Swapping => self.publish(holding, others).await,
-            _ => self.narrow(holding, &others).await,
+            stage if stage == Stage::Gone || holding.former.is_some() => self.narrow(holding, &others).await,
+            _ => self.index(holding, &others).await,
         }
     }
 

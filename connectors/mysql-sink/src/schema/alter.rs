@@ -6,8 +6,9 @@ use plimsoll_engine::TableName;
 use plimsoll_mysql::shared as sql;
 
 use super::layout::{Index, Part, Role};
-use super::{Field, Found, Layout, same_name};
+use super::{Family, Field, Found, Layout, same_name};
 use crate::rows::quoted;
+use crate::server::Dialect;
 
 /// Where a wanted column comes from.
 #[derive(Debug)]
@@ -53,13 +54,14 @@ pub(crate) fn create(name: &TableName, layout: &Layout, comment: &str) -> String
 }
 
 /// `None` if nothing is left to do. Only columns and indexes that are among the `known` are dropped, since the others are
-/// the readers' own. Without `moves`, columns stay in their order.
+/// the readers' own, and any secondary index that cannot hold a column's new type. Without `moves`, columns stay in their order.
 pub(crate) fn alter(
     name: &TableName,
     found: &Found,
     wanted: &Layout,
     known: &[Layout],
     moves: Option<&Moves>,
+    dialect: &Dialect,
 ) -> Option<String> {
     if moves.is_some_and(|moves| found.comments.contains(&moves.mark)) {
         return None;
@@ -88,7 +90,15 @@ pub(crate) fn alter(
         let is_known =
             |own: &Index| own.is_like(index) || own.role == Role::Primary && own.for_lookup().is_like(index);
         let is_whole = !index.parts.iter().any(|part| is_dropped(&part.column));
-        if is_whole && wanted.has(&renamed) || !known.iter().flat_map(|layout| &layout.indexes).any(is_known)
+        let is_retyped = |(old, new): (&Part, &Part)| {
+            let pair = found.layout.field(&old.column).zip(wanted.field(&new.column));
+            pair.is_some_and(|(old, new)| !is_same(old, new))
+        };
+        let is_in_the_way = !index.is_unique()
+            && index.parts.iter().zip(&renamed.parts).any(is_retyped)
+            && !wanted.can_have(&renamed, dialect);
+        if is_whole && wanted.has(&renamed)
+            || !is_in_the_way && !known.iter().flat_map(|layout| &layout.indexes).any(is_known)
         {
             kept.indexes.push(renamed);
         } else {
@@ -118,9 +128,7 @@ pub(crate) fn alter(
         let is_moved = moves.is_some() && in_order.front() != Some(&old);
         in_order.retain(|other| *other != old);
         let is_renamed = moves.is_some() && old.name != field.name;
-        let is_same = old.kind.is_like(&field.kind)
-            && (&old.collation, old.is_nullable) == (&field.collation, field.is_nullable);
-        if is_moved || is_renamed || !is_same {
+        if is_moved || is_renamed || !is_same(old, field) {
             let (mark, position) =
                 (if is_renamed { &*mark } else { "" }, if is_moved { &*position } else { "" });
             clauses.push(format!(
@@ -135,6 +143,47 @@ pub(crate) fn alter(
     (!clauses.is_empty()).then(|| format!("ALTER TABLE {} {}", sql::table(name), clauses.join(", ")))
 }
 
+/// Deletes the rows that would share their key with another once the table is as `wanted`, whose first index is that key.
+pub(crate) fn delete_twins(name: &TableName, wanted: &Layout, moves: &Moves) -> String {
+    let value = |part: &Part| {
+        let mut fields = wanted.fields.iter().zip(&moves.origins);
+        let (field, Origin::Was(old)) = fields.find(|(field, _)| field.name == part.column)? else {
+            return None;
+        };
+        let (old, length) =
+            (format!("{}.{}", sql::table(name), sql::name(old)), part.prefix.unwrap_or(field.kind.size(0)));
+        Some(match (field.kind.range(), field.kind.family, &field.collation) {
+            (Some((min, max)), ..) => format!("LEAST(GREATEST(CAST({old} AS DECIMAL(20)), {min}), {max})"),
+            (_, Family::Text, Some(collation)) => {
+                let charset = sql::name(collation.split('_').next()?);
+                let trim = if field.kind.name == "char" { "RTRIM" } else { "" };
+                format!(
+                    "{trim}(LEFT(CONVERT({old} USING {charset}), {length})) COLLATE {}",
+                    sql::name(collation)
+                )
+            }
+            (_, Family::Bytes, _) => format!("LEFT({old}, {length})"),
+            _ => old,
+        })
+    };
+    let values = Vec::from_iter(wanted.indexes[0].parts.iter().filter_map(value));
+    let each = |write: fn(usize, &str) -> String, separator| {
+        Vec::from_iter(values.iter().enumerate().map(|(place, value)| write(place + 1, value)))
+            .join(separator)
+    };
+    format!(
+        "DELETE {table} FROM {table} JOIN (SELECT {} FROM {table} GROUP BY {} HAVING COUNT(*) > 1) AS twins ON {}",
+        each(|number, value| format!("{value} AS _plimsoll_{number}"), ", "),
+        each(|number, _| number.to_string(), ", "),
+        each(|number, value| format!("{value} = twins._plimsoll_{number}"), " AND "),
+        table = sql::table(name),
+    )
+}
+
+fn is_same(old: &Field, new: &Field) -> bool {
+    old.kind.is_like(&new.kind) && (&old.collation, old.is_nullable) == (&new.collation, new.is_nullable)
+}
+
 fn definition(field: &Field) -> String {
     let collation = field.collation.as_deref().map(|name| format!(" COLLATE {}", sql::name(name)));
     let null = if field.is_nullable { "NULL" } else { "NOT NULL" };
@@ -142,7 +191,7 @@ fn definition(field: &Field) -> String {
 }
 
 /// Gives the index a name that is not `taken`, and takes it.
-fn index_definition(index: &Index, taken: &mut Vec<String>) -> String {
+pub(super) fn index_definition(index: &Index, taken: &mut Vec<String>) -> String {
     let part = |part: &Part| {
         let prefix = part.prefix.map(|length| format!("({length})")).unwrap_or_default();
         format!("{}{prefix}{}", sql::name(&part.column), if part.is_descending { " DESC" } else { "" })
@@ -155,8 +204,13 @@ fn index_definition(index: &Index, taken: &mut Vec<String>) -> String {
     let mut names = [index.name.clone()].into_iter().chain(numbered);
     let name =
         names.find(|name| !taken.iter().any(|other| same_name(name, other))).expect("some number is free");
-    let unique = if index.role == Role::Unique { "UNIQUE " } else { "" };
-    let definition = format!("{unique}KEY {} ({parts})", sql::name(&name));
+    let kind = match index.role {
+        Role::Unique => "UNIQUE ",
+        Role::Fulltext => "FULLTEXT ",
+        Role::Spatial => "SPATIAL ",
+        Role::Primary | Role::Plain => "",
+    };
+    let definition = format!("{kind}KEY {} ({parts})", sql::name(&name));
     taken.push(name);
     definition
 }

@@ -7,18 +7,21 @@ use plimsoll_mysql::shared as sql;
 
 use super::join::covers;
 use super::layout::{Index, Part, Role, has_twins};
+use super::secondary::BUILT;
 use super::{Field, Layout, Type, same_name};
 use crate::server::{Dialect, Link, unexpected};
 
 /// A table as the sink has it. One that was adopted may have what Plimsoll would not make.
 #[derive(Debug)]
 pub(crate) struct Found {
-    /// It leaves out the indexes that are not plain B-trees over columns.
+    /// It leaves out the indexes on expressions and vectors.
     pub(crate) layout: Layout,
     pub(crate) is_innodb: bool,
     /// That of the table itself.
     pub(crate) comment: String,
     pub(super) index_names: Vec<String>,
+    /// The names of the secondary indexes that a job has built.
+    pub(super) built: Vec<String>,
     pub(super) comments: Vec<String>,
     generated: Vec<String>,
     /// The columns with ON UPDATE.
@@ -42,8 +45,9 @@ pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option
     );
     let (is_innodb, comment) = link.rows::<(bool, Vec<u8>)>(doing, &sql).await?.pop().unwrap_or_default();
     let comment = String::from_utf8_lossy(&comment).into_owned();
-    let (layout, index_names, comments, generated, self_updating) = Default::default();
-    let mut found = Found { layout, is_innodb, comment, index_names, comments, generated, self_updating };
+    let (layout, index_names, built, comments, generated, self_updating) = Default::default();
+    let mut found =
+        Found { layout, is_innodb, comment, index_names, built, comments, generated, self_updating };
     for column in &columns {
         let name = text(column, "Field").ok_or_else(|| unexpected(doing))?;
         let extra = text(column, "Extra").unwrap_or_default().to_lowercase();
@@ -60,6 +64,8 @@ pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option
     let parts: Vec<Row> = link.rows(doing, &format!("SHOW INDEX FROM {table}")).await?;
     for parts in parts.chunk_by(|one, next| text(one, "Key_name") == text(next, "Key_name")) {
         found.index_names.extend(text(&parts[0], "Key_name"));
+        let is_built = text(&parts[0], "Index_comment").as_deref() == Some(BUILT);
+        found.built.extend(text(&parts[0], "Key_name").filter(|_| is_built));
         found.layout.indexes.extend(index(parts));
     }
     Ok(Some(found))
@@ -87,17 +93,21 @@ fn text(row: &Row, column: &str) -> Option<String> {
 }
 
 fn index(parts: &[Row]) -> Option<Index> {
-    text(&parts[0], "Index_type").filter(|kind| kind == "BTREE" || kind == "HASH")?;
     let name = text(&parts[0], "Key_name")?;
-    let role = match &*text(&parts[0], "Non_unique")? {
+    let role = match (&*text(&parts[0], "Index_type")?, &*text(&parts[0], "Non_unique")?) {
         _ if name == "PRIMARY" => Role::Primary,
-        "0" => Role::Unique,
-        _ => Role::Plain,
+        ("BTREE" | "HASH", "0") => Role::Unique,
+        ("BTREE" | "HASH", _) => Role::Plain,
+        ("FULLTEXT", _) => Role::Fulltext,
+        ("SPATIAL", _) => Role::Spatial,
+        _ => return None,
     };
     let part = |part: &Row| {
         Some(Part {
             column: text(part, "Column_name")?,
-            prefix: text(part, "Sub_part").and_then(|length| length.parse().ok()),
+            prefix: text(part, "Sub_part")
+                .filter(|_| role != Role::Spatial)
+                .and_then(|length| length.parse().ok()),
             is_descending: text(part, "Collation").as_deref() == Some("D"),
         })
     };
@@ -108,6 +118,10 @@ impl Found {
     /// Whether the server works the column out, and takes no value for it.
     pub(crate) fn is_generated(&self, column: &str) -> bool {
         self.generated.iter().any(|name| same_name(name, column))
+    }
+
+    pub(crate) fn has_generated(&self) -> bool {
+        !self.generated.is_empty()
     }
 
     pub(crate) fn has_origin(&self) -> bool {
@@ -157,10 +171,6 @@ impl Found {
         let is_in_key =
             |part: &Part| key.iter().chain([&ORIGIN_COLUMN]).any(|name| same_name(name, &part.column));
         table.is_keyless()
-            || self
-                .layout
-                .indexes
-                .iter()
-                .any(|index| index.role != Role::Plain && index.parts.iter().all(is_in_key))
+            || self.layout.indexes.iter().any(|index| index.is_unique() && index.parts.iter().all(is_in_key))
     }
 }

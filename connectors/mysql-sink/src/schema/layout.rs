@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, UniqueIndex};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
+use serde::{Deserialize, Serialize};
 
-use super::{Family, Type};
+use super::{Family, Found, Type};
 use crate::server::Dialect;
 
 /// It leaves three quarters of an index's length to the rest of the key.
@@ -30,21 +31,24 @@ pub(crate) struct Field {
     pub(crate) is_nullable: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
     Primary,
     Unique,
     Plain,
+    Fulltext,
+    Spatial,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Index {
     pub(super) name: String,
     pub(super) role: Role,
     pub(super) parts: Vec<Part>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Part {
     pub(super) column: String,
     pub(super) prefix: Option<u32>,
@@ -68,6 +72,10 @@ impl Part {
 }
 
 impl Index {
+    pub(super) fn is_unique(&self) -> bool {
+        matches!(self.role, Role::Primary | Role::Unique)
+    }
+
     /// Whether the two do the same, whatever they are called.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let mut pairs = self.parts.iter().zip(&other.parts);
@@ -137,7 +145,7 @@ impl Layout {
         let key = Some(indexes.remove(0)).filter(|key| !key.parts.is_empty());
         indexes.retain(|index| index.role == Role::Plain || layout.can_have(index, dialect));
         layout.indexes = key.into_iter().chain(indexes).collect();
-        Ok(layout)
+        Ok(layout.fitting_rows(dialect))
     }
 
     fn add_origin(&mut self, table: &Table, merge: Merge, dialect: &Dialect) -> Result<()> {
@@ -179,6 +187,18 @@ impl Layout {
 
     /// MariaDB keeps a unique index of any length, as a hash.
     pub(super) fn can_have(&self, index: &Index, dialect: &Dialect) -> bool {
+        let first = self.field(&index.parts[0].column);
+        let suits = |part: &Part| match (index.role, self.field(&part.column).zip(first)) {
+            (Role::Fulltext, Some((field, first))) => {
+                field.kind.family == Family::Text && field.collation == first.collation
+            }
+            (_, field) => {
+                field.is_some_and(|(field, _)| field.kind.family == Family::Geometry && !field.is_nullable)
+            }
+        };
+        if matches!(index.role, Role::Fulltext | Role::Spatial) {
+            return index.parts.iter().all(suits);
+        }
         let bytes = |part: &Part| {
             let field = self.field(&part.column)?;
             let length = match field.kind.family {
@@ -201,11 +221,31 @@ impl Layout {
         self.indexes.iter().any(|own| own.is_like(index))
     }
 
-    /// Takes on the indexes that were added to `old` for its readers, as far as their columns are the same.
-    pub(crate) fn keep_indexes_of(&mut self, old: &Self) {
-        for index in
-            old.indexes.iter().filter(|index| index.role == Role::Plain && !index.name.starts_with(LOOKUP))
-        {
+    /// Leaves out the unique indexes that rows in the shape `old` may break, apart from the key.
+    pub(crate) fn keep_only_constraints_of(
+        &mut self,
+        old: &Self,
+        is_keyless: bool,
+        is_kept: impl Fn(&str) -> bool,
+    ) {
+        let is_same =
+            |part: &Part| is_kept(&part.column) && old.field(&part.column) == self.field(&part.column);
+        let holds = |(place, index): &(usize, &Index)| {
+            *place == 0 && !is_keyless
+                || !index.is_unique()
+                || old.has(index) && index.parts.iter().all(is_same)
+        };
+        self.indexes =
+            self.indexes.iter().enumerate().filter(holds).map(|(_, index)| index.clone()).collect();
+    }
+
+    /// Takes on the indexes that were added to `found` for its readers, as far as their columns are the same.
+    pub(crate) fn keep_indexes_of(&mut self, found: &Found) {
+        let old = &found.layout;
+        let is_added = |index: &&Index| {
+            index.role == Role::Plain && !index.name.starts_with(LOOKUP) && !found.built.contains(&index.name)
+        };
+        for index in old.indexes.iter().filter(is_added) {
             let is_same = |part: &Part| {
                 let pair = self.field(&part.column).zip(old.field(&part.column));
                 pair.is_some_and(|(new, old)| new.kind.is_like(&old.kind) && new.collation == old.collation)

@@ -42,7 +42,7 @@ impl Layout {
             union.keep(index, shards.iter().all(|shard| shard.has(index)), dialect);
         }
         union.free_columns();
-        Ok(union)
+        Ok(union.fitting_rows(dialect))
     }
 
     /// The same, but forbidding nothing that `actual` allows. The rows there may be in shapes that are on their way out.
@@ -56,7 +56,7 @@ impl Layout {
         for index in std::mem::take(&mut self.indexes) {
             self.keep(&index, actual.has(&index), dialect);
         }
-        Ok(self)
+        Ok(self.fitting_rows(dialect))
     }
 
     /// Leaves a string of `actual` as it is where ALTER would [misread](Field::is_misread_as) it.

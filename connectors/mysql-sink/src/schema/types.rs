@@ -95,6 +95,17 @@ impl Type {
         self.sizes.get(place).copied().unwrap_or(0)
     }
 
+    /// The least and the greatest value of an integer or a BIT.
+    pub(super) fn range(&self) -> Option<(i128, i128)> {
+        let bits = if self.family == Family::Bit { self.size(0) } else { 8 * self.integer_bytes()? };
+        let is_signed = self.family == Family::Integer && !self.is_unsigned;
+        Some(if is_signed { (-(1 << (bits - 1)), (1 << (bits - 1)) - 1) } else { (0, (1 << bits) - 1) })
+    }
+
+    pub(super) fn integer_bytes(&self) -> Option<u32> {
+        INTEGERS.iter().position(|name| *name == self.name).map(|rank| [1, 2, 3, 4, 8][rank])
+    }
+
     /// Whether the two store the same values. Servers differ in whether they show an integer's width.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         (&self.name, &self.labels, self.is_unsigned) == (&other.name, &other.labels, other.is_unsigned)

@@ -18,6 +18,8 @@ pub(crate) struct Dialect {
     /// Whether it allows `GET_LOCK`.
     pub(crate) has_named_locks: bool,
     pub(crate) packet_bytes: usize,
+    /// The size of InnoDB's pages.
+    pub(crate) page_bytes: u32,
     /// Whether names of tables and databases are the same in any case.
     pub(crate) folds_names: bool,
     /// Each with the most bytes that a character takes.
@@ -26,8 +28,9 @@ pub(crate) struct Dialect {
 
 impl Dialect {
     pub(crate) async fn read(link: &mut Link) -> Result<Self> {
-        let sql = "SELECT @@version, @@max_allowed_packet, @@lower_case_table_names > 0";
-        let (version, packet_bytes, folds_names): (String, _, _) = link.row(DOING, sql).await?;
+        let sql = "SELECT @@version, @@max_allowed_packet, @@innodb_page_size, @@lower_case_table_names > 0";
+        let (version, packet_bytes, page_bytes, folds_names): (String, _, _, _) =
+            link.row(DOING, sql).await?;
         let is_mariadb = version.contains("MariaDB");
         let number =
             Vec::from_iter(version.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok()));
@@ -50,7 +53,16 @@ impl Dialect {
                 Err(failure) if matches!(failure.code, Some(1105 | 1235)) => false,
                 outcome => outcome.map(|_| true)?,
             };
-        Ok(Self { version, is_mariadb, has_vectors, has_named_locks, packet_bytes, folds_names, collations })
+        Ok(Self {
+            version,
+            is_mariadb,
+            has_vectors,
+            has_named_locks,
+            packet_bytes,
+            page_bytes,
+            folds_names,
+            collations,
+        })
     }
 
     /// This server's name for the collation, if it has it.

@@ -53,6 +53,10 @@ impl Failure {
         matches!(self.code, Some(1062 | 1586))
     }
 
+    pub(crate) fn is_row_too_large(&self) -> bool {
+        self.code == Some(1118)
+    }
+
     pub(crate) fn is_lock_timeout(&self) -> bool {
         self.code == Some(1205)
     }

@@ -177,7 +177,42 @@ impl Link {
 
     /// Runs DDL, which commits. It is strict, so that it fails where it would change a value or a type.
     pub(crate) async fn define(&mut self, doing: &str, sql: &str) -> Result<()> {
-        self.set_mode(&format!("STRICT_ALL_TABLES,{MODE}"), DDL_LOCK_SECONDS).await?;
+        Ok(self.define_in(&format!("STRICT_ALL_TABLES,{MODE}"), doing, sql).await?)
+    }
+
+    /// The same for rows that are about to be compared with the source. The server changes the values that do not fit.
+    pub(crate) async fn define_laxly(&mut self, doing: &str, sql: &str) -> Result<(), Failure> {
+        self.define_in(MODE, doing, sql).await
+    }
+
+    /// Lets this connection make a table of which not every conceivable row fits a page. A row that does not is still refused.
+    pub(crate) async fn allow_wide_tables(&mut self) -> Result<(), Failure> {
+        match self.run("allowing a very wide table", "SET SESSION innodb_strict_mode = OFF").await {
+            Err(Failure { code: code @ Some(1227), error }) => {
+                let remedy = "run GRANT SESSION_VARIABLES_ADMIN ON *.* TO ... on the sink, so that the job can turn \
+                    innodb_strict_mode off for itself";
+                Err(Failure { code, error: Error::new(ErrorKind::Sink, error.cause()).with_remedy(remedy) })
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    async fn define_in(&mut self, mode: &str, doing: &str, sql: &str) -> Result<(), Failure> {
+        self.set_mode(mode, DDL_LOCK_SECONDS).await?;
+        let mut outcome = self.run_patiently(doing, sql).await;
+        if outcome.as_ref().is_err_and(Failure::is_row_too_large) {
+            outcome = match self.allow_wide_tables().await {
+                Ok(()) => self.run_patiently(doing, sql).await,
+                Err(Failure { code, error }) => Err(Failure { code, error: error.context(doing) }),
+            };
+        }
+        if !matches!(outcome, Err(Failure { code: None, .. })) {
+            self.set_mode(MODE, LOCK_SECONDS).await?;
+        }
+        outcome.map(drop)
+    }
+
+    async fn run_patiently(&mut self, doing: &str, sql: &str) -> Result<u64, Failure> {
         let mut outcome = self.run(doing, sql).await;
         for tries in 1..DDL_TRIES {
             if !outcome.as_ref().is_err_and(Failure::is_lock_timeout) {
@@ -189,11 +224,7 @@ impl Link {
             sleep(Duration::from_secs(DDL_LOCK_SECONDS.into())).await;
             outcome = self.run(doing, sql).await;
         }
-        if let Err(Failure { code: None, error }) = outcome {
-            return Err(error);
-        }
-        self.set_mode(MODE, LOCK_SECONDS).await?;
-        outcome.map(drop).map_err(Error::from)
+        outcome
     }
 
     async fn set_mode(&mut self, mode: &str, lock_seconds: u32) -> Result<u64, Failure> {
