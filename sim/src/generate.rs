@@ -32,16 +32,17 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     bytes[..8].copy_from_slice(&seed.to_le_bytes());
     let mut runner =
         TestRunner::new_with_rng(Config::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &bytes));
-    let mix = (
+    let is_linked = seed % 5 >= 3;
+let mix = (
         select(&[2u8, 6, KEYS_MAX][..]),
         select(&[0u16, 3, 25][..]),
-        select(&[1u16, 4, 16][..]),
+        select(if is_linked { &[4u16, 16, 40][..] } else { &[1, 4, 16][..] }),
         any::<u8>(),
     );
     let (hot_keys, hidden, pace, fate) = mix.new_tree(&mut runner).expect("nothing is filtered").current();
     let fault = some(faults(), 1, &mut runner);
-    let is_linked = seed % 5 >= 3;
-    let statement = some(statements(hot_keys), if is_linked { 4 } else { 2 }, &mut runner);
+    
+    let statement = some(statements(hot_keys), if is_linked { 6 } else { 2 }, &mut runner);
 
     let is_restless = seed % 2 == 1;
     let (upheaval, upheavals) =
@@ -81,10 +82,15 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
             let setup = Setup { links, ..setup };
             let mut steps: Vec<_> = stretches.into_iter().flatten().flatten().collect();
             // Left to chance, a job would seldom gain a table while it keeps others.
-            if setup.excluded != 0 && fate >= 64 {
+            if setup.excluded != 0 && fate >= if is_linked { 192 } else { 64 } {
                 steps.insert(steps.len() / 2, Step::Exclude(0));
             }
-            Plan { schedule: seed, setup, steps }
+            // Nor would a table often be refused before the sink has had it.
+        if let Some(table) = setup.tables.iter().position(|table| table.absent).filter(|_| fate % 4 == 1) {
+            let changes = [Definition::Create(Birth::Plain, 6), Definition::Spoil(Refuser::Catalog)];
+            steps.splice(steps.len() / 3..steps.len() / 3, changes.map(|change| Step::Ddl { table: table as u8, change, hidden: 0 }));
+        }
+        Plan { schedule: seed, setup, steps }
         },
     );
     plan.new_tree(&mut runner).expect("nothing is filtered")
@@ -111,15 +117,10 @@ fn links(is_linked: bool) -> impl Strategy<Value = Vec<LinkSetup>> {
             [..],
     );
     let on_update = select(&[Action::Cascade, Action::Cascade, Action::SetNull, Action::None][..]);
-    let link = (
-        0..3u8,
-        0..3u8,
-        on_delete,
-        on_update,
-        proptest::bool::weighted(0.25),
-        proptest::bool::weighted(0.04),
-    );
-    let link = link.prop_map(|(child, parent, on_delete, on_update, is_in_key, has_dependents)| LinkSetup {
+    // Left to chance, most tables would be in a cycle.
+ let ends = prop_oneof![3 => (0..2u8).prop_map(|parent| (parent + 1, parent)), 2 => (0..3u8, 0..3u8)];
+ let link = (ends, on_delete, on_update, proptest::bool::weighted(0.5), proptest::bool::weighted(0.03));
+    let link = link.prop_map(|((child, parent), on_delete, on_update, is_in_key, has_dependents)| LinkSetup {
         child,
         parent,
         on_delete,
@@ -132,8 +133,8 @@ fn links(is_linked: bool) -> impl Strategy<Value = Vec<LinkSetup>> {
 
 fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
     let restless = move |chance| proptest::bool::weighted(if is_restless { chance } else { 0.0 });
-    let keyless = proptest::bool::weighted(if is_restless || is_linked { 0.25 } else { 0.0 });
-    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), 0..=4u8, keyless, restless(0.15));
+    let keyless = proptest::bool::weighted(if is_linked { 0.15 } else if is_restless { 0.25 } else { 0.0 });
+    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), if is_linked { 3..=4 } else { 0..=4u8 }, keyless, restless(if is_linked { 0.05 } else { 0.15 }));
     let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup {
         text_key,
         keys,
@@ -141,7 +142,7 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
         keyless,
         absent,
     });
-    let tables = vec(table, 1..=3);
+    let tables = vec(table, 1 + usize::from(is_linked)..=3);
     let rarely = || proptest::bool::weighted(0.25);
     let sink = select(
         &[
@@ -158,7 +159,8 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
         1..=4usize,
         prop_oneof![3 => (rarely(), rarely(), rarely()), 1 => Just((true, true, true))],
     );
-    let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (restless(0.2), 0..8u8));
+    let excludes = if is_linked { proptest::bool::weighted(0.3) } else { restless(0.2) };
+let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (excludes, 0..8u8));
     // A copy at full speed is over before most DDL comes.
     let slow = if is_restless || is_linked { 6 } else { 1 };
     let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];
@@ -212,7 +214,7 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
         ddl(prop_oneof![(0..18u8).prop_map(Definition::AddColumn), (0..4u8).prop_map(Definition::DropColumn)].boxed()),
         ddl((0..4u8).prop_map(Definition::Reorder).boxed()),
         ddl(prop_oneof![Just(Definition::Comment), (0..4u8).prop_map(Definition::RenameColumn)].boxed()),
-        ddl(prop_oneof![3 => Just(Definition::Rewrite), 1 => refuser.prop_map(Definition::Spoil)].boxed()),
+        ddl(prop_oneof![3 => Just(Definition::Rewrite), 2 => refuser.prop_map(Definition::Spoil)].boxed()),
         ddl(any::<bool>().prop_map(|keyless| Definition::Rekey { keyless }).boxed()),
         ddl(Just(Definition::Truncate).boxed()),
         ddl(prop_oneof![(0..3u8).prop_map(Definition::Prune), (0..18u8).prop_map(Definition::Rebuild)].boxed()),

@@ -224,6 +224,9 @@ impl Machine {
         for (name, error) in refused {
             if self.catalog.is_calm(&name) {
                 let id = self.tables.list(&name);
+                if self.tables.entry(id).refusal.is_none() && self.outbox.has_begun() {
+                    self.outbox.fill();
+                }
                 self.tables.change(id, |entry| entry.refusal = Some(error));
             } else if matches!(scope, Scope::AllBut(_)) {
                 // One that was asked for by name is listed already, unless it has been dropped since.

@@ -159,7 +159,8 @@ impl Machine {
         mut ids: impl Iterator<Item = TableId>,
         reason: &str,
     ) -> Result<()> {
-        let begun = ids.find(|&id| self.is_begun(id));
+        // One whose schema is not in force is being read again already.
+ let begun = ids.find(|&id| self.is_begun(id) && self.tables.entry(id).stage != Stage::Unread);
         let Some(id) = begun.filter(|_| self.on_schema_change == OnSchemaChange::Stop) else {
             return Ok(());
         };

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use clap::Parser;
@@ -25,6 +26,9 @@ struct Args {
     /// The first of them
     #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u64).range(..1 << 62))]
     from: u64,
+    /// Go on past failures, and print the first line of each in place of shrinking it
+    #[arg(long, conflicts_with = "one")]
+    keep_going: bool,
     /// Run one seed, and print the hash of its inputs and outputs
     #[arg(long, group = "one", conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -126,7 +130,15 @@ impl Args {
         let threads =
             self.threads.map_or(std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let began = Instant::now();
-        let campaign = Campaign::run(self.from..self.from + self.seeds, threads, |plan| self.run(plan));
+        let failed = AtomicU64::new(0);
+        let campaign = Campaign::run(self.from..self.from + self.seeds, threads, |plan| {
+            let mut outcome = self.run(plan);
+            if let Some(breach) = outcome.breach.take_if(|_| self.keep_going) {
+                println!("seed {} failed: {}", plan.schedule, breach.lines().next().unwrap_or_default());
+                failed.fetch_add(1, Relaxed);
+            }
+            outcome
+        });
         if let Some(seed) = campaign.failed {
             return self.explain(seed);
         }
@@ -139,14 +151,18 @@ impl Args {
             println!("FAILED: no run reached {}", unreached.join(", or "));
             return Ok(false);
         }
-        println!("{} passed, 0 failed", campaign.runs);
-        Ok(true)
+        let failed = failed.into_inner();
+        println!("{} passed, {failed} failed", campaign.runs - failed);
+        Ok(failed == 0)
     }
 
     /// Shrinks a failure and saves its plan and its trace.
     fn explain(&self, seed: u64) -> Result<bool, String> {
         println!("seed {seed} failed: {}", self.command(format_args!("--seed {seed}")));
-        let (plan, breach) = campaign::shrink(seed, |plan| self.run(plan));
+        if std::env::var("RAW").is_ok() { let plan = Plan::generate(seed); println!("{:?}
+{:?}
+{}", plan.setup, plan.steps.iter().filter(|s| !matches!(s, plimsoll_sim::plan::Step::Write{..})).collect::<Vec<_>>(), self.run(&plan).breach.unwrap()); return Ok(false); } //TMP
+let (plan, breach) = campaign::shrink(seed, |plan| self.run(plan));
         println!("Shrunk to {} steps:\n{}\nFAILED: {breach}\n", plan.steps.len(), plan.to_text());
         let path = self
             .save_in

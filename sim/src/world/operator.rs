@@ -33,9 +33,8 @@ pub(super) struct Config {
     ever_parked: Vec<usize>,
     /// The same for a repair.
     repair: Option<(Asked, usize)>,
-    /// Whether that is from the binlog's end, and whether any has been.
+    /// Whether that is from the binlog's end.
     leaps: bool,
-    has_leapt: bool,
     /// What it is to find in the sink.
     harms: Vec<(u8, Harm)>,
     /// Whether the store has ever known of a committed batch.
@@ -134,7 +133,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn adopt(&self) {
         let config = &mut *lock(&self.config);
         if config.takeover && self.setup.leaps && self.can_compare() {
-            (config.repair, config.leaps, config.has_leapt) = (Some((Asked::All, 1)), true, true);
+            (config.repair, config.leaps) = (Some((Asked::All, 1)), true);
         }
     }
 
@@ -257,8 +256,8 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn go_past_ddl(self: &Arc<Self>, process: &Process, table: usize) -> Result<()> {
         let name = self.server.replica.database().tables[table].base.name.clone();
-        let has_leapt = lock(&self.config).has_leapt;
-        self.oracle.check_stopped_at_ddl(process.handle.status().position.as_deref(), &name, has_leapt)?;
+        
+        self.oracle.check_stopped_at_ddl(process.handle.status().position.as_deref(), &name)?;
         self.ask_resync(Asked::Tables(vec![table]));
         Ok(())
     }
@@ -300,8 +299,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                 return self.ask_resync(Asked::All);
             }
             self.ask_repair(Asked::All);
-            let mut config = lock(&self.config);
-            (config.leaps, config.has_leapt) = (true, true);
+            lock(&self.config).leaps = true;
             return;
         }
         self.kill_all();

@@ -70,7 +70,10 @@ fn a_rows_story_runs_from_its_chunk_through_a_crash_to_an_unlogged_write() {
         &replay(&trace, &["--row", "story.t:[999]"]).ok(),
         &["covers it", "does not find it", "No row of"],
     );
-    assert_in_order(&replay(&trace, &["--until", "12"]).ok(), &["step       12: ", "low mark", "story.t"]);
+    // How many proofs come before the catalog depends on the other tests' writes.
+    let state = |step: u32| replay(&trace, &["--until", &step.to_string()]).ok();
+    let step = (12..).find(|&step| state(step).contains("story.t")).unwrap();
+    assert_in_order(&state(step), &[&format!("step       {step}: "), "low mark", "story.t"]);
     replay(&trace, &["--until", "99999"]).fails(2, &["no step 99999"]);
     replay(&trace, &["--row", "story.t:[7,1]"]).fails(2, &["1 column: id"]);
     replay(&trace, &["--row", "story.u:[7]"]).fails(2, &["no table named story.u"]);
