@@ -11,8 +11,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use plimsoll_embed::{
-    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Job, MemoryStore, Part, Readiness, Result, Row, Run,
-    Settings, Sink, SinkInfo, Table, Value,
+    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Holdings, Job, MemoryStore, Part, ReadBack,
+    Readiness, Result, Row, Run, Settings, Sink, SinkInfo, Table, Value,
 };
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -42,12 +42,21 @@ struct Cache {
 
 impl Sink for Cache {
     fn info(&self) -> SinkInfo {
-        SinkInfo::new("cache", Guarantee::Atomic).volatile()
+        SinkInfo::new("cache", Guarantee::Atomic).volatile().reads_back(ReadBack::Rows)
     }
 
     async fn open(&mut self, _: &Run) -> Result<Option<BatchId>> {
         self.pending.clear();
         Ok(self.held)
+    }
+
+    /// With this, a migration that cannot be applied in place costs only its differences.
+    async fn read_back(&mut self, mut holdings: Holdings) -> Result<Holdings> {
+        let contents = self.contents.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(Rows { table, by_key }) = &contents.served {
+            by_key.values().try_for_each(|bytes| holdings.add(table, stored(bytes)))?;
+        }
+        Ok(holdings)
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {

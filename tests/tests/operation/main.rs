@@ -14,6 +14,7 @@ mod lifecycle;
 mod logins;
 mod parking;
 mod privacy;
+mod reread;
 mod resync;
 mod settings;
 mod stops;

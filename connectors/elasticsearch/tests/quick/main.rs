@@ -52,3 +52,10 @@ fn removed_tables_stay_until_they_are_dropped() {
     }
     .check();
 }
+
+#[test]
+fn tables_that_are_read_again_get_only_differences() {
+    let left_out =
+        ["shorter", "required", "document", "unique", "token", "digits", "folded", "retyped", "dropped"];
+    support::check_rereads("reread", &left_out, |_, job| drop(job.sync().ok()));
+}

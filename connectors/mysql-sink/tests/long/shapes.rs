@@ -2,16 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::support::{assert_follows, count, job, run, server};
-
-fn indexes(database: &str) -> Vec<String> {
-    let mut found: Vec<String> = server().connect().query(&format!(
-        "SELECT GROUP_CONCAT(column_name ORDER BY seq_in_index) FROM information_schema.statistics \
-         WHERE table_schema = '{database}' AND non_unique = 0 GROUP BY table_name, index_name"
-    ));
-    found.sort();
-    found
-}
+use crate::support::{assert_follows, check_rereads, count, indexes, job, run, server};
 
 #[test]
 fn each_change_is_followed_in_place() {
@@ -43,7 +34,12 @@ fn each_change_is_followed_in_place() {
 }
 
 #[test]
-fn readers_keep_whole_tables_and_their_indexes_through_a_new_copy() {
+fn tables_are_read_again_through_kills() {
+    check_rereads("killed_reread", |rereads, job| rereads.sync_through_kills(job));
+}
+
+#[test]
+fn readers_keep_whole_tables_and_their_indexes_through_a_re_read_and_a_new_copy() {
     let rows = Vec::from_iter((0..2000).map(|id| format!("({id}, {id}, {id})"))).join(",");
     run(&format!(
         "CREATE DATABASE again; CREATE TABLE again.t (id INT PRIMARY KEY, n INT, m INT); INSERT INTO again.t VALUES {rows}"
@@ -59,9 +55,9 @@ fn readers_keep_whole_tables_and_their_indexes_through_a_new_copy() {
                 std::thread::sleep(std::time::Duration::from_millis(2));
             }
         });
-        let ended = job.sync();
+        let ended = [job.sync(), job.run("resync", &["again.t"]), job.sync()];
         is_over.store(true, Relaxed);
-        ended.ok();
+        ended.into_iter().for_each(|ended| drop(ended.ok()));
     });
     assert_follows(&job, "again");
     assert_eq!(count("again_copy.t FORCE INDEX (readers)"), 2000);

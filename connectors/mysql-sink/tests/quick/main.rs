@@ -1,11 +1,14 @@
 //! The contract on a few seeds, and the most telling cases through the `plimsoll` command, on one server.
 
 mod clusters;
+mod indexes;
 mod repair;
+mod rereads;
 mod stored;
 mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
+mod wide;
 
 use plimsoll_tests::Removals;
 use support::{assert_follows, assert_merged, count, job, job_between, route, run, server, subject};

@@ -1,6 +1,6 @@
 //! Whole jobs, through the command.
 
-use plimsoll_tests::{RedisServer, Removals, Server};
+use plimsoll_tests::{RedisServer, Removals, Rereads, Server};
 
 use crate::support::{Wanted, ask, job, leftovers, source, tell};
 
@@ -113,4 +113,42 @@ fn a_removed_table_has_its_keys_until_it_is_dropped() {
     job.run("check", &[]).ok();
     job.sync().ok();
     Wanted::default().hashes("heir.new", "user:{id}").assert_in(&redis);
+}
+
+#[test]
+fn tables_that_are_read_again_get_only_differences_through_kills() {
+    for (database, format) in [("reread_hashes", "hash"), ("reread_strings", "json")] {
+        let (redis, rereads) =
+            (RedisServer::start(&[]), Rereads::new(Server::shared(), database, &["keyless"]));
+        let job = job(database, &redis, &format!("format = \"{format}\""));
+        job.sync().ok();
+        // A key that is written again loses its time to live.
+        let untouched = ["same", "shorter", "partition", "scale", "unsigned"]
+            .map(|table| format!("{database}:{table}:99"));
+        untouched.iter().for_each(|key| tell(&redis, &format!("EXPIRE {key} 9999")));
+        rereads.migrate();
+        rereads.sync_through_kills(&job);
+        let add = if format == "hash" { Wanted::hashes } else { Wanted::strings };
+        let tables = rereads.cases.iter().map(|case| case.table);
+        let add = |wanted, table| {
+            add(wanted, &format!("{database}.{table}"), &format!("{database}:{table}:{{id}}"))
+        };
+        tables.fold(Wanted::default(), add).assert_in(&redis);
+        assert!(untouched.iter().all(|key| ask::<i64>(&redis, &format!("TTL {key}")) > 0));
+        assert_eq!(leftovers(&redis), [""; 0]);
+    }
+}
+
+#[test]
+fn a_key_goes_if_its_column_is_retyped_and_loses_the_value() {
+    let redis = RedisServer::start(&[]);
+    let server = source(
+        "retyped",
+        "CREATE TABLE t (id INT PRIMARY KEY, code VARCHAR(9) NOT NULL UNIQUE); INSERT INTO t VALUES (1, '1'), (2, 'two'), (3, '03')",
+    );
+    let job = job("retyped", &redis, "key = \"code:{code}\"");
+    job.sync().ok();
+    server.run("SET sql_mode = ''; ALTER TABLE retyped.t MODIFY code INT NOT NULL");
+    job.sync().ok();
+    Wanted::default().hashes("retyped.t", "code:{code}").assert_in(&redis);
 }

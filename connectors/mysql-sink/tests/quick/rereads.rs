@@ -1,0 +1,32 @@
+//! Tables that are read again are altered and corrected where they are.
+
+use crate::support::{assert_merged, check_rereads, indexes, job_between, route, run, server};
+
+#[test]
+fn a_table_that_is_read_again_stays_in_place() {
+    check_rereads("reread", |_, job| drop(job.sync().ok()));
+}
+
+#[test]
+fn a_shard_that_is_read_again_stays_among_the_others() {
+    run("CREATE DATABASE reshard; USE reshard; \
+         CREATE TABLE a (id INT PRIMARY KEY, n VARCHAR(9), price DECIMAL(6,3), old INT, KEY (old), KEY (price)); CREATE TABLE b LIKE a; \
+         INSERT INTO a VALUES (-1, 'x', 1, 1), (1, 'one', 1.005, 1), (2, '2', 2, 2); INSERT INTO b SELECT * FROM a");
+    let job = job_between(server(), server(), "reshard.*", &route("reshard.*", "reshard_all.t"));
+    job.sync().ok();
+    for table in ["a", "b"] {
+        run(&format!(
+            "USE reshard; CREATE TABLE _{table}_gho (id INT UNSIGNED PRIMARY KEY, n INT, price DECIMAL(5,2), token INT NOT NULL UNIQUE, \
+                KEY (price), KEY (n)); \
+             INSERT INTO _{table}_gho SELECT id, n, price, id FROM {table} WHERE id > 0; \
+             RENAME TABLE {table} TO _{table}_del, _{table}_gho TO {table}; DROP TABLE _{table}_del"
+        ));
+        job.sync().ok();
+        assert_eq!(job.run("verify", &[]).ok(), "");
+    }
+    assert_merged(("reshard_all", "t"), &[("", "reshard", "a"), ("", "reshard", "b")]);
+    assert_eq!(
+        indexes("reshard_all"),
+        ["t BTREE n", "t BTREE price", "t UNIQUE BTREE _origin,id", "t UNIQUE BTREE _origin,token"]
+    );
+}
