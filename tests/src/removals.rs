@@ -55,9 +55,9 @@ impl Removals<'_> {
         job.sync().ok();
         self.assert_ids(&[("t", &[1, 3, 4]), ("back", &[1, 3, 4]), ("early", &[1, 3, 4]), ("dropped", &[])]);
 
-        run("ALTER TABLE t ADD up INT, ADD FOREIGN KEY (up) REFERENCES back (id) ON DELETE CASCADE");
+        run("ALTER TABLE t ENGINE = MyISAM");
         for _ in 0..2 {
-            job.sync().fails(1, &["accept_cascades"]);
+            job.sync().fails(1, &["InnoDB"]);
             self.assert_ids(&[("t", &[1, 3, 4])]);
         }
     }

@@ -1,166 +1,51 @@
-//! MySQL 9.6, which logs cascades: some of them wrongly, and none for the events of an older primary.
+//! MySQL 9.6, which logs its own cascades, and none for the events of an older primary.
 
 #[expect(dead_code, reason = "it is shared with other suites")]
 #[path = "operation/support.rs"]
 mod support;
 
 use plimsoll_tests::{Job, Server};
-use rand::prelude::*;
 
 use self::support::{assert_catches_up, tables_with};
 
-/// Runs `statements` on a database that a job has copied. The changelog's reader checks each before-image.
-fn assert_follows(database: &str, set_up: &str, statements: impl FnOnce(&mut plimsoll_tests::Connection)) {
-    let server = Server::shared();
-    let mut connection = server.connect();
-    connection.run(&format!("CREATE DATABASE {database}; USE {database}; {set_up}"));
-    let job = Job::jsonl(&server.url(), database, 50_000);
-    job.sync().ok();
-    statements(&mut connection);
-    assert_catches_up(&job, server, database);
-    assert_eq!(tables_with(&job, "truncate"), [""; 0]);
-}
+const NATIVE: [&str; 1] = ["--innodb-native-foreign-keys=ON"];
 
+/// Under that flag the server logs row events as it does those that it replicates from an older primary.
 #[test]
-fn a_row_that_a_statement_and_a_cascade_both_reach_is_deleted_once() {
-    for (number, (action, key)) in
-        [("CASCADE", "PRIMARY KEY"), ("SET NULL", "PRIMARY KEY"), ("CASCADE", ""), ("SET NULL", "")]
-            .iter()
-            .enumerate()
-    {
-        let (unique, twin) = if key.is_empty() { ("UNIQUE", ", (2, 2), (3, 3), (3, 3)") } else { (*key, "") };
-        let set_up = format!(
-            "CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1), (2), (3); \
-             CREATE TABLE c (id INT {key}, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE {action}); \
-             INSERT INTO c VALUES (1, 1), (2, 2), (4, 2), (5, 3){twin}; \
-             CREATE TABLE tree (id INT {unique}, up INT, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE {action}); \
-             INSERT INTO tree VALUES (1, 1), (2, 1), (3, 3)"
-        );
-        assert_follows(&format!("both{number}"), &set_up, |connection| {
-            connection.run(
-                "DELETE p, c FROM p STRAIGHT_JOIN c ON c.p = p.id WHERE p.id = 2; \
-                 DELETE p, c FROM c STRAIGHT_JOIN p ON c.p = p.id WHERE p.id = 3; \
-                 BEGIN; DELETE FROM tree WHERE id = 1; INSERT INTO tree VALUES (1, 1); DELETE FROM tree; COMMIT",
-            );
-        });
-    }
-}
-
-#[test]
-fn a_row_whose_trigger_changes_its_parent_ends_as_the_server_has_it() {
-    let mut set_up = String::new();
-    for (number, action) in ["CASCADE", "SET NULL"].iter().enumerate() {
-        set_up += &format!(
-            "CREATE TABLE p# (id INT PRIMARY KEY); INSERT INTO p# VALUES (1), (2), (3), (4), (5); \
-             CREATE TABLE c# (id INT PRIMARY KEY, p INT, n INT, \
-               FOREIGN KEY (p) REFERENCES p# (id) ON DELETE {action} ON UPDATE {action}); \
-             INSERT INTO c# SELECT id, id, 0 FROM p#; \
-             CREATE TRIGGER u# BEFORE UPDATE ON c# FOR EACH ROW BEGIN \
-               UPDATE p# SET id = 12 WHERE id = 2 AND OLD.id = 2; DELETE FROM p# WHERE id = 3 AND OLD.id = 3; END; \
-             CREATE TRIGGER d# BEFORE DELETE ON c# FOR EACH ROW DELETE FROM p# WHERE id = OLD.p; "
-        )
-        .replace('#', &number.to_string());
-    }
-    assert_follows("triggered", &(set_up + "DO 0"), |connection| {
-        for table in ["c0", "c1"] {
-            connection
-                .run(&format!("UPDATE {table} SET n = 5 WHERE id < 4; DELETE FROM {table} WHERE id = 4"));
-        }
-    });
-}
-
-#[test]
-fn a_statement_too_large_for_memory_is_corrected_too() {
-    let set_up = "CREATE TABLE tree (id INT PRIMARY KEY, up INT, note TEXT, \
-        FOREIGN KEY (up) REFERENCES tree (id) ON DELETE SET NULL); INSERT INTO tree \
-        WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 1000) \
-        SELECT id, 1, REPEAT('x', 6000) FROM n";
-    assert_follows("large", set_up, |connection| connection.run("DELETE FROM tree WHERE id = 1"));
-}
-
-#[test]
-fn random_statements_on_random_foreign_keys_are_followed() {
-    let (mut random, mut set_up, mut statements) = (SmallRng::seed_from_u64(1), String::new(), Vec::new());
-    for group in 0..12 {
-        let tables = Vec::from_iter((0..1 + group % 3).map(|number| format!("t{group}_{number}")));
-        let mut pick = |items: &[&str]| items.choose(&mut random).unwrap().to_string();
-        let names = Vec::from_iter(tables.iter().map(String::as_str));
-        for table in &tables {
-            let keys = ["x", "y"].map(|column| {
-                let [parent, on_delete] = [pick(&names), pick(&["CASCADE", "SET NULL"])];
-                format!(
-                    "FOREIGN KEY ({column}) REFERENCES {parent} (id) ON DELETE {on_delete} ON UPDATE CASCADE"
-                )
-            });
-            set_up +=
-                &format!("CREATE TABLE {table} (id INT PRIMARY KEY, x INT, y INT, {}); ", keys.join(", "));
-        }
-        for _ in 0..20 {
-            let mut refill = "SET foreign_key_checks = 0; ".to_owned();
-            for table in &tables {
-                let mut parent = || pick(&["1", "2", "3", "NULL"]);
-                let rows = [1, 2, 3].map(|id| format!("({id}, {}, {})", parent(), parent()));
-                refill += &format!("DELETE FROM {table}; INSERT INTO {table} VALUES {}; ", rows.join(", "));
-            }
-            let (left, on) = (pick(&names), pick(&["l.id = r.x", "l.y = r.id", "l.id = r.id"]));
-            let join = format!("{left} l STRAIGHT_JOIN {} r ON {on}", pick(&names));
-            let statement = pick(&[
-                &format!("DELETE FROM {left} l"),
-                &format!("DELETE l, r FROM {join}"),
-                &format!("UPDATE {join} SET l.id = l.id + 10, r.y = NULL"),
-            ]);
-            let filter = pick(&["", "WHERE l.id = 1", "WHERE l.id > 1"]);
-            statements.push((refill + "SET foreign_key_checks = 1", format!("{statement} {filter}")));
-        }
-    }
-    assert_follows("random", &format!("SET foreign_key_checks = 0; {set_up} DO 0"), |connection| {
-        // The server refuses an update that would cascade in a circle.
-        let mut is_done = |(refill, statement): &&(String, String)| {
-            connection.run(refill);
-            connection.try_run(statement).is_ok()
-        };
-        assert!(statements.iter().filter(&mut is_done).count() > statements.len() / 2);
-    });
-}
-
-/// The server then logs row events as it does those that it replicates from an older primary.
-#[test]
-fn a_cascade_that_is_not_logged_stops_the_job_before_it() {
+fn rows_are_kept_only_once_a_cascade_is_not_logged() {
     let mut server = Server::start(&[]);
     server.run(
-        "CREATE DATABASE other; USE other; CREATE TABLE top (id INT PRIMARY KEY, n INT); CREATE TABLE apart LIKE top; \
+        "CREATE DATABASE other; USE other; CREATE TABLE top (id INT PRIMARY KEY); \
          CREATE TABLE middle (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE); \
-         CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY, n INT, \
+         CREATE DATABASE shop; CREATE TABLE shop.t (id INT PRIMARY KEY, \
          CONSTRAINT up FOREIGN KEY (id) REFERENCES other.middle (id) ON DELETE CASCADE); \
-         INSERT INTO top VALUES (1, 0), (2, 0), (3, 0); INSERT INTO apart SELECT * FROM top; \
-         INSERT INTO middle SELECT id FROM top; INSERT INTO shop.t SELECT * FROM top; \
-         CREATE USER narrow IDENTIFIED BY 'narrow'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow; \
-         GRANT SELECT ON shop.* TO narrow",
+         INSERT INTO top VALUES (1), (2), (3), (4), (5); INSERT INTO middle TABLE top; INSERT INTO shop.t TABLE top",
     );
-    let [job, accepting] = [(); 2].map(|()| Job::jsonl(&server.url(), "shop", 10));
-    let narrow = Job::jsonl(&format!("mysql://narrow:narrow@127.0.0.1:{}", server.port), "shop", 10);
-    [&job, &accepting, &narrow].iter().for_each(|job| drop(job.sync().ok()));
-    server.restart_with(&["--innodb-native-foreign-keys=ON"]);
+    let [job, late] = [(); 2].map(|()| Job::jsonl(&server.url(), "shop", 10));
+    job.sync().ok();
+    server.run("DELETE FROM other.top WHERE id = 1");
+    [&job, &late].iter().for_each(|job| assert_catches_up(job, &server, "shop"));
+    assert!(!job.path("state/kept").exists());
 
-    server.run(
-        "USE other; DELETE FROM apart; UPDATE top SET n = 1; DELETE FROM shop.t WHERE id = 3; \
-         SET foreign_key_checks = 0; DELETE FROM middle WHERE id = 2",
-    );
+    server.restart_with(&NATIVE);
+    server.run("DELETE FROM other.top WHERE id = 2");
+    server.restart_with(&[]);
     assert_catches_up(&job, &server, "shop");
-    narrow.sync().fails(1, &["other.apart", "SELECT on other.middle"]);
+    assert!(job.path("state/kept").exists());
 
-    server.run(
-        "UPDATE shop.t SET n = 5; BEGIN; UPDATE shop.t SET n = 6; DELETE FROM other.top WHERE id = 1; COMMIT",
-    );
-    for job in [&job, &accepting] {
-        job.sync().fails(1, &["other.top", "\"shop.t.up\" to accept_cascades"]);
-        assert_eq!(job.changelog().ops["update"], 2);
-    }
-    accepting.edit("tables = ", "accept_cascades = [\"shop.t.up\"]\ntables = ");
-    accepting.sync().ok();
-    assert_eq!(accepting.changelog().ops["update"], 4);
+    // From now on both kinds are followed, with no other read of the table.
+    server.run("DELETE FROM other.top WHERE id = 3");
+    server.restart_with(&NATIVE);
+    server.run("DELETE FROM other.top WHERE id = 4");
+    server.restart_with(&[]);
+    let log = job.sync().stderr;
+    assert!(!log.contains("WARN"), "{log}");
+    job.changelog().assert_equals(&server, "shop");
 
-    // The catalog now shows no cascade, but there was one.
+    // The catalog shows no cascade any more, but there were some.
     server.run("ALTER TABLE shop.t DROP FOREIGN KEY up");
-    assert_catches_up(&job, &server, "shop");
+    for job in [&job, &late] {
+        assert_catches_up(job, &server, "shop");
+        assert_eq!(tables_with(job, "truncate"), [""; 0]);
+    }
 }

@@ -32,7 +32,7 @@ More keys, all optional:
   start = "copy"                # or no copy: "now", a GTID set, "file:pos" or a time
   drop_removed = ["shop.old"]   # globs for tables that the sink drops once they are not captured
   on_schema_change = "recopy"   # or "stop", for DDL that cannot be applied in place
-  accept_cascades = ["fk_name"] # foreign keys whose unlogged cascades the sink may miss
+  accept_cascades = ["fk_name"] # foreign keys whose cascades are not followed, as globs
   ignore_statements_on = []     # globs for other tables that are changed in statement format
 
   [source.tls]                  # without it, TLS is used if the server offers it, with any certificate

@@ -2,6 +2,7 @@
 //!
 //! `PLIMSOLL_BINARY` should name a release build. `PLIMSOLL_HEAVY_PERCENT` shrinks the data, for a first try.
 
+mod cascades;
 mod memory;
 mod support;
 mod tables;

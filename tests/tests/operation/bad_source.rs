@@ -97,22 +97,12 @@ fn a_change_to_a_table_that_the_account_cannot_see_stops_the_job() {
 #[test]
 fn a_table_that_cannot_be_followed_is_refused() {
     let server = Server::shared();
-    for (database, definition, words, cure) in [
-        ("myisam", "(id INT PRIMARY KEY) ENGINE = MyISAM", "MyISAM", "ENGINE = InnoDB"),
-        (
-            "cascading",
-            "(id INT PRIMARY KEY, CONSTRAINT up FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)",
-            "foreign key up",
-            "DROP FOREIGN KEY up",
-        ),
-    ] {
-        create(server, database, 5);
-        server.run(&format!("USE {database}; CREATE TABLE u {definition}; INSERT INTO u VALUES (1)"));
-        let job = Job::jsonl(&server.url(), database, 2);
-        job.sync().fails(1, &[&format!("{database}.u"), words, "or exclude it"]);
-        server.run(&format!("ALTER TABLE {database}.u {cure}"));
-        assert_catches_up(&job, server, database);
-    }
+    create(server, "myisam", 5);
+    server.run("USE myisam; CREATE TABLE u (id INT PRIMARY KEY) ENGINE = MyISAM; INSERT INTO u VALUES (1)");
+    let job = Job::jsonl(&server.url(), "myisam", 2);
+    job.sync().fails(1, &["myisam.u", "MyISAM", "or exclude it"]);
+    server.run("ALTER TABLE myisam.u ENGINE = InnoDB");
+    assert_catches_up(&job, server, "myisam");
 }
 
 #[test]

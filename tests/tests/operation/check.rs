@@ -52,7 +52,6 @@ fn every_problem_is_listed_with_its_fix_and_nothing_is_touched() {
             ["\"chekced.a\" matches no table", "spelling"],
             ["\"chekced.b\" matches no table", "spelling"],
             ["checked.old", "ENGINE = InnoDB"],
-            ["foreign keys down, up", "\"checked.child.down\", \"checked.child.up\" to accept_cascades"],
             ["is not a changelog", "another path"],
         ],
     );
@@ -66,7 +65,7 @@ fn every_problem_is_listed_with_its_fix_and_nothing_is_touched() {
 
     fixes.iter().filter_map(|fix| fix.strip_prefix("run ")).for_each(|sql| server.run(sql));
     server.run("ALTER TABLE checked.old ENGINE = InnoDB");
-    job.edit(", \"chekced.a\", \"chekced.b\"]", "]\naccept_cascades = [\"up\", \"down\"]");
+    job.edit(", \"chekced.a\", \"chekced.b\"]", "]");
     fs::remove_file(job.path("changes.jsonl")).unwrap();
     assert_found(&job, "problem", &[]);
     assert_found(&job, "warning", &[["checked.bag has no key", "PRIMARY KEY"]]);

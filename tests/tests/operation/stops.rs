@@ -62,13 +62,10 @@ fn a_change_that_is_not_logged_whole_stops_the_job() {
 /// In each case the job learns that a table needs a new copy, and then stops before it can read a row of that.
 #[test]
 fn consumers_keep_their_rows_where_a_new_copy_cannot_begin() {
-    let server = Server::start(&["--loose-innodb-native-foreign-keys=ON"]);
-    let cascade = "CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p SELECT n FROM t; \
-        ALTER TABLE t ADD FOREIGN KEY (n) REFERENCES p (id) ON DELETE CASCADE";
+    let server = Server::start(&[]);
     let unreadable = "ALTER TABLE t MODIFY n TEXT, ADD s VARCHAR(9) CHARSET cp1250; \
         SET sql_log_bin = 0; UPDATE t SET s = _cp1250 x'81'";
     for (database, event, is_resynced, words) in [
-        ("kept_cascade", cascade, false, "accept_cascades"),
         ("kept_engine", "ALTER TABLE t ENGINE = MyISAM", false, "InnoDB"),
         ("kept_value", unreadable, false, "column s"),
         ("kept_statement", "SET binlog_format = STATEMENT; UPDATE t SET n = 7", true, "binlog_format = ROW"),

@@ -118,3 +118,27 @@ fn a_catalog_past_zookeepers_limit_moves_and_a_deleted_job_leaves_nothing() {
     cluster.nodes[home].launch();
     wait_for("its state to go", || (entries(&cluster.zookeeper) == empty).then_some(()));
 }
+
+#[test]
+fn a_job_with_kept_rows_moves_there_and_back() {
+    let (server, cluster) = (server_with_sink(), Cluster::start(&[]));
+    server.run(
+        "CREATE DATABASE shop; USE shop; CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (0), (1), (2), (3); \
+         CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE); \
+         INSERT INTO c SELECT id, id FROM p",
+    );
+    cluster.nodes[0].put("moved", &into_mysql(&server, "shop", "copy", ""));
+    cluster.nodes[0].wait_until_caught_up("moved", &server);
+    let home = cluster.node_of("moved");
+    // Each step changes what the next must delete, so the rows that were left at home will not do.
+    for (step, place) in [home, (home + 1) % 3, home].into_iter().enumerate() {
+        cluster.gather_on(place);
+        server.run(&format!(
+            "USE shop; DELETE FROM p WHERE id = {step}; INSERT INTO c VALUES (10 + {step}, {step} + 1)"
+        ));
+        cluster.nodes[0].wait_until_caught_up("moved", &server);
+        assert_copied(&server, "shop", "copy");
+    }
+    let logs = String::from_iter(cluster.nodes.iter().map(Service::log));
+    assert!(!logs.contains(" again"), "{logs}");
+}

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use plimsoll_engine::Result;
 use plimsoll_engine::source::Packed;
+use plimsoll_engine::{ErrorKind, Result};
 
 use super::collation::{Collation, PROBES};
 use crate::server::Link;
@@ -56,7 +56,14 @@ impl Matchers {
 
 impl Matcher {
     async fn load(link: &mut Link, name: &str) -> Result<Self> {
-        let collation = Collation::load(link, name, name.split('_').next().unwrap_or_default()).await?;
+        let collation = Collation::load(link, name, name.split('_').next().unwrap_or_default())
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::Source => error
+                    .context("matching the values of a foreign key")
+                    .with_remedy("give its columns another collation, or add it to accept_cascades"),
+                _ => error,
+            })?;
         let all = String::from_iter((0..128).map(char::from));
         let ascii = collation.weights(link, &Vec::from_iter((0..all.len()).map(|at| &all[at..=at]))).await?;
         let mut matcher = Self { collation, ascii };

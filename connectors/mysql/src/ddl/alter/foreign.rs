@@ -164,7 +164,10 @@ pub(super) fn apply(
     let is_usual = table.table.len() <= TABLE_NAME_MAX_BYTES
         && table.table.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && !(is_mariadb && context.dialect.version >= (12, 0, 0));
-    let mut number = number_before.filter(|_| is_usual && !keys.is_unsure);
+    // If they rebuild the table in place, these servers count from 1 again, and fail only if that name is taken.
+    let may_recount = (is_mariadb || context.dialect.version < (8, 0, 0))
+        && !keys.names().any(|name| name.strip_prefix(&stem) == Some("1"));
+    let mut number = number_before.filter(|&last| is_usual && !keys.is_unsure && (last == 0 || !may_recount));
     for new in &clauses.new_keys {
         // Servers differ in whether the statement's other keys count.
         number = number.filter(|_| number == keys.last_number(&stem));
