@@ -183,7 +183,8 @@ impl Job {
     /// reads. Only a bad setting fails here: a server that cannot be reached is one of the problems.
     pub async fn check(&self) -> Result<Findings> {
         let rules = self.droppable().and(Rules::new(&self.columns))?;
-        let mut findings = MySqlSource::new(&self.source)?.inspect().await;
+        let mut findings =
+            MySqlSource::new(&self.source)?.inspect_without(&|whole| rules.excluded(whole)).await;
         if findings.tables.is_some() {
             findings.problems.extend(rules.unmatched(&findings.schemas, &findings.refused));
         }

@@ -77,11 +77,93 @@ fn decimals_may_have_38_places() {
 }
 
 #[test]
-fn other_storage_forms_are_refused() {
-    for (name, kind, word) in [("packed", "TEXT COMPRESSED", "COMPRESSED"), ("short", "YEAR(2)", "year(2)")] {
-        database(name).run(&format!("CREATE TABLE t (id INT PRIMARY KEY, c {kind})"));
-        Job::jsonl(&Server::shared().url(), name, 3)
-            .sync()
-            .fails(1, &["the column c", word, "not supported"]);
+fn compressed_columns_are_their_plain_values() {
+    let mut connection = database("packed");
+    let values = ["''", "'é'", "REPEAT('é', 120)", "CONCAT(SHA2(1, 512), 'é')"].map(String::from);
+    let kinds =
+        ["VARCHAR(254)", "VARCHAR(255)", "VARBINARY(254)", "VARBINARY(255)", "TINYTEXT", "MEDIUMBLOB"];
+    let mut columns = Vec::from(kinds.map(|kind| (format!("{kind} COMPRESSED"), values.to_vec())));
+    columns[..2].iter_mut().for_each(|(kind, _)| *kind += " CHARSET latin1");
+    fill(&mut connection, "bare", &columns);
+    connection.run("SET column_compression_zlib_wrap = ON");
+    fill(&mut connection, "wrapped", &columns);
+    assert_eq!(
+        round_trip(&mut connection, "packed").schemas["packed.bare"]["columns"][5]["type"],
+        "tinytext"
+    );
+}
+
+#[test]
+fn a_system_versioned_table_is_its_current_rows() {
+    let (server, mut connection) = (Server::shared(), database("aged"));
+    let period = "PERIOD FOR SYSTEM_TIME (since, until)";
+    let tables = [
+        ("plain", "id INT PRIMARY KEY, n INT, s TEXT UNIQUE".to_owned()),
+        ("keyless", "id INT, n INT WITHOUT SYSTEM VERSIONING, s TEXT".to_owned()),
+        (
+            "named",
+            format!(
+                "id INT PRIMARY KEY, since TIMESTAMP(6) AS ROW START, until TIMESTAMP(6) AS ROW END, n INT, s TEXT, {period}"
+            ),
+        ),
+    ];
+    for (table, columns) in &tables {
+        connection.run(&format!(
+            "CREATE TABLE {table} ({columns}) WITH SYSTEM VERSIONING; \
+             INSERT INTO {table} (id, n) VALUES (1, 1), (2, 2), (3, 3), (4, 4); UPDATE {table} SET n = 0 WHERE id = 1"
+        ));
     }
+    let job = Job::jsonl(&server.url(), "aged", 2);
+    job.sync().ok();
+    for (table, _) in &tables {
+        connection.run(&format!(
+            "UPDATE {table} SET n = n + 1; UPDATE {table} SET s = id; DELETE FROM {table} WHERE id = 2; \
+             REPLACE INTO {table} (id, n) VALUES (3, 9); UPDATE {table} SET id = 7 WHERE id = 4; \
+             DELETE HISTORY FROM {table}; INSERT INTO {table} (id) VALUES (2)"
+        ));
+    }
+    let ended = job.sync();
+    assert!(ended.code == Some(0) && !ended.stderr.contains("again"), "{}", ended.stderr);
+    job.changelog().assert_equals(server, "aged");
+
+    connection.run(
+        "SET system_versioning_alter_history = KEEP; ALTER TABLE plain ADD m INT; UPDATE plain SET m = 1; \
+         ALTER TABLE plain DROP SYSTEM VERSIONING; DELETE FROM plain WHERE id = 1",
+    );
+    job.sync().ok();
+    job.changelog().assert_equals(server, "aged");
+    assert_eq!(job.changelog().ops.get("truncate"), None);
+
+    connection.run(&format!(
+        "CREATE TABLE ids (since BIGINT UNSIGNED AS ROW START, until BIGINT UNSIGNED AS ROW END, n INT, {period}) \
+         WITH SYSTEM VERSIONING"
+    ));
+    Job::jsonl(&server.url(), "aged", 2).sync().fails(1, &["aged.ids", "versioned by transaction ids"]);
+}
+
+#[test]
+fn older_storage_forms_are_refused_unless_their_columns_are_excluded() {
+    let server = Server::start(&["--mysql56-temporal-format=OFF"]);
+    let mut connection = server.connect();
+    let kinds =
+        ["TIME", "DATETIME", "TIMESTAMP"].map(|kind| (0..=6).map(move |digits| format!("{kind}({digits})")));
+    let columns: String = kinds
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(|(place, kind)| format!("c{place} {kind} NULL DEFAULT '2020-01-02 03:04:05', "))
+        .collect();
+    connection.run(&format!(
+        "CREATE DATABASE dated; USE dated; CREATE TABLE t (id INT PRIMARY KEY, c YEAR(2), {columns} n INT)"
+    ));
+    let job = Job::jsonl(&server.url(), "dated", 3);
+    job.sync().fails(
+        1,
+        &["the column c", "year(2)", "not supported", "`exclude` in [columns]", "exclude = [\"dated.t\"]"],
+    );
+    job.edit("[snapshot]", "[columns]\nexclude = [\"dated.t.c*\"]\n[snapshot]");
+    job.sync().ok();
+    connection.run("INSERT INTO t (id, c, n) VALUES (1, 1, 7), (2, 2, 8)");
+    job.sync().ok();
+    assert_eq!(job.changelog().tables["dated.t"]["[2]"]["n"], 8);
 }

@@ -20,6 +20,8 @@ const ANY_ACCOUNT: &str = " TO ...";
 /// About what a kept row takes beside its values, and what each of its index entries takes.
 const KEPT_ENTRY_BYTES: u64 = 32;
 
+type Excluded<'a> = &'a (dyn Fn(&Arc<Table>) -> Vec<usize> + Sync);
+
 /// What a look at a server found. Each problem and warning has the SQL or setting that fixes it as its remedy.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -55,9 +57,16 @@ impl MySqlSource {
 
     /// Looks at the account and the tables too.
     pub async fn inspect(&self) -> Findings {
+        self.inspect_without(&|_| Vec::new()).await
+    }
+
+    /// The same, for a job that does not read the `excluded` columns of each table.
+    #[doc(hidden)]
+    pub async fn inspect_without(&self, excluded: Excluded<'_>) -> Findings {
         let mut findings = self.inspect_server().await;
         if findings.version.is_some() {
-            let outcome = within(TABLES_LIMIT, "checking the tables", self.inspect_rest(&mut findings)).await;
+            let outcome =
+                within(TABLES_LIMIT, "checking the tables", self.inspect_rest(&mut findings, excluded)).await;
             findings.problems.extend(outcome.err());
         }
         findings
@@ -81,7 +90,7 @@ impl MySqlSource {
         Ok(())
     }
 
-    async fn inspect_rest(&self, findings: &mut Findings) -> Result<()> {
+    async fn inspect_rest(&self, findings: &mut Findings, excluded: Excluded<'_>) -> Result<()> {
         let server = self.server();
         let mut link = server.pool.take().await?;
         let account = checks::account(&mut link).await?;
@@ -89,10 +98,15 @@ impl MySqlSource {
             findings.problems.push(checks::lacking("REPLICATION SLAVE", "*.*", &account));
         }
         findings.problems.extend(server.check_patterns(&mut link, &self.selection).await?);
-        let outcome = self.inspect_tables(findings).await;
+        findings
+            .warnings
+            .extend(server.working_tables(&mut link, &self.selection).await?.iter().map(working));
+        let outcome = self.inspect_tables(findings, excluded).await;
         // 10.11 logs them and 11.8 does not. The releases between have not been tried.
         if server.flavor == Flavor::MariaDb && link.conn.server_version() >= (11, 0, 0) {
-            findings.warnings.extend(findings.schemas.iter().filter_map(|table| generated(table)));
+            findings
+                .warnings
+                .extend(findings.schemas.iter().filter_map(|table| generated(table, &excluded(table))));
         }
         for problem in &mut findings.problems {
             if let Some(grant) = problem.remedy().and_then(|remedy| remedy.strip_suffix(ANY_ACCOUNT)) {
@@ -102,14 +116,14 @@ impl MySqlSource {
         outcome
     }
 
-    async fn inspect_tables(&self, findings: &mut Findings) -> Result<()> {
+    async fn inspect_tables(&self, findings: &mut Findings, excluded: Excluded<'_>) -> Result<()> {
         let catalog = self.describe(&Scope::AllBut([].into())).await?;
         findings.tables = Some(catalog.tables.len() + catalog.refused.len());
         findings.schemas = catalog.tables.iter().map(|described| Arc::clone(&described.table)).collect();
         findings.refused = catalog.refused.iter().map(|(name, _)| name.clone()).collect();
         findings.problems.extend(catalog.refused.into_iter().map(|(_, error)| error));
         for table in catalog.tables.iter().map(|described| &described.table) {
-            match self.prepare(table).await {
+            match self.prepare_without(table, &excluded(table)).await {
                 Err(error) if error.kind() == ErrorKind::Outage => return Err(error),
                 Err(error) => findings.problems.push(error),
                 Ok(()) if table.is_keyless() => findings.warnings.push(keyless(&table.name)),
@@ -175,17 +189,25 @@ fn keyless(name: &TableName) -> Error {
     ))
 }
 
-fn generated(table: &Table) -> Option<Error> {
-    let generated = Notes::of(table)?.generated;
-    let names = Vec::from_iter(generated.iter().filter_map(|it| Some(&*table.columns.get(it.column)?.name)));
+fn working(name: &TableName) -> Error {
+    let cause = format!(
+        "{name} is left out, since it is named as a working table of gh-ost or pt-online-schema-change"
+    );
+    Error::new(ErrorKind::Source, cause)
+        .with_remedy(format_args!("if it is not one, add \"{name}\" to `tables`"))
+}
+
+fn generated(table: &Table, excluded: &[usize]) -> Option<Error> {
+    let generated = Notes::of(table)?.generated.into_iter().filter(|it| !excluded.contains(&it.column));
+    let names = Vec::from_iter(generated.filter_map(|it| Some(&*table.columns.get(it.column)?.name)));
     let cause = format!(
         "{} has generated columns ({}), which MariaDB 11.8 leaves out of the updates and deletes that it logs; on a \
-         server that does so, the first of those stops the job",
+         server that does so, those reach the sink only when the table has been compared with it",
         table.name,
         names.join(", ")
     );
     let remedy =
-        "unless it only gets inserts, exclude the table, or drop those columns or make them plain ones";
+        "unless it only gets inserts, add those columns to `exclude` in [columns], or make them plain ones";
     (!names.is_empty()).then(|| Error::new(ErrorKind::Source, cause).with_remedy(remedy))
 }
 

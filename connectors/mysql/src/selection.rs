@@ -13,6 +13,25 @@ pub(crate) fn is_system(database: &str) -> bool {
     SYSTEM_DATABASES.contains(&database)
 }
 
+/// Whether gh-ost or pt-online-schema-change gives such a name to a table that it fills, logs to or has replaced.
+pub(crate) fn is_working_table(table: &str) -> bool {
+    let parts = table.strip_prefix('_').and_then(|rest| rest.rsplit_once('_'));
+    parts.is_some_and(|(own, ending)| {
+        !own.is_empty() && ["gho", "ghc", "ghk", "del", "new", "old"].contains(&ending)
+    })
+}
+
+/// The line of a config that leaves out this table, and where it goes.
+pub(crate) fn exclusion(name: &TableName) -> String {
+    let escaped = |part: &str| {
+        let escape = |char| if "*?[]{}\\".contains(char) { format!("\\{char}") } else { String::from(char) };
+        part.chars().map(escape).collect::<String>()
+    };
+    // A pattern's first dot ends its database.
+    let pattern = format!("{}.{}", escaped(&name.database).replace('.', "?"), escaped(&name.table));
+    format!("exclude = [{}] in [source]", serde_json::Value::from(pattern))
+}
+
 fn compile(texts: &[String]) -> Result<Vec<Pattern>> {
     texts.iter().map(|text| Pattern::new(text)).collect()
 }
@@ -75,8 +94,25 @@ impl Selection {
     }
 
     pub(crate) fn captures(&self, name: &TableName) -> bool {
+        self.matches(name) && !self.passes_over(name) || self.ancestors.contains(name)
+    }
+
+    fn matches(&self, name: &TableName) -> bool {
         self.include.iter().any(|pattern| pattern.matches(name)) && !self.excludes(name)
-            || self.ancestors.contains(name)
+    }
+
+    /// Whether it is a working table, which only a pattern that spells out its first underscore captures.
+    pub(crate) fn passes_over(&self, name: &TableName) -> bool {
+        let asks = |pattern: &Pattern| {
+            pattern.matches(name) && pattern.examples().1.iter().any(|table| table.starts_with('_'))
+        };
+        is_working_table(&name.table) && self.matches(name) && !self.include.iter().any(asks)
+    }
+
+    pub(crate) fn excludes_all_of(&self, database: &str) -> bool {
+        let is_whole =
+            |pattern: &Pattern| pattern.text().split_once('.').is_some_and(|(_, table)| table == "*");
+        self.exclude.iter().any(|pattern| pattern.matches_database(database) && is_whole(pattern))
     }
 
     pub(crate) fn excludes(&self, name: &TableName) -> bool {
@@ -142,6 +178,27 @@ mod tests {
                 && !follows("a", "t", "k1")
         );
         assert!(follows("a", "b", "upper") && follows("logs", "b", "c") && follows("a", "u", "k1"));
+    }
+
+    #[test]
+    fn a_working_table_is_captured_only_on_request() {
+        let captures =
+            |pattern, table| selection(&[pattern], &[]).unwrap().captures(&TableName::new("d", table));
+        for table in ["_t_gho", "_t_ghc", "_t_20300101000000_del", "_t_new", "__t_old"] {
+            assert!(!captures("d.*", table) && captures("d._*", table), "{table}");
+        }
+        assert!(["t_new", "_new", "_PostToTag", "_t_news"].iter().all(|table| captures("d.*", table)));
+        assert!(captures("d.{t,_t_new}", "_t_new"));
+    }
+
+    #[test]
+    fn an_exclusion_matches_its_table_alone() {
+        let name = TableName::new("a.b", "c*\"[d]");
+        let line = exclusion(&name);
+        let patterns = line.strip_prefix("exclude = ").unwrap().strip_suffix(" in [source]").unwrap();
+        let [pattern]: [String; 1] = serde_json::from_str(patterns).unwrap();
+        let chosen = selection(&["*.*"], &[&pattern]).unwrap();
+        assert!(!chosen.captures(&name) && chosen.captures(&TableName::new("a.b", "cc\"d")));
     }
 
     #[test]

@@ -30,6 +30,9 @@ pub struct Settings {
     pub accept_cascades: Vec<String>,
     /// The binlog files at whose end the server has crashed and is known to have lost nothing, so that no repair is needed.
     pub accept_crashes: Vec<String>,
+    /// Whether the server may leave other databases out of its binlog. That also hides any DDL or write in statement format
+    /// from a session that uses such a database, so none may reach a captured table.
+    pub accept_binlog_filter: bool,
     /// Globs for tables that are not captured, and whose changes in statement format are known to reach none that is.
     pub ignore_statements_on: Vec<String>,
     /// With these, the job shares its account's binlog connection with the other jobs that have them.
@@ -59,6 +62,7 @@ impl Settings {
             start,
             accept_cascades,
             accept_crashes: Vec::new(),
+            accept_binlog_filter: false,
             ignore_statements_on,
             relays: None,
         }

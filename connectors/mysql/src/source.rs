@@ -30,6 +30,7 @@ pub struct MySqlSource {
     unlogged_cascades: Arc<UnloggedCascades>,
     spill_dir: PathBuf,
     accept_crashes: Arc<[String]>,
+    accept_binlog_filter: bool,
     start: Start,
     registry: Arc<Registry>,
     interpreter: Interpreter,
@@ -60,6 +61,7 @@ impl MySqlSource {
             relay: settings.relays.as_ref().map(|relays| relays.keep(settings)).transpose()?,
             spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
             accept_crashes: settings.accept_crashes.iter().map(|file| file.trim().to_owned()).collect(),
+            accept_binlog_filter: settings.accept_binlog_filter,
             start: settings.start.clone(),
             registry: Arc::default(),
             interpreter: Interpreter::default(),
@@ -81,6 +83,7 @@ impl MySqlSource {
         self.binlog().lineage(from, to, take).await
     }
 
+<<<<<<< HEAD
     /// [`Source::bridge`] for tables in which some columns, given by name, hold something other than the server's values.
     #[doc(hidden)]
     pub fn bridge_masking(
@@ -92,6 +95,16 @@ impl MySqlSource {
         let mut defaults = self.server().defaults.of(&new.name);
         defaults.retain(|column, _| !is_masked(column));
         crate::bridge::bridge(old, new, &defaults)
+=======
+    /// As [`prepare`](Source::prepare). The columns at the `excluded` places are not read, and their cells are NULL.
+    #[doc(hidden)]
+    pub async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
+        let server = self.server();
+        let mut link = server.pool.take().await?;
+        self.registry.prepare(&mut link, table, excluded).await?;
+        server.pool.put(link);
+        Ok(())
+>>>>>>> a7061b7 (wip)
     }
 
     fn binlog(&self) -> Binlog {
@@ -116,8 +129,9 @@ impl MySqlSource {
 
     /// Connects, and lists each reason why the server cannot be followed exactly.
     pub(crate) async fn survey(&self) -> Result<Vec<Error>> {
-        let (server, problems) =
+        let (server, mut problems) =
             Server::connect(self.connector.clone(), self.selection.canonical(), self.relay.clone()).await?;
+        problems.extend(server.filter.check(&self.selection, self.accept_binlog_filter));
         let mut link = server.pool.take().await?;
         self.registry.meet(&mut link).await?;
         server.pool.put(link);
@@ -190,8 +204,7 @@ impl Source for MySqlSource {
     }
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
-        let server = self.server();
-        linked!(server, link => self.registry.prepare(link, table).await?)
+        self.prepare_without(table, &[]).await
     }
 
     async fn end(&self) -> Result<Position> {
@@ -225,6 +238,10 @@ impl Source for MySqlSource {
     async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
         let server = self.server();
         linked!(server, link => self.registry.matchers.ask(link, collation, &texts).await?)
+    }
+
+    fn why_partial(&self, rows: &Arrival) -> Option<String> {
+        rows.why_partial(&self.registry)
     }
 
     fn exhibit(&self, table: &Table, rows: &Arrival) -> Vec<u8> {

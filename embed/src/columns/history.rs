@@ -10,7 +10,7 @@ use plimsoll_mysql::lineage::{Definition, Lineage, Step};
 use super::guards;
 use super::marks::Subject;
 use super::rules::Rules;
-use super::screen::{CHANGES_HIDDEN, Screen, needed, unpack};
+use super::screen::{Screen, needed, unpack};
 use super::tracker::{Note, Tracker, tables_of};
 
 /// The last form of a table that the engine was given.
@@ -97,7 +97,7 @@ impl History {
     pub(super) fn reshape(&self, old: &Screen, reshape: &Reshape) -> Effect {
         let marks = self.tracker.marks(&old.whole.name);
         let Ok(new) = Screen::new(Arc::clone(reshape.after()), &marks, &self.rules) else {
-            return Effect::Replace(CHANGES_HIDDEN.to_owned());
+            return Effect::Replace(format!("ALTER TABLE changes which columns are hidden, in: {}", reshape.statement()));
         };
         self.announce(&new, Some(old));
         old.reshape(reshape, &new, &self.rules)
@@ -168,5 +168,13 @@ impl Rules {
             }
         }
         History::new(Arc::clone(self)).screen(whole, false).map(|screen| screen.shown)
+    }
+
+    /// The places of the columns that it would leave out.
+    pub(crate) fn excluded(self: &Arc<Self>, whole: &Arc<Table>) -> Vec<usize> {
+        History::new(Arc::clone(self))
+            .screen(whole, false)
+            .map(|screen| screen.excluded())
+            .unwrap_or_default()
     }
 }

@@ -20,7 +20,7 @@ const MARKS: &str = "marks";
 /// A hash of nothing, which changes with the key.
 const KEY_PRINT: &str = "mask";
 const HASH_TYPE: &str = "char(64)";
-pub(super) const CHANGES_HIDDEN: &str = "ALTER TABLE changes which columns are hidden";
+
 
 pub(super) struct Screen {
     pub(super) whole: Arc<Table>,
@@ -120,8 +120,14 @@ impl Screen {
         })
     }
 
+<<<<<<< HEAD
     pub(super) fn masks(&self, column: &str) -> bool {
         self.whole.column(column).is_some_and(|place| self.treatments[place] == Treatment::Mask)
+=======
+    /// The places of the columns whose values nobody gets.
+    pub(super) fn excluded(&self) -> Vec<usize> {
+        (0..self.treatments.len()).filter(|&column| self.treatments[column] == Treatment::Exclude).collect()
+>>>>>>> a7061b7 (wip)
     }
 
     /// The hidden columns that no pattern matches, each with the reason why it is hidden.
@@ -228,8 +234,9 @@ impl Screen {
             Filling::Was(was) => self.treatments[was] == *treatment,
             _ => true,
         };
-        if !fillings.iter().zip(&new.treatments).all(keeps_treatment) {
-            return Effect::Replace(CHANGES_HIDDEN.to_owned());
+        if let Some(place) = fillings.iter().zip(&new.treatments).position(|pair| !keeps_treatment(pair)) {
+            let (column, statement) = (&new.whole.columns[place].name, reshape.statement());
+            return Effect::Replace(format!("ALTER TABLE changes how {column} is hidden, in: {statement}"));
         }
         let hashes = Vec::from_iter(fillings.iter().map(|filling| match filling {
             Filling::Fill(value) => masked(*value, rules),
@@ -251,7 +258,7 @@ impl Screen {
             Arc::clone(&new.shown),
             columns,
             made_signed,
-        )))
+).made_by(reshape.statement())))
     }
 }
 

@@ -216,7 +216,7 @@ impl Source for Screened {
 
     async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
         let screen = Screen::behind(table, &self.rules)?;
-        self.source.prepare(&screen.whole).await?;
+        self.source.prepare_without(&screen.whole, &screen.excluded()).await?;
         if self.rules.is_empty() {
             return Ok(());
         }
@@ -290,6 +290,10 @@ impl Source for Screened {
 
     async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
         self.source.match_keys(collation, texts).await
+    }
+
+    fn why_partial(&self, rows: &Self::Rows) -> Option<String> {
+        self.source.why_partial(rows)
     }
 
     /// The raw event has every column, so none is recorded of a table that hides any.

@@ -125,6 +125,13 @@ impl<'a, S: Source> Feed<'a, S> {
                 None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
             },
             Step::Event(LogEvent::Rows(name, rows)) => {
+                if let Some(reason) = source.why_partial(&rows).filter(|_| machine.schema(&name).is_some()) {
+                    return self.take(
+                        machine,
+                        source,
+                        Step::Ready(ddl((*name).clone(), Effect::Doubt(reason))),
+                    );
+                }
                 if let Some(schema) = self.keeper.interest(&name, || source.may_cascade(&rows)) {
                     let changes = match machine.interest(&name) {
                         // No recording gets the rows of an ancestor.

@@ -74,8 +74,8 @@ pub(super) async fn start(
     let chosen = |choose: &dyn Fn(&Entry) -> bool| -> Vec<TableId> {
         old.tables.iter().filter(|(_, entry)| choose(entry)).map(|(&id, _)| id).collect()
     };
-    let is_removed =
-        |entry: &Entry| if has_new_patterns { !source.captures(&entry.name) } else { entry.is_removed };
+    // The same patterns may match less than they did in an earlier release.
+    let is_removed = |entry: &Entry| !source.captures(&entry.name) || entry.is_removed && !has_new_patterns;
     let is_dropped = |entry: &Entry| is_removed(entry) && options.drop_removed.matches(&entry.name);
     let (dropped, removed) = (chosen(&is_dropped), chosen(&|entry| is_removed(entry) && !is_dropped(entry)));
     for entry in removed.iter().map(|id| &old.tables[id]).filter(|entry| entry.described.is_some()) {

@@ -37,6 +37,8 @@ pub struct Reshape {
     /// Whether [`apply`](Self::apply) makes those conversions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     converts: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    statement: String,
 }
 
 impl Reshape {
@@ -62,8 +64,20 @@ impl Reshape {
         let key =
             after.key.columns.iter().map(|column| was[*column].filter(|_| !made_signed.contains(column)));
         assert!(key.eq(before.key.columns.iter().copied().map(Some)), "the key's values stay the same");
-        let (is_provisional, conversions, converts) = Default::default();
-        Self { before, after, was, fill, made_signed, is_provisional, conversions, converts }
+        let (is_provisional, conversions, converts, statement) = Default::default();
+        Self { before, after, was, fill, made_signed, is_provisional, conversions, converts, statement }
+    }
+
+    /// Gives it its [`statement`](Self::statement).
+    #[doc(hidden)]
+    #[must_use]
+    pub fn made_by(self, statement: impl Into<String>) -> Self {
+        Self { statement: statement.into(), ..self }
+    }
+
+    /// The statement that made the change, for messages, with `?` for each value. It is empty if there is no single one.
+    pub fn statement(&self) -> &str {
+        &self.statement
     }
 
     /// Makes it [provisional](Self::is_provisional). `conversions` are for the columns whose old values may not fit.
@@ -94,6 +108,7 @@ impl Reshape {
         let (before, after) = (Arc::clone(&self.before), Arc::clone(&self.after));
         Self {
             is_provisional: self.is_provisional,
+            statement: self.statement.clone(),
             converts: !conversions.is_empty(),
             conversions,
             ..Self::new(before, after, columns, self.made_signed.clone())

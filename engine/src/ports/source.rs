@@ -87,6 +87,12 @@ pub trait Source: Send + Sync + 'static {
     /// Decodes row changes that were logged under the schema `table`.
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes>;
 
+    /// Why the log lacks some values of these changes, under the schema that is prepared, if it does. They are then not
+    /// decoded, and count as an [`Effect::Doubt`].
+    fn why_partial(&self, _rows: &Self::Rows) -> Option<String> {
+        None
+    }
+
     /// Whether these changes set off the foreign keys that refer to their table, with no trace in the log. Inserts never do.
     fn may_cascade(&self, _rows: &Self::Rows) -> bool {
         false

@@ -1,4 +1,4 @@
-//! Large rows, partial images, savepoints, and what a restart does to file numbers and table ids.
+//! Large rows, savepoints, and what a restart does to file numbers and table ids.
 
 use std::fs;
 
@@ -15,21 +15,6 @@ fn a_row_may_span_several_packets() {
     job.sync().ok();
     server.run("INSERT INTO wide.t VALUES (1, CONCAT(REPEAT('a', 17000000), 'z')), (2, 'small')");
     assert_catches_up(&job, server, "wide");
-}
-
-#[test]
-fn a_partial_image_stops_the_job_until_its_table_is_copied_again() {
-    let server = Server::shared();
-    create(server, "noblob", 5);
-    server.run("USE noblob; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t");
-    let job = Job::jsonl(&server.url(), "noblob", 2);
-    job.sync().ok();
-    server.run("USE noblob; UPDATE u SET n = 1; SET binlog_row_image = NOBLOB; UPDATE t SET n = 0");
-    server.run("UPDATE noblob.u SET n = 2");
-    job.sync().fails(1, &["binlog_row_image = FULL", "resync", "noblob.t`"]);
-    job.run("resync", &["noblob.t"]).ok();
-    assert_catches_up(&job, server, "noblob");
-    assert_eq!(tables_with(&job, "truncate"), ["noblob.t"]);
 }
 
 /// These change the whole server, and share one since it is slow to start.

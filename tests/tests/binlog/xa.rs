@@ -148,7 +148,7 @@ pub fn a_commit_whose_prepare_was_purged_has_the_tables_copied_again(server: &Se
     end(server, "COMMIT", "'lost'");
     for job in [noted, later] {
         let ended = job.sync();
-        assert!(ended.stderr.contains("copying every table again: an XA COMMIT"), "{}", ended.stderr);
+        assert!(ended.stderr.contains("reading every table again: an XA COMMIT"), "{}", ended.stderr);
         ended.ok();
         job.changelog().assert_equals(server, "lost");
     }

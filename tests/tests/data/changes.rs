@@ -68,20 +68,17 @@ fn every_kind_of_statement_logs_virtual_columns_and_documents_whole() {
          DELETE t FROM t JOIN (SELECT 7 id) gone USING (id)",
     ];
     if omits_generated_columns() {
-        return assert_stops_until_they_are_dropped(steps);
+        return assert_repaired(steps);
     }
     assert_eq!(follow("statements", &steps)[0], 7);
 }
 
-fn assert_stops_until_they_are_dropped([create, change]: [&str; 2]) {
+fn assert_repaired([create, change]: [&str; 2]) {
     let (server, mut connection) = (Server::shared(), database("statements"));
     let job = Job::jsonl(&server.url(), "statements", 3);
     connection.run(create);
     job.sync().ok();
     connection.run(change);
-    job.sync().fails(1, &["without its generated column short_v", "plimsoll resync"]);
-    connection.run("ALTER TABLE t DROP short_v, DROP long_v, DROP part");
-    job.run("resync", &["statements.t"]).ok();
     job.sync().ok();
     job.changelog().assert_equals(server, "statements");
 }

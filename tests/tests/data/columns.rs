@@ -4,15 +4,18 @@ use plimsoll_tests::{Job, Server};
 
 use crate::support::round_trip::{database, omits_generated_columns, round_trip};
 
-/// For a server that omits `column`: the copy and an insert are exact, and the first update stops the job.
-fn assert_only_copied(database: &str, column: &str) {
+/// For a server that omits `column`: the copy and an insert are exact, and an update has the table repaired.
+fn assert_repaired(database: &str, column: &str) {
     let (server, job) = (Server::shared(), Job::jsonl(&Server::shared().url(), database, 10));
     job.sync().ok();
-    server.run(&format!("INSERT INTO {database}.t (id) VALUES (3)"));
-    job.sync().ok();
-    job.changelog().assert_equals(server, database);
-    server.run(&format!("UPDATE {database}.t SET id = id + 10"));
-    job.sync().fails(1, &[&format!("without its generated column {column}")]);
+    for (sql, is_repaired) in [("INSERT INTO # (id) VALUES (3)", false), ("UPDATE # SET id = id + 10", true)]
+    {
+        server.run(&sql.replace('#', &format!("{database}.t")));
+        let ended = job.sync();
+        let is_said = ended.stderr.contains(&format!("without its generated column {column}"));
+        assert_eq!((ended.code, is_said), (Some(0), is_repaired), "{}", ended.stderr);
+        job.changelog().assert_equals(server, database);
+    }
 }
 
 #[test]
@@ -26,7 +29,7 @@ fn generated_and_invisible_columns_are_delivered() {
          INSERT INTO t (id, s, unseen, n) VALUES (1, 'Ab', 7, 5), (2, NULL, NULL, NULL)",
     );
     if omits_generated_columns() {
-        return assert_only_copied("derived", "v");
+        return assert_repaired("derived", "v");
     }
     let log = round_trip(&mut connection, "derived");
     let row = &log.tables["derived.t"]["[1000001]"];
@@ -81,7 +84,7 @@ fn a_virtual_document_or_shape_is_exact_or_on_mysql_5_7_refused() {
             let job = Job::jsonl(&Server::shared().url(), name, 10);
             job.sync().fails(1, &["VIRTUAL column made", "MySQL 5.7", "STORED"]);
         } else if omits_generated_columns() {
-            assert_only_copied(name, "made");
+            assert_repaired(name, "made");
         } else {
             round_trip(&mut connection, name);
         }

@@ -122,13 +122,21 @@ fn a_server_whose_binlog_will_not_do_is_refused() {
     for (flag, words) in [
         ("--skip-log-bin", ["binlog is off", "--log-bin"]),
         // Neither filter names `shop` as unwanted, yet both drop DDL on it that is run from `mysql`.
-        ("--binlog-ignore-db=mysql", ["binlog-ignore-db = mysql", "without binlog-ignore-db"]),
+        ("--binlog-ignore-db=mysql", ["binlog-ignore-db = mysql", "accept_binlog_filter = true"]),
         ("--binlog-do-db=shop", ["binlog-do-db = shop", "without binlog-do-db"]),
     ] {
         server.restart_with(&[flag]);
         job.sync().fails(1, &words);
     }
-    server.restart_with(&[]);
+    job.edit("tables =", "accept_binlog_filter = true\ntables =");
+    assert_catches_up(&job, &server, "shop");
+    job.edit("\"shop.*\"", "\"sho*.*\"");
+    job.sync().fails(1, &["binlog-do-db = shop", "hides a database that the patterns may match"]);
+    job.edit("\"sho*.*\"", "\"shop.*\"");
+    server.restart_with(&["--binlog-ignore-db=shop"]);
+    job.sync().fails(1, &["binlog-ignore-db = shop", "hides a database"]);
+    server.restart_with(&["--binlog-ignore-db=other"]);
+    server.run("UPDATE shop.t SET n = 1");
     assert_catches_up(&job, &server, "shop");
 }
 

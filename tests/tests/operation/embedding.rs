@@ -147,7 +147,7 @@ fn no_table_is_live_during_an_outage_or_once_the_job_has_died() {
     runtime.block_on(job.live("mortal.t")).unwrap();
     assert_eq!(job.readiness("mortal.t"), Readiness::Live);
 
-    server.run("SET binlog_format = STATEMENT; UPDATE mortal.t SET n = 0");
+    server.run("ALTER TABLE mortal.t ENGINE = MyISAM");
     let error = runtime.block_on(job.wait()).unwrap_err();
     assert_eq!(job.readiness("mortal.t"), Readiness::Stale);
     assert_eq!(runtime.block_on(job.live("mortal.t")), Err(error));

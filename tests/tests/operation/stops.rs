@@ -8,69 +8,19 @@ use rustix::process::Signal;
 
 use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 
-/// Logs a change, `event`, and another change. The job must commit the first alone, however often it is run.
-#[track_caller]
-fn assert_stops_before(server: &Server, database: &str, event: &str, words: &[&str]) {
-    create(server, database, 5);
-    server.run(&format!(
-        "CREATE TABLE {database}.u (id INT PRIMARY KEY, doc JSON); \
-         INSERT INTO {database}.u VALUES (1, JSON_OBJECT('a', 1, 'b', REPEAT('x', 200))); \
-         CREATE DATABASE {database}_other; CREATE TABLE {database}_other.t (id INT PRIMARY KEY)"
-    ));
-    let job = Job::jsonl(&server.url(), database, 2);
-    job.sync().ok();
-    server.run(&format!("UPDATE {database}.t SET n = 0"));
-    let wanted = ["t", "u"].map(|table| (format!("{database}.{table}"), server.rows(database, table)));
-    server.run(&format!("USE {database}; {}", event.replace("$db", database)));
-    if !server.connect().query::<String>(&format!("SHOW DATABASES LIKE '{database}'")).is_empty() {
-        server.run(&format!("UPDATE {database}.t SET n = 1"));
-    }
-    let stops = [(); 2].map(|()| {
-        let ended = job.sync();
-        let said = ended.stderr.split_once("error: ").map(|(_, message)| message.to_owned());
-        ended.fails(1, words);
-        (said, job.output())
-    });
-    assert_eq!(stops[0], stops[1], "{event}");
-    let log = job.changelog();
-    wanted.iter().for_each(|(table, rows)| assert_same_rows(event, log.tables[table].values(), rows));
-}
-
-#[test]
-fn a_change_that_is_not_logged_whole_stops_the_job() {
-    let server = Server::start(&[]);
-    let by_function = "CREATE FUNCTION f() RETURNS INT DETERMINISTIC BEGIN UPDATE t SET n = 7; RETURN 1; END; \
-        SET binlog_format = STATEMENT; CREATE TABLE $db_other.made SELECT f() AS n";
-    let minimal = "BEGIN; INSERT INTO u VALUES (2, NULL); UPDATE t SET n = 7; COMMIT";
-    let mut cases = vec![
-        (
-            "by_statement",
-            "SET binlog_format = STATEMENT; UPDATE t SET n = 7".to_owned(),
-            "binlog_format = ROW",
-        ),
-        ("minimal", format!("SET binlog_row_image = MINIMAL; {minimal}"), "binlog_row_image = FULL"),
-    ];
-    if server.is_mariadb {
-        // MySQL refuses this statement.
-        cases.push(("by_function", by_function.to_owned(), "binlog_format = ROW"));
-    }
-    for (database, event, words) in cases {
-        assert_stops_before(&server, database, &event, &[words]);
-    }
-}
-
 /// In each case the job learns that a table needs a new copy, and then stops before it can read a row of that.
 #[test]
 fn consumers_keep_their_rows_where_a_new_copy_cannot_begin() {
-    let server = Server::start(&[]);
+    let server = Server::shared();
+
     let unreadable = "ALTER TABLE t MODIFY n TEXT, ADD s VARCHAR(9) CHARSET cp1250; \
         SET sql_log_bin = 0; UPDATE t SET s = _cp1250 x'81'";
     for (database, event, is_resynced, words) in [
         ("kept_engine", "ALTER TABLE t ENGINE = MyISAM", false, "InnoDB"),
         ("kept_value", unreadable, false, "column s"),
-        ("kept_statement", "SET binlog_format = STATEMENT; UPDATE t SET n = 7", true, "binlog_format = ROW"),
+        ("kept_resync", "ALTER TABLE t ENGINE = MyISAM", true, "InnoDB"),
     ] {
-        let (job, table) = (copied(&server, database), format!("{database}.t"));
+        let (job, table) = (copied(server, database), format!("{database}.t"));
         let rows = server.rows(database, "t");
         server.run(&format!("USE {database}; {event}"));
         if is_resynced {

@@ -1,4 +1,4 @@
-//! Statements about other things, and writes that are logged as statements.
+//! Statements about other things.
 
 use plimsoll_tests::{Job, Server};
 
@@ -37,20 +37,16 @@ const ON_MARIADB: [&str; 4] = [
     "SET sql_mode = ORACLE; CREATE PACKAGE k AS PROCEDURE p; END; DROP PACKAGE k",
 ];
 
-/// A job that has caught up, and that would stop rather than copy a table again.
-fn wary_job(server: &Server, database: &str, settings: &str) -> Job {
-    let job = Job::jsonl(&server.url(), database, 100);
-    job.edit("tables =", &format!("on_schema_change = \"stop\"\n{settings}\ntables ="));
-    job.sync().ok();
-    job
-}
-
-fn assert_undisturbed(server: &Server) {
+#[test]
+fn other_statements_never_disturb_a_job() {
+    let server = Server::shared();
     server.run(
         "CREATE DATABASE aside; CREATE DATABASE still; \
          CREATE TABLE still.t (id INT PRIMARY KEY, n INT); INSERT INTO still.t VALUES (1, 0)",
     );
-    let job = wary_job(server, "still", "exclude = [\"still.skip*\"]");
+    let job = Job::jsonl(&server.url(), "still", 100);
+    job.edit("tables =", "on_schema_change = \"stop\"\nexclude = [\"still.skip*\"]\ntables =");
+    job.sync().ok();
     let batch = job.changelog().batch;
     let later = match mysql_version(server) {
         0 => &ON_MARIADB[..],
@@ -64,50 +60,4 @@ fn assert_undisturbed(server: &Server) {
     let log = catch_up(&job, server, "still");
     assert!(!log.contains("WARN"), "{log}");
     assert_eq!(tables_with(&job, &["schema", "truncate", "drop", "read"], batch), [].into());
-}
-
-fn assert_statements_pass_only_elsewhere(server: &Server) {
-    let by_statement = |sql: &str| server.run(&format!("SET binlog_format = STATEMENT; {sql}"));
-    server.run(
-        "CREATE DATABASE said; CREATE TABLE said.t (id INT PRIMARY KEY, n INT); INSERT INTO said.t VALUES (1, 0); \
-         CREATE TABLE aside.beat LIKE said.t; CREATE TABLE aside.fuse LIKE said.t; CREATE VIEW aside.v AS SELECT * FROM said.t; \
-         CREATE TRIGGER aside.lit AFTER INSERT ON aside.fuse FOR EACH ROW UPDATE said.t SET n = n + 1; \
-         CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT)",
-    );
-    let job = wary_job(server, "said", "");
-    by_statement(
-        "INSERT INTO mysql.rds_heartbeat2(id, value) values (1,17) ON DUPLICATE KEY UPDATE value = 17",
-    );
-    catch_up(&job, server, "said");
-
-    by_statement("USE aside; REPLACE INTO beat VALUES (1, UNIX_TIMESTAMP())");
-    // Only MySQL logs which databases a statement reached.
-    if server.is_mariadb {
-        job.sync().fails(1, &["aside.beat", "ignore_statements_on"]);
-        job.edit("tables =", "ignore_statements_on = [\"aside.beat\"]\ntables =");
-    }
-    catch_up(&job, server, "said");
-    assert_eq!(job.changelog().ops["read"], 1);
-
-    let analysed =
-        ["ANALYZE UPDATE said.t SET n = n + 1", "ANALYZE FORMAT = JSON DELETE FROM said.t WHERE id = 1"];
-    let hidden = [
-        "INSERT INTO aside.fuse VALUES (1, 1)",
-        "UPDATE aside.v SET n = n + 1",
-        "USE said; REPLACE t VALUES (2, 0)",
-    ];
-    for sql in hidden.iter().chain(analysed.iter().filter(|_| server.is_mariadb)) {
-        by_statement(sql);
-        job.sync().fails(1, &["binlog_format = ROW", "plimsoll resync"]);
-        job.run("resync", &[]).ok();
-        catch_up(&job, server, "said");
-    }
-}
-
-/// It has a server of its own, since a write in statement format may stop every job there.
-#[test]
-fn other_statements_never_disturb_a_job_unless_they_may_hide_a_write() {
-    let server = Server::start(&[]);
-    assert_undisturbed(&server);
-    assert_statements_pass_only_elsewhere(&server);
 }

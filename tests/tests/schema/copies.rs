@@ -1,4 +1,4 @@
-//! Statements that change values with no row event, or whose result is not certain. Each has its table copied again.
+//! Statements that change values with no row event, or whose result is not certain. Each has its table read again.
 
 use plimsoll_tests::{Job, Server};
 
@@ -22,7 +22,7 @@ const EVERYWHERE: [Case; 29] = [
     ("TIME)", "1|2", "ALTER TABLE # MODIFY v TIME(3)", "changes the type of v"),
     ("ENUM('a','b'))", "'a'|'b'", "@ ALTER TABLE # MODIFY v ENUM('a','c')", "changes the type of v"),
     ("SET('a','b'))", "'a,b'|'b'", "ALTER TABLE # MODIFY v SET('b','a')", "changes the type of v"),
-    ("CHAR(2))", "'日'|'é'", "@ ALTER TABLE # CONVERT TO CHARACTER SET latin1", "converts the table's text"),
+    ("CHAR(2))", "'日'|'é'", "@ ALTER TABLE # CONVERT TO CHARACTER SET latin1", "character set of v"),
     (
         "CHAR(2)) CHARSET utf8",
         "'日'|'é'",
@@ -37,7 +37,7 @@ const EVERYWHERE: [Case; 29] = [
         "makes id AUTO_INCREMENT",
     ),
     ("INT)", "0|1", "ALTER TABLE # ADD n INT AUTO_INCREMENT UNIQUE", "numbers the rows in n"),
-    ("INT)", "0|1", "ALTER TABLE # ADD w DATETIME DEFAULT CURRENT_TIMESTAMP", "not a constant"),
+    ("INT)", "0|1", "ALTER TABLE # MODIFY id INT UNSIGNED", "changes the type of id"),
     ("INT)", "0|1", "ALTER TABLE # ADD g INT AS (v + 1) VIRTUAL", "generated column g"),
     ("INT NOT NULL)", "5|4", "ALTER TABLE # DROP PRIMARY KEY, ADD PRIMARY KEY (v)", "changes the key"),
     ("INT)", "0|1", "ALTER TABLE # DROP id", "changes the key"),
@@ -116,7 +116,7 @@ const ON_MARIADB: [Case; 2] = [
 ];
 
 #[test]
-fn whatever_may_change_values_copies_that_table_again_and_says_why() {
+fn whatever_may_change_values_has_that_table_read_again_and_says_why() {
     let server = Server::shared();
     let later = match mysql_version(server) {
         0 => ON_MARIADB.to_vec(),
@@ -149,11 +149,14 @@ fn whatever_may_change_values_copies_that_table_again_and_says_why() {
             );
         }
     }
-    assert_eq!(tables_with(&jobs[0], &["truncate"], batch), cases().map(|(table, _)| table).collect());
+    // Only a table with another key is emptied for its readers.
+    let rekeyed = cases().filter(|(_, case)| case.3 == "changes the key" || case.2.contains("OR REPLACE"));
+    let emptied = tables_with(&jobs[0], &["truncate"], batch);
+    assert_eq!(emptied, rekeyed.map(|(table, _)| table).collect());
 }
 
 #[test]
-fn a_table_is_copied_again_live_and_mid_copy_while_the_others_stream() {
+fn a_table_is_read_again_live_and_mid_copy_while_the_others_stream() {
     let server = Server::shared();
     let rows: Vec<_> = (1..=200).map(|id| format!("({id}, 1.255)")).collect();
     server.run(&format!(
@@ -173,13 +176,13 @@ fn a_table_is_copied_again_live_and_mid_copy_while_the_others_stream() {
     for mut running in running {
         running.wait_until("it copies again", |running| !reasons(&running.said()).is_empty());
         let reasons = Vec::from_iter(reasons(&stop(running)));
-        assert_eq!(reasons, [("midway.t".into(), "ALTER TABLE changes the type of v".into())]);
+        let reason = "ALTER TABLE changes the type of v, in: ALTER TABLE t MODIFY v DECIMAL(8, 1)";
+        assert_eq!(reasons, [("midway.t".into(), reason.into())]);
     }
     copying.edit("rows_per_second = 1", "");
     jobs.iter().for_each(|job| drop(catch_up(job, server, "midway")));
-    for job in [&live, &copying] {
-        assert_eq!(tables_with(job, &["truncate"], 0), ["midway.t".to_owned()].into());
-    }
+    assert_eq!(tables_with(&live, &["truncate"], 0), [].into());
+    assert_eq!(tables_with(&copying, &["truncate"], 0), ["midway.t".to_owned()].into());
 }
 
 #[test]
@@ -195,8 +198,11 @@ fn a_job_that_stops_on_changes_follows_the_harmless_ones_and_stops_at_each_other
     server.run("USE wary; ALTER TABLE t ADD w INT DEFAULT 4; TRUNCATE u; CREATE TABLE fresh LIKE t; INSERT INTO u VALUES (3, 3)");
     catch_up(&job, server, "wary");
     let batch = job.changelog().batch;
-    server.run("USE wary; ALTER TABLE t MODIFY v CHAR(3); UPDATE t SET w = 5; ALTER TABLE u DROP id; UPDATE u SET v = 4");
-    for (table, reason) in [("wary.t", "changes the type of v"), ("wary.u", "changes the key")] {
+    server.run("USE wary; ALTER TABLE t MODIFY v CHAR(3) DEFAULT 'zyx'; UPDATE t SET w = 5; ALTER TABLE u DROP id; UPDATE u SET v = 4");
+    for (table, reason) in [
+        ("wary.t", "changes the type of v, in: ALTER TABLE t MODIFY v CHAR(3) DEFAULT ?"),
+        ("wary.u", "changes the key, from (id) to (), in: ALTER TABLE u DROP id"),
+    ] {
         job.sync().fails(1, &[table, reason, "plimsoll resync"]);
         assert!(!tables_with(&job, &["truncate", "update"], batch).contains(table));
         job.run("resync", &[table]).ok();

@@ -48,7 +48,7 @@ fn tables_come_and_go_under_any_name() {
         ),
         ("RENAME TABLE t TO spare, x TO t, spare TO x; UPDATE t SET w = 'z'", &["t", "x"]),
         ("ALTER TABLE t ADD n INT, RENAME TO beyond.t; ALTER TABLE x RENAME t; UPDATE t SET v = 4", &["t"]),
-        (exchange, &["t"]),
+        (exchange, &[]),
         (
             "UPDATE t SET v = 5; DROP DATABASE life; CREATE DATABASE life; \
              CREATE TABLE life.t (name CHAR(2) PRIMARY KEY); INSERT INTO life.t VALUES ('n')",
@@ -59,7 +59,7 @@ fn tables_come_and_go_under_any_name() {
 }
 
 #[test]
-fn the_swap_that_ends_an_online_schema_change_copies_only_its_table() {
+fn the_swap_that_ends_an_online_schema_change_delivers_only_differences() {
     let server = Server::shared();
     create(server, "online");
     server.run("CREATE TABLE online.calm LIKE online.t; INSERT INTO online.calm VALUES (1, 1)");
@@ -69,21 +69,46 @@ fn the_swap_that_ends_an_online_schema_change_copies_only_its_table() {
         create /* gh-ost */ table `online`.`_t_del` (id int auto_increment primary key) comment='ghost-cut-over-sentry'; \
         lock /* gh-ost */ tables t write, `_t_del` write; drop /* gh-ost */ table if exists `online`.`_t_del`; unlock tables; \
         rename /* gh-ost */ table `online`.`t` to `online`.`_t_del`, `online`.`_t_gho` to `online`.`t`; \
-        INSERT INTO t VALUES (3, 9, 3)";
-    let percona = "DROP TABLE _t_del; CREATE TABLE `online`.`_t_new` LIKE t; ALTER TABLE `online`.`_t_new` MODIFY v CHAR(3); \
+        INSERT INTO t VALUES (3, 9, 3); DROP TABLE _t_del";
+    let two_steps = "CREATE TABLE _t_gho LIKE t; INSERT INTO _t_gho SELECT * FROM t WHERE id > 1; \
+        RENAME TABLE t TO _t_del; RENAME TABLE _t_gho TO t; DROP TABLE _t_del";
+    let percona = "CREATE TABLE `online`.`_t_new` LIKE t; ALTER TABLE `online`.`_t_new` MODIFY v CHAR(3); \
         CREATE TRIGGER `pt_osc_online_t_ins` AFTER INSERT ON `online`.`t` FOR EACH ROW \
         REPLACE INTO `online`.`_t_new` VALUES (NEW.id, NEW.w, NEW.v); INSERT INTO t VALUES (4, 4, 4); \
         INSERT LOW_PRIORITY IGNORE INTO `online`.`_t_new` SELECT * FROM t LOCK IN SHARE MODE /*pt-online-schema-change 1 copy table*/; \
         ANALYZE TABLE `online`.`_t_new` /* pt-online-schema-change */; \
         RENAME TABLE `online`.`t` TO `online`.`_t_old`, `online`.`_t_new` TO `online`.`t`; \
         DROP TABLE IF EXISTS `online`.`_t_old`; DROP TRIGGER IF EXISTS `online`.`pt_osc_online_t_ins`; UPDATE t SET v = 'x'";
-    // Most users leave the tools' own tables out.
-    let narrow = Job::jsonl(&server.url(), "online", 100);
-    narrow.edit("tables =", "exclude = [\"online._*\"]\ntables =");
-    narrow.sync().ok();
-    assert_follows(server, "online", &[(gh_ost, &["_t_del", "t"]), (percona, &["t"])]);
-    let reasons = Vec::from_iter(reasons(&catch_up(&narrow, server, "online")));
-    assert_eq!(reasons, [("online.t".into(), "RENAME TABLE gives another table its name".into())]);
+    let behind = Job::jsonl(&server.url(), "online", 100);
+    behind.sync().ok();
+    let batch = behind.changelog().batch;
+    assert_follows(server, "online", &[(gh_ost, &[]), (percona, &[])]);
+    server.run(&format!("USE online; {two_steps}"));
+    let reasons = Vec::from_iter(reasons(&catch_up(&behind, server, "online")));
+    let reason = "RENAME TABLE gives another table its name, in: \
+        rename table `online`.`t` to `online`.`_t_del`, `online`.`_t_gho` to `online`.`t`";
+    assert_eq!(reasons, [("online.t".into(), reason.into())]);
+    assert_eq!(tables_with(&behind, &["truncate", "drop", "read"], batch), [].into());
+
+    // A table that only has such a name is pointed out, and can be asked for.
+    server.run("CREATE TABLE online._prices_old LIKE online.t");
+    let checked = behind.run("check", &[]);
+    let said = format!("{}{}", checked.stdout, checked.stderr);
+    assert!(said.contains("add \"online._prices_old\" to `tables`"), "{said}");
+    behind.edit("\"online.*\"", "\"online.*\", \"online._prices_old\"");
+    catch_up(&behind, server, "online");
+}
+
+#[test]
+fn a_dropped_database_has_no_table_read_again() {
+    let server = Server::shared();
+    create(server, "brief");
+    let job = Job::jsonl(&server.url(), "brief", 100);
+    job.edit("tables =", "on_schema_change = \"stop\"\ntables =");
+    job.sync().ok();
+    server.run("DROP DATABASE brief");
+    job.sync().ok();
+    assert_eq!(tables_with(&job, &["drop"], 0), ["brief.t".to_owned()].into());
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub fn reads(job: &Job) -> usize {
     Changelog::fold(Changelog::committed(&job.output()), |_, _| {}).ops.get("read").copied().unwrap_or(0)
 }
 
-/// The tables that a log says are copied again, each with its first reason.
+/// The tables that a log says are read again, each with its first reason.
 pub fn reasons(log: &str) -> BTreeMap<String, String> {
     let notices = log.lines().filter_map(|line| line.split_once("WARN copying ")?.1.split_once(" again: "));
     notices.rev().map(|(table, reason)| (table.to_owned(), reason.to_owned())).collect()

@@ -47,6 +47,7 @@ impl Document<'_> {
         source.exclude = file.source.exclude;
         source.accept_cascades = file.source.accept_cascades;
         source.accept_crashes = file.source.accept_crashes;
+        source.accept_binlog_filter = file.source.accept_binlog_filter;
         source.ignore_statements_on = file.source.ignore_statements_on;
         if let Some(start) = &file.source.start {
             source.start = self.start(start, &sink)?;

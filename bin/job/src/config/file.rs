@@ -39,6 +39,8 @@ pub(super) struct Source {
     pub(super) ignore_statements_on: Vec<String>,
     #[serde(default)]
     pub(super) accept_crashes: Vec<String>,
+    #[serde(default)]
+    pub(super) accept_binlog_filter: bool,
     pub(super) retry_seconds: Option<u64>,
     pub(super) tls: Option<Spanned<Tls>>,
 }

@@ -21,6 +21,7 @@ const AHEAD_MAX_BYTES: usize = 64 << 10;
 pub struct Arrival {
     pub(crate) raw: RawRows,
     ahead: Option<(Arc<Layout>, Changes)>,
+    lacks_columns: bool,
     /// For a suspect event, what its statement has done before it.
     touched: Option<Arc<Mutex<Touched>>>,
 }
@@ -34,7 +35,7 @@ impl Arrival {
     /// An error comes again in its turn, if the layout was the right one.
     fn under(layout: Option<Arc<Layout>>, raw: RawRows) -> Self {
         let ahead = layout.and_then(|layout| decode(&layout, &raw).ok().map(|changes| (layout, changes)));
-        Self { raw, ahead, touched: None }
+        Self { lacks_columns: raw.lacks_columns(), raw, ahead, touched: None }
     }
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -43,6 +44,12 @@ impl Arrival {
 
     pub(crate) fn may_cascade(&self, can_log_cascades: impl FnOnce() -> bool) -> bool {
         super::cascades::are_unlogged(self.raw.kind, &self.raw.body, can_log_cascades)
+    }
+
+    /// Why the event lacks values that its table's newest layout needs, if it does.
+    pub(crate) fn why_partial(&self, registry: &Registry) -> Option<String> {
+        let layout = self.lacks_columns.then(|| registry.find(&self.raw.map.name))??;
+        self.raw.why_partial(&layout)
     }
 
     /// Call once for each event of a table, in their order.

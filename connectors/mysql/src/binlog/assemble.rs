@@ -1,12 +1,13 @@
 //! Gathers events into transactions, and lets one out only when it has ended.
 //!
-//! An event that may change a captured table in a way that row events do not show is an error, never skipped.
+//! An event that may change a captured table in a way that row events do not show is never skipped.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mysql_async::binlog::events::{Event, GtidEvent, QueryEvent};
+use mysql_async::binlog::events::{Event, ExecuteLoadQueryEvent, GtidEvent, QueryEvent};
 use plimsoll_engine::Result;
+use plimsoll_engine::source::Ddl;
 
 use super::fingerprint::Fingerprint;
 use super::gtid::{Gtid, Series};
@@ -18,7 +19,7 @@ use super::touched::Suspects;
 use super::walk::is_server_start;
 use super::{cascades, inflate, kind, malformed, stop};
 use crate::ddl::lineage::RawLineage;
-use crate::ddl::{self, Change, Rules, Statement};
+use crate::ddl::{self, Change, Header, Rules, Statement};
 use crate::reader::{Flaw, Reader};
 use crate::selection::is_system;
 use crate::server::{Flavor, Xid};
@@ -39,6 +40,13 @@ pub(super) struct Work {
 impl Work {
     pub(super) fn is_empty(&self) -> bool {
         self.ddl.is_empty() && self.rows.is_empty()
+    }
+
+    /// A transaction may have any number of writes in statement format, and one doubt of a target stands for all.
+    fn doubt(&mut self, doubt: Ddl) {
+        if !self.ddl.iter().any(|known| matches!(known, Change::Ddl(known) if known.target == doubt.target)) {
+            self.ddl.push(Change::Ddl(doubt));
+        }
     }
 }
 
@@ -132,7 +140,7 @@ impl Assembler {
                 opened(&mut self.open)?.group.xa = prepared(data).map_err(|_| malformed(event))?;
                 true
             }
-            kind::QUERY | kind::MARIADB_COMPRESSED_QUERY => self.query(event)?,
+            kind::QUERY | kind::MARIADB_COMPRESSED_QUERY | kind::EXECUTE_LOAD_QUERY => self.query(event)?,
             kind::INCIDENT if self.open.as_ref().is_some_and(|open| !open.is_wanted) => true,
             _ if self.open.as_ref().is_some_and(|open| !open.is_wanted) => false,
             _ => self.gather(event).map(|()| false)?,
@@ -175,12 +183,15 @@ impl Assembler {
                 let rows = RawRows { map: Arc::clone(map), kind, body, suspect };
                 open.group.work.rows.push(rows, &self.spill_dir).map_err(spill_error)
             }
-            kind::BEGIN_LOAD_QUERY => Err(ddl::statement_format("LOAD DATA")),
+
             kind::INCIDENT => stop("the server logged an incident: it made changes that it could not log"),
             // These change nothing by themselves.
             kind::STOP
             | kind::ROTATE
             | kind::INTVAR
+            | kind::BEGIN_LOAD_QUERY
+            | kind::APPEND_BLOCK
+            | kind::DELETE_FILE
             | kind::RAND
             | kind::USER_VAR
             | kind::IGNORABLE
@@ -200,20 +211,33 @@ impl Assembler {
     /// Returns whether the statement ends the transaction.
     fn query(&mut self, event: &Event) -> Result<bool> {
         let open = opened(&mut self.open)?;
-        let mut query: QueryEvent<'_> = event.read_event().map_err(|_| malformed(event))?;
+        let mut query = match event.header().event_type_raw() {
+            kind::EXECUTE_LOAD_QUERY => event.read_event().map(|load: ExecuteLoadQueryEvent<'_>| {
+                QueryEvent::new(load.status_vars_raw().to_vec(), load.schema_raw().to_vec())
+                    .with_query(load.query_raw().to_vec())
+            }),
+            _ => event.read_event(),
+        }
+        .map_err(|_| malformed(event))?;
         if event.header().event_type_raw() == kind::MARIADB_COMPRESSED_QUERY {
             let text = inflate::statement(query.query_raw()).ok_or_else(|| malformed(event))?;
             query = query.with_query(text);
         }
-        let classified = ddl::classify(&query, event.header().flags_raw(), &self.rules);
+        let (flags, unix_seconds) = (event.header().flags_raw(), event.header().timestamp());
+        let classified = ddl::classify(&query, Header { flags, unix_seconds }, &self.rules);
         open.group.may_rename |= matches!(&classified, Ok(Statement::Changes(changes)) if !changes.is_empty())
             && query.query_raw().windows(6).any(|word| word.eq_ignore_ascii_case(b"RENAME"));
         if self.rules.gives_lineage && matches!(classified, Ok(Statement::Changes(_))) {
-            let flags = event.header().flags_raw();
             open.group.lineage.extend(RawLineage::of(&query, flags, self.rules.flavor, open.is_bracketed));
         }
         let statement = match classified {
-            Ok(Statement::Changes(_) | Statement::Savepoint(_) | Statement::RollbackTo(_)) | Err(_)
+            Ok(
+                Statement::Changes(_)
+                | Statement::Write(_)
+                | Statement::Savepoint(_)
+                | Statement::RollbackTo(_),
+            )
+            | Err(_)
                 if !open.is_wanted =>
             {
                 return Ok(!open.is_bracketed);
@@ -235,6 +259,7 @@ impl Assembler {
                 None if work.rows.is_empty() => {}
                 None => return stop("a transaction rolls back to a savepoint that cannot be found for sure"),
             },
+            Statement::Write(doubts) => doubts.into_iter().for_each(|doubt| work.doubt(doubt)),
             Statement::XaEnd => {}
             Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
             Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),

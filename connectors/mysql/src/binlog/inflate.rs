@@ -1,8 +1,9 @@
-//! MariaDB's compressed events, in which the rows or the statement's text are deflated.
+//! MariaDB's compressed events, in which the rows or the statement's text are deflated, and its COMPRESSED columns.
 
+use std::borrow::Cow;
 use std::io::Read;
 
-use flate2::bufread::ZlibDecoder;
+use flate2::bufread::{DeflateDecoder, ZlibDecoder};
 
 use super::kind;
 use crate::reader::Reader;
@@ -26,14 +27,29 @@ pub(super) fn statement(deflated: &[u8]) -> Option<Vec<u8>> {
     append(Reader(deflated), Vec::new())
 }
 
+/// A short value, or one that would not shrink, is stored as it is after a zero.
+pub(super) fn value(stored: &[u8]) -> Option<Cow<'_, [u8]>> {
+    match stored {
+        [] => Some(Cow::Borrowed(stored)),
+        [0, plain @ ..] => Some(Cow::Borrowed(plain)),
+        _ => append(Reader(stored), Vec::new()).map(Cow::Owned),
+    }
+}
+
 /// The output grows as it is made, so a false length reserves nothing.
 fn append(mut reader: Reader<'_>, mut out: Vec<u8>) -> Option<Vec<u8>> {
-    // The top bit is set, three more name the algorithm, and the rest give the size of the length.
-    let length_bytes = reader.byte().ok()?.checked_sub(0x80).filter(|size| (1..=4).contains(size))?;
+    /// Whether zlib's header and checksum are left out.
+    const IS_BARE: u8 = 8;
+    // The top bit is set, three more name the algorithm, and the last three give the size of the length.
+    let head = reader.byte().ok()?;
+    let length_bytes = (head & !IS_BARE).checked_sub(0x80).filter(|size| (1..=4).contains(size))?;
     let wanted_bytes = reader.be(length_bytes.into()).ok().filter(|&bytes| bytes <= INFLATED_MAX_BYTES)?;
-    let found_bytes = ZlibDecoder::new(reader.0).take(wanted_bytes + 1).read_to_end(&mut out).ok()?;
+    let found_bytes = match head & IS_BARE {
+        0 => ZlibDecoder::new(reader.0).take(wanted_bytes + 1).read_to_end(&mut out),
+        _ => DeflateDecoder::new(reader.0).take(wanted_bytes + 1).read_to_end(&mut out),
+    };
     out.shrink_to_fit();
-    (found_bytes as u64 == wanted_bytes).then_some(out)
+    (found_bytes.ok()? as u64 == wanted_bytes).then_some(out)
 }
 
 #[cfg(test)]

@@ -94,11 +94,14 @@ mod kind {
     pub(super) const STOP: u8 = 3;
     pub(super) const ROTATE: u8 = 4;
     pub(super) const INTVAR: u8 = 5;
+    pub(super) const APPEND_BLOCK: u8 = 9;
+    pub(super) const DELETE_FILE: u8 = 11;
     pub(super) const RAND: u8 = 13;
     pub(super) const USER_VAR: u8 = 14;
     pub(super) const FORMAT_DESCRIPTION: u8 = 15;
     pub(super) const XID: u8 = 16;
     pub(super) const BEGIN_LOAD_QUERY: u8 = 17;
+    pub(super) const EXECUTE_LOAD_QUERY: u8 = 18;
     pub(super) const TABLE_MAP: u8 = 19;
     pub(super) const WRITE_ROWS_V1: u8 = 23;
     pub(super) const UPDATE_ROWS_V1: u8 = 24;

@@ -8,15 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::table_map::{TableMap, Wire};
 use super::touched::Suspect;
-use super::values::{push, string};
+use super::values::{push, skip, string};
 use super::{json_diff, kind};
 use crate::ddl::Notes;
 use crate::reader::{Flaw, Reader};
 use crate::spell::json;
 use crate::types::{Field, Layout};
 
-/// A row event's hidden columns are BIGINTs: the hashes behind MariaDB's long unique indexes, or Aliyun's own key.
-const HIDDEN_BYTES: u8 = 8;
+/// The forms of a row event's hidden columns: the hashes behind MariaDB's long unique indexes or Aliyun's own key, and the
+/// period of a system-versioned table.
+const HIDDEN: [Wire; 2] = [Wire::Int(8), Wire::Timestamp(6)];
+/// The last microsecond of a TIMESTAMP, before MariaDB 11.5 and since. A current row's period ends there.
+const ENDS_OF_TIME: [&[u8]; 2] = [b"\x7f\xff\xff\xff\x0f\x42\x3f", b"\xff\xff\xff\xff\x0f\x42\x3f"];
 /// Cells take up to about twice what the event does, except in a large event, which is mostly one value.
 const SLACK_MAX_BYTES: usize = 16 << 10;
 
@@ -51,23 +54,75 @@ pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {
         kind::DELETE_ROWS | kind::DELETE_ROWS_V1 => Op::Delete,
         _ => return Err(damaged(layout)),
     };
-    let (wires, mut reader) = (matching_wires(layout, &rows.map)?, Reader(&rows.body));
-    let header = read_header(&mut reader, rows.kind).ok().filter(|header| header.columns == wires.len());
-    let wires = &wires[..logged_columns(layout, &header.ok_or_else(|| damaged(layout))?)?];
-
+    let (wires, header, reader) = open(layout, rows)?;
+    if let Some(why) = why_partial(layout, &header) {
+        return Err(Error::new(ErrorKind::Source, why).with_new_copy_of(&layout.table.name, "to go on,"));
+    }
     let changes = ChangesWriter::with_capacity(rows.body.len() + rows.body.len().min(SLACK_MAX_BYTES) + 64);
+    let [first, last] = header.present.map(|bits| Present::new(bits, wires.len()));
+    let present = &[first, last][..images(rows.kind)];
     let mut decoder = Decoder { layout, wires, reader, changes };
     while !decoder.reader.0.is_empty() {
+        if let Some(row_end) = layout.row_end {
+            decoder.versioned(op, present, row_end)?;
+            continue;
+        }
         decoder.changes.start(op);
         if rows.kind == kind::PARTIAL_UPDATE_ROWS {
-            decoder.partial_update()?;
+            decoder.partial_update([first, last])?;
         } else {
-            for _ in 0..images(rows.kind) {
-                decoder.image(|column, field, reader, row| push(wires[column], field, reader, row))?;
-            }
+            present.iter().try_for_each(|&present| decoder.whole_image(present))?;
         }
     }
     Ok(decoder.changes.finish())
+}
+
+/// The forms of the event's columns, its header, and its rows.
+fn open<'a>(layout: &Layout, rows: &'a RawRows) -> Result<(&'a [Wire], Header<'a>, Reader<'a>)> {
+    let (wires, mut reader) = (matching_wires(layout, &rows.map)?, Reader(&rows.body));
+    let header = read_header(&mut reader, rows.kind).ok().filter(|header| header.columns == wires.len());
+    Ok((wires, header.ok_or_else(|| damaged(layout))?, reader))
+}
+
+impl RawRows {
+    /// Whether its images lack any column, be it one that the job needs or not.
+    pub(super) fn lacks_columns(&self) -> bool {
+        let header = read_header(&mut Reader(&self.body), self.kind);
+        header.is_ok_and(|header| (0..header.columns).any(|column| header.lacks(column)))
+    }
+
+    pub(super) fn why_partial(&self, layout: &Layout) -> Option<String> {
+        why_partial(layout, &open(layout, self).ok()?.1)
+    }
+}
+
+/// The columns that one image of each row has.
+#[derive(Clone, Copy)]
+struct Present<'a> {
+    bits: &'a [u8],
+    count: usize,
+}
+
+impl<'a> Present<'a> {
+    fn new(bits: &'a [u8], columns: usize) -> Self {
+        Self { bits, count: (0..columns).filter(|&column| is_set(bits, column)).count() }
+    }
+
+    /// Takes an image's bits for NULL, and tells of each column in turn whether a value follows.
+    #[inline]
+    fn values(
+        self,
+        reader: &mut Reader<'a>,
+        columns: usize,
+    ) -> Result<impl Iterator<Item = bool> + use<'a>, Flaw> {
+        let (nulls, mut place) = (reader.take(self.count.div_ceil(8))?, 0);
+        Ok((0..columns).map(move |column| {
+            (self.count == columns || is_set(self.bits, column)) && {
+                place += 1;
+                !is_set(nulls, place - 1)
+            }
+        }))
+    }
 }
 
 fn damaged(layout: &Layout) -> Error {
@@ -84,24 +139,23 @@ struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    /// Reads one image, and has `cell` read each of its columns that is neither NULL nor hidden.
+    /// Reads one image, and has `cell` read each of its columns that is not NULL, excluded or hidden.
     #[inline]
     fn image(
         &mut self,
+        present: Present<'a>,
         mut cell: impl FnMut(usize, &Field, &mut Reader<'a>, &mut RowWriter<'_>) -> Result<(), Flaw>,
     ) -> Result<()> {
         let Self { layout, wires, reader, changes } = self;
-        let nulls = reader.take(wires.len().div_ceil(8)).map_err(|_| damaged(layout))?;
+        let values = present.values(reader, wires.len()).map_err(|_| damaged(layout))?;
         changes.image(|row| {
-            for column in 0..wires.len() {
-                let pushed = match (layout.fields.get(column), is_set(nulls, column)) {
-                    (Some(field), false) => cell(column, field, reader, row),
-                    (Some(_), true) => {
-                        row.push(Value::Null);
-                        Ok(())
+            for (column, has_value) in values.enumerate() {
+                let pushed = match (layout.fields.get(column), has_value) {
+                    (Some(field), true) if !field.is_excluded => cell(column, field, reader, row),
+                    (field, _) => {
+                        field.inspect(|_| row.push(Value::Null));
+                        if has_value { skip(wires[column], field, reader).map(drop) } else { Ok(()) }
                     }
-                    (None, false) => reader.take(HIDDEN_BYTES.into()).map(drop),
-                    (None, true) => Ok(()),
                 };
                 pushed.map_err(|flaw| layout.explain(column, &flaw))?;
             }
@@ -109,13 +163,47 @@ impl<'a> Decoder<'a> {
         })
     }
 
+    #[inline]
+    fn whole_image(&mut self, present: Present<'a>) -> Result<()> {
+        let wires = self.wires;
+        self.image(present, |column, field, reader, row| push(wires[column], field, reader, row))
+    }
+
+    /// Reads a change to a system-versioned table, and keeps what it does to the current rows. A delete is logged as an
+    /// update that ends the row's period, and an update also inserts the old row as history.
+    fn versioned(&mut self, op: Op, present: &[Present<'a>], row_end: usize) -> Result<()> {
+        let (mut ahead, mut current) = (self.reader, [None; 2]);
+        for (start, present) in current.iter_mut().zip(present) {
+            let image = ahead;
+            let values = present.values(&mut ahead, self.wires.len()).map_err(|_| damaged(self.layout))?;
+            for (column, _) in values.enumerate().filter(|(_, has_value)| *has_value) {
+                let value = skip(self.wires[column], self.layout.fields.get(column), &mut ahead);
+                if ENDS_OF_TIME.contains(&value.map_err(|_| damaged(self.layout))?) && column == row_end {
+                    *start = Some((image, *present));
+                }
+            }
+        }
+        match (op, current) {
+            (_, [None, None]) => {}
+            (Op::Update, [Some(_), None]) => self.changes.start(Op::Delete),
+            (Op::Update, [None, Some(_)]) => self.changes.start(Op::Insert),
+            _ => self.changes.start(op),
+        }
+        for (image, present) in current.into_iter().flatten() {
+            self.reader = image;
+            self.whole_image(present)?;
+        }
+        self.reader = ahead;
+        Ok(())
+    }
+
     /// Reads an update whose after-image may hold, in place of a JSON document, the steps to it from the old one.
-    fn partial_update(&mut self) -> Result<()> {
+    fn partial_update(&mut self, [before, after]: [Present<'a>; 2]) -> Result<()> {
         let wires = self.wires;
         let is_json = |column: usize| matches!(wires[column], Wire::Json(_));
         let documents_before = |column: usize| (0..column).filter(|&earlier| is_json(earlier)).count();
         let mut old = vec![None; wires.len()];
-        self.image(|column, field, reader, row| {
+        self.image(before, |column, field, reader, row| {
             if is_json(column) {
                 old[column] = Some(string(wires[column], &mut reader.clone())?);
             }
@@ -128,7 +216,7 @@ impl<'a> Decoder<'a> {
             _ => Err(Flaw::Malformed),
         });
         let in_steps = in_steps.map_err(|_| damaged(self.layout))?;
-        self.image(|column, field, reader, row| {
+        self.image(after, |column, field, reader, row| {
             if !is_json(column) || !is_set(in_steps, documents_before(column)) {
                 return push(wires[column], field, reader, row);
             }
@@ -153,8 +241,7 @@ fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Wire]> 
     let fits_hidden = |hidden: &[Wire]| {
         let is_row_id =
             map.may_end_in_row_id && table.is_keyless() && hidden.len() == table.hidden_columns + 1;
-        (is_row_id || hidden.len() == table.hidden_columns)
-            && hidden.iter().all(|&wire| wire == Wire::Int(HIDDEN_BYTES))
+        (is_row_id || hidden.len() == table.hidden_columns) && hidden.iter().all(|wire| HIDDEN.contains(wire))
     };
     let why = match &map.columns {
         None => "a column is stored in a form that is not supported".to_owned(),
@@ -173,33 +260,27 @@ fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Wire]> 
         .with_new_copy_of(&table.name, "to go on,"))
 }
 
-/// How many columns each image has. They are all of the table's own, and any hidden ones.
-fn logged_columns(layout: &Layout, header: &Header<'_>) -> Result<usize> {
-    let (own, table) = (layout.fields.len(), &layout.table);
-    let mut missing =
-        (0..header.columns).filter(|&column| !header.present.iter().all(|bits| is_set(bits, column)));
-    let is_in_none = |column| !header.present.iter().any(|bits| is_set(bits, column));
-    let Some(first) = missing.clone().next() else { return Ok(header.columns) };
-    // MariaDB 11.8 leaves generated columns out of updates and deletes, and its hidden ones are such.
-    if first == own && (own..header.columns).all(is_in_none) {
-        return Ok(own);
-    }
-    let (name, generated) = (&table.name, Notes::of(table).unwrap_or_default().generated);
-    let is_generated = |column| column >= own || generated.iter().any(|it| it.column == column);
-    let (cause, lead) = match table.columns.get(first).filter(|_| missing.all(is_generated)) {
-        Some(column) => (
-            format!(
-                "the server logs updates and deletes of {name} without its generated column {}",
-                column.name
-            ),
-            "exclude the table, or drop its generated columns or make them plain ones, then",
-        ),
-        None => (
-            format!("a change to {name} was logged without some of its columns"),
-            "set binlog_row_image = FULL for every writer, then",
-        ),
+/// Why the images lack a column that the job needs, if they do.
+fn why_partial(layout: &Layout, header: &Header<'_>) -> Option<String> {
+    let is_needed = |column: usize| {
+        layout.row_end == Some(column) || layout.fields.get(column).is_some_and(|field| !field.is_excluded)
     };
-    Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, lead))
+    let mut missing = (0..header.columns).filter(|&column| header.lacks(column) && is_needed(column));
+    let (first, table) = (missing.clone().next()?, &layout.table);
+    let (name, generated) = (&table.name, Notes::of(table).unwrap_or_default().generated);
+    let is_generated = |column| generated.iter().any(|it| it.column == column);
+    Some(match table.columns.get(first).filter(|_| missing.all(is_generated)) {
+        // MariaDB 11.8 does so.
+        Some(column) => format!(
+            "the server logs updates and deletes of {name} without its generated column {} (to avoid this, add its \
+             generated columns to `exclude` in [columns])",
+            column.name
+        ),
+        None => format!(
+            "a change to {name} was logged without some of its columns (to avoid this, set binlog_row_image = FULL for \
+             its writer)"
+        ),
+    })
 }
 
 pub(super) struct Header<'a> {
@@ -207,6 +288,12 @@ pub(super) struct Header<'a> {
     columns: usize,
     /// For the first image of each row and for its last, a bit for each column that it has.
     present: [&'a [u8]; 2],
+}
+
+impl Header<'_> {
+    fn lacks(&self, column: usize) -> bool {
+        !self.present.iter().all(|bits| is_set(bits, column))
+    }
 }
 
 /// Reads an event up to its first row.

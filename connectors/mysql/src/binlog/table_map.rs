@@ -42,6 +42,11 @@ pub(super) enum Wire {
     Json(u8),
     Geometry(u8),
     Vector(u8),
+    /// MariaDB's COMPRESSED forms of `Varying` and `Blob`.
+    DeflatedVarying(usize),
+    DeflatedBlob(u8),
+    /// A time in a format from before MySQL 5.6, which is only ever passed over. Its size depends on the schema.
+    OldTemporal,
 }
 
 impl Wire {
@@ -65,6 +70,9 @@ impl Wire {
             18 => Self::DateTime(at_most(6)?),
             19 => Self::Time(at_most(6)?),
             15 => Self::Varying(meta.le(2)? as usize),
+            7 | 11 | 12 => Self::OldTemporal,
+            140 => Self::DeflatedBlob(at_most(4)?),
+            141 => Self::DeflatedVarying(meta.le(2)? as usize),
             242 => Self::Vector(at_most(4)?),
             245 => Self::Json(at_most(4)?),
             252 => Self::Blob(at_most(4)?),
@@ -85,31 +93,51 @@ impl Wire {
     /// Whether this is how the server stores that column.
     pub(super) fn fits(self, field: &Field) -> bool {
         let bytes = |length: usize| length * field.charset.as_ref().map_or(1, |charset| charset.max_bytes);
-        self == match field.kind {
-            Kind::Int { bytes, .. } => Self::Int(bytes),
-            Kind::Year => Self::Year,
-            Kind::Bit(bits) => Self::Bit(bits),
-            Kind::Float => Self::Float,
-            Kind::Double => Self::Double,
-            Kind::Decimal { precision, scale } => Self::Decimal { precision, scale },
-            Kind::Date => Self::Date,
-            Kind::Time(digits) => Self::Time(digits),
-            Kind::DateTime(digits) => Self::DateTime(digits),
-            Kind::Timestamp(digits) => Self::Timestamp(digits),
-            Kind::Char(length) | Kind::Binary(length) => Self::Fixed(bytes(length)),
-            Kind::VarChar(length) | Kind::VarBinary(length) => Self::Varying(bytes(length)),
-            Kind::Text(length_bytes) | Kind::Blob(length_bytes) => Self::Blob(length_bytes),
-            Kind::Enum(ref labels) => Self::Enum(if labels.len() < 256 { 1 } else { 2 }),
-            Kind::Set(ref labels) => {
-                Self::Set(if labels.len() <= 32 { labels.len().div_ceil(8) as u8 } else { 8 })
+        let plain = match self {
+            // The length counts the byte that says whether the value is deflated.
+            Self::DeflatedVarying(max_bytes) => Self::Varying(max_bytes.saturating_sub(1)),
+            Self::DeflatedBlob(length_bytes) => Self::Blob(length_bytes),
+            Self::OldTemporal => return field.is_excluded && old_temporal_bytes(&field.kind).is_some(),
+            // Its values are not read, and the event says how long they are.
+            _ if field.is_excluded => return true,
+            plain => plain,
+        };
+        plain
+            == match field.kind {
+                Kind::Int { bytes, .. } => Self::Int(bytes),
+                Kind::Year => Self::Year,
+                Kind::Bit(bits) => Self::Bit(bits),
+                Kind::Float => Self::Float,
+                Kind::Double => Self::Double,
+                Kind::Decimal { precision, scale } => Self::Decimal { precision, scale },
+                Kind::Date => Self::Date,
+                Kind::Time(digits) => Self::Time(digits),
+                Kind::DateTime(digits) => Self::DateTime(digits),
+                Kind::Timestamp(digits) => Self::Timestamp(digits),
+                Kind::Char(length) | Kind::Binary(length) => Self::Fixed(bytes(length)),
+                Kind::VarChar(length) | Kind::VarBinary(length) => Self::Varying(bytes(length)),
+                Kind::Text(length_bytes) | Kind::Blob(length_bytes) => Self::Blob(length_bytes),
+                Kind::Enum(ref labels) => Self::Enum(if labels.len() < 256 { 1 } else { 2 }),
+                Kind::Set(ref labels) => {
+                    Self::Set(if labels.len() <= 32 { labels.len().div_ceil(8) as u8 } else { 8 })
+                }
+                Kind::Json => Self::Json(4),
+                Kind::Geometry => Self::Geometry(4),
+                Kind::Vector => return matches!(self, Self::Vector(_) | Self::Varying(_)),
+                Kind::Uuid | Kind::Inet6 => Self::Fixed(16),
+                Kind::Inet4 => Self::Fixed(4),
             }
-            Kind::Json => Self::Json(4),
-            Kind::Geometry => Self::Geometry(4),
-            Kind::Vector => return matches!(self, Self::Vector(_) | Self::Varying(_)),
-            Kind::Uuid | Kind::Inet6 => Self::Fixed(16),
-            Kind::Inet4 => Self::Fixed(4),
-        }
     }
+}
+
+pub(super) fn old_temporal_bytes(kind: &Kind) -> Option<usize> {
+    let (sizes, digits) = match *kind {
+        Kind::Time(digits) => ([3, 4, 4, 5, 5, 5, 6], digits),
+        Kind::DateTime(digits) => ([8, 6, 6, 7, 7, 7, 8], digits),
+        Kind::Timestamp(digits) => ([4, 5, 5, 6, 6, 7, 7], digits),
+        _ => return None,
+    };
+    sizes.get(usize::from(digits)).copied()
 }
 
 /// A captured table as one event described it.

@@ -3,7 +3,8 @@
 use plimsoll_engine::Value;
 use plimsoll_engine::source::RowWriter;
 
-use super::table_map::Wire;
+use super::inflate;
+use super::table_map::{Wire, old_temporal_bytes};
 use crate::reader::{Flaw, Reader};
 use crate::spell::time::{self, Date, Time};
 use crate::spell::{decimal, json};
@@ -72,9 +73,36 @@ pub(super) fn push(
         (Wire::Json(_), _) => {
             row.text_with(|out| json::write(string(wire, reader)?, field.bare_doubles, out))?
         }
+        (Wire::DeflatedVarying(_) | Wire::DeflatedBlob(_), _) => {
+            field.push_string(&inflate::value(string(wire, reader)?).ok_or(Flaw::Malformed)?, row)?
+        }
         _ => field.push_string(string(wire, reader)?, row)?,
     }
     Ok(())
+}
+
+/// Takes a value without decoding it. A hidden column has no `field`.
+pub(super) fn skip<'a>(wire: Wire, field: Option<&Field>, reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
+    let decimal_bytes =
+        |digits: u8| usize::from(digits / 9) * 4 + [0, 1, 1, 2, 2, 3, 3, 4, 4][usize::from(digits % 9)];
+    reader.take(match wire {
+        Wire::Int(bytes) | Wire::Enum(bytes) | Wire::Set(bytes) => bytes.into(),
+        Wire::Year => 1,
+        Wire::Bit(bits) => bits.div_ceil(8).into(),
+        Wire::Float => 4,
+        Wire::Double => 8,
+        Wire::Decimal { precision, scale } => {
+            decimal_bytes(precision.checked_sub(scale).ok_or(Flaw::Malformed)?) + decimal_bytes(scale)
+        }
+        Wire::Date => 3,
+        Wire::Time(digits) => 3 + usize::from(digits.div_ceil(2)),
+        Wire::DateTime(digits) => 5 + usize::from(digits.div_ceil(2)),
+        Wire::Timestamp(digits) => 4 + usize::from(digits.div_ceil(2)),
+        Wire::OldTemporal => {
+            field.and_then(|field| old_temporal_bytes(&field.kind)).ok_or(Flaw::Malformed)?
+        }
+        _ => return string(wire, reader),
+    })
 }
 
 /// A fraction is stored with an even number of digits.
@@ -86,8 +114,14 @@ fn micros(fraction: u64, digits: u8) -> u32 {
 #[inline]
 pub(super) fn string<'a>(wire: Wire, reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
     reader.counted(match wire {
-        Wire::Fixed(max_bytes) | Wire::Varying(max_bytes) => 1 + usize::from(max_bytes > 255),
-        Wire::Blob(size) | Wire::Json(size) | Wire::Geometry(size) | Wire::Vector(size) => size.into(),
+        Wire::Fixed(max_bytes) | Wire::Varying(max_bytes) | Wire::DeflatedVarying(max_bytes) => {
+            1 + usize::from(max_bytes > 255)
+        }
+        Wire::Blob(size)
+        | Wire::DeflatedBlob(size)
+        | Wire::Json(size)
+        | Wire::Geometry(size)
+        | Wire::Vector(size) => size.into(),
         _ => return Err(Flaw::Malformed),
     })
 }

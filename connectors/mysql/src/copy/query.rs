@@ -14,6 +14,7 @@ pub(super) fn select_list(layout: &Layout, columns: impl Iterator<Item = usize>)
     let expressions = columns.map(|column| {
         let name = sql::name(&layout.table.columns[column].name);
         match layout.fields[column].kind {
+            _ if layout.fields[column].is_excluded => "NULL".to_owned(),
             Kind::Enum(_) | Kind::Set(_) => format!("CAST({name} AS UNSIGNED)"),
             Kind::Uuid | Kind::Inet4 | Kind::Inet6 => format!("CAST({name} AS BINARY)"),
             _ => name,

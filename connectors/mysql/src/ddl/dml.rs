@@ -1,7 +1,7 @@
-//! Changes that were logged as statements. One passes only if it cannot have reached a captured table.
+//! Changes that were logged as statements. Each puts in doubt all the tables that it may have reached.
 
-use plimsoll_engine::source::Target;
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_engine::TableName;
+use plimsoll_engine::source::{Ddl, Effect, Target};
 
 use super::session::{Reach, Session};
 use super::statement::Parser;
@@ -38,6 +38,8 @@ pub(super) struct Dml {
     is_plain: bool,
     /// Whether it is `DELETE FROM table`, and no more.
     empties: bool,
+    /// For a CREATE TABLE with a query, what it does to that table.
+    pub(super) creates: Option<(Target, Effect)>,
 }
 
 impl Parser<'_> {
@@ -62,12 +64,17 @@ impl Parser<'_> {
             };
             table = table.filter(|_| !{ between }.any(|token| joins(&token)));
         }
-        Dml { verb: verb.to_owned(), table, is_plain: self.is_plain(), empties }
+        Dml { verb: verb.to_owned(), table, is_plain: self.is_plain(), empties, creates: None }
     }
 
-    pub(super) fn create_select(&mut self) -> Dml {
-        let verb = "CREATE TABLE ... SELECT".to_owned();
-        Dml { verb, table: self.named_table(), is_plain: false, empties: false }
+    /// The `effect` is `None` for a temporary table.
+    pub(super) fn create_select(&mut self, effect: Option<Effect>) -> Dml {
+        let (verb, target) = ("CREATE TABLE ... SELECT".to_owned(), self.table().unwrap_or(Target::All));
+        let (table, effect) = match &target {
+            Target::Table(name) => (Some(name.clone()), effect),
+            _ => (None, effect.map(|_| Effect::Replace(format!("{verb} has a name that cannot be read")))),
+        };
+        Dml { verb, table, is_plain: false, empties: false, creates: effect.map(|effect| (target, effect)) }
     }
 
     fn named_table(&mut self) -> Option<TableName> {
@@ -98,36 +105,36 @@ impl Dml {
         self.table.as_ref().filter(|_| self.empties && is_servers)
     }
 
-    pub(super) fn check(&self, session: &Session, selection: &Selection) -> Result<()> {
-        let verb = &self.verb;
-        let stop = |what: String, lead: &str| {
-            let cause = format!("the binlog has the statement {verb}{what}");
-            Err(Error::new(ErrorKind::Source, cause).with_new_copy(lead))
-        };
-        let lead = "set binlog_format = ROW for every writer, then";
-        let is_harmless = match (&self.table, &session.reach) {
-            (Some(table), _) if selection.captures(table) => {
-                return stop(format!(" on {table} in place of the rows that it changed"), lead);
-            }
-            (Some(table), _) if selection.ignores_statements_on(table) => true,
+    /// All that it may have reached, whether captured or not. A trigger, a view or a stored function can lead any
+    /// statement to any table, and the account cannot see those.
+    pub(super) fn doubts(&self, session: &Session, selection: &Selection) -> Vec<Ddl> {
+        let captured = self.table.as_ref().filter(|table| selection.captures(table));
+        let targets = match (&self.table, &session.reach) {
+            (Some(table), _) if captured.is_none() && selection.ignores_statements_on(table) => Vec::new(),
             (_, Reach::Only(databases)) => {
-                !databases.iter().any(|database| selection.may_capture_in(database))
+                let own = captured.filter(|table| !databases.contains(&table.database));
+                let databases = databases.iter().cloned().map(Target::Database);
+                databases.chain(own.cloned().map(Target::Table)).collect()
             }
             // Users cannot put triggers on the server's own tables.
-            (Some(table), _) => selection::is_system(&table.database) && self.is_plain,
-            (None, _) => false,
+            (Some(table), _) if selection::is_system(&table.database) && self.is_plain => Vec::new(),
+            _ => vec![Target::All],
         };
-        let unseen = "in place of the rows that it changed, and a trigger, view or function may have led it to a captured table";
-        match &self.table {
-            _ if is_harmless => Ok(()),
-            Some(table) => stop(
-                format!(" on {table} {unseen}"),
-                &format!("if none does, add \"{table}\" to ignore_statements_on; otherwise {lead}"),
+        let (on, other_way) = match &self.table {
+            Some(table) if captured.is_none() => (
+                format!(" on {table}"),
+                format!(
+                    ", or add {table} to ignore_statements_on if no trigger, view or function leads it to a captured table"
+                ),
             ),
-            None => stop(
-                " in place of the rows that it changed, which may be of a captured table".to_owned(),
-                lead,
-            ),
-        }
+            Some(table) => (format!(" on {table}"), String::new()),
+            None => Default::default(),
+        };
+        let reason = format!(
+            "the binlog has the statement {}{on} in place of its rows (to avoid this, set binlog_format = ROW for its \
+             writer{other_way})",
+            self.verb
+        );
+        targets.into_iter().map(|target| Ddl { target, effect: Effect::Doubt(reason.clone()) }).collect()
     }
 }

@@ -4,6 +4,7 @@ mod alter;
 mod cursor;
 mod dml;
 pub mod lineage;
+mod outline;
 mod session;
 mod statement;
 #[cfg(test)]
@@ -19,6 +20,8 @@ use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 pub use self::alter::exercise;
 pub(crate) use self::alter::{ForeignKeys, Generated, Index, Interpreter, Notes, Part};
 use self::cursor::Cursor;
+use self::dml::Dml;
+use self::outline::outline;
 use self::session::Session;
 use self::statement::{Parsed, Parser, Touch};
 use crate::selection::Selection;
@@ -64,6 +67,8 @@ pub(crate) enum Statement {
     /// These two with the transaction's id as the server wrote it.
     XaCommit(Vec<u8>),
     XaRollback(Vec<u8>),
+    /// It changed rows that the binlog does not show, with the captured tables that it may have reached.
+    Write(Vec<Ddl>),
     /// Anything else, with what it did to captured tables, if anything.
     Changes(Vec<Change>),
 }
@@ -98,21 +103,22 @@ impl Rules {
     }
 }
 
-pub(crate) fn statement_format(verb: &str) -> Error {
-    Error::new(
-        ErrorKind::Source,
-        format!("the binlog has the statement {verb} in place of the rows that it changed"),
-    )
-    .with_new_copy("set binlog_format = ROW for every writer, then")
+/// What an event's header says of its statement.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Header {
+    pub(crate) flags: u16,
+    /// When it began.
+    pub(crate) unix_seconds: u32,
 }
 
-/// Fails for a statement that may have changed captured rows without showing how.
-pub(crate) fn classify(query: &QueryEvent<'_>, header_flags: u16, rules: &Rules) -> Result<Statement> {
+/// Fails only for a statement through which hidden columns cannot be followed.
+pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) -> Result<Statement> {
     let text = query.query_raw();
     if text == b"BEGIN" {
         return Ok(Statement::Begin);
     }
-    let session = Session::read(query.status_vars_raw(), rules.flavor);
+    let mut session = Session::read(query.status_vars_raw(), rules.flavor);
+    session.unix_seconds = header.unix_seconds;
     if session.is_void {
         return Ok(Statement::Changes(Vec::new()));
     }
@@ -126,14 +132,16 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header_flags: u16, rules: &Rules)
                 let effect = Effect::Replace("a restart has emptied it".to_owned());
                 ("DELETE".to_owned(), vec![(Target::Table(name.clone()), Touch::Sure(effect))])
             }
-            None => return dml.check(&session, &rules.selection).map(|()| Statement::Changes(Vec::new())),
+            None => return write(dml, &session, rules),
         },
     };
     // The server writes each DROP TABLE anew, with temporary tables apart, yet sets the flag on all of them.
     let is_rewritten = keywords == "DROP TABLE" && text.ends_with(GENERATED_BY_SERVER);
+    // No temporary table can stand in for a database, though MariaDB sets the flag as it drops one.
+    let is_of_database = keywords.ends_with("DATABASE") || keywords.ends_with("SCHEMA");
     let doubt = if query.error_code() != 0 {
         Some("failed part way")
-    } else if header_flags & THREAD_SPECIFIC != 0 && !is_rewritten {
+    } else if header.flags & THREAD_SPECIFIC != 0 && !is_rewritten && !is_of_database {
         Some("may have been about a temporary table of the same name")
     } else {
         session.is_partial.then_some("was logged with settings that are not understood")
@@ -153,18 +161,36 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header_flags: u16, rules: &Rules)
                 return Change::Alter(name.clone(), alter(Some(text.to_vec())));
             }
             (Target::Table(name), Touch::Rebuild, None) => return Change::Alter(name.clone(), alter(None)),
-            (_, Touch::Sure(effect), None)
-                if keywords.ends_with("DATABASE") || keywords.ends_with("SCHEMA") =>
-            {
-                effect
-            }
+            (_, Touch::Sure(effect), None) if is_of_database => effect,
             _ => replace("names a table in a character set other than UTF-8"),
+        };
+        let effect = match effect {
+            // The text of one that is not understood may hold anything.
+            Effect::Replace(reason) if !keywords.is_empty() => {
+                Effect::Replace(format!("{reason}, in: {}", outline(text, &session)))
+            }
+            effect => effect,
         };
         Change::Ddl(Ddl { target, effect })
     };
     Ok(Statement::Changes(
         touched.into_iter().filter(|(target, _)| rules.covers(target)).map(change).collect(),
     ))
+}
+
+fn write(dml: Dml, session: &Session, rules: &Rules) -> Result<Statement> {
+    let mut doubts = dml.doubts(session, &rules.selection);
+    doubts.retain(|doubt| rules.covers(&doubt.target));
+    let Some((target, effect)) = dml.creates else { return Ok(Statement::Write(doubts)) };
+    let created = rules.covers(&target).then_some(Ddl { target, effect });
+    if rules.gives_lineage && (created.is_some() || !doubts.is_empty()) {
+        let cause = "the binlog has the statement CREATE TABLE ... SELECT in place of the table and its rows, so it does \
+            not show whether hidden columns were copied";
+        return Err(Error::new(ErrorKind::Source, cause).with_new_copy(
+            "set binlog_format = ROW for every writer, name any such copy in [columns], then",
+        ));
+    }
+    Ok(Statement::Changes(created.into_iter().chain(doubts).map(Change::Ddl).collect()))
 }
 
 /// A name in lower case, letter by letter, as the server compares those of columns and indexes.

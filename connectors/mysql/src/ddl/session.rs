@@ -53,6 +53,9 @@ pub(super) struct Session {
     pub(super) time_zone: Option<String>,
     /// `explicit_defaults_for_timestamp`, likewise.
     pub(super) explicit_timestamps: Option<bool>,
+    /// When the statement began. The fraction is given if it was used.
+    pub(super) unix_seconds: u32,
+    pub(super) micros: Option<u32>,
     pub(super) reach: Reach,
     /// Whether MySQL 8 ran it as one transaction, as it does DDL on InnoDB.
     pub(super) is_atomic: bool,
@@ -73,6 +76,8 @@ impl Session {
             default_collations: None,
             time_zone: None,
             explicit_timestamps: None,
+            unix_seconds: 0,
+            micros: None,
             reach: Reach::Unsaid,
             is_atomic: false,
             is_void: false,
@@ -126,7 +131,7 @@ impl Session {
             }
             19 | 20 => drop(reader.take(1)?),
             7 | 8 => drop(reader.take(2)?),
-            13 | 128 => drop(reader.take(3)?),
+            13 | 128 => self.micros = Some(reader.le(3)? as u32),
             0 | 3 | 10 => drop(reader.take(4)?),
             9 | 129 => drop(reader.take(8)?),
             _ => return Err(Flaw::Malformed),

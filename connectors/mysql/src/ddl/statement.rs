@@ -2,7 +2,7 @@
 //!
 //! Statements can hold passwords and row values, so only their first keywords and their tables leave this file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_engine::TableName;
 use plimsoll_engine::source::{Effect, Target};
@@ -11,13 +11,14 @@ use super::Statement;
 use super::cursor::Cursor;
 use super::dml::Dml;
 use super::session::Session;
+use crate::selection::is_working_table;
 use crate::sql::Token;
 
 #[derive(Debug)]
 pub(super) enum Parsed {
     /// It delimits a transaction.
     Control(Statement),
-    /// Its keywords, and all that it touches, whether captured or not.
+    /// Its keywords, if it is understood, and all that it touches, whether captured or not.
     Ddl(String, Vec<(Target, Touch)>),
     Dml(Dml),
 }
@@ -32,6 +33,8 @@ pub(super) enum Touch {
     Rebuild,
 }
 
+/// A statement that is not understood, and has more names, stands for every table.
+const NAMES_MAX: usize = 256;
 const HARMLESS_VERBS: [&str; 6] = ["FLUSH", "GRANT", "INSTALL", "RELEASE", "REVOKE", "UNINSTALL"];
 const DML_VERBS: [&str; 9] =
     ["CALL", "DELETE", "DO", "INSERT", "LOAD", "REPLACE", "SELECT", "UPDATE", "WITH"];
@@ -68,6 +71,11 @@ fn replace(reason: &str) -> Touch {
     Touch::Sure(Effect::Replace(reason.to_owned()))
 }
 
+/// Whether a table that gets this name is about to have a successor, as in gh-ost's swap in two steps.
+fn is_set_aside(new: &Target) -> bool {
+    matches!(new, Target::Table(name) if is_working_table(&name.table))
+}
+
 fn harmless() -> Parsed {
     Parsed::Ddl(String::new(), Vec::new())
 }
@@ -89,11 +97,12 @@ pub(super) fn eat_settings(cursor: &mut Cursor<'_>) -> bool {
 
 impl Parser<'_> {
     pub(super) fn parse(mut self, text: &[u8]) -> Parsed {
-        eat_settings(&mut self.cursor);
+        let may_be_misread = eat_settings(&mut self.cursor) || self.session.is_partial;
         if self.cursor.peek().is_none() {
             return harmless();
         }
         let verb = self.cursor.keyword().unwrap_or_default();
+        let start = self.cursor.clone();
         self.statement(&verb, text).unwrap_or_else(|| {
             let shown = if verb.len() <= 16 && verb.bytes().all(|byte| byte.is_ascii_uppercase()) {
                 &*verb
@@ -101,8 +110,49 @@ impl Parser<'_> {
                 ""
             };
             let reason = format!("a statement that begins with \"{shown}\" is not understood");
-            Parsed::Ddl(shown.to_owned(), vec![(Target::All, replace(&reason))])
+            self.cursor = start;
+            let targets = self.nameable().filter(|_| !may_be_misread).unwrap_or(vec![Target::All]);
+            Parsed::Ddl(String::new(), targets.into_iter().map(|target| (target, replace(&reason))).collect())
         })
+    }
+
+    /// Each table and database that a word in the rest of the statement could name. `None` if they cannot all be read.
+    fn nameable(&mut self) -> Option<Vec<Target>> {
+        let (mut tables, mut databases) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(token) = self.cursor.peek() {
+            if matches!(token, Token::Symbol(_) | Token::Text(_)) {
+                self.cursor.next();
+                continue;
+            }
+            let introduces_name =
+                self.cursor.sees(&["TABLE", "TABLES", "DATABASE", "SCHEMA", "EXISTS", "TO"]);
+            let first = self.stored_name()??;
+            if self.cursor.eat_symbol(b'.') {
+                // Without the first name, the second is a table's if a keyword stands before `.name`.
+                let second = self.stored_name()??;
+                tables.insert(TableName::new(self.stored(self.database), &second));
+                tables.insert(TableName::new(&first, second));
+            } else if introduces_name && matches!(self.cursor.peek(), Some(Token::Text(_))) {
+                return None;
+            } else {
+                databases.insert(first.clone());
+            }
+            tables.insert(TableName::new(self.stored(self.database), first));
+            if tables.len() > NAMES_MAX {
+                return None;
+            }
+        }
+        // The server is asked for each of these by name, and fails for one that no table can have.
+        tables.retain(|name| {
+            [&name.database, &name.table].iter().all(|part| (1..=64).contains(&part.chars().count()))
+        });
+        Some(
+            databases
+                .into_iter()
+                .map(Target::Database)
+                .chain(tables.into_iter().map(Target::Table))
+                .collect(),
+        )
     }
 
     fn statement(&mut self, verb: &str, text: &[u8]) -> Option<Parsed> {
@@ -173,7 +223,7 @@ impl Parser<'_> {
             }
             ("CREATE", "TEMPORARY") if self.cursor.eat("TABLE") && self.selects() => {
                 self.cursor.eat("IF NOT EXISTS");
-                return Some(Parsed::Dml(self.create_select()));
+                return Some(Parsed::Dml(self.create_select(None)));
             }
             // It takes the place of any table with its name.
             (_, "SEQUENCE") if replaces => vec![(self.table()?, replace(&keywords))],
@@ -182,7 +232,10 @@ impl Parser<'_> {
                 self.cursor.find(|token| token.is("ON"))?;
                 vec![(self.table()?, Touch::Alter)]
             }
-            ("CREATE", _) if self.selects() => return Some(Parsed::Dml(self.create_select())),
+            ("CREATE", _) if self.selects() => {
+                let effect = if replaces { Effect::Replace(keywords) } else { Effect::CreateIfAbsent };
+                return Some(Parsed::Dml(self.create_select(Some(effect))));
+            }
             ("CREATE", _) if replaces => vec![(self.table()?, replace(&keywords))],
             ("CREATE", _) => vec![(self.table()?, Touch::Sure(Effect::CreateIfAbsent))],
             ("ALTER", _) => self.altered()?,
@@ -212,7 +265,9 @@ impl Parser<'_> {
         Some(match (&names[..], &partners[..]) {
             ([], []) => vec![(table, Touch::Alter)],
             ([name], []) if *name == table => vec![(table, Touch::Alter)],
-            ([name], []) if is_sure => vec![(table, Touch::Sure(Effect::Drop)), (name.clone(), renamed)],
+            ([name], []) if is_sure && !is_set_aside(name) => {
+                vec![(table, Touch::Sure(Effect::Drop)), (name.clone(), renamed)]
+            }
             _ => {
                 let touch = replace("ALTER TABLE moves rows from one table to another");
                 [table].into_iter().chain(names).chain(partners).map(|one| (one, touch.clone())).collect()
@@ -225,10 +280,13 @@ impl Parser<'_> {
         // Whether each name was in use before the statement, and whether it is after.
         let mut names = BTreeMap::<TableName, (bool, bool)>::new();
         let (mut touched, renamed) = (Vec::new(), replace("RENAME TABLE gives another table its name"));
+        let mut is_swap = false;
         loop {
             let from = self.table()?;
             self.cursor.find(|token| token.is("TO"))?;
-            for (target, is_filled) in [(from, false), (self.table()?, true)] {
+            let to = self.table()?;
+            is_swap |= is_set_aside(&to);
+            for (target, is_filled) in [(from, false), (to, true)] {
                 match target {
                     // Under IF EXISTS, any of the steps may have been skipped.
                     Target::Table(name) if !conditional => {
@@ -243,6 +301,7 @@ impl Parser<'_> {
         }
         touched.extend(names.into_iter().filter_map(|(name, in_use)| match in_use {
             (_, true) => Some((Target::Table(name), renamed.clone())),
+            (true, false) if is_swap => Some((Target::Table(name), renamed.clone())),
             (true, false) => Some((Target::Table(name), Touch::Sure(Effect::Drop))),
             (false, false) => None,
         }));
@@ -285,7 +344,11 @@ impl Parser<'_> {
 
     /// A table or, where its name cannot be read, all that it could be.
     pub(super) fn table(&mut self) -> Option<Target> {
-        let first = self.stored_name()?;
+        let first = if self.cursor.sees_symbol(b'.') {
+            Some(self.stored(self.database))
+        } else {
+            self.stored_name()?
+        };
         let (database, table) = match self.cursor.eat_symbol(b'.') {
             true => (first, self.stored_name()?),
             false => (Some(self.stored(self.database)), first),

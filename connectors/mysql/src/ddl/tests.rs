@@ -30,8 +30,13 @@ impl Logged {
         let rules =
             Rules { selection, lower_case_names: self.lower_case_names, flavor, gives_lineage: false };
         let query = QueryEvent::new(&self.variables[..], &b"d"[..]).with_query(sql.as_ref());
-        let changes = match classify(&query.with_error_code(self.error_code), self.flags, &rules) {
+        let changes = match classify(
+            &query.with_error_code(self.error_code),
+            Header { flags: self.flags, unix_seconds: 0 },
+            &rules,
+        ) {
             Ok(Statement::Changes(changes)) => changes,
+            Ok(Statement::Write(doubts)) => doubts.into_iter().map(Change::Ddl).collect(),
             Ok(other) => return format!("{other:?}"),
             Err(error) => return format!("stop: {error}"),
         };
@@ -44,6 +49,7 @@ impl Logged {
                     Target::All => "*".to_owned(),
                 };
                 let effect = format!("{effect:?}").to_lowercase();
+                assert!(!effect.contains("secret"), "{effect}");
                 format!("{} {target}", effect.split('(').next().unwrap().replace("ifabsent", ""))
             }
         };
@@ -84,8 +90,13 @@ fn each_name_gets_its_net_effect() {
         ("DROP SCHEMA IF EXISTS e", "drop e.*"),
         ("CREATE OR REPLACE DATABASE e", "drop e.*"),
         ("SET STATEMENT max_statement_time = 1 FOR ALTER TABLE a FORCE", "alter d.a"),
-        ("IMPORT TABLE FROM 'x'", "replace *"),
-        ("CREATE WIDGET w", "replace *"),
+        ("ALTER TABLE .`a` FORCE", "alter d.a"),
+        ("RENAME TABLE t TO _t_del, _t_gho TO t", "replace d.t"),
+        ("RENAME TABLE t TO _t_del", "replace d.t"),
+        ("ALTER TABLE t RENAME _t_del", "replace d.t"),
+        ("POLISH x.a", "replace d.a, replace d.x"),
+        ("POLISH e 'secret'", "replace e.*, replace d.e"),
+        ("CREATE WIDGET e.w", "replace d.WIDGET, replace d.e, replace d.w, replace e.w"),
         ("DROP TABLE 'a'", "replace *"),
     ]);
     let modes = [&[1][..], &(1u64 << 2 | 1 << 20).to_le_bytes()].concat();
@@ -155,7 +166,7 @@ fn other_character_sets_hide_no_table() {
 }
 
 #[test]
-fn a_statement_in_place_of_rows_passes_only_if_it_reached_no_captured_table() {
+fn a_statement_in_place_of_rows_doubts_all_that_it_may_have_reached() {
     let mariadb = Logged { is_mariadb: true, ..Logged::default() };
     let (elsewhere, here, unknown) =
         (Logged::with(b"\x0c\x02x\0mysql\0"), Logged::with(b"\x0c\x02x\0e\0"), Logged::with(b"\x0c\xfe"));
@@ -173,31 +184,48 @@ fn a_statement_in_place_of_rows_passes_only_if_it_reached_no_captured_table() {
         ("SELECT `x`.`f`()", ""),
         ("CREATE TABLE x.c SELECT 1", ""),
     ]);
-    for (logged, sql, names_setting) in [
-        (&elsewhere, "update t set secret = 1", false),
-        (&elsewhere, "CREATE TABLE t AS TABLE secret", false),
-        (&here, "INSERT d.vouched VALUES ('secret')", false),
-        (&here, "INSERT INTO x.a VALUES ('secret')", true),
-        (&here, "LOAD DATA INFILE 'secret' INTO TABLE no", true),
-        (&here, "UPDATE x.vouched JOIN t USING (id) SET secret = 1", false),
-        (&here, "DELETE FROM x.vouched, t USING x.vouched, t", false),
-        (&unknown, "DELETE FROM x.a", true),
-        (&mariadb, "DELETE FROM x.a", true),
-        (&mariadb, "INSERT INTO mysql.a VALUES (d.now())", true),
-        (&mariadb, "CREATE TEMPORARY TABLE IF NOT EXISTS x.t AS (SELECT f())", true),
-    ] {
-        let said = logged.effects(sql);
-        assert!(
-            said.starts_with("stop") && said.contains("binlog_format") && !said.contains("secret"),
-            "{sql}: {said}"
-        );
-        assert_eq!(said.contains("ignore_statements_on"), names_setting, "{said}");
-    }
+    elsewhere.gives(&[
+        ("update t set n = 'secret'", "doubt d.t"),
+        ("CREATE TABLE t AS TABLE x.a", "create d.t, doubt d.t"),
+    ]);
+    here.gives(&[
+        ("INSERT e.vouched VALUES ('secret')", "doubt e.*"),
+        ("INSERT INTO x.a VALUES ('secret')", "doubt e.*"),
+        ("LOAD DATA INFILE 'secret' INTO TABLE no", "doubt e.*"),
+        ("UPDATE x.vouched JOIN e.t USING (id) SET n = 1", "doubt e.*"),
+        ("DELETE FROM x.vouched, e.t USING x.vouched, e.t", "doubt e.*"),
+    ]);
+    unknown.gives(&[("DELETE FROM x.a", "doubt *")]);
+    mariadb.gives(&[
+        ("DELETE FROM x.a", "doubt *"),
+        ("INSERT INTO mysql.a VALUES (d.now())", "doubt *"),
+        ("CREATE TEMPORARY TABLE IF NOT EXISTS t AS (SELECT f())", "doubt *"),
+        ("CREATE OR REPLACE TABLE t SELECT 'secret'", "replace d.t, doubt *"),
+    ]);
     // MySQL 5.7 logs this, with no list of databases, for a MEMORY table after a restart.
     Logged::default().gives(&[("DELETE FROM `d`.`no`", ""), ("DELETE FROM `d`.`t`", "replace d.t")]);
 }
 
-const CLAUSES: [&str; 16] = [
+#[test]
+fn an_outline_has_names_and_sizes_but_no_values() {
+    let shown = |sql: &str| outline(sql.as_bytes(), &Session::read(&[], Flavor::MySql));
+    assert_eq!(
+        shown(
+            "ALTER /* 7 */ TABLE d.t ADD `a b` DECIMAL(9,4) DEFAULT 7.5, ADD e ENUM('x') DEFAULT _latin1 0x78"
+        ),
+        "ALTER TABLE `d`.`t` ADD `a b` DECIMAL(9, 4) DEFAULT ?, ADD e ENUM (?) DEFAULT _latin1 ?"
+    );
+    assert_eq!(
+        shown("ALTER TABLE t ADD CHECK (point IN (7, 8))"),
+        "ALTER TABLE t ADD CHECK (point IN (?, ?))"
+    );
+    assert!(shown(&"ALTER TABLE t ADD x INT,".repeat(999)).len() < 400);
+}
+
+const CLAUSES: [&str; 19] = [
+    "ADD t . n TIMESTAMP ( 0 ) NULL DEFAULT NOW ( )",
+    "ADD z TEXT COMPRESSED = zlib",
+    "CONVERT TO CHARACTER SET utf8mb4",
     "ADD COLUMN IF NOT EXISTS c DECIMAL ( 5 , 2 ) UNSIGNED NOT NULL DEFAULT 1.005 AFTER a",
     "ADD ( d DATETIME ( 3 ) DEFAULT '2020-01-02 03:04:05.6' , UNIQUE ( d ) )",
     "ADD f SET ( 'x' , 'é' ) CHARSET latin1 DEFAULT 'é,x' FIRST",

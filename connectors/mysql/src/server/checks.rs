@@ -7,7 +7,7 @@ use mysql_async::prelude::Queryable;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::connection::{field, unexpected};
-use super::{Flavor, Link, Logging, split_file_name};
+use super::{Filter, Flavor, Link, Logging, split_file_name};
 use crate::sql;
 
 const DOING: &str = "checking the server";
@@ -21,6 +21,7 @@ pub(super) struct Facts {
     pub(super) lower_case_names: bool,
     pub(super) show_end: &'static str,
     pub(super) logging: Logging,
+    pub(super) filter: Filter,
 }
 
 pub(super) fn problem(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
@@ -78,6 +79,7 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
         log_name: "none".to_owned(),
         lower_case_names,
         show_end: SHOW_NO_END,
+        filter: Filter::default(),
         logging,
     };
     let in_engine = check_storage(variable("binlog_storage_engine"));
@@ -90,7 +92,10 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
     facts.log_name = split_file_name(&file).ok_or_else(|| unexpected(DOING))?.0.to_owned();
     facts.show_end = show_end;
 
-    check_filters(&status, &mut problems)?;
+    facts.filter = Filter::new(
+        &field::<String>(&status, "Binlog_Do_DB", DOING)?,
+        &field::<String>(&status, "Binlog_Ignore_DB", DOING)?,
+    );
     Ok((facts, problems))
 }
 
@@ -119,23 +124,6 @@ pub(crate) fn lacking(privilege: &str, on: &str, account: &str) -> Error {
         format_args!("the account {account} lacks the privilege {privilege} on {on}"),
         format_args!("run GRANT {privilege} ON {on} TO {account}"),
     )
-}
-
-/// A filter judges DDL by the session's default database, not by the tables that it touches. So even one that lets
-/// the captured databases through drops `USE other; TRUNCATE shop.t`.
-fn check_filters(status: &Row, problems: &mut Vec<Error>) -> Result<()> {
-    for (column, option) in [("Binlog_Do_DB", "binlog-do-db"), ("Binlog_Ignore_DB", "binlog-ignore-db")] {
-        let databases: String = field(status, column, DOING)?;
-        if !databases.is_empty() {
-            problems.push(problem(
-                format_args!(
-                    "the server filters its binlog with {option} = {databases}, which can hide a TRUNCATE or an ALTER of any table"
-                ),
-                format_args!("start it without {option}, and filter on its replicas instead"),
-            ));
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

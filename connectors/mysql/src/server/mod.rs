@@ -6,6 +6,7 @@ mod commons;
 mod connection;
 mod connector;
 mod errors;
+mod filter;
 mod logging;
 mod marks;
 mod retention;
@@ -25,6 +26,7 @@ pub use retention::Retention;
 use tokio::sync::watch;
 pub(crate) use xa::Xid;
 
+use self::filter::Filter;
 use self::logging::Logging;
 use self::xa::Ledger;
 use crate::Relay;
@@ -57,6 +59,7 @@ pub(crate) struct Server {
     pub(crate) logs_cascades: bool,
     /// What it logged when the run began.
     pub(crate) logging: Logging,
+    pub(crate) filter: Filter,
     /// A setting that it has had during the run, under which it does not sync each commit.
     pub(crate) unsynced: OnceLock<Arc<str>>,
     ledger: Mutex<Ledger>,
@@ -103,6 +106,7 @@ impl Server {
             logs_cascades,
             unsynced: facts.logging.unsynced.clone().map_or_else(OnceLock::new, OnceLock::from),
             logging: facts.logging,
+            filter: facts.filter,
             ledger: Mutex::default(),
             show_end: facts.show_end,
             known_end: Mutex::default(),

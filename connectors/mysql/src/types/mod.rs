@@ -27,6 +27,9 @@ pub(crate) struct Layout {
     pub(crate) fields: Vec<Field>,
     #[serde(skip)]
     pub(crate) has_foreign_keys: bool,
+    /// As in the table's notes.
+    #[serde(default)]
+    pub(crate) row_end: Option<usize>,
     /// Set once a row has had a label that was not known. The next run then looks the labels up again.
     missed_label: AtomicBool,
     /// Whether they were looked up for that reason, and none was found.
@@ -48,6 +51,9 @@ pub(crate) struct Field {
     pub(crate) unsigned_zero: bool,
     /// MySQL 5.7 prints a whole double in a JSON document as an integer.
     pub(crate) bare_doubles: bool,
+    /// Whether nobody gets its values. They are then not read, and its cells are NULL.
+    #[serde(default)]
+    pub(crate) is_excluded: bool,
 }
 
 impl Layout {
@@ -79,7 +85,7 @@ impl Field {
     /// A field outside the key, with nothing yet that only the server knows.
     pub(crate) fn new(kind: Kind) -> Self {
         let (charset, collation, in_key, prefix, unsigned_zero, bare_doubles) = Default::default();
-        Self { kind, charset, collation, in_key, prefix, unsigned_zero, bare_doubles }
+        Self { kind, charset, collation, in_key, prefix, unsigned_zero, bare_doubles, is_excluded: false }
     }
 
     /// A FLOAT or DOUBLE as a SELECT gives it.
@@ -146,6 +152,7 @@ impl Layout {
             table: Arc::new(table),
             fields,
             has_foreign_keys: false,
+            row_end: None,
             missed_label: AtomicBool::new(false),
             searched_in_vain: false,
         }

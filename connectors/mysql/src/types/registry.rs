@@ -8,7 +8,8 @@ use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
 
 use super::{Charset, Field, Kind, Layout};
 use crate::copy::{Collation, Matchers};
-use crate::ddl::Notes;
+use crate::ddl::{Generated, Notes};
+use crate::selection::exclusion;
 use crate::server::Link;
 use crate::sql;
 
@@ -66,14 +67,39 @@ impl Registry {
         self.layouts.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
 
-    pub(crate) async fn prepare(&self, link: &mut Link, table: &Arc<Table>) -> Result<()> {
-        let older = self.find(&table.name).filter(|older| older.table == *table);
+    /// Nothing is asked of the columns at the places that are `excluded`.
+    pub(crate) async fn prepare(
+        &self,
+        link: &mut Link,
+        table: &Arc<Table>,
+        excluded: &[usize],
+    ) -> Result<()> {
+        let excludes_same = |layout: &Layout| {
+            layout
+                .fields
+                .iter()
+                .enumerate()
+                .all(|(place, field)| field.is_excluded == excluded.contains(&place))
+        };
+        let older = self.find(&table.name).filter(|older| older.table == *table && excludes_same(older));
         if older.as_ref().is_some_and(|older| !older.missed_label.load(Ordering::Relaxed)) {
             return Ok(());
         }
         let mut known = self.known.lock().await;
-        let mut fields = Vec::new();
+        let (notes, mut fields) = (Notes::of(table), Vec::new());
+        let is_mysql_5 = !known.dialect(link).await?.is_mariadb && link.conn.server_version() < (8, 0, 0);
+        if notes.as_ref().is_some_and(|notes| notes.row_end.is_some()) {
+            check_present(link, table).await?;
+        }
+        let generated = notes.iter().flat_map(|notes| &notes.generated);
+        check_virtual(table, generated.filter(|it| !excluded.contains(&it.column)), is_mysql_5)?;
         for (place, column) in table.columns.iter().enumerate() {
+            if excluded.contains(&place) {
+                // Only the size of a time in an old format depends on its kind.
+                let kind = column.sql_type.split("/*").next().and_then(Kind::parse).unwrap_or(Kind::Blob(4));
+                fields.push(Field { is_excluded: true, ..Field::new(kind) });
+                continue;
+            }
             let field = async {
                 // A label stays known after the last row that had it is gone.
                 let kind = match &older {
@@ -85,7 +111,11 @@ impl Registry {
                 known.complete(link, table, column, Field { in_key, prefix, ..Field::new(kind) }).await
             };
             fields.push(field.await.map_err(|error| {
-                error.context(format_args!("the column {} of {}", column.name, table.name))
+                let remedy = error.remedy().and_then(|remedy| remedy.strip_suffix("exclude its table"));
+                let remedy =
+                    remedy.map(|lead| format!("{lead}exclude its table, with {}", exclusion(&table.name)));
+                let error = error.context(format_args!("the column {} of {}", column.name, table.name));
+                remedy.into_iter().fold(error, Error::with_remedy)
             })?);
         }
         let searched_in_vain = older
@@ -93,7 +123,8 @@ impl Registry {
         let layout = Layout {
             table: Arc::clone(table),
             fields,
-            has_foreign_keys: Notes::of(table).is_none_or(|notes| notes.has_foreign_keys),
+            has_foreign_keys: notes.as_ref().is_none_or(|notes| notes.has_foreign_keys),
+            row_end: notes.and_then(|notes| notes.row_end),
             missed_label: AtomicBool::new(false),
             searched_in_vain,
         };
@@ -105,10 +136,52 @@ impl Registry {
     }
 }
 
+/// Refuses a system-versioned table of which a SELECT gives the past. No session can undo that setting.
+async fn check_present(link: &mut Link, table: &Table) -> Result<()> {
+    if link.row(IDENTIFYING, "SELECT @@system_versioning_asof = 'DEFAULT'").await? {
+        return Ok(());
+    }
+    let cause =
+        format!("{} is system-versioned, and the server's system_versioning_asof shows its past", table.name);
+    Err(Error::new(ErrorKind::Source, cause).with_remedy("run SET GLOBAL system_versioning_asof = DEFAULT"))
+}
+
+/// Refuses the VIRTUAL columns whose values in the binlog may differ from those of a SELECT.
+fn check_virtual<'a>(
+    table: &Table,
+    generated: impl Iterator<Item = &'a Generated>,
+    is_mysql_5: bool,
+) -> Result<()> {
+    let (mut whys, mut names) = (Vec::new(), Vec::new());
+    for generated in generated.filter(|generated| generated.is_virtual) {
+        let column = &table.columns[generated.column];
+        let why = if generated.is_unsteady {
+            // The binlog would have its value as the writer's session saw it, and a chunk as the job's does.
+            "whose value depends on who reads it, in which time zone, or when"
+        } else if is_mysql_5 && matches!(Kind::parse(&column.sql_type), Some(Kind::Json | Kind::Geometry)) {
+            "whose new value MySQL 5.7 logs as the old one too"
+        } else {
+            continue;
+        };
+        whys.push(format!("has the VIRTUAL column {}, {why}", column.name));
+        names.push(&*column.name);
+    }
+    if whys.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Source, format!("{} {}", table.name, whys.join("; and it "))).with_remedy(
+        format!(
+            "make the column {} STORED, add it to `exclude` in [columns], or exclude its table, with {}",
+            names.join(", "),
+            exclusion(&table.name)
+        ),
+    ))
+}
+
 fn parse(column: &Column) -> Result<Kind> {
     Kind::parse(&column.sql_type).ok_or_else(|| {
         Error::new(ErrorKind::Source, format!("the type {} is not supported", column.sql_type))
-            .with_remedy("change the column's type, or exclude its table")
+            .with_remedy("change the column's type, add it to `exclude` in [columns], or exclude its table")
     })
 }
 

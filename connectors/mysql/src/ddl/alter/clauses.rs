@@ -49,6 +49,8 @@ pub(super) struct Clauses {
     /// The table's new defaults.
     pub(super) charset: Option<String>,
     pub(super) collation: Option<String>,
+    /// The character set and the collation of a CONVERT TO.
+    pub(super) conversion: Option<(String, Option<String>)>,
     /// Whether some clause may have the server copy the table row by row, and whether one forbids that.
     pub(super) copies: bool,
     pub(super) never_copies: bool,
@@ -135,7 +137,11 @@ impl Parser<'_> {
                 let _ = self.cursor.eat_any(&["TO", "AS"]) || self.cursor.eat_symbol(b'=');
                 return self.skip_table();
             }
-            "CONVERT" => return give_up("converts the table's text"),
+            "CONVERT" if self.cursor.eat_any(&["TO CHARACTER SET", "TO CHAR SET", "TO CHARSET"]) => {
+                let charset = self.setting()?;
+                let collation = self.cursor.eat("COLLATE").then(|| self.setting()).transpose()?;
+                return expect(self.clauses.conversion.replace((charset, collation)).is_none());
+            }
             "DISCARD" | "IMPORT" => return give_up("discards or imports a tablespace"),
             _ => return Err(not_understood()),
         };
@@ -222,7 +228,17 @@ impl Parser<'_> {
     }
 
     fn old(&mut self) -> Step<Old> {
-        Ok(Old { if_exists: self.cursor.eat("IF EXISTS"), name: self.name()? })
+        Ok(Old { if_exists: self.cursor.eat("IF EXISTS"), name: self.qualified_name()? })
+    }
+
+    /// Takes a name, which may stand after a dot, or after those of its table and its database.
+    pub(super) fn qualified_name(&mut self) -> Step<String> {
+        self.cursor.eat_symbol(b'.');
+        let mut name = self.name()?;
+        while self.cursor.eat_symbol(b'.') {
+            name = self.name()?;
+        }
+        Ok(name)
     }
 
     fn new_name(&mut self) -> Step<String> {
@@ -237,6 +253,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn skip_table(&mut self) -> Step<()> {
+        self.cursor.eat_symbol(b'.');
         expect(
             self.cursor.name().is_some() && (!self.cursor.eat_symbol(b'.') || self.cursor.name().is_some()),
         )

@@ -8,6 +8,7 @@ use super::clauses::{Clauses, Edit, Old};
 use super::definition::{Definition, Place};
 use super::dialect::charset_of;
 use super::fill::{Fill, labels};
+use super::types::VARCHAR_MAX_BYTES;
 use super::{Context, Notes, Step, expect, give_up, not_understood, same_name};
 use crate::ddl::session::sql_mode;
 use crate::types::Kind;
@@ -123,6 +124,28 @@ pub(super) fn arrange(
     expect(!slots.is_empty() && names.len() == slots.len()).map(|()| slots)
 }
 
+/// Gives every column of text this collation, as CONVERT TO does.
+pub(super) fn convert(slots: &mut [Slot], collation: &str, context: &Context<'_>) -> Step<()> {
+    for slot in slots.iter_mut().filter(|slot| slot.column.collation.is_some()) {
+        let column = &mut slot.column;
+        let old_bytes = context.char_max_bytes(column.collation.as_deref())?;
+        let new_bytes = context.char_max_bytes(Some(collation))?;
+        match Kind::parse(&column.sql_type) {
+            // The type grows so as to hold as many characters as before.
+            Some(Kind::Text(size)) if new_bytes > old_bytes => {
+                ["text", "mediumtext", "longtext", "longtext"][usize::from(size) - 1]
+                    .clone_into(&mut column.sql_type);
+            }
+            Some(Kind::VarChar(length)) if length * new_bytes > VARCHAR_MAX_BYTES => {
+                return give_up(format!("changes the type of {}", column.name));
+            }
+            _ => {}
+        }
+        (column.collation, slot.is_redefined) = (Some(collation.to_owned()), true);
+    }
+    Ok(())
+}
+
 /// The place of the old column that an edit names. `None` if the edit is skipped.
 fn find(before: &Table, clauses: &Clauses, old: &Old, edit: &Edit) -> Step<Option<usize>> {
     let found = before.columns.iter().position(|column| same_name(&column.name, &old.name));
@@ -186,21 +209,22 @@ pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Contex
     let (from, to) = Kind::parse(&old.sql_type).zip(Kind::parse(&new.sql_type)).ok_or_else(not_understood)?;
     let in_key = before.key.columns.contains(&was);
     let is_read = notes.generated.iter().any(|generated| generated.inputs.contains(&was));
-    if old.collation.as_deref().map(charset_of) != new.collation.as_deref().map(charset_of)
-        && from.is_text() == to.is_text()
-    {
+    // utf8mb4 spells all of utf8mb3 with the same bytes.
+    let keeps_bytes = match [old, new].map(|column| column.collation.as_deref().map(charset_of)) {
+        [Some("utf8mb3" | "utf8"), Some("utf8mb4")] => true,
+        [old, new] => old == new,
+    };
+    if !keeps_bytes && from.is_text() == to.is_text() {
         return give_up(format!("changes the character set of {name}"));
     }
     if old.collation != new.collation
         && from.is_text() == to.is_text()
-        && (in_key || is_read || !from.is_text())
+        && (in_key || is_read || !from.is_text() && !are_surely_distinct(&labels(&new.sql_type)))
     {
         return give_up(format!("changes the collation of {name}"));
     }
     let char_bytes = context.char_max_bytes(old.collation.as_deref())?;
-    let is_free = !in_key
-        && !is_read
-        && old.collation.as_deref().map(charset_of) == new.collation.as_deref().map(charset_of);
+    let is_free = !in_key && !is_read && keeps_bytes;
     let has_flag = |flag| [old, new].map(|column| column.sql_type.contains(flag));
     let is_same = old.sql_type == new.sql_type;
     let (keeps, in_place) = match (&from, &to) {
@@ -241,5 +265,7 @@ pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Contex
 /// one that the catalog shows with a `?` may be gone.
 fn are_surely_distinct(labels: &[String]) -> bool {
     let folded: BTreeSet<_> = labels.iter().map(|label| label.to_ascii_lowercase()).collect();
-    folded.len() == labels.len() && labels.iter().all(|label| label.is_ascii() && !label.contains('?'))
+    // Some collations pass over control characters.
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'?';
+    folded.len() == labels.len() && labels.iter().all(|label| label.bytes().all(is_plain))
 }

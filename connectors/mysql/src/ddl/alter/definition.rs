@@ -61,7 +61,7 @@ pub(super) struct NewPart {
 
 impl Parser<'_> {
     pub(super) fn definition(&mut self) -> Step<Definition> {
-        let (name, written) = (self.name()?, self.written()?);
+        let (name, written) = (self.qualified_name()?, self.written()?);
         let (nullable, default, is_default_bare, auto_increment, is_indexed, place) = Default::default();
         let mut column = Definition {
             name,
@@ -109,6 +109,8 @@ impl Parser<'_> {
             column.written.collation = Some(self.setting()?);
         } else if self.cursor.eat("COMMENT") {
             self.setting()?;
+        } else if self.cursor.sees(&["COMPRESSED"]) {
+            self.compression()?;
         } else if self.cursor.eat_any(&["COLUMN_FORMAT", "STORAGE", "SRID"]) {
             self.clauses.copies = true;
             self.setting()?;

@@ -8,7 +8,7 @@ use plimsoll_engine::{Column, Reshape, Table, TableName};
 
 use super::{Context, Dialect, Generated, Halt, Index, Notes, Part, reshape};
 use crate::ddl::lineage::RawLineage;
-use crate::ddl::{Change, RawAlter, Rules, Statement, classify};
+use crate::ddl::{Change, Header, RawAlter, Rules, Statement, classify};
 use crate::selection::Selection;
 use crate::server::Flavor;
 
@@ -28,7 +28,9 @@ pub fn exercise(input: &[u8]) -> bool {
     };
     let query = QueryEvent::new(variables, &b"d"[..]).with_query(text);
     RawLineage::of(&query, 0, flavor, choices & 8 != 0);
-    let Ok(Statement::Changes(changes)) = classify(&query, u16::from(choices & 4), &rules) else {
+    let Ok(Statement::Changes(changes)) =
+        classify(&query, Header { flags: (choices & 4).into(), unix_seconds: 1 << 30 }, &rules)
+    else {
         return false;
     };
     let Some(Change::Alter(_, alter)) = changes.first() else { return false };
@@ -84,7 +86,7 @@ fn table() -> Table {
         collation: Some("utf8mb4_general_ci".to_owned()),
         indexes: vec![index("PRIMARY", 0, true), index("b", 2, true), index("a", 1, false)],
         auto_increment: Some(0),
-        generated: vec![Generated { column: 4, inputs: vec![1], is_unsteady: false }],
+        generated: vec![Generated { column: 4, inputs: vec![1], ..Generated::default() }],
         ..Notes::default()
     };
     notes.table(TableName::new("d", "t"), columns.into())

@@ -7,7 +7,8 @@ use super::dialect::charset_of;
 use super::literal::Literal;
 use super::scalar::scalar;
 use super::{Context, Step, give_up};
-use crate::ddl::session::sql_mode;
+use crate::ddl::session::{Session, sql_mode};
+use crate::spell::time;
 use crate::sql::{self, Mode, Token};
 use crate::types::Kind;
 
@@ -82,6 +83,7 @@ impl Context<'_> {
         let within = |length: usize| move |text: &String| text.chars().count() <= length;
         let large_bytes = |length_bytes: u8| (1usize << (8 * length_bytes.min(3))) - 1;
         Ok(match (kind, literal) {
+            (_, Literal::Now(digits)) => self.now(*digits, kind)?.map(Fill::Text),
             (Kind::Char(length), _) => {
                 let text = self.text(literal, charset)?.filter(within(*length));
                 text.map(|text| Fill::Text(text.trim_end_matches(' ').to_owned()))
@@ -142,6 +144,31 @@ impl Context<'_> {
             (_, Literal::Number(number)) => self.zoned(scalar(number, column, kind), kind)?,
             _ => None,
         })
+    }
+
+    /// The time at which the statement began, which the server gives to every row.
+    fn now(&self, digits: u8, kind: &Kind) -> Step<Option<String>> {
+        let Session { unix_seconds, micros, time_zone, .. } = self.session;
+        // Near the type's limits, no zone is converted.
+        let micros =
+            micros.or((digits == 0).then_some(0)).filter(|_| (172_800..2_147_310_847).contains(unix_seconds));
+        let Some(Ok((date, time))) = micros.map(|micros| time::from_unix(*unix_seconds, micros)) else {
+            return Ok(None);
+        };
+        let mut utc = Vec::new();
+        date.write_with(time, digits, &mut utc);
+        let utc = String::from_utf8_lossy(&utc);
+        match (kind, time_zone) {
+            _ if *kind == Kind::Timestamp(digits) => Ok(Some(utc.into_owned())),
+            (Kind::DateTime(own), Some(zone)) if *own == digits => {
+                let (whole, fraction) = utc.split_at(19);
+                let local = format!("CONVERT_TZ({}, '+00:00', {})", sql::text(whole), sql::text(zone));
+                Ok(self
+                    .ask(format!("DATE_FORMAT({local}, '%Y-%m-%d %H:%i:%s')"))?
+                    .map(|local| local + fraction))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Moves a TIMESTAMP from the session's time zone to UTC.

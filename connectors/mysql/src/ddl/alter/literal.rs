@@ -19,6 +19,8 @@ pub(super) enum Literal {
     Typed(String, Vec<u8>),
     /// `[]` or `{}`, made by a function.
     EmptyJson(&'static str),
+    /// The time at which the statement began, with so many fractional digits.
+    Now(u8),
     /// Not a constant, or not one that is understood.
     Computed,
 }
@@ -38,6 +40,7 @@ impl Parser<'_> {
             Literal::Text(bytes, _) => {
                 bytes.iter().all(|byte| (b' '..=b'~').contains(byte) && !b"'\\".contains(byte))
             }
+            Literal::Now(_) => false,
             _ => true,
         };
         match self.literal() {
@@ -62,6 +65,7 @@ impl Parser<'_> {
             ("NULL", _) => Literal::Null,
             ("TRUE", _) => Literal::Number("1".to_owned()),
             ("FALSE", _) => Literal::Number("0".to_owned()),
+            ("CURRENT_TIMESTAMP" | "LOCALTIME" | "LOCALTIMESTAMP" | "NOW", _) => self.now(),
             ("N", _) => Literal::Text(self.strings().ok_or_else(not_understood)?, Some("utf8mb3".to_owned())),
             (_, [b'_', ..]) => self.introduced(word[1..].to_ascii_lowercase())?,
             _ => match self.strings() {
@@ -70,6 +74,18 @@ impl Parser<'_> {
             },
         };
         Ok(if is_signed { Literal::Computed } else { literal })
+    }
+
+    /// Takes what follows CURRENT_TIMESTAMP.
+    fn now(&mut self) -> Literal {
+        let ahead = Vec::from_iter(self.cursor.clone().take(3));
+        match (self.cursor.eat_parentheses(), &ahead[..]) {
+            (false, _) | (true, [_, Token::Symbol(b')'), ..]) => Literal::Now(0),
+            (true, [_, Token::Word([digit @ b'0'..=b'6']), Token::Symbol(b')')]) => {
+                Literal::Now(digit - b'0')
+            }
+            _ => Literal::Computed,
+        }
     }
 
     /// Takes the arguments of a function, if it has any.
@@ -163,7 +179,11 @@ impl Context<'_> {
             }
             Literal::Bytes(bytes, _) => Some(bytes.clone()),
             Literal::Number(number) => is_canonical(number).then(|| number.clone().into_bytes()),
-            Literal::Null | Literal::Typed(..) | Literal::EmptyJson(_) | Literal::Computed => None,
+            Literal::Null
+            | Literal::Typed(..)
+            | Literal::EmptyJson(_)
+            | Literal::Now(_)
+            | Literal::Computed => None,
         })
     }
 

@@ -33,6 +33,7 @@ pub use self::exercise::exercise;
 pub(crate) use self::foreign::ForeignKeys;
 pub(crate) use self::notes::{Generated, Index, Notes, Part};
 use super::RawAlter;
+use super::outline::outline;
 use super::session::{Session, sql_mode};
 use crate::server::{Link, Server};
 use crate::types::Kind;
@@ -95,10 +96,11 @@ impl Interpreter {
         let mut link = server.pool.take().await?;
         let dialect = &*self.dialect(server, &mut link).await?;
         let mut answers = BTreeMap::new();
+        let shown = alter.text.as_ref().map(|text| outline(text, &alter.session));
         let effect = loop {
             let context = Context { session: &alter.session, dialect, answers: &answers };
             let reason = match reshape(table, alter.text.as_deref(), &context) {
-                Ok(reshape) => break Effect::Reshape(Arc::new(reshape)),
+                Ok(reshape) => break Effect::Reshape(Arc::new(reshape.made_by(shown.unwrap_or_default()))),
                 Err(Halt::Ask(expression)) if answers.len() < QUESTIONS_MAX => {
                     let answer = link.row("converting a constant", &format!("SELECT {expression} v")).await?;
                     answers.insert(expression, answer);
@@ -107,8 +109,10 @@ impl Interpreter {
                 Err(Halt::Ask(_)) => "has too many texts to convert".to_owned(),
                 Err(Halt::Replace(reason)) => reason,
             };
-            let keywords = if alter.text.is_some() { "ALTER TABLE" } else { "OPTIMIZE TABLE" };
-            break Effect::Replace(format!("{keywords} {reason}"));
+            break Effect::Replace(match shown {
+                Some(shown) => format!("ALTER TABLE {reason}, in: {shown}"),
+                None => format!("OPTIMIZE TABLE {reason}"),
+            });
         };
         server.pool.put(link);
         Ok(effect)
@@ -134,17 +138,27 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
     let Some(old) = Notes::of(before) else {
         return give_up("alters a table that was read by an earlier version of Plimsoll");
     };
+    if old.row_end.is_some() {
+        return give_up("alters a system-versioned table");
+    }
     let mut notes = old.clone();
     if clauses.charset.is_some() || clauses.collation.is_some() {
         let (charset, collation) = (clauses.charset.as_deref(), clauses.collation.as_deref());
         notes.collation = Some(context.collation(charset, collation, false, old.collation.as_deref())?);
     }
     let mut slots = columns::arrange(before, &old, &clauses, notes.collation.as_deref(), context)?;
+    if let Some((charset, collation)) = &clauses.conversion {
+        // Servers differ in what such a statement does to the columns that it also defines.
+        expect(clauses.edits.is_empty() && clauses.charset.is_none() && clauses.collation.is_none())?;
+        let collation = context.collation(Some(charset), collation.as_deref(), false, None)?;
+        columns::convert(&mut slots, &collation, context)?;
+        notes.collation = Some(collation);
+    }
     let moved = |place| slots.iter().position(|slot| slot.was() == Some(place));
     notes.renumber(moved);
     indexes::apply(&mut notes, &old, &clauses, &mut slots, context)?;
     foreign::apply(&mut notes, before, &clauses, &slots, context)?;
-    let mut copies = clauses.copies || context.dialect.always_copies;
+    let mut copies = clauses.copies || clauses.conversion.is_some() || context.dialect.always_copies;
     for slot in &slots {
         copies |= columns::check(before, &old, slot, context)?;
     }
@@ -169,7 +183,10 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
             .collect()
     };
     if key(before, &Some) != key(&after, &|place| slots[place].was()) {
-        return give_up("changes the key");
+        let listed = |table: &Table| {
+            Vec::from_iter(table.key.columns.iter().map(|&at| &*table.columns[at].name)).join(", ")
+        };
+        return give_up(format!("changes the key, from ({}) to ({})", listed(before), listed(&after)));
     }
     // Only a copy works out stored columns again, and a session can ask for one without the binlog showing it.
     let unsteady = notes.generated.iter().find(|generated| generated.is_unsteady);

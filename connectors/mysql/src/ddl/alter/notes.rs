@@ -28,6 +28,9 @@ pub(crate) struct Notes {
     pub(crate) has_checks: bool,
     /// Whether the first column is a primary key that MySQL generated, and keeps first.
     pub(crate) has_generated_key: bool,
+    /// For a system-versioned table, the place in a row event of the time at which the row was replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) row_end: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,6 +74,8 @@ pub(crate) struct Generated {
     pub(crate) inputs: Vec<usize>,
     /// Whether its value depends on the settings of the session that works it out, such as its time zone.
     pub(crate) is_unsteady: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_virtual: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -117,7 +122,9 @@ impl Notes {
         let width = columns.len();
         let mut table = Table::new(name, columns, key.unwrap_or(&Index::default()).shown(width));
         table.unique = unique.iter().map(|index| index.shown(width)).collect();
-        table.hidden_columns = unique.iter().filter(|index| index.is_hashed).count();
+        // Unless the table names the two columns of its period, they come before the hashes.
+        let period = if self.row_end.is_some_and(|place| place >= width) { 2 } else { 0 };
+        table.hidden_columns = period + unique.iter().filter(|index| index.is_hashed).count();
         self.attach(&mut table);
         table
     }

@@ -45,7 +45,7 @@ const INTEGERS: [(&str, [usize; 2]); 5] = [
 ];
 
 /// Outside strict mode, the server makes TEXT of a VARCHAR with more bytes.
-const VARCHAR_MAX_BYTES: usize = 65_532;
+pub(super) const VARCHAR_MAX_BYTES: usize = 65_532;
 
 #[derive(Debug, Default)]
 pub(super) struct Written {
@@ -81,6 +81,8 @@ impl Parser<'_> {
                 written.charset = Some(self.setting()?);
             } else if self.cursor.eat("BINARY") {
                 written.is_binary = true;
+            } else if self.cursor.sees(&["COMPRESSED"]) {
+                self.compression()?;
             } else if self.cursor.eat("UNSIGNED") {
                 written.unsigned = true;
             } else if self.cursor.eat("ZEROFILL") {
@@ -90,6 +92,13 @@ impl Parser<'_> {
                 return Ok(written);
             }
         }
+    }
+
+    /// Takes MariaDB's COMPRESSED, which shows in no schema. It takes a byte, so outside strict mode it may cut a value short.
+    pub(super) fn compression(&mut self) -> Step<()> {
+        expect(self.cursor.eat("COMPRESSED") && self.context.session.has(sql_mode::STRICT))?;
+        self.clauses.copies = true;
+        if self.cursor.sees_symbol(b'=') { self.setting().map(drop) } else { Ok(()) }
     }
 
     /// Replaces the names that stand for other types, some of them only under some `sql_mode`.

@@ -18,8 +18,9 @@ const SENSITIVE_FUNCTIONS: [&str; 3] = ["aes_decrypt", "aes_encrypt", "str_to_da
 #[derive(Debug, Default)]
 pub(super) struct Definition {
     pub(super) engine: String,
-    /// Each with whether it is VIRTUAL.
-    pub(super) generated: Vec<(Generated, bool)>,
+    pub(super) generated: Vec<Generated>,
+    /// The column that ends a system-versioned row's period, if the table names it.
+    pub(super) row_end: Option<usize>,
     /// The columns whose defaults read other columns.
     pub(super) defaults: Vec<Generated>,
     pub(super) foreign_keys: Option<ForeignKeys>,
@@ -73,6 +74,9 @@ impl Definition {
                 }
             }
             [name, ..] if has("GENERATED") => {
+                if outer.windows(2).any(|pair| pair[0].is("ROW") && pair[1].is("END")) {
+                    self.row_end = place(name);
+                }
                 let inner = || item.iter().filter(|(_, is_inner)| *is_inner).map(|(token, _)| token);
                 let inputs: Vec<_> = inner().filter_map(place).collect();
                 let is_unsteady =
@@ -90,7 +94,7 @@ impl Definition {
                     let is_zoned = columns[column].sql_type.starts_with("timestamp");
                     let is_unsteady =
                         is_unsteady || is_zoned || !has("VIRTUAL") && (is_sensitive || is_temporal);
-                    (Generated { column, inputs, is_unsteady }, has("VIRTUAL"))
+                    Generated { column, inputs, is_unsteady, is_virtual: has("VIRTUAL") }
                 }));
             }
             [name, ..] if has("DEFAULT") => {
@@ -98,7 +102,11 @@ impl Definition {
                 let inputs: Vec<_> =
                     default.take_while(|token| !token.is("CHECK")).filter_map(place).collect();
                 let column = place(name).filter(|_| !inputs.is_empty());
-                self.defaults.extend(column.map(|column| Generated { column, inputs, is_unsteady: false }));
+                self.defaults.extend(column.map(|column| Generated {
+                    column,
+                    inputs,
+                    ..Generated::default()
+                }));
             }
             _ => {}
         }

@@ -15,7 +15,7 @@ use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 pub(crate) use self::defaults::Defaults;
 use self::hidden::Unlisted;
 use self::table::Reading;
-use super::{Flavor, Link, Server, checks};
+use super::{Link, Server, checks};
 use crate::selection::Selection;
 use crate::sql;
 
@@ -39,8 +39,12 @@ impl Server {
         selection: &Selection,
         scope: &Scope,
     ) -> Result<Catalog> {
+<<<<<<< HEAD
         let is_mysql_5 = self.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0);
         let reading = Reading { defaults: &self.defaults, flavor: self.flavor, is_mysql_5 };
+=======
+let reading = Reading { flavor: self.flavor };
+>>>>>>> a7061b7 (wip)
         let mut catalog = Catalog::default();
         self.defaults.clear();
         for database in databases(link, selection).await? {
@@ -56,7 +60,11 @@ impl Server {
                 if !selection.captures(&listed.name) || !scope.contains(&listed.name) {
                     continue;
                 }
-                match reading.table(link, &listed).await {
+                let read = match self.filter.check_table(&listed.name) {
+                    Ok(()) => reading.table(link, &listed).await,
+                    Err(error) => Err(error),
+                };
+                match read {
                     Ok(table) => {
                         let Listed { estimated_rows, estimated_row_bytes, .. } = listed;
                         catalog.tables.push(Described {
@@ -89,6 +97,20 @@ impl Server {
         }
         catalog.refused.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(Catalog { high: self.end(link).await?, ..catalog })
+    }
+
+    /// The tables that are left out only because they are named as an online schema tool names its own.
+    pub(crate) async fn working_tables(
+        &self,
+        link: &mut Link,
+        selection: &Selection,
+    ) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for database in databases(link, selection).await? {
+            let listed = list(link, &database, None).await?.into_iter().map(|listed| listed.name);
+            names.extend(listed.filter(|name| selection.passes_over(name)));
+        }
+        Ok(names)
     }
 
     /// A problem for each pattern that matches nothing, or may match what the account cannot see. A wildcard may match

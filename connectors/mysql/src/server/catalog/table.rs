@@ -9,21 +9,19 @@ use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
 use super::Listed;
 use super::definition::Definition;
 use crate::ddl::{ForeignKeys, Index, Notes, Part};
+use crate::selection::exclusion;
 use crate::server::connection::{field, unexpected};
 use crate::server::{Flavor, Link};
 use crate::sql;
-use crate::types::Kind;
 
 pub(super) struct Reading<'a> {
     pub(super) defaults: &'a super::Defaults,
     pub(super) flavor: Flavor,
-
-    pub(super) is_mysql_5: bool,
 }
 
 fn refuse<T>(name: &TableName, why: impl Display, remedy: impl Display) -> Result<T> {
     Err(Error::new(ErrorKind::Source, format!("{name} {why}"))
-        .with_remedy(format_args!("{remedy}, or exclude it")))
+        .with_remedy(format_args!("{remedy}, or exclude it, with {}", exclusion(name))))
 }
 
 impl Reading<'_> {
@@ -32,7 +30,8 @@ impl Reading<'_> {
         let Listed { name, kind, .. } = listed;
         let doing = &format!("reading the schema of {name}");
         let [created, shown, parts] = query(link, name, doing).await?;
-        if kind != "BASE TABLE" {
+        let is_versioned = kind == "SYSTEM VERSIONED";
+        if kind != "BASE TABLE" && !is_versioned {
             return refuse(
                 name,
                 format_args!("is of type {kind}, which is not supported"),
@@ -44,6 +43,8 @@ impl Reading<'_> {
         for row in &shown {
             let (name, sql_type): (String, String) =
                 (field(row, "Field", doing)?, field(row, "Type", doing)?);
+            // Each row event says which values are compressed, and a SELECT inflates them.
+            let sql_type = sql_type.strip_suffix(" /*M!100301 COMPRESSED*/").unwrap_or(&sql_type);
             let mut column = Column::new(name, sql_type, field::<String>(row, "Null", doing)? == "YES");
             column.collation = field(row, "Collation", doing)?;
             columns.push(column);
@@ -57,12 +58,13 @@ impl Reading<'_> {
             collation: listed.collation.clone(),
             indexes: indexes(&parts, &columns, doing)?,
             auto_increment: extras.iter().position(|extra| extra.contains("auto_increment")),
-            generated: definition.generated.into_iter().map(|(generated, _)| generated).collect(),
+            generated: definition.generated,
             defaults: definition.defaults,
             has_foreign_keys: definition.foreign_keys.is_some(),
             foreign_keys: definition.foreign_keys,
             has_checks: definition.has_checks,
             has_generated_key: false,
+            row_end: is_versioned.then(|| definition.row_end.unwrap_or(columns.len() + 1)),
         };
         let is_key = |index: &Index| {
             index.name == "PRIMARY" && index.parts == [Part { column: Some(0), ..Part::default() }]
@@ -85,19 +87,9 @@ impl Reading<'_> {
             ));
             remedies.push("convert it with ALTER TABLE ... ENGINE = InnoDB".to_owned());
         }
-        for (generated, _) in definition.generated.iter().filter(|(_, is_virtual)| *is_virtual) {
-            let column = &columns[generated.column];
-            let is_mislogged = matches!(Kind::parse(&column.sql_type), Some(Kind::Json | Kind::Geometry));
-            let why = if generated.is_unsteady {
-                // The binlog would have its value as the writer's session saw it, and a chunk as the job's does.
-                "whose value depends on who reads it, in which time zone, or when"
-            } else if self.is_mysql_5 && is_mislogged {
-                "whose new value MySQL 5.7 logs as the old one too"
-            } else {
-                continue;
-            };
-            whys.push(format!("has the VIRTUAL column {}, {why}", column.name));
-            remedies.push(format!("make the column {} STORED", column.name));
+        if definition.row_end.is_some_and(|column| !columns[column].sql_type.starts_with("timestamp")) {
+            whys.push("is versioned by transaction ids, so the server logs no rows for it".to_owned());
+            remedies.push("version it by timestamps".to_owned());
         }
         if whys.is_empty() { Ok(()) } else { refuse(name, whys.join("; and it "), remedies.join("; and ")) }
     }
