@@ -46,6 +46,12 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "{{ $labels.job_name }} has a table that gets no changes until it is resynced."
+      - alert: PlimsollTableLeftOut
+        expr: plimsoll_job_tables{state="left_out"} > 0
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.job_name }} cannot follow a new table, which its sink lacks. Its status has the reason."
       - alert: PlimsollRelayFailing
         expr: plimsoll_relay_failing == 1
         for: 5m

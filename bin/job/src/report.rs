@@ -10,6 +10,8 @@ use plimsoll_embed::{Error, ErrorKind, Phase, Readiness, Result, Retention, Stat
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::remedy::Advice;
+
 const FILE: &str = "status.json";
 const TABLES_FILE: &str = "tables.json";
 const FORMAT: u32 = 1;
@@ -28,6 +30,9 @@ pub struct Report {
     /// The tables that are not captured any more, and whose rows the sink keeps.
     #[serde(default)]
     pub removed: Vec<String>,
+    /// The tables that appeared while the job ran, and that it cannot follow. The sink has none of them.
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
     /// How many streamed changes this run has committed.
     #[serde(skip)]
     pub changes: u64,
@@ -124,6 +129,13 @@ pub struct ErrorReport {
     pub remedy: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub table: String,
+    #[serde(flatten)]
+    pub why: ErrorReport,
+}
+
 impl From<&Error> for ErrorReport {
     fn from(error: &Error) -> Self {
         Self { cause: error.cause().to_owned(), remedy: error.remedy().map(String::from) }
@@ -200,6 +212,9 @@ impl Report {
         self.lag_seconds = status.lag.map(|lag| lag.as_secs_f64());
         self.copied_rows = status.copied_rows;
         self.removed = status.removed().map(ToString::to_string).collect();
+        let left_out =
+            status.left_out().map(|(name, why)| LeftOut { table: name.to_string(), why: why.into() });
+        self.left_out = left_out.collect();
         self.age();
         let mut known = self.tables.iter();
         let is_same = status.tables().all(|table| known.next().is_some_and(|known| known.is_true_of(&table)));
@@ -219,20 +234,36 @@ impl Report {
             tables.clone_from(&other.tables);
         }
         let (position, error, removed) = (other.position.clone(), other.error.clone(), other.removed.clone());
-        *self = Self { tables, position, error, removed, ..*other };
+        *self = Self { tables, position, error, removed, left_out: other.left_out.clone(), ..*other };
     }
 
     /// Fails unless the job has a table with each of these names.
     pub fn check_names(&self, names: &[String]) -> Result<()> {
-        match names.iter().find(|name| !self.tables.iter().any(|table| table.table == **name)) {
-            Some(unknown) => {
-                Err(Error::new(ErrorKind::Config, format!("the job has no table named {unknown}"))
-                    .with_remedy(
-                        "write it as DB.TABLE, as `plimsoll status` lists it, or name none for them all",
-                    ))
+        // The job may have stopped before a table's very first batch, and then only the error knows of it.
+        let advised = self.error.as_ref().and_then(|error| Advice::find(error.remedy.as_ref()?)?.table);
+        let is_known = |name: &str| advised == Some(name) || self.tables.iter().any(|own| own.table == name);
+        let Some(unknown) = names.iter().find(|name| !is_known(name)) else { return Ok(()) };
+        Err(match self.left_out.iter().find(|own| own.table == *unknown) {
+            Some(LeftOut { why, .. }) => {
+                let error = Error::new(ErrorKind::Config, format!("{unknown} is left out: {}", why.cause));
+                why.remedy.iter().fold(error, Error::with_remedy)
             }
-            None => Ok(()),
-        }
+            None => Error::new(ErrorKind::Config, format!("the job has no table named {unknown}"))
+                .with_remedy(
+                    "write it as DB.TABLE, as `plimsoll status` lists it, or name none for them all",
+                ),
+        })
+    }
+
+    /// Fails if a table is left out, with the first one's reason.
+    pub fn check_none_left_out(&self) -> Result<()> {
+        let Some(LeftOut { why, .. }) = self.left_out.first() else { return Ok(()) };
+        let names = Vec::from_iter(self.left_out.iter().map(|own| &*own.table)).join(", ");
+        let error = Error::new(
+            ErrorKind::Source,
+            format!("the job has caught up, but has left out {names}: {}", why.cause),
+        );
+        Err(why.remedy.iter().fold(error, Error::with_remedy))
     }
 
     pub fn fail(&mut self, error: &Error) {

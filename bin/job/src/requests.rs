@@ -1,13 +1,16 @@
 //! The requests that `plimsoll resync`, `plimsoll park` and `plimsoll verify --repair` leave in the state folder.
 //!
 //! Each request is a file of its own named `resync-*.json`, `park-*.json` or `repair-*.json`, which is never changed. A job removes
-//! exactly the files that it read, once it has committed the start of their work. So none needs a lock, and none is lost:
+//! exactly the files that it read, once it has committed the start of their work. So none is lost:
 //! the worst that a crash can do is have that work begin twice.
+//!
+//! A request is cancelled by renaming its file. The job holds a shared lock on each that it was started with, so whoever
+//! cancels can wait for that, and then sees whether the job has removed the file after all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +19,7 @@ use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result, Resync};
 use serde::{Deserialize, Serialize};
 
 const EXTENSION: &str = "json";
+const CANCELLED: &str = "cancelled";
 const FORMAT: u32 = 1;
 
 fn prefix(kind: Kind) -> &'static str {
@@ -48,19 +52,82 @@ struct Request<'a> {
 /// The requests that a state folder held at one moment.
 #[derive(Debug, Default)]
 pub struct Requests {
-    files: Vec<PathBuf>,
+    /// Each with its lock.
+    files: BTreeMap<PathBuf, File>,
     /// All of each kind as one.
     pub resync: Option<Wanted>,
     pub park: Option<Wanted>,
     pub repair: Option<Wanted>,
 }
 
-/// Leaves a request for the job.
-pub fn save(folder: &Path, kind: Kind, wanted: &Wanted) -> Result<()> {
-    write(folder, kind, wanted).map_err(|why| failed(folder, why))
+/// What has become of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Waiting,
+    Begun,
+    Cancelled,
 }
 
-fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<()> {
+/// A request's file, for the one who has left it.
+#[derive(Debug)]
+pub struct Saved(File);
+
+impl Saved {
+    pub fn fate(&self) -> Fate {
+        match self.0.metadata() {
+            Ok(about) if about.len() == 0 => Fate::Cancelled,
+            Ok(about) if about.nlink() > 0 => Fate::Waiting,
+            _ => Fate::Begun,
+        }
+    }
+}
+
+/// Leaves a request for the job.
+pub fn save(folder: &Path, kind: Kind, wanted: &Wanted) -> Result<Saved> {
+    write(folder, kind, wanted).map(Saved).map_err(|why| failed(folder, why))
+}
+
+/// Withdraws every request, and returns each with its fate. It waits for a running job that has read one to let go of it.
+pub fn cancel(folder: &Path) -> Result<Vec<(Kind, Option<Wanted>, Fate)>> {
+    let mut taken = Vec::new();
+    for path in list(folder)? {
+        let aside = path.with_extension(CANCELLED);
+        let take = || {
+            let (mut file, mut text) = (File::options().read(true).write(true).open(&path)?, Vec::new());
+            file.read_to_end(&mut text)?;
+            fs::rename(&path, &aside).map(|()| (file, text))
+        };
+        match take() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(failed(&path, error)),
+            // One that is damaged can be cancelled too.
+            Ok((file, text)) => taken.push((aside, file, parse(&path, &text).ok())),
+        }
+    }
+    let settle = |(aside, file, wanted): (PathBuf, File, _)| {
+        let settle = || {
+            file.lock()?;
+            if file.metadata()?.nlink() == 0 {
+                return Ok(Fate::Begun);
+            }
+            file.set_len(0).and_then(|()| remove(&aside)).map(|()| Fate::Cancelled)
+        };
+        let fate = settle().map_err(|why| failed(&aside, why))?;
+        Ok((kind_of(&aside).expect("only requests are listed"), wanted, fate))
+    };
+    taken.into_iter().map(settle).collect()
+}
+
+fn remove(file: &Path) -> io::Result<()> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => {
+            removed.and_then(|()| File::open(file.parent().expect("a request is in a folder"))?.sync_all())
+        }
+    }
+}
+
+fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<File> {
     plimsoll_private::create_folder(folder)?;
     let mut draft = tempfile::Builder::new().prefix(prefix(kind)).rand_bytes(16).tempfile_in(folder)?;
     // The job may run as another user than the one who asks, and its group may read its status.
@@ -70,8 +137,8 @@ fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<()> {
     draft.write_all(&serde_json::to_vec(&Request { format: FORMAT, wanted })?)?;
     draft.as_file().sync_all()?;
     let path = draft.path().with_extension(EXTENSION);
-    draft.persist(path)?;
-    File::open(folder)?.sync_all()
+    let file = draft.persist(path)?;
+    File::open(folder)?.sync_all().map(|()| file)
 }
 
 fn failed(path: &Path, why: impl Display) -> Error {
@@ -106,13 +173,18 @@ impl Requests {
         let mut files = list(state_dir)?;
         files.sort_by_cached_key(|file| fs::metadata(file).and_then(|about| about.modified()).ok());
         for file in files {
-            let text = match fs::read(&file) {
-                // The job has just carried it out.
+            let read = || {
+                let lock = File::open(&file)?;
+                lock.lock_shared()?;
+                fs::read(&file).map(|text| (lock, text))
+            };
+            let (lock, text) = match read() {
+                // It has just been carried out, or cancelled.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                text => text.map_err(|why| failed(&file, why))?,
+                read => read.map_err(|why| failed(&file, why))?,
             };
             requests.add(kind_of(&file).expect("only requests are listed"), parse(&file, &text)?);
-            requests.files.push(file);
+            requests.files.insert(file, lock);
         }
         Ok(requests)
     }
@@ -150,19 +222,18 @@ impl Requests {
             .park(self.park.iter().flat_map(|park| &park.tables))
     }
 
-    /// Whether the state folder has a request that is not among these.
-    pub fn have_grown(&self, state_dir: &Path) -> Result<bool> {
-        Ok(list(state_dir)?.iter().any(|file| !self.files.contains(file)))
+    /// Whether the state folder has a request that is not among these, or has lost one.
+    pub fn have_changed(&self, state_dir: &Path) -> Result<bool> {
+        let files = list(state_dir)?;
+        Ok(files.len() != self.files.len() || files.iter().any(|file| !self.files.contains_key(file)))
     }
 
-    /// Removes them from the state folder.
+    /// Removes them from the state folder, also one that is being cancelled too late.
     pub fn remove(&mut self) -> Result<()> {
-        for file in std::mem::take(self).files {
-            let folder = file.parent().expect("a request is in a folder");
-            match fs::remove_file(&file).and_then(|()| File::open(folder)?.sync_all()) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(&file, error)),
-                _ => {}
-            }
+        for file in std::mem::take(self).files.keys() {
+            remove(file)
+                .and_then(|()| remove(&file.with_extension(CANCELLED)))
+                .map_err(|why| failed(file, why))?;
         }
         Ok(())
     }

@@ -66,7 +66,7 @@ pub trait Keeper: Send {
         kind: Kind,
         wanted: Wanted,
     ) -> impl Future<Output = Result<()>> + Send {
-        std::future::ready(requests::save(&config.state_dir, kind, &wanted))
+        std::future::ready(requests::save(&config.state_dir, kind, &wanted).map(drop))
     }
 }
 
@@ -167,14 +167,15 @@ impl<K: Keeper> Watch<'_, K> {
         let (config, store) = (self.config.clone(), self.keeper.store());
         let opened = spawn_blocking(move || open(&config, folder, store)).await;
         let (store, output) = opened.map_err(|why| Error::new(ErrorKind::State, why))??;
-        if self.config.adopts && !plimsoll_engine::run::has_committed(&mut store.clone()).await? {
-            self.keeper.ask(self.config, Kind::Repair, Wanted { all: true, ..Wanted::default() }).await?;
-        }
         tokio::select! {
             checked = self.check_server(job, &store) => checked?,
             _ = stops.recv() => return Ok(false),
         }
         loop {
+            // Rows are never adopted unseen, even if this was cancelled.
+            if self.config.adopts && !plimsoll_engine::run::has_committed(&mut store.clone()).await? {
+                self.keeper.ask(self.config, Kind::Repair, Wanted { all: true, ..Wanted::default() }).await?;
+            }
             self.requests = Requests::load_after(self.keeper.requests(), &self.config.state_dir)?;
             let asked = self.requests.ask(job.clone());
             self.requests.resync.iter().for_each(|wanted| tracing::info!("resyncing {wanted}, as was asked"));
@@ -239,7 +240,7 @@ impl<K: Keeper> Watch<'_, K> {
         outcome.and_then(|ending| stopped.and(looked).map(|_| ending))
     }
 
-    /// Ends for a new request, or for a job that has never reached its server. That is more likely a wrong address
+    /// Ends for a request that is new or cancelled, or for a job that has never reached its server. That is more likely a wrong address
     /// than an outage, so it is not waited out.
     async fn keep_reporting(&mut self, handle: &Handle, store: &JobStore) -> Result<Ending> {
         let mut looks: u64 = 0;
@@ -249,7 +250,7 @@ impl<K: Keeper> Watch<'_, K> {
                 return Err(error);
             }
             if looks.is_multiple_of(K::LOOKS_PER_SEARCH)
-                && self.requests.have_grown(&self.config.state_dir)?
+                && self.requests.have_changed(&self.config.state_dir)?
             {
                 return Ok(Ending::Request);
             }

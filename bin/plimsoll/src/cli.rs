@@ -100,7 +100,8 @@ pub(crate) enum Command {
     Sync {
         /// The job's TOML file
         config: PathBuf,
-        /// End once every table is copied and all that was logged before the start is committed
+        /// End once every table is copied and all that was logged before the start is committed; with 1 if a
+        /// table had to be left out
         #[arg(long)]
         until_caught_up: bool,
     },
@@ -159,6 +160,13 @@ pub(crate) enum Command {
         /// The tables, as `plimsoll status` lists them
         #[arg(value_name = "DB.TABLE", required = true)]
         tables: Vec<String>,
+    },
+    /// Withdraw every resync, park and repair that the job has not begun
+    ///
+    /// `plimsoll status` lists them. It needs no server, and exits with 1 if a running job begins one first.
+    Cancel {
+        /// The job's TOML file
+        config: PathBuf,
     },
     /// Compare the sink with the source, and list the rows that differ
     ///

@@ -1,5 +1,6 @@
 //! The `plimsoll` command.
 
+mod cancel;
 mod check;
 mod cli;
 mod export;
@@ -77,6 +78,7 @@ fn run(command: Command) -> Result<Outcome> {
         Command::Export { config, table } => with(&config, umask, |config| export::run(config, &table)),
         Command::Resync { config, tables } => with(&config, umask, |config| resync::run(config, tables)),
         Command::Park { config, tables } => with(&config, umask, |config| park::run(config, tables)),
+        Command::Cancel { config } => with(&config, umask, cancel::run),
         Command::Trace { config, out, redact } => {
             with(&config, umask, |config| trace::run(config, &out, redact))
         }

@@ -78,7 +78,7 @@ impl Progress {
         }
         let is_following = report.state == State::Following;
         if is_following && !self.was_following {
-            let other = if report.tables.iter().any(|table| table.state == TableState::Suspended) {
+            let other = if report.count(TableState::Suspended) > 0 || !report.left_out.is_empty() {
                 " other"
             } else {
                 ""

@@ -7,7 +7,7 @@ use indicatif::{HumanCount, HumanDuration};
 use plimsoll_embed::Result;
 use plimsoll_job::config::Config;
 use plimsoll_job::remedy::{self, Advice};
-use plimsoll_job::report::{Report, RetentionReport, State, TableReport, TableState};
+use plimsoll_job::report::{LeftOut, Report, RetentionReport, State, TableReport, TableState};
 use plimsoll_job::requests::{Requests, Wanted};
 use plimsoll_storage::StateFolder;
 use serde::Serialize;
@@ -39,7 +39,8 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     }
     let asked = Vec::from_iter(repair.iter().filter(|repair| repair.all).chain(&resync).chain(&park));
     let next = (!running).then(|| next(config, &report, &asked));
-    if let Some(remedy) = report.error.as_mut().and_then(|error| error.remedy.as_mut()) {
+    let errors = report.error.iter_mut().chain(report.left_out.iter_mut().map(|own| &mut own.why));
+    for remedy in errors.filter_map(|error| error.remedy.as_mut()) {
         *remedy = remedy::spell(remedy, &config.path);
     }
     let tables = std::mem::take(&mut report.tables);
@@ -80,6 +81,7 @@ fn print(
     };
     let error = report.error.as_ref();
     let suspended = tables.iter().filter(|table| table.state == TableState::Suspended).count();
+    let left_out = Vec::from_iter(report.left_out.iter().map(|own| &*own.table));
     let removed = (!report.removed.is_empty()).then(|| {
         format!(
             "{}: not captured, but kept in the sink until named in `drop_removed`",
@@ -89,6 +91,7 @@ fn print(
     for (label, value) in [
         ("state", Some(state.to_owned())),
         ("suspended", (suspended > 0).then(|| format!("{suspended} of {} tables", tables.len()))),
+        ("left out", (!left_out.is_empty()).then(|| left_out.join(", "))),
         ("position", report.position.clone()),
         ("lag", report.lag_seconds.map(lag)),
         ("retention", report.retention.map(retention)),
@@ -103,7 +106,8 @@ fn print(
     ] {
         value.iter().try_for_each(|value| writeln!(out, "{label:<9} {value}"))?;
     }
-    let width = tables.iter().map(|table| table.table.chars().count()).max();
+    let width =
+        tables.iter().map(|table| &*table.table).chain(left_out).map(|name| name.chars().count()).max();
     width.iter().try_for_each(|_| writeln!(out))?;
     for table in tables {
         let (copied, estimated) =
@@ -116,6 +120,10 @@ fn print(
             TableState::Suspended => "suspended until it is resynced".to_owned(),
         };
         writeln!(out, "{:<width$}  {progress}", table.table, width = width.unwrap_or(0))?;
+    }
+    for LeftOut { table, why } in &report.left_out {
+        let remedy = why.remedy.as_ref().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        writeln!(out, "{table:<width$}  left out: {}{remedy}", why.cause, width = width.unwrap_or(0))?;
     }
     Ok(())
 }

@@ -21,13 +21,20 @@ pub(crate) fn run(config: &Config, until: Until) -> Result<bool> {
         crate::privacy::close_old_changelog(config);
         let folder = StateFolder::lock(&config.state_dir)?;
         let monitor = Monitor::start(config, &Report::load(&config.state_dir)).await?;
-        runner::run(config, job, folder, until, &mut Terminal { progress, monitor }, &mut stops).await
+        let mut terminal = Terminal { progress, monitor, completeness: Ok(()) };
+        let has_got_there = runner::run(config, job, folder, until, &mut terminal, &mut stops).await?;
+        if has_got_there && until == Until::CaughtUp {
+            terminal.completeness?;
+        }
+        Ok(has_got_there)
     })
 }
 
 struct Terminal {
     progress: Progress,
     monitor: Monitor,
+    /// Whether the job had left no table out when it ended.
+    completeness: Result<()>,
 }
 
 impl Keeper for Terminal {
@@ -41,6 +48,7 @@ impl Keeper for Terminal {
     }
 
     async fn finish(&mut self, report: &Report) {
+        self.completeness = report.check_none_left_out();
         self.progress.finish(report);
         self.monitor.finish(report).await;
     }

@@ -4,10 +4,12 @@
 /**
  * @typedef {{name: string, state: string, node: string | null, pinned: boolean, source: string, sink: string,
  *   position: string | null, lag_seconds: number | null, copied_rows: number, table_count: number,
- *   live_table_count: number, suspended_table_count: number, error: Problem | null}} JobSummary
+ *   live_table_count: number, suspended_table_count: number, left_out_table_count: number,
+ *   error: Problem | null}} JobSummary
  */
 /** @typedef {{table: string, state: string, copied_rows: number | null, estimated_rows: number}} Table */
-/** @typedef {JobSummary & {config: string, tables: Table[]}} Job */
+/** @typedef {{kind: string, tables: string[]}} Request */
+/** @typedef {JobSummary & {config: string, tables: Table[], left_out: (Problem & {table: string})[], requests: Request[]}} Job */
 /**
  * @typedef {{unix_seconds: number, lag_seconds: number | null, changes_per_second: number,
  *   copied_rows_per_second: number}} Sample

@@ -28,9 +28,10 @@ export const aside = (text) => make("p", { className: "soft" }, text);
 export const badge = (state, text = state) => make("span", { className: `state ${state}` }, text);
 
 /** @type {(job: import("./api.js").JobSummary) => HTMLElement} */
-export function jobBadges({ state, suspended_table_count: count }) {
-  const some = count && state !== "suspended" ? [badge("suspended", `${counted(count)} ${count === 1 ? "table" : "tables"} suspended`)] : [];
-  return box("bar", badge(state), ...some);
+export function jobBadges({ state, suspended_table_count: suspended, left_out_table_count: leftOut }) {
+  /** @type {(count: number, what: string) => HTMLElement[]} */
+  const some = (count, what) => (count ? [badge("suspended", `${counted(count)} ${count === 1 ? "table" : "tables"} ${what}`)] : []);
+  return box("bar", badge(state), ...some(state === "suspended" ? 0 : suspended, "suspended"), ...some(leftOut, "left out"));
 }
 
 /** @type {(problem: import("./api.js").Problem, kind?: string) => HTMLElement} */

@@ -19,9 +19,13 @@ function progress({ state, copied_rows, estimated_rows }) {
   return make("span", {}, make("progress", { value }), text);
 }
 
+/** @type {(request: import("./api.js").Request) => string} */
+const wish = ({ kind, tables }) => `${kind} ${tables.join(", ") || "every table"}`;
+
 /** @type {(name: string) => import("./dom.js").Page} */
 export function jobPage(name) {
   const [path, outcome, error, state] = [jobPath(name), box("stack"), box("stack"), box("")];
+  const [requests, leftOut] = [box("stack"), box("stack")];
   const [figures, plots, tables] = [make("dl", { className: "card" }), box("columns"), box("card")];
 
   /** @type {(text: string, verb: string, question?: string, table?: string) => HTMLButtonElement} */
@@ -53,12 +57,13 @@ export function jobPage(name) {
   }
 
   const [pause, resume] = [ask("Pause", "pause"), ask("Resume", "resume")];
-  const repair = ask("Repair", "repair", "Compare every table with the sink, and deliver the rows that differ?");
+  const cancel = ask("Cancel requests", "cancel");
   const buttons = [
     pause,
     resume,
     ask("Resync", "resync", "Copy every table again?"),
-    repair,
+    ask("Repair", "repair", "Compare every table with the sink, and deliver the rows that differ?"),
+    cancel,
     make("a", { className: "button", href: `#/edit/${name}` }, "Edit"),
     download("Trace", false),
     download("Redacted trace", true),
@@ -77,13 +82,15 @@ export function jobPage(name) {
   }
 
   return {
-    nodes: [box("bar", make("h1", {}, name), state, box("gap"), ...buttons), outcome, error, figures, plots, tables],
+    nodes: [box("bar", make("h1", {}, name), state, box("gap"), ...buttons), outcome, error, requests, leftOut, figures, plots, tables],
     async refresh() {
       /** @type {import("./api.js").Job} */
       const job = await call("GET", path);
       fill(state, jobBadges(job));
       resume.hidden = !(pause.hidden = job.state === "paused" || job.state === "failed");
-      repair.hidden = job.sink === "kafka";
+      fill(requests, ...(job.requests.length ? [aside(`Asked for, and not begun: ${job.requests.map(wish).join("; ")}.`)] : []));
+      cancel.hidden = job.requests.length === 0;
+      fill(leftOut, ...job.left_out.slice(0, ROWS_MAX).map((own) => note({ ...own, cause: `${own.table} is left out: ${own.cause}` }, "suspended")));
       fill(error, ...(job.error ? [note(job.error, ["retrying", "suspended"].includes(job.state) ? job.state : "failed")] : []));
       const facts = Object.entries({
         "Lag, at most": span(job.lag_seconds),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use plimsoll_cluster::Job;
 use plimsoll_embed::{Error, Relay};
 use plimsoll_job::monitor::Alarm;
-use plimsoll_job::report::{ErrorReport, Report, State, TableReport, TableState};
+use plimsoll_job::report::{ErrorReport, LeftOut, Report, State, TableReport, TableState};
 use serde::{Deserialize, Serialize};
 
 use crate::history::History;
@@ -40,8 +40,12 @@ pub(crate) struct Figures {
     pub(crate) live_table_count: usize,
     #[serde(default)]
     pub(crate) suspended_table_count: usize,
+    #[serde(default)]
+    pub(crate) left_out_table_count: usize,
     pub(crate) error: Option<ErrorReport>,
     pub(crate) tables: Vec<TableReport>,
+    #[serde(default)]
+    pub(crate) left_out: Vec<LeftOut>,
 }
 
 impl Slot {
@@ -105,7 +109,7 @@ impl Slot {
     }
 
     pub(crate) fn figures(&self, with_tables: bool) -> Figures {
-        let Report { state, position, lag_seconds, copied_rows, error, tables, .. } = &self.report;
+        let Report { state, position, lag_seconds, copied_rows, error, tables, left_out, .. } = &self.report;
         Figures {
             id: self.job.id.clone(),
             revision: self.job.revision,
@@ -116,7 +120,9 @@ impl Slot {
             table_count: tables.len(),
             live_table_count: self.report.count(TableState::Live),
             suspended_table_count: self.report.count(TableState::Suspended),
+            left_out_table_count: left_out.len(),
             error: error.clone(),
+            left_out: if with_tables { left_out.clone() } else { Vec::new() },
             tables: if with_tables { tables.clone() } else { Vec::new() },
         }
     }

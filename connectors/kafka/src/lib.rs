@@ -4,9 +4,11 @@
 mod check;
 mod client;
 mod destination;
+mod fold;
 mod format;
 mod options;
 mod partition;
+mod read_back;
 mod session;
 mod settings;
 mod sink;

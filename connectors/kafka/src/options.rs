@@ -98,9 +98,11 @@ pub struct Options {
     pub replicas: Option<u8>,
     /// Other settings of a table's topic that the job creates, such as `retention.ms`, which is unlimited by default.
     pub topic_config: BTreeMap<String, String>,
-    /// Patterns of the tables whose consumers act on a truncate record in Debezium's or Canal's format.
+    /// Patterns of the tables whose consumers act on a truncate record in Debezium's or Canal's format. Those of any
+    /// other get a delete for each row.
     pub allow_truncate: Vec<String>,
     /// Patterns of the tables whose consumers in those formats cope with a change of columns that they are not told of.
+    /// Those of any other get an update for each row.
     pub allow_reshape: Vec<String>,
     /// The topic in which jobs keep their last batch.
     pub state_topic: String,

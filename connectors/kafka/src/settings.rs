@@ -1,7 +1,7 @@
 //! The settings once they are checked, and the topic that they give each table.
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
-use plimsoll_kit::{Address, Existing, Pattern, Routes, Target};
+use plimsoll_engine::{Error, ErrorKind, MemoryStore, Result, Scratch, Store, TableName};
+use plimsoll_kit::{Address, Existing, MakeScratch, Pattern, Routes, Target};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
@@ -23,6 +23,7 @@ pub(crate) struct Settings {
     allow_truncate: Vec<Pattern>,
     allow_reshape: Vec<Pattern>,
     client: ClientConfig,
+    scratch: Option<MakeScratch>,
 }
 
 impl Settings {
@@ -35,7 +36,7 @@ impl Settings {
         check(&options)?;
         if target.existing == Existing::Adopt {
             return Err(refusal(
-                "the Kafka sink cannot adopt rows, since it cannot compare those that its consumers hold",
+                "the Kafka sink cannot adopt rows, since it compares only the records that the job has written",
                 "set existing = \"replace\", with a `start` to write on after the records that are there",
             ));
         }
@@ -48,6 +49,7 @@ impl Settings {
             has_tls: target.tls.is_some(),
             existing: target.existing,
             routes: target.routes,
+            scratch: target.scratch,
             address,
             options,
         })
@@ -60,6 +62,10 @@ impl Settings {
             config.set(*key, *value);
         }
         config
+    }
+
+    pub(crate) fn scratch(&self) -> Result<Box<dyn Scratch>> {
+        self.scratch.as_ref().map_or_else(|| MemoryStore::default().scratch(), |make| make())
     }
 
     pub(crate) fn allows_truncate(&self, name: &TableName) -> bool {

@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Guarantee, Part, Result, Run, Sink, SinkInfo};
-use tokio::sync::mpsc;
+use plimsoll_engine::{
+    BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
+};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::client::BATCH_BYTES;
 use crate::session::Session;
@@ -15,6 +17,7 @@ use crate::settings::Settings;
 const QUEUED_PARTS: usize = 2;
 
 enum Call {
+    ReadBack(Holdings, oneshot::Sender<Holdings>),
     Write(Part),
     Commit(Commit),
     Probe,
@@ -28,7 +31,7 @@ pub struct KafkaSink {
     worker: Option<Worker>,
 }
 
-/// Its thread answers each call but a write with the batch held, and ends with its first error.
+/// Its thread answers each call but a write or a read with the batch held, and ends with its first error.
 struct Worker {
     calls: mpsc::Sender<Call>,
     answers: mpsc::UnboundedReceiver<Result<Option<BatchId>>>,
@@ -59,7 +62,7 @@ impl KafkaSink {
 impl Sink for KafkaSink {
     fn info(&self) -> SinkInfo {
         // Each transaction ends with a flush and several round trips, during which nothing is sent.
-        SinkInfo::new("kafka", Guarantee::ExactlyOnce).large_batches()
+        SinkInfo::new("kafka", Guarantee::ExactlyOnce).large_batches().reads_back(ReadBack::Log)
     }
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
@@ -83,6 +86,15 @@ impl Sink for KafkaSink {
             drop(outgoing.send(last.map(|()| None)));
         })?;
         worker.answer().await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        let (worker, (sender, receiver)) = (self.worker()?, oneshot::channel());
+        drop(worker.calls.send(Call::ReadBack(holdings, sender)).await);
+        match receiver.await {
+            Ok(holdings) => Ok(holdings),
+            Err(_) => worker.answer().await.and(Err(ended())),
+        }
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
@@ -126,6 +138,11 @@ fn serve(
     drop(answers.send(Ok(session.held())));
     while let Some(call) = calls.blocking_recv().filter(|_| !answers.is_closed()) {
         match call {
+            Call::ReadBack(holdings, sender) => {
+                let holdings = session.read_back(holdings, &|| sender.is_closed())?;
+                drop(sender.send(holdings));
+                continue;
+            }
             Call::Write(part) => {
                 session.write(&part)?;
                 continue;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use plimsoll_engine::{BatchId, Error, Holdings, Result, Sink, Table};
+use plimsoll_engine::{BatchId, Error, Holdings, Result, Scratch, Sink, Table};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -38,7 +38,12 @@ pub struct Target {
     /// What the job reads, for a sink that could be the same server.
     #[doc(hidden)]
     pub captured: Option<Captured>,
+    /// Makes room for a table's rows, for a sink that works them out from its own log. By default they go into memory.
+    pub scratch: Option<MakeScratch>,
 }
+
+/// Makes a new, empty [`Scratch`].
+pub type MakeScratch = Arc<dyn Fn() -> Result<Box<dyn Scratch>> + Send + Sync>;
 
 /// A job's source, as its config gives it.
 #[derive(Clone)]
@@ -67,7 +72,7 @@ impl Target {
     /// The server at `url`, where each table keeps its name.
     pub fn new(url: impl Into<String>) -> Self {
         let (tls, routes, existing, captured) = Default::default();
-        Self { url: url.into(), tls, routes, existing, captured }
+        Self { url: url.into(), tls, routes, existing, captured, scratch: None }
     }
 
     /// The tables that the sink will be told to drop, if they are not captured. It keeps any other.

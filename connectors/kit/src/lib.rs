@@ -9,7 +9,7 @@ mod rejection;
 mod routes;
 mod tls;
 
-pub use destination::{Destination, Existing, Report, Target};
+pub use destination::{Destination, Existing, MakeScratch, Report, Target};
 pub use routes::{Merge, Route, Routes};
 pub use tls::{Tls, TlsMode};
 

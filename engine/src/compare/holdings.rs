@@ -7,7 +7,7 @@
 //!
 //! The rows that are owed to a table lie in the generation after its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -27,6 +27,7 @@ pub struct Holdings {
     tables: BTreeMap<TableName, Held>,
     generations: u64,
     given_up: BTreeMap<TableName, String>,
+    distrusted: BTreeSet<TableName>,
     as_kept: Option<AsKept>,
 }
 
@@ -68,6 +69,7 @@ impl Holdings {
             generations: 2 * tables.len() as u64,
             tables,
             given_up: BTreeMap::new(),
+            distrusted: BTreeSet::new(),
             as_kept: None,
         }
     }
@@ -119,6 +121,15 @@ impl Holdings {
     /// Says why the sink cannot tell what it holds of this table. The job then copies the table again.
     pub fn give_up(&mut self, name: &TableName, why: &str) {
         self.given_up.extend(self.tables.remove(name).map(|_| (name.clone(), why.to_owned())));
+    }
+
+    /// Says that the table's rows may have missed a change of shape. They can be compared, but the job derives no changes from them.
+    pub fn distrust(&mut self, name: &TableName) {
+        self.distrusted.insert(name.clone());
+    }
+
+    pub(crate) fn is_trusted(&self, name: &TableName) -> bool {
+        self.wants(name) && !self.distrusted.contains(name)
     }
 
     /// For a sink that cannot keep every value as it is. `as_kept` appends a row as the sink would read it back, with the same

@@ -96,6 +96,8 @@ pub(super) async fn recover(
     if counts.any(|(checkpoint, saved)| checkpoint.progress.tables.len() != saved.tables) {
         return Err(journal::damaged(journal::TABLES, "a table is missing"));
     }
+    let entries = current.iter().flat_map(|current| current.progress.tables.values());
+    run.set_inherited(entries.filter(|entry| entry.is_inherited).map(|entry| entry.name.clone()).collect());
     sink.resume(&current.as_ref().map_or_else(Vec::new, |current| current.progress.schemas())).await?;
 
     // Reading the chunks again could leave behind rows that only the first attempt had.

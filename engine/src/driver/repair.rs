@@ -82,7 +82,7 @@ pub(super) async fn read_back<'a>(
     let holdings = Holdings::new(store.scratch()?, Vec::from_iter(wanted.cloned()));
     let mut holdings = sink.read_back(holdings).await?;
     for table in &restored {
-        let (is_held, mut from) = (holdings.wants(&table.name), Vec::new());
+        let (is_held, mut from) = (holdings.is_trusted(&table.name), Vec::new());
         keeper.begin_restoring(&table.name, is_held)?;
         while let Some(rows) =
             is_held.then(|| holdings.list(table, &mut from)).transpose()?.filter(|rows| !rows.is_empty())

@@ -48,7 +48,7 @@ impl Variant {
     }
 
     /// Appends `value` as this variant. Returns false, and appends nothing, if it cannot be one.
-    pub(super) fn push(self, value: Value<'_>, out: &mut RowWriter<'_>) -> bool {
+    pub fn push(self, value: Value<'_>, out: &mut RowWriter<'_>) -> bool {
         let printed;
         let bytes = match value {
             Value::Null => return false,

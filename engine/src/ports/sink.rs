@@ -1,6 +1,7 @@
 //! Where a job's rows go.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -188,6 +189,7 @@ pub struct Run {
     resumable: Option<Arc<[BatchId]>>,
     forgets_tables: bool,
     droppable: Option<TableFilter>,
+    inherited: Arc<OnceLock<BTreeSet<TableName>>>,
 }
 
 impl Run {
@@ -202,6 +204,7 @@ impl Run {
             resumable: None,
             forgets_tables: false,
             droppable: None,
+            inherited: Arc::default(),
         }
     }
 
@@ -219,6 +222,16 @@ impl Run {
 
     pub(crate) fn dropping_only(self, tables: TableFilter) -> Self {
         Self { droppable: Some(tables), ..self }
+    }
+
+    pub(crate) fn set_inherited(&self, tables: BTreeSet<TableName>) {
+        self.inherited.get_or_init(|| tables);
+    }
+
+    /// Whether the table was taken over with no copy, as of the batch that `open` returned. It is known from `resume` on.
+    #[doc(hidden)]
+    pub fn has_inherited(&self, name: &TableName) -> bool {
+        self.inherited.get().is_some_and(|tables| tables.contains(name))
     }
 
     /// Whether the sink may drop this table if, after [starting over](Self::may_start_over), the job copies everything and

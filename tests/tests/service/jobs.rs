@@ -122,10 +122,6 @@ fn tables_are_parked_and_repaired() {
     service.post("mend", "repair", &json!({ "tables": ["mend.a"] }).to_string());
     service.wait_until_exact("mend", server, "mend");
 
-    let sink = format!("[sink]\nkind = 'kafka'\nurl = 'kafka://{}'", crate::free_address());
-    service.put("bus", &Service::config(&server.url(), "mend", &sink));
-    service.call("POST", "/api/jobs/bus/repair", "").fails(409, &["cannot be read back"]);
-
     service.post("mend", "park", r#"{"tables": ["mend.b"]}"#);
     service.wait_for_job("mend", |job| {
         job["tables"].as_array().unwrap().iter().any(|own| own["state"] == "suspended")

@@ -8,6 +8,7 @@ mod jobs;
 mod logins;
 mod monitoring;
 mod relay;
+mod requests;
 mod safety;
 mod secrets;
 mod trouble;

@@ -113,3 +113,42 @@ fn sync_with_every_table_suspended_is_not_healthy() {
     assert!(job.run("status", &[]).ok().contains("2 of 2 tables"));
     assert_eq!(get(&address, "/healthz").unwrap().status, 503);
 }
+
+#[test]
+fn a_table_that_is_left_out_shows_everywhere_until_it_is_taken_up() {
+    let (server, (service, hook), mut browser) = (Server::start(&[]), start_with_hook(), Browser::start());
+    shop(&server, "odd");
+    let config = Service::config(&server.url(), "odd", "");
+    let (job, metric) = (Job::new(&config), "plimsoll_job_tables{job_name=\"odd\",state=\"left_out\"}");
+    service.put("odd", &config);
+    service.wait_until_caught_up("odd", &server);
+    job.sync().ok();
+    assert_eq!(service.metric(metric), Some(0.0));
+
+    server.run("CREATE TABLE odd.c (id INT PRIMARY KEY) ENGINE = MEMORY; INSERT INTO odd.c VALUES (1); DELETE FROM odd.a");
+    let is_told = |shown: &Value| {
+        let own = &shown["left_out"][0];
+        own["table"] == "odd.c" && own["cause"].as_str().is_some_and(|cause| cause.contains("MEMORY"))
+    };
+    job.sync().fails(1, &["has caught up, but has left out odd.c", "MEMORY"]);
+    assert!(is_told(&job.status()) && job.status()["state"] == "stopped" && job.export("odd.a").is_empty());
+    assert!(job.run("status", &[]).ok().contains("odd.c  left out: "));
+    job.run("resync", &["odd.c"]).fails(2, &["odd.c is left out"]);
+    assert!(is_told(&hook.next("left_out")));
+    service.wait_for_job("odd", |job| {
+        is_told(job) && job["left_out_table_count"] == 1 && job["state"] == "following"
+    });
+    assert_eq!(service.metric(metric), Some(1.0));
+    browser.open(&format!("http://{}/", service.address));
+    browser.enter("#token", TOKEN);
+    browser.click("Log in");
+    browser.sees("1 table left out");
+    browser.click("odd");
+    browser.sees("odd.c is left out: ");
+
+    server.run("ALTER TABLE odd.c ENGINE = InnoDB");
+    hook.next("none_left_out");
+    service.wait_until_exact("odd", &server, "odd");
+    job.sync().ok();
+    job.assert_equals(&server, "odd");
+}

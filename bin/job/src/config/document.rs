@@ -11,12 +11,13 @@ use plimsoll_embed::{
 use plimsoll_kit::Existing;
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::{DeTable, Deserializer};
+use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::file::{self, File, RowsChoice, SchemaChoice, SinkKind};
 use super::{Config, RECORDING, STATE_DIR, SinkChoice, sink};
 use crate::variables;
 
+const SECTIONS: [&str; 7] = ["source", "sink", "snapshot", "columns", "recorder", "monitor", "tls"];
 const RETRY_SECONDS: u64 = 300;
 /// A trace is packed and replayed in memory.
 const RECORDING_MAX_MIB: usize = 4096;
@@ -31,6 +32,7 @@ pub(super) struct Document<'a> {
 impl Document<'_> {
     pub(super) fn parse(&self) -> Result<Config> {
         let mut root = DeTable::parse(self.text).map_err(|error| self.refusal(&error))?;
+        self.check_sections(root.get_ref())?;
         let own_keys = sink::take_own_keys(root.get_mut());
         let file = File::deserialize(Deserializer::from(root)).map_err(|error| self.refusal(&error))?;
         let state_dir = match &file.state_dir {
@@ -39,6 +41,9 @@ impl Document<'_> {
             None => return Err(self.error(0..0, "missing field `state_dir`")),
         };
         let mut sink = self.sink(&file, own_keys)?;
+        if let SinkChoice::Remote(remote) = &mut sink {
+            remote.spill_into(state_dir.clone());
+        }
         let sink_kind = file.sink.as_ref().map_or(SinkKind::Mirror, |sink| sink.get_ref().kind);
         if let Some(monitor) = file.monitor.as_ref().filter(|_| !self.is_submitted) {
             monitor.get_ref().check().map_err(|why| self.error(monitor.span(), &why.to_string()))?;
@@ -95,6 +100,17 @@ impl Document<'_> {
                 Some(SchemaChoice::Stop) => OnSchemaChange::Stop,
             },
             retry_for: Duration::from_secs(file.source.retry_seconds.unwrap_or(RETRY_SECONDS)),
+        })
+    }
+
+    /// Serde would take an array for a table, and give its entries to the keys in their order.
+    fn check_sections(&self, table: &DeTable<'_>) -> Result<()> {
+        table.iter().try_for_each(|(key, value)| match value.get_ref() {
+            DeValue::Table(inner) => self.check_sections(inner),
+            DeValue::Array(_) if SECTIONS.contains(&&**key.get_ref()) => {
+                Err(self.error(value.span(), &format!("`{}` must be a table", key.get_ref())))
+            }
+            _ => Ok(()),
         })
     }
 
@@ -164,9 +180,14 @@ impl Document<'_> {
         }
     }
 
-    /// The parser's own rendering quotes the line, which may hold the password.
+    /// The parser's own rendering quotes the line, which may hold the password. Its message quotes a text that is out of place,
+    /// which may be any secret.
     pub(super) fn refusal(&self, error: &toml::de::Error) -> Error {
-        self.error(error.span().unwrap_or_default(), error.message())
+        let message = error.message();
+        let unquoted = message.split_once(": string \"").and_then(|(lead, rest)| {
+            Some(format!("{lead}: a string, expected {}", rest.rsplit_once("\", expected ")?.1))
+        });
+        self.error(error.span().unwrap_or_default(), unquoted.as_deref().unwrap_or(message))
     }
 
     pub(super) fn error(&self, span: Range<usize>, why: &str) -> Error {
@@ -227,6 +248,11 @@ mod tests {
                 "line 7: `url` is only for a sink that",
             ),
             (format!("{CLEAN}[columns]\nmask_key = ['secret']"), "line 6: `mask_key` must be a string"),
+            (
+                format!("{CLEAN}[columns]\nallow = 'secret'"),
+                "line 6: invalid type: a string, expected a sequence",
+            ),
+            (format!("columns = [[], [], 'secret']\n{CLEAN}"), "line 1: `columns` must be a table"),
             (format!("{CLEAN}[recorder]\nmax_mib = 0"), "line 6: max_mib must be from 1 to 4096"),
             (format!("{CLEAN}[recorder]\nrows = 'all'"), "line 6: unknown variant `all`"),
             (format!("{CLEAN}[source.tls]\ncert = \"x\""), "line 5: a client certificate needs both"),

@@ -13,8 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use plimsoll_embed::{
-    Columns, Error, ErrorKind, Guarantee, Job, OnSchemaChange, ReadBack, Recording, Relays, Result, Settings,
-    SinkInfo,
+    Columns, Error, ErrorKind, Guarantee, Job, OnSchemaChange, Recording, Relays, Result, Settings,
 };
 
 use self::document::Document;
@@ -106,17 +105,8 @@ impl Config {
 
     /// Whether the job can go on from another machine: its sink is a server, and fences a run that was replaced.
     pub fn can_move(&self) -> Result<bool> {
-        Ok(self.remote_info()?.is_some_and(|info| info.guarantee != Guarantee::Convergent))
-    }
-
-    /// Whether its sink can be read back.
-    pub fn can_repair(&self) -> Result<bool> {
-        Ok(self.remote_info()?.is_none_or(|info| info.read_back != ReadBack::Nothing))
-    }
-
-    fn remote_info(&self) -> Result<Option<SinkInfo>> {
-        let SinkChoice::Remote(remote) = &self.sink else { return Ok(None) };
-        Ok(Some(remote.destination()?.sink().info()))
+        let SinkChoice::Remote(remote) = &self.sink else { return Ok(false) };
+        Ok(remote.destination()?.sink().info().guarantee != Guarantee::Convergent)
     }
 
     pub fn recording_dir(&self) -> PathBuf {

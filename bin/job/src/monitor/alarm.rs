@@ -1,11 +1,12 @@
 //! Turns a job's reports into events, each once.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::Webhook;
-use crate::report::{ErrorReport, Report, State, TableState};
+use crate::report::{ErrorReport, LeftOut, Report, State, TableState};
 
 const FORMAT: u32 = 1;
 /// How long a condition must hold before it is told. A job that is tried again may run for a moment before it fails
@@ -44,6 +45,10 @@ enum Event {
     Suspended,
     /// None is any more.
     Unsuspended,
+    /// A table is left out that was not.
+    LeftOut,
+    /// None is any more.
+    NoneLeftOut,
 }
 
 #[derive(Serialize)]
@@ -58,6 +63,7 @@ struct Message<'a> {
     lag_limit_seconds: Option<u64>,
     table_count: usize,
     suspended_table_count: usize,
+    left_out: &'a [LeftOut],
     error: Option<&'a ErrorReport>,
     /// Chat services show this field, and read markup in it. So it leaves out the error, which may quote a table or a key.
     text: String,
@@ -80,6 +86,7 @@ struct Told {
     stopped: Option<Reason>,
     is_lagging: bool,
     suspended_tables: usize,
+    left_out: BTreeSet<String>,
     retry_for: Option<Duration>,
     retrying_since: Option<Instant>,
     running: Streak,
@@ -111,6 +118,12 @@ impl Told {
             1.. if suspended_tables == 0 => events.push(Event::Unsuspended),
             _ => {}
         }
+        let before = std::mem::replace(&mut self.left_out, left_out(report));
+        if !self.left_out.is_subset(&before) {
+            events.push(Event::LeftOut);
+        } else if self.left_out.is_empty() && !before.is_empty() {
+            events.push(Event::NoneLeftOut);
+        }
         // A stopped job's lag grows as a matter of course, and an unknown one is no news either way.
         let is_lagging = report.lag_seconds.filter(|_| stopped.is_none());
         let is_lagging = is_lagging.map(|lag| lag_limit.is_some_and(|limit| lag > limit.as_secs_f64()));
@@ -120,6 +133,10 @@ impl Told {
         }
         events
     }
+}
+
+fn left_out(report: &Report) -> BTreeSet<String> {
+    report.left_out.iter().map(|own| own.table.clone()).collect()
 }
 
 /// Watches one job for a [`Webhook`]. It should outlive the job's restarts, so that nothing is told twice.
@@ -134,7 +151,7 @@ pub struct Alarm {
 impl Alarm {
     pub(super) fn new(webhook: Webhook, job: &str, node: Option<&str>, last: &Report) -> Self {
         let (stopped, suspended_tables) = (Reason::of(last.state), last.count(TableState::Suspended));
-        let told = Told { stopped, suspended_tables, ..Told::default() };
+        let told = Told { stopped, suspended_tables, left_out: left_out(last), ..Told::default() };
         Self { webhook, job: job.to_owned(), node: node.map(String::from), told }
     }
 
@@ -152,6 +169,8 @@ impl Alarm {
                 Event::CaughtUp => "has caught up".to_owned(),
                 Event::Suspended => format!("has {suspended_table_count} of {table_count} tables suspended"),
                 Event::Unsuspended => "has no table suspended any more".to_owned(),
+                Event::LeftOut => format!("has left out {} of its tables", report.left_out.len()),
+                Event::NoneLeftOut => "has no table left out any more".to_owned(),
             };
             let message = Message {
                 format: FORMAT,
@@ -163,6 +182,7 @@ impl Alarm {
                 lag_limit_seconds,
                 table_count,
                 suspended_table_count,
+                left_out: &report.left_out,
                 error: report.error.as_ref(),
                 text: format!("Plimsoll job {job} {what}"),
             };
@@ -227,6 +247,19 @@ mod tests {
     #[test]
     fn a_stop_before_the_alarm_was_made_is_not_told_again_but_its_end_is() {
         assert_eq!(events(Failed, &[(Failed, None, 9), (Following, Some(1.0), 9)]), [Event::Resumed]);
+    }
+
+    #[test]
+    fn each_table_that_is_left_out_is_told_once() {
+        let (mut told, mut report) = (Told::default(), Report::default());
+        let why = ErrorReport { cause: String::new(), remedy: None };
+        let news = [&["a"][..], &["a"], &["b"], &["a", "b"], &["b"], &[], &[]].map(|names| {
+            report.left_out =
+                names.iter().map(|&name| LeftOut { table: name.into(), why: why.clone() }).collect();
+            told.news(&report, None, Instant::now()).pop()
+        });
+        let (more, none) = (Some(Event::LeftOut), Some(Event::NoneLeftOut));
+        assert_eq!(news, [more, None, more, more, None, none, None]);
     }
 
     #[test]

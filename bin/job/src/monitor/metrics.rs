@@ -99,6 +99,7 @@ pub(super) struct JobFigures {
     copied_rows: u64,
     rows_left: u64,
     tables: [usize; TABLE_STATES.len()],
+    left_out: usize,
 }
 
 impl From<&Report> for JobFigures {
@@ -116,6 +117,7 @@ impl From<&Report> for JobFigures {
             copied_rows: report.copied_rows,
             rows_left: report.rows_left(),
             tables: TABLE_STATES.map(|(state, _)| report.count(state)),
+            left_out: report.left_out.len(),
         }
     }
 }
@@ -165,6 +167,7 @@ impl Metrics {
         for ((_, word), count) in TABLE_STATES.into_iter().zip(job.tables) {
             self.samples.add(TABLES, &[(JOB_LABEL, name), ("state", word)], count as f64);
         }
+        self.samples.add(TABLES, &[(JOB_LABEL, name), ("state", "left_out")], job.left_out as f64);
     }
 
     /// Adds a relay of this process.

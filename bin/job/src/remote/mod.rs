@@ -4,12 +4,14 @@ mod gate;
 mod sink;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use plimsoll_embed::{BatchId, Holdings, Result, Table};
 use plimsoll_kit::{Destination, Report, Target, View};
+use plimsoll_storage::RocksScratch;
 
 pub(crate) use self::gate::{Gate, Halt};
 use self::sink::AnySink;
@@ -28,6 +30,10 @@ pub struct Remote {
 impl Remote {
     pub(crate) fn new<D: Destination>(target: Target, options: D::Options) -> Self {
         Self { target, make: Arc::new(move |target| Ok(Box::new(D::new(target, options.clone())?))) }
+    }
+
+    pub(crate) fn spill_into(&mut self, state_dir: PathBuf) {
+        self.target.scratch = Some(Arc::new(move || Ok(Box::new(RocksScratch::new(&state_dir)?))));
     }
 
     /// Reads its password from the environment.

@@ -10,7 +10,7 @@ use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result};
 use plimsoll_job::config::{Config, SinkChoice};
 use plimsoll_job::remedy::{self, Advice};
 use plimsoll_job::report::Report;
-use plimsoll_job::requests::{self, Kind, Requests, Wanted};
+use plimsoll_job::requests::{self, Fate, Kind, Saved, Wanted};
 use plimsoll_job::runner::Until;
 use plimsoll_job::standin;
 use plimsoll_storage::StateFolder;
@@ -60,12 +60,14 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
         });
     }
     let is_running = StateFolder::is_locked(&config.state_dir);
-    requests::save(&config.state_dir, Kind::Repair, &wanted)?;
+    let request = requests::save(&config.state_dir, Kind::Repair, &wanted)?;
     say(format_args!("repairing {wanted}, through the job"));
-    finish_repair(
-        config,
-        if is_running { see_repaired(config)? } else { sync::run(config, Until::Repaired)? },
-    )?;
+    let is_committed =
+        if is_running { see_repaired(config, &request) } else { sync::run(config, Until::Repaired)? };
+    if request.fate() == Fate::Cancelled {
+        return Err(Error::new(ErrorKind::Stopped, "the repair was cancelled before it began"));
+    }
+    finish_repair(config, is_committed)?;
     if has_leapt { Ok(Outcome::Done) } else { listing.check_complete().map(|()| Outcome::Done) }
 }
 
@@ -117,17 +119,17 @@ async fn compare(config: &Config, job: Job, tables: Repair, as_json: bool) -> Re
     Ok(std::mem::take(&mut listing))
 }
 
-/// Waits for the running job to finish the repair, and returns false if it ends first.
-fn see_repaired(config: &Config) -> Result<bool> {
+/// Waits for the running job to finish the repair, and returns false if it ends first or the request is cancelled.
+fn see_repaired(config: &Config, request: &Saved) -> bool {
     loop {
         let is_running = StateFolder::is_locked(&config.state_dir);
         // In this order, since the job saves its report before it removes the request.
-        let is_begun = Requests::load(&config.state_dir)?.repair.is_none();
-        if is_begun && Report::load(&config.state_dir).state.is_streaming() {
-            return Ok(true);
+        let fate = request.fate();
+        if fate == Fate::Begun && Report::load(&config.state_dir).state.is_streaming() {
+            return true;
         }
-        if !is_running {
-            return Ok(false);
+        if !is_running || fate == Fate::Cancelled {
+            return false;
         }
         std::thread::sleep(LOOK_EVERY);
     }

@@ -133,10 +133,6 @@ impl Api {
             return Err(refuse(&"the body names no table"));
         }
         let (tables, job) = (tables.unwrap_or_default(), self.job(name).await?);
-        if kind == RequestKind::Repair && !self.jobs.config(name, &job.config)?.can_repair()? {
-            let cause = format!("a {} sink cannot be read back, so it cannot be repaired", job.sink);
-            return Err(Refusal::new(StatusCode::CONFLICT, cause, "resync the tables"));
-        }
         if !tables.is_empty() {
             let figures =
                 self.figures_of(name, &job).await.and_then(|mut answer| answer.remove(name)).ok_or_else(
@@ -207,4 +203,14 @@ pub(super) async fn repair(api: Shared, Name(name): Name, Text(body): Text) -> A
 
 pub(super) async fn park(api: Shared, Name(name): Name, Text(body): Text) -> Answer {
     api.ask(&name, RequestKind::Park, &body).await
+}
+
+/// The run that was started with them ends, and may commit their start as it does.
+pub(super) async fn cancel(api: Shared, Name(name): Name) -> Answer {
+    let cancel = |job: &mut Job| {
+        if !std::mem::take(&mut job.requests).is_empty() {
+            job.restart();
+        }
+    };
+    api.change(&name, cancel).await
 }

@@ -64,6 +64,7 @@ pub(crate) fn routes(jobs: Arc<Jobs>, token: Token, key: Key) -> Result<Router> 
         .route("/api/jobs/{name}/resync", post(changes::resync))
         .route("/api/jobs/{name}/repair", post(changes::repair))
         .route("/api/jobs/{name}/park", post(changes::park))
+        .route("/api/jobs/{name}/cancel", post(changes::cancel))
         .route("/api/workers", get(nodes::list))
         .route("/api/workers/{name}/drain", post(nodes::drain))
         .route("/api/workers/{name}/undrain", post(nodes::undrain))

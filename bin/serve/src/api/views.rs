@@ -12,7 +12,7 @@ use plimsoll_cluster::Job;
 use plimsoll_embed::Trace;
 use plimsoll_job::config::{Config, secrets};
 use plimsoll_job::remedy;
-use plimsoll_job::report::{ErrorReport, State};
+use plimsoll_job::report::{ErrorReport, LeftOut, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -50,6 +50,7 @@ impl Api {
             table_count,
             live_table_count,
             suspended_table_count,
+            left_out_table_count,
             ..
         } = figures.unwrap_or(&none);
         let state = match current.map(|figures| figures.state) {
@@ -82,6 +83,7 @@ impl Api {
             "table_count": table_count,
             "live_table_count": live_table_count,
             "suspended_table_count": suspended_table_count,
+            "left_out_table_count": left_out_table_count,
             "error": error.map(|error| spelled(error, name)),
         })
     }
@@ -92,7 +94,11 @@ impl Api {
         let figures =
             answer.and_then(|mut answer| answer.remove(name)).filter(|figures| figures.id == job.id);
         shown["config"] = secrets::mask(&job.config).into();
-        shown["tables"] = json!(figures.unwrap_or_default().tables);
+        let Figures { tables, left_out, .. } = figures.unwrap_or_default();
+        let left_out = left_out.into_iter().map(|own| LeftOut { why: spelled(own.why, name), ..own });
+        let requests = job.requests.iter().map(|own| json!({ "kind": own.kind, "tables": own.tables }));
+        (shown["tables"], shown["left_out"]) = (json!(tables), json!(Vec::from_iter(left_out)));
+        shown["requests"] = requests.collect();
         Ok((status, [(header::ETAG, tag(job))], Json(shown)).into_response())
     }
 }

@@ -148,13 +148,22 @@ impl Cluster {
 
     /// Where each of these partitions ends.
     pub(crate) fn ends(&self, partitions: &[(&str, usize)]) -> Result<Vec<i64>> {
-        settled(|| ends(&self.scout, partitions))
+        settled(|| offsets(&self.scout, partitions, Offset::End))
+    }
+
+    /// Where each of these partitions begins, now that its older records have expired.
+    pub(crate) fn starts(&self, partitions: &[(&str, usize)]) -> Result<Vec<i64>> {
+        settled(|| offsets(&self.scout, partitions, Offset::Beginning))
+    }
+
+    /// Where each of a topic's first `count` partitions ends.
+    pub(crate) fn ends_of(&self, name: &str, count: usize) -> Result<Vec<i64>> {
+        self.ends(&Vec::from_iter((0..count).map(|partition| (name, partition))))
     }
 
     pub(crate) fn has_records(&self, name: &str, topic: &Topic) -> Result<bool> {
-        let partitions = Vec::from_iter((0..topic.partitions).map(|partition| (name, partition)));
         // Consumers may still hold rows whose records have expired.
-        Ok(self.ends(&partitions)?.iter().any(|end| *end > 0))
+        Ok(self.ends_of(name, topic.partitions)?.iter().any(|end| *end > 0))
     }
 
     /// The number of brokers, and the settings of one of them as far as the user may see them.
@@ -169,14 +178,18 @@ impl Cluster {
     }
 }
 
-pub(super) fn ends(consumer: &BaseConsumer<Listener>, partitions: &[(&str, usize)]) -> Result<Vec<i64>> {
+pub(super) fn offsets(
+    consumer: &BaseConsumer<Listener>,
+    partitions: &[(&str, usize)],
+    which: Offset,
+) -> Result<Vec<i64>> {
     if partitions.is_empty() {
         return Ok(Vec::new());
     }
     let failed = |error| failure("find where a topic ends", &error);
     let mut list = TopicPartitionList::new();
     for (topic, partition) in partitions {
-        list.add_partition_offset(topic, *partition as i32, Offset::End).map_err(failed)?;
+        list.add_partition_offset(topic, *partition as i32, which).map_err(failed)?;
     }
     let found = consumer.offsets_for_times(list, SETTLING).map_err(failed)?;
     let offset = |&(topic, partition): &(&str, usize)| {

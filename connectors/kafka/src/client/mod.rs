@@ -11,7 +11,7 @@ use plimsoll_engine::{ErrorKind, Result};
 
 pub(crate) use self::cluster::{Cluster, NewTopic, Topic};
 pub(crate) use self::outlet::{BATCH_BYTES, Message, Outlet};
-pub(crate) use self::reader::Reader;
+pub(crate) use self::reader::{Isolation, Reader};
 
 /// The longest wait for one answer, or for any sign of progress.
 const PATIENCE: Duration = Duration::from_secs(30);

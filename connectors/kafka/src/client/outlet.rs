@@ -1,6 +1,7 @@
 //! A producer that holds a bounded amount, and knows where each partition that it writes to ends.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,8 @@ struct Received {
     /// For each partition, the offset after the last record that it is known to hold.
     ends: Vec<Vec<i64>>,
     grown: BTreeSet<usize>,
+    /// For each topic and partition, the first offset of the open transaction.
+    firsts: BTreeMap<(usize, usize), i64>,
     /// The topics that put a record where they had one already.
     rewound: BTreeSet<usize>,
     failure: Option<Error>,
@@ -64,11 +67,15 @@ impl ProducerContext for Receipts {
         if ends.len() <= partition {
             ends.resize(partition + 1, 0);
         }
-        // A record that was sent twice may be acknowledged with no offset.
         if message.offset() >= ends[partition] {
             ends[partition] = message.offset() + 1;
             received.grown.insert(topic);
-        } else if message.offset() >= 0 {
+            received.firsts.entry((topic, partition)).or_insert(message.offset());
+        } else if message.offset() < 0 {
+            // That may befall a record that was sent twice. The job could not find it again.
+            let cause = format_args!("Kafka does not say where it has put a record of {}", message.topic());
+            received.failure.get_or_insert_with(|| outage(cause));
+        } else {
             received.rewound.insert(topic);
             let cause = format_args!("the topic {} has lost records that the job gave it", message.topic());
             received.failure = Some(outage(cause));
@@ -174,6 +181,15 @@ impl Outlet {
         grown.map(|topic| (self.topics[topic].clone(), received.ends[topic].clone())).collect()
     }
 
+    /// For each partition of the topic that the open transaction has written to, the offsets that hold its records.
+    pub(crate) fn uncommitted(&mut self, name: &str) -> Result<BTreeMap<usize, Range<i64>>> {
+        self.flush()?;
+        let topic = self.topic(name);
+        let Received { ends, firsts, .. } = &*lock(&self.producer.context().0);
+        let own = firsts.range((topic, 0)..(topic + 1, 0));
+        Ok(own.map(|(&(_, partition), &first)| (partition, first..ends[topic][partition])).collect())
+    }
+
     pub(crate) fn rewound(&self) -> Vec<String> {
         lock(&self.producer.context().0).rewound.iter().map(|topic| self.topics[*topic].clone()).collect()
     }
@@ -260,6 +276,7 @@ impl Outlet {
             .commit_transaction(PATIENCE)
             .map_err(|error| self.failed("commit a Kafka transaction", &error))?;
         self.begun = None;
+        lock(&self.producer.context().0).firsts.clear();
         Ok(())
     }
 

@@ -1,16 +1,24 @@
-//! Reads the committed records of the state topic.
+//! Reads the records of one topic.
 
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::Result;
+use plimsoll_engine::{Error, Result};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::cluster::ends;
+use super::cluster::offsets;
 use super::trouble::{Listener, failure, outage};
 use super::{Cluster, PATIENCE, settled};
 use crate::settings::Settings;
+
+/// Which records a reader is shown.
+#[derive(Clone, Copy)]
+pub(crate) enum Isolation {
+    Committed,
+    /// Also those of transactions that are open or were aborted.
+    Uncommitted,
+}
 
 pub(crate) struct Reader {
     consumer: BaseConsumer<Listener>,
@@ -18,9 +26,18 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// Reads the committed records of the state topic.
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        Self::of(settings, &settings.options.state_topic, Isolation::Committed)
+    }
+
+    pub(crate) fn of(settings: &Settings, topic: &str, isolation: Isolation) -> Result<Self> {
+        let level = match isolation {
+            Isolation::Committed => "read_committed",
+            Isolation::Uncommitted => "read_uncommitted",
+        };
         let config = settings.client(&[
-            ("isolation.level", "read_committed"),
+            ("isolation.level", level),
             // The client wants a group, though it joins none and stores no offset.
             ("group.id", "plimsoll"),
             ("enable.auto.commit", "false"),
@@ -29,24 +46,26 @@ impl Reader {
             ("check.crcs", "true"),
             ("fetch.wait.max.ms", "5"),
             ("fetch.error.backoff.ms", "20"),
+            // The client fetches ahead by this much, and looks again that often.
+            ("queued.max.messages.kbytes", "8192"),
+            ("fetch.queue.backoff.ms", "5"),
+            // A broker sends a record of any size whole.
+            ("receive.message.max.bytes", "2000000000"),
         ]);
         let consumer = config.create_with_context(Listener::default());
         let consumer = consumer.map_err(|error| failure("connect to Kafka", &error))?;
-        Ok(Self { consumer, topic: settings.options.state_topic.clone() })
+        Ok(Self { consumer, topic: topic.to_owned() })
     }
 
     /// The offset below which every transaction has ended.
     pub(crate) fn stable_end(&self, partition: usize) -> Result<i64> {
-        Ok(settled(|| ends(&self.consumer, &[(&self.topic, partition)]))?[0])
+        Ok(settled(|| offsets(&self.consumer, &[(&self.topic, partition)], Offset::End))?[0])
     }
 
     /// The log's real end, once every transaction below it has ended. A consumer is shown nothing beyond the start of an
     /// open one, so one job's crash could otherwise hide another's last batch.
     pub(crate) fn true_end(&self, cluster: &Cluster, partition: usize) -> Result<i64> {
-        self.true_end_within(cluster, partition, PATIENCE)?.ok_or_else(|| {
-            outage(format_args!("a job has left a transaction open in the topic {}", self.topic))
-                .with_remedy("start that job again, or wait until its transaction times out")
-        })
+        self.true_end_within(cluster, partition, PATIENCE)?.ok_or_else(|| self.left_open())
     }
 
     pub(crate) fn true_end_within(
@@ -55,14 +74,29 @@ impl Reader {
         partition: usize,
         limit: Duration,
     ) -> Result<Option<i64>> {
-        let (start, end) = (Instant::now(), cluster.ends(&[(&self.topic, partition)])?[0]);
+        let end = cluster.ends(&[(&self.topic, partition)])?[0];
+        Ok(self.becomes_stable(partition, end, limit)?.then_some(end))
+    }
+
+    /// Waits until the reader is shown all that lies below `end`.
+    pub(crate) fn wait_for(&self, partition: usize, end: i64) -> Result<()> {
+        self.becomes_stable(partition, end, PATIENCE)?.then_some(()).ok_or_else(|| self.left_open())
+    }
+
+    fn becomes_stable(&self, partition: usize, end: i64, limit: Duration) -> Result<bool> {
+        let start = Instant::now();
         while self.stable_end(partition)? < end {
             if start.elapsed() > limit {
-                return Ok(None);
+                return Ok(false);
             }
             std::thread::sleep(Duration::from_millis(2) + start.elapsed() / 16);
         }
-        Ok(Some(end))
+        Ok(true)
+    }
+
+    pub(crate) fn left_open(&self) -> Error {
+        outage(format_args!("a job has left a transaction open in the topic {}", self.topic))
+            .with_remedy("start that job again, or wait until its transaction times out")
     }
 
     /// Gives `take` the offset, key and value of each record from `next` up to `end`, which is stable, and moves `next` on.
@@ -92,8 +126,12 @@ impl Reader {
                     }
                 }
                 // The last offsets may hold no record: a transaction's end, or what was aborted.
-                Some(Err(KafkaError::PartitionEOF(_))) => break,
-                Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) | None => {}
+                Some(Err(KafkaError::PartitionEOF(ended))) if ended == partition as i32 => break,
+                Some(Err(
+                    KafkaError::PartitionEOF(_)
+                    | KafkaError::MessageConsumption(Code::GroupAuthorizationFailed),
+                ))
+                | None => {}
                 Some(Err(error)) => return Err(failed(error)),
             }
             if progress.elapsed() > PATIENCE {

@@ -95,7 +95,7 @@ pub(super) fn judge(doing: impl Display, code: Code, why: impl Display) -> Error
         Code::TopicAuthorizationFailed
         | Code::TransactionalIdAuthorizationFailed
         | Code::ClusterAuthorizationFailed => {
-            "grant Create, Describe, DescribeConfigs and Write on the job's topics, those and Read on the state topic, \
+            "grant Create, Describe, DescribeConfigs, Read and Write on the job's topics and the state topic, \
              and Write on the transactional ids that begin with plimsoll-"
         }
         Code::InvalidTransactionTimeout => {

@@ -7,7 +7,7 @@ use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 use super::fields::Fields;
 use super::spelling::Spelling;
 use super::sql_type::SqlType;
-use super::{Refusal, Scratch, number, quoted, unknown};
+use super::{Refusal, Restated, Scratch, number, quoted, unknown};
 use crate::state::Seat;
 
 const VARCHAR: i32 = 12;
@@ -82,15 +82,10 @@ impl Canal {
             (Op::Delete, Some(row), _) => ("DELETE", row),
             (other, ..) => return Err(unknown(&other)),
         };
-        scratch.value.extend_from_slice(br#"{"data":["#);
-        self.rows.write(row, &mut scratch.value)?;
-        scratch.value.push(b']');
-        self.source(
-            change.transaction.map_or(scratch.now_ms, |transaction| transaction.unix_seconds * 1000),
-            scratch,
-        );
+        let source_ms =
+            change.transaction.map_or(scratch.now_ms, |transaction| transaction.unix_seconds * 1000);
+        self.begin(row, source_ms, scratch)?;
         let out = &mut scratch.value;
-        out.extend_from_slice(self.types.as_bytes());
         match change.before.zip(change.after) {
             Some((before, after)) => {
                 out.push(b'[');
@@ -99,10 +94,44 @@ impl Canal {
             }
             None => out.extend_from_slice(b"null"),
         }
-        out.extend_from_slice(self.key_names.as_bytes());
-        self.codes(row, out);
-        self.finish(kind, scratch);
+        self.end(kind, row, scratch);
         Ok(())
+    }
+
+    pub(super) fn restate(&self, restated: Restated<'_>, scratch: &mut Scratch) -> Result<(), Refusal> {
+        let (kind, row, old) = match restated {
+            Restated::Delete { row, types } => {
+                scratch.value.extend(format!(r#"{{"data":[{row}]"#).bytes());
+                self.source(scratch.now_ms, scratch);
+                scratch.value.extend(format!(r#","isDdl":false,{types}"#).bytes());
+                self.finish("DELETE", scratch);
+                return Ok(());
+            }
+            Restated::Update { after, changed, .. } => ("UPDATE", after, format!("[{changed}]")),
+            Restated::Insert(row) => ("INSERT", row, "null".to_owned()),
+        };
+        self.begin(row, scratch.now_ms, scratch)?;
+        scratch.value.extend_from_slice(old.as_bytes());
+        self.end(kind, row, scratch);
+        Ok(())
+    }
+
+    /// Writes a row's record up to the value of `old`.
+    #[inline]
+    fn begin(&self, row: Row<'_>, source_ms: u64, scratch: &mut Scratch) -> Result<(), Refusal> {
+        scratch.value.extend_from_slice(br#"{"data":["#);
+        self.rows.write(row, &mut scratch.value)?;
+        scratch.value.push(b']');
+        self.source(source_ms, scratch);
+        scratch.value.extend_from_slice(self.types.as_bytes());
+        Ok(())
+    }
+
+    #[inline]
+    fn end(&self, kind: &str, row: Row<'_>, scratch: &mut Scratch) {
+        scratch.value.extend_from_slice(self.key_names.as_bytes());
+        self.codes(row, &mut scratch.value);
+        self.finish(kind, scratch);
     }
 
     pub(super) fn truncate(&self, is_drop: bool, scratch: &mut Scratch) {

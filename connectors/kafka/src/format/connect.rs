@@ -59,7 +59,7 @@ impl ConnectType {
                     ("connect.decimal.precision", sql.size(0).to_string()),
                 ];
                 new(
-                    Spelling::Unscaled,
+                    Spelling::Unscaled { scale: sql.size(1) },
                     "bytes",
                     logical("org.apache.kafka.connect.data.Decimal", &parameters),
                 )
@@ -105,9 +105,9 @@ impl ConnectType {
         }
     }
 
-    pub(super) fn field(&self, column: &Column) -> String {
+    pub(super) fn field(&self, column: &Column, is_optional: bool) -> String {
         let Self { kind, logical, .. } = self;
-        format!(r#"{{{kind},"optional":{}{logical},"field":{}}}"#, column.nullable, quoted(&column.name))
+        format!(r#"{{{kind},"optional":{is_optional}{logical},"field":{}}}"#, quoted(&column.name))
     }
 }
 
@@ -123,14 +123,16 @@ pub(super) fn key(name: &str, fields: &[String]) -> String {
     format!(r#"{{{},"optional":false,"name":{}}}"#, structure(fields), quoted(&format!("{name}.Key")))
 }
 
-pub(super) fn envelope(name: &str, fields: &[String], is_merged: bool) -> String {
-    let (row, row_name) = (structure(fields), quoted(&format!("{name}.Value")));
-    let image = |field| format!(r#"{{{row},"optional":true,"name":{row_name},"field":"{field}"}}"#);
+pub(super) fn envelope(name: &str, before: &[String], after: &[String], is_merged: bool) -> String {
+    let row_name = quoted(&format!("{name}.Value"));
+    let image = |field, fields| {
+        format!(r#"{{{},"optional":true,"name":{row_name},"field":"{field}"}}"#, structure(fields))
+    };
     let counts = ["total_order", "data_collection_order"].map(|name| plain("int64", false, name));
     let block = structure(&[&[plain("string", false, "id")], &counts[..]].concat());
     let mut fields = vec![
-        image("before"),
-        image("after"),
+        image("before", before),
+        image("after", after),
         format!(
             r#"{{{},"optional":false,"name":"io.debezium.connector.mysql.Source","version":1,"field":"source"}}"#,
             source(is_merged)

@@ -1,4 +1,4 @@
-//! Turns a DECIMAL's text into the bytes that Kafka Connect has for it.
+//! Turns a DECIMAL's text into the bytes that Kafka Connect has for it, and back.
 
 /// The digits as an integer in two's complement, and how many of its first bytes are not needed.
 pub(super) fn unscaled(value: &[u8]) -> Option<([u8; 32], usize)> {
@@ -34,8 +34,49 @@ pub(super) fn unscaled(value: &[u8]) -> Option<([u8; 32], usize)> {
     Some((bytes.as_flattened().try_into().ok()?, 31 - bits / 8))
 }
 
+/// The text of the DECIMAL whose digits are this integer in two's complement, with `scale` of them after the point.
+pub(super) fn scaled(bytes: &[u8], scale: usize) -> Option<String> {
+    let (mut size, is_negative) = (bytes.to_vec(), *bytes.first()? >= 0x80);
+    let mut carry = true;
+    for byte in size.iter_mut().rev().filter(|_| is_negative) {
+        (*byte, carry) = (!*byte).overflowing_add(carry.into());
+    }
+    // The lowest digit comes first.
+    let mut digits = Vec::new();
+    while digits.len() <= scale || size.iter().any(|byte| *byte != 0) {
+        let digit = size.iter_mut().fold(0, |rest, byte| {
+            let part = rest << 8 | u32::from(*byte);
+            *byte = (part / 10) as u8;
+            part % 10
+        });
+        digits.push(char::from_digit(digit, 10)?);
+    }
+    if scale > 0 {
+        digits.insert(scale, '.');
+    }
+    digits.extend(is_negative.then_some('-'));
+    Some(digits.iter().rev().collect())
+}
+
+/// The text with exactly `scale` digits after the point. More are cut off.
+pub(super) fn rescaled(text: &str, scale: usize) -> String {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    format!("{whole}.{fraction:0<scale$.scale$}")
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_decimal_reads_back() {
+        let longest = format!("-{}.{}", "9".repeat(35), "9".repeat(30));
+        for (text, scale) in [("0", 0), ("0.00", 2), ("-0.0500", 4), ("-1.28", 2), ("128", 0), (&longest, 30)]
+        {
+            let (bytes, spare) = super::unscaled(text.as_bytes()).unwrap();
+            assert_eq!(super::scaled(&bytes[spare..], scale).unwrap(), text);
+        }
+        assert_eq!([super::rescaled("1.25", 3), super::rescaled("-1.25", 1)], ["1.250", "-1.2"]);
+    }
+
     #[test]
     fn a_decimal_takes_the_fewest_bytes() {
         let bytes = |text: &str| {

@@ -1,12 +1,15 @@
-//! Writes changes as records. Whatever a table's records share is spelled once, ahead of them.
+//! Writes changes as records, and reads them back. Whatever a table's records share is spelled once, ahead of them.
 
 mod calendar;
 mod canal;
 mod connect;
 mod debezium;
 mod decimal;
+mod decoder;
 mod fields;
+mod object;
 mod own;
+mod record;
 mod spelling;
 mod sql_type;
 
@@ -17,8 +20,11 @@ use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 
 use self::canal::Canal;
 use self::debezium::Debezium;
+pub(crate) use self::decoder::{Decoder, Unknown, as_debezium_keeps};
 use self::fields::Key;
+pub(crate) use self::object::Object;
 use self::own::Own;
+pub(crate) use self::record::{Changes, Effect, Field, Record};
 use self::spelling::Spelling;
 use crate::state::Seat;
 use crate::{Format, Options};
@@ -40,6 +46,23 @@ pub(crate) enum Mark<'a> {
     Truncate,
     Recopy,
     Drop,
+}
+
+/// A change that the sink works out from its own earlier records, for consumers that are told of nothing but rows.
+#[derive(Clone, Copy)]
+pub(crate) enum Restated<'a> {
+    /// With the row and its [types](Changes::types) as its last record had them.
+    Delete {
+        row: &'a str,
+        types: &'a str,
+    },
+    /// With the row as its last record had it, and the fields of that which change.
+    Update {
+        before: &'a str,
+        changed: &'a Object<'a>,
+        after: Row<'a>,
+    },
+    Insert(Row<'a>),
 }
 
 /// The record that was written last, and what the records of one part share.
@@ -144,6 +167,44 @@ impl Encoder {
             Body::Own(own) => own.change(change, run, &mut scratch.value),
             Body::Debezium(debezium) => debezium.change(change, run, scratch),
             Body::Canal(canal) => canal.change(change, scratch),
+        }
+    }
+
+    pub(crate) fn decoder(&self, table: &Table) -> Decoder {
+        Decoder::new(table, (0..table.columns.len()).map(|column| self.body.spelling(column)))
+    }
+
+    /// Says that the rows that it restates were written by `old`.
+    pub(crate) fn follow(&mut self, old: &Self) {
+        if let (Body::Debezium(own), Body::Debezium(old)) = (&mut self.body, &old.body) {
+            own.follow(old);
+        }
+    }
+
+    /// Writes a row as the records of Debezium's or Canal's format have it.
+    pub(crate) fn row(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        match &self.body {
+            Body::Own(_) => unreachable!("our own format changes held rows by marks"),
+            Body::Debezium(Debezium { rows, .. }) | Body::Canal(Canal { rows, .. }) => rows.write(row, out),
+        }
+    }
+
+    /// Only an insert gets a key. The others keep that of the row's last record.
+    pub(crate) fn restate(
+        &mut self,
+        restated: Restated<'_>,
+        run: &Run,
+        scratch: &mut Scratch,
+    ) -> Result<(), Refusal> {
+        [&mut scratch.key, &mut scratch.value].into_iter().for_each(Vec::clear);
+        if let Restated::Insert(row) = restated {
+            self.key.write(row, &mut scratch.key)?;
+        }
+        match (&mut self.body, restated) {
+            (Body::Own(own), Restated::Insert(row)) => own.copy(row, &mut scratch.value),
+            (Body::Own(_), _) => unreachable!("our own format changes held rows by marks"),
+            (Body::Debezium(debezium), _) => debezium.restate(restated, run, scratch),
+            (Body::Canal(canal), _) => canal.restate(restated, scratch),
         }
     }
 

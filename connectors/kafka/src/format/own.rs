@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Op, Result, Run, Table};
+use plimsoll_engine::{Change, Op, Result, Row, Run, Table};
 use plimsoll_jsonl::{RowFormat, Trail};
 
 use super::{Mark, Refusal, quoted, unknown};
@@ -58,17 +58,20 @@ impl Own {
         Ok(())
     }
 
+    /// Writes a row of a copy that the sink makes from its own records.
+    pub(super) fn copy(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        self.begin("read", out);
+        out.extend_from_slice(br#","after":"#);
+        self.rows.write(row, out).map_err(|error| error.cause().to_owned())?;
+        self.end(out);
+        Ok(())
+    }
+
     pub(super) fn mark(&self, mark: Mark<'_>, out: &mut Vec<u8>) -> Result<()> {
         match mark {
             Mark::Schema => plimsoll_jsonl::schema(&self.table, std::iter::empty(), out)?,
             Mark::Inherit => plimsoll_jsonl::inherited_schema(&self.table, out)?,
-            Mark::Reshape(reshape) => {
-                plimsoll_jsonl::schema(
-                    &self.table,
-                    reshape.columns().map(|filling| (&**reshape.before(), filling)),
-                    out,
-                )?;
-            }
+            Mark::Reshape(reshape) => plimsoll_jsonl::reshaped_schema(reshape, out)?,
             Mark::Copied => self.begin("copied", out),
             Mark::Truncate => self.begin("truncate", out),
             Mark::Recopy => self.begin("recopy", out),

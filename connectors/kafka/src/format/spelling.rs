@@ -20,7 +20,9 @@ pub(super) enum Spelling {
     /// So many bytes, the lowest first.
     Bits(usize),
     /// A DECIMAL's digits as an integer, in the fewest bytes of two's complement.
-    Unscaled,
+    Unscaled {
+        scale: usize,
+    },
     Temporal(Temporal, ZeroDate),
     Geometry {
         is_point: bool,
@@ -90,7 +92,7 @@ impl Spelling {
             Self::Changelog => {
                 return changelog(Value::Text(str::from_utf8(value).map_err(|_| misfit())?), out);
             }
-            Self::Unscaled => {
+            Self::Unscaled { .. } => {
                 let (bytes, spare) = unscaled(value).ok_or_else(misfit)?;
                 return changelog(Value::Bytes(&bytes[spare..]), out);
             }
@@ -263,7 +265,7 @@ mod tests {
 
     #[test]
     fn a_decimal_is_base64() {
-        let text = spelled(&Spelling::Unscaled, RawValue::Text(b"-1.29")).unwrap();
+        let text = spelled(&Spelling::Unscaled { scale: 2 }, RawValue::Text(b"-1.29")).unwrap();
         assert_eq!(STANDARD.decode(text).unwrap(), [255, 127]);
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::Session;
+use crate::Format;
 use crate::client::{BATCH_BYTES, Cluster, Outlet};
 use crate::state::{Claims, Held, Ledger, Rows};
 
@@ -40,7 +41,11 @@ pub(crate) fn lost(held: &Held) -> Error {
         "the topic {} has lost the records of {name}: it was deleted, or another job took it over",
         seat.topic
     );
-    Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "park the table, or")
+    let lead = match seat.layout.format {
+        Format::Plimsoll => "park the table, or",
+        _ => "park the table, or have `allow_truncate` cover it and",
+    };
+    Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, lead)
 }
 
 impl Session {

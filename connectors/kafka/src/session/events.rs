@@ -1,4 +1,4 @@
-//! Applies events, and stops where consumers would be left with stale rows and no word of it.
+//! Applies events.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,13 +7,13 @@ use plimsoll_engine::{
     Change, Commit, Error, ErrorKind, Event, Op, Part, Result, Table, TableName, UniqueIndex,
 };
 
-use super::{Session, Stream, check_compaction, lost};
-use crate::Format;
+use super::{Session, check_compaction, lost};
 use crate::format::Mark;
-use crate::state::{Found, Held, Rows};
+use crate::state::{Found, Held, Log, Rows};
 
 impl Session {
     pub(crate) fn write(&mut self, part: &Part) -> Result<()> {
+        self.complete_ledger();
         self.seat_newcomers(part)?;
         self.begin_part()?;
         let mut lengths = part
@@ -41,8 +41,11 @@ impl Session {
                 }
                 Event::Reshape(reshape) => self.reshape(reshape)?,
                 Event::Truncate(table) => {
-                    self.forget(&self.current(&table.name)?, table, Mark::Truncate)?;
+                    let held = self.current(&table.name)?;
+                    self.forget(&held, table, Mark::Truncate)?;
                     self.set_rows(&table.name, Rows::None);
+                    let log = self.empty_log(&held)?;
+                    self.ledger.set_log(&table.name, log);
                 }
                 // Consumers keep their rows until the new copy begins, so a table can be parked whatever ails its topic.
                 Event::Recopy(table) => {
@@ -92,7 +95,7 @@ impl Session {
     }
 
     /// A table with a stream is taken to have current rows.
-    fn set_rows(&mut self, name: &TableName, rows: Rows) {
+    pub(super) fn set_rows(&mut self, name: &TableName, rows: Rows) {
         self.streams.remove(name);
         self.ledger.set_rows(name, rows);
     }
@@ -130,44 +133,42 @@ impl Session {
         };
         let (partitions, is_keyless, found) = (topic.partitions, table.is_keyless(), claimed.found);
         let rows = if is_copied { Rows::None } else { Rows::Current };
-        let new =
-            Held { name: name.clone(), seat, claim, partitions, is_keyless, rows, is_copying: is_copied };
+        let log = Some(Log::unknown(true));
+        let mut new = Held {
+            name: name.clone(),
+            seat,
+            claim,
+            partitions,
+            is_keyless,
+            rows,
+            is_copying: is_copied,
+            log,
+        };
         let old = self.ledger.table(name).cloned();
         let is_lost = self.lost.remove(name);
         if is_copied {
+            let is_first = found == Found::Nothing && old.is_none();
             if found != Found::Nothing && old.as_ref().is_none_or(|old| old.claim != claim) {
                 self.replace_found(&new, table)?;
             }
             match old {
                 Some(old) if is_lost && old.seat.topic != new.seat.topic => {}
+                Some(old) if is_lost => {
+                    self.replace_own(Held { log: Some(Log::unknown(true)), ..old }, &new, table)?
+                }
                 Some(old) => self.replace_own(old, &new, table)?,
                 None => {}
             }
+            new.log = Some(match is_first {
+                // None of its records is under way, so a job with many tables need not wait for each.
+                true => Log::empty_at(self.first_offsets.get(&new.seat.topic).cloned().unwrap_or_default()),
+                false => self.empty_log(&new)?,
+            });
         }
         self.mark(&new, table, if is_copied { Mark::Schema } else { Mark::Inherit })?;
         self.streams.remove(name);
         self.ledger.set_table(new);
         Ok(())
-    }
-
-    /// Has consumers forget rows that this job did not write, and that may be in any partition.
-    fn replace_found(&mut self, new: &Held, table: &Arc<Table>) -> Result<()> {
-        let mut everywhere = Held { rows: Rows::Stale, is_keyless: false, ..new.clone() };
-        everywhere.seat.layout.partition_by = crate::PartitionBy::Key;
-        let is_spread = Stream::partitions_of(new).len() == new.partitions;
-        self.forget(&everywhere, table, if is_spread { Mark::Recopy } else { Mark::Drop })
-    }
-
-    fn replace_own(&mut self, mut old: Held, new: &Held, table: &Arc<Table>) -> Result<()> {
-        if old.seat.topic == new.seat.topic {
-            old.partitions = old.partitions.min(new.partitions);
-        }
-        // A partition that the new copy does not reach would wait for its end for ever.
-        match old.seat == new.seat && Stream::partitions_of(&old) == Stream::partitions_of(new) {
-            true if old.rows == Rows::None => Ok(()),
-            true => self.forget(&old, table, Mark::Recopy),
-            false => self.forget(&old, table, Mark::Drop),
-        }
     }
 
     /// A job that has started over never hears of a table that was dropped in the batches that were lost.
@@ -197,37 +198,6 @@ impl Session {
         self.streams.remove(name);
         self.ledger.remove_table(name);
         Ok(())
-    }
-
-    /// Tells consumers to forget the table's rows, if they can be trusted to.
-    fn forget(&mut self, held: &Held, table: &Arc<Table>, mark: Mark<'_>) -> Result<()> {
-        let name = &held.name;
-        if held.seat.layout.format != Format::Plimsoll {
-            if held.rows == Rows::None {
-                return Ok(());
-            }
-            if !self.settings.allows_truncate(name) {
-                let what = match mark {
-                    Mark::Truncate => "was truncated",
-                    Mark::Recopy => "is to be copied again",
-                    _ => "was dropped or moved",
-                };
-                let cause = format!(
-                    "{name} {what}, which would leave stale rows with any consumer of {} that skips a truncate record",
-                    held.seat.topic
-                );
-                let lead = format!(
-                    "add \"{name}\" to the sink's `allow_truncate` once its consumers act on one or will be rebuilt"
-                );
-                let error = Error::new(ErrorKind::Sink, cause);
-                return Err(if matches!(mark, Mark::Drop) {
-                    error.with_remedy(lead)
-                } else {
-                    error.with_parking_of(name, lead)
-                });
-            }
-        }
-        self.mark(held, table, mark)
     }
 
     pub(super) fn mark(&mut self, held: &Held, table: &Arc<Table>, mark: Mark<'_>) -> Result<()> {

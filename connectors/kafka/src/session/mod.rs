@@ -2,6 +2,7 @@
 
 mod audit;
 mod events;
+mod forget;
 mod reshape;
 mod seating;
 mod stream;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Result, Run, TableName};
+use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Holdings, Result, Run, TableName};
 
 pub(crate) use self::audit::{damaged_topics, lost};
 pub(crate) use self::seating::{check_foreign_rows, expiry, new_topic};
@@ -20,9 +21,11 @@ use self::stream::Stream;
 pub(crate) use self::stream::check_compaction;
 use self::timeout::Timeout;
 use crate::client::{Cluster, Outlet, Reader, Topic};
+use crate::fold::{Bounds, Fold};
 use crate::format::Scratch;
+use crate::read_back::read_back;
 use crate::settings::Settings;
-use crate::state::{self, Claims, Head, Ledger, Rows};
+use crate::state::{self, Claims, Head, Held, Ledger, Log, Rows};
 
 pub(crate) struct Session {
     settings: Arc<Settings>,
@@ -35,6 +38,8 @@ pub(crate) struct Session {
     ledger: Ledger,
     claims: Claims,
     topics: BTreeMap<String, Topic>,
+    /// Where the topics of the tables that begin in this part ended before it.
+    first_offsets: BTreeMap<String, Vec<i64>>,
     /// The tables whose topic was deleted, or was taken over by another job.
     lost: BTreeSet<TableName>,
     streams: HashMap<TableName, Stream>,
@@ -43,6 +48,7 @@ pub(crate) struct Session {
     marks: u64,
     audited: Instant,
     has_dropped_orphans: bool,
+    is_ledger_complete: bool,
     /// The size up to which records are sent together. The next session is given it too.
     batch_bytes: Arc<AtomicUsize>,
 }
@@ -94,12 +100,14 @@ impl Session {
             ledger,
             claims: Claims::default(),
             topics: BTreeMap::new(),
+            first_offsets: BTreeMap::new(),
             lost: BTreeSet::new(),
             streams: HashMap::new(),
             scratch: Scratch::default(),
             marks: 0,
             audited: Instant::now(),
             has_dropped_orphans: false,
+            is_ledger_complete: false,
             batch_bytes,
         };
         session.begin_run().map_err(|error| session.fail(error))?;
@@ -116,6 +124,7 @@ impl Session {
             // Consumers may have read the batches that were lost.
             for name in Vec::from_iter(self.ledger.tables().map(|held| held.name.clone())) {
                 self.ledger.set_rows(&name, Rows::Stale);
+                self.ledger.set_log(&name, Log::unknown(true));
             }
         }
         self.seal(batch)
@@ -125,8 +134,36 @@ impl Session {
         self.ledger.head.batch
     }
 
+    pub(crate) fn read_back(&self, holdings: Holdings, is_abandoned: &dyn Fn() -> bool) -> Result<Holdings> {
+        let topic_of =
+            |held: &Held| self.topics.get(&held.seat.topic).filter(|_| !self.lost.contains(&held.name));
+        read_back(&self.cluster, &self.ledger, topic_of, holdings, is_abandoned)
+    }
+
+    /// The rows that consumers will hold of a table once the open transaction commits, or why they are not known. Committed
+    /// records count up to `ends`, or else up to the job's last.
+    fn fold(&mut self, held: &Held, ends: Option<Vec<i64>>) -> Result<Result<Fold, String>> {
+        let name = &held.seat.topic;
+        let committed = ends.or_else(|| self.ledger.ends().get(name).cloned()).unwrap_or_default();
+        let bounds = Bounds { committed, open: self.outlet.uncommitted(name)? };
+        let fold = Fold::play(&self.cluster, &self.topics[name], &[held], &bounds, &|| false)?;
+        Ok(fold.fault(0).map_or(Ok(fold), Err))
+    }
+
+    /// Gives a log to each table that was stored with none. Only the job knows which were taken over with no copy.
+    fn complete_ledger(&mut self) {
+        if std::mem::replace(&mut self.is_ledger_complete, true) {
+            return;
+        }
+        for held in Vec::from_iter(self.ledger.tables().filter(|held| held.log.is_none()).cloned()) {
+            let is_partial = self.run.has_inherited(&held.name) || held.rows == Rows::Stale;
+            self.ledger.set_log(&held.name, Log::unknown(is_partial));
+        }
+    }
+
     pub(crate) fn commit(&mut self, commit: &Commit) -> Result<()> {
         commit.check_follows(self.held())?;
+        self.complete_ledger();
         self.drop_orphans(commit)?;
         self.check_none_lost()?;
         self.seal(Some(commit.id()))?;

@@ -80,9 +80,13 @@ impl Session {
         let topics = BTreeSet::from_iter(newcomers.iter().map(|newcomer| &*newcomer.seat.topic));
         let voided = self.make_topics(&topics)?;
         let mut filled = BTreeSet::new();
+        self.first_offsets.clear();
         for topic in topics {
-            if self.cluster.has_records(topic, &self.topics[topic])? {
+            let ends = self.cluster.ends_of(topic, self.topics[topic].partitions)?;
+            // Consumers may still hold rows whose records have expired.
+            if ends.iter().any(|end| *end > 0) {
                 filled.insert(topic);
+                self.first_offsets.insert(topic.to_owned(), ends);
             }
         }
         // A job claims before it writes, so records that were there before this read have a claim in it or are no job's.

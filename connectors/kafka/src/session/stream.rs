@@ -8,18 +8,19 @@ use plimsoll_engine::{Change, Error, ErrorKind, Op, Result, Row, Run, Table};
 use plimsoll_kit::rejected;
 
 use super::Session;
+use crate::Format;
 use crate::client::{Message, Outlet};
-use crate::format::{self, Encoder, Mark, Scratch};
+use crate::fold::Kept;
+use crate::format::{self, Encoder, Mark, Object, Restated, Scratch};
 use crate::partition::partition;
 use crate::state::{Held, Seat};
-use crate::{Format, PartitionBy};
 
 /// Covers the headers of a record and of its batch.
 const FRAME_BYTES: usize = 256;
 
 pub(super) struct Stream {
     table: Arc<Table>,
-    encoder: Encoder,
+    pub(super) encoder: Encoder,
     topic: usize,
     topic_name: String,
     /// Those that its records may go to.
@@ -59,7 +60,7 @@ impl Session {
             encoder: Encoder::new(&self.settings.options, &held.seat, table)?,
             topic: self.outlet.topic(&topic_name),
             topic_name,
-            partitions: Stream::partitions_of(held),
+            partitions: held.used_partitions(),
             record_max_bytes,
             has_keys: format::has_keys(&held.seat, table),
             marks_have_keys: format == Format::Plimsoll || topic.is_compacted,
@@ -71,14 +72,6 @@ impl Session {
 }
 
 impl Stream {
-    pub(super) fn partitions_of(held: &Held) -> Range<usize> {
-        if held.seat.layout.partition_by == PartitionBy::Key && !held.is_keyless {
-            return 0..held.partitions;
-        }
-        let only = partition(held.seat.place.to_string().as_bytes(), held.partitions);
-        only..only + 1
-    }
-
     pub(super) fn is_for(&self, table: &Arc<Table>) -> bool {
         Arc::ptr_eq(&self.table, table)
     }
@@ -97,13 +90,7 @@ impl Stream {
         let refuse = |reason| rejected("Kafka", &self.table, row, reason);
         self.encoder.change(change, other_half, run, scratch).map_err(refuse)?;
         let Scratch { key, value, other_key, .. } = &*scratch;
-        let size_bytes = key.len() + value.len() + other_key.len();
-        if size_bytes > self.record_max_bytes {
-            let (topic, most) = (&self.topic_name, self.record_max_bytes);
-            return Err(refuse(format!(
-                "its record has {size_bytes} bytes, and the max.message.bytes of {topic} leaves room for {most}"
-            )));
-        }
+        self.check_size(key.len() + value.len() + other_key.len()).map_err(refuse)?;
         let is_delete = change.op == Op::Delete;
         let header = other_half
             .map(|_| (if is_delete { "__debezium.newkey" } else { "__debezium.oldkey" }, &**other_key));
@@ -114,6 +101,102 @@ impl Stream {
             outlet.send(self.topic, partition, &Message { value: None, ..message })?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn check_size(&self, size_bytes: usize) -> Result<(), String> {
+        let (topic, most) = (&self.topic_name, self.record_max_bytes);
+        match size_bytes <= most {
+            true => Ok(()),
+            false => Err(format!(
+                "its record has {size_bytes} bytes, and the max.message.bytes of {topic} leaves room for {most}"
+            )),
+        }
+    }
+
+    /// Deletes a row that consumers hold, in whatever shape it has.
+    pub(super) fn delete(
+        &mut self,
+        kept: &Kept<'_>,
+        run: &Run,
+        scratch: &mut Scratch,
+        outlet: &mut Outlet,
+    ) -> Result<()> {
+        self.restate(Restated::Delete { row: kept.row, types: kept.types }, kept, run, scratch, outlet)?;
+        match kept.key.filter(|_| self.has_tombstones) {
+            Some(key) => outlet.send(
+                self.topic,
+                kept.partition,
+                &Message { key: Some(key), value: None, header: None },
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Updates a row that consumers hold, unless it has those values already.
+    pub(super) fn update(
+        &mut self,
+        kept: &Kept<'_>,
+        after: Row<'_>,
+        run: &Run,
+        scratch: &mut Scratch,
+        outlet: &mut Outlet,
+    ) -> Result<()> {
+        let mut text = Vec::new();
+        self.encoder.row(after, &mut text).map_err(|why| rejected("Kafka", &self.table, after, why))?;
+        let fields =
+            str::from_utf8(&text).ok().and_then(Object::parse).expect("a row is written as an object");
+        let changed = kept.fields().apart_from(&fields);
+        match changed.0.is_empty() {
+            true => Ok(()),
+            false => self.restate(
+                Restated::Update { before: kept.row, changed: &changed, after },
+                kept,
+                run,
+                scratch,
+                outlet,
+            ),
+        }
+    }
+
+    /// Inserts a row under a new key.
+    pub(super) fn insert(
+        &mut self,
+        row: Row<'_>,
+        run: &Run,
+        scratch: &mut Scratch,
+        outlet: &mut Outlet,
+    ) -> Result<()> {
+        let refuse = |why| rejected("Kafka", &self.table, row, why);
+        self.encoder.restate(Restated::Insert(row), run, scratch).map_err(refuse)?;
+        let Scratch { key, value, .. } = &*scratch;
+        self.check_size(key.len() + value.len()).map_err(refuse)?;
+        let message = Message { key: self.has_keys.then_some(key), value: Some(value), header: None };
+        outlet.send(self.topic, self.partitions.start + partition(key, self.partitions.len()), &message)
+    }
+
+    /// Sends a record with the key and the partition of the row's last, once for each such row.
+    fn restate(
+        &mut self,
+        restated: Restated<'_>,
+        kept: &Kept<'_>,
+        run: &Run,
+        scratch: &mut Scratch,
+        outlet: &mut Outlet,
+    ) -> Result<()> {
+        let name = &self.table.name;
+        let written = self.encoder.restate(restated, run, scratch);
+        written
+            .and_then(|()| self.check_size(kept.key.map_or(0, <[u8]>::len) + scratch.value.len()))
+            .map_err(|why| {
+                Error::new(
+                    ErrorKind::Sink,
+                    format!("Kafka rejects the change to a row of {name} that consumers hold: {why}"),
+                )
+                .with_parking_of(name, "raise the topic's max.message.bytes")
+            })?;
+        let message = Message { key: kept.key, value: Some(&scratch.value), header: None };
+        (0..kept.count).try_for_each(|_| outlet.send(self.topic, kept.partition, &message))
     }
 
     /// Each partition gets the mark, since there is no order between them. `id` keeps it from being compacted away.

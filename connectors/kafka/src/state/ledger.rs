@@ -1,13 +1,16 @@
 //! One job's records: its last batch, its tables, and how far it has filled each topic.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use plimsoll_engine::{BatchId, Result, TableName};
 use serde::{Deserialize, Serialize};
 
 use super::{PARTITIONS, Seat, decode, encode};
+use crate::PartitionBy;
 use crate::client::{Cluster, Message, Outlet, Reader};
+use crate::partition::partition;
 use crate::settings::Settings;
 
 const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
@@ -52,6 +55,40 @@ pub(crate) struct Held {
     pub(crate) rows: Rows,
     /// Whether its copy has yet to end.
     pub(crate) is_copying: bool,
+    /// A record that was stored without it gets it with the job's next batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) log: Option<Log>,
+}
+
+/// How far a table's records account for the rows that consumers hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Log {
+    /// For each partition, an offset below which no record matters any more. One that is not listed is 0.
+    pub(crate) starts: Vec<i64>,
+    /// Whether consumers may hold rows that no record shows: from before the job, or from records that were lost.
+    pub(crate) is_partial: bool,
+    pub(crate) shapes: Shapes,
+}
+
+/// Whether the records have kept up with the table's changes of shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Shapes {
+    Current,
+    /// Consumers were left to follow one by themselves.
+    Behind,
+    Unknown,
+}
+
+impl Log {
+    /// For a table of which consumers hold no rows as of `starts`.
+    pub(crate) fn empty_at(starts: Vec<i64>) -> Self {
+        Self { starts, is_partial: false, shapes: Shapes::Current }
+    }
+
+    pub(crate) fn unknown(is_partial: bool) -> Self {
+        Self { starts: Vec::new(), is_partial, shapes: Shapes::Unknown }
+    }
 }
 
 impl Held {
@@ -59,6 +96,19 @@ impl Held {
     /// may park it or copy it again with no word to the sink, and must be able to commit that.
     pub(crate) fn needs_topic(&self) -> bool {
         self.rows == Rows::Current || self.rows == Rows::None && !self.is_copying
+    }
+
+    pub(crate) fn start(&self, partition: usize) -> i64 {
+        self.log.as_ref().and_then(|log| log.starts.get(partition)).copied().unwrap_or(0)
+    }
+
+    /// The partitions that its records may go to.
+    pub(crate) fn used_partitions(&self) -> Range<usize> {
+        if self.seat.layout.partition_by == PartitionBy::Key && !self.is_keyless {
+            return 0..self.partitions;
+        }
+        let only = partition(self.seat.place.to_string().as_bytes(), self.partitions);
+        only..only + 1
     }
 
     /// Fails unless another of the job's tables can have `seat` beside this one.
@@ -107,14 +157,15 @@ impl Ledger {
     }
 
     /// Reads for someone who fences nobody. The job may have crashed in a transaction, which only its next run ends.
-    pub(crate) fn survey(&mut self, cluster: &Cluster, reader: &Reader) -> Result<()> {
+    /// Returns whether it has seen every batch.
+    pub(crate) fn survey(&mut self, cluster: &Cluster, reader: &Reader) -> Result<bool> {
         match reader.true_end_within(cluster, self.partition(), SURVEY_PATIENCE)? {
-            Some(end) => self.read(reader, end),
+            Some(end) => self.read(reader, end).map(|()| true),
             None => {
                 tracing::warn!(
                     "a transaction is open in the state topic, and may hide the job's last batches"
                 );
-                self.glance(reader)
+                self.glance(reader).map(|()| false)
             }
         }
     }
@@ -174,6 +225,12 @@ impl Ledger {
     pub(crate) fn set_copying(&mut self, name: &TableName, is_copying: bool) {
         if let Some(held) = self.tables.get(name) {
             self.set_table(Held { is_copying, ..held.clone() });
+        }
+    }
+
+    pub(crate) fn set_log(&mut self, name: &TableName, log: Log) {
+        if let Some(held) = self.tables.get(name) {
+            self.set_table(Held { log: Some(log), ..held.clone() });
         }
     }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::claims::{Claim, Claims, Found};
-pub(crate) use self::ledger::{Head, Held, Ledger, Rows};
+pub(crate) use self::ledger::{Head, Held, Ledger, Log, Rows, Shapes};
 use crate::client::{NewTopic, Topic};
 use crate::{Decimals, Format, PartitionBy};
 
@@ -168,6 +168,9 @@ mod tests {
         round_trip::<Claim>(&format!(r#""job":255,"epoch":2,{SEAT},"found":"job","ousted":[9]"#));
         round_trip::<Held>(&format!(
             r#""name":{{"database":"shop","table":"orders"}},{SEAT},"claim":4,"partitions":3,"is_keyless":false,"rows":"stale","is_copying":true"#
+        ));
+        round_trip::<Held>(&format!(
+            r#""name":{{"database":"shop","table":"orders"}},{SEAT},"claim":4,"partitions":2,"is_keyless":true,"rows":"current","is_copying":false,"log":{{"starts":[7,0],"is_partial":false,"shapes":"behind"}}"#
         ));
     }
 

@@ -14,9 +14,9 @@ fn table(name: &str) -> String {
 
 #[test]
 fn shards_from_two_jobs_share_a_topic_and_are_reset_one_by_one() {
-    for (database, format) in [("merged", "plimsoll"), ("joined", "debezium")] {
+    for (database, format) in [("merged", "plimsoll"), ("joined", "debezium"), ("pooled", "canal")] {
         let keys = format!(
-            "format = \"{format}\"\npartitions = 3\nallow_truncate = [\"*.*\"]\n[[sink.route]]\nfrom = \"{database}.orders_*\"\nto = \"{database}\""
+            "format = \"{format}\"\npartitions = 3\n[[sink.route]]\nfrom = \"{database}.orders_*\"\nto = \"{database}\""
         );
         let (server, consumer, eu) = scene(database, &(table("orders_1") + &table("orders_2")), &keys);
         let us = job(server, &Broker::shared().url(), database, &keys);
@@ -35,11 +35,17 @@ fn shards_from_two_jobs_share_a_topic_and_are_reset_one_by_one() {
         let records = consumer.read(database);
         let key = format!(r#"{{"id":2,"_origin":"eu/{database}.orders_1"}}"#);
         assert!(records.iter().any(|record| record.key.as_ref() == Some(&key)));
+        [&eu, &us].iter().for_each(|job| drop(job.run("verify", &[]).ok()));
         for (source, table) in
             [("eu", "orders_1"), ("eu", "orders_2"), ("us", "orders_1"), ("us", "orders_2")]
         {
             let origin = format!("{source}/{database}.{table}");
-            assert_same_rows(&origin, &Fold::of(&records).rows(&origin), &server.rows(database, table));
+            let mut rows = server.rows(database, table);
+            let values = rows.iter_mut().flat_map(|row| row.values_mut());
+            values
+                .filter(|value| format == "canal" && value.is_number())
+                .for_each(|value| *value = value.to_string().into());
+            assert_same_rows(&origin, &Fold::of(&records).rows(&origin), &rows);
         }
     }
 }
@@ -62,6 +68,7 @@ fn in_one_topic_for_all_each_table_keeps_its_keys_and_its_partition() {
     job.run("resync", &[]).ok();
     job.sync().ok();
     Fold::of(&consumer.read("everything")).assert_equals(server, "together");
+    job.run("verify", &[]).ok();
 }
 
 #[test]
@@ -71,6 +78,7 @@ fn names_stay_text_and_never_share_a_topic_unnoticed() {
     let (server, consumer, job) = scene("names", sql, "partitions = 2");
     job.sync().ok();
     Fold::of(&consumer.read("plimsoll.names.")).assert_equals(server, "names");
+    job.run("verify", &[]).ok();
     server.run("CREATE TABLE names.`b-21` (id INT PRIMARY KEY)");
     assert!(job.run("check", &[]).stdout.contains("would share the topic"));
     job.sync().fails(1, &["names.b-21 would share the topic plimsoll.names.b-21 with names.b!"]);
@@ -88,5 +96,5 @@ fn a_job_with_no_copy_sends_only_changes() {
         ["u"]
     );
     server.run("TRUNCATE later.t");
-    job.sync().fails(1, &["allow_truncate"]);
+    job.sync().fails(1, &["does not show", "allow_truncate"]);
 }

@@ -39,7 +39,7 @@ fn a_deleted_topic_fails_a_run_that_has_nothing_to_commit() {
     job.sync().ok();
 }
 
-fn write_again(consumer: &Consumer, old: &Record, value: Option<&Value>) {
+pub fn write_again(consumer: &Consumer, old: &Record, value: Option<&Value>) {
     let (producer, payload): (BaseProducer, _) =
         (consumer.config.create().unwrap(), value.map(Value::to_string));
     let record = BaseRecord::to(&old.topic).partition(old.partition).key(old.key.as_ref().unwrap());

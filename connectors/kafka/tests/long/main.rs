@@ -1,4 +1,4 @@
-//! The Kafka sink's slow tests. Those in `peers` need Maven.
+//! The Kafka sink's slow tests. Those in `peers` need Maven, and those in `migrations` also Python and pip.
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may fail as the test does")]
 
@@ -6,6 +6,7 @@ mod copies;
 mod fencing;
 mod layout;
 mod losses;
+mod migrations;
 mod peers;
 mod resets;
 mod security;
@@ -37,6 +38,21 @@ fn twenty_kills_and_a_restart_of_the_broker_repeat_and_lose_nothing() {
         broker.launch();
     });
     Fold::of(&Consumer::new(&broker).read("plimsoll.ordeal.")).assert_equals(server, "ordeal");
+}
+
+#[test]
+fn twenty_kills_leave_debeziums_format_exact_through_changes_of_shape() {
+    let (server, broker) = (Server::shared(), Broker::shared());
+    let ordeal = Ordeal::new(server, "restated");
+    let job = job(
+        server,
+        &broker.url(),
+        "restated",
+        "partitions = 3\nformat = \"debezium\"\ndecimals = \"string\"",
+    );
+    ordeal.run(&job, || {});
+    Fold::of(&Consumer::new(broker).read("plimsoll.restated.")).assert_equals(server, "restated");
+    job.run("verify", &[]).ok();
 }
 
 #[test]

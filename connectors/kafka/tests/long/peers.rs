@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use plimsoll_tests::{Broker, PASSWORD, Running, Server};
 use serde_json::Value;
 
-use crate::support::{Consumer, Record, job, scene};
+use crate::support::{Audience, CANAL, Consumer, DEBEZIUM, OWN, Record, WRAPPED, job, scene};
 
 static PEERS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../benches/peers");
@@ -19,7 +19,7 @@ static PEERS: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-fn java(peer: &str, flags: &[&str]) -> Command {
+pub fn java(peer: &str, flags: &[&str]) -> Command {
     let mut command = Command::new("java");
     command.args([
         "-XX:TieredStopAtLevel=1",
@@ -96,6 +96,25 @@ const OWN_FIELDS: [&str; 9] =
     ["version", "ts_ms", "ts_us", "ts_ns", "server_id", "file", "pos", "row", "thread"];
 
 #[test]
+fn every_type_reads_back_from_every_format() {
+    let columns =
+        String::from_iter(TYPES.iter().enumerate().map(|(place, (kind, ..))| format!(", c{place} {kind}")));
+    let [low, high] =
+        [0, 1].map(|side| Vec::from_iter(TYPES.iter().map(|kind| [kind.1, kind.2][side])).join(","));
+    let sql = format!(
+        "SET sql_mode = '', time_zone = '+00:00'; CREATE TABLE t (id INT PRIMARY KEY{columns}); \
+         INSERT INTO t VALUES (1, {low}), (2, {high}); INSERT INTO t (id) VALUES (3); \
+         CREATE TABLE bag (a DATE NOT NULL, b DATETIME(2) NOT NULL, c TIMESTAMP(3) NOT NULL DEFAULT 0, d DATE, e YEAR, f ENUM('a')); \
+         INSERT INTO bag VALUES (0, 0, 0, '2024-00-01', 0, 'none'), ('1970-01-01', '1970-01-01', 0, NULL, 0, 'none')"
+    );
+    let audience = Audience::new("typed", &sql, &[OWN, DEBEZIUM, WRAPPED, CANAL]);
+    audience.each("verify", &[], 0);
+    let sent = audience.run("ALTER TABLE t ADD tier INT DEFAULT 5; ALTER TABLE bag ADD tier INT DEFAULT 5; DELETE FROM bag LIMIT 1");
+    assert_eq!(sent[1..], ["1 d, 5 u", "1 d, 5 u", "1 DELETE, 5 UPDATE"]);
+    audience.assert_exact();
+}
+
+#[test]
 fn records_with_schemas_equal_debeziums() {
     compare("wrapped", true, "precise");
 }
@@ -167,6 +186,14 @@ fn compare(database: &str, has_schemas: bool, decimals: &str) {
         differ("", &as_debezium_copies(own.value.clone()), &other.value, &mut differences);
     }
     assert!(differences.is_empty(), "{}", Vec::from_iter(differences.into_values()).join("\n"));
+
+    // A job that moves over deletes what Debezium has sent, and sends its own copy.
+    let heir =
+        crate::support::job(server, &other.url(), database, &format!("{keys}\nexisting = \"replace\""));
+    heir.sync().ok();
+    let folds = [&other, broker].map(|broker| crate::support::Fold::of(&Consumer::new(broker).read(&topic)));
+    assert_eq!(folds[0].tables(), folds[1].tables());
+    heir.run("verify", &[]).ok();
 }
 
 /// Debezium gives a TIMESTAMP its column's digits when it streams a row, but drops the last zeros when it copies one.

@@ -67,7 +67,8 @@ fn a_row_that_is_too_large_is_named_and_its_table_can_be_parked() {
         "{}; CREATE TABLE big (id INT PRIMARY KEY, body LONGTEXT); INSERT INTO big VALUES (1, 'small')",
         table()
     );
-    let keys = "format = \"debezium\"\ncompression = \"none\"\nallow_truncate = [\"large.*\"]\ntopic_config = { \"max.message.bytes\" = \"8000\" }";
+    let keys =
+        "format = \"debezium\"\ncompression = \"none\"\ntopic_config = { \"max.message.bytes\" = \"8000\" }";
     let (server, consumer, job) = scene("large", &sql, keys);
     job.sync().ok();
     server.run("INSERT INTO large.big VALUES (7, REPEAT('x', 9000)); UPDATE large.t SET n = 1");
@@ -114,10 +115,9 @@ fn another_programs_records_are_left_alone_unless_the_config_says_otherwise() {
     assert!(merging.run("check", &[]).stdout.contains("they have no origin"));
     merging.sync().fails(1, &["they have no origin"]);
     job.edit("format", "existing = \"replace\"\nformat");
-    job.sync().fails(1, &["allow_truncate"]);
-    job.edit("format", "allow_truncate = [\"*.*\"]\nformat");
     job.sync().ok();
     Fold::of(&consumer.read(topic)).assert_equals(server, "taken");
+    job.run("verify", &[]).ok();
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_state_topic_that_would_expire_is_refused_and_one_that_is_lost_needs_a_resyn
     assert!(job.run("check", &[]).ok().contains("Kafka with 1 broker"));
     assert_eq!(consumer.partitions("kept"), [], "`check` makes nothing");
     job.sync().ok();
-    job.run("verify", &[]).fails(2, &["kafka sink cannot be read back"]);
+    job.run("verify", &[]).ok();
 
     consumer.delete("kept");
     server.run("DELETE FROM kept.t WHERE id < 9");

@@ -5,7 +5,7 @@ mod support;
 
 use plimsoll_tests::{Broker, Removals, Server, wait_for};
 use serde_json::json;
-use support::{Consumer, Fold, contract, job, scene, slow_scene};
+use support::{Audience, CANAL, Consumer, DEBEZIUM, Fold, OWN, contract, job, scene, slow_scene};
 
 #[test]
 fn the_contract_holds() {
@@ -13,19 +13,17 @@ fn the_contract_holds() {
 }
 
 #[test]
-fn debeziums_format_moves_keys_and_stops_at_a_truncate_until_it_is_allowed() {
+fn debeziums_format_moves_keys_and_has_a_truncate_record_on_request() {
     let (server, consumer, job) = scene(
         "shop",
         "CREATE TABLE t (id INT PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, NULL)",
-        "format = \"debezium\"\npartitions = 3",
+        "format = \"debezium\"\npartitions = 3\nallow_truncate = [\"shop.t\"]",
     );
     job.sync().ok();
     server.run(
         "USE shop; BEGIN; UPDATE t SET id = 4 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (5, 'b'); COMMIT; \
          TRUNCATE t; INSERT INTO t VALUES (1, 'new')",
     );
-    job.sync().fails(1, &["shop.t was truncated", "allow_truncate"]);
-    job.edit("partitions", "allow_truncate = [\"shop.t\"]\npartitions");
     job.sync().ok();
 
     let records = consumer.read("plimsoll.shop.t");
@@ -55,6 +53,30 @@ fn debeziums_format_moves_keys_and_stops_at_a_truncate_until_it_is_allowed() {
         r#"{"id":5} c"#,
     ];
     assert_eq!(outline, wanted);
+}
+
+#[test]
+fn every_format_stays_exact_through_migrations_and_is_repaired() {
+    let audience = Audience::new(
+        "moving",
+        "SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, n INT, old INT, day DATE, amount DECIMAL(5,1)); \
+         INSERT INTO t VALUES (1, 1, 1, '0000-00-00', 1.5), (2, NULL, NULL, '2024-02-29', NULL), (3, 3, 3, NULL, -3); \
+         CREATE TABLE bag (n INT); INSERT INTO bag VALUES (1), (1), (2)",
+        &[OWN, DEBEZIUM, CANAL],
+    );
+    // The truncate takes back rows that are not committed yet too.
+    let sent = audience.run(
+        "ALTER TABLE t DROP old, CHANGE n count INT; ALTER TABLE bag ADD tier INT NOT NULL DEFAULT 5; \
+         INSERT INTO bag (n) VALUES (3); TRUNCATE bag; INSERT INTO bag (n) VALUES (4), (4)",
+    );
+    assert_eq!(sent[1..], ["3 c, 4 d, 5 u", "4 DELETE, 3 INSERT, 5 UPDATE"]);
+    let sent = audience.run("ALTER TABLE t MODIFY amount DECIMAL(6,2)");
+    assert_eq!(sent, ["2 schema, 2 update", "2 u", "2 UPDATE"]);
+
+    audience.run("SET sql_log_bin = 0; UPDATE t SET count = 9 WHERE id = 2; DELETE FROM bag LIMIT 1");
+    let sent = audience.sent_by(|| audience.each("verify", &["--repair"], 0));
+    assert_eq!(sent, ["1 delete, 1 update", "1 d, 1 u", "1 DELETE, 1 UPDATE"]);
+    audience.assert_exact();
 }
 
 #[test]

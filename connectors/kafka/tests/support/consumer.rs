@@ -125,6 +125,11 @@ impl Consumer {
         self.uncommitted.fetch_watermarks(topic, 0, PATIENCE).unwrap().0
     }
 
+    /// The offset below which a topic's first partition has no open transaction, or 0 if there is no such topic.
+    pub fn end(&self, topic: &str) -> i64 {
+        ends(&self.committed, &self.partitions(topic)).and_then(|ends| ends.into_values().next()).unwrap_or(0)
+    }
+
     /// How many offsets of a topic lie behind an open transaction.
     pub fn undecided(&self, topic: &str) -> i64 {
         let partitions = self.partitions(topic);
@@ -163,6 +168,14 @@ impl Consumer {
         .remove(0)
         .unwrap();
         self.wait_for_partitions(name, partitions);
+    }
+
+    /// Removes every record of a topic's first partition, as its retention would.
+    pub fn expire(&self, name: &str) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(name, 0, Offset::End).unwrap();
+        block_on(self.admin().delete_records(&list, &AdminOptions::new())).unwrap();
+        wait_for("the records to go", || (self.start(name) > 0).then_some(()));
     }
 
     pub fn delete(&self, name: &str) {

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, clippy::unwrap_used, reason = "each target uses a part of it, and only in tests")]
 
+mod audience;
 mod consumer;
 mod fold;
 mod subject;
@@ -10,6 +11,8 @@ use plimsoll_kafka::Kafka;
 use plimsoll_kit::{Destination, Target};
 use plimsoll_tests::{Broker, Job, Server};
 
+#[allow(unused_imports, reason = "each target uses some of the formats")]
+pub use self::audience::{Audience, CANAL, DEBEZIUM, OWN, WRAPPED};
 pub use self::consumer::{Consumer, Record};
 pub use self::fold::Fold;
 pub use self::subject::contract;
