@@ -33,7 +33,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let mut runner =
         TestRunner::new_with_rng(Config::default(), TestRng::from_seed(RngAlgorithm::ChaCha, &bytes));
     let is_linked = seed % 5 >= 3;
-let mix = (
+    let mix = (
         select(&[2u8, 6, KEYS_MAX][..]),
         select(&[0u16, 3, 25][..]),
         select(if is_linked { &[4u16, 16, 40][..] } else { &[1, 4, 16][..] }),
@@ -41,7 +41,7 @@ let mix = (
     );
     let (hot_keys, hidden, pace, fate) = mix.new_tree(&mut runner).expect("nothing is filtered").current();
     let fault = some(faults(), 1, &mut runner);
-    
+
     let statement = some(statements(hot_keys), if is_linked { 6 } else { 2 }, &mut runner);
 
     let is_restless = seed % 2 == 1;
@@ -86,11 +86,15 @@ let mix = (
                 steps.insert(steps.len() / 2, Step::Exclude(0));
             }
             // Nor would a table often be refused before the sink has had it.
-        if let Some(table) = setup.tables.iter().position(|table| table.absent).filter(|_| fate % 4 == 1) {
-            let changes = [Definition::Create(Birth::Plain, 6), Definition::Spoil(Refuser::Catalog)];
-            steps.splice(steps.len() / 3..steps.len() / 3, changes.map(|change| Step::Ddl { table: table as u8, change, hidden: 0 }));
-        }
-        Plan { schedule: seed, setup, steps }
+            if let Some(table) = setup.tables.iter().position(|table| table.absent).filter(|_| fate % 4 == 1)
+            {
+                let changes = [Definition::Create(Birth::Plain, 6), Definition::Spoil(Refuser::Catalog)];
+                steps.splice(
+                    steps.len() / 3..steps.len() / 3,
+                    changes.map(|change| Step::Ddl { table: table as u8, change, hidden: 0 }),
+                );
+            }
+            Plan { schedule: seed, setup, steps }
         },
     );
     plan.new_tree(&mut runner).expect("nothing is filtered")
@@ -118,23 +122,30 @@ fn links(is_linked: bool) -> impl Strategy<Value = Vec<LinkSetup>> {
     );
     let on_update = select(&[Action::Cascade, Action::Cascade, Action::SetNull, Action::None][..]);
     // Left to chance, most tables would be in a cycle.
- let ends = prop_oneof![3 => (0..2u8).prop_map(|parent| (parent + 1, parent)), 2 => (0..3u8, 0..3u8)];
- let link = (ends, on_delete, on_update, proptest::bool::weighted(0.5), proptest::bool::weighted(0.03));
-    let link = link.prop_map(|((child, parent), on_delete, on_update, is_in_key, has_dependents)| LinkSetup {
-        child,
-        parent,
-        on_delete,
-        on_update,
-        is_in_key,
-        has_dependents,
+    let ends = prop_oneof![3 => (0..2u8).prop_map(|parent| (parent + 1, parent)), 2 => (0..3u8, 0..3u8)];
+    let link = (ends, on_delete, on_update, proptest::bool::weighted(0.5), proptest::bool::weighted(0.03));
+    let link = link.prop_map(|((child, parent), on_delete, on_update, is_in_key, has_dependents)| {
+        LinkSetup { child, parent, on_delete, on_update, is_in_key, has_dependents }
     });
     vec(link, if is_linked { 1..=4 } else { 0..=0 })
 }
 
 fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
     let restless = move |chance| proptest::bool::weighted(if is_restless { chance } else { 0.0 });
-    let keyless = proptest::bool::weighted(if is_linked { 0.15 } else if is_restless { 0.25 } else { 0.0 });
-    let table = (any::<bool>(), select(&[1, 3, 8, 20, KEYS_MAX][..]), if is_linked { 3..=4 } else { 0..=4u8 }, keyless, restless(if is_linked { 0.05 } else { 0.15 }));
+    let keyless = proptest::bool::weighted(if is_linked {
+        0.15
+    } else if is_restless {
+        0.25
+    } else {
+        0.0
+    });
+    let table = (
+        any::<bool>(),
+        select(&[1, 3, 8, 20, KEYS_MAX][..]),
+        if is_linked { 3..=4 } else { 0..=4u8 },
+        keyless,
+        restless(if is_linked { 0.05 } else { 0.15 }),
+    );
     let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup {
         text_key,
         keys,
@@ -160,7 +171,7 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
         prop_oneof![3 => (rarely(), rarely(), rarely()), 1 => Just((true, true, true))],
     );
     let excludes = if is_linked { proptest::bool::weighted(0.3) } else { restless(0.2) };
-let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (excludes, 0..8u8));
+    let start = (restless(0.2), restless(0.2), (restless(0.3), 0..12u8), (excludes, 0..8u8));
     // A copy at full speed is over before most DDL comes.
     let slow = if is_restless || is_linked { 6 } else { 1 };
     let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];

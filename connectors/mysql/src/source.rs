@@ -83,7 +83,6 @@ impl MySqlSource {
         self.binlog().lineage(from, to, take).await
     }
 
-<<<<<<< HEAD
     /// [`Source::bridge`] for tables in which some columns, given by name, hold something other than the server's values.
     #[doc(hidden)]
     pub fn bridge_masking(
@@ -95,7 +94,8 @@ impl MySqlSource {
         let mut defaults = self.server().defaults.of(&new.name);
         defaults.retain(|column, _| !is_masked(column));
         crate::bridge::bridge(old, new, &defaults)
-=======
+    }
+
     /// As [`prepare`](Source::prepare). The columns at the `excluded` places are not read, and their cells are NULL.
     #[doc(hidden)]
     pub async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
@@ -104,7 +104,6 @@ impl MySqlSource {
         self.registry.prepare(&mut link, table, excluded).await?;
         server.pool.put(link);
         Ok(())
->>>>>>> a7061b7 (wip)
     }
 
     fn binlog(&self) -> Binlog {

@@ -97,7 +97,10 @@ impl History {
     pub(super) fn reshape(&self, old: &Screen, reshape: &Reshape) -> Effect {
         let marks = self.tracker.marks(&old.whole.name);
         let Ok(new) = Screen::new(Arc::clone(reshape.after()), &marks, &self.rules) else {
-            return Effect::Replace(format!("ALTER TABLE changes which columns are hidden, in: {}", reshape.statement()));
+            return Effect::Replace(format!(
+                "ALTER TABLE changes which columns are hidden, in: {}",
+                reshape.statement()
+            ));
         };
         self.announce(&new, Some(old));
         old.reshape(reshape, &new, &self.rules)

@@ -21,7 +21,6 @@ const MARKS: &str = "marks";
 const KEY_PRINT: &str = "mask";
 const HASH_TYPE: &str = "char(64)";
 
-
 pub(super) struct Screen {
     pub(super) whole: Arc<Table>,
     pub(super) shown: Arc<Table>,
@@ -120,14 +119,13 @@ impl Screen {
         })
     }
 
-<<<<<<< HEAD
     pub(super) fn masks(&self, column: &str) -> bool {
         self.whole.column(column).is_some_and(|place| self.treatments[place] == Treatment::Mask)
-=======
+    }
+
     /// The places of the columns whose values nobody gets.
     pub(super) fn excluded(&self) -> Vec<usize> {
         (0..self.treatments.len()).filter(|&column| self.treatments[column] == Treatment::Exclude).collect()
->>>>>>> a7061b7 (wip)
     }
 
     /// The hidden columns that no pattern matches, each with the reason why it is hidden.
@@ -253,12 +251,10 @@ impl Screen {
         let made_signed =
             reshape.made_signed().iter().filter(|&&column| new.treatments[column] == Treatment::Keep);
         let made_signed = made_signed.filter_map(|&column| new.place(column)).collect();
-        Effect::Reshape(Arc::new(Reshape::new(
-            Arc::clone(&self.shown),
-            Arc::clone(&new.shown),
-            columns,
-            made_signed,
-).made_by(reshape.statement())))
+        Effect::Reshape(Arc::new(
+            Reshape::new(Arc::clone(&self.shown), Arc::clone(&new.shown), columns, made_signed)
+                .made_by(reshape.statement()),
+        ))
     }
 }
 

@@ -35,12 +35,27 @@ pub(super) struct CatalogRead {
     lists_all: bool,
     #[serde(default)]
     retry_ticks: u32,
+    /// Whether the stream has shown rows of such a table.
+    #[serde(default)]
+    has_met_unlisted: bool,
 }
 
 impl CatalogRead {
     pub(super) fn new(floor: Position, surveyed: bool) -> Self {
         let (recent, sighted, reading, unchecked, checking, lists_all) = Default::default();
-        Self { floor, surveyed, recent, sighted, reading, unchecked, checking, lists_all, retry_ticks: 0 }
+        let (retry_ticks, has_met_unlisted) = Default::default();
+        Self {
+            floor,
+            surveyed,
+            recent,
+            sighted,
+            reading,
+            unchecked,
+            checking,
+            lists_all,
+            retry_ticks,
+            has_met_unlisted,
+        }
     }
 
     /// Has these tables' schemas checked, and the catalog searched for others.
@@ -52,6 +67,11 @@ impl CatalogRead {
 
     pub(super) fn is_surveyed(&self) -> bool {
         self.surveyed
+    }
+
+    /// Whether a captured table that is not listed is known to have had no changes.
+    pub(super) fn lists_all_changed(&self) -> bool {
+        self.surveyed || self.lists_all && !self.has_met_unlisted
     }
 
     /// Whether every captured table's schema is in force.
@@ -169,6 +189,7 @@ impl Machine {
         } else if id.is_some_and(|id| self.tables.entry(id).refusal.is_some()) {
             return;
         }
+        self.catalog.has_met_unlisted |= id.is_none();
         self.catalog.sight(name, self.transaction().end);
     }
 

@@ -160,7 +160,7 @@ impl Machine {
         reason: &str,
     ) -> Result<()> {
         // One whose schema is not in force is being read again already.
- let begun = ids.find(|&id| self.is_begun(id) && self.tables.entry(id).stage != Stage::Unread);
+        let begun = ids.find(|&id| self.is_begun(id) && self.tables.entry(id).stage != Stage::Unread);
         let Some(id) = begun.filter(|_| self.on_schema_change == OnSchemaChange::Stop) else {
             return Ok(());
         };

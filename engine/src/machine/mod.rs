@@ -165,9 +165,9 @@ impl Machine {
         self.tables.entry(self.tables.find(name)?).in_force().filter(|_| self.takeover.is_none())
     }
 
-    /// The tables as of this point of the stream, the ancestors, and whether every captured table is among them.
+    /// The tables as of this point of the stream, the ancestors, and whether every captured table that changes is among them.
     pub(crate) fn rosters(&self) -> (&Roster, &Roster, bool) {
-        (self.tables.roster(), self.tables.ancestors(), self.catalog.is_surveyed())
+        (self.tables.roster(), self.tables.ancestors(), self.catalog.lists_all_changed())
     }
 
     /// Whether the stream is between transactions, and no snapshot is being delivered.

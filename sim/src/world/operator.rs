@@ -256,7 +256,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn go_past_ddl(self: &Arc<Self>, process: &Process, table: usize) -> Result<()> {
         let name = self.server.replica.database().tables[table].base.name.clone();
-        
+
         self.oracle.check_stopped_at_ddl(process.handle.status().position.as_deref(), &name)?;
         self.ask_resync(Asked::Tables(vec![table]));
         Ok(())

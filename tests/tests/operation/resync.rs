@@ -59,17 +59,17 @@ fn a_table_that_the_account_can_no_longer_see_is_not_taken_for_dropped() {
     create(server, "revoked", 3);
     add_tables(server, "revoked", &["u"]);
     server.run(&format!(
-        "CREATE USER narrow@'%' IDENTIFIED BY '{PASSWORD}'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO narrow@'%'; \
-         GRANT SELECT ON revoked.t TO narrow@'%'; GRANT SELECT ON revoked.u TO narrow@'%'"
+        "CREATE USER curbed@'%' IDENTIFIED BY '{PASSWORD}'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO curbed@'%'; \
+         GRANT SELECT ON revoked.t TO curbed@'%'; GRANT SELECT ON revoked.u TO curbed@'%'"
     ));
-    let job = Job::jsonl(&server.url().replace("//cdc:", "//narrow:"), "revoked", 2);
+    let job = Job::jsonl(&server.url().replace("//cdc:", "//curbed:"), "revoked", 2);
     job.edit("revoked.*", "revoked.{t,u}");
     job.sync().ok();
-    server.run("REVOKE SELECT ON revoked.u FROM narrow@'%'");
+    server.run("REVOKE SELECT ON revoked.u FROM curbed@'%'");
     job.run("resync", &[]).ok();
     job.sync().fails(1, &["revoked.u", "GRANT SELECT"]);
     assert_eq!(job.changelog().tables["revoked.u"].len(), 3);
-    server.run("GRANT SELECT ON revoked.u TO narrow@'%'");
+    server.run("GRANT SELECT ON revoked.u TO curbed@'%'");
     assert_catches_up(&job, server, "revoked");
 }
 

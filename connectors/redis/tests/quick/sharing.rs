@@ -2,7 +2,7 @@
 
 use plimsoll_engine::Op;
 use plimsoll_engine::machine::Body;
-use plimsoll_kit::{Destination, Merge, Route, Routes, Target};
+use plimsoll_kit::{Captured, Destination, Merge, Route, Routes, Target};
 use plimsoll_redis::{Options, Redis};
 use plimsoll_tests::RedisServer;
 
@@ -70,7 +70,10 @@ async fn shards_that_collide_within_one_batch_are_rejected_before_its_commit() {
 async fn a_table_gets_the_keys_of_one_that_its_batch_drops() {
     for step_keys in [1, 100] {
         let redis = RedisServer::start(&[]);
-        let [old, new] = ["d.a", "d.b"].map(|from| routed(&redis, Route::new(from, "t").unwrap()));
+        let [old, mut new] = ["d.a", "d.b"].map(|from| routed(&redis, Route::new(from, "t").unwrap()));
+        let mut captured = Captured::new("mysql://source".into(), None, vec!["d.b".into()], Vec::new());
+        captured.drop_removed = vec!["d.a".into()];
+        new.captured = Some(captured);
         Hand::new(old, 1, step_keys).await.commit(copy("a", [1, 2])).await.unwrap();
         let report = Redis::new(new.clone(), Options::default()).unwrap().check(Some(1), &[table("b")]).await;
         assert_eq!(report.problems, []);

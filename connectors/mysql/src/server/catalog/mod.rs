@@ -39,12 +39,7 @@ impl Server {
         selection: &Selection,
         scope: &Scope,
     ) -> Result<Catalog> {
-<<<<<<< HEAD
-        let is_mysql_5 = self.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0);
-        let reading = Reading { defaults: &self.defaults, flavor: self.flavor, is_mysql_5 };
-=======
-let reading = Reading { flavor: self.flavor };
->>>>>>> a7061b7 (wip)
+        let reading = Reading { defaults: &self.defaults, flavor: self.flavor };
         let mut catalog = Catalog::default();
         self.defaults.clear();
         for database in databases(link, selection).await? {
