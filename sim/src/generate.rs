@@ -79,7 +79,14 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     });
     let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless, is_linked), links(is_linked)).prop_map(
         move |(stretches, setup, links)| {
-            let setup = Setup { links, ..setup };
+            let mut setup = Setup { links, ..setup };
+            // Left to chance, a cascade would hardly ever run through a table that is not captured.
+            if is_linked && fate % 8 == 2 && setup.tables.len() == 3 {
+                let first = LinkSetup { on_delete: Action::Cascade, ..setup.links[0] };
+                setup.links =
+                    Vec::from([0, 1].map(|parent| LinkSetup { child: parent + 1, parent, ..first }));
+                setup.excluded = 0b010;
+            }
             let mut steps: Vec<_> = stretches.into_iter().flatten().flatten().collect();
             // Left to chance, a job would seldom gain a table while it keeps others.
             if setup.excluded != 0 && fate >= if is_linked { 192 } else { 64 } {

@@ -41,6 +41,8 @@ pub(super) struct Feed<'a, S: Source> {
     /// The changes that the keeper was last given, with their sort keys, if those had been fetched. It mostly gives them back whole.
     sorted: Option<(Changes, Packed)>,
     asking: bool,
+    /// Whether the machine has taken the stream's first boundary.
+    pub(super) has_begun: bool,
 }
 
 impl Decoded {
@@ -51,7 +53,7 @@ impl Decoded {
 
 impl<'a, S: Source> Feed<'a, S> {
     pub(super) fn new(keeper: Keeper<'a>) -> Self {
-        Self { keeper, steps: VecDeque::new(), sorted: None, asking: false }
+        Self { keeper, steps: VecDeque::new(), sorted: None, asking: false, has_begun: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -167,6 +169,7 @@ impl<'a, S: Source> Feed<'a, S> {
             }
             Step::Ready(input) => input,
         };
+        self.has_begun |= matches!(input, Input::Commit | Input::Advance(_) | Input::Gap { .. });
         self.keeper.preview(machine, &input)?.map_or(Ok(()), |first| machine.handle(first))?;
         give(machine, input).map(|()| None)
     }

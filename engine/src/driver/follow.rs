@@ -96,7 +96,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             }
             question.into_iter().for_each(|question| errands.ask(question));
             self.request(&mut errands, &mut fills)?;
-            if let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock) {
+            // A job at the binlog's end has not caught up if the stream begins with a gap.
+            if self.feed.has_begun
+                && let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock)
+            {
                 errands.end(sounding);
             }
             self.publish_if_settled();

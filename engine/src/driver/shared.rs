@@ -257,6 +257,9 @@ impl Shared {
         let logged = SystemTime::UNIX_EPOCH + Duration::from_secs(progress.unix_seconds);
         let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= self.now());
         state.current_as_of = state.current_as_of.max(logged).max(reached.map(|sounding| sounding.asked_at));
+        if !Arc::ptr_eq(&state.progress.tables, &progress.tables) {
+            warn_of_left_out(&state.progress, &progress);
+        }
         state.progress = Arc::new(progress);
         if let Some(sounding) = reached {
             state.catch_ups_served = sounding.catch_ups;
@@ -266,6 +269,17 @@ impl Shared {
         state.outage.take_if(|(_, furthest)| headway || position > *furthest);
         drop(state);
         self.changed.notify_waiters();
+    }
+}
+
+fn warn_of_left_out(old: &Progress, new: &Progress) {
+    for (id, entry) in new.tables.iter() {
+        if let Some(why) = &entry.refusal
+            && old.tables.get(id).is_none_or(|old| old.refusal.is_none())
+        {
+            let remedy = why.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+            tracing::warn!("leaving {} out: {}{remedy}", entry.name, why.cause());
+        }
     }
 }
 

@@ -81,7 +81,8 @@ pub trait Source: Send + Sync + 'static {
     /// Evidence of how much of the binlog a SELECT can see.
     fn prove(&self) -> impl Future<Output = Result<Proof>> + Send;
 
-    /// The binlog from `from` on. While the server is there, a packet comes every few seconds, if only an empty one.
+    /// The binlog from `from` on. It reaches a boundary at once, if only by an [`Advance`](LogEvent::Advance) to where it began.
+    /// While the server is there, a packet comes every few seconds, if only an empty one.
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>>;
 
     /// Decodes row changes that were logged under the schema `table`.

@@ -159,21 +159,6 @@ impl Args {
     /// Shrinks a failure and saves its plan and its trace.
     fn explain(&self, seed: u64) -> Result<bool, String> {
         println!("seed {seed} failed: {}", self.command(format_args!("--seed {seed}")));
-        if std::env::var("RAW").is_ok() {
-            let plan = Plan::generate(seed);
-            println!(
-                "{:?}
-{:?}
-{}",
-                plan.setup,
-                plan.steps
-                    .iter()
-                    .filter(|s| !matches!(s, plimsoll_sim::plan::Step::Write { .. }))
-                    .collect::<Vec<_>>(),
-                self.run(&plan).breach.unwrap()
-            );
-            return Ok(false);
-        } //TMP
         let (plan, breach) = campaign::shrink(seed, |plan| self.run(plan));
         println!("Shrunk to {} steps:\n{}\nFAILED: {breach}\n", plan.steps.len(), plan.to_text());
         let path = self

@@ -142,18 +142,18 @@ struct Reader {
     next: usize,
     /// What the job has, which after a failover may be more than lies before `next`.
     executed: Executed,
-    is_noted: bool,
+    has_begun: bool,
 }
 
 impl Reader {
     fn new(database: &Database, dump: Dump) -> Self {
         let (binlog, noted) = (&database.servers[dump.server], Executed::noted(&dump.from));
         let place = binlog.place(dump.from.position).expect("a stream begins at a transaction boundary");
-        let is_noted = noted.is_some();
+
         Self {
             dump,
             next: place + 1,
-            is_noted,
+            has_begun: false,
             executed: noted.unwrap_or_else(|| binlog.items[place].executed.clone()),
         }
     }
@@ -167,10 +167,9 @@ impl Reader {
         let note = |executed: &Executed| {
             database.setup.gtids.then(|| LogEvent::Note(Executed::NOTE.into(), Some(executed.to_note())))
         };
-        if !std::mem::replace(&mut self.is_noted, true)
-            && let Some(note) = note(&self.executed)
-        {
-            events.extend([note, LogEvent::Advance(self.dump.from.position)]);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            events.extend(note(&self.executed));
+            events.push(LogEvent::Advance(self.dump.from.position));
         }
         for item in binlog.items[self.next..].iter().take(PACKET_ITEMS) {
             self.next += 1;

@@ -151,7 +151,10 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// The harms that are due, if process `number` is alone. Each process from that one on is then bound to repair them. A table may
     /// also be read back only for its kept rows, and gets none.
     pub(super) fn take_harms(&self, number: usize) -> Vec<(u8, Harm)> {
-        let is_alone = lock(&self.processes).alive.iter().map(|process| process.number).eq([number]);
+        let alive = lock(&self.processes).alive.clone();
+        // Only the first run of a process takes up its repair.
+        let is_alone =
+            matches!(&alive[..], [own] if own.number == number && own.handle.status().resync_pending);
         let Config { repair, harms, .. } = &mut *lock(&self.config);
         let Some((asked, first)) = repair.as_mut().filter(|_| is_alone && !harms.is_empty()) else {
             return Vec::new();

@@ -140,7 +140,7 @@ fn a_repair_is_the_gentle_way_back_from_a_purge_also_through_a_crash() {
         job.assert_equals(&server, "shop");
         server.run("SET sql_log_bin = 0; UPDATE shop.t SET note = 'row 150' WHERE id = 150");
     }
-    assert_eq!(tables_with(&jobs[0], "truncate"), ["shop.shaped"]);
+    assert_eq!(tables_with(&jobs[0], "truncate"), [""; 0]);
     assert_eq!(tables_with(&jobs[0], "read").iter().filter(|table| *table == "shop.t").count(), 300);
 }
 

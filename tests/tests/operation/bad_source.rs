@@ -63,7 +63,7 @@ fn each_missing_privilege_is_named() {
 }
 
 #[test]
-fn a_change_to_a_table_that_the_account_cannot_see_stops_the_job() {
+fn a_table_that_the_account_cannot_see_is_named_at_its_first_change() {
     let server = Server::shared();
     create(server, "veiled", 5);
     server.run(&format!(

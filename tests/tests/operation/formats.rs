@@ -16,8 +16,8 @@ use futures::stream::BoxStream;
 use plimsoll_embed::Trace;
 use plimsoll_engine::run::{self, Clock, Options};
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
-    Source, Window,
+    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
+    Scope, Source, Window,
 };
 use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
 use plimsoll_jsonl::JsonLines;
@@ -51,8 +51,8 @@ impl Source for Quiet {
         Ok(Origin { server, log_name: "binlog".to_owned(), selection: r#"["shop.words"]"#.to_owned() })
     }
 
-    fn captures(&self, _: &TableName) -> bool {
-        unreachable!("the patterns are the same")
+    fn captures(&self, name: &TableName) -> bool {
+        *name == *"shop.words"
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -89,8 +89,9 @@ impl Source for Quiet {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
+        let first = Ok(vec![LogEvent::Advance(from.position)]);
         self.cursors.lock().unwrap().push(from);
-        futures::stream::pending().boxed()
+        futures::stream::iter([first]).chain(futures::stream::pending()).boxed()
     }
 
     fn decode(&self, _: &Table, (): &()) -> Result<Changes> {

@@ -70,10 +70,10 @@ fn status_tells_how_the_job_stands() {
         expect(state, false, &[words, "binlog.0", "standing.t  live"]);
     }
     job.run("export", &["standing.u"]).fails(2, &["standing.u"]);
-    server.run("CREATE TABLE standing.u (id INT PRIMARY KEY) ENGINE = MyISAM");
+    server.run("ALTER TABLE standing.t ENGINE = MyISAM");
     job.sync().fails(1, &["MyISAM"]);
     expect("failed", false, &["MyISAM", "ENGINE = InnoDB"]);
-    assert!(job.status()["error"]["cause"].as_str().unwrap().contains("standing.u"));
+    assert!(job.status()["error"]["cause"].as_str().unwrap().contains("standing.t"));
 }
 
 fn kill_connections(server: &Server, condition: &str) -> usize {

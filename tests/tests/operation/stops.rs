@@ -13,7 +13,7 @@ use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_
 fn consumers_keep_their_rows_where_a_new_copy_cannot_begin() {
     let server = Server::shared();
 
-    let unreadable = "ALTER TABLE t MODIFY n TEXT, ADD s VARCHAR(9) CHARSET cp1250; \
+    let unreadable = "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (n), ADD s VARCHAR(9) CHARSET cp1250; \
         SET sql_log_bin = 0; UPDATE t SET s = _cp1250 x'81'";
     for (database, event, is_resynced, words) in [
         ("kept_engine", "ALTER TABLE t ENGINE = MyISAM", false, "InnoDB"),

@@ -81,7 +81,7 @@ fn new_tables_are_picked_up_by_a_running_job_and_by_a_stopped_one() {
 }
 
 #[test]
-fn the_sinks_follow_ddl_in_place_and_by_a_new_copy() {
+fn the_sinks_follow_ddl_in_place_and_by_reading_again() {
     let server = Server::shared();
     server.run(
         "CREATE DATABASE shaped; USE shaped; \
@@ -102,9 +102,8 @@ fn the_sinks_follow_ddl_in_place_and_by_a_new_copy() {
     run("ALTER TABLE # CHANGE b name VARCHAR(30) AFTER e; ALTER TABLE # ADD f DOUBLE NOT NULL DEFAULT 0.5; \
          DELETE FROM # WHERE a = 1 LIMIT 1");
     assert_eq!(jobs[0].changelog().ops["read"], 4 + 8);
-    assert!(tables_with(&jobs[0], "truncate").is_empty());
     run("ALTER TABLE # MODIFY f DECIMAL(9, 3); UPDATE # SET f = 2 LIMIT 1");
-    assert_eq!(tables_with(&jobs[0], "truncate"), ["shaped.bag", "shaped.t"]);
+    assert!(tables_with(&jobs[0], "truncate").is_empty());
     run("ALTER TABLE # DROP d; TRUNCATE #; INSERT INTO # (id) VALUES (1); ALTER TABLE # ADD g INT DEFAULT 3");
     run("DROP TABLE #; CREATE TABLE # (k CHAR(2) PRIMARY KEY); INSERT INTO # VALUES ('k')");
     run("ALTER TABLE # DROP PRIMARY KEY; INSERT INTO # VALUES ('k')");

@@ -43,7 +43,7 @@ pub fn reads(job: &Job) -> usize {
 
 /// The tables that a log says are read again, each with its first reason.
 pub fn reasons(log: &str) -> BTreeMap<String, String> {
-    let notices = log.lines().filter_map(|line| line.split_once("WARN copying ")?.1.split_once(" again: "));
+    let notices = log.lines().filter_map(|line| line.split_once("WARN reading ")?.1.split_once(" again: "));
     notices.rev().map(|(table, reason)| (table.to_owned(), reason.to_owned())).collect()
 }
 

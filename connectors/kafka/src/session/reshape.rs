@@ -176,7 +176,7 @@ fn changed_columns(reshape: &Reshape, old: &Encoder, new: &Encoder) -> Vec<Strin
         let name = &after[place].name;
         match filling {
             Filling::Was(was) if before[was].name == *name && new.spells_as(place, old, was) => {
-                drop(changed.remove(name))
+                changed.remove(name);
             }
             Filling::Fill(Value::Null) => {}
             // A comparison gives a new column its values.
