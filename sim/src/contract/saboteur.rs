@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use plimsoll_engine::{BatchId, Commit, Part, Result, Run, Sink, SinkInfo, Table, TableName};
+use plimsoll_engine::{BatchId, Commit, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName};
 use tokio::sync::Notify;
 
 use crate::Subject;
@@ -94,6 +94,10 @@ impl<U: Subject> Sink for Saboteur<U> {
 
     async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
         self.sink.resume(tables).await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.sink.read_back(holdings).await
     }
 
     fn waive(&mut self, tables: &[TableName]) {

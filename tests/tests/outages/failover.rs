@@ -73,7 +73,7 @@ fn a_job_moves_to_a_replica_exactly_or_not_at_all() {
     let mut pair = Pair::start("other");
     let forgotten = copied(&pair.primary, "forgotten");
     a_lagging_replica_is_refused_until_it_has_caught_up(&pair);
-    a_replicas_own_earlier_change_has_the_tables_copied_again(&pair);
+    a_replicas_own_earlier_change_has_the_tables_read_again(&pair);
     a_failover_under_writes_delivers_each_change_once(&mut pair);
 
     purge(&pair.replica);
@@ -182,7 +182,7 @@ fn a_lagging_replica_is_refused_until_it_has_caught_up(pair: &Pair) {
 }
 
 /// The primary's later change has overwritten it, so it must not be delivered after that.
-fn a_replicas_own_earlier_change_has_the_tables_copied_again(pair: &Pair) {
+fn a_replicas_own_earlier_change_has_the_tables_read_again(pair: &Pair) {
     let job = copied(&pair.primary, "errant");
     pair.wait_for_replica();
     pair.replica.run("UPDATE errant.t SET n = 70");
@@ -191,7 +191,7 @@ fn a_replicas_own_earlier_change_has_the_tables_copied_again(pair: &Pair) {
     pair.wait_for_replica();
     pair.move_over(&job);
     assert_catches_up(&job, &pair.replica, "errant");
-    assert_eq!(tables_with(&job, "truncate"), ["errant.t"]);
+    assert_eq!(tables_with(&job, "truncate"), [""; 0]);
 }
 
 /// The replica's own transaction lies before all of these, so each job passes over what it has, one by one.

@@ -39,7 +39,7 @@ fn the_command_cancels_the_requests_of_a_stopped_job_and_of_one_that_waits_for_i
     running.wait_until("the change", |_| String::from_utf8_lossy(&job.output()).contains(r#""op":"delete""#));
     drop(running);
     job.sync().ok();
-    job.assert_equals(&server, "shop");
+    job.changelog().assert_equals(&server, "shop");
     assert_eq!(reads(), 6);
 }
 

@@ -21,7 +21,7 @@ fn they_follow_the_source_and_leave_those_of_readers_alone() {
         assert_eq!(found, indexes("ix"), "{step}");
     };
     for change in
-        ["ADD KEY (b)", "CHANGE b c INT", "DROP KEY ab, ADD KEY ab (c, a)", "DROP KEY ab, MODIFY a BLOB"]
+        ["ADD KEY (b)", "CHANGE b c INT", "DROP KEY ab, ADD KEY ab (a, c)", "DROP KEY ab, MODIFY a BLOB"]
     {
         run(&format!("ALTER TABLE ix.t {change}"));
         assert_same(change);
