@@ -380,6 +380,10 @@ impl Fill {
         if table.schema.is_keyless() || !table.apply(ledger, matcher, delete(row))? {
             return Ok(());
         }
+        // Only a chunk that has seen the row's last change can make it known again.
+        if let Some(&changed) = self.recent.keys.get(&table.row_key(row)) {
+            self.recent.forget(changed);
+        }
         self.raise(|saved| &mut saved.is_short);
         if self.inner.is_empty() {
             self.raise(|saved| &mut saved.is_next_blind);

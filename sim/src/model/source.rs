@@ -250,13 +250,14 @@ impl<T: Transport> Source for ModelSource<T> {
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
         let table = self.0.prepared(table)?;
         let sorted = self.0.ask(move |database, _| {
-            let place = |key| Some([database.tables[database.number(&table.name)?].place(key)? as u8]);
-            let places: Option<Vec<_>> = keys.iter().map(place).collect();
-            Ok(places
-                .ok_or_else(|| refusal("no row has such a key"))?
-                .iter()
-                .map(|place| &place[..])
-                .collect())
+            let table = database.number(&table.name).ok_or_else(|| refusal("no table has such a name"))?;
+            // In a verification, a cascade may reach a row that only the sink has.
+            let place = |key| {
+                database.tables[table]
+                    .place(key)
+                    .map_or_else(|| [&[u8::MAX], key].concat(), |place| vec![place as u8])
+            };
+            Ok(Vec::from_iter(keys.iter().map(place)).iter().map(Vec::as_slice).collect())
         });
         sorted.await
     }
