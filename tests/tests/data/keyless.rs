@@ -57,6 +57,37 @@ fn snapshots_taken_beside_writers_are_exact() {
     }
 }
 
+/// On MySQL each commit takes 10 ms here, so no snapshot finds the table quiet.
+#[test]
+fn a_table_that_is_never_quiet_is_copied() {
+    let server = &Server::start(&["--loose-binlog-group-commit-sync-delay=10000"]);
+    server.run(
+        "CREATE DATABASE restless; USE restless; CREATE TABLE t (writer INT, n INT, KEY (writer)); \
+         INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0), (9, 9), (9, 9); CREATE TABLE u (id INT PRIMARY KEY)",
+    );
+    let (done, job) = (&AtomicBool::new(false), Job::jsonl(&server.url(), "restless", 2));
+    std::thread::scope(|scope| {
+        let _ending = Ending(done);
+        for writer in 0..4 {
+            scope.spawn(move || {
+                let mut connection = server.connect();
+                connection.run("USE restless; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED");
+                while !done.load(Relaxed) {
+                    connection.run(&format!("UPDATE t SET n = n + 1 WHERE writer = {writer}"));
+                }
+            });
+        }
+        wait_for("the writers", || {
+            (server.connect().query::<u64>("SELECT n FROM restless.t WHERE n > 9").len() == 4).then_some(())
+        });
+        job.sync().ok();
+    });
+    job.sync().ok();
+    let log = job.changelog();
+    log.assert_equals(server, "restless");
+    assert_eq!(log.ops["read"], 6);
+}
+
 #[test]
 fn a_table_that_is_locked_holds_no_other_up() {
     let (server, mut connection) = (Server::shared(), database("locked_bag"));

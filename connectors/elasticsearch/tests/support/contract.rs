@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use plimsoll_elasticsearch::{Elasticsearch, ElasticsearchSink, Options};
 use plimsoll_engine::{
-    BatchId, Column, Commit, Event, Part, Result, Run, Sink, SinkInfo, Table, TableName, UniqueIndex, Value,
+    BatchId, Column, Commit, Event, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
+    UniqueIndex, Value,
 };
 use plimsoll_kit::{Destination, Route, Routes, Target};
 use plimsoll_sim::{Contents, Contract, Subject};
@@ -106,6 +107,10 @@ impl Sink for Noting {
 
     fn waive(&mut self, tables: &[TableName]) {
         self.0.waive(tables);
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.0.read_back(holdings).await
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use plimsoll_engine::machine::{Progress, Stage};
 use plimsoll_engine::{
-    BatchId, Column, Commit, Part, Result, Run, Sink, SinkInfo, Table, TableName, UniqueIndex, Value,
+    BatchId, Column, Commit, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName, UniqueIndex,
+    Value,
 };
 use plimsoll_kit::{Destination, Target};
 use plimsoll_redis::{Redis, RedisSink};
@@ -126,6 +127,10 @@ impl Sink for Noting {
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
         self.sink.open(run).await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.sink.read_back(holdings).await
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
