@@ -142,7 +142,7 @@ impl Machine {
         if reshape.shows() && self.tables.entry(id).previous.is_none() {
             self.emit(id, Body::Reshape(Arc::clone(reshape)));
             self.outbox.set_apart(self.progress());
-        } else if reshape.before() != reshape.after() && self.outbox.has_begun() && self.takeover.is_none() {
+        } else if reshape.is_news && self.outbox.has_begun() && self.takeover.is_none() {
             // A sink that builds secondary indexes finds them in a batch's checkpoint.
             self.force_batch();
         }

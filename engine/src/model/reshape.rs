@@ -39,6 +39,9 @@ pub struct Reshape {
     converts: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     statement: String,
+    /// Whether the two tables differ at all, which their stand-ins in a trace may not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_news: bool,
 }
 
 impl Reshape {
@@ -65,7 +68,19 @@ impl Reshape {
             after.key.columns.iter().map(|column| was[*column].filter(|_| !made_signed.contains(column)));
         assert!(key.eq(before.key.columns.iter().copied().map(Some)), "the key's values stay the same");
         let (is_provisional, conversions, converts, statement) = Default::default();
-        Self { before, after, was, fill, made_signed, is_provisional, conversions, converts, statement }
+        let is_news = before != after;
+        Self {
+            before,
+            after,
+            was,
+            fill,
+            made_signed,
+            is_provisional,
+            conversions,
+            converts,
+            statement,
+            is_news,
+        }
     }
 
     /// Gives it its [`statement`](Self::statement).

@@ -17,6 +17,8 @@ type Undo = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 struct Volume {
     entries: BTreeMap<Vec<u8>, Vec<u8>>,
     unsynced: Vec<Undo>,
+    /// The last call before the last sync.
+    last_synced: Undo,
 }
 
 impl Volume {
@@ -41,7 +43,9 @@ impl SimKept {
         let mut volume = lock(&self.0).clone();
         let unsynced = std::mem::take(&mut volume.unsynced);
         let left = if unsynced.is_empty() { 0 } else { thread_rng().gen_range(0..=unsynced.len()) };
-        let lost = unsynced[left..].iter().flatten().skip(usize::from(plant == Some(Plant::TornKeptWrite)));
+        let last = std::mem::take(&mut volume.last_synced);
+        let torn = last.iter().take(if plant == Some(Plant::TornKeptWrite) { last.len() / 2 } else { 0 });
+        let lost = torn.chain(unsynced[left..].iter().flatten());
         for (key, value) in Vec::from_iter(lost).into_iter().rev() {
             volume.set(key, value.clone());
         }
@@ -81,7 +85,8 @@ impl KeptStore for SimKept {
     }
 
     fn sync(&mut self) -> Result<()> {
-        lock(&self.0).unsynced.clear();
+        let mut volume = lock(&self.0);
+        volume.last_synced = std::mem::take(&mut volume.unsynced).pop().unwrap_or_default();
         Ok(())
     }
 }

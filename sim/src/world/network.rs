@@ -81,6 +81,10 @@ impl Server {
         loop {
             match *receiver.recv().await?.downcast().expect("clients send messages") {
                 Message::Query(query) => {
+                    // A query may wait for its turn, and so see writes that came after the one before it.
+                    if thread_rng().gen_ratio(1, 16) {
+                        sleep(between(1, 12)).await;
+                    }
                     let answer = query(&self.replica, SystemTime::now());
                     if let Some(delay) = self.slowness() {
                         sleep(delay).await;

@@ -58,7 +58,7 @@ pub enum Plant {
     ByteMatch,
     /// The source does not stream the ancestors that are not captured.
     UnfollowedAncestor,
-    /// A crash leaves a part of a write to the kept rows.
+    /// A crash takes half of the last write to the kept rows, though it was synced.
     TornKeptWrite,
     /// The stream says nothing of a write that was logged without its rows.
     SilentWrite,
