@@ -184,8 +184,9 @@ impl Keeper<'_> {
         }
         self.rows.is_changed = false;
 
-        let unready =
-            lacking.iter().chain(&self.stock.blind).chain(self.fill.iter().flat_map(|fill| &fill.nodes));
+        // A verification gets no new run, and so no store. It passes over a table that a cascade reaches.
+        let awaited = lacking.iter().filter(|_| !self.only_compares || self.rows.ledger.is_some());
+        let unready = awaited.chain(&self.stock.blind).chain(self.fill.iter().flat_map(|fill| &fill.nodes));
         let barred = Vec::from_iter(BTreeSet::from_iter(
             unready.filter_map(|&node| self.rows.graph.nodes[node].delivered()),
         ));

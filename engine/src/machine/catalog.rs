@@ -19,7 +19,7 @@ const RETRY_TICKS: u32 = 60;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct CatalogRead {
-    /// The low mark must have reached this, the start of the stream, since earlier DDL was not seen.
+    /// The low mark must have reached this, since earlier DDL is not noted.
     floor: Position,
     surveyed: bool,
     /// DDL that a read may miss, with the end of its transaction.
@@ -116,6 +116,11 @@ impl CatalogRead {
         }
     }
 
+    /// Takes note of DDL while the catalog is not needed. Any later read must see it.
+    pub(super) fn raise_floor(&mut self, end: Position) {
+        self.floor = self.floor.max(end);
+    }
+
     /// Spoils the read of a table if DDL on a parent may have changed its foreign keys.
     fn disturb_child(&mut self, table: &Table) {
         let is_on_parent = |target: &Target| table.foreign_keys.iter().any(|key| target.covers(&key.parent));
@@ -174,8 +179,6 @@ impl Machine {
     pub(super) fn retry_left_out(&mut self) {
         let ids = self.left_out();
         if !ids.is_empty() && self.catalog.is_done(&self.tables) && self.catalog.is_retry_due() {
-            // DDL is not noted while the catalog is not needed.
-            self.catalog.floor = self.horizon();
             ids.into_iter().for_each(|id| self.tables.retry(id));
         }
     }

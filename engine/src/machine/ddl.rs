@@ -43,8 +43,10 @@ impl Machine {
             (_, Effect::Replace(_)) => self.catalog.survey_again(),
             _ => {}
         }
-        if !matches!(effect, Effect::Truncate | Effect::Doubt(_)) && !self.catalog.is_done(&self.tables) {
-            self.catalog.disturb(target, end);
+        match effect {
+            Effect::Truncate | Effect::Doubt(_) => {}
+            _ if self.catalog.is_done(&self.tables) => self.catalog.raise_floor(end),
+            _ => self.catalog.disturb(target, end),
         }
         Ok(())
     }

@@ -130,10 +130,15 @@ impl Oracle {
     pub(crate) fn is_exact(&self, held: BatchId, mut rows: impl FnMut(&TableName) -> Rows) -> Result<bool> {
         let (claim, database) = (self.claim(held)?, self.replica.database());
         Ok(database.tables.iter().zip(&claim.shadows).all(|(table, shadow)| {
-            shadow.as_ref().filter(|shadow| shadow.told == Told::Copied).is_none_or(|shadow| {
-                wrong_keys(&shadow.schema, &rows(&table.base.name), rows_at(table, &claim.executed, |_| true))
-                    .is_empty()
-            })
+            shadow.as_ref().is_none_or(|shadow| shadow.told != Told::Copied) || {
+                let held = rows(&table.base.name);
+                let mut sides = [
+                    Vec::from_iter(held.iter().map(|row| &**row)),
+                    rows_at(table, &claim.executed, |_| true),
+                ];
+                sides.iter_mut().for_each(|side| side.sort_unstable());
+                sides[0] == sides[1]
+            }
         }))
     }
 
