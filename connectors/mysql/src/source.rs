@@ -252,12 +252,9 @@ impl Source for MySqlSource {
         let effect = self.interpreter.interpret(&server, table, alter).await?;
         let Effect::Reshape(reshape) = &effect else { return Ok(effect) };
         let after = server.with_followed_keys(Arc::clone(reshape.after()), &self.followed());
-        Ok(Effect::Reshape(Arc::new(Reshape::new(
-            Arc::clone(table),
-            after,
-            reshape.columns(),
-            reshape.made_signed().to_vec(),
-        ))))
+        let followed =
+            Reshape::new(Arc::clone(table), after, reshape.columns(), reshape.made_signed().to_vec());
+        Ok(Effect::Reshape(Arc::new(followed.made_by(reshape.statement()))))
     }
 
     fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
