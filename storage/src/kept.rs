@@ -2,9 +2,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 
 use plimsoll_engine::{Error, ErrorKind, KeptStore, Result, Writes};
-use rocksdb::{DB, DBCompressionType, Options, Range, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    DB, DBCompactionStyle, DBCompressionType, Options, Range, ReadOptions, WriteBatch, WriteOptions,
+};
+use tokio::sync::oneshot;
 
 use crate::db::{failed, file_options};
 
@@ -12,9 +18,22 @@ pub(crate) const FOLDER: &str = "kept";
 /// Fewer bytes that are cleared stay on the disk until some later compaction.
 const RECLAIMED_MIN_BYTES: u64 = 16 << 20;
 
-/// A [`KeptStore`] in a state folder.
+const CALLS_AHEAD: usize = 2;
+
+/// Work for the writer's thread. It is given the outcome of the writes so far.
+type Call = Box<dyn FnOnce(&Database, &mut Result<()>) + Send>;
+
+/// A [`KeptStore`] in a state folder. It writes on a thread of its own, beside the job.
 #[derive(Debug)]
 pub struct RocksKept {
+    database: Arc<Database>,
+    writer: Option<(mpsc::SyncSender<Call>, JoinHandle<()>)>,
+    /// Whether that thread is known to be idle.
+    is_settled: bool,
+}
+
+#[derive(Debug)]
+struct Database {
     rocks: DB,
     state_dir: PathBuf,
 }
@@ -24,8 +43,12 @@ impl RocksKept {
     pub fn open(state_dir: &Path) -> Result<Self> {
         let (path, mut options) = (state_dir.join(FOLDER), Options::default());
         options.create_if_missing(true);
-        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_compression_type(DBCompressionType::None);
+        options.set_bottommost_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(16 << 20);
+        // Each file has rows and index entries, and so overlaps all others. Levels would rewrite the whole store every few files.
+        options.set_compaction_style(DBCompactionStyle::Universal);
+        options.set_level_zero_file_num_compaction_trigger(8);
         options.set_compaction_readahead_size(256 << 10);
         options.set_block_based_table_factory(&file_options());
         options.set_max_open_files(256);
@@ -49,9 +72,48 @@ impl RocksKept {
             }
             opened => opened,
         };
-        Ok(Self { rocks: opened.map_err(|why| failed(state_dir, why))?, state_dir: state_dir.to_owned() })
+        let rocks = opened.map_err(|why| failed(state_dir, why))?;
+        let database = Arc::new(Database { rocks, state_dir: state_dir.to_owned() });
+        let ((calls, to_call), own) = (mpsc::sync_channel::<Call>(CALLS_AHEAD), Arc::clone(&database));
+        let thread = std::thread::spawn(move || {
+            let mut outcome = Ok(());
+            to_call.into_iter().for_each(|work| work(&own, &mut outcome));
+        });
+        Ok(Self { database, writer: Some((calls, thread)), is_settled: true })
     }
 
+    /// Has the writer's thread do `work` after all that it was given before.
+    fn pass(&mut self, work: impl FnOnce(&Database, &mut Result<()>) + Send + 'static) {
+        self.is_settled = false;
+        if let Some((calls, _)) = &self.writer {
+            // If the thread is gone, so is the reply that the next read or sync waits for.
+            drop(calls.send(Box::new(work)));
+        }
+    }
+
+    /// The database, once it has every change so far.
+    fn settled(&mut self) -> Result<&Database> {
+        if !self.is_settled {
+            let (reply, answer) = mpsc::channel();
+            self.pass(move |_, outcome| drop(reply.send(outcome.clone())));
+            answer.recv().map_err(|why| failed(&self.database.state_dir, why))??;
+            self.is_settled = true;
+        }
+        Ok(&self.database)
+    }
+
+    fn apply(&mut self, batch: WriteBatch) {
+        self.pass(|database, outcome| {
+            let mut options = WriteOptions::default();
+            options.set_memtable_insert_hint_per_batch(true);
+            if outcome.is_ok() {
+                *outcome = database.rocks.write_opt(batch, &options).map_err(|why| database.failed(&why));
+            }
+        });
+    }
+}
+
+impl Database {
     fn failed(&self, why: &rocksdb::Error) -> Error {
         let error = failed(&self.state_dir, why);
         match why.kind() {
@@ -60,29 +122,37 @@ impl RocksKept {
             _ => error,
         }
     }
+}
 
-    fn apply(&self, batch: WriteBatch) -> Result<()> {
-        self.rocks.write_opt(batch, &WriteOptions::default()).map_err(|why| self.failed(&why))
+/// The next run can open it at once.
+impl Drop for RocksKept {
+    fn drop(&mut self) {
+        if let Some((calls, thread)) = self.writer.take() {
+            drop(calls);
+            drop(thread.join());
+        }
     }
 }
 
 impl KeptStore for RocksKept {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.rocks.get(key).map_err(|why| self.failed(&why))
+        let database = self.settled()?;
+        database.rocks.get(key).map_err(|why| database.failed(&why))
     }
 
     fn scan(&mut self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
-        let mut options = ReadOptions::default();
+        let (database, mut options) = (self.settled()?, ReadOptions::default());
         // Without it, a search would walk over every deleted entry that follows.
         options.set_iterate_upper_bound(to);
-        let mut entries = self.rocks.raw_iterator_opt(options);
+        let mut entries = database.rocks.raw_iterator_opt(options);
         entries.seek(from);
         while entries.item().is_some_and(|(key, value)| visit(key, value)) {
             entries.next();
         }
-        entries.status().map_err(|why| self.failed(&why))
+        entries.status().map_err(|why| database.failed(&why))
     }
 
+    /// A write that fails is reported by the next read or sync.
     fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
         let mut batch = WriteBatch::default();
         for (key, value) in writes {
@@ -91,24 +161,31 @@ impl KeptStore for RocksKept {
                 None => batch.delete(key),
             }
         }
-        self.apply(batch)
+        self.apply(batch);
+        Ok(())
     }
 
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
         let mut batch = WriteBatch::default();
         batch.delete_range(from, to);
-        self.apply(batch)?;
+        self.apply(batch);
+        let rocks = &self.settled()?.rocks;
         // After all is cleared, there may never be another compaction.
-        if from.is_empty()
-            || self.rocks.get_approximate_sizes(&[Range::new(from, to)])[0] >= RECLAIMED_MIN_BYTES
-        {
-            self.rocks.compact_range(Some(from), Some(to));
+        if from.is_empty() || rocks.get_approximate_sizes(&[Range::new(from, to)])[0] >= RECLAIMED_MIN_BYTES {
+            rocks.compact_range(Some(from), Some(to));
         }
         Ok(())
     }
 
-    fn sync(&mut self) -> Result<()> {
-        self.rocks.flush_wal(true).map_err(|why| self.failed(&why))
+    fn sync(&mut self) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> {
+        let ((reply, answer), state_dir) = (oneshot::channel(), self.database.state_dir.clone());
+        self.pass(|database, outcome| {
+            if outcome.is_ok() {
+                *outcome = database.rocks.flush_wal(true).map_err(|why| database.failed(&why));
+            }
+            drop(reply.send(outcome.clone()));
+        });
+        Box::pin(async move { answer.await.map_err(|why| failed(&state_dir, why))? })
     }
 }
 
@@ -131,7 +208,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut store = RocksKept::open(folder.path()).unwrap();
         store.write(&mut b"abcdef".chunks(1).map(|key| (key, Some(key))).chain([(&b"a"[..], None)])).unwrap();
-        store.clear(b"c", b"e").and_then(|()| store.sync()).unwrap();
+        store.clear(b"c", b"e").unwrap();
         assert_eq!(RocksKept::open(folder.path()).unwrap_err().kind(), ErrorKind::Outage);
         drop(store);
 

@@ -8,12 +8,16 @@ use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 use super::journal::{self, Journal};
 use super::shared::Shared;
 use crate::compare::Comparer;
+use crate::kept::Syncing;
 use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
 use crate::run::Clock;
 use crate::{Commit, Part, Result, Sink, Store};
 
 const PROBE_EVERY: Duration = Duration::from_secs(3);
+
+/// An output, and the sync of kept rows that must end before it is saved.
+pub(super) type ToSave = (Output, Option<Syncing>);
 
 pub(super) enum ToDeliver {
     Part(Part),
@@ -41,7 +45,7 @@ impl Saver<'_> {
         mut self,
         store: &mut impl Store,
         clock: &impl Clock,
-        mut outputs: Receiver<Output>,
+        mut outputs: Receiver<ToSave>,
         deliveries: Sender<ToDeliver>,
     ) -> Result<()> {
         // The receiver outlives this future, unless it has failed, and then this future is dropped.
@@ -52,7 +56,10 @@ impl Saver<'_> {
                 shared.settle_requests();
             }
         };
-        while let Some(output) = outputs.recv().await {
+        while let Some((output, syncing)) = outputs.recv().await {
+            if let Some(syncing) = syncing {
+                syncing.await?;
+            }
             match output {
                 Output::Part(part) => {
                     let mut taken = Some(part);

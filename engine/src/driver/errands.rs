@@ -113,8 +113,8 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             Request::Describe(scope) => {
                 let (in_force, (tables, ancestors, _)) = (machine.unchecked().clone(), machine.rosters());
                 let (tables, ancestors) = (Arc::clone(tables), Arc::clone(ancestors));
-                // A takeover copies nothing, and a verification cannot begin again.
-                let needs_parents = !options.only_compares && !machine.is_taking_over();
+                // A verification cannot begin again.
+                let needs_parents = !options.only_compares;
                 self.start(LONG, "reading the catalog", async move {
                     let mut catalog = describe(source, &scope, &in_force).await?;
                     let unfollowed = unfollowed(source, &catalog, &tables, &ancestors);

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use tokio::sync::mpsc::{Permit, Sender, UnboundedReceiver};
 
 use super::Options;
-use super::commit::Confirmation;
+use super::commit::{Confirmation, ToSave};
 use super::errands::{Errands, Reply};
 use super::feed::Feed;
 use super::freshness::Freshness;
@@ -33,7 +33,7 @@ pub(super) struct Follower<'a, S: Source, C> {
     options: &'a Options,
     shared: &'a Shared,
     run: &'a Run,
-    outputs: Sender<Output>,
+    outputs: Sender<ToSave>,
     confirmations: UnboundedReceiver<Confirmation>,
     /// The kept rows that the last amendment named.
     amended: Option<BatchId>,
@@ -51,7 +51,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         options: &'a Options,
         shared: &'a Shared,
         run: &'a Run,
-        outputs: Sender<Output>,
+        outputs: Sender<ToSave>,
         confirmations: UnboundedReceiver<Confirmation>,
     ) -> Self {
         shared.begin_run(run, machine.progress());
@@ -206,16 +206,19 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         }
     }
 
-    fn send(&mut self, permit: Permit<'_, Output>) -> Result<()> {
+    fn send(&mut self, permit: Permit<'_, ToSave>) -> Result<()> {
         let (output, keeper) =
             (self.machine.poll_output().expect("the machine has output"), &mut self.feed.keeper);
-        if let Output::Seal { checkpoint, .. } | Output::Amend(checkpoint) = &output {
-            keeper.sync(checkpoint.progress.kept)?;
-        }
+        let syncing = match &output {
+            Output::Seal { checkpoint, .. } | Output::Amend(checkpoint) => {
+                keeper.sync(checkpoint.progress.kept)?
+            }
+            Output::Part(_) => None,
+        };
         if let Output::Amend(checkpoint) = &output {
             keeper.forget_before(std::mem::replace(&mut self.amended, checkpoint.progress.kept))?;
         }
-        permit.send(output);
+        permit.send((output, syncing));
         Ok(())
     }
 

@@ -156,7 +156,12 @@ impl Cascades<'_, '_> {
 
     /// Applies a change to rows that should be exact, if there are any.
     fn apply(&mut self, node: NodeId, record: Record<'_>) -> Result<()> {
+        let is_trusted = self.rows.checks_left == 0 && !self.is_lenient;
+        self.rows.checks_left = self.rows.checks_left.saturating_sub(self.rows.tables[node].is_some().into());
         let Some((table, ledger, matcher)) = self.rows.open(node) else { return Ok(()) };
+        if is_trusted && table.can_trust() {
+            return table.apply_unchecked(ledger, matcher, record);
+        }
         if table.apply(ledger, matcher, record)? {
             return Ok(());
         }
@@ -164,6 +169,10 @@ impl Cascades<'_, '_> {
             return Ok(());
         }
         // The table has been changed unlogged, or the rows came from a sink that was wrong.
+        self.lose_below(node)
+    }
+
+    fn lose_below(&mut self, node: NodeId) -> Result<()> {
         let below = self.rows.graph.relatives(node, false, |_| true);
         below.into_iter().try_for_each(|node| self.rows.lose(node))
     }
@@ -223,15 +232,23 @@ impl Cascades<'_, '_> {
     }
 
     fn search(&mut self, node: NodeId, mut search: Search, deed: Deed) -> Result<()> {
-        self.rows.matcher.trim();
         let size = self.rows.page;
-        let Some((table, ledger, _)) = self.rows.open(node) else {
+        let Some((table, ledger, matcher)) = self.rows.open(node) else {
             // Its rows were lost on another path, which may not have led to all below it.
-            let below = self.rows.graph.relatives(node, false, |_| true);
-            return below.into_iter().try_for_each(|node| self.rows.lose(node));
+            return self.lose_below(node);
         };
+        let before = search.clone();
         let (found, mut changes, mut new) =
             (search.next(table, ledger, size)?, ChangesWriter::default(), Vec::new());
+        match search.has_matched(&table.schema, matcher, &found) {
+            Ok(true) => {}
+            Ok(false) => return self.lose_below(node),
+            Err(unmatched) => {
+                self.rows.yields.push_back(Yield::Ask(unmatched));
+                self.tasks.push(Task::Search(node, before, deed));
+                return Ok(());
+            }
+        }
         for row in found.iter().filter_map(|record| record.after) {
             let Deed::Set(cells) = &deed else {
                 changes.push(Record { op: Op::Delete, before: Some(row), after: None });
@@ -247,6 +264,7 @@ impl Cascades<'_, '_> {
                 changes.push(Record { op: Op::Update, before: Some(row), after: Some(Row(&new)) });
             }
         }
+        self.rows.matcher.trim();
         let cause = if matches!(deed, Deed::Forget) { Cause::Forgotten } else { Cause::Cascade };
         self.tasks.extend((!search.is_done()).then_some(Task::Search(node, search, deed)));
         self.tasks.push(Task::Changes(node, changes.finish(), cause));

@@ -92,14 +92,21 @@ pub(super) fn column_named(table: &Table, name: &str) -> Option<usize> {
         .or_else(|| table.columns.iter().position(|own| own.name.to_lowercase() == name.to_lowercase()))
 }
 
+fn stem(column: &Column) -> &str {
+    column.sql_type.split(['(', ' ']).next().unwrap_or_default()
+}
+
+pub(super) fn is_integer(column: &Column) -> bool {
+    ["tinyint", "smallint", "mediumint", "int", "bigint"].contains(&stem(column))
+}
+
 /// Whether the server matches the two columns just as their match keys do. It compares stored forms, which for a type such
 /// as DECIMAL depend on its size.
 fn are_matchable(child: &Column, parent: &Column) -> bool {
-    let stem = |column: &Column| column.sql_type.split(['(', ' ']).next().unwrap_or_default().to_owned();
-    let is_plain = |stem: String| stem.ends_with("int") || ["char", "varchar", "varbinary"].contains(&&*stem);
+    let is_plain = |column| is_integer(column) || ["char", "varchar", "varbinary"].contains(&stem(column));
     child.collation == parent.collation
         && child.sql_type.contains("unsigned") == parent.sql_type.contains("unsigned")
-        && (child.sql_type == parent.sql_type || is_plain(stem(child)) && is_plain(stem(parent)))
+        && (child.sql_type == parent.sql_type || is_plain(child) && is_plain(parent))
 }
 
 impl Graph {

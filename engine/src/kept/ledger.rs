@@ -11,6 +11,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 
+use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,6 +31,8 @@ const ENTRY_BYTES: usize = 96;
 const WAS_ABSENT: u8 = 0;
 const WAS: u8 = 1;
 const MARK: u8 = 2;
+
+pub(crate) type Syncing = BoxFuture<'static, Result<()>>;
 
 pub(super) struct Ledger {
     store: Box<dyn KeptStore>,
@@ -280,14 +283,14 @@ impl Ledger {
         })
     }
 
-    /// Makes sure that a crash leaves it able to go back to `mark`.
-    pub(super) fn sync(&mut self, mark: BatchId) -> Result<()> {
-        if mark.number > self.synced {
-            self.flush()?;
-            self.store.sync()?;
-            self.synced = self.mark.number;
+    /// Once this sync and all earlier ones have ended, a crash leaves it able to go back to `mark`.
+    pub(super) fn sync(&mut self, mark: BatchId) -> Result<Option<Syncing>> {
+        if mark.number <= self.synced {
+            return Ok(None);
         }
-        Ok(())
+        self.flush()?;
+        self.synced = self.mark.number;
+        Ok(Some(self.store.sync()))
     }
 
     /// Gives up going back to before `mark`.

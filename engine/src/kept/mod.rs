@@ -21,6 +21,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub(crate) use graph::ancestors_of;
+pub(crate) use ledger::Syncing;
 pub(crate) use matching::{MatchKey, Unmatched};
 pub(crate) use rows::Yield;
 
@@ -34,7 +35,7 @@ use self::rows::KeptRows;
 use self::stock::Stock;
 use self::table::{KeptTable, PageSize, Search};
 use crate::machine::{Input, Limits, Machine, Request, TableId};
-use crate::source::{Changes, Ddl, Effect, ForeignKey, Packed, Target, Window};
+use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Window};
 use crate::{BatchId, Filling, KeptStore, Result, Row, Table, TableName};
 
 /// A table with no key is kept for its copy once so many of its snapshots have met a write.
@@ -86,6 +87,7 @@ impl<'a> Keeper<'a> {
             wished: wishes.kept.clone(),
             is_changed: true,
             missed: BTreeSet::new(),
+            checks_left: limits.chunk_rows,
         };
         let (tasks, fill, stock, unquiet_ticks, scan, may_check) = Default::default();
         Self {
@@ -364,6 +366,7 @@ impl<'a> Keeper<'a> {
     }
 
     pub(crate) fn tick(&mut self) {
+        self.rows.checks_left = self.limits.chunk_rows;
         self.rows.is_changed |= self.unquiet_ticks == 1;
         self.unquiet_ticks = self.unquiet_ticks.saturating_sub(1);
     }
@@ -383,13 +386,14 @@ impl<'a> Keeper<'a> {
         self.reader.needs_snapshot()
     }
 
-    /// Answers the machine's request for a table with no key from the kept rows, which stand at the stream's very position.
+    /// Answers the machine's request for rows from the kept ones, if it can. They stand at the stream's very position.
     pub(crate) fn answer(&mut self, machine: &Machine, request: &Request) -> Result<Option<Input>> {
         let exact = |keeper: &Self, name: &TableName| {
             let node = keeper.rows.graph.find(name).filter(|&node| keeper.rows.tables[node].is_some());
             node.filter(|&node| keeper.fill.as_ref().is_none_or(|fill| !fill.has(node)))
         };
         let (low, high) = (machine.horizon(), machine.horizon());
+        let size = PageSize { rows: self.limits.chunk_rows, size_bytes: self.limits.chunk_bytes };
         Ok(match request {
             // A verification has its rows from the sink.
             Request::Scan { table, missed } if !self.only_compares => {
@@ -405,9 +409,13 @@ impl<'a> Keeper<'a> {
                     high,
                 }))
             }
+            Request::Read { id, table, range, .. } if !self.only_compares && !self.rows.is_changed => {
+                let kept = exact(self, &table.name).and_then(|node| self.rows.open(node));
+                let rows = kept.map_or(Ok(None), |(table, ledger, _)| table.range(ledger, range, size))?;
+                rows.map(|rows| Input::Chunk { id: *id, chunk: Chunk { rows, rest: None, high } })
+            }
             Request::Page if self.scan.is_some() => {
                 let node = self.scan.as_ref().and_then(|(name, _)| exact(self, name));
-                let size = PageSize { rows: self.limits.chunk_rows, size_bytes: self.limits.chunk_bytes };
                 let (table, ledger, _) =
                     node.and_then(|node| self.rows.open(node)).expect("losing them ends the scan");
                 let page =
@@ -418,9 +426,9 @@ impl<'a> Keeper<'a> {
         })
     }
 
-    /// Makes the rows that a checkpoint names durable. Call it before that is saved.
-    pub(crate) fn sync(&mut self, mark: Option<BatchId>) -> Result<()> {
-        self.rows.ledger.as_mut().zip(mark).map_or(Ok(()), |(ledger, mark)| ledger.sync(mark))
+    /// Begins to make the rows that a checkpoint names durable. That must end before the checkpoint is saved.
+    pub(crate) fn sync(&mut self, mark: Option<BatchId>) -> Result<Option<Syncing>> {
+        self.rows.ledger.as_mut().zip(mark).map_or(Ok(None), |(ledger, mark)| ledger.sync(mark))
     }
 
     /// Says that no earlier checkpoint is likely to be needed. If one is, the rows are built again.

@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::graph::is_integer;
 use super::ledger::{self, Ledger, damaged};
-use super::matching::{Matcher, cell, push_cell};
-use crate::source::{Changes, ChangesWriter, Packed, Record, RowWriter};
+use super::matching::{Matcher, Unmatched, cell, push_cell};
+use crate::source::{Changes, ChangesWriter, KeyRange, Packed, Record, RowWriter};
 use crate::{Filling, Op, Reshape, Result, Row, Table, TableName, Value};
 
 const RECORDS: &str = "table ";
@@ -43,6 +44,9 @@ pub(super) struct KeptTable {
     indexes: Vec<Vec<usize>>,
     /// For a table that is not delivered, the only columns that are kept. The others are NULL.
     only: Option<Vec<usize>>,
+    /// Whether it has changed shape in this run.
+    #[serde(skip)]
+    is_reshaped: bool,
 }
 
 /// How much a page may hold.
@@ -60,6 +64,8 @@ pub(super) struct Search {
     /// The first key that is yet to be read.
     from: Vec<u8>,
     is_at_end: bool,
+    /// Whether the index has named a row that is not there.
+    is_dangling: bool,
     /// Rows that have been read, each with how many of it are yet to be given.
     found: VecDeque<(Vec<u8>, i64)>,
 }
@@ -91,6 +97,23 @@ impl Search {
         Ok(page.finish())
     }
 
+    /// Whether the rows of the last page have its match key. A change that was not checked leaves the index wrong if the row
+    /// before it was.
+    pub(super) fn has_matched(
+        &self,
+        schema: &Table,
+        matcher: &Matcher<'_>,
+        page: &Changes,
+    ) -> Result<bool, Unmatched> {
+        let (rows, mut key) = (|| page.iter().filter_map(|record| record.after), Vec::new());
+        matcher.check(schema, self.columns.iter().copied(), rows).map_or(Ok(()), Err)?;
+        let matches = |row| {
+            key.clear();
+            matcher.push(schema, &self.columns, row, &mut key) && key == self.matched
+        };
+        Ok(!self.is_dangling && rows().all(matches))
+    }
+
     /// Reads no more than a page takes, so that no row of a table with a key is left over to go stale.
     fn read(&mut self, table: &KeptTable, ledger: &mut Ledger, size: PageSize) -> Result<()> {
         let (prefix, mut entries, mut size_bytes) =
@@ -111,7 +134,11 @@ impl Search {
             let is_indexed = prefix[HEAD_BYTES - 1] != ROWS;
             let identity = &key[if is_indexed { prefix.len() } else { HEAD_BYTES }..];
             if is_indexed {
-                value = ledger.get(&[&table.head(ROWS), identity].concat())?.ok_or_else(damaged)?;
+                let Some(row) = ledger.get(&[&table.head(ROWS), identity].concat())? else {
+                    (self.is_dangling, self.is_at_end) = (true, true);
+                    break;
+                };
+                value = row;
             }
             let (row, count) = match table.schema.is_keyless() {
                 true => (identity.to_vec(), count(&value)?),
@@ -153,7 +180,8 @@ impl KeptTable {
         only: Option<Vec<usize>>,
     ) -> Result<Self> {
         let (generation, schema) = (ledger.new_generation(), Arc::clone(schema));
-        let mut table = Self { generation, schema, reshapes: Vec::new(), indexes: Vec::new(), only };
+        let mut table =
+            Self { generation, schema, reshapes: Vec::new(), indexes: Vec::new(), only, is_reshaped: false };
         for columns in searched {
             if table.index(&columns).is_none() {
                 table.indexes.push(columns);
@@ -196,7 +224,7 @@ impl KeptTable {
         }
         self.only.iter_mut().for_each(|only| *only = only.iter().filter_map(moved).collect());
         self.reshapes.extend((!reshape.keeps_rows()).then(|| reshape.clone()));
-        self.schema = Arc::clone(after);
+        (self.schema, self.is_reshaped) = (Arc::clone(after), true);
         self.save(ledger).map(|()| true)
     }
 
@@ -278,6 +306,12 @@ impl KeptTable {
         out.extend_from_slice(row.as_bytes());
     }
 
+    fn value(&self, row: Row<'_>) -> Vec<u8> {
+        let mut value = Vec::with_capacity(SHAPE_BYTES + row.as_bytes().len());
+        self.push_value(row, &mut value);
+        value
+    }
+
     fn unpack(&self, value: &[u8]) -> Result<Vec<u8>> {
         let (shape, row) = value.split_first_chunk::<SHAPE_BYTES>().ok_or_else(damaged)?;
         let mut row = row.to_vec();
@@ -289,6 +323,38 @@ impl KeptTable {
             self.push_narrow(Row(&std::mem::take(&mut row)), &mut row);
         }
         Ok(row)
+    }
+
+    /// The rows of `range`, unless they do not fit a page, or are not kept in the index's order.
+    pub(super) fn range(
+        &self,
+        ledger: &mut Ledger,
+        range: &KeyRange,
+        size: PageSize,
+    ) -> Result<Option<Changes>> {
+        let Table { key, columns, .. } = &*self.schema;
+        if !key.descending.is_empty() || !key.columns.iter().all(|&column| is_integer(&columns[column])) {
+            return Ok(None);
+        }
+        let [from, to] = [&range.from, &range.to].map(|end| {
+            let mut key = self.head(ROWS);
+            Row(&end.as_ref()?.key).cells().for_each(|cell| push_cell(cell, &mut key));
+            Some(key)
+        });
+        let mut page = Ok(Some(ChangesWriter::default()));
+        ledger.scan(&self.head(ROWS), &from.unwrap_or_default(), |key, value| {
+            let Ok(Some(rows)) = &mut page else { return false };
+            if to.as_deref().is_some_and(|to| key >= to) {
+                return false;
+            }
+            match self.unpack(value) {
+                _ if !size.has_room(rows.count(), rows.size_bytes()) => page = Ok(None),
+                Ok(row) => rows.push(Record { op: Op::Read, before: None, after: Some(Row(&row)) }),
+                Err(error) => page = Err(error),
+            }
+            true
+        })?;
+        Ok(page?.map(ChangesWriter::finish))
     }
 
     /// The row with this one's key.
@@ -318,16 +384,38 @@ impl KeptTable {
         {
             return Ok(false);
         }
+        self.replace(ledger, matcher, record, old.as_deref()).map(|()| true)
+    }
+
+    /// Whether a before-image can stand for the row held. In the undo log it cannot, if that may go back past a change of shape.
+    pub(super) fn can_trust(&self) -> bool {
+        !self.schema.is_keyless() && !self.is_reshaped
+    }
+
+    /// Applies a change with no look at the rows held.
+    pub(super) fn apply_unchecked(
+        &self,
+        ledger: &mut Ledger,
+        matcher: &Matcher<'_>,
+        record: Record<'_>,
+    ) -> Result<()> {
+        self.replace(ledger, matcher, record, record.before.map(|row| self.value(row)).as_deref())
+    }
+
+    /// Applies a change to a row whose entry is `old`.
+    fn replace(
+        &self,
+        ledger: &mut Ledger,
+        matcher: &Matcher<'_>,
+        record: Record<'_>,
+        old: Option<&[u8]>,
+    ) -> Result<()> {
+        let [old_key, new_key] = [record.before, record.after].map(|row| row.map(|row| self.row_key(row)));
+        let is_moved = new_key != old_key;
         self.reindex(ledger, matcher, record.before, record.after)?;
-        if let Some(key) = old_key.filter(|key| Some(key) != new_key.as_ref()) {
-            ledger.set(key, old.as_deref(), None)?;
-        }
-        if let Some((key, row)) = new_key.zip(record.after) {
-            let mut value = Vec::with_capacity(SHAPE_BYTES + row.as_bytes().len());
-            self.push_value(row, &mut value);
-            ledger.set(key, old.as_deref().filter(|_| !is_moved), Some(value))?;
-        }
-        Ok(true)
+        old_key.filter(|_| is_moved).map_or(Ok(()), |key| ledger.set(key, old, None))?;
+        let new = new_key.zip(record.after);
+        new.map_or(Ok(()), |(key, row)| ledger.set(key, old.filter(|_| !is_moved), Some(self.value(row))))
     }
 
     /// Applies a change that has not fitted, in place of the rows with its keys. Returns false if they cannot be matched.

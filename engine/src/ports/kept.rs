@@ -1,5 +1,8 @@
 //! Where a job keeps the rows that foreign keys may change.
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
 use crate::{Result, Scratch};
 
 /// Keys, each with its new value, or with `None` if it is removed.
@@ -8,7 +11,7 @@ pub type Writes<'a> = dyn Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + 'a;
 /// An ordered map from bytes to bytes, which may be as large as the tables. Only one run has it at a time.
 ///
 /// Reads see every earlier change. A crash leaves it as it was after some call at or after the last
-/// [`sync`](Self::sync). It may also be lost whole, or be an old copy: the job notices, and builds it again. The calls may
+/// [`sync`](Self::sync) that has ended. It may also be lost whole, or be an old copy: the job notices, and builds it again. The calls may
 /// block on a disk.
 pub trait KeptStore: Send {
     /// The value under `key`.
@@ -23,8 +26,8 @@ pub trait KeptStore: Send {
     /// Removes the entries from the key `from` up to but not including `to`.
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()>;
 
-    /// Makes every change so far durable.
-    fn sync(&mut self) -> Result<()>;
+    /// Begins to make every change so far durable. More calls may come before that has ended.
+    fn sync(&mut self) -> BoxFuture<'static, Result<()>>;
 }
 
 /// One that lasts for a run.
@@ -61,7 +64,7 @@ impl KeptStore for Transient {
         }
     }
 
-    fn sync(&mut self) -> Result<()> {
-        Ok(())
+    fn sync(&mut self) -> BoxFuture<'static, Result<()>> {
+        std::future::ready(Ok(())).boxed()
     }
 }

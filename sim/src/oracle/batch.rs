@@ -39,6 +39,9 @@ impl<'a> Batch<'a> {
             .iter()
             .filter(|_| self.intent.may_leap)
             .for_each(|then| claim.leap_from(&then.executed));
+        // A repair that is under way streams on past such a write, in the same batch.
+        let repairing = self.previous.iter().flat_map(|then| &then.doubted);
+        repairing.filter(|&&number| span.doubts[number]).for_each(|&number| claim.doubt(number));
         let is_flawed = |number| {
             claim.flaw(number).is_some() || span.fates[number] == Fate::Replaced || span.doubts[number]
         };
@@ -74,6 +77,7 @@ impl<'a> Batch<'a> {
                     }
                 }
                 Event::Schema(_) => is_replaced[number] = claim.shadows[number].is_some(),
+                Event::Copied(_) => is_replaced[number] = false,
                 Event::Truncate(_) => truncated[number] = true,
                 Event::Recopy(_) | Event::Drop(_) => {
                     is_replaced[number] = false;

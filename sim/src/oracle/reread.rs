@@ -28,6 +28,7 @@ impl Batch<'_> {
                 || intent.resync.is_some()
                 || intent.may_leap
                 || intent.takeover
+                || database.setup.tables.iter().any(|table| table.absent)
                 || !intent.waived.is_empty()
                 || !claim.excluded.is_empty()
                 || claim.suspended.contains(&true)

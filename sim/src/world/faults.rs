@@ -180,8 +180,11 @@ impl<T: Contained, U: Subject> World<T, U> {
     async fn read_own_writes(self: Arc<Self>) -> Option<()> {
         let (since, wipes) = (self.oracle.logged(), self.wipes.load(Relaxed));
         let (excluded, entries) = (self.excluded(), self.server.replica.database().entries.len());
-        let was_filled = self.subject.read_back(&mut Contents::default()).await.ok()?.is_some()
-            && !self.mirrored().is_some_and(|disk| disk.read(|mirrored| mirrored.is_restored));
+        // What a rival has filled the sink with says nothing of what this process knows.
+        let filled = self.subject.read_back(&mut Contents::default()).await.ok()?;
+        let was_filled =
+            filled.zip(self.newest()).is_some_and(|(batch, own)| batch.epoch <= own.epoch.load(Relaxed))
+                && !self.mirrored().is_some_and(|disk| disk.read(|mirrored| mirrored.is_restored));
         self.newest()?.handle.catch_up().await.ok()?;
         let held = self.subject.read_back(&mut Contents::default()).await.ok()?;
         // A job cannot know of a wipe until it next commits or probes.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
 
+use futures::future::BoxFuture;
 use madsim::rand::{Rng, thread_rng};
 use plimsoll_engine::{KeptStore, Result, Writes};
 
 use super::Plant;
+use super::clock::{between, sleep};
 use crate::lock;
 
 /// The keys that one call changed, each with its earlier value.
@@ -16,6 +18,7 @@ type Undo = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 #[derive(Clone, Default)]
 struct Volume {
     entries: BTreeMap<Vec<u8>, Vec<u8>>,
+    calls: usize,
     unsynced: Vec<Undo>,
     /// The last call before the last sync.
     last_synced: Undo,
@@ -72,6 +75,7 @@ impl KeptStore for SimKept {
         let undo =
             writes.map(|(key, value)| (key.to_vec(), volume.set(key, value.map(<[u8]>::to_vec)))).collect();
         volume.unsynced.push(undo);
+        volume.calls += 1;
         Ok(())
     }
 
@@ -84,9 +88,14 @@ impl KeptStore for SimKept {
         self.write(&mut keys.iter().map(|key| (&**key, None)))
     }
 
-    fn sync(&mut self) -> Result<()> {
-        let mut volume = lock(&self.0);
-        volume.last_synced = std::mem::take(&mut volume.unsynced).pop().unwrap_or_default();
-        Ok(())
+    fn sync(&mut self) -> BoxFuture<'static, Result<()>> {
+        let (volume, calls) = (Arc::clone(&self.0), lock(&self.0).calls);
+        Box::pin(async move {
+            sleep(between(0, 2)).await;
+            let volume = &mut *lock(&volume);
+            let synced = volume.unsynced.len().saturating_sub(volume.calls - calls);
+            volume.last_synced = volume.unsynced.drain(..synced).next_back().unwrap_or_default();
+            Ok(())
+        })
     }
 }
