@@ -22,7 +22,7 @@ pub use model::position::Position;
 pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
-pub use ports::kept::{KeptStore, Writes};
+pub use ports::kept::{KEPT_ROWS, KeptStore, Writes};
 pub use ports::memory::MemoryStore;
 pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
 pub use ports::store::{Store, StoreWrite};

@@ -6,9 +6,10 @@ use std::pin::Pin;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use plimsoll_engine::{Error, ErrorKind, KeptStore, Result, Writes};
+use plimsoll_engine::{Error, ErrorKind, KEPT_ROWS, KeptStore, Result, Writes};
 use rocksdb::{
-    DB, DBCompactionStyle, DBCompressionType, Options, Range, ReadOptions, WriteBatch, WriteOptions,
+    ColumnFamily, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME, Options, Range, ReadOptions, WriteBatch,
+    WriteOptions,
 };
 use tokio::sync::oneshot;
 
@@ -18,6 +19,8 @@ pub(crate) const FOLDER: &str = "kept";
 /// Fewer bytes that are cleared stay on the disk until some later compaction.
 const RECLAIMED_MIN_BYTES: u64 = 16 << 20;
 
+/// By themselves, a copy's rows make files that do not overlap, and are never rewritten.
+const ROWS_FAMILY: &str = "rows";
 const CALLS_AHEAD: usize = 2;
 
 /// Work for the writer's thread. It is given the outcome of the writes so far.
@@ -43,11 +46,11 @@ impl RocksKept {
     pub fn open(state_dir: &Path) -> Result<Self> {
         let (path, mut options) = (state_dir.join(FOLDER), Options::default());
         options.create_if_missing(true);
+        options.create_missing_column_families(true);
         options.set_compression_type(DBCompressionType::None);
         options.set_bottommost_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(16 << 20);
-        // Each file has rows and index entries, and so overlaps all others. Levels would rewrite the whole store every few files.
-        options.set_compaction_style(DBCompactionStyle::Universal);
+        options.set_write_buffer_size(12 << 20);
+        options.set_max_total_wal_size(128 << 20);
         options.set_level_zero_file_num_compaction_trigger(8);
         options.set_compaction_readahead_size(256 << 10);
         options.set_block_based_table_factory(&file_options());
@@ -57,7 +60,8 @@ impl RocksKept {
         let open = || {
             // RocksDB leaves its files' modes to the umask.
             plimsoll_private::create_folder(&path).map_err(|why| failed(state_dir, why))?;
-            Ok::<_, Error>(DB::open(&options, &path))
+            let families = [DEFAULT_COLUMN_FAMILY_NAME, ROWS_FAMILY].map(|name| (name, options.clone()));
+            Ok::<_, Error>(DB::open_cf_with_opts(&options, &path, families))
         };
         let opened = match open()? {
             Err(why) if why.kind() == rocksdb::ErrorKind::Corruption => {
@@ -114,6 +118,15 @@ impl RocksKept {
 }
 
 impl Database {
+    /// The column family of the other keys, and that of the rows.
+    fn families(&self) -> [&ColumnFamily; 2] {
+        [DEFAULT_COLUMN_FAMILY_NAME, ROWS_FAMILY]
+            .map(|name| self.rocks.cf_handle(name).expect("both column families are open"))
+    }
+
+    fn family(&self, key: &[u8]) -> &ColumnFamily {
+        self.families()[place(key)]
+    }
     fn failed(&self, why: &rocksdb::Error) -> Error {
         let error = failed(&self.state_dir, why);
         match why.kind() {
@@ -122,6 +135,10 @@ impl Database {
             _ => error,
         }
     }
+}
+
+fn place(key: &[u8]) -> usize {
+    key.starts_with(&[KEPT_ROWS]).into()
 }
 
 /// The next run can open it at once.
@@ -137,14 +154,14 @@ impl Drop for RocksKept {
 impl KeptStore for RocksKept {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let database = self.settled()?;
-        database.rocks.get(key).map_err(|why| database.failed(&why))
+        database.rocks.get_cf(database.family(key), key).map_err(|why| database.failed(&why))
     }
 
     fn scan(&mut self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
         let (database, mut options) = (self.settled()?, ReadOptions::default());
         // Without it, a search would walk over every deleted entry that follows.
         options.set_iterate_upper_bound(to);
-        let mut entries = database.rocks.raw_iterator_opt(options);
+        let mut entries = database.rocks.raw_iterator_cf_opt(database.family(from), options);
         entries.seek(from);
         while entries.item().is_some_and(|(key, value)| visit(key, value)) {
             entries.next();
@@ -154,11 +171,11 @@ impl KeptStore for RocksKept {
 
     /// A write that fails is reported by the next read or sync.
     fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
-        let mut batch = WriteBatch::default();
+        let (mut batch, families) = (WriteBatch::default(), self.database.families());
         for (key, value) in writes {
             match value {
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
+                Some(value) => batch.put_cf(families[place(key)], key, value),
+                None => batch.delete_cf(families[place(key)], key),
             }
         }
         self.apply(batch);
@@ -167,12 +184,15 @@ impl KeptStore for RocksKept {
 
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
         let mut batch = WriteBatch::default();
-        batch.delete_range(from, to);
+        self.database.families().into_iter().for_each(|family| batch.delete_range_cf(family, from, to));
         self.apply(batch);
-        let rocks = &self.settled()?.rocks;
-        // After all is cleared, there may never be another compaction.
-        if from.is_empty() || rocks.get_approximate_sizes(&[Range::new(from, to)])[0] >= RECLAIMED_MIN_BYTES {
-            rocks.compact_range(Some(from), Some(to));
+        let database = self.settled()?;
+        for family in database.families() {
+            let size_bytes = database.rocks.get_approximate_sizes_cf(family, &[Range::new(from, to)])[0];
+            // After all is cleared, there may never be another compaction.
+            if from.is_empty() || size_bytes >= RECLAIMED_MIN_BYTES {
+                database.rocks.compact_range_cf(family, Some(from), Some(to));
+            }
         }
         Ok(())
     }

@@ -3,26 +3,28 @@
 //! | Key | Value |
 //! |---|---|
 //! | `f` | The format's version. |
+//! | `i`, a generation and more | One table's indexes. |
 //! | `m` and a name | A record, as MessagePack with field names. |
 //! | `o` | The number of the oldest mark that it can go back to. |
-//! | `r`, a generation and more | One table's rows and indexes. A table that is emptied gets a new generation. |
+//! | `r`, a generation and more | One table's rows. A table that is emptied gets a new generation. |
 //! | `u` and a number | The keys that one write changed, each with its earlier value, and the marks between them. |
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::row::{take_with_length, with_length};
-use crate::{BatchId, Error, ErrorKind, KeptStore, Result};
+use crate::{BatchId, Error, ErrorKind, KEPT_ROWS, KeptStore, Result};
 
 /// A store with any other version is built again.
 const FORMAT: (&[u8], &[u8]) = (b"f", b"1");
 const RECORDS: u8 = b'm';
 const OLDEST: &[u8] = b"o";
-const ROWS: u8 = b'r';
+pub(super) const INDEXES: u8 = b'i';
+pub(super) const ROWS: u8 = KEPT_ROWS;
 const UNDO: u8 = b'u';
 /// About what the buffer takes for an entry beside its bytes.
 const ENTRY_BYTES: usize = 96;
@@ -57,16 +59,6 @@ pub(super) struct Ledger {
 pub(super) fn damaged() -> Error {
     Error::new(ErrorKind::State, "the job's kept rows are damaged")
         .with_remedy("remove the folder `kept` from the state folder, and the job builds them again")
-}
-
-/// Appends the start of every key of a generation.
-pub(super) fn push_prefix(generation: u64, out: &mut Vec<u8>) {
-    out.push(ROWS);
-    out.extend(generation.to_be_bytes());
-}
-
-fn prefix(generation: u64) -> Vec<u8> {
-    numbered(ROWS, generation)
 }
 
 fn numbered(kind: u8, number: u64) -> Vec<u8> {
@@ -176,16 +168,24 @@ impl Ledger {
         self.store.write(&mut [(OLDEST, Some(&self.mark.number.to_be_bytes()[..]))].into_iter())?;
         generations.sort_unstable();
         for generation in generations.into_iter().chain([u64::MAX]) {
-            let (from, to, mut has_any) = (prefix(self.next_generation), prefix(generation), false);
-            if from < to {
-                self.store.scan(&from, &to, &mut |_, _| std::mem::replace(&mut has_any, true))?;
-            }
-            if has_any {
-                self.store.clear(&from, &to)?;
+            if self.next_generation < generation {
+                self.remove(self.next_generation..generation)?;
             }
             self.next_generation = generation.checked_add(1).unwrap_or(self.next_generation);
         }
         self.fresh = self.next_generation;
+        Ok(())
+    }
+
+    fn remove(&mut self, generations: Range<u64>) -> Result<()> {
+        for kind in [INDEXES, ROWS] {
+            let (from, to, mut has_any) =
+                (numbered(kind, generations.start), numbered(kind, generations.end), false);
+            self.store.scan(&from, &to, &mut |_, _| std::mem::replace(&mut has_any, true))?;
+            if has_any {
+                self.store.clear(&from, &to)?;
+            }
+        }
         Ok(())
     }
 
@@ -245,7 +245,8 @@ impl Ledger {
 
     fn note_undo(&mut self, key: &[u8], old: Option<&[u8]>) {
         self.is_changed = true;
-        if matches!(key.split_first(), Some((&ROWS, rest)) if *rest >= self.fresh.to_be_bytes()[..]) {
+        if matches!(key.split_first(), Some((&(INDEXES | ROWS), rest)) if *rest >= self.fresh.to_be_bytes()[..])
+        {
             return;
         }
         self.undo.push(if old.is_some() { WAS } else { WAS_ABSENT });
@@ -303,9 +304,7 @@ impl Ledger {
         let keys = Vec::from_iter(self.pieces.drain(..spent).map(|(piece, _)| numbered(UNDO, piece)));
         let oldest = mark.number.to_be_bytes();
         self.store.write(&mut keys.iter().map(|key| (&**key, None)).chain([(OLDEST, Some(&oldest[..]))]))?;
-        retired
-            .iter()
-            .try_for_each(|(_, generation)| self.store.clear(&prefix(*generation), &prefix(generation + 1)))
+        retired.into_iter().try_for_each(|(_, generation)| self.remove(generation..generation + 1))
     }
 
     fn flush(&mut self) -> Result<()> {

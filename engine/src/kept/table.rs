@@ -265,7 +265,8 @@ impl KeptTable {
     }
 
     fn push_head(&self, number: u8, out: &mut Vec<u8>) {
-        ledger::push_prefix(self.generation, out);
+        out.push(if number == ROWS { ledger::ROWS } else { ledger::INDEXES });
+        out.extend(self.generation.to_be_bytes());
         out.push(number);
     }
 

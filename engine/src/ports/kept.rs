@@ -5,6 +5,10 @@ use futures::future::BoxFuture;
 
 use crate::{Result, Scratch};
 
+/// The first byte of the keys of rows. They are most of the bytes, and a copy writes them in order, so a store may keep them apart.
+/// No scan covers both such keys and others.
+pub const KEPT_ROWS: u8 = b'r';
+
 /// Keys, each with its new value, or with `None` if it is removed.
 pub type Writes<'a> = dyn Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + 'a;
 
