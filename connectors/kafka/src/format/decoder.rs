@@ -208,7 +208,8 @@ impl Cell {
             Spelling::Canal | Spelling::Year => {
                 let text = text()?;
                 match self.form {
-                    Form::Int | Form::UInt => self.form.push(serde_json::from_str(&text).ok()?, out)?,
+                    Form::Int => push(Value::Int(text.parse().ok()?), out),
+                    Form::UInt => push(Value::UInt(text.parse().ok()?), out),
                     Form::Float => push(Value::Float(text.parse().ok()?), out),
                     Form::Double => push(Value::Double(text.parse().ok()?), out),
                     Form::Text => push(Value::Text(&text), out),

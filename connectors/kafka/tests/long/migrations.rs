@@ -21,7 +21,7 @@ from django.core.management import call_command
 pymysql.install_as_MySQLdb()
 own = ["contrib.forms", "contrib.redirects", "contrib.search_promotions", "embeds", "sites", "users", "snippets", "documents", "images", "search", "admin"]
 settings.configure(
-    SECRET_KEY="test", STATIC_URL="/", USE_TZ=True, DEFAULT_AUTO_FIELD="django.db.models.AutoField",
+    SECRET_KEY="test", STATIC_URL="/static/", USE_TZ=True, DEFAULT_AUTO_FIELD="django.db.models.AutoField",
     INSTALLED_APPS=[f"wagtail.{app}" for app in own] + ["wagtail", "modelcluster", "taggit"]
         + [f"django.contrib.{app}" for app in ["admin", "auth", "contenttypes", "sessions", "messages"]],
     DATABASES={"default": {"ENGINE": "django.db.backends.mysql", "NAME": "site", "HOST": "127.0.0.1", "PORT": sys.argv[1],

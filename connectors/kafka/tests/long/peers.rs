@@ -191,22 +191,34 @@ fn compare(database: &str, has_schemas: bool, decimals: &str) {
     let heir =
         crate::support::job(server, &other.url(), database, &format!("{keys}\nexisting = \"replace\""));
     heir.sync().ok();
-    let folds = [&other, broker].map(|broker| crate::support::Fold::of(&Consumer::new(broker).read(&topic)));
+    let folds = [&other, broker].map(|broker| {
+        let mut records = Consumer::new(broker).read(&topic);
+        records.iter_mut().for_each(|record| trim_timestamps(&mut record.value));
+        crate::support::Fold::of(&records)
+    });
     assert_eq!(folds[0].tables(), folds[1].tables());
     heir.run("verify", &[]).ok();
 }
 
 /// Debezium gives a TIMESTAMP its column's digits when it streams a row, but drops the last zeros when it copies one.
 fn as_debezium_copies(mut value: Value) -> Value {
-    let payload = if value.get("payload").is_some() { &mut value["payload"] } else { &mut value };
-    if payload["op"] == "r" {
-        for (place, _) in TYPES.iter().enumerate().filter(|(_, (kind, ..))| kind.starts_with("TIMESTAMP(")) {
-            if let Value::String(time) = &mut payload["after"][format!("c{place}")] {
+    if value.get("payload").unwrap_or(&value)["op"] == "r" {
+        trim_timestamps(&mut value);
+    }
+    value
+}
+
+fn trim_timestamps(value: &mut Value) {
+    let lead = if value.get("payload").is_some() { "/payload" } else { "" };
+    for (place, _) in TYPES.iter().enumerate().filter(|(_, (kind, ..))| kind.starts_with("TIMESTAMP(")) {
+        for image in ["before", "after"] {
+            if let Some(Value::String(time)) = value.pointer_mut(&format!("{lead}/{image}/c{place}"))
+                && time.contains('.')
+            {
                 *time = format!("{}Z", time.trim_end_matches(['Z', '0']).trim_end_matches('.'));
             }
         }
     }
-    value
 }
 
 /// Notes the first difference at each path.

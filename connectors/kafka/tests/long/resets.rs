@@ -135,7 +135,7 @@ fn re_reads_send_differences_and_new_copies_send_deletes() {
         "ALTER TABLE t MODIFY id INT UNSIGNED NOT NULL; ALTER TABLE bag DROP old; DELETE FROM bag LIMIT 1",
     );
     audience.assert_exact();
-    let sent = audience.run("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, at); DROP TABLE bag");
+    let sent = audience.run("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, n); DROP TABLE bag");
     assert_eq!(sent[1..], ["4 d, 2 r", "4 d, 2 r", "4 DELETE, 2 INSERT"]);
     audience.assert_exact();
 }
@@ -166,13 +166,13 @@ fn a_topic_that_has_lost_records_is_never_taken_for_whole() {
 #[test]
 fn rows_that_were_left_in_an_old_shape_are_not_updated_from_their_records() {
     let keys = format!("{DEBEZIUM}\nallow_reshape = [\"*.*\"]");
-    let audience = Audience::new("behind", TABLE, &[&keys]);
+    let audience = Audience::new("lagging", TABLE, &[&keys]);
     let job = &audience.jobs[0].0;
     assert_eq!(audience.run("ALTER TABLE t ADD tier INT DEFAULT 5"), [""]);
     job.edit("allow_reshape = [\"*.*\"]", "");
-    audience.server.run("ALTER TABLE behind.t DROP n");
+    audience.server.run("ALTER TABLE lagging.t DROP n");
     job.sync().fails(1, &["have not kept up", "resync"]);
-    job.run("resync", &["behind.t"]).ok();
+    job.run("resync", &["lagging.t"]).ok();
     assert_eq!(audience.run("DO 0"), ["2 d, 2 r"]);
     assert_eq!(audience.run("ALTER TABLE t DROP tier"), ["2 u"]);
     audience.assert_exact();
