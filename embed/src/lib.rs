@@ -28,6 +28,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use plimsoll_engine::machine::Limits;
 use plimsoll_engine::run::{self, Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
     BatchId, Change, Column, Commit, Difference, Error, ErrorKind, Event, Filling, Finding, Guarantee,
@@ -52,6 +53,7 @@ pub struct Job {
     drop_removed: Vec<String>,
     options: Options,
     recording: Option<Recording>,
+    memory_mib: usize,
 }
 
 impl Job {
@@ -59,6 +61,9 @@ impl Job {
     pub const CHUNK_ROWS_MAX: usize = 10_000_000;
     /// The most readers that a job may be given.
     pub const READERS_MAX: usize = 64;
+
+    /// The memory that a job may be given, in MiB.
+    pub const MEMORY_MIB: std::ops::RangeInclusive<usize> = 128..=1 << 16;
 
     /// A job that copies and follows the tables that `source` names.
     pub fn new(source: Settings) -> Self {
@@ -68,6 +73,7 @@ impl Job {
             drop_removed: Vec::new(),
             options: Options::default(),
             recording: None,
+            memory_mib: Limits::MEMORY_BYTES >> 20,
         }
     }
 
@@ -79,7 +85,7 @@ impl Job {
         self
     }
 
-    /// The most rows that one SELECT of the copy reads: 8192 by default. A chunk also ends at 4 MiB.
+    /// The most rows that one SELECT of the copy reads: 8192 by default. A chunk also ends at its share of the memory, at most 4 MiB.
     #[must_use]
     pub fn chunk_rows(mut self, rows: usize) -> Self {
         self.options.limits.chunk_rows = rows;
@@ -90,6 +96,13 @@ impl Job {
     #[must_use]
     pub fn readers(mut self, readers: usize) -> Self {
         self.options.limits.readers = readers;
+        self
+    }
+
+    /// The memory within which the job sizes its chunks, tails and batches: 256 MiB by default. A few times its largest row come on top.
+    #[must_use]
+    pub fn memory_mib(mut self, size_mib: usize) -> Self {
+        self.memory_mib = size_mib;
         self
     }
 
@@ -217,21 +230,23 @@ impl Job {
     /// Only a bad setting fails here. Whatever the job meets later, [`Handle::wait`] reports.
     pub fn start(self, store: impl Store, sink: impl Sink) -> Result<Handle> {
         let limits = self.options.limits;
-        for (name, value, max) in [
-            ("chunk_rows", limits.chunk_rows, Self::CHUNK_ROWS_MAX),
-            ("readers", limits.readers, Self::READERS_MAX),
+        for (name, value, range) in [
+            ("chunk_rows", limits.chunk_rows, 1..=Self::CHUNK_ROWS_MAX),
+            ("readers", limits.readers, 1..=Self::READERS_MAX),
+            ("memory_mib", self.memory_mib, Self::MEMORY_MIB),
         ] {
-            if !(1..=max).contains(&value) {
+            if !range.contains(&value) {
                 return Err(Error::new(
                     ErrorKind::Config,
-                    format!("{name} is {value}, but must be from 1 to {max}"),
+                    format!("{name} is {value}, but must be from {} to {}", range.start(), range.end()),
                 ));
             }
         }
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
         let (recorder, drop_removed) = (self.recording.as_ref().map(Recording::recorder), self.droppable()?);
-        let options = Options { recorder, drop_removed, ..self.options };
+        let options =
+            Options { recorder, drop_removed, limits: limits.within(self.memory_mib << 20), ..self.options };
         let source = Screened::new(MySqlSource::new(&self.source)?, Rules::new(&self.columns)?);
         let (handle, job) = run::job(
             source,

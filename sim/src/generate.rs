@@ -184,7 +184,7 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
     let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];
     let server = (any::<bool>(), rarely(), any::<bool>());
     (tables, server, sink, any::<bool>(), limits, rarely(), start, rate, any::<bool>()).prop_map(
-        |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second, leaps)| {
+        move |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second, leaps)| {
             let ((gtids, unordered, snapshot_positions), (chunk_rows, readers, tight)) = (server, limits);
             let (stop_at_ddl, takeover, late_start, excluded) = start;
             let [late_start, excluded] =
@@ -209,6 +209,8 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 large_batches: readers == 4 && gtids,
                 needs_history: readers % 2 == 0,
                 write_only: chunk_rows == 3 && !leaps,
+                paged_catalog: chunk_rows == 2,
+                steady_load: readers == 3 && !quiet_ending && !is_linked,
                 links: Vec::new(),
             }
         },

@@ -31,6 +31,8 @@ situations! {
     ChunkReadAgain: "a chunk read again",
     ChunksReordered: "chunk replies out of order",
     CatalogReadAgain: "the catalog read again after DDL",
+    CatalogDeferred: "a table that a read of the catalog leaves to the next",
+    CopiedUnderLoad: "a new copy that ends while a row keeps changing",
     EmptyTable: "an empty table copied",
     MoveIntoCopied: "a key that moves from an uncopied to a copied range",
     MoveOutOfCopied: "a key that moves from a copied to an uncopied range",

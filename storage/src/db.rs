@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use plimsoll_engine::machine::Limits;
 use plimsoll_engine::{Error, ErrorKind, Result, StoreWrite};
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRawIterator,
@@ -32,11 +33,28 @@ pub(crate) fn location(folder: &Path) -> PathBuf {
     folder.join("rocksdb")
 }
 
+/// A job's memory, in bytes. Each database takes its shares of that.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Memory(pub(crate) usize);
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self(Limits::MEMORY_BYTES)
+    }
+}
+
+impl Memory {
+    /// A column family has up to two.
+    pub(crate) fn write_buffer_bytes(self) -> usize {
+        self.0 / 16
+    }
+}
+
 /// Each row of a keyless table is looked up before it is written, and mostly is not there, hence the filters. They and
 /// the indexes are read in pieces through a small cache, so that memory does not grow with the mirror.
-pub(crate) fn file_options() -> BlockBasedOptions {
+pub(crate) fn file_options(memory: Memory) -> BlockBasedOptions {
     let mut options = BlockBasedOptions::default();
-    options.set_block_cache(&Cache::new_lru_cache(8 << 20));
+    options.set_block_cache(&Cache::new_lru_cache(memory.0 / 32));
     options.set_block_size(16 << 10);
     options.set_bloom_filter(10.0, false);
     options.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
@@ -132,7 +150,7 @@ pub(crate) struct Db {
     /// With a mirror, the checkpoints that wait for their batch's commit, by its number.
     staged: Option<Mutex<BTreeMap<u64, StoreWrite>>>,
     /// Dropped last, so that the lock outlasts the database.
-    _folder: StateFolder,
+    pub(crate) folder: StateFolder,
 }
 
 impl Db {
@@ -143,10 +161,10 @@ impl Db {
         options.set_atomic_flush(true);
         // The default depends on how the library was built, and every build must read what any other wrote.
         options.set_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(if with_mirror { 16 << 20 } else { 2 << 20 });
+        options.set_write_buffer_size(if with_mirror { folder.memory.write_buffer_bytes() } else { 2 << 20 });
         // A compaction that has fallen behind reads dozens of files at once, each through a buffer of this size.
         options.set_compaction_readahead_size(256 << 10);
-        options.set_block_based_table_factory(&file_options());
+        options.set_block_based_table_factory(&file_options(folder.memory));
         options.set_max_open_files(256);
         options.set_log_level(rocksdb::LogLevel::Warn);
         options.set_keep_log_file_num(2);
@@ -160,7 +178,7 @@ impl Db {
         let reader = Reader { rocks, folder: folder.path.clone() };
         let is_set_up = reader.check_format()?;
         let epoch = Mutex::new(reader.number(keys::EPOCH)?.unwrap_or(0));
-        let db = Self { reader, epoch, staged: with_mirror.then(Mutex::default), _folder: folder };
+        let db = Self { reader, epoch, staged: with_mirror.then(Mutex::default), folder };
         if !is_set_up {
             let mut batch = WriteBatch::default();
             batch.put_cf(db.reader.state(), keys::FORMAT, keys::FORMAT_VERSION.to_string());

@@ -10,7 +10,7 @@ use std::time::Duration;
 use plimsoll_engine::{Error, ErrorKind, Result};
 use plimsoll_private as private;
 
-use crate::db::Db;
+use crate::db::{Db, Memory};
 use crate::{Mirror, RocksStore};
 
 const LOCK: &str = "lock";
@@ -39,10 +39,16 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Clone, Debug)]
 pub struct StateFolder {
     pub(crate) path: PathBuf,
+    pub(crate) memory: Memory,
     _lock: Arc<File>,
 }
 
 impl StateFolder {
+    /// Sizes the buffers and caches of its databases for a job with this much memory: 256 MiB by default.
+    #[must_use]
+    pub fn memory_mib(self, size_mib: usize) -> Self {
+        Self { memory: Memory(size_mib.saturating_mul(1 << 20)), ..self }
+    }
     /// Makes the folder if need be, and locks it. Fails if another process has it.
     ///
     /// Only its owner can enter a new one. One that every user can enter is closed to them. If it holds more than a job's
@@ -54,7 +60,7 @@ impl StateFolder {
         let lock = private::file_options().append(true).create(true).open(path.join(LOCK)).map_err(failed)?;
         for _ in 0..LOCK_TRIES {
             match lock.try_lock() {
-                Ok(()) => return Ok(Self { path, _lock: Arc::new(lock) }),
+                Ok(()) => return Ok(Self { path, memory: Memory::default(), _lock: Arc::new(lock) }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
             }

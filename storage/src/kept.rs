@@ -13,7 +13,7 @@ use rocksdb::{
 };
 use tokio::sync::oneshot;
 
-use crate::db::{failed, file_options};
+use crate::db::{Memory, failed, file_options};
 
 pub(crate) const FOLDER: &str = "kept";
 /// Fewer bytes that are cleared stay on the disk until some later compaction.
@@ -44,16 +44,20 @@ struct Database {
 impl RocksKept {
     /// Opens it, or makes it if it is missing or damaged.
     pub fn open(state_dir: &Path) -> Result<Self> {
+        Self::within(state_dir, Memory::default())
+    }
+
+    pub(crate) fn within(state_dir: &Path, memory: Memory) -> Result<Self> {
         let (path, mut options) = (state_dir.join(FOLDER), Options::default());
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_compression_type(DBCompressionType::None);
         options.set_bottommost_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(12 << 20);
+        options.set_write_buffer_size(memory.write_buffer_bytes() * 3 / 4);
         options.set_max_total_wal_size(128 << 20);
         options.set_level_zero_file_num_compaction_trigger(8);
         options.set_compaction_readahead_size(256 << 10);
-        options.set_block_based_table_factory(&file_options());
+        options.set_block_based_table_factory(&file_options(memory));
         options.set_max_open_files(256);
         options.set_log_level(rocksdb::LogLevel::Warn);
         options.set_keep_log_file_num(2);

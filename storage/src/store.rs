@@ -63,6 +63,6 @@ impl Store for RocksStore {
     }
 
     fn kept(&mut self) -> Result<Box<dyn KeptStore>> {
-        Ok(Box::new(RocksKept::open(&self.0.reader.folder)?))
+        Ok(Box::new(RocksKept::within(&self.0.reader.folder, self.0.folder.memory)?))
     }
 }

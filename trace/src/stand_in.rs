@@ -14,6 +14,8 @@ const DIGEST_BYTES: usize = 8;
 pub(crate) const TRAILER_BYTES: usize = DIGEST_BYTES + 4;
 /// No step holds more, since no server sends an event of more than 1 GiB.
 const INFLATED_MAX_BYTES: usize = 3 << 30;
+const ROW_MAX_BYTES: usize = (1 << 30) + (1 << 20);
+const LARGE_BYTES: usize = 16 << 20;
 
 /// The key of the rows' digests. It stays in the state folder, so a trace's digests confirm no guess at a row.
 pub(crate) type Secret = [u64; 4];
@@ -66,10 +68,17 @@ impl Mask for Inflate {
         let (kept, length) = row.as_bytes().split_last_chunk().expect("a stand-in ends in its row's length");
         let length = u32::from_le_bytes(*length) as usize;
         self.size_bytes += length;
+        assert!(length <= ROW_MAX_BYTES, "no row has more than 1 GiB");
         assert!(self.size_bytes <= INFLATED_MAX_BYTES, "a step's rows fit in memory");
-        let end = out.len() + length;
-        out.extend_from_slice(kept);
+        let (start, end) = (out.len(), out.len() + length);
+        if length > LARGE_BYTES {
+            // Fresh zeros take no memory until they are written to, so a false length costs none.
+            let mut zeros = vec![0; end + LARGE_BYTES];
+            zeros[..start].copy_from_slice(out);
+            *out = zeros;
+        }
         out.resize(end, 0);
+        out[start..].iter_mut().zip(kept).for_each(|(own, kept)| *own = *kept);
     }
 }
 

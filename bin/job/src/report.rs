@@ -27,6 +27,9 @@ pub struct Report {
     pub copied_rows: u64,
     pub retention: Option<RetentionReport>,
     pub error: Option<ErrorReport>,
+    /// What some step has been doing for over 30 s.
+    #[serde(default)]
+    pub waiting: Option<String>,
     /// The tables that are not captured any more, and whose rows the sink keeps.
     #[serde(default)]
     pub removed: Vec<String>,
@@ -196,6 +199,7 @@ impl Report {
     pub fn update(&mut self, status: &Status) {
         self.age();
         self.error = status.error.clone().or_else(|| all_suspended(status)).as_ref().map(ErrorReport::from);
+        self.waiting.clone_from(&status.waiting);
         self.state = match status.phase {
             Phase::Copying => State::Copying,
             Phase::Following => State::Following,
@@ -234,7 +238,15 @@ impl Report {
             tables.clone_from(&other.tables);
         }
         let (position, error, removed) = (other.position.clone(), other.error.clone(), other.removed.clone());
-        *self = Self { tables, position, error, removed, left_out: other.left_out.clone(), ..*other };
+        *self = Self {
+            tables,
+            position,
+            error,
+            removed,
+            left_out: other.left_out.clone(),
+            waiting: other.waiting.clone(),
+            ..*other
+        };
     }
 
     /// Fails unless the job has a table with each of these names.

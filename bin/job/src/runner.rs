@@ -79,6 +79,7 @@ pub async fn run<K: Keeper>(
     keeper: &mut K,
     stops: &mut Stops,
 ) -> Result<bool> {
+    let folder = config.memory_mib.into_iter().fold(folder, StateFolder::memory_mib);
     let job = config.recording.iter().cloned().fold(job, Job::record).on_finding(log_finding);
     let ((answers, retention), mut tasks) = (watch::channel(None), JoinSet::new());
     tasks.spawn(keep_asking_retention(job.clone(), answers));

@@ -43,6 +43,7 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     for remedy in errors.filter_map(|error| error.remedy.as_mut()) {
         *remedy = remedy::spell(remedy, &config.path);
     }
+    report.waiting.take_if(|_| !running);
     let tables = std::mem::take(&mut report.tables);
     let (shown, mut out) =
         (Shown { running, report, tables, resync, park, repair, next }, BufWriter::new(io::stdout().lock()));
@@ -90,6 +91,7 @@ fn print(
     });
     for (label, value) in [
         ("state", Some(state.to_owned())),
+        ("waiting", report.waiting.as_ref().map(|doing| format!("it has been {doing} for over 30 s"))),
         ("suspended", (suspended > 0).then(|| format!("{suspended} of {} tables", tables.len()))),
         ("left out", (!left_out.is_empty()).then(|| left_out.join(", "))),
         ("position", report.position.clone()),

@@ -97,6 +97,7 @@ export function jobPage(name) {
         Position: job.position ?? "–",
         "Rows copied": counted(job.copied_rows),
         Source: job.source,
+        ...(job.waiting ? { "For over 30 s": job.waiting } : {}),
         Sink: job.sink,
         Node: (job.node ?? "–") + (job.pinned ? " (pinned)" : ""),
       });

@@ -43,6 +43,8 @@ pub(crate) struct Figures {
     #[serde(default)]
     pub(crate) left_out_table_count: usize,
     pub(crate) error: Option<ErrorReport>,
+    #[serde(default)]
+    pub(crate) waiting: Option<String>,
     pub(crate) tables: Vec<TableReport>,
     #[serde(default)]
     pub(crate) left_out: Vec<LeftOut>,
@@ -122,6 +124,7 @@ impl Slot {
             suspended_table_count: self.report.count(TableState::Suspended),
             left_out_table_count: left_out.len(),
             error: error.clone(),
+            waiting: self.report.waiting.clone(),
             left_out: if with_tables { left_out.clone() } else { Vec::new() },
             tables: if with_tables { tables.clone() } else { Vec::new() },
         }

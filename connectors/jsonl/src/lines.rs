@@ -4,13 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use plimsoll_engine::{
-    Change, Event, Filling, Op, Part, Reshape, Result, Run, Table, TableName, Transaction, Value,
+    Change, Event, Filling, Op, Part, Reshape, Result, Row, Run, Table, TableName, Transaction, Value,
 };
 
-use crate::rows::{RowFormat, json, spell, unwritable};
-
-/// Lines are handed on in pieces of about this size, which stay in the processor's cache.
-const PIECE_BYTES: usize = 448 << 10;
+use crate::rows::{PIECE_BYTES, RowFormat, json, spell, unwritable};
 
 #[derive(Debug)]
 struct TableFormat {
@@ -61,7 +58,7 @@ impl Lines {
         let out = &mut fresh();
         for event in part.events() {
             match event {
-                Event::Change(change) => self.change(&change, out)?,
+                Event::Change(change) => self.change(&change, out, &mut take)?,
                 Event::Schema(table) => {
                     if self.outdated.remove(&table.name) {
                         bare("truncate", table, out);
@@ -95,7 +92,12 @@ impl Lines {
         Ok(())
     }
 
-    fn change(&mut self, change: &Change<'_>, out: &mut Vec<u8>) -> Result<()> {
+    fn change(
+        &mut self,
+        change: &Change<'_>,
+        out: &mut Vec<u8>,
+        take: &mut impl FnMut(Vec<u8>),
+    ) -> Result<()> {
         let is_current = |format: &Arc<TableFormat>| Arc::ptr_eq(&format.table, change.table);
         let format = match &mut self.last_format {
             Some(format) if is_current(format) => format,
@@ -114,13 +116,17 @@ impl Lines {
             other => return Err(unwritable(&other)),
         }
         out.extend_from_slice(&format.lead);
+        let mut write = |row: Row<'_>, out: &mut Vec<u8>| match row.as_bytes().len() {
+            ..=PIECE_BYTES => format.rows.write(row, out),
+            _ => format.rows.write_in_pieces(row, out, take),
+        };
         if let Some(before) = change.before {
             out.extend_from_slice(b",\"before\":");
-            format.rows.write(before, out)?;
+            write(before, out)?;
         }
         if let Some(after) = change.after {
             out.extend_from_slice(b",\"after\":");
-            format.rows.write(after, out)?;
+            write(after, out)?;
         }
         if let Some(transaction) = change.transaction {
             out.extend_from_slice(self.trail.of(transaction, &self.run)?);

@@ -7,6 +7,8 @@ use plimsoll_engine::{Error, ErrorKind, Result, Row, Table, Value};
 use serde::Serialize;
 
 const BLOCK_BYTES: usize = 32;
+/// Lines are handed on in pieces of about this size, which stay in the processor's cache. Base64 needs no padding after one.
+pub(crate) const PIECE_BYTES: usize = 450 << 10;
 
 /// Writes one table's rows as JSON objects, spelled as in the changelog.
 #[derive(Clone, Debug)]
@@ -53,6 +55,49 @@ impl RowFormat {
         }
         out.push(b'}');
         Ok(())
+    }
+
+    /// The same, but `out` is given to `take` after each piece of a long value, so that the whole is never held.
+    pub(crate) fn write_in_pieces(
+        &self,
+        row: Row<'_>,
+        out: &mut Vec<u8>,
+        take: &mut impl FnMut(Vec<u8>),
+    ) -> Result<()> {
+        for (lead, value) in self.leads.iter().zip(row.values()) {
+            out.extend(&lead.blocks.as_flattened()[..lead.length]);
+            let (mut rest, mut is_first) = (Some(value), true);
+            while let Some(value) = rest {
+                let (piece, start);
+                ((piece, rest), start) = (split(value), out.len());
+                spell(piece, out)?;
+                // The quotes between two pieces are left out.
+                if !std::mem::take(&mut is_first) {
+                    out.remove(start);
+                }
+                if rest.is_some() {
+                    out.pop();
+                    take(std::mem::take(out));
+                }
+            }
+        }
+        out.push(b'}');
+        Ok(())
+    }
+}
+
+/// A value's first piece, and any more of it.
+fn split(value: Value<'_>) -> (Value<'_>, Option<Value<'_>>) {
+    match value {
+        Value::Bytes(bytes) if bytes.len() > PIECE_BYTES => {
+            (Value::Bytes(&bytes[..PIECE_BYTES]), Some(Value::Bytes(&bytes[PIECE_BYTES..])))
+        }
+        Value::Text(text) if text.len() > PIECE_BYTES => {
+            let end =
+                (0..=PIECE_BYTES).rfind(|&end| text.is_char_boundary(end)).expect("a text begins with one");
+            (Value::Text(&text[..end]), Some(Value::Text(&text[end..])))
+        }
+        whole => (whole, None),
     }
 }
 
@@ -110,6 +155,26 @@ mod tests {
     use plimsoll_engine::{Column, TableName, UniqueIndex};
 
     use super::*;
+
+    #[test]
+    fn a_row_in_pieces_is_the_same_text() {
+        let columns = ["a", "b", "c", "d"].map(|name| Column::new(name, "text", true)).into();
+        let format = RowFormat::new(&Table::new(
+            TableName::new("d", "t"),
+            columns,
+            UniqueIndex::new("PRIMARY", vec![0]),
+        ));
+        let (text, bytes, mut row) =
+            ("é\"表\n".repeat(PIECE_BYTES / 3), vec![7; 2 * PIECE_BYTES + 1], Vec::new());
+        for value in [Value::Int(1), Value::Text(&text), Value::Bytes(&bytes), Value::Null] {
+            RowWriter::new(&mut row).push(value);
+        }
+        let (row, mut whole, mut pieces, mut last) =
+            (Row::from_bytes(&row).unwrap(), Vec::new(), Vec::new(), Vec::new());
+        format.write(row, &mut whole).unwrap();
+        format.write_in_pieces(row, &mut last, &mut |piece| pieces.push(piece)).unwrap();
+        assert!(pieces.len() == 4 && [pieces.concat(), last].concat() == whole);
+    }
 
     #[test]
     fn any_character_at_any_place_is_written_as_serde_writes_it() {

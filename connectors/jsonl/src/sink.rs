@@ -13,6 +13,8 @@ use crate::file::Changelog;
 use crate::lines::Lines;
 
 const PARTS_AHEAD: usize = 2;
+/// The job waits for a larger part to be written, so that large rows do not pile up.
+const AHEAD_MAX_BYTES: usize = 8 << 20;
 const PIECES_AHEAD: usize = 2;
 
 /// A sink that appends to a JSON Lines file.
@@ -151,7 +153,8 @@ impl Sink for JsonLines {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        self.send(Step::Encode(part.clone())).await
+        self.send(Step::Encode(part.clone())).await?;
+        if part.size_bytes() > AHEAD_MAX_BYTES { self.call(|_, _| Ok(())).await } else { Ok(()) }
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {

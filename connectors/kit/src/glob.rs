@@ -7,16 +7,20 @@ use regex_automata::meta::Regex;
 #[derive(Clone, Debug)]
 pub struct Glob {
     text: String,
-    regex: Regex,
+    /// A plain name has none.
+    regex: Option<Regex>,
 }
 
 impl Glob {
     /// Reads one, or says why it is not valid.
     pub fn new(text: &str) -> Result<Self, String> {
+        if Self::is_literal(text) {
+            return Ok(Self { text: text.to_owned(), regex: None });
+        }
         let glob = GlobBuilder::new(text).backslash_escape(true).empty_alternates(true).build();
         let regex = over_characters(glob.map_err(|why| why.kind().to_string())?.regex());
         let regex = Regex::new(&regex).map_err(|_| "it is too complex".to_owned())?;
-        Ok(Self { text: text.to_owned(), regex })
+        Ok(Self { text: text.to_owned(), regex: Some(regex) })
     }
 
     /// The text of a glob that matches only `name`.
@@ -31,12 +35,17 @@ impl Glob {
 
     /// The one name that it matches, if that is written with no wildcard.
     pub fn literal(&self) -> Option<&str> {
-        Some(self.text()).filter(|text| !text.contains(['*', '?', '[', '{', '\\']))
+        Some(self.text()).filter(|_| self.regex.is_none())
+    }
+
+    /// Whether this text has no wildcard.
+    pub fn is_literal(text: &str) -> bool {
+        !text.contains(['*', '?', '[', '{', '}', '\\'])
     }
 
     /// Whether it matches the whole of `name`.
     pub fn matches(&self, name: &str) -> bool {
-        self.regex.is_match(name)
+        self.regex.as_ref().map_or_else(|| self.text == name, |regex| regex.is_match(name))
     }
 }
 

@@ -117,7 +117,7 @@ impl MySqlSource {
     }
 
     async fn inspect_tables(&self, findings: &mut Findings, excluded: Excluded<'_>) -> Result<()> {
-        let catalog = self.describe(&Scope::AllBut([].into())).await?;
+        let catalog = self.describe_whole(&Scope::AllBut([].into())).await?;
         findings.tables = Some(catalog.tables.len() + catalog.refused.len());
         findings.schemas = catalog.tables.iter().map(|described| Arc::clone(&described.table)).collect();
         findings.refused = catalog.refused.iter().map(|(name, _)| name.clone()).collect();
@@ -155,7 +155,7 @@ impl MySqlSource {
             }
             let parents = Vec::from_iter(parents);
             self.follow(&parents);
-            let catalog = self.describe(&Scope::Only(parents.into())).await?;
+            let catalog = self.describe_whole(&Scope::Only(parents.into())).await?;
             findings.problems.extend(catalog.refused.into_iter().map(|(_, error)| {
                 let own = error
                     .remedy()

@@ -263,7 +263,7 @@ impl Source for MySqlSource {
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
         let (server, layout) = (self.server(), self.registry.layout(table));
-        if !copy::needs_server(&layout) {
+        if !copy::needs_server(&layout, &keys) {
             return copy::sort_keys(None, &layout, &keys).await;
         }
         linked!(server, link => copy::sort_keys(Some(link), &layout, &keys).await?)
@@ -280,14 +280,18 @@ impl Source for MySqlSource {
         })
     }
 
+    fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
+        self.registry.keep_only(needed);
+    }
+
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
-        let (server, layout) = (self.server(), self.registry.layout(table));
+        let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
         let _turn = server.turn_to_read().await;
         linked!(server, link => copy::cut(link, &layout, range, rows).await?)
     }
 
     async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
-        let (server, layout, range) = (self.server(), self.registry.layout(table), range.clone());
+        let (server, layout, range) = (self.server(), self.registry.layout_to_read(table)?, range.clone());
         // Each reader decodes on a task of its own, beside the machine.
         let reader = Task::spawn(async move {
             let _turn = server.turn_to_read().await;
@@ -300,7 +304,7 @@ impl Source for MySqlSource {
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
-        let (server, layout) = (self.server(), self.registry.layout(table));
+        let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
         server.binlog_is_recognised().await;
         copy::scan(server, layout, rows, size_bytes).await
     }

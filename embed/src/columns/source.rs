@@ -86,7 +86,7 @@ impl Screened {
             Ok(Err(error)) if error.kind() == ErrorKind::Outage => Err(error),
             Ok(Ok(())) => Ok(()),
             _ => {
-                let catalog = self.source.describe(&Scope::AllBut([].into())).await?;
+                let catalog = self.source.describe_whole(&Scope::AllBut([].into())).await?;
                 lock(&self.history).bridge(&catalog.tables)
             }
         }
@@ -162,7 +162,7 @@ impl Source for Screened {
         if self.rules.is_empty() {
             return Ok(());
         }
-        let Catalog { tables, refused, .. } = self.source.describe(&Scope::AllBut([].into())).await?;
+        let Catalog { tables, refused, .. } = self.source.describe_whole(&Scope::AllBut([].into())).await?;
         let tables = Vec::from_iter(tables.into_iter().map(|described| described.table));
         let unread = Vec::from_iter(refused.into_iter().map(|(name, _)| name));
         lock(&self.history).unmatched(tables, &unread).map_or(Ok(()), Err)
@@ -338,6 +338,12 @@ impl Source for Screened {
             }
         });
         Ok(catalog)
+    }
+
+    fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
+        self.source.keep_only(needed);
+        self.screens.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
+        self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 
 use super::journal::{self, Journal};
+use super::load::{Load, Share};
 use super::shared::Shared;
 use crate::compare::Comparer;
 use crate::kept::Syncing;
@@ -16,11 +17,15 @@ use crate::{Commit, Part, Result, Sink, Store};
 
 const PROBE_EVERY: Duration = Duration::from_secs(3);
 
-/// An output, and the sync of kept rows that must end before it is saved.
-pub(super) type ToSave = (Output, Option<Syncing>);
+pub(super) struct ToSave {
+    pub(super) output: Output,
+    /// The sync of kept rows that must end before it is saved.
+    pub(super) syncing: Option<Syncing>,
+    pub(super) share: Option<Share>,
+}
 
 pub(super) enum ToDeliver {
-    Part(Part),
+    Part(Part, Share),
     Commit(Commit),
 }
 
@@ -38,6 +43,8 @@ pub(super) struct Saver<'a> {
     pub(super) saves_parts: bool,
     pub(super) comparer: Option<Comparer<'a>>,
     pub(super) shared: &'a Shared,
+    /// The parts that it makes or loads, until the sink has had them.
+    pub(super) load: Arc<Load>,
 }
 
 impl Saver<'_> {
@@ -56,18 +63,20 @@ impl Saver<'_> {
                 shared.settle_requests();
             }
         };
-        while let Some((output, syncing)) = outputs.recv().await {
+        while let Some(ToSave { output, syncing, share }) = outputs.recv().await {
             if let Some(syncing) = syncing {
                 syncing.await?;
             }
             match output {
                 Output::Part(part) => {
-                    let mut taken = Some(part);
+                    let (mut taken, mut share) = (Some(part), share.filter(|_| self.comparer.is_none()));
                     while let Some(part) = self.next_part(taken.take(), clock)? {
                         if self.saves_parts {
                             store.write(self.journal.part(&part)).await?;
                         } else {
-                            pass(ToDeliver::Part(part)).await;
+                            let share = share.take().unwrap_or_else(|| self.load.add(&part));
+                            pass(ToDeliver::Part(part, share)).await;
+                            self.load.room().await;
                         }
                     }
                 }
@@ -77,7 +86,9 @@ impl Saver<'_> {
                     settle(confirmed);
                     for index in 0..parts {
                         let part = journal::load_part(store, checkpoint.batch.number, index).await?;
-                        pass(ToDeliver::Part(part)).await;
+                        let share = self.load.add(&part);
+                        pass(ToDeliver::Part(part, share)).await;
+                        self.load.room().await;
                     }
                     pass(ToDeliver::Commit(Commit(checkpoint))).await;
                 }
@@ -116,9 +127,9 @@ pub(super) async fn deliver(
             }
         };
         let Some(delivery) = delivery else { return Ok(()) };
-        is_in_batch = matches!(delivery, ToDeliver::Part(_));
+        is_in_batch = matches!(delivery, ToDeliver::Part(..));
         match delivery {
-            ToDeliver::Part(part) => {
+            ToDeliver::Part(part, _share) => {
                 sink.write(&part).await?;
                 changes += streamed_changes(&part);
             }

@@ -12,38 +12,18 @@ use super::Options;
 use super::feed::{Question, ddl};
 use super::freshness::Sounding;
 use super::pace::Pace;
+use super::waits::{BRIEF, Doing, LONG, Timer};
 use crate::kept::{Unmatched, ancestors_of};
 use crate::machine::{Input, Machine, Refusable, Request, Roster, disorder};
 use crate::run::Clock;
 use crate::source::{Catalog, Effect, Packed, Pages, Scope, Source};
 use crate::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 
-/// The deadline for a call that reads no table.
-pub(super) const BRIEF: Duration = Duration::from_secs(20);
-/// The deadline for one that does, and so may wait for a lock or a cold disk.
-pub(super) const LONG: Duration = Duration::from_secs(600);
 /// Keeps a copy under heavy writes from asking for proofs as fast as the server can answer.
 const PROOF_PAUSE: Duration = Duration::from_millis(10);
 /// The stream stands still for this long before a table with no key is tried again, so that what it has shown of
 /// that table becomes visible.
 const SCAN_PAUSE: Duration = Duration::from_millis(20);
-/// After this many tries, and then ever more rarely, a person is told why such a table is not being copied.
-const SCAN_MISSES_QUIET: u32 = 128;
-
-pub(super) async fn within<T>(
-    clock: &impl Clock,
-    deadline: Duration,
-    doing: &str,
-    call: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::select! {
-        biased;
-        result = call => result,
-        () = clock.sleep(deadline) => {
-            Err(Error::new(ErrorKind::Outage, format!("{doing} took more than {} s", deadline.as_secs())))
-        }
-    }
-}
 
 pub(super) enum Reply {
     Input(Input),
@@ -60,7 +40,7 @@ pub(super) enum Reply {
 
 pub(super) struct Errands<'a, S, C> {
     source: &'a S,
-    clock: &'a C,
+    timer: Timer<'a, C>,
     options: &'a Options,
     running: FuturesUnordered<BoxFuture<'a, Result<Reply>>>,
     proof_pause: Duration,
@@ -70,10 +50,10 @@ pub(super) struct Errands<'a, S, C> {
 }
 
 impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
-    pub(super) fn new(source: &'a S, clock: &'a C, options: &'a Options) -> Self {
+    pub(super) fn new(source: &'a S, timer: Timer<'a, C>, options: &'a Options) -> Self {
         Self {
             source,
-            clock,
+            timer,
             options,
             running: FuturesUnordered::new(),
             proof_pause: Duration::ZERO,
@@ -84,7 +64,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
 
     /// Others, which share its limit on rows.
     pub(super) fn sibling(&self) -> Self {
-        Self { pace: self.pace.clone(), ..Self::new(self.source, self.clock, self.options) }
+        Self { pace: self.pace.clone(), ..Self::new(self.source, self.timer, self.options) }
     }
 
     /// Has `input` come as the next reply.
@@ -98,7 +78,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
     }
 
     pub(super) fn request(&mut self, request: Request, machine: &Machine) {
-        let Self { source, clock, options, .. } = *self;
+        let Self { source, timer: Timer { clock, .. }, options, .. } = *self;
         let (limits, pace) = (options.effective_limits(), self.pace.clone());
         match request {
             Request::Prove => {
@@ -113,6 +93,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             Request::Describe(scope) => {
                 let (in_force, (tables, ancestors, _)) = (machine.unchecked().clone(), machine.rosters());
                 let (tables, ancestors) = (Arc::clone(tables), Arc::clone(ancestors));
+                // Only this prepares new tables, so those that are gone are forgotten here.
+                let listed =
+                    BTreeSet::from_iter(tables.values().chain(ancestors.values()).map(|entry| &entry.name));
+                source.keep_only(&|name| listed.contains(name));
                 // A verification cannot begin again.
                 let needs_parents = !options.only_compares;
                 self.start(LONG, "reading the catalog", async move {
@@ -126,20 +110,28 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 });
             }
             Request::Cut { copy, table, range, rows } => {
-                self.read_table("finding a chunk's end", Refusable::Cut(copy), async move {
-                    let bounds = source.cut(&table, &range, rows).await?;
-                    if !range.is_cut_by(&bounds) {
-                        return Err(disorder(&table));
-                    }
-                    Ok(Reply::Input(Input::Cuts { copy, bounds }))
-                });
+                self.read_table(
+                    format!("finding a chunk's end in {}", table.name),
+                    Refusable::Cut(copy),
+                    async move {
+                        let bounds = source.cut(&table, &range, rows).await?;
+                        if !range.is_cut_by(&bounds) {
+                            return Err(disorder(&table));
+                        }
+                        Ok(Reply::Input(Input::Cuts { copy, bounds }))
+                    },
+                );
             }
             Request::Read { id, table, range, rows } => {
-                self.read_table("reading a chunk", Refusable::Read(id), async move {
-                    let chunk = source.read(&table, &range, rows, limits.chunk_bytes).await?;
-                    pace.rest(clock, chunk.rows.len()).await;
-                    Ok(Reply::Input(Input::Chunk { id, chunk }))
-                });
+                self.read_table(
+                    format!("reading a chunk of {}", table.name),
+                    Refusable::Read(id),
+                    async move {
+                        let chunk = source.read(&table, &range, rows, limits.chunk_bytes).await?;
+                        pace.rest(clock, chunk.rows.len()).await;
+                        Ok(Reply::Input(Input::Chunk { id, chunk }))
+                    },
+                );
             }
             Request::Scan { table, missed } => self.scan(table, missed),
             Request::Page => {
@@ -163,17 +155,23 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 let keys = source.match_keys(&asked.collation, asked.texts.clone()).await?;
                 Ok(Reply::MatchKeys(asked, keys))
             }),
-            Question::Effect(table, alter) => self.start(LONG, "following an ALTER TABLE", async move {
-                let mut effect = source.interpret(&table, alter).await?;
-                if let Effect::Reshape(reshape) = &effect
-                    && let Some(error) = refusal(source.prepare(reshape.after()).await)?
-                {
-                    effect = Effect::Replace(error.cause().to_owned());
-                }
-                Ok(Reply::Step(ddl(table.name.clone(), effect)))
-            }),
+            Question::Effect(table, alter) => {
+                self.start(LONG, format!("following an ALTER TABLE on {}", table.name), async move {
+                    let mut effect = source.interpret(&table, alter).await?;
+                    if let Effect::Reshape(reshape) = &effect
+                        && let Some(error) = refusal(source.prepare(reshape.after()).await)?
+                    {
+                        effect = Effect::Replace(error.cause().to_owned());
+                    }
+                    Ok(Reply::Step(ddl(table.name.clone(), effect)))
+                })
+            }
             Question::Gap(to, error, scope) => self.start(LONG, "reading the catalog", async move {
-                Ok(Reply::Step(Input::Gap { to, error: *error, catalog: source.describe(&scope).await? }))
+                Ok(Reply::Step(Input::Gap {
+                    to,
+                    error: *error,
+                    catalog: source.describe_whole(&scope).await?,
+                }))
             }),
         }
     }
@@ -186,15 +184,8 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
     }
 
     fn scan(&mut self, table: Arc<Table>, missed: u32) {
-        let (source, clock, limits) = (self.source, self.clock, self.options.effective_limits());
-        if missed >= SCAN_MISSES_QUIET && missed.is_power_of_two() {
-            tracing::warn!(
-                "{} has no key, and was being changed at each of {missed} tries to copy it: give it a primary key, or \
-                 pause its writers for a moment",
-                table.name
-            );
-        }
-        self.read_table("opening a snapshot", Refusable::Scan, async move {
+        let (source, clock, limits) = (self.source, self.timer.clock, self.options.effective_limits());
+        self.read_table(format!("opening a snapshot of {}", table.name), Refusable::Scan, async move {
             if missed > 0 {
                 clock.sleep(SCAN_PAUSE).await;
             }
@@ -206,7 +197,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
     /// Starts a call on a table that DDL ahead of the stream may have changed. The machine judges its failure.
     fn read_table(
         &mut self,
-        doing: &'static str,
+        doing: impl Into<Doing>,
         of: Refusable,
         call: impl Future<Output = Result<Reply>> + Send + 'a,
     ) {
@@ -224,10 +215,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
     fn start(
         &mut self,
         deadline: Duration,
-        doing: &'static str,
+        doing: impl Into<Doing>,
         call: impl Future<Output = Result<Reply>> + Send + 'a,
     ) {
-        self.running.push(within(self.clock, deadline, doing, call).boxed());
+        self.running.push(self.timer.within(deadline, doing.into(), call).boxed());
     }
 }
 

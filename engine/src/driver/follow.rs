@@ -1,6 +1,7 @@
 //! The loop around the machine: stream and replies in, requests and output out.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -11,8 +12,10 @@ use super::commit::{Confirmation, ToSave};
 use super::errands::{Errands, Reply};
 use super::feed::Feed;
 use super::freshness::Freshness;
+use super::load::Load;
 use super::recorded::RecordedMachine;
 use super::shared::Shared;
+use super::waits::{Timer, Wait};
 use crate::kept::{Keeper, Wishes};
 use crate::machine::{Input, Output, Progress};
 use crate::run::Clock;
@@ -34,12 +37,16 @@ pub(super) struct Follower<'a, S: Source, C> {
     shared: &'a Shared,
     run: &'a Run,
     outputs: Sender<ToSave>,
+    load: Arc<Load>,
     confirmations: UnboundedReceiver<Confirmation>,
     /// The kept rows that the last amendment named.
     amended: Option<BatchId>,
     freshness: Freshness,
     /// The low mark that fell short at the last tick, and for how many ticks it has.
     unproved: (Option<Position>, u32),
+    proving: Option<Wait<'a>>,
+    /// While the catalog gives none of the tables that it is asked for.
+    locked: Option<Wait<'a>>,
 }
 
 impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
@@ -51,7 +58,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         options: &'a Options,
         shared: &'a Shared,
         run: &'a Run,
-        outputs: Sender<ToSave>,
+        (outputs, load): (Sender<ToSave>, Arc<Load>),
         confirmations: UnboundedReceiver<Confirmation>,
     ) -> Self {
         shared.begin_run(run, machine.progress());
@@ -65,9 +72,12 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             shared,
             run,
             outputs,
+            load,
             confirmations,
             freshness: Freshness::default(),
             unproved: (None, 0),
+            proving: None,
+            locked: None,
         }
     }
 
@@ -82,7 +92,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     async fn follow(&mut self, wishes: &mut Wishes) -> Result<()> {
         let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
         let mut stream = source.stream(self.machine.cursor().clone());
-        let mut errands = Errands::new(source, clock, self.options);
+        let mut errands = Errands::new(source, self.timer(), self.options);
+        let load = Arc::clone(&self.load);
         let mut fills = errands.sibling();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
@@ -106,8 +117,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             shared.set_buffered(self.machine.buffered_bytes());
 
             // This is the back-pressure: a slow sink leaves output unpolled, and then the stream is not read.
-            let has_output = self.machine.has_output();
-            let listening = !has_output && self.feed.is_empty() && self.machine.wants_stream();
+            let (has_output, has_room) = (self.machine.has_output(), load.has_room());
+            let listening = has_room && !has_output && self.feed.is_empty() && self.machine.wants_stream();
             tokio::select! {
                 biased;
                 () = shared.asked() => {}
@@ -124,9 +135,13 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     }
                 }
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
-                Ok(permit) = outputs.reserve(), if has_output => self.send(permit)?,
+                Ok(permit) = outputs.reserve(), if has_output && has_room => self.send(permit)?,
+                () = load.room(), if !has_room => {}
                 Some(reply) = errands.next() => match reply? {
-                    Reply::Input(input) => self.machine.handle(input)?,
+                    Reply::Input(input) => {
+                        self.note_locked(&input);
+                        self.machine.handle(input)?;
+                    }
                     Reply::Snapshot(input, pages) => {
                         errands.pages = Some(pages);
                         self.machine.handle(input)?;
@@ -193,10 +208,27 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         }
     }
 
+    fn timer(&self) -> Timer<'a, C> {
+        Timer { clock: self.clock, waits: &self.shared.waits }
+    }
+
+    fn note_locked(&mut self, input: &Input) {
+        let Input::Catalog(catalog) = input else { return };
+        let first = catalog.deferred.first().filter(|_| catalog.tables.is_empty());
+        self.locked = first.map(|name| {
+            let doing = || format!("waiting for another session's lock on {name}, to read its schema");
+            self.locked.take().unwrap_or_else(|| self.timer().begin(doing()))
+        });
+    }
+
     /// Waiting for a proof is right however long it takes, but a person should learn why.
     fn note_unproved(&mut self) {
         let (low_mark, (before, ticks)) = (self.machine.unproved_from(), self.unproved);
         self.unproved = (low_mark, if low_mark == before { ticks + 1 } else { 0 });
+        if self.unproved.1 == 0 {
+            self.proving =
+                low_mark.map(|_| self.timer().begin("waiting for the source to prove its binlog visible"));
+        }
         if low_mark.is_some() && self.unproved.1 % 60 == 5 {
             tracing::warn!(
                 "the source cannot prove its binlog visible yet, which may hold the copy up: some session has owned \
@@ -209,16 +241,16 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     fn send(&mut self, permit: Permit<'_, ToSave>) -> Result<()> {
         let (output, keeper) =
             (self.machine.poll_output().expect("the machine has output"), &mut self.feed.keeper);
-        let syncing = match &output {
+        let (syncing, share) = match &output {
             Output::Seal { checkpoint, .. } | Output::Amend(checkpoint) => {
-                keeper.sync(checkpoint.progress.kept)?
+                (keeper.sync(checkpoint.progress.kept)?, None)
             }
-            Output::Part(_) => None,
+            Output::Part(part) => (None, Some(self.load.add(part))),
         };
         if let Output::Amend(checkpoint) = &output {
             keeper.forget_before(std::mem::replace(&mut self.amended, checkpoint.progress.kept))?;
         }
-        permit.send((output, syncing));
+        permit.send(ToSave { output, syncing, share });
         Ok(())
     }
 

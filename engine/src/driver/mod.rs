@@ -10,6 +10,7 @@ mod follow;
 mod freshness;
 mod handle;
 mod journal;
+mod load;
 mod pace;
 mod park;
 mod recorded;
@@ -19,6 +20,7 @@ mod resume;
 mod roster;
 mod shared;
 mod status;
+mod waits;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -34,9 +36,11 @@ use tokio::sync::mpsc;
 use self::commit::Saver;
 use self::follow::Follower;
 use self::handle::Ending;
+use self::load::Load;
 use self::recorded::{RecordedMachine, RecordedSink};
 use self::recover::{Owner, Recovered};
 use self::shared::Shared;
+use self::waits::Timer;
 use crate::kept::{Keeper, Wishes};
 use crate::machine::{Limits, Machine};
 use crate::run::{Clock, Listener, Recorder, Step, TableFilter};
@@ -45,6 +49,8 @@ use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo,
 
 /// How many outputs may wait for the store, and as many again for the sink.
 const QUEUE_LENGTH: usize = 8;
+/// How many batches' worth of bytes may.
+const QUEUE_BATCHES: usize = 4;
 const LARGE_BATCH_FACTOR: usize = 16;
 const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(10);
@@ -116,7 +122,12 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
         wishes: Wishes::default(),
     };
     (handle, async move {
-        let outcome = Box::pin(job.run_with_retries()).await;
+        let (clock, shared) = (Arc::clone(&job.clock), Arc::clone(&job.shared));
+        let outcome = tokio::select! {
+            biased;
+            outcome = Box::pin(job.run_with_retries()) => outcome,
+            never = Timer { clock: &*clock, waits: &shared.waits }.keep_watch() => match never {},
+        };
         let closed = job.sink.close().await;
         // Whoever waits for the end may then open the same store and sink again.
         drop(job);
@@ -197,12 +208,28 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
             () = shared.stop_asked() => return Ok(()),
             comparer = repair::read_back((&mut machine, &mut keeper), ports, &run, options, shared) => comparer?,
         };
-        let saver = Saver { journal, saves_parts: info.guarantee == Guarantee::Convergent, comparer, shared };
+        let [to_saver, to_sink] =
+            [(); 2].map(|()| Load::new(options.limits.batch_bytes.saturating_mul(QUEUE_BATCHES)));
+        let saver = Saver {
+            journal,
+            saves_parts: info.guarantee == Guarantee::Convergent,
+            comparer,
+            shared,
+            load: to_sink,
+        };
         let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
-        let follower =
-            Follower::new((machine, keeper), &**source, &**clock, options, shared, &run, to_save, confirming);
+        let follower = Follower::new(
+            (machine, keeper),
+            &**source,
+            &**clock,
+            options,
+            shared,
+            &run,
+            (to_save, to_saver),
+            confirming,
+        );
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
             async { Ok::<_, Error>(follower.run(wishes).await) },

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::errands::{BRIEF, within};
 use super::journal::{self, JobRecord, Journal, Saved};
 use super::park::Waivers;
 use super::shared::Shared;
+use super::waits::{BRIEF, Timer};
 use super::{Options, Resync, park, resume, roster};
 use crate::machine::{Progress, Start};
 use crate::run::{Clock, TableFilter};
@@ -44,7 +44,8 @@ pub(super) async fn recover(
     (owner, ancestors): (&mut Owner, &BTreeSet<TableName>),
     options: &Options,
 ) -> Result<Recovered> {
-    let origin = within(clock, BRIEF, "connecting to the source", source.connect()).await?;
+    let timer = Timer { clock, waits: &shared.waits };
+    let origin = timer.within(BRIEF, "connecting to the source", source.connect()).await?;
     let info = sink.info();
     let (epoch, job) = claim(store, clock, owner, &info).await?;
     let confirmed = journal::load(store, journal::CONFIRMED).await?.unwrap_or(0);
@@ -123,7 +124,7 @@ pub(super) async fn recover(
     let parking = (parked, waivers.of_batch(number).collect());
     let start = resume::start(
         &**source,
-        clock,
+        timer,
         (&run, origin),
         (current.as_deref(), history.as_ref(), ancestors),
         parking,

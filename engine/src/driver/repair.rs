@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Options;
-use super::errands::{BRIEF, within};
 use super::recorded::RecordedMachine;
 use super::shared::Shared;
+use super::waits::{BRIEF, Timer};
 use crate::compare::Comparer;
 use crate::kept::Keeper;
 use crate::machine::{Entry, Input, Progress, TableId};
@@ -80,6 +80,8 @@ pub(super) async fn read_back<'a>(
     let wanted =
         compared.values().filter_map(|(_, entry)| entry.schema()).chain(only_restored.iter().copied());
     let holdings = Holdings::new(store.scratch()?, Vec::from_iter(wanted.cloned()));
+    let timer = Timer { clock, waits: &shared.waits };
+    let _wait = timer.begin("reading back what the sink holds");
     let mut holdings = sink.read_back(holdings).await?;
     for table in &restored {
         let (is_held, mut from) = (holdings.is_trusted(&table.name), Vec::new());
@@ -89,7 +91,7 @@ pub(super) async fn read_back<'a>(
         {
             while let Some(asked) = keeper.restore(&table.name, &rows)? {
                 let keys = source.match_keys(&asked.collation, asked.texts.clone());
-                let keys = within(clock, BRIEF, "fetching match keys", keys).await?;
+                let keys = timer.within(BRIEF, "fetching match keys", keys).await?;
                 keeper.learn(asked, &keys);
             }
         }

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::errands::{BRIEF, LONG, within};
 use super::park::Waiver;
+use super::waits::{BRIEF, LONG, Timer};
 use super::{Options, Repair, ancestors, repair};
 use crate::machine::{Checkpoint, Entry, Progress, Start, TableId};
 use crate::run::Clock;
@@ -25,7 +25,7 @@ pub enum Resync {
 
 pub(super) async fn start(
     source: &impl Source,
-    clock: &impl Clock,
+    timer: Timer<'_, impl Clock>,
     (run, origin): (&Run, Origin),
     (current, history, wished): (Option<&Checkpoint>, Option<&Progress>, &BTreeSet<TableName>),
     (mut parked, waived): (Vec<TableName>, Vec<Waiver>),
@@ -42,9 +42,9 @@ pub(super) async fn start(
         (_, true) => None,
         (Some(_), _) => {
             let doing = "finding the job's place in the binlog";
-            Some(within(clock, LONG, doing, source.locate(&old.origin, &old.cursor)).await?)
+            Some(timer.within(LONG, doing, source.locate(&old.origin, &old.cursor)).await?)
         }
-        (None, _) => within(clock, LONG, "finding the job's `start`", source.takeover()).await?,
+        (None, _) => timer.within(LONG, "finding the job's `start`", source.takeover()).await?,
     };
     let takeover = held.is_none() && placed.is_some();
     if takeover && sink.volatile {
@@ -54,13 +54,13 @@ pub(super) async fn start(
     let (earlier, skips) = (current.map(|current| &current.progress).or(history), placed.is_none());
     let cursor = match placed {
         Some(cursor) => cursor,
-        None => Cursor::at(within(clock, BRIEF, "reading the binlog's end", source.end()).await?),
+        None => Cursor::at(timer.within(BRIEF, "reading the binlog's end", source.end()).await?),
     };
-    let cursor =
-        within(clock, LONG, "reading the DDL that the job skips", source.resume(earlier, cursor, skips))
-            .await?;
+    let cursor = timer
+        .within(LONG, "reading the DDL that the job skips", source.resume(earlier, cursor, skips))
+        .await?;
     if has_new_patterns {
-        within(clock, LONG, "checking the table patterns", source.check_patterns()).await?;
+        timer.within(LONG, "checking the table patterns", source.check_patterns()).await?;
     }
     let at = origin.spell(cursor.position);
     match held {
@@ -117,7 +117,7 @@ pub(super) async fn start(
     let (mut old, is_delivered) =
         (old.clone(), |name: &TableName| source.captures(name) && !undelivered.contains(name));
     let preparing = ancestors::prepare(source, &mut old, afresh, is_kept, is_delivered, wished);
-    let reread = within(clock, LONG, "preparing the tables", preparing).await?;
+    let reread = timer.within(LONG, "preparing the tables", preparing).await?;
 
     let is_listed = |name: &String| old.tables.values().any(|entry| entry.name == **name);
     let names_another =

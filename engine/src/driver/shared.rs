@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::Notify;
 
 use super::freshness::Sounding;
+use super::waits::Waits;
 use super::{Options, Phase, Readiness, Status, status};
 use crate::machine::Progress;
 use crate::run::{Clock, Recorder, Step};
@@ -23,6 +24,7 @@ pub(super) struct Shared {
     asked: Notify,
     now: Box<dyn Fn() -> SystemTime + Send + Sync>,
     recorder: Option<Arc<dyn Recorder>>,
+    pub(super) waits: Waits,
 }
 
 #[derive(Default)]
@@ -102,6 +104,7 @@ impl State {
             changes: self.changes,
             buffered_bytes: self.buffered_bytes,
             error: self.outcome.clone().map_or(obstacle, Result::err),
+            waiting: None,
             resync_pending: self.resync_pending,
             progress: Arc::clone(&self.progress),
         }
@@ -117,6 +120,7 @@ impl Shared {
             asked: Notify::new(),
             now: Box::new(move || clock.now()),
             recorder: options.recorder.clone(),
+            waits: Waits::default(),
         }
     }
 
@@ -133,7 +137,8 @@ impl Shared {
     }
 
     pub(super) fn status(&self) -> Status {
-        self.state().status(self.now())
+        let now = self.now();
+        Status { waiting: self.waits.longest(now), ..self.state().status(now) }
     }
 
     /// Changes the state on a handle's behalf, and wakes the driver.

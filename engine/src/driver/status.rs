@@ -79,6 +79,8 @@ pub struct Status {
     pub buffered_bytes: usize,
     /// The outage being waited out, or what stopped the job.
     pub error: Option<Error>,
+    /// What some step has been doing for over 30 s, such as `reading a chunk of shop.orders`. The rest of the job may be going on.
+    pub waiting: Option<String>,
     /// Whether the job was started with a resync, a repair or a table to park, and has yet to commit the start of it. Until then, a
     /// crash forgets it.
     pub resync_pending: bool,

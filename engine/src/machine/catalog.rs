@@ -199,7 +199,8 @@ impl Machine {
     /// Adopts the catalog once the stream has passed its high mark.
     pub(super) fn adopt_catalog(&mut self) -> Result<()> {
         let position = self.cursor.position;
-        let Some((scope, Catalog { tables, refused, bridges, .. })) = self.catalog.take_settled(position)
+        let Some((scope, Catalog { tables, refused, deferred, bridges, .. })) =
+            self.catalog.take_settled(position)
         else {
             return Ok(());
         };
@@ -257,6 +258,11 @@ impl Machine {
                 self.tables.list(&name);
             }
         }
+        if matches!(scope, Scope::AllBut(_)) {
+            for name in &deferred {
+                self.tables.list(name);
+            }
+        }
         // A table whose CREATE was not logged may be newer than the read, and only its rows tell of it.
         let sighted;
         (sighted, self.catalog.sighted) =
@@ -268,7 +274,9 @@ impl Machine {
             }
         }
         let wanted = self.tables.unread().union(&self.catalog.unchecked);
-        let absent = wanted.filter(|name| scope.contains(name) && self.catalog.is_calm(name));
+        let absent = wanted.filter(|name| {
+            scope.contains(name) && self.catalog.is_calm(name) && deferred.binary_search(name).is_err()
+        });
         // A search also misses a table that the account can no longer see. So one that the sink has is asked for by name.
         let is_gone = |id: &TableId| {
             let entry = self.tables.entry(*id);

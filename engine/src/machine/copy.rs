@@ -43,7 +43,7 @@ impl InFlight {
     fn lay(&mut self, image: &Arc<Image>, limit_bytes: usize) {
         if let Some(overlay) = self.overlay.as_mut().filter(|_| self.range.contains(&image.sort)) {
             overlay.lay(image);
-            self.overlay.take_if(|overlay| overlay.size_bytes() > limit_bytes);
+            self.overlay.take_if(|overlay| overlay.exceeds(limit_bytes));
         }
     }
 }
@@ -138,6 +138,7 @@ impl TableCopy {
             let Some((read, rest)) = chunk.range.split(bound) else {
                 return self.take_refusal(disorder(&self.table), reply.high);
             };
+            chunk.overlay.iter_mut().for_each(|overlay| overlay.narrow(&read));
             chunk.range = read;
             self.splitter.put_back(rest);
         }

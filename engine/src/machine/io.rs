@@ -59,6 +59,20 @@ pub struct Limits {
     pub far_behind_bytes: u64,
 }
 
+impl Limits {
+    /// The memory that a job takes by default, beside a few times its largest row.
+    pub const MEMORY_BYTES: usize = 256 << 20;
+
+    /// The same, with sizes that keep a job within `memory_bytes`. The chunks get an eighth of that, their overlays half at
+    /// worst, and the output an eighth.
+    #[must_use]
+    pub fn within(self, memory_bytes: usize) -> Self {
+        let (default, readers) = (Self::default(), self.readers.max(Self::default().readers));
+        let chunk_bytes = default.chunk_bytes.min(memory_bytes / 16 / readers);
+        Self { chunk_bytes, tail_bytes: memory_bytes / 4 / readers, batch_bytes: memory_bytes / 64, ..self }
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -19,11 +19,15 @@ use crate::{Op, Row};
 pub(super) struct Overlay {
     by_identity: BTreeMap<Vec<u8>, Arc<Image>>,
     size_bytes: usize,
+    /// The size of the largest image that it has had.
+    #[serde(default)]
+    largest_bytes: usize,
 }
 
 impl Overlay {
     pub(super) fn lay(&mut self, image: &Arc<Image>) {
         self.size_bytes += image.size_bytes();
+        self.largest_bytes = self.largest_bytes.max(image.size_bytes());
         if let Some(older) = self.by_identity.insert(image.identity.clone(), Arc::clone(image)) {
             self.size_bytes -= older.size_bytes();
         }
@@ -31,6 +35,17 @@ impl Overlay {
 
     pub(super) fn size_bytes(&self) -> usize {
         self.size_bytes
+    }
+
+    /// Whether it is over the limit, not counting one row.
+    pub(super) fn exceeds(&self, limit_bytes: usize) -> bool {
+        self.size_bytes > limit_bytes + self.largest_bytes
+    }
+
+    /// The chunk may have ended before the range that was asked for.
+    pub(super) fn narrow(&mut self, range: &KeyRange) {
+        self.by_identity.retain(|_, image| range.contains(&image.sort));
+        self.size_bytes = self.by_identity.values().map(|image| image.size_bytes()).sum();
     }
 
     pub(super) fn keys(&self) -> usize {
@@ -46,8 +61,7 @@ impl Overlay {
 
     /// The rows of `range` now, given the `rows` that the SELECT found in it.
     pub(super) fn merge(mut self, rows: Changes, range: &KeyRange, key: &[usize]) -> Changes {
-        // The chunk may have ended before the range that was asked for.
-        self.by_identity.retain(|_, image| range.contains(&image.sort));
+        self.narrow(range);
         if self.by_identity.is_empty() {
             return rows;
         }

@@ -1,6 +1,6 @@
 //! The changes to uncopied ranges that a SELECT might still miss.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ impl Image {
 /// One table's tail: every change after its floor, until that change is proved visible.
 ///
 /// A tail that outgrows its limit is emptied and its floor raised. That costs a wait for the next proof, which
-/// is cheaper than a spill to disk, and just as safe.
+/// is cheaper than a spill to disk, and just as safe. One row does not count, however large it is and however often it changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Tail {
     /// Transactions that end at or before this are not in the tail.
@@ -47,11 +47,14 @@ pub(super) struct Tail {
     images: VecDeque<(Position, Arc<Image>)>,
     size_bytes: usize,
     limit_bytes: usize,
+    /// The size of its largest image when it last shrank, until any is proved visible.
+    #[serde(default)]
+    allowed_bytes: usize,
 }
 
 impl Tail {
     pub(super) fn new(floor: Position, limit_bytes: usize) -> Self {
-        Self { floor, images: VecDeque::new(), size_bytes: 0, limit_bytes }
+        Self { floor, images: VecDeque::new(), size_bytes: 0, limit_bytes, allowed_bytes: 0 }
     }
 
     /// Adds what the transaction that ends at `end` left under a key.
@@ -61,7 +64,20 @@ impl Tail {
         }
         self.size_bytes += image.size_bytes();
         self.images.push_back((end, image));
-        if self.size_bytes > self.limit_bytes {
+        if self.size_bytes > self.limit_bytes + self.allowed_bytes {
+            self.shrink(end);
+        }
+    }
+
+    /// Drops each image that a later one hides. If that is not enough, it drops them all.
+    fn shrink(&mut self, end: Position) {
+        let mut seen = BTreeSet::new();
+        let is_last = Vec::from_iter(self.images.iter().rev().map(|(_, image)| seen.insert(&image.identity)));
+        let mut is_last = is_last.into_iter().rev();
+        self.images.retain(|_| is_last.next() == Some(true));
+        self.size_bytes = self.images().map(|image| image.size_bytes()).sum();
+        self.allowed_bytes = self.images().map(|image| image.size_bytes()).max().unwrap_or(0);
+        if self.size_bytes > self.limit_bytes / 2 + self.allowed_bytes {
             *self = Self::new(end, self.limit_bytes);
         }
     }
@@ -69,6 +85,9 @@ impl Tail {
     /// Drops what every later SELECT is sure to see.
     pub(super) fn forget(&mut self, low_mark: Position) {
         let visible = self.images.partition_point(|(end, _)| *end <= low_mark);
+        if visible > 0 {
+            self.allowed_bytes = 0;
+        }
         self.size_bytes -= self.images.drain(..visible).map(|(_, image)| image.size_bytes()).sum::<usize>();
     }
 

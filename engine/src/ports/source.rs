@@ -134,6 +134,23 @@ pub trait Source: Send + Sync + 'static {
     /// The captured tables in `scope` as they are now. One that does not exist is left out.
     fn describe(&self, scope: &Scope) -> impl Future<Output = Result<Catalog>> + Send;
 
+    /// The same, with none deferred.
+    fn describe_whole(&self, scope: &Scope) -> impl Future<Output = Result<Catalog>> + Send {
+        async move {
+            let mut whole = self.describe(scope).await?;
+            while !whole.deferred.is_empty() {
+                let page = self.describe(&Scope::Only(std::mem::take(&mut whole.deferred).into())).await?;
+                whole.tables.extend(page.tables);
+                whole.refused.extend(page.refused);
+                (whole.deferred, whole.high) = (page.deferred, page.high);
+            }
+            Ok(whole)
+        }
+    }
+
+    /// Forgets what it has prepared for any table that is not `needed`.
+    fn keep_only(&self, _needed: &dyn Fn(&TableName) -> bool) {}
+
     /// Some rising keys strictly inside `range`, each about `rows` rows after the last. None if the range holds
     /// no more than that. The answer affects speed only.
     fn cut(
@@ -237,6 +254,9 @@ pub struct Catalog {
     pub tables: Vec<Described>,
     /// Those that cannot be followed exactly, and why.
     pub refused: Vec<(TableName, Error)>,
+    /// Those that may exist, but that this read has not got to, or has found locked. They are in order.
+    #[serde(default)]
+    pub deferred: Vec<TableName>,
     /// The [bridges](Source::bridge) to those of `tables` that the sink holds in another shape. The driver adds them.
     #[serde(default)]
     pub bridges: Vec<Arc<Reshape>>,

@@ -263,8 +263,11 @@ impl<T: Transport> Source for ModelSource<T> {
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
-        let again = std::mem::replace(&mut lock(&self.0.tally).catalogs, 1) > 0;
-        self.0.witness.count_if(again, Situation::CatalogReadAgain);
+        let turn = {
+            let catalogs = &mut lock(&self.0.tally).catalogs;
+            std::mem::replace(catalogs, *catalogs + 1)
+        };
+        self.0.witness.count_if(turn > 0, Situation::CatalogReadAgain);
         let (scope, excluded) = (scope.clone(), self.0.unfollowed());
         let read = self.0.ask(move |database, now| {
             let (mut catalog, mut is_stale) = (Catalog::default(), false);
@@ -272,9 +275,15 @@ impl<T: Transport> Source for ModelSource<T> {
             for own in database.tables.iter().filter(|table| is_wanted(&table.base.name)) {
                 let schema = own.era_by(|entry| database.shows(entry, now)).schema.clone();
                 is_stale |= schema != own.schema;
+                // Every third read finds each table locked. As on a real server, those that are refused come first.
+                let is_deferred =
+                    database.setup.paged_catalog && (turn % 3 == 1 || !catalog.tables.is_empty());
                 match schema {
                     Some(table) if shapes::is_refused_by(&table, Refuser::Catalog) => {
                         catalog.refused.push((table.name.clone(), refused(&table)))
+                    }
+                    Some(table) if is_deferred && !shapes::is_refused(&table) => {
+                        catalog.deferred.push(table.name.clone())
                     }
                     Some(table) => {
                         catalog.tables.push(Described { table, estimated_rows: 0, estimated_row_bytes: 0 })
@@ -286,7 +295,12 @@ impl<T: Transport> Source for ModelSource<T> {
         });
         let (catalog, is_stale) = read.await?;
         self.0.witness.count_if(is_stale, Situation::HiddenFromCatalog);
+        self.0.witness.count_if(!catalog.deferred.is_empty(), Situation::CatalogDeferred);
         Ok(Catalog { high: self.end().await?, ..catalog })
+    }
+
+    fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
+        lock(&self.0.tally).prepared.retain(|name, _| needed(name));
     }
 
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {

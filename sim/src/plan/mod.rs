@@ -73,6 +73,12 @@ pub struct Setup {
     /// Whether it cannot be read back.
     #[serde(default)]
     pub write_only: bool,
+    /// Whether the catalog gives one table at a time, and now and then none.
+    #[serde(default)]
+    pub paged_catalog: bool,
+    /// Whether the run ends with a new copy under writes that never stop.
+    #[serde(default)]
+    pub steady_load: bool,
     /// Whether the source needs the job's last progress even after a start over, as it does with hidden columns.
     #[serde(default)]
     pub needs_history: bool,

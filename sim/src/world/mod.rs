@@ -19,10 +19,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use crate::plan::Statement;
 pub use disk::Disk;
 use madsim::runtime::{Handle, NodeHandle, Runtime};
 use madsim::task::NodeId;
 pub use plants::Plant;
+use plimsoll_engine::Phase;
 use plimsoll_engine::machine::{Limits, Progress};
 use plimsoll_engine::run::saved_progress;
 use plimsoll_engine::{BatchId, Result, Sink, Table};
@@ -43,6 +45,7 @@ use crate::{Subject, lock};
 
 /// How long the job has to catch up once the faults have stopped. It spans the longest of the driver's own deadlines.
 const CONVERGENCE: Duration = Duration::from_secs(700);
+const UNDER_LOAD: Duration = Duration::from_secs(10);
 
 /// What a [`Disk`] can hold.
 pub(crate) trait Contained: Clone + Default + Send + 'static {}
@@ -189,6 +192,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         }
         self.converge().await?;
         self.await_verifications().await?;
+        if plan.setup.steady_load {
+            self.copy_under_load().await?;
+        }
         if plan.setup.quiet_ending {
             self.server.replica.rotate();
             self.converge().await?;
@@ -206,6 +212,31 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.witness.count(Situation::OutlivedPurge);
         }
         Ok(())
+    }
+
+    /// Has every table copied again, and requires that to end while their first rows keep changing.
+    async fn copy_under_load(self: &Arc<Self>) -> Result<()> {
+        self.take(&Step::Resync(None)).await;
+        let rows: usize =
+            self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();
+        let paced = Duration::from_secs(
+            (2 * rows as u64).checked_div(self.setup.rows_per_second.into()).unwrap_or(0),
+        );
+        let deadline = Instant::now() + UNDER_LOAD + paced;
+        while self
+            .newest()
+            .is_none_or(|own| !matches!(own.handle.status().phase, Phase::Following | Phase::Suspended))
+        {
+            if Instant::now() > deadline || self.witness.first_breach().is_some() {
+                return Err(self
+                    .witness
+                    .breach("the job does not get through a copy while a row keeps changing"));
+            }
+            let statements = Vec::from([0, 1, 2].map(|table| (table, Statement::Update(0, 0))));
+            self.take(&Step::Write { statements, hidden: 8, then: 10 }).await;
+        }
+        self.witness.count(Situation::CopiedUnderLoad);
+        self.converge().await
     }
 
     /// Waits until the job has caught up, and checks what the sink then holds.
@@ -289,6 +320,6 @@ fn buffer_bound(limits: &Limits, replica: &Replica) -> usize {
     let row_bytes =
         database.tables.iter().map(|table| 40 * (table.base.columns.len() + 3)).max().unwrap_or(0);
     let chunk_bytes = limits.chunk_bytes.min(limits.chunk_rows * row_bytes) + row_bytes;
-    let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes);
-    database.tables.len() * (limits.tail_bytes + 100) + 2 * chunks + 2 * limits.part_bytes
+    let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes + row_bytes);
+    database.tables.len() * (limits.tail_bytes + row_bytes + 100) + 2 * chunks + 2 * limits.part_bytes
 }

@@ -213,6 +213,10 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
         if self.1 == Some(Plant::ByteOrderKeys) { Ok(keys) } else { self.0.sort_keys(table, keys).await }
     }
 
+    fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
+        self.0.keep_only(needed);
+    }
+
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let catalog = self.0.describe(scope).await?;
         let high = if self.1 == Some(Plant::UnmarkedCatalog) { Position::default() } else { catalog.high };

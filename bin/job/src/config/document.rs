@@ -8,7 +8,7 @@ use std::time::Duration;
 use plimsoll_embed::{
     Columns, Error, ErrorKind, Job, OnSchemaChange, Recording, Result, Settings, Start, Tls,
 };
-use plimsoll_kit::Existing;
+use plimsoll_kit::{Existing, Glob};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -18,6 +18,8 @@ use super::{Config, RECORDING, STATE_DIR, SinkChoice, sink};
 use crate::variables;
 
 const SECTIONS: [&str; 7] = ["source", "sink", "snapshot", "columns", "recorder", "monitor", "tls"];
+/// Each takes about 10 KiB. A plain name takes none.
+const GLOBS_MAX: usize = 1000;
 const RETRY_SECONDS: u64 = 300;
 /// A trace is packed and replayed in memory.
 const RECORDING_MAX_MIB: usize = 4096;
@@ -33,6 +35,12 @@ impl Document<'_> {
     pub(super) fn parse(&self) -> Result<Config> {
         let mut root = DeTable::parse(self.text).map_err(|error| self.refusal(&error))?;
         self.check_sections(root.get_ref())?;
+        if root.get_ref().values().map(|value| count_globs(value.get_ref())).sum::<usize>() > GLOBS_MAX {
+            let why = format!(
+                "it has more than {GLOBS_MAX} patterns with wildcards: write names out, or join patterns as in \"shop.{{a*,b*}}\""
+            );
+            return Err(self.error(0..0, &why));
+        }
         let own_keys = sink::take_own_keys(root.get_mut());
         let file = File::deserialize(Deserializer::from(root)).map_err(|error| self.refusal(&error))?;
         let state_dir = match &file.state_dir {
@@ -93,6 +101,15 @@ impl Document<'_> {
             drop_removed: file.source.drop_removed,
             columns: self.columns(file.columns)?,
             chunk_rows: self.count("chunk_rows", file.snapshot.chunk_rows, Job::CHUNK_ROWS_MAX)?,
+            memory_mib: match file.memory_mib {
+                Some(size) if !Job::MEMORY_MIB.contains(size.get_ref()) => {
+                    let (least, most) = Job::MEMORY_MIB.into_inner();
+                    return Err(
+                        self.error(size.span(), &format!("memory_mib must be from {least} to {most}"))
+                    );
+                }
+                size => size.map(Spanned::into_inner),
+            },
             readers: self.count("readers", file.snapshot.readers, Job::READERS_MAX)?,
             rows_per_second: file.snapshot.rows_per_second.map(rate).transpose()?,
             on_schema_change: match file.source.on_schema_change {
@@ -201,6 +218,15 @@ impl Document<'_> {
     }
 }
 
+fn count_globs(value: &DeValue<'_>) -> usize {
+    match value {
+        DeValue::String(text) => (!Glob::is_literal(text)).into(),
+        DeValue::Array(values) => values.iter().map(|value| count_globs(value.get_ref())).sum(),
+        DeValue::Table(table) => table.values().map(|value| count_globs(value.get_ref())).sum(),
+        _ => 0,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -253,6 +279,11 @@ mod tests {
                 "line 6: invalid type: a string, expected a sequence",
             ),
             (format!("columns = [[], [], 'secret']\n{CLEAN}"), "line 1: `columns` must be a table"),
+            (format!("memory_mib = 127\n{CLEAN}"), "line 1: memory_mib must be from 128 to 65536"),
+            (
+                format!("{CLEAN}exclude = [{}]", "'a.b*',".repeat(1001)),
+                "more than 1000 patterns with wildcards",
+            ),
             (format!("{CLEAN}[recorder]\nmax_mib = 0"), "line 6: max_mib must be from 1 to 4096"),
             (format!("{CLEAN}[recorder]\nrows = 'all'"), "line 6: unknown variant `all`"),
             (format!("{CLEAN}[source.tls]\ncert = \"x\""), "line 5: a client certificate needs both"),

@@ -10,6 +10,7 @@ use toml::Spanned;
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
     pub(super) state_dir: Option<Spanned<PathBuf>>,
+    pub(super) memory_mib: Option<Spanned<usize>>,
     pub(super) source: Source,
     #[serde(default)]
     pub(super) snapshot: Snapshot,

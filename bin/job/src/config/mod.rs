@@ -43,6 +43,7 @@ pub struct Config {
     columns: Columns,
     chunk_rows: Option<usize>,
     readers: Option<usize>,
+    pub(crate) memory_mib: Option<usize>,
     rows_per_second: Option<NonZeroU64>,
     on_schema_change: OnSchemaChange,
     pub retry_for: Duration,
@@ -128,6 +129,7 @@ impl Config {
         if let Some(rows) = self.chunk_rows {
             job = job.chunk_rows(rows);
         }
+        job = self.memory_mib.into_iter().fold(job, Job::memory_mib);
         if let Some(readers) = self.readers {
             job = job.readers(readers);
         }

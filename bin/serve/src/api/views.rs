@@ -94,11 +94,11 @@ impl Api {
         let figures =
             answer.and_then(|mut answer| answer.remove(name)).filter(|figures| figures.id == job.id);
         shown["config"] = secrets::mask(&job.config).into();
-        let Figures { tables, left_out, .. } = figures.unwrap_or_default();
+        let Figures { tables, left_out, waiting, .. } = figures.unwrap_or_default();
         let left_out = left_out.into_iter().map(|own| LeftOut { why: spelled(own.why, name), ..own });
         let requests = job.requests.iter().map(|own| json!({ "kind": own.kind, "tables": own.tables }));
         (shown["tables"], shown["left_out"]) = (json!(tables), json!(Vec::from_iter(left_out)));
-        shown["requests"] = requests.collect();
+        (shown["requests"], shown["waiting"]) = (requests.collect(), json!(waiting));
         Ok((status, [(header::ETAG, tag(job))], Json(shown)).into_response())
     }
 }

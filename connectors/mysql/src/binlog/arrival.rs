@@ -84,7 +84,7 @@ mod tests {
         let body = [&[0; 8][..], &[1, 1, 0, 0xff]].concat();
         let arrival = Arrival::under(
             Some(Arc::clone(&signed)),
-            RawRows { map, kind: kind::WRITE_ROWS_V1, body, suspect: None },
+            RawRows { map, kind: kind::WRITE_ROWS_V1, body: body.into(), suspect: None },
         );
         for (layout, wanted) in [(signed, Value::Int(-1)), (unsigned, Value::UInt(255))] {
             let changes = arrival.changes(&layout).unwrap();

@@ -5,10 +5,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mysql_async::binlog::events::{Event, ExecuteLoadQueryEvent, GtidEvent, QueryEvent};
+use mysql_async::binlog::events::{ExecuteLoadQueryEvent, GtidEvent, QueryEvent};
 use plimsoll_engine::Result;
 use plimsoll_engine::source::Ddl;
 
+use super::event::Event;
 use super::fingerprint::Fingerprint;
 use super::gtid::{Gtid, Series};
 use super::rows::RawRows;
@@ -179,7 +180,8 @@ impl Assembler {
                 }
                 let Some(map) = map else { return Ok(()) };
                 // One that cannot be inflated fails when it is decoded, which a new copy of its table gets past.
-                let (kind, body) = inflate::rows(kind, data).unwrap_or_else(|| (kind, data.to_vec()));
+                let (kind, body) = inflate::rows(kind, data)
+                    .map_or_else(|| (kind, event.shared_data()), |(kind, body)| (kind, body.into()));
                 let rows = RawRows { map: Arc::clone(map), kind, body, suspect };
                 open.group.work.rows.push(rows, &self.spill_dir).map_err(spill_error)
             }
@@ -253,8 +255,10 @@ impl Assembler {
                 work.rows.roll_back(Mark::default());
                 return Ok(true);
             }
-            Statement::Savepoint(name) => open.savepoints.set(name, work.rows.mark()),
-            Statement::RollbackTo(name) => match open.savepoints.roll_back_to(&name) {
+            Statement::Savepoint(name) => {
+                open.savepoints.set(name, work.rows.mark(), &self.spill_dir).map_err(spill_error)?
+            }
+            Statement::RollbackTo(name) => match open.savepoints.roll_back_to(&name).map_err(spill_error)? {
                 Some(mark) => work.rows.roll_back(mark),
                 None if work.rows.is_empty() => {}
                 None => return stop("a transaction rolls back to a savepoint that cannot be found for sure"),

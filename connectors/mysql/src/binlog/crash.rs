@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use mysql_async::binlog::events::Event;
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::dump::{AtEnd, Dump, FIRST_OFFSET};
+use super::event::Event;
 use super::outlet::Outlet;
 use super::walk::{is_server_start, stamp_of};
 use super::{Binlog, notes};
@@ -111,7 +111,9 @@ impl Crashes {
 
 /// A file's first event, from the server itself.
 async fn description(binlog: &Binlog, file: u32) -> Result<Event> {
-    let mut dump = Dump::open(&binlog.server, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
+    let mut dump =
+        Dump::open(&binlog.server, Position::new(file, FIRST_OFFSET), AtEnd::Close, &binlog.spill_dir)
+            .await?;
     loop {
         if let Some(event) = std::future::poll_fn(|context| dump.poll_next(context)).await? {
             return Ok(event);

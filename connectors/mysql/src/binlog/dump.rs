@@ -1,19 +1,21 @@
 //! One binlog connection, which the server calls a dump: checks each event, and keeps the position.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use futures::StreamExt;
-use mysql_async::binlog::BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32 as CRC32;
-use mysql_async::binlog::TransactionPayloadCompressionType;
-use mysql_async::binlog::events::{BinlogEventHeader, Event, TransactionPayloadEvent};
-use mysql_async::{BinlogStream, BinlogStreamRequest};
+use bytes::Bytes;
+use mysql_common::binlog::events::BinlogEventHeader;
+use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
+use super::event::{self, Event, Format};
 use super::offset::{ARTIFICIAL, Discontinuity, Offsets, Precision, Reached};
+use super::payload::{Payload, Spilled};
+use super::spool::spill_error;
 use super::{kind, stop};
+use crate::server::wire::{self, PACKET_MAX_BYTES, Wire};
 use crate::server::{Flavor, Server, split_file_name};
 
 const DOING: &str = "reading the binlog";
@@ -32,54 +34,143 @@ pub(super) enum AtEnd {
 
 pub(super) struct Dump {
     server: Arc<Server>,
-    events: BinlogStream,
+    wire: Wire,
     explain: Box<dyn Fn(mysql_async::Error) -> Error + Send + Sync>,
+    spill_dir: PathBuf,
+    /// What has arrived of the next packet, which is a zero and an event. That of a large compressed transaction goes to a file.
+    packet: Vec<u8>,
+    spilled: Option<Spilled>,
+    /// The rest of a compressed transaction.
+    payload: Option<Payload>,
+    format: Format,
     tracker: Tracker,
 }
 
 impl Dump {
-    pub(super) async fn open(server: &Arc<Server>, from: Position, at_end: AtEnd) -> Result<Self> {
+    pub(super) async fn open(
+        server: &Arc<Server>,
+        from: Position,
+        at_end: AtEnd,
+        spill_dir: &Path,
+    ) -> Result<Self> {
         let mut link = server.pool.take().await?;
+        let (live_file, explain) = (server.ask_end(&mut link).await?.file, link.explainer(DOING));
+        let mut wire = server.pool.wire().await?;
+        server.pool.put(link);
         let heartbeat_ns = if at_end == AtEnd::Pulse { 500_000_000 } else { 2_000_000_000 };
-        // The heartbeat has two names. The capability asks for MariaDB's own GTID events.
+        // Servers have two names for some of these. The capability asks for MariaDB's own GTID events.
         let set_up = format!(
-            "SET @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, @mariadb_slave_capability = 4"
+            "SET @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, @mariadb_slave_capability = 4, \
+             @master_binlog_checksum = 'ALL', @source_binlog_checksum = 'ALL', SESSION net_write_timeout = 28800"
         );
-        link.run(DOING, &set_up).await?;
-        let live_file = server.ask_end(&mut link).await?.file;
-        let tracker = Tracker::new(from, live_file, server.flavor == Flavor::MariaDb);
-        let (explain, file) = (link.explainer(DOING), server.origin.file_name(from.file));
+        wire.query(&set_up).await.map_err(&explain)?;
+        let (tracker, file) = (
+            Tracker::new(from, live_file, server.flavor == Flavor::MariaDb),
+            server.origin.file_name(from.file),
+        );
         // The server ends a stream when another comes with the same id, so each draws its own.
         let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
-        let mut request = BinlogStreamRequest::new(server_id)
+        let flags = if at_end == AtEnd::Close {
+            BinlogDumpFlags::BINLOG_DUMP_NON_BLOCK
+        } else {
+            BinlogDumpFlags::empty()
+        };
+        let request = ComBinlogDump::new(server_id)
             .with_filename(file.as_bytes())
-            .with_pos(tracker.read().offset);
-        if at_end == AtEnd::Close {
-            request = request.with_non_blocking();
-        }
-        let events = link.conn.get_binlog_stream(request).await.map_err(&explain)?;
-        Ok(Self { server: Arc::clone(server), events, explain: Box::new(explain), tracker })
+            .with_pos(tracker.read().offset as u32);
+        wire.command(&wire::serialized(&request.with_flags(flags))).await.map_err(&explain)?;
+        let (server, spill_dir, (packet, spilled, payload, format)) =
+            (Arc::clone(server), spill_dir.to_owned(), Default::default());
+        Ok(Self {
+            server,
+            wire,
+            explain: Box::new(explain),
+            spill_dir,
+            packet,
+            spilled,
+            payload,
+            format,
+            tracker,
+        })
     }
 
     /// The end of the last event.
     pub(super) fn reached(&self) -> Reached {
-        let tracker = &self.tracker;
-        match tracker.offsets.reached {
-            Reached { position, .. } if position < tracker.from => Reached::exactly(tracker.from),
-            reached if tracker.inflated_bytes > 0 => Reached { precision: Precision::Inflating, ..reached },
+        match self.tracker.offsets.reached {
+            Reached { position, .. } if position < self.tracker.from => Reached::exactly(self.tracker.from),
+            reached if self.payload.is_some() => Reached { precision: Precision::Inflating, ..reached },
             reached => reached,
         }
     }
 
-    /// The next event, or `None` for one that only shows the connection to be alive.
+    /// Whether the next event has begun to arrive.
+    pub(super) fn is_in_event(&self) -> bool {
+        self.wire.has_bytes() || !self.packet.is_empty() || self.spilled.is_some() || self.payload.is_some()
+    }
+
+    /// The next event, or `None` for a sign of life: a heartbeat, or a part of an event.
     #[inline]
     pub(super) fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Event>>> {
-        // The client takes an event apart before its checksum can be checked, and panics at some kinds of damage.
-        let polled = catch_unwind(AssertUnwindSafe(|| self.events.poll_next_unpin(context)));
-        let event = ready!(polled.map_err(|_| damaged("a binlog event cannot be read"))?)
-            .ok_or_else(|| Error::new(ErrorKind::Outage, "the server ended the binlog stream"))?
-            .map_err(&self.explain)?;
-        Poll::Ready(Ok(self.tracker.take(&event, &self.server.origin)?.then_some(event)))
+        if let Some(payload) = &mut self.payload {
+            // Inflating never waits.
+            ready!(tokio::task::coop::poll_proceed(context)).made_progress();
+            let event =
+                payload.next().and_then(|bytes| self.format.read(bytes, true)).map_err(|_| not_inflated())?;
+            self.payload.take_if(|payload| payload.is_spent());
+            return Poll::Ready(Ok(Some(event)));
+        }
+        let is_whole = ready!(self.wire.poll_read(context, &mut self.packet)).map_err(&self.explain)?;
+        Poll::Ready(if is_whole { self.take_packet() } else { self.take_piece().map(|()| None) })
+    }
+
+    fn take_piece(&mut self) -> Result<()> {
+        let mut piece = &self.packet[..];
+        if self.spilled.is_none() {
+            let Some(Ok(header)) = piece.strip_prefix(&[0]).map(event::header) else { return Ok(()) };
+            let size_bytes = PACKET_MAX_BYTES.min(header.event_size() as usize);
+            if header.event_type_raw() != kind::TRANSACTION_PAYLOAD {
+                // Growing by steps, it would be held twice.
+                self.packet.reserve_exact((1 + size_bytes).saturating_sub(self.packet.len()));
+                return Ok(());
+            }
+            self.spilled =
+                Some(Spilled::new(&self.spill_dir, size_bytes, self.format.is_summed).map_err(spill_error)?);
+            piece = &piece[1..];
+        }
+        self.spilled.iter_mut().try_for_each(|spilled| spilled.append(piece)).map_err(spill_error)?;
+        self.packet.clear();
+        Ok(())
+    }
+
+    #[inline]
+    fn take_packet(&mut self) -> Result<Option<Event>> {
+        let (packet, origin) = (std::mem::take(&mut self.packet), &self.server.origin);
+        if let Some(mut spilled) = self.spilled.take() {
+            spilled.append(&packet).map_err(spill_error)?;
+            let (header, payload) = spilled.finish().map_err(|_| not_inflated())?;
+            let header = event::header(&header).map_err(|_| not_inflated())?;
+            self.payload = self.tracker.pass(&header, origin)?.then_some(payload);
+            return Ok(None);
+        }
+        if !packet.starts_with(&[0]) {
+            self.wire.check(&packet).map_err(&self.explain)?;
+            return Err(match wire::is_end(&packet) {
+                true => Error::new(ErrorKind::Outage, "the server ended the binlog stream"),
+                false => (self.explain)(wire::unexpected(packet)),
+            });
+        }
+        let event = self
+            .format
+            .read(Bytes::from(packet).slice(1..), false)
+            .map_err(|_| damaged("a binlog event cannot be read"))?;
+        if !self.tracker.take(&event, origin)? {
+            return Ok(None);
+        }
+        if event.header().event_type_raw() != kind::TRANSACTION_PAYLOAD {
+            return Ok(Some(event));
+        }
+        self.payload = Some(Payload::of(event.shared_data()).map_err(|_| not_inflated())?);
+        Ok(None)
     }
 }
 
@@ -89,10 +180,9 @@ struct Tracker {
     /// These are short of `from` while events are being skipped.
     offsets: Offsets,
     is_skipping: bool,
-    /// Whether a format description has come. Before it, the client cannot tell where an event's checksum begins.
+    /// Whether a format description has come. Before it, nothing says where an event's checksum begins.
     is_described: bool,
-    /// How much of a compressed transaction is yet to come. Its events have no checksum or position.
-    inflated_bytes: u64,
+
     /// The file that the server was writing as the dump began.
     live_file: u32,
     /// Whether the last event has said that its file ends.
@@ -108,7 +198,7 @@ impl Tracker {
             offsets: Offsets::new(Position::new(from.file, offset), is_mariadb),
             is_skipping: false,
             is_described: false,
-            inflated_bytes: 0,
+
             live_file,
             is_closed: false,
         }
@@ -127,23 +217,23 @@ impl Tracker {
         if !self.is_described {
             return Ok(false);
         }
-        if self.inflated_bytes > 0 {
-            // Where the client cannot inflate a transaction, it goes on to the next event without a word.
-            let is_inner = header.log_pos() == 0 && !is_heartbeat && kind != kind::ROTATE;
-            let is_whole = header.event_size() as usize >= BinlogEventHeader::LEN;
-            let left_bytes = self.inflated_bytes.checked_sub(header.event_size().into());
-            self.inflated_bytes = left_bytes.filter(|_| is_inner && is_whole).ok_or_else(not_inflated)?;
-            return Ok(!self.is_skipping);
+        if !event.is_sound() {
+            return Err(damaged("a binlog event fails its checksum"));
         }
-        verify(event)?;
         if is_heartbeat {
             return Ok(false);
         }
         if kind == kind::ROTATE && header.flags_raw() & ARTIFICIAL != 0 {
             return self.rotate(event.data(), origin).map(|()| false);
         }
+        self.pass(&header, origin)
+    }
+
+    /// The same, for an event of the file that has passed its checksum.
+    fn pass(&mut self, header: &BinlogEventHeader, origin: &Origin) -> Result<bool> {
+        let kind = header.event_type_raw();
         (self.is_skipping, self.is_closed) = (self.read() < self.from, kind == kind::ROTATE);
-        let has_moved = self.offsets.pass(&header).map_err(|Discontinuity| {
+        let has_moved = self.offsets.pass(header).map_err(|Discontinuity| {
             let at = origin.spell(self.read());
             damaged(&format!("binlog events were skipped or repeated: the next does not begin at {at}"))
         })?;
@@ -154,11 +244,7 @@ impl Tracker {
         {
             return no_boundary();
         }
-        if kind == kind::TRANSACTION_PAYLOAD {
-            self.inflated_bytes =
-                inflated_bytes(event).filter(|&bytes| bytes > 0).ok_or_else(not_inflated)?;
-            return Ok(false);
-        }
+
         Ok(!self.is_skipping || kind == kind::FORMAT_DESCRIPTION)
     }
 
@@ -184,14 +270,6 @@ impl Tracker {
     }
 }
 
-fn inflated_bytes(event: &Event) -> Option<u64> {
-    let payload: TransactionPayloadEvent<'_> = event.read_event().ok()?;
-    Some(match payload.algorithm() {
-        TransactionPayloadCompressionType::NONE => payload.payload_size(),
-        _ => payload.uncompressed_size(),
-    })
-}
-
 fn damaged(cause: &str) -> Error {
     Error::new(ErrorKind::Source, cause).with_new_copy(
         "start the job again; if it fails at the same place, the server's binlog file is damaged, so",
@@ -204,14 +282,6 @@ pub(super) fn no_boundary<T>() -> Result<T> {
 
 pub(super) fn not_inflated() -> Error {
     damaged("a compressed transaction cannot be inflated")
-}
-
-fn verify(event: &Event) -> Result<()> {
-    let is_summed = event.footer().get_checksum_alg() == Ok(Some(CRC32));
-    if is_summed && event.checksum() != Some(event.calc_checksum(CRC32).to_le_bytes()) {
-        return Err(damaged("a binlog event fails its checksum"));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

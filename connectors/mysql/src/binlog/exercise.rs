@@ -83,7 +83,9 @@ pub fn rows(input: &[u8]) -> usize {
     let (kind, body) = inflate::rows(kind, &body).unwrap_or((kind, body));
     let name = Arc::new(layout.table.name.clone());
     let map = Arc::new(TableMap { name, columns: Some(wires), may_end_in_row_id: false });
-    let Ok(changes) = decode(&layout, &RawRows { map, kind, body, suspect: None }) else { return 0 };
+    let Ok(changes) = decode(&layout, &RawRows { map, kind, body: body.into(), suspect: None }) else {
+        return 0;
+    };
     for image in changes.iter().flat_map(|record| [record.before, record.after]).flatten() {
         let width = Row::from_bytes(image.as_bytes()).map(|row| row.values().count());
         assert_eq!(width, Some(sql_types.len()), "a decoded row is whole");
@@ -103,7 +105,7 @@ pub fn decoder(
     maps.take(map, &selection).expect("the table map is sound");
     let map =
         maps.find(&inserts).ok().and_then(|mapped| mapped.map.clone()).expect("the event is of that table");
-    let rows = RawRows { map, kind: kind::WRITE_ROWS, body: inserts, suspect: None };
+    let rows = RawRows { map, kind: kind::WRITE_ROWS, body: inserts.into(), suspect: None };
     move || decode(&layout, &rows).expect("the event is sound")
 }
 

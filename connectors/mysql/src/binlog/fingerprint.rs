@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use mysql_async::binlog::events::Event;
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Result};
 
 use super::assemble::Group;
 use super::dump::{AtEnd, FIRST_OFFSET};
+use super::event::Event;
 use super::gtid::{Gtid, GtidSet};
 use super::outlet::Outlet;
 use super::rows::read_header;

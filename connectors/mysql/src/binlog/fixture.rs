@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use mysql_async::binlog::BinlogVersion;
-use mysql_async::binlog::events::{Event, FormatDescriptionEvent};
 use plimsoll_engine::{Result, UniqueIndex};
 
 use super::assemble::{Assembler, Work};
+use super::event::{Event, Format};
 use super::{decode, kind};
 use crate::ddl::Rules;
 use crate::selection::Selection;
@@ -23,8 +22,7 @@ pub(super) fn event_at(kind: u8, flags: u16, end: u32, body: &[u8]) -> Event {
         &flags.to_le_bytes(),
         body,
     ];
-    Event::read(&FormatDescriptionEvent::new(BinlogVersion::Version4), &bytes.concat()[..])
-        .expect("it is whole")
+    Format::default().read(bytes.concat().into(), false).expect("it is whole")
 }
 
 fn event(kind: u8, body: &[u8]) -> Event {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use mysql_async::binlog::events::{Event, GtidEvent, PreviousGtidsEvent};
+use mysql_async::binlog::events::{GtidEvent, PreviousGtidsEvent};
 
+use super::event::Event;
 use super::kind;
 use crate::reader::{Flaw, Reader};
 

@@ -5,6 +5,7 @@ mod assemble;
 mod cascades;
 mod crash;
 mod dump;
+mod event;
 mod executed;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod exercise;
@@ -20,6 +21,7 @@ mod locate;
 mod notes;
 mod offset;
 mod outlet;
+mod payload;
 mod prepared;
 mod relay;
 mod rows;
@@ -39,9 +41,9 @@ use std::sync::Arc;
 
 pub use arrival::Arrival;
 pub(crate) use cascades::UnloggedCascades;
+use event::Event;
 pub(crate) use executed::read_set;
 pub(crate) use gtid::GtidSet;
-use mysql_async::binlog::events::Event;
 pub(crate) use notes::read_gtids;
 use plimsoll_engine::{Error, ErrorKind, Result};
 pub use relay::{Relay, RelayStatus, Relays};

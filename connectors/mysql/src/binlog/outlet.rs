@@ -93,7 +93,8 @@ impl Outlet {
         // Once the receiver is gone, this task is being aborted.
         drop(self.packets.send(std::mem::take(&mut self.packet)).await);
         if is_huge {
-            // Large rows do not queue up behind one another.
+            // Large rows do not queue up behind one another. The driver asks for this packet only when the sink has had those.
+            drop(self.packets.send(Vec::new()).await);
             drop(self.packets.reserve_many(PACKETS_AHEAD).await);
         }
         self.sent_at = Instant::now();

@@ -28,7 +28,7 @@ const SLACK_MAX_BYTES: usize = 16 << 10;
 pub(crate) struct RawRows {
     pub(super) map: Arc<TableMap>,
     pub(super) kind: u8,
-    pub(super) body: Vec<u8>,
+    pub(super) body: bytes::Bytes,
     #[serde(skip)]
     pub(super) suspect: Option<Suspect>,
 }

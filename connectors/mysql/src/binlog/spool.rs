@@ -27,7 +27,9 @@ pub(super) struct Spool {
 }
 
 /// A point to roll back to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(super) struct Mark(u64);
 
 pub(super) fn spill_error(error: io::Error) -> Error {
@@ -119,7 +121,7 @@ fn read(file: &mut impl Read, maps: &[Arc<TableMap>]) -> io::Result<RawRows> {
     let map = maps.get(u32::from_le_bytes(place) as usize).ok_or(io::ErrorKind::InvalidData)?;
     let [kind, bits] = kind;
     let suspect = (bits != 0).then_some(Suspect { is_first: bits & 2 != 0, is_mapped_twice: bits & 4 != 0 });
-    Ok(RawRows { map: Arc::clone(map), kind, body, suspect })
+    Ok(RawRows { map: Arc::clone(map), kind, body: body.into(), suspect })
 }
 
 #[cfg(test)]
@@ -149,7 +151,7 @@ mod tests {
                         let length = [1, 9, MEMORY_MAX_BYTES / 2][table];
                         let suspect = (step > 2).then_some(Suspect { is_first: step == 3, is_mapped_twice: table == 1 });
                         wanted.push((maps[table].name.clone(), number, length, suspect));
-                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length], suspect }, folder.path())?;
+                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length].into(), suspect }, folder.path())?;
                     }
                 }
             }

@@ -1,20 +1,20 @@
 //! Where a job gets its events: from a relay log while that has them, and otherwise from a dump of its own.
 
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use mysql_async::binlog::events::Event;
+
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+use super::Binlog;
 use super::dump::{AtEnd, Dump};
+use super::event::Event;
 use super::offset::Reached;
 use super::relay::{Detour, Reader, Relay};
 use super::walk::stamp_of;
-use crate::server::Server;
 
 /// In place of the server's heartbeats. The relay itself ends the stream if the server falls silent.
 const PULSE_EVERY: Duration = Duration::from_secs(2);
@@ -25,14 +25,17 @@ pub(super) enum Tap {
 }
 
 impl Tap {
-    pub(super) async fn open(server: &Arc<Server>, from: Position, at_end: AtEnd) -> Result<Self> {
+    pub(super) async fn open(binlog: &Binlog, from: Position, at_end: AtEnd) -> Result<Self> {
+        let server = &binlog.server;
         let Some(relay) = server.relay.clone() else {
-            return Dump::open(server, from, at_end).await.map(|dump| Self::Own(Box::new(dump)));
+            return Dump::open(server, from, at_end, &binlog.spill_dir)
+                .await
+                .map(|dump| Self::Own(Box::new(dump)));
         };
         let mut pulse = interval_at(Instant::now() + plimsoll_kit::on_beat(PULSE_EVERY), PULSE_EVERY);
         pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (way, server) = (Way::seek(server, &relay, from, at_end), Arc::clone(server));
-        Ok(Self::Shared(Box::new(Shared { server, relay, at_end, way, pulse, stamp: None })))
+        let (way, binlog) = (Way::seek(binlog, &relay, from, at_end), binlog.clone());
+        Ok(Self::Shared(Box::new(Shared { binlog, relay, at_end, way, pulse, stamp: None })))
     }
 
     /// The end of the last event.
@@ -57,7 +60,7 @@ impl Tap {
 }
 
 pub(super) struct Shared {
-    server: Arc<Server>,
+    binlog: Binlog,
     relay: Relay,
     at_end: AtEnd,
     way: Way,
@@ -73,8 +76,8 @@ enum Way {
 }
 
 impl Way {
-    fn seek(server: &Arc<Server>, relay: &Relay, from: Position, at_end: AtEnd) -> Self {
-        let (server, relay) = (Arc::clone(server), relay.clone());
+    fn seek(binlog: &Binlog, relay: &Relay, from: Position, at_end: AtEnd) -> Self {
+        let (Binlog { server, spill_dir, .. }, relay) = (binlog.clone(), relay.clone());
         let way = async move {
             if let Some(reader) = relay.join(&server, from).await? {
                 return Ok(Self::Relayed(Box::new(reader)));
@@ -82,7 +85,7 @@ impl Way {
             let detour = relay.detour().await;
             // A dump that waits leaves a thread on the server for a while after it is closed.
             let at_end = if detour.will_end() { AtEnd::Close } else { at_end };
-            Ok(Self::Direct(Box::new(Dump::open(&server, from, at_end).await?), detour))
+            Ok(Self::Direct(Box::new(Dump::open(&server, from, at_end, &spill_dir).await?), detour))
         };
         Self::Seeking(from, way.boxed())
     }
@@ -107,7 +110,7 @@ impl Shared {
                     if !reached.is_exact() || !detour.ends_at(reached.position) {
                         break ready!(dump.poll_next(context))?;
                     }
-                    self.way = Way::seek(&self.server, &self.relay, reached.position, self.at_end);
+                    self.way = Way::seek(&self.binlog, &self.relay, reached.position, self.at_end);
                 }
             }
         };

@@ -2,11 +2,11 @@
 
 use std::task::{Context, Poll, ready};
 
-use mysql_async::binlog::events::Event;
 use plimsoll_engine::{ErrorKind, Position, Result};
 
 use super::assemble::{Assembler, Group};
 use super::dump::{AtEnd, FIRST_OFFSET, not_inflated};
+use super::event::Event;
 use super::gtid::{Gtid, GtidSet};
 use super::offset::Precision;
 use super::tap::Tap;
@@ -40,7 +40,7 @@ pub(super) struct Head {
 
 impl Walk {
     pub(super) async fn open(binlog: &Binlog, from: Position, at_end: AtEnd) -> Result<Self> {
-        let tap = Tap::open(&binlog.server, from, at_end).await?;
+        let tap = Tap::open(binlog, from, at_end).await?;
         let mut assembler =
             Assembler::new(binlog.rules.clone(), binlog.spill_dir.clone(), binlog.server.is_aliyun);
         assembler.heeds_cascades = binlog.server.can_log_cascades;

@@ -1,4 +1,7 @@
 //! Sort keys for collated text. They come from the server's own weights: a collation is never approximated.
+//!
+//! Where the server shows that each ASCII character has weights of its own, whatever stands beside it, those of ASCII text are put
+//! together here. For any other text it is asked.
 
 use std::cmp::Ordering;
 
@@ -10,14 +13,13 @@ use crate::sql;
 use crate::types::Kind;
 
 const DOING: &str = "fetching sort keys";
-/// Well under the server's limit on a SELECT's columns.
-const TEXTS_PER_QUERY: usize = 500;
+
 /// The most weights that one character has at one level.
 const EXPANSION_MAX: usize = 18;
 
 /// Texts on which the ways to build a sort key differ: padding, controls, case, accents, and characters that
 /// expand or contract.
-pub(super) const PROBES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
+const PROBES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
     A\t|á|á\t|áb|b|c|ch|h|ı|ss|ß|ßa|st|я|中|あ|ア|ก|เก";
 
 #[derive(Debug)]
@@ -25,6 +27,8 @@ pub(crate) struct Collation {
     name: String,
     charset: String,
     method: Method,
+    /// The weights of each ASCII character, or none if a text's cannot be put together from them.
+    ascii: Vec<Vec<u8>>,
 }
 
 #[derive(Debug)]
@@ -40,7 +44,12 @@ enum Method {
 impl Collation {
     /// Finds the method that agrees with the server's comparisons.
     pub(crate) async fn load(link: &mut Link, name: &str, charset: &str) -> Result<Self> {
-        let mut collation = Self { name: name.to_owned(), charset: charset.to_owned(), method: Method::Bare };
+        let mut collation = Self {
+            name: name.to_owned(),
+            charset: charset.to_owned(),
+            method: Method::Bare,
+            ascii: Vec::new(),
+        };
         let (space, empty) = (collation.literal(" "), collation.literal(""));
         let sql = format!("SELECT WEIGHT_STRING({space}), WEIGHT_STRING({empty} AS CHAR(1))");
         let (space, padding): (Vec<u8>, Vec<u8>) = link.row(DOING, &sql).await?;
@@ -52,10 +61,50 @@ impl Collation {
         for method in [Some(Method::Bare), padded, levels].into_iter().flatten() {
             collation.method = method;
             if collation.agrees(link).await? {
-                return Ok(collation);
+                return collation.learn_ascii(link).await.map(|()| collation);
             }
         }
         Err(unordered(name, "give the key column another collation, or exclude its table"))
+    }
+
+    async fn learn_ascii(&mut self, link: &mut Link) -> Result<()> {
+        if matches!(self.method, Method::Levels(_)) {
+            return Ok(());
+        }
+        let all = String::from_iter((0..128).map(char::from));
+        // Every pair of characters is in one of these, so they show any that count as one letter, as `ch` does in Czech.
+        let pairs = Vec::from_iter(
+            all.chars().map(|first| String::from_iter(all.chars().flat_map(|next| [first, next]))),
+        );
+        let probes = Vec::from_iter(
+            pairs.iter().map(String::as_str).chain(PROBES.split('|').filter(|probe| probe.is_ascii())),
+        );
+        let texts = Vec::from_iter((0..all.len()).map(|at| &all[at..=at]).chain(probes.iter().copied()));
+        self.ascii = self.weights(link, &texts).await?;
+        let theirs = self.ascii.split_off(all.len());
+        let agrees = |(text, weights): (&&str, &Vec<u8>)| {
+            let mut own = Vec::new();
+            self.push_known(text, &mut own) && own == self.key(weights)
+        };
+        if !probes.iter().zip(&theirs).all(agrees) {
+            self.ascii.clear();
+        }
+        Ok(())
+    }
+
+    /// Appends the text's sort key, and returns true, if that needs no server.
+    pub(super) fn push_known(&self, text: &str, out: &mut Vec<u8>) -> bool {
+        let is_known = self.knows(text);
+        if is_known {
+            let mut weights = Vec::with_capacity(2 * text.len());
+            text.bytes().for_each(|byte| weights.extend_from_slice(&self.ascii[usize::from(byte)]));
+            self.push_key(&weights, out);
+        }
+        is_known
+    }
+
+    pub(super) fn knows(&self, text: &str) -> bool {
+        !self.ascii.is_empty() && text.is_ascii()
     }
 
     /// Refuses what no probe can show: an index that disagrees with the server's own comparisons.
@@ -108,15 +157,16 @@ impl Collation {
 
     /// A sort key for each text. None is the beginning of another, so more key columns may follow.
     pub(super) async fn sort_keys(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
-        let key = |weights: &Vec<u8>| {
-            let mut key = Vec::new();
-            self.push_key(weights, &mut key);
-            key
-        };
-        Ok(self.weights(link, texts).await?.iter().map(key).collect())
+        Ok(self.weights(link, texts).await?.iter().map(|weights| self.key(weights)).collect())
     }
 
-    pub(super) async fn weights(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
+    fn key(&self, weights: &[u8]) -> Vec<u8> {
+        let mut key = Vec::new();
+        self.push_key(weights, &mut key);
+        key
+    }
+
+    async fn weights(&self, link: &mut Link, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
         let call = |text: &&str| match self.method {
             // Padded to one width, the levels can be told apart.
             Method::Levels(_) => {
@@ -125,15 +175,11 @@ impl Collation {
             }
             Method::Bare | Method::Padded(_) => format!("WEIGHT_STRING({})", self.literal(text)),
         };
-        let mut weights = Vec::with_capacity(texts.len());
-        for texts in texts.chunks(TEXTS_PER_QUERY) {
-            weights.extend(link.values::<Vec<u8>>(DOING, &Vec::from_iter(texts.iter().map(call))).await?);
-        }
-        Ok(weights)
+        link.values(DOING, &Vec::from_iter(texts.iter().map(call))).await
     }
 
     /// Appends the sort key of a text with these weights.
-    pub(super) fn push_key(&self, weights: &[u8], out: &mut Vec<u8>) {
+    fn push_key(&self, weights: &[u8], out: &mut Vec<u8>) {
         match &self.method {
             Method::Bare => push_terminated(weights, out),
             Method::Padded(space) => push_padded(weights, space, out),

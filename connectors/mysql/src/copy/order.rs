@@ -10,9 +10,15 @@ use crate::reader::Flaw;
 use crate::server::Link;
 use crate::types::{Field, Kind, Layout};
 
-/// Whether the table's key has text, for which [`sort_keys`] needs a connection.
-pub(crate) fn needs_server(layout: &Layout) -> bool {
-    layout.table.key.columns.iter().any(|&column| layout.fields[column].collation.is_some())
+/// Whether any of the keys has text for which [`sort_keys`] needs a connection.
+pub(crate) fn needs_server(layout: &Layout, keys: &Packed) -> bool {
+    layout.table.key.columns.iter().enumerate().any(|(part, &column)| {
+        let mut texts = keys.iter().filter_map(|key| Row::from_bytes(key)?.get(part)?.as_str());
+        layout.fields[column]
+            .collation
+            .as_ref()
+            .is_some_and(|collation| texts.any(|text| !collation.knows(text)))
+    })
 }
 
 /// The sort key of each of `keys`, which are rows of the key's columns.
@@ -23,7 +29,7 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
         .map(|key| Row::from_bytes(key).ok_or_else(|| layout.explain(index.columns[0], &Flaw::Malformed)));
     let rows = rows.collect::<Result<Vec<_>>>()?;
 
-    // For each collated column, its distinct texts in order, and their sort keys.
+    // For each collated column, the distinct texts that only the server can sort, in order, and their sort keys.
     let mut collated = Vec::new();
     for (part, &column) in index.columns.iter().enumerate() {
         let field = &layout.fields[column];
@@ -31,6 +37,7 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
             Some((collation, link)) => {
                 let mut texts: Vec<&str> =
                     rows.iter().filter_map(|row| indexed(field, row.get(part)?).as_str()).collect();
+                texts.retain(|text| !collation.knows(text));
                 texts.sort_unstable();
                 texts.dedup();
                 Some((collation.sort_keys(link, &texts).await?, texts))
@@ -44,10 +51,11 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
         sorted.push_with(|out| {
             for ((&column, collated), value) in index.columns.iter().zip(&collated).zip(row.values()) {
                 let (start, value) = (out.len(), indexed(&layout.fields[column], value));
-                let pushed = match (collated, value) {
-                    (Some((keys, texts)), Value::Text(text)) => {
+                let pushed = match (&layout.fields[column].collation, value) {
+                    (Some(collation), Value::Text(text)) if collation.push_known(text, out) => Some(()),
+                    (Some(_), Value::Text(text)) => collated.as_ref().and_then(|(keys, texts)| {
                         texts.binary_search(&text).ok().map(|at| out.extend(&keys[at]))
-                    }
+                    }),
                     _ => push_plain(&layout.fields[column].kind, value, out),
                 };
                 pushed.ok_or_else(|| layout.explain(column, &Flaw::Malformed))?;

@@ -10,6 +10,7 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use super::Connector;
 use super::commons::{Commons, LINKS, Turn};
 use super::errors::explain;
+use super::wire::Wire;
 
 /// Overrides every global setting that would change what a SELECT returns, or cut it short. Text comes in its
 /// column's own character set, as it does in the binlog, so that one decoder serves both.
@@ -24,6 +25,10 @@ const SET_UP: &str = "SET NAMES utf8mb4; \
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 
 const IDENTIFY: &str = "SELECT CONCAT_WS(' ', @@hostname, @@port, @@server_id /*!50700 , @@server_uuid */)";
+
+/// Well under the server's limit on a SELECT's columns, and under the least `max_allowed_packet` that any has by default.
+const COLUMNS_MAX: usize = 500;
+const QUERY_BYTES: usize = 768 << 10;
 
 /// Readers' connections are closed soon after the copy ends.
 const IDLE_MAX: Duration = Duration::from_secs(30);
@@ -82,15 +87,45 @@ impl Link {
         self.rows(doing, sql).await?.pop().ok_or_else(|| unexpected(doing))
     }
 
-    /// The values of a query's one row, all of one type.
+    /// The values of any number of expressions, all of one type, in few round trips.
     pub(crate) async fn values<T: FromValue>(
         &mut self,
         doing: &str,
         expressions: &[String],
     ) -> Result<Vec<T>> {
-        // Without an alias, each expression's text comes back as its column's name.
-        let row: Row = self.row(doing, &format!("SELECT {} v", expressions.join(" v, "))).await?;
-        (0..row.len()).map(|place| field(&row, place, doing)).collect()
+        let (mut values, mut sql) = (Vec::with_capacity(expressions.len()), String::new());
+        for (place, expression) in expressions.iter().enumerate() {
+            let lead = match place % COLUMNS_MAX {
+                _ if sql.is_empty() => "SELECT ",
+                0 => "; SELECT ",
+                _ => ", ",
+            };
+            // Without an alias, each expression's text comes back as its column's name.
+            sql.extend([lead, expression, " v"]);
+            if sql.len() >= QUERY_BYTES || place + 1 == expressions.len() {
+                let (sets, outcome) = self.sets(&std::mem::take(&mut sql)).await;
+                outcome.map_err(self.explainer(doing))?;
+                for row in sets.iter().flatten() {
+                    (0..row.len())
+                        .try_for_each(|place| field(row, place, doing).map(|value| values.push(value)))?;
+                }
+            }
+        }
+        if values.len() == expressions.len() { Ok(values) } else { Err(unexpected(doing)) }
+    }
+
+    /// Runs several queries in one round trip, and gives their rows, up to the first that fails.
+    pub(crate) async fn sets(&mut self, sql: &str) -> (Vec<Vec<Row>>, mysql_async::Result<()>) {
+        let mut sets = Vec::new();
+        let outcome = async {
+            let mut results = self.conn.query_iter(sql).await?;
+            while !results.is_empty() {
+                sets.push(results.collect().await?);
+            }
+            Ok(())
+        }
+        .await;
+        (sets, outcome)
     }
 }
 
@@ -159,6 +194,17 @@ impl Pool {
             return Err(self.two_servers(&link.instance));
         }
         Ok(Link { turn, siblings: Arc::downgrade(&self.idle), ..link })
+    }
+
+    /// A connection for a dump.
+    pub(crate) async fn wire(&self) -> Result<Wire> {
+        let explain = |error| explain(error, "connecting", &self.account);
+        let mut wire: Wire = self.connector.open().await.map_err(explain)?;
+        let instance = wire.query(IDENTIFY).await.map_err(explain)?;
+        if instance != self.instance.as_bytes() {
+            return Err(self.two_servers(&String::from_utf8_lossy(&instance)));
+        }
+        Ok(wire)
     }
 
     /// That happens during a failover, and the next run then finds its place on the new server.

@@ -14,6 +14,7 @@ use plimsoll_kit::{Address, Tls, TlsMode};
 
 use super::errors::{Refusal, is_cut};
 use super::tls;
+use super::wire::Wire;
 
 /// How long a server that has no usable TLS is not asked again. It counts each handshake that is given up, and blocks a
 /// host after 100 in a row.
@@ -25,8 +26,29 @@ const ACCESS_DENIED: u16 = 1045;
 pub struct Connector {
     pub(crate) mode: TlsMode,
     options: Opts,
+    tls: Option<Arc<tls::Prepared>>,
     /// What its clones have learnt of the server.
     history: Arc<Mutex<History>>,
+}
+
+/// What can be connected and logged in.
+pub(super) trait Connection: Sized + Send {
+    fn open(
+        options: &Opts,
+        tls: Option<&tls::Prepared>,
+    ) -> impl Future<Output = mysql_async::Result<Self>> + Send;
+}
+
+impl Connection for Conn {
+    async fn open(options: &Opts, _: Option<&tls::Prepared>) -> mysql_async::Result<Self> {
+        Self::new(options.clone()).await
+    }
+}
+
+impl Connection for Wire {
+    async fn open(options: &Opts, tls: Option<&tls::Prepared>) -> mysql_async::Result<Self> {
+        Self::connect(options, tls.map(tls::Prepared::connector).transpose()?).await
+    }
 }
 
 #[derive(Default)]
@@ -41,13 +63,21 @@ impl Connector {
     pub fn new(url: &str, tls: Option<&Tls>, role: &str) -> Result<Self> {
         let address = Address::parse(url, role, &["mysql", "mariadb"])?;
         let mode = tls::mode(address.tls_mode, tls, role)?;
-        let options = match mode {
-            TlsMode::Disabled => OptsBuilder::default(),
+        let tls = (mode != TlsMode::Disabled)
+            .then(|| tls::prepare(mode, tls.unwrap_or(&Tls::default())))
+            .transpose()?;
+        let options = match &tls {
+            None => OptsBuilder::default(),
             // Whoever can pose as the server can get the password through `caching_sha2_password` too, so it would protect
             // nothing to ask for a verified certificate here.
-            _ => tls::options(mode, tls.unwrap_or(&Tls::default()))?.enable_cleartext_plugin(true),
+            Some(tls) => tls.options.clone().enable_cleartext_plugin(true),
         };
-        Ok(Self { mode, options: account_options(options, address, role)?.into(), history: Arc::default() })
+        Ok(Self {
+            mode,
+            options: account_options(options, address, role)?.into(),
+            tls,
+            history: Arc::default(),
+        })
     }
 
     /// The URL's `user@host:port`.
@@ -63,6 +93,11 @@ impl Connector {
 
     /// A new connection.
     pub async fn connect(&self) -> mysql_async::Result<Conn> {
+        self.open().await
+    }
+
+    /// The same, of either kind.
+    pub(super) async fn open<T: Connection>(&self) -> mysql_async::Result<T> {
         if self.mode != TlsMode::Preferred {
             return self.log_in(&self.options).await.map_err(|error| self.name_server(error));
         }
@@ -91,18 +126,18 @@ impl Connector {
         self.log_in_clear().await
     }
 
-    async fn log_in_clear(&self) -> mysql_async::Result<Conn> {
+    async fn log_in_clear<T: Connection>(&self) -> mysql_async::Result<T> {
         let options = OptsBuilder::from_opts(self.options.clone());
         self.log_in(&options.ssl_opts(None).enable_cleartext_plugin(false).into()).await
     }
 
     /// The client drops a zero byte from the end of the server's challenge. So one login in 256 is denied with `ed25519`, and
     /// panics with `parsec`. A password that has never worked gets few tries, since failures can lock an account.
-    async fn log_in(&self, options: &Opts) -> mysql_async::Result<Conn> {
+    async fn log_in<T: Connection>(&self, options: &Opts) -> mysql_async::Result<T> {
         let mut tries_left = if self.history().has_logged_in { 4 } else { 2 };
         loop {
             tries_left -= 1;
-            match without_panic(options).await {
+            match without_panic(T::open(options, self.tls.as_deref())).await {
                 Some(Ok(conn)) => {
                     self.history().has_logged_in = true;
                     return Ok(conn);
@@ -152,7 +187,7 @@ fn is_denial(error: &mysql_async::Error) -> bool {
 }
 
 /// Connects, or gives `None` if the client panics at what the server asks of it. That panic is not printed.
-async fn without_panic(options: &Opts) -> Option<mysql_async::Result<Conn>> {
+async fn without_panic<T>(login: impl Future<Output = T>) -> Option<T> {
     thread_local!(static IS_LOGGING_IN: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -163,7 +198,7 @@ async fn without_panic(options: &Opts) -> Option<mysql_async::Result<Conn>> {
             }
         }));
     });
-    let mut login = Conn::new(options.clone());
+    let mut login = Box::pin(login);
     poll_fn(|context| {
         IS_LOGGING_IN.set(true);
         let polled = catch_unwind(AssertUnwindSafe(|| login.as_mut().poll(context)));

@@ -101,7 +101,7 @@ pub fn explain(error: mysql_async::Error, doing: &str, account: &str) -> Error {
     say(kind, cause).with_remedy(remedy)
 }
 
-const AUTH_SWITCH: u8 = 0xfe;
+pub(super) const AUTH_SWITCH: u8 = 0xfe;
 const REACH: &str = "check that the server is up and can be reached, then start the job again";
 const LOG_IN: &str = "check the user and the password in the source URL, the account's authentication plugin, and \
     whether it needs TLS or a client certificate";

@@ -11,6 +11,7 @@ mod logging;
 mod marks;
 mod retention;
 mod tls;
+pub(crate) mod wire;
 mod xa;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -67,6 +68,8 @@ pub(crate) struct Server {
     show_end: &'static str,
     /// The furthest that the binlog is known to reach.
     known_end: Mutex<Position>,
+    /// The tables that the catalog has found locked, and so tries last.
+    locked: Mutex<std::collections::BTreeSet<plimsoll_engine::TableName>>,
     /// Whether a stream has begun and has yet to show that this binlog is the one that the job was reading.
     pub(crate) binlog_in_doubt: watch::Sender<bool>,
 }
@@ -110,6 +113,7 @@ impl Server {
             ledger: Mutex::default(),
             show_end: facts.show_end,
             known_end: Mutex::default(),
+            locked: Mutex::default(),
             binlog_in_doubt: watch::Sender::new(false),
         };
         Ok((server, problems))

@@ -63,6 +63,15 @@ impl Registry {
         self.find(&table.name).expect("a table is prepared before it is used")
     }
 
+    /// The same, for a read that may have outlived its table.
+    pub(crate) fn layout_to_read(&self, table: &Table) -> Result<Arc<Layout>> {
+        self.find(&table.name).ok_or_else(|| Error::new(ErrorKind::Source, format!("{} is gone", table.name)))
+    }
+
+    pub(crate) fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
+        self.layouts.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
+    }
+
     pub(crate) fn find(&self, name: &TableName) -> Option<Arc<Layout>> {
         self.layouts.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
@@ -86,7 +95,7 @@ impl Registry {
             return Ok(());
         }
         let mut known = self.known.lock().await;
-        let (notes, mut fields) = (Notes::of(table), Vec::new());
+        let (notes, mut fields) = (Notes::of(table), Vec::with_capacity(table.columns.len()));
         let is_mysql_5 = !known.dialect(link).await?.is_mariadb && link.conn.server_version() < (8, 0, 0);
         if notes.as_ref().is_some_and(|notes| notes.row_end.is_some()) {
             check_present(link, table).await?;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use mysql_async::binlog::events::Event;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 use tokio::time::{sleep, timeout};
 
 use super::hub::Hub;
 use super::log::{Identity, Log};
 use crate::binlog::dump::{AtEnd, Dump};
+use crate::binlog::event::Event;
 use crate::binlog::walk::stamp_of;
 use crate::binlog::{node, stop};
 use crate::server::Server;
@@ -111,7 +111,7 @@ impl Feed<'_> {
                     self.take_waiting(&mut dump)?;
                 }
                 quiet = Quiet::default();
-            } else {
+            } else if !dump.is_in_event() {
                 in_time(self.check_quiet(&mut quiet)).await?;
             }
         }
@@ -140,7 +140,7 @@ impl Feed<'_> {
             from = self.server.end(&mut link).await?;
             self.server.pool.put(link);
         }
-        let mut dump = Dump::open(&self.server, from, AtEnd::Pulse).await?;
+        let mut dump = Dump::open(&self.server, from, AtEnd::Pulse, &self.hub.folder).await?;
         let description = loop {
             if let Some(event) = poll_fn(|context| dump.poll_next(context)).await? {
                 break event;

@@ -8,11 +8,11 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use mysql_async::binlog::events::Event;
 use plimsoll_engine::Position;
 
 use super::segment::{self, Chain, HEAD_BYTES, Head, Segment};
 use crate::binlog::dump::FIRST_OFFSET;
+use crate::binlog::event::Event;
 use crate::binlog::offset::{Precision, Reached};
 use crate::binlog::walk::stamp_of;
 

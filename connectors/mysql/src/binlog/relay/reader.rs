@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use mysql_async::binlog::events::Event;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::Relay;
 use super::hub::Hub;
 use super::segment::{HEAD_BYTES, Segment};
 use crate::binlog::dump::{FIRST_OFFSET, no_boundary};
+use crate::binlog::event::Event;
 use crate::binlog::offset::Reached;
 use crate::server::{Server, Turn};
 

@@ -12,10 +12,10 @@ use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use mysql_async::binlog::BinlogVersion::Version4;
-use mysql_async::binlog::events::{Event, FormatDescriptionEvent};
+use bytes::Bytes;
 use plimsoll_engine::Position;
 
+use crate::binlog::event::{Event, Format, header};
 use crate::binlog::kind;
 use crate::binlog::offset::{Precision, Reached};
 
@@ -75,7 +75,7 @@ impl Chain {
 pub(super) fn encode(event: &Event, end: Reached, chain: &mut Chain, out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     out.resize(start + FRAME_BYTES, 0);
-    event.write(Version4, &mut *out)?;
+    out.extend_from_slice(event.as_bytes());
     let (frame, body) = out[start..].split_at_mut(FRAME_BYTES);
     frame[..4].copy_from_slice(&u32::try_from(body.len()).map_err(io::Error::other)?.to_le_bytes());
     frame[4..12].copy_from_slice(&end.position.offset.to_le_bytes());
@@ -84,7 +84,7 @@ pub(super) fn encode(event: &Event, end: Reached, chain: &mut Chain, out: &mut V
         Precision::AtLeast => AT_LEAST,
         Precision::Inflating => INFLATING,
     };
-    frame[12] = INNER * u8::from(!event.footer().get_checksum_enabled()) + precision;
+    frame[12] = INNER * u8::from(event.is_inner) + precision;
     let sum = chain.next(&frame[..13], body);
     frame[13..].copy_from_slice(&sum.to_le_bytes());
     Ok(())
@@ -94,7 +94,7 @@ pub(super) fn encode(event: &Event, end: Reached, chain: &mut Chain, out: &mut V
 pub(super) struct Entry {
     pub(super) end: Reached,
     is_inner: bool,
-    body: Vec<u8>,
+    body: Bytes,
 }
 
 /// Reads a segment from its start.
@@ -104,7 +104,7 @@ pub(super) struct Segment {
     pub(super) read_bytes: u64,
     pub(super) chain: Chain,
     file: BufReader<File>,
-    description: FormatDescriptionEvent<'static>,
+    format: Format,
 }
 
 impl Segment {
@@ -121,9 +121,9 @@ impl Segment {
         }
         let identity = u32::from_le_bytes(take(&mut file)?);
         let after = Position::new(u32::from_le_bytes(take(&mut file)?), u64::from_le_bytes(take(&mut file)?));
-        let (head, description) = (Head { identity, after }, FormatDescriptionEvent::new(Version4));
+        let head = Head { identity, after };
         let chain = Chain { last: 0, is_format_1: format == 1 };
-        Ok(Self { start, head, read_bytes: HEAD_BYTES, chain, file, description })
+        Ok(Self { start, head, read_bytes: HEAD_BYTES, chain, file, format: Format::default() })
     }
 
     /// The next entry, which must end within the file's first `size_bytes`.
@@ -148,25 +148,21 @@ impl Segment {
             _ => Precision::AtLeast,
         };
         let end = Reached { position: Position::new(self.start.file, offset), precision };
-        Ok(Entry { end, is_inner: flags & INNER != 0, body })
+        Ok(Entry { end, is_inner: flags & INNER != 0, body: body.into() })
     }
 
     /// The segment's first entry must be decoded before any other.
     pub(super) fn decode(&mut self, entry: &Entry) -> io::Result<Event> {
-        let mut footer = self.description.footer();
-        if footer.get_checksum_enabled() == entry.is_inner {
-            footer.set_checksum_enabled(!entry.is_inner);
-            self.description = self.description.clone().with_footer(footer);
-        }
-        let event = Event::read(&self.description, &entry.body[..])?;
+        // An inner event may end in a checksum that is not its own. Its header does not count that.
+        let size_bytes = header(&entry.body)?.event_size() as usize;
+        let event = self.format.read(entry.body.slice(..size_bytes.min(entry.body.len())), entry.is_inner)?;
         if event.header().event_type_raw() == kind::FORMAT_DESCRIPTION {
-            let description = event.read_event::<FormatDescriptionEvent<'_>>()?;
+            let description = self.format.description();
             let is_mariadb = description.server_version().contains("MariaDB");
             if self.chain.is_format_1 && is_mariadb && description.split_version() >= (11, 4, 0) {
                 let cause = "it has format 1, which may repeat the events of MariaDB 11.4 and later";
                 return Err(io::Error::new(ErrorKind::InvalidData, cause));
             }
-            self.description = description.into_owned().with_footer(event.footer());
         }
         Ok(event)
     }

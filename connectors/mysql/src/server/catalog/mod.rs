@@ -6,7 +6,9 @@ mod foreign;
 mod hidden;
 mod table;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, PoisonError};
+use std::time::{Duration, Instant};
 
 use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Catalog, Described, Scope};
@@ -20,64 +22,83 @@ use crate::selection::Selection;
 use crate::sql;
 
 const LISTING: &str = "listing the tables";
-/// Up to this many tables of a database are asked for by name. For more, all are listed.
-const NAMED_MAX: usize = 64;
+/// One read of the catalog ends at so many tables, or after so long. Each round trip reads some of them.
+const PAGE_TABLES: usize = 1000;
+const PAGE_TIME: Duration = Duration::from_secs(10);
+const TRIP_TABLES: usize = 100;
 
 /// A table as its database lists it.
 struct Listed {
     name: TableName,
     kind: String,
+    is_innodb: bool,
     collation: Option<String>,
     estimated_rows: u64,
     estimated_row_bytes: usize,
 }
 
 impl Server {
+    /// Reads a page of tables, and defers the rest.
     pub(crate) async fn describe(
         &self,
         link: &mut Link,
         selection: &Selection,
         scope: &Scope,
     ) -> Result<Catalog> {
-        let reading = Reading { defaults: &self.defaults, flavor: self.flavor };
-        let mut catalog = Catalog::default();
-        self.defaults.clear();
+        let (mut catalog, began) = (Catalog::default(), Instant::now());
+        let was_locked = std::mem::take(&mut *self.locked.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut asked = if let Scope::Only(names) = scope { Some(names.to_vec()) } else { None };
+        if let Some(names) = &mut asked {
+            names.sort_by_key(|name| was_locked.contains(name));
+            catalog.deferred = names.split_off(names.len().min(PAGE_TABLES));
+        }
+        let mut found = Vec::new();
         for database in databases(link, selection).await? {
-            let named: Option<Vec<_>> = match scope {
-                Scope::Only(names) => Some(
-                    names.iter().filter(|name| name.database == database).map(|name| &*name.table).collect(),
-                ),
-                Scope::AllBut(_) => None,
+            let own = |names: &'_ Vec<TableName>| {
+                Vec::from_iter(
+                    names.iter().filter(|name| name.database == database).map(|name| name.table.clone()),
+                )
             };
-            for listed in
-                list(link, &database, named.as_deref().filter(|named| named.len() <= NAMED_MAX)).await?
+            let named = asked.as_ref().map(own);
+            let named = named.as_ref().map(|named| Vec::from_iter(named.iter().map(String::as_str)));
+            let listed = list(link, &database, named.as_deref()).await?.into_iter();
+            found.extend(
+                listed.filter(|listed| selection.captures(&listed.name) && scope.contains(&listed.name)),
+            );
+        }
+        // A new job must meet the tables that it refuses before it has begun.
+        found.sort_by_key(|listed| (was_locked.contains(&listed.name), listed.is_innodb));
+        let (mut left, mut locked) = (&found[..found.len().min(PAGE_TABLES)], BTreeSet::new());
+        catalog.deferred.extend(found[left.len()..].iter().map(|listed| listed.name.clone()));
+        self.defaults.clear();
+        link.run(LISTING, "SET SESSION lock_wait_timeout = 1").await?;
+        while !left.is_empty() && began.elapsed() < PAGE_TIME {
+            let reading = Reading { defaults: &self.defaults, flavor: self.flavor };
+            let read = reading.tables(link, &left[..left.len().min(TRIP_TABLES)]).await?;
+            for (read, listed) in
+                read.into_iter().map(|read| (read, left.split_off_first().expect("each was asked for")))
             {
-                if !selection.captures(&listed.name) || !scope.contains(&listed.name) {
-                    continue;
-                }
-                let read = match self.filter.check_table(&listed.name) {
-                    Ok(()) => reading.table(link, &listed).await,
-                    Err(error) => Err(error),
-                };
-                match read {
-                    Ok(table) => {
-                        let Listed { estimated_rows, estimated_row_bytes, .. } = listed;
-                        catalog.tables.push(Described {
-                            table: self.with_followed_keys(Arc::new(table), selection),
-                            estimated_rows,
-                            estimated_row_bytes,
-                        });
+                match self.filter.check_table(&listed.name).and(read) {
+                    Ok(Some(table)) => {
+                        let &Listed { estimated_rows, estimated_row_bytes, .. } = listed;
+                        let table = self.with_followed_keys(Arc::new(table), selection);
+                        catalog.tables.push(Described { table, estimated_rows, estimated_row_bytes });
                     }
+                    Ok(None) => drop(locked.insert(listed.name.clone())),
                     // One that is gone by now is left out.
-                    Err(error) if error.kind() == ErrorKind::Source => {
-                        if !list(link, &database, Some(&[&listed.name.table])).await?.is_empty() {
-                            catalog.refused.push((listed.name, error));
-                        }
-                    }
-                    Err(error) => return Err(error),
+                    Err(_)
+                        if list(link, &listed.name.database, Some(&[&listed.name.table]))
+                            .await?
+                            .is_empty() => {}
+                    Err(error) => catalog.refused.push((listed.name.clone(), error)),
                 }
             }
         }
+        link.run(LISTING, "SET SESSION lock_wait_timeout = DEFAULT").await?;
+        catalog.deferred.extend(left.iter().map(|listed| &listed.name).chain(&locked).cloned());
+        catalog.deferred.sort();
+        locked.extend(was_locked.into_iter().filter(|name| catalog.deferred.binary_search(name).is_ok()));
+        *self.locked.lock().unwrap_or_else(PoisonError::into_inner) = locked;
         catalog.tables.sort_by(|a, b| a.table.name.cmp(&b.table.name));
         let expected = match scope {
             Scope::Only(names) => names.to_vec(),
@@ -85,6 +106,7 @@ impl Server {
         };
         for name in &expected {
             let is_listed = catalog.tables.binary_search_by(|found| found.table.name.cmp(name)).is_ok()
+                || catalog.deferred.binary_search(name).is_ok()
                 || catalog.refused.iter().any(|(refused, _)| refused == name);
             if !is_listed && let Some(error) = denial(link, name, selection).await? {
                 catalog.refused.push((name.clone(), error));
@@ -192,21 +214,22 @@ async fn list(link: &mut Link, database: &str, named: Option<&[&str]>) -> Result
     };
     let sql = format!(
         "SELECT table_schema, table_name, table_type, table_collation, COALESCE(table_rows, 0), \
-         COALESCE(avg_row_length, 0) FROM information_schema.tables \
+         COALESCE(avg_row_length, 0), engine <=> 'InnoDB' FROM information_schema.tables \
          WHERE table_schema = {} AND table_type NOT IN ('VIEW', 'SEQUENCE', 'TEMPORARY') {filter}",
         name(database)
     );
-    let rows: Vec<(String, String, String, Option<String>, u64, usize)> = link.rows(LISTING, &sql).await?;
-    let listed =
-        rows.into_iter().map(|(database, table, kind, collation, estimated_rows, estimated_row_bytes)| {
-            Listed {
-                name: TableName::new(database, table),
-                kind,
-                collation,
-                estimated_rows,
-                estimated_row_bytes,
-            }
-        });
+    type Row = (String, String, String, Option<String>, u64, usize, bool);
+    let rows: Vec<Row> = link.rows(LISTING, &sql).await?;
+    let listed = rows.into_iter().map(
+        |(database, table, kind, collation, estimated_rows, estimated_row_bytes, is_innodb)| Listed {
+            name: TableName::new(database, table),
+            kind,
+            is_innodb,
+            collation,
+            estimated_rows,
+            estimated_row_bytes,
+        },
+    );
     // The server may compare these names without regard to case.
     let is_wanted = |name: &TableName| {
         name.database == database && named.is_none_or(|named| named.contains(&&*name.table))

@@ -1,9 +1,9 @@
-//! Reads one table's schema, in one round trip.
+//! Reads tables' schemas, many in one round trip.
 
 use std::fmt::Display;
 
 use mysql_async::Row;
-use mysql_async::prelude::Queryable;
+
 use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, TableName};
 
 use super::Listed;
@@ -13,6 +13,8 @@ use crate::selection::exclusion;
 use crate::server::connection::{field, unexpected};
 use crate::server::{Flavor, Link};
 use crate::sql;
+
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
 
 pub(super) struct Reading<'a> {
     pub(super) defaults: &'a super::Defaults,
@@ -25,11 +27,46 @@ fn refuse<T>(name: &TableName, why: impl Display, remedy: impl Display) -> Resul
 }
 
 impl Reading<'_> {
+    /// Reads the tables up to the first whose queries fail. One that is locked is `None`.
+    ///
     /// DDL between the queries can give a schema that the table never had. The binlog then shows that DDL.
-    pub(super) async fn table(&self, link: &mut Link, listed: &Listed) -> Result<Table> {
+    pub(super) async fn tables(
+        &self,
+        link: &mut Link,
+        listed: &[Listed],
+    ) -> Result<Vec<Result<Option<Table>>>> {
+        // The SELECT fails for an account with rights to only some columns, which would be shown only those.
+        let queries = listed.iter().map(|listed| sql::table(&listed.name)).map(|table| {
+            format!("SELECT * FROM {table} LIMIT 0; SHOW CREATE TABLE {table}; SHOW FULL COLUMNS FROM {table}; SHOW INDEX FROM {table}")
+        });
+        let (sets, outcome) = link.sets(&Vec::from_iter(queries).join("; ")).await;
+        let answers = sets.as_chunks().0.iter().zip(listed);
+        let mut tables = Vec::from_iter(
+            answers.map(|([_, rest @ ..], listed): (&[_; 4], _)| self.table(listed, rest).map(Some)),
+        );
+        // The client may report a query's failure in place of the rows before it.
+        if outcome.is_err() && listed.len() > 1 {
+            let rest = &listed[tables.len().min(listed.len() - 1)..];
+            tables.truncate(listed.len() - rest.len());
+            tables.extend(Box::pin(self.tables(link, &rest[..1])).await?);
+            return Ok(tables);
+        }
+        let doing = format!("reading the schema of {}", listed[0].name);
+        match outcome {
+            Err(mysql_async::Error::Server(error)) if error.code == LOCK_WAIT_TIMEOUT => Ok(vec![Ok(None)]),
+            Err(error) => match link.explainer(&doing)(error) {
+                error if error.kind() == ErrorKind::Source => Ok(vec![Err(error)]),
+                error => Err(error),
+            },
+            Ok(()) if tables.len() == listed.len() => Ok(tables),
+            Ok(()) => Err(unexpected(&doing)),
+        }
+    }
+
+    /// Takes the table's definition, its columns, and the parts of its indexes.
+    fn table(&self, listed: &Listed, [created, shown, parts]: &[Vec<Row>; 3]) -> Result<Table> {
         let Listed { name, kind, .. } = listed;
         let doing = &format!("reading the schema of {name}");
-        let [created, shown, parts] = query(link, name, doing).await?;
         let is_versioned = kind == "SYSTEM VERSIONED";
         if kind != "BASE TABLE" && !is_versioned {
             return refuse(
@@ -38,9 +75,9 @@ impl Reading<'_> {
                 "make it a plain table",
             );
         }
-        self.defaults.note(name, &shown);
-        let (mut columns, mut extras) = (Vec::new(), Vec::<String>::new());
-        for row in &shown {
+        self.defaults.note(name, shown);
+        let (mut columns, mut extras) = (Vec::with_capacity(shown.len()), Vec::<String>::new());
+        for row in shown {
             let (name, sql_type): (String, String) =
                 (field(row, "Field", doing)?, field(row, "Type", doing)?);
             // Each row event says which values are compressed, and a SELECT inflates them.
@@ -56,7 +93,7 @@ impl Reading<'_> {
 
         let mut notes = Notes {
             collation: listed.collation.clone(),
-            indexes: indexes(&parts, &columns, doing)?,
+            indexes: indexes(parts, &columns, doing)?,
             auto_increment: extras.iter().position(|extra| extra.contains("auto_increment")),
             generated: definition.generated,
             defaults: definition.defaults,
@@ -101,23 +138,6 @@ pub(super) async fn foreign_keys(link: &mut Link, table: &Table) -> Result<Forei
     let created: Row = link.row(doing, &format!("SHOW CREATE TABLE {}", sql::table(&table.name))).await?;
     let text: Vec<u8> = field(&created, 1, doing)?;
     Ok(Definition::read(&text, &table.name.database, &table.columns).foreign_keys.unwrap_or_default())
-}
-
-/// The table's definition, its columns, and the parts of its indexes.
-async fn query(link: &mut Link, name: &TableName, doing: &str) -> Result<[Vec<Row>; 3]> {
-    let (explain, table) = (link.explainer(doing), sql::table(name));
-    // The SELECT fails for an account with rights to only some columns, which would be shown only those.
-    let sql = format!(
-        "SELECT * FROM {table} LIMIT 0; SHOW CREATE TABLE {table}; SHOW FULL COLUMNS FROM {table}; SHOW INDEX FROM {table}"
-    );
-    let mut results = link.conn.query_iter(sql).await.map_err(&explain)?;
-    let mut sets: [Vec<Row>; 4] = Default::default();
-    for set in &mut sets {
-        *set = results.collect().await.map_err(&explain)?;
-    }
-    results.drop_result().await.map_err(&explain)?;
-    let [_, rest @ ..] = sets;
-    Ok(rest)
 }
 
 fn indexes(parts: &[Row], columns: &[Column], doing: &str) -> Result<Vec<Index>> {
