@@ -1,4 +1,4 @@
-//! What takes long to show: a file over 4 GiB, and a connection that is left half open.
+//! What takes long to show: a file over 4 GiB, a connection that is slow or left half open, and a long wait.
 
 #[expect(dead_code, reason = "it is shared with other suites")]
 #[path = "outages/proxy.rs"]
@@ -7,14 +7,51 @@ mod proxy;
 #[path = "operation/support.rs"]
 mod support;
 
+use std::time::Duration;
+
 use plimsoll_tests::{Changelog, Job, Server};
 
-use crate::proxy::{Fault, assert_survives};
-use crate::support::{assert_catches_up, copied};
+use crate::proxy::{Fault, Proxy, assert_survives};
+use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 
 #[test]
 fn a_half_open_connection_is_noticed() {
     assert_survives(Server::shared(), "silent", Fault::HalfOpen, "silent for 20 s");
+}
+
+#[test]
+fn an_event_may_take_longer_to_arrive_than_a_silence_may_last() {
+    let server = Server::shared();
+    create(server, "slow", 1);
+    server.run("ALTER TABLE slow.t MODIFY note LONGTEXT");
+    let proxy = Proxy::to(server);
+    let job = Job::jsonl(&proxy.url(), "slow", 1000);
+    let mut running = job.start("sync", &[]);
+    wait_for_state(&mut running, &job, "following");
+    // That is 25 seconds for 2 MB.
+    proxy.slow_down(Duration::from_millis(200));
+    server.run("INSERT INTO slow.t VALUES (2, 2, CONCAT(REPEAT('x', 2 << 20), 'the end'))");
+    wait_for_line(&mut running, &job, "the end");
+    assert!(!running.said().contains("WARN"), "{}", running.said());
+    job.assert_equals(server, "slow");
+}
+
+#[test]
+fn a_long_wait_is_named_in_the_log_and_the_status() {
+    let server = Server::shared();
+    create(server, "waited", 1);
+    let mut holder = server.connect();
+    holder.run("LOCK TABLES waited.t WRITE");
+    let job = Job::jsonl(&server.url(), "waited", 1000);
+    let mut running = job.start("sync", &[]);
+    running.wait_until("it says what it waits for", |running| {
+        let is_in_status = job.status()["waiting"].as_str().is_some_and(|what| what.contains("waited.t"));
+        is_in_status && running.said().contains("waited.t")
+    });
+    holder.run("UNLOCK TABLES");
+    wait_for_state(&mut running, &job, "following");
+    running.wait_until("it waits for nothing", |_| job.status()["waiting"].is_null());
+    job.assert_equals(server, "waited");
 }
 
 #[test]

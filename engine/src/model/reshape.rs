@@ -39,7 +39,7 @@ pub struct Reshape {
     converts: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     statement: String,
-    /// Whether the two tables differ at all, which their stand-ins in a trace may not.
+    /// Whether the two tables differ only in what no row shows. Their stand-ins in a trace may not differ at all.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_news: bool,
 }
@@ -68,8 +68,7 @@ impl Reshape {
             after.key.columns.iter().map(|column| was[*column].filter(|_| !made_signed.contains(column)));
         assert!(key.eq(before.key.columns.iter().copied().map(Some)), "the key's values stay the same");
         let (is_provisional, conversions, converts, statement) = Default::default();
-        let is_news = before != after;
-        Self {
+        let mut reshape = Self {
             before,
             after,
             was,
@@ -79,8 +78,10 @@ impl Reshape {
             conversions,
             converts,
             statement,
-            is_news,
-        }
+            is_news: false,
+        };
+        reshape.is_news = reshape.before != reshape.after && !reshape.shows();
+        reshape
     }
 
     /// Gives it its [`statement`](Self::statement).

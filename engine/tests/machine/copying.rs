@@ -146,12 +146,22 @@ fn no_chunk_is_read_while_output_waits() {
 #[test]
 fn a_chunk_with_too_many_changes_in_its_window_is_read_again() {
     let (mut rig, [low, _]) = Rig::reading(Limits { tail_bytes: 3 * IMAGE_BYTES, ..Limits::default() });
-    rig.transaction(&[1, 2, 3, 4].map(|key| insert((key, key, 0))));
+    rig.transaction(&[1, 2, 3, 4, 5].map(|key| insert((key, key, 0))));
     assert_eq!(rig.machine.buffered_bytes(), 0);
     rig.give(chunk(low, &[(1, 1, 0)], None, 1));
     assert_eq!(rig.copied(), []);
     rig.prove();
     assert_eq!(rig.cut(&[]), range(None, Some(10)));
+}
+
+#[test]
+fn a_row_over_the_limit_that_keeps_changing_does_not_hold_its_chunk_up() {
+    let (mut rig, [low, _]) = Rig::reading(Limits { tail_bytes: IMAGE_BYTES / 2, ..Limits::default() });
+    for version in 0..9 {
+        rig.transaction(&[update((1, 1, version), (1, 1, version + 1))]);
+    }
+    rig.give(chunk(low, &[(1, 1, 0)], None, 9));
+    assert_eq!(rig.copied(), [(1, 1, 9)]);
 }
 
 /// What the tail counts for one row of the fixture.

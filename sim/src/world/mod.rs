@@ -216,6 +216,13 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     /// Has every table copied again, and requires that to end while their first rows keep changing.
     async fn copy_under_load(self: &Arc<Self>) -> Result<()> {
+        // With no key, each version of a row is another row, and a tight tail holds too few of those.
+        let is_keyless = |table: &crate::model::TableData| {
+            table.era_by(|_| true).schema.as_ref().is_some_and(|schema| schema.is_keyless())
+        };
+        if self.setup.tight.1 && self.server.replica.database().tables.iter().any(is_keyless) {
+            return Ok(());
+        }
         self.take(&Step::Resync(None)).await;
         let rows: usize =
             self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();

@@ -4,5 +4,6 @@
 
 mod cascades;
 mod memory;
+mod soak;
 mod support;
 mod tables;

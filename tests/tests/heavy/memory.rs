@@ -61,6 +61,61 @@ fn one_transaction_of_2_gb() {
 }
 
 #[test]
+fn one_compressed_transaction_of_1_gb() {
+    let server = server();
+    create(&server, "PRIMARY KEY");
+    let streaming = begun(&server);
+    let compress = match server.is_mariadb {
+        true => "SET GLOBAL log_bin_compress = ON; BEGIN",
+        false => "SET binlog_transaction_compression = ON; BEGIN",
+    };
+    fill(&server, scaled(GIGABYTE), 4000, [compress, "COMMIT"]);
+    assert_follows(streaming, &server, "a compressed transaction", 4000);
+}
+
+#[test]
+fn a_copy_by_64_readers() {
+    let server = server();
+    create(&server, "PRIMARY KEY");
+    fill(&server, scaled(GIGABYTE), 1000, AS_MANY);
+    let jobs = jobs(&server, "big");
+    jobs.iter().for_each(|job| job.edit("[snapshot]", "[snapshot]\nreaders = 64"));
+    assert_follows(jobs, &server, "64 readers", 1000);
+}
+
+#[test]
+fn a_transaction_with_3_million_savepoints() {
+    let server = server();
+    create(&server, "PRIMARY KEY");
+    let streaming = begun(&server);
+    let mut connection = server.connect();
+    connection.run("BEGIN; INSERT INTO big.t VALUES (1, 'first')");
+    for round in 0..scaled(3000) {
+        let point = |n| format!("SAVEPOINT s{round}_x{n}; RELEASE SAVEPOINT s{round}_x{n}");
+        connection.run(&Vec::from_iter((0..1000).map(point)).join("; "));
+    }
+    connection.run("INSERT INTO big.t VALUES (2, 'last'); COMMIT");
+    assert_follows(streaming, &server, "savepoints", 0);
+}
+
+#[test]
+fn a_row_of_100_mb_that_is_copied_and_updated() {
+    let (server, row_bytes) = (server(), scaled(100_000_000));
+    create(&server, "PRIMARY KEY");
+    server.run("SET GLOBAL max_allowed_packet = 1 << 30");
+    let body = format!("REPEAT(HEX(RANDOM_BYTES(500)), {})", row_bytes / 1000);
+    server.connect().run(&format!("INSERT INTO big.t VALUES (1, {body})"));
+    for job in jobs(&server, "big") {
+        let mut running = job.start("sync", &[]);
+        catch_up(&mut running, &job, &server);
+        server.connect().run(&format!("UPDATE big.t SET body = {body}"));
+        catch_up(&mut running, &job, &server);
+        assert_stayed_small(running, &job, "a row of 100 MB", row_bytes);
+        job.assert_equals(&server, "big");
+    }
+}
+
+#[test]
 fn a_table_of_1_mb_rows() {
     let server = server();
     create(&server, "PRIMARY KEY");

@@ -11,6 +11,25 @@ use crate::support::{assert_stayed_small, catch_up, jobs, measure, scaled, serve
 const COMMITS: u64 = 10;
 
 #[test]
+fn twenty_thousand_tables_fit_in_the_bound() {
+    let (server, count) = (server(), scaled(20_000));
+    let mut connection = server.connect();
+    connection.run("SET GLOBAL innodb_file_per_table = OFF; CREATE DATABASE many; USE many");
+    let columns = String::from_iter((0..20).map(|n| format!(", column_{n} VARCHAR(20)")));
+    (0..count)
+        .for_each(|table| connection.run(&format!("CREATE TABLE t{table} (id INT PRIMARY KEY{columns})")));
+    for job in jobs(&server, "many") {
+        for what in ["20,000 tables", "20,000 tables, after a restart"] {
+            connection.run("REPLACE INTO t0 (id) VALUES (1)");
+            let mut running = job.start("sync", &[]);
+            catch_up(&mut running, &job, &server);
+            assert_stayed_small(running, &job, what, 0);
+        }
+        assert_eq!(job.status()["tables"].as_array().unwrap().len() as u64, count);
+    }
+}
+
+#[test]
 fn a_commit_costs_no_more_with_5000_tables() {
     let (server, count) = (server(), scaled(5000));
     let mut connection = server.connect();

@@ -154,7 +154,7 @@ fn assert_only_reads(log: &str) {
                 .any(|verb| text.starts_with(verb));
             let locks = ["LOCK", "FOR UPDATE", "FOR SHARE", " INTO ", "SET GLOBAL"]
                 .iter()
-                .any(|sign| text.contains(sign));
+                .any(|sign| text.replace("LOCK_WAIT_TIMEOUT", "").contains(sign));
             assert!(reads && !locks, "{line}");
             statements += 1;
         }

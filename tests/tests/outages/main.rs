@@ -1,6 +1,7 @@
 //! Servers that die, lose data or are replaced, connections that break, and jobs that take over from another tool.
 
 mod failover;
+mod far;
 mod power_cuts;
 #[path = "../binlog/prepare.rs"]
 mod prepare;

@@ -1,9 +1,11 @@
-//! A TCP proxy on loopback, in front of a test's own server, whose connections can be broken.
+//! A TCP proxy on loopback, in front of a test's own server, whose connections can be broken, slowed and counted.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use plimsoll_tests::{Job, PASSWORD, Server};
 use rustix::process::Signal;
@@ -27,6 +29,10 @@ struct State {
     sockets: Vec<TcpStream>,
     /// The fault that the next connection to have brought this many bytes from the server meets.
     planned: Option<(usize, Fault)>,
+    /// How long each 16 KiB from the server is held back.
+    pause: Duration,
+    /// How often a client has spoken after the server had.
+    round_trips: usize,
 }
 
 pub struct Proxy {
@@ -47,11 +53,13 @@ impl Proxy {
                 else {
                     continue;
                 };
+                let is_clients_turn = Arc::new(AtomicBool::new(false));
                 for (from, to, is_answer) in [(&client, &server, false), (&server, &client, true)] {
                     from.set_nodelay(true).unwrap();
                     let (from, to, state) =
                         (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&state));
-                    thread::spawn(move || carry(from, to, is_answer.then_some(&state)));
+                    let turn = Arc::clone(&is_clients_turn);
+                    thread::spawn(move || carry(from, to, is_answer, &turn, &state));
                 }
                 locked.sockets.extend([client, server]);
             }
@@ -79,12 +87,36 @@ impl Proxy {
     }
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, state: Option<&Arc<Mutex<State>>>) {
+#[allow(dead_code, reason = "not every suite that shares this file uses them")]
+impl Proxy {
+    pub fn slow_down(&self, pause: Duration) {
+        self.state.lock().unwrap().pause = pause;
+    }
+
+    /// The round trips made since the last call.
+    pub fn take_round_trips(&self) -> usize {
+        std::mem::take(&mut self.state.lock().unwrap().round_trips)
+    }
+}
+
+fn carry(
+    mut from: TcpStream,
+    mut to: TcpStream,
+    is_answer: bool,
+    is_clients_turn: &AtomicBool,
+    state: &Mutex<State>,
+) {
     let (mut buffer, mut carried_bytes) = ([0; 1 << 14], 0);
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         carried_bytes += count;
-        let due = state
-            .and_then(|state| state.lock().unwrap().planned.take_if(|(bytes, _)| *bytes <= carried_bytes));
+        let (due, pause) = {
+            let mut state = state.lock().unwrap();
+            state.round_trips += usize::from(is_clients_turn.swap(is_answer, Ordering::SeqCst) && !is_answer);
+            (state.planned.take_if(|(bytes, _)| is_answer && *bytes <= carried_bytes), state.pause)
+        };
+        if is_answer {
+            thread::sleep(pause);
+        }
         match due {
             // The proxy's own copies keep both sockets open.
             Some((_, Fault::HalfOpen)) => return,

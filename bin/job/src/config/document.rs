@@ -282,7 +282,7 @@ mod tests {
             (format!("memory_mib = 127\n{CLEAN}"), "line 1: memory_mib must be from 128 to 65536"),
             (
                 format!("{CLEAN}exclude = [{}]", "'a.b*',".repeat(1001)),
-                "more than 1000 patterns with wildcards",
+                "line 1: it has more than 1000 patterns with wildcards",
             ),
             (format!("{CLEAN}[recorder]\nmax_mib = 0"), "line 6: max_mib must be from 1 to 4096"),
             (format!("{CLEAN}[recorder]\nrows = 'all'"), "line 6: unknown variant `all`"),

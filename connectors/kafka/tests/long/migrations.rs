@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::peers::java;
 use crate::support::scene;
 
-const PACKAGES: [&str; 3] = ["wagtail==7.0.3", "django==5.2.8", "pymysql==1.1.2"];
+const PACKAGES: [&str; 3] = ["wagtail==7.0.3", "django==5.2.8", "pymysql[rsa]==1.1.2"];
 /// Takes the server's port, and the password from the environment.
 const MIGRATE: &str = r#"
 import os, sys, django, pymysql

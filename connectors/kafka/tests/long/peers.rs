@@ -193,7 +193,10 @@ fn compare(database: &str, has_schemas: bool, decimals: &str) {
     heir.sync().ok();
     let folds = [&other, broker].map(|broker| {
         let mut records = Consumer::new(broker).read(&topic);
-        records.iter_mut().for_each(|record| trim_timestamps(&mut record.value));
+        for record in &mut records {
+            trim_timestamps(&mut record.value);
+            respace_json(&mut record.value);
+        }
         crate::support::Fold::of(&records)
     });
     assert_eq!(folds[0].tables(), folds[1].tables());
@@ -326,4 +329,16 @@ fn flink_sql_arrives_at_the_sources_table_from_each_format() {
     );
     wanted.sort();
     assert_eq!(Vec::from_iter(held.into_keys()), wanted);
+}
+
+/// Debezium spaces a JSON value one way when it copies a row, and another when it streams one.
+fn respace_json(value: &mut Value) {
+    let lead = if value.get("payload").is_some() { "/payload" } else { "" };
+    for (place, _) in TYPES.iter().enumerate().filter(|(_, (kind, ..))| *kind == "JSON") {
+        for image in ["before", "after"] {
+            if let Some(Value::String(text)) = value.pointer_mut(&format!("{lead}/{image}/c{place}")) {
+                *text = serde_json::from_str::<Value>(text).unwrap().to_string();
+            }
+        }
+    }
 }

@@ -53,7 +53,8 @@ fn a_crash_on_either_side_of_ddl_is_recovered() {
             // The table looks the same before and after.
             ("ALTER TABLE t CHANGE b a INT AFTER id, CHANGE a b INT AFTER a", "ALTER"),
             ("ALTER TABLE t ADD note TEXT NOT NULL", "ALTER"),
-            ("ALTER TABLE t MODIFY a VARCHAR(9)", "RENAME"),
+            ("ALTER TABLE t MODIFY a VARCHAR(9)", "ALTER"),
+            ("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (b)", "RENAME"),
             ("DROP TABLE t", "DROP"),
         ] {
             run(&format!("USE {database}; {change}; INSERT INTO other VALUES (1)"));

@@ -122,7 +122,8 @@ impl Link {
             while !results.is_empty() {
                 sets.push(results.collect().await?);
             }
-            Ok(())
+            // A later query's failure looks like the end, until this asks for it.
+            results.drop_result().await
         }
         .await;
         (sets, outcome)
