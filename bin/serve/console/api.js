@@ -9,7 +9,10 @@
  */
 /** @typedef {{table: string, state: string, copied_rows: number | null, estimated_rows: number}} Table */
 /** @typedef {{kind: string, tables: string[]}} Request */
-/** @typedef {JobSummary & {config: string, tables: Table[], left_out: (Problem & {table: string})[], requests: Request[]}} Job */
+/**
+ * @typedef {JobSummary & {config: string, tables: Table[], left_out: (Problem & {table: string})[], requests: Request[],
+ *   waiting: string | null}} Job
+ */
 /**
  * @typedef {{unix_seconds: number, lag_seconds: number | null, changes_per_second: number,
  *   copied_rows_per_second: number}} Sample
