@@ -96,7 +96,7 @@ fn aliyuns_hidden_key_is_skipped_only_there_and_only_on_a_table_with_no_key() {
 fn a_transaction_with_no_end_is_dropped_only_where_the_server_started_again() {
     let torn = |created: u8| {
         let mut description = vec![0; 57];
-        (description[0], description[52]) = (4, created);
+        (description[0], description[52], description[56]) = (4, created, 19);
         [&insert(None)[..3], &[event(kind::FORMAT_DESCRIPTION, &description)], &insert(None)].concat()
     };
     assert_eq!(inserted(&torn(1), false, &[0]), Ok(vec![7]));
