@@ -210,6 +210,7 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 needs_history: readers % 2 == 0,
                 write_only: chunk_rows == 3 && !leaps,
                 paged_catalog: chunk_rows == 2,
+                table_locks: readers > 1 && !gtids,
                 steady_load: readers == 3 && !quiet_ending && !is_linked,
                 links: Vec::new(),
             }

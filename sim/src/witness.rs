@@ -32,6 +32,7 @@ situations! {
     ChunksReordered: "chunk replies out of order",
     CatalogReadAgain: "the catalog read again after DDL",
     CatalogDeferred: "a table that a read of the catalog leaves to the next",
+    SelectLocked: "a SELECT that gives up on a locked table",
     CopiedUnderLoad: "a new copy that ends while a row keeps changing",
     EmptyTable: "an empty table copied",
     MoveIntoCopied: "a key that moves from an uncopied to a copied range",

@@ -81,6 +81,15 @@ impl Job {
         self.run("sync", &["--until-caught-up"])
     }
 
+    /// Has it stop with `words`, and pastes the command with this verb from its remedy.
+    #[track_caller]
+    pub fn follow_remedy(&self, words: &[&str], verb: &str) {
+        let ended = self.sync();
+        let mut command = ended.remedy(verb);
+        ended.fails(1, words);
+        Running::start(&mut command).wait().ok();
+    }
+
     /// Packs its recording, and returns the file.
     #[track_caller]
     pub fn trace(&self, args: &[&str]) -> PathBuf {
@@ -211,6 +220,19 @@ impl Ended {
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         self.stdout
+    }
+
+    /// The command with this verb that its remedy gives, ready for a shell.
+    #[track_caller]
+    pub fn remedy(&self, verb: &str) -> Command {
+        let remedy = self.stderr.rsplit_once("remedy: ").map_or("", |(_, remedy)| remedy);
+        let text = remedy
+            .split('`')
+            .find(|part| part.starts_with(&format!("plimsoll {verb} ")))
+            .expect(&self.stderr);
+        let (mut command, folder) = (Command::new("sh"), built("plimsoll").with_file_name(""));
+        command.args(["-c", text]).env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
+        command
     }
 
     /// Fails unless it ended with `code` and one message, with a remedy, that has each of `words`.

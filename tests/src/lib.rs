@@ -2,6 +2,7 @@
 //!
 //! `PLIMSOLL_MYSQLD` names the server program under test. Without it every test fails.
 
+mod cascades;
 mod certificates;
 mod changelog;
 mod cluster;
@@ -19,6 +20,7 @@ mod zookeeper;
 
 use std::time::{Duration, Instant};
 
+pub use cascades::check_cascades;
 pub use certificates::{Authority, X509Version};
 pub use changelog::Changelog;
 pub use cluster::Cluster;

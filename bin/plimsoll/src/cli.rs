@@ -34,6 +34,7 @@ More keys, all optional:
   on_schema_change = "recopy"   # or "stop", for DDL that cannot be applied in place
   accept_cascades = ["fk_name"] # foreign keys whose cascades are not followed, as globs
   ignore_statements_on = []     # globs for other tables that are changed in statement format
+  trust_swaps = []              # globs for tables whose swaps by gh-ost need no comparison
 
   [source.tls]                  # without it, TLS is used if the server offers it, with any certificate
   mode = "verify-ca"            # or disabled, preferred, required, verify-identity

@@ -42,6 +42,7 @@ pub(crate) struct Selection {
     exclude: Vec<Pattern>,
     ignore_statements_on: Vec<Pattern>,
     accept_cascades: Vec<Glob>,
+    trust_swaps: Vec<Pattern>,
     /// The tables that cascades come from, which count as captured.
     ancestors: BTreeSet<TableName>,
     /// Whether the binlog is taken to show every cascade.
@@ -60,6 +61,7 @@ impl Selection {
             exclude: compile(exclude)?,
             ignore_statements_on,
             accept_cascades,
+            trust_swaps: Vec::new(),
             ancestors,
             expects_logged_cascades,
         })
@@ -78,6 +80,18 @@ impl Selection {
             accept_cascades: accept_cascades.iter().map(glob).collect::<Result<_>>()?,
             ..self
         })
+    }
+
+    pub(crate) fn trusting_swaps(self, patterns: &[String]) -> Result<Self> {
+        Ok(Self { trust_swaps: compile(patterns)?, ..self })
+    }
+
+    pub(crate) fn trusts_any_swap(&self) -> bool {
+        !self.trust_swaps.is_empty()
+    }
+
+    pub(crate) fn trusts_swaps_of(&self, name: &TableName) -> bool {
+        self.captures(name) && self.trust_swaps.iter().any(|pattern| pattern.matches(name))
     }
 
     pub(crate) fn follow(&mut self, ancestors: &[TableName]) {

@@ -35,6 +35,9 @@ pub struct Settings {
     pub accept_binlog_filter: bool,
     /// Globs for tables that are not captured, and whose changes in statement format are known to reach none that is.
     pub ignore_statements_on: Vec<String>,
+    /// Globs for tables that gh-ost or pt-online-schema-change is trusted to leave as its ALTER would. The job streams through their
+    /// swaps, where it would otherwise compare them with the sink.
+    pub trust_swaps: Vec<String>,
     /// With these, the job shares its account's binlog connection with the other jobs that have them.
     pub relays: Option<Relays>,
 }
@@ -64,6 +67,7 @@ impl Settings {
             accept_crashes: Vec::new(),
             accept_binlog_filter: false,
             ignore_statements_on,
+            trust_swaps: Vec::new(),
             relays: None,
         }
     }

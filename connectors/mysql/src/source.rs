@@ -1,6 +1,7 @@
 //! The source port, over one server.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use futures::stream::BoxStream;
@@ -9,13 +10,13 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
     Source, Window,
 };
-use plimsoll_engine::{Error, Position, Reshape, Result, Table, TableName};
+use plimsoll_engine::{Error, Filling, Position, Reshape, Result, Table, TableName};
 
 use crate::binlog::{self, Arrival, Binlog, UnloggedCascades};
 use crate::ddl::lineage::Lineage;
 use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
-use crate::server::{Connector, Link, Server};
+use crate::server::{Connector, Link, Server, unless_locked};
 use crate::task::Task;
 use crate::types::Registry;
 use crate::{Relay, Settings, Start, copy};
@@ -51,7 +52,8 @@ impl MySqlSource {
         let connector = settings.connector()?;
         let selection = Arc::new(
             Selection::new(&settings.tables, &settings.exclude)?
-                .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?,
+                .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?
+                .trusting_swaps(&settings.trust_swaps)?,
         );
         Ok(Self {
             connector,
@@ -104,6 +106,21 @@ impl MySqlSource {
         self.registry.prepare(&mut link, table, excluded).await?;
         server.pool.put(link);
         Ok(())
+    }
+
+    /// What is left to do after a trusted swap, which should have given the table this schema.
+    async fn check_swap(&self, table: &Arc<Table>) -> Result<Effect> {
+        let catalog = self.describe(&Scope::Only([table.name.clone()].into())).await?;
+        let why = match catalog.tables.first() {
+            // A child's key stays with the table that is set aside.
+            _ if self.registry.is_parent(&table.name) => "cascades come from it",
+            Some(found) if found.table.acts_like(table) => {
+                let (same, columns) = (|| Arc::clone(table), (0..table.columns.len()).map(Filling::Was));
+                return Ok(Effect::Reshape(Arc::new(Reshape::new(same(), same(), columns, Vec::new()))));
+            }
+            _ => "the catalog does not show it as the working table's ALTER would leave it",
+        };
+        Ok(Effect::Replace(format!("its swap is not trusted, since {why}")))
     }
 
     fn binlog(&self) -> Binlog {
@@ -248,6 +265,9 @@ impl Source for MySqlSource {
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: RawAlter) -> Result<Effect> {
+        if alter.checks_swap() {
+            return self.check_swap(table).await;
+        }
         let server = self.server();
         let effect = self.interpreter.interpret(&server, table, alter).await?;
         let Effect::Reshape(reshape) = &effect else { return Ok(effect) };
@@ -266,6 +286,7 @@ impl Source for MySqlSource {
         if !copy::needs_server(&layout, &keys) {
             return copy::sort_keys(None, &layout, &keys).await;
         }
+        server.holds_stream.store(true, Relaxed);
         linked!(server, link => copy::sort_keys(Some(link), &layout, &keys).await?)
     }
 
@@ -284,21 +305,33 @@ impl Source for MySqlSource {
         self.registry.keep_only(needed);
     }
 
-    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
+    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
         let _turn = server.turn_to_read().await;
-        linked!(server, link => copy::cut(link, &layout, range, rows).await?)
+        let mut link = server.pool.take_as(true).await?;
+        let bounds = unless_locked(copy::cut(&mut link, &layout, range, rows).await)?;
+        server.pool.put(link);
+        Ok(bounds)
     }
 
-    async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+    async fn read(
+        &self,
+        table: &Table,
+        range: &KeyRange,
+        rows: usize,
+        size_bytes: usize,
+    ) -> Result<Option<Chunk>> {
         let (server, layout, range) = (self.server(), self.registry.layout_to_read(table)?, range.clone());
         // Each reader decodes on a task of its own, beside the machine.
         let reader = Task::spawn(async move {
             let _turn = server.turn_to_read().await;
-            linked!(server, link => {
-                let (rows, rest) = copy::read(link, &layout, &range, rows, size_bytes).await?;
-                Chunk { rows, rest, high: server.high_mark(link).await? }
-            })
+            let mut link = server.pool.take_as(true).await?;
+            let chunk = match unless_locked(copy::read(&mut link, &layout, &range, rows, size_bytes).await)? {
+                Some((rows, rest)) => Some(Chunk { rows, rest, high: server.high_mark(&mut link).await? }),
+                None => None,
+            };
+            server.pool.put(link);
+            Ok(chunk)
         });
         reader.join().await
     }

@@ -346,22 +346,30 @@ impl Source for Screened {
         self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
     }
 
-    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
+    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         let screen = self.screen(table);
         let bounds = self.source.cut(whole(&screen, table), range, rows).await?;
-        if screen.is_some() && !bounds.is_empty() {
+        if screen.is_some() && bounds.as_ref().is_some_and(|bounds| !bounds.is_empty()) {
             self.confirm(table, self.source.end().await?).await?;
         }
         Ok(bounds)
     }
 
-    async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+    async fn read(
+        &self,
+        table: &Table,
+        range: &KeyRange,
+        rows: usize,
+        size_bytes: usize,
+    ) -> Result<Option<Chunk>> {
         let screen = self.screen(table);
-        let chunk = self.source.read(whole(&screen, table), range, rows, size_bytes).await?;
+        let Some(chunk) = self.source.read(whole(&screen, table), range, rows, size_bytes).await? else {
+            return Ok(None);
+        };
         if !self.rules.is_empty() {
             self.confirm(table, chunk.high).await?;
         }
-        Ok(Chunk { rows: shown(&screen, chunk.rows, &self.rules), ..chunk })
+        Ok(Some(Chunk { rows: shown(&screen, chunk.rows, &self.rules), ..chunk }))
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {

@@ -8,14 +8,16 @@ use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 use super::journal::{self, Journal};
 use super::load::{Load, Share};
 use super::shared::Shared;
+use super::waits::Timer;
 use crate::compare::Comparer;
 use crate::kept::Syncing;
 use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
 use crate::run::Clock;
-use crate::{Commit, Part, Result, Sink, Store};
+use crate::{Commit, Error, ErrorKind, Part, Result, Sink, Store};
 
 const PROBE_EVERY: Duration = Duration::from_secs(3);
+const SAVING: &str = "waiting for its state to be saved";
 
 pub(super) struct ToSave {
     pub(super) output: Output,
@@ -58,6 +60,7 @@ impl Saver<'_> {
         // The receiver outlives this future, unless it has failed, and then this future is dropped.
         let pass = async |delivery| drop(deliveries.send(delivery).await);
         let (resumed_after, shared) = (self.journal.confirmed(), self.shared);
+        let timer = Timer { clock, waits: &shared.waits };
         let settle = |confirmed: u64| {
             if confirmed > resumed_after {
                 shared.settle_requests();
@@ -65,14 +68,14 @@ impl Saver<'_> {
         };
         while let Some(ToSave { output, syncing, share }) = outputs.recv().await {
             if let Some(syncing) = syncing {
-                syncing.await?;
+                timer.watch(SAVING, syncing).await?;
             }
             match output {
                 Output::Part(part) => {
                     let (mut taken, mut share) = (Some(part), share.filter(|_| self.comparer.is_none()));
                     while let Some(part) = self.next_part(taken.take(), clock)? {
                         if self.saves_parts {
-                            store.write(self.journal.part(&part)).await?;
+                            timer.watch(SAVING, store.write(self.journal.part(&part))).await?;
                         } else {
                             let share = share.take().unwrap_or_else(|| self.load.add(&part));
                             pass(ToDeliver::Part(part, share)).await;
@@ -82,7 +85,7 @@ impl Saver<'_> {
                 }
                 Output::Seal { checkpoint, confirmed } => {
                     let (write, parts) = self.journal.seal(&checkpoint, confirmed);
-                    store.write(write).await?;
+                    timer.watch(SAVING, store.write(write)).await?;
                     settle(confirmed);
                     for index in 0..parts {
                         let part = journal::load_part(store, checkpoint.batch.number, index).await?;
@@ -93,7 +96,7 @@ impl Saver<'_> {
                     pass(ToDeliver::Commit(Commit(checkpoint))).await;
                 }
                 Output::Amend(checkpoint) => {
-                    store.write(self.journal.amend(&checkpoint)).await?;
+                    timer.watch(SAVING, store.write(self.journal.amend(&checkpoint))).await?;
                     settle(checkpoint.batch.number);
                 }
             }
@@ -112,17 +115,17 @@ impl Saver<'_> {
 /// Feeds the sink. The machine seals few batches ahead, which bounds `confirmations`.
 pub(super) async fn deliver(
     sink: &mut impl Sink,
-    clock: &impl Clock,
+    timer: Timer<'_, impl Clock>,
     mut deliveries: Receiver<ToDeliver>,
     confirmations: UnboundedSender<Confirmation>,
 ) -> Result<()> {
-    let (mut changes, mut is_in_batch) = (0, false);
+    let (mut changes, mut is_in_batch, mut statement) = (0, false, None);
     loop {
         let delivery = tokio::select! {
             biased;
             delivery = deliveries.recv() => delivery,
-            () = clock.sleep(PROBE_EVERY), if !is_in_batch => {
-                sink.probe().await?;
+            () = timer.clock.sleep(PROBE_EVERY), if !is_in_batch => {
+                timer.watch("waiting for the sink to answer", sink.probe()).await?;
                 continue;
             }
         };
@@ -130,11 +133,15 @@ pub(super) async fn deliver(
         is_in_batch = matches!(delivery, ToDeliver::Part(..));
         match delivery {
             ToDeliver::Part(part, _share) => {
-                sink.write(&part).await?;
+                statement = last_statement(&part).or(statement);
+                let written = timer.watch("waiting for the sink to take rows", sink.write(&part)).await;
+                written.map_err(|error| after(statement.take(), error))?;
                 changes += streamed_changes(&part);
             }
             ToDeliver::Commit(commit) => {
-                sink.commit(&commit).await?;
+                let statement = statement.take();
+                let committed = timer.watch("waiting for the sink to commit", sink.commit(&commit)).await;
+                committed.map_err(|error| after(statement, error))?;
                 let confirmation =
                     Confirmation { checkpoint: commit.0, changes: std::mem::take(&mut changes) };
                 assert!(
@@ -143,6 +150,21 @@ pub(super) async fn deliver(
                 );
             }
         }
+    }
+}
+
+fn last_statement(part: &Part) -> Option<String> {
+    part.0.iter().rev().find_map(|item| match &item.body {
+        Body::Reshape(reshape) if !reshape.statement().is_empty() => Some(reshape.statement().to_owned()),
+        _ => None,
+    })
+}
+
+/// Names the change of shape in a batch that the sink has refused.
+fn after(statement: Option<String>, error: Error) -> Error {
+    match statement.filter(|_| error.kind() == ErrorKind::Sink) {
+        Some(statement) => error.context(format_args!("after {statement}")),
+        None => error,
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) struct Errands<'a, S, C> {
     running: FuturesUnordered<BoxFuture<'a, Result<Reply>>>,
     proof_pause: Duration,
     pace: Pace,
+    /// Whether a call waits for as long as its table is locked.
+    is_patient: bool,
     /// The open snapshot, between its pages.
     pub(super) pages: Option<Pages>,
 }
@@ -58,13 +60,14 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             running: FuturesUnordered::new(),
             proof_pause: Duration::ZERO,
             pace: Pace::new(options.rows_per_second),
+            is_patient: false,
             pages: None,
         }
     }
 
-    /// Others, which share its limit on rows.
+    /// Those of the keeper, which share its limit on rows. A fill has no other table to turn to when one is locked.
     pub(super) fn sibling(&self) -> Self {
-        Self { pace: self.pace.clone(), ..Self::new(self.source, self.timer, self.options) }
+        Self { pace: self.pace.clone(), is_patient: true, ..Self::new(self.source, self.timer, self.options) }
     }
 
     /// Has `input` come as the next reply.
@@ -78,7 +81,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
     }
 
     pub(super) fn request(&mut self, request: Request, machine: &Machine) {
-        let Self { source, timer: Timer { clock, .. }, options, .. } = *self;
+        let Self { source, timer: Timer { clock, .. }, options, is_patient, .. } = *self;
         let (limits, pace) = (options.effective_limits(), self.pace.clone());
         match request {
             Request::Prove => {
@@ -114,7 +117,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                     format!("finding a chunk's end in {}", table.name),
                     Refusable::Cut(copy),
                     async move {
-                        let bounds = source.cut(&table, &range, rows).await?;
+                        let Some(bounds) = unlocked(is_patient, || source.cut(&table, &range, rows)).await?
+                        else {
+                            return Ok(Reply::Input(Input::Locked(Refusable::Cut(copy))));
+                        };
                         if !range.is_cut_by(&bounds) {
                             return Err(disorder(&table));
                         }
@@ -127,7 +133,10 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                     format!("reading a chunk of {}", table.name),
                     Refusable::Read(id),
                     async move {
-                        let chunk = source.read(&table, &range, rows, limits.chunk_bytes).await?;
+                        let read = || source.read(&table, &range, rows, limits.chunk_bytes);
+                        let Some(chunk) = unlocked(is_patient, read).await? else {
+                            return Ok(Reply::Input(Input::Locked(Refusable::Read(id))));
+                        };
                         pace.rest(clock, chunk.rows.len()).await;
                         Ok(Reply::Input(Input::Chunk { id, chunk }))
                     },
@@ -219,6 +228,19 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
         call: impl Future<Output = Result<Reply>> + Send + 'a,
     ) {
         self.running.push(self.timer.within(deadline, doing.into(), call).boxed());
+    }
+}
+
+/// Makes a call, and if it `is_patient` makes it again while its table is locked.
+async fn unlocked<T, Call: Future<Output = Result<Option<T>>>>(
+    is_patient: bool,
+    call: impl Fn() -> Call,
+) -> Result<Option<T>> {
+    loop {
+        match call().await? {
+            None if is_patient => {}
+            answer => return Ok(answer),
+        }
     }
 }
 

@@ -20,7 +20,7 @@ use crate::kept::{Keeper, Wishes};
 use crate::machine::{Input, Output, Progress};
 use crate::run::Clock;
 use crate::source::Source;
-use crate::{BatchId, Error, ErrorKind, Position, Result, Run};
+use crate::{BatchId, Error, ErrorKind, Position, Result, Run, TableName};
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long the keeper waits between pieces of its own work, if nothing else happens.
@@ -47,6 +47,8 @@ pub(super) struct Follower<'a, S: Source, C> {
     proving: Option<Wait<'a>>,
     /// While the catalog gives none of the tables that it is asked for.
     locked: Option<Wait<'a>>,
+    /// The table whose copy waits for a lock.
+    locked_copy: Option<(TableName, Wait<'a>)>,
 }
 
 impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
@@ -78,6 +80,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             unproved: (None, 0),
             proving: None,
             locked: None,
+            locked_copy: None,
         }
     }
 
@@ -128,6 +131,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     self.feed.keeper.tick();
                     self.freshness.tick();
                     self.note_unproved();
+                    self.note_locked_copy();
                     silent_ticks += u32::from(listening);
                     if silent_ticks >= SILENT_TICKS_MAX {
                         let cause = format!("the binlog stream was silent for {silent_ticks} s");
@@ -218,6 +222,18 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         self.locked = first.map(|name| {
             let doing = || format!("waiting for another session's lock on {name}, to read its schema");
             self.locked.take().unwrap_or_else(|| self.timer().begin(doing()))
+        });
+    }
+
+    fn note_locked_copy(&mut self) {
+        let known = self.locked_copy.take();
+        self.locked_copy = self.machine.locked().map(|name| {
+            known.filter(|(own, _)| own == name).unwrap_or_else(|| {
+                (
+                    name.clone(),
+                    self.timer().begin(format!("waiting for another session's lock on {name}, to copy it")),
+                )
+            })
         });
     }
 

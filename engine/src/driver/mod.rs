@@ -234,7 +234,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let (outcome, (), ()) = tokio::try_join!(
             async { Ok::<_, Error>(follower.run(wishes).await) },
             saver.run(store, &**clock, saving, to_deliver),
-            commit::deliver(sink, &**clock, delivering, to_confirm),
+            commit::deliver(sink, Timer { clock: &**clock, waits: &shared.waits }, delivering, to_confirm),
         )?;
         outcome
     }

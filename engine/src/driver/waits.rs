@@ -75,6 +75,12 @@ impl<'a, C: Clock> Timer<'a, C> {
         Wait(self.waits, number)
     }
 
+    /// For a call that has deadlines of its own.
+    pub(super) async fn watch<T>(self, doing: &'static str, call: impl Future<Output = T>) -> T {
+        let _wait = self.begin(doing);
+        call.await
+    }
+
     pub(super) async fn within<T>(
         self,
         deadline: Duration,

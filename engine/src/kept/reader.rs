@@ -33,7 +33,7 @@ struct Turn {
 }
 
 enum How {
-    Chunks { splitter: Splitter, chunks: BTreeMap<u64, InFlight>, serial: u64 },
+    Chunks { splitter: Splitter, chunks: BTreeMap<u64, InFlight>, serial: u64, row_bytes: usize },
     Snapshots { missed: u32, low: Position, step: Step },
 }
 
@@ -108,9 +108,12 @@ impl Reader {
             let table = Arc::clone(rows.schema(node));
             let how = match table.is_keyless() {
                 true => How::Snapshots { missed: 0, low: low_mark, step: Step::Idle },
-                false => {
-                    How::Chunks { splitter: Splitter::new(ranges.gaps()), chunks: BTreeMap::new(), serial: 0 }
-                }
+                false => How::Chunks {
+                    splitter: Splitter::new(ranges.gaps()),
+                    chunks: BTreeMap::new(),
+                    serial: 0,
+                    row_bytes: 0,
+                },
             };
             self.turns += 1;
             self.turn =
@@ -119,7 +122,6 @@ impl Reader {
         let Turn { id: copy, table, how, .. } = self.turn.as_mut().filter(|turn| turn.refusal.is_none())?;
         let may_select = low_mark >= fill.recent.floor
             && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
-        let Limits { readers, chunk_rows, .. } = self.limits;
         match how {
             How::Snapshots { step: Step::Counting { page: None, .. }, .. } => {
                 (!std::mem::replace(&mut self.is_scanning, true)).then_some(Request::Page)
@@ -130,8 +132,10 @@ impl Reader {
                 Some(Request::Scan { table: Arc::clone(table), missed: *missed })
             }
             How::Snapshots { .. } => None,
-            How::Chunks { splitter, chunks, serial } => {
-                let has_room = self.reading < readers && chunks.len() < 2 * readers;
+            How::Chunks { splitter, chunks, serial, row_bytes } => {
+                let waiting = chunks.values().filter(|chunk| chunk.read.is_some()).count();
+                let has_room = self.limits.may_read(self.reading, waiting, *row_bytes);
+                let (readers, chunk_rows) = (self.limits.readers, self.limits.rows_for(*row_bytes));
                 if let Some(range) = has_room.then(|| splitter.next_chunk()).flatten() {
                     (*serial, self.reading) = (*serial + 1, self.reading + 1);
                     chunks.insert(*serial, InFlight { range: range.clone(), low: low_mark, read: None });
@@ -174,7 +178,8 @@ impl Reader {
             (Input::Cuts { bounds, .. }, How::Chunks { splitter, .. }) => {
                 splitter.take_cuts(bounds).ok_or_else(|| disorder(&turn.table))?
             }
-            (Input::Chunk { id, chunk }, How::Chunks { splitter, chunks, .. }) => {
+            (Input::Chunk { id, chunk }, How::Chunks { splitter, chunks, row_bytes, .. }) => {
+                *row_bytes = chunk.rows.size_bytes().checked_div(chunk.rows.len()).unwrap_or(*row_bytes);
                 let own = chunks.get_mut(&id.serial).expect("the chunk was asked for");
                 if let Some(bound) = chunk.rest {
                     let Some((read, rest)) = own.range.split(bound) else {

@@ -152,14 +152,7 @@ impl Keeper<'_> {
         let graph = &self.rows.graph;
         for link in &graph.links {
             if let State::Refused(error) = &graph.nodes[link.parent].state {
-                let (child, key) = (&graph.nodes[link.child].name, &link.key.name);
-                let own = error.remedy().map(|remedy| format!("{remedy}, or ")).unwrap_or_default();
-                return Err(error
-                    .clone()
-                    .context(format_args!("following the cascades of {child}.{key}"))
-                    .with_remedy(format_args!(
-                        "{own}add \"{child}.{key}\" to accept_cascades if the sink can do without them"
-                    )));
+                return Err(link.key.unfollowed(&graph.nodes[link.child].name, error));
             }
         }
         for node in 0..self.rows.tables.len() {

@@ -12,8 +12,8 @@ use super::mask::{self, Mask};
 use super::tables::Tables;
 use super::{Machine, Stage, TableId, is_ancestor};
 use crate::model::batch::Body;
-use crate::source::{Catalog, Scope, Target};
-use crate::{Position, Result, Table, TableName};
+use crate::source::{Catalog, Described, Scope, Target};
+use crate::{Error, Position, Result, Table, TableName};
 
 const RETRY_TICKS: u32 = 60;
 
@@ -38,12 +38,15 @@ pub(super) struct CatalogRead {
     /// Whether the stream has shown rows of such a table.
     #[serde(default)]
     has_met_unlisted: bool,
+    /// Such tables that the search has found, and left to a later read.
+    #[serde(default)]
+    pub(super) unlogged: BTreeSet<TableName>,
 }
 
 impl CatalogRead {
     pub(super) fn new(floor: Position, surveyed: bool) -> Self {
         let (recent, sighted, reading, unchecked, checking, lists_all) = Default::default();
-        let (retry_ticks, has_met_unlisted) = Default::default();
+        let (retry_ticks, has_met_unlisted, unlogged) = Default::default();
         Self {
             floor,
             surveyed,
@@ -55,6 +58,7 @@ impl CatalogRead {
             lists_all,
             retry_ticks,
             has_met_unlisted,
+            unlogged,
         }
     }
 
@@ -177,10 +181,14 @@ impl Machine {
     }
 
     pub(super) fn retry_left_out(&mut self) {
-        let ids = self.left_out();
-        if !ids.is_empty() && self.catalog.is_done(&self.tables) && self.catalog.is_retry_due() {
-            ids.into_iter().for_each(|id| self.tables.retry(id));
+        if !self.left_out().is_empty() && self.catalog.is_done(&self.tables) && self.catalog.is_retry_due() {
+            self.retry_all();
         }
+    }
+
+    /// Call when one of them may have been put right, since others may be left out as its children.
+    pub(super) fn retry_all(&mut self) {
+        self.left_out().into_iter().for_each(|id| self.tables.retry(id));
     }
 
     /// Takes note of rows that were not decoded.
@@ -196,10 +204,29 @@ impl Machine {
         self.catalog.sight(name, self.transaction().end);
     }
 
+    /// The place among `tables` of a new one whose cascades come from a refused table, and why it is left out too.
+    fn find_orphan(&self, tables: &[Described], refused: &[(TableName, Error)]) -> Option<(usize, Error)> {
+        let entry = |name: &TableName| self.tables.find(name).map(|id| (id, self.tables.entry(id)));
+        let refusal = |name: &TableName| match refused.iter().find(|(own, _)| own == name) {
+            Some((_, error)) => self.catalog.is_calm(name).then_some(error),
+            None => {
+                entry(name)?.1.refusal.as_ref().filter(|_| tables.iter().all(|own| own.table.name != *name))
+            }
+        };
+        let is_new = |table: &Table| {
+            self.outbox.has_begun()
+                && entry(&table.name).is_none_or(|(id, entry)| !is_ancestor(id) && entry.described.is_none())
+        };
+        let new =
+            tables.iter().map(|described| &*described.table).enumerate().filter(|(_, table)| is_new(table));
+        new.flat_map(|(place, table)| table.foreign_keys.iter().map(move |key| (place, table, key)))
+            .find_map(|(place, table, key)| Some((place, key.unfollowed(&table.name, refusal(&key.parent)?))))
+    }
+
     /// Adopts the catalog once the stream has passed its high mark.
     pub(super) fn adopt_catalog(&mut self) -> Result<()> {
         let position = self.cursor.position;
-        let Some((scope, Catalog { tables, refused, deferred, bridges, .. })) =
+        let Some((scope, Catalog { mut tables, mut refused, deferred, bridges, .. })) =
             self.catalog.take_settled(position)
         else {
             return Ok(());
@@ -216,10 +243,14 @@ impl Machine {
             return Err(error.clone());
         }
         tables.iter().for_each(|described| self.catalog.disturb_child(&described.table));
-        let mut checked = BTreeSet::new();
+        while let Some((place, error)) = self.find_orphan(&tables, &refused) {
+            refused.push((tables.remove(place).table.name.clone(), error));
+        }
+        let (mut checked, mut has_taken_up) = (BTreeSet::new(), false);
         for described in tables {
             let name = &described.table.name;
-            let is_unlogged = self.catalog.lists_all && self.tables.find(name).is_none();
+            let is_unlogged = self.catalog.unlogged.remove(name)
+                || self.catalog.lists_all && self.tables.find(name).is_none();
             let (id, is_calm) = (self.tables.list(name), self.catalog.is_calm(name));
             if self.catalog.checking.remove(name) {
                 if is_calm && self.catalog.unchecked.contains(name) {
@@ -229,6 +260,7 @@ impl Machine {
                 continue;
             }
             assert_eq!(self.tables.entry(id).stage, Stage::Unread, "a schema in force is not read again");
+            has_taken_up |= is_calm && self.tables.entry(id).refusal.is_some();
             if is_calm && is_ancestor(id) {
                 self.adopt_ancestor(id, described);
             } else if is_calm && !self.adopt_doubted(id, &described, &bridges) {
@@ -247,6 +279,7 @@ impl Machine {
             }
         }
         for (name, error) in refused {
+            self.catalog.unlogged.remove(&name);
             if self.catalog.is_calm(&name) {
                 let id = self.tables.list(&name);
                 if self.tables.entry(id).refusal.is_none() && self.outbox.has_begun() {
@@ -260,6 +293,9 @@ impl Machine {
         }
         if matches!(scope, Scope::AllBut(_)) {
             for name in &deferred {
+                if self.catalog.lists_all && self.tables.find(name).is_none() {
+                    self.catalog.unlogged.insert(name.clone());
+                }
                 self.tables.list(name);
             }
         }
@@ -301,6 +337,9 @@ impl Machine {
             let all_remain = known.iter().all(|name| self.tables.find(name).is_some());
             self.catalog.surveyed |= all_remain && self.catalog.is_calm_overall();
             self.catalog.lists_all = false;
+        }
+        if has_taken_up {
+            self.retry_all();
         }
         self.outbox.touch();
         // The first batch records where the job stands, also if there is no table yet.

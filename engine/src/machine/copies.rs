@@ -13,6 +13,9 @@ use super::{ChunkId, Copied, CopyId, Limits, Refusable, Request, TableId};
 use crate::source::{Bound, Changes, Chunk, Described};
 use crate::{Error, Position, Result, Table};
 
+/// No other table gets its turn while so many are locked, since each has a tail and waits on a connection.
+const LOCKED_MAX: usize = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Copies {
     limits: Limits,
@@ -139,10 +142,13 @@ impl Copies {
             self.scan = Some(Scan::new(id, missed, low_mark));
             return Some(Request::Scan { table: Arc::clone(tables.schema(id)), missed });
         }
-        let held = self.reading + self.under_way.values().map(TableCopy::chunks_waiting).sum::<usize>();
-        let may_read = has_room && self.reading < self.limits.readers && held < 2 * self.limits.readers;
+        let copies = || self.under_way.values();
+        let waiting = copies().map(TableCopy::chunks_waiting).sum();
+        let row_bytes = copies().map(TableCopy::row_bytes).max().unwrap_or(0);
+        let may_read = has_room && self.limits.may_read(self.reading, waiting, row_bytes);
         if may_read
-            && self.under_way.values().all(TableCopy::is_handed_out)
+            && copies().all(|copy| copy.is_handed_out() || copy.is_locked())
+            && self.locked().count() < LOCKED_MAX
             && let Some(id) = self.waiting.iter().copied().find(|id| may_begin(*id))
         {
             self.waiting.remove(&id);
@@ -179,6 +185,22 @@ impl Copies {
         if let Some(copy) = self.in_turn(id) {
             copy.take_refusal(error, high);
         }
+    }
+
+    pub(super) fn take_lock(&mut self, of: Refusable) {
+        let (id, serial) = match of {
+            Refusable::Scan => unreachable!("a snapshot that meets a lock is not opened"),
+            Refusable::Cut(id) => (id, None),
+            Refusable::Read(id) => (id.copy, Some(id.serial)),
+        };
+        self.reading -= usize::from(serial.is_some());
+        if let Some(copy) = self.in_turn(id) {
+            copy.take_lock(serial);
+        }
+    }
+
+    pub(super) fn locked(&self) -> impl Iterator<Item = TableId> {
+        self.under_way.iter().filter(|(_, copy)| copy.is_locked()).map(|(&id, _)| id)
     }
 
     pub(super) fn scan(&mut self) -> &mut Scan {

@@ -27,6 +27,9 @@ pub(super) struct TableCopy {
     row_bytes: usize,
     /// The first request that the source refused, and its high mark.
     refusal: Option<(Error, Position)>,
+    /// Whether another session has the table locked. Until a cut gets through, it takes no reader.
+    #[serde(default)]
+    is_locked: bool,
 }
 
 /// A chunk between its low mark and its merge.
@@ -59,6 +62,7 @@ impl TableCopy {
         Self {
             id,
             refusal: None,
+            is_locked: false,
             table: Arc::clone(&described.table),
             splitter: Splitter::new(copied.ranges.gaps()),
             tail: Tail::new(floor, limits.tail_bytes),
@@ -109,17 +113,18 @@ impl TableCopy {
         if !self.may_select(low_mark) {
             return None;
         }
-        let range = self.splitter.poll_cut(self.limits.readers)?;
+        let range = self.splitter.poll_cut(if self.is_locked { usize::MAX } else { self.limits.readers })?;
         Some(Request::Cut { copy: self.id, table: Arc::clone(&self.table), range, rows: self.chunk_rows() })
     }
 
     pub(super) fn take_cuts(&mut self, bounds: Vec<Bound>) -> Result<()> {
+        self.is_locked = false;
         self.splitter.take_cuts(bounds).ok_or_else(|| disorder(&self.table))
     }
 
     /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
     pub(super) fn poll_read(&mut self, low_mark: Position) -> Option<Request> {
-        if !self.may_select(low_mark) {
+        if self.is_locked || !self.may_select(low_mark) {
             return None;
         }
         let range = self.splitter.next_chunk()?;
@@ -145,6 +150,23 @@ impl TableCopy {
         self.row_bytes = reply.rows.size_bytes().checked_div(reply.rows.len()).unwrap_or(self.row_bytes);
         assert!(chunk.read.replace((reply.rows, reply.high)).is_none(), "a read is answered once");
         self.chunks.insert(serial, chunk);
+    }
+
+    /// Takes back the chunk with this serial number, or else the range that was being cut.
+    pub(super) fn take_lock(&mut self, serial: Option<u64>) {
+        self.is_locked = true;
+        match serial.map(|serial| self.chunks.remove(&serial).expect("the chunk was asked for")) {
+            Some(chunk) => self.splitter.put_back(chunk.range),
+            None => self.splitter.cancel_cut(),
+        }
+    }
+
+    pub(super) fn is_locked(&self) -> bool {
+        self.is_locked
+    }
+
+    pub(super) fn row_bytes(&self) -> usize {
+        self.row_bytes
     }
 
     pub(super) fn take_refusal(&mut self, error: Error, high: Position) {
@@ -229,10 +251,8 @@ impl TableCopy {
         self.refusal.is_none() && self.tail.is_complete_from(low_mark)
     }
 
-    /// Aims below the byte limit, since rows past it are sent by the server only to be thrown away.
     fn chunk_rows(&self) -> usize {
-        let fitting = (self.limits.chunk_bytes / 4 * 3).checked_div(self.row_bytes);
-        fitting.unwrap_or(usize::MAX).clamp(1, self.limits.chunk_rows)
+        self.limits.rows_for(self.row_bytes)
     }
 }
 

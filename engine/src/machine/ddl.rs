@@ -21,6 +21,11 @@ impl Machine {
             _ => {}
         }
         self.keep_boundary();
+        let is_left_out = |id| target.covers(&self.tables.entry(id).name);
+        if matches!(effect, Effect::Replace(_) | Effect::Drop) && self.left_out().into_iter().any(is_left_out)
+        {
+            self.retry_all();
+        }
         self.alter_ancestors(&target, &effect);
         for id in covered {
             match &effect {
@@ -117,6 +122,7 @@ impl Machine {
         self.copies.abandon(id);
         self.repairs.end(id);
         self.catalog.unchecked.remove(&self.tables.entry(id).name);
+        self.catalog.unlogged.remove(&self.tables.entry(id).name);
     }
 
     /// An empty table needs no copy and no comparison, so one whose schema is in force is live from here on.

@@ -4,7 +4,7 @@
 //! stream's position, where the sink should hold just those rows. The driver compares them, and emits the corrections.
 //!
 //! Whoever changed rows with no word in the binlog may have changed the table too, and its rows would then be misread.
-//! So no chunk is read until the catalog has been compared with the schemas in force.
+//! So no chunk of a table is read until the catalog has been compared with its schema in force.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -37,6 +37,7 @@ impl Machine {
             && self.open.is_none()
             && self.tables.doubted().is_empty()
             && self.catalog.unchecked.is_empty()
+            && self.catalog.unlogged.is_empty()
     }
 
     pub(super) fn begin_checking_shapes(&mut self) {

@@ -71,6 +71,20 @@ impl Limits {
         let chunk_bytes = default.chunk_bytes.min(memory_bytes / 16 / readers);
         Self { chunk_bytes, tail_bytes: memory_bytes / 4 / readers, batch_bytes: memory_bytes / 64, ..self }
     }
+
+    /// How many rows of this size a chunk asks for. It aims below the byte limit, since the server sends rows past that only
+    /// for them to be thrown away.
+    pub(crate) fn rows_for(&self, row_bytes: usize) -> usize {
+        (self.chunk_bytes / 4 * 3).checked_div(row_bytes).unwrap_or(usize::MAX).clamp(1, self.chunk_rows)
+    }
+
+    /// Whether another chunk may be read, while some are `reading` and others `waiting` for their merge. A chunk has at least one
+    /// row, so there are fewer of them where a row is larger than a chunk should be.
+    pub(crate) fn may_read(&self, reading: usize, waiting: usize, row_bytes: usize) -> bool {
+        let most = 2 * self.readers;
+        let fitting = most.saturating_mul(self.chunk_bytes).checked_div(row_bytes).unwrap_or(most);
+        reading < self.readers && reading + waiting < fitting.clamp(1, most)
+    }
 }
 
 impl Default for Limits {
@@ -254,6 +268,8 @@ pub enum Input {
     Kept(Option<BatchId>),
     /// The sink cannot say what it holds of this doubted table. It comes before any other input.
     Unreadable(TableId),
+    /// A cut or a read has given up waiting for another session's lock on its table.
+    Locked(Refusable),
 }
 
 /// A request that reads a table.

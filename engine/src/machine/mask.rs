@@ -108,6 +108,7 @@ impl Machine {
             | Input::Missed(_)
             | Input::Bar(_)
             | Input::Unreadable(_)
+            | Input::Locked(_)
             | Input::Kept(_)
             | Input::Tick => {}
         }

@@ -204,7 +204,7 @@ impl Machine {
         if let Some(scope) = self.catalog.poll(low_mark, &self.tables) {
             return Some(Request::Describe(scope));
         }
-        if self.takeover.is_some() || !self.catalog.unchecked.is_empty() {
+        if self.takeover.is_some() || !self.catalog.unchecked.is_empty() && !self.catalog.is_surveyed() {
             return None;
         }
         let is_backed_up = self.outbox.is_backed_up();
@@ -214,7 +214,9 @@ impl Machine {
         let has_room =
             !is_backed_up && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
         let may_begin = |id| {
-            reread::may_begin(&self.repairs, id, self.tables.entry(id).is_unsettled && !self.only_compares)
+            let entry = self.tables.entry(id);
+            !self.catalog.unchecked.contains(&entry.name)
+                && reread::may_begin(&self.repairs, id, entry.is_unsettled && !self.only_compares)
         };
         self.copies.poll(&self.tables, low_mark, has_room, may_begin)
     }
@@ -271,6 +273,11 @@ impl Machine {
         (!self.is_live() && low_mark < self.horizon()).then_some(low_mark)
     }
 
+    /// A table whose copy waits for another session's lock.
+    pub fn locked(&self) -> Option<&TableName> {
+        self.copies.locked().next().map(|id| &self.tables.entry(id).name)
+    }
+
     /// The memory held in tails, chunks and undelivered output.
     pub fn buffered_bytes(&self) -> usize {
         self.outbox.size_bytes() + self.copies.size_bytes()
@@ -299,6 +306,7 @@ impl Machine {
             Input::Window(window) => self.copies.scan().take_window(window),
             Input::Page(page) => self.take_page(page),
             Input::Refused { of, error, high } => self.copies.take_refusal(of, error, high),
+            Input::Locked(of) => self.copies.take_lock(of),
             Input::Confirmed(number) => self.outbox.confirm(number),
             Input::Tick => {
                 self.outbox.tick();

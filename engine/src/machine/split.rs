@@ -47,6 +47,12 @@ impl Splitter {
         Some(())
     }
 
+    /// Takes note that there will be no answer.
+    pub(crate) fn cancel_cut(&mut self) {
+        let range = self.cutting.take().expect("cuts were asked for");
+        self.put_back(range);
+    }
+
     pub(crate) fn next_chunk(&mut self) -> Option<KeyRange> {
         self.ready.pop_front()
     }

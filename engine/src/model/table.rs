@@ -156,7 +156,8 @@ impl Table {
     }
 
     /// Whether the two also have the same cascades.
-    pub(crate) fn acts_like(&self, other: &Self) -> bool {
+    #[doc(hidden)]
+    pub fn acts_like(&self, other: &Self) -> bool {
         let has = |table: &Self, key| table.foreign_keys.contains(key);
         self.looks_like(other)
             && self.foreign_keys.iter().all(|key| has(other, key))
@@ -166,5 +167,16 @@ impl Table {
     /// The place of the column with this name.
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
+    }
+}
+
+impl ForeignKey {
+    /// Why its cascades into `child` cannot be followed, given the `refusal` of its parent.
+    pub(crate) fn unfollowed(&self, child: &TableName, refusal: &crate::Error) -> crate::Error {
+        let (key, own) =
+            (&self.name, refusal.remedy().map(|remedy| format!("{remedy}, or ")).unwrap_or_default());
+        refusal.clone().context(format_args!("following the cascades of {child}.{key}")).with_remedy(
+            format_args!("{own}add \"{child}.{key}\" to accept_cascades if the sink can do without them"),
+        )
     }
 }

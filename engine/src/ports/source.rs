@@ -151,14 +151,16 @@ pub trait Source: Send + Sync + 'static {
     /// Forgets what it has prepared for any table that is not `needed`.
     fn keep_only(&self, _needed: &dyn Fn(&TableName) -> bool) {}
 
-    /// Some rising keys strictly inside `range`, each about `rows` rows after the last. None if the range holds
+    /// Some rising keys strictly inside `range`, each about `rows` rows after the last, or no key if the range holds
     /// no more than that. The answer affects speed only.
+    ///
+    /// This and [`read`](Self::read) give `None` after a short wait for another session's lock on the table.
     fn cut(
         &self,
         table: &Table,
         range: &KeyRange,
         rows: usize,
-    ) -> impl Future<Output = Result<Vec<Bound>>> + Send;
+    ) -> impl Future<Output = Result<Option<Vec<Bound>>>> + Send;
 
     /// The first rows of `range` in key order, from one snapshot: at most `rows`, and no more once they take
     /// `size_bytes`, but at least one if there is any.
@@ -168,7 +170,7 @@ pub trait Source: Send + Sync + 'static {
         range: &KeyRange,
         rows: usize,
         size_bytes: usize,
-    ) -> impl Future<Output = Result<Chunk>> + Send;
+    ) -> impl Future<Output = Result<Option<Chunk>>> + Send;
 
     /// Opens one snapshot of a table with no key, without waiting long for a lock. Its pages are bounded as chunks
     /// are. Dropping them ends the snapshot.

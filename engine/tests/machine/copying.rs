@@ -237,3 +237,16 @@ fn packed_keys_come_back_as_they_went_in() {
     assert_eq!((packed.len(), packed.is_empty(), Packed::default().is_empty()), (3, false, true));
     assert!(packed.iter().eq(keys));
 }
+
+#[test]
+fn rows_that_are_larger_than_a_chunk_are_read_fewer_at_a_time() {
+    let reads = |chunk_bytes| {
+        let mut rig = Rig::with_tables(1, Limits { chunk_bytes, ..Limits::default() }, Rewrite::Key);
+        rig.cut(&[1, 2, 3, 4, 5, 6, 7, 8, 9]);
+        let (id, _) = rig.read();
+        rig.give(chunk(id, &[(0, 0, 0)], None, 0));
+        rig.commit_all();
+        rig.requests().iter().filter(|request| matches!(request, Request::Read { .. })).count()
+    };
+    assert_eq!([reads(1 << 20), reads(1)], [4, 1]);
+}

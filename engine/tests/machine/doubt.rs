@@ -1,7 +1,7 @@
 //! Tables that the sink holds, and that are read again to be compared with it.
 
 use plimsoll_engine::machine::{Input, Request, Stage};
-use plimsoll_engine::source::{Cursor, Effect};
+use plimsoll_engine::source::{Catalog, Cursor, Effect};
 
 use crate::fixture::*;
 use crate::rig::Rig;
@@ -138,4 +138,27 @@ fn nor_does_it_copy_a_doubted_table_that_ddl_has_replaced() {
         assert!(told.contains("verified t0") && !told.contains("read t1"), "{told}");
         assert_eq!(rig.saved_stage(1), Some(Stage::Uncopied));
     }
+}
+
+#[test]
+fn a_verification_goes_on_beside_locked_tables_and_waits_for_one_that_was_made_unlogged() {
+    let mut rig = Rig::following(&two_tables());
+    rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0, 1], true));
+    rig.prove();
+    let Input::Catalog(found) = catalog(1, 0) else { unreachable!() };
+    rig.requests();
+    rig.give(Input::Catalog(Catalog { deferred: vec![name(1), name(2)], ..found }));
+    let requests = rig.requests();
+    assert!(matches!(&requests[..], [Request::Describe(_), Request::Cut { copy, .. }] if copy.table == 0));
+
+    let Input::Catalog(mut found) = catalog(2, 0) else { unreachable!() };
+    found.tables.remove(0);
+    rig.give(Input::Catalog(Catalog { deferred: vec![name(2)], ..found }));
+    let locked = rig.machine.poll_request().unwrap();
+    assert_eq!(locked, describe(&[2]));
+    rig.pending.push(requests[1].clone());
+    assert_eq!(rig.serve(&two_tables()).matches("verified").count(), 2);
+    assert!(!rig.machine.is_spent());
+    rig.pending.push(locked);
+    assert!(rig.serve(&two_tables().with(2, KEYED, &[3])).contains("unlogged t2") && rig.machine.is_spent());
 }

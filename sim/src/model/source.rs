@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     /// Whether a new job takes over at the start of the binlog.
     pub(crate) takeover: bool,
     pub(crate) pace: Option<Pace>,
+    pub(crate) has_locks: bool,
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
     pub(crate) needs_history: bool,
     pub(crate) has_history: bool,
@@ -100,6 +101,18 @@ impl<T: Transport> Link<T> {
             select.await?.inspect_err(|_| self.witness.count(Situation::StaleRefused))?;
         self.witness.count_if(is_garbled, Situation::StaleGarbage);
         Ok(answer)
+    }
+
+    /// Whether the next SELECT finds its table locked. In a world that has locks, two in a row of every seven do.
+    async fn meets_lock(&self) -> Result<bool> {
+        let turn = {
+            let mut tally = lock(&self.tally);
+            tally.selects += 1;
+            tally.selects
+        };
+        let is_locked = self.settings.has_locks && turn % 7 >= 5;
+        self.witness.count_if(is_locked, Situation::SelectLocked);
+        if is_locked { self.ask(|_, _| Ok(true)).await } else { Ok(false) }
     }
 
     /// The tables that this run hears nothing of.
@@ -303,11 +316,23 @@ impl<T: Transport> Source for ModelSource<T> {
         lock(&self.0.tally).prepared.retain(|name, _| needed(name));
     }
 
-    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
-        self.0.select(table, range, move |view| view.cuts(rows)).await
+    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
+        if self.0.meets_lock().await? {
+            return Ok(None);
+        }
+        self.0.select(table, range, move |view| Some(view.cuts(rows))).await
     }
 
-    async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+    async fn read(
+        &self,
+        table: &Table,
+        range: &KeyRange,
+        rows: usize,
+        size_bytes: usize,
+    ) -> Result<Option<Chunk>> {
+        if self.0.meets_lock().await? {
+            return Ok(None);
+        }
         let Link { witness, tally, .. } = &*self.0;
         let serial = {
             let (mut tally, start) = (lock(tally), (table.name.clone(), range.from.clone()));
@@ -334,7 +359,7 @@ impl<T: Transport> Source for ModelSource<T> {
         witness.count_if(later_change != last_change, Situation::ChangeInWindow);
         witness.count_if(rest.is_some(), Situation::ChunkEndedEarly);
         witness.count_if(rows.is_empty() && *range == KeyRange::default(), Situation::EmptyTable);
-        Ok(Chunk { rows, rest, high })
+        Ok(Some(Chunk { rows, rest, high }))
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {

@@ -17,6 +17,7 @@ pub(super) struct Tally {
     /// The ancestors that it streams.
     pub(super) followed: Vec<TableName>,
     pub(super) catalogs: usize,
+    pub(super) selects: usize,
     /// The table and first key of each chunk.
     pub(super) chunks: Vec<(TableName, Option<Bound>)>,
     pub(super) last_answered: usize,

@@ -1,6 +1,7 @@
 //! What a checkpoint claims, and the comparison of the sink's rows with the source's there.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use plimsoll_engine::machine::{Checkpoint, Progress, Stage};
@@ -154,7 +155,9 @@ impl Claim {
             }
             if self.left_out[number]
                 && (shadow.is_some()
-                    || !table.eras.iter().flat_map(|era| &era.schema).any(|own| is_refused(own)))
+                    || !inherits_refusal(database, number, |table| {
+                        Vec::from_iter(table.eras.iter().flat_map(|era| &era.schema))
+                    }))
             {
                 return Err(format!(
                     "it leaves {name} out, which the sink has, or the source has never refused"
@@ -204,7 +207,9 @@ impl Claim {
             let (era, rows) =
                 (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
             match shadow {
-                None if self.left_out[number] => era.schema.as_deref().is_some_and(is_refused),
+                None if self.left_out[number] => inherits_refusal(database, number, |table| {
+                    Vec::from_iter(&table.era_by(|entry| executed.contains(entry)).schema)
+                }),
                 // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
                 None => !self.listed[number] && (era.schema.is_none() || era.is_unlogged && rows.is_empty()),
                 Some(shadow) => {
@@ -318,4 +323,23 @@ pub(super) fn compare<'a>(
         let wanted = wanted(number, !held.is_empty());
         differ(&table.name, held.into_iter(), wanted)
     })
+}
+
+/// Whether the source refuses one of the `schemas` of this table, or of one that its cascades come from.
+fn inherits_refusal<'a>(
+    database: &'a Database,
+    number: usize,
+    schemas: impl Fn(&'a TableData) -> Vec<&'a Arc<Table>>,
+) -> bool {
+    let (mut due, mut seen) = (vec![number], BTreeSet::new());
+    while let Some(number) = due.pop() {
+        for schema in schemas(&database.tables[number]) {
+            if is_refused(schema) {
+                return true;
+            }
+            let parents = schema.foreign_keys.iter().filter_map(|key| database.number(&key.parent));
+            due.extend(parents.filter(|parent| seen.insert(*parent)));
+        }
+    }
+    false
 }

@@ -76,6 +76,9 @@ pub struct Setup {
     /// Whether the catalog gives one table at a time, and now and then none.
     #[serde(default)]
     pub paged_catalog: bool,
+    /// Whether a SELECT now and then finds its table locked.
+    #[serde(default)]
+    pub table_locks: bool,
     /// Whether the run ends with a new copy under writes that never stop.
     #[serde(default)]
     pub steady_load: bool,

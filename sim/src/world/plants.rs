@@ -223,14 +223,23 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
         Ok(Catalog { high, ..catalog })
     }
 
-    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Vec<Bound>> {
-        Ok(self.0.cut(table, range, rows).await?.into_iter().map(|bound| self.sorted(bound)).collect())
+    async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
+        let bounds = self.0.cut(table, range, rows).await?;
+        Ok(bounds.map(|bounds| bounds.into_iter().map(|bound| self.sorted(bound)).collect()))
     }
 
-    async fn read(&self, table: &Table, range: &KeyRange, rows: usize, size_bytes: usize) -> Result<Chunk> {
+    async fn read(
+        &self,
+        table: &Table,
+        range: &KeyRange,
+        rows: usize,
+        size_bytes: usize,
+    ) -> Result<Option<Chunk>> {
         let early = if self.1 == Some(Plant::EarlyHighMark) { Some(self.0.end().await?) } else { None };
-        let Chunk { rows, rest, high } = self.0.read(table, range, rows, size_bytes).await?;
-        Ok(Chunk { rows, rest: rest.map(|bound| self.sorted(bound)), high: early.unwrap_or(high) })
+        let Some(Chunk { rows, rest, high }) = self.0.read(table, range, rows, size_bytes).await? else {
+            return Ok(None);
+        };
+        Ok(Some(Chunk { rows, rest: rest.map(|bound| self.sorted(bound)), high: early.unwrap_or(high) }))
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {

@@ -32,7 +32,7 @@ async fn read_until(
     let mut reads = Vec::new();
     while !done.load(Relaxed) {
         let proof = source.prove().await.unwrap();
-        let chunk = source.read(&table, &KeyRange::default(), 1, 1 << 20).await.unwrap();
+        let chunk = source.read(&table, &KeyRange::default(), 1, 1 << 20).await.unwrap().unwrap();
         let count = chunk.rows.iter().next().unwrap().after.unwrap().get(1).unwrap().as_i64().unwrap();
         let low = (proof.unnamed == 0 && proof.named.is_empty()).then_some(proof.end);
         reads.push((low, count as usize, chunk.high));

@@ -63,7 +63,8 @@ fn a_table_that_is_never_quiet_is_copied() {
     let server = &Server::start(&["--loose-binlog-group-commit-sync-delay=10000"]);
     server.run(
         "CREATE DATABASE restless; USE restless; CREATE TABLE t (writer INT, n INT, KEY (writer)); \
-         INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0), (9, 9), (9, 9); CREATE TABLE u (id INT PRIMARY KEY)",
+         INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0), (9, 9), (9, 9); CREATE TABLE u (id INT PRIMARY KEY, m INT); \
+         INSERT INTO u VALUES (1, 0)",
     );
     let (done, job) = (&AtomicBool::new(false), Job::jsonl(&server.url(), "restless", 2));
     std::thread::scope(|scope| {
@@ -80,12 +81,21 @@ fn a_table_that_is_never_quiet_is_copied() {
         wait_for("the writers", || {
             (server.connect().query::<u64>("SELECT n FROM restless.t WHERE n > 9").len() == 4).then_some(())
         });
-        job.sync().ok();
+        // At this rate the table takes seconds to gather.
+        job.edit("[snapshot]", "[snapshot]\nrows_per_second = 2");
+        let mut running = job.start("sync", &["--until-caught-up"]);
+        let has = |text: &str| String::from_utf8_lossy(Changelog::committed(&job.output())).contains(text);
+        let mut connection = server.connect();
+        running.wait_until("the other table streams", |_| {
+            connection.run("UPDATE restless.u SET m = m + 1");
+            has("\"before\":{\"id\"")
+        });
+        // MariaDB gives a snapshot's position, so there the first try succeeds.
+        assert!(server.is_mariadb || !has("\"writer\":9"), "the other table has waited");
+        running.wait().ok();
     });
     job.sync().ok();
-    let log = job.changelog();
-    log.assert_equals(server, "restless");
-    assert_eq!(log.ops["read"], 6);
+    job.changelog().assert_equals(server, "restless");
 }
 
 #[test]

@@ -200,12 +200,12 @@ fn a_chunk_is_found_through_the_index() {
     for table in port.tables() {
         port.prepare(&table).unwrap();
         let cut = |range: &KeyRange, rows| {
-            port.runtime.block_on(port.source.cut(&table, range, rows)).unwrap().into_iter().next()
+            port.runtime.block_on(port.source.cut(&table, range, rows)).unwrap().unwrap().into_iter().next()
         };
         let mut range = KeyRange { from: cut(&KeyRange::default(), 1700), to: None };
         let before = rows_read();
         range.to = cut(&range, 20);
-        let chunk = port.runtime.block_on(port.source.read(&table, &range, 40, 1 << 20)).unwrap();
+        let chunk = port.runtime.block_on(port.source.read(&table, &range, 40, 1 << 20)).unwrap().unwrap();
         assert_eq!(chunk.rows.iter().count(), 20);
         // Showing the counters reads rows too.
         let [after, again] = [rows_read(), rows_read()];

@@ -1,9 +1,8 @@
 //! Each command that an error gives is pasted into a shell, and must leave the job exact.
 
 use std::os::unix::fs::FileExt;
-use std::process::Command;
 
-use plimsoll_tests::{Job, Running, Server, built, wait_for};
+use plimsoll_tests::{Job, Running, Server, wait_for};
 
 /// A shell must be given this name in quotes.
 const TABLE: &str = "it's $t";
@@ -43,14 +42,10 @@ impl<'a> Case<'a> {
     fn follow(&self, words: &str, first: &str, verb: &str) {
         self.run("UPDATE other SET note = CONCAT(note, '!')");
         let ended = self.job.sync();
-        let remedy =
-            ended.stderr.rsplit_once("remedy: ").map(|(_, remedy)| remedy.to_owned()).unwrap_or_default();
+        let mut command = ended.remedy(verb);
         ended.fails(1, &[words]);
         self.run(first);
-        let command =
-            remedy.split('`').find(|part| part.starts_with(&format!("plimsoll {verb} "))).expect(&remedy);
-        let path = format!("{}:/usr/bin:/bin", built("plimsoll").parent().unwrap().display());
-        Running::start(Command::new("sh").args(["-c", command]).env("PATH", path)).wait().ok();
+        Running::start(&mut command).wait().ok();
         self.job.sync().ok();
         self.job.assert_equals(self.server, &self.database);
     }

@@ -116,6 +116,18 @@ fn a_row_of_100_mb_that_is_copied_and_updated() {
 }
 
 #[test]
+fn a_copy_of_10_mb_rows_by_64_readers() {
+    let server = server();
+    create(&server, "PRIMARY KEY");
+    for id in 0..scaled(100) {
+        server.run(&format!("INSERT INTO big.t VALUES ({id}, REPEAT(HEX(RANDOM_BYTES(500)), 10000))"));
+    }
+    let jobs = jobs(&server, "big");
+    jobs.iter().for_each(|job| job.edit("[snapshot]", "[snapshot]\nreaders = 64"));
+    assert_follows(jobs, &server, "10 MB rows", 10_000_000);
+}
+
+#[test]
 fn a_table_of_1_mb_rows() {
     let server = server();
     create(&server, "PRIMARY KEY");

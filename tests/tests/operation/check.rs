@@ -206,5 +206,6 @@ fn generated_columns_are_warned_of_where_the_server_leaves_them_out() {
     assert_eq!(warnings.len(), usize::from(is_warned), "{warnings:?}");
     job.sync().ok();
     server.run("UPDATE worked_out.g SET n = 2");
-    assert_eq!(job.sync().code, Some(is_warned.into()));
+    job.sync().ok();
+    job.assert_equals(server, "worked_out");
 }

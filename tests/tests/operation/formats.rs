@@ -106,13 +106,13 @@ impl Source for Quiet {
         unreachable!("the state holds the catalog")
     }
 
-    async fn cut(&self, _: &Table, _: &KeyRange, _: usize) -> Result<Vec<Bound>> {
-        Ok(Vec::new())
+    async fn cut(&self, _: &Table, _: &KeyRange, _: usize) -> Result<Option<Vec<Bound>>> {
+        Ok(Some(Vec::new()))
     }
 
-    async fn read(&self, _: &Table, range: &KeyRange, _: usize, _: usize) -> Result<Chunk> {
+    async fn read(&self, _: &Table, range: &KeyRange, _: usize, _: usize) -> Result<Option<Chunk>> {
         self.ranges.lock().unwrap().push(range.clone());
-        Ok(Chunk { rows: Changes::default(), rest: None, high: self.end().await? })
+        Ok(Some(Chunk { rows: Changes::default(), rest: None, high: self.end().await? }))
     }
 }
 

@@ -6,7 +6,7 @@ use plimsoll_tests::{Job, Server};
 use rustix::process::Signal;
 
 use crate::proxy::Proxy;
-use crate::support::{create, wait_for_line};
+use crate::support::{create, wait_for_line, wait_for_state};
 
 #[test]
 fn schemas_are_read_many_to_a_round_trip() {
@@ -17,6 +17,40 @@ fn schemas_are_read_many_to_a_round_trip() {
     let said = Job::jsonl(&proxy.url(), "far", 1000).run("check", &[]).ok();
     let round_trips = proxy.take_round_trips();
     assert!(said.contains("tables    300") && round_trips < 150, "{round_trips} round trips: {said}");
+}
+
+#[test]
+fn many_databases_and_plain_names_take_few_round_trips() {
+    let server = Server::shared();
+    let each = |text: &str| Vec::from_iter((0..150).map(|n| text.replace('#', &n.to_string())));
+    server.run(&each("CREATE DATABASE tenant_#; CREATE TABLE tenant_#.t (id INT PRIMARY KEY)").join("; "));
+    let proxy = Proxy::to(server);
+    let job = Job::jsonl(&proxy.url(), "tenants", 1000);
+    job.edit("\"tenants.*\"", &each("\"tenant_#.t\"").join(", "));
+    let said = job.run("check", &[]).ok();
+    let round_trips = proxy.take_round_trips();
+    assert!(said.contains("tables    150") && round_trips < 150, "{round_trips} round trips: {said}");
+}
+
+#[test]
+fn a_table_that_is_locked_in_mid_copy_holds_up_no_other() {
+    let server = Server::start(&[]);
+    create(&server, "midway", 100);
+    server.run("USE midway; CREATE TABLE z LIKE t; INSERT INTO z VALUES (1, 1, 'in z')");
+    let job = Job::jsonl(&server.url(), "midway", 2);
+    job.edit("[snapshot]", "[snapshot]\nrows_per_second = 20");
+    let mut running = job.start("sync", &[]);
+    wait_for_line(&mut running, &job, "\"read\"");
+    let mut holder = server.connect();
+    holder.run("LOCK TABLES midway.t WRITE");
+    wait_for_line(&mut running, &job, "in z");
+    assert_eq!(job.status()["state"], "copying");
+    holder.run("UPDATE midway.t SET n = n + 1; UNLOCK TABLES");
+    wait_for_state(&mut running, &job, "following");
+    running.signal(Signal::TERM);
+    running.wait().ok();
+    job.sync().ok();
+    job.assert_equals(&server, "midway");
 }
 
 #[test]

@@ -73,3 +73,35 @@ fn what_is_wrong_with_an_excluded_column_does_not_matter() {
     );
     assert_same_rows("junk.t", job.changelog().tables["junk.t"].values(), &wanted);
 }
+
+#[test]
+fn a_new_table_is_left_out_for_as_long_as_its_cascades_cannot_be_followed() {
+    let server = Server::start(&["--loose-innodb-native-foreign-keys"]);
+    server.run("CREATE DATABASE kin; CREATE DATABASE afar; CREATE TABLE kin.t (id INT PRIMARY KEY, n INT)");
+    let job = Job::jsonl(&server.url(), "kin", 100);
+    job.sync().ok();
+    let mut running = job.start("sync", &[]);
+    let each = |sql: &str| {
+        for (parent, child) in [("kin.parent", "kin.near"), ("afar.parent", "kin.far")] {
+            server.run(&sql.replace("$parent", parent).replace("$child", child));
+        }
+    };
+    each(
+        "CREATE TABLE $parent (id INT PRIMARY KEY, at TIMESTAMP NULL, day DATE AS (DATE(at)) VIRTUAL); \
+         CREATE TABLE $child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES $parent (id) ON DELETE CASCADE); \
+         INSERT INTO $parent (id) VALUES (1), (2); INSERT INTO $child VALUES (1), (2)",
+    );
+    let count = || job.status()["left_out"].as_array().unwrap().len();
+    running.wait_until("the parent and both children are left out", |_| count() == 3);
+    assert!(job.status()["left_out"].to_string().contains("accept_cascades"));
+    server.run("INSERT INTO kin.t VALUES (1, 4321)");
+    running.wait_until("the other table flows", |_| {
+        String::from_utf8_lossy(&job.output()).contains("\"n\":4321")
+    });
+
+    each("ALTER TABLE $parent DROP day");
+    running.wait_until("all are taken up", |_| count() == 0);
+    each("DELETE FROM $parent WHERE id = 1");
+    stop(running);
+    catch_up(&job, &server, "kin");
+}

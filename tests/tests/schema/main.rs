@@ -9,4 +9,5 @@ mod lifecycle;
 mod rereads;
 mod sessions;
 mod support;
+mod swaps;
 mod unlogged;

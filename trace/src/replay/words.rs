@@ -207,6 +207,7 @@ impl Names {
             Input::Missed(id) => format!("a cascade into {} cannot be worked out", table(id)),
             Input::Bar(ids) => format!("the rows of {} are yet to be kept", count(ids.len(), "table")),
             Input::Kept(_) => "the kept rows have changed".to_owned(),
+            Input::Locked(_) => "a read gives up waiting for another session's lock".to_owned(),
             Input::Unreadable(id) => format!("the sink cannot say what it holds of {}", table(id)),
             Input::Tick => "a second passes".to_owned(),
         }

@@ -62,6 +62,7 @@ impl Document<'_> {
         source.accept_crashes = file.source.accept_crashes;
         source.accept_binlog_filter = file.source.accept_binlog_filter;
         source.ignore_statements_on = file.source.ignore_statements_on;
+        source.trust_swaps = file.source.trust_swaps;
         if let Some(start) = &file.source.start {
             source.start = self.start(start, &sink)?;
         }

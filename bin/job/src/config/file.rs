@@ -39,6 +39,8 @@ pub(super) struct Source {
     #[serde(default)]
     pub(super) ignore_statements_on: Vec<String>,
     #[serde(default)]
+    pub(super) trust_swaps: Vec<String>,
+    #[serde(default)]
     pub(super) accept_crashes: Vec<String>,
     #[serde(default)]
     pub(super) accept_binlog_filter: bool,

@@ -49,8 +49,7 @@ fn a_table_with_no_key_is_refused_until_it_has_one() {
     let (server, job) = (Server::shared(), job("keyless.*", ""));
     server.run("CREATE TABLE keyless.log (n INT); INSERT INTO keyless.log VALUES (1)");
     assert!(job.run("check", &[]).stdout.contains("keyless.log: it has no key"));
-    job.sync().fails(1, &["keyless.log: it has no key", "park"]);
-    job.run("park", &["keyless.log"]).ok();
+    job.follow_remedy(&["keyless.log: it has no key"], "park");
     job.sync().ok();
     assert_holds(OpenSearch::shared(), "keyless.t", "keyless", "t");
     server.run("ALTER TABLE keyless.log ADD PRIMARY KEY (n)");

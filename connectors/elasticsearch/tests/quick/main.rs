@@ -6,7 +6,7 @@ mod hosted;
 mod support;
 mod types;
 
-use plimsoll_tests::{OpenSearch, Removals, Server};
+use plimsoll_tests::{OpenSearch, Removals, Server, check_cascades};
 use serde_json::json;
 
 use crate::support::{assert_catches_up, assert_holds, create, job, rows};
@@ -58,4 +58,10 @@ fn tables_that_are_read_again_get_only_differences() {
     let left_out =
         ["shorter", "required", "document", "unique", "token", "digits", "folded", "retyped", "dropped"];
     support::check_rereads("reread", &left_out, |_, job| drop(job.sync().ok()));
+}
+
+#[test]
+fn cascades_arrive() {
+    let (search, job) = (OpenSearch::shared(), job("cascading.*", ""));
+    check_cascades(Server::shared(), "cascading", &job, &|table| rows(search, &format!("cascading.{table}")));
 }

@@ -72,9 +72,7 @@ fn a_row_that_is_too_large_is_named_and_its_table_can_be_parked() {
     let (server, consumer, job) = scene("large", &sql, keys);
     job.sync().ok();
     server.run("INSERT INTO large.big VALUES (7, REPEAT('x', 9000)); UPDATE large.t SET n = 1");
-    job.sync()
-        .fails(1, &["Kafka rejects the row of large.big with the key [7]", "max.message.bytes", "park"]);
-    job.run("park", &["large.big"]).ok();
+    job.follow_remedy(&["Kafka rejects the row of large.big with the key [7]", "max.message.bytes"], "park");
     job.sync().ok();
     let fold = Fold::of(&consumer.read("plimsoll.large."));
     assert!(fold.rows("large.big").len() == 1 && fold.rows("large.t").iter().all(|row| row["n"] == 1));

@@ -3,7 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-use plimsoll_tests::{Broker, Removals, Server, wait_for};
+use plimsoll_tests::{Broker, Removals, Server, check_cascades, wait_for};
 use serde_json::json;
 use support::{Audience, CANAL, Consumer, DEBEZIUM, Fold, OWN, contract, job, scene, slow_scene};
 
@@ -154,4 +154,17 @@ fn a_removed_table_has_its_topic_until_it_is_dropped() {
     job.run("check", &[]).ok();
     job.sync().ok();
     assert_eq!(counts(), [0, 1]);
+}
+
+#[test]
+fn cascades_arrive_in_our_format_and_in_debeziums() {
+    let (server, broker) = (Server::shared(), Broker::shared());
+    let consumer = Consumer::new(broker);
+    for (database, keys) in [("cascading_own", OWN), ("cascading_debezium", DEBEZIUM)] {
+        let rows = |table: &str| {
+            Fold::of(&consumer.read(&format!("plimsoll.{database}.{table}")))
+                .rows(&format!("{database}.{table}"))
+        };
+        check_cascades(server, database, &job(server, &broker.url(), database, keys), &rows);
+    }
 }

@@ -145,6 +145,7 @@ impl Desk {
         }
         let (doing, warnings) =
             (&format!("altering {home}"), left.iter().filter(|assignment| assignment.warns).count());
+        let assigned = Vec::from_iter(left.iter().map(|assignment| assignment.column)).join(", ");
         let is_assigned = |name: &&String| left.iter().any(|assignment| same_name(assignment.column, name));
         let kept = found.self_updating.iter().filter(|name| !is_assigned(name));
         let mut clauses = Vec::from_iter(kept.map(|name| format!("{0} = {0}", sql::name(name))));
@@ -169,7 +170,10 @@ impl Desk {
         let rows = self.link.run(doing, sql).await?;
         let count: u64 = self.link.row(doing, "SELECT @@warning_count").await?;
         if count != rows * warnings as u64 {
-            return Err(Error::new(ErrorKind::Sink, format!("{doing}: a value does not fit its new column")));
+            return Err(Error::new(
+                ErrorKind::Sink,
+                format!("{doing}: a value does not fit its new column, among {assigned}"),
+            ));
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ mod strangers;
 mod support;
 mod wide;
 
-use plimsoll_tests::Removals;
+use plimsoll_tests::{Removals, check_cascades};
 use support::{assert_follows, assert_merged, count, job, job_between, route, run, server, subject};
 
 #[test]
@@ -89,4 +89,9 @@ fn removed_tables_stay_until_they_are_dropped() {
     Removals { server: server(), database: "removed", job: &job("removed"), rows: &rows, delete: &delete }
         .check();
     assert_eq!(server().tables("removed_copy"), ["back", "early", "t"]);
+}
+
+#[test]
+fn cascades_arrive() {
+    check_cascades(server(), "cascading", &job("cascading"), &|table| server().rows("cascading_copy", table));
 }

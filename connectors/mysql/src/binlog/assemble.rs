@@ -20,7 +20,7 @@ use super::touched::Suspects;
 use super::walk::is_server_start;
 use super::{cascades, inflate, kind, malformed, stop};
 use crate::ddl::lineage::RawLineage;
-use crate::ddl::{self, Change, Header, Rules, Statement};
+use crate::ddl::{self, Change, Header, Rules, Statement, SwapStep};
 use crate::reader::{Flaw, Reader};
 use crate::selection::is_system;
 use crate::server::{Flavor, Xid};
@@ -74,6 +74,7 @@ pub(super) struct Group {
     pub(super) may_rename: bool,
     /// Its DDL on any table, if the rules ask for that, whether or not its work is wanted.
     pub(super) lineage: Vec<RawLineage>,
+    pub(super) swap: Option<SwapStep>,
     /// It is made only on MariaDB.
     pub(super) fingerprint: Fingerprint,
     pub(super) work: Work,
@@ -246,7 +247,7 @@ impl Assembler {
             }
             classified => classified?,
         };
-        let Group { work, xa, .. } = &mut open.group;
+        let Group { work, xa, swap, .. } = &mut open.group;
         match statement {
             Statement::Begin => open.is_bracketed = true,
             Statement::Commit => return Ok(true),
@@ -267,7 +268,10 @@ impl Assembler {
             Statement::XaEnd => {}
             Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
             Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),
-            Statement::Changes(changes) => work.ddl.extend(changes),
+            Statement::Changes(changes) => {
+                work.ddl.extend(changes);
+                *swap = ddl::swap_step(&query, flags, &self.rules);
+            }
         }
         Ok(!open.is_bracketed)
     }

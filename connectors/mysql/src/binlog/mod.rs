@@ -29,6 +29,7 @@ mod savepoints;
 mod search;
 mod spool;
 mod stream;
+mod swaps;
 mod table_map;
 mod takeover;
 mod tap;

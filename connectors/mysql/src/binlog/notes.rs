@@ -23,6 +23,8 @@ pub(super) const FOREIGN_KEYS: &str = "foreign keys";
 pub(super) const NODE: &str = "node";
 /// With the number of a MariaDB domain, the GTID and the fingerprint of its last transaction that the job has.
 pub(super) const LAST: &str = "last ";
+/// With a working table's name, where it was altered.
+pub(super) const ALTERED: &str = "altered ";
 /// With an XA transaction's id, where it was prepared.
 pub(super) const PREPARED: &str = "xa ";
 
@@ -36,11 +38,12 @@ pub(super) fn write_position(position: Position) -> Option<Arc<str>> {
 }
 
 pub(super) fn read_position(cursor: &Cursor, key: &str) -> Result<Option<Position>> {
-    let parse = |text: &str| {
-        let (file, offset) = text.split_once(':')?;
-        Some(Position::new(file.parse().ok()?, offset.parse().ok()?))
-    };
-    cursor.notes.get(key).map(|text| parse(text).ok_or_else(|| unreadable(key))).transpose()
+    cursor.notes.get(key).map(|text| parse_position(text).ok_or_else(|| unreadable(key))).transpose()
+}
+
+pub(super) fn parse_position(text: &str) -> Option<Position> {
+    let (file, offset) = text.split_once(':')?;
+    Some(Position::new(file.parse().ok()?, offset.parse().ok()?))
 }
 
 pub(super) fn series_key(series: &Series) -> Arc<str> {

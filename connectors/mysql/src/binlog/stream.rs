@@ -1,6 +1,7 @@
 //! The job's stream: sends each committed transaction on, with the notes that its cursor needs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use super::fingerprint::Fingerprints;
 use super::gtid::Gtid;
 use super::outlet::{Outlet, Packet};
 use super::prepared::Prepared;
+use super::swaps::Swaps;
 use super::walk::{Step, Walk, stamp_of};
 use super::{Binlog, kind, node, notes, stop};
 use crate::ddl::Change;
@@ -31,20 +33,26 @@ impl Binlog {
     pub(crate) fn stream(self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
         self.server.reaches(from.position);
         self.server.binlog_in_doubt.send_replace(true);
-        let (mut outlet, receiver) = Outlet::new();
+        let ((mut outlet, receiver), server) = (Outlet::new(), Arc::clone(&self.server));
         let task = Task::spawn(async move {
             let outcome = async { Stream::new(self, from, &mut outlet)?.run().await }.await;
             outlet.flush().await;
             outcome
         });
-        futures::stream::unfold(Some((receiver, task)), async |state| {
-            let (mut receiver, task) = state?;
+        futures::stream::unfold(Some((receiver, task, server)), async |state| {
+            let (mut receiver, task, server) = state?;
             match receiver.recv().await {
-                Some(packet) => {
+                Some(mut packet) => {
                     if receiver.capacity() <= 1 {
                         hand_over();
                     }
-                    Some((Ok(packet), Some((receiver, task))))
+                    // Each packet may cost a round trip for its sort keys, so all that came during the last go as one.
+                    if server.holds_stream.swap(false, Relaxed) {
+                        (0..receiver.len())
+                            .flat_map(|_| receiver.try_recv())
+                            .for_each(|next| packet.extend(next));
+                    }
+                    Some((Ok(packet), Some((receiver, task, server))))
                 }
                 None => Some((Err(task.join().await.err()?), None)),
             }
@@ -63,6 +71,7 @@ struct Stream<'a> {
     executed: Executed,
     fingerprints: Fingerprints,
     prepared: Prepared,
+    swaps: Swaps,
     /// While the job already has transactions that lie ahead, the end of the last of them.
     ahead: Option<Position>,
 }
@@ -74,6 +83,7 @@ impl<'a> Stream<'a> {
             ahead: notes::read_position(&from, notes::AHEAD)?,
             sent: None,
             crashes: Crashes::new(&from),
+            swaps: Swaps::new(&from),
             binlog,
             from,
             outlet,
@@ -193,6 +203,9 @@ impl<'a> Stream<'a> {
         };
         if work.has_unlogged_cascades && self.binlog.rules.selection.expects_logged_cascades {
             return Err(self.binlog.unlogged_cascades.meet());
+        }
+        if let Some(step) = group.swap {
+            Box::pin(self.swaps.take(&self.binlog, (start, step), &mut work, self.outlet)).await?;
         }
         // Replicas reorder only transactions that do not conflict. A replica's own may, and the later one has won.
         if self.ahead.is_some() && group.server_id == self.binlog.server.id && !work.is_empty() {

@@ -11,13 +11,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::query::select_list;
 use super::select::push_row;
-use crate::server::{Flavor, Link, Server};
+use crate::server::{Flavor, Link, Server, unless_locked, xa_commits};
 use crate::sql;
 use crate::types::Layout;
 
 const DOING: &str = "opening a snapshot";
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
-const CLOSE: &str = "ROLLBACK; SET SESSION lock_wait_timeout = DEFAULT";
 
 pub(crate) async fn scan(
     server: Arc<Server>,
@@ -25,7 +23,7 @@ pub(crate) async fn scan(
     rows: usize,
     size_bytes: usize,
 ) -> Result<(Window, Pages)> {
-    let mut link = server.pool.take().await?;
+    let mut link = server.pool.take_as(true).await?;
     let window = match server.flavor {
         Flavor::MySql => open_between_marks(&server, &mut link, &layout).await?,
         Flavor::MariaDb => open_at_position(&server, &mut link, &layout).await?,
@@ -48,7 +46,7 @@ pub(crate) async fn scan(
         };
         let is_idle = read.is_ok();
         drop(pages.send(read.map(|()| None)).await);
-        if is_idle && link.run(DOING, CLOSE).await.is_ok() {
+        if is_idle && link.run(DOING, "ROLLBACK").await.is_ok() {
             server.pool.put(link);
         }
     });
@@ -74,7 +72,7 @@ async fn open_between_marks(server: &Server, link: &mut Link, layout: &Layout) -
 /// MariaDB reports a snapshot's position, which is exact unless an `XA COMMIT` is under way.
 async fn open_at_position(server: &Server, link: &mut Link, layout: &Layout) -> Result<Option<Window>> {
     // DDL just after that position would change what the snapshot reads. Another connection keeps it out meanwhile.
-    let mut guard = server.pool.take().await?;
+    let mut guard = server.pool.take_as(true).await?;
     let mut window = None;
     if begin(&mut guard, layout, "").await? {
         let commits_before = xa_commits(&mut guard).await?;
@@ -88,24 +86,16 @@ async fn open_at_position(server: &Server, link: &mut Link, layout: &Layout) -> 
             });
         }
     }
-    guard.run(DOING, CLOSE).await?;
+    guard.run(DOING, "ROLLBACK").await?;
     server.pool.put(guard);
     Ok(window)
 }
 
-/// How many `XA COMMIT` statements the server has begun.
-async fn xa_commits(link: &mut Link) -> Result<u64> {
-    Ok(link.row::<(String, u64)>(DOING, "SHOW GLOBAL STATUS LIKE 'Com\\_xa\\_commit'").await?.1)
-}
-
 /// Starts a transaction that keeps DDL off the table. Returns false if DDL is in the way.
 async fn begin(link: &mut Link, layout: &Layout, how: &str) -> Result<bool> {
-    link.run(DOING, &format!("SET SESSION lock_wait_timeout = 1; START TRANSACTION {how}")).await?;
-    let explain = link.explainer(DOING);
-    match link.conn.query_drop(format!("SELECT 1 FROM {} LIMIT 0", sql::table(&layout.table.name))).await {
-        Err(mysql_async::Error::Server(error)) if error.code == LOCK_WAIT_TIMEOUT => Ok(false),
-        outcome => outcome.map(|()| true).map_err(explain),
-    }
+    link.run(DOING, &format!("START TRANSACTION {how}")).await?;
+    let sql = format!("SELECT 1 FROM {} LIMIT 0", sql::table(&layout.table.name));
+    Ok(unless_locked(link.run(DOING, &sql).await)?.is_some())
 }
 
 async fn read(

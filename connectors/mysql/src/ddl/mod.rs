@@ -7,6 +7,7 @@ pub mod lineage;
 mod outline;
 mod session;
 mod statement;
+mod swap;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use self::dml::Dml;
 use self::outline::outline;
 use self::session::Session;
 use self::statement::{Parsed, Parser, Touch};
+pub(crate) use self::swap::{SwapStep, swap_step};
 use crate::selection::Selection;
 use crate::server::{Flavor, Server};
 
@@ -36,9 +38,27 @@ const ALTER_MAX_BYTES: usize = 1 << 20;
 
 /// An ALTER of one captured table, not yet interpreted.
 pub struct RawAlter {
-    /// `None` for a rebuild that changes nothing.
-    text: Option<Vec<u8>>,
+    task: Task,
     session: Session,
+}
+
+enum Task {
+    Alter(Vec<u8>),
+    /// One that changes nothing.
+    Rebuild,
+    /// Nothing more has changed, if the catalog agrees.
+    CheckSwap,
+}
+
+impl RawAlter {
+    /// Whether it is the last step of a trusted swap, and has no statement to interpret.
+    pub(crate) fn checks_swap(&self) -> bool {
+        matches!(self.task, Task::CheckSwap)
+    }
+
+    fn text(&self) -> Option<&[u8]> {
+        if let Task::Alter(text) = &self.task { Some(text) } else { None }
+    }
 }
 
 /// The text may hold values.
@@ -148,9 +168,10 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) ->
     };
     let change = |(target, touch): (Target, Touch)| {
         let replace = |why: &str| Effect::Replace(format!("{keywords} {why}"));
-        let alter = |text| RawAlter { text, session: session.clone() };
+        let alter = |task| RawAlter { task, session: session.clone() };
         let effect = match (&target, touch, doubt) {
             (_, Touch::Sure(effect @ Effect::Replace(_)), _) => effect,
+            (_, Touch::Swap(_), _) => Effect::Replace(statement::RENAMED.to_owned()),
             (Target::Table(_), Touch::Sure(effect @ Effect::CreateIfAbsent), _) => effect,
             (_, _, Some(why)) => replace(why),
             (Target::Table(_), Touch::Sure(effect), None) => effect,
@@ -158,9 +179,11 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) ->
                 replace("is too long to follow")
             }
             (Target::Table(name), Touch::Alter, None) => {
-                return Change::Alter(name.clone(), alter(Some(text.to_vec())));
+                return Change::Alter(name.clone(), alter(Task::Alter(text.to_vec())));
             }
-            (Target::Table(name), Touch::Rebuild, None) => return Change::Alter(name.clone(), alter(None)),
+            (Target::Table(name), Touch::Rebuild, None) => {
+                return Change::Alter(name.clone(), alter(Task::Rebuild));
+            }
             (_, Touch::Sure(effect), None) if is_of_database => effect,
             _ => replace("names a table in a character set other than UTF-8"),
         };

@@ -31,8 +31,11 @@ pub(super) enum Touch {
     Alter,
     /// It built the table anew from its own rows.
     Rebuild,
+    /// It set the table aside, and gave its name to this working table.
+    Swap(TableName),
 }
 
+pub(super) const RENAMED: &str = "RENAME TABLE gives another table its name";
 /// A statement that is not understood, and has more names, stands for every table.
 const NAMES_MAX: usize = 256;
 const HARMLESS_VERBS: [&str; 6] = ["FLUSH", "GRANT", "INSTALL", "RELEASE", "REVOKE", "UNINSTALL"];
@@ -279,13 +282,14 @@ impl Parser<'_> {
     fn renamed(&mut self, conditional: bool) -> Option<Vec<(Target, Touch)>> {
         // Whether each name was in use before the statement, and whether it is after.
         let mut names = BTreeMap::<TableName, (bool, bool)>::new();
-        let (mut touched, renamed) = (Vec::new(), replace("RENAME TABLE gives another table its name"));
-        let mut is_swap = false;
+        let (mut touched, renamed) = (Vec::new(), replace(RENAMED));
+        let (mut is_swap, mut steps) = (false, Vec::new());
         loop {
             let from = self.table()?;
             self.cursor.find(|token| token.is("TO"))?;
             let to = self.table()?;
             is_swap |= is_set_aside(&to);
+            steps.push((from.clone(), to.clone()));
             for (target, is_filled) in [(from, false), (to, true)] {
                 match target {
                     // Under IF EXISTS, any of the steps may have been skipped.
@@ -305,6 +309,18 @@ impl Parser<'_> {
             (true, false) => Some((Target::Table(name), Touch::Sure(Effect::Drop))),
             (false, false) => None,
         }));
+        if let [(table, aside), (Target::Table(working), successor)] = &steps[..]
+            && !conditional
+            && table == successor
+            && is_set_aside(aside)
+            && is_working_table(&working.table)
+            && *aside != Target::Table(working.clone())
+        {
+            touched
+                .iter_mut()
+                .filter(|(own, _)| own == table)
+                .for_each(|own| own.1 = Touch::Swap(working.clone()));
+        }
         self.cursor.all(|token| token == Token::Symbol(b';')).then_some(touched)
     }
 

@@ -41,6 +41,8 @@ pub(crate) struct Link {
     /// The server that it has reached.
     instance: Arc<str>,
     turn: Option<Turn>,
+    /// Whether it gives up on a table's lock after a second.
+    is_impatient: bool,
     /// The idle connections of its pool.
     siblings: Weak<Idle>,
 }
@@ -48,8 +50,8 @@ pub(crate) struct Link {
 impl Link {
     async fn open(connector: &Connector, account: &Arc<str>) -> Result<Self> {
         let conn = connector.connect().await.map_err(|error| explain(error, "connecting", account))?;
-        let (instance, turn, siblings) = Default::default();
-        let mut link = Self { conn, account: Arc::clone(account), instance, turn, siblings };
+        let (instance, turn, is_impatient, siblings) = Default::default();
+        let mut link = Self { conn, account: Arc::clone(account), instance, turn, is_impatient, siblings };
         link.run("setting up a connection", SET_UP).await?;
         if link.conn.server_version() < (8, 0, 0) {
             // A cached result may lack a transaction that is proved visible.
@@ -87,31 +89,38 @@ impl Link {
         self.rows(doing, sql).await?.pop().ok_or_else(|| unexpected(doing))
     }
 
+    /// Says whether its queries fail with [`LOCK_WAIT_TIMEOUT`](super::LOCK_WAIT_TIMEOUT) after a second's wait for a table.
+    pub(crate) async fn set_impatient(&mut self, is_impatient: bool) -> Result<()> {
+        if std::mem::replace(&mut self.is_impatient, is_impatient) == is_impatient {
+            return Ok(());
+        }
+        let seconds = if is_impatient { "1" } else { "DEFAULT" };
+        self.run("setting up a connection", &format!("SET SESSION lock_wait_timeout = {seconds}")).await
+    }
+
     /// The values of any number of expressions, all of one type, in few round trips.
     pub(crate) async fn values<T: FromValue>(
         &mut self,
         doing: &str,
         expressions: &[String],
     ) -> Result<Vec<T>> {
-        let (mut values, mut sql) = (Vec::with_capacity(expressions.len()), String::new());
-        for (place, expression) in expressions.iter().enumerate() {
-            let lead = match place % COLUMNS_MAX {
-                _ if sql.is_empty() => "SELECT ",
-                0 => "; SELECT ",
-                _ => ", ",
-            };
-            // Without an alias, each expression's text comes back as its column's name.
-            sql.extend([lead, expression, " v"]);
-            if sql.len() >= QUERY_BYTES || place + 1 == expressions.len() {
-                let (sets, outcome) = self.sets(&std::mem::take(&mut sql)).await;
-                outcome.map_err(self.explainer(doing))?;
-                for row in sets.iter().flatten() {
-                    (0..row.len())
-                        .try_for_each(|place| field(row, place, doing).map(|value| values.push(value)))?;
-                }
-            }
-        }
+        // Without an alias, each expression's text comes back as its column's name.
+        let queries = runs(expressions, COLUMNS_MAX).map(|run| format!("SELECT {} v", run.join(" v, ")));
+        let rows = self.all_rows(doing, &Vec::from_iter(queries)).await?;
+        let values = rows.iter().flat_map(|row| (0..row.len()).map(|place| field(row, place, doing)));
+        let values: Vec<T> = values.collect::<Result<_>>()?;
         if values.len() == expressions.len() { Ok(values) } else { Err(unexpected(doing)) }
+    }
+
+    /// The rows of any number of queries, in few round trips.
+    pub(crate) async fn all_rows(&mut self, doing: &str, queries: &[String]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for run in runs(queries, usize::MAX) {
+            let (sets, outcome) = self.sets(&run.join("; ")).await;
+            outcome.map_err(self.explainer(doing))?;
+            rows.extend(sets.into_iter().flatten());
+        }
+        Ok(rows)
     }
 
     /// Runs several queries in one round trip, and gives their rows, up to the first that fails.
@@ -128,6 +137,19 @@ impl Link {
         .await;
         (sets, outcome)
     }
+}
+
+/// Cuts `texts` into runs of at most `count` that fit in one request.
+fn runs(mut texts: &[String], count: usize) -> impl Iterator<Item = &[String]> + Send {
+    std::iter::from_fn(move || {
+        let mut size_bytes = 0;
+        let fitting = texts.iter().take(count).take_while(|text| {
+            size_bytes += text.len();
+            size_bytes <= QUERY_BYTES
+        });
+        let length = fitting.count().max(1);
+        texts.split_off(..length)
+    })
 }
 
 pub(crate) fn field<T: FromValue>(
@@ -181,19 +203,26 @@ impl Pool {
     }
 
     pub(crate) async fn take(&self) -> Result<Link> {
+        self.take_as(false).await
+    }
+
+    /// One that [is impatient](Link::set_impatient), or is not.
+    pub(crate) async fn take_as(&self, is_impatient: bool) -> Result<Link> {
         let turn = turn(self.commons.as_deref()).await;
         let idle = {
             let mut idle = self.idle.links();
             idle.retain(|(link, since)| since.elapsed() < IDLE_MAX && link.instance == self.instance);
-            idle.pop()
+            let place = idle.iter().rposition(|(link, _)| link.is_impatient == is_impatient);
+            place.or(idle.len().checked_sub(1)).map(|place| idle.remove(place))
         };
-        let link = match idle {
+        let mut link = match idle {
             Some((link, _)) => link,
             None => Link::open(&self.connector, &self.account).await?,
         };
         if link.instance != self.instance {
             return Err(self.two_servers(&link.instance));
         }
+        link.set_impatient(is_impatient).await?;
         Ok(Link { turn, siblings: Arc::downgrade(&self.idle), ..link })
     }
 

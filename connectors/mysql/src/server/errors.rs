@@ -101,6 +101,7 @@ pub fn explain(error: mysql_async::Error, doing: &str, account: &str) -> Error {
     say(kind, cause).with_remedy(remedy)
 }
 
+pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub(super) const AUTH_SWITCH: u8 = 0xfe;
 const REACH: &str = "check that the server is up and can be reached, then start the job again";
 const LOG_IN: &str = "check the user and the password in the source URL, the account's authentication plugin, and \
@@ -111,6 +112,14 @@ const GRANT: &str =
 /// Whether the server has said that it cannot read its binlog on from where it was asked to.
 pub(crate) fn is_unreadable_binlog(error: &Error) -> bool {
     error.kind() == ErrorKind::Source && error.cause().ends_with("(error 1236)")
+}
+
+/// `None` in place of a query's failure to get its table's lock in time.
+pub(crate) fn unless_locked<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.cause().ends_with(&format!("(error {LOCK_WAIT_TIMEOUT})")) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 /// What was lost, if the error means that the job cannot go on from where it is.
@@ -135,7 +144,7 @@ fn classify(error: &ServerError, doing: &str) -> (ErrorKind, &'static str) {
         | 1152
         | 1158..=1161
         | 1203
-        | 1205
+        | LOCK_WAIT_TIMEOUT
         | 1213
         | 1226
         | 1317

@@ -20,12 +20,13 @@ pub(crate) use commons::{Commons, Turn, Turns};
 pub(crate) use connection::{Link, Pool, unexpected};
 pub use connector::Connector;
 pub use errors::explain;
-pub(crate) use errors::is_unreadable_binlog;
+pub(crate) use errors::{LOCK_WAIT_TIMEOUT, is_unreadable_binlog, unless_locked};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
 pub use retention::Retention;
 use tokio::sync::watch;
 pub(crate) use xa::Xid;
+pub(crate) use xa::xa_commits;
 
 use self::filter::Filter;
 use self::logging::Logging;
@@ -68,8 +69,10 @@ pub(crate) struct Server {
     show_end: &'static str,
     /// The furthest that the binlog is known to reach.
     known_end: Mutex<Position>,
-    /// The tables that the catalog has found locked, and so tries last.
-    locked: Mutex<std::collections::BTreeSet<plimsoll_engine::TableName>>,
+    /// The tables that the catalog has found locked, and so tries last, each with when it last did.
+    locked: Mutex<std::collections::BTreeMap<plimsoll_engine::TableName, std::time::Instant>>,
+    /// Whether the stream's last packet has waited for a query.
+    pub(crate) holds_stream: std::sync::atomic::AtomicBool,
     /// Whether a stream has begun and has yet to show that this binlog is the one that the job was reading.
     pub(crate) binlog_in_doubt: watch::Sender<bool>,
 }
@@ -114,6 +117,7 @@ impl Server {
             show_end: facts.show_end,
             known_end: Mutex::default(),
             locked: Mutex::default(),
+            holds_stream: false.into(),
             binlog_in_doubt: watch::Sender::new(false),
         };
         Ok((server, problems))

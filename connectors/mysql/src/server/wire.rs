@@ -8,7 +8,7 @@ use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use mysql_async::{DriverError, Opts, Result};
 use mysql_common::constants::{CapabilityFlags as Flags, Command};
 use mysql_common::io::ParseBuf;
@@ -24,6 +24,7 @@ use super::errors::AUTH_SWITCH;
 /// The server's own limit on an event, and room for its header.
 pub(crate) const PACKET_MAX_BYTES: usize = (1 << 30) + (1 << 10);
 const READ_BYTES: usize = 128 << 10;
+const TLS_RECORD_BYTES: usize = 16 << 10;
 const UTF8MB4: u8 = 45;
 const CHALLENGE_BYTES: usize = 20;
 /// What a packet begins with.
@@ -193,7 +194,9 @@ impl Wire {
             self.received = BytesMut::new();
         }
         self.received.reserve(READ_BYTES);
-        if ready!(pin!(self.socket.read_buf(&mut self.received)).poll(context))? == 0 {
+        // Over TLS a read gives one record, and first fills all the room that it is given with zeros.
+        let room = if self.flags.contains(Flags::CLIENT_SSL) { TLS_RECORD_BYTES } else { usize::MAX };
+        if ready!(pin!(self.socket.read_buf(&mut (&mut self.received).limit(room))).poll(context))? == 0 {
             return Poll::Ready(Err(io::Error::new(
                 io::ErrorKind::UnexpectedEof,
                 "the server closed the connection",

@@ -130,6 +130,20 @@ async fn committing(link: &mut Link) -> Result<Option<Vec<(u64, Vec<u8>)>>> {
     }
 }
 
+/// How many `XA COMMIT` statements the server has begun.
+pub(crate) async fn xa_commits(link: &mut Link) -> Result<u64> {
+    Ok(link.row::<(String, u64)>(DOING, "SHOW GLOBAL STATUS LIKE 'Com\\_xa\\_commit'").await?.1)
+}
+
+fn unseen(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Source => error.context("this server may show an XA COMMIT before it logs it").with_remedy(
+            "grant the account XA_RECOVER_ADMIN, or turn performance_schema on and let the account read it",
+        ),
+        _ => error,
+    }
+}
+
 impl Server {
     /// Waits until every `XA COMMIT` that a SELECT has seen is logged. It is once its statement has ended, or its
     /// transaction is not listed.
@@ -138,15 +152,16 @@ impl Server {
             return Ok(());
         }
         // Listing takes a privilege from 8.0 on.
-        let may_list = link.conn.server_version() < (8, 0, 0);
+        let mut may_list = link.conn.server_version() < (8, 0, 0);
         let (begun, mut xids, mut threads) = (Instant::now(), None, None);
         loop {
-            if may_list && narrow(&mut xids, listed(link).await?) {
+            if may_list && narrow(&mut xids, listed(link).await.map_err(unseen)?) {
                 return Ok(());
             }
             match committing(link).await? {
                 Some(found) if narrow(&mut threads, found.iter().cloned().collect()) => return Ok(()),
-                None if xids.is_none() => return Ok(()),
+                None if !may_list && xa_commits(link).await? == 0 => return Ok(()),
+                None => may_list = true,
                 _ => {}
             }
             if begun.elapsed() > COMMIT_PATIENCE {

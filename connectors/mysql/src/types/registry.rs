@@ -72,6 +72,12 @@ impl Registry {
         self.layouts.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
     }
 
+    /// Whether a prepared table has cascades from this one.
+    pub(crate) fn is_parent(&self, name: &TableName) -> bool {
+        let layouts = self.layouts.read().unwrap_or_else(PoisonError::into_inner);
+        layouts.values().flat_map(|layout| &layout.table.foreign_keys).any(|key| key.parent == *name)
+    }
+
     pub(crate) fn find(&self, name: &TableName) -> Option<Arc<Layout>> {
         self.layouts.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }

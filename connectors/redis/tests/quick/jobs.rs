@@ -1,6 +1,6 @@
 //! Whole jobs, through the command.
 
-use plimsoll_tests::{RedisServer, Removals, Rereads, Server};
+use plimsoll_tests::{RedisServer, Removals, Rereads, Server, check_cascades};
 
 use crate::support::{Wanted, ask, job, leftovers, source, tell};
 
@@ -151,4 +151,13 @@ fn a_key_goes_if_its_column_is_retyped_and_loses_the_value() {
     server.run("SET sql_mode = ''; ALTER TABLE retyped.t MODIFY code INT NOT NULL");
     job.sync().ok();
     Wanted::default().hashes("retyped.t", "code:{code}").assert_in(&redis);
+}
+
+#[test]
+fn cascades_arrive() {
+    let redis = RedisServer::start(&[]);
+    let keys = |table: &str| ask::<Vec<String>>(&redis, &format!("KEYS cascading:{table}:*"));
+    let row = |key: &String| serde_json::from_str(&ask::<String>(&redis, &format!("GET {key}"))).unwrap();
+    let job = job("cascading", &redis, "format = \"json\"");
+    check_cascades(Server::shared(), "cascading", &job, &|table| keys(table).iter().map(row).collect());
 }

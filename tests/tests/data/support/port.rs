@@ -61,7 +61,7 @@ impl Port {
             rows.iter().map(|record| record.after.unwrap().get(id).unwrap().as_i64().unwrap()).collect()
         };
         let whole = KeyRange::default();
-        let all = self.source.read(table, &whole, 1 << 20, 1 << 30).await.map_err(text)?.rows;
+        let all = self.source.read(table, &whole, 1 << 20, 1 << 30).await.map_err(text)?.unwrap().rows;
         if ids.len() < 2 || ids_of(&all) != ids {
             return Err(format!("read as {:?}, but indexed as {ids:?}", ids_of(&all)));
         }
@@ -80,9 +80,9 @@ impl Port {
 
         let (mut range, mut found) = (whole, Vec::new());
         loop {
-            let cuts = self.source.cut(table, &range, rows).await.map_err(text)?;
+            let cuts = self.source.cut(table, &range, rows).await.map_err(text)?.unwrap();
             let chunk = KeyRange { from: range.from.clone(), to: cuts.into_iter().next() };
-            let read = self.source.read(table, &chunk, ids.len(), 1 << 30).await.map_err(text)?;
+            let read = self.source.read(table, &chunk, ids.len(), 1 << 30).await.map_err(text)?.unwrap();
             let wanted: Vec<_> =
                 ids.iter().zip(&sorts).filter(|(_, sort)| chunk.contains(sort)).map(|(id, _)| *id).collect();
             if wanted.is_empty() || ids_of(&read.rows) != wanted {
@@ -95,7 +95,8 @@ impl Port {
                 None => break,
             }
         }
-        let rest = self.source.read(table, &KeyRange::default(), 1, 1 << 30).await.map_err(text)?.rest;
+        let rest =
+            self.source.read(table, &KeyRange::default(), 1, 1 << 30).await.map_err(text)?.unwrap().rest;
         match found == ids && rest.is_some_and(|Bound { sort, .. }| sort == sorts[1]) {
             true => Ok(()),
             false => Err("the ranges do not hold each row once".to_owned()),

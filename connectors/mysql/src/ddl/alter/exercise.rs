@@ -55,7 +55,7 @@ fn apply(table: &Arc<Table>, alter: &RawAlter) -> Option<Reshape> {
     let mut answers = BTreeMap::new();
     while answers.len() < 8 {
         let context = Context { session: &alter.session, dialect: &dialect, answers: &answers };
-        match reshape(table, alter.text.as_deref(), &context) {
+        match reshape(table, alter.text(), &context) {
             Ok(reshape) => return Some(reshape),
             Err(Halt::Ask(expression)) => drop(answers.insert(expression, Some("é".into()))),
             Err(Halt::Replace(_)) => break,

@@ -96,10 +96,10 @@ impl Interpreter {
         let mut link = server.pool.take().await?;
         let dialect = &*self.dialect(server, &mut link).await?;
         let mut answers = BTreeMap::new();
-        let shown = alter.text.as_ref().map(|text| outline(text, &alter.session));
+        let shown = alter.text().map(|text| outline(text, &alter.session));
         let effect = loop {
             let context = Context { session: &alter.session, dialect, answers: &answers };
-            let reason = match reshape(table, alter.text.as_deref(), &context) {
+            let reason = match reshape(table, alter.text(), &context) {
                 Ok(reshape) => break Effect::Reshape(Arc::new(reshape.made_by(shown.unwrap_or_default()))),
                 Err(Halt::Ask(expression)) if answers.len() < QUESTIONS_MAX => {
                     let answer = link.row("converting a constant", &format!("SELECT {expression} v")).await?;

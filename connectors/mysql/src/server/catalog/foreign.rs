@@ -49,9 +49,7 @@ impl Server {
             // The stream will show that it is gone.
             Err(error)
                 if error.kind() == ErrorKind::Source
-                    && super::list(&mut link, &table.name.database, Some(&[&table.name.table]))
-                        .await?
-                        .is_empty() => {}
+                    && super::list_named(&mut link, [&table.name]).await?.is_empty() => {}
             Err(error) => return Err(error),
         }
         self.pool.put(link);

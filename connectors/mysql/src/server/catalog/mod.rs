@@ -6,19 +6,20 @@ mod foreign;
 mod hidden;
 mod table;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use mysql_async::prelude::Queryable;
+use mysql_async::prelude::{FromRow, Queryable};
 use plimsoll_engine::source::{Catalog, Described, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
 pub(crate) use self::defaults::Defaults;
 use self::hidden::Unlisted;
 use self::table::Reading;
-use super::{Link, Server, checks};
-use crate::selection::Selection;
+use super::connection::unexpected;
+use super::{Link, Server, checks, unless_locked};
+use crate::selection::{Pattern, Selection};
 use crate::sql;
 
 const LISTING: &str = "listing the tables";
@@ -45,33 +46,24 @@ impl Server {
         selection: &Selection,
         scope: &Scope,
     ) -> Result<Catalog> {
-        let (mut catalog, began) = (Catalog::default(), Instant::now());
-        let was_locked = std::mem::take(&mut *self.locked.lock().unwrap_or_else(PoisonError::into_inner));
-        let mut asked = if let Scope::Only(names) = scope { Some(names.to_vec()) } else { None };
-        if let Some(names) = &mut asked {
-            names.sort_by_key(|name| was_locked.contains(name));
-            catalog.deferred = names.split_off(names.len().min(PAGE_TABLES));
-        }
-        let mut found = Vec::new();
-        for database in databases(link, selection).await? {
-            let own = |names: &'_ Vec<TableName>| {
-                Vec::from_iter(
-                    names.iter().filter(|name| name.database == database).map(|name| name.table.clone()),
-                )
-            };
-            let named = asked.as_ref().map(own);
-            let named = named.as_ref().map(|named| Vec::from_iter(named.iter().map(String::as_str)));
-            let listed = list(link, &database, named.as_deref()).await?.into_iter();
-            found.extend(
-                listed.filter(|listed| selection.captures(&listed.name) && scope.contains(&listed.name)),
-            );
-        }
+        let mut catalog = Catalog::default();
+        let mut locked = std::mem::take(&mut *self.locked.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut found = match scope {
+            Scope::Only(names) => {
+                let mut names = names.to_vec();
+                names.sort_by_key(|name| locked.get(name).copied());
+                catalog.deferred = names.split_off(names.len().min(PAGE_TABLES));
+                list_named(link, &names).await?
+            }
+            Scope::AllBut(_) => list_all(link, selection).await?,
+        };
+        found.retain(|listed| selection.captures(&listed.name) && scope.contains(&listed.name));
         // A new job must meet the tables that it refuses before it has begun.
-        found.sort_by_key(|listed| (was_locked.contains(&listed.name), listed.is_innodb));
-        let (mut left, mut locked) = (&found[..found.len().min(PAGE_TABLES)], BTreeSet::new());
+        found.sort_by_key(|listed| (locked.get(&listed.name).copied(), listed.is_innodb));
+        let (mut left, began) = (&found[..found.len().min(PAGE_TABLES)], Instant::now());
         catalog.deferred.extend(found[left.len()..].iter().map(|listed| listed.name.clone()));
         self.defaults.clear();
-        link.run(LISTING, "SET SESSION lock_wait_timeout = 1").await?;
+        link.set_impatient(true).await?;
         while !left.is_empty() && began.elapsed() < PAGE_TIME {
             let reading = Reading { defaults: &self.defaults, flavor: self.flavor };
             let read = reading.tables(link, &left[..left.len().min(TRIP_TABLES)]).await?;
@@ -84,20 +76,19 @@ impl Server {
                         let table = self.with_followed_keys(Arc::new(table), selection);
                         catalog.tables.push(Described { table, estimated_rows, estimated_row_bytes });
                     }
-                    Ok(None) => drop(locked.insert(listed.name.clone())),
+                    Ok(None) => {
+                        locked.insert(listed.name.clone(), Instant::now());
+                        catalog.deferred.push(listed.name.clone());
+                    }
                     // One that is gone by now is left out.
-                    Err(_)
-                        if list(link, &listed.name.database, Some(&[&listed.name.table]))
-                            .await?
-                            .is_empty() => {}
+                    Err(_) if list_named(link, [&listed.name]).await?.is_empty() => {}
                     Err(error) => catalog.refused.push((listed.name.clone(), error)),
                 }
             }
         }
-        link.run(LISTING, "SET SESSION lock_wait_timeout = DEFAULT").await?;
-        catalog.deferred.extend(left.iter().map(|listed| &listed.name).chain(&locked).cloned());
+        catalog.deferred.extend(left.iter().map(|listed| listed.name.clone()));
         catalog.deferred.sort();
-        locked.extend(was_locked.into_iter().filter(|name| catalog.deferred.binary_search(name).is_ok()));
+        locked.retain(|name, _| catalog.deferred.binary_search(name).is_ok());
         *self.locked.lock().unwrap_or_else(PoisonError::into_inner) = locked;
         catalog.tables.sort_by(|a, b| a.table.name.cmp(&b.table.name));
         let expected = match scope {
@@ -122,12 +113,8 @@ impl Server {
         link: &mut Link,
         selection: &Selection,
     ) -> Result<Vec<TableName>> {
-        let mut names = Vec::new();
-        for database in databases(link, selection).await? {
-            let listed = list(link, &database, None).await?.into_iter().map(|listed| listed.name);
-            names.extend(listed.filter(|name| selection.passes_over(name)));
-        }
-        Ok(names)
+        let names = list_all(link, selection).await?.into_iter().map(|listed| listed.name);
+        Ok(names.filter(|name| selection.passes_over(name)).collect())
     }
 
     /// A problem for each pattern that matches nothing, or may match what the account cannot see. A wildcard may match
@@ -135,19 +122,25 @@ impl Server {
     pub(crate) async fn check_patterns(&self, link: &mut Link, selection: &Selection) -> Result<Vec<Error>> {
         let (databases, mut problems) = (databases(link, selection).await?, Vec::new());
         let unlisted = Unlisted::read(link).await?;
+        let own = |pattern: &Pattern| {
+            Vec::from_iter(databases.iter().filter(|database| pattern.matches_database(database)))
+        };
+        let named = |pattern: &Pattern| {
+            pattern.literal_table().map(|table| {
+                Vec::from_iter(own(pattern).into_iter().map(|database| TableName::new(database, table)))
+            })
+        };
+        let all_named = Vec::from_iter(selection.included().iter().filter_map(named).flatten());
+        let listed =
+            BTreeSet::from_iter(list_named(link, &all_named).await?.into_iter().map(|listed| listed.name));
         for pattern in selection.included() {
-            let mut is_found = false;
-            for database in databases.iter().filter(|database| pattern.matches_database(database)) {
-                is_found = match pattern.literal_table() {
-                    None => true,
-                    Some(table) => list(link, database, Some(&[table]))
-                        .await?
-                        .iter()
-                        .any(|listed| selection.captures(&listed.name)),
-                };
-                if is_found {
-                    break;
-                }
+            let is_found = match named(pattern) {
+                Some(names) => names.iter().any(|name| listed.contains(name) && selection.captures(name)),
+                None => !own(pattern).is_empty(),
+            };
+            // The read of its schema shows whether the account may read a table that it sees.
+            if is_found && pattern.literal_database().and(pattern.literal_table()).is_some() {
+                continue;
             }
             if is_found {
                 problems.extend(hidden::problems(link, (selection, pattern), &databases, &unlisted).await?);
@@ -187,9 +180,10 @@ async fn is_denied(link: &mut Link, name: &TableName) -> Result<bool> {
     let explain = link.explainer(LISTING);
     match link.conn.query_drop(format!("SELECT 1 FROM {} LIMIT 0", sql::table(name))).await {
         Err(error) if checks::is_denial(&error) => Ok(true),
-        Err(error) => {
-            Some(explain(error)).filter(|error| error.kind() == ErrorKind::Outage).map_or(Ok(false), Err)
-        }
+        Err(error) => match explain(error) {
+            error if error.kind() == ErrorKind::Outage => unless_locked::<()>(Err(error)).map(|_| false),
+            _ => Ok(false),
+        },
         Ok(()) => Ok(false),
     }
 }
@@ -200,39 +194,58 @@ async fn databases(link: &mut Link, selection: &Selection) -> Result<Vec<String>
     Ok(databases)
 }
 
-/// The database's tables, or those of them that have these names. Views and sequences hold no rows to capture.
-async fn list(link: &mut Link, database: &str, named: Option<&[&str]>) -> Result<Vec<Listed>> {
-    let name = |name: &str| format!("CONVERT({} USING utf8)", sql::text(name));
-    let filter = match named {
-        None => String::new(),
-        Some([]) => return Ok(Vec::new()),
-        Some([table]) => format!("AND table_name = {}", name(table)),
-        Some(tables) => format!(
-            "AND table_name IN ({})",
-            tables.iter().map(|table| name(table)).collect::<Vec<_>>().join(", ")
-        ),
+async fn list_all(link: &mut Link, selection: &Selection) -> Result<Vec<Listed>> {
+    let databases = databases(link, selection).await?;
+    list(link, Vec::from_iter(databases.iter().map(|database| (&**database, &[][..])))).await
+}
+
+async fn list_named(link: &mut Link, names: impl IntoIterator<Item = &TableName>) -> Result<Vec<Listed>> {
+    let (names, mut tables) = (BTreeSet::from_iter(names), BTreeMap::<_, Vec<_>>::new());
+    names.iter().for_each(|name| tables.entry(&*name.database).or_default().push(&*name.table));
+    let pages =
+        tables.iter().flat_map(|(&database, own)| own.chunks(PAGE_TABLES).map(move |page| (database, page)));
+    let mut listed = list(link, Vec::from_iter(pages)).await?;
+    listed.retain(|listed| names.contains(&listed.name));
+    Ok(listed)
+}
+
+/// The tables of each database that have these names, or with none all of them. Views and sequences hold no rows to capture.
+async fn list(link: &mut Link, wanted: Vec<(&str, &[&str])>) -> Result<Vec<Listed>> {
+    let name = |name: &&str| format!("CONVERT({} USING utf8)", sql::text(name));
+    // One query for each database lets an older server look at no other.
+    let query = |(database, tables): &(&str, &[&str])| {
+        let filter = match tables {
+            [] => String::new(),
+            [table] => format!("AND table_name = {}", name(table)),
+            _ => format!("AND table_name IN ({})", Vec::from_iter(tables.iter().map(name)).join(", ")),
+        };
+        format!(
+            "SELECT table_schema, table_name, table_type, table_collation, COALESCE(table_rows, 0), \
+             COALESCE(avg_row_length, 0), engine <=> 'InnoDB' FROM information_schema.tables \
+             WHERE table_schema = {} AND table_type NOT IN ('VIEW', 'SEQUENCE', 'TEMPORARY') {filter}",
+            name(database)
+        )
     };
-    let sql = format!(
-        "SELECT table_schema, table_name, table_type, table_collation, COALESCE(table_rows, 0), \
-         COALESCE(avg_row_length, 0), engine <=> 'InnoDB' FROM information_schema.tables \
-         WHERE table_schema = {} AND table_type NOT IN ('VIEW', 'SEQUENCE', 'TEMPORARY') {filter}",
-        name(database)
-    );
-    type Row = (String, String, String, Option<String>, u64, usize, bool);
-    let rows: Vec<Row> = link.rows(LISTING, &sql).await?;
-    let listed = rows.into_iter().map(
-        |(database, table, kind, collation, estimated_rows, estimated_row_bytes, is_innodb)| Listed {
-            name: TableName::new(database, table),
-            kind,
-            is_innodb,
-            collation,
-            estimated_rows,
-            estimated_row_bytes,
-        },
-    );
-    // The server may compare these names without regard to case.
-    let is_wanted = |name: &TableName| {
-        name.database == database && named.is_none_or(|named| named.contains(&&*name.table))
-    };
-    Ok(listed.filter(|listed| is_wanted(&listed.name)).collect())
+    let (databases, mut found) =
+        (BTreeSet::from_iter(wanted.iter().map(|(database, _)| *database)), BTreeMap::new());
+    for row in link.all_rows(LISTING, &Vec::from_iter(wanted.iter().map(query))).await? {
+        let (database, table, kind, collation, estimated_rows, estimated_row_bytes, is_innodb): (
+            String,
+            String,
+            _,
+            _,
+            _,
+            _,
+            _,
+        ) = FromRow::from_row_opt(row).map_err(|_| unexpected(LISTING))?;
+        // The server may compare names without regard to case.
+        if databases.contains(&*database) {
+            let name = TableName::new(database, table);
+            found.insert(
+                name.clone(),
+                Listed { name, kind, is_innodb, collation, estimated_rows, estimated_row_bytes },
+            );
+        }
+    }
+    Ok(found.into_values().collect())
 }

@@ -11,10 +11,8 @@ use super::definition::Definition;
 use crate::ddl::{ForeignKeys, Index, Notes, Part};
 use crate::selection::exclusion;
 use crate::server::connection::{field, unexpected};
-use crate::server::{Flavor, Link};
+use crate::server::{Flavor, LOCK_WAIT_TIMEOUT, Link};
 use crate::sql;
-
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
 
 pub(super) struct Reading<'a> {
     pub(super) defaults: &'a super::Defaults,

@@ -1,0 +1,102 @@
+//! Streams through the swap of an online schema tool, for the tables in `trust_swaps`.
+//!
+//! The ALTERs that the tool ran on its working table are applied to the table itself, at the swap. Their texts may hold values, so
+//! the cursor notes only where they are in the binlog. If any is missed, the result differs from the catalog, and the table is read
+//! again as after any other swap.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use plimsoll_engine::source::{Cursor, Ddl, Target};
+use plimsoll_engine::{ErrorKind, Position, Result, TableName};
+
+use super::assemble::{Group, Work};
+use super::dump::AtEnd;
+use super::outlet::Outlet;
+use super::walk::{Step, Walk};
+use super::{Binlog, notes};
+use crate::ddl::{Change, RawAlter, SwapStep};
+
+/// Every checkpoint holds the notes, so there are only so many, each of so many ALTERs.
+const NOTES_MAX: usize = 32;
+const ALTERS_MAX: usize = 8;
+
+/// By its note's key, where each working table was altered.
+pub(super) struct Swaps(BTreeMap<Arc<str>, Vec<Position>>);
+
+fn key(working: &TableName) -> Arc<str> {
+    format!("{}{working}", notes::ALTERED).into()
+}
+
+impl Swaps {
+    pub(super) fn new(cursor: &Cursor) -> Self {
+        let own = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::ALTERED));
+        let read = |text: &str| text.split(' ').filter_map(notes::parse_position).collect();
+        Self(own.map(|(key, text)| (Arc::clone(key), read(text))).collect())
+    }
+
+    /// Takes the step of the transaction that begins at `start`, and whose work this is.
+    pub(super) async fn take(
+        &mut self,
+        binlog: &Binlog,
+        (start, step): (Position, SwapStep),
+        work: &mut Work,
+        outlet: &mut Outlet,
+    ) -> Result<()> {
+        match step {
+            SwapStep::Reset(names) => {
+                names.iter().for_each(|working| drop(self.forget(&key(working), outlet)))
+            }
+            SwapStep::Alter(working, _) => {
+                let mut starts = self.forget(&key(&working), outlet);
+                starts.push(start);
+                starts.truncate(ALTERS_MAX);
+                let oldest = self.0.iter().min_by_key(|(_, starts)| *starts).map(|(key, _)| Arc::clone(key));
+                if let Some(oldest) = oldest.filter(|_| self.0.len() >= NOTES_MAX) {
+                    self.forget(&oldest, outlet);
+                }
+                let text = Vec::from_iter(starts.iter().copied().filter_map(notes::write_position)).join(" ");
+                outlet.note(key(&working), Some(text.into()));
+                self.0.insert(key(&working), starts);
+            }
+            SwapStep::Swap { table, working, check } => {
+                let mut alters = Vec::new();
+                for start in self.forget(&key(&working), outlet) {
+                    match fetch(binlog, &working, start, outlet).await {
+                        // The file was purged.
+                        Err(error) if error.kind() == ErrorKind::Source => {}
+                        fetched => alters.extend(fetched?),
+                    }
+                }
+                let is_own = |change: &Change| matches!(change, Change::Ddl(Ddl { target: Target::Table(name), .. }) if *name == table);
+                work.ddl.retain(|change| !is_own(change));
+                work.ddl.extend(
+                    alters.into_iter().chain([check]).map(|alter| Change::Alter(table.clone(), alter)),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, key: &Arc<str>, outlet: &mut Outlet) -> Vec<Position> {
+        self.0.remove(key).inspect(|_| outlet.note(Arc::clone(key), None)).unwrap_or_default()
+    }
+}
+
+async fn fetch(
+    binlog: &Binlog,
+    working: &TableName,
+    start: Position,
+    outlet: &mut Outlet,
+) -> Result<Option<RawAlter>> {
+    let mut walk = Walk::open(binlog, start, AtEnd::Close).await?;
+    loop {
+        if let Step::Transaction(_, Group { swap, .. }) = walk.next(|_| true).await? {
+            return Ok(match swap {
+                Some(SwapStep::Alter(name, alter)) if name == *working => Some(alter),
+                _ => None,
+            });
+        }
+        outlet.keep_alive().await;
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the statements by which gh-ost or pt-online-schema-change replaces a table in `trust_swaps`.
+
+use mysql_async::binlog::events::QueryEvent;
+use plimsoll_engine::TableName;
+use plimsoll_engine::source::Target;
+
+use super::cursor::Cursor;
+use super::session::Session;
+use super::statement::{Parsed, Parser, Touch};
+use super::{ALTER_MAX_BYTES, RawAlter, Rules, THREAD_SPECIFIC, Task};
+use crate::selection::is_working_table;
+
+#[derive(Debug)]
+pub(crate) enum SwapStep {
+    /// These working tables are made, dropped, or changed in a way that is not followed.
+    Reset(Vec<TableName>),
+    Alter(TableName, RawAlter),
+    /// One statement sets `table` aside, and gives `working` its name.
+    Swap {
+        table: TableName,
+        working: TableName,
+        check: RawAlter,
+    },
+}
+
+pub(crate) fn swap_step(query: &QueryEvent<'_>, flags: u16, rules: &Rules) -> Option<SwapStep> {
+    // Column rules follow a column through the working table, so they need the swap as it is.
+    if !rules.selection.trusts_any_swap() || rules.gives_lineage {
+        return None;
+    }
+    // The session has no time, since a default of CURRENT_TIMESTAMP takes the time at which each row is copied.
+    let (text, session) = (query.query_raw(), Session::read(query.status_vars_raw(), rules.flavor));
+    let (cursor, lower_case_names) = (Cursor::new(text, session.mode()), rules.lower_case_names);
+    let parser = Parser { cursor, session: &session, database: &query.schema(), lower_case_names };
+    let Parsed::Ddl(_, touched) = parser.parse(text) else { return None };
+    let is_sure = query.error_code() == 0
+        && flags & THREAD_SPECIFIC == 0
+        && !session.is_partial
+        && text.len() <= ALTER_MAX_BYTES;
+    let (is_void, mut reset) = (session.is_void, Vec::new());
+    for (target, touch) in touched.into_iter().filter(|_| !is_void) {
+        let Target::Table(name) = target else { continue };
+        match touch {
+            Touch::Swap(working) if is_sure && rules.selection.trusts_swaps_of(&name) => {
+                return Some(SwapStep::Swap {
+                    table: name,
+                    working,
+                    check: RawAlter { task: Task::CheckSwap, session },
+                });
+            }
+            Touch::Alter if is_sure && is_working_table(&name.table) => {
+                return Some(SwapStep::Alter(name, RawAlter { task: Task::Alter(text.to_vec()), session }));
+            }
+            _ => reset.extend(is_working_table(&name.table).then_some(name)),
+        }
+    }
+    Some(SwapStep::Reset(reset))
+}

@@ -1,0 +1,66 @@
+//! A job streams through the swaps of online schema tools that it is told to trust.
+
+use plimsoll_tests::{Job, Rereads, Server};
+
+use crate::support::{catch_up, reasons};
+
+fn trusting(server: &Server, database: &str) -> Job {
+    let job = Job::jsonl(&server.url(), database, 50);
+    job.edit("tables =", "trust_swaps = [\"*.t*\"]\ntables =");
+    job.sync().ok();
+    job
+}
+
+#[test]
+fn a_swap_is_applied_in_place_where_its_alter_would_be() {
+    let server = Server::start(&["--loose-innodb-native-foreign-keys"]);
+    let run = |sql: &str| server.run(&format!("USE trusted; {sql}"));
+    let cases = [
+        ("t_ghost", "LIKE @", "ADD tier INT NOT NULL DEFAULT 7 FIRST, CHANGE v w BIGINT", "id, w"),
+        ("t_percona", "(id INT PRIMARY KEY, v INT)", "ADD KEY (v)", "id, v"),
+        ("t_retyped", "LIKE @", "MODIFY v VARCHAR(9)", "id, v"),
+        ("t_stamped", "LIKE @", "ADD at DATETIME DEFAULT CURRENT_TIMESTAMP", "id, v"),
+        ("t_unlike", "(id INT PRIMARY KEY, other INT)", "ADD n INT", "id, other"),
+        ("t_parent", "LIKE @", "ADD n INT", "id, v"),
+        ("untrusted", "LIKE @", "ADD n INT", "id, v"),
+    ];
+    server.run("CREATE DATABASE trusted");
+    for (table, ..) in cases {
+        run(&format!(
+            "CREATE TABLE {table} (id INT PRIMARY KEY, v INT); INSERT INTO {table} VALUES (1, 1), (2, 2)"
+        ));
+    }
+    run(
+        "CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t_parent (id) ON DELETE CASCADE)",
+    );
+    let job = trusting(&server, "trusted");
+    for (table, definition, alter, columns) in cases {
+        let sql = format!(
+            "CREATE TABLE _@_gho {definition}; ALTER TABLE _@_gho {alter}; ALTER TABLE _@_gho AUTO_INCREMENT = 9; \
+             INSERT INTO _@_gho ({columns}) SELECT * FROM @"
+        );
+        run(&sql.replace('@', table));
+    }
+    // The swap comes in another run than the ALTER.
+    job.sync().ok();
+    for (table, ..) in cases {
+        run(&"RENAME TABLE @ TO _@_del, _@_gho TO @; UPDATE @ SET id = 3 WHERE id = 2; \
+              SET foreign_key_checks = 0; DROP TABLE _@_del"
+            .replace('@', table));
+    }
+    let reread = reasons(&catch_up(&job, &server, "trusted"));
+    let names = Vec::from_iter(reread.keys().map(|name| name.trim_start_matches("trusted.")));
+    assert_eq!(names, ["child", "t_parent", "t_retyped", "t_stamped", "t_unlike", "untrusted"]);
+    assert_eq!(job.run("verify", &[]).ok(), "");
+}
+
+#[test]
+fn a_swap_that_changes_values_is_compared_all_the_same() {
+    let server = Server::shared();
+    // Those left out change rows other than by their ALTERs, which is what the setting takes on trust.
+    let rereads = Rereads::new(server, "compared", &["same", "added", "required", "unique", "token"]);
+    let job = trusting(server, "compared");
+    job.edit("*.t*", "*.*");
+    rereads.migrate();
+    catch_up(&job, server, "compared");
+}
