@@ -130,8 +130,10 @@ impl Machine {
         if self.is_begun(id) {
             self.emit(id, Body::Truncate);
         }
-        let &Entry { stage, is_doubted, is_inherited, .. } = self.tables.entry(id);
-        if stage == Stage::Uncopied || stage == Stage::Live && is_doubted {
+        let &Entry { ref name, stage, is_doubted, is_inherited, .. } = self.tables.entry(id);
+        // Only its doubt would have the next run check its shape.
+        let is_checked = !self.catalog.unchecked.contains(name);
+        if stage == Stage::Uncopied || stage == Stage::Live && is_doubted && is_checked {
             self.copies.cancel(id);
             self.repairs.settle(id);
             self.go_live(id);

@@ -78,6 +78,13 @@ fn a_truncate_settles_the_doubt_and_a_new_copy_ends_it() {
 }
 
 #[test]
+fn a_truncate_leaves_a_shape_in_doubt_that_is_yet_to_be_checked() {
+    let mut rig = doubting(&two_tables());
+    rig.statement(table(0), Effect::Truncate);
+    assert_eq!((rig.told(), is_saved_as_doubted(&rig)), ("truncate t0".into(), true));
+}
+
+#[test]
 fn ddl_that_was_not_logged_is_found_before_any_row_is_read() {
     for (now, told) in [
         (
