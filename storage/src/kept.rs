@@ -1,15 +1,16 @@
 //! The database of the rows that foreign keys may change. It is apart from the checkpoints, since the job can build it again.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::{fmt, fs};
 
+use plimsoll_engine::source::Packed;
 use plimsoll_engine::{Error, ErrorKind, KEPT_ROWS, KeptStore, Result, Writes};
 use rocksdb::{
-    ColumnFamily, DB, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME, Options, Range, ReadOptions, WriteBatch,
-    WriteOptions,
+    ColumnFamily, DB, DBCompactionStyle, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME,
+    IngestExternalFileOptions, Options, Range, ReadOptions, SstFileWriter, WriteBatch,
 };
 use tokio::sync::oneshot;
 
@@ -21,7 +22,10 @@ const RECLAIMED_MIN_BYTES: u64 = 16 << 20;
 
 /// By themselves, a copy's rows make files that do not overlap, and are never rewritten.
 const ROWS_FAMILY: &str = "rows";
-const CALLS_AHEAD: usize = 2;
+/// A smaller load is not worth files of its own.
+const INGESTED_MIN_BYTES: usize = 4 << 20;
+/// A load takes four, with the writes around it.
+const CALLS_AHEAD: usize = 4;
 
 /// Work for the writer's thread. It is given the outcome of the writes so far.
 type Call = Box<dyn FnOnce(&Database, &mut Result<()>) + Send>;
@@ -35,10 +39,17 @@ pub struct RocksKept {
     is_settled: bool,
 }
 
-#[derive(Debug)]
 struct Database {
     rocks: DB,
+    /// Those of the files that a load makes.
+    ingested: Options,
     state_dir: PathBuf,
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.rocks.fmt(out)
+    }
 }
 
 impl RocksKept {
@@ -52,19 +63,27 @@ impl RocksKept {
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_compression_type(DBCompressionType::None);
-        options.set_bottommost_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(memory.write_buffer_bytes() * 3 / 4);
         options.set_max_total_wal_size(128 << 20);
+        options.set_recycle_log_file_num(4);
         options.set_level_zero_file_num_compaction_trigger(8);
         options.set_compaction_readahead_size(256 << 10);
         options.set_block_based_table_factory(&file_options(memory));
         options.set_max_open_files(256);
         options.set_log_level(rocksdb::LogLevel::Warn);
         options.set_keep_log_file_num(2);
+        let ingested = options.clone();
+        // Index entries come in no order, so that each new file overlaps all others.
+        let mut others = options.clone();
+        others.set_compaction_style(DBCompactionStyle::Universal);
+        others.set_level_zero_file_num_compaction_trigger(16);
+        others.set_level_zero_slowdown_writes_trigger(32);
+        others.set_level_zero_stop_writes_trigger(48);
+        options.set_bottommost_compression_type(DBCompressionType::Lz4);
         let open = || {
             // RocksDB leaves its files' modes to the umask.
             plimsoll_private::create_folder(&path).map_err(|why| failed(state_dir, why))?;
-            let families = [DEFAULT_COLUMN_FAMILY_NAME, ROWS_FAMILY].map(|name| (name, options.clone()));
+            let families = [(DEFAULT_COLUMN_FAMILY_NAME, others.clone()), (ROWS_FAMILY, options.clone())];
             Ok::<_, Error>(DB::open_cf_with_opts(&options, &path, families))
         };
         let opened = match open()? {
@@ -81,7 +100,7 @@ impl RocksKept {
             opened => opened,
         };
         let rocks = opened.map_err(|why| failed(state_dir, why))?;
-        let database = Arc::new(Database { rocks, state_dir: state_dir.to_owned() });
+        let database = Arc::new(Database { rocks, ingested, state_dir: state_dir.to_owned() });
         let ((calls, to_call), own) = (mpsc::sync_channel::<Call>(CALLS_AHEAD), Arc::clone(&database));
         let thread = std::thread::spawn(move || {
             let mut outcome = Ok(());
@@ -110,14 +129,17 @@ impl RocksKept {
         Ok(&self.database)
     }
 
-    fn apply(&mut self, batch: WriteBatch) {
+    /// Has the writer's thread make a change, unless an earlier one has failed.
+    fn change(&mut self, work: impl FnOnce(&Database) -> Result<()> + Send + 'static) {
         self.pass(|database, outcome| {
-            let mut options = WriteOptions::default();
-            options.set_memtable_insert_hint_per_batch(true);
             if outcome.is_ok() {
-                *outcome = database.rocks.write_opt(batch, &options).map_err(|why| database.failed(&why));
+                *outcome = work(database);
             }
         });
+    }
+
+    fn apply(&mut self, batch: WriteBatch) {
+        self.change(|database| database.rocks.write(batch).map_err(|why| database.failed(&why)));
     }
 }
 
@@ -131,6 +153,28 @@ impl Database {
     fn family(&self, key: &[u8]) -> &ColumnFamily {
         self.families()[place(key)]
     }
+
+    /// Adds these entries of one column family as a file, which takes a third of the work of a write.
+    fn ingest(&self, place: usize, keys: &Packed, values: &Packed) -> Result<()> {
+        let path = self.state_dir.join(FOLDER).join("load");
+        // A crash may have left it linked to a file that is in use.
+        if path.exists() {
+            fs::remove_file(&path).map_err(|why| failed(&self.state_dir, why))?;
+        }
+        let ingest = || {
+            let mut file = SstFileWriter::create(&self.ingested);
+            file.open(&path)?;
+            keys.iter().zip(values.iter()).try_for_each(|(key, value)| file.put(key, value))?;
+            file.finish()?;
+            // The file is durable at once, and must not be so before the earlier writes.
+            self.rocks.flush_wal(true)?;
+            let mut options = IngestExternalFileOptions::default();
+            options.set_move_files(true);
+            self.rocks.ingest_external_file_cf_opts(self.families()[place], &options, vec![&path])
+        };
+        ingest().map_err(|why| self.failed(&why))
+    }
+
     fn failed(&self, why: &rocksdb::Error) -> Error {
         let error = failed(&self.state_dir, why);
         match why.kind() {
@@ -175,7 +219,10 @@ impl KeptStore for RocksKept {
 
     /// A write that fails is reported by the next read or sync.
     fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
-        let (mut batch, families) = (WriteBatch::default(), self.database.families());
+        let writes = Vec::from_iter(writes);
+        let size_bytes =
+            writes.iter().map(|(key, value)| 16 + key.len() + value.map_or(0, <[u8]>::len)).sum();
+        let (mut batch, families) = (WriteBatch::with_capacity_bytes(size_bytes), self.database.families());
         for (key, value) in writes {
             match value {
                 Some(value) => batch.put_cf(families[place(key)], key, value),
@@ -183,6 +230,22 @@ impl KeptStore for RocksKept {
             }
         }
         self.apply(batch);
+        Ok(())
+    }
+
+    fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
+        if entries.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() < INGESTED_MIN_BYTES {
+            return self.write(&mut entries.iter().map(|&(key, value)| (key, Some(value))));
+        }
+        for part in entries.chunk_by(|(key, _), (next, _)| place(key) == place(next)) {
+            let (place, mut keys, mut values) = (place(part[0].0), Packed::default(), Packed::default());
+            values.reserve(part.iter().map(|(_, value)| value.len()).sum());
+            for (key, value) in part {
+                keys.push_with(|out| out.extend_from_slice(key));
+                values.push_with(|out| out.extend_from_slice(value));
+            }
+            self.change(move |database| database.ingest(place, &keys, &values));
+        }
         Ok(())
     }
 
@@ -225,6 +288,20 @@ mod tests {
         };
         store.scan(from, to, &mut visit).unwrap();
         found
+    }
+
+    #[test]
+    fn a_large_load_comes_between_the_writes_around_it() {
+        let (folder, value) = (tempfile::tempdir().unwrap(), vec![7; INGESTED_MIN_BYTES]);
+        let mut store = RocksKept::open(folder.path()).unwrap();
+        store.write(&mut [(&b"ra"[..], None), (b"i", Some(&b"old"[..]))].into_iter()).unwrap();
+        store.load(&[(b"i", b"new"), (b"ra", &value), (b"rb", b"")]).unwrap();
+        store.write(&mut [(&b"rb"[..], None)].into_iter()).unwrap();
+        drop(store);
+
+        let mut store = RocksKept::open(folder.path()).unwrap();
+        let found = [&b"i"[..], b"ra", b"rb"].map(|key| store.get(key).unwrap());
+        assert!(found == [Some(b"new".to_vec()), Some(value), None]);
     }
 
     #[test]

@@ -290,7 +290,7 @@ impl Fill {
             return Ok(());
         };
         let old = ledger.get(&key)?;
-        ledger.set(key, old.as_deref(), Some(self.saved.pass.to_le_bytes().into()))
+        ledger.set(&key, old.as_deref(), Some(&self.saved.pass.to_le_bytes()))
     }
 
     /// Adds what must be forgotten before a logged change is applied: the rows that it shows to be wrong, and those that it

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `f` | The format's version. |
 //! | `i`, a generation and more | One table's indexes. |
+//! | `l` | While a load is under way, the number of the last mark that does not depend on it. |
 //! | `m` and a name | A record, as MessagePack with field names. |
 //! | `o` | The number of the oldest mark that it can go back to. |
 //! | `r`, a generation and more | One table's rows. A table that is emptied gets a new generation. |
@@ -17,10 +18,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::row::{take_with_length, with_length};
+use crate::source::Packed;
 use crate::{BatchId, Error, ErrorKind, KEPT_ROWS, KeptStore, Result};
 
 /// A store with any other version is built again.
 const FORMAT: (&[u8], &[u8]) = (b"f", b"1");
+const LOADING: &[u8] = b"l";
 const RECORDS: u8 = b'm';
 const OLDEST: &[u8] = b"o";
 pub(super) const INDEXES: u8 = b'i';
@@ -28,6 +31,8 @@ pub(super) const ROWS: u8 = KEPT_ROWS;
 const UNDO: u8 = b'u';
 /// About what the buffer takes for an entry beside its bytes.
 const ENTRY_BYTES: usize = 96;
+/// A load is as large as so many writes.
+const LOAD_WRITES: usize = 4;
 
 /// The kinds of entry in the undo log.
 const WAS_ABSENT: u8 = 0;
@@ -39,12 +44,19 @@ pub(crate) type Syncing = BoxFuture<'static, Result<()>>;
 pub(super) struct Ledger {
     store: Box<dyn KeptStore>,
     buffer: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// The changes since the last read. A backlog has few reads, so most of its changes never enter the buffer.
+    unread: Edits,
+    /// New entries, which came after all other changes but those to records.
+    added: Edits,
+    /// The record that was set last, so that a fill need not wait for the store to set it again.
+    last_record: Option<(Vec<u8>, Option<Vec<u8>>)>,
     undo: Vec<u8>,
     buffered_bytes: usize,
     limit_bytes: usize,
     /// The last mark, or if there is none yet one before the first.
     mark: BatchId,
     is_changed: bool,
+    flushed: u64,
     synced: u64,
     /// The number of each stored piece of the undo log, with that of the last mark in it or before it.
     pieces: VecDeque<(u64, u64)>,
@@ -54,6 +66,44 @@ pub(super) struct Ledger {
     fresh: u64,
     /// Generations that are not needed from the mark with that number on.
     retired: Vec<(u64, u64)>,
+}
+
+/// Keys with their new values, in the order of the changes.
+#[derive(Default)]
+struct Edits {
+    keys: Packed,
+    values: Packed,
+    are_present: Vec<bool>,
+}
+
+impl Edits {
+    fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.keys.push_with(|out| out.extend_from_slice(key));
+        self.values.push_with(|out| out.extend_from_slice(value.unwrap_or_default()));
+        self.are_present.push(value.is_some());
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let values = self.values.iter().zip(&self.are_present);
+        self.keys.iter().zip(values.map(|(value, is_present)| is_present.then_some(value)))
+    }
+
+    /// Each key once. Rows are sorted apart from the other entries, since they mostly are in order already.
+    fn sorted(&self) -> Vec<(&[u8], &[u8])> {
+        let (mut entries, mut rows): (Vec<_>, Vec<_>) =
+            self.keys.iter().zip(self.values.iter()).partition(|(key, _)| key[0] < ROWS);
+        entries.sort_unstable_by_key(|(key, _)| *key);
+        rows.sort_by_key(|(key, _)| *key);
+        entries.append(&mut rows);
+        entries.dedup_by_key(|(key, _)| *key);
+        entries
+    }
+
+    fn clear(&mut self) {
+        self.keys.clear();
+        self.values.clear();
+        self.are_present.clear();
+    }
 }
 
 pub(super) fn damaged() -> Error {
@@ -110,11 +160,15 @@ impl Ledger {
         let mut ledger = Self {
             store,
             buffer: BTreeMap::new(),
+            unread: Edits::default(),
+            added: Edits::default(),
+            last_record: None,
             undo: Vec::new(),
             buffered_bytes: 0,
             limit_bytes,
             mark: BatchId { number: last, ..run },
             is_changed: false,
+            flushed: last,
             synced: last,
             pieces: VecDeque::new(),
             next_piece: 0,
@@ -131,12 +185,15 @@ impl Ledger {
     }
 
     pub(super) fn clear(&mut self) -> Result<()> {
-        self.store.clear(&[], &[u8::MAX])
+        // The format is written first, so one without it is empty.
+        self.store.get(FORMAT.0)?.map_or(Ok(()), |_| self.store.clear(&[], &[u8::MAX]))
     }
 
     fn go_back(&mut self, mark: BatchId) -> Result<bool> {
         let oldest = self.store.get(OLDEST)?.map_or(Ok(0), |bytes| number(&bytes))?;
-        if self.store.get(FORMAT.0)?.as_deref() != Some(FORMAT.1) || mark.number < oldest {
+        let newest = self.store.get(LOADING)?.map_or(Ok(u64::MAX), |bytes| number(&bytes))?;
+        if self.store.get(FORMAT.0)?.as_deref() != Some(FORMAT.1) || !(oldest..=newest).contains(&mark.number)
+        {
             return Ok(false);
         }
         let (wanted, mut keys) = (mark_bytes(mark), Vec::new());
@@ -165,7 +222,8 @@ impl Ledger {
     /// Removes every generation but these. Call it once, before any other is begun.
     pub(super) fn keep_only(&mut self, mut generations: Vec<u64>) -> Result<()> {
         // An earlier mark may need one of the others.
-        self.store.write(&mut [(OLDEST, Some(&self.mark.number.to_be_bytes()[..]))].into_iter())?;
+        let oldest = self.mark.number.to_be_bytes();
+        self.store.write(&mut [(OLDEST, Some(&oldest[..])), (LOADING, None)].into_iter())?;
         generations.sort_unstable();
         for generation in generations.into_iter().chain([u64::MAX]) {
             if self.next_generation < generation {
@@ -199,7 +257,20 @@ impl Ledger {
         self.retired.push((self.mark.number + 1, generation));
     }
 
+    fn load(&mut self) -> Result<()> {
+        if self.added.keys.is_empty() { Ok(()) } else { self.flush() }
+    }
+
+    /// Has the buffer and the store show every change.
+    fn settle(&mut self) -> Result<()> {
+        self.load()?;
+        self.buffer.extend(self.unread.iter().map(|(key, value)| (key.to_vec(), value.map(Vec::from))));
+        self.unread.clear();
+        Ok(())
+    }
+
     pub(super) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.settle()?;
         self.buffer.get(key).map_or_else(|| self.store.get(key), |value| Ok(value.clone()))
     }
 
@@ -210,6 +281,7 @@ impl Ledger {
         from: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
+        self.settle()?;
         let (from, to) = (from.max(prefix), end_of(prefix));
         let mut newer =
             self.buffer.range::<[u8], _>((Bound::Included(from), Bound::Excluded(&*to))).peekable();
@@ -230,17 +302,27 @@ impl Ledger {
     }
 
     /// Changes an entry whose value is `old`.
-    pub(super) fn set(&mut self, key: Vec<u8>, old: Option<&[u8]>, new: Option<Vec<u8>>) -> Result<()> {
-        self.note_undo(&key, old);
-        self.buffered_bytes += ENTRY_BYTES + key.len() + new.as_ref().map_or(0, Vec::len);
-        self.buffer.insert(key, new);
-        if self.buffered_bytes + self.undo.len() >= self.limit_bytes { self.flush() } else { Ok(()) }
+    pub(super) fn set(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) -> Result<()> {
+        self.load()?;
+        self.unread.push(key, new);
+        self.note(key, old, new)
     }
 
-    /// Adds many new entries at once, which is fastest in rising order.
-    pub(super) fn add_all(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
-        entries.iter().for_each(|(key, _)| self.note_undo(key, None));
-        self.write(entries)
+    /// Adds an entry that is one of very many. That is fastest if nothing is read or set between them.
+    pub(super) fn add(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.added.push(key, Some(value));
+        self.note(key, None, Some(value))
+    }
+
+    fn note(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) -> Result<()> {
+        self.note_undo(key, old);
+        self.buffered_bytes += ENTRY_BYTES + key.len() + new.map_or(0, <[u8]>::len);
+        let writes = if self.added.keys.is_empty() { 1 } else { LOAD_WRITES };
+        if (self.buffered_bytes + self.undo.len()) / writes >= self.limit_bytes {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn note_undo(&mut self, key: &[u8], old: Option<&[u8]>) {
@@ -270,8 +352,10 @@ impl Ledger {
             record_key(name),
             record.map(|record| rmp_serde::to_vec_named(record).expect("records are plain data")),
         );
-        let old = self.get(&key)?;
-        self.set(key, old.as_deref(), new)
+        let last = self.last_record.replace((key.clone(), new.clone())).filter(|(own, _)| *own == key);
+        let old = last.map_or_else(|| self.get(&key), |(_, value)| Ok(value))?;
+        self.unread.push(&key, new.as_deref());
+        self.note(&key, old.as_deref(), new.as_deref())
     }
 
     /// Gives the present state a name, if it has changed since the last.
@@ -307,22 +391,103 @@ impl Ledger {
         retired.into_iter().try_for_each(|(_, generation)| self.remove(generation..generation + 1))
     }
 
+    /// Passes all changes on to the store. A load is not atomic, so its undo goes first.
     fn flush(&mut self) -> Result<()> {
-        self.write(&[])
-    }
-
-    fn write(&mut self, added: &[(&[u8], &[u8])]) -> Result<()> {
-        let key = numbered(UNDO, self.next_piece);
+        let (key, flushed) = (numbered(UNDO, self.next_piece), self.flushed.to_be_bytes());
         let buffered = self.buffer.iter().map(|(key, value)| (&**key, value.as_deref()));
-        let added = added.iter().map(|(key, value)| (*key, Some(*value)));
         let piece = (!self.undo.is_empty()).then_some((&*key, Some(&*self.undo)));
-        self.store.write(&mut buffered.chain(added).chain(piece))?;
+        let loading = (!self.added.keys.is_empty()).then_some((LOADING, Some(&flushed[..])));
+        self.store.write(&mut buffered.chain(self.unread.iter()).chain(piece).chain(loading))?;
+        if loading.is_some() {
+            self.store.load(&self.added.sorted())?;
+            self.store.write(&mut [(LOADING, None)].into_iter())?;
+        }
+        self.flushed = self.mark.number;
         if piece.is_some() {
             self.pieces.push_back((self.next_piece, self.mark.number));
             self.next_piece += 1;
         }
         self.undo.clear();
+        self.unread.clear();
+        // The next load reuses the room.
+        if self.added.keys.is_empty() {
+            self.added = Edits::default()
+        } else {
+            self.added.clear()
+        }
         (self.buffer, self.buffered_bytes) = (BTreeMap::new(), 0);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::Writes;
+
+    /// It fails in the middle of a load.
+    #[derive(Clone, Default)]
+    struct Torn(Arc<Mutex<BTreeMap<Vec<u8>, Vec<u8>>>>);
+
+    impl KeptStore for Torn {
+        fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+            Ok(self.0.lock().unwrap().get(key).cloned())
+        }
+
+        fn scan(
+            &mut self,
+            from: &[u8],
+            to: &[u8],
+            visit: &mut dyn FnMut(&[u8], &[u8]) -> bool,
+        ) -> Result<()> {
+            self.0.lock().unwrap().range(from.to_vec()..to.to_vec()).all(|(key, value)| visit(key, value));
+            Ok(())
+        }
+
+        fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
+            let mut entries = self.0.lock().unwrap();
+            for (key, value) in writes {
+                entries.remove(key);
+                entries.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+            }
+            Ok(())
+        }
+
+        fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
+            self.write(&mut [(entries[0].0, Some(entries[0].1))].into_iter()).and(Err(damaged()))
+        }
+
+        fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
+            self.0.lock().unwrap().retain(|key, _| !(from..to).contains(&&**key));
+            Ok(())
+        }
+
+        fn sync(&mut self) -> Syncing {
+            std::future::ready(Ok(())).boxed()
+        }
+    }
+
+    #[test]
+    fn a_torn_load_is_undone_and_no_mark_after_it_is_trusted() {
+        let (run, key) =
+            (BatchId { job: 1, epoch: 1, number: 0 }, |last| [numbered(ROWS, 0), vec![last]].concat());
+        for (place, left) in [(0, [true, false, false]), (1, [false; 3])] {
+            let store = Torn::default();
+            let mut ledger = Ledger::open(Box::new(store.clone()), None, run, 1 << 20).unwrap();
+            ledger.new_generation();
+            ledger.set(&key(0), None, Some(b"set")).unwrap();
+            let before = ledger.mark().unwrap();
+            drop(ledger.sync(before).unwrap());
+            (1..3).for_each(|last| ledger.add(&key(last), b"added").unwrap());
+            let marks = [before, ledger.mark().unwrap()];
+            assert!(ledger.sync(marks[1]).is_err());
+
+            let mut ledger = Ledger::open(Box::new(store), Some(marks[place]), run, 1 << 20).unwrap();
+            assert_eq!([0, 1, 2].map(|last| ledger.get(&key(last)).unwrap().is_some()), left);
+        }
     }
 }

@@ -6,6 +6,7 @@
 //! | An index's number, a match key and a row's identity | Nothing |
 //! | A [`Note`], a foreign key's number and a match key | The pass of the fill that made it |
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::graph::is_integer;
 use super::ledger::{self, Ledger, damaged};
 use super::matching::{Matcher, Unmatched, cell, push_cell};
-use crate::source::{Changes, ChangesWriter, KeyRange, Packed, Record, RowWriter};
+use crate::source::{Changes, ChangesWriter, KeyRange, Record, RowWriter};
 use crate::{Filling, Op, Reshape, Result, Row, Table, TableName, Value};
 
 const RECORDS: &str = "table ";
@@ -142,7 +143,7 @@ impl Search {
             }
             let (row, count) = match table.schema.is_keyless() {
                 true => (identity.to_vec(), count(&value)?),
-                false => (table.unpack(&value)?, 1),
+                false => (table.unpack(&value)?.into(), 1),
             };
             size_bytes += CHANGE_BYTES + row.len();
             self.found.push_back((row, count));
@@ -313,17 +314,20 @@ impl KeptTable {
         value
     }
 
-    fn unpack(&self, value: &[u8]) -> Result<Vec<u8>> {
+    fn unpack<'a>(&self, value: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         let (shape, row) = value.split_first_chunk::<SHAPE_BYTES>().ok_or_else(damaged)?;
-        let mut row = row.to_vec();
         let later = self.reshapes.get(u32::from_le_bytes(*shape) as usize..).ok_or_else(damaged)?;
+        if later.is_empty() {
+            return Ok(row.into());
+        }
+        let mut row = row.to_vec();
         for reshape in later {
             reshape.apply(Row(&std::mem::take(&mut row)), &mut row);
         }
-        if self.only.is_some() && !later.is_empty() {
+        if self.only.is_some() {
             self.push_narrow(Row(&std::mem::take(&mut row)), &mut row);
         }
-        Ok(row)
+        Ok(row.into())
     }
 
     /// The rows of `range`, unless they do not fit a page, or are not kept in the index's order.
@@ -360,7 +364,7 @@ impl KeptTable {
 
     /// The row with this one's key.
     pub(super) fn get(&self, ledger: &mut Ledger, row: Row<'_>) -> Result<Option<Vec<u8>>> {
-        ledger.get(&self.row_key(row))?.map(|value| self.unpack(&value)).transpose()
+        ledger.get(&self.row_key(row))?.map(|value| self.unpack(&value).map(Vec::from)).transpose()
     }
 
     /// Applies a change, and returns whether it fitted the rows held. In a table with a key, one that does not is not applied.
@@ -411,12 +415,13 @@ impl KeptTable {
         record: Record<'_>,
         old: Option<&[u8]>,
     ) -> Result<()> {
-        let [old_key, new_key] = [record.before, record.after].map(|row| row.map(|row| self.row_key(row)));
+        let key = |row| self.row_key(row);
+        let (old_key, new_key) = (record.before.map(key), record.after.map(key));
         let is_moved = new_key != old_key;
         self.reindex(ledger, matcher, record.before, record.after)?;
-        old_key.filter(|_| is_moved).map_or(Ok(()), |key| ledger.set(key, old, None))?;
+        old_key.filter(|_| is_moved).map_or(Ok(()), |key| ledger.set(&key, old, None))?;
         let new = new_key.zip(record.after);
-        new.map_or(Ok(()), |(key, row)| ledger.set(key, old.filter(|_| !is_moved), Some(self.value(row))))
+        new.map_or(Ok(()), |(key, row)| ledger.set(&key, old.filter(|_| !is_moved), Some(&self.value(row))))
     }
 
     /// Applies a change that has not fitted, in place of the rows with its keys. Returns false if they cannot be matched.
@@ -454,7 +459,7 @@ impl KeptTable {
         let had = old.as_deref().map_or(Ok(0), count)?;
         let has = had + by;
         self.reindex(ledger, matcher, (had != 0).then_some(row), (has != 0).then_some(row))?;
-        ledger.set(key, old.as_deref(), (has != 0).then(|| has.to_le_bytes().into())).map(|()| had)
+        ledger.set(&key, old.as_deref(), (has != 0).then_some(&has.to_le_bytes())).map(|()| had)
     }
 
     /// Adds rows to a table with a key that has none with their keys.
@@ -464,24 +469,22 @@ impl KeptTable {
         matcher: &Matcher<'_>,
         rows: impl Iterator<Item = Row<'a>>,
     ) -> Result<()> {
-        let (mut keys, mut values, mut key) = (Packed::default(), Packed::default(), Vec::new());
+        let (mut key, mut value) = (Vec::new(), Vec::new());
         for row in rows {
-            keys.push_with(|out| {
-                self.push_head(ROWS, out);
-                self.push_identity(row, out);
-            });
-            values.push_with(|out| self.push_value(row, out));
+            key.clear();
+            self.push_head(ROWS, &mut key);
+            self.push_identity(row, &mut key);
+            value.clear();
+            self.push_value(row, &mut value);
+            ledger.add(&key, &value)?;
             for number in 1..=self.indexes.len() as u8 {
                 key.clear();
                 if self.push_index_key(matcher, number, row, &mut key) {
-                    keys.push_with(|out| out.extend_from_slice(&key));
-                    values.push_with(|_| ());
+                    ledger.add(&key, &[])?;
                 }
             }
         }
-        let mut entries = Vec::from_iter(keys.iter().zip(values.iter()));
-        entries.sort_by_key(|(key, _)| &key[HEAD_BYTES - 1..]);
-        ledger.add_all(&entries)
+        Ok(())
     }
 
     fn push_index_key(&self, matcher: &Matcher<'_>, number: u8, row: Row<'_>, out: &mut Vec<u8>) -> bool {
@@ -506,8 +509,8 @@ impl KeptTable {
             };
             let (old, new) = (key(before), key(after));
             if old != new {
-                old.map_or(Ok(()), |key| ledger.set(key, Some(&[]), None))?;
-                new.map_or(Ok(()), |key| ledger.set(key, None, Some(Vec::new())))?;
+                old.map_or(Ok(()), |key| ledger.set(&key, Some(&[]), None))?;
+                new.map_or(Ok(()), |key| ledger.set(&key, None, Some(&[])))?;
             }
         }
         Ok(())

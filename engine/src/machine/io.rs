@@ -63,6 +63,9 @@ impl Limits {
     /// The memory that a job takes by default, beside a few times its largest row.
     pub const MEMORY_BYTES: usize = 256 << 20;
 
+    /// No more of a table's chunks are read at once until the first has shown how large its rows are.
+    pub(crate) const FIRST_CHUNKS: usize = 4;
+
     /// The same, with sizes that keep a job within `memory_bytes`. The chunks get an eighth of that, their overlays half at
     /// worst, and the output an eighth.
     #[must_use]
@@ -79,10 +82,10 @@ impl Limits {
     }
 
     /// Whether another chunk may be read, while some are `reading` and others `waiting` for their merge. A chunk has at least one
-    /// row, so there are fewer of them where a row is larger than a chunk should be.
+    /// row, and reading a row takes four times its size. So there are fewer of them where rows are large.
     pub(crate) fn may_read(&self, reading: usize, waiting: usize, row_bytes: usize) -> bool {
         let most = 2 * self.readers;
-        let fitting = most.saturating_mul(self.chunk_bytes).checked_div(row_bytes).unwrap_or(most);
+        let fitting = (most.saturating_mul(self.chunk_bytes) / 4).checked_div(row_bytes).unwrap_or(most);
         reading < self.readers && reading + waiting < fitting.clamp(1, most)
     }
 }

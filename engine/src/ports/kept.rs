@@ -27,6 +27,11 @@ pub trait KeptStore: Send {
     /// Makes these changes, in order, as one atomic step.
     fn write(&mut self, writes: &mut Writes<'_>) -> Result<()>;
 
+    /// Sets many entries, whose keys rise. It need not be atomic: a crash during it may leave any of them.
+    fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
+        self.write(&mut entries.iter().map(|&(key, value)| (key, Some(value))))
+    }
+
     /// Removes the entries from the key `from` up to but not including `to`.
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()>;
 

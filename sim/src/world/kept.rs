@@ -79,6 +79,14 @@ impl KeptStore for SimKept {
         Ok(())
     }
 
+    /// A crash may come between its halves.
+    fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
+        assert!(entries.is_sorted_by(|(key, _), (next, _)| key < next), "a load's keys rise");
+        (0..2).try_for_each(|first| {
+            self.write(&mut entries.iter().skip(first).step_by(2).map(|&(key, value)| (key, Some(value))))
+        })
+    }
+
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
         let mut keys = Vec::new();
         self.scan(from, to, &mut |key, _| {
