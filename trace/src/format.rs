@@ -119,6 +119,20 @@ pub(crate) fn damaged(why: impl std::fmt::Display) -> Error {
         .with_remedy("copy it again as a binary file, or make a new one with `plimsoll trace`")
 }
 
+/// Counts the bytes that are written to it.
+struct Size(usize);
+
+impl io::Write for Size {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// The frame that is being filled.
 #[derive(Debug)]
 pub(crate) struct Frame(Vec<u8>);
@@ -129,7 +143,21 @@ impl Frame {
     }
 
     pub(crate) fn push(&mut self, record: &Record) {
-        append(record, &mut self.0);
+        match record {
+            Record::Begin(setting) => self.push_in_place(2, setting),
+            Record::Snapshot(setting) => self.push_in_place(3, setting),
+            _ => append(record, &mut self.0),
+        }
+    }
+
+    /// Writes what [`append`] would for that variant, with no copy between. These hold every table's schema.
+    fn push_in_place(&mut self, variant: u32, value: &impl Serialize) {
+        let mut size = Size(0);
+        let write = |mut out: &mut dyn io::Write| rmp_serde::encode::write_named(&mut out, value);
+        write(&mut size).expect("it is plain data");
+        append(&(variant, size.0), &mut self.0);
+        self.0.reserve(size.0);
+        write(&mut self.0).expect("it is plain data");
     }
 
     pub(crate) fn size_bytes(&self) -> usize {

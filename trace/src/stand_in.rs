@@ -99,6 +99,24 @@ mod tests {
         out
     }
 
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn a_false_length_takes_no_memory() {
+        let resident_pages = || {
+            let figures = std::fs::read_to_string("/proc/self/statm").unwrap();
+            figures.split(' ').nth(1).unwrap().parse::<usize>().unwrap()
+        };
+        let (stand_in, mut out) =
+            ([&[NULL; DIGEST_BYTES][..], &(1u32 << 30).to_le_bytes()].concat(), Vec::new());
+        let mut changes = ChangesWriter::default();
+        changes.start(Op::Read);
+        changes.raw_image(|image| image.extend_from_slice(&stand_in));
+        let (changes, before) = (changes.finish(), resident_pages());
+        Inflate::default().row(changes.iter().next().unwrap().after.unwrap(), &[], &mut out);
+        assert_eq!(out.len(), 1 << 30);
+        assert!(resident_pages() < before + (64 << 20) / 4096);
+    }
+
     #[test]
     fn a_stand_in_has_its_rows_length_and_key_and_no_other_value() {
         let text = Value::Text("a secret value");

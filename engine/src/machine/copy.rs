@@ -25,6 +25,9 @@ pub(super) struct TableCopy {
     next_serial: u64,
     /// The size of a row, by the last chunk or else the server's guess.
     row_bytes: usize,
+    /// Whether that is from a chunk, and not the catalog's estimate.
+    #[serde(default)]
+    is_measured: bool,
     /// The first request that the source refused, and its high mark.
     refusal: Option<(Error, Position)>,
     /// Whether another session has the table locked. Until a cut gets through, it takes no reader.
@@ -63,6 +66,7 @@ impl TableCopy {
             id,
             refusal: None,
             is_locked: false,
+            is_measured: false,
             table: Arc::clone(&described.table),
             splitter: Splitter::new(copied.ranges.gaps()),
             tail: Tail::new(floor, limits.tail_bytes),
@@ -124,7 +128,8 @@ impl TableCopy {
 
     /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
     pub(super) fn poll_read(&mut self, low_mark: Position) -> Option<Request> {
-        if self.is_locked || !self.may_select(low_mark) {
+        let is_blind = !self.is_measured && self.chunks.len() >= Limits::FIRST_CHUNKS;
+        if self.is_locked || is_blind || !self.may_select(low_mark) {
             return None;
         }
         let range = self.splitter.next_chunk()?;
@@ -148,6 +153,7 @@ impl TableCopy {
             self.splitter.put_back(rest);
         }
         self.row_bytes = reply.rows.size_bytes().checked_div(reply.rows.len()).unwrap_or(self.row_bytes);
+        self.is_measured = true;
         assert!(chunk.read.replace((reply.rows, reply.high)).is_none(), "a read is answered once");
         self.chunks.insert(serial, chunk);
     }

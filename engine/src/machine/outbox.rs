@@ -53,6 +53,9 @@ pub(super) struct Outbox {
     held: Items,
     /// Whether the batch under way holds a whole transaction or chunk.
     filled: bool,
+    /// The size below which it waits for more chunks, until a tick or a transaction comes.
+    #[serde(default)]
+    least_bytes: usize,
     /// Whether it holds part of the open transaction, and so cannot be sealed.
     torn: bool,
     /// Whether it is to end with that transaction.
@@ -77,6 +80,7 @@ impl Outbox {
             whole: Items::default(),
             held: Items::default(),
             filled: false,
+            least_bytes: 0,
             torn: false,
             is_apart: false,
             sealed: held.map(|held| (held, None)),
@@ -108,7 +112,14 @@ impl Outbox {
 
     /// Makes a batch due, though it may hold nothing.
     pub(super) fn fill(&mut self) {
-        self.filled = true;
+        (self.filled, self.least_bytes) = (true, 0);
+    }
+
+    /// Has a new batch wait until it has this size. 0 ends the wait of any.
+    pub(super) fn wait_for(&mut self, size_bytes: usize) {
+        if !self.filled || size_bytes == 0 {
+            self.least_bytes = size_bytes;
+        }
     }
 
     /// Whether the sink has been given any batch.
@@ -144,6 +155,9 @@ impl Outbox {
         self.filled |= std::mem::take(&mut self.torn);
         // The vector is kept, since most transactions have an item or two.
         let mut items = std::mem::take(&mut self.held).items;
+        if !items.is_empty() {
+            self.least_bytes = 0;
+        }
         items.drain(..).for_each(|item| self.push(item));
         self.held.items = items;
     }
@@ -154,7 +168,7 @@ impl Outbox {
     }
 
     pub(super) fn tick(&mut self) {
-        self.amend_due = self.unrecorded;
+        (self.amend_due, self.least_bytes) = (self.unrecorded, 0);
     }
 
     pub(super) fn confirm(&mut self, number: u64) {
@@ -178,7 +192,9 @@ impl Outbox {
     pub(super) fn needs_progress(&self) -> bool {
         // One that has filled a part comes of a backlog, where fewer commits matter more than an early one.
         let unconfirmed_max = if self.filled_bytes < self.part_bytes { UNCONFIRMED_MAX } else { 1 };
-        let may_seal = self.filled && self.sealed_number() - self.confirmed < unconfirmed_max;
+        let may_seal = self.filled
+            && self.filled_bytes >= self.least_bytes
+            && self.sealed_number() - self.confirmed < unconfirmed_max;
         let may_amend = self.amend_due && self.sealed.is_some() && self.is_settled();
         !self.is_backed_up() && (may_seal || may_amend)
     }
@@ -228,6 +244,6 @@ impl Outbox {
         self.queue.extend(self.whole.take());
         self.queue.push_back(Output::Seal { checkpoint, confirmed: self.confirmed });
         (self.sealed, self.filled_bytes, self.is_apart) = (Some((batch, previous)), 0, false);
-        (self.filled, self.unrecorded, self.amend_due) = (false, true, false);
+        (self.filled, self.unrecorded, self.amend_due, self.least_bytes) = (false, true, false, 0);
     }
 }

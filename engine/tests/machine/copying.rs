@@ -250,3 +250,31 @@ fn rows_that_are_larger_than_a_chunk_are_read_fewer_at_a_time() {
     };
     assert_eq!([reads(1 << 20), reads(1)], [4, 1]);
 }
+
+#[test]
+fn few_chunks_are_read_until_one_has_shown_the_size_of_the_rows() {
+    let mut rig = Rig::with_tables(1, Limits { readers: 8, ..Limits::default() }, Rewrite::Key);
+    rig.cut(&Vec::from_iter(1..20));
+    let reads = |rig: &mut Rig| {
+        Vec::from_iter(rig.requests().into_iter().filter_map(|request| match request {
+            Request::Read { id, .. } => Some(id),
+            _ => None,
+        }))
+    };
+    let first = reads(&mut rig);
+    rig.give(chunk(first[0], &[(0, 0, 0)], None, 0));
+    rig.commit_all();
+    assert_eq!([first.len(), reads(&mut rig).len()], [4, 5]);
+}
+
+#[test]
+fn one_of_very_many_tables_is_committed_with_others_or_at_the_next_tick() {
+    let mut rig = Rig::with_tables(250, Limits { readers: 1, ..Limits::default() }, Rewrite::Key);
+    rig.cut(&[]);
+    let (id, _) = rig.read();
+    rig.commit_all();
+    rig.give(chunk(id, &[], None, 0));
+    assert!(rig.machine.is_committing() && !rig.machine.has_output());
+    rig.give(Input::Tick);
+    assert!(rig.machine.has_output());
+}

@@ -28,11 +28,19 @@ pub(super) struct Pending {
     /// By key, rows of keyless tables and how many more times each is held. They become entries when those are written.
     counts: HashMap<Vec<u8>, (Vec<u8>, i64)>,
     counts_bytes: usize,
+    /// The largest value in `entries`. It does not count toward their size, since staging it would only copy it.
+    largest_bytes: usize,
 }
 
 impl Pending {
     pub(super) fn new(head: Head) -> Self {
-        Self { head, entries: WriteBatch::default(), counts: HashMap::new(), counts_bytes: 0 }
+        Self {
+            head,
+            entries: WriteBatch::default(),
+            counts: HashMap::new(),
+            counts_bytes: 0,
+            largest_bytes: 0,
+        }
     }
 
     /// Sets a key under a generation, or with `None` removes it.
@@ -41,6 +49,7 @@ impl Pending {
             Some(value) => self.entries.put(key, value),
             None => self.entries.delete(key),
         }
+        self.largest_bytes = self.largest_bytes.max(value.map_or(0, <[u8]>::len));
         self.stay_small(db)
     }
 
@@ -57,7 +66,8 @@ impl Pending {
 
     fn stay_small(&mut self, db: &Db) -> Result<()> {
         let limit = if self.head.overlay == Overlay::Empty { MEMORY_BYTES } else { PIECE_BYTES };
-        if self.entries.size_in_bytes() + self.counts_bytes < limit { Ok(()) } else { self.stage(db) }
+        let size_bytes = self.entries.size_in_bytes() - self.largest_bytes + self.counts_bytes;
+        if size_bytes < limit { Ok(()) } else { self.stage(db) }
     }
 
     /// Writes what is in memory to the overlay.
@@ -72,7 +82,7 @@ impl Pending {
 
     fn take_entries(&mut self, reader: &Reader) -> Result<WriteBatch> {
         let (mut entries, mut value) = (std::mem::take(&mut self.entries), Vec::new());
-        self.counts_bytes = 0;
+        (self.counts_bytes, self.largest_bytes) = (0, 0);
         for (key, (row, more)) in std::mem::take(&mut self.counts) {
             let staged = match self.head.overlay {
                 Overlay::Empty => None,

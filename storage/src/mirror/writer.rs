@@ -58,6 +58,7 @@ impl Writer {
             last = Some((change.table, place));
             self.change(db, place, &change)?;
         }
+        (self.key, self.value) = Default::default();
         Ok(())
     }
 
