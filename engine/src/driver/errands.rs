@@ -29,6 +29,8 @@ pub(super) enum Reply {
     Input(Input),
     /// An input that comes with the rest of the snapshot.
     Snapshot(Input, Pages),
+    /// Cuts, and their high mark.
+    Cuts(Input, Position),
     SortKeys(Packed),
     MatchKeys(Unmatched, Packed),
     /// The catalog names parents that the source does not stream in this run, so it may have missed their DDL.
@@ -47,6 +49,8 @@ pub(super) struct Errands<'a, S, C> {
     pace: Pace,
     /// Whether a call waits for as long as its table is locked.
     is_patient: bool,
+    /// Whether cuts get a high mark. A chunk from the source has a later one anyway, but one from kept rows has none.
+    pub(super) marks_cuts: bool,
     /// The open snapshot, between its pages.
     pub(super) pages: Option<Pages>,
 }
@@ -58,6 +62,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
             timer,
             options,
             running: FuturesUnordered::new(),
+            marks_cuts: false,
             proof_pause: Duration::ZERO,
             pace: Pace::new(options.rows_per_second),
             is_patient: false,
@@ -113,6 +118,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 });
             }
             Request::Cut { copy, table, range, rows } => {
+                let marks_cuts = self.marks_cuts;
                 self.read_table(
                     format!("finding a chunk's end in {}", table.name),
                     Refusable::Cut(copy),
@@ -124,7 +130,12 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                         if !range.is_cut_by(&bounds) {
                             return Err(disorder(&table));
                         }
-                        Ok(Reply::Input(Input::Cuts { copy, bounds }))
+                        let cuts = Input::Cuts { copy, bounds };
+                        Ok(if marks_cuts {
+                            Reply::Cuts(cuts, source.end().await?)
+                        } else {
+                            Reply::Input(cuts)
+                        })
                     },
                 );
             }

@@ -98,6 +98,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         let mut errands = Errands::new(source, self.timer(), self.options);
         let load = Arc::clone(&self.load);
         let mut fills = errands.sibling();
+        errands.marks_cuts = self.feed.keeper.has_rows();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
         loop {
@@ -148,6 +149,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     }
                     Reply::Snapshot(input, pages) => {
                         errands.pages = Some(pages);
+                        self.machine.handle(input)?;
+                    }
+                    Reply::Cuts(input, high) => {
+                        self.feed.keeper.note_cuts(high);
                         self.machine.handle(input)?;
                     }
                     Reply::SortKeys(sort_keys) => self.feed.take_sort_keys(&sort_keys),

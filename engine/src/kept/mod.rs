@@ -36,7 +36,7 @@ use self::stock::Stock;
 use self::table::{KeptTable, PageSize, Search};
 use crate::machine::{Input, Limits, Machine, Request, TableId};
 use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Window};
-use crate::{BatchId, Filling, KeptStore, Result, Row, Table, TableName};
+use crate::{BatchId, Filling, KeptStore, Position, Result, Row, Table, TableName};
 
 /// A table with no key is kept for its copy once so many of its snapshots have met a write.
 const SCAN_MISSES_MAX: u32 = 2;
@@ -67,6 +67,8 @@ pub(crate) struct Keeper<'a> {
     scan: Option<(TableName, Search)>,
     /// Whether a pass may check another page before the driver has had a turn.
     may_check: bool,
+    /// The high mark of the machine's cuts. DDL up to there may have garbled them.
+    cuts_high: Position,
 }
 
 impl<'a> Keeper<'a> {
@@ -89,7 +91,7 @@ impl<'a> Keeper<'a> {
             missed: BTreeSet::new(),
             checks_left: limits.chunk_rows,
         };
-        let (tasks, fill, stock, unquiet_ticks, scan, may_check) = Default::default();
+        let (tasks, fill, stock, unquiet_ticks, scan, may_check, cuts_high) = Default::default();
         Self {
             rows,
             tasks,
@@ -102,6 +104,7 @@ impl<'a> Keeper<'a> {
             unquiet_ticks,
             scan,
             may_check,
+            cuts_high,
         }
     }
 
@@ -386,6 +389,14 @@ impl<'a> Keeper<'a> {
         self.reader.needs_snapshot()
     }
 
+    pub(crate) fn has_rows(&self) -> bool {
+        self.rows.ledger.is_some()
+    }
+
+    pub(crate) fn note_cuts(&mut self, high: Position) {
+        self.cuts_high = self.cuts_high.max(high);
+    }
+
     /// Answers the machine's request for rows from the kept ones, if it can. They stand at the stream's very position.
     pub(crate) fn answer(&mut self, machine: &Machine, request: &Request) -> Result<Option<Input>> {
         let exact = |keeper: &Self, name: &TableName| {
@@ -412,6 +423,7 @@ impl<'a> Keeper<'a> {
             Request::Read { id, table, range, .. } if !self.only_compares && !self.rows.is_changed => {
                 let kept = exact(self, &table.name).and_then(|node| self.rows.open(node));
                 let rows = kept.map_or(Ok(None), |(table, ledger, _)| table.range(ledger, range, size))?;
+                let high = high.max(self.cuts_high);
                 rows.map(|rows| Input::Chunk { id: *id, chunk: Chunk { rows, rest: None, high } })
             }
             Request::Page if self.scan.is_some() => {

@@ -131,9 +131,10 @@ impl Machine {
             self.emit(id, Body::Truncate);
         }
         let &Entry { ref name, stage, is_doubted, is_inherited, .. } = self.tables.entry(id);
-        // Only its doubt would have the next run check its shape.
-        let is_checked = !self.catalog.unchecked.contains(name);
-        if stage == Stage::Uncopied || stage == Stage::Live && is_doubted && is_checked {
+        if is_doubted && self.catalog.unchecked.contains(name) {
+            // Only its doubt would have the next run check its shape.
+            self.begin_anew(id);
+        } else if stage == Stage::Uncopied || stage == Stage::Live && is_doubted {
             self.copies.cancel(id);
             self.repairs.settle(id);
             self.go_live(id);

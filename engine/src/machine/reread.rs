@@ -179,7 +179,7 @@ impl Machine {
                 && self.catalog.is_done(&self.tables)
     }
 
-    fn begin_anew(&mut self, id: TableId) {
+    pub(super) fn begin_anew(&mut self, id: TableId) {
         self.copies.cancel(id);
         self.copies.enqueue(id, self.tables.schema(id), self.horizon());
     }
