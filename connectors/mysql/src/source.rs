@@ -21,6 +21,8 @@ use crate::task::Task;
 use crate::types::Registry;
 use crate::{Relay, Settings, Start, copy};
 
+const LARGE_ROW_BYTES: usize = 4 << 20;
+
 /// A MySQL or MariaDB server as a job's source. It runs on tokio.
 pub struct MySqlSource {
     connector: Connector,
@@ -330,7 +332,10 @@ impl Source for MySqlSource {
                 Some((rows, rest)) => Some(Chunk { rows, rest, high: server.high_mark(&mut link).await? }),
                 None => None,
             };
-            server.pool.put(link);
+            // A connection's buffer stays as large as the largest row that it has read.
+            if chunk.as_ref().is_none_or(|chunk| chunk.rows.size_bytes() < size_bytes + LARGE_ROW_BYTES) {
+                server.pool.put(link);
+            }
             Ok(chunk)
         });
         reader.join().await
