@@ -32,7 +32,7 @@ const UNDO: u8 = b'u';
 /// About what the buffer takes for an entry beside its bytes.
 const ENTRY_BYTES: usize = 96;
 /// A load is as large as so many writes.
-const LOAD_WRITES: usize = 4;
+const LOAD_WRITES: usize = 3;
 
 /// The kinds of entry in the undo log.
 const WAS_ABSENT: u8 = 0;
