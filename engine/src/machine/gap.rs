@@ -3,7 +3,8 @@
 //! One batch moves the job past the gap and puts every table in doubt, so no crash can leave the one without the other.
 //!
 //! The stream goes on meanwhile, so that where nothing was lost each change still comes once. But what was lost may be DDL, and rows
-//! would then be misread. So a table whose shape in the catalog is not the one in force is read again instead.
+//! would then be misread. So a table whose schema in the catalog is not the one in force is read again instead. Its notes count too,
+//! since later DDL is interpreted by them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +31,7 @@ impl Machine {
             let found =
                 BTreeMap::from_iter(catalog.tables.iter().map(|found| (&found.table.name, &found.table)));
             let is_misread = |entry: &Entry| {
-                entry.in_force().zip(found.get(&entry.name)).is_none_or(|(own, found)| !own.acts_like(found))
+                entry.in_force().zip(found.get(&entry.name)).is_none_or(|(own, found)| own != *found)
             };
             for (&id, _) in Arc::clone(self.tables.ancestors()).iter().filter(|(_, entry)| is_misread(entry))
             {

@@ -192,6 +192,7 @@ impl<U: Subject> Trial<'_, U> {
             intent.drop_removed.clone_from(&dropped);
             let drop_removed = TableFilter::new(move |name| dropped.contains(name));
             let sink = Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle), intent);
+            let watched = Arc::clone(&sink.job);
             let sink = Saboteur {
                 sink,
                 subject,
@@ -216,6 +217,7 @@ impl<U: Subject> Trial<'_, U> {
             let mut store = store(&self.subject);
             let earlier_epoch = store.claim().await?;
             let (handle, job) = run::job(source, store, sink, TokioClock, options);
+            watched.get_or_init(|| handle.clone());
             let work = async {
                 for step in steps.by_ref().take(if sabotage.is_some() { 16 } else { usize::MAX }) {
                     match *step {

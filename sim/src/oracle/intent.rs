@@ -74,11 +74,13 @@ impl Intent {
         Self { is_resync_due: resync.is_some(), takeover, resync, ..Self::default() }
     }
 
-    /// Takes note that a run of the process has had so many batches committed.
-    pub(super) fn count_commits(&mut self, commits: usize) {
+    /// Takes note that a run of the process has had a batch committed.
+    pub(super) fn note_commit(&mut self) {
         (self.is_resync_due, self.park) = (false, None);
-        // The third is sealed only once the job has learnt that the first was committed.
-        self.resync.take_if(|_| commits >= 3);
-        self.may_leap &= commits < 3;
+    }
+
+    /// Takes note that the process knows its requests to be carried out, so that no later run may repeat them.
+    pub(super) fn settle(&mut self) {
+        (self.resync, self.may_leap) = (None, false);
     }
 }

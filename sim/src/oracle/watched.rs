@@ -1,14 +1,17 @@
 //! A sink that shows the oracle every call on the sink inside it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use plimsoll_engine::{
-    BatchId, Commit, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
+    BatchId, Commit, ErrorKind, Handle, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
 };
 
 use super::{Intent, Oracle, name};
 use crate::Subject;
 use crate::witness::Situation;
+
+/// Full batches are sealed with no wait for a confirmation, until the driver's queues are full.
+const SEALED_AHEAD_MAX: usize = 20;
 
 /// Is given the run's epoch, the batch that the sink holds and the tables wanted, just before the sink is read back.
 type Inspector = Box<dyn Fn(u64, BatchId, &Holdings) -> Result<()> + Send>;
@@ -26,6 +29,7 @@ pub(crate) struct Watched<S, U> {
     parts: Vec<Part>,
     waived: Vec<TableName>,
     pub(crate) inspector: Option<Inspector>,
+    pub(crate) job: Arc<OnceLock<Handle>>,
 }
 
 impl<S: Sink, U: Subject> Watched<S, U> {
@@ -42,6 +46,7 @@ impl<S: Sink, U: Subject> Watched<S, U> {
             parts: Vec::new(),
             waived: Vec::new(),
             inspector: None,
+            job: Arc::default(),
         }
     }
 
@@ -73,6 +78,9 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         self.parts.clear();
         if self.intent.is_resync_due && !run.forgets_tables() {
             return Err(self.oracle.witness.breach("a sink is not told that its run is to forget tables"));
+        }
+        if self.job.get().is_some_and(|job| !job.status().resync_pending) {
+            self.intent.settle();
         }
         let before = self.oracle.opening(self.epoch, &self.intent);
         let held = self.sink.open(run).await?;
@@ -124,7 +132,10 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         self.held = Some(id);
         if id.epoch == self.epoch {
             self.commits += 1;
-            self.intent.count_commits(self.commits);
+            self.intent.note_commit();
+            if self.commits >= SEALED_AHEAD_MAX {
+                self.intent.settle();
+            }
         }
         oracle.acknowledged(before, self.epoch, id, self.subject.is_shared())?;
         if self.waived.is_empty() && oracle.is_checkable(&self.info, Some(self.epoch)) {

@@ -263,7 +263,12 @@ impl<T: Contained, U: Subject> World<T, U> {
                 None => sleep(Duration::from_millis(20)).await,
                 Some(process) => {
                     match madsim::time::timeout(Duration::from_secs(30), process.handle.catch_up()).await {
-                        Ok(Ok(())) if process.handle.status().error.is_none() => break,
+                        // A zombie knows nothing of what its rival has begun.
+                        Ok(Ok(()))
+                            if process.handle.status().error.is_none() && !self.is_fenced(&process) =>
+                        {
+                            break;
+                        }
                         _ => sleep(Duration::from_millis(1)).await,
                     }
                 }

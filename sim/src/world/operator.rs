@@ -202,6 +202,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         }
     }
 
+    pub(super) fn is_fenced(&self, process: &Process) -> bool {
+        self.store.read(|stored| stored.epoch) > process.epoch.load(Relaxed)
+    }
+
     /// A job may stop by itself only for a reason that the plan gave it.
     pub(super) fn judge(self: &Arc<Self>, process: &Process, error: &Error) {
         let says = |words| error.cause().contains(words);
@@ -209,7 +213,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             (self.server.replica.database().servers.len(), lock(&self.config).harshly_purged);
         let situation = if says(disk::FULL) {
             Some(Situation::DiskFull)
-        } else if self.store.read(|stored| stored.epoch) > process.epoch.load(Relaxed) {
+        } else if self.is_fenced(process) {
             // A run that has been fenced may see anything.
             return;
         } else if let Some(table) =

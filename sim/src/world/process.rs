@@ -106,7 +106,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
         let recorder = options.recorder.clone();
+        let watched = Arc::clone(&sink.job);
         let (handle, job) = run::job(source, store, sink, SimClock, options);
+        watched.get_or_init(|| handle.clone());
 
         let mut processes = lock(&self.processes);
         processes.started = number;
