@@ -97,6 +97,9 @@ impl Chunks {
             }
             let turn = match step {
                 Step::Input(Input::Ddl(_), _) => Turn::Discarded("DDL has changed its table"),
+                Step::Input(Input::Locked(_), _) => {
+                    Turn::Discarded("its table was locked, so it is read again")
+                }
                 _ if *is_outgrown => {
                     Turn::Discarded("too many of its rows changed meanwhile, so it is read again")
                 }
