@@ -100,6 +100,9 @@ impl Chunks {
                 Step::Input(Input::Locked(_), _) => {
                     Turn::Discarded("its table was locked, so it is read again")
                 }
+                Step::Input(Input::Missed(_) | Input::Gap { .. }, _) => {
+                    Turn::Discarded("its table may have changed unlogged")
+                }
                 _ if *is_outgrown => {
                     Turn::Discarded("too many of its rows changed meanwhile, so it is read again")
                 }
