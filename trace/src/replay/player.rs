@@ -7,6 +7,7 @@ use plimsoll_engine::machine::{Input, Item, Machine, Output, Request, Start};
 use plimsoll_engine::{Error, Position, Result};
 
 use crate::format::{self, Form, RELEASE, Record, Records, Rejected, Segment, Undecoded};
+use crate::redact::wordless;
 use crate::stand_in::{Inflate, Reduce, Secret};
 use crate::{Trace, digest};
 
@@ -161,7 +162,11 @@ impl<R: Read> Player<R> {
                 let older = self.scene.machine.replace(setting.state);
                 self.scene.sink = setting.sink;
                 if std::mem::replace(&mut self.is_running, true) {
-                    if older != self.scene.machine {
+                    let is_alike = match self.scene.form() {
+                        Form::Redacted => older.map(wordless) == self.scene.machine.clone().map(wordless),
+                        _ => older == self.scene.machine,
+                    };
+                    if !is_alike {
                         self.diverge(
                             "the machine's state differs from the snapshot that was taken before this step",
                         );
