@@ -20,30 +20,33 @@ impl Machine {
     }
 
     pub(super) fn pass_gap(&mut self, to: Position, error: Error, catalog: &Catalog) -> Result<()> {
-        // After a takeover the stream comes this way again, and a verification is there to find what a gap has left.
-        if self.takeover.is_none() && !self.only_compares {
-            let ids = self.tables.covered(&Target::All);
-            // A new copy of everything is a person's choice, where consumers have to take it in.
-            let is_choice = self.repairs.read_back == ReadBack::Nothing && !self.repairs.is_volatile;
-            if is_choice && ids.iter().any(|&id| self.is_begun(id)) {
-                return Err(error);
+        // After a takeover the stream comes this way again.
+        if self.takeover.is_some() {
+            self.advance(to);
+            return Ok(());
+        }
+        // A verification is there to find what a gap has left, so it doubts no more than it was asked to.
+        let (ids, repairs) = (self.tables.covered(&Target::All), !self.only_compares);
+        // A new copy of everything is a person's choice, where consumers have to take it in.
+        let is_choice = self.repairs.read_back == ReadBack::Nothing && !self.repairs.is_volatile;
+        if repairs && is_choice && ids.iter().any(|&id| self.is_begun(id)) {
+            return Err(error);
+        }
+        let found = BTreeMap::from_iter(catalog.tables.iter().map(|found| (&found.table.name, &found.table)));
+        let is_misread = |entry: &Entry| {
+            entry.in_force().zip(found.get(&entry.name)).is_none_or(|(own, found)| own != *found)
+        };
+        for (&id, _) in Arc::clone(self.tables.ancestors()).iter().filter(|(_, entry)| is_misread(entry)) {
+            self.forget_ancestor(id, false);
+        }
+        for id in ids {
+            if is_misread(self.tables.entry(id)) || repairs && !self.is_comparable(id) {
+                self.reread(id);
+            } else if repairs {
+                self.tables.change(id, |entry| entry.is_doubted = true);
             }
-            let found =
-                BTreeMap::from_iter(catalog.tables.iter().map(|found| (&found.table.name, &found.table)));
-            let is_misread = |entry: &Entry| {
-                entry.in_force().zip(found.get(&entry.name)).is_none_or(|(own, found)| own != *found)
-            };
-            for (&id, _) in Arc::clone(self.tables.ancestors()).iter().filter(|(_, entry)| is_misread(entry))
-            {
-                self.forget_ancestor(id, false);
-            }
-            for id in ids {
-                if is_misread(self.tables.entry(id)) || !self.is_comparable(id) {
-                    self.reread(id);
-                } else {
-                    self.tables.change(id, |entry| entry.is_doubted = true);
-                }
-            }
+        }
+        if repairs {
             self.catalog.survey_again();
             self.outbox.fill();
             self.repairs.has_passed_gap = true;

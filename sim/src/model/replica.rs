@@ -57,8 +57,6 @@ impl Replica {
     pub const LACKING: &str = "the server lacks transactions that the job has delivered";
     /// What it says of events that do not fit the schema in force.
     pub const MISFIT: &str = "under another schema";
-    /// What it says, before a table's name, of a SELECT for another schema.
-    pub(crate) const UNREADABLE: &str = "a SELECT does not fit";
     /// What it says at a crash that it cannot make up for.
     pub const GAP: &str = "the server may have lost the end of its binlog";
 

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use plimsoll_engine::source::{Bound, Changes, ChangesWriter, KeyRange, Record};
 use plimsoll_engine::{Error, ErrorKind, Op, Position, Result, Row, Table};
 
-use super::{Database, Image, Replica, TableData};
+use super::{Database, Image, TableData};
 
 pub(super) struct View<'a> {
     table: &'a TableData,
@@ -33,7 +33,7 @@ impl<'a> View<'a> {
         range: &KeyRange,
         sees: Box<dyn Fn(usize) -> bool + 'a>,
     ) -> Result<Self> {
-        let refusal = || Error::new(ErrorKind::Source, format!("{} {}", Replica::UNREADABLE, schema.name));
+        let refusal = || Error::new(ErrorKind::Source, format!("a SELECT does not fit {}", schema.name));
         let table = &database.tables[database.number(&schema.name).ok_or_else(refusal)?];
         let (own, all) = (table.era_by(&sees).schema.as_deref().ok_or_else(refusal)?, table.versions.len());
         let place =

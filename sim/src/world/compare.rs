@@ -135,8 +135,6 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn judge_verification(&self, outcome: Result<()>, comparison: &Comparison) {
         lock(&self.verifiers).ended += 1;
         let reasons = [Replica::PURGED, Replica::REFUSED, Replica::LACKING, Replica::STRANGER];
-        // It passes no gap, so it keeps the schemas of the tables that it only follows or fills.
-        let misfits = [Replica::MISFIT, Replica::UNREADABLE];
         let is_restored = |error: &Error| {
             let is_old =
                 ["ends at batch", "state knows nothing"].iter().any(|why| error.cause().contains(why));
@@ -148,7 +146,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             Err(error)
                 if error.kind() == ErrorKind::Outage
                     || is_restored(&error)
-                    || misfits.iter().any(|why| error.cause().contains(why)) && self.has_lost_ddl()
+                    || error.cause().contains(Replica::MISFIT) && self.has_lost_ddl()
                     || reasons.iter().any(|why| error.cause().contains(why)) =>
             {
                 self.tell(format_args!("a verification ended: {}", error.cause()))
