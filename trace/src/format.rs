@@ -5,7 +5,7 @@
 //! little-endian. The machine's own state, schemas and errors are nested as MessagePack with field names, so that they can
 //! gain fields.
 
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -119,18 +119,24 @@ pub(crate) fn damaged(why: impl std::fmt::Display) -> Error {
         .with_remedy("copy it again as a binary file, or make a new one with `plimsoll trace`")
 }
 
-/// Counts the bytes that are written to it.
-struct Size(usize);
+/// Writes by calling a function.
+struct Through<F>(F);
 
-impl io::Write for Size {
+impl<F: FnMut(&[u8]) -> io::Result<()>> Write for Through<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
-        Ok(bytes.len())
+        self.0(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Gives `write` what [`named`] makes of `value`, a piece at a time.
+fn stream(value: &impl Serialize, write: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(256 << 10, Through(write));
+    rmp_serde::encode::write_named(&mut out, value).map_err(io::Error::other)?;
+    out.flush()
 }
 
 /// The frame that is being filled.
@@ -143,21 +149,37 @@ impl Frame {
     }
 
     pub(crate) fn push(&mut self, record: &Record) {
+        append(record, &mut self.0);
+    }
+
+    /// Ends the frame with a record that holds every table's schema, and so is never whole in memory. Returns the record's size.
+    pub(crate) fn finish_with(
+        &mut self,
+        record: &Record,
+        mut write: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<usize> {
         match record {
-            Record::Begin(setting) => self.push_in_place(2, setting),
-            Record::Snapshot(setting) => self.push_in_place(3, setting),
-            _ => append(record, &mut self.0),
+            Record::Begin(setting) => self.finish_streaming(2, setting, &mut write),
+            Record::Snapshot(setting) => self.finish_streaming(3, setting, &mut write),
+            _ => unreachable!("no other record is so large"),
         }
     }
 
-    /// Writes what [`append`] would for that variant, with no copy between. These hold every table's schema.
-    fn push_in_place(&mut self, variant: u32, value: &impl Serialize) {
-        let mut size = Size(0);
-        let write = |mut out: &mut dyn io::Write| rmp_serde::encode::write_named(&mut out, value);
-        write(&mut size).expect("it is plain data");
-        append(&(variant, size.0), &mut self.0);
-        self.0.reserve(size.0);
-        write(&mut self.0).expect("it is plain data");
+    fn finish_streaming(
+        &mut self,
+        variant: u32,
+        value: &impl Serialize,
+        write: &mut impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<usize> {
+        let (mut size_bytes, mut crc) = (0, crc32fast::Hasher::new());
+        stream(value, |piece| {
+            size_bytes += piece.len();
+            crc.update(piece);
+            Ok(())
+        })?;
+        append(&(variant, size_bytes), &mut self.0);
+        self.finish_before((size_bytes, &crc), &mut *write)?;
+        stream(value, write).map(|()| size_bytes)
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
@@ -166,13 +188,22 @@ impl Frame {
 
     /// Gives the finished frame to `write`, unless it is empty, and begins another.
     pub(crate) fn finish(&mut self, write: impl FnOnce(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        let (head, records) = self.0.split_at_mut(FRAME_HEAD_BYTES);
-        let written = match u32::try_from(records.len()) {
+        self.finish_before((0, &crc32fast::Hasher::new()), write)
+    }
+
+    /// The same, for a frame whose last bytes are yet to be written, and have this size and checksum.
+    fn finish_before(
+        &mut self,
+        (rest_bytes, rest_crc): (usize, &crc32fast::Hasher),
+        write: impl FnOnce(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let ((head, records), mut crc) = (self.0.split_at_mut(FRAME_HEAD_BYTES), crc32fast::Hasher::new());
+        crc.update(records);
+        crc.combine(rest_crc);
+        let written = match u32::try_from(records.len() + rest_bytes) {
             Ok(0) => Ok(()),
             Ok(length) => {
-                head.copy_from_slice(
-                    &[length.to_le_bytes(), crc32fast::hash(records).to_le_bytes()].concat(),
-                );
+                head.copy_from_slice(&[length.to_le_bytes(), crc.finalize().to_le_bytes()].concat());
                 write(&self.0)
             }
             Err(_) => Err(io::Error::other("a step takes more than 4 GiB")),

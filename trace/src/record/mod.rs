@@ -34,7 +34,7 @@ trait Shelf: std::fmt::Debug + Send + 'static {
     /// Begins a segment, and gives the secret for its digests.
     fn begin(&mut self) -> io::Result<Secret>;
 
-    fn append(&mut self, frame: &[u8]) -> io::Result<()>;
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
 }
 
 #[derive(Debug)]
@@ -111,7 +111,8 @@ impl<S: Shelf> State<S> {
         }
         let record = match step {
             Step::Begin(start, limits, _) => {
-                Record::Begin(Box::new(Setting { state: (start.clone(), limits), sink: self.sink.clone() }))
+                let setting = Setting { state: (start.clone(), limits), sink: self.sink.clone() };
+                return self.flush_with(&Record::Begin(Box::new(setting)));
             }
             Step::Input(machine, input) => {
                 let mut input = input.clone();
@@ -189,16 +190,20 @@ impl<S: Shelf> State<S> {
         if std::mem::replace(&mut self.segment.secret_id, secret_id) != secret_id {
             self.memo = Memo::default();
         }
+        self.size_bytes = 0;
         self.push(&Record::Segment(self.segment.clone()));
         self.push_time();
         if let Some(mut machine) = machine.cloned() {
             if self.segment.form != Form::Whole {
                 machine.mask(&mut reduce);
             }
-            self.push(&Record::Snapshot(Box::new(Setting { state: machine, sink: self.sink.clone() })));
+            self.flush_with(&Record::Snapshot(Box::new(Setting {
+                state: machine,
+                sink: self.sink.clone(),
+            })))?;
         }
         // However large they are, snapshots take at most half of what is written.
-        (self.size_bytes, self.due_bytes) = (0, self.segment_bytes.max(self.frame.size_bytes()));
+        (self.size_bytes, self.due_bytes) = (0, self.segment_bytes.max(self.size_bytes));
         self.flush()
     }
 
@@ -211,6 +216,12 @@ impl<S: Shelf> State<S> {
         self.frame.push(record);
         self.size_bytes += self.frame.size_bytes() - before_bytes;
         self.segment.records_before += 1;
+    }
+
+    fn flush_with(&mut self, record: &Record) -> io::Result<()> {
+        self.segment.records_before += 1;
+        self.size_bytes += self.frame.finish_with(record, |piece| self.shelf.append(piece))?;
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

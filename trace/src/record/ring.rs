@@ -85,9 +85,9 @@ impl Shelf for Ring {
         self.append(&format::head()).map(|()| secret)
     }
 
-    fn append(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.segments.back_mut().expect("a segment has been begun").1 += frame.len() as u64;
-        self.total_bytes += frame.len() as u64;
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.segments.back_mut().expect("a segment has been begun").1 += bytes.len() as u64;
+        self.total_bytes += bytes.len() as u64;
         while self.total_bytes > self.recording.max_bytes
             && self.segments.len() > 1
             && let Some((path, size_bytes)) = self.segments.pop_front()
@@ -95,7 +95,7 @@ impl Shelf for Ring {
             self.total_bytes -= size_bytes;
             fs::remove_file(path)?;
         }
-        self.file.as_mut().expect("a segment has been begun").write_all(frame)
+        self.file.as_mut().expect("a segment has been begun").write_all(bytes)
     }
 }
 

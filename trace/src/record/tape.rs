@@ -70,8 +70,8 @@ impl Shelf for Track {
         Ok([1; 4])
     }
 
-    fn append(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.tape.segments()[self.place].1.extend_from_slice(frame);
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.tape.segments()[self.place].1.extend_from_slice(bytes);
         Ok(())
     }
 }
