@@ -55,6 +55,32 @@ fn a_swap_is_applied_in_place_where_its_alter_would_be() {
 }
 
 #[test]
+fn a_swap_whose_alter_cannot_be_found_is_compared() {
+    let server = Server::start(&[]);
+    let run = |sql: &str| server.run(&format!("USE lost; {sql}"));
+    let alter = "CREATE TABLE _@_gho LIKE @; ALTER TABLE _@_gho DROP v, ADD v INT DEFAULT 0";
+    server.run("CREATE DATABASE lost");
+    for table in ["t_early", "t_purged"] {
+        run(&"CREATE TABLE @ (id INT PRIMARY KEY, v INT); INSERT INTO @ VALUES (1, 1)".replace('@', table));
+    }
+    run(&alter.replace('@', "t_early"));
+    let job = trusting(&server, "lost");
+    run(&alter.replace('@', "t_purged"));
+    run("FLUSH BINARY LOGS; UPDATE t_purged SET v = 2");
+    job.sync().ok();
+    let newest = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS").pop().unwrap();
+    server.run(&format!("PURGE BINARY LOGS TO '{}'", newest.get::<String, _>(0).unwrap()));
+    for table in ["t_early", "t_purged"] {
+        run(&"INSERT INTO _@_gho (id) SELECT id FROM @; RENAME TABLE @ TO _@_del, _@_gho TO @"
+            .replace('@', table));
+    }
+    assert_eq!(
+        Vec::from_iter(reasons(&catch_up(&job, &server, "lost")).into_keys()),
+        ["lost.t_early", "lost.t_purged"]
+    );
+}
+
+#[test]
 fn a_swap_that_changes_values_is_compared_all_the_same() {
     let server = Server::shared();
     // Those left out change rows other than by their ALTERs, which is what the setting takes on trust.

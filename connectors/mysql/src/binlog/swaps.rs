@@ -1,8 +1,8 @@
 //! Streams through the swap of an online schema tool, for the tables in `trust_swaps`.
 //!
 //! The ALTERs that the tool ran on its working table are applied to the table itself, at the swap. Their texts may hold values, so
-//! the cursor notes only where they are in the binlog. If any is missed, the result differs from the catalog, and the table is read
-//! again as after any other swap.
+//! the cursor notes only where they are in the binlog. If any cannot be found, or the result differs from the catalog, the table is
+//! read again as after any other swap.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::walk::{Step, Walk};
 use super::{Binlog, notes};
 use crate::ddl::{Change, RawAlter, SwapStep};
 
-/// Every checkpoint holds the notes, so there are only so many, each of so many ALTERs.
+/// Every checkpoint holds the notes, so there are only so many. One that has so many ALTERs may lack later ones.
 const NOTES_MAX: usize = 32;
 const ALTERS_MAX: usize = 8;
 
@@ -60,13 +60,17 @@ impl Swaps {
                 self.0.insert(key(&working), starts);
             }
             SwapStep::Swap { table, working, check } => {
-                let mut alters = Vec::new();
-                for start in self.forget(&key(&working), outlet) {
+                let (starts, mut alters) = (self.forget(&key(&working), outlet), Vec::new());
+                for &start in &starts {
                     match fetch(binlog, &working, start, outlet).await {
                         // The file was purged.
                         Err(error) if error.kind() == ErrorKind::Source => {}
                         fetched => alters.extend(fetched?),
                     }
+                }
+                // An ALTER may change values and leave the shape as it was.
+                if !(1..ALTERS_MAX).contains(&starts.len()) || alters.len() < starts.len() {
+                    return Ok(());
                 }
                 let is_own = |change: &Change| matches!(change, Change::Ddl(Ddl { target: Target::Table(name), .. }) if *name == table);
                 work.ddl.retain(|change| !is_own(change));
