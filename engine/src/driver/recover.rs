@@ -112,15 +112,15 @@ pub(super) async fn recover(
     }
     sink.waive(&[]);
 
-    let history = match source.needs_history() {
-        true => keep_history(store, epoch, &versions, confirmed, current.is_none()).await?,
+    let history = match source.needs_history() && current.is_none() {
+        true => load_history(store, &versions, confirmed).await?,
         false => None,
     };
     let number = current.as_ref().map_or(0, |current| current.batch.number);
     let tables = current.as_ref().map(|current| Arc::clone(&current.progress.tables)).unwrap_or_default();
     let (tables, stale) = versions.keep(number, tables);
     waivers.settle(number);
-    tidy(store, epoch, number, stale, &waivers).await?;
+    tidy(store, epoch, number, stale, &waivers, history.as_ref()).await?;
     let parking = (parked, waivers.of_batch(number).collect());
     let start = resume::start(
         &**source,
@@ -239,40 +239,34 @@ async fn find_unfinished(
     }
 }
 
-/// For a job that starts over, its last progress. That outlives its checkpoint until a run finds a new one.
-async fn keep_history(
+/// The last progress of a job that starts over.
+async fn load_history(
     store: &mut impl Store,
-    epoch: u64,
     versions: &roster::Versions,
     confirmed: u64,
-    starts_over: bool,
 ) -> Result<Option<Progress>> {
-    let mut history = None;
-    if starts_over {
-        history = match journal::load::<Saved>(store, &journal::checkpoint_key(confirmed)).await? {
-            Some(saved) => Some(versions.complete(store, &saved).await?.progress.clone()),
-            None => return journal::load(store, journal::HISTORY).await,
-        };
+    match journal::load::<Saved>(store, &journal::checkpoint_key(confirmed)).await? {
+        Some(saved) => Ok(Some(versions.complete(store, &saved).await?.progress.clone())),
+        None => journal::load(store, journal::HISTORY).await,
     }
-    let entry = history
-        .as_ref()
-        .map_or((journal::HISTORY.to_owned(), None), |kept| journal::entry(journal::HISTORY, kept));
-    store.write(StoreWrite { epoch, entries: vec![entry], batch: None }).await?;
-    Ok(history)
 }
 
-/// Leaves the store with the checkpoint of batch `number` alone, and without the `stale` keys.
+/// Leaves the store with the checkpoint of batch `number` alone, and without the `stale` keys. The `history` outlives its
+/// checkpoint until the very write that confirms a new one.
 async fn tidy(
     store: &mut impl Store,
     epoch: u64,
     number: u64,
     mut stale: Vec<String>,
     waivers: &Waivers,
+    history: Option<&Progress>,
 ) -> Result<()> {
+    stale.extend((number > 0).then(|| journal::HISTORY.to_owned()));
     stale.extend(store.keys(journal::CHECKPOINTS).await?);
     stale.retain(|key| *key != journal::checkpoint_key(number));
     stale.extend(store.keys(journal::PARTS).await?);
     let mut entries = vec![journal::entry(journal::CONFIRMED, &number), waivers.entry()];
+    entries.extend(history.map(|history| journal::entry(journal::HISTORY, history)));
     entries.extend(stale.into_iter().map(|key| (key, None)));
     store.write(StoreWrite { epoch, entries, batch: None }).await
 }
