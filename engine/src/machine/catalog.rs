@@ -41,12 +41,15 @@ pub(super) struct CatalogRead {
     /// Such tables that the search has found, and left to a later read.
     #[serde(default)]
     pub(super) unlogged: BTreeSet<TableName>,
+    /// The tables that are left out only because a parent is.
+    #[serde(default)]
+    orphans: BTreeSet<TableName>,
 }
 
 impl CatalogRead {
     pub(super) fn new(floor: Position, surveyed: bool) -> Self {
         let (recent, sighted, reading, unchecked, checking, lists_all) = Default::default();
-        let (retry_ticks, has_met_unlisted, unlogged) = Default::default();
+        let (retry_ticks, has_met_unlisted, unlogged, orphans) = Default::default();
         Self {
             floor,
             surveyed,
@@ -59,6 +62,7 @@ impl CatalogRead {
             retry_ticks,
             has_met_unlisted,
             unlogged,
+            orphans,
         }
     }
 
@@ -182,13 +186,17 @@ impl Machine {
 
     pub(super) fn retry_left_out(&mut self) {
         if !self.left_out().is_empty() && self.catalog.is_done(&self.tables) && self.catalog.is_retry_due() {
-            self.retry_all();
+            self.left_out().into_iter().for_each(|id| self.tables.retry(id));
         }
     }
 
-    /// Call when one of them may have been put right, since others may be left out as its children.
-    pub(super) fn retry_all(&mut self) {
-        self.left_out().into_iter().for_each(|id| self.tables.retry(id));
+    /// Call when one of them may have been put right. The job is not live until it knows whether the children can be followed now.
+    pub(super) fn retry_orphans(&mut self) {
+        for name in std::mem::take(&mut self.catalog.orphans) {
+            if let Some(id) = self.tables.find(&name) {
+                self.tables.change(id, |entry| entry.refusal = None);
+            }
+        }
     }
 
     /// Takes note of rows that were not decoded.
@@ -244,7 +252,9 @@ impl Machine {
         }
         tables.iter().for_each(|described| self.catalog.disturb_child(&described.table));
         while let Some((place, error)) = self.find_orphan(&tables, &refused) {
-            refused.push((tables.remove(place).table.name.clone(), error));
+            let name = tables.remove(place).table.name.clone();
+            self.catalog.orphans.insert(name.clone());
+            refused.push((name, error));
         }
         let (mut checked, mut has_taken_up) = (BTreeSet::new(), false);
         for described in tables {
@@ -339,7 +349,7 @@ impl Machine {
             self.catalog.lists_all = false;
         }
         if has_taken_up {
-            self.retry_all();
+            self.retry_orphans();
         }
         self.outbox.touch();
         // The first batch records where the job stands, also if there is no table yet.

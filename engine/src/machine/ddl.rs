@@ -24,7 +24,7 @@ impl Machine {
         let is_left_out = |id| target.covers(&self.tables.entry(id).name);
         if matches!(effect, Effect::Replace(_) | Effect::Drop) && self.left_out().into_iter().any(is_left_out)
         {
-            self.retry_all();
+            self.retry_orphans();
         }
         self.alter_ancestors(&target, &effect);
         for id in covered {

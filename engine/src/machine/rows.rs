@@ -50,7 +50,7 @@ impl Machine {
 
     pub(super) fn merge_chunks(&mut self) {
         while let Some((id, rows, is_complete)) = self.copies.merge_one(self.cursor.position) {
-            // A checkpoint that changes a table takes time for every table, so very many are not committed one by one.
+            // A checkpoint that changes a table takes time for every table, so a batch waits for a byte of output for each.
             self.outbox.wait_for(if self.copies.is_empty() { 0 } else { self.tables.roster().len() });
             self.count_copied(id, rows.len() as u64);
             self.outbox.touch();
