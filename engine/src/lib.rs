@@ -22,7 +22,7 @@ pub use model::position::Position;
 pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
-pub use ports::kept::{KEPT_ROWS, KeptStore, Writes};
+pub use ports::kept::{Edit, Edits, KEPT_INDEXES, KEPT_ROWS, KeptStore};
 pub use ports::memory::MemoryStore;
 pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
 pub use ports::store::{Store, StoreWrite};

@@ -196,7 +196,8 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 sink,
                 rewrite_unique,
                 chunk_rows,
-                readers,
+                // Only more than four meet the limit on the first chunks of a table.
+                readers: if readers == 4 && !gtids { 7 } else { readers },
                 tight,
                 quiet_ending,
                 snapshot_positions,

@@ -50,15 +50,18 @@ impl Memory {
     }
 }
 
-/// Each row of a keyless table is looked up before it is written, and mostly is not there, hence the filters. They and
-/// the indexes are read in pieces through a small cache, so that memory does not grow with the mirror.
+/// Filters and indexes are read in pieces through a small cache, so that memory does not grow with the database.
 pub(crate) fn file_options(memory: Memory) -> BlockBasedOptions {
     let mut options = BlockBasedOptions::default();
     options.set_block_cache(&Cache::new_lru_cache(memory.0 / 32));
     options.set_block_size(16 << 10);
-    options.set_bloom_filter(10.0, false);
     options.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     options.set_partition_filters(true);
+    options
+}
+
+pub(crate) fn with_filters(mut options: BlockBasedOptions) -> BlockBasedOptions {
+    options.set_bloom_filter(10.0, false);
     options
 }
 
@@ -164,7 +167,8 @@ impl Db {
         options.set_write_buffer_size(if with_mirror { folder.memory.write_buffer_bytes() } else { 2 << 20 });
         // A compaction that has fallen behind reads dozens of files at once, each through a buffer of this size.
         options.set_compaction_readahead_size(256 << 10);
-        options.set_block_based_table_factory(&file_options(folder.memory));
+        // Each row of a keyless table is looked up before it is written, and mostly is not there.
+        options.set_block_based_table_factory(&with_filters(file_options(folder.memory)));
         options.set_max_open_files(256);
         options.set_log_level(rocksdb::LogLevel::Warn);
         options.set_keep_log_file_num(2);

@@ -1,31 +1,32 @@
 //! The database of the rows that foreign keys may change. It is apart from the checkpoints, since the job can build it again.
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::{fmt, fs};
 
-use plimsoll_engine::source::Packed;
-use plimsoll_engine::{Error, ErrorKind, KEPT_ROWS, KeptStore, Result, Writes};
+use plimsoll_engine::{Edit, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
 use rocksdb::{
     ColumnFamily, DB, DBCompactionStyle, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME,
     IngestExternalFileOptions, Options, Range, ReadOptions, SstFileWriter, WriteBatch,
 };
 use tokio::sync::oneshot;
 
-use crate::db::{Memory, failed, file_options};
+use crate::db::{Memory, failed, file_options, with_filters};
 
 pub(crate) const FOLDER: &str = "kept";
 /// Fewer bytes that are cleared stay on the disk until some later compaction.
 const RECLAIMED_MIN_BYTES: u64 = 16 << 20;
 
-/// By themselves, a copy's rows make files that do not overlap, and are never rewritten.
-const ROWS_FAMILY: &str = "rows";
-/// A smaller load is not worth files of its own.
-const INGESTED_MIN_BYTES: usize = 4 << 20;
-/// A load takes four, with the writes around it.
-const CALLS_AHEAD: usize = 4;
+/// The column families. By themselves, a copy's rows make files that do not overlap, and are never rewritten. The first has the
+/// undo log, most of which is removed before it would reach a file.
+const FAMILIES: [&str; 3] = [DEFAULT_COLUMN_FAMILY_NAME, "indexes", "rows"];
+/// For each of them, fewer changes are not worth a file of their own.
+const INGESTED_MIN: [usize; 3] = [usize::MAX, 4096, 4096];
+/// So many go with one large write.
+const CALLS_AHEAD: usize = 6;
 
 /// Work for the writer's thread. It is given the outcome of the writes so far.
 type Call = Box<dyn FnOnce(&Database, &mut Result<()>) + Send>;
@@ -41,8 +42,8 @@ pub struct RocksKept {
 
 struct Database {
     rocks: DB,
-    /// Those of the files that a load makes.
-    ingested: Options,
+    /// Those of each column family's ingested files.
+    ingested: [Options; 3],
     state_dir: PathBuf,
 }
 
@@ -52,6 +53,35 @@ impl fmt::Debug for Database {
     }
 }
 
+/// Those of each column family.
+fn options(memory: Memory) -> [Options; 3] {
+    let (mut others, files) = (Options::default(), file_options(memory));
+    others.create_if_missing(true);
+    others.create_missing_column_families(true);
+    others.set_compression_type(DBCompressionType::None);
+    others.set_write_buffer_size(memory.write_buffer_bytes() / 2);
+    others.set_max_total_wal_size(128 << 20);
+    others.set_recycle_log_file_num(4);
+    // A long compaction must not hold up those that keep the writes going.
+    others.set_max_background_jobs(4);
+    others.set_compaction_readahead_size(256 << 10);
+    others.set_block_based_table_factory(&files);
+    others.set_max_open_files(256);
+    // Shards would hold a few files each, and open them again and again.
+    others.set_table_cache_num_shard_bits(0);
+    others.set_log_level(rocksdb::LogLevel::Warn);
+    others.set_keep_log_file_num(2);
+    let mut indexes = others.clone();
+    indexes.set_level_zero_file_num_compaction_trigger(24);
+    indexes.set_level_zero_slowdown_writes_trigger(48);
+    indexes.set_level_zero_stop_writes_trigger(64);
+    let mut rows = indexes.clone();
+    // Each new file of indexes overlaps all others.
+    indexes.set_compaction_style(DBCompactionStyle::Universal);
+    rows.set_block_based_table_factory(&with_filters(files));
+    [others, indexes, rows]
+}
+
 impl RocksKept {
     /// Opens it, or makes it if it is missing or damaged.
     pub fn open(state_dir: &Path) -> Result<Self> {
@@ -59,32 +89,17 @@ impl RocksKept {
     }
 
     pub(crate) fn within(state_dir: &Path, memory: Memory) -> Result<Self> {
-        let (path, mut options) = (state_dir.join(FOLDER), Options::default());
-        options.create_if_missing(true);
-        options.create_missing_column_families(true);
-        options.set_compression_type(DBCompressionType::None);
-        options.set_write_buffer_size(memory.write_buffer_bytes() * 3 / 4);
-        options.set_max_total_wal_size(128 << 20);
-        options.set_recycle_log_file_num(4);
-        options.set_level_zero_file_num_compaction_trigger(8);
-        options.set_compaction_readahead_size(256 << 10);
-        options.set_block_based_table_factory(&file_options(memory));
-        options.set_max_open_files(256);
-        options.set_log_level(rocksdb::LogLevel::Warn);
-        options.set_keep_log_file_num(2);
-        let ingested = options.clone();
-        // Index entries come in no order, so that each new file overlaps all others.
-        let mut others = options.clone();
-        others.set_compaction_style(DBCompactionStyle::Universal);
-        others.set_level_zero_file_num_compaction_trigger(16);
-        others.set_level_zero_slowdown_writes_trigger(32);
-        others.set_level_zero_stop_writes_trigger(48);
-        options.set_bottommost_compression_type(DBCompressionType::Lz4);
+        let (path, ingested) = (state_dir.join(FOLDER), options(memory));
+        let mut options = ingested.clone();
+        options[place(&[KEPT_ROWS])].set_bottommost_compression_type(DBCompressionType::Lz4);
         let open = || {
             // RocksDB leaves its files' modes to the umask.
             plimsoll_private::create_folder(&path).map_err(|why| failed(state_dir, why))?;
-            let families = [(DEFAULT_COLUMN_FAMILY_NAME, others.clone()), (ROWS_FAMILY, options.clone())];
-            Ok::<_, Error>(DB::open_cf_with_opts(&options, &path, families))
+            Ok::<_, Error>(DB::open_cf_with_opts(
+                &options[0],
+                &path,
+                FAMILIES.into_iter().zip(options.clone()),
+            ))
         };
         let opened = match open()? {
             Err(why) if why.kind() == rocksdb::ErrorKind::Corruption => {
@@ -102,7 +117,7 @@ impl RocksKept {
         let rocks = opened.map_err(|why| failed(state_dir, why))?;
         let database = Arc::new(Database { rocks, ingested, state_dir: state_dir.to_owned() });
         let ((calls, to_call), own) = (mpsc::sync_channel::<Call>(CALLS_AHEAD), Arc::clone(&database));
-        let thread = std::thread::spawn(move || {
+        let thread = thread::spawn(move || {
             let mut outcome = Ok(());
             to_call.into_iter().for_each(|work| work(&own, &mut outcome));
         });
@@ -137,40 +152,64 @@ impl RocksKept {
             }
         });
     }
-
-    fn apply(&mut self, batch: WriteBatch) {
-        self.change(|database| database.rocks.write(batch).map_err(|why| database.failed(&why)));
-    }
 }
 
 impl Database {
-    /// The column family of the other keys, and that of the rows.
-    fn families(&self) -> [&ColumnFamily; 2] {
-        [DEFAULT_COLUMN_FAMILY_NAME, ROWS_FAMILY]
-            .map(|name| self.rocks.cf_handle(name).expect("both column families are open"))
+    fn families(&self) -> [&ColumnFamily; 3] {
+        FAMILIES.map(|name| self.rocks.cf_handle(name).expect("each column family is open"))
     }
 
     fn family(&self, key: &[u8]) -> &ColumnFamily {
         self.families()[place(key)]
     }
 
-    /// Adds these entries of one column family as a file, which takes a third of the work of a write.
-    fn ingest(&self, place: usize, keys: &Packed, values: &Packed) -> Result<()> {
-        let path = self.state_dir.join(FOLDER).join("load");
+    fn write(&self, edits: &Edits) -> Result<()> {
+        let (mut batch, mut counts, families) = (WriteBatch::default(), [0; 3], self.families());
+        edits.iter().for_each(|(key, _)| counts[place(key)] += 1);
+        let is_large = |place: usize| counts[place] >= INGESTED_MIN[place];
+        for (key, value) in edits.iter().filter(|(key, _)| !is_large(place(key))) {
+            match value {
+                Some(value) => batch.put_cf(families[place(key)], key, value),
+                None => batch.delete_cf(families[place(key)], key),
+            }
+        }
+        self.rocks.write(batch).map_err(|why| self.failed(&why))?;
+        // Each mostly waits for the disk.
+        thread::scope(|scope| {
+            let large = (0..FAMILIES.len()).filter(|&place| is_large(place));
+            let threads = Vec::from_iter(large.map(|place| scope.spawn(move || self.ingest(place, edits))));
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
+    }
+
+    /// Adds the changes to one column family as a file, which spares them the log, the memtable and its flush.
+    fn ingest(&self, family: usize, edits: &Edits) -> Result<()> {
+        let own = || edits.iter().filter(|(key, _)| place(key) == family);
+        // Those of indexes are read in no order. Unless they lie close together, each misses the cache.
+        let close = Edits::from_iter((family == place(&[KEPT_INDEXES])).then(own).into_iter().flatten());
+        let mut edits = if close.is_empty() { Vec::from_iter(own()) } else { Vec::from_iter(close.iter()) };
+        sort(&mut edits);
+        let mut edits = edits.chunk_by(|edit, next| edit.0 == next.0).map(|same| same[same.len() - 1]);
+        let path = self.state_dir.join(FOLDER).join(FAMILIES[family]);
         // A crash may have left it linked to a file that is in use.
         if path.exists() {
             fs::remove_file(&path).map_err(|why| failed(&self.state_dir, why))?;
         }
-        let ingest = || {
-            let mut file = SstFileWriter::create(&self.ingested);
+        let mut ingest = || {
+            let mut file = SstFileWriter::create(&self.ingested[family]);
             file.open(&path)?;
-            keys.iter().zip(values.iter()).try_for_each(|(key, value)| file.put(key, value))?;
+            edits.try_for_each(|(key, value)| match value {
+                Some(value) => file.put(key, value),
+                None => file.delete(key),
+            })?;
             file.finish()?;
             // The file is durable at once, and must not be so before the earlier writes.
             self.rocks.flush_wal(true)?;
             let mut options = IngestExternalFileOptions::default();
             options.set_move_files(true);
-            self.rocks.ingest_external_file_cf_opts(self.families()[place], &options, vec![&path])
+            self.rocks.ingest_external_file_cf_opts(self.families()[family], &options, vec![&path])
         };
         ingest().map_err(|why| self.failed(&why))
     }
@@ -185,8 +224,26 @@ impl Database {
     }
 }
 
+/// The place of a key's column family.
 fn place(key: &[u8]) -> usize {
-    key.starts_with(&[KEPT_ROWS]).into()
+    match key.first() {
+        Some(&KEPT_INDEXES) => 1,
+        Some(&KEPT_ROWS) => 2,
+        _ => 0,
+    }
+}
+
+/// Sorts by key, and keeps the order of each key's edits. Keys begin alike, and mostly differ soon after, so a number stands for them.
+fn sort(edits: &mut [Edit<'_>]) {
+    let first = edits.first().map_or(&[][..], |(key, _)| key);
+    let shared = edits.iter().fold(first, |shared, (key, _)| {
+        &shared[..shared.iter().zip(*key).take_while(|(own, other)| own == other).count()]
+    });
+    edits.sort_by_cached_key(|&(key, _)| {
+        let (mut number, rest) = ([0; 16], &key[shared.len()..]);
+        number.iter_mut().zip(rest).for_each(|(own, byte)| *own = *byte);
+        (u128::from_be_bytes(number), rest)
+    });
 }
 
 /// The next run can open it at once.
@@ -218,41 +275,15 @@ impl KeptStore for RocksKept {
     }
 
     /// A write that fails is reported by the next read or sync.
-    fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
-        let writes = Vec::from_iter(writes);
-        let size_bytes =
-            writes.iter().map(|(key, value)| 16 + key.len() + value.map_or(0, <[u8]>::len)).sum();
-        let (mut batch, families) = (WriteBatch::with_capacity_bytes(size_bytes), self.database.families());
-        for (key, value) in writes {
-            match value {
-                Some(value) => batch.put_cf(families[place(key)], key, value),
-                None => batch.delete_cf(families[place(key)], key),
-            }
-        }
-        self.apply(batch);
-        Ok(())
-    }
-
-    fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
-        if entries.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() < INGESTED_MIN_BYTES {
-            return self.write(&mut entries.iter().map(|&(key, value)| (key, Some(value))));
-        }
-        for part in entries.chunk_by(|(key, _), (next, _)| place(key) == place(next)) {
-            let (place, mut keys, mut values) = (place(part[0].0), Packed::default(), Packed::default());
-            values.reserve(part.iter().map(|(_, value)| value.len()).sum());
-            for (key, value) in part {
-                keys.push_with(|out| out.extend_from_slice(key));
-                values.push_with(|out| out.extend_from_slice(value));
-            }
-            self.change(move |database| database.ingest(place, &keys, &values));
-        }
+    fn write(&mut self, edits: Edits) -> Result<()> {
+        self.change(move |database| database.write(&edits));
         Ok(())
     }
 
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
         let mut batch = WriteBatch::default();
         self.database.families().into_iter().for_each(|family| batch.delete_range_cf(family, from, to));
-        self.apply(batch);
+        self.change(|database| database.rocks.write(batch).map_err(|why| database.failed(&why)));
         let database = self.settled()?;
         for family in database.families() {
             let size_bytes = database.rocks.get_approximate_sizes_cf(family, &[Range::new(from, to)])[0];
@@ -266,12 +297,8 @@ impl KeptStore for RocksKept {
 
     fn sync(&mut self) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> {
         let ((reply, answer), state_dir) = (oneshot::channel(), self.database.state_dir.clone());
-        self.pass(|database, outcome| {
-            if outcome.is_ok() {
-                *outcome = database.rocks.flush_wal(true).map_err(|why| database.failed(&why));
-            }
-            drop(reply.send(outcome.clone()));
-        });
+        self.change(|database| database.rocks.flush_wal(true).map_err(|why| database.failed(&why)));
+        self.pass(|_, outcome| drop(reply.send(outcome.clone())));
         Box::pin(async move { answer.await.map_err(|why| failed(&state_dir, why))? })
     }
 }
@@ -291,24 +318,30 @@ mod tests {
     }
 
     #[test]
-    fn a_large_load_comes_between_the_writes_around_it() {
-        let (folder, value) = (tempfile::tempdir().unwrap(), vec![7; INGESTED_MIN_BYTES]);
+    fn a_large_write_comes_between_those_around_it() {
+        let folder = tempfile::tempdir().unwrap();
         let mut store = RocksKept::open(folder.path()).unwrap();
-        store.write(&mut [(&b"ra"[..], None), (b"i", Some(&b"old"[..]))].into_iter()).unwrap();
-        store.load(&[(b"i", b"new"), (b"ra", &value), (b"rb", b"")]).unwrap();
-        store.write(&mut [(&b"rb"[..], None)].into_iter()).unwrap();
+        let old = Some(&b"old"[..]);
+        store.write(Edits::from_iter([(&b"ra"[..], None), (b"rc", old), (b"i", old)])).unwrap();
+        let again =
+            [(&b"rb"[..], old), (b"ra", old), (b"i", None)].repeat(INGESTED_MIN[1].max(INGESTED_MIN[2]));
+        let last = [(&b"i"[..], Some(&b""[..])), (b"ra", Some(b"new")), (b"rc", None)];
+        store.write(again.into_iter().chain(last).collect()).unwrap();
+        store.write(Edits::from_iter([(&b"rb"[..], None)])).unwrap();
         drop(store);
 
         let mut store = RocksKept::open(folder.path()).unwrap();
-        let found = [&b"i"[..], b"ra", b"rb"].map(|key| store.get(key).unwrap());
-        assert!(found == [Some(b"new".to_vec()), Some(value), None]);
+        let found = [&b"i"[..], b"ra", b"rb", b"rc"].map(|key| store.get(key).unwrap());
+        assert_eq!(found, [Some(Vec::new()), Some(b"new".to_vec()), None, None]);
     }
 
     #[test]
     fn it_outlasts_its_run_and_is_made_anew_when_damaged() {
         let folder = tempfile::tempdir().unwrap();
         let mut store = RocksKept::open(folder.path()).unwrap();
-        store.write(&mut b"abcdef".chunks(1).map(|key| (key, Some(key))).chain([(&b"a"[..], None)])).unwrap();
+        store
+            .write(b"abcdef".chunks(1).map(|key| (key, Some(key))).chain([(&b"a"[..], None)]).collect())
+            .unwrap();
         store.clear(b"c", b"e").unwrap();
         assert_eq!(RocksKept::open(folder.path()).unwrap_err().kind(), ErrorKind::Outage);
         drop(store);

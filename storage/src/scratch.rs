@@ -8,7 +8,7 @@ use plimsoll_engine::{Result, Scratch};
 use rocksdb::{DB, DBCompressionType, Options, WriteOptions};
 use tempfile::TempDir;
 
-use crate::db::{failed, file_options};
+use crate::db::{failed, file_options, with_filters};
 
 const PREFIX: &str = "scratch-";
 const OWNER: &str = "owner";
@@ -44,7 +44,7 @@ impl RocksScratch {
         options.create_if_missing(true);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(16 << 20);
-        options.set_block_based_table_factory(&file_options(Default::default()));
+        options.set_block_based_table_factory(&with_filters(file_options(Default::default())));
         options.set_max_open_files(256);
         unlogged.disable_wal(true);
         let rocks = DB::open(&options, folder.path().join("rocksdb")).map_err(|why| failed(path, why))?;

@@ -156,11 +156,11 @@ impl Cascades<'_, '_> {
 
     /// Applies a change to rows that should be exact, if there are any.
     fn apply(&mut self, node: NodeId, record: Record<'_>) -> Result<()> {
-        let is_trusted = self.rows.checks_left == 0 && !self.is_lenient;
-        self.rows.checks_left = self.rows.checks_left.saturating_sub(self.rows.tables[node].is_some().into());
+        let is_trusted = self.rows.applied >= self.rows.checks && !self.is_lenient;
+        self.rows.applied += usize::from(self.rows.tables[node].is_some());
         let Some((table, ledger, matcher)) = self.rows.open(node) else { return Ok(()) };
         if is_trusted && table.can_trust() {
-            return table.apply_unchecked(ledger, matcher, record);
+            return table.replace(ledger, matcher, record, None);
         }
         if table.apply(ledger, matcher, record)? {
             return Ok(());

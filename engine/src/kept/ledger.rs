@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `f` | The format's version. |
 //! | `i`, a generation and more | One table's indexes. |
-//! | `l` | While a load is under way, the number of the last mark that does not depend on it. |
+//! | `l` | While changes are being written, the number of the last mark that does not depend on them. |
 //! | `m` and a name | A record, as MessagePack with field names. |
 //! | `o` | The number of the oldest mark that it can go back to. |
 //! | `r`, a generation and more | One table's rows. A table that is emptied gets a new generation. |
@@ -18,21 +18,18 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::row::{take_with_length, with_length};
-use crate::source::Packed;
-use crate::{BatchId, Error, ErrorKind, KEPT_ROWS, KeptStore, Result};
+use crate::{BatchId, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
 
 /// A store with any other version is built again.
-const FORMAT: (&[u8], &[u8]) = (b"f", b"1");
-const LOADING: &[u8] = b"l";
+const FORMAT: (&[u8], &[u8]) = (b"f", b"2");
+const WRITING: &[u8] = b"l";
 const RECORDS: u8 = b'm';
 const OLDEST: &[u8] = b"o";
-pub(super) const INDEXES: u8 = b'i';
+pub(super) const INDEXES: u8 = KEPT_INDEXES;
 pub(super) const ROWS: u8 = KEPT_ROWS;
 const UNDO: u8 = b'u';
-/// About what the buffer takes for an entry beside its bytes.
-const ENTRY_BYTES: usize = 96;
-/// A load is as large as so many writes.
-const LOAD_WRITES: usize = 3;
+/// About what it takes to find an edit by its key.
+const LATEST_BYTES: usize = 96;
 
 /// The kinds of entry in the undo log.
 const WAS_ABSENT: u8 = 0;
@@ -43,15 +40,16 @@ pub(crate) type Syncing = BoxFuture<'static, Result<()>>;
 
 pub(super) struct Ledger {
     store: Box<dyn KeptStore>,
-    buffer: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    /// The changes since the last read. A backlog has few reads, so most of its changes never enter the buffer.
-    unread: Edits,
-    /// New entries, which came after all other changes but those to records.
-    added: Edits,
+    /// The changes that the store has not been given.
+    edits: Edits,
+    /// The place of each key's last edit, among the first `found`. A backlog has few reads, so most of its edits are never looked for.
+    latest: BTreeMap<Vec<u8>, usize>,
+    found: usize,
     /// The record that was set last, so that a fill need not wait for the store to set it again.
     last_record: Option<(Vec<u8>, Option<Vec<u8>>)>,
     undo: Vec<u8>,
-    buffered_bytes: usize,
+    /// Room in which to spell keys and values.
+    pub(super) scratch: [Vec<u8>; 4],
     limit_bytes: usize,
     /// The last mark, or if there is none yet one before the first.
     mark: BatchId,
@@ -66,44 +64,6 @@ pub(super) struct Ledger {
     fresh: u64,
     /// Generations that are not needed from the mark with that number on.
     retired: Vec<(u64, u64)>,
-}
-
-/// Keys with their new values, in the order of the changes.
-#[derive(Default)]
-struct Edits {
-    keys: Packed,
-    values: Packed,
-    are_present: Vec<bool>,
-}
-
-impl Edits {
-    fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
-        self.keys.push_with(|out| out.extend_from_slice(key));
-        self.values.push_with(|out| out.extend_from_slice(value.unwrap_or_default()));
-        self.are_present.push(value.is_some());
-    }
-
-    fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let values = self.values.iter().zip(&self.are_present);
-        self.keys.iter().zip(values.map(|(value, is_present)| is_present.then_some(value)))
-    }
-
-    /// Each key once. Rows are sorted apart from the other entries, since they mostly are in order already.
-    fn sorted(&self) -> Vec<(&[u8], &[u8])> {
-        let (mut entries, mut rows): (Vec<_>, Vec<_>) =
-            self.keys.iter().zip(self.values.iter()).partition(|(key, _)| key[0] < ROWS);
-        entries.sort_unstable_by_key(|(key, _)| *key);
-        rows.sort_by_key(|(key, _)| *key);
-        entries.append(&mut rows);
-        entries.dedup_by_key(|(key, _)| *key);
-        entries
-    }
-
-    fn clear(&mut self) {
-        self.keys.clear();
-        self.values.clear();
-        self.are_present.clear();
-    }
 }
 
 pub(super) fn damaged() -> Error {
@@ -159,12 +119,12 @@ impl Ledger {
         let last = mark.map_or(0, |mark| mark.number);
         let mut ledger = Self {
             store,
-            buffer: BTreeMap::new(),
-            unread: Edits::default(),
-            added: Edits::default(),
+            edits: Edits::default(),
+            latest: BTreeMap::new(),
+            found: 0,
             last_record: None,
             undo: Vec::new(),
-            buffered_bytes: 0,
+            scratch: Default::default(),
             limit_bytes,
             mark: BatchId { number: last, ..run },
             is_changed: false,
@@ -178,10 +138,14 @@ impl Ledger {
         };
         if !mark.map_or(Ok(false), |mark| ledger.go_back(mark))? {
             ledger.clear()?;
-            ledger.store.write(&mut [(FORMAT.0, Some(FORMAT.1))].into_iter())?;
+            ledger.write(FORMAT.0, Some(FORMAT.1))?;
             ledger.is_changed = true;
         }
         Ok(ledger)
+    }
+
+    fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.store.write(Edits::from_iter([(key, value)]))
     }
 
     pub(super) fn clear(&mut self) -> Result<()> {
@@ -191,7 +155,7 @@ impl Ledger {
 
     fn go_back(&mut self, mark: BatchId) -> Result<bool> {
         let oldest = self.store.get(OLDEST)?.map_or(Ok(0), |bytes| number(&bytes))?;
-        let newest = self.store.get(LOADING)?.map_or(Ok(u64::MAX), |bytes| number(&bytes))?;
+        let newest = self.store.get(WRITING)?.map_or(Ok(u64::MAX), |bytes| number(&bytes))?;
         if self.store.get(FORMAT.0)?.as_deref() != Some(FORMAT.1) || !(oldest..=newest).contains(&mark.number)
         {
             return Ok(false);
@@ -207,7 +171,10 @@ impl Ledger {
             let found = entries.iter().position(|(kind, own, ..)| *kind == MARK && *own == wanted);
             let later = entries[found.unwrap_or(0)..].iter().rev().filter(|(kind, ..)| *kind != MARK);
             let rest = found.map(|place| &piece[..entries[place].3]);
-            self.store.write(&mut later.map(|(_, key, value, _)| (*key, *value)).chain([(&*key, rest)]))?;
+            // What is being undone must not be gone back to, should a crash come between.
+            self.write(WRITING, Some(&mark.number.to_be_bytes()))?;
+            self.store.write(later.map(|(_, key, value, _)| (*key, *value)).collect())?;
+            self.write(&key, rest)?;
             if found.is_some() {
                 for key in keys.iter().chain([&key]) {
                     self.pieces.push_back((number(key)?, mark.number));
@@ -222,8 +189,8 @@ impl Ledger {
     /// Removes every generation but these. Call it once, before any other is begun.
     pub(super) fn keep_only(&mut self, mut generations: Vec<u64>) -> Result<()> {
         // An earlier mark may need one of the others.
-        let oldest = self.mark.number.to_be_bytes();
-        self.store.write(&mut [(OLDEST, Some(&oldest[..])), (LOADING, None)].into_iter())?;
+        self.write(OLDEST, Some(&self.mark.number.to_be_bytes()))?;
+        self.write(WRITING, None)?;
         generations.sort_unstable();
         for generation in generations.into_iter().chain([u64::MAX]) {
             if self.next_generation < generation {
@@ -257,21 +224,27 @@ impl Ledger {
         self.retired.push((self.mark.number + 1, generation));
     }
 
-    fn load(&mut self) -> Result<()> {
-        if self.added.keys.is_empty() { Ok(()) } else { self.flush() }
+    /// Whether it would hold too much, with so many of its edits `found`.
+    fn is_full(&self, found: usize) -> bool {
+        self.edits.size_bytes() + found * LATEST_BYTES + self.undo.len() >= self.limit_bytes
     }
 
-    /// Has the buffer and the store show every change.
+    /// Has `latest` and the store show every change.
     fn settle(&mut self) -> Result<()> {
-        self.load()?;
-        self.buffer.extend(self.unread.iter().map(|(key, value)| (key.to_vec(), value.map(Vec::from))));
-        self.unread.clear();
+        if self.is_full(self.edits.len()) {
+            return self.flush();
+        }
+        let places = std::mem::replace(&mut self.found, self.edits.len())..self.edits.len();
+        self.latest.extend(places.map(|place| (self.edits.get(place).0.to_vec(), place)));
         Ok(())
     }
 
     pub(super) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.settle()?;
-        self.buffer.get(key).map_or_else(|| self.store.get(key), |value| Ok(value.clone()))
+        match self.latest.get(key) {
+            Some(&place) => Ok(self.edits.get(place).1.map(Vec::from)),
+            None => self.store.get(key),
+        }
     }
 
     /// Visits the entries that begin with `prefix`, from the key `from` on, in order, until `visit` returns false.
@@ -283,46 +256,29 @@ impl Ledger {
     ) -> Result<()> {
         self.settle()?;
         let (from, to) = (from.max(prefix), end_of(prefix));
-        let mut newer =
-            self.buffer.range::<[u8], _>((Bound::Included(from), Bound::Excluded(&*to))).peekable();
+        let newer = self.latest.range::<[u8], _>((Bound::Included(from), Bound::Excluded(&*to)));
+        let mut newer = newer.map(|(_, &place)| self.edits.get(place)).peekable();
         let mut goes_on = true;
         self.store.scan(from, &to, &mut |key, value| {
             let mut is_replaced = false;
-            while goes_on && let Some((own, new)) = newer.next_if(|(own, _)| ***own <= *key) {
+            while goes_on && let Some((own, new)) = newer.next_if(|(own, _)| *own <= key) {
                 is_replaced = own == key;
-                goes_on = new.as_ref().is_none_or(|new| visit(own, new));
+                goes_on = new.is_none_or(|new| visit(own, new));
             }
             goes_on = goes_on && (is_replaced || visit(key, value));
             goes_on
         })?;
         while goes_on && let Some((own, new)) = newer.next() {
-            goes_on = new.as_ref().is_none_or(|new| visit(own, new));
+            goes_on = new.is_none_or(|new| visit(own, new));
         }
         Ok(())
     }
 
     /// Changes an entry whose value is `old`.
     pub(super) fn set(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) -> Result<()> {
-        self.load()?;
-        self.unread.push(key, new);
-        self.note(key, old, new)
-    }
-
-    /// Adds an entry that is one of very many. That is fastest if nothing is read or set between them.
-    pub(super) fn add(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.added.push(key, Some(value));
-        self.note(key, None, Some(value))
-    }
-
-    fn note(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) -> Result<()> {
+        self.edits.push((key, new));
         self.note_undo(key, old);
-        self.buffered_bytes += ENTRY_BYTES + key.len() + new.map_or(0, <[u8]>::len);
-        let writes = if self.added.keys.is_empty() { 1 } else { LOAD_WRITES };
-        if (self.buffered_bytes + self.undo.len()) / writes >= self.limit_bytes {
-            self.flush()
-        } else {
-            Ok(())
-        }
+        if self.is_full(self.found) { self.flush() } else { Ok(()) }
     }
 
     fn note_undo(&mut self, key: &[u8], old: Option<&[u8]>) {
@@ -354,8 +310,7 @@ impl Ledger {
         );
         let last = self.last_record.replace((key.clone(), new.clone())).filter(|(own, _)| *own == key);
         let old = last.map_or_else(|| self.get(&key), |(_, value)| Ok(value))?;
-        self.unread.push(&key, new.as_deref());
-        self.note(&key, old.as_deref(), new.as_deref())
+        self.set(&key, old.as_deref(), new.as_deref())
     }
 
     /// Gives the present state a name, if it has changed since the last.
@@ -386,37 +341,26 @@ impl Ledger {
             return Ok(());
         }
         let keys = Vec::from_iter(self.pieces.drain(..spent).map(|(piece, _)| numbered(UNDO, piece)));
-        let oldest = mark.number.to_be_bytes();
-        self.store.write(&mut keys.iter().map(|key| (&**key, None)).chain([(OLDEST, Some(&oldest[..]))]))?;
+        self.write(OLDEST, Some(&mark.number.to_be_bytes()))?;
+        self.store.write(keys.iter().map(|key| (&**key, None)).collect())?;
         retired.into_iter().try_for_each(|(_, generation)| self.remove(generation..generation + 1))
     }
 
-    /// Passes all changes on to the store. A load is not atomic, so its undo goes first.
+    /// Passes all changes on to the store. A write is not atomic, so their undo goes first.
     fn flush(&mut self) -> Result<()> {
-        let (key, flushed) = (numbered(UNDO, self.next_piece), self.flushed.to_be_bytes());
-        let buffered = self.buffer.iter().map(|(key, value)| (&**key, value.as_deref()));
-        let piece = (!self.undo.is_empty()).then_some((&*key, Some(&*self.undo)));
-        let loading = (!self.added.keys.is_empty()).then_some((LOADING, Some(&flushed[..])));
-        self.store.write(&mut buffered.chain(self.unread.iter()).chain(piece).chain(loading))?;
-        if loading.is_some() {
-            self.store.load(&self.added.sorted())?;
-            self.store.write(&mut [(LOADING, None)].into_iter())?;
-        }
-        self.flushed = self.mark.number;
-        if piece.is_some() {
+        self.write(WRITING, Some(&self.flushed.to_be_bytes()))?;
+        if !self.undo.is_empty() {
+            self.store.write(Edits::from_iter([(&*numbered(UNDO, self.next_piece), Some(&*self.undo))]))?;
             self.pieces.push_back((self.next_piece, self.mark.number));
             self.next_piece += 1;
         }
+        let room = Edits::with_capacity(self.edits.size_bytes().min(self.limit_bytes));
+        self.store.write(std::mem::replace(&mut self.edits, room))?;
+        (self.latest, self.found, self.flushed) = (BTreeMap::new(), 0, self.mark.number);
         self.undo.clear();
-        self.unread.clear();
-        // The next load reuses the room.
-        if self.added.keys.is_empty() {
-            self.added = Edits::default()
-        } else {
-            self.added.clear()
-        }
-        (self.buffer, self.buffered_bytes) = (BTreeMap::new(), 0);
-        Ok(())
+        // One very large row must not keep its room.
+        self.scratch.iter_mut().chain([&mut self.undo]).for_each(|room| room.shrink_to(self.limit_bytes));
+        self.write(WRITING, None)
     }
 }
 
@@ -427,9 +371,8 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::Writes;
 
-    /// It fails in the middle of a load.
+    /// It fails after the first change of a write that sets a value to `added`.
     #[derive(Clone, Default)]
     struct Torn(Arc<Mutex<BTreeMap<Vec<u8>, Vec<u8>>>>);
 
@@ -448,17 +391,14 @@ mod tests {
             Ok(())
         }
 
-        fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
+        fn write(&mut self, edits: Edits) -> Result<()> {
             let mut entries = self.0.lock().unwrap();
-            for (key, value) in writes {
+            let is_torn = edits.iter().any(|(_, value)| value == Some(b"added"));
+            for (key, value) in edits.iter().take(if is_torn { 1 } else { usize::MAX }) {
                 entries.remove(key);
                 entries.extend(value.map(|value| (key.to_vec(), value.to_vec())));
             }
-            Ok(())
-        }
-
-        fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
-            self.write(&mut [(entries[0].0, Some(entries[0].1))].into_iter()).and(Err(damaged()))
+            if is_torn { Err(damaged()) } else { Ok(()) }
         }
 
         fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
@@ -472,7 +412,7 @@ mod tests {
     }
 
     #[test]
-    fn a_torn_load_is_undone_and_no_mark_after_it_is_trusted() {
+    fn a_torn_write_is_undone_and_no_mark_after_it_is_trusted() {
         let (run, key) =
             (BatchId { job: 1, epoch: 1, number: 0 }, |last| [numbered(ROWS, 0), vec![last]].concat());
         for (place, left) in [(0, [true, false, false]), (1, [false; 3])] {
@@ -482,7 +422,7 @@ mod tests {
             ledger.set(&key(0), None, Some(b"set")).unwrap();
             let before = ledger.mark().unwrap();
             drop(ledger.sync(before).unwrap());
-            (1..3).for_each(|last| ledger.add(&key(last), b"added").unwrap());
+            (1..3).for_each(|last| ledger.set(&key(last), None, Some(b"added")).unwrap());
             let marks = [before, ledger.mark().unwrap()];
             assert!(ledger.sync(marks[1]).is_err());
 

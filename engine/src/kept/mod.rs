@@ -89,7 +89,8 @@ impl<'a> Keeper<'a> {
             wished: wishes.kept.clone(),
             is_changed: true,
             missed: BTreeSet::new(),
-            checks_left: limits.chunk_rows,
+            checks: limits.chunk_rows,
+            applied: 0,
         };
         let (tasks, fill, stock, unquiet_ticks, scan, may_check, cuts_high) = Default::default();
         Self {
@@ -124,7 +125,7 @@ impl<'a> Keeper<'a> {
             return Ok(());
         }
         let mut ledger =
-            Ledger::open(store()?, mark, run, self.limits.batch_bytes.min(self.limits.chunk_bytes))?;
+            Ledger::open(store()?, mark, run, 2 * self.limits.batch_bytes.min(self.limits.chunk_bytes))?;
         let tables = KeptTable::load_all(&mut ledger)?;
         ledger.keep_only(tables.iter().map(|table| table.generation).collect())?;
         self.fill =
@@ -218,7 +219,8 @@ impl<'a> Keeper<'a> {
     /// Looks at an input from the stream that the machine is about to take, and returns one that must come before it.
     #[inline]
     pub(crate) fn preview(&mut self, machine: &Machine, input: &Input) -> Result<Option<Input>> {
-        if self.rows.graph.nodes.is_empty() && self.rows.ledger.is_none() {
+        // An ancestor that leads to no table now may do so again, so its foreign keys must not go stale.
+        if self.rows.graph.nodes.is_empty() && self.rows.ledger.is_none() && machine.rosters().1.is_empty() {
             return Ok(None);
         }
         match input {
@@ -369,7 +371,9 @@ impl<'a> Keeper<'a> {
     }
 
     pub(crate) fn tick(&mut self) {
-        self.rows.checks_left = self.limits.chunk_rows;
+        // Where there are too many to check them all, a small sample serves.
+        let (applied, most) = (std::mem::take(&mut self.rows.applied), self.limits.chunk_rows);
+        self.rows.checks = if applied > most { most.div_ceil(32) } else { most };
         self.rows.is_changed |= self.unquiet_ticks == 1;
         self.unquiet_ticks = self.unquiet_ticks.saturating_sub(1);
     }

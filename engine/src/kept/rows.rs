@@ -35,9 +35,11 @@ pub(super) struct KeptRows<'a> {
     pub(super) is_changed: bool,
     /// The cascades whose loss the open transaction has reported.
     pub(super) missed: BTreeSet<(LinkId, Write)>,
-    /// How many more changes are held against the kept rows before the next tick. That finds rows that were changed unlogged, but
-    /// it takes a read, which is most of a change's cost in a backlog.
-    pub(super) checks_left: usize,
+    /// How many changes are held against the kept rows between two ticks. That finds rows that were changed unlogged, but it takes
+    /// a read, which is most of a change's cost in a backlog.
+    pub(super) checks: usize,
+    /// How many have been applied since the last tick.
+    pub(super) applied: usize,
 }
 
 impl<'a> KeptRows<'a> {

@@ -1,7 +1,7 @@
 //! Brings the kept rows into line with the machine's tables: which are wanted, which are lost, and which are filled next.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::fill::Fill;
 use super::graph::{Graph, NodeId, State};
@@ -14,7 +14,7 @@ use crate::{Result, Table, TableName};
 /// What the keeper last knew of the machine's tables.
 #[derive(Debug, Default)]
 pub(super) struct Stock {
-    rosters: Option<(Roster, Roster, bool)>,
+    rosters: Option<(Seen, Seen, bool)>,
     /// The tables that a parent whose changes cannot be read may change.
     blind: BTreeSet<NodeId>,
     barred: Vec<TableId>,
@@ -23,7 +23,33 @@ pub(super) struct Stock {
     pub(super) needs_new_run: bool,
 }
 
-type Listed<'a> = (&'a TableId, &'a Arc<Entry>);
+/// A roster as it was. If this shared it, the machine would have to copy it at each change.
+#[derive(Debug)]
+struct Seen {
+    roster: Weak<BTreeMap<TableId, Arc<Entry>>>,
+    entries: Vec<(TableId, Arc<Entry>)>,
+}
+
+impl Seen {
+    fn of(roster: &Roster) -> Self {
+        let entries = roster.iter().map(|(&id, entry)| (id, Arc::clone(entry))).collect();
+        Self { roster: Arc::downgrade(roster), entries }
+    }
+
+    /// Catches up with `roster`, as long as each entry that has changed `is_alike`. Returns whether all are.
+    fn follow(&mut self, roster: &Roster, is_alike: impl Fn(&Entry, &Entry) -> bool) -> bool {
+        if self.roster.as_ptr() == Arc::as_ptr(roster) {
+            return true;
+        }
+        self.roster = Arc::downgrade(roster);
+        self.entries.len() == roster.len()
+            && self.entries.iter_mut().zip(roster.iter()).all(|((old_id, old), (id, new))| {
+                old_id == id
+                    && (Arc::ptr_eq(old, new)
+                        || is_alike(&std::mem::replace::<Arc<_>>(old, Arc::clone(new)), new))
+            })
+    }
+}
 
 fn is_whole(entry: &Entry) -> bool {
     entry.stage == Stage::Live && !entry.is_doubted
@@ -34,21 +60,15 @@ impl Stock {
     fn is_outdated(&mut self, machine: &Machine, wished: &BTreeSet<TableName>) -> bool {
         let (tables, ancestors, is_surveyed) = machine.rosters();
         let Some(old) = &mut self.rosters else { return true };
-        if Arc::ptr_eq(&old.0, tables) && Arc::ptr_eq(&old.1, ancestors) && old.2 == is_surveyed {
-            return false;
-        }
-        let is_alike = |((old_id, old), (id, new)): (Listed<'_>, Listed<'_>)| {
-            let traits = |entry: &Entry| {
-                let is_done = wished.contains(&entry.name) && is_whole(entry);
-                (entry.in_force().map(Arc::as_ptr), entry.is_at_rest(), entry.refusal.is_some(), is_done)
-            };
-            old_id == id && (Arc::ptr_eq(old, new) || old.name == new.name && traits(old) == traits(new))
+        let traits = |entry: &Entry| {
+            let is_done = wished.contains(&entry.name) && is_whole(entry);
+            (entry.in_force().map(Arc::as_ptr), entry.is_at_rest(), entry.refusal.is_some(), is_done)
         };
-        let are_alike =
-            |old: &Roster, new: &Roster| old.len() == new.len() && old.iter().zip(new.iter()).all(is_alike);
-        let is_outdated = old.2 != is_surveyed || !are_alike(&old.0, tables) || !are_alike(&old.1, ancestors);
-        self.rosters = (!is_outdated).then(|| (Arc::clone(tables), Arc::clone(ancestors), is_surveyed));
-        is_outdated
+        let is_alike = |old: &Entry, new: &Entry| old.name == new.name && traits(old) == traits(new);
+        let is_current =
+            old.2 == is_surveyed && old.0.follow(tables, is_alike) && old.1.follow(ancestors, is_alike);
+        self.rosters.take_if(|_| !is_current);
+        !is_current
     }
 
     /// Draws the graph anew, and gives each node its rows, or any of `loaded`, if they still fit it.
@@ -60,7 +80,7 @@ impl Stock {
         loaded: Vec<KeptTable>,
     ) -> Result<()> {
         let (tables, ancestors, is_surveyed) = machine.rosters();
-        self.rosters = Some((Arc::clone(tables), Arc::clone(ancestors), is_surveyed));
+        self.rosters = Some((Seen::of(tables), Seen::of(ancestors), is_surveyed));
         let old = std::mem::take(&mut rows.tables).into_iter().flatten().chain(loaded);
         rows.graph = Graph::new(machine.rosters(), rows.wished.iter(), captures);
         (rows.tables, self.blind) = (vec![None; rows.graph.nodes.len()], rows.graph.blind());
@@ -200,9 +220,11 @@ impl Keeper<'_> {
         ancestors_of(schemas, is_delivered, schema).iter().any(|name| !known.contains_key(name))
     }
 
-    /// Parents come first, since a cascade through rows that are not kept yet would spoil the fill.
+    /// Parents come first, since a cascade through rows that are not kept yet would spoil the fill. A table waits for
+    /// the schemas of all above it, which may yet put it in a cycle.
     fn begin_fill(&mut self, machine: &Machine, lacking: &BTreeSet<NodeId>) -> Result<()> {
-        let Some(mut node) = lacking.first().copied() else { return Ok(()) };
+        let is_clear = |&node: &NodeId| self.cycle(machine, node).1.is_disjoint(&self.stock.blind);
+        let Some(mut node) = lacking.iter().copied().find(is_clear) else { return Ok(()) };
         let nodes = loop {
             let (cycle, above) = self.cycle(machine, node);
             match above.into_iter().find(|above| lacking.contains(above) && !cycle.contains(above)) {
@@ -210,12 +232,10 @@ impl Keeper<'_> {
                 None => break cycle,
             }
         };
-        if !nodes.iter().any(|node| self.stock.blind.contains(node)) {
-            let recent = self.recent(machine);
-            let mut fill = Fill::begin(&mut self.rows, nodes, recent)?;
-            assert!(fill.attach(&self.rows), "a new fill has its rows");
-            self.fill = Some(fill);
-        }
+        let recent = self.recent(machine);
+        let mut fill = Fill::begin(&mut self.rows, nodes, recent)?;
+        assert!(fill.attach(&self.rows), "a new fill has its rows");
+        self.fill = Some(fill);
         Ok(())
     }
 }

@@ -168,6 +168,17 @@ fn count(value: &[u8]) -> Result<i64> {
     value.try_into().map(i64::from_le_bytes).map_err(|_| damaged())
 }
 
+/// What `push` makes of a row, if there is one and it makes anything.
+fn spell<'a, 'r>(
+    row: Option<Row<'r>>,
+    room: &'a mut Vec<u8>,
+    push: impl FnOnce(Row<'r>, &mut Vec<u8>),
+) -> Option<&'a [u8]> {
+    room.clear();
+    push(row?, room);
+    (!room.is_empty()).then_some(room)
+}
+
 impl KeptTable {
     pub(super) fn load_all(ledger: &mut Ledger) -> Result<Vec<Self>> {
         ledger.records(RECORDS)
@@ -286,9 +297,14 @@ impl KeptTable {
 
     /// Names the row among those of all tables.
     pub(super) fn row_key(&self, row: Row<'_>) -> Vec<u8> {
-        let mut key = self.head(ROWS);
-        self.push_identity(row, &mut key);
+        let mut key = Vec::with_capacity(48);
+        self.push_row_key(row, &mut key);
         key
+    }
+
+    fn push_row_key(&self, row: Row<'_>, out: &mut Vec<u8>) {
+        self.push_head(ROWS, out);
+        self.push_identity(row, out);
     }
 
     /// Names the rows that have this match key in these columns. It differs from any row's name.
@@ -306,12 +322,6 @@ impl KeptTable {
     fn push_value(&self, row: Row<'_>, out: &mut Vec<u8>) {
         out.extend((self.reshapes.len() as u32).to_le_bytes());
         out.extend_from_slice(row.as_bytes());
-    }
-
-    fn value(&self, row: Row<'_>) -> Vec<u8> {
-        let mut value = Vec::with_capacity(SHAPE_BYTES + row.as_bytes().len());
-        self.push_value(row, &mut value);
-        value
     }
 
     fn unpack<'a>(&self, value: &'a [u8]) -> Result<Cow<'a, [u8]>> {
@@ -397,31 +407,26 @@ impl KeptTable {
         !self.schema.is_keyless() && !self.is_reshaped
     }
 
-    /// Applies a change with no look at the rows held.
-    pub(super) fn apply_unchecked(
+    /// Applies a change to the entry that is `held`, or else with no look at the rows.
+    pub(super) fn replace(
         &self,
         ledger: &mut Ledger,
         matcher: &Matcher<'_>,
         record: Record<'_>,
+        held: Option<&[u8]>,
     ) -> Result<()> {
-        self.replace(ledger, matcher, record, record.before.map(|row| self.value(row)).as_deref())
-    }
-
-    /// Applies a change to a row whose entry is `old`.
-    fn replace(
-        &self,
-        ledger: &mut Ledger,
-        matcher: &Matcher<'_>,
-        record: Record<'_>,
-        old: Option<&[u8]>,
-    ) -> Result<()> {
-        let key = |row| self.row_key(row);
-        let (old_key, new_key) = (record.before.map(key), record.after.map(key));
-        let is_moved = new_key != old_key;
         self.reindex(ledger, matcher, record.before, record.after)?;
-        old_key.filter(|_| is_moved).map_or(Ok(()), |key| ledger.set(&key, old, None))?;
-        let new = new_key.zip(record.after);
-        new.map_or(Ok(()), |(key, row)| ledger.set(&key, old.filter(|_| !is_moved), Some(&self.value(row))))
+        let mut scratch = std::mem::take(&mut ledger.scratch);
+        let [old_key, new_key, old, new] = &mut scratch;
+        let key = |row, out: &mut _| self.push_row_key(row, out);
+        let value = |row, out: &mut _| self.push_value(row, out);
+        let (old_key, new_key) = (spell(record.before, old_key, key), spell(record.after, new_key, key));
+        let (old, new) = (held.or_else(|| spell(record.before, old, value)), spell(record.after, new, value));
+        let is_moved = new_key != old_key;
+        old_key.filter(|_| is_moved).map_or(Ok(()), |key| ledger.set(key, old, None))?;
+        new_key.map_or(Ok(()), |key| ledger.set(key, old.filter(|_| !is_moved), new))?;
+        ledger.scratch = scratch;
+        Ok(())
     }
 
     /// Applies a change that has not fitted, in place of the rows with its keys. Returns false if they cannot be matched.
@@ -469,30 +474,8 @@ impl KeptTable {
         matcher: &Matcher<'_>,
         rows: impl Iterator<Item = Row<'a>>,
     ) -> Result<()> {
-        let (mut key, mut value) = (Vec::new(), Vec::new());
-        for row in rows {
-            key.clear();
-            self.push_head(ROWS, &mut key);
-            self.push_identity(row, &mut key);
-            value.clear();
-            self.push_value(row, &mut value);
-            ledger.add(&key, &value)?;
-            for number in 1..=self.indexes.len() as u8 {
-                key.clear();
-                if self.push_index_key(matcher, number, row, &mut key) {
-                    ledger.add(&key, &[])?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn push_index_key(&self, matcher: &Matcher<'_>, number: u8, row: Row<'_>, out: &mut Vec<u8>) -> bool {
-        let columns = &self.indexes[usize::from(number) - 1];
-        self.push_head(number, out);
-        let has_key = !columns.is_empty() && matcher.push(&self.schema, columns, row, out);
-        self.push_identity(row, out);
-        has_key
+        let mut inserts = rows.map(|row| Record { op: Op::Insert, before: None, after: Some(row) });
+        inserts.try_for_each(|record| self.replace(ledger, matcher, record, None))
     }
 
     fn reindex(
@@ -502,17 +485,23 @@ impl KeptTable {
         before: Option<Row<'_>>,
         after: Option<Row<'_>>,
     ) -> Result<()> {
-        for number in 1..=self.indexes.len() as u8 {
-            let key = |row: Option<Row<'_>>| {
-                let mut key = Vec::with_capacity(48);
-                self.push_index_key(matcher, number, row?, &mut key).then_some(key)
+        let mut scratch = std::mem::take(&mut ledger.scratch);
+        for (columns, number) in self.indexes.iter().zip(1..).filter(|(columns, _)| !columns.is_empty()) {
+            let key = |row, out: &mut Vec<u8>| {
+                self.push_head(number, out);
+                match matcher.push(&self.schema, columns, row, out) {
+                    true => self.push_identity(row, out),
+                    false => out.clear(),
+                }
             };
-            let (old, new) = (key(before), key(after));
+            let [old, new, ..] = &mut scratch;
+            let (old, new) = (spell(before, old, key), spell(after, new, key));
             if old != new {
-                old.map_or(Ok(()), |key| ledger.set(&key, Some(&[]), None))?;
-                new.map_or(Ok(()), |key| ledger.set(&key, None, Some(&[])))?;
+                old.map_or(Ok(()), |key| ledger.set(key, Some(&[]), None))?;
+                new.map_or(Ok(()), |key| ledger.set(key, None, Some(&[])))?;
             }
         }
+        ledger.scratch = scratch;
         Ok(())
     }
 

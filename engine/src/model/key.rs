@@ -17,16 +17,6 @@ impl Packed {
         result
     }
 
-    /// Makes room for strings of this size in all.
-    pub fn reserve(&mut self, size_bytes: usize) {
-        self.data.reserve(size_bytes);
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.data.clear();
-        self.ends.clear();
-    }
-
     /// How many strings there are.
     pub fn len(&self) -> usize {
         self.ends.len()

@@ -6,21 +6,21 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
 use madsim::rand::{Rng, thread_rng};
-use plimsoll_engine::{KeptStore, Result, Writes};
+use plimsoll_engine::{Edit, Edits, KeptStore, Result};
 
 use super::Plant;
 use super::clock::{between, sleep};
 use crate::lock;
 
-/// The keys that one call changed, each with its earlier value.
+/// The keys that one step changed, each with its earlier value.
 type Undo = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
 #[derive(Clone, Default)]
 struct Volume {
     entries: BTreeMap<Vec<u8>, Vec<u8>>,
-    calls: usize,
+    steps: usize,
     unsynced: Vec<Undo>,
-    /// The last call before the last sync.
+    /// The last step of several changes before the last sync.
     last_synced: Undo,
 }
 
@@ -39,6 +39,13 @@ pub(super) struct SimKept(Arc<Mutex<Volume>>);
 impl SimKept {
     pub(super) fn is_empty(&self) -> bool {
         lock(&self.0).entries.is_empty()
+    }
+
+    fn step<'a>(&self, edits: impl Iterator<Item = Edit<'a>>) {
+        let mut volume = lock(&self.0);
+        let undo = edits.map(|(key, value)| (key.to_vec(), volume.set(key, value.map(Vec::from)))).collect();
+        volume.unsynced.push(undo);
+        volume.steps += 1;
     }
 
     /// What a crash may leave of it, and whether that lacks anything.
@@ -70,21 +77,13 @@ impl KeptStore for SimKept {
         Ok(())
     }
 
-    fn write(&mut self, writes: &mut Writes<'_>) -> Result<()> {
-        let mut volume = lock(&self.0);
-        let undo =
-            writes.map(|(key, value)| (key.to_vec(), volume.set(key, value.map(<[u8]>::to_vec)))).collect();
-        volume.unsynced.push(undo);
-        volume.calls += 1;
+    /// A crash may come between two steps, each of which changes every other key.
+    fn write(&mut self, edits: Edits) -> Result<()> {
+        let latest = BTreeMap::from_iter(edits.iter());
+        for first in 0..latest.len().min(2) {
+            self.step(latest.iter().skip(first).step_by(2).map(|(key, value)| (*key, *value)));
+        }
         Ok(())
-    }
-
-    /// A crash may come between its halves.
-    fn load(&mut self, entries: &[(&[u8], &[u8])]) -> Result<()> {
-        assert!(entries.is_sorted_by(|(key, _), (next, _)| key < next), "a load's keys rise");
-        (0..2).try_for_each(|first| {
-            self.write(&mut entries.iter().skip(first).step_by(2).map(|&(key, value)| (key, Some(value))))
-        })
     }
 
     fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
@@ -93,16 +92,18 @@ impl KeptStore for SimKept {
             keys.push(key.to_vec());
             true
         })?;
-        self.write(&mut keys.iter().map(|key| (&**key, None)))
+        self.step(keys.iter().map(|key| (&**key, None)));
+        Ok(())
     }
 
     fn sync(&mut self) -> BoxFuture<'static, Result<()>> {
-        let (volume, calls) = (Arc::clone(&self.0), lock(&self.0).calls);
+        let (volume, steps) = (Arc::clone(&self.0), lock(&self.0).steps);
         Box::pin(async move {
             sleep(between(0, 2)).await;
             let volume = &mut *lock(&volume);
-            let synced = volume.unsynced.len().saturating_sub(volume.calls - calls);
-            volume.last_synced = volume.unsynced.drain(..synced).next_back().unwrap_or_default();
+            let synced = volume.unsynced.len().saturating_sub(volume.steps - steps);
+            volume.last_synced =
+                volume.unsynced.drain(..synced).rfind(|step| step.len() > 1).unwrap_or_default();
             Ok(())
         })
     }

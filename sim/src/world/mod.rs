@@ -247,7 +247,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     /// Waits until the job has caught up, and checks what the sink then holds.
-    async fn converge(&self) -> Result<()> {
+    async fn converge(self: &Arc<Self>) -> Result<()> {
         let deadline = Instant::now() + CONVERGENCE;
         loop {
             if let Some(breach) = self.witness.first_breach() {
@@ -263,12 +263,9 @@ impl<T: Contained, U: Subject> World<T, U> {
                 None => sleep(Duration::from_millis(20)).await,
                 Some(process) => {
                     match madsim::time::timeout(Duration::from_secs(30), process.handle.catch_up()).await {
-                        // A zombie knows nothing of what its rival has begun.
-                        Ok(Ok(()))
-                            if process.handle.status().error.is_none() && !self.is_fenced(&process) =>
-                        {
-                            break;
-                        }
+                        // A zombie knows nothing of what its rival has begun, and with no writes may never learn that it is one.
+                        Ok(Ok(())) if self.is_fenced(&process) => self.kill(&process),
+                        Ok(Ok(())) if process.handle.status().error.is_none() => break,
                         _ => sleep(Duration::from_millis(1)).await,
                     }
                 }
