@@ -91,8 +91,13 @@ impl Reader {
         self.rocks.get_cf(self.family(key), key).map_err(|why| self.failed(why))
     }
 
-    pub(crate) fn number(&self, key: &[u8]) -> Result<Option<u64>> {
-        self.get(key)?.map(|text| serde_json::from_slice(&text).map_err(|why| self.damaged(why))).transpose()
+    /// The JSON value under `key`.
+    pub(crate) fn record<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
+        self.get(key)?.map(|text| self.parse(&text)).transpose()
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self, text: &[u8]) -> Result<T> {
+        serde_json::from_slice(text).map_err(|why| self.damaged(why))
     }
 
     pub(crate) fn damaged(&self, why: impl Display) -> Error {
@@ -110,9 +115,7 @@ impl Reader {
     /// The JSON values of the keys that begin with `prefix`.
     pub(crate) fn records<T: DeserializeOwned>(&self, prefix: &[u8]) -> Result<Vec<T>> {
         let mut records = Vec::new();
-        self.scan(prefix, |_, value| {
-            serde_json::from_slice(value).map(|record| records.push(record)).map_err(|why| self.damaged(why))
-        })?;
+        self.scan(prefix, |_, value| self.parse(value).map(|record| records.push(record)))?;
         Ok(records)
     }
 
@@ -133,7 +136,7 @@ impl Reader {
 
     /// Whether the database has been set up. Fails if that was in a format that this release does not read.
     pub(crate) fn check_format(&self) -> Result<bool> {
-        match self.number(keys::FORMAT)? {
+        match self.record::<u64>(keys::FORMAT)? {
             None => Ok(false),
             Some(keys::FORMAT_VERSION) => Ok(true),
             Some(other) => {
@@ -181,7 +184,7 @@ impl Db {
             .map_err(|why| failed(&folder.path, why))?;
         let reader = Reader { rocks, folder: folder.path.clone() };
         let is_set_up = reader.check_format()?;
-        let epoch = Mutex::new(reader.number(keys::EPOCH)?.unwrap_or(0));
+        let epoch = Mutex::new(reader.record(keys::EPOCH)?.unwrap_or(0));
         let db = Self { reader, epoch, staged: with_mirror.then(Mutex::default), folder };
         if !is_set_up {
             let mut batch = WriteBatch::default();

@@ -72,6 +72,9 @@ fn options(memory: Memory) -> [Options; 3] {
     others.set_log_level(rocksdb::LogLevel::Warn);
     others.set_keep_log_file_num(2);
     let mut indexes = others.clone();
+    // A compaction would hold a piece of the undo log for each of its files.
+    others.set_enable_blob_files(true);
+    others.set_min_blob_size(64 << 10);
     indexes.set_level_zero_file_num_compaction_trigger(24);
     indexes.set_level_zero_slowdown_writes_trigger(48);
     indexes.set_level_zero_stop_writes_trigger(64);

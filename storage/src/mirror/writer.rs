@@ -14,24 +14,41 @@ use crate::keys;
 
 pub(super) struct Writer {
     pending: Pending,
-    /// The tables, as the batch under way leaves them.
-    tables: HashMap<TableName, Mirrored>,
-    /// Those whose records that batch changes.
-    changed: HashSet<TableName>,
+    /// The tables, as the batch under way leaves them. Their schemas stay on the disk, since the job has them all in memory.
+    places: HashMap<TableName, Place>,
+    /// The records that that batch changes or removes.
+    changed: HashMap<TableName, Option<Mirrored>>,
     /// The generations that it removes.
     ended: Vec<u64>,
     key: Vec<u8>,
     value: Vec<u8>,
 }
 
+/// Where a table's rows are.
+struct Place {
+    /// Its current generation, and that one's shape.
+    current: (u64, u64),
+    outdated: Option<u64>,
+}
+
+impl Place {
+    fn of(Mirrored { current, outdated }: &Mirrored) -> Self {
+        Self { current: (current.number, current.shape), outdated: outdated.as_ref().map(|old| old.number) }
+    }
+}
+
 impl Writer {
     /// Goes on from the last commit, and clears up after a batch that was cut short on either side of it.
     pub(super) fn open(db: &Db) -> Result<Self> {
-        let tables = db.reader.records::<Mirrored>(keys::TABLES)?.into_iter();
-        let tables = tables.map(|mirrored| (mirrored.current.table.name.clone(), mirrored)).collect();
+        let mut places = HashMap::new();
+        db.reader.scan(keys::TABLES, |_, value| {
+            let mirrored: Mirrored = db.reader.parse(value)?;
+            places.insert(mirrored.current.table.name.clone(), Place::of(&mirrored));
+            Ok::<_, Error>(())
+        })?;
         let (changed, ended, key, value) = Default::default();
         let mut writer =
-            Self { pending: Pending::new(Head::load(&db.reader)?), tables, changed, ended, key, value };
+            Self { pending: Pending::new(Head::load(&db.reader)?), places, changed, ended, key, value };
         writer.settle(db).map(|()| writer)
     }
 
@@ -49,11 +66,7 @@ impl Writer {
             };
             let place = match last {
                 Some((table, place)) if Arc::ptr_eq(table, change.table) => place,
-                _ => {
-                    let current =
-                        &self.tables.get(&change.table.name).ok_or_else(|| unknown(change.table))?.current;
-                    (current.number, current.shape)
-                }
+                _ => self.places.get(&change.table.name).ok_or_else(|| unknown(change.table))?.current,
             };
             last = Some((change.table, place));
             self.change(db, place, &change)?;
@@ -69,8 +82,8 @@ impl Writer {
             Error::new(ErrorKind::Config, "the mirror needs the store that it was opened with")
         })?;
         self.pending.commit(db, (commit.id(), &checkpoint), |write| {
-            for name in self.changed.drain() {
-                match self.tables.get(&name) {
+            for (name, mirrored) in self.changed.drain() {
+                match &mirrored {
                     Some(mirrored) => {
                         write.put_cf(db.reader.state(), keys::table(&name), records::json(mirrored))
                     }
@@ -89,8 +102,8 @@ impl Writer {
             return Ok(());
         }
         let generations =
-            self.tables.values().flat_map(|table| table.outdated.iter().chain([&table.current]));
-        let kept: HashSet<_> = generations.map(|generation| generation.number).collect();
+            self.places.values().flat_map(|place| place.outdated.into_iter().chain([place.current.0]));
+        let kept = HashSet::<_>::from_iter(generations);
         self.pending.settle(db, |number| kept.contains(&number))
     }
 
@@ -125,12 +138,13 @@ impl Writer {
             | Event::Drop(table) => table,
             other => return Err(Error::new(ErrorKind::Sink, format!("the mirror cannot apply {other:?}"))),
         };
-        self.changed.insert(table.name.clone());
-        let Mirrored { mut current, mut outdated } = match (self.tables.remove(&table.name), event) {
+        let stored = || db.reader.record(&keys::table(&table.name));
+        let held = self.changed.remove(&table.name).map_or_else(stored, Ok)?;
+        let Mirrored { mut current, mut outdated } = match (held, event) {
             (Some(mirrored), _) => mirrored,
             (None, Event::Schema(_) | Event::Inherit(_)) => {
                 let mirrored = Mirrored { current: self.begin(table), outdated: None };
-                self.tables.insert(table.name.clone(), mirrored);
+                self.set(&table.name, Some(mirrored));
                 return Ok(());
             }
             (None, _) => return Err(unknown(table)),
@@ -143,6 +157,7 @@ impl Writer {
             }
             Event::Drop(_) => {
                 self.ended.extend(outdated.iter().chain([&current]).map(|generation| generation.number));
+                self.set(&table.name, None);
                 return Ok(());
             }
             Event::Recopy(_) if current.is_complete => {
@@ -154,8 +169,16 @@ impl Writer {
                 current = Generation { is_complete, ..self.begin(table) };
             }
         }
-        self.tables.insert(table.name.clone(), Mirrored { current, outdated });
+        self.set(&table.name, Some(Mirrored { current, outdated }));
         Ok(())
+    }
+
+    fn set(&mut self, name: &TableName, mirrored: Option<Mirrored>) {
+        match &mirrored {
+            Some(mirrored) => self.places.insert(name.clone(), Place::of(mirrored)),
+            None => self.places.remove(name),
+        };
+        self.changed.insert(name.clone(), mirrored);
     }
 
     fn begin(&mut self, table: &Arc<Table>) -> Generation {

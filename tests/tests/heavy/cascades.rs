@@ -41,7 +41,7 @@ fn kept_rows_stay_exact_through_kills_in_a_fill_and_in_a_backlog() {
                 "{}",
                 running.said()
             );
-            running.wait();
+            drop(running.wait());
         }
         job.sync().ok();
     };
