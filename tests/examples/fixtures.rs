@@ -156,6 +156,19 @@ fn kept(server: &Server) -> Job {
     job
 }
 
+/// A changelog with kept rows.
+fn cascading(server: &Server) -> Job {
+    server.run(
+        "DROP DATABASE shop; CREATE DATABASE shop; USE shop; CREATE TABLE words (id INT PRIMARY KEY, root INT, \
+         FOREIGN KEY (root) REFERENCES words (id) ON DELETE CASCADE); INSERT INTO words VALUES (1, NULL), (2, 1), (3, 1)",
+    );
+    let job = Job::jsonl(&server.url(), "shop", 100);
+    job.edit("\"shop.*\"", "\"shop.words\"");
+    job.edit("[snapshot]", "[recorder]\nenabled = false\n[snapshot]");
+    job.sync().ok();
+    job
+}
+
 fn main() {
     let folder = std::env::args().nth(1).expect("name a folder");
     fs::create_dir(&folder).unwrap();
@@ -170,6 +183,7 @@ fn main() {
     fs::write(Path::new(&folder).join("rejected.trace"), rejected(&server).as_bytes()).unwrap();
     save("kept", kept(&server));
     keep(&service(&server).path(""), &Path::new(&folder).join("service"));
+    save("cascading", cascading(&server));
 }
 
 fn keep(from: &Path, to: &Path) {

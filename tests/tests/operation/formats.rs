@@ -3,7 +3,7 @@
 //! `examples/fixtures.rs` writes them. `mirror` is a finished copy with later changes, a change of shape among them,
 //! and a request for a resync. `changelog` ends in the middle of its copy, with a checkpoint saved that its file never got.
 //! `hidden` has `[columns]`, a repair and a row that could not be decoded. `rejected.trace` is of a ring that has wrapped.
-//! `kept` has a table that is not captured any more, and one that awaits the first rows of a new copy.
+//! `kept` has a table that is not captured any more, and one that awaits the first rows of a new copy. `cascading` has kept rows.
 
 use std::fs;
 use std::path::Path;
@@ -19,9 +19,9 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
     Scope, Source, Window,
 };
-use plimsoll_engine::{Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
+use plimsoll_engine::{Edits, KeptStore, Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
 use plimsoll_jsonl::JsonLines;
-use plimsoll_storage::StateFolder;
+use plimsoll_storage::{RocksKept, StateFolder};
 use plimsoll_tests::{Changelog, Job, replay};
 
 const POSITION: Position = Position::new(1, 5054);
@@ -222,6 +222,31 @@ async fn a_store_of_format_2_keeps_its_removed_table_and_begins_its_new_copy() {
     resume(&job, &Quiet::default()).await.unwrap();
     assert_eq!(rows(), [1, 0]);
     assert_eq!(job.changelog().schemas["shop.words"]["columns"][1]["type"], "varchar(9)");
+}
+
+#[tokio::test]
+async fn kept_rows_of_format_2_are_taken_up_and_those_of_another_are_built_again() {
+    for (format, is_taken_up) in [(None, true), (Some(&b"1"[..]), false)] {
+        let job = fixture("v2/cascading");
+        let open = || RocksKept::open(&job.path("state")).unwrap();
+        // Only rows that are built again lose this.
+        let witness = (&b"z"[..], Some(&b""[..]));
+        open()
+            .write(Edits::from_iter(
+                format.map(|format| (&b"f"[..], Some(format))).into_iter().chain([witness]),
+            ))
+            .unwrap();
+        resume(&job, &Quiet::default()).await.unwrap();
+        let (mut kept, mut counts) = (open(), [0, 0]);
+        for (kind, count) in b"ri".iter().zip(&mut counts) {
+            let mut visit = |_: &[u8], _: &[u8]| {
+                *count += 1;
+                true
+            };
+            kept.scan(&[*kind], &[kind + 1], &mut visit).unwrap();
+        }
+        assert_eq!((counts, kept.get(witness.0).unwrap().is_some()), ([3, 2], is_taken_up));
+    }
 }
 
 #[tokio::test]

@@ -71,7 +71,7 @@ fn a_swap_whose_alter_cannot_be_found_is_compared() {
     let newest = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS").pop().unwrap();
     server.run(&format!("PURGE BINARY LOGS TO '{}'", newest.get::<String, _>(0).unwrap()));
     for table in ["t_early", "t_purged"] {
-        run(&"INSERT INTO _@_gho (id) SELECT id FROM @; RENAME TABLE @ TO _@_del, _@_gho TO @"
+        run(&"INSERT INTO _@_gho (id) SELECT id FROM @; RENAME TABLE @ TO _@_del, _@_gho TO @; DROP TABLE _@_del"
             .replace('@', table));
     }
     assert_eq!(
