@@ -82,7 +82,11 @@ impl Server {
                     }
                     // One that is gone by now is left out.
                     Err(_) if list_named(link, [&listed.name]).await?.is_empty() => {}
-                    Err(error) => catalog.refused.push((listed.name.clone(), error)),
+                    // MySQL 5.7 lists a table that is asked for by name, whatever the account may see.
+                    Err(error) => {
+                        let denial = denial(link, &listed.name, selection).await?;
+                        catalog.refused.push((listed.name.clone(), denial.unwrap_or(error)));
+                    }
                 }
             }
         }
