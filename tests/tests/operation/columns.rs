@@ -469,7 +469,7 @@ fn a_table_from_a_dump_or_a_migration_is_not_taken_for_one_from_a_query() {
 
 #[test]
 fn a_query_is_followed_into_a_table_of_any_engine() {
-    let server = Server::shared();
+    let server = &Server::start(&["--loose-enforce-gtid-consistency=OFF", "--loose-gtid-mode=OFF"]);
     let job = people(server, "engines", "");
     server.run(
         "CREATE DATABASE engines_aside; USE engines_aside; \

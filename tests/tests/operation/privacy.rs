@@ -105,12 +105,12 @@ fn a_state_folder_with_other_files_stays_open_but_its_state_does_not() {
 fn the_libraries_need_no_umask() {
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     let (server, folder) = (Server::shared(), tempfile::tempdir().unwrap());
-    create(server, "library", 5);
+    create(server, "embedded", 5);
     let path = |name: &str| folder.path().join(name);
     ["used", "used/other", "recording"].iter().for_each(|name| fs::create_dir(path(name)).unwrap());
     let _scratch = RocksScratch::new(&path("used")).unwrap();
     let _mirror = StateFolder::lock(path("used")).unwrap().mirror().unwrap();
-    let job = plimsoll_embed::Job::new(Settings::new(server.url(), ["library.*"]));
+    let job = plimsoll_embed::Job::new(Settings::new(server.url(), ["embedded.*"]));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let store = StateFolder::lock(path("state")).unwrap().store().unwrap();
         let job = job.record(Recording::new(path("recording")));

@@ -35,7 +35,7 @@ fn consumers_keep_their_rows_where_a_new_copy_cannot_begin() {
 
 #[test]
 fn other_events_do_not_disturb_the_job_but_a_damaged_one_does() {
-    let server = Server::start(&[]);
+    let server = Server::start(&["--loose-enforce-gtid-consistency=OFF", "--loose-gtid-mode=OFF"]);
     let job = copied(&server, "shop");
     let compress = if server.is_mariadb || server.is_mysql_5() {
         "DO 0"

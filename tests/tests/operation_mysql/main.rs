@@ -11,9 +11,11 @@ use plimsoll_tests::Server;
 
 const SLOW_COMMITS: &str = "--binlog-group-commit-sync-delay=20000";
 const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
+/// MySQL 9.6 has them by default.
+const NO_GTIDS: [&str; 2] = ["--gtid-mode=OFF", "--enforce-gtid-consistency=OFF"];
 
 fn slow_server(gtids: bool) -> Server {
-    let flags = [&[SLOW_COMMITS][..], if gtids { &GTIDS } else { &[] }].concat();
+    let flags = [&[SLOW_COMMITS][..], if gtids { &GTIDS } else { &NO_GTIDS }].concat();
     let server = Server::start(&flags);
     assert!(!server.is_mariadb, "these tests need MySQL");
     server

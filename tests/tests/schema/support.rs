@@ -67,7 +67,8 @@ pub fn mysql_version(server: &Server) -> u32 {
 /// A field of a SHOW statement's row. It is empty for NULL, and where the server has no such field.
 pub fn field(row: &mysql_async::Row, name: &str) -> String {
     let bytes = row.get::<Option<Vec<u8>>, _>(name).flatten().unwrap_or_default();
-    String::from_utf8_lossy(&bytes).into_owned()
+    // How MariaDB stores a column is no part of the type that a sink is given.
+    String::from_utf8_lossy(&bytes).replace(" /*M!100301 COMPRESSED*/", "")
 }
 
 fn show(server: &Server, what: &str, database: &str, table: &str) -> Vec<mysql_async::Row> {

@@ -84,7 +84,10 @@ fn a_swap_whose_alter_cannot_be_found_is_compared() {
 fn a_swap_that_changes_values_is_compared_all_the_same() {
     let server = Server::shared();
     // Those left out change rows other than by their ALTERs, which is what the setting takes on trust.
-    let rereads = Rereads::new(server, "compared", &["same", "added", "required", "unique", "token"]);
+    let mut left_out = vec!["same", "added", "required", "unique", "token"];
+    // Its JSON is text, which that ALTER leaves as it is.
+    left_out.extend(server.is_mariadb.then_some("document"));
+    let rereads = Rereads::new(server, "compared", &left_out);
     let job = trusting(server, "compared");
     job.edit("*.t*", "*.*");
     rereads.migrate();

@@ -52,7 +52,8 @@ fn assert_a_checksum_run_costs_one_comparison(server: &Server, job: &Job) {
     let checksum = "REPLACE INTO aside.sums SELECT 1, BIT_XOR(CRC32(n)) FROM said.t;";
     let cost = |batches: usize| {
         let before = chunk_reads(server);
-        let running = job.start("sync", &[]);
+        let mut running = job.start("sync", &[]);
+        running.wait_until("it has begun", |running| running.said().contains("resuming"));
         (0..batches).for_each(|_| by_statement(server, &checksum.repeat(100)));
         let log = stop(running) + &catch_up(job, server, "said");
         assert!(log.contains("ignore_statements_on"), "{log}");
