@@ -8,9 +8,10 @@ use rustix::process::Signal;
 use crate::proxy::Proxy;
 use crate::support::{create, wait_for_line, wait_for_state};
 
+/// It has a server of its own, since writes by other tests would cost round trips.
 #[test]
 fn schemas_are_read_many_to_a_round_trip() {
-    let server = Server::shared();
+    let server = &Server::start(&[]);
     let tables = Vec::from_iter((0..300).map(|n| format!("CREATE TABLE far.t{n} (id INT PRIMARY KEY)")));
     server.run(&format!("CREATE DATABASE far; {}", tables.join("; ")));
     let proxy = Proxy::to(server);
@@ -21,7 +22,7 @@ fn schemas_are_read_many_to_a_round_trip() {
 
 #[test]
 fn many_databases_and_plain_names_take_few_round_trips() {
-    let server = Server::shared();
+    let server = &Server::start(&[]);
     let each = |text: &str| Vec::from_iter((0..150).map(|n| text.replace('#', &n.to_string())));
     server.run(&each("CREATE DATABASE tenant_#; CREATE TABLE tenant_#.t (id INT PRIMARY KEY)").join("; "));
     let proxy = Proxy::to(server);
