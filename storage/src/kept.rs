@@ -189,10 +189,15 @@ impl Database {
 
     /// Adds the changes to one column family as a file, which spares them the log, the memtable and its flush.
     fn ingest(&self, family: usize, edits: &Edits) -> Result<()> {
-        let own = || edits.iter().filter(|(key, _)| place(key) == family);
+        let own = edits.iter().filter(|(key, _)| place(key) == family);
         // Those of indexes are read in no order. Unless they lie close together, each misses the cache.
-        let close = Edits::from_iter((family == place(&[KEPT_INDEXES])).then(own).into_iter().flatten());
-        let mut edits = if close.is_empty() { Vec::from_iter(own()) } else { Vec::from_iter(close.iter()) };
+        let close: Edits;
+        let mut edits = if family == place(&[KEPT_INDEXES]) {
+            close = own.collect();
+            Vec::from_iter(close.iter())
+        } else {
+            Vec::from_iter(own)
+        };
         sort(&mut edits);
         let mut edits = edits.chunk_by(|edit, next| edit.0 == next.0).map(|same| same[same.len() - 1]);
         let path = self.state_dir.join(FOLDER).join(FAMILIES[family]);

@@ -48,7 +48,7 @@ pub(super) struct Ledger {
     /// The record that was set last, so that a fill need not wait for the store to set it again.
     last_record: Option<(Vec<u8>, Option<Vec<u8>>)>,
     undo: Vec<u8>,
-    /// Room in which to spell keys and values.
+    /// Room in which to encode keys and values.
     pub(super) scratch: [Vec<u8>; 4],
     limit_bytes: usize,
     /// The last mark, or if there is none yet one before the first.

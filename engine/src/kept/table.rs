@@ -169,7 +169,7 @@ fn count(value: &[u8]) -> Result<i64> {
 }
 
 /// What `push` makes of a row, if there is one and it makes anything.
-fn spell<'a, 'r>(
+fn encode<'a, 'r>(
     row: Option<Row<'r>>,
     room: &'a mut Vec<u8>,
     push: impl FnOnce(Row<'r>, &mut Vec<u8>),
@@ -420,8 +420,9 @@ impl KeptTable {
         let [old_key, new_key, old, new] = &mut scratch;
         let key = |row, out: &mut _| self.push_row_key(row, out);
         let value = |row, out: &mut _| self.push_value(row, out);
-        let (old_key, new_key) = (spell(record.before, old_key, key), spell(record.after, new_key, key));
-        let (old, new) = (held.or_else(|| spell(record.before, old, value)), spell(record.after, new, value));
+        let (old_key, new_key) = (encode(record.before, old_key, key), encode(record.after, new_key, key));
+        let (old, new) =
+            (held.or_else(|| encode(record.before, old, value)), encode(record.after, new, value));
         let is_moved = new_key != old_key;
         old_key.filter(|_| is_moved).map_or(Ok(()), |key| ledger.set(key, old, None))?;
         new_key.map_or(Ok(()), |key| ledger.set(key, old.filter(|_| !is_moved), new))?;
@@ -495,7 +496,7 @@ impl KeptTable {
                 }
             };
             let [old, new, ..] = &mut scratch;
-            let (old, new) = (spell(before, old, key), spell(after, new, key));
+            let (old, new) = (encode(before, old, key), encode(after, new, key));
             if old != new {
                 old.map_or(Ok(()), |key| ledger.set(key, Some(&[]), None))?;
                 new.map_or(Ok(()), |key| ledger.set(key, None, Some(&[])))?;
