@@ -101,7 +101,7 @@ fn the_service_tells_of_each_job_and_has_every_metric_that_the_rules_use() {
     let metrics = service.call("GET", "/metrics", "").text();
     let words = |text: &'static str| text.split(|own: char| !own.is_ascii_alphanumeric() && own != '_');
     let (rules, manual) =
-        (include_str!("../../../deploy/alerts.yml"), include_str!("../../../docs/monitoring.md"));
+        (include_str!("../../../scripts/deploy/alerts.yml"), include_str!("../../../docs/monitoring.md"));
     for name in words(rules).chain(words(manual)).filter(|word| word.starts_with("plimsoll_")) {
         // A server that never purges has no such figure.
         let is_optional = name.contains("retention") && (server.is_mariadb || server.is_mysql_5());
