@@ -1,6 +1,7 @@
 //! The one error type: a kind that says what to do, a cause, and a remedy.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,11 @@ impl Error {
     pub fn other_format(what: impl fmt::Display, found: impl fmt::Display, own: impl fmt::Display) -> Self {
         Self::new(ErrorKind::State, format!("{what} has format {found}, and this release reads format {own}"))
             .with_remedy("use the release that wrote it, or a later one")
+    }
+
+    /// Fails unless `found`, the version of the stored `what`, is among those that this release `reads`.
+    pub fn check_format(what: impl fmt::Display, found: u64, reads: RangeInclusive<u64>) -> Result<()> {
+        if reads.contains(&found) { Ok(()) } else { Err(Self::other_format(what, found, reads.end())) }
     }
 
     /// Adds what a person can do about it.

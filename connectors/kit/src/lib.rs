@@ -1,4 +1,4 @@
-//! What Plimsoll's connectors share: addresses, TLS, table patterns, routes, and the form of a sink that is a server.
+//! What Plimsoll's connectors share: addresses, TLS, table patterns, routes, and the [sink layer](sink).
 
 mod address;
 mod beat;
@@ -7,10 +7,12 @@ mod glob;
 mod pattern;
 mod rejection;
 mod routes;
+pub mod sink;
 mod tls;
 
 pub use destination::{Destination, Existing, MakeScratch, Report, Target};
-pub use routes::{Merge, Route, Routes};
+pub use rejection::rejected;
+pub use routes::{Merge, ORIGIN_COLUMN, Place, Route, Routes};
 pub use tls::{Tls, TlsMode};
 
 // For Plimsoll's own crates.
@@ -21,6 +23,4 @@ pub use {
     destination::{Captured, View},
     glob::Glob,
     pattern::Pattern,
-    rejection::rejected,
-    routes::{ORIGIN_COLUMN, Place},
 };

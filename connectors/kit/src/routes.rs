@@ -120,7 +120,6 @@ impl Routes {
     }
 
     /// Where this table goes.
-    #[doc(hidden)]
     pub fn place(&self, name: &TableName) -> Place {
         let escape = |text: &str| -> String {
             let piece = |char: char| match char.is_ascii() {

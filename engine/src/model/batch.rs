@@ -181,6 +181,19 @@ impl Body {
 }
 
 impl Item {
+    /// Its [`Body::Rows`], one by one.
+    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+        let (table, mut rows) = (&self.table, None);
+        if let Body::Rows(transaction, changes) = &self.body {
+            rows = Some((*transaction, changes.iter()));
+        }
+        std::iter::from_fn(move || {
+            let (transaction, records) = rows.as_mut()?;
+            let Record { op, before, after } = records.next()?;
+            Some(Change { table, op, before, after, transaction: *transaction })
+        })
+    }
+
     /// The memory that the item holds on to.
     pub(crate) fn size_bytes(&self) -> usize {
         OVERHEAD_BYTES + self.body.changes().map_or(0, Changes::size_bytes)
@@ -228,22 +241,14 @@ impl TryFrom<SavedPart> for Part {
 impl Part {
     /// What to apply, in order.
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
-        let (mut items, mut rows) = (self.0.iter(), None::<(&Arc<Table>, _, _)>);
+        let (mut items, mut rows) = (self.0.iter(), None);
         // Nested `flat_map`s would move their state for each row.
         std::iter::from_fn(move || {
             loop {
-                if let Some((table, transaction, records)) = &mut rows
-                    && let Some(Record { op, before, after }) = Iterator::next(records)
-                {
-                    return Some(Event::Change(Change {
-                        table,
-                        op,
-                        before,
-                        after,
-                        transaction: *transaction,
-                    }));
+                if let Some(change) = rows.as_mut().and_then(Iterator::next) {
+                    return Some(Event::Change(change));
                 }
-                let Item { table, body } = items.next()?;
+                let item @ Item { table, body } = items.next()?;
                 return Some(match body {
                     Body::Schema => Event::Schema(table),
                     Body::Inherit => Event::Inherit(table),
@@ -252,8 +257,8 @@ impl Part {
                     Body::Truncate => Event::Truncate(table),
                     Body::Recopy => Event::Recopy(table),
                     Body::Drop => Event::Drop(table),
-                    Body::Rows(transaction, changes) => {
-                        rows = Some((table, *transaction, changes.iter()));
+                    Body::Rows(..) => {
+                        rows = Some(item.changes());
                         continue;
                     }
                     Body::Checked(..) | Body::Verified(_) | Body::Unlogged | Body::Postponed => {

@@ -1,0 +1,113 @@
+//! What differs from one server to the next.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use plimsoll_engine::{BatchId, Error, Holdings, Result, Run, Table, TableName};
+
+use super::{Batch, Operation, Stage};
+use crate::Place;
+
+/// What a server holds of one job.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The last batch committed.
+    pub batch: Option<BatchId>,
+    /// The job's tables as of that batch.
+    pub tables: Vec<StoredTable>,
+}
+
+impl Contents {
+    /// That batch, with those tables.
+    pub fn new(batch: Option<BatchId>, tables: impl IntoIterator<Item = StoredTable>) -> Self {
+        Self { batch, tables: tables.into_iter().collect() }
+    }
+}
+
+/// What a backend has recorded about one of the job's tables.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredTable {
+    /// Its name in the source.
+    pub name: TableName,
+    /// How far it has got. A backend that does not record this gives [`Stage::Live`].
+    pub stage: Stage,
+    /// Where its last [`Create`](Operation::Create) or [`Adopt`](Operation::Adopt) sent it.
+    pub place: Place,
+}
+
+impl StoredTable {
+    /// That table.
+    pub fn new(name: TableName, stage: Stage, place: Place) -> Self {
+        Self { name, stage, place }
+    }
+}
+
+/// One run's connection to a server.
+///
+/// The calls come in this order: `open`, `resume`, then any number of batches (`apply` for each operation, then `commit`), then
+/// `close`. After an error only `fail` is called. A call may also be dropped, and then `close` or nothing follows.
+///
+/// The layer has checked that each batch follows the last, and that each operation fits its table's [`Stage`] and route. The backend
+/// keeps the three rules of [`Sink`](plimsoll_engine::Sink): it stores a batch's name with its rows, gives that name back, and fences.
+pub trait Backend: Sized + Send + 'static {
+    /// How to reach the server, and the sink's settings.
+    type Config: Send + Sync + 'static;
+
+    /// Connects, fails unless [`Run::check_epoch`] passes, durably records the run's epoch, and *then* reads what the server holds.
+    /// It forgets what older runs did not commit.
+    fn open(config: &Arc<Self::Config>, run: &Run) -> impl Future<Output = Result<(Self, Contents)>> + Send;
+
+    /// Applies one operation. Readers should not see it before the commit.
+    fn apply(&mut self, operation: Operation<'_>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Makes the operations since the last commit durable, together with the batch's name. In the same step it checks that the
+    /// server still has this run's epoch and [`Batch::previous`], and fails with an outage if not.
+    fn commit(&mut self, batch: &Batch<'_>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Makes that same check, between batches. It is called every few seconds while there are none.
+    fn probe(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    /// As [`Sink::read_back`](plimsoll_engine::Sink::read_back). Corrections to these tables follow.
+    fn scan(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send;
+
+    /// As [`Sink::resume`](plimsoll_engine::Sink::resume).
+    fn resume(&mut self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
+        let _ = tables;
+        async { Ok(()) }
+    }
+
+    /// As [`Sink::waive`](plimsoll_engine::Sink::waive). The layer passes these tables' operations on unchecked.
+    fn waive(&mut self, tables: &[TableName]) {
+        let _ = tables;
+    }
+
+    /// Says that these tables are about to be created or adopted, for a server on which many cost no more than one.
+    fn prepare(&mut self, tables: &[&Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
+        let _ = tables;
+        async { Ok(()) }
+    }
+
+    /// Fails if a live table has been removed behind the job's back. It is called between batches every five seconds, or less often
+    /// if it is slow.
+    fn audit(&mut self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Gives up the open batch after `error`, and returns the error that lies behind it, such as a newer run.
+    fn fail(self, error: Error) -> impl Future<Output = Error> + Send {
+        async { error }
+    }
+
+    /// Gives up any open batch as the job ends. The job waits for it, so it must not take long.
+    fn close(self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Runs the backend's work, by default on a tokio task. One whose calls block gives it a thread.
+    fn spawn(work: Pin<Box<dyn Future<Output = ()> + Send>>) -> Result<()> {
+        tokio::spawn(work);
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! The sink layer: what every sink that is a server has in common, written once.
+//!
+//! Implement [`Backend`] for a connection to your server, and [`LayeredSink`] is a [`Sink`](plimsoll_engine::Sink) over it.
+//!
+//! | Part | Does |
+//! |---|---|
+//! | [`LayeredSink`] | Runs each run's backend off the job's task, and passes calls to it in order. |
+//! | The planner | Turns events into [`Operation`]s, and adds those that no event calls for. It has no I/O. |
+//! | [`Backend`] | Fences older runs, applies operations, commits, and reads rows back. |
+//! | [`Owner`] | Decides whether two tables may share a target. |
+//! | [`Net`] | Folds many changes into the rows to delete and the rows to insert. |
+//!
+//! A table's life is `Create`, rows, `Publish`, and then rows, `Alter` and `Clear` in any order. `Retire` ends it while readers keep
+//! its rows, and `Discard` ends it for them too.
+
+mod backend;
+mod net;
+mod operation;
+mod owner;
+mod planner;
+mod session;
+mod worker;
+
+pub use backend::{Backend, Contents, StoredTable};
+pub use net::{Net, NetTable};
+pub use operation::{Batch, Operation, Rows, Stage, TableState};
+pub use owner::{Owner, Relation};
+pub use worker::LayeredSink;

@@ -1,0 +1,109 @@
+//! What the planner asks of a backend.
+
+use std::sync::Arc;
+
+use plimsoll_engine::machine::Item;
+use plimsoll_engine::{BatchId, Change, Position, Reshape, Table, TableName};
+use serde::{Deserialize, Serialize};
+
+use crate::Place;
+
+/// How far a table has got in a sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// Its copy has begun. Readers may still have the rows of an earlier one.
+    Copying,
+    /// The sink has all of its rows.
+    Live,
+    /// It gets no changes, and readers keep the rows that they had.
+    Stale,
+}
+
+/// One step for a [`Backend`](super::Backend). A backend that is not atomic is given an unfinished batch's operations again, in the
+/// same order.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    /// Begins an empty copy of the table in this place, instead of any that is under way. Readers should keep the rows of an earlier
+    /// copy until `Publish`.
+    Create(&'a Arc<Table>, &'a Place),
+    /// The same, but the rows that are in that place already are the copy. `Publish` follows at once.
+    Adopt(&'a Arc<Table>, &'a Place),
+    /// Changes rows of the table's newest copy.
+    Write(Rows<'a>),
+    /// Brings the rows of that copy into a new shape. Its batch holds no other change.
+    Alter(&'a Reshape),
+    /// Removes the rows of that copy.
+    Clear(&'a Arc<Table>),
+    /// The copy is complete. Shows it to readers, and removes any earlier one.
+    Publish(&'a Arc<Table>),
+    /// Stops writing to the table, and keeps the rows that readers have. The backend may not know it, or may have retired it before.
+    Retire(&'a TableName),
+    /// Removes the table's rows and its record. The backend may not know it.
+    Discard(&'a Arc<Table>),
+    /// The same for a table that the source dropped in a batch which the sink has lost. Its record is old, so whatever the job did
+    /// not write to its place must stay.
+    DiscardLeftover(&'a TableName),
+}
+
+impl<'a> Operation<'a> {
+    /// The table that it is about.
+    pub fn table_name(&self) -> &'a TableName {
+        match *self {
+            Self::Create(table, _)
+            | Self::Adopt(table, _)
+            | Self::Clear(table)
+            | Self::Publish(table)
+            | Self::Discard(table) => &table.name,
+            Self::Write(rows) => &rows.table().name,
+            Self::Alter(reshape) => &reshape.after().name,
+            Self::Retire(name) | Self::DiscardLeftover(name) => name,
+        }
+    }
+}
+
+/// Changes to one table, which are all copied or all of one transaction. There is at least one.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a>(pub(super) &'a Item);
+
+impl<'a> Rows<'a> {
+    /// Their table.
+    pub fn table(self) -> &'a Arc<Table> {
+        &self.0.table
+    }
+
+    /// The changes, in order.
+    pub fn changes(self) -> impl Iterator<Item = Change<'a>> {
+        self.0.changes()
+    }
+}
+
+/// The end of a batch.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Batch<'a> {
+    /// The name to store. There is none when the job starts over: every table has just been retired, and the sink then holds no batch.
+    pub id: Option<BatchId>,
+    /// The batch that the sink must hold now.
+    pub previous: Option<BatchId>,
+    /// The source's position, at which the sink is exact once this batch is applied.
+    pub position: Position,
+    /// The tables whose state may differ from that at the last batch. At a run's first batch, all of them.
+    pub changed: Vec<TableState<'a>>,
+}
+
+/// What no operation tells about a table.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TableState<'a> {
+    /// Its name in the source.
+    pub name: &'a TableName,
+    /// Its last known schema. That also shows changes which call for no `Alter`, such as a new secondary index.
+    pub schema: Option<&'a Arc<Table>>,
+    /// Whether its copy is complete.
+    pub is_copied: bool,
+    /// Whether its rows may be wrong, and are being compared with the source's. Until then a unique index may not hold.
+    pub is_repairing: bool,
+    /// Whether that is because the source changed it in a way that could not be followed, so that its schema is not final.
+    pub is_reread: bool,
+}

@@ -1,0 +1,90 @@
+//! One run of a sink: carries out the planner's decisions on a backend.
+
+use std::time::{Duration, Instant};
+
+use plimsoll_engine::machine::Body;
+use plimsoll_engine::{Commit, ErrorKind, Part, Result, Run};
+
+use super::planner::{Ending, Planner};
+use super::{Backend, Contents, Operation};
+use crate::Routes;
+
+const AUDIT_EVERY: Duration = Duration::from_secs(5);
+/// With very many tables, the next audit waits so many times as long as the last one took.
+const AUDIT_REST_FACTOR: u32 = 50;
+
+pub(super) struct Session<B> {
+    pub(super) backend: B,
+    pub(super) planner: Planner,
+    /// There is none before the batch that parks or resyncs tables, if one is to come, since those may be the ones that are gone.
+    next_audit: Option<Instant>,
+}
+
+impl<B: Backend> Session<B> {
+    pub(super) fn new(backend: B, contents: Contents, run: Run, routes: Routes) -> Self {
+        let next_audit = (!run.forgets_tables()).then(Instant::now);
+        Self { backend, planner: Planner::new(run, routes, contents), next_audit }
+    }
+
+    pub(super) async fn start_over_if_due(&mut self) -> Result<()> {
+        let Some(ending) = self.planner.start_over() else { return Ok(()) };
+        if ending.batch.previous.is_some() {
+            tracing::warn!("the sink lacks the job's latest batches, so every table is copied again");
+        }
+        self.end(&ending).await
+    }
+
+    pub(super) async fn write(&mut self, part: &Part) -> Result<()> {
+        let new = part.items().iter().filter(|item| matches!(item.body, Body::Schema | Body::Inherit));
+        let new = Vec::from_iter(new.map(|item| &item.table));
+        if !new.is_empty() {
+            self.backend.prepare(&new).await?;
+        }
+        for item in part.items() {
+            if let Some(operation) = self.planner.plan(item)? {
+                apply(&mut self.backend, operation).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        let ending = self.planner.end(commit)?;
+        self.end(&ending).await?;
+        // A job that is never idle is never probed. An audit after the commit lets lost tables be parked one by one.
+        self.next_audit.get_or_insert_with(Instant::now);
+        self.audit_if_due().await
+    }
+
+    async fn end(&mut self, ending: &Ending<'_>) -> Result<()> {
+        for operation in Vec::from_iter(ending.operations()) {
+            apply(&mut self.backend, operation).await?;
+        }
+        self.backend.commit(&ending.batch).await
+    }
+
+    pub(super) async fn probe(&mut self) -> Result<()> {
+        self.backend.probe().await?;
+        self.audit_if_due().await
+    }
+
+    async fn audit_if_due(&mut self) -> Result<()> {
+        let start = Instant::now();
+        if self.next_audit.is_some_and(|next| next <= start) {
+            self.backend.audit().await?;
+            self.next_audit = Some(start + AUDIT_EVERY.max(start.elapsed() * AUDIT_REST_FACTOR));
+        }
+        Ok(())
+    }
+}
+
+/// A refusal with no remedy gets the one that is always open. A write may fail for an earlier one's rows, so it gets none.
+async fn apply(backend: &mut impl Backend, operation: Operation<'_>) -> Result<()> {
+    let is_write = matches!(operation, Operation::Write(_));
+    backend.apply(operation).await.map_err(|error| match (error.kind(), error.remedy()) {
+        (ErrorKind::Sink, None) if !is_write => {
+            error.with_parking_of(operation.table_name(), "correct that in the source or the sink")
+        }
+        _ => error,
+    })
+}

@@ -1,0 +1,197 @@
+//! Keeps a backend's work off the job's task. Each run has a worker of its own, which ends with its first error.
+
+use std::fmt;
+use std::sync::Arc;
+
+use plimsoll_engine::{
+    BatchId, Commit, Error, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
+};
+use tokio::sync::{mpsc, oneshot};
+
+use super::Backend;
+use super::session::Session;
+use crate::Routes;
+
+const CALLS_AHEAD: usize = 2;
+/// The job waits for a larger part to be written, so that large rows do not pile up.
+const AHEAD_MAX_BYTES: usize = 8 << 20;
+
+/// The [`Sink`] over a [`Backend`]. An error in a `write` may come out of a later one, or out of the `commit`.
+pub struct LayeredSink<B: Backend> {
+    config: Arc<B::Config>,
+    routes: Routes,
+    info: SinkInfo,
+    worker: Option<Worker>,
+    /// To be passed on with the next call.
+    waived: Option<Vec<TableName>>,
+}
+
+/// Dropping it ends the work.
+struct Worker {
+    calls: mpsc::Sender<Call>,
+    close: oneshot::Sender<()>,
+    ended: oneshot::Receiver<Result<()>>,
+}
+
+/// A reply that is dropped means that the worker has ended.
+type Reply<T = ()> = oneshot::Sender<T>;
+
+enum Call {
+    Open(Reply<Option<BatchId>>),
+    Resume(Vec<Arc<Table>>, Reply),
+    Scan(Holdings, Reply<Holdings>),
+    Waive(Vec<TableName>),
+    Write(Part, Option<Reply>),
+    Commit(Commit, Reply),
+    Probe(Reply),
+}
+
+impl<B: Backend> LayeredSink<B> {
+    /// A sink that opens a backend with `config` for each run.
+    pub fn new(config: Arc<B::Config>, routes: Routes, info: SinkInfo) -> Self {
+        Self { config, routes, info, worker: None, waived: None }
+    }
+
+    async fn send(&mut self, call: Call) -> Result<()> {
+        for call in self.waived.take().map(Call::Waive).into_iter().chain([call]) {
+            let Some(worker) = &self.worker else { return Err(self.failure().await) };
+            if worker.calls.send(call).await.is_err() {
+                return Err(self.failure().await);
+            }
+        }
+        Ok(())
+    }
+
+    async fn ask<T>(&mut self, call: impl FnOnce(Reply<T>) -> Call) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(call(reply)).await?;
+        match answer.await {
+            Ok(answer) => Ok(answer),
+            Err(_) => Err(self.failure().await),
+        }
+    }
+
+    /// Why there is no worker.
+    async fn failure(&mut self) -> Error {
+        let kind = &self.info.kind;
+        let Some(worker) = self.worker.take() else {
+            return Error::new(ErrorKind::Outage, format!("the {kind} sink is not open"));
+        };
+        let error = worker.ended.await.ok().and_then(Result::err);
+        error.unwrap_or_else(|| Error::new(ErrorKind::Sink, format!("the {kind} sink's worker has ended")))
+    }
+}
+
+/// Serves calls until there is an error, or until it is closed or dropped. Either cuts short the call under way.
+async fn work<B: Backend>(
+    config: Arc<B::Config>,
+    (run, routes): (Run, Routes),
+    mut calls: mpsc::Receiver<Call>,
+    mut close: oneshot::Receiver<()>,
+) -> Result<()> {
+    let (backend, contents) = tokio::select! {
+        biased;
+        _ = &mut close => return Ok(()),
+        opened = B::open(&config, &run) => opened?,
+    };
+    let mut session = Session::new(backend, contents, run, routes);
+    let ending = tokio::select! {
+        biased;
+        closed = close => Ok(closed.is_ok()),
+        served = serve(&mut session, &mut calls) => served.map(|()| false),
+    };
+    match ending {
+        Ok(true) => session.backend.close().await,
+        Ok(false) => Ok(()),
+        Err(error) => Err(session.backend.fail(error).await),
+    }
+}
+
+async fn serve<B: Backend>(session: &mut Session<B>, calls: &mut mpsc::Receiver<Call>) -> Result<()> {
+    // A caller that was dropped takes no reply.
+    fn answer<T>(reply: Reply<T>, answer: T) {
+        drop(reply.send(answer));
+    }
+    while let Some(call) = calls.recv().await {
+        match call {
+            Call::Open(reply) => {
+                session.start_over_if_due().await?;
+                answer(reply, session.planner.held());
+            }
+            Call::Resume(tables, reply) => answer(reply, session.backend.resume(&tables).await?),
+            Call::Scan(holdings, reply) => answer(reply, session.backend.scan(holdings).await?),
+            Call::Waive(tables) => {
+                session.backend.waive(&tables);
+                session.planner.waive(tables);
+            }
+            Call::Write(part, reply) => {
+                session.write(&part).await?;
+                reply.into_iter().for_each(|reply| answer(reply, ()));
+            }
+            Call::Commit(commit, reply) => answer(reply, session.commit(&commit).await?),
+            Call::Probe(reply) => answer(reply, session.probe().await?),
+        }
+    }
+    Ok(())
+}
+
+impl<B: Backend> Sink for LayeredSink<B> {
+    fn info(&self) -> SinkInfo {
+        self.info.clone()
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        let (calls, to_serve) = mpsc::channel(CALLS_AHEAD);
+        let (close, closed) = oneshot::channel();
+        let (end, ended) = oneshot::channel();
+        self.worker = Some(Worker { calls, close, ended });
+        self.waived = None;
+        let work = work::<B>(Arc::clone(&self.config), (run.clone(), self.routes.clone()), to_serve, closed);
+        B::spawn(Box::pin(async { drop(end.send(work.await)) }))?;
+        self.ask(Call::Open).await
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.ask(|reply| Call::Resume(tables.to_vec(), reply)).await
+    }
+
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.ask(|reply| Call::Scan(holdings, reply)).await
+    }
+
+    fn waive(&mut self, tables: &[TableName]) {
+        self.waived = Some(tables.to_vec());
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        match part.size_bytes() > AHEAD_MAX_BYTES {
+            true => self.ask(|reply| Call::Write(part.clone(), Some(reply))).await,
+            false => self.send(Call::Write(part.clone(), None)).await,
+        }
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        self.ask(|reply| Call::Commit(commit.clone(), reply)).await
+    }
+
+    async fn probe(&mut self) -> Result<()> {
+        self.ask(Call::Probe).await
+    }
+
+    /// An outage does not keep the job from stopping.
+    async fn close(&mut self) -> Result<()> {
+        let Some(Worker { calls: _calls, close, ended }) = self.worker.take() else { return Ok(()) };
+        // If the worker has ended, `ended` says why.
+        let _ = close.send(());
+        match ended.await {
+            Ok(Err(error)) if error.kind() == ErrorKind::Sink => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<B: Backend> fmt::Debug for LayeredSink<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LayeredSink").field("info", &self.info).finish_non_exhaustive()
+    }
+}
