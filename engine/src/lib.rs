@@ -47,5 +47,5 @@ pub mod run {
     pub use crate::driver::{Options, has_committed, job, saved_job, saved_progress, stored_job};
     pub use crate::model::filter::TableFilter;
     pub use crate::ports::clock::Clock;
-    pub use crate::ports::recorder::{Recorder, Step};
+    pub use crate::ports::recorder::{Activity, Recorder};
 }

@@ -8,7 +8,7 @@ use plimsoll_trace::Tape;
 use proptest::strategy::ValueTree;
 
 use crate::lock;
-use crate::plan::{Plan, Step};
+use crate::plan::{Plan, PlanStep};
 use crate::witness::SITUATIONS;
 use crate::world::{self, OwnSubject};
 pub use crate::world::{Outcome, Plant};
@@ -110,7 +110,7 @@ pub fn shrink(seed: u64, run: impl Fn(&Plan) -> Outcome) -> (Plan, String) {
                 && let Some((first, second)) =
                     duration(&dropped).zip(plan.steps.get(place).and_then(duration))
             {
-                plan.steps[place] = Step::Wait(first.saturating_add(second));
+                plan.steps[place] = PlanStep::Wait(first.saturating_add(second));
                 fails(plan, &mut smallest);
             }
         }
@@ -120,9 +120,9 @@ pub fn shrink(seed: u64, run: impl Fn(&Plan) -> Outcome) -> (Plan, String) {
     }
 }
 
-fn duration(step: &Step) -> Option<u16> {
+fn duration(step: &PlanStep) -> Option<u16> {
     match *step {
-        Step::Write { then: wait, .. } | Step::Wait(wait) => Some(wait),
+        PlanStep::Write { then: wait, .. } | PlanStep::Wait(wait) => Some(wait),
         _ => None,
     }
 }

@@ -10,7 +10,7 @@ use proptest::strategy::{Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::plan::{
-    Birth, Definition, Harm, KEYS_MAX, LinkSetup, Plan, Refuser, Setup, SinkKind, Statement, Step,
+    Birth, Definition, Harm, KEYS_MAX, LinkSetup, Plan, PlanStep, Refuser, Setup, SinkKind, Statement,
     TableSetup, Target,
 };
 
@@ -49,16 +49,19 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
         (some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner), usize::from(is_restless));
 
     let write = (vec((0..3u8, statement), 0..=3), 0..=hidden, 0..=pace);
-    let write = write.prop_map(|(statements, hidden, then)| Step::Write { statements, hidden, then });
+    let write = write.prop_map(|(statements, hidden, then)| PlanStep::Write { statements, hidden, then });
     let chore = prop_oneof![
-        3 => Just(Step::Rotate),
-        2 => Just(Step::Purge),
-        2 => Just(Step::CatchUp),
-        3 => (0..300u16).prop_map(Step::Wait),
+        3 => Just(PlanStep::Rotate),
+        2 => Just(PlanStep::Purge),
+        2 => Just(PlanStep::CatchUp),
+        3 => (0..300u16).prop_map(PlanStep::Wait),
     ];
     // After this everything is copied afresh, so few runs have it.
-    let chore =
-        if fate < 24 { prop_oneof![3 => chore, 1 => Just(Step::PurgeAll)].boxed() } else { chore.boxed() };
+    let chore = if fate < 24 {
+        prop_oneof![3 => chore, 1 => Just(PlanStep::PurgeAll)].boxed()
+    } else {
+        chore.boxed()
+    };
     let comparisons = usize::from(fate.is_multiple_of(3));
     let stretch = (
         vec(optional(write), STRETCH),
@@ -90,7 +93,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
             let mut steps: Vec<_> = stretches.into_iter().flatten().flatten().collect();
             // Left to chance, a job would seldom gain a table while it keeps others.
             if setup.excluded != 0 && fate >= if is_linked { 192 } else { 64 } {
-                steps.insert(steps.len() / 2, Step::Exclude(0));
+                steps.insert(steps.len() / 2, PlanStep::Exclude(0));
             }
             // Nor would a table often be refused before the sink has had it.
             if let Some(table) = setup.tables.iter().position(|table| table.absent).filter(|_| fate % 4 == 1)
@@ -98,7 +101,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
                 let changes = [Definition::Create(Birth::Plain, 6), Definition::Spoil(Refuser::Catalog)];
                 steps.splice(
                     steps.len() / 3..steps.len() / 3,
-                    changes.map(|change| Step::Ddl { table: table as u8, change, hidden: 0 }),
+                    changes.map(|change| PlanStep::Ddl { table: table as u8, change, hidden: 0 }),
                 );
             }
             Plan { schedule: seed, setup, steps }
@@ -118,7 +121,7 @@ fn some<T: std::fmt::Debug + 'static>(
 }
 
 /// A step that is there at first, and that shrinking can drop.
-fn optional(step: impl Strategy<Value = Step>) -> impl Strategy<Value = Option<Step>> {
+fn optional(step: impl Strategy<Value = PlanStep>) -> impl Strategy<Value = Option<PlanStep>> {
     (proptest::bool::weighted(1.0), step).prop_map(|(kept, step)| kept.then_some(step))
 }
 
@@ -220,10 +223,10 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
 }
 
 /// What changes the tables, the job's config or the server.
-fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrategy<Step>> {
+fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrategy<PlanStep>> {
     let ddl = move |change: BoxedStrategy<Definition>| {
         (0..3u8, change, 0..=hidden + 8)
-            .prop_map(|(table, change, hidden)| Step::Ddl { table, change, hidden })
+            .prop_map(|(table, change, hidden)| PlanStep::Ddl { table, change, hidden })
             .boxed()
     };
     let birth = select(&[Birth::Plain, Birth::IfAbsent, Birth::Unlogged, Birth::Unparsed][..]);
@@ -245,12 +248,12 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
         ddl(prop_oneof![9 => create.clone(), 2 => Just(Definition::Drop), 1 => Just(Definition::DropDatabase)].boxed()),
         ddl(prop_oneof![3 => create, 1 => Just(Definition::Drop)].boxed()),
         ddl(prop_oneof![3 => (0..3u8).prop_map(Definition::Swap), 1 => statement.clone().prop_map(Definition::LostXa)].boxed()),
-        prop_oneof![weighted(0.6, 0..3u8).prop_map(Step::Resync), (0..8u8).prop_map(Step::Exclude)].boxed(),
-        (weighted(0.6, 0..3u8), 4..24u8).prop_map(|(table, crash)| Step::ResyncOnce(table, crash)).boxed(),
-        prop_oneof![2 => (0..8u8).prop_map(Step::Exclude), 1 => (0..8u8).prop_map(Step::DropRemoved)].boxed(),
-        (0..150u16, vec((0..3u8, statement), 0..=4), weighted(0.3, (0..3u8, lost_ddl))).prop_map(|(down, lost, ddl)| Step::LoseTail(down, lost, ddl)).boxed(),
-        prop_oneof![(0..3u8, weighted(0.7, 0..24u8)).prop_map(|(table, crash)| Step::Park(table, crash)), weighted(0.8, 0..3u8).prop_map(Step::Resync)].boxed(),
-        (any::<u8>(), select(&[0, 0, 0, 1, 5][..])).prop_map(|(shuffle, lost)| Step::Failover { shuffle, lost }).boxed(),
+        prop_oneof![weighted(0.6, 0..3u8).prop_map(PlanStep::Resync), (0..8u8).prop_map(PlanStep::Exclude)].boxed(),
+        (weighted(0.6, 0..3u8), 4..24u8).prop_map(|(table, crash)| PlanStep::ResyncOnce(table, crash)).boxed(),
+        prop_oneof![2 => (0..8u8).prop_map(PlanStep::Exclude), 1 => (0..8u8).prop_map(PlanStep::DropRemoved)].boxed(),
+        (0..150u16, vec((0..3u8, statement), 0..=4), weighted(0.3, (0..3u8, lost_ddl))).prop_map(|(down, lost, ddl)| PlanStep::LoseTail(down, lost, ddl)).boxed(),
+        prop_oneof![(0..3u8, weighted(0.7, 0..24u8)).prop_map(|(table, crash)| PlanStep::Park(table, crash)), weighted(0.8, 0..3u8).prop_map(PlanStep::Resync)].boxed(),
+        (any::<u8>(), select(&[0, 0, 0, 1, 5][..])).prop_map(|(shuffle, lost)| PlanStep::Failover { shuffle, lost }).boxed(),
     ]
 }
 
@@ -259,12 +262,12 @@ fn key(hot_keys: u8) -> impl Strategy<Value = u8> {
     (0..hot_keys).prop_map(move |hot| if hot_keys == KEYS_MAX { hot } else { hot * 7 })
 }
 
-fn comparison(hot_keys: u8, is_harmless: bool) -> impl Strategy<Value = Step> {
+fn comparison(hot_keys: u8, is_harmless: bool) -> impl Strategy<Value = PlanStep> {
     let harm = (select(&[Harm::Lose as fn(u8) -> Harm, Harm::Alter, Harm::Add][..]), key(hot_keys));
     let harms = vec((0..3u8, harm.prop_map(|(harm, key)| harm(key))), 0..=if is_harmless { 0 } else { 6 });
     (any::<bool>(), weighted(0.3, 0..3u8), harms).prop_map(|(repairs, table, harms)| match repairs {
-        true => Step::Repair(table, harms),
-        false => Step::Verify(table, harms),
+        true => PlanStep::Repair(table, harms),
+        false => PlanStep::Verify(table, harms),
     })
 }
 
@@ -281,27 +284,27 @@ fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {
     ]
 }
 
-fn faults() -> Vec<BoxedStrategy<Step>> {
+fn faults() -> Vec<BoxedStrategy<PlanStep>> {
     let target = || select(&[Target::Sink, Target::Store][..]);
     let spell = || prop_oneof![8 => 1..120u16, 2 => 120..2_000u16, 1 => 20_000..25_000u16];
     vec![
-        (0..40u8, weighted(0.4, 0..40u8)).prop_map(|(after, again)| Step::Crash { after, again }).boxed(),
-        Just(Step::PowerCut).boxed(),
-        Just(Step::Stop).boxed(),
-        (target(), 1..60u16).prop_map(|(target, late)| Step::LateWrite(target, late)).boxed(),
-        spell().prop_map(Step::Pause).boxed(),
-        (1..200u16).prop_map(Step::Zombie).boxed(),
-        spell().prop_map(Step::Partition).boxed(),
-        (0..6u8).prop_map(Step::HalfOpen).boxed(),
-        (0..12u8).prop_map(Step::CutStream).boxed(),
-        (0..8u8, 5..200u16).prop_map(|(which, slow)| Step::SlowCall(which, slow)).boxed(),
-        (50..600u16).prop_map(Step::SlowStream).boxed(),
-        (0..150u16).prop_map(Step::RestartSource).boxed(),
-        target().prop_map(Step::FailWrite).boxed(),
-        target().prop_map(Step::DoubtWrite).boxed(),
-        (target(), 1..200u16).prop_map(|(target, full)| Step::FullDisk(target, full)).boxed(),
-        (20..1_000u16).prop_map(Step::SlowSink).boxed(),
-        Just(Step::Wipe).boxed(),
+        (0..40u8, weighted(0.4, 0..40u8)).prop_map(|(after, again)| PlanStep::Crash { after, again }).boxed(),
+        Just(PlanStep::PowerCut).boxed(),
+        Just(PlanStep::Stop).boxed(),
+        (target(), 1..60u16).prop_map(|(target, late)| PlanStep::LateWrite(target, late)).boxed(),
+        spell().prop_map(PlanStep::Pause).boxed(),
+        (1..200u16).prop_map(PlanStep::Zombie).boxed(),
+        spell().prop_map(PlanStep::Partition).boxed(),
+        (0..6u8).prop_map(PlanStep::HalfOpen).boxed(),
+        (0..12u8).prop_map(PlanStep::CutStream).boxed(),
+        (0..8u8, 5..200u16).prop_map(|(which, slow)| PlanStep::SlowCall(which, slow)).boxed(),
+        (50..600u16).prop_map(PlanStep::SlowStream).boxed(),
+        (0..150u16).prop_map(PlanStep::RestartSource).boxed(),
+        target().prop_map(PlanStep::FailWrite).boxed(),
+        target().prop_map(PlanStep::DoubtWrite).boxed(),
+        (target(), 1..200u16).prop_map(|(target, full)| PlanStep::FullDisk(target, full)).boxed(),
+        (20..1_000u16).prop_map(PlanStep::SlowSink).boxed(),
+        Just(PlanStep::Wipe).boxed(),
     ]
 }
 
@@ -313,7 +316,10 @@ mod tests {
     fn a_plan_has_its_writes_and_reads_back_from_its_text() {
         for seed in 0..50 {
             let plan = Plan::generate(seed);
-            assert_eq!(plan.steps.iter().filter(|step| matches!(step, Step::Write { .. })).count(), WRITES);
+            assert_eq!(
+                plan.steps.iter().filter(|step| matches!(step, PlanStep::Write { .. })).count(),
+                WRITES
+            );
             assert_eq!(Plan::from_text(&plan.to_text()), Ok(plan));
         }
     }

@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use plimsoll_sim::campaign;
-use plimsoll_sim::plan::{Definition, Plan, Statement, Step, TableSetup};
+use plimsoll_sim::plan::{Definition, Plan, PlanStep, Statement, TableSetup};
 use plimsoll_trace::{Tape, Trace};
 
 const SEEDS: u64 = 300;
@@ -64,14 +64,14 @@ fn traces_with_digests_replay() {
 #[test]
 fn a_garbled_chunk_is_not_taken_for_a_merged_one() {
     let table = TableSetup { text_key: false, keys: 48, filled: 4, keyless: false, absent: false };
-    let write = Step::Write { statements: vec![(0, Statement::Update(0, 9)); 3], hidden: 0, then: 0 };
-    let alter = Step::Ddl { table: 0, change: Definition::AddColumn(0), hidden: 0 };
+    let write = PlanStep::Write { statements: vec![(0, Statement::Update(0, 9)); 3], hidden: 0, then: 0 };
+    let alter = PlanStep::Ddl { table: 0, change: Definition::AddColumn(0), hidden: 0 };
     let mut plan = Plan::generate(0);
     let setup = &mut plan.setup;
     (setup.tables, setup.chunk_rows, setup.readers, setup.rows_per_second) = (vec![table], 1, 4, 0);
     for schedule in 0..60 {
         plan.schedule = schedule;
-        plan.steps = vec![Step::Wait(50 + schedule as u16 / 2)];
+        plan.steps = vec![PlanStep::Wait(50 + schedule as u16 / 2)];
         plan.steps.extend(vec![write.clone(); 5].into_iter().chain([alter.clone()]));
         let tape = Tape::new(true, 1 << 20);
         assert_eq!(campaign::record(&plan, None, &tape).breach, None);

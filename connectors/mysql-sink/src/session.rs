@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::machine::Roster;
+use plimsoll_engine::machine::TableList;
 use plimsoll_engine::{Change, Commit, ErrorKind, Event, Op, Part, Result, Run, Table, TableName};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -72,7 +72,7 @@ pub(crate) struct Session {
     has_committed: bool,
     has_abandoned_orphans: bool,
     /// The tables as of the last batch.
-    reviewed: Roster,
+    reviewed: TableList,
     /// When to look for tables that are gone. It is `None` until the batch that parks or resyncs some, if one is to come.
     next_watch: Option<Instant>,
 }
@@ -94,7 +94,7 @@ impl Session {
             is_in_batch,
             has_committed: false,
             has_abandoned_orphans,
-            reviewed: Roster::default(),
+            reviewed: TableList::default(),
             next_watch,
         }
     }
@@ -224,7 +224,7 @@ impl Session {
         }
         let tables = commit.checkpoint().progress.tables.values();
         let tables: HashMap<_, _> = tables.map(|entry| (&entry.name, entry)).collect();
-        let is_repaired = |name: &TableName| tables.get(name).is_none_or(|entry| !entry.is_doubted);
+        let is_repaired = |name: &TableName| tables.get(name).is_none_or(|entry| !entry.is_being_verified);
         for (name, postponed) in Vec::from_iter(desk.doubted.extract_if(|name, _| is_repaired(name))) {
             self.fits.remove(&name);
             self.earlier_fits.remove(&name);

@@ -21,7 +21,7 @@ mod types;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use binlog::exercise::{decoder as bench_decoder, document as fuzz_document, rows as fuzz_rows};
-pub use binlog::exhibit::decode_exhibit;
+pub use binlog::reproduction::decode_reproduction;
 pub use binlog::{Relay, RelayStatus, Relays};
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]

@@ -262,8 +262,8 @@ impl Source for MySqlSource {
         rows.why_partial(&self.registry)
     }
 
-    fn exhibit(&self, table: &Table, rows: &Arrival) -> Vec<u8> {
-        binlog::exhibit::exhibit(&self.registry.layout(table), &rows.raw)
+    fn reproduction(&self, table: &Table, rows: &Arrival) -> Vec<u8> {
+        binlog::reproduction::reproduction(&self.registry.layout(table), &rows.raw)
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: RawAlter) -> Result<Effect> {

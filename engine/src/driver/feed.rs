@@ -10,7 +10,7 @@ use crate::machine::{Entry, Input, Interest, Machine, Stage};
 use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Scope, Source, Target};
 use crate::{Error, Position, Result, Table, TableName};
 
-enum Step<S: Source> {
+enum Queued<S: Source> {
     Event(LogEvent<S::Rows, S::Alter>),
     Rows(Box<Decoded>),
     Ready(Input),
@@ -37,7 +37,7 @@ pub(super) enum Question<S: Source> {
 /// The events of one packet that the machine has not taken yet.
 pub(super) struct Feed<'a, S: Source> {
     pub(super) keeper: Keeper<'a>,
-    steps: VecDeque<Step<S>>,
+    queue: VecDeque<Queued<S>>,
     /// The changes that the keeper was last given, with their sort keys, if those had been fetched. It mostly gives them back whole.
     sorted: Option<(Changes, Packed)>,
     asking: bool,
@@ -53,15 +53,15 @@ impl Decoded {
 
 impl<'a, S: Source> Feed<'a, S> {
     pub(super) fn new(keeper: Keeper<'a>) -> Self {
-        Self { keeper, steps: VecDeque::new(), sorted: None, asking: false, has_begun: false }
+        Self { keeper, queue: VecDeque::new(), sorted: None, asking: false, has_begun: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.steps.is_empty() && !self.asking && !self.keeper.is_busy()
+        self.queue.is_empty() && !self.asking && !self.keeper.is_busy()
     }
 
     pub(super) fn take_packet(&mut self, events: Packet<S>) {
-        self.steps.extend(events.into_iter().map(Step::Event));
+        self.queue.extend(events.into_iter().map(Queued::Event));
     }
 
     /// Feeds the machine until the packet is used up, the machine wants no more, or there is a question.
@@ -77,7 +77,8 @@ impl<'a, S: Source> Feed<'a, S> {
             if has_cascaded && machine.is_backed_up() {
                 break;
             }
-            let is_kept = matches!(self.steps.front(), Some(Step::Rows(rows)) if rows.may_cascade.is_none());
+            let is_kept =
+                matches!(self.queue.front(), Some(Queued::Rows(rows)) if rows.may_cascade.is_none());
             let question = match if is_kept { None } else { self.keeper.poll(machine)? } {
                 Some(Yield::Input(input)) => give(machine, input).map(|()| None)?,
                 Some(Yield::Ask(unmatched)) => Some(Question::MatchKeys(unmatched)),
@@ -92,8 +93,8 @@ impl<'a, S: Source> Feed<'a, S> {
                     self.deliver(machine, source, rows)?
                 }
                 None if !is_kept && (self.keeper.is_busy() || self.keeper.needs_new_run(machine)) => break,
-                None => match self.steps.pop_front() {
-                    Some(step) => self.take(machine, source, step)?,
+                None => match self.queue.pop_front() {
+                    Some(queued) => self.take(machine, source, queued)?,
                     None => break,
                 },
             };
@@ -111,27 +112,27 @@ impl<'a, S: Source> Feed<'a, S> {
         &mut self,
         machine: &mut RecordedMachine<'_>,
         source: &S,
-        step: Step<S>,
+        queued: Queued<S>,
     ) -> Result<Option<Question<S>>> {
-        let input = match step {
-            Step::Event(LogEvent::Begin(transaction)) => Input::Begin(transaction),
-            Step::Event(LogEvent::Ddl(ddl)) => Input::Ddl(ddl),
-            Step::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
-            Step::Event(LogEvent::Commit) => Input::Commit,
-            Step::Event(LogEvent::Advance(position)) => Input::Advance(position),
-            Step::Event(LogEvent::Gap(to, error)) => {
+        let input = match queued {
+            Queued::Event(LogEvent::Begin(transaction)) => Input::Begin(transaction),
+            Queued::Event(LogEvent::Ddl(ddl)) => Input::Ddl(ddl),
+            Queued::Event(LogEvent::Note(key, value)) => Input::Note(key, value),
+            Queued::Event(LogEvent::Commit) => Input::Commit,
+            Queued::Event(LogEvent::Advance(position)) => Input::Advance(position),
+            Queued::Event(LogEvent::Gap(to, error)) => {
                 return Ok(Some(Question::Gap(to, error, machine.gap_scope())));
             }
-            Step::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
+            Queued::Event(LogEvent::Alter(name, alter)) => match machine.schema(&name) {
                 Some(schema) => return Ok(Some(Question::Effect(Arc::clone(schema), alter))),
                 None => ddl(name, Effect::Replace("ALTER TABLE".to_owned())),
             },
-            Step::Event(LogEvent::Rows(name, rows)) => {
+            Queued::Event(LogEvent::Rows(name, rows)) => {
                 if let Some(reason) = source.why_partial(&rows).filter(|_| machine.schema(&name).is_some()) {
                     return self.take(
                         machine,
                         source,
-                        Step::Ready(ddl((*name).clone(), Effect::Doubt(reason))),
+                        Queued::Ready(ddl((*name).clone(), Effect::UnloggedWrite(reason))),
                     );
                 }
                 if let Some(schema) = self.keeper.interest(&name, || source.may_cascade(&rows)) {
@@ -141,7 +142,7 @@ impl<'a, S: Source> Feed<'a, S> {
                         _ => machine.decode(source, schema, &rows)?,
                     };
                     let rows = Decoded::new(name, changes, Some(source.may_cascade(&rows)));
-                    return self.take(machine, source, Step::Rows(rows));
+                    return self.take(machine, source, Queued::Rows(rows));
                 }
                 match machine.interest(&name) {
                     Interest::Rows(table, schema) => Input::Rows {
@@ -156,7 +157,7 @@ impl<'a, S: Source> Feed<'a, S> {
                     interest => undecoded(name, &interest),
                 }
             }
-            Step::Rows(mut rows) => {
+            Queued::Rows(mut rows) => {
                 let may_cascade = rows.may_cascade.take();
                 let Some(may_cascade) =
                     may_cascade.filter(|may| self.keeper.interest(&rows.name, || *may).is_some())
@@ -167,7 +168,7 @@ impl<'a, S: Source> Feed<'a, S> {
                 self.keeper.take_rows(&rows.name, rows.changes, may_cascade);
                 return Ok(None);
             }
-            Step::Ready(input) => input,
+            Queued::Ready(input) => input,
         };
         self.has_begun |= matches!(input, Input::Commit | Input::Advance(_) | Input::Gap { .. });
         self.keeper.preview(machine, &input)?.map_or(Ok(()), |first| machine.handle(first))?;
@@ -184,7 +185,7 @@ impl<'a, S: Source> Feed<'a, S> {
         let input = match machine.interest(&rows.name) {
             Interest::RowsAndKeys(_, schema) if rows.sort_keys.is_none() => {
                 rows.awaits_sort_keys = true;
-                self.steps.push_front(Step::Rows(rows));
+                self.queue.push_front(Queued::Rows(rows));
                 return Ok(Some(Question::SortKeys(Arc::clone(&schema), self.gather_keys(&schema, source))));
             }
             Interest::RowsAndKeys(table, _) => {
@@ -200,8 +201,8 @@ impl<'a, S: Source> Feed<'a, S> {
     pub(super) fn take_sort_keys(&mut self, sort_keys: &Packed) {
         self.asking = false;
         let mut sort_keys = sort_keys.iter();
-        for step in &mut self.steps {
-            if let Step::Rows(rows) = step
+        for queued in &mut self.queue {
+            if let Queued::Rows(rows) = queued
                 && std::mem::take(&mut rows.awaits_sort_keys)
             {
                 let images = rows.changes.iter().flat_map(|record| record.images());
@@ -218,27 +219,27 @@ impl<'a, S: Source> Feed<'a, S> {
     }
 
     /// Takes the answer to any other question, which is the stream's next input.
-    pub(super) fn take_step(&mut self, input: Input) {
+    pub(super) fn take_input(&mut self, input: Input) {
         self.asking = false;
-        self.steps.push_front(Step::Ready(input));
+        self.queue.push_front(Queued::Ready(input));
     }
 
     /// Decodes the table's later changes in the packet too, so that one request serves them all.
     fn gather_keys(&mut self, schema: &Table, source: &S) -> Packed {
         let mut keys = Packed::default();
-        for step in &mut self.steps {
-            match step {
-                Step::Event(LogEvent::Ddl(_) | LogEvent::Alter(..) | LogEvent::Gap(..)) => break,
-                Step::Event(LogEvent::Rows(name, rows)) if **name == schema.name => {
+        for queued in &mut self.queue {
+            match queued {
+                Queued::Event(LogEvent::Ddl(_) | LogEvent::Alter(..) | LogEvent::Gap(..)) => break,
+                Queued::Event(LogEvent::Rows(name, rows)) if **name == schema.name => {
                     // An error comes again in its turn, after the transactions before it.
                     let Ok(changes) = source.decode(schema, rows) else { break };
                     let mut rows = Decoded::new(Arc::clone(name), changes, Some(source.may_cascade(rows)));
                     rows.awaits_sort_keys = true;
-                    *step = Step::Rows(rows);
+                    *queued = Queued::Rows(rows);
                 }
                 _ => {}
             }
-            if let Step::Rows(rows) = step
+            if let Queued::Rows(rows) = queued
                 && rows.awaits_sort_keys
             {
                 for image in rows.changes.iter().flat_map(|record| record.images()) {
@@ -272,7 +273,7 @@ fn give(machine: &mut RecordedMachine<'_>, input: Input) -> Result<()> {
 /// What a person should hear of, since it has tables read again.
 fn notice(input: &Input, machine: &Machine) -> Option<String> {
     let entries = || machine.view().tables.values();
-    let (target, reason, is_doubt) = match input {
+    let (target, reason, is_unlogged_write) = match input {
         Input::Gap { error, .. } => return Some(format!("reading every table again: {}", error.cause())),
         Input::Missed(id) => {
             let entry = machine
@@ -283,12 +284,12 @@ fn notice(input: &Input, machine: &Machine) -> Option<String> {
             return Some(format!("reading {} again: a cascade into it could not be worked out", entry.name));
         }
         Input::Ddl(Ddl { target, effect: Effect::Replace(reason) }) => (target, reason, false),
-        Input::Ddl(Ddl { target, effect: Effect::Doubt(reason) }) => (target, reason, true),
+        Input::Ddl(Ddl { target, effect: Effect::UnloggedWrite(reason) }) => (target, reason, true),
         _ => return None,
     };
     // Unlogged writes come by the thousand, and only the first is news.
     let is_news = |entry: &Arc<Entry>| {
-        target.covers(&entry.name) && entry.in_force().is_some() && !(is_doubt && entry.is_unsettled)
+        target.covers(&entry.name) && entry.in_force().is_some() && !(is_unlogged_write && entry.is_unsettled)
     };
     entries().any(is_news).then(|| match target {
         Target::Table(name) => format!("reading {name} again: {reason}"),

@@ -8,10 +8,10 @@ use futures::StreamExt;
 use tokio::sync::mpsc::{Permit, Sender, UnboundedReceiver};
 
 use super::Options;
+use super::calls::{Reply, SourceCalls};
 use super::commit::{Confirmation, ToSave};
-use super::errands::{Errands, Reply};
 use super::feed::Feed;
-use super::freshness::Freshness;
+use super::lag::LagMeter;
 use super::load::Load;
 use super::recorded::RecordedMachine;
 use super::shared::Shared;
@@ -41,7 +41,7 @@ pub(super) struct Follower<'a, S: Source, C> {
     confirmations: UnboundedReceiver<Confirmation>,
     /// The kept rows that the last amendment named.
     amended: Option<BatchId>,
-    freshness: Freshness,
+    lag: LagMeter,
     /// The low mark that fell short at the last tick, and for how many ticks it has.
     unproved: (Option<Position>, u32),
     proving: Option<Wait<'a>>,
@@ -76,7 +76,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             outputs,
             load,
             confirmations,
-            freshness: Freshness::default(),
+            lag: LagMeter::default(),
             unproved: (None, 0),
             proving: None,
             locked: None,
@@ -95,10 +95,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     async fn follow(&mut self, wishes: &mut Wishes) -> Result<()> {
         let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
         let mut stream = source.stream(self.machine.cursor().clone());
-        let mut errands = Errands::new(source, self.timer(), self.options);
+        let mut calls = SourceCalls::new(source, self.timer(), self.options);
         let load = Arc::clone(&self.load);
-        let mut fills = errands.sibling();
-        errands.marks_cuts = self.feed.keeper.has_rows();
+        let mut fills = calls.sibling();
+        calls.marks_cuts = self.feed.keeper.has_rows();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
         loop {
@@ -109,13 +109,13 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             {
                 return Ok(());
             }
-            question.into_iter().for_each(|question| errands.ask(question));
-            self.request(&mut errands, &mut fills)?;
+            question.into_iter().for_each(|question| calls.ask(question));
+            self.request(&mut calls, &mut fills)?;
             // A job at the binlog's end has not caught up if the stream begins with a gap.
             if self.feed.has_begun
-                && let Some(sounding) = self.freshness.poll_sounding(shared.catch_ups_asked(), clock)
+                && let Some(probe) = self.lag.poll_probe(shared.catch_ups_asked(), clock)
             {
-                errands.end(sounding);
+                calls.end(probe);
             }
             self.publish_if_settled();
             shared.set_buffered(self.machine.buffered_bytes());
@@ -130,7 +130,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     tick.set(clock.sleep(TICK));
                     self.machine.handle(Input::Tick)?;
                     self.feed.keeper.tick();
-                    self.freshness.tick();
+                    self.lag.tick();
                     self.note_unproved();
                     self.note_locked_copy();
                     silent_ticks += u32::from(listening);
@@ -142,13 +142,13 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
                 Ok(permit) = outputs.reserve(), if has_output && has_room => self.send(permit)?,
                 () = load.room(), if !has_room => {}
-                Some(reply) = errands.next() => match reply? {
+                Some(reply) = calls.next() => match reply? {
                     Reply::Input(input) => {
                         self.note_locked(&input);
                         self.machine.handle(input)?;
                     }
                     Reply::Snapshot(input, pages) => {
-                        errands.pages = Some(pages);
+                        calls.pages = Some(pages);
                         self.machine.handle(input)?;
                     }
                     Reply::Cuts(input, high) => {
@@ -157,8 +157,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     }
                     Reply::SortKeys(sort_keys) => self.feed.take_sort_keys(&sort_keys),
                     Reply::MatchKeys(asked, keys) => self.feed.take_match_keys(asked, &keys),
-                    Reply::Step(input) => self.feed.take_step(input),
-                    Reply::End(sounding, end) => self.freshness.take_end(sounding, end),
+                    Reply::StreamInput(input) => self.feed.take_input(input),
+                    Reply::End(probe, end) => self.lag.take_end(probe, end),
                     Reply::Unfollowed(names) => {
                         wishes.ancestors.extend(names);
                         return Ok(());
@@ -183,15 +183,19 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     /// Starts what the machine and the keeper ask of the source.
-    fn request(&mut self, errands: &mut Errands<'a, S, C>, fills: &mut Errands<'a, S, C>) -> Result<()> {
+    fn request(
+        &mut self,
+        calls: &mut SourceCalls<'a, S, C>,
+        fills: &mut SourceCalls<'a, S, C>,
+    ) -> Result<()> {
         let keeper = &mut self.feed.keeper;
         // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
-        errands.pages.take_if(|_| self.machine.scanned().is_none());
+        calls.pages.take_if(|_| self.machine.scanned().is_none());
         fills.pages.take_if(|_| !keeper.needs_snapshot());
         for request in self.machine.poll_requests() {
             match keeper.answer(&self.machine, &request)? {
-                Some(input) => errands.answer(input),
-                None => errands.request(request, &self.machine),
+                Some(input) => calls.answer(input),
+                None => calls.request(request, &self.machine),
             }
         }
         while let Some(request) = keeper.poll_request(&self.machine) {
@@ -291,7 +295,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     fn publish(&mut self, progress: Progress) {
-        let reached = self.freshness.reach(progress.cursor.position);
+        let reached = self.lag.reach(progress.cursor.position);
         self.shared.publish(progress, reached);
     }
 

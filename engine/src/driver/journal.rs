@@ -18,7 +18,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::roster::SavedTables;
+use super::saved_tables::SavedTables;
 use crate::machine::{Checkpoint, Progress};
 use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite};
 

@@ -3,13 +3,13 @@
 //! There is one way to recover. Any outage ends the run, and the next run starts as if after a crash.
 
 mod ancestors;
+mod calls;
 mod commit;
-mod errands;
 mod feed;
 mod follow;
-mod freshness;
 mod handle;
 mod journal;
+mod lag;
 mod load;
 mod pace;
 mod park;
@@ -17,7 +17,7 @@ mod recorded;
 mod recover;
 mod repair;
 mod resume;
-mod roster;
+mod saved_tables;
 mod shared;
 mod status;
 mod waits;
@@ -43,7 +43,7 @@ use self::shared::Shared;
 use self::waits::Timer;
 use crate::kept::{Keeper, Wishes};
 use crate::machine::{Limits, Machine};
-use crate::run::{Clock, Listener, Recorder, Step, TableFilter};
+use crate::run::{Activity, Clock, Listener, Recorder, TableFilter};
 use crate::source::Source;
 use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store, TableName};
 
@@ -169,7 +169,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
             // Jobs that lost one server should not all come back in the same instant.
             let pause = delay.mul_f64(0.75 + (self.clock.random() % 256) as f64 / 512.0);
             tracing::warn!("{}; trying again in {:.1} s", error.cause(), pause.as_secs_f64());
-            self.shared.record(Step::Outage(&error));
+            self.shared.record(Activity::Outage(&error));
             self.shared.retrying(error);
             tokio::select! {
                 biased;
@@ -193,15 +193,15 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
             recovered = recover::recover(source, store, sink, &**clock, shared, (owner, &wishes.ancestors), options) => recovered?,
         };
         let limits = options.limits_for(&info);
-        shared.record(Step::Begin(&start, limits, &info));
+        shared.record(Activity::Begin(&start, limits, &info));
         shared.set_repair_waits(start.takeover && options.repair.is_some());
-        let doubted = start.doubted.clone();
+        let to_verify = start.to_verify.clone();
         let mut machine = RecordedMachine::new(Machine::new(start, limits), shared);
         let captures = |name: &TableName| source.captures(name);
         let match_key =
             |collation: &str, text: &str, out: &mut Vec<u8>| source.match_key(collation, text, out);
         let mut keeper = Keeper::new(&captures, &match_key, wishes, limits, options.only_compares);
-        keeper.open(&machine, &doubted, || store.kept())?;
+        keeper.open(&machine, &to_verify, || store.kept())?;
         let ports = (&**source, &mut *store, &mut *sink, &**clock);
         let comparer = tokio::select! {
             biased;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::shared::Shared;
 use crate::machine::{Input, Machine, Output, Request};
-use crate::run::Step;
+use crate::run::Activity;
 use crate::source::{Changes, Source};
 use crate::{BatchId, Commit, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName};
 
@@ -27,8 +27,8 @@ impl<'a> RecordedMachine<'a> {
 
     pub(super) fn handle(&mut self, input: Input) -> Result<()> {
         self.is_polled = false;
-        self.shared.record(Step::Input(&self.machine, &input));
-        self.machine.handle(input).inspect_err(|error| self.shared.record(Step::Refusal(error)))
+        self.shared.record(Activity::Input(&self.machine, &input));
+        self.machine.handle(input).inspect_err(|error| self.shared.record(Activity::Refusal(error)))
     }
 
     pub(super) fn poll_requests(&mut self) -> Vec<Request> {
@@ -36,13 +36,15 @@ impl<'a> RecordedMachine<'a> {
             return Vec::new();
         }
         let requests = Vec::from_iter(std::iter::from_fn(|| self.machine.poll_request()));
-        self.shared.record(Step::Requests(&requests));
+        self.shared.record(Activity::Requests(&requests));
         requests
     }
 
     pub(super) fn poll_output(&mut self) -> Option<Output> {
         self.is_polled = false;
-        self.machine.poll_output().inspect(|output| self.shared.record(Step::Output(&self.machine, output)))
+        self.machine
+            .poll_output()
+            .inspect(|output| self.shared.record(Activity::Output(&self.machine, output)))
     }
 
     /// Decodes row changes for the machine, and keeps those that the source cannot.
@@ -53,7 +55,11 @@ impl<'a> RecordedMachine<'a> {
         rows: &S::Rows,
     ) -> Result<Changes> {
         source.decode(table, rows).inspect_err(|error| {
-            self.shared.record(Step::Undecoded { table, exhibit: &source.exhibit(table, rows), error });
+            self.shared.record(Activity::Undecoded {
+                table,
+                reproduction: &source.reproduction(table, rows),
+                error,
+            });
         })
     }
 }
@@ -86,7 +92,7 @@ impl<S> RecordedSink<S> {
     fn judge(&self, outcome: Result<()>, commit: Option<&Commit>) -> Result<()> {
         outcome.inspect_err(|error| {
             if !matches!(error.kind(), ErrorKind::Outage | ErrorKind::Stopped) {
-                self.shared.record(Step::Rejected {
+                self.shared.record(Activity::Rejected {
                     parts: &self.parts,
                     is_whole: self.is_whole,
                     commit,

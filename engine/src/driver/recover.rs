@@ -7,7 +7,7 @@ use super::journal::{self, JobRecord, Journal, Saved};
 use super::park::Waivers;
 use super::shared::Shared;
 use super::waits::{BRIEF, Timer};
-use super::{Options, Resync, park, resume, roster};
+use super::{Options, Resync, park, resume, saved_tables};
 use crate::machine::{Progress, Start};
 use crate::run::{Clock, TableFilter};
 use crate::source::Source;
@@ -73,7 +73,7 @@ pub(super) async fn recover(
         Guarantee::Convergent => find_unfinished(store, held, confirmed).await?,
         Guarantee::Atomic | Guarantee::ExactlyOnce => Vec::new(),
     };
-    let versions = roster::Versions::list(store).await?;
+    let versions = saved_tables::Versions::list(store).await?;
     let mut current = match &saved {
         Some(saved) => Some(versions.complete(store, saved).await?),
         None => None,
@@ -242,7 +242,7 @@ async fn find_unfinished(
 /// The last progress of a job that starts over.
 async fn load_history(
     store: &mut impl Store,
-    versions: &roster::Versions,
+    versions: &saved_tables::Versions,
     confirmed: u64,
 ) -> Result<Option<Progress>> {
     match journal::load::<Saved>(store, &journal::checkpoint_key(confirmed)).await? {

@@ -10,7 +10,7 @@ use super::waits::{BRIEF, Timer};
 use crate::compare::Comparer;
 use crate::kept::Keeper;
 use crate::machine::{Entry, Input, Progress, TableId};
-use crate::run::{Clock, Step};
+use crate::run::{Activity, Clock};
 use crate::source::Source;
 use crate::{Error, ErrorKind, Finding, Holdings, ReadBack, Result, Run, Sink, SinkInfo, Store, TableName};
 
@@ -45,19 +45,19 @@ pub(super) fn choose(
         Repair::Tables(names) => names.iter().any(|name| entry.name == **name),
         Repair::All | Repair::AllFromEnd => true,
     };
-    let (mut doubted, mut skipped) = (Vec::new(), Vec::new());
+    let (mut to_verify, mut skipped) = (Vec::new(), Vec::new());
     for (&id, entry) in progress.tables.iter().filter(|(_, entry)| is_asked(entry) && !entry.is_removed) {
         let is_reread = options.only_compares && entry.is_withheld;
         let Some(why) =
             entry.why_incomparable(sink.read_back).or(is_reread.then_some("it is being read again"))
         else {
-            doubted.push(id);
+            to_verify.push(id);
             continue;
         };
         options.listener.iter().for_each(|listener| listener.0(run, Finding::Skipped(&entry.name, why)));
         skipped.push(id);
     }
-    Ok((doubted, skipped))
+    Ok((to_verify, skipped))
 }
 
 /// Reads back what the sink holds of the tables that the run compares, and of those that the keeper lacks. Returns a comparer, if
@@ -103,7 +103,7 @@ pub(super) async fn read_back<'a>(
     Ok((!compared.is_empty()).then(|| {
         Comparer::new(holdings, withheld.collect(), sink.info().rewrite, move |finding| {
             if let Finding::Difference(difference) = finding {
-                shared.record(Step::Difference(difference));
+                shared.record(Activity::Difference(difference));
             }
             options.listener.iter().for_each(|listener| listener.0(run, finding));
         })

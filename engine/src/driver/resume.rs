@@ -35,9 +35,9 @@ pub(super) async fn start(
     let held = current.map(|current| current.batch);
     let old = current.map_or_else(Progress::default, |current| current.progress.clone());
     let has_new_patterns = held.is_none() || old.origin.selection != origin.selection;
-    let has_leapt = held.is_some() && options.repair == Some(Repair::AllFromEnd);
-    let afresh = has_leapt || options.resync == Some(Resync::All);
-    let (doubted, incomparable) = repair::choose(&old, &sink, run, options)?;
+    let has_skipped_gap = held.is_some() && options.repair == Some(Repair::AllFromEnd);
+    let afresh = has_skipped_gap || options.resync == Some(Resync::All);
+    let (to_verify, incomparable) = repair::choose(&old, &sink, run, options)?;
     let placed = match (held, afresh) {
         (_, true) => None,
         (Some(_), _) => {
@@ -62,9 +62,9 @@ pub(super) async fn start(
     if has_new_patterns {
         timer.within(LONG, "checking the table patterns", source.check_patterns()).await?;
     }
-    let at = origin.spell(cursor.position);
+    let at = origin.format_position(cursor.position);
     match held {
-        Some(_) if has_leapt => tracing::info!("comparing every table, from {at}"),
+        Some(_) if has_skipped_gap => tracing::info!("comparing every table, from {at}"),
         Some(_) if afresh => tracing::info!("copying every table again, from {at}"),
         Some(held) => tracing::info!("resuming after batch {} at {at}", held.number),
         None if takeover => tracing::info!("taking over at {at}, with no copy"),
@@ -91,7 +91,8 @@ pub(super) async fn start(
     let (to_park, to_resync): (Vec<_>, Vec<_>) = waived.into_iter().partition(|waiver| waiver.is_for_parking);
     if held.is_some() && (options.repair.is_some() || !options.park.is_empty() || !to_resync.is_empty()) {
         let resynced = resynced.get_or_insert_default();
-        resynced.extend(incomparable.into_iter().filter(|id| has_leapt && !old.tables[id].is_suspended));
+        resynced
+            .extend(incomparable.into_iter().filter(|id| has_skipped_gap && !old.tables[id].is_suspended));
         resynced.extend(chosen(&|entry| to_resync.iter().any(|waiver| waiver.table == entry.name)));
         resynced.sort_unstable();
         resynced.dedup();
@@ -104,7 +105,7 @@ pub(super) async fn start(
     );
     parked.retain(|name| source.captures(name));
     let is_kept = |id: &TableId, entry: &Entry| {
-        !has_leapt
+        !has_skipped_gap
             && [&dropped, &removed].into_iter().chain(&resynced).all(|ids| ids.binary_search(id).is_err())
             && !parked.contains(&entry.name)
     };
@@ -132,9 +133,9 @@ pub(super) async fn start(
         removed,
         resynced,
         parked,
-        doubted,
+        to_verify,
         reread,
-        has_leapt,
+        has_skipped_gap,
         only_compares,
         takeover,
         rewrite,

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::Notify;
 
-use super::freshness::Sounding;
+use super::lag::LagProbe;
 use super::waits::Waits;
 use super::{Options, Phase, Readiness, Status, status};
 use crate::machine::Progress;
-use crate::run::{Clock, Recorder, Step};
+use crate::run::{Activity, Clock, Recorder};
 use crate::{Error, ErrorKind, Position, Result, Run};
 
 /// A connector may wait or retry for minutes before it reports an outage, and some never do.
@@ -132,8 +132,8 @@ impl Shared {
         self.recorder.is_some()
     }
 
-    pub(super) fn record(&self, step: Step<'_>) {
-        self.recorder.iter().for_each(|recorder| recorder.record(step));
+    pub(super) fn record(&self, activity: Activity<'_>) {
+        self.recorder.iter().for_each(|recorder| recorder.record(activity));
     }
 
     pub(super) fn status(&self) -> Status {
@@ -153,7 +153,7 @@ impl Shared {
         if self.state().outcome.is_some() {
             return;
         }
-        self.record(Step::End(outcome.as_ref().err()));
+        self.record(Activity::End(outcome.as_ref().err()));
         self.state().outcome = Some(outcome);
         self.changed.notify_waiters();
     }
@@ -253,7 +253,7 @@ impl Shared {
     }
 
     /// Says that the sink is at `progress`, and has thereby `reached` the end found by a sounding.
-    pub(super) fn publish(&self, progress: Progress, reached: Option<Sounding>) {
+    pub(super) fn publish(&self, progress: Progress, reached: Option<LagProbe>) {
         let mut state = self.state();
         if reached.is_none() && *state.progress == progress {
             return;
@@ -261,13 +261,13 @@ impl Shared {
         // A transaction's time is the source's word. One that lies in the future says nothing.
         let logged = SystemTime::UNIX_EPOCH + Duration::from_secs(progress.unix_seconds);
         let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= self.now());
-        state.current_as_of = state.current_as_of.max(logged).max(reached.map(|sounding| sounding.asked_at));
+        state.current_as_of = state.current_as_of.max(logged).max(reached.map(|probe| probe.asked_at));
         if !Arc::ptr_eq(&state.progress.tables, &progress.tables) {
             warn_of_left_out(&state.progress, &progress);
         }
         state.progress = Arc::new(progress);
-        if let Some(sounding) = reached {
-            state.catch_ups_served = sounding.catch_ups;
+        if let Some(probe) = reached {
+            state.catch_ups_served = probe.catch_ups;
             state.headway = state.headway || state.is_live();
         }
         let (headway, position) = (state.headway, state.progress.cursor.position);

@@ -133,7 +133,7 @@ pub(super) fn find(progress: &Progress, name: &str) -> Option<TableId> {
 pub(super) fn readiness(progress: &Progress, id: TableId) -> Readiness {
     if progress.tables[&id].is_suspended {
         Readiness::Suspended
-    } else if progress.tables[&id].is_doubted {
+    } else if progress.tables[&id].is_being_verified {
         Readiness::Repairing
     } else if progress.tables[&id].stage == Stage::Live {
         Readiness::Live

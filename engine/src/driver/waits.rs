@@ -19,15 +19,15 @@ pub(super) type Doing = Cow<'static, str>;
 
 /// The steps under way, oldest first.
 #[derive(Default)]
-pub(super) struct Waits(Mutex<BTreeMap<u64, Step>>);
+pub(super) struct Waits(Mutex<BTreeMap<u64, Waiting>>);
 
-struct Step {
+struct Waiting {
     doing: Doing,
     since: SystemTime,
     is_logged: bool,
 }
 
-impl Step {
+impl Waiting {
     fn is_long(&self, now: SystemTime) -> bool {
         now.duration_since(self.since).is_ok_and(|waited| waited >= QUIET_FOR)
     }
@@ -38,17 +38,17 @@ pub(super) struct Wait<'a>(&'a Waits, u64);
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        self.0.steps().remove(&self.1);
+        self.0.entries().remove(&self.1);
     }
 }
 
 impl Waits {
     /// What the oldest step is doing, if that has taken long.
     pub(super) fn longest(&self, now: SystemTime) -> Option<String> {
-        self.steps().values().next().filter(|step| step.is_long(now)).map(|step| step.doing.to_string())
+        self.entries().values().next().filter(|step| step.is_long(now)).map(|step| step.doing.to_string())
     }
 
-    fn steps(&self) -> MutexGuard<'_, BTreeMap<u64, Step>> {
+    fn entries(&self) -> MutexGuard<'_, BTreeMap<u64, Waiting>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -69,9 +69,9 @@ impl<C> Copy for Timer<'_, C> {}
 
 impl<'a, C: Clock> Timer<'a, C> {
     pub(super) fn begin(self, doing: impl Into<Doing>) -> Wait<'a> {
-        let mut steps = self.waits.steps();
-        let number = steps.last_key_value().map_or(0, |(last, _)| last + 1);
-        steps.insert(number, Step { doing: doing.into(), since: self.clock.now(), is_logged: false });
+        let mut entries = self.waits.entries();
+        let number = entries.last_key_value().map_or(0, |(last, _)| last + 1);
+        entries.insert(number, Waiting { doing: doing.into(), since: self.clock.now(), is_logged: false });
         Wait(self.waits, number)
     }
 
@@ -103,7 +103,7 @@ impl<'a, C: Clock> Timer<'a, C> {
         loop {
             self.clock.sleep(LOOK_EVERY).await;
             let (now, mut last) = (self.clock.now(), None);
-            for step in self.waits.steps().values_mut().filter(|step| step.is_long(now)) {
+            for step in self.waits.entries().values_mut().filter(|step| step.is_long(now)) {
                 if !std::mem::replace(&mut step.is_logged, true)
                     && last.replace(step.doing.clone()).as_ref() != Some(&step.doing)
                 {

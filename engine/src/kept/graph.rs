@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::machine::{Entry, Roster, TableId, is_ancestor};
+use crate::machine::{Entry, TableId, TableList, is_ancestor};
 use crate::source::{Action, ForeignKey};
 use crate::{Column, Error, Table, TableName};
 
@@ -112,7 +112,7 @@ fn are_matchable(child: &Column, parent: &Column) -> bool {
 impl Graph {
     /// `others` get nodes even if they have no link.
     pub(super) fn new<'a>(
-        (tables, ancestors, is_surveyed): (&Roster, &Roster, bool),
+        (tables, ancestors, is_surveyed): (&TableList, &TableList, bool),
         others: impl Iterator<Item = &'a TableName>,
         captures: impl Fn(&TableName) -> bool,
     ) -> Self {

@@ -109,11 +109,11 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    /// Takes up the rows as of the machine's start, but for those of the `doubted` tables and their ancestors.
+    /// Takes up the rows as of the machine's start, but for those of the `to_verify` tables and their ancestors.
     pub(crate) fn open(
         &mut self,
         machine: &Machine,
-        doubted: &[TableId],
+        to_verify: &[TableId],
         store: impl FnOnce() -> Result<Box<dyn KeptStore>>,
     ) -> Result<()> {
         if machine.is_taking_over() {
@@ -141,7 +141,7 @@ impl<'a> Keeper<'a> {
                     && !ranges.is_everything()
                     && graph.nodes[node].schema().is_some_and(|own| own.is_keyless())
             });
-            if is_cut_short || graph.nodes[node].delivered().is_some_and(|id| doubted.contains(&id)) {
+            if is_cut_short || graph.nodes[node].delivered().is_some_and(|id| to_verify.contains(&id)) {
                 let above = graph
                     .relatives(node, true, |above| !is_cut_short && graph.nodes[above].delivered().is_none());
                 above.into_iter().try_for_each(|node| self.rows.discard(node))?;
@@ -220,7 +220,10 @@ impl<'a> Keeper<'a> {
     #[inline]
     pub(crate) fn preview(&mut self, machine: &Machine, input: &Input) -> Result<Option<Input>> {
         // An ancestor that leads to no table now may do so again, so its foreign keys must not go stale.
-        if self.rows.graph.nodes.is_empty() && self.rows.ledger.is_none() && machine.rosters().1.is_empty() {
+        if self.rows.graph.nodes.is_empty()
+            && self.rows.ledger.is_none()
+            && machine.table_lists().1.is_empty()
+        {
             return Ok(None);
         }
         match input {
@@ -267,7 +270,7 @@ impl<'a> Keeper<'a> {
                     }
                 }
                 Effect::Truncate if self.is_wanted(machine, node) => self.rows.create(node, Vec::new())?,
-                Effect::Doubt(_) if !self.only_compares => {
+                Effect::UnloggedWrite(_) if !self.only_compares => {
                     self.unquiet_ticks = QUIET_TICKS;
                     // It may have cascaded too.
                     for below in self.rows.graph.relatives(node, false, |_| true) {
@@ -294,9 +297,9 @@ impl<'a> Keeper<'a> {
                     column_named(reshape.after(), name).and_then(|column| reshape.columns().nth(column));
                 now != column_named(reshape.before(), name).map(Filling::Was)
             }),
-            Effect::CreateIfAbsent | Effect::Truncate | Effect::Doubt(_) => false,
+            Effect::CreateIfAbsent | Effect::Truncate | Effect::UnloggedWrite(_) => false,
         };
-        let (tables, ancestors, _) = machine.rosters();
+        let (tables, ancestors, _) = machine.table_lists();
         for table in tables.values().chain(ancestors.values()).filter_map(|entry| entry.in_force()) {
             let is_ended = target.covers(&table.name) && !matches!(effect, Effect::Reshape(_));
             if let Some(key) = table.foreign_keys.iter().find(is_stale).filter(|_| !is_ended) {

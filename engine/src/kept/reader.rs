@@ -34,7 +34,7 @@ struct Turn {
 
 enum How {
     Chunks { splitter: Splitter, chunks: BTreeMap<u64, InFlight>, serial: u64, row_bytes: usize },
-    Snapshots { missed: u32, low: Position, step: Step },
+    Snapshots { missed: u32, low: Position, phase: ScanPhase },
 }
 
 struct InFlight {
@@ -43,7 +43,7 @@ struct InFlight {
     read: Option<(Changes, Position)>,
 }
 
-enum Step {
+enum ScanPhase {
     Idle,
     Opening,
     Opened(Window),
@@ -71,18 +71,18 @@ impl Reader {
         self.turn = None;
     }
 
-    fn step(&self) -> Option<&Step> {
-        if let How::Snapshots { step, .. } = &self.turn.as_ref()?.how { Some(step) } else { None }
+    fn phase(&self) -> Option<&ScanPhase> {
+        if let How::Snapshots { phase, .. } = &self.turn.as_ref()?.how { Some(phase) } else { None }
     }
 
     pub(super) fn needs_snapshot(&self) -> bool {
-        self.step().is_some_and(|step| !matches!(step, Step::Idle))
+        self.phase().is_some_and(|phase| !matches!(phase, ScanPhase::Idle))
     }
 
     /// A cascade that updates rows spoils their counts, so none is let in where those are common.
     pub(super) fn holds_stream(&self) -> bool {
         let nulls = |turn: &Turn| turn.table.foreign_keys.iter().any(|key| key.on_delete == Action::SetNull);
-        matches!(self.step(), Some(Step::Counting { .. })) && self.turn.as_ref().is_some_and(nulls)
+        matches!(self.phase(), Some(ScanPhase::Counting { .. })) && self.turn.as_ref().is_some_and(nulls)
     }
 
     /// The next request, with the stream at `position` and its changes known up to `horizon`.
@@ -107,7 +107,7 @@ impl Reader {
             let (node, ranges) = fill.unread()?;
             let table = Arc::clone(rows.schema(node));
             let how = match table.is_keyless() {
-                true => How::Snapshots { missed: 0, low: low_mark, step: Step::Idle },
+                true => How::Snapshots { missed: 0, low: low_mark, phase: ScanPhase::Idle },
                 false => How::Chunks {
                     splitter: Splitter::new(ranges.gaps()),
                     chunks: BTreeMap::new(),
@@ -123,12 +123,12 @@ impl Reader {
         let may_select = low_mark >= fill.recent.floor
             && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
         match how {
-            How::Snapshots { step: Step::Counting { page: None, .. }, .. } => {
+            How::Snapshots { phase: ScanPhase::Counting { page: None, .. }, .. } => {
                 (!std::mem::replace(&mut self.is_scanning, true)).then_some(Request::Page)
             }
             _ if !may_select => None,
-            How::Snapshots { missed, low, step: step @ Step::Idle } => {
-                (*low, *step, self.is_scanning) = (low_mark, Step::Opening, true);
+            How::Snapshots { missed, low, phase: phase @ ScanPhase::Idle } => {
+                (*low, *phase, self.is_scanning) = (low_mark, ScanPhase::Opening, true);
                 Some(Request::Scan { table: Arc::clone(table), missed: *missed })
             }
             How::Snapshots { .. } => None,
@@ -192,8 +192,8 @@ impl Reader {
                 }
                 own.read = Some((chunk.rows, chunk.high));
             }
-            (Input::Window(window), How::Snapshots { step, .. }) => *step = Step::Opened(window),
-            (Input::Page(rows), How::Snapshots { step: Step::Counting { page, .. }, .. }) => {
+            (Input::Window(window), How::Snapshots { phase, .. }) => *phase = ScanPhase::Opened(window),
+            (Input::Page(rows), How::Snapshots { phase: ScanPhase::Counting { page, .. }, .. }) => {
                 *page = Some(rows)
             }
             _ => unreachable!("it is given only the answers to its requests"),
@@ -230,7 +230,7 @@ impl Reader {
                 rows.matcher.trim();
                 true
             }
-            How::Snapshots { missed, low, step } => count(rows, fill, node, (missed, low, step), position)?,
+            How::Snapshots { missed, low, phase } => count(rows, fill, node, (missed, low, phase), position)?,
         };
         if fill.unread().is_none_or(|(unread, _)| unread != node) {
             self.turn = None;
@@ -253,31 +253,31 @@ fn count(
     rows: &mut KeptRows<'_>,
     fill: &mut Fill,
     node: NodeId,
-    (missed, low, step): (&mut u32, &mut Position, &mut Step),
+    (missed, low, phase): (&mut u32, &mut Position, &mut ScanPhase),
     position: Position,
 ) -> Result<bool> {
-    match step {
-        Step::Opened(window) if window.high <= position => {
+    match phase {
+        ScanPhase::Opened(window) if window.high <= position => {
             (*missed, *low) = (missed.saturating_add(1), window.low.max(*low));
             if !window.opened || *low < fill.recent.floor {
-                *step = Step::Idle;
+                *phase = ScanPhase::Idle;
                 return Ok(true);
             }
             let wanted = fill.uncounted.take().map(|(_, keys)| keys);
             let changed = fill.recent.rows_of(rows.tables[node].as_ref().expect("it is being filled"), *low);
             let uncounted = changed.filter(|key| wanted.as_ref().is_none_or(|wanted| wanted.contains(*key)));
             fill.uncounted = Some((node, uncounted.cloned().collect()));
-            *step = Step::Counting { wanted, page: None };
+            *phase = ScanPhase::Counting { wanted, page: None };
         }
         // It has lost track of the cascades since the snapshot.
-        Step::Counting { .. } if *low < fill.recent.floor => rows.discard(node)?,
-        Step::Counting { page: Some(None), .. } => {
+        ScanPhase::Counting { .. } if *low < fill.recent.floor => rows.discard(node)?,
+        ScanPhase::Counting { page: Some(None), .. } => {
             if fill.uncounted.as_ref().is_none_or(|(_, keys)| keys.is_empty()) {
                 fill.count_read(node, KeyRange::default());
             }
-            *step = Step::Idle;
+            *phase = ScanPhase::Idle;
         }
-        Step::Counting { wanted, page: page @ Some(Some(_)) } => {
+        ScanPhase::Counting { wanted, page: page @ Some(Some(_)) } => {
             let read = page.iter().flatten().next().expect("it has a page");
             let Some(read) = matched(rows, node, read) else { return Ok(true) };
             for row in read.iter().filter_map(|record| record.after) {

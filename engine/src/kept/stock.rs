@@ -8,13 +8,13 @@ use super::graph::{Graph, NodeId, State};
 use super::rows::KeptRows;
 use super::table::KeptTable;
 use super::{Captures, Keeper, ancestors_of};
-use crate::machine::{Entry, Input, Machine, Roster, Stage, TableId};
+use crate::machine::{Entry, Input, Machine, Stage, TableId, TableList};
 use crate::{Result, Table, TableName};
 
 /// What the keeper last knew of the machine's tables.
 #[derive(Debug, Default)]
 pub(super) struct Stock {
-    rosters: Option<(Seen, Seen, bool)>,
+    table_lists: Option<(Seen, Seen, bool)>,
     /// The tables that a parent whose changes cannot be read may change.
     blind: BTreeSet<NodeId>,
     barred: Vec<TableId>,
@@ -26,24 +26,24 @@ pub(super) struct Stock {
 /// A roster as it was. If this shared it, the machine would have to copy it at each change.
 #[derive(Debug)]
 struct Seen {
-    roster: Weak<BTreeMap<TableId, Arc<Entry>>>,
+    list: Weak<BTreeMap<TableId, Arc<Entry>>>,
     entries: Vec<(TableId, Arc<Entry>)>,
 }
 
 impl Seen {
-    fn of(roster: &Roster) -> Self {
-        let entries = roster.iter().map(|(&id, entry)| (id, Arc::clone(entry))).collect();
-        Self { roster: Arc::downgrade(roster), entries }
+    fn of(list: &TableList) -> Self {
+        let entries = list.iter().map(|(&id, entry)| (id, Arc::clone(entry))).collect();
+        Self { list: Arc::downgrade(list), entries }
     }
 
-    /// Catches up with `roster`, as long as each entry that has changed `is_alike`. Returns whether all are.
-    fn follow(&mut self, roster: &Roster, is_alike: impl Fn(&Entry, &Entry) -> bool) -> bool {
-        if self.roster.as_ptr() == Arc::as_ptr(roster) {
+    /// Catches up with `list`, as long as each entry that has changed `is_alike`. Returns whether all are.
+    fn follow(&mut self, list: &TableList, is_alike: impl Fn(&Entry, &Entry) -> bool) -> bool {
+        if self.list.as_ptr() == Arc::as_ptr(list) {
             return true;
         }
-        self.roster = Arc::downgrade(roster);
-        self.entries.len() == roster.len()
-            && self.entries.iter_mut().zip(roster.iter()).all(|((old_id, old), (id, new))| {
+        self.list = Arc::downgrade(list);
+        self.entries.len() == list.len()
+            && self.entries.iter_mut().zip(list.iter()).all(|((old_id, old), (id, new))| {
                 old_id == id
                     && (Arc::ptr_eq(old, new)
                         || is_alike(&std::mem::replace::<Arc<_>>(old, Arc::clone(new)), new))
@@ -52,14 +52,14 @@ impl Seen {
 }
 
 fn is_whole(entry: &Entry) -> bool {
-    entry.stage == Stage::Live && !entry.is_doubted
+    entry.stage == Stage::Live && !entry.is_being_verified
 }
 
 impl Stock {
     /// Whether the machine's tables have changed in a way that matters. Most changes are the ends of copies.
     fn is_outdated(&mut self, machine: &Machine, wished: &BTreeSet<TableName>) -> bool {
-        let (tables, ancestors, is_surveyed) = machine.rosters();
-        let Some(old) = &mut self.rosters else { return true };
+        let (tables, ancestors, is_surveyed) = machine.table_lists();
+        let Some(old) = &mut self.table_lists else { return true };
         let traits = |entry: &Entry| {
             let is_done = wished.contains(&entry.name) && is_whole(entry);
             (entry.in_force().map(Arc::as_ptr), entry.is_at_rest(), entry.refusal.is_some(), is_done)
@@ -67,7 +67,7 @@ impl Stock {
         let is_alike = |old: &Entry, new: &Entry| old.name == new.name && traits(old) == traits(new);
         let is_current =
             old.2 == is_surveyed && old.0.follow(tables, is_alike) && old.1.follow(ancestors, is_alike);
-        self.rosters.take_if(|_| !is_current);
+        self.table_lists.take_if(|_| !is_current);
         !is_current
     }
 
@@ -79,10 +79,10 @@ impl Stock {
         captures: Captures<'_>,
         loaded: Vec<KeptTable>,
     ) -> Result<()> {
-        let (tables, ancestors, is_surveyed) = machine.rosters();
-        self.rosters = Some((Seen::of(tables), Seen::of(ancestors), is_surveyed));
+        let (tables, ancestors, is_surveyed) = machine.table_lists();
+        self.table_lists = Some((Seen::of(tables), Seen::of(ancestors), is_surveyed));
         let old = std::mem::take(&mut rows.tables).into_iter().flatten().chain(loaded);
-        rows.graph = Graph::new(machine.rosters(), rows.wished.iter(), captures);
+        rows.graph = Graph::new(machine.table_lists(), rows.wished.iter(), captures);
         (rows.tables, self.blind) = (vec![None; rows.graph.nodes.len()], rows.graph.blind());
         rows.missed.clear();
         for table in old {
@@ -106,7 +106,7 @@ impl Keeper<'_> {
     pub(super) fn is_wanted(&self, machine: &Machine, node: NodeId) -> bool {
         let own = &self.rows.graph.nodes[node];
         let awaits_scan =
-            |id: TableId| self.rows.schema(node).is_keyless() && !is_whole(&machine.rosters().0[&id]);
+            |id: TableId| self.rows.schema(node).is_keyless() && !is_whole(&machine.table_lists().0[&id]);
         let has_reason = || !own.parents.is_empty() || own.delivered().is_some_and(awaits_scan);
         own.schema().is_some()
             && (self.rows.graph.needs_rows(node) || self.rows.wished.contains(&*own.name) && has_reason())
@@ -129,10 +129,10 @@ impl Keeper<'_> {
     pub(super) fn is_restorable(&self, machine: &Machine, node: NodeId) -> bool {
         let own = &self.rows.graph.nodes[node];
         own.delivered().filter(|_| !self.stock.unrestorable.contains(&*own.name)).is_some_and(|id| {
-            let entry = &machine.rosters().0[&id];
+            let entry = &machine.table_lists().0[&id];
             machine.is_comparable(id)
                 && entry.stage == Stage::Live
-                && (!entry.is_doubted || self.only_compares)
+                && (!entry.is_being_verified || self.only_compares)
         })
     }
 
@@ -210,7 +210,7 @@ impl Keeper<'_> {
     }
 
     fn lacks_ancestor(&self, machine: &Machine) -> bool {
-        let (tables, ancestors, _) = machine.rosters();
+        let (tables, ancestors, _) = machine.table_lists();
         let known: BTreeMap<_, _> = ancestors.values().map(|entry| (&entry.name, entry.in_force())).collect();
         let parked =
             BTreeSet::from_iter(tables.values().filter(|entry| entry.is_suspended).map(|entry| &entry.name));

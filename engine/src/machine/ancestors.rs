@@ -18,7 +18,7 @@ impl Machine {
                 Effect::CreateIfAbsent if !entry.is_removed => {}
                 Effect::CreateIfAbsent | Effect::Replace(_) => self.forget_ancestor(id, false),
                 Effect::Drop => self.forget_ancestor(id, true),
-                Effect::Truncate | Effect::Doubt(_) => {}
+                Effect::Truncate | Effect::UnloggedWrite(_) => {}
             }
         }
     }

@@ -180,7 +180,7 @@ impl CatalogRead {
 impl Machine {
     /// The tables that are left out.
     pub(super) fn left_out(&self) -> Vec<TableId> {
-        let entries = self.tables.roster().iter().chain(self.tables.ancestors().iter());
+        let entries = self.tables.captured().iter().chain(self.tables.ancestors().iter());
         entries.filter(|(_, entry)| entry.refusal.is_some()).map(|(&id, _)| id).collect()
     }
 
@@ -273,7 +273,7 @@ impl Machine {
             has_taken_up |= is_calm && self.tables.entry(id).refusal.is_some();
             if is_calm && is_ancestor(id) {
                 self.adopt_ancestor(id, described);
-            } else if is_calm && !self.adopt_doubted(id, &described, &bridges) {
+            } else if is_calm && !self.adopt_to_verify(id, &described, &bridges) {
                 // Its row changes up to here were skipped undecoded.
                 self.copies.enqueue(id, &described.table, position);
                 self.tables.change(id, |entry| {

@@ -26,7 +26,7 @@ impl Checkpoint {
     /// All of it whose size does not grow with the number of tables.
     #[must_use]
     pub fn without_tables(&self) -> Self {
-        Self { progress: Progress { tables: Roster::default(), ..self.progress.clone() }, ..*self }
+        Self { progress: Progress { tables: TableList::default(), ..self.progress.clone() }, ..*self }
     }
 }
 
@@ -43,14 +43,14 @@ pub struct Progress {
     pub surveyed: bool,
     /// The tables. The store keeps each apart, and writes it only when it changes.
     #[serde(default)]
-    pub tables: Roster,
+    pub tables: TableList,
     /// The tables that are partly copied.
     pub copying: BTreeMap<TableId, Copied>,
     /// How many rows have been copied, over all tables.
     pub copied_rows: u64,
     /// The tables that are not delivered, and are followed only because their changes may cascade into ones that are.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub ancestors: Roster,
+    pub ancestors: TableList,
     /// Names the state of the job's [kept rows](crate::KeptStore) at the boundary, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<BatchId>,
@@ -60,7 +60,7 @@ impl Progress {
     /// Whether every table is known, and is either at rest, or wholly copied and not in doubt.
     pub fn is_live(&self) -> bool {
         let is_done =
-            |entry: &Arc<Entry>| entry.is_at_rest() || entry.stage == Stage::Live && !entry.is_doubted;
+            |entry: &Arc<Entry>| entry.is_at_rest() || entry.stage == Stage::Live && !entry.is_being_verified;
         self.surveyed && self.tables.values().all(is_done)
     }
 
@@ -71,7 +71,7 @@ impl Progress {
 }
 
 /// The captured tables.
-pub type Roster = Arc<BTreeMap<TableId, Arc<Entry>>>;
+pub type TableList = Arc<BTreeMap<TableId, Arc<Entry>>>;
 
 /// One captured table.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -87,8 +87,8 @@ pub struct Entry {
     /// How far it has got.
     pub stage: Stage,
     /// Whether the sink holds rows of it that may be wrong, and have yet to be compared with the source's.
-    #[serde(default)]
-    pub is_doubted: bool,
+    #[serde(default, rename = "is_doubted")]
+    pub is_being_verified: bool,
     /// Whether it is doubted, and the sink gets none of its changes to a range until that has been compared.
     #[serde(default)]
     pub is_withheld: bool,
@@ -118,7 +118,7 @@ impl Entry {
             described: None,
             previous: None,
             stage: Stage::Unread,
-            is_doubted: false,
+            is_being_verified: false,
             is_withheld: false,
             is_unsettled: false,
             is_inherited: false,
@@ -138,8 +138,8 @@ impl Entry {
         self.schema().filter(|_| self.stage != Stage::Unread)
     }
 
-    pub(crate) fn end_doubt(&mut self) {
-        (self.is_doubted, self.is_withheld, self.is_unsettled) = (false, false, false);
+    pub(crate) fn end_verification(&mut self) {
+        (self.is_being_verified, self.is_withheld, self.is_unsettled) = (false, false, false);
     }
 
     /// The last schema that the sink was given.
@@ -158,7 +158,7 @@ impl Entry {
             ReadBack::Nothing => Some("the sink cannot be read back"),
             _ if self.is_suspended => Some("it is parked"),
             _ if self.refusal.is_some() => Some("it is left out"),
-            _ if self.stage != Stage::Live && !self.is_doubted => Some(NOT_COPIED),
+            _ if self.stage != Stage::Live && !self.is_being_verified => Some(NOT_COPIED),
             ReadBack::Log if self.is_inherited => {
                 Some("the sink lacks its rows from before the job's `start`")
             }

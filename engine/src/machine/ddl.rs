@@ -14,8 +14,8 @@ impl Machine {
         match &effect {
             Effect::Replace(reason) => self.check_may_recopy(covered.iter().copied(), reason)?,
             // After a takeover the stream comes this way again, and a verification is there to find what such a write has left.
-            Effect::Doubt(_) if self.takeover.is_some() || self.only_compares => return Ok(()),
-            Effect::Doubt(reason) => {
+            Effect::UnloggedWrite(_) if self.takeover.is_some() || self.only_compares => return Ok(()),
+            Effect::UnloggedWrite(reason) => {
                 self.check_may_recopy(covered.iter().copied().filter(|&id| !self.is_comparable(id)), reason)?
             }
             _ => {}
@@ -37,7 +37,7 @@ impl Machine {
                 Effect::Drop if self.tables.entry(id).is_suspended => self.drop_rows(id),
                 Effect::Drop => self.drop_table(id),
                 Effect::Replace(_) => self.reread(id),
-                Effect::Doubt(_) => self.doubt(id),
+                Effect::UnloggedWrite(_) => self.note_unlogged_write(id),
             }
         }
         match (&target, &effect) {
@@ -49,7 +49,7 @@ impl Machine {
             _ => {}
         }
         match effect {
-            Effect::Truncate | Effect::Doubt(_) => {}
+            Effect::Truncate | Effect::UnloggedWrite(_) => {}
             _ if self.catalog.is_done(&self.tables) => self.catalog.raise_floor(end),
             _ => self.catalog.disturb(target, end),
         }
@@ -71,7 +71,7 @@ impl Machine {
         self.abandon(id);
         self.tables.change(id, |entry| {
             (entry.stage, entry.is_inherited, entry.refusal) = (Stage::Unread, false, None);
-            entry.end_doubt();
+            entry.end_verification();
         });
     }
 
@@ -84,7 +84,7 @@ impl Machine {
     /// Stops following these tables, whose rows the sink keeps, and takes up again any other that was removed before.
     pub(super) fn set_removed(&mut self, removed: &[TableId]) {
         let is_news = |id: &TableId| self.tables.entry(*id).is_removed != removed.binary_search(id).is_ok();
-        for id in Vec::from_iter(self.tables.roster().keys().copied().filter(is_news)) {
+        for id in Vec::from_iter(self.tables.captured().keys().copied().filter(is_news)) {
             if self.tables.entry(id).described.is_none() {
                 self.drop_table(id);
                 continue;
@@ -130,11 +130,11 @@ impl Machine {
         if self.is_begun(id) {
             self.emit(id, Body::Truncate);
         }
-        let &Entry { ref name, stage, is_doubted, is_inherited, .. } = self.tables.entry(id);
-        if is_doubted && self.catalog.unchecked.contains(name) {
+        let &Entry { ref name, stage, is_being_verified, is_inherited, .. } = self.tables.entry(id);
+        if is_being_verified && self.catalog.unchecked.contains(name) {
             // Only its doubt would have the next run check its shape.
             self.begin_anew(id);
-        } else if stage == Stage::Uncopied || stage == Stage::Live && is_doubted {
+        } else if stage == Stage::Uncopied || stage == Stage::Live && is_being_verified {
             self.copies.cancel(id);
             self.repairs.settle(id);
             self.go_live(id);
@@ -162,7 +162,7 @@ impl Machine {
     /// Whether the sink may hold rows of the table.
     pub(super) fn is_begun(&self, id: TableId) -> bool {
         let entry = self.tables.entry(id);
-        entry.stage == Stage::Live || entry.is_doubted || self.copies.has_copied_some(id)
+        entry.stage == Stage::Live || entry.is_being_verified || self.copies.has_copied_some(id)
     }
 
     pub(super) fn check_may_recopy(

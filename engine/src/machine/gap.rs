@@ -43,7 +43,7 @@ impl Machine {
             if is_misread(self.tables.entry(id)) || repairs && !self.is_comparable(id) {
                 self.reread(id);
             } else if repairs {
-                self.tables.change(id, |entry| entry.is_doubted = true);
+                self.tables.change(id, |entry| entry.is_being_verified = true);
             }
         }
         if repairs {

@@ -125,12 +125,14 @@ pub struct Start {
     /// Tables to suspend. With any, the same holds, unless the sink has no batch yet.
     pub parked: Vec<TableName>,
     /// Tables whose rows in the sink are to be compared with the source's.
-    pub doubted: Vec<TableId>,
+    #[serde(rename = "doubted")]
+    pub to_verify: Vec<TableId>,
     /// Tables to read again, since their rows in the sink may lack cascades.
     #[serde(default)]
     pub reread: Vec<TableId>,
     /// Whether the stream begins past the place that the sink has reached, so that no schema is in force.
-    pub has_leapt: bool,
+    #[serde(rename = "has_leapt")]
+    pub has_skipped_gap: bool,
     /// Whether the run copies nothing, and ends once no table is doubted.
     pub only_compares: bool,
     /// Whether the sink has every table already. The run then only finds their schemas, and makes one batch.
@@ -151,7 +153,8 @@ impl Start {
     /// A run that goes on from `progress`, with nothing else asked of it.
     pub fn new(job: u64, epoch: u64, held: Option<BatchId>, progress: Progress) -> Self {
         let (dropped, resynced, takeover, rewrite, on_schema_change) = Default::default();
-        let (removed, parked, doubted, has_leapt, only_compares, read_back, is_volatile) = Default::default();
+        let (removed, parked, to_verify, has_skipped_gap, only_compares, read_back, is_volatile) =
+            Default::default();
         Self {
             job,
             epoch,
@@ -161,9 +164,9 @@ impl Start {
             removed,
             resynced,
             parked,
-            doubted,
+            to_verify,
             reread: Vec::new(),
-            has_leapt,
+            has_skipped_gap,
             only_compares,
             takeover,
             rewrite,

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use super::takeover::Takeover;
-use super::{Body, Input, Item, Machine, Output, Progress, Request, Roster, Start, TableId, watched_columns};
+use super::{
+    Body, Input, Item, Machine, Output, Progress, Request, Start, TableId, TableList, watched_columns,
+};
 use crate::source::{Bound, Catalog, Changes, ChangesWriter, Cursor, Ddl, Effect, KeyRange, Packed};
 use crate::{Error, ErrorKind, Part, Rewrite, Row, Table};
 
@@ -84,7 +86,7 @@ impl Machine {
             Input::Cuts { bounds, .. } => bounds.iter_mut().for_each(|cut| bound(cut, mask)),
             Input::Catalog(found) => catalog(found, mask),
             Input::Ddl(Ddl { effect: Effect::Reshape(reshape), .. }) => Arc::make_mut(reshape).mask(mask),
-            Input::Ddl(Ddl { effect: Effect::Replace(reason) | Effect::Doubt(reason), .. }) => {
+            Input::Ddl(Ddl { effect: Effect::Replace(reason) | Effect::UnloggedWrite(reason), .. }) => {
                 let mut error = Error::new(ErrorKind::Source, &reason);
                 mask.error(&mut error);
                 error.cause().clone_into(reason);
@@ -182,9 +184,9 @@ pub(super) fn catalog(catalog: &mut Catalog, mask: &mut impl Mask) {
     catalog.refused.iter_mut().for_each(|(_, error)| mask.error(error));
 }
 
-pub(super) fn roster(roster: &mut Roster, mask: &mut impl Mask) {
+pub(super) fn table_list(list: &mut TableList, mask: &mut impl Mask) {
     if !mask.is_for_rows_only() {
-        for entry in Arc::make_mut(roster).values_mut().map(Arc::make_mut) {
+        for entry in Arc::make_mut(list).values_mut().map(Arc::make_mut) {
             let described = entry.described.iter_mut().map(|described| &mut described.table);
             described.chain(&mut entry.previous).for_each(|table| mask.table(table));
             entry.refusal.iter_mut().for_each(|error| mask.error(error));
@@ -194,8 +196,8 @@ pub(super) fn roster(roster: &mut Roster, mask: &mut impl Mask) {
 
 fn progress(progress: &mut Progress, mask: &mut impl Mask) {
     cursor(&mut progress.cursor, mask);
-    roster(&mut progress.tables, mask);
-    roster(&mut progress.ancestors, mask);
+    table_list(&mut progress.tables, mask);
+    table_list(&mut progress.ancestors, mask);
     progress
         .copying
         .values_mut()

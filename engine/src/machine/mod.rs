@@ -10,7 +10,6 @@ mod checkpoint;
 mod copies;
 mod copy;
 mod ddl;
-mod doubt;
 mod gap;
 mod io;
 mod mask;
@@ -25,13 +24,14 @@ mod split;
 mod tables;
 mod tail;
 mod takeover;
+mod verify;
 mod view;
 mod visibility;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use checkpoint::{Checkpoint, Copied, Entry, Progress, Roster, Stage};
+pub use checkpoint::{Checkpoint, Copied, Entry, Progress, Stage, TableList};
 pub(crate) use copy::disorder;
 pub use io::{
     ChunkId, CopyId, Input, Interest, Limits, OnSchemaChange, Output, Refusable, Request, Start, TableId,
@@ -106,11 +106,12 @@ impl Machine {
         // What was logged before this point is in no tail, so no chunk counts until it is proved visible.
         let floor = cursor.position;
         let mut tables = Tables::new(tables, start.rewrite);
-        doubt::begin(&mut tables, &start.doubted, start.has_leapt);
-        let mut copies = Copies::new(limits, start.only_compares.then(|| tables.doubted().clone()));
-        let is_due =
-            |entry: &Entry| entry.stage == Stage::Uncopied || entry.stage == Stage::Live && entry.is_doubted;
-        for (&id, _) in tables.roster().iter().filter(|(_, entry)| is_due(entry)) {
+        verify::begin(&mut tables, &start.to_verify, start.has_skipped_gap);
+        let mut copies = Copies::new(limits, start.only_compares.then(|| tables.being_verified().clone()));
+        let is_due = |entry: &Entry| {
+            entry.stage == Stage::Uncopied || entry.stage == Stage::Live && entry.is_being_verified
+        };
+        for (&id, _) in tables.captured().iter().filter(|(_, entry)| is_due(entry)) {
             match copying.remove(&id).filter(|_| !start.only_compares) {
                 Some(copied) => copies.begin(id, tables.described(id), copied, floor),
                 None => copies.enqueue(id, tables.schema(id), floor),
@@ -166,8 +167,8 @@ impl Machine {
     }
 
     /// The tables as of this point of the stream, the ancestors, and whether every captured table that changes is among them.
-    pub(crate) fn rosters(&self) -> (&Roster, &Roster, bool) {
-        (self.tables.roster(), self.tables.ancestors(), self.catalog.lists_all_changed())
+    pub(crate) fn table_lists(&self) -> (&TableList, &TableList, bool) {
+        (self.tables.captured(), self.tables.ancestors(), self.catalog.lists_all_changed())
     }
 
     /// Whether the stream is between transactions, and no snapshot is being delivered.
@@ -259,7 +260,7 @@ impl Machine {
             cursor: self.cursor.clone(),
             unix_seconds: self.unix_seconds,
             surveyed: self.catalog.is_surveyed(),
-            tables: Arc::clone(self.tables.roster()),
+            tables: Arc::clone(self.tables.captured()),
             copying: self.copying(),
             copied_rows: self.copied_rows,
             ancestors: Arc::clone(self.tables.ancestors()),
@@ -340,7 +341,7 @@ impl Machine {
 
     /// A comparison is not saved. What the sink holds is read anew for each run, so it begins anew too.
     fn copying(&self) -> BTreeMap<TableId, Copied> {
-        let copies = self.copies.under_way().iter().filter(|&(&id, _)| !self.is_doubted(id));
+        let copies = self.copies.under_way().iter().filter(|&(&id, _)| !self.is_being_verified(id));
         copies.map(|(&id, copy)| (id, copy.copied().clone())).collect()
     }
 

@@ -66,7 +66,7 @@ impl Machine {
 
     /// The doubted tables whose rows this run compares.
     pub fn compared(&self) -> impl Iterator<Item = TableId> {
-        self.tables.doubted().iter().copied().filter(|&id| !self.repairs.is_postponed(id))
+        self.tables.being_verified().iter().copied().filter(|&id| !self.repairs.is_postponed(id))
     }
 
     /// Has the table's schema and its rows read again.
@@ -105,10 +105,10 @@ impl Machine {
     }
 
     /// Takes note of a write to the table that may have been logged without its rows.
-    pub(super) fn doubt(&mut self, id: TableId) {
+    pub(super) fn note_unlogged_write(&mut self, id: TableId) {
         self.repairs.quiet_ticks = 0;
         let entry = self.tables.entry(id);
-        let (is_doubted, is_unsettled) = (entry.is_doubted, entry.is_unsettled);
+        let (is_being_verified, is_unsettled) = (entry.is_being_verified, entry.is_unsettled);
         if entry.stage == Stage::Unread {
             return;
         }
@@ -119,10 +119,10 @@ impl Machine {
             return self.recopy(id);
         }
         if !is_unsettled {
-            self.tables.change(id, |entry| (entry.is_doubted, entry.is_unsettled) = (true, true));
+            self.tables.change(id, |entry| (entry.is_being_verified, entry.is_unsettled) = (true, true));
             self.force_batch();
         }
-        if !is_doubted {
+        if !is_being_verified {
             self.repairs.postponed.insert(id);
         }
         if self.copies.has_copied_some(id) {
@@ -135,20 +135,20 @@ impl Machine {
 
     /// Stops delivering the table's changes, and calls off any comparison of it.
     pub(super) fn withhold(&mut self, id: TableId) {
-        if self.is_doubted(id) && !self.repairs.is_postponed(id) {
+        if self.is_being_verified(id) && !self.repairs.is_postponed(id) {
             self.emit(id, Body::Postponed);
         }
         self.repairs.settle(id);
         self.repairs.postponed.insert(id);
         if !self.tables.entry(id).is_withheld {
-            self.tables.change(id, |entry| (entry.is_doubted, entry.is_withheld) = (true, true));
+            self.tables.change(id, |entry| (entry.is_being_verified, entry.is_withheld) = (true, true));
             self.force_batch();
         }
     }
 
     /// At a run's start, for the tables whose shapes in the sink may yet change.
     pub(super) fn postpone_unread(&mut self) {
-        for id in self.tables.doubted().clone() {
+        for id in self.tables.being_verified().clone() {
             let entry = self.tables.entry(id);
             if entry.is_withheld && self.only_compares {
                 self.recopy(id);
@@ -159,7 +159,7 @@ impl Machine {
     }
 
     pub(super) fn count_quiet_tick(&mut self) {
-        let is_waiting = self.tables.doubted().iter().any(|&id| self.tables.entry(id).is_unsettled);
+        let is_waiting = self.tables.being_verified().iter().any(|&id| self.tables.entry(id).is_unsettled);
         let Repairs { quiet_ticks, waited_ticks, .. } = &mut self.repairs;
         (*quiet_ticks, *waited_ticks) = match is_waiting {
             true => (quiet_ticks.saturating_add(1), waited_ticks.saturating_add(1)),

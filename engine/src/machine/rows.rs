@@ -28,7 +28,7 @@ impl Machine {
 
     pub(super) fn route(&mut self, id: TableId, changes: Changes, sort_keys: Option<&Packed>) {
         let (transaction, watched) = (self.transaction(), self.tables.watched(id));
-        let &Entry { stage, is_doubted, is_withheld, .. } = self.tables.entry(id);
+        let &Entry { stage, is_being_verified, is_withheld, .. } = self.tables.entry(id);
         let in_copied = self.copies.get_mut(id).map(|copy| {
             let sort_keys = sort_keys.expect("a table that is being copied needs sort keys");
             copy.route(rewrite::keyed(&changes, sort_keys, watched), transaction.end)
@@ -43,7 +43,7 @@ impl Machine {
         }
         match checked {
             Some(checked) if !checked.is_empty() => self.emit(id, Body::Checked(transaction.end, checked)),
-            None if is_doubted => self.copies.raise_floor(id, transaction.end),
+            None if is_being_verified => self.copies.raise_floor(id, transaction.end),
             _ => {}
         }
     }
@@ -51,7 +51,7 @@ impl Machine {
     pub(super) fn merge_chunks(&mut self) {
         while let Some((id, rows, is_complete)) = self.copies.merge_one(self.cursor.position) {
             // A checkpoint that changes a table takes time for every table, so a batch waits for a byte of output for each.
-            self.outbox.wait_for(if self.copies.is_empty() { 0 } else { self.tables.roster().len() });
+            self.outbox.wait_for(if self.copies.is_empty() { 0 } else { self.tables.captured().len() });
             self.count_copied(id, rows.len() as u64);
             self.outbox.touch();
             self.begin_new_copy(id);
@@ -102,28 +102,28 @@ impl Machine {
 
     pub(super) fn go_live(&mut self, id: TableId) {
         self.begin_new_copy(id);
-        let body = if self.is_doubted(id) { Body::Verified(self.horizon()) } else { Body::Copied };
+        let body = if self.is_being_verified(id) { Body::Verified(self.horizon()) } else { Body::Copied };
         self.tables.change(id, |entry| {
             entry.stage = Stage::Live;
-            entry.end_doubt();
+            entry.end_verification();
         });
         if !self.repairs.is_postponed(id) {
             self.emit(id, body);
         }
         if self.repairs.end(id) {
-            self.doubt(id);
+            self.note_unlogged_write(id);
         }
     }
 
     fn count_copied(&mut self, id: TableId, rows: u64) {
-        self.copied_rows += if self.is_doubted(id) { 0 } else { rows };
+        self.copied_rows += if self.is_being_verified(id) { 0 } else { rows };
     }
 
     fn emit_read(&mut self, id: TableId, rows: Changes) {
         let position = self.cursor.position;
         self.emit(
             id,
-            if self.is_doubted(id) { Body::Checked(position, rows) } else { Body::Rows(None, rows) },
+            if self.is_being_verified(id) { Body::Checked(position, rows) } else { Body::Rows(None, rows) },
         );
     }
 

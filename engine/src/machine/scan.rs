@@ -18,11 +18,12 @@ pub(super) struct Scan {
     pub(super) missed: u32,
     pub(super) rows: u64,
     low_mark: Position,
-    step: Step,
+    #[serde(rename = "step")]
+    phase: ScanPhase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-enum Step {
+enum ScanPhase {
     Opening,
     Opened(Window),
     Refused(Error, Position),
@@ -31,29 +32,29 @@ enum Step {
 
 impl Scan {
     pub(super) fn new(table: TableId, missed: u32, low_mark: Position) -> Self {
-        Self { table, missed, rows: 0, low_mark, step: Step::Opening }
+        Self { table, missed, rows: 0, low_mark, phase: ScanPhase::Opening }
     }
 
     pub(super) fn take_window(&mut self, window: Window) {
-        assert_eq!(self.step, Step::Opening, "the snapshot was asked for");
+        assert_eq!(self.phase, ScanPhase::Opening, "the snapshot was asked for");
         self.low_mark = self.low_mark.max(window.low);
-        self.step = Step::Opened(window);
+        self.phase = ScanPhase::Opened(window);
     }
 
     pub(super) fn take_refusal(&mut self, error: Error, high: Position) {
-        self.step = Step::Refused(error, high);
+        self.phase = ScanPhase::Refused(error, high);
     }
 
     /// Moves on, with the stream at `position` and the table's last change at `changed`. Returns whether the
     /// snapshot is of no use. That too waits for the high mark, so that tries cannot starve the stream.
     pub(super) fn is_missed(&mut self, position: Position, changed: Position) -> Result<bool> {
-        match &self.step {
-            Step::Refused(error, high) if *high <= position => return Err(error.clone()),
-            Step::Opened(window) if window.high <= position => {
+        match &self.phase {
+            ScanPhase::Refused(error, high) if *high <= position => return Err(error.clone()),
+            ScanPhase::Opened(window) if window.high <= position => {
                 if !window.opened || changed > self.low_mark {
                     return Ok(true);
                 }
-                self.step = Step::Draining { asking: false };
+                self.phase = ScanPhase::Draining { asking: false };
             }
             _ => {}
         }
@@ -62,27 +63,27 @@ impl Scan {
 
     pub(super) fn want_page(&mut self) -> bool {
         self.is_draining()
-            && std::mem::replace(&mut self.step, Step::Draining { asking: true })
-                == Step::Draining { asking: false }
+            && std::mem::replace(&mut self.phase, ScanPhase::Draining { asking: true })
+                == ScanPhase::Draining { asking: false }
     }
 
     pub(super) fn take_page(&mut self, rows: usize) {
-        assert_eq!(self.step, Step::Draining { asking: true }, "the page was asked for");
-        self.step = Step::Draining { asking: false };
+        assert_eq!(self.phase, ScanPhase::Draining { asking: true }, "the page was asked for");
+        self.phase = ScanPhase::Draining { asking: false };
         self.rows += rows as u64;
     }
 
     pub(super) fn mask(&mut self, mask: &mut impl Mask) {
-        if let Step::Refused(error, _) = &mut self.step {
+        if let ScanPhase::Refused(error, _) = &mut self.phase {
             mask.error(error);
         }
     }
 
     pub(super) fn is_draining(&self) -> bool {
-        matches!(self.step, Step::Draining { .. })
+        matches!(self.phase, ScanPhase::Draining { .. })
     }
 
     pub(super) fn holds_stream(&self) -> bool {
-        self.step == Step::Opening || self.is_draining()
+        self.phase == ScanPhase::Opening || self.is_draining()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::mask::{self, Mask};
-use super::{Entry, Roster, TableId, rewrite};
+use super::{Entry, TableId, TableList, rewrite};
 use crate::source::{Described, Target};
 use crate::{Rewrite, Table, TableName};
 
@@ -19,49 +19,51 @@ pub(crate) fn is_ancestor(id: TableId) -> bool {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Tables {
-    roster: Roster,
+    #[serde(rename = "roster")]
+    captured: TableList,
     #[serde(default)]
-    ancestors: Roster,
+    ancestors: TableList,
     /// A table at rest may be an ancestor too, and its name then stands for that.
     ids: BTreeMap<TableName, TableId>,
     unread: BTreeSet<TableName>,
-    doubted: BTreeSet<TableId>,
+    #[serde(rename = "doubted")]
+    being_verified: BTreeSet<TableId>,
     rewrite: Rewrite,
     /// For each table whose schema is in force, the columns in which a change splits an update.
     watched: BTreeMap<TableId, Vec<usize>>,
 }
 
 impl Tables {
-    pub(super) fn new(roster: Roster, rewrite: Rewrite) -> Self {
-        let (ids, unread, doubted, watched) = Default::default();
+    pub(super) fn new(captured: TableList, rewrite: Rewrite) -> Self {
+        let (ids, unread, being_verified, watched) = Default::default();
         let mut tables = Self {
-            roster: Arc::clone(&roster),
-            ancestors: Roster::default(),
+            captured: Arc::clone(&captured),
+            ancestors: TableList::default(),
             ids,
             unread,
-            doubted,
+            being_verified,
             rewrite,
             watched,
         };
-        roster.iter().for_each(|(&id, entry)| tables.index(id, entry));
+        captured.iter().for_each(|(&id, entry)| tables.index(id, entry));
         tables
     }
 
-    pub(super) fn roster(&self) -> &Roster {
-        &self.roster
+    pub(super) fn captured(&self) -> &TableList {
+        &self.captured
     }
 
-    pub(super) fn ancestors(&self) -> &Roster {
+    pub(super) fn ancestors(&self) -> &TableList {
         &self.ancestors
     }
 
-    pub(super) fn set_ancestors(&mut self, ancestors: Roster) {
+    pub(super) fn set_ancestors(&mut self, ancestors: TableList) {
         ancestors.iter().for_each(|(&id, entry)| self.index(id, entry));
         self.ancestors = ancestors;
     }
 
     pub(super) fn entry(&self, id: TableId) -> &Entry {
-        if is_ancestor(id) { &self.ancestors[&id] } else { &self.roster[&id] }
+        if is_ancestor(id) { &self.ancestors[&id] } else { &self.captured[&id] }
     }
 
     pub(super) fn described(&self, id: TableId) -> &Described {
@@ -88,7 +90,7 @@ impl Tables {
         };
         let own = |id: TableId| {
             let name = &self.entry(id).name;
-            self.roster.iter().find(|(_, entry)| entry.name == *name).map(|(&id, _)| id)
+            self.captured.iter().find(|(_, entry)| entry.name == *name).map(|(&id, _)| id)
         };
         ids = ids.into_iter().filter_map(|id| if is_ancestor(id) { own(id) } else { Some(id) }).collect();
         ids.retain(|&id| !self.entry(id).is_removed);
@@ -105,8 +107,8 @@ impl Tables {
         &self.unread
     }
 
-    pub(super) fn doubted(&self) -> &BTreeSet<TableId> {
-        &self.doubted
+    pub(super) fn being_verified(&self) -> &BTreeSet<TableId> {
+        &self.being_verified
     }
 
     pub(super) fn rewrite(&self) -> &Rewrite {
@@ -121,7 +123,7 @@ impl Tables {
     /// Finds the table, or adds it as unread.
     pub(super) fn list(&mut self, name: &TableName) -> TableId {
         self.find(name).unwrap_or_else(|| {
-            let id = self.roster.last_key_value().map_or(0, |(last, _)| last + 1);
+            let id = self.captured.last_key_value().map_or(0, |(last, _)| last + 1);
             self.put(id, Entry::new(name.clone()));
             id
         })
@@ -134,22 +136,22 @@ impl Tables {
     }
 
     pub(super) fn remove(&mut self, id: TableId) {
-        let entry = Arc::make_mut(&mut self.roster).remove(&id).expect("the table is listed");
+        let entry = Arc::make_mut(&mut self.captured).remove(&id).expect("the table is listed");
         self.ids.remove(&entry.name);
         self.unread.remove(&entry.name);
-        self.doubted.remove(&id);
+        self.being_verified.remove(&id);
         self.watched.remove(&id);
     }
 
     pub(super) fn mask(&mut self, mask: &mut impl Mask) {
-        mask::roster(&mut self.roster, mask);
-        mask::roster(&mut self.ancestors, mask);
+        mask::table_list(&mut self.captured, mask);
+        mask::table_list(&mut self.ancestors, mask);
     }
 
     fn put(&mut self, id: TableId, entry: Entry) {
         self.index(id, &entry);
-        let roster = if is_ancestor(id) { &mut self.ancestors } else { &mut self.roster };
-        Arc::make_mut(roster).insert(id, Arc::new(entry));
+        let list = if is_ancestor(id) { &mut self.ancestors } else { &mut self.captured };
+        Arc::make_mut(list).insert(id, Arc::new(entry));
     }
 
     fn index(&mut self, id: TableId, entry: &Entry) {
@@ -157,10 +159,10 @@ impl Tables {
             return;
         }
         self.ids.insert(entry.name.clone(), id);
-        if entry.is_doubted {
-            self.doubted.insert(id);
+        if entry.is_being_verified {
+            self.being_verified.insert(id);
         } else {
-            self.doubted.remove(&id);
+            self.being_verified.remove(&id);
         }
         match entry.in_force() {
             Some(table) => {

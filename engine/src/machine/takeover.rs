@@ -30,7 +30,7 @@ impl Machine {
 
     pub(super) fn check_takeover(&self, target: &Target, effect: &Effect) -> Result<()> {
         // If this made the table, the binlog has all its rows, under the schema that it still has.
-        if self.takeover.is_none() || matches!(effect, Effect::CreateIfAbsent | Effect::Doubt(_)) {
+        if self.takeover.is_none() || matches!(effect, Effect::CreateIfAbsent | Effect::UnloggedWrite(_)) {
             return Ok(());
         }
         let what = match target {

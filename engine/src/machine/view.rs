@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::copy::TableCopy;
-use super::{ChunkId, Copied, Limits, Machine, Roster, TableId};
+use super::{ChunkId, Copied, Limits, Machine, TableId, TableList};
 use crate::source::{KeyRange, Origin};
 use crate::{BatchId, Position, Rewrite, Transaction};
 
@@ -21,7 +21,7 @@ pub struct View<'a> {
     /// The newest position that is proved visible.
     pub low_mark: Position,
     /// The tables, as of this point of the stream.
-    pub tables: &'a Roster,
+    pub tables: &'a TableList,
     /// Which updates are rewritten.
     pub rewrite: &'a Rewrite,
     /// The batch that is being filled.
@@ -68,7 +68,7 @@ impl Machine {
             position: self.cursor.position,
             open: self.open,
             low_mark: self.visibility.low_mark(),
-            tables: self.tables.roster(),
+            tables: self.tables.captured(),
             rewrite: self.tables.rewrite(),
             batch: BatchId::new(self.outbox.job, self.outbox.epoch, sealed + 1),
             confirmed,

@@ -51,5 +51,6 @@ pub enum Effect {
     /// no row values, such as "ALTER TABLE changes the type of price".
     Replace(String),
     /// The same shape, with rows that may have changed other than as the log shows. It holds the reason, likewise.
-    Doubt(String),
+    #[serde(rename = "Doubt")]
+    UnloggedWrite(String),
 }

@@ -69,7 +69,7 @@ impl Origin {
     }
 
     /// A position as the server writes it: `binlog.000002:911`.
-    pub fn spell(&self, position: Position) -> String {
+    pub fn format_position(&self, position: Position) -> String {
         format!("{}:{}", self.file_name(position.file), position.offset)
     }
 }

@@ -9,12 +9,12 @@ use crate::{Commit, Difference, Error, Part, SinkInfo, Table};
 /// Is told of each step, on the job's own task. It cannot fail a job: one that cannot keep a step must cope by itself.
 pub trait Recorder: fmt::Debug + Send + Sync + 'static {
     /// Takes the next step.
-    fn record(&self, step: Step<'_>);
+    fn record(&self, activity: Activity<'_>);
 }
 
 /// Something that a job does.
 #[derive(Clone, Copy, Debug)]
-pub enum Step<'a> {
+pub enum Activity<'a> {
     /// A run has found its place, and makes its machine.
     Begin(&'a Start, Limits, &'a SinkInfo),
     /// The machine is about to take this.
@@ -31,8 +31,8 @@ pub enum Step<'a> {
     Undecoded {
         /// The schema in force.
         table: &'a Arc<Table>,
-        /// What [`Source::exhibit`](crate::source::Source::exhibit) gave.
-        exhibit: &'a [u8],
+        /// What [`Source::reproduction`](crate::source::Source::reproduction) gave.
+        reproduction: &'a [u8],
         /// What the source said.
         error: &'a Error,
     },

@@ -271,7 +271,7 @@ impl Run {
 
     /// A position as the server writes it: `binlog.000002:911`.
     pub fn spell(&self, position: Position) -> String {
-        self.origin.spell(position)
+        self.origin.format_position(position)
     }
 }
 

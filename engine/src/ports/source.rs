@@ -89,7 +89,7 @@ pub trait Source: Send + Sync + 'static {
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes>;
 
     /// Why the log lacks some values of these changes, under the schema that is prepared, if it does. They are then not
-    /// decoded, and count as an [`Effect::Doubt`].
+    /// decoded, and count as an [`Effect::UnloggedWrite`].
     fn why_partial(&self, _rows: &Self::Rows) -> Option<String> {
         None
     }
@@ -117,7 +117,7 @@ pub trait Source: Send + Sync + 'static {
     }
 
     /// All that it takes to [`decode`](Source::decode) these rows again with no server, for a recording of the failure.
-    fn exhibit(&self, _table: &Table, _rows: &Self::Rows) -> Vec<u8> {
+    fn reproduction(&self, _table: &Table, _rows: &Self::Rows) -> Vec<u8> {
         Vec::new()
     }
 

@@ -38,7 +38,7 @@ fn one_batch_passes_it_and_puts_the_tables_in_doubt() {
     assert!(rig.machine.is_spent());
     assert_eq!(rig.told(), "insert t0 2.2.0");
     let progress = &rig.saved.as_ref().unwrap().progress;
-    assert_eq!((progress.cursor.position, progress.tables[&0].is_doubted), (at(2), true));
+    assert_eq!((progress.cursor.position, progress.tables[&0].is_being_verified), (at(2), true));
     rig.restart();
     assert_eq!(rig.serve(&Source::of(KEYED, &[3])), "checked read t0 3.3.0 at 2, verified t0 at 2");
 }

@@ -10,7 +10,7 @@ use proptest::sample::{Index, select};
 
 use crate::fixture::{KEYED, KEYLESS};
 use crate::script::{Deed, Script};
-use crate::world::{Step, World};
+use crate::world::{Turn, World};
 
 fn deeds(with_ddl: bool) -> impl Strategy<Value = Deed> {
     let moves = (0..8u8, 0..8u8, any::<bool>())
@@ -48,9 +48,9 @@ fn run(script: &Script, logged: Index, choices: Vec<(u8, Index)>) {
     for (roll, choice) in choices {
         let steps = world.steps(script);
         let step = match roll {
-            79 => Step::Resync(choice.index(3)),
-            77.. => Step::Crash,
-            72.. => Step::Tick,
+            79 => Turn::Resync(choice.index(3)),
+            77.. => Turn::Crash,
+            72.. => Turn::Tick,
             _ if steps.is_empty() => break,
             _ => *choice.get(&steps),
         };
@@ -60,7 +60,7 @@ fn run(script: &Script, logged: Index, choices: Vec<(u8, Index)>) {
         match world.steps(script)[..] {
             [] => break,
             // Every request gets its turn, or a snapshot would be tried for ever while its proof waits.
-            ref requests @ [Step::Serve(_), ..] => {
+            ref requests @ [Turn::Serve(_), ..] => {
                 requests.iter().rev().for_each(|&step| world.take(step, script))
             }
             [step, ..] => world.take(step, script),
@@ -92,7 +92,7 @@ fn explore(script: &Script, crashes: u64) -> usize {
             world.assert_converged(script);
             ends += 1;
         }
-        for step in steps.into_iter().chain(world.may_crash().then_some(Step::Crash)) {
+        for step in steps.into_iter().chain(world.may_crash().then_some(Turn::Crash)) {
             let mut next = world.clone();
             next.take(step, script);
             let mut hasher = DefaultHasher::new();

@@ -14,7 +14,7 @@ use crate::script::{Logged, Script};
 use crate::sink::Sink;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Step {
+pub enum Turn {
     Log,
     Reveal,
     Stream,
@@ -81,16 +81,16 @@ impl World {
         world
     }
 
-    pub fn steps(&self, script: &Script) -> Vec<Step> {
+    pub fn steps(&self, script: &Script) -> Vec<Turn> {
         let steps = [
-            (Step::Log, self.logged < script.transactions.len()),
-            (Step::Reveal, self.visible < self.logged),
-            (Step::Stream, self.stream.0 < self.logged && self.machine.wants_stream()),
-            (Step::Output, self.machine.has_output()),
-            (Step::Confirm, !self.unconfirmed.is_empty()),
+            (Turn::Log, self.logged < script.transactions.len()),
+            (Turn::Reveal, self.visible < self.logged),
+            (Turn::Stream, self.stream.0 < self.logged && self.machine.wants_stream()),
+            (Turn::Output, self.machine.has_output()),
+            (Turn::Confirm, !self.unconfirmed.is_empty()),
         ];
         let steps = steps.into_iter().filter_map(|(step, possible)| possible.then_some(step));
-        steps.chain((0..self.errands.len()).map(Step::Serve)).collect()
+        steps.chain((0..self.errands.len()).map(Turn::Serve)).collect()
     }
 
     pub fn may_crash(&self) -> bool {
@@ -105,17 +105,17 @@ impl World {
         assert_eq!(self.machine.buffered_bytes(), 0);
     }
 
-    pub fn take(&mut self, step: Step, script: &Script) {
+    pub fn take(&mut self, step: Turn, script: &Script) {
         match step {
-            Step::Log => self.logged += 1,
-            Step::Reveal => self.visible += 1,
-            Step::Stream => while self.stream_event(script) && script.coarse {},
-            Step::Serve(place) => self.serve(place, script),
-            Step::Output => self.output(script),
-            Step::Confirm => self.confirm(),
-            Step::Tick => self.machine.handle(Input::Tick).unwrap(),
-            Step::Crash => self.crash(script, None),
-            Step::Resync(id) => self.crash(script, Some(id)),
+            Turn::Log => self.logged += 1,
+            Turn::Reveal => self.visible += 1,
+            Turn::Stream => while self.stream_event(script) && script.coarse {},
+            Turn::Serve(place) => self.serve(place, script),
+            Turn::Output => self.output(script),
+            Turn::Confirm => self.confirm(),
+            Turn::Tick => self.machine.handle(Input::Tick).unwrap(),
+            Turn::Crash => self.crash(script, None),
+            Turn::Resync(id) => self.crash(script, Some(id)),
         }
         self.poll_requests(script);
     }

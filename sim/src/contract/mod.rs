@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use self::saboteur::{Sabotage, Saboteur};
 use crate::model::{Direct, ModelSource, Replica, Settings, TokioClock};
 use crate::oracle::{Asked, Intent, Oracle, Watched};
-use crate::plan::{Definition, Plan, Step};
+use crate::plan::{Definition, Plan, PlanStep};
 use crate::witness::Witness;
 use crate::{Contents, Failure, Subject};
 
@@ -143,7 +143,7 @@ fn with_each_event(mut plan: Plan) -> Plan {
         (first, Definition::Create(crate::plan::Birth::Plain, 6)),
     ];
     for (number, (table, change)) in changes.into_iter().enumerate() {
-        plan.steps.insert(20 + 10 * number, Step::Ddl { table, change, hidden: 0 });
+        plan.steps.insert(20 + 10 * number, PlanStep::Ddl { table, change, hidden: 0 });
     }
     plan
 }
@@ -163,8 +163,8 @@ impl<U: Subject> Trial<'_, U> {
     /// Runs one process for each kind of sabotage, and a last one in peace.
     async fn run<S: Store>(&self, store: impl Fn(&U) -> S) -> Result<()> {
         let mut steps = self.plan.steps.iter().filter(|step| match step {
-            Step::Ddl { change, .. } => !matches!(change, Definition::Spoil(_) | Definition::Unlogged(_)),
-            step => matches!(step, Step::Write { .. }),
+            PlanStep::Ddl { change, .. } => !matches!(change, Definition::Spoil(_) | Definition::Unlogged(_)),
+            step => matches!(step, PlanStep::Write { .. }),
         });
         let mut kinds = vec![
             Sabotage::BeforeCommit,
@@ -221,10 +221,10 @@ impl<U: Subject> Trial<'_, U> {
             let work = async {
                 for step in steps.by_ref().take(if sabotage.is_some() { 16 } else { usize::MAX }) {
                     match *step {
-                        Step::Write { ref statements, .. } => {
+                        PlanStep::Write { ref statements, .. } => {
                             self.replica.write(statements, SystemTime::now())
                         }
-                        Step::Ddl { table, change, .. } => {
+                        PlanStep::Ddl { table, change, .. } => {
                             self.replica.define(table, change, SystemTime::now())
                         }
                         _ => unreachable!("no other step is taken"),

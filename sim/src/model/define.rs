@@ -61,7 +61,7 @@ impl Database {
                 schema?;
                 self.execute(number, statement);
                 self.tables[number].locks.push(Lock::Table);
-                own(Effect::Doubt("a simulated statement".to_owned()))
+                own(Effect::UnloggedWrite("a simulated statement".to_owned()))
             }
             Definition::Prune(choice) => {
                 let table = &mut self.tables[number];

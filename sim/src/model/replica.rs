@@ -99,7 +99,7 @@ impl Replica {
         self.recover(now);
     }
 
-    /// Gives way to another server, as [`Step::Failover`](crate::plan::Step::Failover) says.
+    /// Gives way to another server, as [`PlanStep::Failover`](crate::plan::PlanStep::Failover) says.
     pub fn fail_over(&self, shuffle: u8, lost: u8, now: SystemTime) {
         let mut database = self.database();
         database.reveal(now);

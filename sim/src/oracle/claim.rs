@@ -87,7 +87,7 @@ impl Claim {
             is_excluded(&table)
                 || previous.is_some_and(|then| then.was_excluded[number] && !then.begun[number])
         });
-        let doubted = tables.values().filter(|entry| entry.is_doubted);
+        let doubted = tables.values().filter(|entry| entry.is_being_verified);
         let is_suspended = |table: &TableData| {
             tables.values().any(|entry| entry.is_suspended && entry.name == table.base.name)
         };
@@ -128,7 +128,7 @@ impl Claim {
             if let Some(shadow) = self.shadows[number].as_mut().filter(|shadow| shadow.flaw.is_some()) {
                 let Shadow { flaw, withheld, .. } = Arc::make_mut(shadow);
                 withheld.take_if(|_| !self.withheld.contains(&number));
-                match (entry.filter(|entry| entry.is_doubted).map(|entry| entry.stage), &flaw) {
+                match (entry.filter(|entry| entry.is_being_verified).map(|entry| entry.stage), &flaw) {
                     (None, _) => *flaw = None,
                     (Some(Stage::Live), Some(Flaw::Adrift(_))) => *flaw = Some(Flaw::Stale),
                     _ => {}

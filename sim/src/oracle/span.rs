@@ -47,7 +47,7 @@ pub(super) fn fate(action: &Action, name: &TableName) -> Fate {
 
 /// Whether it is a write to the table that was logged without its rows.
 pub(super) fn doubts(action: &Action, name: &TableName) -> bool {
-    matches!(action, Action::Ddl(Ddl { target: Target::Table(table), effect: Effect::Doubt(_) }) if table == name)
+    matches!(action, Action::Ddl(Ddl { target: Target::Table(table), effect: Effect::UnloggedWrite(_) }) if table == name)
 }
 
 /// Leaves just the net effect of each transaction with a cascade, which may take its rows in any order.

@@ -7,7 +7,7 @@ mod step;
 use plimsoll_engine::machine::Limits;
 use plimsoll_engine::source::Action;
 use serde::{Deserialize, Serialize};
-pub use step::{Birth, Definition, Harm, Refuser, Statement, Step, Target};
+pub use step::{Birth, Definition, Harm, PlanStep, Refuser, Statement, Target};
 
 /// The most keys that a table may have, so that they and their seats fit any column type.
 pub const KEYS_MAX: u8 = 48;
@@ -21,7 +21,7 @@ pub struct Plan {
     /// The configuration.
     pub setup: Setup,
     /// What happens.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlanStep>,
 }
 
 /// A run's configuration.
@@ -162,14 +162,14 @@ impl Plan {
         self.steps.retain(|step| {
             !matches!(
                 step,
-                Step::Ddl { .. }
-                    | Step::Resync(_)
-                    | Step::ResyncOnce(..)
-                    | Step::Park(..)
-                    | Step::Exclude(_)
-                    | Step::Failover { .. }
-                    | Step::PurgeAll
-                    | Step::LoseTail(..)
+                PlanStep::Ddl { .. }
+                    | PlanStep::Resync(_)
+                    | PlanStep::ResyncOnce(..)
+                    | PlanStep::Park(..)
+                    | PlanStep::Exclude(_)
+                    | PlanStep::Failover { .. }
+                    | PlanStep::PurgeAll
+                    | PlanStep::LoseTail(..)
             )
         });
         self.setup.tables.iter_mut().for_each(|table| (table.keyless, table.absent) = (false, false));

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Something that happens. Times are in milliseconds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
+pub enum PlanStep {
     /// A transaction is logged. With no statements it touches only tables that are not captured.
     Write {
         /// Its statements, each with its table.

@@ -9,13 +9,13 @@ use madsim::net::NetSim;
 use super::clock::{millis, sleep};
 use super::disk::WriteFault;
 use super::{Contained, World};
-use crate::plan::{Statement, Step, Target};
+use crate::plan::{PlanStep, Statement, Target};
 use crate::witness::Situation;
 use crate::{Contents, Subject, lock};
 
 impl<T: Contained, U: Subject> World<T, U> {
-    pub(super) async fn take(self: &Arc<Self>, step: &Step) {
-        if !matches!(step, Step::Write { .. } | Step::Wait(_)) {
+    pub(super) async fn take(self: &Arc<Self>, step: &PlanStep) {
+        if !matches!(step, PlanStep::Write { .. } | PlanStep::Wait(_)) {
             self.tell(format_args!("{step:?}"));
         }
         let (replica, newest) = (&self.server.replica, self.newest());
@@ -24,76 +24,76 @@ impl<T: Contained, U: Subject> World<T, U> {
             Target::Sink => lock(&self.sink.faults),
         };
         match *step {
-            Step::Write { ref statements, hidden, then } => {
+            PlanStep::Write { ref statements, hidden, then } => {
                 replica.write(statements, SystemTime::now() + millis(hidden));
                 if then > 0 {
                     sleep(millis(then)).await;
                 }
             }
-            Step::Wait(wait) => sleep(millis(wait)).await,
-            Step::Rotate => replica.rotate(),
-            Step::Purge => self.oldest_needed_file().into_iter().for_each(|file| self.purge_before(file)),
-            Step::PurgeAll => {
+            PlanStep::Wait(wait) => sleep(millis(wait)).await,
+            PlanStep::Rotate => replica.rotate(),
+            PlanStep::Purge => self.oldest_needed_file().into_iter().for_each(|file| self.purge_before(file)),
+            PlanStep::PurgeAll => {
                 lock(&self.config).harshly_purged = true;
                 self.purge_before(u32::MAX);
             }
-            Step::Ddl { table, change, hidden } => {
+            PlanStep::Ddl { table, change, hidden } => {
                 replica.define(table, change, SystemTime::now() + millis(hidden))
             }
-            Step::Resync(table) => self.resync(table),
-            Step::Park(table, None) => self.park(table, true),
-            Step::Park(table, Some(after)) => {
+            PlanStep::Resync(table) => self.resync(table),
+            PlanStep::Park(table, None) => self.park(table, true),
+            PlanStep::Park(table, Some(after)) => {
                 self.leave_batch_unfinished(table, after).await;
                 self.park(table, false);
                 lock(&self.processes).next_fuse = Some(after);
             }
-            Step::ResyncOnce(table, after) => {
+            PlanStep::ResyncOnce(table, after) => {
                 self.leave_batch_unfinished(table.unwrap_or(0), after).await;
                 self.resync_once(table);
                 lock(&self.processes).next_fuse = Some(after);
             }
-            Step::Repair(table, ref harms) => self.repair(table, harms),
-            Step::Verify(table, ref harms) => drop(self.verify(&self.asked(table), harms)),
-            Step::Exclude(tables) => self.exclude(tables),
-            Step::DropRemoved(tables) => self.drop_removed(tables),
-            Step::Failover { shuffle, lost } => {
+            PlanStep::Repair(table, ref harms) => self.repair(table, harms),
+            PlanStep::Verify(table, ref harms) => drop(self.verify(&self.asked(table), harms)),
+            PlanStep::Exclude(tables) => self.exclude(tables),
+            PlanStep::DropRemoved(tables) => self.drop_removed(tables),
+            PlanStep::Failover { shuffle, lost } => {
                 self.runtime.kill(self.source_node);
                 replica.write(&[(shuffle, Statement::Update(shuffle, 0))], SystemTime::now());
                 sleep(millis(u16::from(shuffle % 32))).await;
                 replica.fail_over(shuffle, lost, SystemTime::now());
                 self.runtime.restart(self.source_node);
             }
-            Step::CatchUp => drop(self.control.spawn(Arc::clone(self).read_own_writes())),
-            Step::Stop => newest
+            PlanStep::CatchUp => drop(self.control.spawn(Arc::clone(self).read_own_writes())),
+            PlanStep::Stop => newest
                 .into_iter()
                 .for_each(|process| drop(self.control.spawn(async move { process.handle.stop().await }))),
-            Step::Crash { after, again } => {
+            PlanStep::Crash { after, again } => {
                 newest.iter().for_each(|process| *lock(&process.fuse) = Some(after));
                 lock(&self.processes).next_fuse = again;
             }
-            Step::PowerCut => {
+            PlanStep::PowerCut => {
                 self.kill_all();
                 self.store.cut_power();
                 self.sink.cut_power();
             }
-            Step::LateWrite(target, late) => {
+            PlanStep::LateWrite(target, late) => {
                 let world = Arc::downgrade(self);
                 let crash = move || world.upgrade().iter().for_each(World::kill_all);
                 disk(target).next = Some(WriteFault::Late(millis(late), Box::new(crash)));
             }
-            Step::Pause(pause) | Step::Zombie(pause) => {
+            PlanStep::Pause(pause) | PlanStep::Zombie(pause) => {
                 let Some(process) = newest else { return };
                 self.runtime.pause(process.node);
                 self.later(pause, move |world| world.runtime.resume(process.node));
-                if matches!(step, Step::Zombie(_)) && self.subject.is_shared() {
+                if matches!(step, PlanStep::Zombie(_)) && self.subject.is_shared() {
                     self.start();
                 }
             }
-            Step::Partition(spell) => {
+            PlanStep::Partition(spell) => {
                 NetSim::current().clog_node(self.source_node);
                 self.later(spell, |world| NetSim::current().unclog_node(world.source_node));
             }
-            Step::HalfOpen(which) => {
+            PlanStep::HalfOpen(which) => {
                 let open: Vec<_> = lock(&self.server.faults)
                     .connections
                     .iter()
@@ -101,33 +101,37 @@ impl<T: Contained, U: Subject> World<T, U> {
                     .collect();
                 open.iter().cycle().nth(which.into()).inspect(|silent| silent.store(true, Relaxed));
             }
-            Step::CutStream(events) => lock(&self.server.faults).cut_after = Some(events.into()),
-            Step::SlowStream(spell) => {
+            PlanStep::CutStream(events) => lock(&self.server.faults).cut_after = Some(events.into()),
+            PlanStep::SlowStream(spell) => {
                 lock(&self.server.faults).slow_until = Some(Instant::now() + millis(spell))
             }
-            Step::SlowCall(before, slow) => {
+            PlanStep::SlowCall(before, slow) => {
                 lock(&self.server.faults).slow_call = Some((before, millis(slow)))
             }
-            Step::RestartSource(down) => {
+            PlanStep::RestartSource(down) => {
                 self.runtime.kill(self.source_node);
                 // Nobody writes to a server that is down.
                 sleep(millis(down)).await;
                 replica.recover(SystemTime::now());
                 self.runtime.restart(self.source_node);
             }
-            Step::LoseTail(down, ref statements, ddl) => {
+            PlanStep::LoseTail(down, ref statements, ddl) => {
                 self.runtime.kill(self.source_node);
                 sleep(millis(down)).await;
                 // A takeover takes it on trust that the binlog has any DDL since its start.
                 replica.lose_tail(statements, ddl.filter(|_| !self.setup.takeover), SystemTime::now());
                 self.runtime.restart(self.source_node);
             }
-            Step::FailWrite(target) => disk(target).next = Some(WriteFault::Fail),
-            Step::DoubtWrite(target) => disk(target).next = Some(WriteFault::Doubt),
-            Step::FullDisk(target, spell) => disk(target).full_until = Some(Instant::now() + millis(spell)),
-            Step::SlowSink(spell) => disk(Target::Sink).slow_until = Some(Instant::now() + millis(spell)),
-            Step::Wipe if self.subject.is_shared() && self.is_volatile.get() == Some(&true) => self.wipe(),
-            Step::Wipe => {}
+            PlanStep::FailWrite(target) => disk(target).next = Some(WriteFault::Fail),
+            PlanStep::DoubtWrite(target) => disk(target).next = Some(WriteFault::Doubt),
+            PlanStep::FullDisk(target, spell) => {
+                disk(target).full_until = Some(Instant::now() + millis(spell))
+            }
+            PlanStep::SlowSink(spell) => disk(Target::Sink).slow_until = Some(Instant::now() + millis(spell)),
+            PlanStep::Wipe if self.subject.is_shared() && self.is_volatile.get() == Some(&true) => {
+                self.wipe()
+            }
+            PlanStep::Wipe => {}
         }
     }
 

@@ -39,7 +39,7 @@ use self::process::{Process, Processes};
 use self::store::Stored;
 use crate::model::Replica;
 use crate::oracle::Oracle;
-use crate::plan::{Plan, Setup, Step};
+use crate::plan::{Plan, PlanStep, Setup};
 use crate::witness::{SITUATIONS, Situation, Witness};
 use crate::{Subject, lock};
 
@@ -199,7 +199,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.server.replica.rotate();
             self.converge().await?;
             if self.subject.is_probed() && plan.schedule.is_multiple_of(2) {
-                self.take(&Step::Wipe).await;
+                self.take(&PlanStep::Wipe).await;
             }
             sleep(Duration::from_secs(30)).await;
             self.converge().await?;
@@ -223,7 +223,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         if self.setup.tight.1 && self.server.replica.database().tables.iter().any(is_keyless) {
             return Ok(());
         }
-        self.take(&Step::Resync(None)).await;
+        self.take(&PlanStep::Resync(None)).await;
         let rows: usize =
             self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();
         let paced = Duration::from_secs(
@@ -240,7 +240,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                     .breach("the job does not get through a copy while a row keeps changing"));
             }
             let statements = Vec::from([0, 1, 2].map(|table| (table, Statement::Update(0, 0))));
-            self.take(&Step::Write { statements, hidden: 8, then: 10 }).await;
+            self.take(&PlanStep::Write { statements, hidden: 8, then: 10 }).await;
         }
         self.witness.count(Situation::CopiedUnderLoad);
         self.converge().await

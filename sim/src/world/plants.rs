@@ -160,7 +160,7 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
         let packets = self.0.stream(from).map_ok(move |mut events| {
             events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
             events.retain(|event| {
-                !(is_silent && matches!(event, LogEvent::Ddl(Ddl { effect: Effect::Doubt(_), .. })))
+                !(is_silent && matches!(event, LogEvent::Ddl(Ddl { effect: Effect::UnloggedWrite(_), .. })))
             });
             events
         });

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use madsim::task::NodeId;
-use plimsoll_engine::run::{self, Recorder, Step};
+use plimsoll_engine::run::{self, Activity, Recorder};
 use plimsoll_engine::{Error, Handle, Phase, Readiness, Result};
 
 use super::clock::{SimClock, between, sleep};
@@ -39,7 +39,7 @@ pub(super) struct Process {
 impl Process {
     /// Ends its recording as a clean stop would, so that the last steps of a failing run are in its trace.
     pub(super) fn end_recording(&self) {
-        self.recorder.iter().for_each(|recorder| recorder.record(Step::End(None)));
+        self.recorder.iter().for_each(|recorder| recorder.record(Activity::End(None)));
         self.is_dead.store(true, Relaxed);
     }
 }
@@ -52,9 +52,9 @@ struct Mortal {
 }
 
 impl Recorder for Mortal {
-    fn record(&self, step: Step<'_>) {
-        if !(matches!(step, Step::End(_)) && self.is_dead.load(Relaxed)) {
-            self.recorder.record(step);
+    fn record(&self, activity: Activity<'_>) {
+        if !(matches!(activity, Activity::End(_)) && self.is_dead.load(Relaxed)) {
+            self.recorder.record(activity);
         }
     }
 }

@@ -77,7 +77,8 @@ pub(crate) enum Record {
 pub(crate) struct Undecoded {
     pub(crate) table: Arc<Table>,
     /// Empty if it was redacted.
-    pub(crate) exhibit: Bytes,
+    #[serde(rename = "exhibit")]
+    pub(crate) reproduction: Bytes,
     pub(crate) error: Error,
 }
 

@@ -12,7 +12,7 @@ use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Error, ErrorKind, Result, Row, Table, Value};
 
 use crate::format::{Form, Frame, Record};
-use crate::replay::{Observer, Scene, Step, player};
+use crate::replay::{Observer, Replayed, Scene, player};
 use crate::stand_in::{Inflate, Reduce, Secret, TRAILER_BYTES, new_secret};
 use crate::trace::Packer;
 use crate::{Trace, digest};
@@ -78,7 +78,7 @@ impl Observer for Inputs<'_> {
         machine.mask_input(self.1.insert(input.clone()), self.0);
     }
 
-    fn after(&mut self, _: &Scene, _: &Step) {}
+    fn after(&mut self, _: &Scene, _: &Replayed) {}
 }
 
 fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> Result<()> {
@@ -102,19 +102,19 @@ fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> 
             }
             // One that no machine took cannot be masked.
             (Record::Input(recorded), _) => *recorded = input.unwrap_or(Input::Tick),
-            (Record::Requests(recorded), Some(Step::Requests(requests))) if is_reproduced => {
+            (Record::Requests(recorded), Some(Replayed::Requests(requests))) if is_reproduced => {
                 *recorded = digest::of_requests(requests, mask);
             }
-            (Record::Output(recorded), Some(Step::Output(output))) if is_reproduced => {
+            (Record::Output(recorded), Some(Replayed::Output(output))) if is_reproduced => {
                 *recorded = digest::of_output(output, &rewrite, mask, &mut room);
             }
             (Record::Requests(recorded) | Record::Output(recorded), _) => *recorded = 0,
-            (Record::Correction(_, recorded), Some(Step::Correction(_, item))) => {
+            (Record::Correction(_, recorded), Some(Replayed::Correction(_, item))) => {
                 recorded.clone_from(item);
                 recorded.mask(&rewrite, mask);
             }
             (Record::Undecoded(undecoded), _) => {
-                undecoded.exhibit = Bytes::new();
+                undecoded.reproduction = Bytes::new();
                 mask.table(&mut undecoded.table);
                 mask.error(&mut undecoded.error);
             }
@@ -131,7 +131,7 @@ fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> 
         }
         write(&record);
         // The player takes a refusal together with its input.
-        if let Some(Step::Input(_, Some(mut error))) =
+        if let Some(Replayed::Input(_, Some(mut error))) =
             step.filter(|_| is_reproduced && player.has_taken_refusal())
         {
             mask.error(&mut error);

@@ -225,7 +225,7 @@ fn users_text_stays_text_and_the_page_loads_nothing() {
 fn a_job_that_failed_before_its_first_run_has_a_page() {
     let tape = Tape::new(false, 1 << 30);
     let error = Error::new(ErrorKind::Source, "access is denied");
-    tape.recorder().record(plimsoll_engine::run::Step::End(Some(&error)));
+    tape.recorder().record(plimsoll_engine::run::Activity::End(Some(&error)));
     let seen = visit(&tape.trace(0).unwrap(), "press('+'); return [click(patches('error')[0]), look('1')];");
     assert_eq!(
         [&seen[0]["text"], &seen[0]["position"], &seen[1]],

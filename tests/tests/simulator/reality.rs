@@ -9,7 +9,7 @@ use plimsoll_engine::MemoryStore;
 use plimsoll_engine::run::{self, Options};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_sim::model::{Direct, ModelSource, Replica, TokioClock};
-use plimsoll_sim::plan::{KEYS_MAX, Plan, Statement, Step, TableSetup};
+use plimsoll_sim::plan::{KEYS_MAX, Plan, PlanStep, Statement, TableSetup};
 use plimsoll_tests::{Changelog, Connection, Job, Server};
 
 const SPARE_SEAT: u8 = 2 * KEYS_MAX;
@@ -107,7 +107,7 @@ fn the_model_logs_what_a_real_server_logs() {
         sync_both();
         let mut version = 0;
         for step in &steps {
-            let Step::Write { statements, .. } = step else { continue };
+            let PlanStep::Write { statements, .. } = step else { continue };
             replica.write(statements, SystemTime::now());
             let texts = statements.iter().map(|&(table, statement)| {
                 let number = usize::from(table) % setup.tables.len();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::{Cursor, Described, Effect};
 use plimsoll_engine::{Error, Position, Reshape, Result, Table, TableName};
-use plimsoll_mysql::lineage::{Definition, Lineage, Step};
+use plimsoll_mysql::lineage::{Definition, Lineage, TableOperation};
 
 use super::guards;
 use super::marks::Subject;
@@ -29,8 +29,8 @@ pub(super) struct History {
 /// Whether the statement may have put other values under one of this table's column names.
 pub(super) fn outdates(lineage: &Lineage, name: &TableName) -> bool {
     lineage.steps.iter().any(|step| match step {
-        Step::Create { .. } => false,
-        Step::DropDatabase(database) => *database == name.database,
+        TableOperation::Create { .. } => false,
+        TableOperation::DropDatabase(database) => *database == name.database,
         _ => tables_of(step).contains(&name),
     })
 }
@@ -70,9 +70,11 @@ impl History {
         let mut vacated = BTreeSet::new();
         for step in &lineage.steps {
             match step {
-                Step::Drop(name) => drop(vacated.insert(name)),
-                Step::Rename(from, to) => drop((vacated.insert(from), vacated.remove(to))),
-                Step::DropDatabase(database) => self.given.retain(|name, _| name.database != *database),
+                TableOperation::Drop(name) => drop(vacated.insert(name)),
+                TableOperation::Rename(from, to) => drop((vacated.insert(from), vacated.remove(to))),
+                TableOperation::DropDatabase(database) => {
+                    self.given.retain(|name, _| name.database != *database)
+                }
                 _ => {}
             }
             for name in tables_of(step).into_iter().filter(|name| outdates(lineage, name)) {

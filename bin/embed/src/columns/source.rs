@@ -297,8 +297,8 @@ impl Source for Screened {
     }
 
     /// The raw event has every column, so none is recorded of a table that hides any.
-    fn exhibit(&self, table: &Table, rows: &Self::Rows) -> Vec<u8> {
-        self.screen(table).map_or_else(|| self.source.exhibit(table, rows), |_| Vec::new())
+    fn reproduction(&self, table: &Table, rows: &Self::Rows) -> Vec<u8> {
+        self.screen(table).map_or_else(|| self.source.reproduction(table, rows), |_| Vec::new())
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: Self::Alter) -> Result<Effect> {

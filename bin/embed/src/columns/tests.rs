@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Column, Position, Table, TableName, UniqueIndex, Value};
-use plimsoll_mysql::lineage::{Lineage, Step, Template};
+use plimsoll_mysql::lineage::{Lineage, TableOperation, Template};
 
 use super::marks::Marks;
 use super::rules::has_word;
@@ -105,7 +105,10 @@ fn copies_that_come_and_go_leave_few_notes() {
     let name = |number: u64| TableName::new("d", format!("copy_{number}"));
     for number in 0..500 {
         let from = Template::Like(TableName::new("d", "t"));
-        for step in [Step::Create { table: name(number), from, if_absent: false }, Step::Drop(name(number))] {
+        for step in [
+            TableOperation::Create { table: name(number), from, if_absent: false },
+            TableOperation::Drop(name(number)),
+        ] {
             let lineage = Lineage { start: Position::new(1, number), is_certain: true, steps: vec![step] };
             tracker.follow(&lineage, |_| true).into_iter().for_each(|(key, value)| cursor.note(key, value));
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
-use plimsoll_mysql::lineage::{Definition, Edit, Lineage, Step, Template};
+use plimsoll_mysql::lineage::{Definition, Edit, Lineage, TableOperation, Template};
 
 use super::marks::{Link, Marks, Origin, Origins, Subject};
 use super::rules::{Rules, Treatment, has_word};
@@ -31,11 +31,13 @@ pub(super) struct Tracker {
 }
 
 /// The tables that a step names.
-pub(super) fn tables_of(step: &Step) -> Vec<&TableName> {
+pub(super) fn tables_of(step: &TableOperation) -> Vec<&TableName> {
     match step {
-        Step::Create { table, .. } | Step::Alter(table, _) | Step::Drop(table) => vec![table],
-        Step::Rename(one, other) | Step::Exchange(one, other) => vec![one, other],
-        Step::DropDatabase(_) => Vec::new(),
+        TableOperation::Create { table, .. }
+        | TableOperation::Alter(table, _)
+        | TableOperation::Drop(table) => vec![table],
+        TableOperation::Rename(one, other) | TableOperation::Exchange(one, other) => vec![one, other],
+        TableOperation::DropDatabase(_) => Vec::new(),
     }
 }
 
@@ -95,13 +97,15 @@ impl Tracker {
         for (&name, old) in &before {
             self.ahead.remove(name);
             let mut naming = steps.iter().filter(|step| tables_of(step).contains(&name));
-            let is_replaced =
-                naming.clone().any(|step| !matches!(step, Step::Alter(..) | Step::Exchange(..)));
-            let may_be_same = naming.clone().any(|step| matches!(step, Step::Create { if_absent: true, .. }));
+            let is_replaced = naming
+                .clone()
+                .any(|step| !matches!(step, TableOperation::Alter(..) | TableOperation::Exchange(..)));
+            let may_be_same =
+                naming.clone().any(|step| matches!(step, TableOperation::Create { if_absent: true, .. }));
             if !old.is_empty() && (!lineage.is_certain || may_be_same || is_replaced && captures(name)) {
                 let is_gone = match naming.next_back() {
-                    Some(Step::Rename(_, to)) => to != name,
-                    last => matches!(last, Some(Step::Drop(_))),
+                    Some(TableOperation::Rename(_, to)) => to != name,
+                    last => matches!(last, Some(TableOperation::Drop(_))),
                 };
                 let mut marks = self.marks(name);
                 marks.merge(old);
@@ -135,36 +139,38 @@ impl Tracker {
     }
 
     /// The step as it bears on single tables.
-    fn expand(&self, step: &Step) -> Vec<Step> {
+    fn expand(&self, step: &TableOperation) -> Vec<TableOperation> {
         match step {
-            Step::DropDatabase(database) => {
+            TableOperation::DropDatabase(database) => {
                 let known = self.marks.keys().chain(self.columns.keys()).chain(self.ahead.keys());
                 let inside = BTreeSet::from_iter(known.filter(|name| name.database == *database));
-                inside.into_iter().cloned().map(Step::Drop).collect()
+                inside.into_iter().cloned().map(TableOperation::Drop).collect()
             }
-            Step::Create { table, if_absent: true, .. } if self.columns.contains_key(table) => Vec::new(),
+            TableOperation::Create { table, if_absent: true, .. } if self.columns.contains_key(table) => {
+                Vec::new()
+            }
             _ => vec![step.clone()],
         }
     }
 
-    fn apply(&mut self, step: &Step) {
+    fn apply(&mut self, step: &TableOperation) {
         match step {
-            Step::Create { table, from, .. } => self.create(table, from),
-            Step::Alter(table, edits) => self.alter(table, edits),
-            Step::Rename(from, to) => {
+            TableOperation::Create { table, from, .. } => self.create(table, from),
+            TableOperation::Alter(table, edits) => self.alter(table, edits),
+            TableOperation::Rename(from, to) => {
                 let marks = self.inherited_from(from);
                 let columns = self.columns.remove(from);
                 self.marks.remove(from);
                 self.set(to, marks, columns);
             }
-            Step::Exchange(one, other) => {
+            TableOperation::Exchange(one, other) => {
                 let mut marks = self.inherited_from(one);
                 marks.merge(&self.inherited_from(other));
                 self.put(one, marks.clone());
                 self.put(other, marks);
             }
-            Step::Drop(table) => self.set(table, Marks::default(), None),
-            Step::DropDatabase(_) => {}
+            TableOperation::Drop(table) => self.set(table, Marks::default(), None),
+            TableOperation::DropDatabase(_) => {}
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{self, Body, Entry, Item, Roster};
+use plimsoll_engine::machine::{self, Body, Entry, Item, TableList};
 use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Result, Run, TableName};
 
 use super::{Batch, Contents, Operation, Rows, Stage, TableState};
@@ -18,7 +18,7 @@ pub(super) struct Planner {
     /// The tables whose operations go unchecked, since the job is about to give them up.
     waived: Vec<TableName>,
     /// The job's own list of tables, as of the last batch.
-    listed: Roster,
+    listed: TableList,
     has_found_leftovers: bool,
 }
 
@@ -57,7 +57,7 @@ impl Planner {
             held: contents.batch,
             tables: tables.collect(),
             waived: Vec::new(),
-            listed: Roster::default(),
+            listed: TableList::default(),
             has_found_leftovers: false,
         }
     }
@@ -182,7 +182,7 @@ fn state(entry: &Entry) -> TableState<'_> {
         name: &entry.name,
         schema: entry.schema(),
         is_copied: entry.stage == machine::Stage::Live,
-        is_repairing: entry.is_doubted,
+        is_repairing: entry.is_being_verified,
         is_reread: entry.is_withheld,
     }
 }

@@ -234,7 +234,7 @@ impl Tracker {
         let kind = header.event_type_raw();
         (self.is_skipping, self.is_closed) = (self.read() < self.from, kind == kind::ROTATE);
         let has_moved = self.offsets.pass(header).map_err(|Discontinuity| {
-            let at = origin.spell(self.read());
+            let at = origin.format_position(self.read());
             damaged(&format!("binlog events were skipped or repeated: the next does not begin at {at}"))
         })?;
         if !has_moved {

@@ -9,7 +9,6 @@ mod event;
 mod executed;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod exercise;
-pub(crate) mod exhibit;
 mod fingerprint;
 #[cfg(test)]
 mod fixture;
@@ -24,6 +23,7 @@ mod outlet;
 mod payload;
 mod prepared;
 mod relay;
+pub(crate) mod reproduction;
 mod rows;
 mod savepoints;
 mod search;

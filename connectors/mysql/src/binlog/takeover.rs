@@ -53,7 +53,7 @@ impl Binlog {
 
     async fn at_position(&self, log_name: &str, position: Position, end: Position) -> Result<Cursor> {
         let origin = &self.server.origin;
-        let at = origin.spell(position);
+        let at = origin.format_position(position);
         if log_name != origin.log_name {
             return refuse(
                 format_args!("the server's binlog is named {}, not {log_name}", origin.log_name),
@@ -61,7 +61,10 @@ impl Binlog {
             );
         }
         if position > end {
-            return refuse(format_args!("{at} is past the binlog's end, {}", origin.spell(end)), CORRECT);
+            return refuse(
+                format_args!("{at} is past the binlog's end, {}", origin.format_position(end)),
+                CORRECT,
+            );
         }
         if !self.files().await?.contains(&position.file) {
             return refuse(format_args!("{} has been purged", origin.file_name(position.file)), LATER);
@@ -78,11 +81,12 @@ impl Binlog {
         }
         match stamp {
             Some(stamp) if boundaries.contains(&position) => Ok(cursor(position, stamp)),
-            _ if walk.boundary.file > position.file => {
-                refuse(format_args!("{at} is past that file's end, {}", origin.spell(boundaries[0])), CORRECT)
-            }
+            _ if walk.boundary.file > position.file => refuse(
+                format_args!("{at} is past that file's end, {}", origin.format_position(boundaries[0])),
+                CORRECT,
+            ),
             _ => {
-                let [before, after] = boundaries.map(|boundary| origin.spell(boundary));
+                let [before, after] = boundaries.map(|boundary| origin.format_position(boundary));
                 refuse(
                     format_args!("{at} is no transaction boundary: the nearest are {before} and {after}"),
                     CORRECT,

@@ -91,7 +91,9 @@ impl Walk {
         };
         Poll::Ready(step.map_err(|error| match error.kind() {
             ErrorKind::Outage => error,
-            _ => error.context(format_args!("at {}", self.binlog.server.origin.spell(self.boundary))),
+            _ => {
+                error.context(format_args!("at {}", self.binlog.server.origin.format_position(self.boundary)))
+            }
         }))
     }
 

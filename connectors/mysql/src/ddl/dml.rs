@@ -135,6 +135,9 @@ impl Dml {
              writer{other_way})",
             self.verb
         );
-        targets.into_iter().map(|target| Ddl { target, effect: Effect::Doubt(reason.clone()) }).collect()
+        targets
+            .into_iter()
+            .map(|target| Ddl { target, effect: Effect::UnloggedWrite(reason.clone()) })
+            .collect()
     }
 }

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use plimsoll_engine::machine::{Body, Input, Item, Machine, Output};
-use plimsoll_engine::run::{Recorder, Step};
+use plimsoll_engine::run::{Activity, Recorder};
 use plimsoll_engine::source::ChangesWriter;
 use plimsoll_engine::{Difference, Rewrite};
 pub use ring::Recording;
@@ -82,9 +82,9 @@ impl<S: Shelf> Writer<S> {
 }
 
 impl<S: Shelf> Recorder for Writer<S> {
-    fn record(&self, step: Step<'_>) {
+    fn record(&self, activity: Activity<'_>) {
         let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Err(error) = state.record(step) {
+        if let Err(error) = state.record(activity) {
             (state.reduce, state.frame, state.ticks_to_wait) = (None, Frame::new(), RETRY_TICKS);
             state.memo = Memo::default();
             state.segment.records_before += 1;
@@ -96,65 +96,65 @@ impl<S: Shelf> Recorder for Writer<S> {
 }
 
 impl<S: Shelf> State<S> {
-    fn record(&mut self, step: Step<'_>) -> io::Result<()> {
-        self.open_for(step)?;
+    fn record(&mut self, activity: Activity<'_>) -> io::Result<()> {
+        self.open_for(activity)?;
         let Some(mut reduce) = self.reduce else { return Ok(()) };
         let is_whole = self.segment.form == Form::Whole;
-        let is_urgent = match step {
-            Step::Input(_, input) => *input == Input::Tick,
-            Step::Output(_, output) => !matches!(output, Output::Part(_)),
-            Step::Requests(_) | Step::Difference(_) => false,
+        let is_urgent = match activity {
+            Activity::Input(_, input) => *input == Input::Tick,
+            Activity::Output(_, output) => !matches!(output, Output::Part(_)),
+            Activity::Requests(_) | Activity::Difference(_) => false,
             _ => true,
         };
-        if is_urgent && !matches!(step, Step::Output(..) | Step::Refusal(_)) {
+        if is_urgent && !matches!(activity, Activity::Output(..) | Activity::Refusal(_)) {
             self.push_time();
         }
-        let record = match step {
-            Step::Begin(start, limits, _) => {
+        let record = match activity {
+            Activity::Begin(start, limits, _) => {
                 let setting = Setting { state: (start.clone(), limits), sink: self.sink.clone() };
                 return self.flush_with(&Record::Begin(Box::new(setting)));
             }
-            Step::Input(machine, input) => {
+            Activity::Input(machine, input) => {
                 let mut input = input.clone();
                 if !is_whole {
                     machine.mask_input(&mut input, &mut self.memo.keeping(reduce));
                 }
                 Record::Input(input)
             }
-            Step::Refusal(error) => Record::Refusal(error.clone()),
-            Step::Requests(requests) => Record::Requests(digest::of_requests(requests, &mut reduce)),
-            Step::Output(_, output) => {
+            Activity::Refusal(error) => Record::Refusal(error.clone()),
+            Activity::Requests(requests) => Record::Requests(digest::of_requests(requests, &mut reduce)),
+            Activity::Output(_, output) => {
                 let mask = &mut self.memo.recalling(reduce);
                 Record::Output(digest::of_output(output, &self.rewrite, mask, &mut self.room))
             }
-            Step::Difference(difference) => {
+            Activity::Difference(difference) => {
                 let mut item = correction(difference);
                 if !is_whole {
                     item.mask(&self.rewrite, &mut reduce);
                 }
                 Record::Correction(difference.position, item)
             }
-            Step::Undecoded { table, exhibit, error } => Record::Undecoded(Undecoded {
+            Activity::Undecoded { table, reproduction, error } => Record::Undecoded(Undecoded {
                 table: table.clone(),
-                exhibit: Bytes::copy_from_slice(exhibit),
+                reproduction: Bytes::copy_from_slice(reproduction),
                 error: error.clone(),
             }),
-            Step::Rejected { parts, is_whole, commit, error } => Record::Rejected(Rejected {
+            Activity::Rejected { parts, is_whole, commit, error } => Record::Rejected(Rejected {
                 parts: parts.to_vec(),
                 is_whole,
                 commit: commit.map(|commit| commit.checkpoint().clone().into()),
                 error: error.clone(),
             }),
-            Step::Outage(error) => Record::Outage(error.clone()),
-            Step::End(error) => Record::End(error.cloned()),
+            Activity::Outage(error) => Record::Outage(error.clone()),
+            Activity::End(error) => Record::End(error.cloned()),
         };
         self.push(&record);
         if is_urgent || self.frame.size_bytes() >= FRAME_BYTES {
             self.flush()?;
         }
         // The machine holds least just after an output.
-        match step {
-            Step::Output(machine, _) if self.size_bytes >= self.due_bytes => {
+        match activity {
+            Activity::Output(machine, _) if self.size_bytes >= self.due_bytes => {
                 self.begin_segment(Some(machine))
             }
             _ => Ok(()),
@@ -162,21 +162,21 @@ impl<S: Shelf> State<S> {
     }
 
     /// Begins a segment if one is due, and this step can be its first.
-    fn open_for(&mut self, step: Step<'_>) -> io::Result<()> {
+    fn open_for(&mut self, activity: Activity<'_>) -> io::Result<()> {
         let is_past = |bytes| self.reduce.is_none() || self.size_bytes >= bytes;
         let (is_due, is_overdue) = (is_past(self.due_bytes), is_past(self.due_bytes + self.due_bytes / 2));
-        match step {
-            Step::Begin(start, _, sink) => {
+        match activity {
+            Activity::Begin(start, _, sink) => {
                 (self.sink, self.rewrite) = (sink.kind.clone(), start.rewrite.clone());
                 if is_due { self.begin_segment(None) } else { Ok(()) }
             }
-            Step::Outage(_) if is_due => self.begin_segment(None),
-            Step::End(_) if self.reduce.is_none() => self.begin_segment(None),
-            Step::Input(_, input) if self.reduce.is_none() && self.ticks_to_wait > 0 => {
+            Activity::Outage(_) if is_due => self.begin_segment(None),
+            Activity::End(_) if self.reduce.is_none() => self.begin_segment(None),
+            Activity::Input(_, input) if self.reduce.is_none() && self.ticks_to_wait > 0 => {
                 self.ticks_to_wait -= u32::from(*input == Input::Tick);
                 Ok(())
             }
-            Step::Input(machine, _) if is_overdue => self.begin_segment(Some(machine)),
+            Activity::Input(machine, _) if is_overdue => self.begin_segment(Some(machine)),
             _ => Ok(()),
         }
     }

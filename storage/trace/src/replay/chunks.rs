@@ -6,7 +6,7 @@ use plimsoll_engine::machine::{ChunkId, Input, Request};
 use plimsoll_engine::source::KeyRange;
 use plimsoll_engine::{Position, Table};
 
-use super::{Scene, Step};
+use super::{Replayed, Scene};
 
 /// One read of one range.
 #[derive(Clone, Debug)]
@@ -45,11 +45,13 @@ impl Chunks {
     }
 
     /// What has become of chunks in this step.
-    pub(crate) fn follow(&mut self, scene: &Scene, step: &Step) -> Vec<(Turn, Chunk)> {
+    pub(crate) fn follow(&mut self, scene: &Scene, step: &Replayed) -> Vec<(Turn, Chunk)> {
         let mut turns = Vec::new();
         let ended = match step {
-            Step::Gap => Some("the recording has a gap"),
-            Step::Begin(..) | Step::Crash | Step::Outage(_) | Step::End(_) => Some("its run has ended"),
+            Replayed::Gap => Some("the recording has a gap"),
+            Replayed::Begin(..) | Replayed::Crash | Replayed::Outage(_) | Replayed::End(_) => {
+                Some("its run has ended")
+            }
             _ => None,
         };
         let (Some(machine), None) = (&scene.machine, ended) else {
@@ -57,21 +59,21 @@ impl Chunks {
             return self.in_flight.drain(..).map(|(chunk, _)| (discarded, chunk)).collect();
         };
         match step {
-            Step::Rejoin => {
+            Replayed::Rejoin => {
                 for view in machine.copy_views().flat_map(|copy| copy.chunks) {
                     let table =
                         machine.view().tables[&view.id.copy.table].schema().expect("it is being copied");
                     turns.push(self.add(view.id, table, view.range, None));
                 }
             }
-            Step::Requests(requests) => {
+            Replayed::Requests(requests) => {
                 for request in requests {
                     if let Request::Read { id, table, range, .. } = request {
                         turns.push(self.add(*id, table, range, Some(machine.view().low_mark)));
                     }
                 }
             }
-            Step::Input(Input::Chunk { id, chunk: reply }, _) => {
+            Replayed::Input(Input::Chunk { id, chunk: reply }, _) => {
                 if let Some(place) = self.in_flight.iter().position(|(chunk, _)| chunk.id == *id) {
                     let (chunk, _) = &mut self.in_flight[place];
                     chunk.read = Some((reply.rows.len(), reply.high));
@@ -96,11 +98,11 @@ impl Chunks {
                 return true;
             }
             let turn = match step {
-                Step::Input(Input::Ddl(_), _) => Turn::Discarded("DDL has changed its table"),
-                Step::Input(Input::Locked(_), _) => {
+                Replayed::Input(Input::Ddl(_), _) => Turn::Discarded("DDL has changed its table"),
+                Replayed::Input(Input::Locked(_), _) => {
                     Turn::Discarded("its table was locked, so it is read again")
                 }
-                Step::Input(Input::Missed(_) | Input::Gap { .. }, _) => {
+                Replayed::Input(Input::Missed(_) | Input::Gap { .. }, _) => {
                     Turn::Discarded("its table may have changed unlogged")
                 }
                 _ if *is_outgrown => {

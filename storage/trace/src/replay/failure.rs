@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_engine::machine::{Checkpoint, Progress};
 use plimsoll_engine::{Commit, Error, ErrorKind, Result, Run, Sink, Table};
 
-use super::{Scene, Step};
+use super::{Replayed, Scene};
 use crate::format::{Rejected, Undecoded};
 
 /// How a recorded job ended in an error.
@@ -26,8 +26,8 @@ struct Rejection {
 
 impl Failure {
     /// Gathers a failure from the steps of one start.
-    pub(super) fn follow(failure: &mut Option<Self>, is_new_start: bool, scene: &Scene, step: &Step) {
-        if is_new_start || matches!(step, Step::Begin(..) | Step::Crash | Step::End(None)) {
+    pub(super) fn follow(failure: &mut Option<Self>, is_new_start: bool, scene: &Scene, step: &Replayed) {
+        if is_new_start || matches!(step, Replayed::Begin(..) | Replayed::Crash | Replayed::End(None)) {
             *failure = None;
         }
         let mut with = |error: &Error| {
@@ -37,10 +37,10 @@ impl Failure {
             failure.clone()
         };
         *failure = Some(match step {
-            Step::Undecoded(undecoded) => {
+            Replayed::Undecoded(undecoded) => {
                 Self { undecoded: Some(undecoded.clone()), ..with(&undecoded.error) }
             }
-            Step::Rejected(batch) => {
+            Replayed::Rejected(batch) => {
                 let at = scene.machine.as_ref().map(|machine| (machine.view().batch, machine.progress()));
                 let (id, progress) =
                     at.unwrap_or((plimsoll_engine::BatchId::new(0, 1, 1), Progress::default()));
@@ -54,7 +54,7 @@ impl Failure {
                     ..with(&batch.error)
                 }
             }
-            Step::End(Some(error)) => with(error),
+            Replayed::End(Some(error)) => with(error),
             _ => return,
         });
     }
@@ -67,8 +67,8 @@ impl Failure {
     /// The schema and the source's exhibit of a row event that could not be decoded, with what the source said.
     #[doc(hidden)]
     pub fn undecoded(&self) -> Option<(&Arc<Table>, &[u8], &Error)> {
-        let undecoded = self.undecoded.as_ref().filter(|undecoded| !undecoded.exhibit.is_empty())?;
-        Some((&undecoded.table, &undecoded.exhibit, &undecoded.error))
+        let undecoded = self.undecoded.as_ref().filter(|undecoded| !undecoded.reproduction.is_empty())?;
+        Some((&undecoded.table, &undecoded.reproduction, &undecoded.error))
     }
 
     /// The kind of sink that rejected a batch, if the trace holds that batch.

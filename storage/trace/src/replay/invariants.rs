@@ -5,7 +5,7 @@ use plimsoll_engine::{BatchId, Position, Rewrite, TableName};
 
 use super::chunks::{Chunk, Turn};
 use super::shadow::Shadow;
-use super::{Scene, Step};
+use super::{Replayed, Scene};
 use crate::format::Form;
 
 /// What is the likely cause of a change that does not fit.
@@ -34,21 +34,21 @@ pub(crate) struct Invariants {
 }
 
 impl Invariants {
-    pub(crate) fn check(&mut self, scene: &Scene, step: &Step, turns: &[(Turn, Chunk)]) -> Vec<Breach> {
+    pub(crate) fn check(&mut self, scene: &Scene, step: &Replayed, turns: &[(Turn, Chunk)]) -> Vec<Breach> {
         let (mut broken, mut rows) = (Vec::new(), Vec::new());
         let Some(machine) = &scene.machine else { return rows };
         match step {
-            Step::Begin(start) => self.begin(scene, machine, start),
-            Step::Gap => *self = Self::default(),
-            Step::Rejoin => {
+            Replayed::Begin(start) => self.begin(scene, machine, start),
+            Replayed::Gap => *self = Self::default(),
+            Replayed::Rejoin => {
                 *self = Self { basis: basis(scene, machine), ..Self::default() };
                 self.shadow.begin(0, machine);
             }
-            Step::Input(Input::Confirmed(number), _) => {
+            Replayed::Input(Input::Confirmed(number), _) => {
                 self.shadow.confirm(*number);
                 self.batches.retain(|(batch, _)| batch.number >= *number);
             }
-            Step::Output(Output::Part(part)) => {
+            Replayed::Output(Output::Part(part)) => {
                 let Some(batch) = self.filling else { return rows };
                 for item in part.items() {
                     if let Body::Rows(Some(transaction), _) = item.body
@@ -64,7 +64,7 @@ impl Invariants {
                     }));
                 }
             }
-            Step::Output(Output::Seal { checkpoint, .. }) => {
+            Replayed::Output(Output::Seal { checkpoint, .. }) => {
                 let (batch, position) = (checkpoint.batch, checkpoint.progress.cursor.position);
                 if self.batches.last().is_some_and(|(last, _)| {
                     checkpoint.previous != Some(*last) || batch.number != last.number + 1

@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 pub use failure::Failure;
-pub(crate) use player::{Observer, Scene, Step, player};
+pub(crate) use player::{Observer, Replayed, Scene, player};
 use plimsoll_engine::Result;
 use plimsoll_engine::machine::{Input, Output};
 
@@ -49,7 +49,7 @@ pub struct Replay {
     invariants: Invariants,
     breaches: Vec<Breach>,
     breach_count: u64,
-    last_steps: VecDeque<(u64, Names, Step)>,
+    last_steps: VecDeque<(u64, Names, Replayed)>,
     failure: Option<Failure>,
     has_ended: bool,
 }
@@ -124,7 +124,7 @@ impl Replay {
 }
 
 impl Observer for Replay {
-    fn after(&mut self, scene: &Scene, step: &Step) {
+    fn after(&mut self, scene: &Scene, step: &Replayed) {
         self.began_at_millis.get_or_insert(scene.unix_millis);
         self.has_whole_rows |= scene.form() == Form::Whole;
         let turns = self.chunks.follow(scene, step);
@@ -132,19 +132,19 @@ impl Observer for Replay {
         self.breach_count += breaches.len() as u64;
         self.breaches.extend(breaches.into_iter().take(BREACHES_SHOWN - self.breaches.len()));
         match step {
-            Step::Begin(start) => {
+            Replayed::Begin(start) => {
                 self.has_start.get_or_insert(start.held.is_none());
                 self.runs += 1;
             }
-            Step::Rejoin => {
+            Replayed::Rejoin => {
                 self.runs += u64::from(self.has_start.is_none());
                 self.has_start.get_or_insert(false);
             }
-            Step::Gap => self.gaps += 1,
-            Step::Crash => self.crashes += 1,
-            Step::Outage(_) => self.outages += 1,
-            Step::Requests(requests) => self.outputs += requests.len() as u64,
-            Step::Output(output) => {
+            Replayed::Gap => self.gaps += 1,
+            Replayed::Crash => self.crashes += 1,
+            Replayed::Outage(_) => self.outages += 1,
+            Replayed::Requests(requests) => self.outputs += requests.len() as u64,
+            Replayed::Output(output) => {
                 self.outputs += 1;
                 self.batches += u64::from(matches!(output, Output::Seal { .. }));
             }
@@ -152,12 +152,12 @@ impl Observer for Replay {
         }
         Failure::follow(
             &mut self.failure,
-            std::mem::replace(&mut self.has_ended, matches!(step, Step::End(_))),
+            std::mem::replace(&mut self.has_ended, matches!(step, Replayed::End(_))),
             scene,
             step,
         );
-        let is_dull = matches!(step, Step::Input(Input::Tick | Input::Note(..), None))
-            || matches!(step, Step::Requests(requests) if requests.is_empty());
+        let is_dull = matches!(step, Replayed::Input(Input::Tick | Input::Note(..), None))
+            || matches!(step, Replayed::Requests(requests) if requests.is_empty());
         if !is_dull {
             self.last_steps.push_back((scene.number, Names::of(scene.machine.as_ref()), step.clone()));
             self.last_steps.drain(..self.last_steps.len().saturating_sub(LAST_STEPS));

@@ -13,7 +13,7 @@ use crate::{Trace, digest};
 
 /// What happened in one step. Its rows are whole, or stand-ins of the same length.
 #[derive(Clone, Debug)]
-pub(crate) enum Step {
+pub(crate) enum Replayed {
     /// A run begins.
     Begin(Box<Start>),
     /// The trace takes a run up from a snapshot, at its own start or after a gap.
@@ -57,7 +57,9 @@ impl Scene {
     }
 
     pub(crate) fn spell(&self, position: Position) -> String {
-        self.machine.as_ref().map_or_else(String::new, |machine| machine.view().origin.spell(position))
+        self.machine
+            .as_ref()
+            .map_or_else(String::new, |machine| machine.view().origin.format_position(position))
     }
 }
 
@@ -67,7 +69,7 @@ pub(crate) trait Observer {
     fn before(&mut self, _scene: &Scene, _machine: &Machine, _input: &Input) {}
 
     /// A step has been made.
-    fn after(&mut self, scene: &Scene, step: &Step);
+    fn after(&mut self, scene: &Scene, step: &Replayed);
 }
 
 /// The first step that is not as it was recorded.
@@ -105,7 +107,7 @@ pub(crate) fn play(trace: &Trace, observer: &mut impl Observer) -> Result<(Scene
 
 impl<R: Read> Player<R> {
     /// Makes the next step, if there is one.
-    pub(crate) fn step(&mut self, observer: &mut impl Observer) -> Result<Option<Step>> {
+    pub(crate) fn step(&mut self, observer: &mut impl Observer) -> Result<Option<Replayed>> {
         while let Some(record) = self.next_record()? {
             if let Some(step) = self.play(record, observer)? {
                 return Ok(Some(step));
@@ -124,7 +126,7 @@ impl<R: Read> Player<R> {
     }
 
     /// Plays one record, and gives the step that it is, if it is one.
-    pub(crate) fn play(&mut self, record: Record, observer: &mut impl Observer) -> Result<Option<Step>> {
+    pub(crate) fn play(&mut self, record: Record, observer: &mut impl Observer) -> Result<Option<Replayed>> {
         self.scene.number += 1;
         let played = catch_unwind(AssertUnwindSafe(|| {
             let step = self.take(record, observer)?;
@@ -140,7 +142,7 @@ impl<R: Read> Player<R> {
         Ok(step)
     }
 
-    fn take(&mut self, record: Record, observer: &mut impl Observer) -> Result<Option<Step>> {
+    fn take(&mut self, record: Record, observer: &mut impl Observer) -> Result<Option<Replayed>> {
         let is_whole = self.scene.form() == Form::Whole;
         Ok(Some(match record {
             Record::Segment(segment) => return Ok(self.enter(segment)),
@@ -153,7 +155,7 @@ impl<R: Read> Player<R> {
                 (self.scene.machine, self.scene.sink) =
                     (Some(Machine::new(start.clone(), limits)), setting.sink);
                 self.is_running = true;
-                Step::Begin(Box::new(start))
+                Replayed::Begin(Box::new(start))
             }
             Record::Snapshot(mut setting) => {
                 if !is_whole {
@@ -173,7 +175,7 @@ impl<R: Read> Player<R> {
                     }
                     return Ok(None);
                 }
-                Step::Rejoin
+                Replayed::Rejoin
             }
             Record::Input(_) | Record::Refusal(_) | Record::Requests(_) | Record::Output(_)
                 if !self.is_running =>
@@ -194,7 +196,7 @@ impl<R: Read> Player<R> {
                 if digest::of_requests(&requests, &mut self.scene.reduce()) != wanted {
                     self.diverge("the machine's requests differ from those that were recorded");
                 }
-                Step::Requests(requests)
+                Replayed::Requests(requests)
             }
             Record::Output(wanted) => {
                 let Some(output) = self.run(Machine::poll_output).flatten() else {
@@ -205,34 +207,34 @@ impl<R: Read> Player<R> {
                 if digest::of_output(&output, rewrite, &mut reduce, &mut self.room) != wanted {
                     self.diverge("the machine's output differs from the one that was recorded");
                 }
-                Step::Output(output)
+                Replayed::Output(output)
             }
             Record::Correction(position, mut item) => {
                 if !is_whole {
                     item.mask(&Default::default(), &mut Inflate::default());
                 }
-                Step::Correction(position, item)
+                Replayed::Correction(position, item)
             }
-            Record::Undecoded(undecoded) => Step::Undecoded(undecoded),
-            Record::Rejected(rejected) => Step::Rejected(rejected),
+            Record::Undecoded(undecoded) => Replayed::Undecoded(undecoded),
+            Record::Rejected(rejected) => Replayed::Rejected(rejected),
             Record::Outage(error) => {
                 self.is_running = false;
-                Step::Outage(error)
+                Replayed::Outage(error)
             }
             Record::End(error) => {
                 (self.is_running, self.has_ended) = (false, true);
-                Step::End(error)
+                Replayed::End(error)
             }
         }))
     }
 
-    fn enter(&mut self, segment: Segment) -> Option<Step> {
+    fn enter(&mut self, segment: Segment) -> Option<Replayed> {
         let step = match &self.scene.segment {
             Some(last) if last.writer == segment.writer => {
-                (segment.records_before != self.count).then_some(Step::Gap)
+                (segment.records_before != self.count).then_some(Replayed::Gap)
             }
-            Some(_) if segment.records_before > 0 => Some(Step::Gap),
-            Some(_) if !self.has_ended => Some(Step::Crash),
+            Some(_) if segment.records_before > 0 => Some(Replayed::Gap),
+            Some(_) if !self.has_ended => Some(Replayed::Crash),
             _ => None,
         };
         self.is_running &= step.is_none();
@@ -240,13 +242,13 @@ impl<R: Read> Player<R> {
         step
     }
 
-    fn feed(&mut self, mut input: Input, observer: &mut impl Observer) -> Result<Step> {
+    fn feed(&mut self, mut input: Input, observer: &mut impl Observer) -> Result<Replayed> {
         if self.scene.form() != Form::Whole {
             machine(&self.scene).mask_input(&mut input, &mut Inflate::default());
         }
         observer.before(&self.scene, machine(&self.scene), &input);
         let Some(Err(error)) = self.run(|machine| machine.handle(input.clone())) else {
-            return Ok(Step::Input(input, None));
+            return Ok(Replayed::Input(input, None));
         };
         match self.records.next()? {
             // A later release may word it otherwise.
@@ -258,7 +260,7 @@ impl<R: Read> Player<R> {
                 self.ahead = next;
             }
         }
-        Ok(Step::Input(input, Some(error)))
+        Ok(Replayed::Input(input, Some(error)))
     }
 
     /// Calls the machine. One of its assertions that fails ends the run.

@@ -64,7 +64,7 @@ impl Shadow {
                 }
             }
         }
-        let doubted = machine.view().tables.values().filter(|entry| entry.is_doubted);
+        let doubted = machine.view().tables.values().filter(|entry| entry.is_being_verified);
         self.doubted = doubted.map(|entry| entry.name.clone()).collect();
         self.tables.retain(|name, _| !self.doubted.contains(name));
     }

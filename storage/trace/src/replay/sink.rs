@@ -6,7 +6,7 @@ use plimsoll_engine::machine::{Body, Checkpoint, Item, Output};
 use plimsoll_engine::{Commit, Error, ErrorKind, Part, Result, Run, Sink, Table};
 
 use super::player::{Divergence, play};
-use super::{Observer, Scene, Step, player};
+use super::{Observer, Replayed, Scene, player};
 use crate::Trace;
 use crate::format::Form;
 
@@ -19,21 +19,21 @@ struct Survey {
 }
 
 impl Observer for Survey {
-    fn after(&mut self, scene: &Scene, step: &Step) {
-        let is_doubted = || {
+    fn after(&mut self, scene: &Scene, step: &Replayed) {
+        let is_being_verified = || {
             scene
                 .machine
                 .iter()
                 .flat_map(|machine| machine.view().tables.values())
-                .any(|entry| entry.is_doubted)
+                .any(|entry| entry.is_being_verified)
         };
         let obstacle = match step {
             _ if scene.form() != Form::Whole => Some("it does not have whole rows"),
-            Step::Gap => Some("it has a gap"),
-            Step::Begin(..) | Step::Rejoin if is_doubted() => {
+            Replayed::Gap => Some("it has a gap"),
+            Replayed::Begin(..) | Replayed::Rejoin if is_being_verified() => {
                 Some("it holds a repair, whose corrections depend on the sink")
             }
-            Step::Begin(start) => {
+            Replayed::Begin(start) => {
                 self.held.push(start.held.map_or(0, |held| held.number));
                 None
             }
@@ -46,7 +46,7 @@ impl Observer for Survey {
 struct Nobody;
 
 impl Observer for Nobody {
-    fn after(&mut self, _: &Scene, _: &Step) {}
+    fn after(&mut self, _: &Scene, _: &Replayed) {}
 }
 
 impl Trace {
@@ -73,16 +73,16 @@ impl Trace {
         let (mut held, mut is_open, mut is_first) = (None, false, true);
         while let Some(step) = player.step(&mut Nobody)? {
             let opening = match step {
-                Step::Begin(start) => {
+                Replayed::Begin(start) => {
                     later.next();
                     Some((start.job, start.epoch, start.progress))
                 }
                 // A snapshot may be in the middle of a batch, so the sink begins after that.
-                Step::Output(Output::Seal { checkpoint, .. }) if is_first => {
+                Replayed::Output(Output::Seal { checkpoint, .. }) if is_first => {
                     Some((checkpoint.batch.job, checkpoint.batch.epoch, checkpoint.progress.clone()))
                 }
-                Step::Output(Output::Part(part)) if is_open => sink.write(&part).await.map(|()| None)?,
-                Step::Output(Output::Seal { checkpoint, .. }) if is_open => {
+                Replayed::Output(Output::Part(part)) if is_open => sink.write(&part).await.map(|()| None)?,
+                Replayed::Output(Output::Seal { checkpoint, .. }) if is_open => {
                     // A sink that came back empty had committed what it lost.
                     is_open = later.peek().is_none_or(|&next| next == 0 || checkpoint.batch.number <= next);
                     if is_open {
@@ -95,7 +95,7 @@ impl Trace {
                     }
                     None
                 }
-                Step::End(_) if !is_first => sink.close().await.map(|()| None)?,
+                Replayed::End(_) if !is_first => sink.close().await.map(|()| None)?,
                 _ => None,
             };
             if let Some((job, epoch, progress)) = opening {

@@ -6,11 +6,11 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use super::chunks::Chunks;
 use super::player::Divergence;
 use super::words::{self, Names, count};
-use super::{Observer, Scene, Step, player};
+use super::{Observer, Replayed, Scene, player};
 use crate::Trace;
 
 impl Observer for Chunks {
-    fn after(&mut self, scene: &Scene, step: &Step) {
+    fn after(&mut self, scene: &Scene, step: &Replayed) {
         self.follow(scene, step);
     }
 }
@@ -42,7 +42,7 @@ impl Trace {
     }
 }
 
-fn describe(scene: &Scene, step: &Step, chunks: &Chunks) -> String {
+fn describe(scene: &Scene, step: &Replayed, chunks: &Chunks) -> String {
     let said = Names::of(scene.machine.as_ref()).step(step);
     let mut lines = vec![
         format!("step       {}: {said}", scene.number),
@@ -67,7 +67,7 @@ fn describe(scene: &Scene, step: &Step, chunks: &Chunks) -> String {
                 (Stage::Unread, _) if entry.is_suspended => "is parked",
                 (Stage::Unread, _) if entry.is_removed => "is not captured any more",
                 (Stage::Unread, _) => "waits for its schema",
-                (Stage::Live, _) if entry.is_doubted => "is live, and under repair",
+                (Stage::Live, _) if entry.is_being_verified => "is live, and under repair",
                 (Stage::Live, _) => "is live",
                 (Stage::Uncopied, Some(_)) => "is being copied",
                 (Stage::Uncopied, None) if machine.scanned() == Some(*id) => "is being read in one snapshot",

@@ -2,12 +2,12 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use plimsoll_engine::machine::{Body, Input, Item, Machine, Output, Request, Roster, Start};
+use plimsoll_engine::machine::{Body, Input, Item, Machine, Output, Request, Start, TableList};
 use plimsoll_engine::source::{Bound, Ddl, Effect, KeyRange, Origin, Target};
 use plimsoll_engine::{Position, Row, Table, Value};
 use serde_json::json;
 
-use super::Step;
+use super::Replayed;
 
 pub(crate) fn value(value: Value<'_>) -> String {
     match value {
@@ -91,16 +91,16 @@ pub(crate) fn ddl(Ddl { target, effect }: &Ddl) -> String {
         Effect::Truncate => format!("a statement empties {target}"),
         Effect::Drop => format!("a statement drops {target}"),
         Effect::Replace(why) => format!("a statement has {target} read afresh: {why}"),
-        Effect::Doubt(why) => format!("a statement has {target} compared: {why}"),
+        Effect::UnloggedWrite(why) => format!("a statement has {target} compared: {why}"),
     }
 }
 
 pub(crate) fn beginning(start: &Start) -> String {
-    let at = start.progress.origin.spell(start.progress.cursor.position);
+    let at = start.progress.origin.format_position(start.progress.cursor.position);
     let after =
         start.held.map_or("with an empty sink".to_owned(), |held| format!("after batch {}", held.number));
     let purpose = match &start.resynced {
-        _ if !start.doubted.is_empty() => format!(", to repair {}", count(start.doubted.len(), "table")),
+        _ if !start.to_verify.is_empty() => format!(", to repair {}", count(start.to_verify.len(), "table")),
         Some(tables) if !tables.is_empty() => format!(", to copy {} again", count(tables.len(), "table")),
         _ => String::new(),
     };
@@ -111,7 +111,7 @@ pub(crate) fn beginning(start: &Start) -> String {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Names {
     origin: std::sync::Arc<Origin>,
-    tables: Roster,
+    tables: TableList,
 }
 
 impl Names {
@@ -123,36 +123,38 @@ impl Names {
         machine.map(Machine::view).map(names).unwrap_or_default()
     }
 
-    pub(crate) fn step(&self, step: &Step) -> String {
+    pub(crate) fn step(&self, step: &Replayed) -> String {
         match step {
-            Step::Begin(start) => beginning(start),
-            Step::Rejoin => "the recording takes a run up from a snapshot".to_owned(),
-            Step::Gap => "the recording has a gap".to_owned(),
-            Step::Crash => "the process ends without a word, as by SIGKILL or a crash".to_owned(),
-            Step::Input(input, None) => self.input(input),
-            Step::Input(input, Some(error)) => {
+            Replayed::Begin(start) => beginning(start),
+            Replayed::Rejoin => "the recording takes a run up from a snapshot".to_owned(),
+            Replayed::Gap => "the recording has a gap".to_owned(),
+            Replayed::Crash => "the process ends without a word, as by SIGKILL or a crash".to_owned(),
+            Replayed::Input(input, None) => self.input(input),
+            Replayed::Input(input, Some(error)) => {
                 format!("{}, and the machine stops: {}", self.input(input), error.cause())
             }
-            Step::Requests(requests) if requests.is_empty() => "the machine has nothing to ask".to_owned(),
-            Step::Requests(requests) => {
+            Replayed::Requests(requests) if requests.is_empty() => {
+                "the machine has nothing to ask".to_owned()
+            }
+            Replayed::Requests(requests) => {
                 format!("the machine asks for {}", Vec::from_iter(requests.iter().map(request)).join("; "))
             }
-            Step::Output(output) => self.output(output),
-            Step::Correction(position, item) => {
+            Replayed::Output(output) => self.output(output),
+            Replayed::Correction(position, item) => {
                 format!("the repair corrects a row of {} at {}", item.table.name, self.at(*position))
             }
-            Step::Undecoded(undecoded) => {
+            Replayed::Undecoded(undecoded) => {
                 format!("a row event cannot be decoded: {}", undecoded.error.cause())
             }
-            Step::Rejected(rejected) => format!("the sink rejects a batch: {}", rejected.error.cause()),
-            Step::Outage(error) => format!("an outage ends the run: {}", error.cause()),
-            Step::End(None) => "the job stops, as it was asked to".to_owned(),
-            Step::End(Some(error)) => format!("the job fails: {}", error.cause()),
+            Replayed::Rejected(rejected) => format!("the sink rejects a batch: {}", rejected.error.cause()),
+            Replayed::Outage(error) => format!("an outage ends the run: {}", error.cause()),
+            Replayed::End(None) => "the job stops, as it was asked to".to_owned(),
+            Replayed::End(Some(error)) => format!("the job fails: {}", error.cause()),
         }
     }
 
     fn at(&self, position: Position) -> String {
-        self.origin.spell(position)
+        self.origin.format_position(position)
     }
 
     fn input(&self, input: &Input) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_engine::machine::{
     Checkpoint, Input, Interest, Limits, Machine, Output, Progress, Request, Start,
 };
-use plimsoll_engine::run::{Recorder, Step};
+use plimsoll_engine::run::{Activity, Recorder};
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, Guarantee, Op, SinkInfo, Transaction};
 use plimsoll_trace::{Tape, Trace};
@@ -49,7 +49,7 @@ impl Job {
         }
         self.epoch += 1;
         let start = Start::new(1, self.epoch, self.held.as_ref().map(|held| held.batch), progress);
-        self.recorder.record(Step::Begin(&start, self.limits, &SinkInfo::new("test", Guarantee::Atomic)));
+        self.recorder.record(Activity::Begin(&start, self.limits, &SinkInfo::new("test", Guarantee::Atomic)));
         (self.machine, self.requests) = (Machine::new(start, self.limits), Vec::new());
     }
 
@@ -62,7 +62,7 @@ impl Job {
     }
 
     pub fn outage(&mut self, error: &Error) {
-        self.recorder.record(Step::Outage(error));
+        self.recorder.record(Activity::Outage(error));
         self.begin();
     }
 
@@ -72,19 +72,19 @@ impl Job {
 
     /// Ends the job, and gives all but the first `lost` segments of its recording.
     pub fn end(self, error: Option<&Error>, lost: usize) -> Trace {
-        self.recorder.record(Step::End(error));
+        self.recorder.record(Activity::End(error));
         self.tape.trace(lost).expect("something was recorded")
     }
 
     fn handle(&mut self, input: Input) {
-        self.recorder.record(Step::Input(&self.machine, &input));
+        self.recorder.record(Activity::Input(&self.machine, &input));
         self.machine.handle(input).expect("the machine takes the input");
     }
 
     /// Takes the machine's requests, and says whether a chunk is being read.
     pub fn ask(&mut self) -> bool {
         let requests = Vec::from_iter(std::iter::from_fn(|| self.machine.poll_request()));
-        self.recorder.record(Step::Requests(&requests));
+        self.recorder.record(Activity::Requests(&requests));
         self.requests.extend(requests);
         self.requests.iter().any(|request| matches!(request, Request::Read { .. }))
     }
@@ -133,7 +133,7 @@ impl Job {
     /// Has the sink commit all output.
     pub fn commit(&mut self) {
         while let Some(output) = self.machine.poll_output() {
-            self.recorder.record(Step::Output(&self.machine, &output));
+            self.recorder.record(Activity::Output(&self.machine, &output));
             if let Output::Seal { checkpoint, .. } = output {
                 self.handle(Input::Confirmed(checkpoint.batch.number));
                 self.held = Some(checkpoint);

@@ -26,12 +26,12 @@ pub struct Lineage {
     /// If not, any of its steps may not have happened.
     pub is_certain: bool,
     /// In order.
-    pub steps: Vec<Step>,
+    pub steps: Vec<TableOperation>,
 }
 
 /// A part of a statement.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
+pub enum TableOperation {
     /// A table is made.
     Create {
         /// Its name.

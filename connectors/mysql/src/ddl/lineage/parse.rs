@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use plimsoll_engine::TableName;
 
-use super::{Definition, Edit, Facts, RawLineage, Step, Template};
+use super::{Definition, Edit, Facts, RawLineage, TableOperation, Template};
 use crate::ddl::cursor::Cursor;
 use crate::ddl::session::sql_mode;
 use crate::ddl::statement::eat_settings;
@@ -37,11 +37,11 @@ struct Parser<'a> {
     /// Whether the server wrote the statement, in UTF-8 whatever the client speaks.
     is_rewritten: bool,
     unconverted: BTreeSet<Vec<u8>>,
-    steps: Vec<Step>,
+    steps: Vec<TableOperation>,
 }
 
 /// The statement's steps, and the names in them that the server has yet to convert.
-pub(super) fn steps(raw: &RawLineage, facts: &Facts) -> (Vec<Step>, BTreeSet<Vec<u8>>) {
+pub(super) fn steps(raw: &RawLineage, facts: &Facts) -> (Vec<TableOperation>, BTreeSet<Vec<u8>>) {
     let is_rewritten = (has_query(raw, facts) || raw.text.ends_with(GENERATED_BY_SERVER))
         && str::from_utf8(&raw.text).is_ok();
     let mut mode = raw.session.mode();
@@ -101,17 +101,21 @@ impl Parser<'_> {
                 let from = self.table()?;
                 self.cursor.find(|token| token.is("TO"))?;
                 let to = self.table()?;
-                self.steps.push(if conditional { Step::Exchange(from, to) } else { Step::Rename(from, to) });
+                self.steps.push(if conditional {
+                    TableOperation::Exchange(from, to)
+                } else {
+                    TableOperation::Rename(from, to)
+                });
                 self.cursor.eat_symbol(b',').then_some(())?;
             },
             ("DROP", "TABLE" | "TABLES") => loop {
                 let table = self.table()?;
-                self.steps.push(Step::Drop(table));
+                self.steps.push(TableOperation::Drop(table));
                 self.cursor.eat_symbol(b',').then_some(())?;
             },
             (_, "DATABASE" | "SCHEMA") if replaces || verb == "DROP" => {
                 let name = self.name()?;
-                self.steps.push(Step::DropDatabase(self.stored(&name)));
+                self.steps.push(TableOperation::DropDatabase(self.stored(&name)));
                 Some(())
             }
             _ => None,
@@ -126,7 +130,7 @@ impl Parser<'_> {
             false if has_query(self.raw, self.facts) => Template::Selected(self.definitions()),
             false => Template::Listed(self.definitions()),
         };
-        self.steps.push(Step::Create { table, from, if_absent });
+        self.steps.push(TableOperation::Create { table, from, if_absent });
         Some(())
     }
 
@@ -139,7 +143,8 @@ impl Parser<'_> {
             self.clause(&table, &mut edits, &mut moves);
             while !self.is_at_end_of_item() {
                 if self.cursor.eat("TABLE") {
-                    moves.extend(self.table().map(|partner| Step::Exchange(table.clone(), partner)));
+                    moves
+                        .extend(self.table().map(|partner| TableOperation::Exchange(table.clone(), partner)));
                 } else {
                     self.skip();
                 }
@@ -147,20 +152,26 @@ impl Parser<'_> {
             self.cursor.next();
         }
         // Of several new names, the last one counts.
-        let last = moves.iter().rposition(|step| matches!(step, Step::Rename(..)));
+        let last = moves.iter().rposition(|step| matches!(step, TableOperation::Rename(..)));
         let moves = moves.into_iter().enumerate();
-        let moves = moves.filter(|(at, step)| Some(*at) == last || matches!(step, Step::Exchange(..)));
-        self.steps.extend((!edits.is_empty()).then_some(Step::Alter(table, edits)));
+        let moves =
+            moves.filter(|(at, step)| Some(*at) == last || matches!(step, TableOperation::Exchange(..)));
+        self.steps.extend((!edits.is_empty()).then_some(TableOperation::Alter(table, edits)));
         self.steps.extend(moves.map(|(_, step)| step));
         Some(())
     }
 
-    fn clause(&mut self, table: &TableName, edits: &mut Vec<Edit>, moves: &mut Vec<Step>) -> Option<()> {
+    fn clause(
+        &mut self,
+        table: &TableName,
+        edits: &mut Vec<Edit>,
+        moves: &mut Vec<TableOperation>,
+    ) -> Option<()> {
         let verb = self.cursor.keyword()?;
         let names_column = self.cursor.eat("COLUMN");
         if verb == "RENAME" && !names_column && !self.cursor.sees(&["INDEX", "KEY"]) {
             let _ = self.cursor.eat_any(&["TO", "AS"]) || self.cursor.eat_symbol(b'=');
-            moves.push(Step::Rename(table.clone(), self.table()?));
+            moves.push(TableOperation::Rename(table.clone(), self.table()?));
             return Some(());
         }
         self.cursor.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);

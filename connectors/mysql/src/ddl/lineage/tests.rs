@@ -19,19 +19,23 @@ fn steps(sql: &str, facts: &Facts) -> String {
     let edit = |Edit { old, new }: &Edit| {
         format!("{}>{}", old.as_deref().unwrap_or_default(), new.as_ref().map(column).unwrap_or_default())
     };
-    let show = |step: &Step| match step {
-        Step::Create { table, from: Template::Like(original), .. } => format!("{table} like {original}"),
-        Step::Create { table, from: Template::Listed(columns), .. } => {
+    let show = |step: &TableOperation| match step {
+        TableOperation::Create { table, from: Template::Like(original), .. } => {
+            format!("{table} like {original}")
+        }
+        TableOperation::Create { table, from: Template::Listed(columns), .. } => {
             format!("{table} has {}", list(columns))
         }
-        Step::Create { table, from: Template::Selected(columns), .. } => {
+        TableOperation::Create { table, from: Template::Selected(columns), .. } => {
             format!("{table} gets {}", list(columns))
         }
-        Step::Alter(table, edits) => format!("{table} {}", Vec::from_iter(edits.iter().map(edit)).join(" ")),
-        Step::Rename(from, to) => format!("{from} to {to}"),
-        Step::Exchange(one, other) => format!("{one} with {other}"),
-        Step::Drop(table) => format!("drop {table}"),
-        Step::DropDatabase(name) => format!("drop {name}"),
+        TableOperation::Alter(table, edits) => {
+            format!("{table} {}", Vec::from_iter(edits.iter().map(edit)).join(" "))
+        }
+        TableOperation::Rename(from, to) => format!("{from} to {to}"),
+        TableOperation::Exchange(one, other) => format!("{one} with {other}"),
+        TableOperation::Drop(table) => format!("drop {table}"),
+        TableOperation::DropDatabase(name) => format!("drop {name}"),
     };
     Vec::from_iter(parse::steps(&raw, facts).0.iter().map(show)).join(", ")
 }

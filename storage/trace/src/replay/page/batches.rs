@@ -5,7 +5,7 @@ use plimsoll_engine::source::Changes;
 use serde::Serialize;
 
 use super::axis::{Axis, X};
-use crate::replay::{Scene, Step};
+use crate::replay::{Replayed, Scene};
 
 #[derive(Debug, Serialize)]
 pub(super) struct Batch {
@@ -27,10 +27,10 @@ pub(super) struct Batches {
 }
 
 impl Batches {
-    pub(super) fn follow(&mut self, scene: &Scene, step: &Step, axis: &mut Axis) {
+    pub(super) fn follow(&mut self, scene: &Scene, step: &Replayed, axis: &mut Axis) {
         let unsettled = &mut self.sealed[self.unsettled..];
         match step {
-            Step::Output(Output::Part(part)) => {
+            Replayed::Output(Output::Part(part)) => {
                 self.rows += part
                     .items()
                     .iter()
@@ -38,25 +38,25 @@ impl Batches {
                     .map(Changes::len)
                     .sum::<usize>();
             }
-            Step::Output(Output::Seal { checkpoint, .. }) => {
+            Replayed::Output(Output::Seal { checkpoint, .. }) => {
                 let (x, batch) = (axis.at(scene, checkpoint.progress.cursor.position), checkpoint.batch);
                 let rows = std::mem::take(&mut self.rows);
                 self.sealed.push(Batch { x, epoch: batch.epoch, number: batch.number, rows, outcome: None });
             }
-            Step::Input(Input::Confirmed(number), _) => {
+            Replayed::Input(Input::Confirmed(number), _) => {
                 for batch in unsettled.iter_mut().take_while(|batch| batch.number <= *number) {
                     batch.outcome = Some((scene.number, true));
                     self.unsettled += 1;
                 }
             }
-            Step::Begin(start) => {
+            Replayed::Begin(start) => {
                 for batch in unsettled {
                     let is_held = start.held.is_some_and(|held| batch.number <= held.number);
                     batch.outcome = Some((scene.number, is_held));
                 }
                 (self.rows, self.unsettled) = (0, self.sealed.len());
             }
-            Step::Gap => (self.rows, self.unsettled) = (0, self.sealed.len()),
+            Replayed::Gap => (self.rows, self.unsettled) = (0, self.sealed.len()),
             _ => {}
         }
     }

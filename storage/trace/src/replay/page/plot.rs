@@ -16,7 +16,7 @@ use crate::replay::chunks::{Chunks, Turn};
 use crate::replay::invariants::{Breach, Invariants, UNLOGGED};
 use crate::replay::player::Divergence;
 use crate::replay::words::Names;
-use crate::replay::{Observer, Replay, Scene, Step};
+use crate::replay::{Observer, Replay, Replayed, Scene};
 
 /// The page keeps this much of the changes' whole rows, and this many broken invariants.
 const ROWS_BYTES: usize = 16 << 20;
@@ -120,19 +120,19 @@ impl Plot {
         marks.last_mut().expect("one has been pushed")
     }
 
-    fn mark_step(&mut self, scene: &Scene, step: &Step) {
+    fn mark_step(&mut self, scene: &Scene, step: &Replayed) {
         let (kind, table, error) = match step {
-            Step::Begin(_) | Step::Rejoin => ("run", None, None),
-            Step::Gap => ("gap", None, None),
-            Step::Crash => ("crash", None, None),
-            Step::Outage(error) => ("outage", None, Some(error)),
-            Step::End(None) => ("stop", None, None),
-            Step::End(Some(error))
-            | Step::Input(_, Some(error))
-            | Step::Input(Input::Refused { error, .. }, _) => ("error", None, Some(error)),
-            Step::Undecoded(undecoded) => ("error", Some(&undecoded.table.name), Some(&undecoded.error)),
-            Step::Rejected(rejected) => ("error", None, Some(&rejected.error)),
-            Step::Input(Input::Ddl(ddl), _) => match &ddl.target {
+            Replayed::Begin(_) | Replayed::Rejoin => ("run", None, None),
+            Replayed::Gap => ("gap", None, None),
+            Replayed::Crash => ("crash", None, None),
+            Replayed::Outage(error) => ("outage", None, Some(error)),
+            Replayed::End(None) => ("stop", None, None),
+            Replayed::End(Some(error))
+            | Replayed::Input(_, Some(error))
+            | Replayed::Input(Input::Refused { error, .. }, _) => ("error", None, Some(error)),
+            Replayed::Undecoded(undecoded) => ("error", Some(&undecoded.table.name), Some(&undecoded.error)),
+            Replayed::Rejected(rejected) => ("error", None, Some(&rejected.error)),
+            Replayed::Input(Input::Ddl(ddl), _) => match &ddl.target {
                 Target::Table(name) => ("ddl", Some(name), None),
                 _ => ("ddl", None, None),
             },
@@ -210,7 +210,7 @@ impl Observer for Plot {
         }
     }
 
-    fn after(&mut self, scene: &Scene, step: &Step) {
+    fn after(&mut self, scene: &Scene, step: &Replayed) {
         self.replay.after(scene, step);
         let seconds = scene.unix_millis / 1000;
         if self.page.times.last().is_none_or(|(_, last)| *last != seconds) {
@@ -222,7 +222,7 @@ impl Observer for Plot {
         for (turn, chunk) in &turns {
             let (mark, rows) = match (turn, step) {
                 (Turn::Asked, _) => (chunk.low, None),
-                (Turn::Read, Step::Input(Input::Chunk { chunk, .. }, _)) => {
+                (Turn::Read, Replayed::Input(Input::Chunk { chunk, .. }, _)) => {
                     (Some(chunk.high), Some(&chunk.rows))
                 }
                 _ => (None, None),
@@ -233,7 +233,7 @@ impl Observer for Plot {
             };
             lane(&mut self.lanes, &chunk.table.name).turn(*turn, chunk, x, rows);
         }
-        if let Step::Correction(position, item) = step {
+        if let Replayed::Correction(position, item) = step {
             self.with_room(scene, |plot, room_bytes| {
                 let (x, lane) = (plot.axis.at(scene, *position), lane(&mut plot.lanes, &item.table.name));
                 for record in item.body.changes().into_iter().flat_map(Changes::iter) {

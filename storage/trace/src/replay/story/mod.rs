@@ -13,7 +13,7 @@ use super::chunks::{Chunk, Chunks, Turn};
 use super::invariants::{Invariants, UNLOGGED};
 use super::player::{Divergence, play};
 use super::words::{self, Names, count};
-use super::{Observer, Scene, Step};
+use super::{Observer, Replayed, Scene};
 use crate::Trace;
 
 struct Teller {
@@ -94,7 +94,7 @@ impl Teller {
         }
     }
 
-    fn tell_chunk(&mut self, scene: &Scene, step: &Step, turn: Turn, chunk: &Chunk) {
+    fn tell_chunk(&mut self, scene: &Scene, step: &Replayed, turn: Turn, chunk: &Chunk) {
         let number = chunk.number;
         let text = match turn {
             Turn::Asked => {
@@ -121,7 +121,7 @@ impl Teller {
                 text
             }
             Turn::Read => {
-                let Step::Input(Input::Chunk { chunk: reply, .. }, _) = step else { return };
+                let Replayed::Input(Input::Chunk { chunk: reply, .. }, _) = step else { return };
                 let row = reply
                     .rows
                     .iter()
@@ -186,7 +186,7 @@ impl Teller {
         let entry = entries.find(|(_, entry)| entry.name == *self.subject.table);
         let is_begun = entry.is_some_and(|(id, entry)| {
             entry.stage == Stage::Live
-                || entry.is_doubted
+                || entry.is_being_verified
                 || machine.copy_views().any(|copy| copy.table == *id)
         });
         self.has_start.get_or_insert(!is_begun);
@@ -217,14 +217,18 @@ impl Observer for Teller {
         }
     }
 
-    fn after(&mut self, scene: &Scene, step: &Step) {
+    fn after(&mut self, scene: &Scene, step: &Replayed) {
         let is_about_it = match step {
-            Step::Input(Input::Ddl(ddl), _) => match &ddl.target {
+            Replayed::Input(Input::Ddl(ddl), _) => match &ddl.target {
                 Target::Table(name) => *name == *self.subject.table,
                 Target::Database(name) => self.subject.table.starts_with(&format!("{name}.")),
                 Target::All => true,
             },
-            Step::Begin(..) | Step::Gap | Step::Crash | Step::Outage(_) | Step::End(_) => true,
+            Replayed::Begin(..)
+            | Replayed::Gap
+            | Replayed::Crash
+            | Replayed::Outage(_)
+            | Replayed::End(_) => true,
             _ => false,
         };
         if is_about_it {
@@ -238,24 +242,24 @@ impl Observer for Teller {
             }
         }
         match (step, &scene.machine) {
-            (Step::Begin(start), Some(machine)) => {
+            (Replayed::Begin(start), Some(machine)) => {
                 self.commit(scene, start.held.map_or(0, |held| held.number), "turns out to have committed");
                 self.begin(scene, machine);
             }
-            (Step::Rejoin, Some(machine)) => self.begin(scene, machine),
-            (Step::Gap, _) => (self.sealed, self.given) = Default::default(),
-            (Step::Input(Input::Confirmed(number), _), _) => self.commit(scene, *number, "commits"),
-            (Step::Output(Output::Part(part)), _) => {
+            (Replayed::Rejoin, Some(machine)) => self.begin(scene, machine),
+            (Replayed::Gap, _) => (self.sealed, self.given) = Default::default(),
+            (Replayed::Input(Input::Confirmed(number), _), _) => self.commit(scene, *number, "commits"),
+            (Replayed::Output(Output::Part(part)), _) => {
                 for item in part.items() {
                     if self.subject.is_in(&item.table) {
                         self.take_item(item);
                     }
                 }
             }
-            (Step::Output(Output::Seal { checkpoint, .. }), _) if !self.given.is_empty() => {
+            (Replayed::Output(Output::Seal { checkpoint, .. }), _) if !self.given.is_empty() => {
                 self.sealed.push((checkpoint.batch.number, std::mem::take(&mut self.given)));
             }
-            (Step::Correction(position, Item { table, body }), _) if self.subject.is_in(table) => {
+            (Replayed::Correction(position, Item { table, body }), _) if self.subject.is_in(table) => {
                 let records = body.changes().into_iter().flat_map(|changes| changes.iter());
                 let Some(record) =
                     { records }.find(|record| record.images().any(|image| self.subject.is(table, image)))

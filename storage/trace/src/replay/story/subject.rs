@@ -11,7 +11,7 @@ use crate::Trace;
 use crate::format::Form;
 use crate::replay::chunks::{Chunk, Chunks};
 use crate::replay::player::play;
-use crate::replay::{Observer, Scene, Step, words};
+use crate::replay::{Observer, Replayed, Scene, words};
 
 #[derive(Debug)]
 pub(super) struct Subject {
@@ -171,14 +171,14 @@ impl Observer for Search {
         }
     }
 
-    fn after(&mut self, scene: &Scene, step: &Step) {
+    fn after(&mut self, scene: &Scene, step: &Replayed) {
         self.chunks.follow(scene, step);
         self.subject.is_redacted = scene.form() == Form::Redacted;
         let tables: Vec<&Table> = match (step, &scene.machine) {
-            (Step::Begin(..) | Step::Rejoin, Some(machine)) => {
+            (Replayed::Begin(..) | Replayed::Rejoin, Some(machine)) => {
                 machine.view().tables.values().filter_map(|entry| Some(&**entry.schema()?)).collect()
             }
-            (Step::Input(Input::Catalog(catalog), _), _) => {
+            (Replayed::Input(Input::Catalog(catalog), _), _) => {
                 catalog.tables.iter().map(|found| &*found.table).collect()
             }
             _ => return,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::journal::{self, Saved, TABLES};
-use crate::machine::{Checkpoint, Entry, Roster, TableId};
+use crate::machine::{Checkpoint, Entry, TableId, TableList};
 use crate::{Result, Store};
 
 fn key(id: TableId, number: u64) -> String {
@@ -46,7 +46,7 @@ impl Versions {
     }
 
     /// Keeps the records of `tables`, which are those of batch `number`, and returns the keys of all others.
-    pub(super) fn keep(self, number: u64, tables: Roster) -> (SavedTables, Vec<String>) {
+    pub(super) fn keep(self, number: u64, tables: TableList) -> (SavedTables, Vec<String>) {
         let (mut newest, mut stale) = (BTreeMap::new(), Vec::new());
         for (id, mut numbers) in self.0 {
             let kept = numbers.range(..=number).next_back().copied().filter(|_| tables.contains_key(&id));
@@ -60,7 +60,7 @@ impl Versions {
 /// The tables that the store holds.
 #[derive(Debug)]
 pub(super) struct SavedTables {
-    tables: Roster,
+    tables: TableList,
     /// The batch of each one's newest record.
     newest: BTreeMap<TableId, u64>,
     /// Records, by table and batch, that are not needed once the batch with the first number is confirmed.

@@ -12,29 +12,29 @@ fn two_tables() -> Source {
 }
 
 /// A run that has been asked to repair table 0, and has committed that.
-fn doubting(source: &Source) -> Rig {
+fn verifying(source: &Source) -> Rig {
     let mut rig = Rig::following(source);
-    rig.restart_with(|start| (start.doubted, start.resynced) = (vec![0], Some(Vec::new())));
+    rig.restart_with(|start| (start.to_verify, start.resynced) = (vec![0], Some(Vec::new())));
     assert_eq!(rig.told(), "");
     rig
 }
 
-fn is_saved_as_doubted(rig: &Rig) -> bool {
-    rig.saved.as_ref().unwrap().progress.tables[&0].is_doubted
+fn is_saved_as_being_verified(rig: &Rig) -> bool {
+    rig.saved.as_ref().unwrap().progress.tables[&0].is_being_verified
 }
 
 #[test]
 fn a_doubted_table_is_checked_and_never_emptied() {
-    let mut rig = doubting(&two_tables());
-    assert!(is_saved_as_doubted(&rig) && !rig.machine.progress().is_live());
+    let mut rig = verifying(&two_tables());
+    assert!(is_saved_as_being_verified(&rig) && !rig.machine.progress().is_live());
     assert_eq!(rig.serve(&two_tables()), "checked read t0 1.1.0 at 0, verified t0 at 0");
-    assert!(!is_saved_as_doubted(&rig) && rig.machine.progress().is_live());
+    assert!(!is_saved_as_being_verified(&rig) && rig.machine.progress().is_live());
     assert_eq!(rig.machine.progress().copied_rows, 2);
 }
 
 /// A run that is comparing table 0, has checked the keys below 10, and has yet to cut the rest.
 fn half_checked() -> (Rig, Request) {
-    let mut rig = doubting(&Source::of(KEYED, &[1, 11]));
+    let mut rig = verifying(&Source::of(KEYED, &[1, 11]));
     rig.prove();
     let [describe] = &rig.requests()[..] else { panic!("the catalog comes first") };
     rig.give(Source::of(KEYED, &[]).answer(describe, 0));
@@ -73,15 +73,15 @@ fn a_truncate_settles_the_doubt_and_a_new_copy_ends_it() {
     for (effect, told) in [(Effect::Truncate, "truncate t0, verified t0 at 1"), (replace(), "recopy t0")] {
         let (mut rig, _) = half_checked();
         rig.statement(table(0), effect);
-        assert_eq!((rig.told(), is_saved_as_doubted(&rig)), (told.into(), false));
+        assert_eq!((rig.told(), is_saved_as_being_verified(&rig)), (told.into(), false));
     }
 }
 
 #[test]
 fn a_truncate_leaves_a_shape_in_doubt_that_is_yet_to_be_checked() {
-    let mut rig = doubting(&two_tables());
+    let mut rig = verifying(&two_tables());
     rig.statement(table(0), Effect::Truncate);
-    assert_eq!((rig.told(), is_saved_as_doubted(&rig)), ("truncate t0".into(), true));
+    assert_eq!((rig.told(), is_saved_as_being_verified(&rig)), ("truncate t0".into(), true));
 }
 
 #[test]
@@ -97,14 +97,14 @@ fn ddl_that_was_not_logged_is_found_before_any_row_is_read() {
             "unlogged t2, schema t2, checked read t0 1.1.0 at 0, verified t0 at 0, copied t2",
         ),
     ] {
-        assert_eq!(doubting(&two_tables()).serve(&now), told);
+        assert_eq!(verifying(&two_tables()).serve(&now), told);
     }
 }
 
 #[test]
 fn a_table_with_no_key_is_checked_in_one_snapshot() {
     let source = Source::of(KEYLESS, &[1, 1]);
-    let told = doubting(&source).serve(&source);
+    let told = verifying(&source).serve(&source);
     assert_eq!(told, "checked read t0 1.1.0 at 0, checked read t0 1.1.0 at 0, verified t0 at 0");
 }
 
@@ -113,7 +113,7 @@ fn after_a_leap_only_a_table_whose_shape_has_changed_is_copied_again() {
     let mut rig = Rig::following(&two_tables());
     rig.restart_with(|start| {
         (start.progress.cursor, start.progress.surveyed) = (Cursor::at(at(9)), false);
-        (start.doubted, start.has_leapt, start.resynced) = (vec![0, 1], true, Some(Vec::new()));
+        (start.to_verify, start.has_skipped_gap, start.resynced) = (vec![0, 1], true, Some(Vec::new()));
     });
     assert_eq!((rig.told(), rig.saved_stage(0)), ("".into(), Some(Stage::Unread)));
     rig.restart();
@@ -128,7 +128,7 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
     let mut rig = Rig::following(&two_tables());
     rig.restart_with(|start| start.resynced = Some(vec![1]));
     assert_eq!(rig.told(), "recopy t1");
-    rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0], true));
+    rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0], true));
     assert!(!rig.machine.is_spent());
     assert_eq!(rig.serve(&two_tables()), "checked read t0 1.1.0 at 0, verified t0 at 0");
     assert!(rig.machine.is_spent());
@@ -138,7 +138,7 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
 fn nor_does_it_copy_a_doubted_table_that_ddl_has_replaced() {
     for (effects, told) in [(vec![replace()], "recopy t1"), (vec![Effect::Drop, replace()], "drop t1")] {
         let mut rig = Rig::following(&two_tables());
-        rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0, 1], true));
+        rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0, 1], true));
         effects.into_iter().for_each(|effect| rig.statement(table(1), effect));
         assert_eq!(rig.told(), told);
         let told = rig.serve(&two_tables());
@@ -150,7 +150,7 @@ fn nor_does_it_copy_a_doubted_table_that_ddl_has_replaced() {
 #[test]
 fn a_verification_goes_on_beside_locked_tables_and_waits_for_one_that_was_made_unlogged() {
     let mut rig = Rig::following(&two_tables());
-    rig.restart_with(|start| (start.doubted, start.only_compares) = (vec![0, 1], true));
+    rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0, 1], true));
     rig.prove();
     let Input::Catalog(found) = catalog(1, 0) else { unreachable!() };
     rig.requests();

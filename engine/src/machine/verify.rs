@@ -15,12 +15,15 @@ use crate::source::Described;
 use crate::{Reshape, Table, TableName};
 
 /// Puts `ids` in doubt. After a leap, DDL may have been missed, so their schemas are read again first.
-pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_leapt: bool) {
+pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_skipped_gap: bool) {
     for &id in ids {
         tables.change(id, |entry| {
-            assert!(entry.stage == Stage::Live || entry.is_doubted, "the sink holds all of a doubted table");
-            entry.is_doubted = true;
-            if has_leapt {
+            assert!(
+                entry.stage == Stage::Live || entry.is_being_verified,
+                "the sink holds all of a doubted table"
+            );
+            entry.is_being_verified = true;
+            if has_skipped_gap {
                 entry.stage = Stage::Unread;
             }
         });
@@ -28,22 +31,25 @@ pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_leapt: bool) {
 }
 
 impl Machine {
-    pub(super) fn is_doubted(&self, id: TableId) -> bool {
-        self.tables.doubted().contains(&id)
+    pub(super) fn is_being_verified(&self, id: TableId) -> bool {
+        self.tables.being_verified().contains(&id)
     }
 
     pub(super) fn has_compared_all(&self) -> bool {
         self.only_compares
             && self.open.is_none()
-            && self.tables.doubted().is_empty()
+            && self.tables.being_verified().is_empty()
             && self.catalog.unchecked.is_empty()
             && self.catalog.unlogged.is_empty()
     }
 
     pub(super) fn begin_checking_shapes(&mut self) {
-        let doubted = self.tables.doubted().iter().map(|&id| self.tables.entry(id));
+        let being_verified = self.tables.being_verified().iter().map(|&id| self.tables.entry(id));
         self.catalog.check(
-            doubted.filter(|entry| entry.stage == Stage::Live).map(|entry| entry.name.clone()).collect(),
+            being_verified
+                .filter(|entry| entry.stage == Stage::Live)
+                .map(|entry| entry.name.clone())
+                .collect(),
         );
     }
 
@@ -63,13 +69,13 @@ impl Machine {
     }
 
     /// Takes a schema from the catalog, and returns whether the rows that the sink holds can be compared under it.
-    pub(super) fn adopt_doubted(
+    pub(super) fn adopt_to_verify(
         &mut self,
         id: TableId,
         described: &Described,
         bridges: &[Arc<Reshape>],
     ) -> bool {
-        if !self.is_doubted(id) {
+        if !self.is_being_verified(id) {
             return false;
         }
         let (old, new) = (self.tables.schema(id), &described.table);

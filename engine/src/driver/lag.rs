@@ -11,43 +11,43 @@ const OUTSTANDING_MAX: usize = 64;
 
 /// One question for the binlog's end. A sink at that end holds all that was logged before the question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sounding {
+pub(super) struct LagProbe {
     pub(super) asked_at: SystemTime,
     /// How many catch-ups had been asked for by then.
     pub(super) catch_ups: u64,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Freshness {
-    outstanding: VecDeque<(Sounding, Position)>,
+pub(super) struct LagMeter {
+    outstanding: VecDeque<(LagProbe, Position)>,
     /// The count of catch-ups that the last sounding serves, or `None` if another is due anyway.
     served: Option<u64>,
     asking: bool,
 }
 
-impl Freshness {
+impl LagMeter {
     pub(super) fn tick(&mut self) {
         self.served = None;
     }
 
     /// A sounding to take: one each tick, and one for new catch-ups, but never two at once.
-    pub(super) fn poll_sounding(&mut self, catch_ups: u64, clock: &impl Clock) -> Option<Sounding> {
+    pub(super) fn poll_probe(&mut self, catch_ups: u64, clock: &impl Clock) -> Option<LagProbe> {
         if self.asking || self.served == Some(catch_ups) {
             return None;
         }
         (self.asking, self.served) = (true, Some(catch_ups));
-        Some(Sounding { asked_at: clock.now(), catch_ups })
+        Some(LagProbe { asked_at: clock.now(), catch_ups })
     }
 
-    pub(super) fn take_end(&mut self, sounding: Sounding, end: Position) {
+    pub(super) fn take_end(&mut self, probe: LagProbe, end: Position) {
         self.asking = false;
         self.outstanding.truncate(OUTSTANDING_MAX - 1);
-        self.outstanding.push_back((sounding, end));
+        self.outstanding.push_back((probe, end));
     }
 
     /// The newest sounding whose end the sink has reached, now that it is at `position`.
-    pub(super) fn reach(&mut self, position: Position) -> Option<Sounding> {
+    pub(super) fn reach(&mut self, position: Position) -> Option<LagProbe> {
         let reached = self.outstanding.partition_point(|(_, end)| *end <= position);
-        self.outstanding.drain(..reached).next_back().map(|(sounding, _)| sounding)
+        self.outstanding.drain(..reached).next_back().map(|(probe, _)| probe)
     }
 }

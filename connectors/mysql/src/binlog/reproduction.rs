@@ -7,15 +7,15 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use super::{RawRows, decode};
 use crate::types::Layout;
 
-pub(crate) fn exhibit(layout: &Layout, rows: &RawRows) -> Vec<u8> {
+pub(crate) fn reproduction(layout: &Layout, rows: &RawRows) -> Vec<u8> {
     rmp_serde::to_vec_named(&(layout, rows)).expect("a layout is plain data")
 }
 
 /// Decodes the row event in a trace's exhibit, and returns what the decoder says. The outer error is for a damaged exhibit.
 #[doc(hidden)]
-pub fn decode_exhibit(exhibit: &[u8]) -> Result<Result<usize>> {
+pub fn decode_reproduction(reproduction: &[u8]) -> Result<Result<usize>> {
     let damaged = || Error::new(ErrorKind::State, "the trace is damaged: its row event cannot be read");
-    let (layout, rows): (Layout, RawRows) = rmp_serde::from_slice(exhibit).map_err(|_| damaged())?;
+    let (layout, rows): (Layout, RawRows) = rmp_serde::from_slice(reproduction).map_err(|_| damaged())?;
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         decode(&layout, &rows).map(|changes| changes.len())
     }))

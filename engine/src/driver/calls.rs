@@ -10,11 +10,11 @@ use futures::{FutureExt, StreamExt};
 
 use super::Options;
 use super::feed::{Question, ddl};
-use super::freshness::Sounding;
+use super::lag::LagProbe;
 use super::pace::Pace;
 use super::waits::{BRIEF, Doing, LONG, Timer};
 use crate::kept::{Unmatched, ancestors_of};
-use crate::machine::{Input, Machine, Refusable, Request, Roster, disorder};
+use crate::machine::{Input, Machine, Refusable, Request, TableList, disorder};
 use crate::run::Clock;
 use crate::source::{Catalog, Effect, Packed, Pages, Scope, Source};
 use crate::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
@@ -36,11 +36,11 @@ pub(super) enum Reply {
     /// The catalog names parents that the source does not stream in this run, so it may have missed their DDL.
     Unfollowed(BTreeSet<TableName>),
     /// An input that the stream has waited for.
-    Step(Input),
-    End(Sounding, Position),
+    StreamInput(Input),
+    End(LagProbe, Position),
 }
 
-pub(super) struct Errands<'a, S, C> {
+pub(super) struct SourceCalls<'a, S, C> {
     source: &'a S,
     timer: Timer<'a, C>,
     options: &'a Options,
@@ -55,7 +55,7 @@ pub(super) struct Errands<'a, S, C> {
     pub(super) pages: Option<Pages>,
 }
 
-impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
+impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
     pub(super) fn new(source: &'a S, timer: Timer<'a, C>, options: &'a Options) -> Self {
         Self {
             source,
@@ -99,7 +99,7 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                 });
             }
             Request::Describe(scope) => {
-                let (in_force, (tables, ancestors, _)) = (machine.unchecked().clone(), machine.rosters());
+                let (in_force, (tables, ancestors, _)) = (machine.unchecked().clone(), machine.table_lists());
                 let (tables, ancestors) = (Arc::clone(tables), Arc::clone(ancestors));
                 // Only this prepares new tables, so those that are gone are forgotten here.
                 let listed =
@@ -183,11 +183,11 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
                     {
                         effect = Effect::Replace(error.cause().to_owned());
                     }
-                    Ok(Reply::Step(ddl(table.name.clone(), effect)))
+                    Ok(Reply::StreamInput(ddl(table.name.clone(), effect)))
                 })
             }
             Question::Gap(to, error, scope) => self.start(LONG, "reading the catalog", async move {
-                Ok(Reply::Step(Input::Gap {
+                Ok(Reply::StreamInput(Input::Gap {
                     to,
                     error: *error,
                     catalog: source.describe_whole(&scope).await?,
@@ -196,11 +196,13 @@ impl<'a, S: Source, C: Clock> Errands<'a, S, C> {
         }
     }
 
-    pub(super) fn end(&mut self, sounding: Sounding) {
+    pub(super) fn end(&mut self, probe: LagProbe) {
         let source = self.source;
-        self.start(BRIEF, "reading the binlog's end", async move {
-            Ok(Reply::End(sounding, source.end().await?))
-        });
+        self.start(
+            BRIEF,
+            "reading the binlog's end",
+            async move { Ok(Reply::End(probe, source.end().await?)) },
+        );
     }
 
     fn scan(&mut self, table: Arc<Table>, missed: u32) {
@@ -275,8 +277,8 @@ async fn describe(source: &impl Source, scope: &Scope, in_force: &BTreeSet<Table
 fn unfollowed(
     source: &impl Source,
     catalog: &Catalog,
-    tables: &Roster,
-    ancestors: &Roster,
+    tables: &TableList,
+    ancestors: &TableList,
 ) -> BTreeSet<TableName> {
     let parked =
         BTreeSet::from_iter(tables.values().filter(|entry| entry.is_suspended).map(|entry| &entry.name));
@@ -286,8 +288,8 @@ fn unfollowed(
     ancestors_of(catalog.tables.iter().map(|described| &described.table), is_followed, |_| None)
 }
 
-fn bridges(source: &impl Source, catalog: &Catalog, tables: &Roster) -> Vec<Arc<Reshape>> {
-    let held = tables.values().filter(|entry| entry.is_doubted && entry.in_force().is_none());
+fn bridges(source: &impl Source, catalog: &Catalog, tables: &TableList) -> Vec<Arc<Reshape>> {
+    let held = tables.values().filter(|entry| entry.is_being_verified && entry.in_force().is_none());
     let held = BTreeMap::from_iter(held.filter_map(|entry| Some((&entry.name, entry.schema()?))));
     let bridge =
         |new: &Arc<Table>| source.bridge(held.get(&new.name).filter(|old| !old.looks_like(new))?, new);
