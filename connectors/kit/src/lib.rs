@@ -4,6 +4,9 @@ mod address;
 mod beat;
 mod destination;
 mod glob;
+#[doc(hidden)]
+pub mod index_notes;
+mod indexes;
 mod pattern;
 mod rejection;
 mod routes;
@@ -11,6 +14,7 @@ pub mod sink;
 mod tls;
 
 pub use destination::{Destination, Existing, MakeScratch, Report, Target};
+pub use indexes::{IndexPart, SecondaryIndex, secondary_indexes};
 pub use rejection::rejected;
 pub use routes::{Merge, ORIGIN_COLUMN, Place, Route, Routes};
 pub use tls::{Tls, TlsMode};

@@ -53,7 +53,7 @@ async fn survey(
     for target in [settings.own("")].into_iter().chain(targets) {
         let lacking = grants.lacking(&target).join(", ");
         if !lacking.is_empty() && denied.insert(target.database.clone()) {
-            let database = plimsoll_mysql::shared::name(&target.database);
+            let database = plimsoll_mysql_client::quote::name(&target.database);
             let cause = format!("the sink's account lacks {lacking} on {}", target.database);
             report
                 .problems

@@ -6,7 +6,7 @@ use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Packed, RowWriter};
 use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row, Table, Value};
 use plimsoll_kit::{ORIGIN_COLUMN, View};
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use crate::places::{Desk, Stage, altered, missing};
 use crate::rows::quoted;

@@ -7,7 +7,6 @@ mod copy;
 mod ddl;
 mod inspect;
 mod reader;
-mod secondary;
 mod selection;
 mod server;
 mod settings;
@@ -34,11 +33,3 @@ pub use server::Retention;
 pub use settings::Settings;
 pub use source::MySqlSource;
 pub use start::Start;
-
-/// What the MySQL sink shares with the source. It is not part of the API.
-#[doc(hidden)]
-pub mod shared {
-    pub use crate::secondary::{SecondaryIndex, WHOLE_NOTE, secondary_indexes};
-    pub use crate::server::{Connector, explain};
-    pub use crate::sql::{name, table};
-}

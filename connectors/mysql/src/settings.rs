@@ -82,3 +82,14 @@ impl Settings {
         Connector::new(&self.url, self.tls.as_ref(), "source")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_debug_form_has_no_password() {
+        assert!(
+            !format!("{:?}", super::Settings::new("mysql://cdc:secret@localhost", ["a.b"]))
+                .contains("secret")
+        );
+    }
+}

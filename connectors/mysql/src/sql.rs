@@ -4,17 +4,7 @@ use std::fmt::Write;
 use std::mem::take;
 use std::ops::RangeInclusive;
 
-use plimsoll_engine::TableName;
-
-/// A name in backticks.
-pub fn name(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
-/// A table's name, after its database's.
-pub fn table(table: &TableName) -> String {
-    format!("{}.{}", name(&table.database), name(&table.table))
-}
+pub(crate) use plimsoll_mysql_client::quote::{name, table};
 
 /// A binary string.
 pub(crate) fn bytes(bytes: &[u8]) -> String {
@@ -195,6 +185,8 @@ fn skip_past<'a>(text: &'a [u8], end: &[u8]) -> &'a [u8] {
 
 #[cfg(test)]
 mod tests {
+    use plimsoll_engine::TableName;
+
     use super::*;
 
     #[test]

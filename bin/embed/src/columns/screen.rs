@@ -15,7 +15,7 @@ use super::guards::doubt;
 use super::marks::{Link, Marks, Origin, Origins, Subject};
 use super::rules::{Rules, Treatment};
 
-pub(super) const WHOLE: &str = plimsoll_mysql::shared::WHOLE_NOTE;
+pub(super) const WHOLE: &str = plimsoll_kit::index_notes::WHOLE_NOTE;
 const MARKS: &str = "marks";
 /// A hash of nothing, which changes with the key.
 const KEY_PRINT: &str = "mask";

@@ -2,7 +2,7 @@
 
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 use plimsoll_kit::{Existing, ORIGIN_COLUMN, Place};
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::records::WRITING;
 use super::{Desk, Fence, Holding, Stage};

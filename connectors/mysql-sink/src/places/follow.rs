@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use plimsoll_engine::{Commit, Error, ErrorKind, Event, Reshape, Result, Table, TableName};
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::holding::MARKED;
 use super::{Desk, Fence, Holding, Stage, about};

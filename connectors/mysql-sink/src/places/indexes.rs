@@ -1,7 +1,7 @@
 //! Builds and drops a table's secondary indexes. No row depends on one, so an index that the server refuses only gives a warning.
 
 use plimsoll_engine::{ErrorKind, Result, TableName};
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::{Desk, Holding};
 use crate::schema::IndexChanges;

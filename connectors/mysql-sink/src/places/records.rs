@@ -1,7 +1,7 @@
 //! The two tables of the state database: `jobs` has a row for each job, and `holdings` one for each [`Holding`].
 
 use plimsoll_engine::{BatchId, Error, ErrorKind, Result, TableName};
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::{Desk, Holding, name_digest};
 use crate::rows::quoted;

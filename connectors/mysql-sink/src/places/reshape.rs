@@ -8,7 +8,7 @@
 use plimsoll_engine::source::Conversion;
 use plimsoll_engine::{Error, ErrorKind, Filling, Reshape, Result, TableName, Value};
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::{Desk, Holding, Stage, missing};
 use crate::rows::{Style, quoted};

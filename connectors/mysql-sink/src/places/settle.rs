@@ -2,7 +2,7 @@
 
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::{Desk, Holding, Stage, about, missing};
 use crate::schema::{Field, Found};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_engine::source::RawValue;
 use plimsoll_engine::{Result, Row, Table, TableName, UniqueIndex, Value};
 use plimsoll_kit::{ORIGIN_COLUMN, Place};
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::literal::push_text;
 use super::{Style, quoted};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use plimsoll_engine::TableName;
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::layout::{Index, Part, Role};
 use super::{Family, Field, Found, Layout, same_name};

@@ -3,7 +3,7 @@
 use mysql_async::Row;
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_mysql::shared as sql;
+use plimsoll_mysql_client::quote as sql;
 
 use super::join::covers;
 use super::layout::{Index, Part, Role, has_twins};

@@ -97,7 +97,7 @@ impl Field {
     /// An expression for its value, which the column `into` takes with no rounding.
     pub(crate) fn value_for(&self, into: &Self) -> String {
         let is_printed = self.kind.family == Family::Real && into.kind.family != Family::Real;
-        plimsoll_mysql::shared::name(&self.name) + if is_printed { " * 1e0" } else { "" }
+        plimsoll_mysql_client::quote::name(&self.name) + if is_printed { " * 1e0" } else { "" }
     }
 
     /// The same type if this server has it, or else one that keeps the same text or bytes.

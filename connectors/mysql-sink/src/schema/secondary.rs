@@ -1,7 +1,8 @@
 //! The source's secondary indexes, and the DDL that gives them to a table. A comment tells them from those of its readers.
 
 use plimsoll_engine::Table;
-use plimsoll_mysql::shared::{self as sql, SecondaryIndex};
+use plimsoll_kit::{IndexPart, SecondaryIndex};
+use plimsoll_mysql_client::quote as sql;
 
 use super::alter::index_definition;
 use super::layout::{Part, Role};
@@ -13,22 +14,22 @@ pub(super) const BUILT: &str = "plimsoll";
 const PREFIX_CHARS: u32 = 191;
 
 pub(crate) fn secondary_indexes(table: &Table) -> Vec<Index> {
-    let index = |SecondaryIndex { name, is_special, parts }| {
-        let first = &table.columns[table.column(&parts.first()?.0)?];
+    let index = |SecondaryIndex { name, is_special, parts, .. }| {
+        let first = &table.columns[parts.first()?.column];
         let role = match Type::parse(&first.sql_type).family {
             _ if !is_special => Role::Plain,
             Family::Text => Role::Fulltext,
             Family::Geometry => Role::Spatial,
             _ => return None,
         };
-        let part = |(column, prefix, is_descending): (String, Option<usize>, bool)| Part {
-            column,
+        let part = |IndexPart { column, prefix, is_descending, .. }| Part {
+            column: table.columns[column].name.clone(),
             prefix: prefix.filter(|_| !is_special).map(|length| length as u32),
             is_descending,
         };
         Some(Index { name, role, parts: parts.into_iter().map(part).collect() })
     };
-    sql::secondary_indexes(table).into_iter().filter_map(index).collect()
+    plimsoll_kit::secondary_indexes(table).into_iter().filter_map(index).collect()
 }
 
 /// What a table lacks of some indexes, and has beyond them.

@@ -33,12 +33,7 @@ impl Failure {
                 Self { code: Some(error.code), error: remedy.into_iter().fold(said, Error::with_remedy) }
             }
             other => {
-                let error = plimsoll_mysql::shared::explain(other, doing, account);
-                let error = match error.kind() {
-                    ErrorKind::Outage => Error::new(ErrorKind::Outage, error.cause()).with_remedy(REACH),
-                    _ => Error::new(ErrorKind::Sink, error.cause())
-                        .with_remedy(error.remedy().unwrap_or(REACH)),
-                };
+                let error = plimsoll_mysql_client::explain(other, doing, account, ErrorKind::Sink, REACH);
                 Self { code: None, error }
             }
         }

@@ -8,7 +8,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Row};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use plimsoll_kit::Tls;
-use plimsoll_mysql::shared::Connector;
+use plimsoll_mysql_client::Connector;
 use tokio::time::{sleep, timeout};
 
 use super::errors::{Failure, REACH, unexpected};

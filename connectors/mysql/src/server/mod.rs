@@ -4,13 +4,11 @@ mod catalog;
 pub(crate) mod checks;
 mod commons;
 mod connection;
-mod connector;
 mod errors;
 mod filter;
 mod logging;
 mod marks;
 mod retention;
-mod tls;
 pub(crate) mod wire;
 mod xa;
 
@@ -18,11 +16,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub(crate) use commons::{Commons, Turn, Turns};
 pub(crate) use connection::{Link, Pool, unexpected};
-pub use connector::Connector;
-pub use errors::explain;
 pub(crate) use errors::{LOCK_WAIT_TIMEOUT, is_unreadable_binlog, unless_locked};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
+pub(crate) use plimsoll_mysql_client::Connector;
 pub use retention::Retention;
 use tokio::sync::watch;
 pub(crate) use xa::Xid;

@@ -15,11 +15,9 @@ use mysql_common::io::ParseBuf;
 use mysql_common::packets::{AuthPlugin, ErrPacket, HandshakePacket, HandshakeResponse, SslRequest};
 use mysql_common::proto::MySerialize;
 use mysql_common::proto::codec::PacketCodec;
+use plimsoll_mysql_client::{AUTH_SWITCH, Connection, PreparedTls};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio_native_tls::TlsConnector;
-
-use super::errors::AUTH_SWITCH;
 
 /// The server's own limit on an event, and room for its header.
 pub(crate) const PACKET_MAX_BYTES: usize = (1 << 30) + (1 << 10);
@@ -47,9 +45,9 @@ pub(crate) struct Wire {
     flags: Flags,
 }
 
-impl Wire {
-    /// Connects and logs in, with `tls` if the options ask for it.
-    pub(super) async fn connect(options: &Opts, tls: Option<TlsConnector>) -> Result<Self> {
+impl Connection for Wire {
+    async fn open(options: &Opts, tls: Option<&PreparedTls>) -> Result<Self> {
+        let tls = tls.map(PreparedTls::connector).transpose()?;
         let socket = TcpStream::connect((options.ip_or_hostname(), options.tcp_port())).await?;
         socket.set_nodelay(true)?;
         let mut codec = PacketCodec::default();
@@ -76,7 +74,9 @@ impl Wire {
         }
         wire.log_in(options, &greeting).await.map(|()| wire)
     }
+}
 
+impl Wire {
     async fn log_in(&mut self, options: &Opts, greeting: &HandshakePacket<'_>) -> Result<()> {
         let (password, is_secure) = (options.pass(), self.flags.contains(Flags::CLIENT_SSL));
         let answer = |plugin: &AuthPlugin<'_>, challenge: &[u8]| {

@@ -105,7 +105,7 @@ impl Relays {
             files.client.as_ref().map(|(certificate, _)| certificate.to_string_lossy()),
         ]);
         // Logs are stored under these names, so the two default modes must keep theirs.
-        let tls = match options.mode {
+        let tls = match options.mode() {
             TlsMode::Preferred if settings.tls.is_none() => serde_json::Value::Null,
             TlsMode::VerifyIdentity => files,
             mode => serde_json::json!([mode.to_string(), files]),

@@ -1,12 +1,12 @@
 //! What must be known of a table, beyond its columns, in order to follow its ALTERs. Checkpoints hold it, so its
 //! form is part of the state format.
 
-use plimsoll_engine::{Column, Table, TableName, UniqueIndex};
+use plimsoll_engine::{Column, Table, TableName};
+use plimsoll_kit::index_notes::DDL_NOTE;
+pub(crate) use plimsoll_kit::index_notes::{Index, Part};
 use serde::{Deserialize, Serialize};
 
 use super::ForeignKeys;
-
-const NOTE: &str = "ddl";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,39 +35,6 @@ pub(crate) struct Notes {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Index {
-    pub(crate) name: String,
-    pub(crate) parts: Vec<Part>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_unique: bool,
-    /// MariaDB keeps a long unique index as a hash in a column of its own, and logs that column. MySQL does not log
-    /// the columns behind its indexes on expressions.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_hashed: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_invisible: bool,
-    /// Whether it is FULLTEXT, SPATIAL or VECTOR.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_special: bool,
-    /// Whether it may not exist. The server makes an index for a foreign key that lacks one, and drops it unasked
-    /// once another will do. The catalog does not tell such an index from the rest.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_doubtful: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Part {
-    /// `None` for an expression.
-    pub(crate) column: Option<usize>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_descending: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) prefix: Option<usize>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub(crate) struct Generated {
     pub(crate) column: usize,
     /// The columns that it reads.
@@ -82,34 +49,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-impl Index {
-    pub(super) fn is_primary(&self) -> bool {
-        self.name == "PRIMARY"
-    }
-
-    pub(super) fn is_nullable(&self, columns: &[Column]) -> bool {
-        self.parts.iter().any(|part| part.column.is_none_or(|column| columns[column].nullable))
-    }
-
-    fn can_be_key(&self, columns: &[Column]) -> bool {
-        !self.is_hashed && !self.is_invisible && !self.is_nullable(columns)
-    }
-
-    fn shown(&self, width: usize) -> UniqueIndex {
-        let mut index = UniqueIndex::new(&self.name, Vec::new());
-        for Part { column, is_descending, prefix } in &self.parts {
-            // An expression may read any column.
-            index.columns.extend(column.map_or(0..width, |column| column..column + 1));
-            index.descending.extend(column.filter(|_| *is_descending));
-            index.prefixes.extend(column.zip(*prefix));
-        }
-        index
-    }
-}
-
 impl Notes {
     pub(crate) fn of(table: &Table) -> Option<Self> {
-        serde_json::from_str(table.notes.get(NOTE)?).ok()
+        serde_json::from_str(table.notes.get(DDL_NOTE)?).ok()
     }
 
     /// The table with these notes and columns.
@@ -120,8 +62,8 @@ impl Notes {
         // Their order on the server depends on the table's history.
         unique.sort_by_key(|index| &index.name);
         let width = columns.len();
-        let mut table = Table::new(name, columns, key.unwrap_or(&Index::default()).shown(width));
-        table.unique = unique.iter().map(|index| index.shown(width)).collect();
+        let mut table = Table::new(name, columns, key.unwrap_or(&Index::default()).to_unique(width));
+        table.unique = unique.iter().map(|index| index.to_unique(width)).collect();
         // Unless the table names the two columns of its period, they come before the hashes.
         let period = if self.row_end.is_some_and(|place| place >= width) { 2 } else { 0 };
         table.hidden_columns = period + unique.iter().filter(|index| index.is_hashed).count();
@@ -130,7 +72,7 @@ impl Notes {
     }
 
     pub(crate) fn attach(&self, table: &mut Table) {
-        table.notes.insert(NOTE.to_owned(), serde_json::to_string(self).expect("notes are plain data"));
+        table.notes.insert(DDL_NOTE.to_owned(), serde_json::to_string(self).expect("notes are plain data"));
     }
 
     /// Gives each column its new place. What was only about dropped columns goes with them.

@@ -17,7 +17,7 @@ use tokio_native_tls::{TlsConnector, native_tls};
 const KEPT_MAX: usize = 16;
 
 /// The mode that the URL and the settings ask for.
-pub(super) fn mode(in_url: Option<TlsMode>, tls: Option<&Tls>, role: &str) -> Result<TlsMode> {
+pub(crate) fn mode(in_url: Option<TlsMode>, tls: Option<&Tls>, role: &str) -> Result<TlsMode> {
     let refuse =
         |cause: String, remedy: String| Err(Error::new(ErrorKind::Config, cause).with_remedy(remedy));
     let mode = match (in_url, tls.map(|tls| tls.mode)) {
@@ -48,27 +48,27 @@ struct Context {
     client: Option<(String, String)>,
 }
 
-/// The same, as the client and a dump take it. Each makes its context once, which takes tens of milliseconds, so jobs with the
+/// TLS settings, as the client library and a raw socket take them. Each makes its context once, which takes tens of milliseconds, so jobs with the
 /// same settings share one of these.
-pub(super) struct Prepared {
+pub struct PreparedTls {
     context: Context,
     /// They hold nothing but TLS.
-    pub(super) options: OptsBuilder,
+    pub(crate) options: OptsBuilder,
     /// As DER, and as PKCS #12.
     authorities: Vec<Vec<u8>>,
     identity: Option<Vec<u8>>,
     connector: OnceLock<TlsConnector>,
 }
 
-pub(super) fn prepare(mode: TlsMode, tls: &Tls) -> Result<Arc<Prepared>> {
-    static KEPT: Mutex<Vec<Arc<Prepared>>> = Mutex::new(Vec::new());
+pub(crate) fn prepare(mode: TlsMode, tls: &Tls) -> Result<Arc<PreparedTls>> {
+    static KEPT: Mutex<Vec<Arc<PreparedTls>>> = Mutex::new(Vec::new());
     let (ca, client) = (tls.read_ca()?, tls.read_client()?);
     let context = Context { mode, ca, server_name: tls.server_name.clone(), client };
     let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(known) = kept.iter().find(|known| known.context == context) {
         return Ok(Arc::clone(known));
     }
-    let prepared = Arc::new(Prepared::new(context).map_err(|why| {
+    let prepared = Arc::new(PreparedTls::new(context).map_err(|why| {
         Error::new(ErrorKind::Config, format!("cannot use the TLS files: {why}")).with_remedy(
             "check that each is whole, and that the key is the certificate's and has no passphrase",
         )
@@ -84,7 +84,7 @@ impl Context {
     }
 }
 
-impl Prepared {
+impl PreparedTls {
     fn new(context: Context) -> Result<Self, ErrorStack> {
         let authorities: Vec<_> = match &context.ca {
             _ if !context.is_verified() => Vec::new(),
@@ -107,7 +107,8 @@ impl Prepared {
         Ok(Self { context, options, authorities, identity, connector: OnceLock::new() })
     }
 
-    pub(super) fn connector(&self) -> Result<TlsConnector, native_tls::Error> {
+    /// Starts TLS on a raw socket.
+    pub fn connector(&self) -> Result<TlsConnector, native_tls::Error> {
         if let Some(connector) = self.connector.get() {
             return Ok(connector.clone());
         }

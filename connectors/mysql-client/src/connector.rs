@@ -1,4 +1,4 @@
-//! Opens a connection and logs in, with as much TLS as the mode asks for. The source and the MySQL sink share it.
+//! Opens a connection and logs in, with as much TLS as the mode asks for.
 
 use std::cell::Cell;
 use std::fmt;
@@ -12,9 +12,8 @@ use mysql_async::{Conn, DriverError, IoError, Opts, OptsBuilder};
 use plimsoll_engine::Result;
 use plimsoll_kit::{Address, Tls, TlsMode};
 
-use super::errors::{Refusal, is_cut};
-use super::tls;
-use super::wire::Wire;
+use crate::errors::{Refusal, is_cut};
+use crate::tls::{self, PreparedTls};
 
 /// How long a server that has no usable TLS is not asked again. It counts each handshake that is given up, and blocks a
 /// host after 100 in a row.
@@ -24,30 +23,25 @@ const ACCESS_DENIED: u16 = 1045;
 /// The way to one account on one server. It displays as `user@host:port`, and its `Debug` form has no more than that.
 #[derive(Clone, Default)]
 pub struct Connector {
-    pub(crate) mode: TlsMode,
+    mode: TlsMode,
     options: Opts,
-    tls: Option<Arc<tls::Prepared>>,
-    /// What its clones have learnt of the server.
+    tls: Option<Arc<PreparedTls>>,
+    /// What its clones have learned of the server.
     history: Arc<Mutex<History>>,
 }
 
 /// What can be connected and logged in.
-pub(super) trait Connection: Sized + Send {
+pub trait Connection: Sized + Send {
+    /// Connects and logs in, with `tls` if the options ask for it.
     fn open(
         options: &Opts,
-        tls: Option<&tls::Prepared>,
+        tls: Option<&PreparedTls>,
     ) -> impl Future<Output = mysql_async::Result<Self>> + Send;
 }
 
 impl Connection for Conn {
-    async fn open(options: &Opts, _: Option<&tls::Prepared>) -> mysql_async::Result<Self> {
+    async fn open(options: &Opts, _: Option<&PreparedTls>) -> mysql_async::Result<Self> {
         Self::new(options.clone()).await
-    }
-}
-
-impl Connection for Wire {
-    async fn open(options: &Opts, tls: Option<&tls::Prepared>) -> mysql_async::Result<Self> {
-        Self::connect(options, tls.map(tls::Prepared::connector).transpose()?).await
     }
 }
 
@@ -81,13 +75,19 @@ impl Connector {
     }
 
     /// The URL's `user@host:port`.
-    pub(crate) fn account(url: &str) -> Result<String> {
+    pub fn account(url: &str) -> Result<String> {
         let address = Address::parse(url, "source", &["mysql", "mariadb"])?;
         let options = account_options(OptsBuilder::default(), address, "source")?.into();
         Ok(Self { options, ..Self::default() }.to_string())
     }
 
-    pub(crate) fn password(&self) -> &str {
+    /// How much TLS it asks for.
+    pub fn mode(&self) -> TlsMode {
+        self.mode
+    }
+
+    /// The account's password, which is empty if the URL has none.
+    pub fn password(&self) -> &str {
         self.options.pass().unwrap_or_default()
     }
 
@@ -97,7 +97,7 @@ impl Connector {
     }
 
     /// The same, of either kind.
-    pub(super) async fn open<T: Connection>(&self) -> mysql_async::Result<T> {
+    pub async fn open<T: Connection>(&self) -> mysql_async::Result<T> {
         if self.mode != TlsMode::Preferred {
             return self.log_in(&self.options).await.map_err(|error| self.name_server(error));
         }
@@ -269,10 +269,7 @@ mod tests {
         ] {
             let error = connector(url).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Config, "{url}");
-            assert!(
-                !format!("{error:?} {:?}", crate::Settings::new(url, ["a.b"])).contains("secret"),
-                "{url}"
-            );
+            assert!(!format!("{error:?}").contains("secret"), "{url}");
         }
     }
 
