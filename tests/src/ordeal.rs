@@ -19,6 +19,7 @@ const DEADLOCK: u16 = 1213;
 pub struct Ordeal<'a> {
     server: &'a Server,
     database: &'a str,
+    kills: usize,
     commits: AtomicU64,
     is_over: AtomicBool,
 }
@@ -36,7 +37,14 @@ impl<'a> Ordeal<'a> {
             rows(|n| format!("({},{n},100,'é {n}')", 2 * n)),
             rows(|n| format!("({},'c:{n}',{n}.25)", n % 3)),
         ));
-        Self { server, database, commits: AtomicU64::new(0), is_over: AtomicBool::new(false) }
+        Self { server, database, kills: KILLS, commits: AtomicU64::new(0), is_over: AtomicBool::new(false) }
+    }
+
+    /// Kills the job this often, which is at least three times.
+    #[must_use]
+    pub fn kills(self, kills: usize) -> Self {
+        assert!(kills >= 3, "each ALTER needs a run of its own");
+        Self { kills, ..self }
     }
 
     /// Runs `job`, whose chunks should be small, and leaves it caught up and stopped. `restart_sink` is called once, while it runs.
@@ -58,18 +66,18 @@ impl<'a> Ordeal<'a> {
     fn kill_often(&self, job: &Job, restart_sink: impl FnOnce()) {
         let (mut restart_sink, mut rng) = (Some(restart_sink), SmallRng::seed_from_u64(7));
         let position = || job.status()["position"].clone();
-        for kill in 0..KILLS {
+        for kill in 0..self.kills {
             let mut running = job.start("sync", &[]);
             running.wait_until("its start", |running| {
                 ["starting a new copy", "resuming after"].iter().any(|words| running.said().contains(words))
             });
             let alter = |change| self.server.run(&format!("ALTER TABLE {}.{change}", self.database));
             match kill {
-                6 => alter("accounts ADD tier VARCHAR(9) NOT NULL DEFAULT 'basic'"),
-                13 => alter("`lines` MODIFY amount DECIMAL(14,3)"),
+                _ if kill == self.kills / 3 => alter("accounts ADD tier VARCHAR(9) NOT NULL DEFAULT 'basic'"),
+                _ if kill == self.kills * 2 / 3 => alter("`lines` MODIFY amount DECIMAL(14,3)"),
                 _ => {}
             }
-            if let Some(restart) = restart_sink.take_if(|_| kill == KILLS / 2) {
+            if let Some(restart) = restart_sink.take_if(|_| kill == self.kills / 2) {
                 restart();
                 // The job must come through by itself. Its status may be a second old, so it has to move twice.
                 for _ in 0..2 {

@@ -8,29 +8,6 @@ use plimsoll_tests::Job;
 use crate::support::{assert_follows, assert_merged, count, job, job_between, route, run, server};
 
 #[test]
-fn drift_is_found_and_repaired() {
-    run(
-        "CREATE DATABASE drift; USE drift; CREATE TABLE t (id INT PRIMARY KEY, n INT UNIQUE); CREATE TABLE bag (n INT); \
-         INSERT INTO t VALUES (1, 1), (2, 2), (3, 3), (4, 4); INSERT INTO bag VALUES (1), (1)",
-    );
-    let job = job("drift");
-    assert_follows(&job, "drift");
-    run(
-        "USE drift_copy; DELETE FROM t WHERE id = 1; UPDATE t SET n = 1 WHERE id = 2; INSERT INTO t VALUES (9, 2); \
-         DELETE FROM bag LIMIT 1",
-    );
-    let found = job.run("verify", &[]);
-    assert!(
-        found.code != Some(0) && found.stdout.contains("drift.t") && found.stdout.contains("drift.bag"),
-        "{found:?}"
-    );
-    run("UPDATE drift.t SET n = 11 WHERE id = 1");
-    job.sync().fails(1, &["drifted", "--repair"]);
-    job.run("verify", &["--repair"]).ok();
-    assert_follows(&job, "drift");
-}
-
-#[test]
 fn a_column_that_would_round_is_noticed() {
     run("CREATE DATABASE rounds; CREATE TABLE rounds.t (id INT PRIMARY KEY, at DATETIME(3))");
     let job = job("rounds");

@@ -1,23 +1,8 @@
-//! Crashes of the job and of the sink, on either side of DDL too.
+//! Crashes on either side of DDL, and restores from a backup.
 
-use plimsoll_tests::{Job, Ordeal, Server, wait_for};
+use plimsoll_tests::{Job, wait_for};
 
-use crate::support::{
-    assert_follows, assert_merged, assert_same_tables, count, job, job_between, route, run, server, start,
-};
-
-#[test]
-fn it_comes_through_the_ordeal() {
-    let (source, mut sink) = (Server::start(&[]), start(&[]));
-    let (ordeal, job) = (Ordeal::new(&source, "bank"), job_between(&source, &sink, "bank.*", ""));
-    ordeal.run(&job, || {
-        sink.kill();
-        sink.launch();
-    });
-    assert_same_tables((&source, "bank"), (&sink, "bank"));
-    assert_eq!(sink.tables("plimsoll"), ["holdings", "jobs"]);
-    assert_eq!(job.run("verify", &[]).ok(), "");
-}
+use crate::support::{assert_follows, assert_same_tables, count, job, job_between, route, run, server};
 
 /// Kills the job while its statement that begins with `verb` waits for a reader of `table`. With `is_run`, the statement
 /// is then run by hand, as if the server had finished it.
@@ -92,29 +77,6 @@ fn a_sink_that_was_put_back_from_a_backup_is_filled_again() {
     run("UPDATE restored_state.jobs SET format = 2; INSERT INTO restored.t VALUES (5)");
     job.sync().fails(1, &["format 2", "newer"]);
     assert_eq!(count("restored_copy.t"), 4);
-}
-
-#[test]
-fn what_the_source_dropped_since_the_backup_goes_unless_it_is_parked() {
-    run(
-        "CREATE DATABASE orphans; USE orphans; CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)",
-    );
-    for table in ["gone", "parked", "shard_a", "shard_b"] {
-        run(&format!("USE orphans; CREATE TABLE {table} LIKE t; INSERT INTO {table} VALUES (1)"));
-    }
-    let routes =
-        route("orphans.shard_*", "orphans_copy.merged") + &route("orphans.*", "orphans_copy.{table}");
-    let job =
-        job_between(server(), server(), "orphans.*", &format!("state_database = 'orphans_state'\n{routes}"));
-    leave_the_record_behind(&job, "orphans");
-    run("DELETE FROM orphans_copy.t WHERE id > 1; \
-         USE orphans; DROP TABLE gone, shard_b; INSERT INTO parked VALUES (2)");
-    job.run("resync", &[]).ok();
-    job.run("park", &["orphans.parked"]).ok();
-    job.sync().ok();
-    assert_eq!(server().tables("orphans_copy"), ["merged", "parked", "t"]);
-    assert_merged(("orphans_copy", "merged"), &[("", "orphans", "shard_a")]);
-    assert_eq!([count("orphans_copy.t"), count("orphans_copy.parked")], [4, 1]);
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! Rejected rows, parking, outages and `check`.
+//! Rejected rows, outages and `check`.
 
 use plimsoll_tests::PASSWORD;
 
-use crate::support::{assert_follows, assert_same_tables, count, job, job_between, run, server, start};
+use crate::support::{assert_same_tables, count, job, job_between, run, server, start};
 
 #[test]
-fn a_value_that_would_be_changed_is_rejected_and_its_table_can_be_parked() {
+fn a_value_that_would_be_changed_is_rejected_with_its_whole_batch() {
     run(
         "CREATE DATABASE lossy; USE lossy; CREATE TABLE t (id INT PRIMARY KEY, word VARCHAR(9)); CREATE TABLE other (id INT)",
     );
@@ -17,12 +17,6 @@ fn a_value_that_would_be_changed_is_rejected_and_its_table_can_be_parked() {
     );
     job.sync().fails(1, &["lossy.t", "key [2]", "word", "park"]);
     assert_eq!([count("lossy_copy.t"), count("lossy_copy.other")], [0, 0]);
-    job.run("park", &["lossy.t"]).ok();
-    job.sync().ok();
-    assert_eq!([count("lossy_copy.t"), count("lossy_copy.other")], [0, 1]);
-    assert!(job.run("status", &[]).ok().contains("suspended"));
-    job.run("resync", &["lossy.t"]).ok();
-    assert_follows(&job, "lossy");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::support::{assert_follows, check_rereads, count, indexes, job, run, server};
+use crate::support::{assert_follows, count, indexes, job, run, server};
 
 #[test]
 fn each_change_is_followed_in_place() {
@@ -34,11 +34,6 @@ fn each_change_is_followed_in_place() {
 }
 
 #[test]
-fn tables_are_read_again_through_kills() {
-    check_rereads("killed_reread", |rereads, job| rereads.sync_through_kills(job));
-}
-
-#[test]
 fn readers_keep_whole_tables_and_their_indexes_through_a_re_read_and_a_new_copy() {
     let rows = Vec::from_iter((0..2000).map(|id| format!("({id}, {id}, {id})"))).join(",");
     run(&format!(
@@ -61,18 +56,4 @@ fn readers_keep_whole_tables_and_their_indexes_through_a_re_read_and_a_new_copy(
     });
     assert_follows(&job, "again");
     assert_eq!(count("again_copy.t FORCE INDEX (readers)"), 2000);
-}
-
-#[test]
-fn a_changed_route_stops_the_job_until_a_resync_moves_the_table() {
-    run("CREATE DATABASE moved; CREATE TABLE moved.t (id INT PRIMARY KEY); INSERT INTO moved.t VALUES (1)");
-    let job = job("moved");
-    job.edit("moved_copy.", "moved_first.");
-    job.sync().ok();
-    job.edit("moved_first.", "moved_copy.");
-    run("INSERT INTO moved.t VALUES (2)");
-    job.sync().fails(1, &["routes", "resync"]);
-    job.run("resync", &["moved.t"]).ok();
-    assert_follows(&job, "moved");
-    assert_eq!(server().tables("moved_first"), [""; 0]);
 }

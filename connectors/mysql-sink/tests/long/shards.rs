@@ -128,22 +128,6 @@ fn equal_keys_that_came_while_the_shards_keys_differed_are_both_kept() {
 }
 
 #[test]
-fn a_job_takes_over_from_another_only_if_told_to() {
-    create(["ours", "theirs"]);
-    let [old, new] = [(); 2].map(|()| crate::support::job("ours"));
-    old.sync().ok();
-    new.sync().fails(1, &["another job", "existing"]);
-    let mut running = old.start("sync", &[]);
-    running.wait_until("its start", |running| running.said().contains("resuming after"));
-    new.edit("kind =", "existing = 'replace'\nkind =");
-    new.sync().ok();
-    run("INSERT INTO ours.t (id) VALUES (9)");
-    running.wait().fails(1, &["another job has taken over"]);
-    assert_eq!(count("ours_copy.t"), 2);
-    crate::support::assert_follows(&new, "ours");
-}
-
-#[test]
 fn shards_keep_their_values_while_their_types_differ() {
     let columns = [
         ("FLOAT", "DECIMAL(12,3)", "16777217"),

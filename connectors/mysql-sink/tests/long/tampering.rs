@@ -78,13 +78,3 @@ fn lost_tables_of_a_quiet_source_are_named_and_can_be_parked_or_resynced() {
     job.run("resync", &["quiet.t"]).ok();
     assert_follows(&job, "quiet");
 }
-
-#[test]
-fn a_running_job_notices_a_lost_table_that_it_does_not_write_to() {
-    let job = copied("aside");
-    let mut running = job.start("sync", &[]);
-    run(&format!("INSERT INTO aside.u VALUES (2, {VALUES})"));
-    running.wait_until("the insert", |_| count("aside_copy.u") == 2);
-    run("DROP TABLE aside_copy.t");
-    running.wait().fails(1, &["aside_copy.t is gone", "resync"]);
-}

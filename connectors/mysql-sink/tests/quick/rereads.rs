@@ -1,11 +1,6 @@
-//! Tables that are read again are altered and corrected where they are.
+//! A shard that is read again is altered and corrected where it is.
 
-use crate::support::{assert_merged, check_rereads, indexes, job_between, route, run, server};
-
-#[test]
-fn a_table_that_is_read_again_stays_in_place() {
-    check_rereads("reread", |_, job| drop(job.sync().ok()));
-}
+use crate::support::{assert_merged, indexes, job_between, route, run, server};
 
 #[test]
 fn a_shard_that_is_read_again_stays_among_the_others() {

@@ -1,13 +1,16 @@
-//! What both test targets use: a sink's account, jobs into it, and the contract suite's subject.
+//! What both test targets use: a sink's account, jobs into it, and the conformance suite's fixture.
 
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 #![allow(dead_code, reason = "each target uses a part")]
 
-pub mod subject;
+mod contract;
+mod fixture;
 
 use std::sync::LazyLock;
 
-use plimsoll_tests::{Job, PASSWORD, Rereads, Row, Server, assert_same_rows};
+use plimsoll_tests::{Job, PASSWORD, Row, Server, assert_same_rows};
+
+pub use self::fixture::MySqlFixture;
 
 /// Starts a server whose global settings would all spoil values, and whose account `sink` has only what the docs ask for.
 pub fn start(flags: &[&str]) -> Server {
@@ -101,7 +104,11 @@ pub fn count(from: &str) -> u64 {
 
 /// The kind and the parts of each index of a database, with its table.
 pub fn indexes(database: &str) -> Vec<String> {
-    let mut found: Vec<String> = server().connect().query(&format!(
+    indexes_in(server(), database)
+}
+
+fn indexes_in(server: &Server, database: &str) -> Vec<String> {
+    let mut found: Vec<String> = server.connect().query(&format!(
         "SELECT CONCAT(table_name, IF(non_unique, ' ', ' UNIQUE '), index_type, ' ', \
             GROUP_CONCAT(column_name, IFNULL(CONCAT(':', sub_part), '') ORDER BY seq_in_index)) \
          FROM information_schema.statistics WHERE table_schema = '{database}' AND index_name <> '_plimsoll' \
@@ -112,26 +119,9 @@ pub fn indexes(database: &str) -> Vec<String> {
 }
 
 /// The type of each column of a database, and whether it allows NULL.
-pub fn types(database: &str) -> Vec<String> {
-    server().connect().query(&format!(
+pub fn types_in(server: &Server, database: &str) -> Vec<String> {
+    server.connect().query(&format!(
         "SELECT CONCAT_WS(' ', table_name, column_name, column_type, collation_name, is_nullable) \
          FROM information_schema.columns WHERE table_schema = '{database}' ORDER BY table_name, ordinal_position"
     ))
-}
-
-/// Runs the migrations of [`Rereads`] into `database_copy`, whose tables must stay the ones that they are.
-pub fn check_rereads(database: &str, sync: impl Fn(&Rereads<'_>, &Job)) {
-    let (rereads, job, copy) =
-        (Rereads::new(server(), database, &[]), job(database), format!("{database}_copy"));
-    job.sync().ok();
-    for case in &rereads.cases {
-        run(&format!("ALTER TABLE {copy}.`{}` MAX_ROWS = 777", case.table));
-    }
-    rereads.migrate();
-    sync(&rereads, &job);
-    assert_follows(&job, database);
-    assert_eq!((types(&copy), indexes(&copy)), (types(database), indexes(database)));
-    let kept =
-        format!("information_schema.tables WHERE table_schema = '{copy}' AND create_options LIKE '%777%'");
-    assert_eq!(count(&kept), rereads.cases.len() as u64);
 }

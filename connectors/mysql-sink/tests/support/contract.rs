@@ -1,36 +1,29 @@
-//! Runs the contract suite, and reads the sink back with no help from it.
+//! Reads the sink back for the simulator's contract, with no help from the sink.
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, OptsBuilder};
 use plimsoll_engine::{BatchId, Result, Value};
-use plimsoll_kit::{Destination, Route, Routes, Target};
+use plimsoll_kit::{Destination, Routes, Target};
 use plimsoll_mysql_sink::{MySql, MySqlSink, Options};
-use plimsoll_sim::{Contents, Contract, Subject};
+use plimsoll_sim::{Contents, Subject};
 
 use super::{server, url};
 
-struct Database {
+pub struct Database {
     destination: MySql,
     state: String,
     url: String,
 }
 
-/// Each seed's tables go to `to` in a database whose name begins with `prefix`.
-pub fn check(prefix: &str, to: &str, seeds: u64) {
-    let (url, mut seed) = (url(server()), 0);
-    let subject = async || {
-        seed += 1;
-        let (mut target, mut options) = (Target::new(format!("{url}/{prefix}_{seed}")), Options::default());
-        target.routes = Routes::new(None, vec![Route::new("sim.*", to).unwrap()]).unwrap();
-        options.state_database = format!("{prefix}_{seed}_state");
-
-        Database {
-            state: options.state_database.clone(),
-            destination: MySql::new(target, options).unwrap(),
-            url: url.clone(),
-        }
-    };
-    tokio::runtime::Runtime::new().unwrap().block_on(Contract::new().seeds(seeds).check(subject)).unwrap();
+impl Database {
+    pub fn new(name: &str, routes: Routes) -> Self {
+        let url = url(server());
+        let state = format!("{name}_state");
+        let (mut target, mut options) = (Target::new(&url), Options::default());
+        target.routes = routes;
+        options.state_database = state.clone();
+        Self { destination: MySql::new(target, options).unwrap(), state, url }
+    }
 }
 
 impl Subject for Database {
