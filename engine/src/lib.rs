@@ -18,10 +18,14 @@ pub use error::{Error, ErrorKind, Result};
 pub use machine::OnSchemaChange;
 pub use model::batch::{BatchId, Change, Event, Part, Transaction};
 pub use model::changes::Op;
+pub use model::conversion::ValueKind;
+pub use model::data_type::{DataType, GeometryKind};
+pub use model::decimal::Decimal;
 pub use model::position::Position;
 pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
+pub use model::temporal::{Date, DateTime, Time};
 pub use ports::kept::{Edit, Edits, KEPT_INDEXES, KEPT_ROWS, KeptStore};
 pub use ports::memory::MemoryStore;
 pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
@@ -30,7 +34,8 @@ pub use ports::store::{Store, StoreWrite};
 /// The source port, and the types in which a source hands over rows.
 pub mod source {
     pub use crate::model::changes::{Changes, ChangesWriter, Record};
-    pub use crate::model::conversion::{Conversion, Variant};
+    pub use crate::model::conversion::{Conversion, ValueKind};
+    pub use crate::model::data_type::DeclaredType;
     pub use crate::model::ddl::{Ddl, Effect, Target};
     pub use crate::model::key::{Bound, KeyRange, Packed};
     pub use crate::model::position::{Cursor, Origin};

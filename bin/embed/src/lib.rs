@@ -31,10 +31,11 @@ use std::time::{Duration, SystemTime};
 use plimsoll_engine::machine::Limits;
 use plimsoll_engine::run::{self, Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
-    BatchId, Change, Column, Commit, Difference, Edit, Edits, Error, ErrorKind, Event, Filling, Finding,
-    Guarantee, Handle, Holdings, KeptStore, MemoryStore, OnSchemaChange, Op, Part, Phase, Position, ReadBack,
-    Readiness, Repair, Reshape, Result, Resync, Rewrite, Row, Run, Scratch, Sink, SinkInfo, Status, Store,
-    StoreWrite, Table, TableName, TableStatus, Transaction, UniqueIndex, Value,
+    BatchId, Change, Column, Commit, DataType, Date, DateTime, Decimal, Difference, Edit, Edits, Error,
+    ErrorKind, Event, Filling, Finding, GeometryKind, Guarantee, Handle, Holdings, KeptStore, MemoryStore,
+    OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair, Reshape, Result, Resync, Rewrite,
+    Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table, TableName, TableStatus, Time,
+    Transaction, UniqueIndex, Value, ValueKind,
 };
 use plimsoll_kit::Pattern;
 use plimsoll_mysql::MySqlSource;

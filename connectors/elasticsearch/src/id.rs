@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{Result, Value};
-use plimsoll_jsonl::{Form, spell};
+use plimsoll_engine::{Result, Value, ValueKind};
+use plimsoll_kit::json::{read_value, write_value};
 
 use crate::names::digest;
 
@@ -21,7 +21,7 @@ pub(crate) fn join(parts: &[Value<'_>]) -> Result<String> {
             Value::Text(text) => id += text,
             _ => {
                 let mut spelled = Vec::new();
-                spell(*part, &mut spelled)?;
+                write_value(*part, &mut spelled)?;
                 id += String::from_utf8_lossy(&spelled).trim_matches('"');
             }
         }
@@ -31,7 +31,7 @@ pub(crate) fn join(parts: &[Value<'_>]) -> Result<String> {
 }
 
 /// A row of the values that `id` may have been joined from, unless it is a hash.
-pub(crate) fn split(id: &str, forms: &[Form]) -> Option<Vec<u8>> {
+pub(crate) fn split(id: &str, forms: &[ValueKind]) -> Option<Vec<u8>> {
     let parts = match forms.len() {
         1 => vec![Cow::from(id)],
         _ => id.split(':').map(|part| part.replace("%3A", ":").replace("%25", "%").into()).collect(),
@@ -42,15 +42,15 @@ pub(crate) fn split(id: &str, forms: &[Form]) -> Option<Vec<u8>> {
     let mut row = Vec::new();
     for (part, form) in parts.iter().zip(forms) {
         let json = match form {
-            Form::Text => {
+            ValueKind::Text => {
                 RowWriter::new(&mut row).push(Value::Text(part));
                 continue;
             }
-            Form::Bytes => serde_json::to_string(part).ok()?,
+            ValueKind::Bytes => serde_json::to_string(part).ok()?,
             _ if part == "null" => return None,
             _ => part.to_string(),
         };
-        form.push(serde_json::from_str(&json).ok()?, &mut row)?;
+        read_value(*form, serde_json::from_str(&json).ok()?, &mut row)?;
     }
     Some(row)
 }
@@ -68,7 +68,11 @@ mod tests {
         let parts = [Value::Int(-7), Value::Text("a:b%"), Value::Bytes(&[255, 0]), Value::Double(0.5)];
         assert_eq!(join(&parts).unwrap(), "-7:a%3Ab%25:/wA=:0.5");
         assert_eq!(join(&parts[1..2]).unwrap(), "a:b%");
-        let row = split("-7:a%3Ab%25:/wA=:0.5", &[Form::Int, Form::Text, Form::Bytes, Form::Double]).unwrap();
+        let row = split(
+            "-7:a%3Ab%25:/wA=:0.5",
+            &[ValueKind::Int, ValueKind::Text, ValueKind::Bytes, ValueKind::Double],
+        )
+        .unwrap();
         assert!(Row::from_bytes(&row).unwrap().values().eq(parts));
     }
 

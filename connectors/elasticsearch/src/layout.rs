@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{
-    Error, ErrorKind, Filling, Reshape, Result, Row, Table, TableName, UniqueIndex, Value,
+    Error, ErrorKind, Filling, Reshape, Result, Row, Table, TableName, UniqueIndex, Value, ValueKind,
 };
-use plimsoll_jsonl::{Form, RowFormat, spell};
+use plimsoll_kit::json::{RowFormat, read_value, write_value};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN, Place};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -22,7 +22,7 @@ pub(crate) type Source<'a> = BTreeMap<String, &'a RawValue>;
 pub(crate) struct Layout {
     pub(crate) table: Arc<Table>,
     pub(crate) fields: Vec<String>,
-    forms: Vec<Form>,
+    forms: Vec<ValueKind>,
     format: RowFormat,
     /// The origin, if ids begin with it.
     key_origin: Option<String>,
@@ -56,7 +56,7 @@ impl Layout {
         Self {
             table: Arc::clone(table),
             fields,
-            forms: table.columns.iter().map(|column| Form::of(&column.sql_type)).collect(),
+            forms: table.columns.iter().map(|column| column.data_type().value_kind()).collect(),
             format: RowFormat::new(&renamed),
             key_origin: (place.merge == Some(Merge::Key)).then(|| place.origin.clone()),
             tail: format!("{},\"{MARK_FIELD}\":\"{mark}\"}}", origin.unwrap_or_default()),
@@ -100,7 +100,7 @@ impl Layout {
             let converted = converted.next();
             match filling {
                 Filling::Was(was) => copy(source.get(&old.fields[was]).unwrap_or(&RawValue::NULL), &mut out),
-                Filling::Fill(value) => spell(converted.unwrap_or(value), &mut out)?,
+                Filling::Fill(value) => write_value(converted.unwrap_or(value), &mut out)?,
                 other => {
                     return Err(Error::new(ErrorKind::Sink, format!("the sink does not know {other:?}")));
                 }
@@ -128,7 +128,8 @@ impl Layout {
         }
         // A correction finds the document by the key in its id. The value at the end makes sure that there is one.
         let forms = self.table.key.columns.iter().map(|&column| self.forms[column]);
-        let key = id::split(id, &Vec::from_iter(self.key_origin.iter().map(|_| Form::Text).chain(forms)))?;
+        let key =
+            id::split(id, &Vec::from_iter(self.key_origin.iter().map(|_| ValueKind::Text).chain(forms)))?;
         let mut values = Vec::from_iter(Row::from_bytes(&row)?.values());
         let key_values = Row::from_bytes(&key)?.values().skip(self.key_origin.iter().len());
         self.table.key.columns.iter().zip(key_values).for_each(|(&column, value)| values[column] = value);
@@ -155,11 +156,11 @@ impl Layout {
         let has_form = |&column: &usize| {
             matches!(
                 (self.forms[column], row.get(column)),
-                (Form::Int | Form::UInt, Some(Value::Int(_) | Value::UInt(_)))
-                    | (Form::Float, Some(Value::Float(_)))
-                    | (Form::Double, Some(Value::Double(_)))
-                    | (Form::Text, Some(Value::Text(_)))
-                    | (Form::Bytes, Some(Value::Bytes(_)))
+                (ValueKind::Int | ValueKind::UInt, Some(Value::Int(_) | Value::UInt(_)))
+                    | (ValueKind::Float, Some(Value::Float(_)))
+                    | (ValueKind::Double, Some(Value::Double(_)))
+                    | (ValueKind::Text, Some(Value::Text(_)))
+                    | (ValueKind::Bytes, Some(Value::Bytes(_)))
             )
         };
         self.table.key.columns.iter().all(has_form) && self.id(row).is_ok_and(|own| own == id)
@@ -167,18 +168,18 @@ impl Layout {
 }
 
 /// A cell that does not fit its column becomes a value of another form, which shows it as well as may be.
-fn read_cell(form: Form, cell: &RawValue, row: &mut Vec<u8>) {
+fn read_cell(form: ValueKind, cell: &RawValue, row: &mut Vec<u8>) {
     let (start, text) = (row.len(), cell.get());
     // A number that is out of range would read as infinite, which cannot be shown.
     let overflows = match form {
-        Form::Float => text.parse().is_ok_and(f32::is_infinite),
+        ValueKind::Float => text.parse().is_ok_and(f32::is_infinite),
         _ => text.parse().is_ok_and(f64::is_infinite),
     };
-    if overflows || form.push(cell, row).is_none() {
+    if overflows || read_value(form, cell, row).is_none() {
         row.truncate(start);
         RowWriter::new(row).push(match (form, text.parse()) {
-            (Form::Text, Ok(number)) if !overflows => Value::Double(number),
-            (Form::Text, _) => Value::Bytes(text.as_bytes()),
+            (ValueKind::Text, Ok(number)) if !overflows => Value::Double(number),
+            (ValueKind::Text, _) => Value::Bytes(text.as_bytes()),
             _ => Value::Text(text),
         });
     }

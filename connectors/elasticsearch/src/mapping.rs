@@ -1,7 +1,6 @@
 //! The fields that an index is given for a table. Those that somebody else has mapped stay as they are.
 
-use plimsoll_engine::{Error, ErrorKind, Result};
-use plimsoll_jsonl::Form;
+use plimsoll_engine::{Column, DataType, Error, ErrorKind, Result, ValueKind};
 use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
@@ -19,15 +18,16 @@ const TERM_MAX_CHARS: usize = 8191;
 const AUTHOR: &str = "plimsoll";
 
 /// The type of the field for a column.
-pub(crate) fn type_for(sql_type: &str) -> &'static str {
-    match (Form::of(sql_type), sql_type.split([' ', '(']).next().unwrap_or_default()) {
-        (Form::UInt, name) if name == "bigint" || sql_type == "bit(64)" => "unsigned_long",
-        (Form::Int | Form::UInt, _) => "long",
-        (Form::Float, _) => "float",
-        (Form::Double, _) | (_, "decimal") => "double",
-        (Form::Bytes, _) => "binary",
-        (_, "date" | "datetime" | "timestamp") => "date",
-        (_, "time" | "enum" | "set" | "uuid" | "inet4" | "inet6") => "keyword",
+pub(crate) fn type_for(column: &Column) -> &'static str {
+    match column.data_type() {
+        DataType::Integer { bits: 64, is_unsigned: true } | DataType::Bit(64) => "unsigned_long",
+        DataType::Integer { .. } | DataType::Bit(_) | DataType::Year => "long",
+        DataType::Float => "float",
+        DataType::Double | DataType::Decimal { .. } => "double",
+        DataType::Date | DataType::DateTime(_) | DataType::Timestamp(_) => "date",
+        DataType::Time(_) | DataType::Enum(_) | DataType::Set(_) => "keyword",
+        DataType::Uuid | DataType::Inet4 | DataType::Inet6 => "keyword",
+        other if other.value_kind() == ValueKind::Bytes => "binary",
         _ => "text",
     }
 }
@@ -102,7 +102,7 @@ pub(crate) fn missing(index: &Index, layout: &Layout, place: &Place) -> Result<M
     }
     for (field, column) in layout.fields.iter().zip(&layout.table.columns) {
         if find(&index.mappings, field) == (true, None) {
-            missing.insert(field.clone(), field_of(type_for(&column.sql_type)));
+            missing.insert(field.clone(), field_of(type_for(column)));
         }
     }
     Ok(missing)

@@ -72,7 +72,7 @@ impl Cluster {
     pub(crate) async fn wrong_fields(&self, index: &Index, tables: &[(&Arc<Table>, &Site)]) -> Result<Types> {
         let mut shards = Vec::new();
         for (table, site) in tables {
-            let kinds = table.columns.iter().map(|column| type_for(&column.sql_type).to_owned());
+            let kinds = table.columns.iter().map(|column| type_for(column).to_owned());
             shards.push((&*site.place.origin, names::fields(table)?.into_iter().zip(kinds).collect()));
         }
         if tables.iter().all(|(_, site)| site.place.merge.is_none()) {

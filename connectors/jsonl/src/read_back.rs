@@ -8,15 +8,15 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 
-use plimsoll_engine::source::{Conversion, Variant};
+use plimsoll_engine::source::Conversion;
 use plimsoll_engine::{
-    BatchId, Column, Error, ErrorKind, Filling, Holdings, Reshape, Result, Row, Table, TableName, UniqueIndex,
+    BatchId, Column, Error, ErrorKind, Filling, Holdings, Reshape, Result, Row, Table, TableName,
+    UniqueIndex, ValueKind,
 };
+use plimsoll_kit::json::read_value;
 use serde::Deserialize;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
-
-use crate::form::Form;
 
 #[derive(Deserialize)]
 struct Line<'a> {
@@ -69,7 +69,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Cells<'a> {
 /// A table as the last of its schema lines gave it.
 struct Shape {
     table: Arc<Table>,
-    forms: Vec<Form>,
+    kinds: Vec<ValueKind>,
 }
 
 impl Shape {
@@ -78,36 +78,30 @@ impl Shape {
             line.columns.iter().map(|column| Column::new(&column.name, &column.sql_type, true)).collect();
         let mut table = Table::new(name.clone(), columns, UniqueIndex::new("", Vec::new()));
         table.key.columns = line.key.iter().map(|name| table.column(name)).collect::<Option<_>>()?;
-        Some(Self {
-            table: Arc::new(table),
-            forms: line.columns.iter().map(|column| Form::of(&column.sql_type)).collect(),
-        })
+        let kinds = table.columns.iter().map(|column| column.data_type().value_kind()).collect();
+        Some(Self { table: Arc::new(table), kinds })
     }
 
     fn row<'a>(&self, Cells(cells): &Cells<'_>, out: &'a mut Vec<u8>) -> Option<Row<'a>> {
         out.clear();
-        self.forms.iter().zip(cells).try_for_each(|(form, cell)| form.push(cell, out))?;
-        Row::from_bytes(out).filter(|_| cells.len() == self.forms.len())
+        self.kinds.iter().zip(cells).try_for_each(|(kind, cell)| read_value(*kind, cell, out))?;
+        Row::from_bytes(out).filter(|_| cells.len() == self.kinds.len())
     }
 
     /// How rows get from `old` into this shape, which `line` gave.
     fn reshape(&self, old: &Self, line: &Line<'_>) -> Option<Reshape> {
         let (mut fills, mut places) = (Vec::new(), Vec::new());
-        for (column, form) in line.columns.iter().zip(&self.forms) {
-            form.push(column.fill.unwrap_or(RawValue::NULL), &mut fills)?;
+        for (column, kind) in line.columns.iter().zip(&self.kinds) {
+            read_value(*kind, column.fill.unwrap_or(RawValue::NULL), &mut fills)?;
             places.push(column.was.as_ref().map_or(Some(None), |was| old.table.column(was).map(Some))?);
         }
-        let sign = |form| match form {
-            Form::Int => Some(Variant::Int),
-            Form::UInt => Some(Variant::UInt),
-            _ => None,
-        };
+        let sign = |kind: ValueKind| kind.is_integer().then_some(kind);
         let conversion = |(place, was): (usize, &Option<usize>)| {
             Some(Conversion {
                 place,
                 was: (*was)?,
-                from: sign(old.forms[(*was)?])?,
-                into: sign(self.forms[place])?,
+                from: sign(old.kinds[(*was)?])?,
+                into: sign(self.kinds[place])?,
             })
         };
         let conversions = places.iter().enumerate().filter_map(conversion).collect();

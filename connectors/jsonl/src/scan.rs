@@ -9,9 +9,8 @@ use std::os::unix::fs::FileExt;
 use crc32fast::Hasher;
 use memchr::memmem;
 use plimsoll_engine::BatchId;
+use plimsoll_kit::json;
 use serde::Deserialize;
-
-use crate::rows::json;
 
 const FORMAT: u32 = 1;
 const LINE_START: &[u8] = b"{\"op\":\"";
@@ -44,7 +43,7 @@ impl Extent {
 /// The commit line that follows `before`.
 pub(crate) fn commit_line(batch: BatchId, position: &str, before: &Extent) -> Vec<u8> {
     let mut line = format!("{{\"op\":\"commit\",\"batch\":{},\"position\":", batch.number).into_bytes();
-    json(position, &mut line);
+    json::write(position, &mut line);
     line.extend(format!(",\"id\":\"{batch}\",\"format\":{FORMAT},\"offset\":{}", before.length).bytes());
     let mut crc = before.crc.clone();
     crc.update(&line);

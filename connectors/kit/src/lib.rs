@@ -1,4 +1,4 @@
-//! What Plimsoll's connectors share: addresses, TLS, table patterns, routes, and the [sink layer](sink).
+//! What Plimsoll's connectors share: addresses, TLS, table patterns, routes, [JSON](json), and the [sink layer](sink).
 
 mod address;
 mod beat;
@@ -7,6 +7,7 @@ mod glob;
 #[doc(hidden)]
 pub mod index_notes;
 mod indexes;
+pub mod json;
 mod pattern;
 mod rejection;
 mod routes;

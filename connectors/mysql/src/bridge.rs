@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use plimsoll_engine::source::{Conversion, RowWriter, Variant};
+use plimsoll_engine::source::{Conversion, RowWriter, ValueKind};
 use plimsoll_engine::{Column, Filling, Reshape, Row, Table, Value};
 
 use crate::sql::{self, Mode, Token};
@@ -66,16 +66,16 @@ fn typed(table: &Table) -> Option<Vec<Typed<'_>>> {
 }
 
 impl Typed<'_> {
-    fn variant(&self) -> Variant {
+    fn variant(&self) -> ValueKind {
         match self.kind {
-            Kind::Int { unsigned: false, .. } => Variant::Int,
-            Kind::Int { .. } | Kind::Year | Kind::Bit(_) => Variant::UInt,
-            Kind::Float => Variant::Float,
-            Kind::Double => Variant::Double,
+            Kind::Int { unsigned: false, .. } => ValueKind::Int,
+            Kind::Int { .. } | Kind::Year | Kind::Bit(_) => ValueKind::UInt,
+            Kind::Float => ValueKind::Float,
+            Kind::Double => ValueKind::Double,
             Kind::Binary(_) | Kind::VarBinary(_) | Kind::Blob(_) | Kind::Geometry | Kind::Vector => {
-                Variant::Bytes
+                ValueKind::Bytes
             }
-            _ => Variant::Text,
+            _ => ValueKind::Text,
         }
     }
 
@@ -151,10 +151,10 @@ impl Typed<'_> {
     /// Whether a value of `old` may mean something here.
     fn is_made_from(&self, old: &Self) -> bool {
         let is_packed = |own: &Self| matches!(own.kind, Kind::Geometry | Kind::Vector);
-        let has_syntax = self.variant() == Variant::Text
+        let has_syntax = self.variant() == ValueKind::Text
             && !self.kind.is_text()
             && !matches!(self.kind, Kind::Decimal { .. });
-        !is_packed(old) && !is_packed(self) && (!has_syntax || old.variant() == Variant::Text)
+        !is_packed(old) && !is_packed(self) && (!has_syntax || old.variant() == ValueKind::Text)
     }
 
     /// The value of a default, unless it may be an expression, as MariaDB does not tell.
@@ -214,12 +214,12 @@ impl Typed<'_> {
         };
         match self.variant() {
             _ if self.column.nullable => out.push(Value::Null),
-            Variant::Int => out.push(Value::Int(0)),
-            Variant::UInt => out.push(Value::UInt(0)),
-            Variant::Float => out.push(Value::Float(0.0)),
-            Variant::Double => out.push(Value::Double(0.0)),
-            Variant::Text => out.push(Value::Text(&text())),
-            Variant::Bytes => out.push(Value::Bytes(&bytes())),
+            ValueKind::Int => out.push(Value::Int(0)),
+            ValueKind::UInt => out.push(Value::UInt(0)),
+            ValueKind::Float => out.push(Value::Float(0.0)),
+            ValueKind::Double => out.push(Value::Double(0.0)),
+            ValueKind::Text => out.push(Value::Text(&text())),
+            ValueKind::Bytes => out.push(Value::Bytes(&bytes())),
         }
     }
 }

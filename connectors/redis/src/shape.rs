@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use plimsoll_engine::source::{Packed, RowWriter};
-use plimsoll_engine::{Error, ErrorKind, Result, Row, Table, Value};
-use plimsoll_jsonl::{Form, RowFormat, spell};
+use plimsoll_engine::{Error, ErrorKind, Result, Row, Table, Value, ValueKind};
 use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_kit::json::{RowFormat, read_value, write_value};
 use serde_json::value::RawValue;
 
 use crate::Format;
@@ -43,13 +43,13 @@ pub(crate) struct Shape {
     pub(crate) layout: Layout,
     /// What the scripts must know of the table, as an operation.
     pub(crate) context: Vec<u8>,
-    forms: Vec<Form>,
+    forms: Vec<ValueKind>,
     json: RowFormat,
 }
 
 impl Shape {
     pub(crate) fn new(table: &Arc<Table>, layout: Layout, context: Vec<u8>) -> Arc<Self> {
-        let forms = table.columns.iter().map(|column| Form::of(&column.sql_type)).collect();
+        let forms = table.columns.iter().map(|column| column.data_type().value_kind()).collect();
         Arc::new(Self { table: Arc::clone(table), layout, context, forms, json: RowFormat::new(table) })
     }
 
@@ -90,7 +90,7 @@ impl Shape {
         let (segments, texts) = (&self.layout.segments, Vec::from_iter(key.split(|byte| *byte == b':')));
         let fits = |value: &[u8], column: usize| {
             let digits = value.strip_prefix(b"-").unwrap_or(value);
-            !matches!(self.forms[column], Form::Int | Form::UInt)
+            !matches!(self.forms[column], ValueKind::Int | ValueKind::UInt)
                 || value.starts_with(NULL_MARK)
                 || !digits.is_empty() && digits.iter().all(u8::is_ascii_digit)
         };
@@ -119,7 +119,7 @@ impl Shape {
                 if let Some(origin) = self.origin() {
                     room.pop();
                     room.extend_from_slice(format!(",\"{ORIGIN_COLUMN}\":").as_bytes());
-                    spell(Value::Text(origin), room)?;
+                    write_value(Value::Text(origin), room)?;
                     room.push(b'}');
                 }
                 emit(room);
@@ -142,7 +142,7 @@ impl Shape {
             (Format::Json, Stored::Text(text)) => {
                 let members = members(text)?;
                 for (column, form) in columns {
-                    form.push(members.get(&column.name)?, out)?;
+                    read_value(*form, members.get(&column.name)?, out)?;
                 }
             }
             _ => return None,
@@ -170,20 +170,20 @@ fn plain<'a>(value: Value<'a>, room: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         Value::Bytes(bytes) => bytes,
         number => {
             room.clear();
-            spell(number, room).map_err(|_| unspellable())?;
+            write_value(number, room).map_err(|_| unspellable())?;
             room
         }
     })
 }
 
-fn parse(form: Form, field: &[u8]) -> Option<Value<'_>> {
+fn parse(form: ValueKind, field: &[u8]) -> Option<Value<'_>> {
     let text = || str::from_utf8(field).ok();
     Some(match form {
-        Form::Int | Form::UInt => form.integer(text()?)?,
-        Form::Float => Value::Float(text()?.parse().ok()?),
-        Form::Double => Value::Double(text()?.parse().ok()?),
-        Form::Text => Value::Text(text()?),
-        Form::Bytes => Value::Bytes(field),
+        ValueKind::Int | ValueKind::UInt => form.parse_integer(text()?)?,
+        ValueKind::Float => Value::Float(text()?.parse().ok()?),
+        ValueKind::Double => Value::Double(text()?.parse().ok()?),
+        ValueKind::Text => Value::Text(text()?),
+        ValueKind::Bytes => Value::Bytes(field),
     })
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Corrections<'a> {
 impl Corrections<'_> {
     /// Passes streamed changes on. Where the sink lacks one's before-image, it is first brought to that.
     pub(super) fn follow(&mut self, holdings: &mut Holdings, changes: &Changes) -> Result<()> {
-        for record in changes.iter() {
+        for (record, other_half) in changes.with_other_halves() {
             let image = record.images().next().expect("a change has an image");
             let was_owed = holdings.forget_owed(self.table, image)?;
             let held = holdings.apply(self.table, record.before, record.after)?;
@@ -32,7 +32,8 @@ impl Corrections<'_> {
                 }
                 self.changes.push(correction(held, record.before));
             }
-            self.changes.push(record);
+            // A correction between the halves of an update parts them.
+            self.changes.push_half(record, other_half.is_some() && held == record.before);
         }
         Ok(())
     }

@@ -145,8 +145,8 @@ impl Holdings {
     pub(super) fn as_kept(&self, table: &Table, changes: &Changes) -> Changes {
         let Some(as_kept) = self.as_kept else { return changes.clone() };
         let mut kept = ChangesWriter::with_capacity(changes.size_bytes());
-        for record in changes.iter() {
-            kept.start(record.op);
+        for (record, other_half) in changes.with_other_halves() {
+            kept.start_half(record.op, other_half.is_some());
             record.images().for_each(|row| kept.raw_image(|out| as_kept(table, row, out)));
         }
         kept.finish()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::machine::{Entry, TableId, TableList, is_ancestor};
 use crate::source::{Action, ForeignKey};
-use crate::{Column, Error, Table, TableName};
+use crate::{Column, DataType, Error, Table, TableName};
 
 /// Places in [`Graph::nodes`] and [`Graph::links`].
 pub(super) type NodeId = usize;
@@ -92,21 +92,20 @@ pub(super) fn column_named(table: &Table, name: &str) -> Option<usize> {
         .or_else(|| table.columns.iter().position(|own| own.name.to_lowercase() == name.to_lowercase()))
 }
 
-fn stem(column: &Column) -> &str {
-    column.sql_type.split(['(', ' ']).next().unwrap_or_default()
-}
-
 pub(super) fn is_integer(column: &Column) -> bool {
-    ["tinyint", "smallint", "mediumint", "int", "bigint"].contains(&stem(column))
+    matches!(column.data_type(), DataType::Integer { .. })
 }
 
 /// Whether the server matches the two columns just as their match keys do. It compares stored forms, which for a type such
 /// as DECIMAL depend on its size.
 fn are_matchable(child: &Column, parent: &Column) -> bool {
-    let is_plain = |column| is_integer(column) || ["char", "varchar", "varbinary"].contains(&stem(column));
-    child.collation == parent.collation
-        && child.sql_type.contains("unsigned") == parent.sql_type.contains("unsigned")
-        && (child.sql_type == parent.sql_type || is_plain(child) && is_plain(parent))
+    use DataType::{Char, Integer, VarBinary, VarChar};
+    let are_alike = match (child.data_type(), parent.data_type()) {
+        (Integer { is_unsigned: child, .. }, Integer { is_unsigned: parent, .. }) => child == parent,
+        (Char(_) | VarChar(_) | VarBinary(_), Char(_) | VarChar(_) | VarBinary(_)) => true,
+        _ => child.sql_type == parent.sql_type,
+    };
+    are_alike && child.collation == parent.collation
 }
 
 impl Graph {

@@ -20,7 +20,7 @@ pub trait Mask {
     /// Appends the stand-in for `row`, whose `watched` columns the machine compares.
     fn row(&mut self, row: Row<'_>, watched: &[usize], out: &mut Vec<u8>);
 
-    /// Replaces each image in `changes` by its stand-in.
+    /// Replaces each image in `changes` by its stand-in. The halves of a split update become a plain delete and insert.
     fn changes(&mut self, changes: &mut Changes, watched: &[usize]) {
         let mut masked = ChangesWriter::with_capacity(changes.len().min(changes.size_bytes()) * 64);
         for record in changes.iter() {

@@ -26,10 +26,10 @@ pub(crate) fn all(changes: Changes, watched: &[usize]) -> Changes {
         return changes;
     }
     let mut out = ChangesWriter::with_capacity(changes.size_bytes());
-    for record in changes.iter() {
+    for (record, other_half) in changes.with_other_halves() {
         match halves(record, watched) {
-            Some(halves) => halves.into_iter().for_each(|half| out.push(half)),
-            None => out.push(record),
+            Some(halves) => halves.into_iter().for_each(|half| out.push_half(half, true)),
+            None => out.push_half(record, other_half.is_some()),
         }
     }
     out.finish()
@@ -69,4 +69,29 @@ fn differs(before: Row<'_>, after: Row<'_>, watched: &[usize]) -> bool {
             cells.find(|&(column, _)| column == wanted).expect("a row has its key's columns");
         old != new
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Value;
+
+    #[test]
+    fn only_the_halves_of_an_update_name_each_other() {
+        let mut changes = ChangesWriter::default();
+        for (op, keys) in
+            [(Op::Delete, &[1][..]), (Op::Insert, &[2]), (Op::Update, &[3, 4]), (Op::Insert, &[5])]
+        {
+            changes.start(op);
+            keys.iter().for_each(|&key| changes.image(|row| row.push(Value::Int(key))));
+        }
+        let rewritten = all(changes.finish(), &[0]);
+        let key = |row: Option<Row<'_>>| row?.get(0)?.as_i64();
+        let found = rewritten.with_other_halves().map(|(record, other_half)| (record.op, key(other_half)));
+        let (delete, insert) = (Op::Delete, Op::Insert);
+        assert_eq!(
+            Vec::from_iter(found),
+            [(delete, None), (insert, None), (delete, Some(4)), (insert, Some(3)), (insert, None)]
+        );
+    }
 }

@@ -127,6 +127,10 @@ pub struct Change<'a> {
     /// The transaction that made the change, or `None` for a copied row. A repair's correction has the position at
     /// which it is right, and the time at which it was made.
     pub transaction: Option<Transaction>,
+    /// Set if this is a half of an update that was [split](crate::Rewrite) into a delete and the insert that follows at
+    /// once. The delete has the new row here, and the insert the old one. It is `None` while the table is being copied,
+    /// since the sink may then get only one half.
+    pub other_half: Option<Row<'a>>,
 }
 
 /// The machine's output about one table.
@@ -185,12 +189,12 @@ impl Item {
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
         let (table, mut rows) = (&self.table, None);
         if let Body::Rows(transaction, changes) = &self.body {
-            rows = Some((*transaction, changes.iter()));
+            rows = Some((*transaction, changes.with_other_halves()));
         }
         std::iter::from_fn(move || {
             let (transaction, records) = rows.as_mut()?;
-            let Record { op, before, after } = records.next()?;
-            Some(Change { table, op, before, after, transaction: *transaction })
+            let (Record { op, before, after }, other_half) = records.next()?;
+            Some(Change { table, op, before, after, transaction: *transaction, other_half })
         })
     }
 

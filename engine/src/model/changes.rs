@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::row::{LENGTH_BYTES, Row, RowWriter, take_with_length, with_length};
 
+/// Stands in place of [`Op::Insert`] when that and the delete just before it are the halves of one update.
+const SECOND_HALF: u8 = 4;
+
 /// What happened to a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -87,14 +90,31 @@ impl Changes {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
         let mut rest = &self.data[..];
+        std::iter::from_fn(move || take_record(&mut rest))
+    }
+
+    /// The same. With each half of an update that was split comes the row of the other half.
+    #[inline]
+    pub(crate) fn with_other_halves(&self) -> impl Iterator<Item = (Record<'_>, Option<Row<'_>>)> {
+        let mut rest = &self.data[..];
+        let mut first_half = None;
         std::iter::from_fn(move || {
-            let op = [Op::Read, Op::Insert, Op::Update, Op::Delete][usize::from(*rest.split_off_first()?)];
-            let mut image = || Row(take_with_length(&mut rest).expect("a change holds its images"));
-            let before = matches!(op, Op::Update | Op::Delete).then(&mut image);
-            let after = (op != Op::Delete).then(image);
-            Some(Record { op, before, after })
+            let record = take_record(&mut rest)?;
+            let [SECOND_HALF, next @ ..] = rest else { return Some((record, first_half.take())) };
+            first_half = record.before;
+            Some((record, take_with_length(&mut &*next).map(Row)))
         })
     }
+}
+
+#[inline]
+fn take_record<'a>(rest: &mut &'a [u8]) -> Option<Record<'a>> {
+    let op =
+        [Op::Read, Op::Insert, Op::Update, Op::Delete, Op::Insert][usize::from(*rest.split_off_first()?)];
+    let mut image = || Row(take_with_length(rest).expect("a change holds its images"));
+    let before = matches!(op, Op::Update | Op::Delete).then(&mut image);
+    let after = (op != Op::Delete).then(image);
+    Some(Record { op, before, after })
 }
 
 /// Builds [`Changes`]: for each change, [`start`](Self::start) and then one [`image`](Self::image), or two for
@@ -123,6 +143,12 @@ impl ChangesWriter {
         self.count += 1;
     }
 
+    /// Begins a change. If it `is_half` of a split update, the delete must come just before the insert.
+    pub(crate) fn start_half(&mut self, op: Op, is_half: bool) {
+        self.data.push(if is_half && op == Op::Insert { SECOND_HALF } else { op as u8 });
+        self.count += 1;
+    }
+
     /// Appends the image whose cells `write` pushes.
     #[inline]
     pub fn image<T>(&mut self, write: impl FnOnce(&mut RowWriter<'_>) -> T) -> T {
@@ -137,7 +163,12 @@ impl ChangesWriter {
 
     /// Appends a whole change.
     pub fn push(&mut self, record: Record<'_>) {
-        self.start(record.op);
+        self.push_half(record, false);
+    }
+
+    /// Appends a whole change, as [`start_half`](Self::start_half) begins one.
+    pub(crate) fn push_half(&mut self, record: Record<'_>, is_half: bool) {
+        self.start_half(record.op, is_half);
         for image in record.images() {
             self.raw_image(|out| out.extend_from_slice(image.as_bytes()));
         }

@@ -6,7 +6,7 @@ use super::row::{RowWriter, Value};
 
 /// Which [`Value`] a column's cells are, unless they are NULL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Variant {
+pub enum ValueKind {
     /// [`Value::Int`].
     Int,
     /// [`Value::UInt`].
@@ -29,9 +29,9 @@ pub struct Conversion {
     /// Its place among the old ones.
     pub was: usize,
     /// What its cells were.
-    pub from: Variant,
+    pub from: ValueKind,
     /// What they are now.
-    pub into: Variant,
+    pub into: ValueKind,
 }
 
 impl Conversion {
@@ -41,13 +41,23 @@ impl Conversion {
     }
 }
 
-impl Variant {
+impl ValueKind {
     /// Whether it is an integer, signed or not.
     pub fn is_integer(self) -> bool {
         matches!(self, Self::Int | Self::UInt)
     }
 
-    /// Appends `value` as this variant. Returns false, and appends nothing, if it cannot be one.
+    /// Reads an integer of this kind. One that cannot have this sign has the other: a sink may hold such a value while its
+    /// table is read again.
+    #[doc(hidden)]
+    pub fn parse_integer(self, digits: &str) -> Option<Value<'static>> {
+        let signed = || digits.parse().ok().map(Value::Int);
+        let unsigned = || digits.parse().ok().map(Value::UInt);
+        if self == Self::UInt { unsigned().or_else(signed) } else { signed().or_else(unsigned) }
+    }
+
+    /// Appends `value` as this kind. Returns false, and appends nothing, if it cannot be one.
+    #[doc(hidden)]
     pub fn push(self, value: Value<'_>, out: &mut RowWriter<'_>) -> bool {
         let printed;
         let bytes = match value {

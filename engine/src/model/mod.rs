@@ -3,7 +3,9 @@
 pub(crate) mod batch;
 pub(crate) mod changes;
 pub(crate) mod conversion;
+pub(crate) mod data_type;
 pub(crate) mod ddl;
+pub(crate) mod decimal;
 pub(crate) mod filter;
 pub(crate) mod key;
 pub mod named;
@@ -11,3 +13,4 @@ pub(crate) mod position;
 pub(crate) mod reshape;
 pub(crate) mod row;
 pub(crate) mod table;
+pub(crate) mod temporal;

@@ -5,6 +5,9 @@
 
 use std::fmt;
 
+use super::decimal::Decimal;
+use super::temporal::{Date, DateTime, Time};
+
 const NULL: u8 = 0;
 const INT: u8 = 1;
 const UINT: u8 = 2;
@@ -15,7 +18,7 @@ const BYTES: u8 = 6;
 
 pub(crate) const LENGTH_BYTES: usize = 4;
 
-/// One cell. It is spelled the same whether the row was copied or streamed.
+/// One cell. It is the same whether the row was copied or streamed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value<'a> {
@@ -61,6 +64,34 @@ impl<'a> Value<'a> {
             Self::Text(text) => Some(text),
             _ => None,
         }
+    }
+
+    /// The bytes, if this is a binary value.
+    pub fn as_bytes(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The number, if this is a DECIMAL.
+    pub fn as_decimal(self) -> Option<Decimal> {
+        Decimal::parse(self.as_str()?.as_bytes())
+    }
+
+    /// The date, if this is a DATE.
+    pub fn as_date(self) -> Option<Date> {
+        Date::parse(self.as_str()?.as_bytes())
+    }
+
+    /// The time, if this is a TIME.
+    pub fn as_time(self) -> Option<Time> {
+        Time::parse(self.as_str()?.as_bytes())
+    }
+
+    /// The date and time, if this is a DATETIME or a TIMESTAMP.
+    pub fn as_datetime(self) -> Option<DateTime> {
+        DateTime::parse(self.as_str()?.as_bytes())
     }
 }
 

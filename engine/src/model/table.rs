@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::data_type::{DataType, DeclaredType};
+
 /// A table's database and name. It displays as `database.table`.
 // It is stored by position, as `Transaction` is: see there before adding a field.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ impl PartialEq<&str> for TableName {
 pub struct Column {
     /// Its name.
     pub name: String,
-    /// Its type as `SHOW COLUMNS` gives it, such as `decimal(9,4)` or `int unsigned`.
+    /// Its type as `SHOW COLUMNS` gives it, such as `decimal(9,4)` or `int unsigned`. See [`data_type`](Self::data_type).
     pub sql_type: String,
     /// Whether it may hold NULL.
     pub nullable: bool,
@@ -60,6 +62,11 @@ impl Column {
     pub fn new(name: impl Into<String>, sql_type: impl Into<String>, nullable: bool) -> Self {
         Self { name: name.into(), sql_type: sql_type.into(), nullable, collation: None }
     }
+
+    /// What it holds. Each call works that out from [`sql_type`](Self::sql_type), so ask once for a table and not for each row.
+    pub fn data_type(&self) -> DataType {
+        DeclaredType::parse(&self.sql_type).map_or(DataType::Other, |declared| declared.data_type())
+    }
 }
 
 /// A primary key or unique index.
@@ -68,7 +75,7 @@ impl Column {
 pub struct UniqueIndex {
     /// Its name: `PRIMARY` for a primary key.
     pub name: String,
-    /// Its columns, as places in [`Table::columns`], in the index's order.
+    /// Its columns, as indexes into [`Table::columns`], in the index's order.
     pub columns: Vec<usize>,
     /// Those of its columns that it sorts in descending order.
     pub descending: Vec<usize>,
@@ -99,7 +106,7 @@ pub enum Action {
 pub struct ForeignKey {
     /// The constraint's name.
     pub name: String,
-    /// The referring columns, as places in [`Table::columns`].
+    /// The referring columns, as indexes into [`Table::columns`].
     pub columns: Vec<usize>,
     /// The table that they refer to, which need not be captured, or exist.
     pub parent: TableName,
@@ -164,7 +171,7 @@ impl Table {
             && other.foreign_keys.iter().all(|key| has(self, key))
     }
 
-    /// The place of the column with this name.
+    /// The index of the column with this name.
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }

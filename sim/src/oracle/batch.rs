@@ -9,7 +9,7 @@ use super::claim::{Claim, rows_at};
 use super::shadow::{self, Flaw, Told};
 use super::span::{Fate, Half, Span, net};
 use super::{Asked, Intent};
-use crate::model::Database;
+use crate::model::{Action, Database};
 use crate::witness::{Situation, Witness};
 
 /// A batch under examination.
@@ -70,6 +70,9 @@ impl<'a> Batch<'a> {
                         mixed[number]
                             .extend(halves.filter_map(|(row, is_added)| Some((row?.as_bytes(), is_added))));
                     } else if !forgotten[number] {
+                        if !self.is_paired_rightly(claim, number, &change) {
+                            return Err(wrong("the binlog has no update with these two halves"));
+                        }
                         delivered.extend(
                             self.halves(claim, number, &change)
                                 .ok_or_else(|| wrong("no transaction ends there"))?,
@@ -257,8 +260,8 @@ impl<'a> Batch<'a> {
         number: usize,
         change: &Change<'a>,
     ) -> Option<impl Iterator<Item = Half<'a>> + use<'a>> {
-        let (binlog, table) = (&self.database.servers[claim.server], &self.database.tables[number]);
-        let entry = binlog.items[binlog.place(change.transaction?.end)?].entry?;
+        let table = &self.database.tables[number];
+        let entry = self.entry_of(claim, change)?;
         let half = |row: Option<Row<'a>>, is_added| {
             let mut identity = Vec::new();
             row?.project(&change.table.key.columns, &mut identity);
@@ -271,6 +274,27 @@ impl<'a> Batch<'a> {
             })
         };
         Some(half(change.before, false).into_iter().chain(half(change.after, true)))
+    }
+
+    /// Whether a change that names its other half comes from one update. A cascade may take its rows in any order.
+    fn is_paired_rightly(&self, claim: &Claim, number: usize, change: &Change<'_>) -> bool {
+        let Some(other_half) = change.other_half else { return true };
+        let rows = [change.before, change.after].map(|row| Some(row.unwrap_or(other_half).as_bytes()));
+        let has_update = |action: &Action| match action {
+            Action::Rows(table, _, edits, _) if *table == number => edits.iter().any(|(before, after)| {
+                [before, after].map(|image| image.as_ref().map(|image| &image.bytes[..])) == rows
+            }),
+            _ => false,
+        };
+        self.entry_of(claim, change)
+            .map(|entry| &self.database.entries[entry])
+            .is_some_and(|entry| entry.has_cascade() || entry.actions.iter().any(has_update))
+    }
+
+    /// The entry of the log that made a change.
+    fn entry_of(&self, claim: &Claim, change: &Change<'_>) -> Option<usize> {
+        let binlog = &self.database.servers[claim.server];
+        binlog.items[binlog.place(change.transaction?.end)?].entry
     }
 
     /// A takeover's first batch finds the first rows in the sink, and adds none.

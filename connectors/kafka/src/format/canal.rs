@@ -1,12 +1,10 @@
 //! Canal's flat JSON, with one row in each record.
 
-use plimsoll_engine::{Change, Op, Row, Table};
-use plimsoll_jsonl::Form;
+use plimsoll_engine::{Change, DataType, Op, Row, Table, ValueKind};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 
 use super::fields::Fields;
 use super::spelling::Spelling;
-use super::sql_type::SqlType;
 use super::{Refusal, Restated, Scratch, number, quoted, unknown};
 use crate::state::Seat;
 
@@ -36,20 +34,18 @@ impl Canal {
         let (mut spellings, mut types, mut codes, mut widenings) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (place, column) in table.columns.iter().enumerate() {
-            let sql = SqlType::new(&column.sql_type);
-            spellings.push(match sql.name {
-                "enum" => Spelling::EnumIndex(sql.labels().into()),
-                "set" => Spelling::SetMask(sql.labels().into()),
-                "year" => Spelling::Year,
+            let data_type = column.data_type();
+            types.push(format!("{}:{}", quoted(&column.name), quoted(&column.sql_type)));
+            codes.push((quoted(&column.name), code(&data_type)));
+            if let DataType::Integer { bits: bits @ (8 | 16 | 32 | 64), is_unsigned: true } = data_type {
+                widenings.push((place, 1 << (bits - 1), integer_code(bits + 1)));
+            }
+            spellings.push(match data_type {
+                DataType::Enum(labels) => Spelling::EnumIndex(labels.into()),
+                DataType::Set(labels) => Spelling::SetMask(labels.into()),
+                DataType::Year => Spelling::Year,
                 _ => Spelling::Canal,
             });
-            types.push(format!("{}:{}", quoted(&column.name), quoted(&column.sql_type)));
-            codes.push((quoted(&column.name), code(sql.name, Form::of(&column.sql_type))));
-            widenings.extend(
-                widening(sql.name)
-                    .filter(|_| sql.is_unsigned)
-                    .map(|(bits, code)| (place, 1 << (bits - 1), code)),
-            );
         }
         for (name, _) in &extras {
             types.push(format!(r#""{name}":"varchar(255)""#));
@@ -180,33 +176,31 @@ fn spell_codes(codes: &[(String, i32)]) -> String {
 }
 
 /// The constant in `java.sql.Types`.
-fn code(name: &str, form: Form) -> i32 {
-    match name {
-        "tinyint" => -6,
-        "smallint" => 5,
-        "mediumint" | "int" | "enum" => 4,
-        "bigint" => -5,
-        "decimal" => 3,
-        "float" => 7,
-        "double" => 8,
-        "bit" | "set" => -7,
-        "date" => 91,
-        "time" => 92,
-        "datetime" | "timestamp" => 93,
-        "char" => 1,
-        _ if name.ends_with("text") => 2005,
-        _ if form == Form::Bytes => 2004,
+fn code(data_type: &DataType) -> i32 {
+    match data_type {
+        DataType::Integer { bits, .. } => integer_code(*bits),
+        DataType::Enum(_) => 4,
+        DataType::Decimal { .. } => 3,
+        DataType::Float => 7,
+        DataType::Double => 8,
+        DataType::Bit(_) | DataType::Set(_) => -7,
+        DataType::Date => 91,
+        DataType::Time(_) => 92,
+        DataType::DateTime(_) | DataType::Timestamp(_) => 93,
+        DataType::Char(_) => 1,
+        DataType::Text(_) => 2005,
+        other if other.value_kind() == ValueKind::Bytes => 2004,
         _ => VARCHAR,
     }
 }
 
-/// An integer type's bits, and the code of the next wider type.
-fn widening(name: &str) -> Option<(u32, i32)> {
-    match name {
-        "tinyint" => Some((8, 5)),
-        "smallint" => Some((16, 4)),
-        "int" => Some((32, -5)),
-        "bigint" => Some((64, 3)),
-        _ => None,
+/// The constant of the narrowest type that holds a signed integer of so many bits.
+fn integer_code(bits: u32) -> i32 {
+    match bits {
+        ..=8 => -6,
+        9..=16 => 5,
+        17..=32 => 4,
+        33..=64 => -5,
+        _ => 3,
     }
 }

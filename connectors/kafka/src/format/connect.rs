@@ -1,13 +1,11 @@
 //! The Kafka Connect types that Debezium gives MySQL's, and their schemas. A key's bytes choose its partition, so each
 //! attribute stands where Connect's converter puts it.
 
-use plimsoll_engine::Column;
-use plimsoll_jsonl::Form;
+use plimsoll_engine::{Column, DataType, GeometryKind, ValueKind};
 use plimsoll_kit::ORIGIN_COLUMN;
 
 use super::quoted;
 use super::spelling::{Spelling, Temporal, ZeroDate};
-use super::sql_type::SqlType;
 use crate::Decimals;
 
 pub(super) struct ConnectType {
@@ -26,60 +24,53 @@ fn logical(name: &str, parameters: &[(&str, String)]) -> String {
 
 impl ConnectType {
     pub(super) fn of(column: &Column, decimals: Decimals) -> Self {
-        let sql = SqlType::new(&column.sql_type);
         let new =
             |spelling, kind: &str, logical| Self { spelling, kind: format!(r#""type":"{kind}""#), logical };
         let bare = |kind| new(Spelling::Connect, kind, String::new());
-        let integer = |signed, unsigned| bare(if sql.is_unsigned { unsigned } else { signed });
         let debezium = |name: &str, parameters: &[_]| logical(&format!("io.debezium.{name}"), parameters);
         let zero = if column.nullable { ZeroDate::Null } else { ZeroDate::Epoch };
         let time = |temporal, kind, name| new(Spelling::Temporal(temporal, zero), kind, debezium(name, &[]));
-        let allowed = || {
-            [(
-                "allowed",
-                Vec::from_iter(sql.labels().iter().map(|label| label.replace(',', "\\,"))).join(","),
-            )]
+        let labelled = |name, labels: &[String]| {
+            let allowed = Vec::from_iter(labels.iter().map(|label| label.replace(',', "\\,"))).join(",");
+            new(Spelling::Connect, "string", debezium(name, &[("allowed", allowed)]))
         };
-        match sql.name {
-            "tinyint" => integer("int8", "int16"),
-            "smallint" => integer("int16", "int32"),
-            "mediumint" => bare("int32"),
-            "int" => integer("int32", "int64"),
-            "bigint" => bare("int64"),
-            "float" => bare("float"),
-            "double" => bare("double"),
-            "bit" if sql.size(0) <= 1 => new(Spelling::Boolean, "boolean", String::new()),
-            "bit" => {
-                let length = [("length", sql.size(0).to_string())];
-                new(Spelling::Bits(sql.size(0).div_ceil(8)), "bytes", debezium("data.Bits", &length))
+        match column.data_type() {
+            // An unsigned integer needs one more bit, and none has over 64.
+            DataType::Integer { bits, is_unsigned } => match bits + u32::from(is_unsigned) {
+                ..=8 => bare("int8"),
+                9..=16 => bare("int16"),
+                17..=32 => bare("int32"),
+                _ => bare("int64"),
+            },
+            DataType::Float => bare("float"),
+            DataType::Double => bare("double"),
+            DataType::Bit(..=1) => new(Spelling::Boolean, "boolean", String::new()),
+            DataType::Bit(bits) => {
+                let length = [("length", bits.to_string())];
+                new(Spelling::Bits(bits.div_ceil(8) as usize), "bytes", debezium("data.Bits", &length))
             }
-            "decimal" if decimals == Decimals::Precise => {
-                let parameters = [
-                    ("scale", sql.size(1).to_string()),
-                    ("connect.decimal.precision", sql.size(0).to_string()),
-                ];
-                new(
-                    Spelling::Unscaled { scale: sql.size(1) },
-                    "bytes",
-                    logical("org.apache.kafka.connect.data.Decimal", &parameters),
-                )
+            DataType::Decimal { precision, scale } if decimals == Decimals::Precise => {
+                let parameters =
+                    [("scale", scale.to_string()), ("connect.decimal.precision", precision.to_string())];
+                let logical = logical("org.apache.kafka.connect.data.Decimal", &parameters);
+                new(Spelling::Unscaled { scale: scale as usize }, "bytes", logical)
             }
-            "json" => new(Spelling::Connect, "string", debezium("data.Json", &[])),
-            "enum" => new(Spelling::Connect, "string", debezium("data.Enum", &allowed())),
-            "set" => new(Spelling::Connect, "string", debezium("data.EnumSet", &allowed())),
-            "year" => new(Spelling::Connect, "int32", debezium("time.Year", &[])),
-            "date" => time(Temporal::Days, "int32", "time.Date"),
-            "time" => time(Temporal::Span, "int64", "time.MicroTime"),
-            "datetime" if sql.size(0) <= 3 => time(Temporal::Milliseconds, "int64", "time.Timestamp"),
-            "datetime" => time(Temporal::Microseconds, "int64", "time.MicroTimestamp"),
-            "timestamp" => time(Temporal::Zoned, "string", "time.ZonedTimestamp"),
-            "vector" => Self {
+            DataType::Json => new(Spelling::Connect, "string", debezium("data.Json", &[])),
+            DataType::Enum(labels) => labelled("data.Enum", &labels),
+            DataType::Set(labels) => labelled("data.EnumSet", &labels),
+            DataType::Year => new(Spelling::Connect, "int32", debezium("time.Year", &[])),
+            DataType::Date => time(Temporal::Days, "int32", "time.Date"),
+            DataType::Time(_) => time(Temporal::Span, "int64", "time.MicroTime"),
+            DataType::DateTime(..=3) => time(Temporal::Milliseconds, "int64", "time.Timestamp"),
+            DataType::DateTime(_) => time(Temporal::Microseconds, "int64", "time.MicroTimestamp"),
+            DataType::Timestamp(_) => time(Temporal::Zoned, "string", "time.ZonedTimestamp"),
+            DataType::Vector(_) => Self {
                 spelling: Spelling::Vector,
                 kind: r#""type":"array","items":{"type":"float","optional":false}"#.to_owned(),
                 logical: debezium("data.FloatVector", &[]),
             },
-            _ if sql.is_spatial() => Self::spatial(sql.name == "point"),
-            _ if Form::of(&column.sql_type) == Form::Bytes => bare("bytes"),
+            DataType::Geometry(kind) => Self::spatial(kind == GeometryKind::Point),
+            other if other.value_kind() == ValueKind::Bytes => bare("bytes"),
             _ => bare("string"),
         }
     }

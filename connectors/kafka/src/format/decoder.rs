@@ -3,15 +3,16 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use plimsoll_engine::source::{Conversion, RawValue, RowWriter};
-use plimsoll_engine::{Column, Filling, Reshape, Row, Table, Value};
-use plimsoll_jsonl::Form;
+use plimsoll_engine::{
+    Column, DataType, Date, DateTime, Decimal, Filling, Reshape, Row, Table, Time, Value, ValueKind,
+};
+use plimsoll_kit::json::read_value;
 use serde_json::value::RawValue as Json;
 
+use super::Object;
 use super::connect::ConnectType;
 use super::object::Text;
-use super::spelling::{Spelling, Temporal, ZeroDate};
-use super::sql_type::SqlType;
-use super::{Object, calendar, decimal};
+use super::spelling::{Spelling, Temporal, ZeroDate, leading_date};
 use crate::Decimals;
 
 const ZERO_DATE: &str = "0000-00-00 00:00:00";
@@ -22,7 +23,7 @@ pub(crate) struct Decoder(Vec<Cell>);
 struct Cell {
     name: String,
     spelling: Spelling,
-    form: Form,
+    kind: ValueKind,
     /// Those of a time's fraction.
     digits: usize,
 }
@@ -87,7 +88,7 @@ impl Decoder {
 /// Appends `row` as it is read back from Debezium's format, which has no zero dates.
 pub(crate) fn as_debezium_keeps(table: &Table, row: Row<'_>, out: &mut Vec<u8>) {
     for (column, value) in table.columns.iter().zip(row.values()) {
-        let is_zero = |text: &str| calendar::days(text.as_bytes()) == Err(calendar::Uncounted::Zero);
+        let is_zero = |text: &str| leading_date(text.as_bytes()).is_some_and(Date::is_zero);
         let is_replaced = value.as_str().is_some_and(is_zero) && {
             let spelling = ConnectType::of(column, Decimals::String).spelling;
             matches!(spelling, Spelling::Temporal(..))
@@ -101,8 +102,12 @@ pub(crate) fn as_debezium_keeps(table: &Table, row: Row<'_>, out: &mut Vec<u8>) 
 
 impl Cell {
     fn new(column: &Column, spelling: Spelling) -> Self {
-        let (form, digits) = (Form::of(&column.sql_type), SqlType::new(&column.sql_type).size(0));
-        Self { name: column.name.clone(), spelling, form, digits }
+        let data_type = column.data_type();
+        let digits = match data_type {
+            DataType::Time(digits) | DataType::DateTime(digits) => digits as usize,
+            _ => 0,
+        };
+        Self { name: column.name.clone(), spelling, kind: data_type.value_kind(), digits }
     }
 
     /// Appends the value that is written as `field`, if there is one.
@@ -119,13 +124,14 @@ impl Cell {
 
     /// Appends `value` as it would be read back.
     fn take(&self, value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
-        let (mut field, rescaled) = (
-            Vec::new(),
-            match (&self.spelling, value) {
-                (Spelling::Unscaled { scale }, Value::Text(text)) => Some(decimal::rescaled(text, *scale)),
-                _ => None,
-            },
-        );
+        let rescaled = match (&self.spelling, value) {
+            (&Spelling::Unscaled { scale }, Value::Text(text)) => {
+                let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+                Some(format!("{whole}.{fraction:0<scale$.scale$}"))
+            }
+            _ => None,
+        };
+        let mut field = Vec::new();
         let text = rescaled.as_deref().or(value.as_str());
         self.spelling
             .write(text.map_or(RawValue::Other(value), |text| RawValue::Text(text.as_bytes())), &mut field)
@@ -173,22 +179,26 @@ impl Cell {
         let push = |value: Value<'_>, out: &mut Vec<u8>| RowWriter::new(out).push(value);
         match &self.spelling {
             _ if field.get() == "null" => push(Value::Null, out),
-            Spelling::Changelog | Spelling::Connect => self.form.push(field, out)?,
+            Spelling::Changelog | Spelling::Connect => read_value(self.kind, field, out)?,
             Spelling::Boolean => push(Value::UInt(field.get().parse::<bool>().ok()?.into()), out),
             Spelling::Bits(_) => {
                 push(Value::UInt(bytes()?.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))), out);
             }
-            Spelling::Unscaled { scale } => push(Value::Text(&decimal::scaled(&bytes()?, *scale)?), out),
+            Spelling::Unscaled { scale } => {
+                push(Value::Text(&Decimal::from_unscaled(&bytes()?, *scale)?.to_string()), out)
+            }
             Spelling::Temporal(Temporal::Zoned, _) => {
                 push(Value::Text(&text()?.strip_suffix('Z')?.replacen('T', " ", 1)), out);
             }
             Spelling::Temporal(temporal, _) => {
                 let count: i64 = field.get().parse().ok()?;
+                let digits = self.digits;
+                let datetime = |count| Some(format!("{:.digits$}", DateTime::from_unix_microseconds(count)?));
                 let text = match temporal {
-                    Temporal::Days => calendar::date_text(count)?,
-                    Temporal::Span => calendar::span_text(count, self.digits),
-                    Temporal::Milliseconds => calendar::moment_text(count.checked_mul(1000)?, self.digits)?,
-                    _ => calendar::moment_text(count, self.digits)?,
+                    Temporal::Days => Date::from_unix_days(count)?.to_string(),
+                    Temporal::Span => format!("{:.digits$}", Time { microseconds: count }),
+                    Temporal::Milliseconds => datetime(count.checked_mul(1000)?)?,
+                    _ => datetime(count)?,
                 };
                 push(Value::Text(&text), out);
             }
@@ -207,13 +217,13 @@ impl Cell {
             }
             Spelling::Canal | Spelling::Year => {
                 let text = text()?;
-                match self.form {
-                    Form::Int => push(Value::Int(text.parse().ok()?), out),
-                    Form::UInt => push(Value::UInt(text.parse().ok()?), out),
-                    Form::Float => push(Value::Float(text.parse().ok()?), out),
-                    Form::Double => push(Value::Double(text.parse().ok()?), out),
-                    Form::Text => push(Value::Text(&text), out),
-                    Form::Bytes => {
+                match self.kind {
+                    ValueKind::Int => push(Value::Int(text.parse().ok()?), out),
+                    ValueKind::UInt => push(Value::UInt(text.parse().ok()?), out),
+                    ValueKind::Float => push(Value::Float(text.parse().ok()?), out),
+                    ValueKind::Double => push(Value::Double(text.parse().ok()?), out),
+                    ValueKind::Text => push(Value::Text(&text), out),
+                    ValueKind::Bytes => {
                         let bytes = text.chars().map(|char| u8::try_from(char).ok());
                         push(Value::Bytes(&bytes.collect::<Option<Vec<_>>>()?), out);
                     }

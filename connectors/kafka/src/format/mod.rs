@@ -1,17 +1,14 @@
 //! Writes changes as records, and reads them back. Whatever a table's records share is spelled once, ahead of them.
 
-mod calendar;
 mod canal;
 mod connect;
 mod debezium;
-mod decimal;
 mod decoder;
 mod fields;
 mod object;
 mod own;
 mod record;
 mod spelling;
-mod sql_type;
 
 use std::sync::Arc;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_engine::{Change, Op, Result, Row, Run, Table};
-use plimsoll_jsonl::{RowFormat, Trail};
+use plimsoll_kit::json::{self, RowFormat, TransactionFields};
 
 use super::{Mark, Refusal, quoted, unknown};
 use crate::state::Seat;
@@ -15,7 +15,7 @@ pub(super) struct Own {
     /// `,"origin":"shop.t"` if it is merged.
     origin: String,
     rows: RowFormat,
-    trail: Trail,
+    transaction: TransactionFields,
 }
 
 impl Own {
@@ -26,7 +26,7 @@ impl Own {
             name: format!(r#","table":{}"#, quoted(&table.name.to_string())),
             origin: origin.unwrap_or_default(),
             rows: RowFormat::new(table),
-            trail: Trail::default(),
+            transaction: TransactionFields::default(),
         }
     }
 
@@ -52,7 +52,7 @@ impl Own {
             }
         }
         if let Some(transaction) = change.transaction {
-            out.extend_from_slice(self.trail.of(transaction, run).map_err(refusal)?);
+            out.extend_from_slice(self.transaction.of(transaction, run).map_err(refusal)?);
         }
         self.end(out);
         Ok(())
@@ -69,9 +69,9 @@ impl Own {
 
     pub(super) fn mark(&self, mark: Mark<'_>, out: &mut Vec<u8>) -> Result<()> {
         match mark {
-            Mark::Schema => plimsoll_jsonl::schema(&self.table, std::iter::empty(), out)?,
-            Mark::Inherit => plimsoll_jsonl::inherited_schema(&self.table, out)?,
-            Mark::Reshape(reshape) => plimsoll_jsonl::reshaped_schema(reshape, out)?,
+            Mark::Schema => json::write_schema(&self.table, out)?,
+            Mark::Inherit => json::write_inherited_schema(&self.table, out)?,
+            Mark::Reshape(reshape) => json::write_reshaped_schema(reshape, out)?,
             Mark::Copied => self.begin("copied", out),
             Mark::Truncate => self.begin("truncate", out),
             Mark::Recopy => self.begin("recopy", out),

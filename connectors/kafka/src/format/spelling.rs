@@ -4,11 +4,9 @@ use std::fmt::{Debug, LowerExp};
 use std::io::Write;
 use std::sync::Arc;
 
-use plimsoll_engine::Value;
 use plimsoll_engine::source::RawValue;
+use plimsoll_engine::{Date, DateTime, Decimal, Time, Value};
 
-use super::calendar::{self, Uncounted};
-use super::decimal::unscaled;
 use super::{Refusal, number};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -93,8 +91,7 @@ impl Spelling {
                 return changelog(Value::Text(str::from_utf8(value).map_err(|_| misfit())?), out);
             }
             Self::Unscaled { .. } => {
-                let (bytes, spare) = unscaled(value).ok_or_else(misfit)?;
-                return changelog(Value::Bytes(&bytes[spare..]), out);
+                return changelog(Value::Bytes(Decimal::parse(value).ok_or_else(misfit)?.unscaled()), out);
             }
             Self::Temporal(temporal, zero) => return temporal.write(value, *zero, out),
             // The server stores an invalid label as index 0, and shows that as an empty one.
@@ -148,23 +145,25 @@ impl Spelling {
 impl Temporal {
     fn write(self, value: &[u8], zero: ZeroDate, out: &mut Vec<u8>) -> Result<(), Refusal> {
         let count = match self {
-            Self::Days | Self::Zoned => calendar::days(value),
-            Self::Span => calendar::span(value),
-            Self::Milliseconds => calendar::microseconds(value).map(|count| count.div_euclid(1000)),
-            Self::Microseconds => calendar::microseconds(value),
+            Self::Days | Self::Zoned => leading_date(value).and_then(Date::unix_days),
+            Self::Span => Time::parse(value).map(|time| time.microseconds),
+            Self::Milliseconds | Self::Microseconds => {
+                DateTime::parse(value).and_then(DateTime::unix_microseconds)
+            }
         };
+        let is_zero = || self != Self::Span && leading_date(value).is_some_and(Date::is_zero);
         match (count, zero) {
-            (Ok(_), _) if self == Self::Zoned => {
+            (Some(_), _) if self == Self::Zoned => {
                 let (date, time) = value.get(..10).zip(value.get(11..)).ok_or_else(misfit)?;
                 [b"\"", date, b"T", time, b"Z\""].iter().for_each(|piece| out.extend_from_slice(piece));
             }
-            (Ok(count), _) => number(count, out),
-            (Err(Uncounted::Zero), ZeroDate::Null) => out.extend_from_slice(b"null"),
-            (Err(Uncounted::Zero), ZeroDate::Epoch) if self == Self::Zoned => {
-                out.extend_from_slice(b"\"1970-01-01T00:00:00Z\"");
+            (Some(count), _) if self == Self::Milliseconds => number(count.div_euclid(1000), out),
+            (Some(count), _) => number(count, out),
+            (None, ZeroDate::Null) if is_zero() => out.extend_from_slice(b"null"),
+            (None, ZeroDate::Epoch) if is_zero() => {
+                out.extend_from_slice(if self == Self::Zoned { b"\"1970-01-01T00:00:00Z\"" } else { b"0" });
             }
-            (Err(Uncounted::Zero), ZeroDate::Epoch) => out.push(b'0'),
-            (Err(_), _) => {
+            (None, _) => {
                 return Err(
                     "holds a date that is not in the calendar, which Debezium's format cannot express"
                         .to_owned(),
@@ -175,12 +174,18 @@ impl Temporal {
     }
 }
 
+/// The date of a DATE, a DATETIME or a TIMESTAMP.
+#[inline]
+pub(super) fn leading_date(text: &[u8]) -> Option<Date> {
+    Date::parse(text.get(..10)?)
+}
+
 fn misfit() -> Refusal {
     "holds a value that does not fit its type".to_owned()
 }
 
 fn changelog(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
-    plimsoll_jsonl::spell(value, out).map_err(|_| "holds a value that JSON cannot".to_owned())
+    plimsoll_kit::json::write_value(value, out).map_err(|_| "holds a value that JSON cannot".to_owned())
 }
 
 fn in_quotes(value: impl itoa::Integer, out: &mut Vec<u8>) {

@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use plimsoll_engine::{
-    Change, Commit, Error, ErrorKind, Event, Op, Part, Result, Table, TableName, UniqueIndex,
-};
+use plimsoll_engine::{Change, Commit, Error, ErrorKind, Event, Part, Result, Table, TableName, UniqueIndex};
 
 use super::{Session, check_compaction, lost};
 use crate::format::Mark;
@@ -16,23 +14,9 @@ impl Session {
         self.complete_ledger();
         self.seat_newcomers(part)?;
         self.begin_part()?;
-        let mut lengths = part
-            .items()
-            .iter()
-            .filter_map(|item| Some(item.body.changes()?.len()))
-            .filter(|length| *length > 0);
-        let mut events = part.events();
-        while let Some(event) = events.next() {
+        for event in part.events() {
             match event {
-                Event::Change(first) => {
-                    let rest = events.by_ref().take(lengths.next().expect("a change is part of an item") - 1);
-                    self.changes(
-                        first,
-                        rest.filter_map(
-                            |event| if let Event::Change(change) = event { Some(change) } else { None },
-                        ),
-                    )?;
-                }
+                Event::Change(change) => self.change(&change)?,
                 Event::Schema(table) => self.begin_table(table, true)?,
                 Event::Inherit(table) => self.begin_table(table, false)?,
                 Event::Copied(table) => {
@@ -72,10 +56,8 @@ impl Session {
         self.outlet.begin()
     }
 
-    /// Sends the changes of one binlog event or chunk. One event has one kind of change, so a delete and then an insert in it
-    /// are the halves of an update of the key.
-    fn changes<'a>(&mut self, first: Change<'a>, rest: impl Iterator<Item = Change<'a>>) -> Result<()> {
-        let table = first.table;
+    fn change(&mut self, change: &Change<'_>) -> Result<()> {
+        let table = change.table;
         let stream = match self.streams.get_mut(&table.name) {
             Some(stream) if stream.is_for(table) => stream,
             _ => {
@@ -84,14 +66,7 @@ impl Session {
                 self.streams.entry(table.name.clone()).insert_entry(stream).into_mut()
             }
         };
-        let (mut changes, mut moved_from) = (std::iter::once(first).chain(rest).peekable(), None);
-        while let Some(change) = changes.next() {
-            let is_insert = |next: &&Change<'_>| change.op == Op::Delete && next.op == Op::Insert;
-            let moved_to = changes.peek().filter(is_insert).and_then(|next| next.after);
-            stream.send(&change, moved_to.or(moved_from), &self.run, &mut self.scratch, &mut self.outlet)?;
-            moved_from = moved_to.and(change.before);
-        }
-        Ok(())
+        stream.send(change, &self.run, &mut self.scratch, &mut self.outlet)
     }
 
     /// A table with a stream is taken to have current rows.

@@ -65,8 +65,7 @@ impl Session {
             has_keys: format::has_keys(&held.seat, table),
             marks_have_keys: format == Format::Plimsoll || topic.is_compacted,
             has_tombstones: format == Format::Debezium && self.settings.options.tombstones,
-            // The halves in ranges that are not copied yet are left out, so two that meet may be of different updates.
-            has_headers: format == Format::Debezium && !held.is_copying,
+            has_headers: format == Format::Debezium,
         })
     }
 }
@@ -76,17 +75,15 @@ impl Stream {
         Arc::ptr_eq(&self.table, table)
     }
 
-    /// If the change is a half of an update of the key, `other_half` is the row of the other.
     pub(super) fn send(
         &mut self,
         change: &Change<'_>,
-        other_half: Option<Row<'_>>,
         run: &Run,
         scratch: &mut Scratch,
         outlet: &mut Outlet,
     ) -> Result<()> {
         let row = change.after.or(change.before).expect("a change has an image");
-        let other_half = other_half.filter(|_| self.has_headers);
+        let other_half = change.other_half.filter(|_| self.has_headers);
         let refuse = |reason| rejected("Kafka", &self.table, row, reason);
         self.encoder.change(change, other_half, run, scratch).map_err(refuse)?;
         let Scratch { key, value, other_key, .. } = &*scratch;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use plimsoll_engine::{BatchId, Result};
-use plimsoll_jsonl::Form;
 use plimsoll_kafka::{Kafka, KafkaSink};
 use plimsoll_kit::Destination;
 use plimsoll_sim::{Contents, Contract, Subject};
@@ -66,7 +65,9 @@ impl Subject for Topics {
                 for column in &share.columns {
                     let cell =
                         serde_json::value::to_raw_value(&row[column["name"].as_str().unwrap()]).unwrap();
-                    Form::of(column["type"].as_str().unwrap()).push(&cell, &mut bytes).unwrap();
+                    let column = plimsoll_engine::Column::new("", column["type"].as_str().unwrap(), true);
+                    plimsoll_kit::json::read_value(column.data_type().value_kind(), &cell, &mut bytes)
+                        .unwrap();
                 }
                 contents.add_bytes(table, &bytes);
             }

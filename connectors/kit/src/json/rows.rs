@@ -1,16 +1,22 @@
-//! Writes rows as JSON objects.
+//! Writes rows as JSON objects, and reads their values back.
+
+use std::borrow::Cow;
 
 use base64::engine::general_purpose::STANDARD;
 use base64::{Engine, encoded_len};
-use plimsoll_engine::source::RawValue;
-use plimsoll_engine::{Error, ErrorKind, Result, Row, Table, Value};
-use serde::Serialize;
+use plimsoll_engine::source::{RawValue, RowWriter};
+use plimsoll_engine::{Result, Row, Table, Value, ValueKind};
+use serde::Deserialize;
+use serde_json::value::RawValue as RawJson;
+
+use super::{unwritable, write};
 
 const BLOCK_BYTES: usize = 32;
 /// Lines are handed on in pieces of about this size, which stay in the processor's cache. Base64 needs no padding after one.
-pub(crate) const PIECE_BYTES: usize = 450 << 10;
+#[doc(hidden)]
+pub const PIECE_BYTES: usize = 450 << 10;
 
-/// Writes one table's rows as JSON objects, spelled as in the changelog.
+/// Writes one table's rows as JSON objects, as the changelog has them.
 #[derive(Clone, Debug)]
 pub struct RowFormat {
     leads: Vec<Lead>,
@@ -26,9 +32,9 @@ struct Lead {
 impl RowFormat {
     /// The format for rows of `table`.
     pub fn new(table: &Table) -> Self {
-        let leads = table.columns.iter().enumerate().map(|(place, column)| {
-            let mut lead = vec![if place == 0 { b'{' } else { b',' }];
-            json(&column.name, &mut lead);
+        let leads = table.columns.iter().enumerate().map(|(index, column)| {
+            let mut lead = vec![if index == 0 { b'{' } else { b',' }];
+            write(&column.name, &mut lead);
             lead.push(b':');
             let length = lead.len();
             lead.resize(length.next_multiple_of(BLOCK_BYTES), 0);
@@ -49,8 +55,8 @@ impl RowFormat {
                     out.extend_from_slice(text);
                     out.push(b'"');
                 }
-                RawValue::Text(text) => json(str::from_utf8(text).expect("a row's text is UTF-8"), out),
-                RawValue::Other(value) => spell(value, out)?,
+                RawValue::Text(text) => write(str::from_utf8(text).expect("a row's text is UTF-8"), out),
+                RawValue::Other(value) => write_value(value, out)?,
             }
         }
         out.push(b'}');
@@ -58,7 +64,8 @@ impl RowFormat {
     }
 
     /// The same, but `out` is given to `take` after each piece of a long value, so that the whole is never held.
-    pub(crate) fn write_in_pieces(
+    #[doc(hidden)]
+    pub fn write_in_pieces(
         &self,
         row: Row<'_>,
         out: &mut Vec<u8>,
@@ -70,7 +77,7 @@ impl RowFormat {
             while let Some(value) = rest {
                 let (piece, start);
                 ((piece, rest), start) = (split(value), out.len());
-                spell(piece, out)?;
+                write_value(piece, out)?;
                 // The quotes between two pieces are left out.
                 if !std::mem::take(&mut is_first) {
                     out.remove(start);
@@ -122,14 +129,14 @@ fn is_plain(text: &[u8]) -> bool {
 
 /// Appends one value, as the changelog writes it.
 #[inline(always)]
-pub fn spell(value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
+pub fn write_value(value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
     match value {
         Value::Null => out.extend_from_slice(b"null"),
-        Value::Int(number) => json(&number, out),
-        Value::UInt(number) => json(&number, out),
-        Value::Float(number) if number.is_finite() => json(&number, out),
-        Value::Double(number) if number.is_finite() => json(&number, out),
-        Value::Text(text) => json(text, out),
+        Value::Int(number) => write(&number, out),
+        Value::UInt(number) => write(&number, out),
+        Value::Float(number) if number.is_finite() => write(&number, out),
+        Value::Double(number) if number.is_finite() => write(&number, out),
+        Value::Text(text) => write(text, out),
         Value::Bytes(bytes) => {
             let start = out.len() + 1;
             out.resize(start + encoded_len(bytes.len(), true).expect("a value fits in memory") + 1, b'"');
@@ -140,18 +147,26 @@ pub fn spell(value: Value<'_>, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-#[inline]
-pub(crate) fn json(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
-    serde_json::to_writer(out, value).expect("plain data goes into a vector");
-}
-
-pub(crate) fn unwritable(what: &impl std::fmt::Debug) -> Error {
-    Error::new(ErrorKind::Sink, format!("the changelog has no form for {what:?}"))
+/// Appends to a row the value of this kind that [`write_value`] writes as `cell`. `None` if there is no such value.
+pub fn read_value(kind: ValueKind, cell: &RawJson, row: &mut Vec<u8>) -> Option<()> {
+    #[derive(Deserialize)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+    let cell = cell.get();
+    let text = || serde_json::from_str(cell).ok().map(|Text(text)| text);
+    let mut row = RowWriter::new(row);
+    match kind {
+        _ if cell == "null" => row.push(Value::Null),
+        ValueKind::Int | ValueKind::UInt => row.push(kind.parse_integer(cell)?),
+        ValueKind::Float => row.push(Value::Float(cell.parse().ok()?)),
+        ValueKind::Double => row.push(Value::Double(cell.parse().ok()?)),
+        ValueKind::Text => row.push(Value::Text(&text()?)),
+        ValueKind::Bytes => row.bytes_with(|out| STANDARD.decode_vec(text()?.as_bytes(), out).ok())?,
+    }
+    Some(())
 }
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_engine::source::RowWriter;
     use plimsoll_engine::{Column, TableName, UniqueIndex};
 
     use super::*;
@@ -181,11 +196,11 @@ mod tests {
         for (length, name) in (0..20).map(|length| (length, "n\"".repeat(length * 2))) {
             let columns = vec![Column::new(&name, "text", true)];
             let table = Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0]));
-            for (place, char) in
-                (0..=length).flat_map(|place| ('\0'..'\u{150}').map(move |char| (place, char)))
+            for (index, char) in
+                (0..=length).flat_map(|index| ('\0'..'\u{150}').map(move |char| (index, char)))
             {
                 let (mut text, mut row, mut out) = ("!".repeat(length), Vec::new(), Vec::new());
-                text.insert(place, char);
+                text.insert(index, char);
                 RowWriter::new(&mut row).push(Value::Text(&text));
                 RowFormat::new(&table).write(Row::from_bytes(&row).unwrap(), &mut out).unwrap();
                 assert_eq!(String::from_utf8(out).unwrap(), serde_json::json!({ &name: text }).to_string());
