@@ -4,6 +4,7 @@
 //! documented stay compatible, but for their serde forms other than that of [`BatchId`]. The modules are for Plimsoll's
 //! own connectors and simulator, and may change.
 
+mod backoff;
 mod compare;
 mod driver;
 mod error;
@@ -12,6 +13,7 @@ pub mod machine;
 mod model;
 mod ports;
 
+pub use backoff::Backoff;
 pub use compare::{Difference, Finding, Holdings, Scratch};
 pub use driver::{Handle, Phase, Readiness, Repair, Resync, Status, TableStatus};
 pub use error::{Error, ErrorKind, Result};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::{Backoff, Error, ErrorKind, Result};
 use tokio::sync::{oneshot, watch};
 
 use crate::node::RETRY_AFTER;
@@ -85,7 +85,7 @@ async fn tend(
     mut job: Arc<Job>,
     mut wanted: watch::Receiver<Wanted>,
 ) -> Done {
-    let mut pause = RETRY_AFTER;
+    let mut backoff = Backoff::new(RETRY_AFTER, LONGEST_PAUSE);
     let has_left = loop {
         host.hold(&name, &job).await;
         let revision = job.revision;
@@ -99,7 +99,7 @@ async fn tend(
         if job.paused || job.failure.is_some() {
             superseded.await;
         } else {
-            attempt(node, host, &name, &job, superseded, &mut pause).await;
+            attempt(node, host, &name, &job, superseded, &mut backoff).await;
         }
         match wanted.borrow().clone() {
             Wanted::Here(next) => job = next,
@@ -120,7 +120,7 @@ async fn attempt(
     name: &str,
     job: &Arc<Job>,
     superseded: impl Future<Output = ()>,
-    pause: &mut Duration,
+    backoff: &mut Backoff,
 ) {
     let ((stop, stopped), mut superseded) = (oneshot::channel::<()>(), pin!(superseded));
     let mut run = host.run(name, job, stopped);
@@ -128,7 +128,7 @@ async fn attempt(
         biased;
         () = &mut superseded => {
             drop(stop);
-            *pause = RETRY_AFTER;
+            backoff.reset();
             return drop(run.await);
         }
         outcome = &mut run => outcome,
@@ -144,13 +144,11 @@ async fn attempt(
             superseded.await;
         }
         _ => {
-            let next = LONGEST_PAUSE.min(*pause * 2);
-            // Jobs that lost one server should not all come back in the same instant.
-            let share = 0.75 + (node.clock.random() % 256) as f64 / 512.0;
+            let delay = backoff.next_jittered_delay(node.clock.random());
             tokio::select! {
                 biased;
                 () = superseded => {}
-                () = node.clock.sleep(std::mem::replace(pause, next).mul_f64(share)) => {}
+                () = node.clock.sleep(delay) => {}
             }
         }
     }

@@ -45,7 +45,7 @@ use crate::kept::{Keeper, Wishes};
 use crate::machine::{Limits, Machine};
 use crate::run::{Activity, Clock, Listener, Recorder, TableFilter};
 use crate::source::Source;
-use crate::{Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store, TableName};
+use crate::{Backoff, Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store, TableName};
 
 /// How many outputs may wait for the store, and as many again for the sink.
 const QUEUE_LENGTH: usize = 8;
@@ -148,7 +148,8 @@ struct Job<So, St, Si, C> {
 
 impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
     async fn run_with_retries(&mut self) -> Result<()> {
-        let mut outage: Option<(SystemTime, Duration)> = None;
+        let mut outage_began: Option<SystemTime> = None;
+        let mut backoff = Backoff::new(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
         loop {
             let error = match self.run().await {
                 outcome if self.options.only_compares => return outcome,
@@ -157,17 +158,15 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
                 outcome => return outcome,
             };
             let now = self.clock.now();
-            let (since, delay) = match outage.filter(|_| !self.shared.made_headway()) {
-                Some((since, delay)) => (since, RETRY_DELAY_MAX.min(delay * 2)),
-                None => (now, RETRY_DELAY_MIN),
-            };
-            outage = Some((since, delay));
+            if outage_began.take_if(|_| self.shared.made_headway()).is_some() {
+                backoff.reset();
+            }
+            let since = *outage_began.get_or_insert(now);
             let lasted = now.duration_since(since).unwrap_or_default();
             if self.options.retry_for.is_some_and(|limit| lasted >= limit) {
                 return Err(error.context(format_args!("gave up after {} s", lasted.as_secs())));
             }
-            // Jobs that lost one server should not all come back in the same instant.
-            let pause = delay.mul_f64(0.75 + (self.clock.random() % 256) as f64 / 512.0);
+            let pause = backoff.next_jittered_delay(self.clock.random());
             tracing::warn!("{}; trying again in {:.1} s", error.cause(), pause.as_secs_f64());
             self.shared.record(Activity::Outage(&error));
             self.shared.retrying(error);

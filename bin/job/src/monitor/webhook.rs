@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use plimsoll_embed::{Error, ErrorKind, Result};
+use plimsoll_engine::Backoff;
 use reqwest::{Client, StatusCode, Url, header, redirect};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -141,8 +142,10 @@ impl Courier {
     }
 
     async fn deliver(&self, letter: &Letter) -> Result<(), Failure> {
-        let (mut pause, mut tally) = (FIRST_PAUSE, self.tally.subscribe());
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let mut tally = self.tally.subscribe();
         loop {
+            let pause = backoff.next_delay();
             match self.post(letter).await {
                 Err(Failure { why, may_pass: true }) if letter.queued_at.elapsed() < RETRY_FOR => {
                     if pause == FIRST_PAUSE {
@@ -154,7 +157,6 @@ impl Courier {
             sleep(FIRST_PAUSE).await;
             // A process that is ending has no time for a long pause.
             drop(timeout(pause - FIRST_PAUSE, tally.wait_for(|tally| tally.is_flushing)).await);
-            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use plimsoll_engine::{Error, ErrorKind, Position, Result};
+use plimsoll_engine::{Backoff, Error, ErrorKind, Position, Result};
 use tokio::time::{sleep, timeout};
 
 use super::hub::Hub;
@@ -32,7 +32,8 @@ const GATHER_PER_READER: Duration = Duration::from_micros(250);
 const GATHER_MIN: Duration = Duration::from_millis(2);
 
 pub(super) async fn keep_fed(hub: Arc<Hub>) {
-    let (mut pause, mut refused_at) = (FIRST_PAUSE, None);
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+    let mut refused_at = None;
     loop {
         let heard = hub.state().heard;
         let Err(error) = feed(&hub, &mut refused_at).await;
@@ -43,10 +44,12 @@ pub(super) async fn keep_fed(hub: Arc<Hub>) {
         if hub.state().failure.as_ref().is_none_or(|(_, last)| *last != error) {
             tracing::warn!("the relay of {} is interrupted: {}", hub.account, error.cause());
         }
-        pause = if hub.state().heard == heard { LONGEST_PAUSE.min(pause * 2) } else { FIRST_PAUSE };
+        if hub.state().heard != heard {
+            backoff.reset();
+        }
         hub.fail(error, is_resting);
         sleep(if is_resting { REST } else { FIRST_PAUSE }).await;
-        drop(timeout(pause - FIRST_PAUSE, hub.asked.notified()).await);
+        drop(timeout(backoff.next_delay() - FIRST_PAUSE, hub.asked.notified()).await);
     }
 }
 
