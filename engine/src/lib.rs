@@ -44,7 +44,8 @@ pub mod source {
     pub use crate::model::row::{RawValue, RowWriter};
     pub use crate::model::table::{Action, ForeignKey};
     pub use crate::ports::source::{
-        Catalog, Chunk, Described, LogEvent, Packet, Pages, Proof, Scope, Source, Window,
+        Catalog, Chunk, Connect, Described, FollowCascades, LogEvent, Packet, Pages, Proof, ReadLog,
+        ReadSchemas, ReadTables, Scope, Source, Window,
     };
 }
 

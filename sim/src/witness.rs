@@ -56,6 +56,7 @@ situations! {
     StoppedAtDdl: "a job stopped before a schema change",
     StoppedAtPurge: "a job stopped by a purged binlog",
     OutlivedPurge: "a quiet job that outlives the purge of its last batch's file",
+    ResumedAtAcknowledged: "a run that streams from the very position that an earlier one has acknowledged",
     ReadOwnWrites: "a catch-up served while writes go on",
     HiddenFromCatalog: "DDL that was logged, but hidden from the catalog",
     StaleRefused: "a SELECT refused for a schema that the stream has yet to reach",

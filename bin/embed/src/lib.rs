@@ -23,13 +23,14 @@
 //! needs a durable [`Store`], such as the one in `plimsoll-storage`.
 
 mod columns;
+mod source;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use plimsoll_engine::machine::Limits;
-use plimsoll_engine::run::{self, Clock, Listener, Options, TableFilter};
+use plimsoll_engine::run::{Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
     BatchId, Change, Column, Commit, DataType, Date, DateTime, Decimal, Difference, Edit, Edits, Error,
     ErrorKind, Event, Filling, Finding, GeometryKind, Guarantee, Handle, Holdings, KeptStore, MemoryStore,
@@ -38,13 +39,15 @@ pub use plimsoll_engine::{
     Transaction, UniqueIndex, Value, ValueKind,
 };
 use plimsoll_kit::Pattern;
-use plimsoll_mysql::MySqlSource;
 pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Relays, Retention, Settings, Start, Tls, TlsMode};
 pub use plimsoll_trace::{Failure, Recording, Replay, Trace};
 use tracing::Instrument;
 
 pub use self::columns::Columns;
-use self::columns::{Rules, Screened};
+use self::columns::Rules;
+use self::source::AnySource;
+#[doc(hidden)]
+pub use self::source::decode_reproduction;
 
 /// A job that has not started yet.
 #[derive(Clone, Debug)]
@@ -197,8 +200,7 @@ impl Job {
     /// reads. Only a bad setting fails here: a server that cannot be reached is one of the problems.
     pub async fn check(&self) -> Result<Findings> {
         let rules = self.droppable().and(Rules::new(&self.columns))?;
-        let mut findings =
-            MySqlSource::new(&self.source)?.inspect_without(&|whole| rules.excluded(whole)).await;
+        let mut findings = AnySource::new(&self.source)?.inspect(&rules).await;
         if findings.tables.is_some() {
             findings.problems.extend(rules.unmatched(&findings.schemas, &findings.refused));
         }
@@ -217,12 +219,12 @@ impl Job {
     /// Fails if a setting is bad, as [`start`](Self::start) would. It asks no server.
     #[doc(hidden)]
     pub fn check_settings(&self) -> Result<()> {
-        self.droppable().and(Rules::new(&self.columns)).and(MySqlSource::new(&self.source)).map(drop)
+        self.droppable().and(Rules::new(&self.columns)).and(AnySource::new(&self.source)).map(drop)
     }
 
     /// The part of [`check`](Self::check) that takes a few queries: the server's settings and its binlog retention.
     pub async fn check_server(&self) -> Result<Findings> {
-        Ok(MySqlSource::new(&self.source)?.inspect_server().await)
+        Ok(AnySource::new(&self.source)?.inspect_server().await)
     }
 
     /// Starts the job on the current tokio runtime, which needs its I/O and time drivers. It resumes from what
@@ -248,14 +250,9 @@ impl Job {
         let (recorder, drop_removed) = (self.recording.as_ref().map(Recording::recorder), self.droppable()?);
         let options =
             Options { recorder, drop_removed, limits: limits.within(self.memory_mib << 20), ..self.options };
-        let source = Screened::new(MySqlSource::new(&self.source)?, Rules::new(&self.columns)?);
-        let (handle, job) = run::job(
-            source,
-            store,
-            sink,
-            TokioClock { is_one_of_many: self.source.relays.is_some() },
-            options,
-        );
+        let source = AnySource::new(&self.source)?;
+        let clock = TokioClock { is_one_of_many: self.source.relays.is_some() };
+        let (handle, job) = source.job(Rules::new(&self.columns)?, store, sink, clock, options);
         runtime.spawn(job.in_current_span());
         Ok(handle)
     }

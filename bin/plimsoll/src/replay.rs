@@ -68,7 +68,7 @@ fn split_row(row: &str) -> Result<(&str, &str)> {
 /// Has the decoder, or a new sink of the same kind, meet what the job failed on.
 fn reproduce(failure: &Failure) -> Result<Option<String>> {
     if let Some((table, reproduction, recorded)) = failure.undecoded() {
-        return Ok(Some(match plimsoll_mysql::decode_reproduction(reproduction)? {
+        return Ok(Some(match plimsoll_embed::decode_reproduction(reproduction)? {
             Err(error) if error.cause() == recorded.cause() => {
                 "the decoder fails in the same way on the recorded row event".to_owned()
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use mysql_async::{BinlogStreamRequest, Conn};
-use plimsoll_engine::source::{Action, Described, Scope, Source};
+use plimsoll_engine::source::{Action, Described, FollowCascades, ReadSchemas, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 
 use crate::ddl::Notes;

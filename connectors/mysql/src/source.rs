@@ -7,8 +7,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use futures::stream::BoxStream;
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, Origin, Packed, Packet, Pages, Proof, Scope,
-    Source, Window,
+    Bound, Catalog, Changes, Chunk, Connect, Cursor, Effect, FollowCascades, KeyRange, Origin, Packed,
+    Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Window,
 };
 use plimsoll_engine::{Error, Filling, Position, Reshape, Result, Table, TableName};
 
@@ -87,7 +87,7 @@ impl MySqlSource {
         self.binlog().lineage(from, to, take).await
     }
 
-    /// [`Source::bridge`] for tables in which some columns, given by name, hold something other than the server's values.
+    /// [`ReadSchemas::bridge`] for tables in which some columns, given by name, hold something other than the server's values.
     #[doc(hidden)]
     pub fn bridge_masking(
         &self,
@@ -100,7 +100,7 @@ impl MySqlSource {
         crate::bridge::bridge(old, new, &defaults)
     }
 
-    /// As [`prepare`](Source::prepare). The columns at the `excluded` places are not read, and their cells are NULL.
+    /// As [`prepare`](ReadSchemas::prepare). The columns at the `excluded` places are not read, and their cells are NULL.
     #[doc(hidden)]
     pub async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
         let server = self.server();
@@ -179,16 +179,9 @@ macro_rules! linked {
     }};
 }
 
-impl Source for MySqlSource {
-    type Rows = Arrival;
-    type Alter = RawAlter;
-
+impl Connect for MySqlSource {
     async fn connect(&self) -> Result<Origin> {
         self.survey().await?.into_iter().next().map_or_else(|| Ok(self.server().origin.clone()), Err)
-    }
-
-    fn captures(&self, name: &TableName) -> bool {
-        self.selection.captures(name)
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -211,19 +204,11 @@ impl Source for MySqlSource {
         }
         Ok(cursor)
     }
+}
 
-    fn follow(&self, ancestors: &[TableName]) {
-        self.edit_followed(|selection| selection.follow(ancestors));
-    }
-
-    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
-        let server = self.server();
-        Ok(server.with_followed_keys(server.with_listed_keys(table).await?, &self.followed()))
-    }
-
-    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
-        self.prepare_without(table, &[]).await
-    }
+impl ReadLog for MySqlSource {
+    type Rows = Arrival;
+    type Alter = RawAlter;
 
     async fn end(&self) -> Result<Position> {
         let server = self.server();
@@ -243,19 +228,6 @@ impl Source for MySqlSource {
 
     fn decode(&self, table: &Table, rows: &Arrival) -> Result<Changes> {
         rows.changes(&self.registry.layout(table))
-    }
-
-    fn may_cascade(&self, rows: &Arrival) -> bool {
-        rows.may_cascade(|| self.server().can_log_cascades)
-    }
-
-    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
-        self.registry.matchers.push(collation, text, out)
-    }
-
-    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
-        let server = self.server();
-        linked!(server, link => self.registry.matchers.ask(link, collation, &texts).await?)
     }
 
     fn why_partial(&self, rows: &Arrival) -> Option<String> {
@@ -278,18 +250,11 @@ impl Source for MySqlSource {
             Reshape::new(Arc::clone(table), after, reshape.columns(), reshape.made_signed().to_vec());
         Ok(Effect::Reshape(Arc::new(followed.made_by(reshape.statement()))))
     }
+}
 
-    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
-        self.bridge_masking(old, new, |_| false)
-    }
-
-    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
-        let (server, layout) = (self.server(), self.registry.layout(table));
-        if !copy::needs_server(&layout, &keys) {
-            return copy::sort_keys(None, &layout, &keys).await;
-        }
-        server.holds_stream.store(true, Relaxed);
-        linked!(server, link => copy::sort_keys(Some(link), &layout, &keys).await?)
+impl ReadSchemas for MySqlSource {
+    fn captures(&self, name: &TableName) -> bool {
+        self.selection.captures(name)
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
@@ -303,10 +268,20 @@ impl Source for MySqlSource {
         })
     }
 
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        self.prepare_without(table, &[]).await
+    }
+
     fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
         self.registry.keep_only(needed);
     }
 
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        self.bridge_masking(old, new, |_| false)
+    }
+}
+
+impl ReadTables for MySqlSource {
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
         let _turn = server.turn_to_read().await;
@@ -345,5 +320,38 @@ impl Source for MySqlSource {
         let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
         server.binlog_is_recognised().await;
         copy::scan(server, layout, rows, size_bytes).await
+    }
+
+    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
+        let (server, layout) = (self.server(), self.registry.layout(table));
+        if !copy::needs_server(&layout, &keys) {
+            return copy::sort_keys(None, &layout, &keys).await;
+        }
+        server.holds_stream.store(true, Relaxed);
+        linked!(server, link => copy::sort_keys(Some(link), &layout, &keys).await?)
+    }
+}
+
+impl FollowCascades for MySqlSource {
+    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
+        let server = self.server();
+        Ok(server.with_followed_keys(server.with_listed_keys(table).await?, &self.followed()))
+    }
+
+    fn follow(&self, ancestors: &[TableName]) {
+        self.edit_followed(|selection| selection.follow(ancestors));
+    }
+
+    fn may_cascade(&self, rows: &Arrival) -> bool {
+        rows.may_cascade(|| self.server().can_log_cascades)
+    }
+
+    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        self.registry.matchers.push(collation, text, out)
+    }
+
+    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
+        let server = self.server();
+        linked!(server, link => self.registry.matchers.ask(link, collation, &texts).await?)
     }
 }

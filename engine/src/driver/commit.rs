@@ -14,6 +14,7 @@ use crate::kept::Syncing;
 use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
 use crate::run::Clock;
+use crate::source::Cursor;
 use crate::{Commit, Error, ErrorKind, Part, Result, Sink, Store};
 
 const PROBE_EVERY: Duration = Duration::from_secs(3);
@@ -45,6 +46,8 @@ pub(super) struct Saver<'a> {
     pub(super) saves_parts: bool,
     pub(super) comparer: Option<Comparer<'a>>,
     pub(super) shared: &'a Shared,
+    /// Tells the source the oldest cursor that recovery may use.
+    pub(super) acknowledge: &'a (dyn Fn(&Cursor) + Sync),
     /// The parts that it makes or loads, until the sink has had them.
     pub(super) load: Arc<Load>,
 }
@@ -86,6 +89,7 @@ impl Saver<'_> {
                 Output::Seal { checkpoint, confirmed } => {
                     let (write, parts) = self.journal.seal(&checkpoint, confirmed);
                     timer.watch(SAVING, store.write(write)).await?;
+                    self.journal.oldest_cursor().into_iter().for_each(self.acknowledge);
                     settle(confirmed);
                     for index in 0..parts {
                         let part = journal::load_part(store, checkpoint.batch.number, index).await?;
@@ -97,6 +101,7 @@ impl Saver<'_> {
                 }
                 Output::Amend(checkpoint) => {
                     timer.watch(SAVING, store.write(self.journal.amend(&checkpoint))).await?;
+                    self.journal.oldest_cursor().into_iter().for_each(self.acknowledge);
                     settle(checkpoint.batch.number);
                 }
             }

@@ -13,6 +13,7 @@
 //!
 //! Parts are postcard, with their schemas [`named`](crate::machine::named), and the rest is JSON.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::saved_tables::SavedTables;
 use crate::machine::{Checkpoint, Progress};
+use crate::source::Cursor;
 use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite};
 
 /// The version of everything above, rows and sort keys included. Version 1 lacks some fields, whose defaults are right for it.
@@ -121,6 +123,8 @@ pub(super) struct Journal {
     epoch: u64,
     tables: SavedTables,
     confirmed: u64,
+    /// The cursor of each checkpoint that this run has saved and not removed, by its batch.
+    cursors: BTreeMap<u64, Cursor>,
     /// The number and part count of each batch whose parts the store holds.
     batches: Vec<(u64, usize)>,
     /// The number of the batch under way, and how many of its parts are saved.
@@ -130,12 +134,27 @@ pub(super) struct Journal {
 impl Journal {
     /// Continues from a store that holds the checkpoint of batch `held` alone, or none if that is 0.
     pub(super) fn new(epoch: u64, held: u64, tables: SavedTables) -> Self {
-        Self { epoch, tables, confirmed: held, batches: Vec::new(), next: (held + 1, 0) }
+        Self {
+            epoch,
+            tables,
+            confirmed: held,
+            cursors: BTreeMap::new(),
+            batches: Vec::new(),
+            next: (held + 1, 0),
+        }
     }
 
     /// The last batch that the store knows the sink to have committed.
     pub(super) fn confirmed(&self) -> u64 {
         self.confirmed
+    }
+
+    /// The cursor of the oldest checkpoint that recovery may use, once the last write has landed. That is the confirmed batch's:
+    /// recovery refuses a sink that holds an earlier one, or starts over from the log's end.
+    ///
+    /// It is `None` while that checkpoint is an earlier run's, whose position may belong to another server.
+    pub(super) fn oldest_cursor(&self) -> Option<&Cursor> {
+        self.cursors.get(&self.confirmed)
     }
 
     pub(super) fn part(&mut self, part: &Part) -> StoreWrite {
@@ -172,6 +191,8 @@ impl Journal {
             entries.extend((0..parts).map(|index| (part_key(number, index), None)));
         }
         self.confirmed = confirmed;
+        self.cursors.insert(checkpoint.batch.number, checkpoint.progress.cursor.clone());
+        self.cursors.retain(|&number, _| number >= confirmed);
         StoreWrite { epoch: self.epoch, entries, batch: None }
     }
 }

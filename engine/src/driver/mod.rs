@@ -44,7 +44,7 @@ use self::waits::Timer;
 use crate::kept::{Keeper, Wishes};
 use crate::machine::{Limits, Machine};
 use crate::run::{Activity, Clock, Listener, Recorder, TableFilter};
-use crate::source::Source;
+use crate::source::{Cursor, Source};
 use crate::{Backoff, Error, ErrorKind, Guarantee, OnSchemaChange, Result, Sink, SinkInfo, Store, TableName};
 
 /// How many outputs may wait for the store, and as many again for the sink.
@@ -209,11 +209,18 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         };
         let [to_saver, to_sink] =
             [(); 2].map(|()| Load::new(options.limits.batch_bytes.saturating_mul(QUEUE_BATCHES)));
+        // A verification saves its checkpoints in a copy of the store, so the job still needs the log that it has read.
+        let acknowledge = |oldest: &Cursor| {
+            if !options.only_compares {
+                source.acknowledge(oldest);
+            }
+        };
         let saver = Saver {
             journal,
             saves_parts: info.guarantee == Guarantee::Convergent,
             comparer,
             shared,
+            acknowledge: &acknowledge,
             load: to_sink,
         };
         let (to_save, saving) = mpsc::channel(QUEUE_LENGTH);

@@ -12,7 +12,7 @@ const NATURAL: u8 = 2;
 const COLLATED: u8 = 7;
 const ANSWERS_MAX: usize = 1 << 14;
 
-/// [`Source::match_key`](crate::source::Source::match_key).
+/// [`FollowCascades::match_key`](crate::source::FollowCascades::match_key).
 pub(crate) type MatchKey<'a> = &'a (dyn Fn(&str, &str, &mut Vec<u8>) -> bool + Sync);
 
 /// Texts whose match keys only the server can give.

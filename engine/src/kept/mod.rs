@@ -50,7 +50,7 @@ pub(crate) struct Wishes {
     kept: BTreeSet<TableName>,
 }
 
-/// [`Source::captures`](crate::source::Source::captures).
+/// [`ReadSchemas::captures`](crate::source::ReadSchemas::captures).
 pub(crate) type Captures<'a> = &'a (dyn Fn(&TableName) -> bool + Sync);
 
 pub(crate) struct Keeper<'a> {

@@ -1,11 +1,12 @@
-//! Places in a binlog.
+//! Positions in a source's log.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A place between two binlog events. Later places compare greater.
+/// A point between two binlog events. Later positions compare greater.
 ///
 /// [`Run::spell`](crate::Run::spell) writes it as the server does.
 // It is stored by position, as `Transaction` is: see there before adding a field.
@@ -19,7 +20,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// The place `offset` bytes into binlog file number `file`.
+    /// The position `offset` bytes into binlog file number `file`.
     pub const fn new(file: u32, offset: u64) -> Self {
         Self { file, offset }
     }
@@ -68,8 +69,12 @@ impl Origin {
         format!("{}.{file:06}", self.log_name)
     }
 
-    /// A position as the server writes it: `binlog.000002:911`.
+    /// A position as the server writes it: `binlog.000002:911`. Sinks, the status and messages all print positions with this.
     pub fn format_position(&self, position: Position) -> String {
-        format!("{}:{}", self.file_name(position.file), position.offset)
+        // A sink may call this for every transaction, so it allocates once.
+        let mut text = String::with_capacity(self.log_name.len() + 32);
+        write!(text, "{}.{:06}:{}", self.log_name, position.file, position.offset)
+            .expect("a string takes any text");
+        text
     }
 }

@@ -31,7 +31,7 @@ pub enum Activity<'a> {
     Undecoded {
         /// The schema in force.
         table: &'a Arc<Table>,
-        /// What [`Source::reproduction`](crate::source::Source::reproduction) gave.
+        /// What [`ReadLog::reproduction`](crate::source::ReadLog::reproduction) gave.
         reproduction: &'a [u8],
         /// What the source said.
         error: &'a Error,

@@ -2,6 +2,7 @@
 //! database can move on between them.
 
 use std::hash::Hash;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -9,15 +10,15 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Described, Effect, KeyRange, Origin, Packed, Pages, Proof, Scope,
-    Source, Window,
+    Bound, Catalog, Changes, Chunk, Connect, Cursor, Described, Effect, FollowCascades, KeyRange, Origin,
+    Packed, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Window,
 };
 use plimsoll_engine::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 
 use super::replica::check_server;
 use super::tally::{Pace, Tally};
 use super::view::View;
-use super::{Alter, Database, Dump, Executed, LoggedRows, Packet, Replica, Transport, shapes};
+use super::{Alter, Database, Dump, Executed, LoggedRows, Packet, Replica, Slot, Transport, shapes};
 use crate::lock;
 use crate::plan::Refuser;
 use crate::witness::{Situation, Witness};
@@ -33,6 +34,10 @@ pub(crate) struct Settings {
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
     pub(crate) needs_history: bool,
     pub(crate) has_history: bool,
+    /// Checks the job's acknowledgements against its streams.
+    pub(crate) slot: Option<Arc<Slot>>,
+    /// The epoch that the process has claimed last.
+    pub(crate) epoch: Arc<AtomicU64>,
 }
 
 /// A [`Source`] over a [`Transport`].
@@ -126,10 +131,7 @@ impl<T: Transport> Link<T> {
     }
 }
 
-impl<T: Transport> Source for ModelSource<T> {
-    type Rows = LoggedRows;
-    type Alter = Alter;
-
+impl<T: Transport> Connect for ModelSource<T> {
     async fn connect(&self) -> Result<Origin> {
         self.0.transport.reset();
         *lock(&self.0.tally) = Tally::default();
@@ -137,10 +139,6 @@ impl<T: Transport> Source for ModelSource<T> {
         lock(&self.0.tally).server = server;
         let selection = self.0.settings.excluded.iter().map(|name| format!("{name}\n")).collect();
         Ok(Origin { server: server.to_string(), log_name: "binlog".to_owned(), selection })
-    }
-
-    fn captures(&self, name: &TableName) -> bool {
-        !self.0.settings.excluded.contains(name)
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -188,18 +186,11 @@ impl<T: Transport> Source for ModelSource<T> {
         }
         Ok(cursor)
     }
+}
 
-    fn follow(&self, ancestors: &[TableName]) {
-        lock(&self.0.tally).followed = ancestors.to_vec();
-    }
-
-    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
-        if shapes::is_refused(table) {
-            return Err(refused(table));
-        }
-        lock(&self.0.tally).prepared.insert(table.name.clone(), Arc::clone(table));
-        Ok(())
-    }
+impl<T: Transport> ReadLog for ModelSource<T> {
+    type Rows = LoggedRows;
+    type Alter = Alter;
 
     async fn end(&self) -> Result<Position> {
         self.0.ask(|database, _| Ok(database.end())).await
@@ -221,7 +212,17 @@ impl<T: Transport> Source for ModelSource<T> {
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
         let excluded = self.0.unfollowed();
         let server = lock(&self.0.tally).server;
+        if let Some(slot) = &self.0.settings.slot {
+            slot.note_stream(server, self.0.settings.epoch.load(Relaxed), from.position);
+        }
         self.0.transport.dump(Dump { server, from, excluded })
+    }
+
+    fn acknowledge(&self, oldest: &Cursor) {
+        let server = lock(&self.0.tally).server;
+        if let Some(slot) = &self.0.settings.slot {
+            slot.acknowledge(server, self.0.settings.epoch.load(Relaxed), oldest.position);
+        }
     }
 
     fn decode(&self, table: &Table, rows: &LoggedRows) -> Result<Changes> {
@@ -232,47 +233,17 @@ impl<T: Transport> Source for ModelSource<T> {
             .ok_or_else(|| refusal(format_args!("rows were logged {}", Replica::MISFIT)))
     }
 
-    fn may_cascade(&self, rows: &LoggedRows) -> bool {
-        rows.may_cascade
-    }
-
-    /// Only the server knows every other text.
-    fn match_key(&self, _: &str, text: &str, out: &mut Vec<u8>) -> bool {
-        let is_known = text.ends_with(['0', '2', '4', '6', '8']);
-        out.extend(text.to_lowercase().bytes().filter(|_| is_known));
-        is_known
-    }
-
-    async fn match_keys(&self, _: &str, texts: Packed) -> Result<Packed> {
-        self.0.witness.count(Situation::MatchedByServer);
-        let keys = Vec::from_iter(texts.iter().map(<[u8]>::to_ascii_lowercase));
-        self.0.ask(move |_, _| Ok(keys.iter().map(Vec::as_slice).collect())).await
-    }
-
-    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
-        shapes::bridge(old, new)
-    }
-
     async fn interpret(&self, table: &Arc<Table>, alter: Alter) -> Result<Effect> {
         self.0.ask(|_, _| Ok(())).await?;
         (*table == alter.before)
             .then_some(alter.effect)
             .ok_or_else(|| refusal(format_args!("an ALTER ran {}", Replica::MISFIT)))
     }
+}
 
-    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
-        let table = self.0.prepared(table)?;
-        let sorted = self.0.ask(move |database, _| {
-            let table = database.number(&table.name).ok_or_else(|| refusal("no table has such a name"))?;
-            // In a verification, a cascade may reach a row that only the sink has.
-            let place = |key| {
-                database.tables[table]
-                    .place(key)
-                    .map_or_else(|| [&[u8::MAX], key].concat(), |place| vec![place as u8])
-            };
-            Ok(Vec::from_iter(keys.iter().map(place)).iter().map(Vec::as_slice).collect())
-        });
-        sorted.await
+impl<T: Transport> ReadSchemas for ModelSource<T> {
+    fn captures(&self, name: &TableName) -> bool {
+        !self.0.settings.excluded.contains(name)
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
@@ -312,10 +283,24 @@ impl<T: Transport> Source for ModelSource<T> {
         Ok(Catalog { high: self.end().await?, ..catalog })
     }
 
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        if shapes::is_refused(table) {
+            return Err(refused(table));
+        }
+        lock(&self.0.tally).prepared.insert(table.name.clone(), Arc::clone(table));
+        Ok(())
+    }
+
     fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
         lock(&self.0.tally).prepared.retain(|name, _| needed(name));
     }
 
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        shapes::bridge(old, new)
+    }
+}
+
+impl<T: Transport> ReadTables for ModelSource<T> {
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         if self.0.meets_lock().await? {
             return Ok(None);
@@ -387,5 +372,43 @@ impl<T: Transport> Source for ModelSource<T> {
             }
         });
         Ok((Window { opened, low: place.unwrap_or_default(), high }, pages.boxed()))
+    }
+
+    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
+        let table = self.0.prepared(table)?;
+        let sorted = self.0.ask(move |database, _| {
+            let table = database.number(&table.name).ok_or_else(|| refusal("no table has such a name"))?;
+            // In a verification, a cascade may reach a row that only the sink has.
+            let place = |key| {
+                database.tables[table]
+                    .place(key)
+                    .map_or_else(|| [&[u8::MAX], key].concat(), |place| vec![place as u8])
+            };
+            Ok(Vec::from_iter(keys.iter().map(place)).iter().map(Vec::as_slice).collect())
+        });
+        sorted.await
+    }
+}
+
+impl<T: Transport> FollowCascades for ModelSource<T> {
+    fn follow(&self, ancestors: &[TableName]) {
+        lock(&self.0.tally).followed = ancestors.to_vec();
+    }
+
+    fn may_cascade(&self, rows: &LoggedRows) -> bool {
+        rows.may_cascade
+    }
+
+    /// Only the server knows every other text.
+    fn match_key(&self, _: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        let is_known = text.ends_with(['0', '2', '4', '6', '8']);
+        out.extend(text.to_lowercase().bytes().filter(|_| is_known));
+        is_known
+    }
+
+    async fn match_keys(&self, _: &str, texts: Packed) -> Result<Packed> {
+        self.0.witness.count(Situation::MatchedByServer);
+        let keys = Vec::from_iter(texts.iter().map(<[u8]>::to_ascii_lowercase));
+        self.0.ask(move |_, _| Ok(keys.iter().map(Vec::as_slice).collect())).await
     }
 }

@@ -37,7 +37,7 @@ use self::network::Server;
 use self::operator::Config;
 use self::process::{Process, Processes};
 use self::store::Stored;
-use crate::model::Replica;
+use crate::model::{Replica, Slot};
 use crate::oracle::Oracle;
 use crate::plan::{Plan, PlanStep, Setup};
 use crate::witness::{SITUATIONS, Situation, Witness};
@@ -96,6 +96,7 @@ struct World<T, U> {
     control: NodeHandle,
     source_node: NodeId,
     server: Arc<Server>,
+    slot: Arc<Slot>,
     store: Disk<Stored>,
     sink: Disk<T>,
     subject: Arc<U>,
@@ -147,6 +148,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             setup: plan.setup.clone(),
             buffer_bound: buffer_bound(&limits, &replica),
             oracle: Oracle::new(replica, Arc::clone(&witness)),
+            slot: Arc::new(Slot::new(Arc::clone(&witness))),
             began: Instant::now(),
             runtime,
             control,
@@ -206,6 +208,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             sleep(Duration::from_secs(2)).await;
             lock(&self.config).harshly_purged = false;
             self.check_store()?;
+            self.check_acknowledged()?;
             self.purge_before(u32::MAX);
             self.kill_all();
             self.converge().await?;
@@ -291,6 +294,16 @@ impl<T: Contained, U: Subject> World<T, U> {
             return Ok(());
         }
         Err(self.witness.breach(format_args!("a job at rest with {tables} tables keeps {keys:?}")))
+    }
+
+    /// A job at rest has acknowledged every binlog file but the last, so that a slot would not keep them for ever.
+    fn check_acknowledged(&self) -> Result<()> {
+        let database = self.server.replica.database();
+        let acknowledged = self.slot.acknowledged(database.server());
+        if acknowledged.is_some_and(|position| position.file == database.end().file) {
+            return Ok(());
+        }
+        Err(self.witness.breach(format_args!("a job at rest has acknowledged only {acknowledged:?}")))
     }
 
     /// The checkpoints that a power cut would leave.

@@ -95,9 +95,17 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
         (intent.may_leap, intent.park, intent.may_park) = (config.leaps, park, config.ever_parked.clone());
-        let (needs_history, has_history) = (self.setup.needs_history, config.has_history);
-        let (takeover, has_locks) = (config.takeover, self.setup.table_locks);
-        (Settings { excluded, takeover, pace, has_locks, needs_history, has_history }, options, intent)
+        let settings = Settings {
+            excluded,
+            takeover: config.takeover,
+            pace,
+            has_locks: self.setup.table_locks,
+            needs_history: self.setup.needs_history,
+            has_history: config.has_history,
+            slot: Some(Arc::clone(&self.slot)),
+            epoch: Arc::default(),
+        };
+        (settings, options, intent)
     }
 
     /// Nobody changes the config of a takeover that is under way: the sink's rows would not fit it.

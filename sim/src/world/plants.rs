@@ -6,8 +6,8 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Ddl, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages,
-    Proof, Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Connect, Cursor, Ddl, Effect, FollowCascades, KeyRange, LogEvent, Origin,
+    Packed, Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Source, Window,
 };
 use plimsoll_engine::{
     BatchId, Commit, Guarantee, Holdings, KeptStore, Op, Part, Position, Reshape, Result, Run, Sink,
@@ -64,11 +64,13 @@ pub enum Plant {
     SilentWrite,
     /// A table that is read again in another shape is always copied again.
     NoBridge,
+    /// The source acknowledges the binlog's end, which no checkpoint may have reached.
+    AcknowledgedEnd,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 22] = [
+    pub const ALL: [(&str, Self); 23] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -91,6 +93,7 @@ impl Plant {
         ("torn-kept-write", Self::TornKeptWrite),
         ("silent-write", Self::SilentWrite),
         ("no-bridge", Self::NoBridge),
+        ("acknowledged-end", Self::AcknowledgedEnd),
     ];
 }
 
@@ -102,16 +105,9 @@ impl<S> PlantedSource<S> {
     }
 }
 
-impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
-    type Rows = S::Rows;
-    type Alter = S::Alter;
-
+impl<S: Source<Rows = LoggedRows>> Connect for PlantedSource<S> {
     async fn connect(&self) -> Result<Origin> {
         self.0.connect().await
-    }
-
-    fn captures(&self, name: &TableName) -> bool {
-        self.0.captures(name)
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -135,17 +131,18 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
     async fn resume(&self, earlier: Option<&Progress>, cursor: Cursor, skips: bool) -> Result<Cursor> {
         self.0.resume(earlier, cursor, skips).await
     }
+}
 
-    fn follow(&self, ancestors: &[TableName]) {
-        self.0.follow(if self.1 == Some(Plant::UnfollowedAncestor) { &[] } else { ancestors });
-    }
-
-    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
-        self.0.prepare(table).await
-    }
+impl<S: Source<Rows = LoggedRows>> ReadLog for PlantedSource<S> {
+    type Rows = S::Rows;
+    type Alter = S::Alter;
 
     async fn end(&self) -> Result<Position> {
-        self.0.end().await
+        let end = self.0.end().await?;
+        if self.1 == Some(Plant::AcknowledgedEnd) {
+            self.0.acknowledge(&Cursor::at(end));
+        }
+        Ok(end)
     }
 
     async fn prove(&self) -> Result<Proof> {
@@ -178,43 +175,23 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
         packets.boxed()
     }
 
+    fn acknowledge(&self, oldest: &Cursor) {
+        self.0.acknowledge(oldest);
+    }
+
     fn decode(&self, table: &Table, rows: &S::Rows) -> Result<Changes> {
         self.0.decode(table, rows)
-    }
-
-    fn may_cascade(&self, rows: &LoggedRows) -> bool {
-        let is_overlooked =
-            self.1 == Some(Plant::DeletesOnly) && rows.changes.iter().any(|record| record.op == Op::Update);
-        self.0.may_cascade(rows) && !is_overlooked
-    }
-
-    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
-        if self.1 == Some(Plant::ByteMatch) {
-            out.extend(text.bytes());
-            return true;
-        }
-        self.0.match_key(collation, text, out)
-    }
-
-    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
-        self.0.match_keys(collation, texts).await
-    }
-
-    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
-        self.0.bridge(old, new).filter(|_| self.1 != Some(Plant::NoBridge))
     }
 
     async fn interpret(&self, table: &Arc<Table>, alter: S::Alter) -> Result<Effect> {
         let effect = self.0.interpret(table, alter).await?;
         Ok(if self.1 == Some(Plant::NeedlessRecopy) { Effect::Replace("a plant".to_owned()) } else { effect })
     }
+}
 
-    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
-        if self.1 == Some(Plant::ByteOrderKeys) { Ok(keys) } else { self.0.sort_keys(table, keys).await }
-    }
-
-    fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
-        self.0.keep_only(needed);
+impl<S: Source<Rows = LoggedRows>> ReadSchemas for PlantedSource<S> {
+    fn captures(&self, name: &TableName) -> bool {
+        self.0.captures(name)
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
@@ -223,6 +200,20 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
         Ok(Catalog { high, ..catalog })
     }
 
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        self.0.prepare(table).await
+    }
+
+    fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
+        self.0.keep_only(needed);
+    }
+
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        self.0.bridge(old, new).filter(|_| self.1 != Some(Plant::NoBridge))
+    }
+}
+
+impl<S: Source<Rows = LoggedRows>> ReadTables for PlantedSource<S> {
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         let bounds = self.0.cut(table, range, rows).await?;
         Ok(bounds.map(|bounds| bounds.into_iter().map(|bound| self.sorted(bound)).collect()))
@@ -246,6 +237,34 @@ impl<S: Source<Rows = LoggedRows>> Source for PlantedSource<S> {
         let (window, pages) = self.0.scan(table, rows, size_bytes).await?;
         let low = if self.1 == Some(Plant::LyingWindow) { window.high } else { window.low };
         Ok((Window { low, ..window }, pages))
+    }
+
+    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
+        if self.1 == Some(Plant::ByteOrderKeys) { Ok(keys) } else { self.0.sort_keys(table, keys).await }
+    }
+}
+
+impl<S: Source<Rows = LoggedRows>> FollowCascades for PlantedSource<S> {
+    fn follow(&self, ancestors: &[TableName]) {
+        self.0.follow(if self.1 == Some(Plant::UnfollowedAncestor) { &[] } else { ancestors });
+    }
+
+    fn may_cascade(&self, rows: &LoggedRows) -> bool {
+        let is_overlooked =
+            self.1 == Some(Plant::DeletesOnly) && rows.changes.iter().any(|record| record.op == Op::Update);
+        self.0.may_cascade(rows) && !is_overlooked
+    }
+
+    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        if self.1 == Some(Plant::ByteMatch) {
+            out.extend(text.bytes());
+            return true;
+        }
+        self.0.match_key(collation, text, out)
+    }
+
+    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
+        self.0.match_keys(collation, texts).await
     }
 }
 

@@ -93,11 +93,11 @@ impl<T: Contained, U: Subject> World<T, U> {
         sink.inspector = Some(Box::new(move |epoch, held, wanted| {
             world.inspect(number, epoch, held, wanted).map(|expected| *lock(&comparison) = expected)
         }));
+        let epoch = Arc::clone(&settings.epoch);
         let source = PlantedSource(
             ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
             self.plant,
         );
-        let epoch = Arc::<AtomicU64>::default();
         let store = SimStore {
             epoch: Arc::clone(&epoch),
             disk: self.store.clone(),

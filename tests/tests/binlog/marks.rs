@@ -7,7 +7,7 @@ use std::thread;
 
 use futures::StreamExt;
 use plimsoll_engine::Position;
-use plimsoll_engine::source::{Cursor, KeyRange, Scope, Source};
+use plimsoll_engine::source::{Connect, Cursor, KeyRange, ReadLog, ReadSchemas, ReadTables, Scope};
 use plimsoll_mysql::{MySqlSource, Settings};
 use plimsoll_tests::Server;
 

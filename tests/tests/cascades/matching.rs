@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_engine::source::{Packed, Source};
+use plimsoll_engine::source::{Connect, FollowCascades, Packed};
 use plimsoll_mysql::{MySqlSource, Settings};
 use plimsoll_tests::Server;
 

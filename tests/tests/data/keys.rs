@@ -1,6 +1,6 @@
 //! Every type of key sorts as its index does, and its ranges hold each row once.
 
-use plimsoll_engine::source::{KeyRange, Source};
+use plimsoll_engine::source::{KeyRange, ReadTables};
 use plimsoll_tests::{Job, Server};
 
 use crate::support::port::{Port, key_tables};

@@ -16,8 +16,8 @@ use futures::stream::BoxStream;
 use plimsoll_embed::Trace;
 use plimsoll_engine::run::{self, Clock, Options};
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, KeyRange, LogEvent, Origin, Packed, Packet, Pages, Proof,
-    Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Connect, Cursor, Effect, FollowCascades, KeyRange, LogEvent, Origin,
+    Packed, Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Window,
 };
 use plimsoll_engine::{Edits, KeptStore, Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
 use plimsoll_jsonl::JsonLines;
@@ -42,17 +42,10 @@ struct Quiet {
     end: Arc<Mutex<Position>>,
 }
 
-impl Source for Quiet {
-    type Rows = ();
-    type Alter = ();
-
+impl Connect for Quiet {
     async fn connect(&self) -> Result<Origin> {
         let server = "quiet".to_owned();
         Ok(Origin { server, log_name: "binlog".to_owned(), selection: r#"["shop.words"]"#.to_owned() })
-    }
-
-    fn captures(&self, name: &TableName) -> bool {
-        *name == *"shop.words"
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -67,18 +60,11 @@ impl Source for Quiet {
         *self.end.lock().unwrap() = cursor.position;
         Ok(cursor.clone())
     }
+}
 
-    async fn interpret(&self, _: &Arc<Table>, (): ()) -> Result<Effect> {
-        unreachable!("the stream is empty")
-    }
-
-    async fn scan(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
-        unreachable!("the table has a key")
-    }
-
-    async fn prepare(&self, _: &Arc<Table>) -> Result<()> {
-        Ok(())
-    }
+impl ReadLog for Quiet {
+    type Rows = ();
+    type Alter = ();
 
     async fn end(&self) -> Result<Position> {
         Ok(*self.end.lock().unwrap())
@@ -98,14 +84,26 @@ impl Source for Quiet {
         unreachable!("the stream is empty")
     }
 
-    async fn sort_keys(&self, _: &Table, _: Packed) -> Result<Packed> {
+    async fn interpret(&self, _: &Arc<Table>, (): ()) -> Result<Effect> {
         unreachable!("the stream is empty")
+    }
+}
+
+impl ReadSchemas for Quiet {
+    fn captures(&self, name: &TableName) -> bool {
+        *name == *"shop.words"
     }
 
     async fn describe(&self, _: &Scope) -> Result<Catalog> {
         unreachable!("the state holds the catalog")
     }
 
+    async fn prepare(&self, _: &Arc<Table>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl ReadTables for Quiet {
     async fn cut(&self, _: &Table, _: &KeyRange, _: usize) -> Result<Option<Vec<Bound>>> {
         Ok(Some(Vec::new()))
     }
@@ -114,7 +112,17 @@ impl Source for Quiet {
         self.ranges.lock().unwrap().push(range.clone());
         Ok(Some(Chunk { rows: Changes::default(), rest: None, high: self.end().await? }))
     }
+
+    async fn scan(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
+        unreachable!("the table has a key")
+    }
+
+    async fn sort_keys(&self, _: &Table, _: Packed) -> Result<Packed> {
+        unreachable!("the stream is empty")
+    }
 }
+
+impl FollowCascades for Quiet {}
 
 impl Clock for Quiet {
     fn now(&self) -> SystemTime {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::source::{Proof, Source};
+use plimsoll_engine::source::{Connect, Proof, ReadLog};
 use plimsoll_mysql::{MySqlSource, Settings};
 use plimsoll_tests::Server;
 

@@ -9,8 +9,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
-    Bound, Catalog, Changes, Chunk, Cursor, Effect, ForeignKey, KeyRange, LogEvent, Origin, Packed, Packet,
-    Pages, Proof, Scope, Source, Window,
+    Bound, Catalog, Changes, Chunk, Connect, Cursor, Effect, FollowCascades, ForeignKey, KeyRange, LogEvent,
+    Origin, Packed, Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Window,
 };
 use plimsoll_engine::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 use plimsoll_mysql::MySqlSource;
@@ -135,10 +135,7 @@ fn shown(screen: &Option<Arc<Screen>>, changes: Changes, rules: &Rules) -> Chang
     }
 }
 
-impl Source for Screened {
-    type Rows = <MySqlSource as Source>::Rows;
-    type Alter = <MySqlSource as Source>::Alter;
-
+impl Connect for Screened {
     async fn connect(&self) -> Result<Origin> {
         let mut origin = self.source.connect().await?;
         let ending = if needs_characters(&origin.selection) { BY_CHARACTERS } else { "" };
@@ -148,10 +145,6 @@ impl Source for Screened {
         self.patterns.get_or_init(|| origin.selection.clone());
         origin.selection += ending;
         Ok(origin)
-    }
-
-    fn captures(&self, name: &TableName) -> bool {
-        self.source.captures(name)
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -194,52 +187,11 @@ impl Source for Screened {
         self.reached.send_replace(cursor.position);
         self.source.resume(earlier, cursor, skips).await
     }
+}
 
-    fn follow(&self, ancestors: &[TableName]) {
-        self.screens.write().unwrap_or_else(PoisonError::into_inner).clear();
-        self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        self.source.follow(ancestors);
-    }
-
-    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
-        let (old, marks) = unpack(table)?;
-        let new = self.source.refresh(&old).await?;
-        // The sink has none of an ancestor's columns, so other rules may hide others.
-        if self.captures(&table.name) {
-            if new == old {
-                return Ok(Arc::clone(table));
-            }
-            Screen::behind(table, &self.rules)?;
-        }
-        Ok(Screen::new(new, &marks, &self.rules)?.shown)
-    }
-
-    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
-        let screen = Screen::behind(table, &self.rules)?;
-        self.source.prepare_without(&screen.whole, &screen.excluded()).await?;
-        if self.rules.is_empty() {
-            return Ok(());
-        }
-        lock(&self.history).give(table);
-        let mut screens = self.screens.write().unwrap_or_else(PoisonError::into_inner);
-        match screen.is_clear() {
-            true => screens.remove(&table.name),
-            false => screens.insert(table.name.clone(), Arc::new(screen)),
-        };
-        // A parent may be prepared before its child or after it.
-        let mut all = self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner);
-        all.insert(table.name.clone(), table.foreign_keys.clone());
-        let check = |child: &TableName, key: &ForeignKey| {
-            screens.get(&key.parent).map_or(Ok(()), |parent| parent.check_referenced(child, key))
-        };
-        table.foreign_keys.iter().try_for_each(|key| check(&table.name, key))?;
-        if screens.contains_key(&table.name) {
-            for (child, keys) in &*all {
-                keys.iter().filter(|key| key.parent == table.name).try_for_each(|key| check(child, key))?;
-            }
-        }
-        Ok(())
-    }
+impl ReadLog for Screened {
+    type Rows = <MySqlSource as ReadLog>::Rows;
+    type Alter = <MySqlSource as ReadLog>::Alter;
 
     async fn end(&self) -> Result<Position> {
         self.source.end().await
@@ -275,21 +227,13 @@ impl Source for Screened {
         packets.map_ok(|packet| stream::iter(split(packet)).map(Ok)).try_flatten().map_ok(follow).boxed()
     }
 
+    fn acknowledge(&self, oldest: &Cursor) {
+        self.source.acknowledge(oldest);
+    }
+
     fn decode(&self, table: &Table, rows: &Self::Rows) -> Result<Changes> {
         let screen = self.screen(table);
         self.source.decode(whole(&screen, table), rows).map(|changes| shown(&screen, changes, &self.rules))
-    }
-
-    fn may_cascade(&self, rows: &Self::Rows) -> bool {
-        self.source.may_cascade(rows)
-    }
-
-    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
-        self.source.match_key(collation, text, out)
-    }
-
-    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
-        self.source.match_keys(collation, texts).await
     }
 
     fn why_partial(&self, rows: &Self::Rows) -> Option<String> {
@@ -310,15 +254,11 @@ impl Source for Screened {
             effect => Ok(effect),
         }
     }
+}
 
-    /// It goes by the columns that are shown, which are all that the sink has.
-    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
-        let screen = Screen::behind(new, &self.rules).ok()?;
-        self.source.bridge_masking(old, new, |column| screen.masks(column))
-    }
-
-    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
-        self.source.sort_keys(whole(&self.screen(table), table), keys).await
+impl ReadSchemas for Screened {
+    fn captures(&self, name: &TableName) -> bool {
+        self.source.captures(name)
     }
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
@@ -340,12 +280,47 @@ impl Source for Screened {
         Ok(catalog)
     }
 
+    async fn prepare(&self, table: &Arc<Table>) -> Result<()> {
+        let screen = Screen::behind(table, &self.rules)?;
+        self.source.prepare_without(&screen.whole, &screen.excluded()).await?;
+        if self.rules.is_empty() {
+            return Ok(());
+        }
+        lock(&self.history).give(table);
+        let mut screens = self.screens.write().unwrap_or_else(PoisonError::into_inner);
+        match screen.is_clear() {
+            true => screens.remove(&table.name),
+            false => screens.insert(table.name.clone(), Arc::new(screen)),
+        };
+        // A parent may be prepared before its child or after it.
+        let mut all = self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        all.insert(table.name.clone(), table.foreign_keys.clone());
+        let check = |child: &TableName, key: &ForeignKey| {
+            screens.get(&key.parent).map_or(Ok(()), |parent| parent.check_referenced(child, key))
+        };
+        table.foreign_keys.iter().try_for_each(|key| check(&table.name, key))?;
+        if screens.contains_key(&table.name) {
+            for (child, keys) in &*all {
+                keys.iter().filter(|key| key.parent == table.name).try_for_each(|key| check(child, key))?;
+            }
+        }
+        Ok(())
+    }
+
     fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
         self.source.keep_only(needed);
         self.screens.write().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
         self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).retain(|name, _| needed(name));
     }
 
+    /// It goes by the columns that are shown, which are all that the sink has.
+    fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
+        let screen = Screen::behind(new, &self.rules).ok()?;
+        self.source.bridge_masking(old, new, |column| screen.masks(column))
+    }
+}
+
+impl ReadTables for Screened {
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         let screen = self.screen(table);
         let bounds = self.source.cut(whole(&screen, table), range, rows).await?;
@@ -376,5 +351,42 @@ impl Source for Screened {
         let (screen, rules) = (self.screen(table), Arc::clone(&self.rules));
         let (window, pages) = self.source.scan(whole(&screen, table), rows, size_bytes).await?;
         Ok((window, pages.map_ok(move |page| shown(&screen, page, &rules)).boxed()))
+    }
+
+    async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
+        self.source.sort_keys(whole(&self.screen(table), table), keys).await
+    }
+}
+
+impl FollowCascades for Screened {
+    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
+        let (old, marks) = unpack(table)?;
+        let new = self.source.refresh(&old).await?;
+        // The sink has none of an ancestor's columns, so other rules may hide others.
+        if self.captures(&table.name) {
+            if new == old {
+                return Ok(Arc::clone(table));
+            }
+            Screen::behind(table, &self.rules)?;
+        }
+        Ok(Screen::new(new, &marks, &self.rules)?.shown)
+    }
+
+    fn follow(&self, ancestors: &[TableName]) {
+        self.screens.write().unwrap_or_else(PoisonError::into_inner).clear();
+        self.foreign_keys.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.source.follow(ancestors);
+    }
+
+    fn may_cascade(&self, rows: &Self::Rows) -> bool {
+        self.source.may_cascade(rows)
+    }
+
+    fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
+        self.source.match_key(collation, text, out)
+    }
+
+    async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
+        self.source.match_keys(collation, texts).await
     }
 }

@@ -185,22 +185,22 @@ fn a_statement_in_place_of_rows_doubts_all_that_it_may_have_reached() {
         ("CREATE TABLE x.c SELECT 1", ""),
     ]);
     elsewhere.gives(&[
-        ("update t set n = 'secret'", "doubt d.t"),
-        ("CREATE TABLE t AS TABLE x.a", "create d.t, doubt d.t"),
+        ("update t set n = 'secret'", "unloggedwrite d.t"),
+        ("CREATE TABLE t AS TABLE x.a", "create d.t, unloggedwrite d.t"),
     ]);
     here.gives(&[
-        ("INSERT e.vouched VALUES ('secret')", "doubt e.*"),
-        ("INSERT INTO x.a VALUES ('secret')", "doubt e.*"),
-        ("LOAD DATA INFILE 'secret' INTO TABLE no", "doubt e.*"),
-        ("UPDATE x.vouched JOIN e.t USING (id) SET n = 1", "doubt e.*"),
-        ("DELETE FROM x.vouched, e.t USING x.vouched, e.t", "doubt e.*"),
+        ("INSERT e.vouched VALUES ('secret')", "unloggedwrite e.*"),
+        ("INSERT INTO x.a VALUES ('secret')", "unloggedwrite e.*"),
+        ("LOAD DATA INFILE 'secret' INTO TABLE no", "unloggedwrite e.*"),
+        ("UPDATE x.vouched JOIN e.t USING (id) SET n = 1", "unloggedwrite e.*"),
+        ("DELETE FROM x.vouched, e.t USING x.vouched, e.t", "unloggedwrite e.*"),
     ]);
-    unknown.gives(&[("DELETE FROM x.a", "doubt *")]);
+    unknown.gives(&[("DELETE FROM x.a", "unloggedwrite *")]);
     mariadb.gives(&[
-        ("DELETE FROM x.a", "doubt *"),
-        ("INSERT INTO mysql.a VALUES (d.now())", "doubt *"),
-        ("CREATE TEMPORARY TABLE IF NOT EXISTS t AS (SELECT f())", "doubt *"),
-        ("CREATE OR REPLACE TABLE t SELECT 'secret'", "replace d.t, doubt *"),
+        ("DELETE FROM x.a", "unloggedwrite *"),
+        ("INSERT INTO mysql.a VALUES (d.now())", "unloggedwrite *"),
+        ("CREATE TEMPORARY TABLE IF NOT EXISTS t AS (SELECT f())", "unloggedwrite *"),
+        ("CREATE OR REPLACE TABLE t SELECT 'secret'", "replace d.t, unloggedwrite *"),
     ]);
     // MySQL 5.7 logs this, with no list of databases, for a MEMORY table after a restart.
     Logged::default().gives(&[("DELETE FROM `d`.`no`", ""), ("DELETE FROM `d`.`t`", "replace d.t")]);

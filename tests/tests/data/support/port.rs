@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::source::{Bound, Changes, KeyRange, Packed, Scope, Source};
+use plimsoll_engine::source::{Bound, Changes, Connect, KeyRange, Packed, ReadSchemas, ReadTables, Scope};
 use plimsoll_engine::{Error, Table};
 use plimsoll_mysql::{MySqlSource, Settings};
 use plimsoll_tests::{Connection, Server};
