@@ -28,7 +28,7 @@ pub use model::reshape::{Filling, Reshape};
 pub use model::row::{Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
 pub use model::temporal::{Date, DateTime, Time};
-pub use ports::kept::{Edit, Edits, KEPT_INDEXES, KEPT_ROWS, KeptStore};
+pub use ports::kept::{Durable, Edit, Edits, KEPT_INDEXES, KEPT_ROWS, KeptStore};
 pub use ports::memory::MemoryStore;
 pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
 pub use ports::store::{Store, StoreWrite};

@@ -32,7 +32,7 @@ use std::time::{Duration, SystemTime};
 use plimsoll_engine::machine::Limits;
 use plimsoll_engine::run::{Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
-    BatchId, Change, Column, Commit, DataType, Date, DateTime, Decimal, Difference, Edit, Edits, Error,
+    BatchId, Change, Column, Commit, DataType, Date, DateTime, Decimal, Difference, Durable, Edit, Edits, Error,
     ErrorKind, Event, Filling, Finding, GeometryKind, Guarantee, Handle, Holdings, KeptStore, MemoryStore,
     OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair, Reshape, Result, Resync, Rewrite,
     Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table, TableName, TableStatus, Time,

@@ -1,69 +1,114 @@
-//! The [`KeptStore`] with a write buffer and an undo log, so that it can go back to the state that a checkpoint names.
+//! The [`KeptStore`] with a write buffer and a [log](super::log), so that it can return to the state that a checkpoint names.
+//!
+//! A batch costs one append to the log. The map is written only when the buffer is full, and only edits that the sink may yet lack
+//! need an undo then. Edits that fill the buffer between two batches, as those of a fill do, go to the map alone.
 //!
 //! | Key | Value |
 //! |---|---|
 //! | `f` | The format's version. |
 //! | `i`, a generation and more | One table's indexes. |
-//! | `l` | While changes are being written, the number of the last mark that does not depend on them. |
 //! | `m` and a name | A record, as MessagePack with field names. |
-//! | `o` | The number of the oldest mark that it can go back to. |
 //! | `r`, a generation and more | One table's rows. A table that is emptied gets a new generation. |
-//! | `u` and a number | The keys that one write changed, each with its earlier value, and the marks between them. |
+//! | `s` | The [`Stamp`], likewise. |
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Bound, Range};
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::row::{take_with_length, with_length};
-use crate::{BatchId, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
+use super::log::{HEADER_BYTES, Kind, NO_UNDO, Stamp};
+use crate::ports::kept::{push_edit, take_edit};
+use crate::{BatchId, Durable, Edit, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
 
 /// A store with any other version is built again.
-const FORMAT: (&[u8], &[u8]) = (b"f", b"2");
-const WRITING: &[u8] = b"l";
+const FORMAT: (&[u8], &[u8]) = (b"f", b"3");
 const RECORDS: u8 = b'm';
-const OLDEST: &[u8] = b"o";
+const STAMP: &[u8] = b"s";
 pub(super) const INDEXES: u8 = KEPT_INDEXES;
 pub(super) const ROWS: u8 = KEPT_ROWS;
-const UNDO: u8 = b'u';
 /// About what it takes to find an edit by its key.
 const LATEST_BYTES: usize = 96;
-
-/// The kinds of entry in the undo log.
-const WAS_ABSENT: u8 = 0;
-const WAS: u8 = 1;
-const MARK: u8 = 2;
+/// What one batch may add to the buffer is cut into so many pieces. The allocator uses small blocks again, and maps large ones anew.
+const PIECES: usize = 16;
 
 pub(crate) type Syncing = BoxFuture<'static, Result<()>>;
 
 pub(super) struct Ledger {
     store: Box<dyn KeptStore>,
-    /// The changes that the store has not been given.
-    edits: Edits,
-    /// The place of each key's last edit, among the first `found`. A backlog has few reads, so most of its edits are never looked for.
-    latest: BTreeMap<Vec<u8>, usize>,
-    found: usize,
+    stamp: Stamp,
+    buffer: Buffer,
+    /// The earlier values for the edits of the buffer's open piece.
+    open_undo: Vec<u8>,
+    /// Undo records for its other pieces, unless the sink has them. Each has the mark at its end.
+    undo: VecDeque<(u64, Bytes)>,
+    /// The memory taken since the mark `logged`, and how much it may be.
+    unlogged_bytes: usize,
+    limit_bytes: usize,
+    /// The number of edits: so far, at the last mark, at the last sync, before the open piece, and in the log or the map.
+    count: u64,
+    marked: u64,
+    synced: u64,
+    closed: u64,
+    logged: u64,
+    /// What the next sync must cover.
+    due: Durable,
+    /// The segment that is appended to, and for each one before it the mark at its end.
+    segment: u64,
+    ended: VecDeque<u64>,
     /// The record that was set last, so that a fill need not wait for the store to set it again.
     last_record: Option<(Vec<u8>, Option<Vec<u8>>)>,
-    undo: Vec<u8>,
     /// Room in which to encode keys and values.
     pub(super) scratch: [Vec<u8>; 4],
-    limit_bytes: usize,
-    /// The last mark, or if there is none yet one before the first.
-    mark: BatchId,
-    is_changed: bool,
-    flushed: u64,
-    synced: u64,
-    /// The number of each stored piece of the undo log, with that of the last mark in it or before it.
-    pieces: VecDeque<(u64, u64)>,
-    next_piece: u64,
     next_generation: u64,
     /// The generations from here on are newer than the last mark, so they need no undoing.
     fresh: u64,
     /// Generations that are not needed from the mark with that number on.
     retired: Vec<(u64, u64)>,
+}
+
+/// The edits that the map has not been given.
+#[derive(Default)]
+struct Buffer {
+    /// Redo records, of which the first `logged` are in the log.
+    records: Vec<Bytes>,
+    logged: usize,
+    records_bytes: usize,
+    /// The edits after those.
+    open: Vec<u8>,
+    /// Where each key's last edit is, up to `indexed`. A backlog has few reads, so most of its edits are never looked for.
+    latest: BTreeMap<Vec<u8>, Place>,
+    indexed: Place,
+    unindexed: usize,
+}
+
+/// One of a buffer's pieces, of which the last is `open`, and an offset in it.
+type Place = (usize, usize);
+
+impl Buffer {
+    fn rest(&self, (piece, offset): Place) -> &[u8] {
+        &self.records.get(piece).map_or(&*self.open, |record| &record[HEADER_BYTES..])[offset..]
+    }
+
+    fn get(&self, place: Place) -> Edit<'_> {
+        take_edit(&mut self.rest(place)).expect("an edit begins there")
+    }
+
+    fn index(&mut self) {
+        while self.unindexed > 0 {
+            let (place, mut rest) = (self.indexed, self.rest(self.indexed));
+            let before = rest.len();
+            let Some(key) = take_edit(&mut rest).map(|(key, _)| key.to_vec()) else {
+                self.indexed = (place.0 + 1, 0);
+                continue;
+            };
+            self.indexed.1 += before - rest.len();
+            self.latest.insert(key, place);
+            self.unindexed -= 1;
+        }
+    }
 }
 
 pub(super) fn damaged() -> Error {
@@ -75,16 +120,8 @@ fn numbered(kind: u8, number: u64) -> Vec<u8> {
     [kind].into_iter().chain(number.to_be_bytes()).collect()
 }
 
-fn number(bytes: &[u8]) -> Result<u64> {
-    bytes.last_chunk().copied().map(u64::from_be_bytes).ok_or_else(damaged)
-}
-
 fn record_key(name: &str) -> Vec<u8> {
     [&[RECORDS], name.as_bytes()].concat()
-}
-
-fn mark_bytes(mark: BatchId) -> Vec<u8> {
-    [mark.job, mark.epoch, mark.number].iter().flat_map(|part| part.to_be_bytes()).collect()
 }
 
 /// The first key after all that begin with `prefix`.
@@ -95,102 +132,85 @@ fn end_of(prefix: &[u8]) -> Vec<u8> {
     end
 }
 
-/// An entry of the undo log: its kind, its key or mark, the earlier value, and where it ends.
-type Undo<'a> = (u8, &'a [u8], Option<&'a [u8]>, usize);
+fn encode(record: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(record).expect("records are plain data")
+}
 
-fn read_piece(piece: &[u8]) -> Result<Vec<Undo<'_>>> {
-    let (mut rest, mut entries) = (piece, Vec::new());
-    while let Some(&kind) = rest.split_off_first() {
-        let key = take_with_length(&mut rest).ok_or_else(damaged)?;
-        let value = (kind == WAS).then(|| take_with_length(&mut rest).ok_or_else(damaged)).transpose()?;
-        entries.push((kind, key, value, piece.len() - rest.len()));
+fn write_stamp(store: &mut dyn KeptStore, stamp: &Stamp) -> Result<()> {
+    store.write(Edits::from_iter([(STAMP, Some(&*encode(stamp)))]))
+}
+
+/// Brings the map to the state at `mark`, and returns whether that could be done.
+fn return_to(store: &mut dyn KeptStore, mark: BatchId) -> Result<bool> {
+    if store.get(FORMAT.0)?.as_deref() != Some(FORMAT.1) {
+        return Ok(false);
     }
-    Ok(entries)
+    let stamp = store.get(STAMP)?.and_then(|bytes| rmp_serde::from_slice::<Stamp>(&bytes).ok());
+    let Some(stamp) = stamp.filter(|stamp| stamp.covers(mark)) else { return Ok(false) };
+    // A crash may come during the replay.
+    let mut during = stamp.clone();
+    during.unsure = stamp.unsure.start.min(mark.number)..stamp.unsure.end.max(mark.number);
+    write_stamp(store, &during)?;
+    stamp.replay(store, mark.number)
+}
+
+fn clear(store: &mut dyn KeptStore) -> Result<()> {
+    // The format is written first, so one without it is empty.
+    store.get(FORMAT.0)?.map_or(Ok(()), |_| store.clear(&[], &[u8::MAX]))
 }
 
 impl Ledger {
-    /// Takes the store back to `mark`, or if it cannot, empties it. New marks are those of `run`, whose number is ignored.
+    /// Brings the store to `mark`, or if it cannot, empties it. New marks are those of `run`, whose number is ignored.
     pub(super) fn open(
-        store: Box<dyn KeptStore>,
+        mut store: Box<dyn KeptStore>,
         mark: Option<BatchId>,
         run: BatchId,
         limit_bytes: usize,
     ) -> Result<Self> {
         let last = mark.map_or(0, |mark| mark.number);
-        let mut ledger = Self {
+        let origin = match mark {
+            Some(mark) if return_to(&mut *store, mark)? => mark,
+            _ => {
+                clear(&mut *store)?;
+                store.write(Edits::from_iter([(FORMAT.0, Some(FORMAT.1))]))?;
+                BatchId { number: last + 1, ..run }
+            }
+        };
+        let stamp = Stamp::new(origin, run);
+        write_stamp(&mut *store, &stamp)?;
+        let segment = store.segments()?.last().map_or(0, |last| last + 1);
+        store.trim(segment)?;
+        Ok(Self {
             store,
-            edits: Edits::default(),
-            latest: BTreeMap::new(),
-            found: 0,
-            last_record: None,
-            undo: Vec::new(),
-            scratch: Default::default(),
+            stamp,
+            buffer: Buffer::default(),
+            open_undo: Vec::new(),
+            undo: VecDeque::new(),
+            unlogged_bytes: 0,
             limit_bytes,
-            mark: BatchId { number: last, ..run },
-            is_changed: false,
-            flushed: last,
+            count: origin.number,
+            marked: last,
             synced: last,
-            pieces: VecDeque::new(),
-            next_piece: 0,
+            closed: origin.number,
+            logged: origin.number,
+            due: Durable::All,
+            segment,
+            ended: VecDeque::new(),
+            last_record: None,
+            scratch: Default::default(),
             next_generation: 0,
             fresh: 0,
             retired: Vec::new(),
-        };
-        if !mark.map_or(Ok(false), |mark| ledger.go_back(mark))? {
-            ledger.clear()?;
-            ledger.write(FORMAT.0, Some(FORMAT.1))?;
-            ledger.is_changed = true;
-        }
-        Ok(ledger)
+        })
     }
 
-    fn write(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        self.store.write(Edits::from_iter([(key, value)]))
-    }
-
-    pub(super) fn clear(&mut self) -> Result<()> {
-        // The format is written first, so one without it is empty.
-        self.store.get(FORMAT.0)?.map_or(Ok(()), |_| self.store.clear(&[], &[u8::MAX]))
-    }
-
-    fn go_back(&mut self, mark: BatchId) -> Result<bool> {
-        let oldest = self.store.get(OLDEST)?.map_or(Ok(0), |bytes| number(&bytes))?;
-        let newest = self.store.get(WRITING)?.map_or(Ok(u64::MAX), |bytes| number(&bytes))?;
-        if self.store.get(FORMAT.0)?.as_deref() != Some(FORMAT.1) || !(oldest..=newest).contains(&mark.number)
-        {
-            return Ok(false);
-        }
-        let (wanted, mut keys) = (mark_bytes(mark), Vec::new());
-        self.store.scan(&[UNDO], &[UNDO + 1], &mut |key, _| {
-            keys.push(key.to_vec());
-            true
-        })?;
-        while let Some(key) = keys.pop() {
-            let piece = self.store.get(&key)?.ok_or_else(damaged)?;
-            let entries = read_piece(&piece)?;
-            let found = entries.iter().position(|(kind, own, ..)| *kind == MARK && *own == wanted);
-            let later = entries[found.unwrap_or(0)..].iter().rev().filter(|(kind, ..)| *kind != MARK);
-            let rest = found.map(|place| &piece[..entries[place].3]);
-            // What is being undone must not be gone back to, should a crash come between.
-            self.write(WRITING, Some(&mark.number.to_be_bytes()))?;
-            self.store.write(later.map(|(_, key, value, _)| (*key, *value)).collect())?;
-            self.write(&key, rest)?;
-            if found.is_some() {
-                for key in keys.iter().chain([&key]) {
-                    self.pieces.push_back((number(key)?, mark.number));
-                }
-                self.next_piece = number(&key)? + 1;
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    pub(super) fn clear(mut self) -> Result<()> {
+        clear(&mut *self.store)?;
+        self.store.trim(self.segment + 1)
     }
 
     /// Removes every generation but these. Call it once, before any other is begun.
     pub(super) fn keep_only(&mut self, mut generations: Vec<u64>) -> Result<()> {
-        // An earlier mark may need one of the others.
-        self.write(OLDEST, Some(&self.mark.number.to_be_bytes()))?;
-        self.write(WRITING, None)?;
         generations.sort_unstable();
         for generation in generations.into_iter().chain([u64::MAX]) {
             if self.next_generation < generation {
@@ -219,30 +239,25 @@ impl Ledger {
         self.next_generation - 1
     }
 
-    /// Has the generation removed once no mark needs it.
+    /// Has the generation removed once no mark needs it. An edit must follow.
     pub(super) fn retire(&mut self, generation: u64) {
-        self.retired.push((self.mark.number + 1, generation));
+        self.retired.push((self.count + 1, generation));
     }
 
-    /// Whether it would hold too much, with so many of its edits `found`.
-    fn is_full(&self, found: usize) -> bool {
-        self.edits.size_bytes() + found * LATEST_BYTES + self.undo.len() >= self.limit_bytes
-    }
-
-    /// Has `latest` and the store show every change.
-    fn settle(&mut self) -> Result<()> {
-        if self.is_full(self.edits.len()) {
+    /// Has the buffer's index and the map show every edit.
+    fn index(&mut self) -> Result<()> {
+        self.unlogged_bytes += self.buffer.unindexed.min((self.count - self.logged) as usize) * LATEST_BYTES;
+        if self.unlogged_bytes >= self.limit_bytes {
             return self.flush();
         }
-        let places = std::mem::replace(&mut self.found, self.edits.len())..self.edits.len();
-        self.latest.extend(places.map(|place| (self.edits.get(place).0.to_vec(), place)));
+        self.buffer.index();
         Ok(())
     }
 
     pub(super) fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.settle()?;
-        match self.latest.get(key) {
-            Some(&place) => Ok(self.edits.get(place).1.map(Vec::from)),
+        self.index()?;
+        match self.buffer.latest.get(key) {
+            Some(&place) => Ok(self.buffer.get(place).1.map(Vec::from)),
             None => self.store.get(key),
         }
     }
@@ -254,10 +269,10 @@ impl Ledger {
         from: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
-        self.settle()?;
+        self.index()?;
         let (from, to) = (from.max(prefix), end_of(prefix));
-        let newer = self.latest.range::<[u8], _>((Bound::Included(from), Bound::Excluded(&*to)));
-        let mut newer = newer.map(|(_, &place)| self.edits.get(place)).peekable();
+        let newer = self.buffer.latest.range::<[u8], _>((Bound::Included(from), Bound::Excluded(&*to)));
+        let mut newer = newer.map(|(_, &place)| self.buffer.get(place)).peekable();
         let mut goes_on = true;
         self.store.scan(from, &to, &mut |key, value| {
             let mut is_replaced = false;
@@ -276,21 +291,40 @@ impl Ledger {
 
     /// Changes an entry whose value is `old`.
     pub(super) fn set(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) -> Result<()> {
-        self.edits.push((key, new));
-        self.note_undo(key, old);
-        if self.is_full(self.found) { self.flush() } else { Ok(()) }
+        let is_fresh = match key.split_first().map(|(kind, rest)| (*kind, rest.first_chunk())) {
+            Some((INDEXES | ROWS, Some(generation))) => u64::from_be_bytes(*generation) >= self.fresh,
+            _ => false,
+        };
+        let before = self.buffer.open.len() + self.open_undo.len();
+        push_edit(&mut self.buffer.open, (key, new));
+        push_edit(&mut self.open_undo, if is_fresh { NO_UNDO } else { (key, old) });
+        let open_bytes = self.buffer.open.len() + self.open_undo.len();
+        self.unlogged_bytes += open_bytes - before;
+        self.buffer.unindexed += 1;
+        self.count += 1;
+        if open_bytes >= self.limit_bytes / PIECES {
+            self.close_piece();
+        }
+        if self.unlogged_bytes >= self.limit_bytes { self.flush() } else { Ok(()) }
     }
 
-    fn note_undo(&mut self, key: &[u8], old: Option<&[u8]>) {
-        self.is_changed = true;
-        if matches!(key.split_first(), Some((&(INDEXES | ROWS), rest)) if *rest >= self.fresh.to_be_bytes()[..])
-        {
+    /// Makes a redo record and an undo record of the open piece.
+    fn close_piece(&mut self) {
+        let marks = std::mem::replace(&mut self.closed, self.count)..self.count;
+        if marks.is_empty() {
             return;
         }
-        self.undo.push(if old.is_some() { WAS } else { WAS_ABSENT });
-        for bytes in [key].into_iter().chain(old) {
-            with_length(&mut self.undo, |out| out.extend_from_slice(bytes));
-        }
+        let [redo, undo] =
+            [(Kind::Redo, &mut self.buffer.open), (Kind::Undo, &mut self.open_undo)].map(|(kind, edits)| {
+                let record = self.stamp.record(kind, marks.clone(), edits);
+                edits.clear();
+                // One very large row must not keep its room.
+                edits.shrink_to(2 * self.limit_bytes / PIECES);
+                record
+            });
+        self.buffer.records_bytes += redo.len();
+        self.buffer.records.push(redo);
+        self.undo.push_back((self.count, undo));
     }
 
     /// The records whose names begin so.
@@ -304,10 +338,7 @@ impl Ledger {
     }
 
     pub(super) fn set_record(&mut self, name: &str, record: Option<&impl Serialize>) -> Result<()> {
-        let (key, new) = (
-            record_key(name),
-            record.map(|record| rmp_serde::to_vec_named(record).expect("records are plain data")),
-        );
+        let (key, new) = (record_key(name), record.map(encode));
         let last = self.last_record.replace((key.clone(), new.clone())).filter(|(own, _)| *own == key);
         let old = last.map_or_else(|| self.get(&key), |(_, value)| Ok(value))?;
         self.set(&key, old.as_deref(), new.as_deref())
@@ -315,52 +346,72 @@ impl Ledger {
 
     /// Gives the present state a name, if it has changed since the last.
     pub(super) fn mark(&mut self) -> Option<BatchId> {
-        std::mem::take(&mut self.is_changed).then(|| {
-            (self.mark.number, self.fresh) = (self.mark.number + 1, self.next_generation);
-            self.undo.push(MARK);
-            with_length(&mut self.undo, |out| out.extend(mark_bytes(self.mark)));
-            self.mark
+        (self.marked < self.count).then(|| {
+            self.marked = self.count;
+            self.fresh = self.next_generation;
+            self.stamp.mark(self.count)
         })
     }
 
-    /// Once this sync and all earlier ones have ended, a crash leaves it able to go back to `mark`.
+    /// Once this sync and all earlier ones have ended, a crash leaves it able to return to `mark`.
     pub(super) fn sync(&mut self, mark: BatchId) -> Result<Option<Syncing>> {
         if mark.number <= self.synced {
             return Ok(None);
         }
-        self.flush()?;
-        self.synced = self.mark.number;
-        Ok(Some(self.store.sync()))
+        self.close_piece();
+        for record in &self.buffer.records[self.buffer.logged..] {
+            self.store.append(self.segment, record.clone())?;
+        }
+        self.buffer.logged = self.buffer.records.len();
+        self.logged = self.count;
+        self.unlogged_bytes = 0;
+        self.synced = self.count;
+        let syncing = self.store.sync(std::mem::replace(&mut self.due, Durable::Log));
+        let index_bytes = (self.count - self.stamp.unsure.end) as usize * LATEST_BYTES;
+        let undo_bytes: usize = self.undo.iter().map(|(_, record)| record.len()).sum();
+        if self.buffer.records_bytes + index_bytes + undo_bytes >= 2 * self.limit_bytes {
+            self.flush()?;
+        }
+        Ok(Some(syncing))
     }
 
-    /// Gives up going back to before `mark`.
+    /// Gives up returning to before `mark`.
     pub(super) fn forget_before(&mut self, mark: BatchId) -> Result<()> {
-        let spent = self.pieces.partition_point(|(_, last)| *last < mark.number);
+        self.stamp.oldest = self.stamp.oldest.max(mark.number);
+        self.undo.drain(..self.undo.partition_point(|(end, _)| *end <= mark.number));
+
         let retired = Vec::from_iter(self.retired.extract_if(.., |(from, _)| *from <= mark.number));
-        if spent == 0 && retired.is_empty() {
-            return Ok(());
+        if !retired.is_empty() {
+            // The buffer may have their rows, and the stamp must forbid the marks that need them.
+            self.flush()?;
+            retired.into_iter().try_for_each(|(_, generation)| self.remove(generation..generation + 1))?;
         }
-        let keys = Vec::from_iter(self.pieces.drain(..spent).map(|(piece, _)| numbered(UNDO, piece)));
-        self.write(OLDEST, Some(&mark.number.to_be_bytes()))?;
-        self.store.write(keys.iter().map(|key| (&**key, None)).collect())?;
-        retired.into_iter().try_for_each(|(_, generation)| self.remove(generation..generation + 1))
+        let spent = self.ended.partition_point(|end| *end <= mark.number);
+        self.ended.drain(..spent);
+        if spent > 0 { self.store.trim(self.segment - self.ended.len() as u64) } else { Ok(()) }
     }
 
-    /// Passes all changes on to the store. A write is not atomic, so their undo goes first.
+    /// Passes the buffer on to the map.
     fn flush(&mut self) -> Result<()> {
-        self.write(WRITING, Some(&self.flushed.to_be_bytes()))?;
-        if !self.undo.is_empty() {
-            self.store.write(Edits::from_iter([(&*numbered(UNDO, self.next_piece), Some(&*self.undo))]))?;
-            self.pieces.push_back((self.next_piece, self.mark.number));
-            self.next_piece += 1;
+        self.close_piece();
+        self.undo.drain(..).try_for_each(|(_, record)| self.store.append(self.segment, record))?;
+        self.ended.push_back(self.count);
+        self.segment += 1;
+
+        let Buffer { records, open, .. } = std::mem::take(&mut self.buffer);
+        self.buffer.open = open;
+        if self.logged < self.count {
+            self.due = Durable::All;
         }
-        let room = Edits::with_capacity(self.edits.size_bytes().min(self.limit_bytes));
-        self.store.write(std::mem::replace(&mut self.edits, room))?;
-        (self.latest, self.found, self.flushed) = (BTreeMap::new(), 0, self.mark.number);
-        self.undo.clear();
-        // One very large row must not keep its room.
-        self.scratch.iter_mut().chain([&mut self.undo]).for_each(|room| room.shrink_to(self.limit_bytes));
-        self.write(WRITING, None)
+        self.logged = self.count;
+        self.unlogged_bytes = 0;
+        self.scratch.iter_mut().for_each(|room| room.shrink_to(self.limit_bytes / PIECES));
+
+        self.stamp.unsure.end = self.count;
+        write_stamp(&mut *self.store, &self.stamp)?;
+        self.store.write(Edits(records.into_iter().map(|record| record.slice(HEADER_BYTES..)).collect()))?;
+        self.stamp.unsure.start = self.count;
+        write_stamp(&mut *self.store, &self.stamp)
     }
 }
 
@@ -372,13 +423,36 @@ mod tests {
 
     use super::*;
 
-    /// It fails after the first change of a write that sets a value to `added`.
-    #[derive(Clone, Default)]
-    struct Torn(Arc<Mutex<BTreeMap<Vec<u8>, Vec<u8>>>>);
+    type Contents = (BTreeMap<Vec<u8>, Vec<u8>>, BTreeMap<u64, Vec<Bytes>>);
 
-    impl KeptStore for Torn {
+    /// Remembers what it has held after each single change.
+    #[derive(Clone)]
+    struct Filmed(Arc<Mutex<Vec<Contents>>>);
+
+    impl Filmed {
+        fn of(contents: Contents) -> Self {
+            Self(Arc::new(Mutex::new(vec![contents])))
+        }
+
+        fn frames(&self) -> Vec<Contents> {
+            self.0.lock().unwrap().clone()
+        }
+
+        fn now(&self) -> Contents {
+            self.0.lock().unwrap().last().unwrap().clone()
+        }
+
+        fn change(&self, change: impl FnOnce(&mut Contents)) -> Result<()> {
+            let mut contents = self.now();
+            change(&mut contents);
+            self.0.lock().unwrap().push(contents);
+            Ok(())
+        }
+    }
+
+    impl KeptStore for Filmed {
         fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-            Ok(self.0.lock().unwrap().get(key).cloned())
+            Ok(self.now().0.remove(key))
         }
 
         fn scan(
@@ -387,47 +461,107 @@ mod tests {
             to: &[u8],
             visit: &mut dyn FnMut(&[u8], &[u8]) -> bool,
         ) -> Result<()> {
-            self.0.lock().unwrap().range(from.to_vec()..to.to_vec()).all(|(key, value)| visit(key, value));
+            self.now().0.range(from.to_vec()..to.to_vec()).all(|(key, value)| visit(key, value));
             Ok(())
         }
 
         fn write(&mut self, edits: Edits) -> Result<()> {
-            let mut entries = self.0.lock().unwrap();
-            let is_torn = edits.iter().any(|(_, value)| value == Some(b"added"));
-            for (key, value) in edits.iter().take(if is_torn { 1 } else { usize::MAX }) {
-                entries.remove(key);
-                entries.extend(value.map(|value| (key.to_vec(), value.to_vec())));
-            }
-            if is_torn { Err(damaged()) } else { Ok(()) }
+            BTreeMap::from_iter(edits.iter()).into_iter().try_for_each(|(key, value)| {
+                self.change(|(map, _)| {
+                    map.remove(key);
+                    map.extend(value.map(|value| (key.to_vec(), value.to_vec())));
+                })
+            })
         }
 
         fn clear(&mut self, from: &[u8], to: &[u8]) -> Result<()> {
-            self.0.lock().unwrap().retain(|key, _| !(from..to).contains(&&**key));
-            Ok(())
+            self.change(|(map, _)| map.retain(|key, _| !(from..to).contains(&&**key)))
         }
 
-        fn sync(&mut self) -> Syncing {
+        fn append(&mut self, segment: u64, record: Bytes) -> Result<()> {
+            self.change(|(_, log)| log.entry(segment).or_default().push(record))
+        }
+
+        fn segments(&mut self) -> Result<Vec<u64>> {
+            Ok(self.now().1.into_keys().collect())
+        }
+
+        fn records(&mut self, segment: u64) -> Result<Vec<Bytes>> {
+            Ok(self.now().1[&segment].clone())
+        }
+
+        fn trim(&mut self, segment: u64) -> Result<()> {
+            self.change(|(_, log)| log.retain(|own, _| *own >= segment))
+        }
+
+        fn sync(&mut self, _: Durable) -> Syncing {
             std::future::ready(Ok(())).boxed()
         }
     }
 
-    #[test]
-    fn a_torn_write_is_undone_and_no_mark_after_it_is_trusted() {
-        let (run, key) =
-            (BatchId { job: 1, epoch: 1, number: 0 }, |last| [numbered(ROWS, 0), vec![last]].concat());
-        for (place, left) in [(0, [true, false, false]), (1, [false; 3])] {
-            let store = Torn::default();
-            let mut ledger = Ledger::open(Box::new(store.clone()), None, run, 1 << 20).unwrap();
-            ledger.new_generation();
-            ledger.set(&key(0), None, Some(b"set")).unwrap();
-            let before = ledger.mark().unwrap();
-            drop(ledger.sync(before).unwrap());
-            (1..3).for_each(|last| ledger.set(&key(last), None, Some(b"added")).unwrap());
-            let marks = [before, ledger.mark().unwrap()];
-            assert!(ledger.sync(marks[1]).is_err());
+    const LIMIT_BYTES: usize = 320;
+    type Values = [Option<Vec<u8>>; 4];
 
-            let mut ledger = Ledger::open(Box::new(store), Some(marks[place]), run, 1 << 20).unwrap();
-            assert_eq!([0, 1, 2].map(|last| ledger.get(&key(last)).unwrap().is_some()), left);
+    fn run(epoch: u64) -> BatchId {
+        BatchId { job: 1, epoch, number: 0 }
+    }
+
+    fn key(place: usize) -> Vec<u8> {
+        [numbered(ROWS, 0), vec![place as u8]].concat()
+    }
+
+    /// The values at `mark` unless they must be built again, and the store's frames meanwhile.
+    fn recover(contents: Contents, mark: BatchId, epoch: u64) -> (Option<Values>, Vec<Contents>) {
+        let store = Filmed::of(contents);
+        let mut ledger = Ledger::open(Box::new(store.clone()), Some(mark), run(epoch), LIMIT_BYTES).unwrap();
+        let values =
+            ledger.mark().is_none().then(|| [0, 1, 2, 3].map(|place| ledger.get(&key(place)).unwrap()));
+        (values, store.frames())
+    }
+
+    /// Each batch is confirmed two later. Some fill the buffer by themselves, and others together.
+    #[test]
+    fn a_crash_at_any_point_leaves_every_unconfirmed_mark_and_a_lost_record_never_gives_wrong_rows() {
+        let store = Filmed::of(Contents::default());
+        let mut ledger = Ledger::open(Box::new(store.clone()), None, run(1), LIMIT_BYTES).unwrap();
+        ledger.new_generation();
+        let (mut values, mut edits) = (Values::default(), 0_u8);
+        // Each mark, its values, and the frames during which it may be needed.
+        let mut marks: Vec<(BatchId, Values, Range<usize>)> = Vec::new();
+        for size in [2, 1, 2, 2, 1, 11, 1, 2, 2, 2, 9, 1] {
+            for _ in 0..size {
+                edits += 1;
+                let (place, new) = (usize::from(edits) * 3 % 4, (edits % 5 > 0).then(|| vec![edits]));
+                ledger.set(&key(place), values[place].as_deref(), new.as_deref()).unwrap();
+                values[place] = new;
+            }
+            let mark = ledger.mark().unwrap();
+            drop(ledger.sync(mark).unwrap());
+            let frames = store.frames().len();
+            marks.push((mark, values.clone(), frames - 1..usize::MAX));
+            if let [.., spent, confirmed, _, _] = &mut *marks {
+                spent.2.end = frames;
+                ledger.forget_before(confirmed.0).unwrap();
+            }
         }
+
+        let mut rebuilt = 0;
+        for (frame, contents) in store.frames().into_iter().enumerate() {
+            for (mark, values, needed) in &marks {
+                let (found, during) = recover(contents.clone(), *mark, 2);
+                assert!(found.as_ref().map_or(!needed.contains(&frame), |found| found == values));
+                for contents in during.into_iter().filter(|_| needed.contains(&frame)) {
+                    assert_eq!(recover(contents, *mark, 3).0.as_ref(), Some(values));
+                }
+                for segment in contents.1.keys() {
+                    let mut damaged = contents.clone();
+                    damaged.1.get_mut(segment).unwrap().remove(0);
+                    let (found, _) = recover(damaged, *mark, 2);
+                    rebuilt += usize::from(found.is_none() && needed.contains(&frame));
+                    assert!(found.is_none_or(|found| found == *values));
+                }
+            }
+        }
+        assert!(rebuilt > 0);
     }
 }

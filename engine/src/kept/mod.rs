@@ -11,6 +11,7 @@ mod cascade;
 mod fill;
 mod graph;
 mod ledger;
+mod log;
 mod matching;
 mod reader;
 mod rows;
@@ -125,7 +126,7 @@ impl<'a> Keeper<'a> {
             return Ok(());
         }
         let mut ledger =
-            Ledger::open(store()?, mark, run, 2 * self.limits.batch_bytes.min(self.limits.chunk_bytes))?;
+            Ledger::open(store()?, mark, run, 4 * self.limits.batch_bytes.min(self.limits.chunk_bytes))?;
         let tables = KeptTable::load_all(&mut ledger)?;
         ledger.keep_only(tables.iter().map(|table| table.generation).collect())?;
         self.fill =
@@ -149,7 +150,7 @@ impl<'a> Keeper<'a> {
         }
         self.check_fill(machine)?;
         if !self.wants_rows(machine) {
-            self.rows.ledger.take().map_or(Ok(()), |mut ledger| ledger.clear())?;
+            self.rows.ledger.take().map_or(Ok(()), Ledger::clear)?;
             self.rows.yields.push_back(Yield::Input(Input::Kept(None)));
         }
         Ok(())

@@ -233,9 +233,9 @@ async fn a_store_of_format_2_keeps_its_removed_table_and_begins_its_new_copy() {
 }
 
 #[tokio::test]
-async fn kept_rows_of_format_2_are_taken_up_and_those_of_another_are_built_again() {
-    for (format, is_taken_up) in [(None, true), (Some(&b"1"[..]), false)] {
-        let job = fixture("v2/cascading");
+async fn kept_rows_of_format_3_are_taken_up_and_those_of_another_are_built_again() {
+    for (format, is_taken_up) in [(None, true), (Some(&b"2"[..]), false)] {
+        let job = fixture("v3/cascading");
         let open = || RocksKept::open(&job.path("state")).unwrap();
         // Only rows that are built again lose this.
         let witness = (&b"z"[..], Some(&b""[..]));

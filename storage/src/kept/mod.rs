@@ -1,43 +1,48 @@
 //! The database of the rows that foreign keys may change. It is apart from the checkpoints, since the job can build it again.
 
+mod log;
+mod worker;
+
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::{fmt, fs};
+use std::sync::Arc;
+use std::{fmt, fs, io, thread};
 
-use plimsoll_engine::{Edit, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
+use bytes::Bytes;
+use plimsoll_engine::{Durable, Edit, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
 use rocksdb::{
     ColumnFamily, DB, DBCompactionStyle, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME,
     IngestExternalFileOptions, Options, Range, ReadOptions, SstFileWriter, WriteBatch,
 };
-use tokio::sync::oneshot;
 
+use self::log::Appender;
+use self::worker::Worker;
 use crate::db::{Memory, failed, file_options, with_filters};
 
 pub(crate) const FOLDER: &str = "kept";
+/// The folder of the log, within that one.
+const SEGMENTS: &str = "segments";
 /// Fewer bytes that are cleared stay on the disk until some later compaction.
 const RECLAIMED_MIN_BYTES: u64 = 16 << 20;
 
-/// The column families. By themselves, a copy's rows make files that do not overlap, and are never rewritten. The first has the
-/// undo log, most of which is removed before it would reach a file.
+/// The column families. By themselves, a copy's rows make files that do not overlap, and are never rewritten.
 const FAMILIES: [&str; 3] = [DEFAULT_COLUMN_FAMILY_NAME, "indexes", "rows"];
-/// For each of them, fewer changes are not worth a file of their own.
-const INGESTED_MIN: [usize; 3] = [usize::MAX, 4096, 4096];
-/// So many go with one large write.
-const CALLS_AHEAD: usize = 6;
+/// Fewer changes to one of them are not worth a file of their own.
+const INGESTED_MIN: usize = 4096;
+/// So many go with one large write, so that a second one waits.
+const CALLS_MAX: usize = 3;
+/// The records of one large write fit.
+const APPENDS_MAX: usize = 64;
 
-/// Work for the writer's thread. It is given the outcome of the writes so far.
-type Call = Box<dyn FnOnce(&Database, &mut Result<()>) + Send>;
-
-/// A [`KeptStore`] in a state folder. It writes on a thread of its own, beside the job.
+/// A [`KeptStore`] in a state folder. The map and the log are each written by a thread of its own.
 #[derive(Debug)]
 pub struct RocksKept {
     database: Arc<Database>,
-    writer: Option<(mpsc::SyncSender<Call>, JoinHandle<()>)>,
+    writer: Worker<Arc<Database>>,
     /// Whether that thread is known to be idle.
     is_settled: bool,
+    appender: Worker<Appender>,
 }
 
 struct Database {
@@ -60,8 +65,7 @@ fn options(memory: Memory) -> [Options; 3] {
     others.create_missing_column_families(true);
     others.set_compression_type(DBCompressionType::None);
     others.set_write_buffer_size(memory.write_buffer_bytes() / 2);
-    others.set_max_total_wal_size(128 << 20);
-    others.set_recycle_log_file_num(4);
+    others.set_max_total_wal_size(64 << 20);
     // A long compaction must not hold up those that keep the writes going.
     others.set_max_background_jobs(4);
     others.set_compaction_readahead_size(256 << 10);
@@ -72,9 +76,6 @@ fn options(memory: Memory) -> [Options; 3] {
     others.set_log_level(rocksdb::LogLevel::Warn);
     others.set_keep_log_file_num(2);
     let mut indexes = others.clone();
-    // A compaction would hold a piece of the undo log for each of its files.
-    others.set_enable_blob_files(true);
-    others.set_min_blob_size(64 << 10);
     indexes.set_level_zero_file_num_compaction_trigger(24);
     indexes.set_level_zero_slowdown_writes_trigger(48);
     indexes.set_level_zero_stop_writes_trigger(64);
@@ -97,7 +98,7 @@ impl RocksKept {
         options[place(&[KEPT_ROWS])].set_bottommost_compression_type(DBCompressionType::Lz4);
         let open = || {
             // RocksDB leaves its files' modes to the umask.
-            plimsoll_private::create_folder(&path).map_err(|why| failed(state_dir, why))?;
+            plimsoll_private::create_folder(&path.join(SEGMENTS)).map_err(|why| failed(state_dir, why))?;
             Ok::<_, Error>(DB::open_cf_with_opts(
                 &options[0],
                 &path,
@@ -119,45 +120,53 @@ impl RocksKept {
         };
         let rocks = opened.map_err(|why| failed(state_dir, why))?;
         let database = Arc::new(Database { rocks, ingested, state_dir: state_dir.to_owned() });
-        let ((calls, to_call), own) = (mpsc::sync_channel::<Call>(CALLS_AHEAD), Arc::clone(&database));
-        let thread = thread::spawn(move || {
-            let mut outcome = Ok(());
-            to_call.into_iter().for_each(|work| work(&own, &mut outcome));
-        });
-        Ok(Self { database, writer: Some((calls, thread)), is_settled: true })
-    }
-
-    /// Has the writer's thread do `work` after all that it was given before.
-    fn pass(&mut self, work: impl FnOnce(&Database, &mut Result<()>) + Send + 'static) {
-        self.is_settled = false;
-        if let Some((calls, _)) = &self.writer {
-            // If the thread is gone, so is the reply that the next read or sync waits for.
-            drop(calls.send(Box::new(work)));
-        }
+        Ok(Self {
+            writer: Worker::start(Arc::clone(&database), CALLS_MAX),
+            is_settled: true,
+            appender: Worker::start(Appender::new(database.segments()), APPENDS_MAX),
+            database,
+        })
     }
 
     /// The database, once it has every change so far.
     fn settled(&mut self) -> Result<&Database> {
         if !self.is_settled {
-            let (reply, answer) = mpsc::channel();
-            self.pass(move |_, outcome| drop(reply.send(outcome.clone())));
-            answer.recv().map_err(|why| failed(&self.database.state_dir, why))??;
+            self.writer.barrier()()?;
             self.is_settled = true;
         }
         Ok(&self.database)
     }
 
-    /// Has the writer's thread make a change, unless an earlier one has failed.
-    fn change(&mut self, work: impl FnOnce(&Database) -> Result<()> + Send + 'static) {
-        self.pass(|database, outcome| {
-            if outcome.is_ok() {
-                *outcome = work(database);
-            }
-        });
+    /// Has the map changed once the log so far is durable. A failure is reported by the next read or sync.
+    fn change(&mut self, change: impl FnOnce(&Database) -> Result<()> + Send + 'static) {
+        self.change_log(Appender::sync);
+        let logged = self.appender.barrier();
+        self.is_settled = false;
+        self.writer.change(move |database| logged().and_then(|()| change(database)));
+    }
+
+    fn change_log(&self, change: impl FnOnce(&mut Appender) -> io::Result<()> + Send + 'static) {
+        let database = Arc::clone(&self.database);
+        self.appender
+            .change(move |appender| change(appender).map_err(|why| failed(&database.state_dir, why)));
+    }
+
+    fn read_log<T>(&mut self, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+        self.appender.barrier()()?;
+        let database = self.settled()?;
+        read(&database.segments()).map_err(|why| failed(&database.state_dir, why))
     }
 }
 
 impl Database {
+    fn segments(&self) -> PathBuf {
+        self.state_dir.join(FOLDER).join(SEGMENTS)
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.rocks.flush_wal(true).map_err(|why| self.failed(&why))
+    }
+
     fn families(&self) -> [&ColumnFamily; 3] {
         FAMILIES.map(|name| self.rocks.cf_handle(name).expect("each column family is open"))
     }
@@ -167,36 +176,36 @@ impl Database {
     }
 
     fn write(&self, edits: &Edits) -> Result<()> {
-        let (mut batch, mut counts, families) = (WriteBatch::default(), [0; 3], self.families());
-        edits.iter().for_each(|(key, _)| counts[place(key)] += 1);
-        let is_large = |place: usize| counts[place] >= INGESTED_MIN[place];
-        for (key, value) in edits.iter().filter(|(key, _)| !is_large(place(key))) {
-            match value {
-                Some(value) => batch.put_cf(families[place(key)], key, value),
-                None => batch.delete_cf(families[place(key)], key),
-            }
+        let (mut batch, mut by_family) = (WriteBatch::default(), [const { Vec::new() }; 3]);
+        edits.iter().for_each(|edit| by_family[place(edit.0)].push(edit));
+        let (large, small): (Vec<_>, Vec<_>) =
+            by_family.into_iter().enumerate().partition(|(_, edits)| edits.len() >= INGESTED_MIN);
+        for (family, edits) in small {
+            let family = self.families()[family];
+            edits.into_iter().for_each(|(key, value)| match value {
+                Some(value) => batch.put_cf(family, key, value),
+                None => batch.delete_cf(family, key),
+            });
         }
         self.rocks.write(batch).map_err(|why| self.failed(&why))?;
         // Each mostly waits for the disk.
         thread::scope(|scope| {
-            let large = (0..FAMILIES.len()).filter(|&place| is_large(place));
-            let threads = Vec::from_iter(large.map(|place| scope.spawn(move || self.ingest(place, edits))));
-            threads
+            let ingest = |(family, edits)| scope.spawn(move || self.ingest(family, edits));
+            Vec::from_iter(large.into_iter().map(ingest))
                 .into_iter()
                 .try_for_each(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     }
 
     /// Adds the changes to one column family as a file, which spares them the log, the memtable and its flush.
-    fn ingest(&self, family: usize, edits: &Edits) -> Result<()> {
-        let own = edits.iter().filter(|(key, _)| place(key) == family);
+    fn ingest(&self, family: usize, edits: Vec<Edit<'_>>) -> Result<()> {
         // Those of indexes are read in no order. Unless they lie close together, each misses the cache.
         let close: Edits;
         let mut edits = if family == place(&[KEPT_INDEXES]) {
-            close = own.collect();
+            close = edits.into_iter().collect();
             Vec::from_iter(close.iter())
         } else {
-            Vec::from_iter(own)
+            edits
         };
         sort(&mut edits);
         let mut edits = edits.chunk_by(|edit, next| edit.0 == next.0).map(|same| same[same.len() - 1]);
@@ -243,6 +252,9 @@ fn place(key: &[u8]) -> usize {
 
 /// Sorts by key, and keeps the order of each key's edits. Keys begin alike, and mostly differ soon after, so a number stands for them.
 fn sort(edits: &mut [Edit<'_>]) {
+    if edits.is_sorted_by_key(|(key, _)| *key) {
+        return;
+    }
     let first = edits.first().map_or(&[][..], |(key, _)| key);
     let shared = edits.iter().fold(first, |shared, (key, _)| {
         &shared[..shared.iter().zip(*key).take_while(|(own, other)| own == other).count()]
@@ -252,16 +264,6 @@ fn sort(edits: &mut [Edit<'_>]) {
         number.iter_mut().zip(rest).for_each(|(own, byte)| *own = *byte);
         (u128::from_be_bytes(number), rest)
     });
-}
-
-/// The next run can open it at once.
-impl Drop for RocksKept {
-    fn drop(&mut self) {
-        if let Some((calls, thread)) = self.writer.take() {
-            drop(calls);
-            drop(thread.join());
-        }
-    }
 }
 
 impl KeptStore for RocksKept {
@@ -282,7 +284,6 @@ impl KeptStore for RocksKept {
         entries.status().map_err(|why| database.failed(&why))
     }
 
-    /// A write that fails is reported by the next read or sync.
     fn write(&mut self, edits: Edits) -> Result<()> {
         self.change(move |database| database.write(&edits));
         Ok(())
@@ -303,11 +304,38 @@ impl KeptStore for RocksKept {
         Ok(())
     }
 
-    fn sync(&mut self) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> {
-        let ((reply, answer), state_dir) = (oneshot::channel(), self.database.state_dir.clone());
-        self.change(|database| database.rocks.flush_wal(true).map_err(|why| database.failed(&why)));
-        self.pass(|_, outcome| drop(reply.send(outcome.clone())));
-        Box::pin(async move { answer.await.map_err(|why| failed(&state_dir, why))? })
+    fn append(&mut self, segment: u64, record: Bytes) -> Result<()> {
+        self.change_log(move |appender| appender.append(segment, &record));
+        Ok(())
+    }
+
+    fn segments(&mut self) -> Result<Vec<u64>> {
+        self.read_log(log::segments)
+    }
+
+    fn records(&mut self, segment: u64) -> Result<Vec<Bytes>> {
+        self.read_log(|folder| log::records(folder, segment))
+    }
+
+    fn trim(&mut self, segment: u64) -> Result<()> {
+        self.change(move |database| {
+            database.sync()?;
+            log::trim(&database.segments(), segment).map_err(|why| failed(&database.state_dir, why))
+        });
+        Ok(())
+    }
+
+    fn sync(&mut self, what: Durable) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> {
+        match what {
+            Durable::Log => {
+                self.change_log(Appender::sync);
+                Box::pin(self.appender.finished())
+            }
+            Durable::All => {
+                self.change(Database::sync);
+                Box::pin(self.writer.finished())
+            }
+        }
     }
 }
 
@@ -331,8 +359,7 @@ mod tests {
         let mut store = RocksKept::open(folder.path()).unwrap();
         let old = Some(&b"old"[..]);
         store.write(Edits::from_iter([(&b"ra"[..], None), (b"rc", old), (b"i", old)])).unwrap();
-        let again =
-            [(&b"rb"[..], old), (b"ra", old), (b"i", None)].repeat(INGESTED_MIN[1].max(INGESTED_MIN[2]));
+        let again = [(&b"rb"[..], old), (b"ra", old), (b"i", None)].repeat(INGESTED_MIN);
         let last = [(&b"i"[..], Some(&b""[..])), (b"ra", Some(b"new")), (b"rc", None)];
         store.write(again.into_iter().chain(last).collect()).unwrap();
         store.write(Edits::from_iter([(&b"rb"[..], None)])).unwrap();
@@ -341,6 +368,26 @@ mod tests {
         let mut store = RocksKept::open(folder.path()).unwrap();
         let found = [&b"i"[..], b"ra", b"rb", b"rc"].map(|key| store.get(key).unwrap());
         assert_eq!(found, [Some(Vec::new()), Some(b"new".to_vec()), None, None]);
+    }
+
+    #[test]
+    fn a_segment_ends_before_its_first_damaged_record() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = RocksKept::open(folder.path()).unwrap();
+        for (segment, record) in [(8, "spent"), (9, "one"), (9, "two"), (10, "three"), (10, "four")] {
+            store.append(segment, record.into()).unwrap();
+        }
+        store.trim(9).unwrap();
+        assert_eq!(store.segments().unwrap(), [9, 10]);
+        assert_eq!(store.records(9).unwrap(), ["one", "two"]);
+
+        let path = store.database.segments().join("10");
+        let whole = fs::read(&path).unwrap();
+        let torn = &whole[..whole.len() - 1];
+        for damaged in [torn, &[torn, b"?"].concat()] {
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(store.records(10).unwrap(), ["three"]);
+        }
     }
 
     #[test]
