@@ -30,7 +30,7 @@ pub use model::table::{Column, Table, TableName, UniqueIndex};
 pub use model::temporal::{Date, DateTime, Time};
 pub use ports::kept::{Durable, Edit, Edits, KEPT_INDEXES, KEPT_ROWS, KeptStore};
 pub use ports::memory::MemoryStore;
-pub use ports::sink::{Commit, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
+pub use ports::sink::{Commit, Committing, Guarantee, ReadBack, Rewrite, Run, Sink, SinkInfo};
 pub use ports::store::{Store, StoreWrite};
 
 /// The source port, and the types in which a source hands over rows.

@@ -211,6 +211,8 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 rows_per_second,
                 leaps,
                 large_batches: readers == 4 && gtids,
+                layered: chunk_rows % 2 == usize::from(rewrite_unique),
+                commit_interval_ms: if readers == 3 && snapshot_positions { 40 } else { 0 },
                 needs_history: readers % 2 == 0,
                 write_only: chunk_rows == 3 && !leaps,
                 paged_catalog: chunk_rows == 2,

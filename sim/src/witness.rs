@@ -42,6 +42,7 @@ situations! {
     TransactionInParts: "a transaction that reaches the sink in several parts",
     StreamCutInTransaction: "a stream cut inside a transaction",
     SilenceNoticed: "a silent connection given up on",
+    LeftoverDiscarded: "a table that the sink layer discards with no event",
     CrashInRecovery: "a crash during recovery",
     CheckpointAhead: "a crash between a checkpoint and its sink commit",
     CommitInDoubt: "a commit that landed without being acknowledged",

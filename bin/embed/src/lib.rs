@@ -32,11 +32,11 @@ use std::time::{Duration, SystemTime};
 use plimsoll_engine::machine::Limits;
 use plimsoll_engine::run::{Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
-    BatchId, Change, Column, Commit, DataType, Date, DateTime, Decimal, Difference, Durable, Edit, Edits, Error,
-    ErrorKind, Event, Filling, Finding, GeometryKind, Guarantee, Handle, Holdings, KeptStore, MemoryStore,
-    OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair, Reshape, Result, Resync, Rewrite,
-    Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table, TableName, TableStatus, Time,
-    Transaction, UniqueIndex, Value, ValueKind,
+    BatchId, Change, Column, Commit, Committing, DataType, Date, DateTime, Decimal, Difference, Durable,
+    Edit, Edits, Error, ErrorKind, Event, Filling, Finding, GeometryKind, Guarantee, Handle, Holdings,
+    KeptStore, MemoryStore, OnSchemaChange, Op, Part, Phase, Position, ReadBack, Readiness, Repair, Reshape,
+    Result, Resync, Rewrite, Row, Run, Scratch, Sink, SinkInfo, Status, Store, StoreWrite, Table, TableName,
+    TableStatus, Time, Transaction, UniqueIndex, Value, ValueKind,
 };
 use plimsoll_kit::Pattern;
 pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Relays, Retention, Settings, Start, Tls, TlsMode};

@@ -1,33 +1,34 @@
 //! The sink port over a changelog file. One thread of its own encodes and another writes, beside the job.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use plimsoll_engine::{
-    BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
-    Table,
+    BatchId, Commit, Committing, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink,
+    SinkInfo, Table,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::file::Changelog;
 use crate::lines::Lines;
 
-const PARTS_AHEAD: usize = 2;
-/// The job waits for a larger part to be written, so that large rows do not pile up.
-const AHEAD_MAX_BYTES: usize = 8 << 20;
-const PIECES_AHEAD: usize = 2;
+/// So much of the parts may wait to be encoded and written, or one that is larger. It keeps the encoder busy through a commit.
+const AHEAD_BYTES: usize = 4 << 20;
+/// A very large row is encoded a piece at a time.
+const PIECES_AHEAD: usize = 16;
 
 /// A sink that appends to a JSON Lines file.
 #[derive(Debug)]
 pub struct JsonLines {
     /// Each goes through both threads in order, so one that was dropped cannot overtake a later `open`.
-    steps: mpsc::Sender<Step>,
+    requests: mpsc::Sender<Request>,
+    room: Arc<Semaphore>,
 }
 
-enum Step {
+enum Request {
     Begin(Run),
     Resume(Vec<Arc<Table>>),
-    Encode(Part),
+    Encode(Part, OwnedSemaphorePermit),
     Call(Call),
 }
 
@@ -58,8 +59,8 @@ impl Slot {
 impl JsonLines {
     /// A sink for the file at `path`, which is made when the job starts if it is not there.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        let (steps, to_encode) = mpsc::channel(PARTS_AHEAD);
-        let (calls, to_call) = std::sync::mpsc::sync_channel::<Call>(PIECES_AHEAD);
+        let (requests, to_encode) = mpsc::channel();
+        let (calls, to_call) = mpsc::sync_channel::<Call>(PIECES_AHEAD);
         let path: PathBuf = path.into();
         // If the other thread is gone, so is the reply that the next commit waits for.
         std::thread::spawn(move || encode(to_encode, |call| drop(calls.send(call))));
@@ -67,7 +68,7 @@ impl JsonLines {
             let mut slot = Slot::default();
             to_call.into_iter().for_each(|work| work(&path, &mut slot));
         });
-        Self { steps }
+        Self { requests, room: Arc::new(Semaphore::new(AHEAD_BYTES)) }
     }
 
     /// The last batch in the file at `path`, if any. It fails as a job's start would on a file that is not a sound
@@ -83,35 +84,45 @@ impl JsonLines {
         crate::read_back::read_back(path, batch, holdings)
     }
 
-    async fn send(&self, step: Step) -> Result<()> {
-        self.steps.send(step).await.map_err(|_| lost())
+    /// If it fails, so do the writes that follow it.
+    fn queue_commit(&self, commit: &Commit) -> Committing {
+        let commit = commit.clone();
+        Box::pin(self.call(move |_, slot| {
+            slot.changelog()?.commit(&commit).inspect_err(|error| slot.failure = Some(error.clone()))
+        }))
     }
 
-    async fn call<T: Send + 'static>(
+    fn send(&self, request: Request) -> Result<()> {
+        self.requests.send(request).map_err(|_| lost())
+    }
+
+    /// Queues `work` for the writer's thread at once, and returns its outcome.
+    fn call<T: Send + 'static, Work: FnOnce(&Path, &mut Slot) -> Result<T> + Send + 'static>(
         &self,
-        work: impl FnOnce(&Path, &mut Slot) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+        work: Work,
+    ) -> impl Future<Output = Result<T>> + use<T, Work> {
         let (reply, answer) = oneshot::channel();
-        self.send(Step::Call(Box::new(move |path, slot| drop(reply.send(work(path, slot)))))).await?;
-        answer.await.map_err(|_| lost())?
+        let sent = self.send(Request::Call(Box::new(move |path, slot| drop(reply.send(work(path, slot))))));
+        async { sent.and(answer.await.map_err(|_| lost())?) }
     }
 }
 
 /// Turns each part into calls that write its lines.
-fn encode(mut steps: mpsc::Receiver<Step>, pass: impl Fn(Call)) {
+fn encode(requests: mpsc::Receiver<Request>, pass: impl Fn(Call)) {
     let write = |piece: Result<Vec<u8>>| pass(Box::new(|_, slot| slot.write(piece)));
     let mut lines = None;
-    while let Some(step) = steps.blocking_recv() {
-        match step {
-            Step::Begin(run) => lines = Some(Lines::new(run)),
-            Step::Resume(tables) => lines.iter_mut().for_each(|lines| lines.resume(&tables)),
-            Step::Encode(part) => {
+    for request in requests {
+        match request {
+            Request::Begin(run) => lines = Some(Lines::new(run)),
+            Request::Resume(tables) => lines.iter_mut().for_each(|lines| lines.resume(&tables)),
+            Request::Encode(part, room) => {
                 let lines = lines.as_mut().ok_or_else(not_open);
                 if let Err(error) = lines.and_then(|lines| lines.write(&part, |piece| write(Ok(piece)))) {
                     write(Err(error));
                 }
+                pass(Box::new(|_, _| drop(room)));
             }
-            Step::Call(call) => pass(call),
+            Request::Call(call) => pass(call),
         }
     }
 }
@@ -131,7 +142,7 @@ impl Sink for JsonLines {
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
         let run = run.clone();
-        self.send(Step::Begin(run.clone())).await?;
+        self.send(Request::Begin(run.clone()))?;
         self.call(|path, slot| {
             slot.close()?;
             Ok(slot.changelog.insert(Changelog::open(path, run)?).held())
@@ -140,7 +151,7 @@ impl Sink for JsonLines {
     }
 
     async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
-        self.send(Step::Resume(tables.to_vec())).await?;
+        self.send(Request::Resume(tables.to_vec()))?;
         self.call(|_, slot| slot.changelog()?.accept()).await
     }
 
@@ -153,13 +164,18 @@ impl Sink for JsonLines {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        self.send(Step::Encode(part.clone())).await?;
-        if part.size_bytes() > AHEAD_MAX_BYTES { self.call(|_, _| Ok(())).await } else { Ok(()) }
+        let room = Arc::clone(&self.room).acquire_many_owned(part.size_bytes().min(AHEAD_BYTES) as u32);
+        self.send(Request::Encode(part.clone(), room.await.map_err(|_| lost())?))?;
+        // The job must not fetch another very large row meanwhile.
+        if part.size_bytes() > 2 * AHEAD_BYTES { self.call(|_, _| Ok(())).await } else { Ok(()) }
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let commit = commit.clone();
-        self.call(move |_, slot| slot.changelog()?.commit(&commit)).await
+        self.queue_commit(commit).await
+    }
+
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
+        Ok(Some(self.queue_commit(commit)))
     }
 
     async fn close(&mut self) -> Result<()> {

@@ -1,8 +1,11 @@
-//! The two steps of a commit, which overlap for successive batches: save the checkpoint, then commit the sink.
+//! The three steps of a batch, which overlap for successive ones: save the checkpoint, write to the sink, and commit it.
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures::FutureExt;
+use futures::future::{Fuse, FusedFuture};
 use tokio::sync::mpsc::{Receiver, Sender, UnboundedSender};
 
 use super::journal::{self, Journal};
@@ -15,9 +18,10 @@ use crate::machine::{Checkpoint, Output};
 use crate::model::batch::Body;
 use crate::run::Clock;
 use crate::source::Cursor;
-use crate::{Commit, Error, ErrorKind, Part, Result, Sink, Store};
+use crate::{Commit, Committing, Error, ErrorKind, Part, Result, Sink, Store};
 
 const PROBE_EVERY: Duration = Duration::from_secs(3);
+const COMMITTING: &str = "waiting for the sink to commit";
 const SAVING: &str = "waiting for its state to be saved";
 
 pub(super) struct ToSave {
@@ -124,38 +128,64 @@ pub(super) async fn deliver(
     mut deliveries: Receiver<ToDeliver>,
     confirmations: UnboundedSender<Confirmation>,
 ) -> Result<()> {
-    let (mut changes, mut is_in_batch, mut statement) = (0, false, None);
+    let finish = async |committing: Option<Committing>, statement, confirmation| {
+        if let Some(committing) = committing {
+            timer.watch(COMMITTING, committing).await.map_err(|error| after(statement, error))?;
+        }
+        assert!(confirmations.send(confirmation).is_ok(), "the follower waits for every batch it sealed");
+        Ok(())
+    };
+    // The end of the last commit, while the next batch is written.
+    let mut finishing = pin!(Fuse::terminated());
+    let mut changes = 0;
+    let mut is_in_batch = false;
+    let mut statement = None;
     loop {
         let delivery = tokio::select! {
             biased;
+            finished = &mut finishing => {
+                finished?;
+                continue;
+            }
             delivery = deliveries.recv() => delivery,
-            () = timer.clock.sleep(PROBE_EVERY), if !is_in_batch => {
+            () = timer.clock.sleep(PROBE_EVERY), if !is_in_batch && finishing.is_terminated() => {
                 timer.watch("waiting for the sink to answer", sink.probe()).await?;
                 continue;
             }
         };
-        let Some(delivery) = delivery else { return Ok(()) };
-        is_in_batch = matches!(delivery, ToDeliver::Part(..));
+        is_in_batch = matches!(delivery, Some(ToDeliver::Part(..)));
         match delivery {
-            ToDeliver::Part(part, _share) => {
+            Some(ToDeliver::Part(part, _share)) => {
                 statement = last_statement(&part).or(statement);
-                let written = timer.watch("waiting for the sink to take rows", sink.write(&part)).await;
-                written.map_err(|error| after(statement.take(), error))?;
+                let mut write = pin!(timer.watch("waiting for the sink to take rows", sink.write(&part)));
+                let written = loop {
+                    tokio::select! {
+                        biased;
+                        finished = &mut finishing => finished?,
+                        written = &mut write => break written,
+                    }
+                };
+                if let Err(error) = written {
+                    // The commit may be what has failed.
+                    return wait(finishing).await.and(Err(after(statement, error)));
+                }
                 changes += streamed_changes(&part);
             }
-            ToDeliver::Commit(commit) => {
-                let statement = statement.take();
-                let committed = timer.watch("waiting for the sink to commit", sink.commit(&commit)).await;
-                committed.map_err(|error| after(statement, error))?;
+            Some(ToDeliver::Commit(commit)) => {
+                wait(finishing.as_mut()).await?;
+                let committing = timer.watch(COMMITTING, sink.begin_commit(&commit)).await;
+                let committing = committing.map_err(|error| after(statement.take(), error))?;
                 let confirmation =
                     Confirmation { checkpoint: commit.0, changes: std::mem::take(&mut changes) };
-                assert!(
-                    confirmations.send(confirmation).is_ok(),
-                    "the follower waits for every batch it sealed"
-                );
+                finishing.set(finish(committing, statement.take(), confirmation).fuse());
             }
+            None => return wait(finishing).await,
         }
     }
+}
+
+async fn wait(finishing: Pin<&mut Fuse<impl Future<Output = Result<()>>>>) -> Result<()> {
+    if finishing.is_terminated() { Ok(()) } else { finishing.await }
 }
 
 fn last_statement(part: &Part) -> Option<String> {

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::{Fuse, FusedFuture};
+use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc::{Permit, Sender, UnboundedReceiver};
 
 use super::Options;
@@ -85,14 +86,14 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     /// Follows the source until a stop, an error or the machine's end, and then sees the whole transactions so far committed.
-    pub(super) async fn run(mut self, wishes: &mut Wishes) -> Result<()> {
-        let outcome = self.follow(wishes).await;
+    pub(super) async fn run(mut self, wishes: &mut Wishes, commit_interval: Duration) -> Result<()> {
+        let outcome = self.follow(wishes, commit_interval).await;
         self.feed.keeper.pass_on(wishes);
         self.drain().await?;
         outcome
     }
 
-    async fn follow(&mut self, wishes: &mut Wishes) -> Result<()> {
+    async fn follow(&mut self, wishes: &mut Wishes, commit_interval: Duration) -> Result<()> {
         let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
         let mut stream = source.stream(self.machine.cursor().clone());
         let mut calls = SourceCalls::new(source, self.timer(), self.options);
@@ -101,6 +102,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         calls.marks_cuts = self.feed.keeper.has_rows();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
+        // Until it ends, the machine is not asked for a batch that it has not had to seal.
+        let mut interval = pin!(Fuse::terminated());
         loop {
             let question = self.feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?;
             if shared.is_stop_asked()
@@ -121,7 +124,9 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             shared.set_buffered(self.machine.buffered_bytes());
 
             // This is the back-pressure: a slow sink leaves output unpolled, and then the stream is not read.
-            let (has_output, has_room) = (self.machine.has_output(), load.has_room());
+            let has_output =
+                self.machine.is_backed_up() || self.machine.has_output() && interval.is_terminated();
+            let has_room = load.has_room();
             let listening = has_room && !has_output && self.feed.is_empty() && self.machine.wants_stream();
             tokio::select! {
                 biased;
@@ -140,7 +145,12 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     }
                 }
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
-                Ok(permit) = outputs.reserve(), if has_output && has_room => self.send(permit)?,
+                Ok(permit) = outputs.reserve(), if has_output && has_room => {
+                    if self.send(permit)? && !commit_interval.is_zero() {
+                        interval.set(clock.sleep(commit_interval).fuse());
+                    }
+                }
+                () = &mut interval => {}
                 () = load.room(), if !has_room => {}
                 Some(reply) = calls.next() => match reply? {
                     Reply::Input(input) => {
@@ -216,7 +226,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             tokio::select! {
                 biased;
                 Some(confirmation) = self.confirmations.recv() => self.confirm(&confirmation)?,
-                Ok(permit) = outputs.reserve(), if has_output => self.send(permit)?,
+                Ok(permit) = outputs.reserve(), if has_output => drop(self.send(permit)?),
             }
         }
     }
@@ -263,7 +273,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         }
     }
 
-    fn send(&mut self, permit: Permit<'_, ToSave>) -> Result<()> {
+    /// Passes on the next output, and returns whether that ends a batch.
+    fn send(&mut self, permit: Permit<'_, ToSave>) -> Result<bool> {
         let (output, keeper) =
             (self.machine.poll_output().expect("the machine has output"), &mut self.feed.keeper);
         let (syncing, share) = match &output {
@@ -275,8 +286,9 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         if let Output::Amend(checkpoint) = &output {
             keeper.forget_before(std::mem::replace(&mut self.amended, checkpoint.progress.kept))?;
         }
+        let is_seal = matches!(output, Output::Seal { .. });
         permit.send(ToSave { output, syncing, share });
-        Ok(())
+        Ok(is_seal)
     }
 
     fn confirm(&mut self, Confirmation { checkpoint, changes }: &Confirmation) -> Result<()> {

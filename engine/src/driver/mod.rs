@@ -238,7 +238,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         );
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
-            async { Ok::<_, Error>(follower.run(wishes).await) },
+            async { Ok::<_, Error>(follower.run(wishes, info.commit_interval).await) },
             saver.run(store, &**clock, saving, to_deliver),
             commit::deliver(sink, Timer { clock: &**clock, waits: &shared.waits }, delivering, to_confirm),
         )?;

@@ -7,7 +7,9 @@ use super::shared::Shared;
 use crate::machine::{Input, Machine, Output, Request};
 use crate::run::Activity;
 use crate::source::{Changes, Source};
-use crate::{BatchId, Commit, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName};
+use crate::{
+    BatchId, Commit, Committing, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
+};
 
 /// How much of the batch under way is kept in case the sink rejects it. A sink that writes on a thread of its own may
 /// report a part's error only at the commit.
@@ -75,31 +77,50 @@ impl Deref for RecordedMachine<'_> {
 pub(super) struct RecordedSink<S> {
     sink: S,
     shared: Arc<Shared>,
-    parts: Vec<Part>,
-    size_bytes: usize,
-    is_whole: bool,
+    batch: OpenBatch,
 }
 
-impl<S> RecordedSink<S> {
-    pub(super) fn new(sink: S, shared: Arc<Shared>) -> Self {
-        Self { sink, shared, parts: Vec::new(), size_bytes: 0, is_whole: true }
+/// The last parts of the batch under way.
+#[derive(Default)]
+struct OpenBatch {
+    parts: Vec<Part>,
+    size_bytes: usize,
+    lacks_first: bool,
+}
+
+impl OpenBatch {
+    fn push(&mut self, part: &Part) {
+        self.size_bytes += part.size_bytes();
+        self.parts.push(part.clone());
+        while self.size_bytes > KEPT_BYTES && self.parts.len() > 1 {
+            self.size_bytes -= self.parts.remove(0).size_bytes();
+            self.lacks_first = true;
+        }
     }
 
-    fn forget(&mut self) {
-        (self.parts, self.size_bytes, self.is_whole) = (Vec::new(), 0, true);
-    }
-
-    fn judge(&self, outcome: Result<()>, commit: Option<&Commit>) -> Result<()> {
+    /// Records the batch if the sink has rejected it.
+    fn record_if_rejected<T>(
+        &self,
+        shared: &Shared,
+        outcome: Result<T>,
+        commit: Option<&Commit>,
+    ) -> Result<T> {
         outcome.inspect_err(|error| {
             if !matches!(error.kind(), ErrorKind::Outage | ErrorKind::Stopped) {
-                self.shared.record(Activity::Rejected {
+                shared.record(Activity::Rejected {
                     parts: &self.parts,
-                    is_whole: self.is_whole,
+                    is_whole: !self.lacks_first,
                     commit,
                     error,
                 });
             }
         })
+    }
+}
+
+impl<S> RecordedSink<S> {
+    pub(super) fn new(sink: S, shared: Arc<Shared>) -> Self {
+        Self { sink, shared, batch: OpenBatch::default() }
     }
 }
 
@@ -109,7 +130,7 @@ impl<S: Sink> Sink for RecordedSink<S> {
     }
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
-        self.forget();
+        self.batch = OpenBatch::default();
         let _timer = self.shared.time_sink();
         self.sink.open(run).await
     }
@@ -129,24 +150,36 @@ impl<S: Sink> Sink for RecordedSink<S> {
 
     async fn write(&mut self, part: &Part) -> Result<()> {
         if self.shared.is_recorded() {
-            self.size_bytes += part.size_bytes();
-            self.parts.push(part.clone());
-            while self.size_bytes > KEPT_BYTES && self.parts.len() > 1 {
-                self.size_bytes -= self.parts.remove(0).size_bytes();
-                self.is_whole = false;
-            }
+            self.batch.push(part);
         }
         let timer = self.shared.time_sink();
         let outcome = self.sink.write(part).await;
         drop(timer);
-        self.judge(outcome, None)
+        self.batch.record_if_rejected(&self.shared, outcome, None)
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        match self.begin_commit(commit).await? {
+            Some(committing) => committing.await,
+            None => Ok(()),
+        }
+    }
+
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
+        let batch = std::mem::take(&mut self.batch);
         let timer = self.shared.time_sink();
-        let outcome = self.sink.commit(commit).await;
+        let begun = self.sink.begin_commit(commit).await;
         drop(timer);
-        self.judge(outcome, Some(commit)).map(|()| self.forget())
+        let Some(committing) = batch.record_if_rejected(&self.shared, begun, Some(commit))? else {
+            return Ok(None);
+        };
+        let (shared, commit) = (Arc::clone(&self.shared), commit.clone());
+        Ok(Some(Box::pin(async move {
+            let timer = shared.time_sink();
+            let outcome = committing.await;
+            drop(timer);
+            batch.record_if_rejected(&shared, outcome, Some(&commit))
+        })))
     }
 
     async fn probe(&mut self) -> Result<()> {

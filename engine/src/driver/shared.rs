@@ -40,7 +40,8 @@ pub(super) struct State {
     /// The last failure, and the furthest that the sink has been since the outage began.
     outage: Option<(Error, Position)>,
     /// When the call to the sink that is under way began.
-    sink_called_at: Option<SystemTime>,
+    /// When each call to the sink began that is under way, oldest first.
+    sink_calls: Vec<SystemTime>,
     resync_pending: bool,
     /// Whether the run only takes over, and leaves the repair to the next.
     repair_waits: bool,
@@ -69,7 +70,9 @@ impl State {
     /// What keeps the job from getting further.
     fn obstacle(&self, now: SystemTime) -> Option<Error> {
         let silence = || {
-            now.duration_since(self.sink_called_at?).ok().filter(|waited| *waited >= SINK_ANSWERS_WITHIN)?;
+            now.duration_since(*self.sink_calls.first()?)
+                .ok()
+                .filter(|waited| *waited >= SINK_ANSWERS_WITHIN)?;
             let cause = format!("the sink has not answered for over {} s", SINK_ANSWERS_WITHIN.as_secs());
             Some(Error::new(ErrorKind::Outage, cause).with_remedy(
                 "look at the sink for a lock, an overload, a long schema change or a running `verify`: the job goes \
@@ -209,8 +212,9 @@ impl Shared {
 
     /// Hold it through a call to the sink, so that the status can tell of one that hangs.
     pub(super) fn time_sink(&self) -> SinkTimer<'_> {
-        self.state().sink_called_at = Some(self.now());
-        SinkTimer(self)
+        let now = self.now();
+        self.state().sink_calls.push(now);
+        SinkTimer(self, now)
     }
 
     /// Says that the sink came back empty, at once, so that nobody takes a miss in it for a missing row.
@@ -288,10 +292,11 @@ fn warn_of_left_out(old: &Progress, new: &Progress) {
     }
 }
 
-pub(super) struct SinkTimer<'a>(&'a Shared);
+pub(super) struct SinkTimer<'a>(&'a Shared, SystemTime);
 
 impl Drop for SinkTimer<'_> {
     fn drop(&mut self) {
-        self.0.state().sink_called_at = None;
+        let calls = &mut self.0.state().sink_calls;
+        calls.iter().position(|began| *began == self.1).map(|position| calls.remove(position));
     }
 }

@@ -1,7 +1,9 @@
 //! Where a job's rows go.
 
 use std::collections::BTreeSet;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +70,13 @@ pub trait Sink: Send + 'static {
     /// Makes the parts written since the last commit durable and visible, together with the batch's name.
     fn commit(&mut self, commit: &Commit) -> impl Future<Output = Result<()>> + Send;
 
+    /// For a sink that can take the next batch while this one becomes durable: begins the [`commit`](Sink::commit), and returns its
+    /// end. Until then only `write` is called, and the sink must apply that after the commit, or not at all if the commit fails.
+    /// By default it commits, and returns `None`.
+    fn begin_commit(&mut self, commit: &Commit) -> impl Future<Output = Result<Option<Committing>>> + Send {
+        async { self.commit(commit).await.map(|()| None) }
+    }
+
     /// Looks whether the sink still holds the last batch, and fails with an outage if not. It is called between batches,
     /// every few seconds while there are none, so that an idle job notices a cache that was emptied.
     fn probe(&mut self) -> impl Future<Output = Result<()>> + Send {
@@ -79,6 +88,9 @@ pub trait Sink: Send + 'static {
         async { Ok(()) }
     }
 }
+
+/// The end of a commit that has [begun](Sink::begin_commit).
+pub type Committing = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
 /// What a sink's own readers get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +146,8 @@ pub struct SinkInfo {
     pub read_back: ReadBack,
     /// Whether its commits are slow, so that a backlog should come in fewer batches.
     pub large_batches: bool,
+    /// The least time that it wants between two batches.
+    pub commit_interval: Duration,
 }
 
 impl SinkInfo {
@@ -146,6 +160,7 @@ impl SinkInfo {
             rewrite: Rewrite::Key,
             read_back: ReadBack::Nothing,
             large_batches: false,
+            commit_interval: Duration::ZERO,
         }
     }
 
@@ -167,6 +182,14 @@ impl SinkInfo {
     #[must_use]
     pub fn large_batches(mut self) -> Self {
         self.large_batches = true;
+        self
+    }
+
+    /// Asks for batches to end at least this far apart, for a sink in which each commit leaves something behind, such as a file. One
+    /// still ends early if it is full, at a schema change, or as the job stops.
+    #[must_use]
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.commit_interval = interval;
         self
     }
 

@@ -70,6 +70,12 @@ pub struct Setup {
     /// Whether the sink asks for large batches.
     #[serde(default)]
     pub large_batches: bool,
+    /// Whether it is a backend under the sink layer, which also takes a batch while the last is committed.
+    #[serde(default)]
+    pub layered: bool,
+    /// The least time that it asks for between two batches.
+    #[serde(default)]
+    pub commit_interval_ms: u16,
     /// Whether it cannot be read back.
     #[serde(default)]
     pub write_only: bool,

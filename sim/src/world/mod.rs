@@ -6,6 +6,7 @@ mod disk;
 mod faults;
 mod harm;
 mod kept;
+mod layered;
 mod network;
 mod operator;
 mod plants;

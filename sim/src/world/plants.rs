@@ -10,8 +10,8 @@ use plimsoll_engine::source::{
     Packed, Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Source, Window,
 };
 use plimsoll_engine::{
-    BatchId, Commit, Guarantee, Holdings, KeptStore, Op, Part, Position, Reshape, Result, Run, Sink,
-    SinkInfo, Store, StoreWrite, Table, TableName,
+    BatchId, Commit, Committing, Guarantee, Holdings, KeptStore, Op, Part, Position, Reshape, Result, Run,
+    Sink, SinkInfo, Store, StoreWrite, Table, TableName,
 };
 
 use crate::model::LoggedRows;
@@ -380,6 +380,13 @@ impl<U: Subject> Sink for PlantedSink<U> {
         }
         self.uncommitted.clear();
         Ok(())
+    }
+
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
+        match self.plant {
+            Some(_) => self.commit(commit).await.map(|()| None),
+            None => self.sink.begin_commit(commit).await,
+        }
     }
 
     async fn close(&mut self) -> Result<()> {

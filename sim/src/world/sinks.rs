@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use plimsoll_engine::{
-    BatchId, Commit, Error, ErrorKind, Event, Guarantee, Holdings, Part, ReadBack, Result, Rewrite, Row, Run,
-    Sink, SinkInfo, TableName,
+    BatchId, Change, Commit, Error, ErrorKind, Event, Guarantee, Holdings, Part, ReadBack, Reshape, Result,
+    Rewrite, Row, Run, Sink, SinkInfo, TableName,
 };
 
 use super::Disk;
 use super::clock::{between, sleep};
+use super::layered::{OwnSink, Records};
 use crate::model::Replica;
 use crate::oracle::Rows;
 use crate::plan::{Setup, SinkKind};
@@ -28,6 +30,8 @@ pub(crate) struct Mirrored {
     /// atomic skips that many.
     applied: usize,
     tables: Tables,
+    /// What a backend under the sink layer stores with each batch.
+    pub(super) records: Records,
     /// What a wipe may take it back to.
     backup: Option<Backup>,
     /// Whether it has been taken back to that once. The backup is then kept, as a snapshot that nobody renews is.
@@ -43,6 +47,7 @@ struct Backup {
     batch: BatchId,
     opened: u64,
     tables: Tables,
+    records: Records,
     is_harmed: bool,
 }
 
@@ -70,6 +75,7 @@ impl Mirrored {
             batch,
             opened: self.opened,
             tables: self.tables.clone(),
+            records: self.records.clone(),
             is_harmed,
         });
     }
@@ -102,34 +108,65 @@ impl Mirrored {
         Arc::make_mut(self.tables.get_mut(name).expect("it was just added"))
     }
 
-    fn apply(&mut self, event: Event<'_>) {
-        match event {
-            Event::Change(change) => {
-                let rows = self.rows(&change.table.name);
-                if let Some(place) =
-                    change.before.and_then(|before| rows.iter().position(|row| **row == *before.as_bytes()))
-                {
+    fn apply(&mut self, edit: Edit) {
+        match edit {
+            Edit::Change(name, before, after) => {
+                let rows = self.rows(&name);
+                if let Some(place) = before.and_then(|before| rows.iter().position(|row| *row == before)) {
                     rows.swap_remove(place);
                 }
-                rows.extend(change.after.map(|row| row.as_bytes().into()));
+                rows.extend(after);
             }
-            Event::Reshape(reshape) => {
+            Edit::Reshape(reshape) => {
                 for row in self.rows(&reshape.before().name) {
                     let mut bytes = Vec::new();
                     reshape.apply(Row::from_bytes(row).expect("it was stored as a row"), &mut bytes);
                     *row = bytes.into();
                 }
             }
+            Edit::Clear(name) => drop(self.tables.remove(&name)),
+            Edit::Nothing => {}
+        }
+    }
+
+    fn start_over(&mut self) {
+        self.held = None;
+        self.tables.clear();
+        self.is_restored = false;
+    }
+}
+
+/// What one event does to the rows.
+pub(super) enum Edit {
+    Change(TableName, Option<Arc<[u8]>>, Option<Arc<[u8]>>),
+    Reshape(Box<Reshape>),
+    Clear(TableName),
+    Nothing,
+}
+
+impl From<Change<'_>> for Edit {
+    fn from(change: Change<'_>) -> Self {
+        let [before, after] = [change.before, change.after].map(|row| row.map(|row| row.as_bytes().into()));
+        Self::Change(change.table.name.clone(), before, after)
+    }
+}
+
+impl From<Event<'_>> for Edit {
+    fn from(event: Event<'_>) -> Self {
+        match event {
+            Event::Change(change) => change.into(),
+            Event::Reshape(reshape) => Self::Reshape(Box::new(reshape.clone())),
             Event::Truncate(table) | Event::Recopy(table) | Event::Drop(table) => {
-                drop(self.tables.remove(&table.name))
+                Self::Clear(table.name.clone())
             }
-            _ => {}
+            _ => Self::Nothing,
         }
     }
 }
 
 pub(crate) struct OwnSubject {
     is_shared: bool,
+    is_layered: bool,
     pub(super) disk: Disk<Mirrored>,
     info: SinkInfo,
 }
@@ -145,6 +182,7 @@ impl OwnSubject {
         };
         let info = if setup.large_batches { info.large_batches() } else { info };
         let info = info.reads_back(if setup.write_only { ReadBack::Nothing } else { ReadBack::Rows });
+        let info = info.commit_interval(Duration::from_millis(setup.commit_interval_ms.into()));
         if setup.takeover && !info.volatile {
             let replica = Replica::new(setup, &[]);
             let database = replica.database();
@@ -155,6 +193,7 @@ impl OwnSubject {
         }
         Self {
             is_shared: setup.sink != SinkKind::InProcess,
+            is_layered: setup.layered,
             disk,
             info: info.rewrite(if setup.rewrite_unique { Rewrite::AllUnique } else { Rewrite::Key }),
         }
@@ -162,18 +201,10 @@ impl OwnSubject {
 }
 
 impl Subject for OwnSubject {
-    type Sink = SimSink;
+    type Sink = OwnSink;
 
-    fn connect(&self) -> Result<SimSink> {
-        Ok(SimSink {
-            disk: self.disk.clone(),
-            info: self.info.clone(),
-            run: None,
-            held: None,
-            pending: Vec::new(),
-            written: 0,
-            waived: Vec::new(),
-        })
+    fn connect(&self) -> Result<OwnSink> {
+        Ok(OwnSink::new(self.disk.clone(), self.info.clone(), self.is_layered))
     }
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
@@ -208,6 +239,7 @@ impl Subject for OwnSubject {
                 opened: backup.as_ref().map_or(mirrored.opened, |backup| backup.opened),
                 held,
                 tables: tables.unwrap_or_default(),
+                records: backup.as_ref().map(|backup| backup.records.clone()).unwrap_or_default(),
                 backup,
                 is_backup_kept: held.is_some(),
                 is_restored: held.is_some(),
@@ -223,17 +255,91 @@ pub(crate) struct SimSink {
     run: Option<Run>,
     /// The batch that it last found or committed.
     held: Option<BatchId>,
-    pending: Vec<Part>,
+    pending: Vec<Edit>,
     /// How many events of the batch it has been given, if it is not atomic.
     written: usize,
     waived: Vec<TableName>,
 }
 
 impl SimSink {
+    pub(super) fn new(disk: Disk<Mirrored>, info: SinkInfo) -> Self {
+        Self { disk, info, run: None, held: None, pending: Vec::new(), written: 0, waived: Vec::new() }
+    }
+
+    /// Fences older runs, and returns what it holds. Unless it `starts_over` by itself, it leaves that to its caller.
+    pub(super) async fn fence(&mut self, run: &Run, starts_over: bool) -> Result<(Option<BatchId>, Records)> {
+        self.pending.clear();
+        self.written = 0;
+        let run = self.run.insert(run.clone()).clone();
+        let witness = self.disk.witness();
+        let fence = move |mirrored: &mut Mirrored| {
+            run.check_epoch(mirrored.epoch)?;
+            if starts_over && mirrored.held.is_some_and(|held| run.may_start_over(held)) {
+                witness.count(Situation::StartedOver);
+                mirrored.start_over();
+            }
+            mirrored.epoch = run.epoch();
+            mirrored.opened = run.epoch();
+            Ok((mirrored.held, mirrored.records.clone()))
+        };
+        self.disk.write(fence).await.inspect(|(held, _)| self.held = *held)
+    }
+
     /// One write that an older run cannot make.
     async fn fenced(&self, change: impl FnOnce(&mut Mirrored) -> Result<()> + Send + 'static) -> Result<()> {
         let run = self.run.clone().expect("a sink is opened first");
         self.disk.write(move |mirrored| mirrored.check_open(&run).and_then(|()| change(mirrored))).await
+    }
+
+    pub(super) async fn edit(&mut self, mut edits: Vec<Edit>) -> Result<()> {
+        if self.info.guarantee != Guarantee::Convergent {
+            self.pending.append(&mut edits);
+        }
+        while !edits.is_empty() {
+            let some = Vec::from_iter(edits.drain(..edits.len().min(EVENTS_PER_WRITE)));
+            let (first, waived) = (self.written, self.waived.clone());
+            self.written += some.len();
+            self.fenced(move |mirrored| {
+                for (number, edit) in (first..).zip(some) {
+                    if number >= mirrored.applied {
+                        if !matches!(&edit, Edit::Change(name, ..) if waived.contains(name)) {
+                            mirrored.apply(edit);
+                        }
+                        mirrored.applied = number + 1;
+                    }
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the batch `id` and the `records`, if `check` accepts the batch that is held. With no batch, it starts over.
+    pub(super) async fn store(
+        &mut self,
+        id: Option<BatchId>,
+        records: Records,
+        check: impl FnOnce(Option<BatchId>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.written = 0;
+        self.held = id;
+        let pending = std::mem::take(&mut self.pending);
+        self.fenced(move |mirrored| {
+            check(mirrored.held)?;
+            pending.into_iter().for_each(|edit| mirrored.apply(edit));
+            mirrored.held = id;
+            mirrored.records = records;
+            mirrored.applied = 0;
+            mirrored.is_restored = false;
+            match id {
+                None => mirrored.start_over(),
+                Some(id) if id.number % 5 == 0 && !mirrored.is_backup_kept => mirrored.back_up(false),
+                Some(_) => {}
+            }
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -243,19 +349,7 @@ impl Sink for SimSink {
     }
 
     async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
-        (self.pending, self.written) = (Vec::new(), 0);
-        let run = self.run.insert(run.clone()).clone();
-        let witness = self.disk.witness();
-        let fence = move |mirrored: &mut Mirrored| {
-            run.check_epoch(mirrored.epoch)?;
-            if mirrored.held.is_some_and(|held| run.may_start_over(held)) {
-                witness.count(Situation::StartedOver);
-                (mirrored.held, mirrored.tables, mirrored.is_restored) = Default::default();
-            }
-            (mirrored.epoch, mirrored.opened) = (run.epoch(), run.epoch());
-            Ok(mirrored.held)
-        };
-        self.disk.write(fence).await.inspect(|held| self.held = *held)
+        Ok(self.fence(run, true).await?.0)
     }
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
@@ -282,43 +376,11 @@ impl Sink for SimSink {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        if self.info.guarantee != Guarantee::Convergent {
-            self.pending.push(part.clone());
-            return Ok(());
-        }
-        let (first, count) = (self.written, part.events().count());
-        self.written += count;
-        for start in (0..count).step_by(EVENTS_PER_WRITE) {
-            let (part, waived) = (part.clone(), self.waived.clone());
-            self.fenced(move |mirrored| {
-                for (number, event) in (first..).zip(part.events()).skip(start).take(EVENTS_PER_WRITE) {
-                    if number >= mirrored.applied {
-                        if !matches!(event, Event::Change(change) if waived.contains(&change.table.name)) {
-                            mirrored.apply(event);
-                        }
-                        mirrored.applied = number + 1;
-                    }
-                }
-                Ok(())
-            })
-            .await?;
-        }
-        Ok(())
+        self.edit(part.events().map(Edit::from).collect()).await
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        self.written = 0;
-        self.held = Some(commit.id());
-        let (commit, pending) = (commit.clone(), std::mem::take(&mut self.pending));
-        self.fenced(move |mirrored| {
-            commit.check_follows(mirrored.held)?;
-            pending.iter().flat_map(Part::events).for_each(|event| mirrored.apply(event));
-            (mirrored.held, mirrored.applied, mirrored.is_restored) = (Some(commit.id()), 0, false);
-            if commit.id().number % 5 == 0 && !mirrored.is_backup_kept {
-                mirrored.back_up(false);
-            }
-            Ok(())
-        })
-        .await
+        let commit = commit.clone();
+        self.store(Some(commit.id()), Records::new(), move |held| commit.check_follows(held)).await
     }
 }

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::Shared;
 use plimsoll_engine::{
-    BatchId, Commit, Error, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
+    BatchId, Commit, Committing, Error, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table,
+    TableName,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -30,7 +33,7 @@ pub struct LayeredSink<B: Backend> {
 struct Worker {
     calls: mpsc::Sender<Call>,
     close: oneshot::Sender<()>,
-    ended: oneshot::Receiver<Result<()>>,
+    ended: Shared<oneshot::Receiver<Result<()>>>,
 }
 
 /// A reply that is dropped means that the worker has ended.
@@ -54,31 +57,46 @@ impl<B: Backend> LayeredSink<B> {
 
     async fn send(&mut self, call: Call) -> Result<()> {
         for call in self.waived.take().map(Call::Waive).into_iter().chain([call]) {
-            let Some(worker) = &self.worker else { return Err(self.failure().await) };
-            if worker.calls.send(call).await.is_err() {
-                return Err(self.failure().await);
+            if self.worker()?.calls.send(call).await.is_err() {
+                return Err(self.worker()?.failure().await);
             }
         }
         Ok(())
     }
 
-    async fn ask<T>(&mut self, call: impl FnOnce(Reply<T>) -> Call) -> Result<T> {
+    /// Queues a call, and returns its answer.
+    async fn begin<T, Make: FnOnce(Reply<T>) -> Call>(
+        &mut self,
+        call: Make,
+    ) -> Result<impl Future<Output = Result<T>> + use<B, T, Make>> {
         let (reply, answer) = oneshot::channel();
         self.send(call(reply)).await?;
-        match answer.await {
-            Ok(answer) => Ok(answer),
-            Err(_) => Err(self.failure().await),
-        }
+        let failure = self.worker()?.failure();
+        Ok(async {
+            match answer.await {
+                Ok(answer) => Ok(answer),
+                Err(_) => Err(failure.await),
+            }
+        })
     }
 
-    /// Why there is no worker.
-    async fn failure(&mut self) -> Error {
-        let kind = &self.info.kind;
-        let Some(worker) = self.worker.take() else {
-            return Error::new(ErrorKind::Outage, format!("the {kind} sink is not open"));
-        };
-        let error = worker.ended.await.ok().and_then(Result::err);
-        error.unwrap_or_else(|| Error::new(ErrorKind::Sink, format!("the {kind} sink's worker has ended")))
+    async fn ask<T>(&mut self, call: impl FnOnce(Reply<T>) -> Call) -> Result<T> {
+        self.begin(call).await?.await
+    }
+
+    fn worker(&self) -> Result<&Worker> {
+        let not_open = || Error::new(ErrorKind::Outage, format!("the {} sink is not open", self.info.kind));
+        self.worker.as_ref().ok_or_else(not_open)
+    }
+}
+
+impl Worker {
+    /// Why it has ended.
+    fn failure(&self) -> impl Future<Output = Error> + use<> {
+        self.ended.clone().map(|ended| {
+            let error = ended.ok().and_then(Result::err);
+            error.unwrap_or_else(|| Error::new(ErrorKind::Sink, "the sink's worker has ended"))
+        })
     }
 }
 
@@ -144,7 +162,7 @@ impl<B: Backend> Sink for LayeredSink<B> {
         let (calls, to_serve) = mpsc::channel(CALLS_AHEAD);
         let (close, closed) = oneshot::channel();
         let (end, ended) = oneshot::channel();
-        self.worker = Some(Worker { calls, close, ended });
+        self.worker = Some(Worker { calls, close, ended: ended.shared() });
         self.waived = None;
         let work = work::<B>(Arc::clone(&self.config), (run.clone(), self.routes.clone()), to_serve, closed);
         B::spawn(Box::pin(async { drop(end.send(work.await)) }))?;
@@ -174,6 +192,11 @@ impl<B: Backend> Sink for LayeredSink<B> {
         self.ask(|reply| Call::Commit(commit.clone(), reply)).await
     }
 
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
+        let commit = commit.clone();
+        Ok(Some(Box::pin(self.begin(|reply| Call::Commit(commit, reply)).await?)))
+    }
+
     async fn probe(&mut self) -> Result<()> {
         self.ask(Call::Probe).await
     }
@@ -181,7 +204,10 @@ impl<B: Backend> Sink for LayeredSink<B> {
     /// An outage does not keep the job from stopping.
     async fn close(&mut self) -> Result<()> {
         let Some(Worker { calls: _calls, close, ended }) = self.worker.take() else { return Ok(()) };
-        // If the worker has ended, `ended` says why.
+        // Its error has been reported.
+        if ended.peek().is_some() {
+            return Ok(());
+        }
         let _ = close.send(());
         match ended.await {
             Ok(Err(error)) if error.kind() == ErrorKind::Sink => Err(error),
