@@ -31,6 +31,9 @@ MARIADB=$(command -v mariadbd || true)
 MARIADB_11=$(server_in mariadb-11.8 sbin/mariadbd)
 REDIS_8=$(server_in redis-8.8 bin/redis-server)
 VALKEY=$(server_in valkey-9.1 bin/valkey-server)
+POSTGRES_14=$(server_in postgresql-14 bin/postgres)
+POSTGRES_18=$(server_in postgresql-18 bin/postgres)
+export POSTGRES_14 POSTGRES_18 PLIMSOLL_POSTGRES=${PLIMSOLL_POSTGRES:-$POSTGRES_18}
 export MYSQL_5 MYSQL_80 MYSQL_8 MYSQL_9 MARIADB MARIADB_11 REDIS_8 VALKEY
 # The folders that hold the sinks' test servers.
 export PLIMSOLL_KAFKA=$PLIMSOLL_CACHE/kafka PLIMSOLL_OPENSEARCH=$PLIMSOLL_CACHE/opensearch-3.5

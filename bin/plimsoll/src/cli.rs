@@ -41,7 +41,7 @@ More keys, all optional:
   ca = "ca.pem"
 
   [sink]
-  kind = "mysql"                # or kafka, redis, elasticsearch
+  kind = "mysql"                # or postgres, kafka, redis, elasticsearch
   url = "mysql://loader:${SINK_PASSWORD}@127.0.0.1:3307/report"
   existing = "refuse"           # or "replace" or "adopt", for rows that are there already
 

@@ -11,6 +11,7 @@ const SINKS = new Map([
   ["jsonl", ""],
   ["kafka", "kafka://host:9092"],
   ["mysql", "mysql://host:3306"],
+  ["postgres", "postgres://host:5432/database"],
   ["redis", "redis://host:6379"],
   ["elasticsearch", "https://host:9200"],
 ]);

@@ -24,7 +24,7 @@ pub struct Address {
     pub password: Option<String>,
     /// The path, decoded, with no slash at either end.
     pub path: String,
-    /// The `ssl-mode` of a MySQL URL.
+    /// The `ssl-mode` of a MySQL or PostgreSQL URL.
     pub tls_mode: Option<TlsMode>,
 }
 
@@ -36,9 +36,9 @@ impl Address {
         if !schemes.contains(&url.scheme()) {
             return Err(refuse(&format_args!("it does not begin with {}://", schemes[0])));
         }
-        let is_mysql = schemes[0] == "mysql";
+        let takes_mode = ["mysql", "postgres"].contains(&schemes[0]);
         let (mut pairs, mut tls_mode) = (url.query_pairs(), None);
-        if let Some((_, mode)) = pairs.next().filter(|(key, _)| is_mysql && fold(key) == "sslmode") {
+        if let Some((_, mode)) = pairs.next().filter(|(key, _)| takes_mode && fold(key) == "sslmode") {
             tls_mode = Some(mode.parse().map_err(|why: Error| {
                 refuse(&why.cause()).with_remedy("end it in one of them, as in ?ssl-mode=required")
             })?);
@@ -46,7 +46,7 @@ impl Address {
         let has_other_query = url.query().is_some() && (tls_mode.is_none() || pairs.next().is_some());
         // A bare / ? or # in a password ends the host early, and the rest must not be echoed or dialled.
         if has_other_query || url.fragment().is_some() || url.path().contains('@') {
-            let options = if is_mysql {
+            let options = if takes_mode {
                 "its only option is ssl-mode"
             } else {
                 "options such as TLS are not set in the URL"

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use plimsoll_engine::{Error, ErrorKind, Result};
 
-/// How much a connection to MySQL or MariaDB asks of TLS. It parses from MySQL's names, in any case, such as `VERIFY_CA`.
+/// How much a connection to MySQL, MariaDB or PostgreSQL asks of TLS. It parses from MySQL's names, in any case, such as `VERIFY_CA`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TlsMode {
@@ -21,6 +21,34 @@ pub enum TlsMode {
     VerifyCa,
     /// TLS, with a certificate from a trusted authority that bears the server's name.
     VerifyIdentity,
+}
+
+impl TlsMode {
+    /// The mode that the URL and the settings ask for. `role` is "source" or "sink".
+    pub fn choose(in_url: Option<Self>, tls: Option<&Tls>, role: &str) -> Result<Self> {
+        let refuse =
+            |cause: String, remedy: String| Err(Error::new(ErrorKind::Config, cause).with_remedy(remedy));
+        let mode = match (in_url, tls.map(|tls| tls.mode)) {
+            (Some(in_url), Some(Some(in_table))) if in_url != in_table => {
+                let cause =
+                    format!("the {role} URL has the TLS mode {in_url}, and [{role}.tls] has {in_table}");
+                return refuse(cause, "remove one of them".to_owned());
+            }
+            (Some(mode), _) | (None, Some(Some(mode))) => mode,
+            (None, Some(None)) => Self::VerifyIdentity,
+            (None, None) => Self::Preferred,
+        };
+        // Anyone can get a certificate for some name from a public authority.
+        if mode == Self::VerifyCa && tls.is_none_or(|tls| tls.ca.is_none()) {
+            return refuse(
+                format!("the {role}'s TLS mode is {mode}, and no authority is given"),
+                format!(
+                    "set `ca` in [{role}.tls], such as to a copy of ca.pem from the server's data folder"
+                ),
+            );
+        }
+        Ok(mode)
+    }
 }
 
 impl FromStr for TlsMode {
@@ -64,7 +92,7 @@ pub(crate) fn fold(name: &str) -> String {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Tls {
-    /// By default the URL's `ssl-mode`, or else [`TlsMode::VerifyIdentity`]. Sinks other than MySQL always use that.
+    /// By default the URL's `ssl-mode`, or else [`TlsMode::VerifyIdentity`]. Sinks other than MySQL and PostgreSQL always use that.
     pub mode: Option<TlsMode>,
     /// A PEM file of the only authorities to trust. By default, the public ones.
     pub ca: Option<PathBuf>,

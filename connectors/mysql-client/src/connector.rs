@@ -56,7 +56,7 @@ impl Connector {
     /// Checks the settings of the job's `role`, which is "source" or "sink", and reads their files.
     pub fn new(url: &str, tls: Option<&Tls>, role: &str) -> Result<Self> {
         let address = Address::parse(url, role, &["mysql", "mariadb"])?;
-        let mode = tls::mode(address.tls_mode, tls, role)?;
+        let mode = TlsMode::choose(address.tls_mode, tls, role)?;
         let tls = (mode != TlsMode::Disabled)
             .then(|| tls::prepare(mode, tls.unwrap_or(&Tls::default())))
             .transpose()?;

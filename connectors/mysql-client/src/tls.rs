@@ -16,29 +16,6 @@ use tokio_native_tls::{TlsConnector, native_tls};
 
 const KEPT_MAX: usize = 16;
 
-/// The mode that the URL and the settings ask for.
-pub(crate) fn mode(in_url: Option<TlsMode>, tls: Option<&Tls>, role: &str) -> Result<TlsMode> {
-    let refuse =
-        |cause: String, remedy: String| Err(Error::new(ErrorKind::Config, cause).with_remedy(remedy));
-    let mode = match (in_url, tls.map(|tls| tls.mode)) {
-        (Some(in_url), Some(Some(in_table))) if in_url != in_table => {
-            let cause = format!("the {role} URL has the TLS mode {in_url}, and [{role}.tls] has {in_table}");
-            return refuse(cause, "remove one of them".to_owned());
-        }
-        (Some(mode), _) | (None, Some(Some(mode))) => mode,
-        (None, Some(None)) => TlsMode::VerifyIdentity,
-        (None, None) => TlsMode::Preferred,
-    };
-    // Anyone can get a certificate for some name from a public authority.
-    if mode == TlsMode::VerifyCa && tls.is_none_or(|tls| tls.ca.is_none()) {
-        return refuse(
-            format!("the {role}'s TLS mode is {mode}, and no authority is given"),
-            format!("set `ca` in [{role}.tls], such as to a copy of ca.pem from the server's data folder"),
-        );
-    }
-    Ok(mode)
-}
-
 /// All that a TLS context is made from, with each file's contents.
 #[derive(PartialEq)]
 struct Context {

@@ -115,6 +115,8 @@ pub(super) enum SinkKind {
     Jsonl,
     Kafka,
     Mysql,
+    #[serde(alias = "postgresql")]
+    Postgres,
     Redis,
     #[serde(alias = "opensearch")]
     Elasticsearch,
@@ -127,6 +129,7 @@ impl SinkKind {
             Self::Jsonl => "jsonl",
             Self::Kafka => "kafka",
             Self::Mysql => "mysql",
+            Self::Postgres => "postgres",
             Self::Redis => "redis",
             Self::Elasticsearch => "elasticsearch",
         }

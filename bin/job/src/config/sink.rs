@@ -46,6 +46,10 @@ impl Document<'_> {
             Some((sink, SinkKind::Kafka)) => self.remote::<plimsoll_kafka::Kafka>(sink, name, own)?,
             #[cfg(feature = "mysql")]
             Some((sink, SinkKind::Mysql)) => self.remote::<plimsoll_mysql_sink::MySql>(sink, name, own)?,
+            #[cfg(feature = "postgres")]
+            Some((sink, SinkKind::Postgres)) => {
+                self.remote::<plimsoll_postgres_sink::Postgres>(sink, name, own)?
+            }
             #[cfg(feature = "redis")]
             Some((sink, SinkKind::Redis)) => self.remote::<plimsoll_redis::Redis>(sink, name, own)?,
             #[cfg(feature = "elasticsearch")]
@@ -92,7 +96,13 @@ impl Document<'_> {
     }
 
     #[cfg_attr(
-        not(any(feature = "elasticsearch", feature = "kafka", feature = "mysql", feature = "redis")),
+        not(any(
+            feature = "elasticsearch",
+            feature = "kafka",
+            feature = "mysql",
+            feature = "postgres",
+            feature = "redis"
+        )),
         expect(dead_code, reason = "this build has no such sink")
     )]
     fn remote<D: Destination>(
@@ -114,7 +124,7 @@ impl Document<'_> {
             target.tls.as_ref().and_then(|tls| tls.mode).is_some_and(|mode| mode != TlsMode::VerifyIdentity);
         if let Some(mode) = tls.as_ref().and_then(|tls| tls.get_ref().mode.as_ref())
             && is_weaker
-            && !matches!(kind, SinkKind::Mysql)
+            && !matches!(kind, SinkKind::Mysql | SinkKind::Postgres)
         {
             return Err(self.error(mode.span(), "this kind of sink has no TLS mode but verify-identity"));
         }

@@ -1,0 +1,74 @@
+//! What users do to the sink's tables, and what the sink has stored.
+
+use plimsoll_tests::{Job, Server};
+
+use crate::support::SERVER;
+
+/// A job that copies a new database to the schema of its name, and what runs statements in that database.
+pub fn job(database: &str) -> (Job, impl Fn(&str)) {
+    Server::shared().run(&format!("CREATE DATABASE {database} CHARSET utf8mb4"));
+    let job = Job::new(&format!(
+        "state_dir = 'state'\n[source]\nurl = '{}'\ntables = ['{database}.*']\n[sink]\nkind = 'postgres'\nurl = '{}'\n",
+        Server::shared().url(),
+        SERVER.url(),
+    ));
+    (job, move |sql: &str| {
+        Server::shared().run(&format!("USE {database}; SET sql_mode = '', time_zone = '+00:00'; {sql}"))
+    })
+}
+
+#[track_caller]
+pub fn assert_verified(job: &Job) {
+    job.sync().ok();
+    assert_eq!(job.run("verify", &[]).ok(), "");
+}
+
+#[test]
+fn a_view_and_an_index_outlast_a_new_copy() {
+    let (job, run) = job("viewed");
+    run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1), (2, 2)");
+    job.sync().ok();
+    SERVER.run("CREATE VIEW viewed.total AS SELECT sum(n) FROM viewed.t; CREATE INDEX by_n ON viewed.t (n)");
+    run("SET sql_log_bin = 0; INSERT INTO t VALUES (3, 3)");
+    job.run("resync", &["viewed.t"]).ok();
+    assert_verified(&job);
+    assert_eq!(SERVER.run("SELECT *, 'viewed.by_n'::regclass FROM viewed.total"), "6|viewed.by_n");
+
+    run("ALTER TABLE t MODIFY n BIGINT");
+    job.sync().fails(1, &["drop the view"]);
+    SERVER.run("DROP VIEW viewed.total");
+    assert_verified(&job);
+}
+
+#[test]
+fn a_column_that_would_round_and_a_row_that_is_gone_stop_the_job() {
+    let (job, run) = job("tampered");
+    run("CREATE TABLE t (id INT PRIMARY KEY, n DECIMAL(5,2)); INSERT INTO t VALUES (1, 1), (2, 2)");
+    job.sync().ok();
+    SERVER.run("ALTER TABLE tampered.t ALTER n TYPE numeric(5,1)");
+    run("INSERT INTO t VALUES (3, 0.25)");
+    job.follow_remedy(&["numeric(5,1), and not numeric(5,2)"], "resync");
+    assert_verified(&job);
+
+    SERVER.run("DELETE FROM tampered.t WHERE id = 1");
+    run("UPDATE t SET n = n + 1");
+    job.sync().fails(1, &["lacks a row of tampered.t", "--repair"]);
+    job.run("verify", &["--repair"]).ok();
+    assert_eq!(SERVER.run("SELECT n FROM tampered.t ORDER BY id"), "2.00\n3.00\n1.25");
+}
+
+#[test]
+fn records_of_format_1_are_read_and_later_ones_refused() {
+    let (job, run) = job("stored");
+    run("CREATE TABLE t (id INT PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'a')");
+    job.sync().ok();
+    let own = "WHERE shown_in = '\"stored\".\"t\"'";
+    let record = include_str!("../fixtures/record-1.json").trim();
+    SERVER.run(&format!(
+        "UPDATE plimsoll.tables SET record = replace('{record}', '255', record::json ->> 'job') {own}"
+    ));
+    run("INSERT INTO t VALUES (2, 'b')");
+    assert_verified(&job);
+    SERVER.run(&format!("UPDATE plimsoll.tables SET format = 2 {own}"));
+    job.sync().fails(1, &["has format 2"]);
+}
