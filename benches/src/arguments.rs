@@ -11,7 +11,7 @@ pub struct Arguments {
     /// What to measure, separated by commas. They always run in the order listed here
     #[arg(long, value_delimiter = ',')]
     #[arg(
-        default_value = "copy,mirror,collated,stream,single,cascading,busy,lag,start,idle,kafka,mysql,redis,opensearch"
+        default_value = "copy,mirror,collated,stream,single,cascading,busy,lag,start,idle,kafka,mysql,postgres,redis,opensearch"
     )]
     pub scenarios: Vec<Scenario>,
     /// Whom to measure, separated by commas
@@ -74,6 +74,8 @@ pub enum Scenario {
     Kafka,
     /// The same into MySQL (Plimsoll and the floor)
     Mysql,
+    /// The same into PostgreSQL (Plimsoll alone)
+    Postgres,
     /// The same into Redis (Plimsoll alone)
     Redis,
     /// The same into OpenSearch (Plimsoll alone)

@@ -48,6 +48,7 @@ pub enum Work {
 pub enum System {
     Kafka,
     MySql,
+    Postgres,
     Redis,
     Search,
 }
@@ -57,6 +58,7 @@ impl System {
         match self {
             Self::Kafka => "Kafka",
             Self::MySql => "MySQL",
+            Self::Postgres => "PostgreSQL",
             Self::Redis => "Redis",
             Self::Search => "OpenSearch",
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use plimsoll_tests::{Broker, OpenSearch, PASSWORD, RedisServer};
+use plimsoll_tests::{Broker, OpenSearch, PASSWORD, PostgresServer, RedisServer};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -21,6 +21,7 @@ pub enum Remote {
     /// With the number of the run, which its topic bears.
     Kafka(Broker, u32),
     MySql(Source),
+    Postgres(PostgresServer),
     Redis(RedisServer),
     Search(OpenSearch),
 }
@@ -34,6 +35,9 @@ impl Remote {
                 target.server.run("GRANT ALL ON *.* TO cdc@'%'");
                 target.settle();
                 Self::MySql(target)
+            }
+            System::Postgres => {
+                Self::Postgres(PostgresServer::start(&["shared_buffers=2GB", "max_wal_size=2GB"]))
             }
             System::Redis => {
                 Self::Redis(RedisServer::start(&["--appendonly", "yes", "--appendfsync", "always"]))
@@ -62,6 +66,7 @@ impl Remote {
         match self {
             Self::Kafka(broker, _) => broker.port,
             Self::MySql(target) => target.server.port,
+            Self::Postgres(server) => server.port,
             Self::Redis(server) => server.port,
             Self::Search(server) => server.port,
         }
@@ -74,6 +79,7 @@ impl Remote {
         let (kind, scheme) = match self {
             Self::Kafka(..) => ("kafka", "kafka://".to_owned()),
             Self::MySql(_) => ("mysql", format!("mysql://cdc:{PASSWORD}@")),
+            Self::Postgres(server) => return format!("kind = \"postgres\"\nurl = \"{}\"\n", server.url()),
             Self::Redis(_) => ("redis", "redis://".to_owned()),
             Self::Search(_) => ("opensearch", "http://".to_owned()),
         };
@@ -92,7 +98,7 @@ impl Remote {
                 consume(broker, &self.prefix().unwrap_or_default())?.check_equals(orders)
             }
             Self::MySql(target) => target.orders(job.database).check_equals(orders),
-            Self::Redis(_) | Self::Search(_) => job.verify(),
+            Self::Postgres(_) | Self::Redis(_) | Self::Search(_) => job.verify(),
         }
     }
 }

@@ -63,8 +63,8 @@ impl Bench {
         if self.wants(Idle) {
             start::idle(self)?;
         }
-        let systems = [System::Kafka, System::MySql, System::Redis, System::Search];
-        for (scenario, system) in [Kafka, Mysql, Redis, Opensearch].into_iter().zip(systems) {
+        let systems = [System::Kafka, System::MySql, System::Postgres, System::Redis, System::Search];
+        for (scenario, system) in [Kafka, Mysql, Postgres, Redis, Opensearch].into_iter().zip(systems) {
             if self.wants(scenario) {
                 sinks::measure(self, system)?;
             }

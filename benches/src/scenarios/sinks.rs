@@ -14,7 +14,7 @@ pub fn measure(bench: &mut Bench, system: System) -> Result<()> {
     let rival = match system {
         System::Kafka => Some(Contender::Debezium),
         System::MySql => Some(Contender::Floors),
-        System::Redis | System::Search => None,
+        System::Postgres | System::Redis | System::Search => None,
     };
     // A figure that is compared with none is taken once, since these take minutes.
     let runs = if rival.is_some() { bench.arguments.runs } else { 1 };

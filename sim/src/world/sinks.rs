@@ -239,7 +239,12 @@ impl Subject for OwnSubject {
                 opened: backup.as_ref().map_or(mirrored.opened, |backup| backup.opened),
                 held,
                 tables: tables.unwrap_or_default(),
-                records: backup.as_ref().map(|backup| backup.records.clone()).unwrap_or_default(),
+                // A server may lose a job's batch and rows, and keep its records.
+                records: match &backup {
+                    Some(backup) => backup.records.clone(),
+                    None if self.is_shared => std::mem::take(&mut mirrored.records),
+                    None => Records::new(),
+                },
                 backup,
                 is_backup_kept: held.is_some(),
                 is_restored: held.is_some(),
