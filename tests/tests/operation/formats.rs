@@ -234,16 +234,14 @@ async fn a_store_of_format_2_keeps_its_removed_table_and_begins_its_new_copy() {
 
 #[tokio::test]
 async fn kept_rows_of_format_3_are_taken_up_and_those_of_another_are_built_again() {
-    for (format, is_taken_up) in [(None, true), (Some(&b"2"[..]), false)] {
-        let job = fixture("v3/cascading");
+    for (name, is_taken_up) in [("v3/cascading", true), ("v2/cascading", false)] {
+        let job = fixture(name);
         let open = || RocksKept::open(&job.path("state")).unwrap();
         // Only rows that are built again lose this.
         let witness = (&b"z"[..], Some(&b""[..]));
-        open()
-            .write(Edits::from_iter(
-                format.map(|format| (&b"f"[..], Some(format))).into_iter().chain([witness]),
-            ))
-            .unwrap();
+        open().write(Edits::from_iter([witness])).unwrap();
+        resume(&job, &Quiet::default()).await.unwrap();
+        // The next run moves the rows from the log into the map.
         resume(&job, &Quiet::default()).await.unwrap();
         let (mut kept, mut counts) = (open(), [0, 0]);
         for (kind, count) in b"ri".iter().zip(&mut counts) {

@@ -59,10 +59,10 @@ fn a_column_that_would_round_and_a_row_that_is_gone_stop_the_job() {
 
 #[test]
 fn records_of_format_1_are_read_and_later_ones_refused() {
-    let (job, run) = job("stored");
+    let (job, run) = job("recorded");
     run("CREATE TABLE t (id INT PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'a')");
     job.sync().ok();
-    let own = "WHERE shown_in = '\"stored\".\"t\"'";
+    let own = "WHERE shown_in = '\"recorded\".\"t\"'";
     let record = include_str!("../fixtures/record-1.json").trim();
     SERVER.run(&format!(
         "UPDATE plimsoll.tables SET record = replace('{record}', '255', record::json ->> 'job') {own}"
