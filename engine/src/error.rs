@@ -40,16 +40,13 @@ impl Error {
         Self { kind, cause: cause.to_string(), remedy: None }
     }
 
-    /// Refuses state in a format that this release does not read.
-    #[doc(hidden)]
-    pub fn other_format(what: impl fmt::Display, found: impl fmt::Display, own: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::State, format!("{what} has format {found}, and this release reads format {own}"))
-            .with_remedy("use the release that wrote it, or a later one")
-    }
-
     /// Fails unless `found`, the version of the stored `what`, is among those that this release `reads`.
     pub fn check_format(what: impl fmt::Display, found: u64, reads: RangeInclusive<u64>) -> Result<()> {
-        if reads.contains(&found) { Ok(()) } else { Err(Self::other_format(what, found, reads.end())) }
+        if reads.contains(&found) {
+            return Ok(());
+        }
+        let cause = format!("{what} has format {found}, and this release reads format {}", reads.end());
+        Err(Self::new(ErrorKind::State, cause).with_remedy("use the release that wrote it, or a later one"))
     }
 
     /// Adds what a person can do about it.

@@ -136,14 +136,10 @@ impl Reader {
 
     /// Whether the database has been set up. Fails if that was in a format that this release does not read.
     pub(crate) fn check_format(&self) -> Result<bool> {
-        match self.record::<u64>(keys::FORMAT)? {
-            None => Ok(false),
-            Some(keys::FORMAT_VERSION) => Ok(true),
-            Some(other) => {
-                let what = format!("the state folder {}", self.folder.display());
-                Err(Error::other_format(what, other, keys::FORMAT_VERSION))
-            }
-        }
+        let Some(format) = self.record::<u64>(keys::FORMAT)? else { return Ok(false) };
+        let what = format!("the state folder {}", self.folder.display());
+        Error::check_format(what, format, keys::FORMAT_VERSION..=keys::FORMAT_VERSION)?;
+        Ok(true)
     }
 }
 

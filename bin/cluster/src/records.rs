@@ -167,9 +167,8 @@ pub(crate) fn format_of(path: &str, data: &[u8], latest: u32) -> Result<u32> {
         format: u32,
     }
     let Versioned { format } = parse(path, data)?;
-    if !(FORMAT..=latest).contains(&format) {
-        return Err(Error::other_format(format_args!("the service's record {path}"), format, latest));
-    }
+    let what = format!("the service's record {path}");
+    Error::check_format(what, format.into(), FORMAT.into()..=latest.into())?;
     Ok(format)
 }
 

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 const EXTENSION: &str = "json";
 const CANCELLED: &str = "cancelled";
-const FORMAT: u32 = 1;
+const FORMAT: u64 = 1;
 
 fn prefix(kind: Kind) -> &'static str {
     match kind {
@@ -44,7 +44,7 @@ pub struct Wanted {
 
 #[derive(Serialize)]
 struct Request<'a> {
-    format: u32,
+    format: u64,
     #[serde(flatten)]
     wanted: &'a Wanted,
 }
@@ -243,12 +243,10 @@ impl Requests {
 fn parse(file: &Path, text: &[u8]) -> Result<Wanted> {
     #[derive(Deserialize)]
     struct Versioned {
-        format: u32,
+        format: u64,
     }
     let Versioned { format } = serde_json::from_slice(text).map_err(|why| failed(file, why))?;
-    if format != FORMAT {
-        return Err(Error::other_format(file.display(), format, FORMAT));
-    }
+    Error::check_format(file.display(), format, FORMAT..=FORMAT)?;
     serde_json::from_slice(text).map_err(|why| failed(file, why))
 }
 

@@ -42,8 +42,7 @@ pub(crate) fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         text => text.map_err(|why| failed(path, why))?,
     };
     let record: Value = serde_json::from_slice(&text).map_err(|why| failed(path, why))?;
-    if record["format"] != FORMAT {
-        return Err(Error::other_format(path.display(), &record["format"], FORMAT));
-    }
+    let format = record["format"].as_u64().ok_or_else(|| failed(path, "it does not say its format"))?;
+    Error::check_format(path.display(), format, FORMAT..=FORMAT)?;
     serde_json::from_value(record).map(Some).map_err(|why| failed(path, why))
 }

@@ -73,11 +73,7 @@ fn committed(path: &Path, file: &File) -> Result<(Option<BatchId>, Extent)> {
             "would replace a file that is not a changelog",
             "move that file away, or give the sink another path",
         ),
-        Damage::Format(format) => refuse(
-            path,
-            &format!("has format {format}, which this release does not read"),
-            "use the release that wrote it",
-        ),
+        Damage::Format(error) => Err(error.context(format_args!("cannot read {}", path.display()))),
     })
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use crc32fast::Hasher;
 use memchr::memmem;
-use plimsoll_engine::BatchId;
+use plimsoll_engine::{BatchId, Error};
 use plimsoll_kit::json;
 use serde::Deserialize;
 
@@ -59,7 +59,8 @@ pub(crate) enum Damage {
     Edited(&'static str),
     /// It has no commit line, and does not begin as a changelog does.
     Foreign,
-    Format(u32),
+    /// It is in a format that this release does not read.
+    Format(Error),
 }
 
 impl From<io::Error> for Damage {
@@ -146,9 +147,8 @@ fn parse(line: &[u8], at: u64) -> Result<CommitLine, Damage> {
     }
     let foreign = || Damage::Edited("a commit line is not as Plimsoll writes them");
     let Versioned { format } = serde_json::from_slice(line).map_err(|_| foreign())?;
-    if format != FORMAT {
-        return Err(Damage::Format(format));
-    }
+    Error::check_format("a commit line", format.into(), FORMAT.into()..=FORMAT.into())
+        .map_err(Damage::Format)?;
     let Fields { id, offset, crc32 } = serde_json::from_slice(line).map_err(|_| foreign())?;
     if offset != at {
         return Err(Damage::Edited("text was added or removed before a commit line"));

@@ -104,11 +104,9 @@ pub(super) async fn load_job(store: &mut impl Store) -> Result<Option<JobRecord>
     struct Versioned {
         format: u32,
     }
-    match load(store, JOB).await? {
-        None => Ok(None),
-        Some(Versioned { format: 1..=FORMAT }) => load(store, JOB).await,
-        Some(Versioned { format }) => Err(Error::other_format("the job's state", format, FORMAT)),
-    }
+    let Some(Versioned { format }) = load(store, JOB).await? else { return Ok(None) };
+    Error::check_format("the job's state", format.into(), 1..=FORMAT.into())?;
+    load(store, JOB).await
 }
 
 pub(super) async fn load_part(store: &mut impl Store, number: u64, index: usize) -> Result<Part> {

@@ -105,14 +105,8 @@ pub(crate) fn body(bytes: &[u8]) -> Result<&[u8]> {
             "make one with `plimsoll trace CONFIG --out FILE`, and if it was sent in an archive, unpack that",
         ));
     };
-    match u32::from_le_bytes(*version) {
-        VERSION => Ok(body),
-        other => {
-            let cause = format!("the trace has format {other}, and this release reads format {VERSION}");
-            Err(Error::new(ErrorKind::State, cause)
-                .with_remedy("use the release that wrote it, or a later one"))
-        }
-    }
+    Error::check_format("the trace", u32::from_le_bytes(*version).into(), VERSION.into()..=VERSION.into())?;
+    Ok(body)
 }
 
 pub(crate) fn damaged(why: impl std::fmt::Display) -> Error {

@@ -261,7 +261,7 @@ async fn a_later_format_is_refused_by_its_number() {
     let later = String::from_utf8(job.output()).unwrap().replace("\"format\":1", "\"format\":2");
     fs::write(job.path("changes.jsonl"), &later).unwrap();
     let error = resume(&job, &Quiet::default()).await.unwrap_err();
-    assert!(error.cause().contains("changes.jsonl has format 2"), "{error}");
+    assert!(error.cause().contains("changes.jsonl: a commit line has format 2"), "{error}");
     assert_eq!(job.output(), later.as_bytes());
 
     let job = fixture("v1/changelog");

@@ -13,7 +13,7 @@ use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use plimsoll_engine::Position;
+use plimsoll_engine::{Error, Position};
 
 use crate::binlog::event::{Event, Format, header};
 use crate::binlog::kind;
@@ -115,10 +115,8 @@ impl Segment {
             return Err(ErrorKind::InvalidData.into());
         }
         let format = u32::from_le_bytes(take(&mut file)?);
-        if !(1..=FORMAT).contains(&format) {
-            let cause = format!("it has format {format}, and this release reads up to format {FORMAT}");
-            return Err(io::Error::new(ErrorKind::Unsupported, cause));
-        }
+        Error::check_format("it", format.into(), 1..=FORMAT.into())
+            .map_err(|error| io::Error::new(ErrorKind::Unsupported, error.cause()))?;
         let identity = u32::from_le_bytes(take(&mut file)?);
         let after = Position::new(u32::from_le_bytes(take(&mut file)?), u64::from_le_bytes(take(&mut file)?));
         let head = Head { identity, after };
