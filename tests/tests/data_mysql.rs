@@ -47,7 +47,7 @@ fn json_scalars_of_every_type() {
         x''|x'00FF'|b'101'|REPEAT(x'ab', 56)|REPEAT(x'ab', 57)|REPEAT(x'ab', 58)|REPEAT(x'ab', 114)|\
         REPEAT(x'ab', 115)|REPEAT(x'ab', 70000)|CAST('a' AS BINARY(3))|POINT(1, 2)|''|'é中😀\u{2028}\u{7f}/'|\
         REPEAT('x', 127)|REPEAT('x', 128)|REPEAT('x', 16384)|JSON_ARRAY()|JSON_OBJECT()";
-    let ascii: String = (0..128).map(|byte| format!("{byte:02x}")).collect();
+    let ascii = hex::encode(Vec::from_iter(0..128_u8));
     let escapes = format!("_utf8mb4 x'{ascii}'");
     let mut documents = vec![format!("JSON_OBJECT({escapes}, 1, '', 2, 'b', 3, 'é', 4, 'aa', 5)")];
     for scalar in scalars.split('|').chain([&*escapes]) {

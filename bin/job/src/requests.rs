@@ -129,16 +129,15 @@ fn remove(file: &Path) -> io::Result<()> {
 
 fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<File> {
     plimsoll_private::create_folder(folder)?;
-    let mut draft = tempfile::Builder::new().prefix(prefix(kind)).rand_bytes(16).tempfile_in(folder)?;
-    // The job may run as another user than the one who asks, and its group may read its status.
-    if draft.as_file().metadata()?.uid() != folder.metadata()?.uid() || plimsoll_private::is_shared(folder) {
-        draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    }
-    draft.write_all(&serde_json::to_vec(&Request { format: FORMAT, wanted })?)?;
-    draft.as_file().sync_all()?;
-    let path = draft.path().with_extension(EXTENSION);
-    let file = draft.persist(path)?;
-    File::open(folder)?.sync_all().map(|()| file)
+    let unique = getrandom::u64().map_err(io::Error::other)?;
+    let path = folder.join(format!("{}{unique:016x}.{EXTENSION}", prefix(kind)));
+    plimsoll_private::replace_file(&path, |file| {
+        // The job may run as another user than the one who asks, and its group may read its status.
+        if file.metadata()?.uid() != folder.metadata()?.uid() || plimsoll_private::is_shared(folder) {
+            file.set_permissions(Permissions::from_mode(0o644))?;
+        }
+        file.write_all(&serde_json::to_vec(&Request { format: FORMAT, wanted })?)
+    })
 }
 
 fn failed(path: &Path, why: impl Display) -> Error {

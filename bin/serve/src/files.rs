@@ -1,7 +1,7 @@
 //! The small files that a node keeps for itself.
 
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -19,14 +19,9 @@ pub(crate) fn failed(path: &Path, why: impl Display) -> Error {
 
 /// Replaces a file durably, in one step. Only its owner can read it.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let folder = path.parent().expect("a file is in a folder");
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes).and_then(|()| draft.as_file().sync_all())?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(|why| failed(path, why))
+    plimsoll_private::replace_file(path, |file| file.write_all(bytes))
+        .map(drop)
+        .map_err(|why| failed(path, why))
 }
 
 /// Writes a record as JSON, with its format's version.

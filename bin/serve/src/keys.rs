@@ -24,10 +24,6 @@ pub(crate) fn sign(secret: &[u8], text: &str) -> [u8; 32] {
     mac.chain_update(text).finalize().into_bytes().into()
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// ChaCha20-Poly1305, with a random nonce ahead of each message.
 pub(crate) struct Cipher(LessSafeKey);
 
@@ -70,11 +66,11 @@ impl Key {
     }
 
     fn name(&self) -> String {
-        hex(&sign(&self.0, "name")[..8])
+        hex::encode(&sign(&self.0, "name")[..8])
     }
 
     fn credential(&self) -> String {
-        format!("plimsoll-{}:{}", self.name(), hex(&sign(&self.0, "zookeeper")))
+        format!("plimsoll-{}:{}", self.name(), hex::encode(sign(&self.0, "zookeeper")))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Writes names and text into SQL so that they stay names and text, and splits the server's SQL into tokens.
 
-use std::fmt::Write;
 use std::mem::take;
 use std::ops::RangeInclusive;
 
@@ -8,10 +7,7 @@ pub(crate) use plimsoll_mysql_client::quote::{name, table};
 
 /// A binary string.
 pub(crate) fn bytes(bytes: &[u8]) -> String {
-    let mut literal = String::with_capacity(2 * bytes.len() + 3);
-    literal.push_str("X'");
-    bytes.iter().for_each(|byte| write!(literal, "{byte:02x}").expect("a string takes any text"));
-    literal + "'"
+    format!("X'{}'", hex::encode(bytes))
 }
 
 pub(crate) fn text(text: &str) -> String {

@@ -24,9 +24,8 @@ const MAY_BE_REFUSED: [&str; 6] = [
 fn assert_matches(database: &str, filter: &str) -> Vec<String> {
     let server = Server::shared();
     let mut connection = server.connect();
-    let hex = |text: &str| String::from_iter(text.bytes().map(|byte| format!("{byte:02x}")));
     let rows = Vec::from_iter(
-        TEXTS.split('|').enumerate().map(|(id, text)| format!("({id}, _utf8mb4 x'{}')", hex(text))),
+        TEXTS.split('|').enumerate().map(|(id, text)| format!("({id}, _utf8mb4 x'{}')", hex::encode(text))),
     );
     connection.run(&format!(
         "CREATE DATABASE {database}; USE {database}; SET sql_mode = ''; \

@@ -45,9 +45,11 @@ fn assert_exact(kind: &str, is_refused: impl Fn(&str) -> bool) {
          WHERE character_set_name <> 'binary' ORDER BY 1"
     ));
     assert!(collations.len() >= if Server::shared().is_mysql_5() { 221 } else { 251 });
-    let hex = |text: &String| text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let rows: Vec<_> =
-        texts().iter().enumerate().map(|(id, text)| format!("({id}, _utf8mb4 x'{}')", hex(text))).collect();
+    let rows: Vec<_> = texts()
+        .iter()
+        .enumerate()
+        .map(|(id, text)| format!("({id}, _utf8mb4 x'{}')", hex::encode(text)))
+        .collect();
     connection.run(&format!(
         "CREATE TABLE texts (id INT PRIMARY KEY, t TEXT); INSERT INTO texts VALUES {}",
         rows.join(", ")

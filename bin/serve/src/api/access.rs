@@ -15,7 +15,7 @@ use subtle::ConstantTimeEq;
 
 use super::request::Text;
 use super::{Answer, Api, Refusal, Shared};
-use crate::keys::{hex, sign};
+use crate::keys::sign;
 
 const LOGIN_PAGE: &str = include_str!("../../console/login.html");
 const LOGIN_LASTS: Duration = Duration::from_secs(12 * 3600);
@@ -31,7 +31,7 @@ fn now_seconds() -> u64 {
 }
 
 fn signature(token: &Token, text: &str) -> String {
-    hex(&sign(token.reveal().as_bytes(), text))
+    hex::encode(sign(token.reveal().as_bytes(), text))
 }
 
 /// A login is `UNTIL.NUMBER`.

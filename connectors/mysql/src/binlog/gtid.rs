@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use mysql_async::binlog::events::{GtidEvent, PreviousGtidsEvent};
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use super::event::Event;
 use super::kind;
@@ -13,7 +15,7 @@ use crate::reader::{Flaw, Reader};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Series {
     /// The tag is empty for a GTID with none.
-    MySql { uuid: u128, tag: Box<str> },
+    MySql { uuid: Uuid, tag: Box<str> },
     /// A domain's transactions are in one order on every server, so a number stands for all up to it.
     MariaDb { domain: u32, server_id: u32 },
 }
@@ -35,7 +37,7 @@ fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
 
 impl Series {
     fn mysql(uuid: [u8; 16], tag: Option<&str>) -> Self {
-        Self::MySql { uuid: u128::from_be_bytes(uuid), tag: tag.unwrap_or_default().into() }
+        Self::MySql { uuid: Uuid::from_bytes(uuid), tag: tag.unwrap_or_default().into() }
     }
 
     pub(crate) fn domain(&self) -> Option<u32> {
@@ -74,9 +76,7 @@ impl GtidSet {
     }
 
     fn parse_mysql(&mut self, uuid: &str, items: &str) -> Option<()> {
-        let digits = uuid.replace('-', "");
-        let is_uuid = uuid.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && !digits.starts_with('+');
-        let uuid = u128::from_str_radix(&digits, 16).ok().filter(|_| is_uuid)?;
+        let uuid = uuid.parse::<Hyphenated>().ok()?.into_uuid();
         let (mut series, mut wants_run) = (Series::MySql { uuid, tag: "".into() }, true);
         for item in items.split(':').map(str::trim) {
             wants_run = item.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
@@ -199,8 +199,7 @@ impl fmt::Display for Series {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MySql { uuid, tag } => {
-                let hex = format!("{uuid:032x}");
-                write!(f, "{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])?;
+                write!(f, "{uuid}")?;
                 if tag.is_empty() { Ok(()) } else { write!(f, ":{tag}") }
             }
             Self::MariaDb { domain, server_id } => write!(f, "{domain}-{server_id}"),

@@ -94,7 +94,7 @@ fn push_plain(kind: &Kind, value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
         (Kind::Date | Kind::DateTime(_) | Kind::Timestamp(_), Value::Text(text)) => out.extend(text.bytes()),
         (Kind::Decimal { .. } | Kind::Time(_), Value::Text(text)) => push_fixed_point(text, out),
         (Kind::Uuid, Value::Text(text)) => {
-            out.extend(uuid_as_stored(u128::from_str_radix(&text.replace('-', ""), 16).ok()?))
+            out.extend(uuid_as_stored(uuid::Uuid::try_parse(text).ok()?.into_bytes()))
         }
         (Kind::Inet4, Value::Text(text)) => out.extend(text.parse::<Ipv4Addr>().ok()?.octets()),
         (Kind::Inet6, Value::Text(text)) => out.extend(text.parse::<Ipv6Addr>().ok()?.octets()),
@@ -117,8 +117,7 @@ fn push_fixed_point(text: &str, out: &mut Vec<u8>) {
 }
 
 /// MariaDB stores a standard UUID of versions 1 to 5 with its five groups in reverse order.
-fn uuid_as_stored(uuid: u128) -> Vec<u8> {
-    let bytes = uuid.to_be_bytes();
+fn uuid_as_stored(bytes: [u8; 16]) -> Vec<u8> {
     match (bytes[6], bytes[8]) {
         (0x01..0x60, 0x80..) => {
             [&bytes[10..], &bytes[8..10], &bytes[6..8], &bytes[4..6], &bytes[..4]].concat()

@@ -5,7 +5,7 @@
 //! be visible before it is logged.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::{self, Write};
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::source::Proof;
@@ -31,14 +31,9 @@ pub(crate) struct Xid(Box<str>);
 
 impl Xid {
     pub(crate) fn new(format: u64, global: &[u8], branch: &[u8]) -> Self {
-        let hex = |bytes: &[u8]| {
-            bytes.iter().fold(String::new(), |mut hex, byte| {
-                write!(hex, "{byte:02X}").expect("a string takes any text");
-                hex
-            })
-        };
+        let [global, branch] = [global, branch].map(hex::encode_upper);
         // The event that prepares a transaction has only four bytes for the format.
-        Self(format!("X'{}',X'{}',{}", hex(global), hex(branch), format as u32).into())
+        Self(format!("X'{global}',X'{branch}',{}", format as u32).into())
     }
 
     pub(crate) fn from_text(text: &[u8]) -> Self {

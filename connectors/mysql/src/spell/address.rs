@@ -1,13 +1,13 @@
 //! MariaDB's UUID, INET4 and INET6, which travel as bytes.
 
-use std::io::Write;
 use std::net::Ipv4Addr;
 
+use uuid::Uuid;
+
 pub(crate) fn write_uuid(bytes: [u8; 16], out: &mut Vec<u8>) {
-    for (place, byte) in bytes.into_iter().enumerate() {
-        let dash = if matches!(place, 4 | 6 | 8 | 10) { "-" } else { "" };
-        write!(out, "{dash}{byte:02x}").expect("a vector takes any bytes");
-    }
+    out.extend_from_slice(
+        Uuid::from_bytes(bytes).hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes(),
+    );
 }
 
 pub(crate) fn write_inet4(bytes: [u8; 4], out: &mut Vec<u8>) {

@@ -61,7 +61,7 @@ impl Session {
         if matches!(self.client, "utf8mb4" | "utf8" | "binary") || sql.is_ascii() {
             return sql.into();
         }
-        let hex: String = sql.bytes().map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex::encode(sql);
         helper
             .query(&format!("SELECT CAST(CONVERT(_utf8mb4 X'{hex}' USING {}) AS BINARY)", self.client))
             .remove(0)

@@ -55,14 +55,10 @@ pub(super) fn scalar(text: &str, column: &Column, kind: &Kind) -> Option<Fill> {
                 .write(digits, &mut out);
         }
         Kind::Json if matches!(text, "[]" | "{}") => out.extend(text.bytes()),
-        Kind::Uuid
-            if text.len() == 36 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') =>
-        {
-            address::write_uuid(
-                u128::from_str_radix(&text.replace('-', ""), 16).ok()?.to_be_bytes(),
-                &mut out,
-            );
-        }
+        Kind::Uuid => address::write_uuid(
+            text.parse::<uuid::fmt::Hyphenated>().ok()?.into_uuid().into_bytes(),
+            &mut out,
+        ),
         Kind::Inet4 => address::write_inet4(text.parse::<Ipv4Addr>().ok()?.octets(), &mut out),
         Kind::Inet6 => address::write_inet6(text.parse::<Ipv6Addr>().ok()?.octets(), &mut out),
         _ => return None,
