@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use crate::TableName;
+use crate::remedy::{Command, Remedy};
+
 /// A result whose error is Plimsoll's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -31,7 +34,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     cause: String,
-    remedy: Option<String>,
+    remedy: Option<Box<Remedy>>,
 }
 
 impl Error {
@@ -51,8 +54,15 @@ impl Error {
 
     /// Adds what a person can do about it.
     #[must_use]
-    pub fn with_remedy(mut self, remedy: impl fmt::Display) -> Self {
-        self.remedy = Some(remedy.to_string());
+    pub fn with_remedy(self, remedy: impl fmt::Display) -> Self {
+        self.with_structured_remedy(Remedy::from(remedy.to_string()))
+    }
+
+    /// Adds a remedy whose commands are data already.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_structured_remedy(mut self, remedy: Remedy) -> Self {
+        self.remedy = Some(Box::new(remedy));
         self
     }
 
@@ -67,38 +77,40 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn with_new_copy(self, lead: impl fmt::Display) -> Self {
-        let how = match self.kind {
-            ErrorKind::Source => {
-                "run `plimsoll resync CONFIG`, which has every table copied again, or `plimsoll verify CONFIG --repair`, \
-                 which delivers only the rows that differ"
-            }
-            _ => "copy afresh, with a new state folder and an empty sink",
+        let lead = Remedy::from(lead.to_string());
+        let remedy = match self.kind {
+            ErrorKind::Source => lead
+                .text(" run ")
+                .command(Command::Resync(None))
+                .text(", which has every table copied again, or ")
+                .command(Command::Repair)
+                .text(", which delivers only the rows that differ"),
+            _ => lead.text(" copy afresh, with a new state folder and an empty sink"),
         };
-        self.with_remedy(format_args!("{lead} {how}"))
+        self.with_structured_remedy(remedy)
     }
 
     /// The same, where only this table need be copied again.
     #[doc(hidden)]
     #[must_use]
-    pub fn with_new_copy_of(self, table: &crate::TableName, lead: impl fmt::Display) -> Self {
-        self.with_remedy(format_args!(
-            "{lead} run `plimsoll resync CONFIG {table}`, which has it copied again"
-        ))
+    pub fn with_new_copy_of(self, table: &TableName, lead: impl fmt::Display) -> Self {
+        let remedy = Remedy::from(format!("{lead} run ")).command(Command::Resync(Some(table.to_string())));
+        self.with_structured_remedy(remedy.text(", which has it copied again"))
     }
 
     /// Adds the remedy for a sink that refuses something about this table for good.
     #[must_use]
-    pub fn with_parking_of(self, table: &crate::TableName, lead: impl fmt::Display) -> Self {
-        self.with_remedy(format_args!(
-            "{lead}, or run `plimsoll park CONFIG {table}`, which suspends it while the other tables flow"
-        ))
+    pub fn with_parking_of(self, table: &TableName, lead: impl fmt::Display) -> Self {
+        let remedy = Remedy::from(format!("{lead}, or run ")).command(Command::Park(table.to_string()));
+        self.with_structured_remedy(remedy.text(", which suspends it while the other tables flow"))
     }
 
     /// The same error with each of its texts replaced, for a redacted recording.
     #[doc(hidden)]
     #[must_use]
     pub fn reworded(&self, mut reword: impl FnMut(&str) -> String) -> Self {
-        Self { kind: self.kind, cause: reword(&self.cause), remedy: self.remedy.as_deref().map(reword) }
+        let error = Self::new(self.kind, reword(&self.cause));
+        self.remedy().map(reword).into_iter().fold(error, Self::with_remedy)
     }
 
     /// Says what was being done, ahead of the cause.
@@ -120,7 +132,19 @@ impl Error {
 
     /// What a person can do about it, if that is known.
     pub fn remedy(&self) -> Option<&str> {
+        self.structured_remedy().map(Remedy::as_str)
+    }
+
+    /// The remedy, with its commands as data.
+    #[doc(hidden)]
+    pub fn structured_remedy(&self) -> Option<&Remedy> {
         self.remedy.as_deref()
+    }
+
+    /// The command that the remedy offers to get the job going again, if any.
+    #[doc(hidden)]
+    pub fn advice(&self) -> Option<&Command> {
+        self.remedy.as_ref()?.advice()
     }
 }
 

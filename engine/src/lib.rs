@@ -12,6 +12,7 @@ mod kept;
 pub mod machine;
 mod model;
 mod ports;
+pub mod remedy;
 
 pub use backoff::Backoff;
 pub use compare::{Difference, Finding, Holdings, Scratch};

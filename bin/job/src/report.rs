@@ -10,7 +10,7 @@ use plimsoll_embed::{Error, ErrorKind, Phase, Readiness, Result, Retention, Stat
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::remedy::Advice;
+use crate::remedy::{Command, Remedy};
 
 const FILE: &str = "status.json";
 const TABLES_FILE: &str = "tables.json";
@@ -129,7 +129,23 @@ pub enum TableState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ErrorReport {
     pub cause: String,
-    pub remedy: Option<String>,
+    pub remedy: Option<Remedy>,
+}
+
+impl ErrorReport {
+    /// The command that its remedy offers to get the job going again.
+    pub fn advice(&self) -> Option<&Command> {
+        self.remedy.as_ref()?.advice()
+    }
+
+    /// The same report, with each command in its remedy as `format` gives it.
+    #[must_use]
+    pub fn format_commands(&self, format: impl Fn(&Command) -> String) -> Self {
+        Self {
+            cause: self.cause.clone(),
+            remedy: self.remedy.as_ref().map(|own| own.format_commands(format)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,7 +157,7 @@ pub struct LeftOut {
 
 impl From<&Error> for ErrorReport {
     fn from(error: &Error) -> Self {
-        Self { cause: error.cause().to_owned(), remedy: error.remedy().map(String::from) }
+        Self { cause: error.cause().to_owned(), remedy: error.structured_remedy().cloned() }
     }
 }
 
@@ -252,13 +268,13 @@ impl Report {
     /// Fails unless the job has a table with each of these names.
     pub fn check_names(&self, names: &[String]) -> Result<()> {
         // The job may have stopped before a table's very first batch, and then only the error knows of it.
-        let advised = self.error.as_ref().and_then(|error| Advice::find(error.remedy.as_ref()?)?.table);
+        let advised = self.error.as_ref().and_then(|error| error.advice()?.table());
         let is_known = |name: &str| advised == Some(name) || self.tables.iter().any(|own| own.table == name);
         let Some(unknown) = names.iter().find(|name| !is_known(name)) else { return Ok(()) };
         Err(match self.left_out.iter().find(|own| own.table == *unknown) {
             Some(LeftOut { why, .. }) => {
                 let error = Error::new(ErrorKind::Config, format!("{unknown} is left out: {}", why.cause));
-                why.remedy.iter().fold(error, Error::with_remedy)
+                why.remedy.iter().cloned().fold(error, Error::with_structured_remedy)
             }
             None => Error::new(ErrorKind::Config, format!("the job has no table named {unknown}"))
                 .with_remedy(
@@ -275,7 +291,7 @@ impl Report {
             ErrorKind::Source,
             format!("the job has caught up, but has left out {names}: {}", why.cause),
         );
-        Err(why.remedy.iter().fold(error, Error::with_remedy))
+        Err(why.remedy.iter().cloned().fold(error, Error::with_structured_remedy))
     }
 
     pub fn fail(&mut self, error: &Error) {

@@ -42,10 +42,13 @@ fn print(findings: &Findings, sink: Option<String>, config: &Path, out: &mut imp
     for (label, errors) in [("warning", &findings.warnings), ("problem", &findings.problems)] {
         for error in errors {
             writeln!(out, "\n{label:<9} {}", error.cause())?;
-            error
-                .remedy()
-                .iter()
-                .try_for_each(|fix| writeln!(out, "fix       {}", remedy::spell(fix, config)))?;
+            if let Some(fix) = error.structured_remedy() {
+                writeln!(
+                    out,
+                    "fix       {}",
+                    fix.format_commands(|command| remedy::for_shell(command, config))
+                )?;
+            }
         }
     }
     if findings.problems.is_empty() {

@@ -100,9 +100,10 @@ fn run(command: Command) -> Result<Outcome> {
 fn with<T>(path: &Path, umask: Umask, command: impl FnOnce(&Config) -> Result<T>) -> Result<T> {
     let config = Config::read(path)?;
     umask.fit(&config);
-    command(&config).map_err(|error| match error.remedy().map(|remedy| remedy::spell(remedy, path)) {
-        Some(remedy) => error.with_remedy(remedy),
-        None => error,
+    command(&config).map_err(|error| {
+        let Some(own) = error.structured_remedy() else { return error };
+        let formatted = own.format_commands(|command| remedy::for_shell(command, path));
+        error.with_structured_remedy(formatted)
     })
 }
 

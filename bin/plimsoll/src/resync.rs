@@ -20,7 +20,9 @@ pub(crate) fn run(config: &Config, names: Vec<String>) -> Result<()> {
 pub(crate) fn announce(config: &Config, what: std::fmt::Arguments<'_>) {
     let when = match StateFolder::is_locked(&config.state_dir) {
         true => "the running job begins in a moment".to_owned(),
-        false => format!("to begin, run `{}`", plimsoll_job::remedy::command("sync", &config.path, None)),
+        false => {
+            format!("to begin, run `{}`", plimsoll_job::remedy::command_line("sync", &config.path, None))
+        }
     };
     drop(writeln!(io::stderr(), "{what}: {when}"));
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use indicatif::{HumanCount, HumanDuration};
 use plimsoll_embed::Result;
 use plimsoll_job::config::Config;
-use plimsoll_job::remedy::{self, Advice};
-use plimsoll_job::report::{LeftOut, Report, RetentionReport, State, TableReport, TableState};
+use plimsoll_job::remedy::{self, Command};
+use plimsoll_job::report::{ErrorReport, LeftOut, Report, RetentionReport, State, TableReport, TableState};
 use plimsoll_job::requests::{Requests, Wanted};
 use plimsoll_storage::StateFolder;
 use serde::Serialize;
@@ -40,8 +40,8 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     let asked = Vec::from_iter(repair.iter().filter(|repair| repair.all).chain(&resync).chain(&park));
     let next = (!running).then(|| next(config, &report, &asked));
     let errors = report.error.iter_mut().chain(report.left_out.iter_mut().map(|own| &mut own.why));
-    for remedy in errors.filter_map(|error| error.remedy.as_mut()) {
-        *remedy = remedy::spell(remedy, &config.path);
+    for error in errors {
+        *error = error.format_commands(|command| remedy::for_shell(command, &config.path));
     }
     report.waiting.take_if(|_| !running);
     let tables = std::mem::take(&mut report.tables);
@@ -56,12 +56,14 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
 
 /// The command that the last error calls for, unless that has been asked for.
 fn next(config: &Config, report: &Report, asked: &[&Wanted]) -> String {
-    let is_asked = |advice: &Advice<'_>| {
-        asked.iter().any(|asked| asked.all || advice.table.is_some_and(|table| asked.tables.contains(table)))
+    let is_asked = |advice: &Command| {
+        asked
+            .iter()
+            .any(|asked| asked.all || advice.table().is_some_and(|table| asked.tables.contains(table)))
     };
-    match report.error.as_ref().and_then(|error| Advice::find(error.remedy.as_ref()?)) {
-        Some(advice) if !is_asked(&advice) => remedy::command(advice.verb, &config.path, advice.table),
-        _ => remedy::command("sync", &config.path, None),
+    match report.error.as_ref().and_then(ErrorReport::advice) {
+        Some(advice) if !is_asked(advice) => remedy::for_shell(advice, &config.path),
+        _ => remedy::command_line("sync", &config.path, None),
     }
 }
 
@@ -103,7 +105,7 @@ fn print(
         ("park", park.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("repair", repair.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("error", error.map(|error| error.cause.clone())),
-        ("remedy", error.and_then(|error| error.remedy.clone())),
+        ("remedy", error.and_then(|error| error.remedy.clone().map(String::from))),
         ("next", next.clone()),
     ] {
         value.iter().try_for_each(|value| writeln!(out, "{label:<9} {value}"))?;

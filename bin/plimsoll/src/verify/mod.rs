@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result};
 use plimsoll_job::config::{Config, SinkChoice};
-use plimsoll_job::remedy::{self, Advice};
+use plimsoll_job::remedy::{self, Command};
 use plimsoll_job::report::Report;
 use plimsoll_job::requests::{self, Fate, Kind, Saved, Wanted};
 use plimsoll_job::runner::Until;
@@ -48,7 +48,7 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
         return listing.check_complete().map(|()| Outcome::Done);
     }
     if !repairs {
-        let command = remedy::command("verify", &config.path, Some("--repair"));
+        let command = remedy::for_shell(&Command::Repair, &config.path);
         say(format_args!(
             "to {}, run `{command}`",
             if has_leapt { "bring the job back" } else { "correct them" }
@@ -73,7 +73,7 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
 
 fn finish_repair(config: &Config, is_committed: bool) -> Result<()> {
     if !is_committed {
-        let command = remedy::command("sync", &config.path, None);
+        let command = remedy::command_line("sync", &config.path, None);
         return Err(Error::new(ErrorKind::Stopped, "the job was stopped before the repair's end")
             .with_remedy(format_args!("run `{command}`, which goes on with it")));
     }
@@ -88,14 +88,13 @@ fn say(text: std::fmt::Arguments<'_>) {
 /// Whether the job's only way on is to give up its place in the binlog. Where one table's new copy will do, the others
 /// must not lose their changes.
 fn is_place_lost(error: &Error) -> bool {
-    error.kind() == ErrorKind::Source
-        && error.remedy().and_then(Advice::find).is_some_and(|advice| advice.table.is_none())
+    error.kind() == ErrorKind::Source && error.advice() == Some(&Command::Resync(None))
 }
 
 async fn compare(config: &Config, job: Job, tables: Repair, as_json: bool) -> Result<Listing> {
     let (store, sink) = standin::open(config).await?;
     if sink.held.is_none() {
-        let sync = remedy::command("sync", &config.path, None);
+        let sync = remedy::command_line("sync", &config.path, None);
         let adopt = match config.sink {
             SinkChoice::Remote(_) => {
                 "; to adopt rows that another tool has loaded, set existing = \"adopt\" in [sink]"

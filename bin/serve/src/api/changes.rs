@@ -5,7 +5,6 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use plimsoll_cluster::{Job, Request, RequestKind};
 use plimsoll_job::config::{Config, SinkChoice, secrets};
-use plimsoll_job::remedy::Advice;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -146,7 +145,7 @@ impl Api {
                     },
                 )?;
             // The sink may have rejected a table's very first batch, and then only the error knows of it.
-            let advised = job.failure.as_ref().and_then(|error| Advice::find(error.remedy()?)?.table);
+            let advised = job.failure.as_ref().and_then(|error| error.advice()?.table());
             let is_known =
                 |name: &str| advised == Some(name) || figures.tables.iter().any(|own| own.table == name);
             if let Some(unknown) = tables.iter().find(|name| !is_known(name)) {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::request::{Asked, Text, check_name};
-use super::views::spelled;
+use super::views::for_api;
 use super::{Answer, Shared};
 
 #[derive(Deserialize)]
@@ -49,7 +49,7 @@ pub(super) async fn check(
     };
     let (findings, sink) = plimsoll_job::check::servers(&config, job_id).await?;
     let names = findings.schemas.iter().map(|table| &table.name).chain(&findings.refused);
-    let listed = |errors: &[Error]| Vec::from_iter(errors.iter().map(|error| spelled(error.into(), name)));
+    let listed = |errors: &[Error]| Vec::from_iter(errors.iter().map(|error| for_api(&error.into(), name)));
     let table = |name: &plimsoll_embed::TableName| json!({ "database": name.database, "table": name.table });
     let found = json!({
         "ok": findings.problems.is_empty(),

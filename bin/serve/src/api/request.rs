@@ -27,7 +27,7 @@ pub(super) struct Refusal(StatusCode, ErrorReport);
 
 impl Refusal {
     pub(super) fn new(status: StatusCode, cause: impl Display, remedy: impl Display) -> Self {
-        Self(status, ErrorReport { cause: cause.to_string(), remedy: Some(remedy.to_string()) })
+        Self(status, ErrorReport { cause: cause.to_string(), remedy: Some(remedy.to_string().into()) })
     }
 
     pub(super) fn no_job(name: &str) -> Self {

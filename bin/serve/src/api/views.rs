@@ -84,7 +84,7 @@ impl Api {
             "live_table_count": live_table_count,
             "suspended_table_count": suspended_table_count,
             "left_out_table_count": left_out_table_count,
-            "error": error.map(|error| spelled(error, name)),
+            "error": error.map(|error| for_api(&error, name)),
         })
     }
 
@@ -95,7 +95,7 @@ impl Api {
             answer.and_then(|mut answer| answer.remove(name)).filter(|figures| figures.id == job.id);
         shown["config"] = secrets::mask(&job.config).into();
         let Figures { tables, left_out, waiting, .. } = figures.unwrap_or_default();
-        let left_out = left_out.into_iter().map(|own| LeftOut { why: spelled(own.why, name), ..own });
+        let left_out = left_out.into_iter().map(|own| LeftOut { why: for_api(&own.why, name), ..own });
         let requests = job.requests.iter().map(|own| json!({ "kind": own.kind, "tables": own.tables }));
         (shown["tables"], shown["left_out"]) = (json!(tables), json!(Vec::from_iter(left_out)));
         (shown["requests"], shown["waiting"]) = (requests.collect(), json!(waiting));
@@ -108,8 +108,9 @@ pub(super) fn tag(job: &Job) -> String {
     format!("\"{}-{:.16x}\"", job.id, Sha256::digest(secrets::mask(&job.config)))
 }
 
-pub(super) fn spelled(error: ErrorReport, name: &str) -> ErrorReport {
-    ErrorReport { remedy: error.remedy.map(|remedy| remedy::spell_for_api(&remedy, name)), ..error }
+/// The error, with calls of the API in place of the commands in its remedy.
+pub(super) fn for_api(error: &ErrorReport, job: &str) -> ErrorReport {
+    error.format_commands(|command| remedy::for_api(command, job))
 }
 
 pub(super) async fn list(api: Shared) -> Answer {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use plimsoll_engine::remedy::Command;
 use plimsoll_engine::{Backoff, Error, ErrorKind, Position, Result};
 use tokio::time::{sleep, timeout};
 
@@ -71,7 +72,7 @@ async fn feed(hub: &Hub, refused_at: &mut Option<Position>) -> Result<std::conve
     let Err(error) = feed.follow().await;
     // Once may be damage in transit. After twice no job could get past this place either, and those behind it learn why from
     // the server itself.
-    let is_refused = error.remedy().is_some_and(|remedy| remedy.contains("plimsoll resync"));
+    let is_refused = matches!(error.advice(), Some(Command::Resync(_)));
     if is_refused && refused_at.replace(feed.log.index.end) == Some(feed.log.index.end) {
         feed.log.remove_through(feed.log.index.end).map_err(|why| unwritable(hub, &why))?;
         return Err(Error::new(ErrorKind::Outage, format!("its log is begun afresh: {}", error.cause())));
