@@ -1,12 +1,7 @@
 //! MySQL 9.6, which logs its own cascades, and none for the events of an older primary.
 
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "operation/support.rs"]
-mod support;
-
+use plimsoll_tests::support::{assert_catches_up, tables_with};
 use plimsoll_tests::{Job, Server};
-
-use self::support::{assert_catches_up, tables_with};
 
 const NATIVE: [&str; 1] = ["--innodb-native-foreign-keys=ON"];
 

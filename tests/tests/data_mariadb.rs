@@ -1,14 +1,9 @@
 //! The types and hidden columns that only MariaDB has.
 
-#[path = "data/support/port.rs"]
-mod port;
-#[path = "data/support/round_trip.rs"]
-mod round_trip;
-
+use plimsoll_tests::key_order::{Port, key_tables};
+use plimsoll_tests::round_trip::{database, fill, round_trip};
 use plimsoll_tests::{Job, Server};
-use port::{Port, key_tables};
 use rand::prelude::*;
-use round_trip::{database, fill, round_trip};
 
 /// UUIDs of every version and variant, and addresses with every pattern of zero groups.
 fn addresses() -> Vec<(String, Vec<String>)> {

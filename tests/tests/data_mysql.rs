@@ -1,10 +1,7 @@
 //! Binary JSON, which only MySQL has.
 
-#[path = "data/support/round_trip.rs"]
-mod round_trip;
-
+use plimsoll_tests::round_trip::{database, fill, round_trip};
 use rand::prelude::*;
-use round_trip::{database, fill, round_trip};
 
 fn assert_documents(name: &str, documents: Vec<String>) {
     let mut connection = database(name);

@@ -1,11 +1,7 @@
 //! The hidden columns of MySQL 8.0.30 and later.
 
-#[path = "data/support/round_trip.rs"]
-#[expect(dead_code, reason = "it is shared with other suites")]
-mod round_trip;
-
+use plimsoll_tests::round_trip::{database, round_trip};
 use plimsoll_tests::{Job, Server};
-use round_trip::{database, round_trip};
 
 #[test]
 fn the_columns_behind_functional_indexes_are_passed_over() {

@@ -1,9 +1,6 @@
 //! VECTOR, which MySQL has from version 9.
 
-#[path = "data/support/round_trip.rs"]
-mod round_trip;
-
-use round_trip::{database, fill, round_trip};
+use plimsoll_tests::round_trip::{database, fill, round_trip};
 
 #[test]
 fn a_vector_is_its_bytes() {

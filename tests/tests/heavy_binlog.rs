@@ -1,18 +1,10 @@
 //! What takes long to show: a file over 4 GiB, a connection that is slow or left half open, and a long wait.
 
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "outages/proxy.rs"]
-mod proxy;
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "operation/support.rs"]
-mod support;
-
 use std::time::Duration;
 
+use plimsoll_tests::proxy::{Fault, Proxy, assert_survives};
+use plimsoll_tests::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 use plimsoll_tests::{Changelog, Job, Server};
-
-use crate::proxy::{Fault, Proxy, assert_survives};
-use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 
 #[test]
 fn a_half_open_connection_is_noticed() {

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use plimsoll_tests::support::{assert_catches_up, copied, tables_with};
 use plimsoll_tests::{Job, Server};
 
-use crate::support::{assert_catches_up, copied, tables_with};
 use crate::{events, is_mysql_8};
 
 pub fn compressed_changes_are_followed_and_damaged_ones_stop_the_job(server: &Server) {

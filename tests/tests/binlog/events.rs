@@ -2,9 +2,11 @@
 
 use std::fs;
 
+use plimsoll_tests::support::{
+    assert_catches_up, copied, create, purge, tables_with, wait_for_line, wait_for_state,
+};
 use plimsoll_tests::{Job, Server};
 
-use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line, wait_for_state};
 use crate::{compressed, events, xa};
 
 #[test]

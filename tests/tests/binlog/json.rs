@@ -1,12 +1,12 @@
 //! Random edits of JSON documents, which MySQL 8 logs as steps. Each update's before-image is logged whole, so the
 //! changelog's reader checks every result byte for byte, and not only the last.
 
+use plimsoll_tests::support::assert_catches_up;
 use plimsoll_tests::{Job, Server};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::support::assert_catches_up;
 use crate::{events, is_mysql_8};
 
 const KEYS: [&str; 12] = [

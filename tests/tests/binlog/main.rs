@@ -4,10 +4,6 @@ mod compressed;
 mod events;
 mod json;
 mod marks;
-mod prepare;
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "../operation/support.rs"]
-mod support;
 mod xa;
 
 use plimsoll_tests::Server;

@@ -10,8 +10,8 @@ use plimsoll_engine::Position;
 use plimsoll_engine::source::{Connect, Cursor, KeyRange, ReadLog, ReadSchemas, ReadTables, Scope};
 use plimsoll_mysql::{MySqlSource, Settings};
 use plimsoll_tests::Server;
+use plimsoll_tests::xa::prepare;
 
-use crate::prepare::prepare;
 use crate::xa::end;
 
 const COMMITS: usize = 1500;

@@ -3,10 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
+use plimsoll_tests::support::{assert_catches_up, copied, create, kill, tables_with, wait_for_line};
+use plimsoll_tests::xa::prepare;
 use plimsoll_tests::{Changelog, Job, Server, wait_for};
-
-use crate::prepare::prepare;
-use crate::support::{assert_catches_up, copied, create, kill, tables_with, wait_for_line};
 
 pub fn end(server: &Server, how: &str, xid: &str) {
     server.run(&format!("XA {how} {xid}"));

@@ -1,8 +1,7 @@
 //! Foreign keys that come, move and go.
 
+use plimsoll_tests::support::tables_with;
 use plimsoll_tests::{Job, Server};
-
-use crate::support::tables_with;
 
 /// Each is followed with no read of a table.
 const IN_PLACE: &[&str] = &[

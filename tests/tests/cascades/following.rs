@@ -3,9 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use plimsoll_tests::support::{assert_catches_up, both, tables_with};
 use plimsoll_tests::{Changelog, Job, PASSWORD, Server};
-
-use crate::support::{assert_catches_up, both, tables_with};
 
 /// A server that logs no cascades. Only `shop` is captured.
 fn shop() -> Server {

@@ -1,9 +1,8 @@
 //! Rows that a statement and its own cascade both reach. MySQL 9.6 logs some of them wrongly.
 
+use plimsoll_tests::support::{assert_catches_up, tables_with};
 use plimsoll_tests::{Job, Server};
 use rand::prelude::*;
-
-use crate::support::{assert_catches_up, tables_with};
 
 /// Runs `statements` on a database that a job has copied. The changelog's reader checks each before-image.
 fn assert_follows(database: &str, set_up: &str, statements: impl FnOnce(&mut plimsoll_tests::Connection)) {

@@ -1,8 +1,7 @@
 //! Inserts, updates, deletes and key changes, as the changelog shows them.
 
+use plimsoll_tests::round_trip::{database, omits_generated_columns};
 use plimsoll_tests::{Job, Server};
-
-use crate::support::round_trip::{database, omits_generated_columns};
 
 /// Syncs after each step, and returns how many rows were read, inserted, updated and deleted.
 fn follow(name: &str, steps: &[&str]) -> [usize; 4] {

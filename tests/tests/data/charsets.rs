@@ -1,8 +1,7 @@
 //! Text in every character set reads as the server converts it, or stops the job.
 
+use plimsoll_tests::round_trip::{database, round_trip};
 use plimsoll_tests::{Job, Server};
-
-use crate::support::round_trip::{database, round_trip};
 
 #[test]
 fn every_character_of_every_character_set() {

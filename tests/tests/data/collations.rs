@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Table, UniqueIndex};
 use plimsoll_tests::Server;
+use plimsoll_tests::key_order::Port;
+use plimsoll_tests::round_trip::database;
 use rand::prelude::*;
-
-use crate::support::port::Port;
-use crate::support::round_trip::database;
 
 const LENGTH: usize = 6;
 /// Padding, controls, ignorables, and letters that expand, contract or reorder in some language.

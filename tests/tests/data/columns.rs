@@ -1,8 +1,7 @@
 //! Columns that `SELECT *` or the binlog treat apart.
 
+use plimsoll_tests::round_trip::{database, omits_generated_columns, round_trip};
 use plimsoll_tests::{Job, Server};
-
-use crate::support::round_trip::{database, omits_generated_columns, round_trip};
 
 /// For a server that omits `column`: the copy and an insert are exact, and an update has the table repaired.
 fn assert_repaired(database: &str, column: &str) {

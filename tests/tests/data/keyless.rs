@@ -3,11 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use plimsoll_tests::round_trip::database;
 use plimsoll_tests::{Changelog, Job, Server, wait_for};
 use rand::prelude::*;
 use rustix::process::Signal;
-
-use crate::support::round_trip::database;
 
 /// Ends the writers also when a check fails.
 struct Ending<'a>(&'a AtomicBool);

@@ -1,10 +1,9 @@
 //! Every type of key sorts as its index does, and its ranges hold each row once.
 
 use plimsoll_engine::source::{KeyRange, ReadTables};
+use plimsoll_tests::key_order::{Port, key_tables};
+use plimsoll_tests::round_trip::database;
 use plimsoll_tests::{Job, Server};
-
-use crate::support::port::{Port, key_tables};
-use crate::support::round_trip::database;
 
 /// Each case is a type, how the index names the column, and values with `|` between them.
 fn assert_exact(name: &str, cases: &[(&str, &str, &str)]) {

@@ -1,9 +1,8 @@
 //! ENUM and SET, whose rows hold numbers, and whose labels the catalog does not always show.
 
+use plimsoll_tests::round_trip::{database, fill, round_trip};
 use plimsoll_tests::{Job, Server};
 use rustix::process::Signal;
-
-use crate::support::round_trip::{database, fill, round_trip};
 
 fn numbers(numbers: impl IntoIterator<Item = u64>) -> Vec<String> {
     numbers.into_iter().map(|number| number.to_string()).collect()

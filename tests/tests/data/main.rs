@@ -9,8 +9,3 @@ mod keys;
 mod labels;
 mod spellings;
 mod values;
-
-mod support {
-    pub mod port;
-    pub mod round_trip;
-}

@@ -1,8 +1,7 @@
 //! The changelog's exact text, which users' scripts rely on.
 
+use plimsoll_tests::round_trip::database;
 use plimsoll_tests::{Job, Server};
-
-use crate::support::round_trip::database;
 
 #[test]
 fn whole_lines() {

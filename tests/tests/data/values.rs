@@ -1,8 +1,7 @@
 //! Edge and random values of every type read the same from the copy, the binlog and the server.
 
+use plimsoll_tests::round_trip::{database, fill, round_trip};
 use rand::prelude::*;
-
-use crate::support::round_trip::{database, fill, round_trip};
 
 type Column = (String, Vec<String>);
 

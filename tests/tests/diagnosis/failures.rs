@@ -4,9 +4,8 @@ use plimsoll_embed::{
     BatchId, Commit, Error, ErrorKind, Event, Guarantee, MemoryStore, Part, Recording, Result, Run, Settings,
     Sink, SinkInfo, Trace,
 };
+use plimsoll_tests::support::create;
 use plimsoll_tests::{Job, Server, replay};
-
-use crate::support::create;
 
 #[test]
 fn the_decoders_error_is_reproduced_from_the_raw_event() {

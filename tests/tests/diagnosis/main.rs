@@ -4,7 +4,4 @@ mod failures;
 mod remedies;
 mod repair;
 mod replay;
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "../operation/support.rs"]
-mod support;
 mod verify;

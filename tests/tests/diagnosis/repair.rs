@@ -1,9 +1,9 @@
 //! What a repair must not make worse.
 
+use plimsoll_tests::support::{both, create, tables_with};
 use plimsoll_tests::{Job, Server};
 use serde_json::Value;
 
-use crate::support::{both, create, tables_with};
 use crate::verify::differences;
 
 #[test]

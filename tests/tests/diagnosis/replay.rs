@@ -5,9 +5,8 @@ use std::io::Read;
 
 use plimsoll_embed::Trace;
 use plimsoll_jsonl::JsonLines;
+use plimsoll_tests::support::{copied, create, kill, wait_for_line};
 use plimsoll_tests::{Changelog, Job, PASSWORD, Server, replay};
-
-use crate::support::{copied, create, kill, wait_for_line};
 
 /// All that can be read from a trace.
 fn unpacked(job: &Job, args: &[&str]) -> Vec<u8> {

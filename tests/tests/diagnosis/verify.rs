@@ -2,11 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use plimsoll_tests::support::{both, create, kill, purge, tables_with, wait_for_state};
 use plimsoll_tests::{Changelog, Job, Server};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
-use crate::support::{both, create, kill, purge, tables_with, wait_for_state};
 
 /// Each difference as its kind, table, key and columns, sorted.
 #[track_caller]

@@ -3,12 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use plimsoll_tests::{Changelog, Ended, Job, Running, Server, built};
-use rustix::process::Signal;
-
-use crate::support::{
+use plimsoll_tests::support::{
     assert_catches_up, assert_mirror_catches_up, copied, create, wait_for_line, wait_for_state,
 };
+use plimsoll_tests::{Changelog, Ended, Job, Running, Server, built};
+use rustix::process::Signal;
 
 #[test]
 fn an_edited_changelog_is_refused_and_left_alone() {

@@ -2,9 +2,8 @@
 
 use std::net::TcpListener;
 
+use plimsoll_tests::support::{assert_catches_up, copied, create};
 use plimsoll_tests::{Job, PASSWORD, Server, wait_for};
-
-use crate::support::{assert_catches_up, copied, create};
 
 #[test]
 fn a_wrong_config_is_named() {

@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use plimsoll_tests::support::{both, copied, create, purge};
 use plimsoll_tests::{Job, PASSWORD, Server};
 use serde_json::json;
-
-use crate::support::{both, copied, create, purge};
 
 /// Runs `check`, and returns the cause and the fix of each entry with this label.
 #[track_caller]

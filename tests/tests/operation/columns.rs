@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use plimsoll_tests::support::{both, kill, purge, tables_with, wait_for_line, wait_for_state};
 use plimsoll_tests::{Job, Server, replay};
 use serde_json::json;
-
-use crate::support::{both, kill, purge, tables_with, wait_for_line, wait_for_state};
 
 const KEY: &str = "0123456789abcdef";
 /// By `printf ann@example.com | openssl dgst -sha256 -hmac 0123456789abcdef`.

@@ -1,8 +1,7 @@
 //! SIGKILL in the middle of a copy, beside concurrent writers, for each shape of key.
 
 use plimsoll_tests::Server;
-
-use crate::workload::{SHAPES, crash_into_changelog, crash_into_mirror};
+use plimsoll_tests::workload::{SHAPES, crash_into_changelog, crash_into_mirror};
 
 #[test]
 fn every_commit_of_a_changelog_is_exact_and_final() {

@@ -10,11 +10,10 @@ use plimsoll_embed::{
     Result, Rewrite, Row, Run, Settings, Sink, SinkInfo, Store, Value,
 };
 use plimsoll_storage::StateFolder;
+use plimsoll_tests::support::create;
 use plimsoll_tests::{Server, built, wait_for};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
-
-use crate::support::create;
 
 #[derive(Default)]
 struct Contents {

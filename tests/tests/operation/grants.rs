@@ -1,8 +1,7 @@
 //! Accounts that may read only part of a server.
 
+use plimsoll_tests::support::create;
 use plimsoll_tests::{Job, PASSWORD, Server};
-
-use crate::support::create;
 
 #[test]
 fn a_new_job_is_refused_if_its_patterns_may_match_a_hidden_table() {

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use plimsoll_tests::support::{assert_catches_up, create, wait_for_line};
 use plimsoll_tests::{Job, PASSWORD, Server};
 use rustix::process::Signal;
-
-use crate::support::{assert_catches_up, create, wait_for_line};
 
 #[test]
 fn a_copy_keeps_to_its_rate_with_a_key_and_without() {

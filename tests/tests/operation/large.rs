@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use plimsoll_embed::{Error, Value};
 use plimsoll_storage::Snapshot;
+use plimsoll_tests::support::{create, kill};
 use plimsoll_tests::{Job, Server};
-
-use crate::support::{create, kill};
 
 const ROWS: usize = 200;
 const PAD_BYTES: usize = 100_000;

@@ -2,11 +2,10 @@
 
 use std::fs;
 
+use plimsoll_tests::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 use plimsoll_tests::{Job, Server, wait_for};
 use rustix::process::Signal;
 use serde_json::json;
-
-use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 
 #[test]
 fn a_signal_ends_the_job_on_a_commit_line() {

@@ -18,7 +18,5 @@ mod reread;
 mod resync;
 mod settings;
 mod stops;
-mod support;
 mod tables;
 mod tls;
-mod workload;

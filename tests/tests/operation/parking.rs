@@ -1,9 +1,8 @@
 //! `plimsoll park`, on the sinks that need no server.
 
+use plimsoll_tests::support::{both, create, kill, wait_for_state};
 use plimsoll_tests::{Server, assert_same_rows};
 use rustix::process::Signal;
-
-use crate::support::{both, create, kill, wait_for_state};
 
 #[test]
 fn a_parked_table_waits_through_ddl_and_crashes_while_the_others_flow() {

@@ -8,10 +8,9 @@ use std::process::Command;
 use plimsoll_embed::{Recording, Settings};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::{RocksScratch, StateFolder};
+use plimsoll_tests::support::{both, create};
 use plimsoll_tests::{Job, Running, Server, built};
 use rustix::fs::Mode;
-
-use crate::support::{both, create};
 
 fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777

@@ -3,11 +3,10 @@
 use std::fs;
 use std::net::TcpListener;
 
+use plimsoll_tests::support::{assert_catches_up, both, copied, create, kill, tables_with, wait_for_state};
 use plimsoll_tests::{Job, PASSWORD, Server, assert_same_rows};
 use rustix::process::Signal;
 use serde_json::json;
-
-use crate::support::{assert_catches_up, both, copied, create, kill, tables_with, wait_for_state};
 
 /// Changes a row behind the binlog's back, so that only a new copy can show it.
 fn drift(server: &Server, table: &str) {

@@ -2,9 +2,8 @@
 
 use std::thread;
 
+use plimsoll_tests::support::{create, wait_for_state};
 use plimsoll_tests::{Job, PASSWORD, Running, Server, wait_for};
-
-use crate::support::{create, wait_for_state};
 
 /// A primary, and a server that has the same table and does not log what it replicates.
 struct Pair {

@@ -3,10 +3,9 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use plimsoll_tests::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 use plimsoll_tests::{Job, Server, assert_same_rows};
 use rustix::process::Signal;
-
-use crate::support::{assert_catches_up, copied, create, wait_for_line, wait_for_state};
 
 /// In each case the job learns that a table needs a new copy, and then stops before it can read a row of that.
 #[test]

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use plimsoll_tests::support::{both, create, kill, tables_with, wait_for_state};
 use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows};
 use rustix::process::Signal;
-
-use crate::support::{both, create, kill, tables_with, wait_for_state};
 
 #[track_caller]
 fn assert_all_catch_up(jobs: &[Job], server: &Server, database: &str) {
@@ -148,7 +147,7 @@ fn a_keyless_table_is_exact_through_crashes() {
     // Each transaction keeps the number of rows, and the sum of `v` at 0.
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let _ending = crate::workload::Ending(&done);
+        let _ending = plimsoll_tests::workload::Ending(&done);
         scope.spawn(|| {
             let mut connection = server.connect();
             for a in (0..50).cycle().take_while(|_| !done.load(Relaxed)) {

@@ -4,9 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use plimsoll_embed::{Relays, Settings};
+use plimsoll_tests::support::{assert_catches_up, create};
 use plimsoll_tests::{Authority, Job, Server, X509Version};
-
-use crate::support::{assert_catches_up, create};
 
 /// Makes `ca`, `server` and `client`, and `stranger`, which is another authority.
 fn serve_with(server: &mut Server, folder: &Path, version: X509Version, more_flags: &[&str]) {

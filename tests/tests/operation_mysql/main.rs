@@ -1,13 +1,8 @@
 //! The gap between a transaction being logged and being visible, which MySQL can be told to widen.
 
 mod proof;
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "../operation/support.rs"]
-mod support;
-#[path = "../operation/workload.rs"]
-mod workload;
 
-use plimsoll_tests::Server;
+use plimsoll_tests::{Server, workload};
 
 const SLOW_COMMITS: &str = "--binlog-group-commit-sync-delay=20000";
 const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];

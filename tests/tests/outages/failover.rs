@@ -4,11 +4,11 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+use plimsoll_tests::proxy::Proxy;
+use plimsoll_tests::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line};
+use plimsoll_tests::xa::prepare;
 use plimsoll_tests::{Job, PASSWORD, Server, Service, wait_for};
 
-use crate::prepare::prepare;
-use crate::proxy::Proxy;
-use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line};
 use crate::{end, executed, odd_gtids, with_gtids};
 
 struct Pair {

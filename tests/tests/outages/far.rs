@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use plimsoll_tests::proxy::Proxy;
+use plimsoll_tests::support::{create, wait_for_line, wait_for_state};
 use plimsoll_tests::{Job, Server};
 use rustix::process::Signal;
-
-use crate::proxy::Proxy;
-use crate::support::{create, wait_for_line, wait_for_state};
 
 /// It has a server of its own, since writes by other tests would cost round trips.
 #[test]

@@ -3,15 +3,9 @@
 mod failover;
 mod far;
 mod power_cuts;
-#[path = "../binlog/prepare.rs"]
-mod prepare;
-mod proxy;
 mod server;
 mod stalls;
 mod start;
-#[expect(dead_code, reason = "it is shared with other suites")]
-#[path = "../operation/support.rs"]
-mod support;
 
 use plimsoll_tests::Server;
 

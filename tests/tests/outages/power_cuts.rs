@@ -4,10 +4,10 @@ use std::fs::File;
 use std::sync::{Arc, Mutex};
 
 use plimsoll_embed::{BatchId, Commit, Guarantee, MemoryStore, Part, Result, Run, Settings, Sink, SinkInfo};
+use plimsoll_tests::support::{assert_catches_up, both, copied, create, tables_with, wait_for_line};
 use plimsoll_tests::{Job, Server};
 use tokio::runtime::Runtime;
 
-use crate::support::{assert_catches_up, both, copied, create, tables_with, wait_for_line};
 use crate::{end, with_gtids};
 
 const REPAIRS: &str = "reading every table again";

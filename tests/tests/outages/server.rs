@@ -1,9 +1,11 @@
 //! One server that is cut off, killed, or purges what a job needs.
 
+use plimsoll_tests::proxy::{Fault, assert_survives};
+use plimsoll_tests::support::{
+    assert_catches_up, copied, create, purge, tables_with, wait_for_line, wait_for_state,
+};
 use plimsoll_tests::{Job, Server};
 
-use crate::proxy::{Fault, assert_survives};
-use crate::support::{assert_catches_up, copied, create, purge, tables_with, wait_for_line, wait_for_state};
 use crate::{stalls, with_gtids};
 
 /// These share a server, since one is slow to start.

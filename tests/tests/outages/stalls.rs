@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use plimsoll_embed::{BatchId, Commit, Job, MemoryStore, Part, Result, Run, Settings, Sink, SinkInfo, Table};
 use plimsoll_jsonl::JsonLines;
+use plimsoll_tests::support::create;
 use plimsoll_tests::{Changelog, Server, wait_for};
 use tokio::sync::Mutex;
-
-use crate::support::create;
 
 struct Gated(JsonLines, Arc<Mutex<()>>);
 

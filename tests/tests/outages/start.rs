@@ -1,9 +1,9 @@
 //! Each form of `start`, for a sink that already has the history.
 
+use plimsoll_tests::support::{create, purge};
+use plimsoll_tests::xa::prepare;
 use plimsoll_tests::{Job, Server, wait_for};
 
-use crate::prepare::prepare;
-use crate::support::{create, purge};
 use crate::{end, executed, odd_gtids, with_gtids};
 
 fn job(server: &Server, start: &str) -> Job {

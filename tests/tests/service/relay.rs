@@ -1,20 +1,13 @@
 //! One binlog connection for all of an account's jobs.
 
-#[allow(dead_code, reason = "it is shared with other suites")]
-#[path = "../outages/proxy.rs"]
-mod proxy;
-#[allow(dead_code, reason = "it is shared with other suites")]
-#[path = "../operation/support.rs"]
-mod support;
-
 use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
+use plimsoll_tests::proxy::{Fault, Proxy};
+use plimsoll_tests::support::purge;
 use plimsoll_tests::{Ordeal, PASSWORD, Server, Service, wait_for};
 
-use self::proxy::{Fault, Proxy};
-use self::support::purge;
 use crate::{JSONL, shop};
 
 fn segments(service: &Service) -> Vec<PathBuf> {

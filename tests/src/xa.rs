@@ -1,7 +1,8 @@
 //! Leaves an XA transaction prepared, for any connection to end.
 
-use plimsoll_tests::{Server, wait_for};
+use crate::{Server, wait_for};
 
+/// Prepares `change` under the id `xid`, and waits until the server has closed that connection.
 pub fn prepare(server: &Server, xid: &str, change: &str) {
     let mut connection = server.connect();
     let id = connection.query::<u64>("SELECT CONNECTION_ID()")[0];

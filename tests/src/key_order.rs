@@ -5,20 +5,25 @@ use std::sync::Arc;
 use plimsoll_engine::source::{Bound, Changes, Connect, KeyRange, Packed, ReadSchemas, ReadTables, Scope};
 use plimsoll_engine::{Error, Table};
 use plimsoll_mysql::{MySqlSource, Settings};
-use plimsoll_tests::{Connection, Server};
 use tokio::runtime::Runtime;
+
+use crate::{Connection, Server};
 
 /// The source of one database, with blocking calls.
 pub struct Port {
+    /// The source, connected.
     pub source: MySqlSource,
+    /// What its calls run on.
     pub runtime: Runtime,
 }
 
 impl Port {
+    /// Connects to the shared server.
     pub fn open(database: &str) -> Self {
         Self::open_on(Server::shared(), database)
     }
 
+    /// Connects to this server.
     pub fn open_on(server: &Server, database: &str) -> Self {
         let settings = Settings::new(server.url(), [format!("{database}.*")]);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -27,12 +32,14 @@ impl Port {
         port
     }
 
+    /// Every table of the database. None may be refused.
     pub fn tables(&self) -> Vec<Arc<Table>> {
         let catalog = self.runtime.block_on(self.source.describe(&Scope::AllBut([].into()))).unwrap();
         assert_eq!(catalog.refused, []);
         catalog.tables.into_iter().map(|described| described.table).collect()
     }
 
+    /// Prepares a table for its copy.
     pub fn prepare(&self, table: &Arc<Table>) -> Result<(), Error> {
         self.runtime.block_on(self.source.prepare(table))
     }

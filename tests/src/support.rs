@@ -1,7 +1,8 @@
 //! Small tables, and ways to wait on a job and to judge it.
 
-use plimsoll_tests::{Changelog, Job, Running, Server, assert_same_rows, wait_for};
 use rustix::process::Signal;
+
+use crate::{Changelog, Job, Running, Server, assert_same_rows, wait_for};
 
 /// Makes `database` with a table `t` whose keys are 1 to `rows`.
 pub fn create(server: &Server, database: &str, rows: usize) {

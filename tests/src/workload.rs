@@ -6,12 +6,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use plimsoll_tests::{Changelog, Job, Row, Server, assert_same_rows, replay};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::support::kill;
+use crate::{Changelog, Job, Row, Server, assert_same_rows, replay};
 
 const PAIRS: u64 = 1000;
 const WRITERS: u64 = 3;
@@ -28,6 +28,7 @@ pub struct Shape {
     draw: fn(&mut SmallRng) -> Vec<String>,
 }
 
+/// The kinds of key that the crash tests cover.
 pub const SHAPES: [Shape; 6] = [
     Shape {
         name: "dense",

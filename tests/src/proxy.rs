@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use plimsoll_tests::{Job, PASSWORD, Server};
 use rustix::process::Signal;
 
-use super::support::{create, wait_for_line, wait_for_state};
+use crate::support::{create, wait_for_line, wait_for_state};
+use crate::{Job, PASSWORD, Server};
 
 /// How a connection breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,6 @@ pub enum Fault {
     /// Both ends are told.
     Cut,
     /// Neither is, and nothing more arrives.
-    #[allow(dead_code, reason = "it takes long to notice, so only the heavy suite uses it")]
     HalfOpen,
 }
 
@@ -35,12 +34,14 @@ struct State {
     round_trips: usize,
 }
 
+/// A proxy in front of one server.
 pub struct Proxy {
     port: u16,
     state: Arc<Mutex<State>>,
 }
 
 impl Proxy {
+    /// Starts a proxy in front of `server`.
     pub fn to(server: &Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
@@ -67,6 +68,7 @@ impl Proxy {
         proxy
     }
 
+    /// The URL of the account `cdc`, through the proxy.
     pub fn url(&self) -> String {
         format!("mysql://cdc:{PASSWORD}@127.0.0.1:{}", self.port)
     }
@@ -78,17 +80,17 @@ impl Proxy {
         state.sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
+    /// Breaks the next connection that brings this many bytes from the server.
     pub fn break_after(&self, size_bytes: usize, fault: Fault) {
         self.state.lock().unwrap().planned = Some((size_bytes, fault));
     }
 
+    /// Whether that has happened.
     pub fn has_broken(&self) -> bool {
         self.state.lock().unwrap().planned.is_none()
     }
-}
 
-#[allow(dead_code, reason = "not every suite that shares this file uses them")]
-impl Proxy {
+    /// Holds back each 16 KiB from the server for this long.
     pub fn slow_down(&self, pause: Duration) {
         self.state.lock().unwrap().pause = pause;
     }

@@ -1,6 +1,6 @@
 //! Sends every row through both the copy and the binlog, and compares each with what the server prints.
 
-use plimsoll_tests::{Changelog, Connection, Job, Server};
+use crate::{Changelog, Connection, Job, Server};
 
 /// A connection to a new database, in a mode that stores zero and impossible dates.
 pub fn database(name: &str) -> Connection {
@@ -26,7 +26,6 @@ pub fn fill(connection: &mut Connection, table: &str, columns: &[(String, Vec<St
 }
 
 /// MariaDB 11.8 leaves generated columns out of the updates and deletes that it logs.
-#[allow(dead_code, reason = "not every suite has generated columns")]
 pub fn omits_generated_columns() -> bool {
     Server::shared().connect().query::<u8>("SELECT 0 /*M!110800 + 1 */") == [1]
 }
