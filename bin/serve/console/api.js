@@ -1,4 +1,4 @@
-// Calls the REST API. The types are those of openapi.json.
+// Calls the REST API. The types are those of /api/openapi.json.
 
 /** @typedef {{cause: string, remedy: string | null}} Problem */
 /**

@@ -89,7 +89,7 @@ pub async fn run(options: Options) -> Result<()> {
         room: Room::make(),
         slots: Default::default(),
     });
-    tokio::spawn(monitor::serve(listener, api::routes(Arc::clone(&jobs), token, key)?, CONNECTIONS_MAX));
+    tokio::spawn(monitor::serve(listener, api::router(Arc::clone(&jobs), token, key)?, CONNECTIONS_MAX));
     tokio::spawn(Arc::clone(&jobs).keep_watch());
 
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();

@@ -22,7 +22,6 @@ macro_rules! script {
 const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
     ("/console/style.css", "text/css; charset=utf-8", include_str!("../../console/style.css")),
-    ("/api/openapi.json", "application/json", include_str!("../../openapi.json")),
     script!("api.js"),
     script!("dom.js"),
     script!("form.js"),
