@@ -14,7 +14,7 @@ use crate::Result;
 #[derive(Clone, Debug, Default)]
 pub struct Orders(Vec<Option<i16>>);
 
-/// A line from any contender. Plimsoll's and Debezium's differ only in how they spell `op`.
+/// A line from any contender. Plimsoll's and Debezium's differ only in how they write `op`.
 #[derive(Debug, Deserialize)]
 pub struct Line<'a> {
     op: &'a str,

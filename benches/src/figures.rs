@@ -120,7 +120,7 @@ pub struct Lag {
     pub rate: f64,
 }
 
-/// The seconds to the first row, in each run, at one place in a binlog file.
+/// The seconds to the first row, in each run, at one position in a binlog file.
 #[derive(Debug, Default)]
 pub struct Starts {
     pub binlog_bytes: u64,

@@ -39,7 +39,7 @@ groups:
         expr: plimsoll_job_retention_left_seconds < 3600 and plimsoll_job_lag_seconds > 300
         labels: { severity: page }
         annotations:
-          summary: "The source may purge the place of {{ $labels.job_name }} within the hour."
+          summary: "The source may delete the binlog that {{ $labels.job_name }} needs within the hour."
       - alert: PlimsollTableSuspended
         expr: plimsoll_job_tables{state="suspended"} > 0
         for: 1h

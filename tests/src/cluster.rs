@@ -10,7 +10,7 @@ use crate::{Service, ZooKeeper};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// The nodes are named by their places.
+/// The nodes are named by their numbers.
 #[derive(Debug)]
 pub struct Cluster {
     /// In the order of their names, `0` to `2`.
@@ -28,13 +28,13 @@ impl Cluster {
         Self { nodes: ["0", "1", "2"].map(start).into(), zookeeper }
     }
 
-    /// The place of a job's node.
+    /// The number of a job's node.
     pub fn node_of(&self, job: &str) -> usize {
-        let place = |job: &Value| job["node"].as_str()?.parse().ok();
-        place(&self.nodes[0].wait_for_job(job, |job| place(job).is_some())).unwrap()
+        let number = |job: &Value| job["node"].as_str()?.parse().ok();
+        number(&self.nodes[0].wait_for_job(job, |job| number(job).is_some())).unwrap()
     }
 
-    /// The place of the master.
+    /// The number of the master.
     pub fn master(&self) -> usize {
         crate::wait_for("a master", || {
             let workers = self.nodes[0].get("/api/workers");
@@ -44,16 +44,16 @@ impl Cluster {
         })
     }
 
-    /// Moves the jobs that can move to the node at `place`.
-    pub fn gather_on(&self, place: usize) {
-        let others = || (0..self.nodes.len()).filter(|&other| other != place);
+    /// Moves the jobs that can move to the node with this `number`.
+    pub fn gather_on(&self, number: usize) {
+        let others = || (0..self.nodes.len()).filter(|&other| other != number);
         let ask = |verb| {
             others().for_each(|other| {
                 drop(self.nodes[0].call("POST", &format!("/api/workers/{other}/{verb}"), "").expect(202))
             })
         };
         ask("drain");
-        let name = place.to_string();
+        let name = number.to_string();
         self.wait_until(0, "the drain", |jobs| {
             jobs.iter().all(|job| job["pinned"] == true || job["node"] == name)
         });
@@ -98,13 +98,13 @@ impl Cluster {
         for fault in
             ["SIGKILL of a worker", "SIGKILL of the master", "SIGSTOP of a worker", "restart of ZooKeeper"]
         {
-            let place = (self.master() + usize::from(!fault.contains("master"))) % 3;
-            self.gather_on(place);
+            let number = (self.master() + usize::from(!fault.contains("master"))) % 3;
+            self.gather_on(number);
             self.wait_until_flowing(None);
-            let (since, mut lost) = (Instant::now(), Some(place));
+            let (since, mut lost) = (Instant::now(), Some(number));
             match &fault[..7] {
-                "SIGKILL" => self.nodes[place].kill(),
-                "SIGSTOP" => self.nodes[place].process().signal(Signal::STOP),
+                "SIGKILL" => self.nodes[number].kill(),
+                "SIGSTOP" => self.nodes[number].process().signal(Signal::STOP),
                 _ => {
                     self.zookeeper.kill();
                     self.zookeeper.launch();
@@ -114,12 +114,12 @@ impl Cluster {
             self.wait_until_flowing(lost);
             times.push((fault, since.elapsed()));
             match &fault[..7] {
-                "SIGKILL" => self.nodes[place].launch(),
+                "SIGKILL" => self.nodes[number].launch(),
                 "SIGSTOP" => {
                     let since = Instant::now();
-                    self.nodes[place].process().signal(Signal::CONT);
-                    self.wait_until((place + 1) % 3, "its return", |_| {
-                        self.nodes[place].log().contains("session has expired")
+                    self.nodes[number].process().signal(Signal::CONT);
+                    self.wait_until((number + 1) % 3, "its return", |_| {
+                        self.nodes[number].log().contains("session has expired")
                     });
                     self.wait_until_flowing(None);
                     times.push(("SIGCONT of that worker", since.elapsed()));

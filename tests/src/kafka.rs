@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
-use crate::server::KEEPER;
+use crate::server::SUPERVISOR;
 use crate::{PASSWORD, wait_for};
 
 /// A test is over before the optimising compiler would pay.
@@ -39,7 +39,7 @@ pub struct Broker {
     pub certificate_port: u16,
     folder: PathBuf,
     java_flags: &'static str,
-    keeper: Option<Child>,
+    supervisor: Option<Child>,
 }
 
 impl Broker {
@@ -127,7 +127,7 @@ impl Broker {
             .output()
             .expect("java can be run");
         assert!(formatted.status.success(), "{formatted:?}");
-        let mut broker = Self { port, login_port, certificate_port, folder, java_flags, keeper: None };
+        let mut broker = Self { port, login_port, certificate_port, folder, java_flags, supervisor: None };
         broker.launch();
         broker
     }
@@ -135,15 +135,16 @@ impl Broker {
     /// Starts the broker again after [`kill`](Self::kill).
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
-        let mut keeper = Command::new("sh");
-        keeper
-            .args(["-c", KEEPER, "keeper"])
+        let mut supervisor = Command::new("sh");
+        supervisor
+            .args(["-c", SUPERVISOR, "keeper"])
             .arg(&self.folder)
             .arg("java")
             .args(java(self.java_flags, &self.folder));
-        keeper.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
-        self.keeper =
-            Some(keeper.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        supervisor.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
+        self.supervisor = Some(
+            supervisor.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
+        );
         wait_for("the broker to start", || {
             let log = fs::read_to_string(self.folder.join("log")).unwrap();
             assert!(
@@ -156,9 +157,9 @@ impl Broker {
 
     /// Ends the broker with SIGKILL, and keeps its data.
     pub fn kill(&mut self) {
-        let mut keeper = self.keeper.take().expect("the broker runs");
-        keeper.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
-        keeper.wait().unwrap();
+        let mut supervisor = self.supervisor.take().expect("the broker runs");
+        supervisor.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
+        supervisor.wait().unwrap();
     }
 
     /// Its open port, as `host:port`.
@@ -174,8 +175,8 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        match &mut self.keeper {
-            Some(keeper) => drop(keeper.wait()),
+        match &mut self.supervisor {
+            Some(supervisor) => drop(supervisor.wait()),
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }

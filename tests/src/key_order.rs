@@ -129,12 +129,12 @@ fn text(error: Error) -> String {
 /// `part` is how the index names the column `k`.
 pub fn key_tables(connection: &mut Connection, name: &str, kind: &str, part: &str, values: &[String]) {
     let shapes = [part.to_owned(), format!("{part}, n DESC"), format!("n, {part} DESC")];
-    for (place, shape) in shapes.iter().enumerate() {
+    for (index, shape) in shapes.iter().enumerate() {
         let rows = values.iter().flat_map(|value| [(value, 0), (value, 1)]).enumerate();
         let rows: Vec<_> = rows.map(|(id, (value, n))| format!("({id}, {n}, {value})")).collect();
         connection.run(&format!(
-            "CREATE TABLE {name}_{place} (id INT, n INT, k {kind}, PRIMARY KEY ({shape})); \
-             INSERT IGNORE INTO {name}_{place} VALUES {}",
+            "CREATE TABLE {name}_{index} (id INT, n INT, k {kind}, PRIMARY KEY ({shape})); \
+             INSERT IGNORE INTO {name}_{index} VALUES {}",
             rows.join(", ")
         ));
     }

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::server::KEEPER;
+use crate::server::SUPERVISOR;
 use crate::{Row, wait_for};
 
 const NOBODY: u32 = 65534;
@@ -24,7 +24,7 @@ pub struct OpenSearch {
     pub port: u16,
     folder: PathBuf,
     arguments: Vec<String>,
-    keeper: Option<Child>,
+    supervisor: Option<Child>,
 }
 
 impl OpenSearch {
@@ -88,7 +88,7 @@ impl OpenSearch {
             cluster.routing.allocation.disk.threshold_enabled=false indices.breaker.total.use_real_memory=false";
         arguments
             .extend(fixed.split(' ').chain(settings.iter().copied()).map(|setting| format!("-E{setting}")));
-        let mut server = Self { port, folder, arguments, keeper: None };
+        let mut server = Self { port, folder, arguments, supervisor: None };
         server.launch();
         server
     }
@@ -96,21 +96,21 @@ impl OpenSearch {
     /// Starts the server again after [`kill`](Self::kill).
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
-        let mut keeper = Command::new("sh");
-        keeper
-            .args(["-c", KEEPER, "keeper"])
+        let mut supervisor = Command::new("sh");
+        supervisor
+            .args(["-c", SUPERVISOR, "keeper"])
             .arg(&self.folder)
             .args(&self.arguments)
             .current_dir(&self.folder);
         if rustix::process::geteuid().is_root() {
-            keeper.uid(NOBODY).gid(NOBODY);
+            supervisor.uid(NOBODY).gid(NOBODY);
         }
-        keeper
+        supervisor
             .env_remove("LD_LIBRARY_PATH")
             .stdin(Stdio::piped())
             .stdout(log.try_clone().unwrap())
             .stderr(log);
-        self.keeper = Some(keeper.spawn().unwrap());
+        self.supervisor = Some(supervisor.spawn().unwrap());
         wait_for("OpenSearch to start", || {
             check_log(&self.folder);
             std::thread::sleep(std::time::Duration::from_millis(50));
@@ -121,9 +121,9 @@ impl OpenSearch {
 
     /// Ends the server with SIGKILL, and keeps its data.
     pub fn kill(&mut self) {
-        let mut keeper = self.keeper.take().expect("the server runs");
-        keeper.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
-        keeper.wait().unwrap();
+        let mut supervisor = self.supervisor.take().expect("the server runs");
+        supervisor.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
+        supervisor.wait().unwrap();
     }
 
     /// Its URL.
@@ -215,8 +215,8 @@ fn check_log(folder: &Path) {
 
 impl Drop for OpenSearch {
     fn drop(&mut self) {
-        match &mut self.keeper {
-            Some(keeper) => drop(keeper.wait()),
+        match &mut self.supervisor {
+            Some(supervisor) => drop(supervisor.wait()),
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }

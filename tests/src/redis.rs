@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use crate::server::KEEPER;
+use crate::server::SUPERVISOR;
 use crate::wait_for;
 
 /// The program that `PLIMSOLL_REDIS` names, or else `redis-server` from the PATH. It keeps nothing on disk unless its flags say so.
@@ -17,7 +17,7 @@ pub struct RedisServer {
     /// Holds its data, its log, and the socket `socket`, which needs no TLS.
     pub folder: PathBuf,
     flags: Vec<String>,
-    keeper: Option<Child>,
+    supervisor: Option<Child>,
 }
 
 impl RedisServer {
@@ -29,7 +29,7 @@ impl RedisServer {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let fixed = ["--bind", "127.0.0.1", "--port", "{port}", "--unixsocket", "socket", "--save", ""];
         let flags = fixed.iter().chain(flags).map(|flag| flag.replace("{port}", &port.to_string()));
-        let mut server = Self { port, folder, flags: flags.collect(), keeper: None };
+        let mut server = Self { port, folder, flags: flags.collect(), supervisor: None };
         server.launch();
         server
     }
@@ -37,10 +37,14 @@ impl RedisServer {
     /// Starts the server again after [`kill`](Self::kill).
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
-        let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).arg(program()).args(&self.flags);
-        keeper.current_dir(&self.folder).stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
-        self.keeper = Some(keeper.spawn().unwrap());
+        let mut supervisor = Command::new("sh");
+        supervisor.args(["-c", SUPERVISOR, "keeper"]).arg(&self.folder).arg(program()).args(&self.flags);
+        supervisor
+            .current_dir(&self.folder)
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        self.supervisor = Some(supervisor.spawn().unwrap());
         wait_for("Redis to start", || {
             let log = fs::read_to_string(self.folder.join("log")).unwrap().to_lowercase();
             let has_failed =
@@ -52,9 +56,9 @@ impl RedisServer {
 
     /// Ends the server with SIGKILL, and keeps its files.
     pub fn kill(&mut self) {
-        let mut keeper = self.keeper.take().expect("the server runs");
-        keeper.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
-        keeper.wait().unwrap();
+        let mut supervisor = self.supervisor.take().expect("the server runs");
+        supervisor.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
+        supervisor.wait().unwrap();
     }
 
     /// Its URL, with no user and no database.
@@ -69,8 +73,8 @@ fn program() -> String {
 
 impl Drop for RedisServer {
     fn drop(&mut self) {
-        match &mut self.keeper {
-            Some(keeper) => drop(keeper.wait()),
+        match &mut self.supervisor {
+            Some(supervisor) => drop(supervisor.wait()),
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }

@@ -14,7 +14,7 @@ pub fn database(name: &str) -> Connection {
 /// Creates a table with a key `id` and these columns, each a type and its values. Shorter ones end in NULLs.
 pub fn fill(connection: &mut Connection, table: &str, columns: &[(String, Vec<String>)]) {
     let types: String =
-        columns.iter().enumerate().map(|(place, (kind, _))| format!(", c{place} {kind} NULL")).collect();
+        columns.iter().enumerate().map(|(index, (kind, _))| format!(", c{index} {kind} NULL")).collect();
     let count = columns.iter().map(|(_, values)| values.len()).max().unwrap();
     let rows = (0..=count).map(|id| {
         let cells = columns.iter().map(|(_, values)| values.get(id).map_or("NULL", String::as_str));
@@ -43,7 +43,7 @@ pub fn round_trip(connection: &mut Connection, database: &str) -> Changelog {
     let log = job.changelog();
     log.assert_equals(server, database);
     assert_eq!([log.ops["delete"], log.ops["insert"]], [log.ops["read"]; 2]);
-    // This reads each value back from its spelling.
+    // This reads each value back from its JSON.
     assert_eq!(job.run("verify", &[]).ok(), "");
     log
 }

@@ -1,4 +1,4 @@
-//! A table's rows as the changelog should spell them, worked out by the server and not by the product.
+//! A table's rows as the changelog should format them, worked out by the server and not by the product.
 
 use std::collections::BTreeMap;
 
@@ -67,17 +67,17 @@ impl Server {
             shown.iter().map(|row| (row.get(0).unwrap(), kind(row))).collect();
         let list: Vec<_> = columns.iter().map(|(name, kind)| expression(&quoted(name), kind)).collect();
         let found = connection.query::<mysql_async::Row>(&format!("SELECT {} FROM {table}", list.join(", ")));
-        let spell = |row: mysql_async::Row| {
-            let cell = |place, kind| {
-                row.get::<Option<Vec<u8>>, _>(place).unwrap().map_or(Value::Null, |raw| spelled(raw, kind))
+        let to_row = |row: mysql_async::Row| {
+            let cell = |index, kind| {
+                row.get::<Option<Vec<u8>>, _>(index).unwrap().map_or(Value::Null, |raw| to_json(raw, kind))
             };
             columns
                 .iter()
                 .enumerate()
-                .map(|(place, (name, kind))| (name.clone(), cell(place, kind)))
+                .map(|(index, (name, kind))| (name.clone(), cell(index, kind)))
                 .collect()
         };
-        found.into_iter().map(spell).collect()
+        found.into_iter().map(to_row).collect()
     }
 }
 
@@ -95,7 +95,7 @@ fn expression(column: &str, kind: &str) -> String {
     }
 }
 
-fn spelled(raw: Vec<u8>, kind: &str) -> Value {
+fn to_json(raw: Vec<u8>, kind: &str) -> Value {
     if is_bytes(kind) {
         return base64::engine::general_purpose::STANDARD.encode(raw).into();
     }

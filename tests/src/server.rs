@@ -19,7 +19,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Runs the server until its own standard input closes, so that none outlives the tests, however they end. A line
 /// of input first keeps the data, for a restart.
-pub(crate) const KEEPER: &str = r#"trap "" INT; folder=$1; shift; "$@" </dev/null & read -r keep; kill -KILL $!; wait; [ -n "$keep" ] || rm -rf "$folder""#;
+pub(crate) const SUPERVISOR: &str = r#"trap "" INT; folder=$1; shift; "$@" </dev/null & read -r keep; kill -KILL $!; wait; [ -n "$keep" ] || rm -rf "$folder""#;
 
 /// A server with a row-format binlog, and an account `cdc` with only the three privileges that a job needs.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub struct Server {
     command: Vec<String>,
     /// The flags of the last restart.
     later_flags: Vec<String>,
-    keeper: Option<Child>,
+    supervisor: Option<Child>,
 }
 
 impl Server {
@@ -86,7 +86,8 @@ impl Server {
         let mut command =
             [vec![program], base, vec![format!("--port={port}"), format!("--socket={at}/socket")]].concat();
         command.extend(fixed.split(' ').chain(flags.iter().copied()).map(String::from));
-        let mut server = Self { port, folder, is_mariadb, command, later_flags: Vec::new(), keeper: None };
+        let mut server =
+            Self { port, folder, is_mariadb, command, later_flags: Vec::new(), supervisor: None };
         server.launch();
         server.run(&format!(
             "CREATE USER cdc@'%' IDENTIFIED BY '{PASSWORD}'; \
@@ -98,10 +99,15 @@ impl Server {
     /// Starts the server again after [`kill`](Self::kill).
     pub fn launch(&mut self) {
         let log = File::options().append(true).create(true).open(self.folder.join("log")).unwrap();
-        let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder).args(&self.command).args(&self.later_flags);
-        self.keeper =
-            Some(keeper.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        let mut supervisor = Command::new("sh");
+        supervisor
+            .args(["-c", SUPERVISOR, "keeper"])
+            .arg(&self.folder)
+            .args(&self.command)
+            .args(&self.later_flags);
+        self.supervisor = Some(
+            supervisor.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
+        );
         wait_for("the server to start", || {
             let log = fs::read_to_string(self.folder.join("log")).unwrap();
             assert!(!log.contains("Aborting"), "the server did not start: {log}");
@@ -111,9 +117,9 @@ impl Server {
 
     /// Ends the server with SIGKILL, and keeps its data.
     pub fn kill(&mut self) {
-        let mut keeper = self.keeper.take().expect("the server runs");
-        std::io::Write::write_all(keeper.stdin.as_mut().unwrap(), b"keep\n").unwrap();
-        keeper.wait().unwrap();
+        let mut supervisor = self.supervisor.take().expect("the server runs");
+        std::io::Write::write_all(supervisor.stdin.as_mut().unwrap(), b"keep\n").unwrap();
+        supervisor.wait().unwrap();
     }
 
     /// Ends the server cleanly, and keeps its data.
@@ -173,8 +179,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        match &mut self.keeper {
-            Some(keeper) => drop(keeper.wait()),
+        match &mut self.supervisor {
+            Some(supervisor) => drop(supervisor.wait()),
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }

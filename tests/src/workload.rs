@@ -190,19 +190,19 @@ struct Invariant {
 
 impl Invariant {
     fn apply(&mut self, before: Option<&Row>, after: Option<&Row>) {
-        let place = |row: &Row| (row["pair"].as_i64().unwrap(), row["side"].as_i64().unwrap());
+        let key = |row: &Row| (row["pair"].as_i64().unwrap(), row["side"].as_i64().unwrap());
         if let Some(row) = before {
-            self.values.remove(&place(row));
+            self.values.remove(&key(row));
             self.badges.remove(&row["badge"].as_i64().unwrap_or(-1));
         }
         if let Some(row) = after {
-            let earlier = self.values.insert(place(row), row["v"].as_i64().unwrap());
+            let earlier = self.values.insert(key(row), row["v"].as_i64().unwrap());
             assert!(earlier.is_none(), "a row is held under two keys: {row:?}");
             assert!(
                 row["badge"].as_i64().is_none_or(|badge| self.badges.insert(badge)),
                 "a badge held twice: {row:?}"
             );
-            self.touched.push(place(row).0);
+            self.touched.push(key(row).0);
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::server::KEEPER;
+use crate::server::SUPERVISOR;
 use crate::wait_for;
 
 /// Where Debian puts it.
@@ -19,7 +19,7 @@ pub struct ZooKeeper {
     /// As `127.0.0.1:PORT`.
     pub address: String,
     folder: PathBuf,
-    keeper: Option<Child>,
+    supervisor: Option<Child>,
 }
 
 impl ZooKeeper {
@@ -33,7 +33,7 @@ impl ZooKeeper {
              admin.enableServer=false\n4lw.commands.whitelist=srvr,mntr\n"
         );
         fs::write(folder.join("zoo.cfg"), config).unwrap();
-        let mut server = Self { address: format!("127.0.0.1:{port}"), folder, keeper: None };
+        let mut server = Self { address: format!("127.0.0.1:{port}"), folder, supervisor: None };
         server.launch();
         server
     }
@@ -41,16 +41,20 @@ impl ZooKeeper {
     /// Starts it again after [`kill`](Self::kill).
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
-        let mut keeper = Command::new("sh");
-        keeper.args(["-c", KEEPER, "keeper"]).arg(&self.folder);
-        keeper.args(["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", JAR]);
-        keeper.args([
+        let mut supervisor = Command::new("sh");
+        supervisor.args(["-c", SUPERVISOR, "keeper"]).arg(&self.folder);
+        supervisor.args(["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", JAR]);
+        supervisor.args([
             "-Dzookeeper.preAllocSize=4096",
             "org.apache.zookeeper.server.ZooKeeperServerMain",
             "./zoo.cfg",
         ]);
-        keeper.current_dir(&self.folder).stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
-        self.keeper = Some(keeper.spawn().unwrap());
+        supervisor
+            .current_dir(&self.folder)
+            .stdin(Stdio::piped())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        self.supervisor = Some(supervisor.spawn().unwrap());
         wait_for("ZooKeeper to start", || {
             std::thread::sleep(Duration::from_millis(50));
             self.ask("srvr").filter(|answer| answer.contains("Mode: standalone"))
@@ -70,16 +74,16 @@ impl ZooKeeper {
 
     /// Ends it with SIGKILL, and keeps its data.
     pub fn kill(&mut self) {
-        let mut keeper = self.keeper.take().expect("the server runs");
-        keeper.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
-        keeper.wait().unwrap();
+        let mut supervisor = self.supervisor.take().expect("the server runs");
+        supervisor.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
+        supervisor.wait().unwrap();
     }
 }
 
 impl Drop for ZooKeeper {
     fn drop(&mut self) {
-        match &mut self.keeper {
-            Some(keeper) => drop(keeper.wait()),
+        match &mut self.supervisor {
+            Some(supervisor) => drop(supervisor.wait()),
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }

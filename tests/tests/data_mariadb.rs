@@ -18,8 +18,8 @@ fn addresses() -> Vec<(String, Vec<String>)> {
     }
     let mut inet6 = vec!["'::ffff:192.0.2.1'".to_owned(), "'::ffff:0:0'".to_owned(), "'::1'".to_owned()];
     for zeros in 0..256 {
-        let group = |place| {
-            if zeros >> place & 1 == 1 { 0 } else { *[1, 0xab, 0xff00, 0xffff].choose(&mut random).unwrap() }
+        let group = |index| {
+            if zeros >> index & 1 == 1 { 0 } else { *[1, 0xab, 0xff00, 0xffff].choose(&mut random).unwrap() }
         };
         inet6.push(format!(
             "x'{}'",
@@ -146,7 +146,7 @@ fn older_storage_forms_are_refused_unless_their_columns_are_excluded() {
         .into_iter()
         .flatten()
         .enumerate()
-        .map(|(place, kind)| format!("c{place} {kind} NULL DEFAULT '2020-01-02 03:04:05', "))
+        .map(|(index, kind)| format!("c{index} {kind} NULL DEFAULT '2020-01-02 03:04:05', "))
         .collect();
     connection.run(&format!(
         "CREATE DATABASE dated; USE dated; CREATE TABLE t (id INT PRIMARY KEY, c YEAR(2), {columns} n INT)"

@@ -20,7 +20,7 @@ pub fn plain(
 ) -> Result<Vec<Job>> {
     let orders = bench.source.orders(database);
     let mut jobs = Vec::new();
-    // Contenders take turns, so that a slow spell of the machine falls on them all.
+    // Contenders take turns, so that a slow period of the machine falls on them all.
     for _ in 0..work.map_or(1, |_| bench.arguments.runs) {
         jobs.clear();
         for &contender in contenders {

@@ -1,4 +1,4 @@
-//! The changes that any node can make to the cluster. Each is on that node's board when it returns.
+//! The changes that any node can make to the cluster. Each is in that node's cluster state when it returns.
 
 use std::sync::Arc;
 
@@ -6,10 +6,12 @@ use futures::future::try_join;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use crate::keys::Keys;
-use crate::records::{self, DRAIN, Epoch, GONE, Gone, JOB, LOGOUT, REBALANCE, epoch_of, on_board, store_of};
-use crate::{Job, Life, Node, Op, Tree};
+use crate::records::{
+    self, DELETED, DRAIN, DeletedJob, Epoch, JOB, LOGOUT, REBALANCE, epoch_of, store_of, watched_path,
+};
+use crate::{Job, Node, Op, Persistence, Tree};
 
-/// It leaves room in a commit for the other steps and for sealing, and in a record for a failure.
+/// It leaves room in a commit for the other operations and for sealing, and in a record for a failure.
 const RECORD_MAX_BYTES: usize = 768 << 10;
 pub(crate) const TRIES: usize = 50;
 
@@ -26,7 +28,7 @@ pub(crate) struct Stored {
 }
 
 pub(crate) async fn read(node: &Node, tree: &dyn Tree, name: &str) -> Result<Option<Stored>> {
-    let (keys, path) = (node.keys(), on_board(JOB, name));
+    let (keys, path) = (node.keys(), watched_path(JOB, name));
     let Some(entry) = tree.get(&path).await? else { return Ok(None) };
     keys.decode(&path, &entry.data).map(|(job, key)| Some(Stored { job, version: entry.version, key }))
 }
@@ -55,7 +57,7 @@ pub(crate) async fn update<E: From<Error>>(
         let Some(Stored { job: old, version, key }) = stored else { return Ok(None) };
         let mut job = old.clone();
         change(&mut job)?;
-        let (path, version) = (on_board(JOB, name), Some(version));
+        let (path, version) = (watched_path(JOB, name), Some(version));
         // With nothing to change it still commits, since the read may have been behind.
         let op = if job == old && key == in_force.key {
             Op::Check(path, version)
@@ -72,11 +74,11 @@ pub(crate) async fn update<E: From<Error>>(
 impl Node {
     /// The job as it is now, or as it was last seen if the node is out of touch.
     pub async fn job(&self, name: &str) -> Option<Arc<Job>> {
-        let tree = self.board.borrow().tree.clone();
+        let tree = self.cluster.borrow().tree.clone();
         if let Some(tree) = tree {
             drop(self.refresh(&*tree, &format!("{JOB}{name}")).await);
         }
-        self.board.borrow().jobs.get(name).cloned()
+        self.cluster.borrow().jobs.get(name).cloned()
     }
 
     /// Gives the job an id, and adds it unless the name is taken.
@@ -87,12 +89,16 @@ impl Node {
             let in_force = keys.in_force(&*tree).await?;
             let ops = vec![
                 in_force.check(),
-                Op::Create(on_board(JOB, name), encode(&keys, &in_force.key, &job)?, Life::Lasting),
-                Op::Create(store_of(&job.id), Vec::new(), Life::Lasting),
-                Op::Create(epoch_of(&job.id), records::encode(&Epoch::default()), Life::Lasting),
+                Op::Create(
+                    watched_path(JOB, name),
+                    encode(&keys, &in_force.key, &job)?,
+                    Persistence::Persistent,
+                ),
+                Op::Create(store_of(&job.id), Vec::new(), Persistence::Persistent),
+                Op::Create(epoch_of(&job.id), records::encode(&Epoch::default()), Persistence::Persistent),
             ];
             let is_new = tree.commit(ops).await?;
-            if is_new || tree.get(&on_board(JOB, name)).await?.is_some() {
+            if is_new || tree.get(&watched_path(JOB, name)).await?.is_some() {
                 return self.refresh(&*tree, &format!("{JOB}{name}")).await.map(|()| is_new.then_some(job));
             }
         }
@@ -116,11 +122,15 @@ impl Node {
         let tree = self.tree().await?;
         for _ in 0..TRIES {
             let Some(Stored { job, version, .. }) = read(self, &*tree, name).await? else { return Ok(None) };
-            let gone = Gone { name: name.to_owned(), node: job.node.clone().filter(|_| job.pinned) };
+            let deleted = DeletedJob { name: name.to_owned(), node: job.node.clone().filter(|_| job.pinned) };
             let ops = vec![
-                Op::Delete(on_board(JOB, name), Some(version)),
+                Op::Delete(watched_path(JOB, name), Some(version)),
                 Op::Delete(epoch_of(&job.id), None),
-                Op::Create(on_board(GONE, &job.id), records::encode(&gone), Life::Lasting),
+                Op::Create(
+                    watched_path(DELETED, &job.id),
+                    records::encode(&deleted),
+                    Persistence::Persistent,
+                ),
             ];
             if tree.commit(ops).await? {
                 return self.refresh(&*tree, &format!("{JOB}{name}")).await.map(|()| Some(job));
@@ -129,12 +139,12 @@ impl Node {
         Err(contended(name))
     }
 
-    /// Has the node with this id hand over the jobs that can move, and take none. With `false` it takes them again.
+    /// Makes the node with this id hand over the jobs that can move, and take none. With `false` it takes them again.
     pub async fn drain(&self, id: &str, is_drained: bool) -> Result<()> {
         self.flag(&format!("{DRAIN}{id}"), is_drained).await
     }
 
-    /// Has the master move whole sources until the nodes are about even.
+    /// Makes the master move whole sources until the nodes are about even.
     pub async fn rebalance(&self) -> Result<()> {
         self.flag(REBALANCE, true).await
     }
@@ -142,7 +152,7 @@ impl Node {
     /// Ends a login to the console on every node, and forgets the ended ones that have `expired`.
     pub async fn log_out(&self, login: &str, expired: impl Fn(&str) -> bool) -> Result<()> {
         self.flag(&format!("{LOGOUT}{login}"), true).await?;
-        let ended = self.board.borrow().logged_out.clone();
+        let ended = self.cluster.borrow().logged_out.clone();
         for login in ended.iter().filter(|login| expired(login)) {
             self.flag(&format!("{LOGOUT}{login}"), false).await?;
         }
@@ -152,18 +162,22 @@ impl Node {
     /// Whether that login has been ended, or had been when the node was last in touch.
     pub async fn is_logged_out(&self, login: &str) -> Result<bool> {
         self.wait_until_loaded().await?;
-        let tree = self.board.borrow().tree.clone();
+        let tree = self.cluster.borrow().tree.clone();
         if let Some(tree) = tree
-            && let Ok(Some(_)) = tree.get(&on_board(LOGOUT, login)).await
+            && let Ok(Some(_)) = tree.get(&watched_path(LOGOUT, login)).await
         {
             return Ok(true);
         }
-        Ok(self.board.borrow().logged_out.contains(login))
+        Ok(self.cluster.borrow().logged_out.contains(login))
     }
 
     async fn flag(&self, name: &str, is_set: bool) -> Result<()> {
-        let (tree, path) = (self.tree().await?, on_board("", name));
-        let op = if is_set { Op::Create(path, Vec::new(), Life::Lasting) } else { Op::Delete(path, None) };
+        let (tree, path) = (self.tree().await?, watched_path("", name));
+        let op = if is_set {
+            Op::Create(path, Vec::new(), Persistence::Persistent)
+        } else {
+            Op::Delete(path, None)
+        };
         tree.commit(vec![op]).await?;
         self.refresh(&*tree, name).await
     }

@@ -18,8 +18,8 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::node::CALLS_AT_ONCE;
-use crate::records::{self, BOARD, JOB, KEY, Key, NODE, on_board};
-use crate::{Job, Keyring, Life, Member, Node, Op, Tree, admin};
+use crate::records::{self, JOB, KEY, Key, NODE, WATCHED, watched_path};
+use crate::{Job, Keyring, Member, Node, Op, Persistence, Tree, admin};
 
 /// Stands for a key's name where nothing is sealed, as in a tree that an earlier release wrote.
 pub const NO_KEY: &str = "";
@@ -50,12 +50,12 @@ pub(crate) struct InForce {
 impl InForce {
     /// Fails a commit if the key may have been replaced since.
     pub(crate) fn check(&self) -> Op {
-        Op::Check(on_board(KEY, ""), Some(self.version))
+        Op::Check(watched_path(KEY, ""), Some(self.version))
     }
 
     /// The same, and it fails every commit that rests on an earlier read.
     pub(crate) fn set(&self, key: &str) -> Op {
-        Op::Set(on_board(KEY, ""), records::encode(&Key { name: key.to_owned() }), Some(self.version))
+        Op::Set(watched_path(KEY, ""), records::encode(&Key { name: key.to_owned() }), Some(self.version))
     }
 }
 
@@ -66,7 +66,7 @@ impl Keys {
 
     /// Fails unless this node has it. The first node to ask names it.
     pub(crate) async fn in_force(&self, tree: &dyn Tree) -> Result<InForce> {
-        let path = on_board(KEY, "");
+        let path = watched_path(KEY, "");
         loop {
             if let Some(entry) = tree.get(&path).await? {
                 let Key { name } = records::decode(&path, &entry.data)?;
@@ -85,12 +85,16 @@ impl Keys {
                 });
             }
             let mut name = NO_KEY.to_owned();
-            if tree.children(BOARD).await?.is_empty() {
+            if tree.children(WATCHED).await?.is_empty() {
                 tree.restrict().await?;
                 self.ring.own().clone_into(&mut name);
             }
-            tree.commit(vec![Op::Create(path.clone(), records::encode(&Key { name }), Life::Lasting)])
-                .await?;
+            tree.commit(vec![Op::Create(
+                path.clone(),
+                records::encode(&Key { name }),
+                Persistence::Persistent,
+            )])
+            .await?;
         }
     }
 
@@ -135,16 +139,16 @@ impl Node {
     pub(crate) async fn replace_key(&self, tree: &dyn Tree) -> Result<()> {
         let own = self.keyring.own();
         let is_due = {
-            let board = self.board.borrow();
-            board.key != own && board.members.values().all(|member| member.key == own)
+            let cluster = self.cluster.borrow();
+            cluster.key != own && cluster.members.values().all(|member| member.key == own)
         };
         if !is_due {
             return Ok(());
         }
-        // The board may be behind, so the nodes are counted again after this read.
+        // The cluster state may be behind, so the nodes are counted again after this read.
         let in_force = self.keys().in_force(tree).await?;
-        for name in tree.children(BOARD).await?.iter().filter(|name| name.starts_with(NODE)) {
-            if let Some(entry) = tree.get(&on_board("", name)).await?
+        for name in tree.children(WATCHED).await?.iter().filter(|name| name.starts_with(NODE)) {
+            if let Some(entry) = tree.get(&watched_path("", name)).await?
                 && records::decode::<Member>(name, &entry.data)?.key != own
             {
                 return Ok(());
@@ -157,10 +161,10 @@ impl Node {
     /// Each node's step, once its own key is in force. A session that had earlier keys gives them to what it creates, so
     /// no node can do this for another.
     pub(crate) async fn retire_earlier_keys(&self, tree: &dyn Tree) -> Result<()> {
-        if self.board.borrow().key != self.keyring.own() || self.keyring.earlier().is_empty() {
+        if self.cluster.borrow().key != self.keyring.own() || self.keyring.earlier().is_empty() {
             return Ok(());
         }
-        for names in tree.children(BOARD).await?.chunks(CALLS_AT_ONCE) {
+        for names in tree.children(WATCHED).await?.chunks(CALLS_AT_ONCE) {
             let seal = |name| admin::update(self, tree, name, |_| Ok::<_, Error>(()));
             try_join_all(names.iter().filter_map(|name| name.strip_prefix(JOB)).map(seal)).await?;
         }

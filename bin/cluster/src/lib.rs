@@ -7,7 +7,6 @@
 //! to can claim an epoch, and the store and the sink refuse every older one.
 
 mod admin;
-mod board;
 mod keys;
 mod master;
 mod memory;
@@ -15,15 +14,16 @@ mod node;
 mod placement;
 mod ports;
 mod records;
+mod state;
 mod store;
 mod worker;
 
-pub use board::Board;
 pub use keys::{Keyless, NO_KEY};
 pub use memory::{Memory, MemorySession};
 pub use node::Node;
-pub use ports::{Clock, Coordinator, Entry, Host, Keyring, Life, News, Op, Tree};
-pub use records::{BOARD, Job, Member, Request, RequestKind, STATE};
+pub use ports::{Clock, Coordinator, Entry, Host, Keyring, Op, Persistence, Tree, WatchEvent};
+pub use records::{Job, Member, Request, RequestKind, STATE, WATCHED};
+pub use state::ClusterState;
 pub use store::TreeStore;
 
 /// What to do about a node that its cluster's tree does not let in.

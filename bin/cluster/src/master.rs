@@ -7,7 +7,7 @@ use plimsoll_engine::{Error, Result};
 
 use crate::node::{CALLS_AT_ONCE, RETRY_AFTER};
 use crate::placement::{self, Move};
-use crate::records::{GONE, JOB, REBALANCE, on_board, store_of};
+use crate::records::{DELETED, JOB, REBALANCE, store_of, watched_path};
 use crate::{Node, Op, Tree, admin};
 
 /// So that a burst of changes makes one plan.
@@ -15,11 +15,11 @@ const GATHER_FOR: Duration = Duration::from_millis(20);
 
 /// It never returns.
 pub(crate) async fn lead(node: &Node, grace: Duration) {
-    let (mut board, mut term) = (node.board(), None);
+    let (mut cluster, mut term) = (node.cluster(), None);
     loop {
         let (leads, loads) = {
-            let board = board.borrow_and_update();
-            (board.is_master && board.is_connected(), board.loads)
+            let cluster = cluster.borrow_and_update();
+            (cluster.is_master && cluster.is_connected(), cluster.loads)
         };
         if !leads {
             term = None;
@@ -31,36 +31,41 @@ pub(crate) async fn lead(node: &Node, grace: Duration) {
             node.clock.sleep(RETRY_AFTER).await;
             continue;
         }
-        node.change(&board).await;
+        node.change(&cluster).await;
         node.clock.sleep(GATHER_FOR).await;
     }
 }
 
-/// Every commit goes through the session that holds the office, so none lands once that is lost.
+/// Every commit goes through the master's session, so none lands once that is lost.
 async fn act(node: &Node) -> Result<()> {
-    let (tree, moves, rebalances, gone) = {
-        let board = node.board.borrow();
-        let Some(tree) = board.tree.clone() else { return Ok(()) };
-        let gone = board.gone.iter().filter(|(_, gone)| gone.node.is_none()).map(|(id, _)| id.clone()).next();
-        (tree, placement::plan(&board, board.must_rebalance), board.must_rebalance, gone)
+    let (tree, moves, rebalances, deleted) = {
+        let cluster = node.cluster.borrow();
+        let Some(tree) = cluster.tree.clone() else { return Ok(()) };
+        let deleted = cluster
+            .deleted
+            .iter()
+            .filter(|(_, deleted)| deleted.node.is_none())
+            .map(|(id, _)| id.clone())
+            .next();
+        (tree, placement::plan(&cluster, cluster.must_rebalance), cluster.must_rebalance, deleted)
     };
     for moves in moves.chunks(CALLS_AT_ONCE) {
         try_join_all(moves.iter().map(|one| assign(node, &*tree, one))).await?;
     }
     node.replace_key(&*tree).await?;
     if rebalances {
-        tree.commit(vec![Op::Delete(on_board(REBALANCE, ""), None)]).await?;
+        tree.commit(vec![Op::Delete(watched_path(REBALANCE, ""), None)]).await?;
         node.refresh(&*tree, REBALANCE).await?;
     }
     // One at a time, so that no job waits long for its node.
-    if let Some(id) = gone {
+    if let Some(id) = deleted {
         let store = store_of(&id);
         for names in tree.children(&store).await?.chunks(CALLS_AT_ONCE) {
             tree.commit(names.iter().map(|name| Op::Delete(format!("{store}/{name}"), None)).collect())
                 .await?;
         }
-        tree.commit(vec![Op::Delete(store, None), Op::Delete(on_board(GONE, &id), None)]).await?;
-        node.refresh(&*tree, &format!("{GONE}{id}")).await?;
+        tree.commit(vec![Op::Delete(store, None), Op::Delete(watched_path(DELETED, &id), None)]).await?;
+        node.refresh(&*tree, &format!("{DELETED}{id}")).await?;
     }
     Ok(())
 }

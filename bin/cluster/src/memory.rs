@@ -8,7 +8,7 @@ use futures::future::{BoxFuture, ready};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use tokio::sync::mpsc;
 
-use crate::{BOARD, Entry, Life, News, Op, STATE, Tree};
+use crate::{Entry, Op, Persistence, STATE, Tree, WATCHED, WatchEvent};
 
 /// Clones are the same tree.
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub struct Memory(Arc<Mutex<Contents>>);
 
 struct Contents {
     entries: BTreeMap<String, Entry>,
-    sessions: BTreeMap<i64, mpsc::UnboundedSender<News>>,
+    sessions: BTreeMap<i64, mpsc::UnboundedSender<WatchEvent>>,
     last_session: i64,
 }
 
@@ -26,18 +26,18 @@ type Changes = BTreeMap<String, Option<Entry>>;
 impl Memory {
     /// A tree with these lasting entries.
     pub fn new(entries: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
-        let entries = [BOARD, STATE].map(|root| (root.to_owned(), Vec::new())).into_iter().chain(entries);
+        let entries = [WATCHED, STATE].map(|root| (root.to_owned(), Vec::new())).into_iter().chain(entries);
         let entries = entries.map(|(path, data)| (path, Entry { data, ..Entry::default() })).collect();
         Self(Arc::new(Mutex::new(Contents { entries, sessions: BTreeMap::new(), last_session: 0 })))
     }
 
     /// Begins a session.
     pub fn session(&self) -> MemorySession {
-        let (mut contents, (sender, news)) = (self.contents(), mpsc::unbounded_channel());
+        let (mut contents, (sender, events)) = (self.contents(), mpsc::unbounded_channel());
         let number = contents.last_session + 1;
         contents.last_session = number;
         contents.sessions.insert(number, sender);
-        MemorySession { memory: self.clone(), number, news: news.into() }
+        MemorySession { memory: self.clone(), number, events: events.into() }
     }
 
     /// Ends a session.
@@ -61,7 +61,7 @@ impl Contents {
         below.filter(|name| !name.contains('/')).map(String::from).collect()
     }
 
-    fn rehearse(&self, ops: Vec<Op>, session: i64) -> Option<Changes> {
+    fn dry_run(&self, ops: Vec<Op>, session: i64) -> Option<Changes> {
         let mut changes = Changes::new();
         for op in ops {
             let find = |path: &str, version: Option<i32>| {
@@ -77,7 +77,11 @@ impl Contents {
                     find(path.rsplit_once('/')?.0, None).filter(|_| find(&path, None).is_none())?;
                     (
                         path,
-                        Some(Entry { data, version: 0, session: (life == Life::Session).then_some(session) }),
+                        Some(Entry {
+                            data,
+                            version: 0,
+                            session: (life == Persistence::Ephemeral).then_some(session),
+                        }),
                     )
                 }
                 Op::Set(path, data, version) => {
@@ -97,8 +101,10 @@ impl Contents {
 
     fn apply(&mut self, changes: Changes) {
         for (path, entry) in changes {
-            if let Some(name) = path.strip_prefix(BOARD).and_then(|rest| rest.strip_prefix('/')) {
-                self.sessions.values().for_each(|session| drop(session.send(News::Changed(name.to_owned()))));
+            if let Some(name) = path.strip_prefix(WATCHED).and_then(|rest| rest.strip_prefix('/')) {
+                self.sessions
+                    .values()
+                    .for_each(|session| drop(session.send(WatchEvent::Changed(name.to_owned()))));
             }
             drop(match entry {
                 Some(entry) => self.entries.insert(path, entry),
@@ -112,13 +118,13 @@ impl Contents {
 pub struct MemorySession {
     memory: Memory,
     number: i64,
-    news: tokio::sync::Mutex<mpsc::UnboundedReceiver<News>>,
+    events: tokio::sync::Mutex<mpsc::UnboundedReceiver<WatchEvent>>,
 }
 
 impl MemorySession {
     /// What a commit would leave at each path that it changes, or `None` if it would be refused.
-    pub fn rehearse(&self, ops: Vec<Op>) -> Option<Changes> {
-        self.memory.contents().rehearse(ops, self.number)
+    pub fn dry_run(&self, ops: Vec<Op>) -> Option<Changes> {
+        self.memory.contents().dry_run(ops, self.number)
     }
 
     fn with<T: Send + 'static>(
@@ -146,11 +152,11 @@ impl Tree for MemorySession {
 
     fn commit(&self, ops: Vec<Op>) -> BoxFuture<'_, Result<bool>> {
         self.with(|contents| {
-            contents.rehearse(ops, self.number).map(|changes| contents.apply(changes)).is_some()
+            contents.dry_run(ops, self.number).map(|changes| contents.apply(changes)).is_some()
         })
     }
 
-    fn news(&self) -> BoxFuture<'_, News> {
-        async { self.news.lock().await.recv().await.unwrap_or(News::Expired) }.boxed()
+    fn next_event(&self) -> BoxFuture<'_, WatchEvent> {
+        async { self.events.lock().await.recv().await.unwrap_or(WatchEvent::Expired) }.boxed()
     }
 }

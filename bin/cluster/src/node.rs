@@ -1,4 +1,4 @@
-//! One node: keeps a session, registers in it, and keeps its board current.
+//! One node: keeps a session, registers in it, and keeps its copy of the cluster state current.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,11 @@ use futures::future::try_join_all;
 use plimsoll_engine::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, Notify, watch};
 
-use crate::records::{self, BOARD, MASTER, NODE, on_board};
-use crate::{Board, Clock, Coordinator, Host, Keyring, Life, Member, News, Op, Tree, master, worker};
+use crate::records::{self, MASTER, NODE, WATCHED, watched_path};
+use crate::{
+    Clock, ClusterState, Coordinator, Host, Keyring, Member, Op, Persistence, Tree, WatchEvent, master,
+    worker,
+};
 
 pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How many calls are under way at once, where there are many to make.
@@ -22,10 +25,10 @@ pub struct Node {
     pub(crate) member: Arc<Member>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) keyring: Arc<dyn Keyring>,
-    pub(crate) board: watch::Sender<Board>,
+    pub(crate) cluster: watch::Sender<ClusterState>,
     /// A watch wakes several waiters in a random order, and a simulated run could then not be repeated.
     changes: Arc<Notify>,
-    /// Held from a read until it is on the board, so that an older one never replaces a newer.
+    /// Held from a read until it is applied, so that an older one never replaces a newer.
     reading: Arc<Mutex<()>>,
 }
 
@@ -33,8 +36,8 @@ impl Node {
     /// It does nothing until it is run.
     pub fn new(member: Member, clock: Arc<dyn Clock>, keyring: Arc<dyn Keyring>) -> Self {
         let member = Member { key: keyring.own().to_owned(), ..member };
-        let (board, changes, reading) = Default::default();
-        Self { member: Arc::new(member), clock, keyring, board, changes, reading }
+        let (cluster, changes, reading) = Default::default();
+        Self { member: Arc::new(member), clock, keyring, cluster, changes, reading }
     }
 
     /// Who it is.
@@ -43,12 +46,12 @@ impl Node {
     }
 
     /// Follows the cluster.
-    pub fn board(&self) -> watch::Receiver<Board> {
-        self.board.subscribe()
+    pub fn cluster(&self) -> watch::Receiver<ClusterState> {
+        self.cluster.subscribe()
     }
 
-    /// Waits until the board differs from what `seen` has last marked as seen.
-    pub(crate) async fn change(&self, seen: &watch::Receiver<Board>) {
+    /// Waits until the cluster state differs from what `seen` has last marked as seen.
+    pub(crate) async fn change(&self, seen: &watch::Receiver<ClusterState>) {
         loop {
             let notified = self.changes.notified();
             if seen.has_changed().unwrap_or(true) {
@@ -59,8 +62,8 @@ impl Node {
     }
 
     /// `change` says whether it has changed anything.
-    fn modify(&self, change: impl FnOnce(&mut Board) -> bool) {
-        self.board.send_if_modified(change);
+    fn modify(&self, change: impl FnOnce(&mut ClusterState) -> bool) {
+        self.cluster.send_if_modified(change);
         self.changes.notify_waiters();
     }
 
@@ -80,7 +83,7 @@ impl Node {
             () = worker::work(self, host, stop) => {}
         }
         // The others need not wait for the session to time out.
-        let tree = self.board.borrow().tree.clone();
+        let tree = self.cluster.borrow().tree.clone();
         if let Some(tree) = tree {
             tokio::select! {
                 biased;
@@ -92,7 +95,7 @@ impl Node {
     }
 
     async fn leave(&self, tree: &dyn Tree) -> Result<()> {
-        for path in [on_board(NODE, &self.member.id), on_board(MASTER, "")] {
+        for path in [watched_path(NODE, &self.member.id), watched_path(MASTER, "")] {
             if tree.get(&path).await?.is_some_and(|entry| entry.session == Some(tree.session())) {
                 tree.commit(vec![Op::Delete(path, None)]).await?;
             }
@@ -100,22 +103,22 @@ impl Node {
         Ok(())
     }
 
-    /// Waits a while for the board to have been read, if it never was.
+    /// Waits a while for the cluster state to have been read, if it never was.
     pub async fn wait_until_loaded(&self) -> Result<()> {
-        let is_loaded = self.board.borrow().loads > 0;
+        let is_loaded = self.cluster.borrow().loads > 0;
         if is_loaded { Ok(()) } else { self.tree().await.map(drop) }
     }
 
     /// The session, for which it waits a while.
     pub(crate) async fn tree(&self) -> Result<Arc<dyn Tree>> {
-        let mut board = self.board();
+        let mut cluster = self.cluster();
         let connected = async {
             loop {
-                let tree = board.borrow_and_update().tree.clone();
+                let tree = cluster.borrow_and_update().tree.clone();
                 if tree.is_some() {
                     return tree;
                 }
-                self.change(&board).await;
+                self.change(&cluster).await;
             }
         };
         let tree = tokio::select! {
@@ -129,15 +132,15 @@ impl Node {
         })
     }
 
-    /// Brings one entry of the board up to date.
+    /// Brings one entry of the cluster state up to date.
     pub(crate) async fn refresh(&self, tree: &dyn Tree, name: &str) -> Result<()> {
         let _reading = self.reading.lock().await;
         let keys = self.keys();
-        let (entry, mut outcome) = (tree.get(&on_board("", name)).await?, Ok(()));
-        self.modify(|board| {
-            let is_current = board.tree.as_ref().is_some_and(|own| own.session() == tree.session());
+        let (entry, mut outcome) = (tree.get(&watched_path("", name)).await?, Ok(()));
+        self.modify(|cluster| {
+            let is_current = cluster.tree.as_ref().is_some_and(|own| own.session() == tree.session());
             if is_current {
-                outcome = board.take(name, entry, tree.session(), &keys);
+                outcome = cluster.take(name, entry, tree.session(), &keys);
             }
             is_current
         });
@@ -145,16 +148,16 @@ impl Node {
     }
 
     async fn keep_session(&self, coordinator: &dyn Coordinator) -> Error {
-        let (mut has_registered, mut told) = (false, None);
+        let (mut has_registered, mut last_warning) = (false, None);
         loop {
             let outcome =
-                async { self.attend(coordinator.connect().await?, &mut has_registered).await }.await;
+                async { self.run_session(coordinator.connect().await?, &mut has_registered).await }.await;
             self.disconnect();
             match outcome {
                 Ok(()) => tracing::warn!("this node's ZooKeeper session has expired, and it begins another"),
                 Err(error) if error.kind() != ErrorKind::Outage => return error,
                 Err(error) => {
-                    if told.replace(error.clone()).as_ref() != Some(&error) {
+                    if last_warning.replace(error.clone()).as_ref() != Some(&error) {
                         tracing::warn!("{}; trying again", error.cause());
                     }
                     self.clock.sleep(RETRY_AFTER).await;
@@ -164,17 +167,17 @@ impl Node {
     }
 
     fn disconnect(&self) {
-        self.modify(|board| board.tree.take().is_some());
+        self.modify(|cluster| cluster.tree.take().is_some());
     }
 
     /// Returns when the session has expired.
-    async fn attend(&self, tree: Arc<dyn Tree>, has_registered: &mut bool) -> Result<()> {
-        let (own_name, mut news) = (format!("{NODE}{}", self.member.id), News::Interrupted);
+    async fn run_session(&self, tree: Arc<dyn Tree>, has_registered: &mut bool) -> Result<()> {
+        let (own_name, mut event) = (format!("{NODE}{}", self.member.id), WatchEvent::Interrupted);
         loop {
-            let is_current = self.board.borrow().is_connected();
+            let is_current = self.cluster.borrow().is_connected();
             let outcome = async {
-                match &news {
-                    News::Changed(name) if is_current => {
+                match &event {
+                    WatchEvent::Changed(name) if is_current => {
                         self.refresh(&*tree, name).await?;
                         if *name == own_name || name == MASTER {
                             self.register(&*tree, has_registered).await?;
@@ -184,7 +187,7 @@ impl Node {
                         self.disconnect();
                         self.register(&*tree, has_registered).await?;
                         self.load(&tree).await?;
-                        if self.board.borrow().key != self.member.key {
+                        if self.cluster.borrow().key != self.member.key {
                             tracing::warn!(
                                 "the cluster's tree is not yet protected by this node's token: it will be once every \
                                  live node has that token and this release"
@@ -194,19 +197,19 @@ impl Node {
                 }
                 self.retire_earlier_keys(&*tree).await
             };
-            news = match outcome.await {
-                Ok(()) => tree.news().await,
+            event = match outcome.await {
+                Ok(()) => tree.next_event().await,
                 Err(error) if error.kind() != ErrorKind::Outage => return Err(error),
                 Err(_) => {
                     self.disconnect();
                     tokio::select! {
                         biased;
-                        news = tree.news() => news,
-                        () = self.clock.sleep(RETRY_AFTER) => News::Interrupted,
+                        event = tree.next_event() => event,
+                        () = self.clock.sleep(RETRY_AFTER) => WatchEvent::Interrupted,
                     }
                 }
             };
-            if news == News::Expired {
+            if event == WatchEvent::Expired {
                 return Ok(());
             }
         }
@@ -215,17 +218,17 @@ impl Node {
     pub(crate) async fn load(&self, tree: &Arc<dyn Tree>) -> Result<()> {
         let _reading = self.reading.lock().await;
         let keys = self.keys();
-        let mut board = Board { loads: self.board.borrow().loads + 1, ..Board::default() };
-        for names in tree.children(BOARD).await?.chunks(CALLS_AT_ONCE) {
-            let paths = Vec::from_iter(names.iter().map(|name| on_board("", name)));
+        let mut cluster = ClusterState { loads: self.cluster.borrow().loads + 1, ..ClusterState::default() };
+        for names in tree.children(WATCHED).await?.chunks(CALLS_AT_ONCE) {
+            let paths = Vec::from_iter(names.iter().map(|name| watched_path("", name)));
             let entries = try_join_all(paths.iter().map(|path| tree.get(path))).await?;
             names
                 .iter()
                 .zip(entries)
-                .try_for_each(|(name, entry)| board.take(name, entry, tree.session(), &keys))?;
+                .try_for_each(|(name, entry)| cluster.take(name, entry, tree.session(), &keys))?;
         }
         self.modify(|old| {
-            *old = Board { tree: Some(Arc::clone(tree)), ..board };
+            *old = ClusterState { tree: Some(Arc::clone(tree)), ..cluster };
             true
         });
         Ok(())
@@ -233,9 +236,10 @@ impl Node {
 
     /// Registers, and stands for master. Whatever an earlier session of this node has left is replaced.
     async fn register(&self, tree: &dyn Tree, has_registered: &mut bool) -> Result<()> {
-        for path in [on_board(NODE, &self.member.id), on_board(MASTER, "")] {
+        for path in [watched_path(NODE, &self.member.id), watched_path(MASTER, "")] {
             loop {
-                let mut ops = vec![Op::Create(path.clone(), records::encode(&self.member), Life::Session)];
+                let mut ops =
+                    vec![Op::Create(path.clone(), records::encode(&self.member), Persistence::Ephemeral)];
                 if let Some(entry) = tree.get(&path).await? {
                     let holder: Member = records::decode(&path, &entry.data)?;
                     if entry.session == Some(tree.session()) || holder.id != self.member.id {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Board, Job};
+use crate::{ClusterState, Job};
 
 /// A job's name, the job, and the id of the node that it should go to.
 pub(crate) type Move = (String, Arc<Job>, String);
@@ -15,14 +15,14 @@ fn is_stuck(job: &Job) -> bool {
 
 /// A source's home is the open node with most of its pinned jobs, then with most of its jobs, then with the fewest jobs.
 /// Sources leave an open home only to `rebalance`, since a move leaves the relay log behind.
-pub(crate) fn plan(board: &Board, rebalance: bool) -> Vec<Move> {
-    let open = board.members.keys().filter(|id| !board.drained.contains(*id));
+pub(crate) fn plan(cluster: &ClusterState, rebalance: bool) -> Vec<Move> {
+    let open = cluster.members.keys().filter(|id| !cluster.drained.contains(*id));
     let mut loads: BTreeMap<&str, usize> = open.map(|id| (id.as_str(), 0)).collect();
     if loads.is_empty() {
         return Vec::new();
     }
     let mut sources: BTreeMap<&str, Vec<(&String, &Arc<Job>)>> = BTreeMap::new();
-    for (name, job) in &board.jobs {
+    for (name, job) in &cluster.jobs {
         sources.entry(&job.source).or_default().push((name, job));
         job.node.as_deref().and_then(|node| loads.get_mut(node)).into_iter().for_each(|load| *load += 1);
     }
@@ -60,19 +60,19 @@ mod tests {
 
     /// Each job is its source's letter and its node's digit or `-`, with `!` if it is pinned. Gives each one's node after.
     fn placed(alive: &str, drained: &str, jobs: &str, rebalance: bool) -> String {
-        let mut board = Board::default();
-        board.members.extend(alive.chars().map(|id| (id.to_string(), Member::default())));
-        board.drained.extend(drained.chars().map(String::from));
+        let mut cluster = ClusterState::default();
+        cluster.members.extend(alive.chars().map(|id| (id.to_string(), Member::default())));
+        cluster.drained.extend(drained.chars().map(String::from));
         for (number, job) in jobs.split(' ').enumerate() {
             let node = Some(job[1..2].to_owned()).filter(|node| node != "-");
             let job = Job { source: job[..1].to_owned(), node, pinned: job.ends_with('!'), ..Job::default() };
-            board.jobs.insert(number.to_string(), Arc::new(job));
+            cluster.jobs.insert(number.to_string(), Arc::new(job));
         }
-        for (name, job, node) in plan(&board, rebalance) {
-            board.jobs.insert(name, Arc::new(Job { node: Some(node), ..Job::clone(&job) }));
+        for (name, job, node) in plan(&cluster, rebalance) {
+            cluster.jobs.insert(name, Arc::new(Job { node: Some(node), ..Job::clone(&job) }));
         }
-        assert!(plan(&board, false).is_empty(), "the plan does not settle");
-        board.jobs.values().map(|job| job.node.as_deref().unwrap_or("-")).collect()
+        assert!(plan(&cluster, false).is_empty(), "the plan does not settle");
+        cluster.jobs.values().map(|job| job.node.as_deref().unwrap_or("-")).collect()
     }
 
     #[test]

@@ -23,30 +23,30 @@ pub struct Entry {
 
 /// How long an entry lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
+pub enum Persistence {
     /// Until it is deleted.
-    Lasting,
+    Persistent,
     /// At most until its session ends.
-    Session,
+    Ephemeral,
 }
 
-/// A step of a commit, on one path. Where a version is given, the entry must have it.
+/// One operation of a commit, on one path. Where a version is given, the entry must have it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Op {
     /// The entry must exist.
     Check(String, Option<i32>),
     /// Its parent must exist, and it must not.
-    Create(String, Vec<u8>, Life),
+    Create(String, Vec<u8>, Persistence),
     /// It must exist.
     Set(String, Vec<u8>, Option<i32>),
     /// It must exist, with no children.
     Delete(String, Option<i32>),
 }
 
-/// What a session is told.
+/// What a session is told about the entries that it watches.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
-    /// The child of [`BOARD`](crate::BOARD) with this name has changed.
+pub enum WatchEvent {
+    /// The child of [`WATCHED`](crate::WATCHED) with this name has changed.
     Changed(String),
     /// Changes may have been missed.
     Interrupted,
@@ -54,7 +54,7 @@ pub enum News {
     Expired,
 }
 
-/// One session on a tree of small entries, which has [`BOARD`](crate::BOARD) and [`STATE`](crate::STATE).
+/// One session on a tree of small entries, which has [`WATCHED`](crate::WATCHED) and [`STATE`](crate::STATE).
 ///
 /// Commits are atomic, durable and in one order for all. A read may be behind, but never behind what the session has
 /// seen, nor behind what was committed before it began. No commit of a session lands after its end. A call that fails or
@@ -72,8 +72,8 @@ pub trait Tree: Send + Sync {
     /// Applies all of `ops`, or returns false if one's condition does not hold.
     fn commit(&self, ops: Vec<Op>) -> BoxFuture<'_, Result<bool>>;
 
-    /// Waits for the next news. If the call is dropped, none is lost.
-    fn news(&self) -> BoxFuture<'_, News>;
+    /// Waits for the next event. If the call is dropped, none is lost.
+    fn next_event(&self) -> BoxFuture<'_, WatchEvent>;
 
     /// Lets only the holders of this node's own key reach any entry, or one that this session creates later. A tree that no
     /// other process can reach has nothing to do.
@@ -117,7 +117,7 @@ pub trait Clock: Send + Sync {
 
 /// Runs the jobs that a node is given. Only `erase` overlaps another call for the same name, and then for another id.
 pub trait Host: Send + Sync {
-    /// Says that the job is this node's, before each run and whenever it is paused or parked.
+    /// Says that the job is this node's, before each run and whenever it is paused or has failed.
     fn hold<'a>(&'a self, name: &'a str, job: &'a Arc<Job>) -> BoxFuture<'a, ()>;
 
     /// Runs the job until it fails or `stop` completes.

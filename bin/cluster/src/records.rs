@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The parent of the entries that every node watches.
-pub const BOARD: &str = "/board";
+pub const WATCHED: &str = "/board";
 /// The parent of the jobs' stores.
 pub const STATE: &str = "/state";
 
@@ -30,12 +30,12 @@ pub(crate) const NODE: &str = "node:";
 pub(crate) const MASTER: &str = "master";
 pub(crate) const DRAIN: &str = "drain:";
 pub(crate) const REBALANCE: &str = "rebalance";
-pub(crate) const GONE: &str = "gone:";
+pub(crate) const DELETED: &str = "gone:";
 pub(crate) const KEY: &str = "key";
 pub(crate) const LOGOUT: &str = "logout:";
 
-pub(crate) fn on_board(kind: &str, name: &str) -> String {
-    format!("{BOARD}/{kind}{name}")
+pub(crate) fn watched_path(kind: &str, name: &str) -> String {
+    format!("{WATCHED}/{kind}{name}")
 }
 
 pub(crate) fn store_of(id: &str) -> String {
@@ -62,7 +62,7 @@ pub struct Job {
     pub pinned: bool,
     /// Whether it is asked not to run.
     pub paused: bool,
-    /// What parked it.
+    /// Why it failed. It does not run while this is set.
     pub failure: Option<Error>,
     /// Each rise ends the run under way.
     pub revision: u64,
@@ -73,7 +73,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// Has it started afresh, even if it is parked.
+    /// Makes its node start it again, even if it has failed.
     pub fn restart(&mut self) {
         (self.revision, self.failure) = (self.revision + 1, None);
     }
@@ -100,11 +100,11 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RequestKind {
-    /// To copy tables again. Of all tables, it also gives up the job's place in the binlog.
+    /// To copy tables again. Of all tables, it also gives up the job's position in the binlog.
     Resync,
     /// To suspend them.
     Park,
-    /// To correct the rows that differ. Of all tables, it gives up the job's place too.
+    /// To correct the rows that differ. Of all tables, it gives up the job's position too.
     Repair,
 }
 
@@ -131,7 +131,7 @@ pub(crate) struct Key {
 
 /// A deleted job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Gone {
+pub(crate) struct DeletedJob {
     pub(crate) name: String,
     /// The node that has yet to erase it.
     pub(crate) node: Option<String>,

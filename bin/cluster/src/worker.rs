@@ -1,4 +1,4 @@
-//! Runs the jobs that are assigned to this node: tries again after an outage, and parks after any other failure.
+//! Runs the jobs that are assigned to this node: tries again after an outage, and leaves a job stopped after any other failure.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -12,13 +12,13 @@ use plimsoll_engine::{Backoff, Error, ErrorKind, Result};
 use tokio::sync::{oneshot, watch};
 
 use crate::node::RETRY_AFTER;
-use crate::records::{self, GONE, Gone, on_board};
+use crate::records::{self, DELETED, DeletedJob, watched_path};
 use crate::{Host, Job, Node, Op};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
-enum Wanted {
+enum Assignment {
     Here(Arc<Job>),
     Elsewhere,
     /// The node is stopping.
@@ -26,40 +26,40 @@ enum Wanted {
 }
 
 enum Done {
-    Tending(String),
+    Supervising(String),
     Erasing(String),
 }
 
 /// Returns once `stop` has completed and every job has stopped.
 pub(crate) async fn work(node: &Node, host: &dyn Host, stop: impl Future<Output = ()>) {
-    let (mut board, mut stop, me) = (node.board(), pin!(stop), Some(&node.member.id));
+    let (mut cluster, mut stop, me) = (node.cluster(), pin!(stop), Some(&node.member.id));
     let mut tasks: FuturesUnordered<BoxFuture<'_, Done>> = FuturesUnordered::new();
-    let (mut tended, mut erasing) =
-        (BTreeMap::<String, (Arc<Job>, watch::Sender<Wanted>)>::new(), BTreeSet::new());
+    let (mut supervised, mut erasing) =
+        (BTreeMap::<String, (Arc<Job>, watch::Sender<Assignment>)>::new(), BTreeSet::new());
     loop {
         {
-            let board = board.borrow_and_update();
-            for (name, (told, wanted)) in &mut tended {
-                match board.jobs.get(name).filter(|job| job.node.as_ref() == me && job.id == told.id) {
-                    Some(job) if Arc::ptr_eq(job, told) => {}
+            let cluster = cluster.borrow_and_update();
+            for (name, (last_seen, assignment)) in &mut supervised {
+                match cluster.jobs.get(name).filter(|job| job.node.as_ref() == me && job.id == last_seen.id) {
+                    Some(job) if Arc::ptr_eq(job, last_seen) => {}
                     Some(job) => {
-                        *told = Arc::clone(job);
-                        wanted.send_replace(Wanted::Here(Arc::clone(job)));
+                        *last_seen = Arc::clone(job);
+                        assignment.send_replace(Assignment::Here(Arc::clone(job)));
                     }
-                    None => drop(wanted.send_replace(Wanted::Elsewhere)),
+                    None => drop(assignment.send_replace(Assignment::Elsewhere)),
                 }
             }
-            for (name, job) in board.jobs.iter().filter(|(_, job)| job.node.as_ref() == me) {
-                if !tended.contains_key(name) {
-                    let (wanted, receiver) = watch::channel(Wanted::Here(Arc::clone(job)));
-                    tended.insert(name.clone(), (Arc::clone(job), wanted));
-                    tasks.push(tend(node, host, name.clone(), Arc::clone(job), receiver).boxed());
+            for (name, job) in cluster.jobs.iter().filter(|(_, job)| job.node.as_ref() == me) {
+                if !supervised.contains_key(name) {
+                    let (assignment, receiver) = watch::channel(Assignment::Here(Arc::clone(job)));
+                    supervised.insert(name.clone(), (Arc::clone(job), assignment));
+                    tasks.push(supervise(node, host, name.clone(), Arc::clone(job), receiver).boxed());
                 }
             }
-            for (id, gone) in board.gone.iter().filter(|(_, gone)| gone.node.as_ref() == me) {
-                let is_tended = tended.get(&gone.name).is_some_and(|(job, _)| job.id == *id);
-                if !is_tended && erasing.insert(id.clone()) {
-                    tasks.push(erase(node, host, gone.name.clone(), id.clone()).boxed());
+            for (id, deleted) in cluster.deleted.iter().filter(|(_, deleted)| deleted.node.as_ref() == me) {
+                let is_supervised = supervised.get(&deleted.name).is_some_and(|(job, _)| job.id == *id);
+                if !is_supervised && erasing.insert(id.clone()) {
+                    tasks.push(erase(node, host, deleted.name.clone(), id.clone()).boxed());
                 }
             }
         }
@@ -67,23 +67,23 @@ pub(crate) async fn work(node: &Node, host: &dyn Host, stop: impl Future<Output 
             biased;
             () = &mut stop => break,
             Some(done) = tasks.next() => match done {
-                Done::Tending(name) => drop(tended.remove(&name)),
+                Done::Supervising(name) => drop(supervised.remove(&name)),
                 Done::Erasing(id) => drop(erasing.remove(&id)),
             },
-            () = node.change(&board) => {}
+            () = node.change(&cluster) => {}
         }
     }
-    tended.values().for_each(|(_, wanted)| drop(wanted.send_replace(Wanted::Later)));
+    supervised.values().for_each(|(_, assignment)| drop(assignment.send_replace(Assignment::Later)));
     while tasks.next().await.is_some() {}
 }
 
 /// Looks after one job for as long as it is this node's.
-async fn tend(
+async fn supervise(
     node: &Node,
     host: &dyn Host,
     name: String,
     mut job: Arc<Job>,
-    mut wanted: watch::Receiver<Wanted>,
+    mut assignment: watch::Receiver<Assignment>,
 ) -> Done {
     let mut backoff = Backoff::new(RETRY_AFTER, LONGEST_PAUSE);
     let has_left = loop {
@@ -91,8 +91,10 @@ async fn tend(
         let revision = job.revision;
         let superseded = async {
             drop(
-                wanted
-                    .wait_for(|wanted| !matches!(wanted, Wanted::Here(job) if job.revision == revision))
+                assignment
+                    .wait_for(
+                        |assignment| !matches!(assignment, Assignment::Here(job) if job.revision == revision),
+                    )
                     .await,
             );
         };
@@ -101,16 +103,16 @@ async fn tend(
         } else {
             attempt(node, host, &name, &job, superseded, &mut backoff).await;
         }
-        match wanted.borrow().clone() {
-            Wanted::Here(next) => job = next,
-            wanted => break matches!(wanted, Wanted::Elsewhere),
+        match assignment.borrow().clone() {
+            Assignment::Here(next) => job = next,
+            assignment => break matches!(assignment, Assignment::Elsewhere),
         }
     };
     host.release(&name);
     if has_left && !job.pinned {
         host.erase(&name, &job.id).await.unwrap_or_else(|error| tracing::warn!("{error}"));
     }
-    Done::Tending(name)
+    Done::Supervising(name)
 }
 
 /// Runs the job, and returns when it is time to look at its record again.
@@ -138,7 +140,7 @@ async fn attempt(
             tokio::select! {
                 biased;
                 () = &mut superseded => return,
-                () = park(node, name, job, &error) => {}
+                () = record_failure(node, name, job, &error) => {}
             }
             host.hold(name, &Arc::new(Job { failure: Some(error), ..Job::clone(job) })).await;
             superseded.await;
@@ -155,7 +157,7 @@ async fn attempt(
 }
 
 /// A run that has been replaced may fail in any way, and that says nothing of the job.
-async fn park(node: &Node, name: &str, failed: &Job, error: &Error) {
+async fn record_failure(node: &Node, name: &str, failed: &Job, error: &Error) {
     let note = |job: &mut Job| {
         if (&job.id, job.revision) == (&failed.id, failed.revision) {
             job.failure = Some(error.clone());
@@ -170,9 +172,9 @@ async fn park(node: &Node, name: &str, failed: &Job, error: &Error) {
 async fn erase(node: &Node, host: &dyn Host, name: String, id: String) -> Done {
     let erased: Result<()> = async {
         host.erase(&name, &id).await?;
-        let (tree, gone) = (node.tree().await?, records::encode(&Gone { name, node: None }));
-        tree.commit(vec![Op::Set(on_board(GONE, &id), gone, None)]).await?;
-        node.refresh(&*tree, &format!("{GONE}{id}")).await
+        let (tree, deleted) = (node.tree().await?, records::encode(&DeletedJob { name, node: None }));
+        tree.commit(vec![Op::Set(watched_path(DELETED, &id), deleted, None)]).await?;
+        node.refresh(&*tree, &format!("{DELETED}{id}")).await
     }
     .await;
     if let Err(error) = erased {

@@ -10,7 +10,7 @@ use plimsoll_storage::StateFolder;
 use rustix::fs::Access;
 
 use crate::config::{Config, SinkChoice};
-use crate::{rehearsal, standin};
+use crate::{dry_run, read_only};
 
 /// What was found, and the version of a sink that is a server.
 pub type Checked = (Findings, Option<String>);
@@ -22,7 +22,7 @@ pub async fn servers(config: &Config, job_id: Option<u64>) -> Result<Checked> {
     Ok((findings, sink.flatten()))
 }
 
-/// Looks at the state folder too, and rehearses a start.
+/// Looks at the state folder too, and makes a dry run of a start.
 pub async fn all(config: &Config) -> Result<Checked> {
     let (job, is_running) = (config.job()?, StateFolder::is_locked(&config.state_dir));
     let mut findings = job.check().await?;
@@ -33,11 +33,11 @@ pub async fn all(config: &Config) -> Result<Checked> {
         held = JsonLines::last_batch(path);
         findings.problems.extend(check_writable("the changelog", path, false).err());
     }
-    // What is wrong with the state is found when the job is rehearsed.
-    let sink = check_remote(config, standin::job_id(config).unwrap_or(None), &mut findings).await?;
+    // What is wrong with the state is found in the dry run.
+    let sink = check_remote(config, read_only::job_id(config).unwrap_or(None), &mut findings).await?;
     let found = match held {
         Ok(_) if is_running || findings.tables.is_none() || sink == Some(None) => Ok(()),
-        Ok(_) => rehearsal::run(config, job).await,
+        Ok(_) => dry_run::run(config, job).await,
         Err(error) => Err(error),
     };
     let is_listed = |error: &Error| findings.problems.iter().any(|listed| is_same(listed, error));

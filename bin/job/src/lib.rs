@@ -4,9 +4,11 @@
 pub mod check;
 #[doc(hidden)]
 pub mod config;
+mod dry_run;
 #[doc(hidden)]
 pub mod monitor;
-mod rehearsal;
+#[doc(hidden)]
+pub mod read_only;
 #[doc(hidden)]
 pub mod remedy;
 mod remote;
@@ -18,7 +20,5 @@ pub mod requests;
 pub mod runner;
 #[doc(hidden)]
 pub mod signals;
-#[doc(hidden)]
-pub mod standin;
 mod store;
 mod variables;

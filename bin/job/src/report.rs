@@ -66,7 +66,7 @@ pub enum State {
     Retrying,
     Stopped,
     Failed,
-    /// It ended without a word.
+    /// It ended without saving its last state, as after SIGKILL.
     Killed,
 }
 
@@ -164,7 +164,7 @@ impl From<&Error> for ErrorReport {
 fn all_suspended(status: &Status) -> Option<Error> {
     let first = status.suspended().next().filter(|_| status.phase == Phase::Suspended)?;
     let error = Error::new(ErrorKind::Config, "every table is suspended, so the sink gets no changes");
-    Some(error.with_new_copy_of(first, "mend what each was parked for, and resync it; for the first,"))
+    Some(error.with_new_copy_of(first, "fix what each was parked for, and resync it; for the first,"))
 }
 
 fn unix_seconds() -> f64 {
@@ -211,7 +211,7 @@ impl Report {
         self.age();
     }
 
-    /// Takes the job's status. Until the job has found its place again, the last run's progress still holds.
+    /// Takes the job's status. Until the job has found its position again, the last run's progress still holds.
     pub fn update(&mut self, status: &Status) {
         self.age();
         self.error = status.error.clone().or_else(|| all_suspended(status)).as_ref().map(ErrorReport::from);
@@ -312,7 +312,7 @@ impl Report {
         left.map(|table| table.estimated_rows.saturating_sub(table.copied_rows.unwrap_or(0))).sum()
     }
 
-    /// With no news, the lag grows by the time that has passed.
+    /// With no new status, the lag grows by the time that has passed.
     pub fn age(&mut self) {
         let now = unix_seconds();
         self.lag_seconds = self.lag_seconds.map(|lag| lag + (now - self.unix_seconds).max(0.0));

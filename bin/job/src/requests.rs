@@ -37,7 +37,7 @@ fn kind_of(file: &Path) -> Option<Kind> {
 
 /// Which tables a request is for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct TableSelection {
     pub all: bool,
     pub tables: BTreeSet<String>,
 }
@@ -46,7 +46,7 @@ pub struct Wanted {
 struct Request<'a> {
     format: u64,
     #[serde(flatten)]
-    wanted: &'a Wanted,
+    wanted: &'a TableSelection,
 }
 
 /// The requests that a state folder held at one moment.
@@ -55,14 +55,14 @@ pub struct Requests {
     /// Each with its lock.
     files: BTreeMap<PathBuf, File>,
     /// All of each kind as one.
-    pub resync: Option<Wanted>,
-    pub park: Option<Wanted>,
-    pub repair: Option<Wanted>,
+    pub resync: Option<TableSelection>,
+    pub park: Option<TableSelection>,
+    pub repair: Option<TableSelection>,
 }
 
 /// What has become of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum RequestState {
     Waiting,
     Begun,
     Cancelled,
@@ -73,22 +73,22 @@ pub enum Fate {
 pub struct Saved(File);
 
 impl Saved {
-    pub fn fate(&self) -> Fate {
+    pub fn state(&self) -> RequestState {
         match self.0.metadata() {
-            Ok(about) if about.len() == 0 => Fate::Cancelled,
-            Ok(about) if about.nlink() > 0 => Fate::Waiting,
-            _ => Fate::Begun,
+            Ok(about) if about.len() == 0 => RequestState::Cancelled,
+            Ok(about) if about.nlink() > 0 => RequestState::Waiting,
+            _ => RequestState::Begun,
         }
     }
 }
 
 /// Leaves a request for the job.
-pub fn save(folder: &Path, kind: Kind, wanted: &Wanted) -> Result<Saved> {
+pub fn save(folder: &Path, kind: Kind, wanted: &TableSelection) -> Result<Saved> {
     write(folder, kind, wanted).map(Saved).map_err(|why| failed(folder, why))
 }
 
-/// Withdraws every request, and returns each with its fate. It waits for a running job that has read one to let go of it.
-pub fn cancel(folder: &Path) -> Result<Vec<(Kind, Option<Wanted>, Fate)>> {
+/// Withdraws every request, and returns each with its state. It waits for a running job that has read one to let go of it.
+pub fn cancel(folder: &Path) -> Result<Vec<(Kind, Option<TableSelection>, RequestState)>> {
     let mut taken = Vec::new();
     for path in list(folder)? {
         let aside = path.with_extension(CANCELLED);
@@ -108,12 +108,12 @@ pub fn cancel(folder: &Path) -> Result<Vec<(Kind, Option<Wanted>, Fate)>> {
         let settle = || {
             file.lock()?;
             if file.metadata()?.nlink() == 0 {
-                return Ok(Fate::Begun);
+                return Ok(RequestState::Begun);
             }
-            file.set_len(0).and_then(|()| remove(&aside)).map(|()| Fate::Cancelled)
+            file.set_len(0).and_then(|()| remove(&aside)).map(|()| RequestState::Cancelled)
         };
-        let fate = settle().map_err(|why| failed(&aside, why))?;
-        Ok((kind_of(&aside).expect("only requests are listed"), wanted, fate))
+        let state = settle().map_err(|why| failed(&aside, why))?;
+        Ok((kind_of(&aside).expect("only requests are listed"), wanted, state))
     };
     taken.into_iter().map(settle).collect()
 }
@@ -127,7 +127,7 @@ fn remove(file: &Path) -> io::Result<()> {
     }
 }
 
-fn write(folder: &Path, kind: Kind, wanted: &Wanted) -> io::Result<File> {
+fn write(folder: &Path, kind: Kind, wanted: &TableSelection) -> io::Result<File> {
     plimsoll_private::create_folder(folder)?;
     let unique = getrandom::u64().map_err(io::Error::other)?;
     let path = folder.join(format!("{}{unique:016x}.{EXTENSION}", prefix(kind)));
@@ -166,7 +166,7 @@ impl Requests {
     }
 
     /// The same, after `earlier` ones that are kept elsewhere.
-    pub(crate) fn load_after(earlier: Vec<(Kind, Wanted)>, state_dir: &Path) -> Result<Self> {
+    pub(crate) fn load_after(earlier: Vec<(Kind, TableSelection)>, state_dir: &Path) -> Result<Self> {
         let mut requests = Self::default();
         earlier.into_iter().for_each(|(kind, wanted)| requests.add(kind, wanted));
         let mut files = list(state_dir)?;
@@ -188,7 +188,7 @@ impl Requests {
         Ok(requests)
     }
 
-    fn add(&mut self, kind: Kind, Wanted { all, tables }: Wanted) {
+    fn add(&mut self, kind: Kind, TableSelection { all, tables }: TableSelection) {
         let wanted = match kind {
             Kind::Repair => self.repair.get_or_insert_default(),
             Kind::Park => self.park.get_or_insert_default(),
@@ -212,7 +212,7 @@ impl Requests {
 
     /// The job, with all of these asked of it.
     pub fn ask(&self, job: Job) -> Job {
-        let names = |wanted: &Wanted| (!wanted.all).then(|| wanted.tables.iter().cloned().collect());
+        let names = |wanted: &TableSelection| (!wanted.all).then(|| wanted.tables.iter().cloned().collect());
         let resync = self.resync.iter().map(|wanted| names(wanted).map_or(Resync::All, Resync::Tables));
         let repair =
             self.repair.iter().map(|wanted| names(wanted).map_or(Repair::AllFromEnd, Repair::Tables));
@@ -239,7 +239,7 @@ impl Requests {
 }
 
 /// Reads the format's version by itself first, since another version's request may have any shape.
-fn parse(file: &Path, text: &[u8]) -> Result<Wanted> {
+fn parse(file: &Path, text: &[u8]) -> Result<TableSelection> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u64,
@@ -249,7 +249,7 @@ fn parse(file: &Path, text: &[u8]) -> Result<Wanted> {
     serde_json::from_slice(text).map_err(|why| failed(file, why))
 }
 
-impl Display for Wanted {
+impl Display for TableSelection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.all {
             true => f.write_str("every table"),

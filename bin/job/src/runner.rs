@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 use crate::config::{Config, SinkChoice};
 use crate::remote::{AnyDestination, Gate, GatedSink};
 use crate::report::{Report, State};
-use crate::requests::{self, Kind, Requests, Wanted};
+use crate::requests::{self, Kind, Requests, TableSelection};
 use crate::signals::Stops;
 use crate::store::JobStore;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_secs(1);
 const ASK_RETENTION_EVERY: Duration = Duration::from_secs(300);
 /// How long the job waits for checks whose refusals it would also meet by itself.
 const CHECK_FOR: Duration = Duration::from_secs(10);
@@ -33,13 +33,13 @@ pub enum Until {
 }
 
 /// Whoever runs the job: `plimsoll sync`, or the service.
-pub trait Keeper: Send {
+pub trait Supervisor: Send {
     /// How often a job that is not following is shown.
     const SHOW_EVERY: Duration;
     /// How often `status.json` is written, beside at each change of state.
     const SAVE_EVERY: Duration;
-    /// The state folder is searched for requests once in so many looks at the job.
-    const LOOKS_PER_SEARCH: u64;
+    /// The state folder is searched for requests once in so many polls of the job.
+    const POLLS_PER_SEARCH: u64;
 
     fn show(&mut self, report: &Report, status: &Status);
 
@@ -52,7 +52,7 @@ pub trait Keeper: Send {
     }
 
     /// The requests that are not in the state folder, oldest first.
-    fn requests(&self) -> Vec<(Kind, Wanted)> {
+    fn requests(&self) -> Vec<(Kind, TableSelection)> {
         Vec::new()
     }
 
@@ -64,19 +64,19 @@ pub trait Keeper: Send {
         &mut self,
         config: &Config,
         kind: Kind,
-        wanted: Wanted,
+        wanted: TableSelection,
     ) -> impl Future<Output = Result<()>> + Send {
         std::future::ready(requests::save(&config.state_dir, kind, &wanted).map(drop))
     }
 }
 
 /// Runs `job`, which is the config's, in its locked state folder. Returns whether it got as far as `until`.
-pub async fn run<K: Keeper>(
+pub async fn run<K: Supervisor>(
     config: &Config,
     job: Job,
     folder: StateFolder,
     until: Until,
-    keeper: &mut K,
+    supervisor: &mut K,
     stops: &mut Stops,
 ) -> Result<bool> {
     let folder = config.memory_mib.into_iter().fold(folder, StateFolder::memory_mib);
@@ -87,17 +87,17 @@ pub async fn run<K: Keeper>(
     // Opening the database can take a while, and the last run's outcome is not this one's.
     (report.state, report.error) = (State::Starting, None);
     report.save(&config.state_dir);
-    let mut watch =
-        Watch { config, until, keeper, report, earlier_changes: 0, requests, retention, saved_at: None };
+    let mut runner =
+        Runner { config, until, supervisor, report, earlier_changes: 0, requests, retention, saved_at: None };
     // The lock is held until the last report is saved.
-    let outcome = watch.run(&job, folder.clone(), stops).await;
+    let outcome = runner.run(&job, folder.clone(), stops).await;
     match &outcome {
-        Ok(_) => (watch.report.state, watch.report.error) = (State::Stopped, None),
-        Err(error) => watch.report.fail(error),
+        Ok(_) => (runner.report.state, runner.report.error) = (State::Stopped, None),
+        Err(error) => runner.report.fail(error),
     }
-    watch.report.save(&config.state_dir);
+    runner.report.save(&config.state_dir);
     drop(folder);
-    watch.keeper.finish(&watch.report).await;
+    runner.supervisor.finish(&runner.report).await;
     outcome
 }
 
@@ -107,7 +107,7 @@ fn log_finding(_: &Run, finding: Finding<'_>) {
             tracing::info!("{} is compared, and its corrections are delivered", table.name)
         }
         Finding::Unlogged(name) => {
-            tracing::warn!("{name} was created, altered or dropped with no word in the binlog")
+            tracing::warn!("{name} was created, altered or dropped by a statement that was not logged")
         }
         Finding::Skipped(name, why) => tracing::info!("{name} is not compared, since {why}"),
         _ => {}
@@ -136,10 +136,10 @@ enum Ending {
     Request,
 }
 
-struct Watch<'a, K> {
+struct Runner<'a, K> {
     config: &'a Config,
     until: Until,
-    keeper: &'a mut K,
+    supervisor: &'a mut K,
     report: Report,
     /// The changes committed before the job was last started again.
     earlier_changes: u64,
@@ -163,9 +163,9 @@ fn open(config: &Config, folder: StateFolder, store: Option<TreeStore>) -> Resul
     }
 }
 
-impl<K: Keeper> Watch<'_, K> {
+impl<K: Supervisor> Runner<'_, K> {
     async fn run(&mut self, job: &Job, folder: StateFolder, stops: &mut Stops) -> Result<bool> {
-        let (config, store) = (self.config.clone(), self.keeper.store());
+        let (config, store) = (self.config.clone(), self.supervisor.store());
         let opened = spawn_blocking(move || open(&config, folder, store)).await;
         let (store, output) = opened.map_err(|why| Error::new(ErrorKind::State, why))??;
         tokio::select! {
@@ -175,9 +175,11 @@ impl<K: Keeper> Watch<'_, K> {
         loop {
             // Rows are never adopted unseen, even if this was cancelled.
             if self.config.adopts && !plimsoll_engine::run::has_committed(&mut store.clone()).await? {
-                self.keeper.ask(self.config, Kind::Repair, Wanted { all: true, ..Wanted::default() }).await?;
+                self.supervisor
+                    .ask(self.config, Kind::Repair, TableSelection { all: true, ..TableSelection::default() })
+                    .await?;
             }
-            self.requests = Requests::load_after(self.keeper.requests(), &self.config.state_dir)?;
+            self.requests = Requests::load_after(self.supervisor.requests(), &self.config.state_dir)?;
             let asked = self.requests.ask(job.clone());
             self.requests.resync.iter().for_each(|wanted| tracing::info!("resyncing {wanted}, as was asked"));
             self.requests.park.iter().for_each(|wanted| tracing::info!("parking {wanted}, as was asked"));
@@ -206,7 +208,7 @@ impl<K: Keeper> Watch<'_, K> {
     }
 
     /// The job meets by itself all that it cannot be exact with. It would not notice a server that keeps no binlog,
-    /// which refuses only a new job: one that has begun would lose its place by waiting.
+    /// which refuses only a new job: one that has begun would lose its position by waiting.
     async fn check_server(&mut self, job: &Job, store: &JobStore) -> Result<()> {
         let Ok(findings) = timeout(CHECK_FOR, job.check_server()).await else { return Ok(()) };
         let findings = findings?;
@@ -237,20 +239,20 @@ impl<K: Keeper> Watch<'_, K> {
                 Ok(())
             }
         };
-        let looked = self.look(handle);
-        outcome.and_then(|ending| stopped.and(looked).map(|_| ending))
+        let polled = self.poll(handle);
+        outcome.and_then(|ending| stopped.and(polled).map(|_| ending))
     }
 
     /// Ends for a request that is new or cancelled, or for a job that has never reached its server. That is more likely a wrong address
     /// than an outage, so it is not waited out.
     async fn keep_reporting(&mut self, handle: &Handle, store: &JobStore) -> Result<Ending> {
-        let mut looks: u64 = 0;
+        let mut polls: u64 = 0;
         loop {
-            looks += 1;
-            if let Some(error) = self.look(handle)?.filter(|_| !store.is_claimed()) {
+            polls += 1;
+            if let Some(error) = self.poll(handle)?.filter(|_| !store.is_claimed()) {
                 return Err(error);
             }
-            if looks.is_multiple_of(K::LOOKS_PER_SEARCH)
+            if polls.is_multiple_of(K::POLLS_PER_SEARCH)
                 && self.requests.have_changed(&self.config.state_dir)?
             {
                 return Ok(Ending::Request);
@@ -260,19 +262,19 @@ impl<K: Keeper> Watch<'_, K> {
                 return Ok(Ending::Reached);
             }
             // Once there is no bar to draw, an idle job need not wake so often.
-            sleep(if is_following { plimsoll_kit::on_beat(LOOK_EVERY) } else { K::SHOW_EVERY }).await;
+            sleep(if is_following { plimsoll_kit::on_beat(POLL_EVERY) } else { K::SHOW_EVERY }).await;
         }
     }
 
     /// Shows and saves the job's status. Returns the outage that it is waiting out, if any.
-    fn look(&mut self, handle: &Handle) -> Result<Option<Error>> {
+    fn poll(&mut self, handle: &Handle) -> Result<Option<Error>> {
         let (status, before) = (handle.status(), self.report.state);
         self.report.update(&status);
         self.report.changes = self.earlier_changes + status.changes;
         if self.retention.has_changed().unwrap_or(false) {
             self.report.keep(*self.retention.borrow_and_update());
         }
-        self.keeper.show(&self.report, &status);
+        self.supervisor.show(&self.report, &status);
         // How the run ends is said last: after a stop, the job may start again.
         let has_ended = matches!(status.phase, Phase::Stopped | Phase::Failed);
         let is_served = !self.requests.is_empty() && !status.resync_pending;
@@ -282,7 +284,7 @@ impl<K: Keeper> Watch<'_, K> {
             self.saved_at = Some(Instant::now());
         }
         if is_served {
-            self.keeper.served();
+            self.supervisor.served();
             self.requests.remove()?;
         }
         Ok(status.error.filter(|_| status.phase == Phase::Retrying))

@@ -4,22 +4,22 @@ use std::io::{self, Write};
 
 use plimsoll_embed::{Error, ErrorKind, Result};
 use plimsoll_job::config::Config;
-use plimsoll_job::requests::{self, Fate, Kind};
+use plimsoll_job::requests::{self, Kind, RequestState};
 
 pub(crate) fn run(config: &Config) -> Result<()> {
     let (taken, mut begun) = (requests::cancel(&config.state_dir)?, Vec::new());
     if taken.is_empty() {
         drop(writeln!(io::stderr(), "no request is waiting"));
     }
-    for (kind, wanted, fate) in taken {
+    for (kind, wanted, state) in taken {
         let kind = match kind {
             Kind::Resync => "resync",
             Kind::Park => "parking",
             Kind::Repair => "repair",
         };
         let what = wanted.map_or(format!("an unreadable {kind}"), |wanted| format!("the {kind} of {wanted}"));
-        match fate {
-            Fate::Cancelled => drop(writeln!(io::stderr(), "{what} is cancelled")),
+        match state {
+            RequestState::Cancelled => drop(writeln!(io::stderr(), "{what} is cancelled")),
             _ => begun.push(what),
         }
     }

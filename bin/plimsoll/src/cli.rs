@@ -140,7 +140,7 @@ pub(crate) enum Command {
     /// Have these tables, or all, copied again
     ///
     /// Needs no server. A running job begins within a second or two, and a stopped one at its next start. Other
-    /// tables keep streaming. With no table named, the job also gives up its place in the binlog: that is the
+    /// tables keep streaming. With no table named, the job also gives up its position in the binlog: that is the
     /// way on after a purge, a move to another server, or the loss of the sink's data.
     #[command(after_long_help = "Example:\n  plimsoll resync job.toml shop.orders shop.customers")]
     Resync {
@@ -172,7 +172,7 @@ pub(crate) enum Command {
     /// Compare the sink with the source, and list the rows that differ
     ///
     /// Works while the job runs and the source is written to, and takes no lock. Each range is compared at one
-    /// binlog position, so lag is no difference. It exits with 3 if there are any. On a stopped job whose place
+    /// binlog position, so lag is no difference. It exits with 3 if there are any. On a stopped job whose position
     /// in the binlog is lost, --repair is the gentle way back.
     #[command(after_long_help = "Example:\n  plimsoll verify job.toml shop.orders --repair")]
     Verify {

@@ -24,13 +24,13 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(|| {
 });
 
 /// For a running job. Returns the bars, which are hidden unless standard error is a terminal.
-pub(crate) fn tell_all() -> MultiProgress {
+pub(crate) fn log_all() -> MultiProgress {
     TELLS_ALL.store(true, Relaxed);
     BARS.clone()
 }
 
 /// For a comparison. What the engine says there is of a run that keeps nothing, and would mislead.
-pub(crate) fn tell_connectors_warnings() {
+pub(crate) fn log_connector_warnings() {
     LazyLock::force(&BARS);
 }
 

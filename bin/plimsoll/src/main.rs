@@ -83,7 +83,7 @@ fn run(command: Command) -> Result<Outcome> {
             with(&config, umask, |config| trace::run(config, &out, redact))
         }
         Command::Serve(options) => {
-            log::tell_all();
+            log::log_all();
             run_jobs(plimsoll_serve::run(*options))
         }
         Command::Verify { config, tables, repair, json } => {

@@ -32,7 +32,7 @@ pub(crate) struct Progress {
 impl Progress {
     /// Also sends the log to standard error, above the bars.
     pub(crate) fn new() -> Self {
-        let bars = crate::log::tell_all();
+        let bars = crate::log::log_all();
         let stream = bars.add(ProgressBar::no_length().with_style(style("{wide_msg}")));
         Self {
             bars,
@@ -172,7 +172,7 @@ fn style(template: &str) -> ProgressStyle {
 fn new_bar(name: &str, copied: u64) -> ProgressBar {
     // Long names tend to differ at their ends, so that is the part to keep.
     let cut = name.char_indices().nth_back(NAME_COLUMNS - 2).filter(|_| name.chars().count() > NAME_COLUMNS);
-    let name = cut.map_or(name.to_owned(), |(place, _)| format!("…{}", &name[place..]));
+    let name = cut.map_or(name.to_owned(), |(index, _)| format!("…{}", &name[index..]));
     let template = "{prefix:22!} [{wide_bar}] {human_pos:>10} rows {rate:>9}/s {eta:>3} left";
     let bar = ProgressBar::hidden().with_style(style(template)).with_prefix(name).with_position(copied);
     bar.tick();

@@ -56,13 +56,13 @@ pub(crate) fn quietly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// A table's name may hold a colon, and so may its key.
 fn split_row(row: &str) -> Result<(&str, &str)> {
-    let is_key = |place: &usize| serde_json::from_str::<serde::de::IgnoredAny>(&row[place + 1..]).is_ok();
-    let colons = || row.match_indices(':').map(|(place, _)| place);
-    let place = colons().find(is_key).or(colons().next()).ok_or_else(|| {
+    let is_key = |index: &usize| serde_json::from_str::<serde::de::IgnoredAny>(&row[index + 1..]).is_ok();
+    let colons = || row.match_indices(':').map(|(index, _)| index);
+    let index = colons().find(is_key).or(colons().next()).ok_or_else(|| {
         Error::new(ErrorKind::Config, format!("--row {row} names no key"))
             .with_remedy("write it as DB.TABLE:KEY, as in 'shop.orders:[42]'")
     })?;
-    Ok((&row[..place], &row[place + 1..]))
+    Ok((&row[..index], &row[index + 1..]))
 }
 
 /// Has the decoder, or a new sink of the same kind, meet what the job failed on.

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use plimsoll_embed::Result;
 use plimsoll_job::config::Config;
 use plimsoll_job::report::Report;
-use plimsoll_job::requests::{self, Kind, Wanted};
+use plimsoll_job::requests::{self, Kind, TableSelection};
 use plimsoll_storage::StateFolder;
 
 pub(crate) fn run(config: &Config, names: Vec<String>) -> Result<()> {
     Report::load(&config.state_dir).check_names(&names)?;
-    let wanted = Wanted { all: names.is_empty(), tables: names.into_iter().collect() };
+    let wanted = TableSelection { all: names.is_empty(), tables: names.into_iter().collect() };
     requests::save(&config.state_dir, Kind::Resync, &wanted)?;
     announce(config, format_args!("{wanted} will be copied again"));
     Ok(())

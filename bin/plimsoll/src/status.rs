@@ -8,7 +8,7 @@ use plimsoll_embed::Result;
 use plimsoll_job::config::Config;
 use plimsoll_job::remedy::{self, Command};
 use plimsoll_job::report::{ErrorReport, LeftOut, Report, RetentionReport, State, TableReport, TableState};
-use plimsoll_job::requests::{Requests, Wanted};
+use plimsoll_job::requests::{Requests, TableSelection};
 use plimsoll_storage::StateFolder;
 use serde::Serialize;
 
@@ -19,9 +19,9 @@ struct Shown {
     report: Report,
     tables: Vec<TableReport>,
     /// What has been asked for, and has yet to begin.
-    resync: Option<Wanted>,
-    park: Option<Wanted>,
-    repair: Option<Wanted>,
+    resync: Option<TableSelection>,
+    park: Option<TableSelection>,
+    repair: Option<TableSelection>,
     /// The command to run next, if the job is not running.
     next: Option<String>,
 }
@@ -55,7 +55,7 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
 }
 
 /// The command that the last error calls for, unless that has been asked for.
-fn next(config: &Config, report: &Report, asked: &[&Wanted]) -> String {
+fn next(config: &Config, report: &Report, asked: &[&TableSelection]) -> String {
     let is_asked = |advice: &Command| {
         asked
             .iter()
@@ -80,7 +80,7 @@ fn print(
         State::Retrying => "running: waiting out an outage",
         State::Stopped => "stopped",
         State::Failed => "stopped by an error",
-        State::Killed => "stopped without a word, as by SIGKILL or a crash",
+        State::Killed => "stopped abruptly, as by SIGKILL or a crash",
     };
     let error = report.error.as_ref();
     let suspended = tables.iter().filter(|table| table.state == TableState::Suspended).count();
@@ -136,7 +136,9 @@ fn retention(RetentionReport { kept_seconds, left_seconds }: RetentionReport) ->
     let kept = kept(kept_seconds.map(Duration::from_secs));
     match left_seconds {
         None => kept,
-        Some(0) => format!("none left, so the job's place may be purged at any time: {kept}"),
+        Some(0) => {
+            format!("none left, so the server may at any time delete the binlog that the job needs: {kept}")
+        }
         Some(left) => format!("at least {} left: {kept}", span(left)),
     }
 }

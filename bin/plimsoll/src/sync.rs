@@ -6,7 +6,7 @@ use plimsoll_embed::{Result, Status};
 use plimsoll_job::config::Config;
 use plimsoll_job::monitor::Monitor;
 use plimsoll_job::report::Report;
-use plimsoll_job::runner::{self, Keeper, Until};
+use plimsoll_job::runner::{self, Supervisor, Until};
 use plimsoll_job::signals;
 use plimsoll_storage::StateFolder;
 
@@ -37,10 +37,10 @@ struct Terminal {
     completeness: Result<()>,
 }
 
-impl Keeper for Terminal {
+impl Supervisor for Terminal {
     const SHOW_EVERY: Duration = Duration::from_millis(100);
     const SAVE_EVERY: Duration = Duration::from_millis(850);
-    const LOOKS_PER_SEARCH: u64 = 1;
+    const POLLS_PER_SEARCH: u64 = 1;
 
     fn show(&mut self, report: &Report, status: &Status) {
         self.progress.show(report, status);

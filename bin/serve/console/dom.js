@@ -54,8 +54,8 @@ export function fill(parent, ...children) {
   const fresh = [...make("div", {}, ...children).childNodes];
   const old = [...parent.childNodes];
   old.slice(fresh.length).forEach((node) => node.remove());
-  fresh.forEach((node, place) => {
-    const known = old[place];
+  fresh.forEach((node, index) => {
+    const known = old[index];
     if (!known) parent.append(node);
     else if (known instanceof HTMLTableElement && node instanceof HTMLTableElement) fill(known, ...node.childNodes);
     else if (!known.isEqualNode(node)) known.replaceWith(node);

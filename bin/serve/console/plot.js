@@ -26,11 +26,11 @@ function ceiling(most) {
  * @param {string} title
  * @param {number[]} times in seconds since 1970
  * @param {Record<string, (number | null)[]>} series
- * @param {(value: number) => string} spell
+ * @param {(value: number) => string} format
  * @returns {HTMLElement}
  */
-export function plot(title, times, series, spell) {
-  const legend = Object.keys(series).map((name, place) => make("span", { className: `series-${place}` }, `— ${name}`));
+export function plot(title, times, series, format) {
+  const legend = Object.keys(series).map((name, index) => make("span", { className: `series-${index}` }, `— ${name}`));
   const heading = make("h2", {}, title, ...legend);
   if (times.length < 2) return box("card", heading, aside("The first points come within 10 s."));
 
@@ -41,16 +41,16 @@ export function plot(title, times, series, spell) {
 
   const levels = [0, top / 2, top].flatMap((value) => [
     shape("line", { x1: LEFT, x2: WIDTH - RIGHT, y1: y(value), y2: y(value) }),
-    shape("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, spell(value)),
+    shape("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
   ]);
   const clocks = Object.entries({ start: first, middle: (first + last) / 2, end: last }).map(([anchor, time]) =>
     shape("text", { x: x(time), y: HEIGHT - 4, "text-anchor": anchor }, new Date(time * 1000).toLocaleTimeString("en-GB")),
   );
-  const lines = Object.values(series).map((values, place) => {
+  const lines = Object.values(series).map((values, index) => {
     const steps = values.map((value, at) =>
       value === null ? "" : `${(values[at - 1] ?? null) === null ? "M" : "L"}${x(times[at])} ${y(value)}`,
     );
-    return shape("path", { class: `series-${place}`, d: steps.join("") });
+    return shape("path", { class: `series-${index}`, d: steps.join("") });
   });
   const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title };
   return box("card", heading, shape("svg", frame, ...levels, ...clocks, ...lines));

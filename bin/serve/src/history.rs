@@ -32,9 +32,9 @@ impl Default for History {
 }
 
 impl History {
-    /// Takes a report about once a second. `knows_place` says whether its count of copied rows is this run's.
-    pub(crate) fn observe(&mut self, report: &Report, knows_place: bool) {
-        let now = (report.unix_seconds, report.changes, knows_place.then_some(report.copied_rows));
+    /// Takes a report about once a second. `has_position` says whether its count of copied rows is this run's.
+    pub(crate) fn observe(&mut self, report: &Report, has_position: bool) {
+        let now = (report.unix_seconds, report.changes, has_position.then_some(report.copied_rows));
         let (then, changes, copied_rows) = self.last.get_or_insert(now);
         // What other runs have copied is no throughput.
         *copied_rows = copied_rows.or(now.2);

@@ -11,17 +11,17 @@ use plimsoll_embed::{Error, ErrorKind, Relays, Result, Status};
 use plimsoll_job::config::{Config, Policy};
 use plimsoll_job::monitor::Webhook;
 use plimsoll_job::report::Report;
-use plimsoll_job::requests::{Kind, Wanted};
-use plimsoll_job::runner::{self, Keeper, Until};
+use plimsoll_job::requests::{Kind, TableSelection};
+use plimsoll_job::runner::{self, Supervisor, Until};
 use plimsoll_storage::StateFolder;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use crate::blocking;
+use crate::file_budget::FileBudget;
 use crate::folders::Folders;
-use crate::room::Room;
-use crate::slot::Slot;
+use crate::hosted::HostedJob;
 
 const TICK: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
@@ -35,13 +35,13 @@ pub(crate) struct Jobs {
     pub(crate) relays: Relays,
     pub(crate) webhook: Option<Webhook>,
     pub(crate) lag_limit: Option<Duration>,
-    pub(crate) room: Room,
-    pub(crate) slots: Mutex<BTreeMap<String, Slot>>,
+    pub(crate) file_budget: FileBudget,
+    pub(crate) hosted_jobs: Mutex<BTreeMap<String, HostedJob>>,
 }
 
 impl Jobs {
-    pub(crate) fn slots(&self) -> MutexGuard<'_, BTreeMap<String, Slot>> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn hosted_jobs(&self) -> MutexGuard<'_, BTreeMap<String, HostedJob>> {
+        self.hosted_jobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The policy is applied on each node and at each start, since the operator may have narrowed it.
@@ -49,12 +49,12 @@ impl Jobs {
         Config::submitted(text, &self.folders.of(name), &self.policy)
     }
 
-    pub(crate) async fn keep_watch(self: Arc<Self>) {
+    pub(crate) async fn run_timers(self: Arc<Self>) {
         let mut swept_at = Instant::now();
         loop {
             sleep(TICK).await;
-            self.slots().values_mut().for_each(Slot::tick);
-            if swept_at.elapsed() >= SWEEP_EVERY && self.node.board().borrow().is_connected() {
+            self.hosted_jobs().values_mut().for_each(HostedJob::tick);
+            if swept_at.elapsed() >= SWEEP_EVERY && self.node.cluster().borrow().is_connected() {
                 let relays = self.relays.clone();
                 tokio::task::spawn_blocking(move || relays.sweep());
                 swept_at = Instant::now();
@@ -69,25 +69,27 @@ impl Jobs {
 
     /// What is wrong with the job is met when it is run.
     fn hold(&self, name: &str, job: &Arc<Job>) {
-        let (config, is_new) = (self.admit(name, job).ok(), !self.slots().contains_key(name));
+        let (config, is_new) = (self.admit(name, job).ok(), !self.hosted_jobs().contains_key(name));
         if is_new {
-            let mut slot =
-                Slot::new(job, config.as_ref().map(|own| Report::load(&own.state_dir)).unwrap_or_default());
+            let mut hosted = HostedJob::new(
+                job,
+                config.as_ref().map(|own| Report::load(&own.state_dir)).unwrap_or_default(),
+            );
             let node = Some(&*self.node.member().name);
-            slot.alarm = self.webhook.as_ref().map(|webhook| webhook.alarm(name, node, &slot.report));
-            self.slots().insert(name.to_owned(), slot);
+            hosted.alarm = self.webhook.as_ref().map(|webhook| webhook.alarm(name, node, &hosted.report));
+            self.hosted_jobs().insert(name.to_owned(), hosted);
         }
-        // One that failed before it began has no place to keep, and may have a wrong password.
-        let needs_relay = job.failure.is_none() || self.slots()[name].report.position.is_some();
+        // One that failed before it began has no position to keep, and may have a wrong password.
+        let needs_relay = job.failure.is_none() || self.hosted_jobs()[name].report.position.is_some();
         let source = config.as_ref().filter(|_| needs_relay).and_then(|config| config.source().ok());
         let relay = source.and_then(|source| self.relays.keep(&source).ok());
-        if let Some(slot) = self.slots().get_mut(name) {
-            slot.hold(job);
-            slot.relay = relay;
-            if let Some((alarm, config)) = slot.alarm.as_mut().zip(config.as_ref()) {
-                alarm.tell_outage_after(config.retry_for);
+        if let Some(hosted) = self.hosted_jobs().get_mut(name) {
+            hosted.hold(job);
+            hosted.relay = relay;
+            if let Some((alarm, config)) = hosted.alarm.as_mut().zip(config.as_ref()) {
+                alarm.report_outage_after(config.retry_for);
             }
-            slot.lag_limit = config.and_then(|config| config.monitor.lag_limit()).or(self.lag_limit);
+            hosted.lag_limit = config.and_then(|config| config.monitor.lag_limit()).or(self.lag_limit);
         }
     }
 }
@@ -113,15 +115,15 @@ impl Host for Runner {
             let crashed =
                 |why| Error::new(ErrorKind::State, why).with_remedy("resume the job, and report this bug");
             let Err(error) = task.await.unwrap_or_else(|why| Err(crashed(why))) else { return Ok(()) };
-            if let Some(slot) = self.0.slots().get_mut(name) {
+            if let Some(hosted) = self.0.hosted_jobs().get_mut(name) {
                 match error.kind() {
                     ErrorKind::Outage | ErrorKind::Stopped => {
-                        if slot.report.error != Some((&error).into()) {
+                        if hosted.report.error != Some((&error).into()) {
                             tracing::warn!("{}; it will be tried again", error.cause());
                         }
-                        slot.retry(&error);
+                        hosted.retry(&error);
                     }
-                    _ => tracing::error!("parked: {}", error.cause()),
+                    _ => tracing::error!("failed: {}", error.cause()),
                 }
             }
             Err(error)
@@ -130,7 +132,7 @@ impl Host for Runner {
     }
 
     fn release(&self, name: &str) {
-        self.0.slots().remove(name);
+        self.0.hosted_jobs().remove(name);
     }
 
     fn erase<'a>(&'a self, name: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
@@ -148,7 +150,7 @@ struct Run {
 
 impl Run {
     async fn until(mut self, stop: oneshot::Receiver<()>) -> Result<()> {
-        let _place = self.jobs.room.take()?;
+        let _permit = self.jobs.file_budget.take()?;
         let (jobs, name, job) = (Arc::clone(&self.jobs), self.name.clone(), self.job.clone());
         let (mut config, folder) = blocking(move || {
             let config = jobs.admit(&name, &job)?;
@@ -169,17 +171,17 @@ impl Run {
     }
 }
 
-impl Keeper for Run {
+impl Supervisor for Run {
     const SHOW_EVERY: Duration = Duration::from_millis(500);
     const SAVE_EVERY: Duration = Duration::from_secs(30);
-    const LOOKS_PER_SEARCH: u64 = 10;
+    const POLLS_PER_SEARCH: u64 = 10;
 
     fn show(&mut self, report: &Report, status: &Status) {
         self.jobs
-            .slots()
+            .hosted_jobs()
             .get_mut(&self.name)
             .into_iter()
-            .for_each(|slot| slot.show(report, status.position.is_some()));
+            .for_each(|hosted| hosted.show(report, status.position.is_some()));
     }
 
     async fn finish(&mut self, _: &Report) {}
@@ -188,9 +190,11 @@ impl Keeper for Run {
         (!self.job.pinned).then(|| self.jobs.node.store(&self.name, &self.job.id))
     }
 
-    fn requests(&self) -> Vec<(Kind, Wanted)> {
-        let wanted =
-            |tables: &[String]| Wanted { all: tables.is_empty(), tables: tables.iter().cloned().collect() };
+    fn requests(&self) -> Vec<(Kind, TableSelection)> {
+        let wanted = |tables: &[String]| TableSelection {
+            all: tables.is_empty(),
+            tables: tables.iter().cloned().collect(),
+        };
         self.job.requests.iter().map(|request| (request.kind, wanted(&request.tables))).collect()
     }
 
@@ -210,7 +214,7 @@ impl Keeper for Run {
     }
 
     /// It goes into the job's record, since the next run may be on another node.
-    async fn ask(&mut self, _: &Config, kind: Kind, wanted: Wanted) -> Result<()> {
+    async fn ask(&mut self, _: &Config, kind: Kind, wanted: TableSelection) -> Result<()> {
         let request = Request { number: crate::random(), kind, tables: wanted.tables.into_iter().collect() };
         if self.job.requests.iter().any(|known| (known.kind, &known.tables) == (kind, &request.tables)) {
             return Ok(());

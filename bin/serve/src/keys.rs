@@ -163,11 +163,11 @@ mod tests {
         for other in [Key([2; 32]).cipher("one"), Key([1; 32]).cipher("two")] {
             assert_eq!(other.unseal(b"here", &sealed), None);
         }
-        for place in 0..sealed.len() {
+        for index in 0..sealed.len() {
             let mut changed = sealed.clone();
-            changed[place] ^= 1;
+            changed[index] ^= 1;
             assert_eq!(
-                [&changed[..], &sealed[..place]].map(|bytes| cipher.unseal(b"here", bytes)),
+                [&changed[..], &sealed[..index]].map(|bytes| cipher.unseal(b"here", bytes)),
                 [None, None]
             );
         }

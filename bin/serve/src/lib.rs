@@ -1,15 +1,15 @@
 //! `plimsoll serve`: runs many jobs behind a REST API and a web console. The crate is no API.
 
-mod alone;
 mod api;
+mod file_budget;
 mod files;
 mod folders;
 mod history;
 mod host;
+mod hosted;
 mod keys;
+mod local_tree;
 mod options;
-mod room;
-mod slot;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -27,12 +27,12 @@ use plimsoll_storage::StateFolder;
 use plimsoll_zookeeper::ZooKeeper;
 use tokio::net::TcpListener;
 
-use self::alone::Alone;
+use self::file_budget::FileBudget;
 use self::folders::Folders;
 use self::host::Jobs;
 use self::keys::{Key, Keys};
+use self::local_tree::LocalTree;
 pub use self::options::Options;
-use self::room::Room;
 
 const CONNECTIONS_MAX: usize = 512;
 const MASTER_GRACE: Duration = Duration::from_secs(2);
@@ -69,7 +69,7 @@ pub async fn run(options: Options) -> Result<()> {
                 (Arc::clone(&keys), Duration::from_secs(options.zookeeper_timeout_seconds));
             (Box::new(ZooKeeper::new(hosts, timeout, move || keys.credentials())), keyring, MASTER_GRACE)
         }
-        None => (Box::new(Alone::open(lock.clone()).await?), Arc::new(Keyless), Duration::ZERO),
+        None => (Box::new(LocalTree::open(lock.clone()).await?), Arc::new(Keyless), Duration::ZERO),
     };
 
     let name = options.node.unwrap_or_else(|| id.clone());
@@ -86,11 +86,11 @@ pub async fn run(options: Options) -> Result<()> {
         relays: Relays::new(root.join("relays"), u64::from(options.relay_mib) << 20),
         webhook,
         lag_limit: options.lag_limit_seconds.map(Duration::from_secs),
-        room: Room::make(),
-        slots: Default::default(),
+        file_budget: FileBudget::new(),
+        hosted_jobs: Default::default(),
     });
     tokio::spawn(monitor::serve(listener, api::router(Arc::clone(&jobs), token, key)?, CONNECTIONS_MAX));
-    tokio::spawn(Arc::clone(&jobs).keep_watch());
+    tokio::spawn(Arc::clone(&jobs).run_timers());
 
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let signalled = async {

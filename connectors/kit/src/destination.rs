@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Routes, Tls};
 
-/// What a sink does about rows in one of its places that this job did not put there.
+/// What a sink does about rows in one of its target tables that this job did not put there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -17,7 +17,7 @@ pub enum Existing {
     /// It stops the job, and leaves them alone.
     #[default]
     Refuse,
-    /// It takes the place over. A copy replaces them, and a job that starts with no copy keeps them.
+    /// It takes the target over. A copy replaces them, and a job that starts with no copy keeps them.
     Replace,
     /// The same, for a job that begins by repairing them.
     Adopt,

@@ -16,7 +16,7 @@ const TABLE: &str = "{table}";
 /// With these escaped, no two tables have the same origin.
 const SEPARATORS: &AsciiSet = &CONTROLS.add(b'.').add(b'/').add(b'%');
 
-/// How the rows of several tables are told apart in one place. Either way each keeps its origin.
+/// How the rows of several tables are told apart in one target. Either way each keeps its origin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -142,7 +142,7 @@ impl Routes {
 
 /// Where one table goes. It displays as `database.table`, or as the table alone.
 ///
-/// Names that differ may still meet in a sink, so a sink records which origins each of its places has. It refuses a second
+/// Names that differ may still meet in a sink, so a sink records which origins each of its targets has. It refuses a second
 /// one unless both merge, in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -160,7 +160,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// Fails unless this is the place that the sink `recorded` at the table's last schema. A sink asks before it applies
+    /// Fails unless this is the target that the sink `recorded` at the table's last schema. A sink asks before it applies
     /// anything else to the table's rows but a recopy or a drop, so that a resync moves the table.
     pub fn check_unmoved(&self, recorded: &Self, name: &TableName) -> Result<()> {
         if self == recorded {

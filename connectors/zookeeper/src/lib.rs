@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
-use plimsoll_cluster::{BOARD, Coordinator, Entry, Life, News, Op, STATE, Tree, WRONG_KEY_REMEDY};
+use plimsoll_cluster::{
+    Coordinator, Entry, Op, Persistence, STATE, Tree, WATCHED, WRONG_KEY_REMEDY, WatchEvent,
+};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use tokio::sync::Mutex;
 use zookeeper_client::{
@@ -63,15 +65,15 @@ impl ZooKeeper {
         {
             client.mkdir(parent, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
         }
-        let (board, private) =
-            (format!("{}{BOARD}", self.root), CreateMode::Persistent.with_acls(Acls::creator_all()));
-        client.mkdir(&board, &private).await?;
+        let (watched, private) =
+            (format!("{}{WATCHED}", self.root), CreateMode::Persistent.with_acls(Acls::creator_all()));
+        client.mkdir(&watched, &private).await?;
         client.mkdir(&format!("{}{STATE}", self.root), &private).await?;
         // This server may be behind the one that the last session used.
-        client.sync(&board).await?;
-        let watcher = Mutex::new(Some(client.watch(&board, AddWatchMode::PersistentRecursive).await?));
+        client.sync(&watched).await?;
+        let watcher = Mutex::new(Some(client.watch(&watched, AddWatchMode::PersistentRecursive).await?));
         // While the tree is open, it may have nodes with no credential, which must be able to read what this one creates.
-        let acl = if is_open(&client, &board).await? { Acls::anyone_all() } else { Acls::creator_all() };
+        let acl = if is_open(&client, &watched).await? { Acls::anyone_all() } else { Acls::creator_all() };
         let (root, user) = (self.root.clone(), user_of(&own).to_owned());
         Ok(Session { client, root, user, acl: RwLock::new(acl.to_vec()), watcher })
     }
@@ -128,8 +130,11 @@ impl Session {
             ops.iter().try_for_each(|op| match op {
                 Op::Check(path, version) => writer.add_check_version(&self.path(path), version.unwrap_or(-1)),
                 Op::Create(path, data, life) => {
-                    let mode =
-                        if *life == Life::Session { CreateMode::Ephemeral } else { CreateMode::Persistent };
+                    let mode = if *life == Persistence::Ephemeral {
+                        CreateMode::Ephemeral
+                    } else {
+                        CreateMode::Persistent
+                    };
                     writer.add_create(&self.path(path), data, &mode.with_acls(Acls::new(&acl)))
                 }
                 Op::Set(path, data, version) => writer.add_set_data(&self.path(path), data, *version),
@@ -170,7 +175,7 @@ impl Session {
         let outcome = async {
             let is_shared = self.root.is_empty()
                 || is_open(&self.client, &self.root).await?
-                    && self.client.list_children(&self.root).await?.len() > [BOARD, STATE].len();
+                    && self.client.list_children(&self.root).await?.len() > [WATCHED, STATE].len();
             if is_shared { Ok(()) } else { self.client.set_acl(&self.root, acl, None).await.map(drop) }
         };
         outcome.await.or_else(|failure| if failure == Failure::NoAuth { Ok(()) } else { Err(failure) })
@@ -214,7 +219,7 @@ impl Tree for Session {
         async {
             let acl = self.own_acl().await.map_err(explain)?;
             self.acl.write().unwrap_or_else(PoisonError::into_inner).clone_from(&acl);
-            let mut left = Vec::from([BOARD, STATE].map(String::from));
+            let mut left = Vec::from([WATCHED, STATE].map(String::from));
             while !left.is_empty() {
                 let paths = left.split_off(left.len().saturating_sub(CALLS_AT_ONCE));
                 left.extend(
@@ -226,17 +231,17 @@ impl Tree for Session {
         .boxed()
     }
 
-    fn news(&self) -> BoxFuture<'_, News> {
+    fn next_event(&self) -> BoxFuture<'_, WatchEvent> {
         async {
             let mut watcher = self.watcher.lock().await;
-            let Some(live) = watcher.as_mut() else { return News::Expired };
+            let Some(live) = watcher.as_mut() else { return WatchEvent::Expired };
             let event = live.changed().await;
             if event.event_type == EventType::Session && event.session_state.is_terminated() {
                 *watcher = None;
-                return News::Expired;
+                return WatchEvent::Expired;
             }
-            let name = event.path.strip_prefix(&self.path(BOARD)).and_then(|rest| rest.strip_prefix('/'));
-            name.map_or(News::Interrupted, |name| News::Changed(name.to_owned()))
+            let name = event.path.strip_prefix(&self.path(WATCHED)).and_then(|rest| rest.strip_prefix('/'));
+            name.map_or(WatchEvent::Interrupted, |name| WatchEvent::Changed(name.to_owned()))
         }
         .boxed()
     }

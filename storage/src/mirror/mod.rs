@@ -28,10 +28,10 @@ pub struct Mirror {
     calls: mpsc::Sender<Call>,
 }
 
-type Call = Box<dyn FnOnce(&mut Slot) + Send>;
+type Call = Box<dyn FnOnce(&mut ThreadState) + Send>;
 
 #[derive(Default)]
-struct Slot {
+struct ThreadState {
     /// That of the newest run to open the mirror.
     epoch: u64,
     writer: Option<Writer>,
@@ -47,8 +47,8 @@ impl Mirror {
     pub(crate) fn new(db: Arc<Db>) -> Self {
         let (calls, receiver) = mpsc::channel::<Call>();
         std::thread::spawn(move || {
-            let mut slot = Slot::default();
-            receiver.into_iter().for_each(|work| work(&mut slot));
+            let mut state = ThreadState::default();
+            receiver.into_iter().for_each(|work| work(&mut state));
         });
         Self { db, run: None, calls }
     }
@@ -60,11 +60,11 @@ impl Mirror {
     ) -> Result<T> {
         let (run, db) = (self.run.clone().ok_or_else(not_open)?, Arc::clone(&self.db));
         let (reply, answer) = oneshot::channel();
-        drop(self.calls.send(Box::new(move |slot| {
-            let outcome = run.check_epoch(slot.epoch).and_then(|()| {
-                slot.epoch = run.epoch();
+        drop(self.calls.send(Box::new(move |state| {
+            let outcome = run.check_epoch(state.epoch).and_then(|()| {
+                state.epoch = run.epoch();
                 // Half of a part or a commit must never be built on.
-                work(&db, &mut slot.writer).inspect_err(|_| slot.writer = None)
+                work(&db, &mut state.writer).inspect_err(|_| state.writer = None)
             });
             // Whoever has the answer may close the database and open it again.
             drop(db);

@@ -15,7 +15,7 @@ use crate::keys;
 pub(super) struct Writer {
     pending: Pending,
     /// The tables, as the batch under way leaves them. Their schemas stay on the disk, since the job has them all in memory.
-    places: HashMap<TableName, Place>,
+    tables: HashMap<TableName, Generations>,
     /// The records that that batch changes or removes.
     changed: HashMap<TableName, Option<Mirrored>>,
     /// The generations that it removes.
@@ -25,13 +25,13 @@ pub(super) struct Writer {
 }
 
 /// Where a table's rows are.
-struct Place {
+struct Generations {
     /// Its current generation, and that one's shape.
     current: (u64, u64),
     outdated: Option<u64>,
 }
 
-impl Place {
+impl Generations {
     fn of(Mirrored { current, outdated }: &Mirrored) -> Self {
         Self { current: (current.number, current.shape), outdated: outdated.as_ref().map(|old| old.number) }
     }
@@ -40,15 +40,15 @@ impl Place {
 impl Writer {
     /// Goes on from the last commit, and clears up after a batch that was cut short on either side of it.
     pub(super) fn open(db: &Db) -> Result<Self> {
-        let mut places = HashMap::new();
+        let mut tables = HashMap::new();
         db.reader.scan(keys::TABLES, |_, value| {
             let mirrored: Mirrored = db.reader.parse(value)?;
-            places.insert(mirrored.current.table.name.clone(), Place::of(&mirrored));
+            tables.insert(mirrored.current.table.name.clone(), Generations::of(&mirrored));
             Ok::<_, Error>(())
         })?;
         let (changed, ended, key, value) = Default::default();
         let mut writer =
-            Self { pending: Pending::new(Head::load(&db.reader)?), places, changed, ended, key, value };
+            Self { pending: Pending::new(Head::load(&db.reader)?), tables, changed, ended, key, value };
         writer.settle(db).map(|()| writer)
     }
 
@@ -64,12 +64,12 @@ impl Writer {
                 self.alter(db, event)?;
                 continue;
             };
-            let place = match last {
-                Some((table, place)) if Arc::ptr_eq(table, change.table) => place,
-                _ => self.places.get(&change.table.name).ok_or_else(|| unknown(change.table))?.current,
+            let generation = match last {
+                Some((table, generation)) if Arc::ptr_eq(table, change.table) => generation,
+                _ => self.tables.get(&change.table.name).ok_or_else(|| unknown(change.table))?.current,
             };
-            last = Some((change.table, place));
-            self.change(db, place, &change)?;
+            last = Some((change.table, generation));
+            self.change(db, generation, &change)?;
         }
         (self.key, self.value) = Default::default();
         Ok(())
@@ -102,7 +102,7 @@ impl Writer {
             return Ok(());
         }
         let generations =
-            self.places.values().flat_map(|place| place.outdated.into_iter().chain([place.current.0]));
+            self.tables.values().flat_map(|table| table.outdated.into_iter().chain([table.current.0]));
         let kept = HashSet::<_>::from_iter(generations);
         self.pending.settle(db, |number| kept.contains(&number))
     }
@@ -175,8 +175,8 @@ impl Writer {
 
     fn set(&mut self, name: &TableName, mirrored: Option<Mirrored>) {
         match &mirrored {
-            Some(mirrored) => self.places.insert(name.clone(), Place::of(mirrored)),
-            None => self.places.remove(name),
+            Some(mirrored) => self.tables.insert(name.clone(), Generations::of(mirrored)),
+            None => self.tables.remove(name),
         };
         self.changed.insert(name.clone(), mirrored);
     }

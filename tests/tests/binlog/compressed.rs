@@ -39,28 +39,28 @@ pub fn compressed_changes_are_followed_and_damaged_ones_stop_the_job(server: &Se
     server.run("SET GLOBAL binlog_checksum = NONE");
     writer.run("UPDATE t SET note = REPEAT(SHA2(id, 256), 100)");
     let (file, events) = events(server);
-    let place = events.iter().position(|(kind, _)| kind.contains("compressed") || kind.contains("payload"));
-    assert_eq!(place.is_some(), !server.is_mysql_5(), "{events:?}");
-    if let Some(place) = place {
-        let (start, end) = (events[place - 1].1, events[place].1);
+    let offset = events.iter().position(|(kind, _)| kind.contains("compressed") || kind.contains("payload"));
+    assert_eq!(offset.is_some(), !server.is_mysql_5(), "{events:?}");
+    if let Some(offset) = offset {
+        let (start, end) = (events[offset - 1].1, events[offset].1);
         let path = server.folder.join("data").join(file);
         let (whole, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(path).unwrap());
         let magic: &[u8] = if server.is_mariadb { b"\x78\x9c" } else { b"\x28\xb5\x2f\xfd" };
         let event = &whole[start as usize..end as usize];
         let frame = start + event.windows(magic.len()).position(|bytes| bytes == magic).unwrap() as u64;
         // The frame's first byte, and one of a length that comes before it.
-        for place in [frame, if server.is_mariadb { frame - 1 } else { start + 19 + 6 }] {
-            assert_stops_while_damaged(&job, &file, place, whole[place as usize], server);
+        for offset in [frame, if server.is_mariadb { frame - 1 } else { start + 19 + 6 }] {
+            assert_stops_while_damaged(&job, &file, offset, whole[offset as usize], server);
         }
     }
     assert_catches_up(&job, server, "packed");
     server.run("SET GLOBAL binlog_checksum = CRC32 /*M! , GLOBAL log_bin_compress = OFF */");
 }
 
-fn assert_stops_while_damaged(job: &Job, file: &fs::File, place: u64, byte: u8, server: &Server) {
+fn assert_stops_while_damaged(job: &Job, file: &fs::File, offset: u64, byte: u8, server: &Server) {
     let before = job.output();
-    file.write_all_at(&[byte ^ 1], place).unwrap();
+    file.write_all_at(&[byte ^ 1], offset).unwrap();
     job.sync().fails(1, &[if server.is_mariadb { "malformed" } else { "cannot be inflated" }, "resync"]);
     assert_eq!(job.output(), before);
-    file.write_all_at(&[byte], place).unwrap();
+    file.write_all_at(&[byte], offset).unwrap();
 }

@@ -74,7 +74,7 @@ fn partial_updates_give_what_whole_images_would() {
     // One document is large enough for offsets of four bytes. With nine JSON columns, their bits take two bytes.
     let document =
         |pad| format!("JSON_OBJECT('pad', REPEAT('x', {pad}), 'a', {}, 'list', {})", VALUES[15], VALUES[14]);
-    let others: String = (0..7).map(|place| format!("other{place} JSON, ")).collect();
+    let others: String = (0..7).map(|index| format!("other{index} JSON, ")).collect();
     connection.run(&format!(
         "CREATE DATABASE partial; USE partial; CREATE TABLE t (id INT PRIMARY KEY, j JSON, {others} n INT, k JSON); \
          INSERT INTO t (id, j, other3, k) VALUES (1, {0}, '[1]', {0}), (2, {0}, NULL, NULL), (3, {1}, '{{}}', {0})",

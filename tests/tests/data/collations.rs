@@ -54,13 +54,13 @@ fn assert_exact(kind: &str, is_refused: impl Fn(&str) -> bool) {
         rows.join(", ")
     ));
     // Tables are slow to create, so each holds several collations, with an index for each.
-    for (place, group) in collations.chunks(12).enumerate() {
+    for (index, group) in collations.chunks(12).enumerate() {
         let columns = group.iter().map(|(name, _)| {
             format!(", {name} {kind}({LENGTH}) COLLATE {name} NOT NULL, UNIQUE KEY {name} ({name}, id)")
         });
         let values = group.iter().map(|(_, charset)| format!(", CONVERT(t USING {charset})"));
         connection.run(&format!(
-            "CREATE TABLE t{place} (id INT PRIMARY KEY{}); INSERT INTO t{place} SELECT id{} FROM texts",
+            "CREATE TABLE t{index} (id INT PRIMARY KEY{}); INSERT INTO t{index} SELECT id{} FROM texts",
             columns.collect::<String>(),
             values.collect::<String>()
         ));

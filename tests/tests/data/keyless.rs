@@ -1,4 +1,4 @@
-//! A table with no key is a multiset, copied in one snapshot whose place in the binlog must be exact.
+//! A table with no key is a multiset, copied in one snapshot whose position in the binlog must be exact.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;

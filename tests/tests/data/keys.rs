@@ -8,9 +8,9 @@ use plimsoll_tests::{Job, Server};
 /// Each case is a type, how the index names the column, and values with `|` between them.
 fn assert_exact(name: &str, cases: &[(&str, &str, &str)]) {
     let mut connection = database(name);
-    for (place, (kind, part, values)) in cases.iter().enumerate() {
+    for (index, (kind, part, values)) in cases.iter().enumerate() {
         let values: Vec<_> = values.split('|').map(String::from).collect();
-        key_tables(&mut connection, &format!("t{place}"), kind, part, &values);
+        key_tables(&mut connection, &format!("t{index}"), kind, part, &values);
     }
     Port::open(name).assert_exact(&mut connection);
 }
@@ -119,8 +119,8 @@ fn prefixes() {
         cases.into_iter().partition(|(kind, ..)| Server::shared().is_mysql_5() && expands(kind));
     assert_exact("prefix_keys", &exact);
     let mut connection = database("expanding_prefixes");
-    for (place, (kind, part, _)) in refused.iter().enumerate() {
-        connection.run(&format!("CREATE TABLE t{place} (k {kind}, PRIMARY KEY ({part}))"));
+    for (index, (kind, part, _)) in refused.iter().enumerate() {
+        connection.run(&format!("CREATE TABLE t{index} (k {kind}, PRIMARY KEY ({part}))"));
     }
     let port = Port::open("expanding_prefixes");
     for table in port.tables() {
@@ -184,11 +184,11 @@ fn a_chunk_is_found_through_the_index() {
         ("a DECIMAL(20,2), b INT", "a", "i / 4, 0"),
         ("a ENUM('z','y','x'), b INT", "a, b", "1 + i % 3, i"),
     ];
-    for (place, (columns, key, values)) in shapes.iter().enumerate() {
+    for (index, (columns, key, values)) in shapes.iter().enumerate() {
         let values = values.replace("MD5(i)", "LEFT(SHA2(i, 256), 32)");
         connection.run(&format!(
-            "CREATE TABLE t{place} ({columns}, v INT, PRIMARY KEY ({key})); \
-             INSERT INTO t{place} SELECT {values}, 0 FROM n; ANALYZE TABLE t{place}"
+            "CREATE TABLE t{index} ({columns}, v INT, PRIMARY KEY ({key})); \
+             INSERT INTO t{index} SELECT {values}, 0 FROM n; ANALYZE TABLE t{index}"
         ));
     }
     let mut rows_read = || -> u64 {

@@ -10,13 +10,13 @@ fn numbers(numbers: impl IntoIterator<Item = u64>) -> Vec<String> {
 
 #[test]
 fn every_width() {
-    let list = |count| (0..count).map(|place| format!("'l{place}'")).collect::<Vec<_>>().join(",");
+    let list = |count| (0..count).map(|index| format!("'l{index}'")).collect::<Vec<_>>().join(",");
     let mut columns = Vec::new();
     for count in [1, 255, 256, 300] {
         columns.push((format!("ENUM({})", list(count)), numbers(0..=count)));
     }
     for count in [1, 8, 9, 16, 17, 24, 25, 32, 33, 63, 64] {
-        let mut values: Vec<_> = (0..count).map(|place| format!("'l{place}'")).collect();
+        let mut values: Vec<_> = (0..count).map(|index| format!("'l{index}'")).collect();
         values.extend(["''".to_owned(), format!("'{}'", list(count).replace('\'', ""))]);
         columns.push((format!("SET({})", list(count)), values));
     }
@@ -31,7 +31,7 @@ fn labels_with_any_character() {
     let mut columns = Vec::new();
     for charset in ["utf8mb4 COLLATE utf8mb4_bin", "utf16 COLLATE utf16_bin"] {
         columns.push((format!("ENUM({labels},'x,y') CHARSET {charset}"), numbers(0..=19)));
-        let values = numbers((0..18).map(|place| 1 << place).chain([3, 0x3ffff, 0x3fffe]));
+        let values = numbers((0..18).map(|index| 1 << index).chain([3, 0x3ffff, 0x3fffe]));
         columns.push((format!("SET({labels}) CHARSET {charset}"), values));
     }
     columns.push(("ENUM('é','€','?') CHARSET latin1".to_owned(), numbers(1..=3)));

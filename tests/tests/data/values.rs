@@ -14,8 +14,8 @@ fn column(kind: impl Into<String>, edges: &str, mut value: impl FnMut(&mut Small
 
 fn assert_exact(name: &str, columns: &[Column]) {
     let mut connection = database(name);
-    for (place, columns) in columns.chunks(40).enumerate() {
-        fill(&mut connection, &format!("t{place}"), columns);
+    for (index, columns) in columns.chunks(40).enumerate() {
+        fill(&mut connection, &format!("t{index}"), columns);
     }
     round_trip(&mut connection, name);
 }

@@ -61,7 +61,7 @@ impl<'a> Case<'a> {
 }
 
 #[test]
-fn a_job_that_has_lost_its_place_goes_on_by_either_command() {
+fn a_job_that_has_lost_its_position_goes_on_by_either_command() {
     let server = Server::start(&[]);
     for verb in ["resync", "verify"] {
         let purged = Case::copied(&server, &format!("purged_{verb}"));
@@ -75,9 +75,9 @@ fn a_job_that_has_lost_its_place_goes_on_by_either_command() {
         let damaged = Case::copied(&server, &format!("damaged_{verb}"));
         damaged.run("FLUSH BINARY LOGS; UPDATE $table SET note = CONCAT('to be ', 'damaged') WHERE id = 1");
         let path = server.folder.join("data").join(damaged.logs().pop().unwrap());
-        let place =
+        let offset =
             std::fs::read(&path).unwrap().windows(13).position(|text| text == b"to be damaged").unwrap();
-        std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"T", place as u64).unwrap();
+        std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"T", offset as u64).unwrap();
         damaged.follow("fails its checksum", "DO 0", verb);
     }
 }

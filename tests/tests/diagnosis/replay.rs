@@ -168,7 +168,7 @@ fn a_file_that_is_no_whole_trace_gets_a_message_and_none_is_written_over() {
     let job = copied(Server::shared(), "torn");
     let (trace, other) = (fs::read(job.trace(&[])).unwrap(), job.path("other"));
     let edited =
-        |place: usize, byte: u8| [&trace[..place], &[trace[place] ^ byte], &trace[place + 1..]].concat();
+        |offset: usize, byte: u8| [&trace[..offset], &[trace[offset] ^ byte], &trace[offset + 1..]].concat();
     for (bytes, words) in [
         (Vec::new(), "it is empty"),
         (trace[..10].to_vec(), "cut short"),

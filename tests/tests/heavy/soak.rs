@@ -52,8 +52,8 @@ fn memory_and_open_files_stay_flat() {
         connection.query::<u64>(dumps).iter().for_each(|id| connection.run(&format!("KILL {id}")));
     }
     println!("{} tables were made and dropped", round - 20);
-    for (place, (running, job)) in running.into_iter().zip(&jobs).enumerate() {
-        let series = Vec::from_iter(samples.iter().map(|both| both[place]));
+    for (index, (running, job)) in running.into_iter().zip(&jobs).enumerate() {
+        let series = Vec::from_iter(samples.iter().map(|both| both[index]));
         println!("KiB and open files: {series:?}");
         let (warm, last) = (&series[..series.len() / 2], &series[series.len() / 2..]);
         for (figure, slack) in [SLACK_KIB, SLACK_FILES].into_iter().enumerate() {

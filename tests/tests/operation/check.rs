@@ -155,7 +155,7 @@ fn retention_is_judged_and_shown(server: &Server) {
         (Job::mirror(&server.url(), "shop", 2), "CALL mysql.rds_set_configuration('binlog retention hours'");
     assert_found(&new, "problem", &[["keeps no binlog", call]]);
     new.sync().fails(1, &["keeps no binlog", call]);
-    // Waiting would only cost a job that has begun its place.
+    // Waiting would only cost a job that has begun its position.
     assert_eq!(shown("none left"), json!({"kept_seconds": 0, "left_seconds": 0}));
     server.run("UPDATE mysql.rds_configuration SET value = '3' WHERE value IS NULL");
     assert_found(&new, "warning", &[["for only 3 h", call]]);
@@ -177,7 +177,7 @@ fn a_purge_is_cured_by_a_resync(server: &Server) {
         let before = job.output();
         job.sync().fails(1, &["purged", &command("resync")]);
         assert_eq!(job.output(), before);
-        // One table's copy does not give the job another place.
+        // One table's copy does not give the job another position.
         job.run("resync", &["shop.t"]).ok();
         job.sync().fails(1, &["purged"]);
         assert_eq!(job.status()["next"], command("resync"));

@@ -36,10 +36,10 @@ fn rows(job: &Job, table: &str) -> serde_json::Value {
 }
 
 #[track_caller]
-fn assert_nothing_shows(text: &[u8], place: &dyn std::fmt::Debug) {
+fn assert_nothing_shows(text: &[u8], source: &dyn std::fmt::Debug) {
     let text = String::from_utf8_lossy(text);
     for secret in ["SECRET", "@example.com", KEY] {
-        assert!(!text.contains(secret), "{secret} is in {place:?}");
+        assert!(!text.contains(secret), "{secret} is in {source:?}");
     }
 }
 

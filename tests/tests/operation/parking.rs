@@ -11,7 +11,7 @@ fn a_parked_table_waits_through_ddl_and_crashes_while_the_others_flow() {
         create(server, database, 5);
         server.run(&format!("USE {database}; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t"));
         let (job, table) = (&both(server, database, 2)[round], format!("{database}.u"));
-        let states = || [0, 1].map(|place| job.status()["tables"][place]["state"].clone());
+        let states = || [0, 1].map(|index| job.status()["tables"][index]["state"].clone());
         let mut running = job.start("sync", &[]);
         wait_for_state(&mut running, job, "following");
         let old = server.rows(database, "u");

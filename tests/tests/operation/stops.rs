@@ -90,14 +90,14 @@ fn other_events_do_not_disturb_the_job_but_a_damaged_one_does() {
     server.run("UPDATE shop.t SET note = CONCAT('to be ', 'damaged') WHERE id = 1");
     let logs = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS");
     let path = server.folder.join("data").join(logs.last().unwrap().get::<String, _>(0).unwrap());
-    let place =
+    let offset =
         fs::read(&path).unwrap().windows(13).position(|text| text == b"to be damaged").unwrap() as u64;
     let file = fs::File::options().write(true).open(path).unwrap();
-    file.write_all_at(b"T", place).unwrap();
+    file.write_all_at(b"T", offset).unwrap();
     job.sync().fails(1, &["fails its checksum"]);
     let output = String::from_utf8(job.output()).unwrap();
     assert!(output.contains("the last") && !output.contains("damaged"));
-    file.write_all_at(b"t", place).unwrap();
+    file.write_all_at(b"t", offset).unwrap();
     assert_catches_up(&job, &server, "shop");
 }
 

@@ -86,10 +86,10 @@ fn logged(server: &Server, file: u32) -> Vec<Logged> {
 fn judge(proof: &Proof, seen: &[u64], logged: &[Logged], gtids: bool) -> bool {
     let newest_first = logged.iter().rev().filter(|transaction| transaction.end <= proof.end.offset);
     let mut caught = false;
-    for (place, transaction) in (0..).zip(newest_first) {
+    for (index, transaction) in (0..).zip(newest_first) {
         if seen[transaction.writer] < transaction.count {
             let is_named = |named: &String| named.split('#').next() == Some(&transaction.gtid);
-            let covered = if gtids { proof.named.iter().any(is_named) } else { place < proof.unnamed };
+            let covered = if gtids { proof.named.iter().any(is_named) } else { index < proof.unnamed };
             assert!(covered, "{proof:?} passes the transaction that ends at {}", transaction.end);
             caught = true;
         }

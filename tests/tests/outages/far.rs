@@ -94,10 +94,10 @@ fn changes_to_a_text_key_in_mid_copy_take_few_round_trips() {
     holder.run("LOCK TABLES words.t WRITE, aside.t a READ, aside.t b READ");
     proxy.slow_down(Duration::ZERO);
     // Keys of ASCII are weighed here, and others by the server. Asking for 500 at a time would take 80 trips.
-    for (place, lead) in ["a", "ä_"].into_iter().enumerate() {
+    for (index, lead) in ["a", "ä_"].into_iter().enumerate() {
         proxy.take_round_trips();
-        holder.run(&format!("{}; INSERT INTO words.t VALUES ('{lead}', 'end {place}')", insert(lead)));
-        wait_for_line(&mut running, &job, &format!("end {place}"));
+        holder.run(&format!("{}; INSERT INTO words.t VALUES ('{lead}', 'end {index}')", insert(lead)));
+        wait_for_line(&mut running, &job, &format!("end {index}"));
         let round_trips = proxy.take_round_trips();
         assert!(round_trips < 70, "40,000 keys like {lead} took {round_trips} round trips");
     }

@@ -37,16 +37,16 @@ fn a_job_takes_over_at_its_start_or_refuses_it() {
     let server = with_gtids(&[]);
     let insert = |id: usize| format!("INSERT INTO shop.t VALUES ({id}, 0, '')");
     let position = || Some(end(&server)).map(|(file, offset)| format!("{file}:{offset}")).unwrap();
-    let places = || [next_second(&server), position(), executed(&server)];
-    let before_ddl = places();
+    let positions = || [next_second(&server), position(), executed(&server)];
+    let before_ddl = positions();
     create(&server, "shop", 5);
     server.run("ALTER TABLE shop.t ADD KEY (n)");
-    for (place, odd) in odd_gtids(&server).into_iter().enumerate() {
-        server.run(&format!("{odd}; {}", insert(10 + place)));
+    for (index, odd) in odd_gtids(&server).into_iter().enumerate() {
+        server.run(&format!("{odd}; {}", insert(10 + index)));
     }
     server.run(&format!("FLUSH BINARY LOGS; {}", insert(20)));
     prepare(&server, "'x'", &insert(21));
-    let (starts, (file, offset)) = (places(), end(&server));
+    let (starts, (file, offset)) = (positions(), end(&server));
     let now = job(&server, "now");
     assert_eq!(inserted(&now), [0; 0]);
     server.run(&format!("{}; XA COMMIT 'x'; FLUSH BINARY LOGS; {}", insert(22), insert(23)));

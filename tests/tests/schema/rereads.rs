@@ -18,9 +18,9 @@ fn a_changelog_gets_only_differences_through_kills() {
     let log = Changelog::fold(&job.output(), |log, line| {
         let op = line["op"].as_str().unwrap();
         if log.batch >= copied && !["commit", "schema"].contains(&op) {
-            let place = ["insert", "update", "delete"].iter().position(|own| *own == op);
+            let index = ["insert", "update", "delete"].iter().position(|own| *own == op);
             let table = line["table"].as_str().unwrap().trim_start_matches("differences.").to_owned();
-            found.entry(table).or_default()[place.unwrap_or_else(|| panic!("{line}"))] += 1;
+            found.entry(table).or_default()[index.unwrap_or_else(|| panic!("{line}"))] += 1;
         }
     });
     log.assert_equals(server, "differences");

@@ -127,9 +127,9 @@ fn assert_same_indexes(table: &Table, server: &Server) {
         }
     }
     let parts = |index: &UniqueIndex| {
-        let part = |place: &usize| {
-            let prefix = index.prefixes.get(place).map(usize::to_string).unwrap_or_default();
-            format!("{}({prefix}) {}", table.columns[*place].name, index.descending.contains(place))
+        let part = |column: &usize| {
+            let prefix = index.prefixes.get(column).map(usize::to_string).unwrap_or_default();
+            format!("{}({prefix}) {}", table.columns[*column].name, index.descending.contains(column))
         };
         (index.name.clone(), index.columns.iter().map(part).collect::<Vec<_>>())
     };
@@ -140,7 +140,7 @@ fn assert_same_indexes(table: &Table, server: &Server) {
         parts.clear();
     }
     assert_eq!(found, wanted, "the unique indexes of {}", table.name);
-    let key: Vec<_> = table.key.columns.iter().map(|&place| table.columns[place].name.clone()).collect();
+    let key: Vec<_> = table.key.columns.iter().map(|&column| table.columns[column].name.clone()).collect();
     let keys = server.keys(&table.name.database, &table.name.table);
     assert!(keys.contains(&key), "the key of {} is {key:?}, not one of {keys:?}", table.name);
 }

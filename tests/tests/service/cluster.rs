@@ -131,8 +131,8 @@ fn a_job_with_kept_rows_moves_there_and_back() {
     cluster.nodes[0].wait_until_caught_up("moved", &server);
     let home = cluster.node_of("moved");
     // Each step changes what the next must delete, so the rows that were left at home will not do.
-    for (step, place) in [home, (home + 1) % 3, home].into_iter().enumerate() {
-        cluster.gather_on(place);
+    for (step, index) in [home, (home + 1) % 3, home].into_iter().enumerate() {
+        cluster.gather_on(index);
         server.run(&format!(
             "USE shop; DELETE FROM p WHERE id = {step}; INSERT INTO c VALUES (10 + {step}, {step} + 1)"
         ));

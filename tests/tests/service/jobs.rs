@@ -64,7 +64,7 @@ fn a_job_is_created_changed_paused_resynced_and_deleted() {
 }
 
 #[test]
-fn a_job_that_fails_is_parked_or_retried_and_the_others_flow() {
+fn a_job_that_fails_stops_or_is_retried_and_the_others_flow() {
     let (server, mut service) = (Server::shared(), Service::start(&[]));
     ["steady", "strict"].iter().for_each(|database| shop(server, database));
     service.put("steady", &Service::config(&server.url(), "steady", ""));

@@ -180,7 +180,7 @@ fn a_slow_job_outlives_the_retention_or_goes_back_to_the_source() {
         wait_for_one_connection(&server, service, 2);
     };
 
-    // Only the relay has its place, also after a crash that tears the log's end.
+    // Only the relay has its position, also after a crash that tears the log's end.
     pause(&service, "slow");
     write_bulk(&server, 10..15);
     purge(&server);
@@ -222,7 +222,7 @@ fn a_slow_job_outlives_the_retention_or_goes_back_to_the_source() {
 }
 
 #[test]
-fn a_binlog_that_is_reset_stops_its_jobs_though_the_relay_has_their_places() {
+fn a_binlog_that_is_reset_stops_its_jobs_though_the_relay_has_their_positions() {
     let (server, mut service) = (Server::start(&[]), Service::start(&[]));
     shop(&server, "shop");
     let reset = |then: &str| {

@@ -19,16 +19,16 @@ const NEW_TOKEN: &str = "new-0123456789-abcdefghij";
 
 /// Passes connections on, and keeps all that goes either way.
 #[derive(Clone, Default)]
-struct Tap(Arc<Mutex<Vec<u8>>>);
+struct Sniffer(Arc<Mutex<Vec<u8>>>);
 
-impl Tap {
+impl Sniffer {
     fn listen(&self, address: &str, to: &str) {
-        let (listener, to, tap) = (TcpListener::bind(address).unwrap(), to.to_owned(), self.clone());
+        let (listener, to, sniffer) = (TcpListener::bind(address).unwrap(), to.to_owned(), self.clone());
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let Ok(far) = TcpStream::connect(&to) else { continue };
-                tap.pass(near.try_clone().unwrap(), far.try_clone().unwrap());
-                tap.pass(far, near);
+                sniffer.pass(near.try_clone().unwrap(), far.try_clone().unwrap());
+                sniffer.pass(far, near);
             }
         });
     }
@@ -96,12 +96,12 @@ impl Other {
     }
 }
 
-/// A node whose traffic with ZooKeeper, and from other nodes, goes through `tap`.
-fn tapped(zookeeper: &ZooKeeper, tap: &Tap, name: &str) -> Service {
+/// A node whose traffic with ZooKeeper, and from other nodes, goes through `sniffer`.
+fn sniffed(zookeeper: &ZooKeeper, sniffer: &Sniffer, name: &str) -> Service {
     let (way, advertised) = (free_address(), free_address());
     let node = Service::prepare(&["--zookeeper", &way, "--advertise", &advertised, "--node", name], &[]);
-    tap.listen(&way, &zookeeper.address);
-    tap.listen(&advertised, &node.address);
+    sniffer.listen(&way, &zookeeper.address);
+    sniffer.listen(&advertised, &node.address);
     node
 }
 
@@ -111,9 +111,9 @@ fn wait_until_protected(node: &Service, times: usize) {
 
 #[test]
 fn no_secret_reaches_zookeeper_or_the_network_and_the_token_can_be_replaced() {
-    let (server, zookeeper, tap) = (server_with_sink(), ZooKeeper::start(), Tap::default());
+    let (server, zookeeper, sniffer) = (server_with_sink(), ZooKeeper::start(), Sniffer::default());
     shop(&server, "shop");
-    let mut nodes = ["0", "1"].map(|name| tapped(&zookeeper, &tap, name));
+    let mut nodes = ["0", "1"].map(|name| sniffed(&zookeeper, &sniffer, name));
     nodes.iter_mut().for_each(Service::launch);
     let pinned = Service::config(&server.url(), "shop", JSONL);
     nodes[0].put("pinned", &pinned);
@@ -124,7 +124,7 @@ fn no_secret_reaches_zookeeper_or_the_network_and_the_token_can_be_replaced() {
         std::fs::write(node.path("trace"), node.call("GET", "/api/jobs/pinned/trace", "").body).unwrap();
         replay(&node.path("trace"), &[]).ok();
     }
-    let seen = tap.text();
+    let seen = sniffer.text();
     for secret in [TOKEN, PASSWORD, "mysql://", "plimsoll trace", "following"] {
         assert!(!seen.contains(secret), "{secret} has crossed the network");
     }
@@ -134,24 +134,24 @@ fn no_secret_reaches_zookeeper_or_the_network_and_the_token_can_be_replaced() {
     }
     nodes[0].post("moving", "pause", "");
     nodes[0].wait_for_state("moving", "paused");
-    let old_holder = Other::connect(&zookeeper, Some(&tap.credential()));
+    let old_holder = Other::connect(&zookeeper, Some(&sniffer.credential()));
     let entries = old_holder.walk("/plimsoll");
     Other::connect(&zookeeper, None).assert_shut_out(&entries);
     nodes[0].post("moving", "resume", "");
 
     // One by one, and the jobs flow meanwhile.
-    for (place, node) in nodes.iter_mut().enumerate() {
+    for (index, node) in nodes.iter_mut().enumerate() {
         node.stop().ok();
         node.set_token(NEW_TOKEN);
         node.launch();
-        node.put(&format!("added{place}"), &pinned);
-        server.run(&format!("INSERT INTO shop.a VALUES (1{place}, 'meanwhile')"));
+        node.put(&format!("added{index}"), &pinned);
+        server.run(&format!("INSERT INTO shop.a VALUES (1{index}, 'meanwhile')"));
         wait_for("the row", || (server.rows("copy", "a") == server.rows("shop", "a")).then_some(()));
     }
     nodes.iter().for_each(|node| wait_until_protected(node, 2));
     old_holder.assert_shut_out(&entries);
-    tapped(&zookeeper, &tap, "late").spawn("127.0.0.1:0").wait().fails(2, &["--token-file"]);
-    let mut new = tapped(&zookeeper, &tap, "new");
+    sniffed(&zookeeper, &sniffer, "late").spawn("127.0.0.1:0").wait().fails(2, &["--token-file"]);
+    let mut new = sniffed(&zookeeper, &sniffer, "new");
     new.set_token(NEW_TOKEN);
     new.launch();
     wait_until_protected(&new, 1);
@@ -166,14 +166,14 @@ fn no_secret_reaches_zookeeper_or_the_network_and_the_token_can_be_replaced() {
     server.run("DELETE FROM shop.b");
     new.wait_until_caught_up("moving", &server);
     assert_copied(&server, "shop", "copy");
-    assert!(![TOKEN, NEW_TOKEN, PASSWORD].iter().any(|secret| tap.text().contains(secret)));
+    assert!(![TOKEN, NEW_TOKEN, PASSWORD].iter().any(|secret| sniffer.text().contains(secret)));
 }
 
 /// The fixture is the tree that commit 61bda1a left with one paused job, `kept`, from `shop.*` into MySQL. Its two URLs are
 /// replaced by `SOURCE` and `SINK`.
 #[test]
 fn an_open_tree_in_format_1_is_protected_once_its_last_old_node_has_gone() {
-    let (server, zookeeper, tap) = (server_with_sink(), ZooKeeper::start(), Tap::default());
+    let (server, zookeeper, sniffer) = (server_with_sink(), ZooKeeper::start(), Sniffer::default());
     shop(&server, "shop");
     let (stranger, old_node) = (Other::connect(&zookeeper, None), Other::connect(&zookeeper, None));
     let fixture: BTreeMap<String, String> =
@@ -191,13 +191,13 @@ fn an_open_tree_in_format_1_is_protected_once_its_last_old_node_has_gone() {
     let stores = stranger.walk("/plimsoll/state");
 
     // A lone node stands in for the old one's API.
-    let (old_api, old_address, to_old) = (Service::start(&[]), free_address(), Tap::default());
+    let (old_api, old_address, to_old) = (Service::start(&[]), free_address(), Sniffer::default());
     to_old.listen(&old_address, &old_api.address);
     let member = json!({ "format": 1, "id": "old", "name": "old", "address": old_address, "process": 1 });
     old_node
         .create("/plimsoll/board/node:old", member.to_string().as_bytes(), CreateMode::Ephemeral)
         .unwrap();
-    let mut node = tapped(&zookeeper, &tap, "new");
+    let mut node = sniffed(&zookeeper, &sniffer, "new");
     node.launch();
     node.call("POST", "/api/workers/new/drain", "").expect(202);
     let config = Service::config(&server.url(), "shop", JSONL);
@@ -211,7 +211,7 @@ fn an_open_tree_in_format_1_is_protected_once_its_last_old_node_has_gone() {
 
     drop(old_node);
     wait_until_protected(&node, 1);
-    let holder = Other::connect(&zookeeper, Some(&tap.credential()));
+    let holder = Other::connect(&zookeeper, Some(&sniffer.credential()));
     let entries = holder.walk("/plimsoll");
     stranger.assert_shut_out(&entries);
     assert!(entries.values().all(|data| !String::from_utf8_lossy(data).contains(PASSWORD)));

@@ -28,7 +28,7 @@ fn orders() -> Table {
     let columns = columns
         .iter()
         .enumerate()
-        .map(|(place, (name, kind))| Column::new(*name, *kind, place > 2))
+        .map(|(index, (name, kind))| Column::new(*name, *kind, index > 2))
         .collect();
     let mut table =
         Table::new(TableName::new("shop", "or`ders"), columns, UniqueIndex::new("PRIMARY", vec![1, 0]));

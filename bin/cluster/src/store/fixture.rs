@@ -48,10 +48,10 @@ fn format_1_is_read() {
         Node::new(Member { id: "a".to_owned(), ..Member::default() }, Arc::new(Still), Arc::new(Keyless));
     let read = async {
         node.load(&(Arc::new(memory.session()) as _)).await.unwrap();
-        let board = node.board.borrow().clone();
-        assert_eq!(board.jobs["orders"].requests[0].kind, RequestKind::Park);
+        let cluster = node.cluster.borrow().clone();
+        assert_eq!(cluster.jobs["orders"].requests[0].kind, RequestKind::Park);
         assert_eq!(
-            (&*board.members["a"].name, &*board.gone["6"].name, board.drained.len()),
+            (&*cluster.members["a"].name, &*cluster.deleted["6"].name, cluster.drained.len()),
             ("one", "old", 1)
         );
         let mut store = node.store("orders", "7");

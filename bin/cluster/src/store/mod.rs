@@ -13,12 +13,12 @@ use plimsoll_engine::{Error, ErrorKind, Result, Store, StoreWrite};
 
 use self::pieces::{Value, key_of, stem_of};
 use crate::admin::{self, Stored, TRIES};
-use crate::records::{self, Epoch, JOB, epoch_of, on_board, store_of};
+use crate::records::{self, Epoch, JOB, epoch_of, store_of, watched_path};
 use crate::{Node, Op, Tree};
 
 /// Half of ZooKeeper's limit.
 const COMMIT_MAX_BYTES: usize = 512 << 10;
-/// For a step's ACL, and the prefix of its path.
+/// For an operation's ACL, and the prefix of its path.
 const OP_BYTES: usize = 256;
 /// No key has this stem.
 const INTENT: &str = "_intent";
@@ -31,11 +31,11 @@ pub struct TreeStore {
     name: String,
     id: String,
     /// Known from a claim until a call that does not succeed.
-    settled: Option<Settled>,
+    fenced: Option<Fenced>,
 }
 
 /// No earlier commit can land any more, and no intent is left.
-struct Settled {
+struct Fenced {
     epoch: u64,
     version: i32,
     names: BTreeSet<String>,
@@ -50,7 +50,7 @@ impl Clone for TreeStore {
 impl Node {
     /// The store of the job with this name and id.
     pub fn store(&self, name: &str, id: &str) -> TreeStore {
-        TreeStore { node: self.clone(), name: name.to_owned(), id: id.to_owned(), settled: None }
+        TreeStore { node: self.clone(), name: name.to_owned(), id: id.to_owned(), fenced: None }
     }
 }
 
@@ -84,11 +84,11 @@ impl TreeStore {
 
     /// What has landed, and may not be in place yet.
     async fn overlay(&self, tree: &dyn Tree) -> Result<Entries> {
-        if self.settled.is_some() { Ok(Entries::new()) } else { self.intent(tree).await }
+        if self.fenced.is_some() { Ok(Entries::new()) } else { self.intent(tree).await }
     }
 
     /// Fences all earlier commits. It begins a new epoch, unless it is for a `write` of the present one.
-    async fn settle(&self, tree: &dyn Tree, write: Option<&StoreWrite>) -> Result<Settled> {
+    async fn fence(&self, tree: &dyn Tree, write: Option<&StoreWrite>) -> Result<Fenced> {
         for _ in 0..TRIES {
             let ((mut epoch, version), mut ops) = (self.epoch(tree).await?, Vec::new());
             if let Some(write) = write {
@@ -100,47 +100,47 @@ impl TreeStore {
                 });
                 let Stored { version, .. } =
                     own.ok_or_else(|| Error::new(ErrorKind::Stopped, "the job is on another node"))?;
-                ops.push(Op::Check(on_board(JOB, &self.name), Some(version)));
+                ops.push(Op::Check(watched_path(JOB, &self.name), Some(version)));
                 epoch += 1;
             }
             ops.push(Op::Set(epoch_of(&self.id), records::encode(&Epoch { epoch }), Some(version)));
             if tree.commit(ops).await? {
                 let names = tree.children(&store_of(&self.id)).await?.into_iter().collect();
-                let mut settled = Settled { epoch, version: version.wrapping_add(1), names };
-                let ops = self.steps(&mut settled, &self.intent(tree).await?);
-                return self.finish(tree, &mut settled, ops).await.map(|()| settled);
+                let mut fenced = Fenced { epoch, version: version.wrapping_add(1), names };
+                let ops = self.write_ops(&mut fenced, &self.intent(tree).await?);
+                return self.finish(tree, &mut fenced, ops).await.map(|()| fenced);
             }
         }
         Err(admin::contended(&self.name))
     }
 
-    fn steps(&self, settled: &mut Settled, entries: &Entries) -> Vec<Op> {
-        let (store, names) = (store_of(&self.id), &mut settled.names);
+    fn write_ops(&self, fenced: &mut Fenced, entries: &Entries) -> Vec<Op> {
+        let (store, names) = (store_of(&self.id), &mut fenced.names);
         entries
             .iter()
             .flat_map(|(key, value)| pieces::write(&store, names, &stem_of(key), value.as_deref()))
             .collect()
     }
 
-    /// Takes these steps, and then removes any intent.
-    async fn finish(&self, tree: &dyn Tree, settled: &mut Settled, mut ops: Vec<Op>) -> Result<()> {
-        ops.extend(pieces::write(&store_of(&self.id), &mut settled.names, INTENT, None));
-        self.commit(tree, settled, ops).await
+    /// Commits these operations, and then removes any intent.
+    async fn finish(&self, tree: &dyn Tree, fenced: &mut Fenced, mut ops: Vec<Op>) -> Result<()> {
+        ops.extend(pieces::write(&store_of(&self.id), &mut fenced.names, INTENT, None));
+        self.commit(tree, fenced, ops).await
     }
 
     /// In order, and in as few commits as will hold them.
-    async fn commit(&self, tree: &dyn Tree, settled: &Settled, ops: Vec<Op>) -> Result<()> {
+    async fn commit(&self, tree: &dyn Tree, fenced: &Fenced, ops: Vec<Op>) -> Result<()> {
         let mut ops = ops.into_iter().peekable();
         while let Some(first) = ops.next() {
             let mut bytes = size_bytes(&first);
-            let mut commit = vec![Op::Check(epoch_of(&self.id), Some(settled.version)), first];
+            let mut commit = vec![Op::Check(epoch_of(&self.id), Some(fenced.version)), first];
             while let Some(op) = ops.next_if(|op| bytes + size_bytes(op) <= COMMIT_MAX_BYTES) {
                 bytes += size_bytes(&op);
                 commit.push(op);
             }
             if !tree.commit(commit).await? {
                 let mut write = StoreWrite::default();
-                write.epoch = settled.epoch;
+                write.epoch = fenced.epoch;
                 write.check_epoch(self.epoch(tree).await?.0)?;
                 return Err(Error::new(
                     ErrorKind::Outage,
@@ -154,9 +154,9 @@ impl TreeStore {
 
 impl Store for TreeStore {
     async fn claim(&mut self) -> Result<u64> {
-        self.settled = None;
-        let settled = self.settle(&*self.node.tree().await?, None).await?;
-        Ok(self.settled.insert(settled).epoch)
+        self.fenced = None;
+        let fenced = self.fence(&*self.node.tree().await?, None).await?;
+        Ok(self.fenced.insert(fenced).epoch)
     }
 
     async fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -182,20 +182,20 @@ impl Store for TreeStore {
 
     async fn write(&mut self, write: StoreWrite) -> Result<()> {
         let tree = &*self.node.tree().await?;
-        let mut settled = match self.settled.take() {
-            Some(settled) => settled,
-            None => self.settle(tree, Some(&write)).await?,
+        let mut fenced = match self.fenced.take() {
+            Some(fenced) => fenced,
+            None => self.fence(tree, Some(&write)).await?,
         };
-        write.check_epoch(settled.epoch)?;
+        write.check_epoch(fenced.epoch)?;
         let entries = Entries::from_iter(write.entries);
-        let ops = self.steps(&mut settled, &entries);
+        let ops = self.write_ops(&mut fenced, &entries);
         if ops.iter().map(size_bytes).sum::<usize>() > COMMIT_MAX_BYTES {
             let intent = postcard::to_stdvec(&entries).expect("entries are plain data");
-            let ops = pieces::write(&store_of(&self.id), &mut settled.names, INTENT, Some(&intent));
-            self.commit(tree, &settled, ops).await?;
+            let ops = pieces::write(&store_of(&self.id), &mut fenced.names, INTENT, Some(&intent));
+            self.commit(tree, &fenced, ops).await?;
         }
-        self.finish(tree, &mut settled, ops).await?;
-        self.settled = Some(settled);
+        self.finish(tree, &mut fenced, ops).await?;
+        self.fenced = Some(fenced);
         Ok(())
     }
 }

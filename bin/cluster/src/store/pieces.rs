@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use plimsoll_engine::Result;
 
-use crate::{Life, Op, Tree};
+use crate::{Op, Persistence, Tree};
 
 const PIECE_BYTES: usize = 128 << 10;
 
@@ -41,7 +41,7 @@ pub(super) async fn read(tree: &dyn Tree, store: &str, stem: &str) -> Result<Val
     }
 }
 
-/// The steps that set or remove a value, given the `names` that the store has, which it brings up to date. A value that
+/// The operations that set or remove a value, given the `names` that the store has, which it brings up to date. A value that
 /// is removed loses its last piece first.
 pub(super) fn write(store: &str, names: &mut BTreeSet<String>, stem: &str, value: Option<&[u8]>) -> Vec<Op> {
     let (prefix, count) = (format!("{stem}:"), value.map_or(0, |value| value.len() / PIECE_BYTES + 1));
@@ -55,7 +55,11 @@ pub(super) fn write(store: &str, names: &mut BTreeSet<String>, stem: &str, value
     for index in 0..count {
         let (path, data) = (format!("{store}/{prefix}{index}"), pieces.next().unwrap_or_default().to_vec());
         let is_new = names.insert(format!("{prefix}{index}"));
-        ops.push(if is_new { Op::Create(path, data, Life::Lasting) } else { Op::Set(path, data, None) });
+        ops.push(if is_new {
+            Op::Create(path, data, Persistence::Persistent)
+        } else {
+            Op::Set(path, data, None)
+        });
     }
     ops
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use madsim::time::{sleep, timeout};
-use plimsoll_cluster::{BOARD, Coordinator, Entry, Keyring, MemorySession, NO_KEY, News, Op, STATE, Tree};
+use plimsoll_cluster::{
+    Coordinator, Entry, Keyring, MemorySession, NO_KEY, Op, STATE, Tree, WATCHED, WatchEvent,
+};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
@@ -68,7 +70,7 @@ impl Link {
                 world.memory.expire(served.session());
             }
         });
-        let (keys, is_open) = (self.2.all(), self.0.state().acls.is_open(BOARD));
+        let (keys, is_open) = (self.2.all(), self.0.state().acls.is_open(WATCHED));
         let mut acl = keys.clone();
         acl.remove(NO_KEY);
         acl.extend(is_open.then(|| NO_KEY.to_owned()));
@@ -141,7 +143,7 @@ impl Coordinator for Link {
             if self.is_cut() {
                 return lost();
             }
-            self.0.state().acls.admit(BOARD, &self.2.all())?;
+            self.0.state().acls.admit(WATCHED, &self.2.all())?;
             Ok(self.open())
         }
         .boxed()
@@ -158,7 +160,7 @@ impl Session {
         let (world, keys) = (Arc::clone(&self.link.0), self.keys.clone());
         self.call(move |tree| {
             // One that has expired is told that.
-            tree.get(BOARD).now_or_never().unwrap()?;
+            tree.get(WATCHED).now_or_never().unwrap()?;
             paths.iter().try_for_each(|path| world.state().acls.admit(path, &keys))?;
             work(tree)
         })
@@ -214,7 +216,7 @@ impl Tree for Session {
         async {
             let own = KeySet::from([self.link.2.own().to_owned()]);
             self.acl.lock().unwrap().clone_from(&own);
-            let mut left = Vec::from([BOARD, STATE].map(String::from));
+            let mut left = Vec::from([WATCHED, STATE].map(String::from));
             while let Some(path) = left.pop() {
                 let (world, own) = (Arc::clone(&self.link.0), own.clone());
                 let children = self.call_on(vec![path.clone()], move |tree| {
@@ -235,14 +237,14 @@ impl Tree for Session {
         .boxed()
     }
 
-    fn news(&self) -> BoxFuture<'_, News> {
+    fn next_event(&self) -> BoxFuture<'_, WatchEvent> {
         async {
             loop {
-                match self.inner.news().await {
-                    News::Changed(_)
+                match self.inner.next_event().await {
+                    WatchEvent::Changed(_)
                         if self.link.is_cut() && self.link.0.bug == Some(Bug::HidesInterruptions) => {}
-                    News::Changed(_) if self.link.is_cut() => return News::Interrupted,
-                    news => return news,
+                    WatchEvent::Changed(_) if self.link.is_cut() => return WatchEvent::Interrupted,
+                    event => return event,
                 }
             }
         }

@@ -29,7 +29,7 @@ fn jobs_keep_their_state_and_run_again_after_any_faults() {
         "a claim by the wrong node",
         "a claim over an intent",
         "a fenced write",
-        "a job parked",
+        "a job failed",
         "a job erased",
         "a job sealed again",
         "a node locked out",

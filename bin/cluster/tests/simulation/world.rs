@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use madsim::runtime::{Handle, NodeHandle, Runtime};
 use madsim::time::{Instant, sleep};
-use plimsoll_cluster::{BOARD, Clock, Job, Keyring, Member, Memory, MemorySession, Node, STATE, Tree};
+use plimsoll_cluster::{Clock, Job, Keyring, Member, Memory, MemorySession, Node, STATE, Tree, WATCHED};
 use plimsoll_engine::{Error, ErrorKind, Result};
 use serde_json::Value;
 
@@ -88,7 +88,7 @@ pub fn run(seed: u64, bug: Option<Bug>) -> Outcome {
             world.storm().await;
             world.state().is_calm = true;
             sleep(RECOVER_WITHIN).await;
-            world.check_places();
+            world.check_assignments();
             world.check_keys();
             let mut state = world.state();
             state.nodes = Default::default();
@@ -121,48 +121,48 @@ impl World {
         self.observer.children(path).now_or_never().unwrap().unwrap()
     }
 
-    /// The board's records of one kind, as the tree has them.
+    /// The watched records of one kind, as the tree has them.
     pub fn records(&self, kind: &str) -> BTreeMap<String, Value> {
         let record = |name: &String| {
-            let entry = self.observer.get(&format!("{BOARD}/{name}")).now_or_never()?.ok()??;
+            let entry = self.observer.get(&format!("{WATCHED}/{name}")).now_or_never()?.ok()??;
             Some((
                 name.strip_prefix(kind)?.to_owned(),
                 unsealed(serde_json::from_slice(&entry.data).unwrap_or_default()),
             ))
         };
-        self.children(BOARD).iter().filter(|name| name.starts_with(kind)).filter_map(record).collect()
+        self.children(WATCHED).iter().filter(|name| name.starts_with(kind)).filter_map(record).collect()
     }
 
     pub fn key_in_force(&self) -> String {
         self.records("key").get("").and_then(|key| key["name"].as_str()).unwrap_or_default().to_owned()
     }
 
-    fn has_newest_token(&self, place: usize) -> bool {
+    fn has_newest_token(&self, index: usize) -> bool {
         let state = self.state();
-        state.rings[place].own() == key_of(state.token)
+        state.rings[index].own() == key_of(state.token)
     }
 
     /// With the token that it had, unless `takes_newest`.
-    fn start(self: &Arc<Self>, place: usize, takes_newest: bool) -> NodeHandle {
+    fn start(self: &Arc<Self>, index: usize, takes_newest: bool) -> NodeHandle {
         let ring = {
             let mut state = self.state();
-            let own = if takes_newest { key_of(state.token) } else { state.rings[place].own().to_owned() };
-            (state.rings[place], state.is_locked_out[place]) = (state.rings[place].restart(own), false);
-            state.rings[place].clone()
+            let own = if takes_newest { key_of(state.token) } else { state.rings[index].own().to_owned() };
+            (state.rings[index], state.is_locked_out[index]) = (state.rings[index].restart(own), false);
+            state.rings[index].clone()
         };
         let (world, machine) = (Arc::clone(self), Handle::current().create_node().build());
-        let member = Member { id: place.to_string(), process: madsim::rand::random(), ..Member::default() };
+        let member = Member { id: index.to_string(), process: madsim::rand::random(), ..Member::default() };
         let node = Node::new(member, Arc::new(Simulated), Arc::new(ring.clone()));
-        self.state().nodes[place] = Some(node.clone());
+        self.state().nodes[index] = Some(node.clone());
         machine.spawn(async move {
             let (link, host) =
-                (Link(Arc::clone(&world), place, ring.clone()), Counters(Arc::clone(&world), node.clone()));
+                (Link(Arc::clone(&world), index, ring.clone()), Counters(Arc::clone(&world), node.clone()));
             let outcome = node.run(&link, &host, Duration::from_secs(2), std::future::pending()).await;
             let is_refused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Config);
             let lacks_key = !ring.all().contains(&world.key_in_force());
             world.check(is_refused && lacks_key, &format!("a node has ended: {outcome:?}"));
             world.reach("a node locked out");
-            world.state().is_locked_out[place] = true;
+            world.state().is_locked_out[index] = true;
         });
         machine
     }
@@ -170,40 +170,40 @@ impl World {
     /// At its end every node is back, but for one that may stay dead.
     async fn storm(self: &Arc<Self>) {
         let (handle, mut machines) =
-            (Handle::current(), [0, 1, 2].map(|place| Some(self.start(place, true))));
+            (Handle::current(), [0, 1, 2].map(|index| Some(self.start(index, true))));
         for step in 0..STEPS + NODES {
             sleep(millis(2000)).await;
-            let (place, choice) =
+            let (index, choice) =
                 if step < STEPS { (below(3) as usize, below(20)) } else { (step - STEPS, 4) };
-            if step < STEPS && below(15) == 0 && (0..NODES).all(|place| self.has_newest_token(place)) {
+            if step < STEPS && below(15) == 0 && (0..NODES).all(|index| self.has_newest_token(index)) {
                 self.state().token += 1;
             }
-            let is_locked_out = self.state().is_locked_out[place];
+            let is_locked_out = self.state().is_locked_out[index];
             if (is_locked_out || step >= STEPS || below(6) == 0)
-                && !self.has_newest_token(place)
-                && let Some(machine) = &machines[place]
+                && !self.has_newest_token(index)
+                && let Some(machine) = &machines[index]
             {
                 handle.kill(machine.id());
-                machines[place] = Some(self.start(place, true));
+                machines[index] = Some(self.start(index, true));
             }
-            match (choice, &machines[place]) {
+            match (choice, &machines[index]) {
                 (0, Some(machine)) => {
                     handle.kill(machine.id());
-                    machines[place] = None;
+                    machines[index] = None;
                 }
                 (1, Some(machine)) => handle.pause(machine.id()),
-                (2, _) => self.state().cut[place] = true,
+                (2, _) => self.state().cut[index] = true,
                 (3, _) if below(3) == 0 => self.state().cut = [true; NODES],
                 (3..=7, machine) => {
-                    self.state().cut[place] = false;
+                    self.state().cut[index] = false;
                     match machine {
                         Some(machine) => handle.resume(machine.id()),
-                        None if step == STEPS => self.state().nodes[place] = None,
-                        None => machines[place] = Some(self.start(place, step >= STEPS || below(2) == 0)),
+                        None if step == STEPS => self.state().nodes[index] = None,
+                        None => machines[index] = Some(self.start(index, step >= STEPS || below(2) == 0)),
                     }
                 }
                 (_, Some(machine)) => {
-                    let node = self.state().nodes[place].clone().unwrap();
+                    let node = self.state().nodes[index].clone().unwrap();
                     drop(machine.spawn(operate(Arc::clone(self), node)))
                 }
                 _ => {}
@@ -222,17 +222,17 @@ impl World {
         let is_narrow = |acl: &KeySet| acl.contains(&newest) && acl.len() == 1;
         let are_narrow = self.state().acls.0.values().all(is_narrow);
         self.check(are_narrow || may_be_wider, "an entry lets an earlier key in");
-        for (place, node) in nodes.iter().enumerate() {
+        for (index, node) in nodes.iter().enumerate() {
             let Some(node) = node else { continue };
-            let has_forgotten = self.state().rings[place].earlier().is_empty();
+            let has_forgotten = self.state().rings[index].earlier().is_empty();
             self.check(has_forgotten, "a node still has an earlier key");
-            let knows_logouts = node.board().borrow().logged_out.is_superset(&self.state().logged_out);
+            let knows_logouts = node.cluster().borrow().logged_out.is_superset(&self.state().logged_out);
             self.check(knows_logouts, "a node takes a login that was ended");
         }
     }
 
-    fn check_places(&self) {
-        let (jobs, drained, gone) = (self.records("job:"), self.records("drain:"), self.records("gone:"));
+    fn check_assignments(&self) {
+        let (jobs, drained, deleted) = (self.records("job:"), self.records("drain:"), self.records("gone:"));
         let alive = Vec::from_iter(self.state().nodes.iter().flatten().map(|node| node.member().id.clone()));
         let (is_any_open, mut homes) =
             (alive.iter().any(|node| !drained.contains_key(node)), BTreeMap::new());
@@ -246,8 +246,8 @@ impl World {
                 |(_, by, at): &(u64, String, Instant)| *by == node && at.elapsed() < Duration::from_secs(2);
             let runs = self.state().counts.get(id).is_some_and(is_fresh);
             if job["config"] == DOOMED && job["paused"] == false {
-                self.check(job["failure"]["cause"] == DOOMED, &format!("{name} is not parked"));
-                self.reach("a job parked");
+                self.check(job["failure"]["cause"] == DOOMED, &format!("{name} has not failed"));
+                self.reach("a job failed");
             } else if job["paused"] == true {
                 self.check(!runs, &format!("{name} runs though it is paused"));
             } else {
@@ -261,9 +261,9 @@ impl World {
         }
         let is_excused = |id: &String| {
             jobs.values().any(|job| job["id"] == **id)
-                || gone
+                || deleted
                     .get(id)
-                    .and_then(|gone| gone["node"].as_str())
+                    .and_then(|deleted| deleted["node"].as_str())
                     .is_some_and(|node| !alive.iter().any(|own| own == node))
         };
         let folders = self.state().folders.clone();

@@ -72,7 +72,7 @@ impl Policy {
         let sides = [("source", &config.source.url, &config.source.tls)];
         for (side, url, tls) in sides.into_iter().chain(remote.map(|to| ("sink", &to.url, &to.tls))) {
             let secret =
-                if variable(url).is_some() { url } else { password_of(url).map_or("", |place| &url[place]) };
+                if variable(url).is_some() { url } else { password_of(url).map_or("", |range| &url[range]) };
             self.check_variables(&format!("{side}.url"), url, secret)?;
             let Some(tls) = tls else { continue };
             let mut files = tls.ca.iter().chain(tls.client.iter().flat_map(|(cert, key)| [cert, key]));

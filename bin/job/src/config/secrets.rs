@@ -9,7 +9,7 @@ const MASK: &str = "***";
 /// The keys beside `url` that say where a password is sent, and how.
 const WAYS: [&str; 3] = ["tls", "brokers", "sasl"];
 /// A path is among them since it may be a URL that was put there by mistake.
-const PLACES: [(&str, &str); 4] =
+const SECRET_KEYS: [(&str, &str); 4] =
     [("source", "url"), ("sink", "url"), ("sink", "path"), ("columns", "mask_key")];
 
 /// The name, if `text` is one `${NAME}`.
@@ -26,13 +26,13 @@ pub(super) fn password_of(url: &str) -> Option<Range<usize>> {
 }
 
 fn secret_of(key: &str, value: &str) -> Option<Range<usize>> {
-    let place = if key == "mask_key" { 0..value.len() } else { password_of(value)? };
-    variable(&value[place.clone()]).is_none().then_some(place)
+    let range = if key == "mask_key" { 0..value.len() } else { password_of(value)? };
+    variable(&value[range.clone()]).is_none().then_some(range)
 }
 
 fn masked(key: &str, value: &str) -> String {
     let mut value = value.to_owned();
-    secret_of(key, &value).into_iter().for_each(|place| value.replace_range(place, MASK));
+    secret_of(key, &value).into_iter().for_each(|range| value.replace_range(range, MASK));
     value
 }
 
@@ -46,7 +46,7 @@ fn text_at<'a>(config: &'a mut Table, table: &str, key: &str) -> Option<&'a mut 
 /// A valid config, written afresh: a comment may hold a password too.
 pub fn mask(text: &str) -> String {
     let mut config: Table = text.parse().unwrap_or_default();
-    for (table, key) in PLACES {
+    for (table, key) in SECRET_KEYS {
         text_at(&mut config, table, key).into_iter().for_each(|value| *value = masked(key, value));
     }
     config.to_string()
@@ -56,11 +56,11 @@ pub fn mask(text: &str) -> String {
 pub fn unmask(text: &str, stored: Option<&str>) -> Result<String> {
     let Ok(mut config) = text.parse::<Table>() else { return Ok(text.to_owned()) };
     let (mut stored, mut has_masks): (Table, _) = (stored.unwrap_or("").parse().unwrap_or_default(), false);
-    for (table, key) in PLACES {
+    for (table, key) in SECRET_KEYS {
         let setting = |config: &Table, key| config.get(table)?.get(key).cloned();
         let goes_alike = WAYS.iter().all(|way| setting(&config, way) == setting(&stored, way));
         let Some(value) = text_at(&mut config, table, key) else { continue };
-        if secret_of(key, value).is_some_and(|place| value[place] == *MASK) {
+        if secret_of(key, value).is_some_and(|range| value[range] == *MASK) {
             let old = text_at(&mut stored, table, key).filter(|old| goes_alike && masked(key, old) == *value);
             let old = old.ok_or_else(|| {
                 let cause =

@@ -24,7 +24,7 @@ pub enum SinkChoice {
 
 pub(super) type OwnKeys<'a> = Spanned<DeTable<'a>>;
 
-/// Takes the keys that are not common out of the file's `[sink]`, each with its place in the text.
+/// Takes the keys that are not common out of the file's `[sink]`, each with its span in the text.
 pub(super) fn take_own_keys<'a>(root: &mut DeTable<'a>) -> OwnKeys<'a> {
     let mut own = Spanned::new(root.get("sink").map(Spanned::span).unwrap_or_default(), DeTable::new());
     if let Some(DeValue::Table(sink)) = root.get_mut("sink").map(Spanned::get_mut) {

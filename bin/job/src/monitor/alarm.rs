@@ -10,7 +10,7 @@ use crate::report::{ErrorReport, LeftOut, Report, State, TableState};
 
 const FORMAT: u32 = 1;
 /// How long a condition must hold before it is told. A job that is tried again may run for a moment before it fails
-/// anew, and one that starts is behind until its first news.
+/// anew, and one that starts is behind until it first reads the binlog.
 const SETTLE_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -82,7 +82,7 @@ impl Streak {
 
 /// What the receiver was last told of a job.
 #[derive(Debug, Default)]
-struct Told {
+struct Notified {
     stopped: Option<Reason>,
     is_lagging: bool,
     suspended_tables: usize,
@@ -93,8 +93,8 @@ struct Told {
     lag_changed: Streak,
 }
 
-impl Told {
-    fn news(&mut self, report: &Report, lag_limit: Option<Duration>, now: Instant) -> Vec<Event> {
+impl Notified {
+    fn new_events(&mut self, report: &Report, lag_limit: Option<Duration>, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
         self.retrying_since = (report.state == State::Retrying).then(|| self.retrying_since.unwrap_or(now));
         let is_down =
@@ -145,21 +145,22 @@ pub struct Alarm {
     webhook: Webhook,
     job: String,
     node: Option<String>,
-    told: Told,
+    notified: Notified,
 }
 
 impl Alarm {
     pub(super) fn new(webhook: Webhook, job: &str, node: Option<&str>, last: &Report) -> Self {
         let (stopped, suspended_tables) = (Reason::of(last.state), last.count(TableState::Suspended));
-        let told = Told { stopped, suspended_tables, left_out: left_out(last), ..Told::default() };
-        Self { webhook, job: job.to_owned(), node: node.map(String::from), told }
+        let notified =
+            Notified { stopped, suspended_tables, left_out: left_out(last), ..Notified::default() };
+        Self { webhook, job: job.to_owned(), node: node.map(String::from), notified }
     }
 
     /// Takes the job's latest report, about once a second, and queues any event. It never waits.
     pub fn observe(&mut self, report: &Report, lag_limit: Option<Duration>) {
-        for event in self.told.news(report, lag_limit, Instant::now()) {
+        for event in self.notified.new_events(report, lag_limit, Instant::now()) {
             let (job, lag_limit_seconds) = (&*self.job, lag_limit.map(|limit| limit.as_secs()));
-            let (table_count, suspended_table_count) = (report.tables.len(), self.told.suspended_tables);
+            let (table_count, suspended_table_count) = (report.tables.len(), self.notified.suspended_tables);
             let what = match event {
                 Event::Stopped { reason: Reason::Asked } => "has stopped, as was asked".to_owned(),
                 Event::Stopped { reason: Reason::Failed } => "has failed".to_owned(),
@@ -192,13 +193,13 @@ impl Alarm {
     }
 
     /// Has an outage told as a stop once it has lasted this long.
-    pub fn tell_outage_after(&mut self, limit: Duration) {
-        self.told.retry_for = Some(limit.max(SETTLE_FOR));
+    pub fn report_outage_after(&mut self, limit: Duration) {
+        self.notified.retry_for = Some(limit.max(SETTLE_FOR));
     }
 
     /// Has the next stop told even if the job has not run since the last.
     pub(super) fn forget_stop(&mut self) {
-        self.told.stopped = None;
+        self.notified.stopped = None;
     }
 }
 
@@ -213,8 +214,12 @@ mod tests {
 
     /// Each span is a state, a lag and how many seconds they last. The limit is 10 s.
     fn events(last: State, spans: &[(State, Option<f64>, u32)]) -> Vec<Event> {
-        let (mut told, mut now) = (
-            Told { stopped: Reason::of(last), retry_for: Some(Duration::from_secs(300)), ..Told::default() },
+        let (mut notified, mut now) = (
+            Notified {
+                stopped: Reason::of(last),
+                retry_for: Some(Duration::from_secs(300)),
+                ..Notified::default()
+            },
             Instant::now(),
         );
         let (mut report, mut events) = (Report::default(), Vec::new());
@@ -222,7 +227,7 @@ mod tests {
             (report.state, report.lag_seconds) = (state, lag);
             for _ in 0..seconds {
                 now += Duration::from_secs(1);
-                events.extend(told.news(&report, Some(Duration::from_secs(10)), now));
+                events.extend(notified.new_events(&report, Some(Duration::from_secs(10)), now));
             }
         }
         events
@@ -251,15 +256,15 @@ mod tests {
 
     #[test]
     fn each_table_that_is_left_out_is_told_once() {
-        let (mut told, mut report) = (Told::default(), Report::default());
+        let (mut notified, mut report) = (Notified::default(), Report::default());
         let why = ErrorReport { cause: String::new(), remedy: None };
-        let news = [&["a"][..], &["a"], &["b"], &["a", "b"], &["b"], &[], &[]].map(|names| {
+        let new_events = [&["a"][..], &["a"], &["b"], &["a", "b"], &["b"], &[], &[]].map(|names| {
             report.left_out =
                 names.iter().map(|&name| LeftOut { table: name.into(), why: why.clone() }).collect();
-            told.news(&report, None, Instant::now()).pop()
+            notified.new_events(&report, None, Instant::now()).pop()
         });
         let (more, none) = (Some(Event::LeftOut), Some(Event::NoneLeftOut));
-        assert_eq!(news, [more, None, more, more, None, none, None]);
+        assert_eq!(new_events, [more, None, more, more, None, none, None]);
     }
 
     #[test]

@@ -19,8 +19,8 @@ impl Exposition {
     pub(super) fn add(&mut self, family: Family, labels: &[(&str, &str)], value: f64) {
         let line = self.lines.entry(family).or_default();
         line.push_str(family.0);
-        for (place, (label, text)) in labels.iter().enumerate() {
-            line.extend([if place == 0 { "{" } else { "," }, label, "=\""]);
+        for (index, (label, text)) in labels.iter().enumerate() {
+            line.extend([if index == 0 { "{" } else { "," }, label, "=\""]);
             for character in text.chars() {
                 match character {
                     '\n' => line.push_str("\\n"),

@@ -197,9 +197,9 @@ impl Metrics {
 
     /// Adds what became of the webhook's events.
     pub fn webhook(&mut self, webhook: &Webhook) {
-        let tally = webhook.tally();
+        let counts = webhook.counts();
         for (outcome, count) in
-            [("delivered", tally.delivered), ("failed", tally.failed), ("dropped", tally.dropped)]
+            [("delivered", counts.delivered), ("failed", counts.failed), ("dropped", counts.dropped)]
         {
             self.samples.add(EVENTS, &[("outcome", outcome)], count as f64);
         }

@@ -37,7 +37,7 @@ impl Monitor {
         let webhook = settings.webhook.as_deref().map(webhook).transpose()?;
         let mut alarm = webhook.clone().map(|webhook| (webhook.alarm(&name, None, last), webhook));
         if let Some((alarm, _)) = &mut alarm {
-            alarm.tell_outage_after(config.retry_for.saturating_add(GIVES_UP_WITHIN));
+            alarm.report_outage_after(config.retry_for.saturating_add(GIVES_UP_WITHIN));
         }
 
         let mut first = JobFigures::from(last);

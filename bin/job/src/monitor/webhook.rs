@@ -26,7 +26,7 @@ const RETRY_FOR: Duration = Duration::from_secs(300);
 const FLUSH_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct DeliveryCounts {
     pub(super) delivered: u64,
     pub(super) failed: u64,
     /// For want of room in the queue.
@@ -35,7 +35,7 @@ pub(super) struct Tally {
     is_flushing: bool,
 }
 
-struct Letter {
+struct QueuedEvent {
     /// For the log.
     subject: String,
     body: Vec<u8>,
@@ -45,8 +45,8 @@ struct Letter {
 /// Where events go. Clones share one queue.
 #[derive(Clone, Debug)]
 pub struct Webhook {
-    queue: mpsc::Sender<Letter>,
-    tally: watch::Sender<Tally>,
+    queue: mpsc::Sender<QueuedEvent>,
+    counts: watch::Sender<DeliveryCounts>,
 }
 
 impl Webhook {
@@ -77,9 +77,9 @@ impl Webhook {
             .user_agent(concat!("plimsoll/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|why| Error::new(ErrorKind::State, format!("cannot set the webhook up: {why}")))?;
-        let ((queue, letters), tally) = (mpsc::channel(QUEUE_EVENTS), watch::Sender::default());
-        tokio::spawn(Courier { client, url, tally: tally.clone() }.run(letters));
-        Ok(Self { queue, tally })
+        let ((queue, events), counts) = (mpsc::channel(QUEUE_EVENTS), watch::Sender::default());
+        tokio::spawn(WebhookSender { client, url, counts: counts.clone() }.run(events));
+        Ok(Self { queue, counts })
     }
 
     /// Begins to watch a job. If `last` says that it was stopped, that is taken as told, and its recovery will be.
@@ -89,21 +89,21 @@ impl Webhook {
 
     /// Waits until every queued event is delivered or refused, for at most 10 s. Call it before the process ends.
     pub async fn flush(&self) {
-        self.tally.send_modify(|tally| tally.is_flushing = true);
-        if timeout(FLUSH_FOR, self.tally.subscribe().wait_for(|tally| tally.waiting == 0)).await.is_err() {
-            let (left, seconds) = (self.tally().waiting, FLUSH_FOR.as_secs());
+        self.counts.send_modify(|counts| counts.is_flushing = true);
+        if timeout(FLUSH_FOR, self.counts.subscribe().wait_for(|counts| counts.waiting == 0)).await.is_err() {
+            let (left, seconds) = (self.counts().waiting, FLUSH_FOR.as_secs());
             tracing::warn!("gave up on the webhook after {seconds} s; events not delivered: {left}");
         }
     }
 
     pub(super) fn send(&self, subject: String, body: Vec<u8>) {
         match self.queue.try_reserve() {
-            Ok(place) => {
-                self.tally.send_modify(|tally| tally.waiting += 1);
-                place.send(Letter { subject, body, queued_at: Instant::now() });
+            Ok(permit) => {
+                self.counts.send_modify(|counts| counts.waiting += 1);
+                permit.send(QueuedEvent { subject, body, queued_at: Instant::now() });
             }
             Err(_) => {
-                self.tally.send_modify(|tally| tally.dropped += 1);
+                self.counts.send_modify(|counts| counts.dropped += 1);
                 tracing::warn!(
                     "the webhook is not told that {subject}: {QUEUE_EVENTS} events wait for it already"
                 );
@@ -111,59 +111,59 @@ impl Webhook {
         }
     }
 
-    pub(super) fn tally(&self) -> Tally {
-        *self.tally.borrow()
+    pub(super) fn counts(&self) -> DeliveryCounts {
+        *self.counts.borrow()
     }
 }
 
 struct Failure {
     why: String,
-    may_pass: bool,
+    is_transient: bool,
 }
 
-struct Courier {
+struct WebhookSender {
     client: Client,
     url: Url,
-    tally: watch::Sender<Tally>,
+    counts: watch::Sender<DeliveryCounts>,
 }
 
-impl Courier {
-    async fn run(self, mut letters: mpsc::Receiver<Letter>) {
-        while let Some(letter) = letters.recv().await {
-            let outcome = self.deliver(&letter).await;
+impl WebhookSender {
+    async fn run(self, mut events: mpsc::Receiver<QueuedEvent>) {
+        while let Some(event) = events.recv().await {
+            let outcome = self.deliver(&event).await;
             if let Err(Failure { why, .. }) = &outcome {
-                tracing::warn!("the webhook is not told that {}: {why}", letter.subject);
+                tracing::warn!("the webhook is not told that {}: {why}", event.subject);
             }
-            self.tally.send_modify(|tally| {
-                tally.waiting -= 1;
-                *if outcome.is_ok() { &mut tally.delivered } else { &mut tally.failed } += 1;
+            self.counts.send_modify(|counts| {
+                counts.waiting -= 1;
+                *if outcome.is_ok() { &mut counts.delivered } else { &mut counts.failed } += 1;
             });
         }
     }
 
-    async fn deliver(&self, letter: &Letter) -> Result<(), Failure> {
+    async fn deliver(&self, event: &QueuedEvent) -> Result<(), Failure> {
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
-        let mut tally = self.tally.subscribe();
+        let mut counts = self.counts.subscribe();
         loop {
             let pause = backoff.next_delay();
-            match self.post(letter).await {
-                Err(Failure { why, may_pass: true }) if letter.queued_at.elapsed() < RETRY_FOR => {
+            match self.post(event).await {
+                Err(Failure { why, is_transient: true }) if event.queued_at.elapsed() < RETRY_FOR => {
                     if pause == FIRST_PAUSE {
-                        tracing::warn!("trying again to tell the webhook that {}: {why}", letter.subject);
+                        tracing::warn!("trying again to tell the webhook that {}: {why}", event.subject);
                     }
                 }
                 outcome => return outcome,
             }
             sleep(FIRST_PAUSE).await;
             // A process that is ending has no time for a long pause.
-            drop(timeout(pause - FIRST_PAUSE, tally.wait_for(|tally| tally.is_flushing)).await);
+            drop(timeout(pause - FIRST_PAUSE, counts.wait_for(|counts| counts.is_flushing)).await);
         }
     }
 
-    async fn post(&self, letter: &Letter) -> Result<(), Failure> {
+    async fn post(&self, event: &QueuedEvent) -> Result<(), Failure> {
         let request = self.client.post(self.url.clone()).header(header::CONTENT_TYPE, "application/json");
-        let answer = request.body(letter.body.clone()).send().await;
-        let status = answer.map_err(|error| Failure { why: describe(&error), may_pass: true })?.status();
+        let answer = request.body(event.body.clone()).send().await;
+        let status = answer.map_err(|error| Failure { why: describe(&error), is_transient: true })?.status();
         if status.is_success() {
             return Ok(());
         }
@@ -171,7 +171,7 @@ impl Courier {
         let aside = if status.is_redirection() { ", and no redirect is followed" } else { "" };
         Err(Failure {
             why: format!("it answered {status}{aside}"),
-            may_pass: is_busy || status.is_server_error(),
+            is_transient: is_busy || status.is_server_error(),
         })
     }
 }
@@ -199,7 +199,7 @@ mod tests {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let webhook = Webhook::new("it", &format!("http://{}", silent.local_addr().unwrap())).unwrap();
         (0..QUEUE_EVENTS + 3).for_each(|_| webhook.send(String::new(), Vec::new()));
-        assert_eq!((webhook.tally().waiting, webhook.tally().dropped), (QUEUE_EVENTS, 3));
+        assert_eq!((webhook.counts().waiting, webhook.counts().dropped), (QUEUE_EVENTS, 3));
     }
 
     #[test]

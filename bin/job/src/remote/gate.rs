@@ -1,4 +1,4 @@
-//! Lets another process halt a job between two batches, so that it can read the sink at one of them.
+//! Lets another process pause a job between two batches, so that it can read the sink at one of them.
 //!
 //! The job holds a lock on the file `gate` while it changes the sink. It would mostly get that back before anyone else, so a
 //! reader first takes `turnstile`, which the job must pass each time. The system frees both when a process ends.
@@ -21,7 +21,7 @@ pub(crate) struct Gate {
 }
 
 /// The job changes nothing in the sink until this is dropped.
-pub(crate) struct Halt {
+pub(crate) struct PausedJob {
     _locks: Gate,
 }
 
@@ -54,10 +54,10 @@ impl Gate {
         self.gate.unlock().map_err(|why| failed(&self.state_dir, &why))
     }
 
-    pub(crate) async fn halt(self) -> Result<Halt> {
+    pub(crate) async fn pause(self) -> Result<PausedJob> {
         self.lock(&self.turnstile, "waiting for another `verify` to read the sink").await?;
         self.lock(&self.gate, "waiting for the job to end its batch").await?;
-        Ok(Halt { _locks: self })
+        Ok(PausedJob { _locks: self })
     }
 
     async fn lock(&self, file: &File, waiting: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use plimsoll_embed::{BatchId, Holdings, Result, Table};
 use plimsoll_kit::{Destination, Report, Target, View};
 use plimsoll_storage::RocksScratch;
 
-pub(crate) use self::gate::{Gate, Halt};
+pub(crate) use self::gate::{Gate, PausedJob};
 use self::sink::AnySink;
 pub(crate) use self::sink::GatedSink;
 use crate::variables;

@@ -26,8 +26,8 @@ pub(super) struct Listing {
     failure: Option<io::Error>,
 }
 
-/// Some columns of a row, spelled as in the changelog.
-fn spell(table: &Table, row: Row<'_>, columns: &[usize]) -> Box<RawValue> {
+/// Some columns of a row, formatted as in the changelog.
+fn format_columns(table: &Table, row: Row<'_>, columns: &[usize]) -> Box<RawValue> {
     let (mut part, mut cells, mut out) = (table.clone(), Vec::new(), Vec::new());
     part.columns = columns.iter().map(|&column| table.columns[column].clone()).collect();
     row.project(columns, &mut cells);
@@ -38,7 +38,7 @@ fn spell(table: &Table, row: Row<'_>, columns: &[usize]) -> Box<RawValue> {
 
 /// One value of a row.
 fn value(table: &Table, row: Row<'_>, column: usize) -> String {
-    let object = spell(table, row, &[column]);
+    let object = format_columns(table, row, &[column]);
     let values: BTreeMap<String, &RawValue> = serde_json::from_str(object.get()).unwrap_or_default();
     values.into_values().next().map_or("null", RawValue::get).to_owned()
 }
@@ -58,7 +58,7 @@ impl Listing {
                 let line = match self.as_json {
                     true => json!({"kind": "table", "table": name.to_string()}).to_string(),
                     false => format!(
-                        "table      {name}  it was created, altered or dropped with no word in the binlog"
+                        "table      {name}  it was created, altered or dropped by a statement that was not logged"
                     ),
                 };
                 self.unlogged += 1;
@@ -89,7 +89,7 @@ impl Listing {
             _ => ("different", &mut self.different),
         };
         *count += 1;
-        let whole = |row: Row<'_>| spell(table, row, &Vec::from_iter(0..table.columns.len()));
+        let whole = |row: Row<'_>| format_columns(table, row, &Vec::from_iter(0..table.columns.len()));
         let key = format!(
             "[{}]",
             Vec::from_iter(table.key.columns.iter().map(|&column| value(table, row, column))).join(",")
@@ -139,11 +139,11 @@ impl Listing {
     }
 
     /// Sums up on standard error, so that standard output has only differences.
-    pub(super) fn finish(&mut self, has_leapt: bool) -> io::Result<()> {
+    pub(super) fn finish(&mut self, skips_gap: bool) -> io::Result<()> {
         let mut log = io::stderr().lock();
-        let fate = if has_leapt { "; a repair puts that right" } else { "" };
+        let hint = if skips_gap { "; a repair puts that right" } else { "" };
         self.skipped.iter().for_each(|(name, why)| {
-            drop(writeln!(log, "warning: {name} is not compared, since {why}{fate}"))
+            drop(writeln!(log, "warning: {name} is not compared, since {why}{hint}"))
         });
         let Self { missing, stray, different, compared, unlogged, .. } = *self;
         let mut found = match missing + stray + different {

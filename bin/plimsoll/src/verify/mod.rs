@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result};
 use plimsoll_job::config::{Config, SinkChoice};
+use plimsoll_job::read_only;
 use plimsoll_job::remedy::{self, Command};
 use plimsoll_job::report::Report;
-use plimsoll_job::requests::{self, Fate, Kind, Saved, Wanted};
+use plimsoll_job::requests::{self, Kind, RequestState, Saved, TableSelection};
 use plimsoll_job::runner::Until;
-use plimsoll_job::standin;
 use plimsoll_storage::StateFolder;
 
 use self::listing::Listing;
 use crate::{Outcome, sync};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: bool) -> Result<Outcome> {
     let (job, report) = (config.job()?, Report::load(&config.state_dir));
@@ -28,12 +28,12 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
         return finish_repair(config, sync::run(config, Until::Repaired)?).map(|()| Outcome::Done);
     }
     let chosen = if names.is_empty() { Repair::All } else { Repair::Tables(names) };
-    crate::log::tell_connectors_warnings();
+    crate::log::log_connector_warnings();
     let runtime = crate::runtime()?;
-    // What a first try has listed before it finds the place lost is true too, but a second try lists it again.
-    let (mut listing, has_leapt) = match runtime.block_on(compare(config, job.clone(), chosen, as_json)) {
-        Err(error) if is_place_lost(&error) && !StateFolder::is_locked(&config.state_dir) => {
-            say(format_args!("the job cannot go on from its place: {}", error.cause()));
+    // What a first try has listed before it finds the position lost is true too, but a second try lists it again.
+    let (mut listing, skips_gap) = match runtime.block_on(compare(config, job.clone(), chosen, as_json)) {
+        Err(error) if is_position_lost(&error) && !StateFolder::is_locked(&config.state_dir) => {
+            say(format_args!("the job cannot go on from its position: {}", error.cause()));
             say(format_args!(
                 "so every table is compared as the source is now, and what the job has missed differs too"
             ));
@@ -42,8 +42,9 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
         listing => (listing?, false),
     };
     drop(runtime);
-    crate::printed(listing.finish(has_leapt))?;
-    let wanted = Wanted { all: has_leapt, tables: listing.differing().filter(|_| !has_leapt).collect() };
+    crate::printed(listing.finish(skips_gap))?;
+    let wanted =
+        TableSelection { all: skips_gap, tables: listing.differing().filter(|_| !skips_gap).collect() };
     if !wanted.all && wanted.tables.is_empty() {
         return listing.check_complete().map(|()| Outcome::Done);
     }
@@ -51,7 +52,7 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
         let command = remedy::for_shell(&Command::Repair, &config.path);
         say(format_args!(
             "to {}, run `{command}`",
-            if has_leapt { "bring the job back" } else { "correct them" }
+            if skips_gap { "bring the job back" } else { "correct them" }
         ));
         return Ok(if listing.differing().next().is_some() || listing.has_skipped() {
             Outcome::Differs
@@ -64,11 +65,11 @@ pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: b
     say(format_args!("repairing {wanted}, through the job"));
     let is_committed =
         if is_running { see_repaired(config, &request) } else { sync::run(config, Until::Repaired)? };
-    if request.fate() == Fate::Cancelled {
+    if request.state() == RequestState::Cancelled {
         return Err(Error::new(ErrorKind::Stopped, "the repair was cancelled before it began"));
     }
     finish_repair(config, is_committed)?;
-    if has_leapt { Ok(Outcome::Done) } else { listing.check_complete().map(|()| Outcome::Done) }
+    if skips_gap { Ok(Outcome::Done) } else { listing.check_complete().map(|()| Outcome::Done) }
 }
 
 fn finish_repair(config: &Config, is_committed: bool) -> Result<()> {
@@ -85,14 +86,14 @@ fn say(text: std::fmt::Arguments<'_>) {
     drop(writeln!(io::stderr(), "{text}"));
 }
 
-/// Whether the job's only way on is to give up its place in the binlog. Where one table's new copy will do, the others
+/// Whether the job's only way on is to give up its position in the binlog. Where one table's new copy will do, the others
 /// must not lose their changes.
-fn is_place_lost(error: &Error) -> bool {
+fn is_position_lost(error: &Error) -> bool {
     error.kind() == ErrorKind::Source && error.advice() == Some(&Command::Resync(None))
 }
 
 async fn compare(config: &Config, job: Job, tables: Repair, as_json: bool) -> Result<Listing> {
-    let (store, sink) = standin::open(config).await?;
+    let (store, sink) = read_only::open(config).await?;
     if sink.held.is_none() {
         let sync = remedy::command_line("sync", &config.path, None);
         let adopt = match config.sink {
@@ -123,13 +124,13 @@ fn see_repaired(config: &Config, request: &Saved) -> bool {
     loop {
         let is_running = StateFolder::is_locked(&config.state_dir);
         // In this order, since the job saves its report before it removes the request.
-        let fate = request.fate();
-        if fate == Fate::Begun && Report::load(&config.state_dir).state.is_streaming() {
+        let state = request.state();
+        if state == RequestState::Begun && Report::load(&config.state_dir).state.is_streaming() {
             return true;
         }
-        if !is_running || fate == Fate::Cancelled {
+        if !is_running || state == RequestState::Cancelled {
             return false;
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_EVERY);
     }
 }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
 use super::request::Text;
-use super::{Answer, Api, Refusal, Shared};
+use super::{Api, ApiError, ApiResult, Shared};
 use crate::keys::sign;
 
 const LOGIN_PAGE: &str = include_str!("../../console/login.html");
@@ -52,8 +52,8 @@ pub(super) fn brief_login(token: &Token) -> HeaderMap {
 impl Api {
     /// A lone node's is good only there, since no other would hear of its end.
     fn cookie(&self, login: &str) -> String {
-        let place = if self.jobs.is_clustered { "cluster" } else { &self.jobs.node.member().id };
-        format!("{login}.{}", signature(&self.token, &format!("console login {login} at {place}")))
+        let scope = if self.jobs.is_clustered { "cluster" } else { &self.jobs.node.member().id };
+        format!("{login}.{}", signature(&self.token, &format!("console login {login} at {scope}")))
     }
 
     /// Those that a request has a true cookie for, and that have not run out.
@@ -69,7 +69,7 @@ impl Api {
         lines.flat_map(|line| line.split(';')).filter_map(login).collect()
     }
 
-    async fn has_logged_in(&self, headers: &HeaderMap) -> Result<bool, Refusal> {
+    async fn has_logged_in(&self, headers: &HeaderMap) -> Result<bool, ApiError> {
         for login in self.logins(headers) {
             if !self.jobs.node.is_logged_out(&login).await? {
                 return Ok(true);
@@ -79,7 +79,7 @@ impl Api {
     }
 }
 
-pub(super) async fn guard(api: Shared, request: Request, next: Next) -> Answer {
+pub(super) async fn guard(api: Shared, request: Request, next: Next) -> ApiResult {
     let headers = request.headers();
     if !api.token.admits(headers) {
         if !api.has_logged_in(headers).await? {
@@ -87,12 +87,12 @@ pub(super) async fn guard(api: Shared, request: Request, next: Next) -> Answer {
                 return Ok((StatusCode::UNAUTHORIZED, Html(LOGIN_PAGE)).into_response());
             }
             let remedy = "send the token of --token-file as `Authorization: Bearer TOKEN`";
-            let refusal = Refusal::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", remedy);
+            let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "the token is missing or wrong", remedy);
             return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response());
         }
         if request.method() != Method::GET && !headers.contains_key(CONSOLE_HEADER) {
             let remedy = "send the token, or the header `X-Plimsoll-Console: 1`";
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "a cookie alone changes nothing", remedy));
+            return Err(ApiError::new(StatusCode::FORBIDDEN, "a cookie alone changes nothing", remedy));
         }
     }
     Ok(next.run(request).await)
@@ -119,7 +119,7 @@ pub(super) async fn login(api: Shared, headers: HeaderMap, Text(body): Text) -> 
 }
 
 /// If the login cannot be ended, the browser keeps its cookie, so that its user can try again.
-pub(super) async fn logout(api: Shared, headers: HeaderMap) -> Answer {
+pub(super) async fn logout(api: Shared, headers: HeaderMap) -> ApiResult {
     // Another node's clock may be behind.
     let long_ago = now_seconds().saturating_sub(LOGIN_LASTS.as_secs());
     for login in api.logins(&headers) {

@@ -10,12 +10,12 @@ use serde_json::json;
 
 use super::request::{Name, Text};
 use super::views::tag;
-use super::{Answer, Api, Refusal, Shared};
+use super::{Api, ApiError, ApiResult, Shared};
 
-pub(super) async fn put(api: Shared, Name(name): Name, headers: HeaderMap, Text(text): Text) -> Answer {
+pub(super) async fn put(api: Shared, Name(name): Name, headers: HeaderMap, Text(text): Text) -> ApiResult {
     let (node, must_be_new) =
         (&api.jobs.node, headers.get(header::IF_NONE_MATCH).is_some_and(|tag| tag == "*"));
-    api.wait_for_board().await?;
+    api.wait_for_cluster_state().await?;
     let expected = headers.get(header::IF_MATCH);
     if expected.is_none()
         && node.job(&name).await.is_none()
@@ -25,22 +25,22 @@ pub(super) async fn put(api: Shared, Name(name): Name, headers: HeaderMap, Text(
     }
     if must_be_new {
         let cause = format!("there is a job named {name} already");
-        return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, cause, "choose another name"));
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, cause, "choose another name"));
     }
     let change = |job: &mut Job| {
         if expected.is_some_and(|expected| expected != "*" && *expected != tag(job)) {
             let (cause, remedy) =
                 ("the job's config has changed since it was read", "read it again, and redo the change");
-            return Err(Refusal::new(StatusCode::PRECONDITION_FAILED, cause, remedy));
+            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, cause, remedy));
         }
         let Job { config, source, .. } = api.define(&name, &text, Some(job))?;
         if !secrets::is_same(&config, &job.config) {
             (job.config, job.source) = (config, source);
             job.restart();
         }
-        Ok::<_, Refusal>(())
+        Ok::<_, ApiError>(())
     };
-    let job = node.update(&name, change).await?.ok_or_else(|| Refusal::no_job(&name))?;
+    let job = node.update(&name, change).await?.ok_or_else(|| ApiError::no_job(&name))?;
     api.detail(StatusCode::OK, &name, &job).await
 }
 
@@ -55,14 +55,14 @@ impl Api {
         name: &str,
         text: &str,
         old: Option<&Job>,
-    ) -> Result<(String, Config), Refusal> {
+    ) -> Result<(String, Config), ApiError> {
         // First as it was sent, so that an error gives that text's line.
         let sent = self.jobs.config(name, text)?;
         // Its password would be in a file's name, and in every message about that file.
         if old.is_none() && changelog(&sent).is_some_and(|path| path.to_string_lossy().contains("://")) {
             let remedy =
                 "give a file's name, such as \"changes.jsonl\", or another kind of sink with a `url`";
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "sink.path is a URL", remedy));
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, "sink.path is a URL", remedy));
         }
         let text = secrets::unmask(text, old.map(|old| &*old.config))?;
         let config = self.jobs.config(name, &text)?;
@@ -70,7 +70,7 @@ impl Api {
     }
 
     /// Checks all of a config that needs no server.
-    fn define(&self, name: &str, text: &str, old: Option<&Job>) -> Result<Job, Refusal> {
+    fn define(&self, name: &str, text: &str, old: Option<&Job>) -> Result<Job, ApiError> {
         let (text, config) = self.read_config(name, text, old)?;
         config.job()?.check_settings()?;
         let (account, can_move) = (config.source()?.account()?, config.can_move()?);
@@ -84,7 +84,7 @@ impl Api {
                 if differs {
                     let cause =
                         format!("{key} cannot change, since the job would lose what it has delivered");
-                    return Err(Refusal::new(
+                    return Err(ApiError::new(
                         StatusCode::CONFLICT,
                         cause,
                         "make a new job, or delete this one first",
@@ -101,16 +101,16 @@ impl Api {
         })
     }
 
-    async fn change(&self, name: &str, change: impl Fn(&mut Job)) -> Answer {
+    async fn change(&self, name: &str, change: impl Fn(&mut Job)) -> ApiResult {
         let change = |job: &mut Job| {
             change(job);
-            Ok::<_, Refusal>(())
+            Ok::<_, ApiError>(())
         };
-        let job = self.jobs.node.update(name, change).await?.ok_or_else(|| Refusal::no_job(name))?;
+        let job = self.jobs.node.update(name, change).await?.ok_or_else(|| ApiError::no_job(name))?;
         self.detail(StatusCode::ACCEPTED, name, &job).await
     }
 
-    async fn ask(&self, name: &str, kind: RequestKind, body: &str) -> Answer {
+    async fn ask(&self, name: &str, kind: RequestKind, body: &str) -> ApiResult {
         #[derive(Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Body {
@@ -118,7 +118,7 @@ impl Api {
         }
         let refuse = |why: &dyn std::fmt::Display| {
             let or_all = if kind == RequestKind::Park { "" } else { ", or no body for every table" };
-            Refusal::new(
+            ApiError::new(
                 StatusCode::BAD_REQUEST,
                 why,
                 format_args!(r#"send {{"tables": ["DB.TABLE"]}}{or_all}"#),
@@ -133,11 +133,11 @@ impl Api {
         }
         let (tables, job) = (tables.unwrap_or_default(), self.job(name).await?);
         if !tables.is_empty() {
-            let figures =
-                self.figures_of(name, &job).await.and_then(|mut answer| answer.remove(name)).ok_or_else(
+            let status =
+                self.status_of(name, &job).await.and_then(|mut answer| answer.remove(name)).ok_or_else(
                     || {
                         let cause = "the job's node does not answer, so its tables are not known";
-                        Refusal::new(
+                        ApiError::new(
                             StatusCode::SERVICE_UNAVAILABLE,
                             cause,
                             "try again once the job is on a live node",
@@ -147,7 +147,7 @@ impl Api {
             // The sink may have rejected a table's very first batch, and then only the error knows of it.
             let advised = job.failure.as_ref().and_then(|error| error.advice()?.table());
             let is_known =
-                |name: &str| advised == Some(name) || figures.tables.iter().any(|own| own.table == name);
+                |name: &str| advised == Some(name) || status.tables.iter().any(|own| own.table == name);
             if let Some(unknown) = tables.iter().find(|name| !is_known(name)) {
                 return Err(refuse(&format_args!("the job has no table named {unknown}")));
             }
@@ -165,8 +165,8 @@ impl Api {
     }
 }
 
-pub(super) async fn delete(api: Shared, Name(name): Name) -> Answer {
-    let job = api.jobs.node.delete(&name).await?.ok_or_else(|| Refusal::no_job(&name))?;
+pub(super) async fn delete(api: Shared, Name(name): Name) -> ApiResult {
+    let job = api.jobs.node.delete(&name).await?.ok_or_else(|| ApiError::no_job(&name))?;
     let mut removed = vec!["its config", "its checkpoints", "its recording"];
     let kept = match &*job.sink {
         "mirror" => {
@@ -179,11 +179,11 @@ pub(super) async fn delete(api: Shared, Name(name): Name) -> Answer {
     Ok(Json(json!({ "removed": removed, "kept": Vec::from_iter(kept) })).into_response())
 }
 
-pub(super) async fn pause(api: Shared, Name(name): Name) -> Answer {
+pub(super) async fn pause(api: Shared, Name(name): Name) -> ApiResult {
     api.change(&name, |job| (job.revision, job.paused) = (job.revision + u64::from(!job.paused), true)).await
 }
 
-pub(super) async fn resume(api: Shared, Name(name): Name) -> Answer {
+pub(super) async fn resume(api: Shared, Name(name): Name) -> ApiResult {
     let resume = |job: &mut Job| {
         if std::mem::take(&mut job.paused) || job.failure.is_some() {
             job.restart();
@@ -192,20 +192,20 @@ pub(super) async fn resume(api: Shared, Name(name): Name) -> Answer {
     api.change(&name, resume).await
 }
 
-pub(super) async fn resync(api: Shared, Name(name): Name, Text(body): Text) -> Answer {
+pub(super) async fn resync(api: Shared, Name(name): Name, Text(body): Text) -> ApiResult {
     api.ask(&name, RequestKind::Resync, &body).await
 }
 
-pub(super) async fn repair(api: Shared, Name(name): Name, Text(body): Text) -> Answer {
+pub(super) async fn repair(api: Shared, Name(name): Name, Text(body): Text) -> ApiResult {
     api.ask(&name, RequestKind::Repair, &body).await
 }
 
-pub(super) async fn park(api: Shared, Name(name): Name, Text(body): Text) -> Answer {
+pub(super) async fn park(api: Shared, Name(name): Name, Text(body): Text) -> ApiResult {
     api.ask(&name, RequestKind::Park, &body).await
 }
 
 /// The run that was started with them ends, and may commit their start as it does.
-pub(super) async fn cancel(api: Shared, Name(name): Name) -> Answer {
+pub(super) async fn cancel(api: Shared, Name(name): Name) -> ApiResult {
     let cancel = |job: &mut Job| {
         if !std::mem::take(&mut job.requests).is_empty() {
             job.restart();

@@ -6,26 +6,26 @@ use axum::Json;
 use axum::http::request::Parts;
 use axum::response::IntoResponse;
 use plimsoll_embed::Error;
-use plimsoll_job::standin;
+use plimsoll_job::read_only;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::request::{Asked, Text, check_name};
+use super::request::{QueryParams, Text, check_name};
 use super::views::for_api;
-use super::{Answer, Shared};
+use super::{ApiResult, Shared};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Meant {
+pub(super) struct CheckOptions {
     job: Option<String>,
 }
 
 pub(super) async fn check(
     api: Shared,
-    Asked(Meant { job }): Asked<Meant>,
+    QueryParams(CheckOptions { job }): QueryParams<CheckOptions>,
     request: Parts,
     Text(text): Text,
-) -> Answer {
+) -> ApiResult {
     let (name, mut stored) = (job.as_deref().unwrap_or("NAME"), None);
     if job.is_some() {
         check_name(name)?;
@@ -43,7 +43,7 @@ pub(super) async fn check(
         None => None,
         Some(job) if job.pinned => {
             let config = config.clone();
-            crate::blocking(move || standin::job_id(&config)).await?
+            crate::blocking(move || read_only::job_id(&config)).await?
         }
         Some(job) => plimsoll_engine::run::stored_job(&mut api.jobs.node.store(name, &job.id)).await?,
     };

@@ -22,7 +22,7 @@ use plimsoll_job::monitor::Token;
 use tokio::sync::Semaphore;
 
 use self::openapi::Access;
-use self::request::Refusal;
+use self::request::ApiError;
 pub(crate) use self::request::check_name;
 use crate::host::Jobs;
 use crate::keys::{Cipher, Key};
@@ -41,7 +41,7 @@ struct Api {
 }
 
 type Shared = axum::extract::State<Arc<Api>>;
-type Answer = Result<axum::response::Response, Refusal>;
+type ApiResult = Result<axum::response::Response, ApiError>;
 
 pub(crate) fn router(jobs: Arc<Jobs>, token: Token, key: Key) -> Result<Router> {
     let routes = routes::all();
@@ -53,9 +53,9 @@ pub(crate) fn router(jobs: Arc<Jobs>, token: Token, key: Key) -> Result<Router> 
         heavy: Arc::new(Semaphore::new(HEAVY_CALLS_AT_ONCE)),
         openapi: openapi::document(&routes),
     });
-    let listed = |status, cause| Refusal::new(status, cause, "/api/openapi.json lists the routes");
+    let listed = |status, cause| ApiError::new(status, cause, "/api/openapi.json lists the routes");
     let for_peers =
-        openapi::router(&routes, Access::TokenOrPeer).route(peers::FIGURES, get(peers::own_figures));
+        openapi::router(&routes, Access::TokenOrPeer).route(peers::STATUS, get(peers::own_status));
     let guarded = console::routes()
         .merge(for_peers.clone())
         .merge(openapi::router(&routes, Access::Token))

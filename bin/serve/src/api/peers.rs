@@ -18,20 +18,20 @@ use plimsoll_job::config::secrets;
 use serde::{Deserialize, Serialize};
 use tower_service::Service;
 
-use super::request::{Asked, BODY_MAX_BYTES, read_body};
-use super::{Answer, Api, Refusal, Shared, access};
-use crate::slot::Figures;
+use super::request::{BODY_MAX_BYTES, QueryParams, read_body};
+use super::{Api, ApiError, ApiResult, Shared, access};
+use crate::hosted::JobStatus;
 
 /// These two are for other nodes, and no part of the API.
 pub(super) const SEALED: &str = "/peer/2";
-pub(super) const FIGURES: &str = "/peer/1/figures";
+pub(super) const STATUS: &str = "/peer/1/figures";
 /// A request that has it is not passed on again.
 const PASSED_ON: &str = "x-plimsoll-passed-on";
 const CALL_MAX_BYTES: usize = BODY_MAX_BYTES + (4 << 10);
 const FIGURES_WITHIN: Duration = Duration::from_secs(2);
 const ANSWER_WITHIN: Duration = Duration::from_secs(120);
 
-pub(super) type ByName = BTreeMap<String, Figures>;
+pub(super) type ByName = BTreeMap<String, JobStatus>;
 
 /// A proxy or a redirect would take a call elsewhere.
 pub(super) fn client() -> Result<reqwest::Client> {
@@ -47,31 +47,31 @@ pub(super) struct Which {
     name: Option<String>,
 }
 
-pub(super) async fn own_figures(api: Shared, Asked(Which { name }): Asked<Which>) -> Json<ByName> {
-    Json(api.own_figures(name.as_deref()))
+pub(super) async fn own_status(api: Shared, QueryParams(Which { name }): QueryParams<Which>) -> Json<ByName> {
+    Json(api.own_status(name.as_deref()))
 }
 
 impl Api {
     /// Those of all the node's jobs, or of one with its tables.
-    fn own_figures(&self, name: Option<&str>) -> ByName {
-        let slots = self.jobs.slots();
-        let wanted = slots.iter().filter(|(own, _)| name.is_none_or(|name| name == *own));
-        wanted.map(|(own, slot)| (own.clone(), slot.figures(name.is_some()))).collect()
+    fn own_status(&self, name: Option<&str>) -> ByName {
+        let hosted_jobs = self.jobs.hosted_jobs();
+        let wanted = hosted_jobs.iter().filter(|(own, _)| name.is_none_or(|name| name == *own));
+        wanted.map(|(own, hosted)| (own.clone(), hosted.status(name.is_some()))).collect()
     }
 
     /// The same of the node with this id, unless it is away or does not answer.
-    pub(super) async fn figures(&self, node: &str, name: Option<&str>) -> Option<ByName> {
+    pub(super) async fn status(&self, node: &str, name: Option<&str>) -> Option<ByName> {
         if node == self.jobs.node.member().id {
-            return Some(self.own_figures(name));
+            return Some(self.own_status(name));
         }
         let query = name.map(|name| format!("?name={name}")).unwrap_or_default();
-        let call = Call { method: Method::GET, path: format!("{FIGURES}{query}"), body: String::new() };
+        let call = Call { method: Method::GET, path: format!("{STATUS}{query}"), body: String::new() };
         let answer = self.call(&self.member(node)?, call, FIGURES_WITHIN).await.ok()?;
         serde_json::from_slice(answer.status().is_success().then_some(answer.body())?).ok()
     }
 
     fn member(&self, id: &str) -> Option<Member> {
-        self.jobs.node.board().borrow().members.get(id).cloned()
+        self.jobs.node.cluster().borrow().members.get(id).cloned()
     }
 
     /// The answer of the job's node to this request, unless this node is to answer it. A `body` is a config.
@@ -80,7 +80,7 @@ impl Api {
         job: &Job,
         request: &Parts,
         body: &str,
-    ) -> Result<Option<Response>, Refusal> {
+    ) -> Result<Option<Response>, ApiError> {
         let elsewhere = job.node.as_ref().filter(|node| **node != self.jobs.node.member().id);
         let Some(node) = elsewhere.filter(|_| !request.headers.contains_key(PASSED_ON)) else {
             return Ok(None);
@@ -99,10 +99,10 @@ impl Api {
 
     /// Whether it runs a release that had no keys, as during an upgrade. No such node can be in a protected tree.
     fn cannot_unseal(&self, member: &Member) -> bool {
-        member.key == NO_KEY && self.jobs.node.board().borrow().key == NO_KEY
+        member.key == NO_KEY && self.jobs.node.cluster().borrow().key == NO_KEY
     }
 
-    async fn call(&self, member: &Member, call: Call, within: Duration) -> Result<Reply, Refusal> {
+    async fn call(&self, member: &Member, call: Call, within: Duration) -> Result<Reply, ApiError> {
         let url = |path: &str| format!("http://{}{path}", member.address);
         if self.cannot_unseal(member) {
             let request = self.client.request(call.method, url(&call.path)).header(PASSED_ON, 1);
@@ -115,16 +115,16 @@ impl Api {
     }
 }
 
-fn silent() -> Refusal {
+fn silent() -> ApiError {
     let remedy = "see GET /api/workers, and check that each node can reach the others' --advertise";
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the job's node does not answer", remedy)
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the job's node does not answer", remedy)
 }
 
-async fn send(request: reqwest::RequestBuilder, within: Duration) -> Result<Reply, Refusal> {
+async fn send(request: reqwest::RequestBuilder, within: Duration) -> Result<Reply, ApiError> {
     let answer = request.timeout(within).send().await.map_err(|_| silent())?;
     if answer.status() == StatusCode::UNAUTHORIZED {
         let remedy = "give every node the same --token-file";
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "the job's node has another token",
             remedy,
@@ -135,13 +135,13 @@ async fn send(request: reqwest::RequestBuilder, within: Duration) -> Result<Repl
 }
 
 /// Answers another node's call by `routes`. Only a holder of the key can have sealed it, so it needs no token.
-pub(super) async fn answer(api: Shared, mut routes: Router, request: Request) -> Answer {
+pub(super) async fn answer(api: Shared, mut routes: Router, request: Request) -> ApiResult {
     let sealed = read_body(request, CALL_MAX_BYTES).await?;
     let text = api.cipher.unseal(&api.jobs.node.member().process.to_be_bytes(), &sealed);
     let request = text.and_then(decode_call).ok_or_else(|| {
         let (cause, remedy) =
             ("the call is not sealed for this node", "give every node the same --token-file");
-        Refusal::new(StatusCode::UNAUTHORIZED, cause, remedy)
+        ApiError::new(StatusCode::UNAUTHORIZED, cause, remedy)
     })?;
     let Ok(response) = routes.call(request).await;
     let head = Head::new(response.status(), response.headers());

@@ -1,4 +1,4 @@
-//! Takes requests apart, and words every refusal in one way.
+//! Takes requests apart, and formats every error in one way.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -23,9 +23,9 @@ const DISCARD_MAX_BYTES: usize = 4 << 20;
 const DISCARD_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
-pub(super) struct Refusal(StatusCode, ErrorReport);
+pub(super) struct ApiError(StatusCode, ErrorReport);
 
-impl Refusal {
+impl ApiError {
     pub(super) fn new(status: StatusCode, cause: impl Display, remedy: impl Display) -> Self {
         Self(status, ErrorReport { cause: cause.to_string(), remedy: Some(remedy.to_string().into()) })
     }
@@ -39,7 +39,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::Config => StatusCode::BAD_REQUEST,
@@ -50,7 +50,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({ "error": self.1 }))).into_response()
     }
@@ -72,9 +72,9 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 pub(super) struct Name(pub(super) String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Name {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let name =
             Path::<String>::from_request_parts(parts, state).await.map(|path| path.0).unwrap_or_default();
         check_name(&name)?;
@@ -83,14 +83,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
 }
 
 /// A route's query.
-pub(super) struct Asked<T>(pub(super) T);
+pub(super) struct QueryParams<T>(pub(super) T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Asked<T> {
-    type Rejection = Refusal;
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for QueryParams<T> {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let refuse =
-            |why| Refusal::new(StatusCode::BAD_REQUEST, why, "/api/openapi.json lists the parameters");
+            |why| ApiError::new(StatusCode::BAD_REQUEST, why, "/api/openapi.json lists the parameters");
         Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(refuse)
     }
 }
@@ -99,18 +99,18 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Asked<T> {
 pub(super) struct Text(pub(super) String);
 
 impl<S: Send + Sync> FromRequest<S> for Text {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let text = String::from_utf8(read_body(request, BODY_MAX_BYTES).await?.into());
         text.map(Self)
-            .map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body is not UTF-8", "save it as UTF-8"))
+            .map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "the body is not UTF-8", "save it as UTF-8"))
     }
 }
 
-pub(super) async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, Refusal> {
+pub(super) async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
     let too_large =
-        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 256 KiB", "send less");
+        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 256 KiB", "send less");
     let (waits, stated_bytes) =
         (request.headers().contains_key(header::EXPECT), request.body().size_hint().lower());
     if stated_bytes > max_bytes as u64 {
@@ -119,7 +119,8 @@ pub(super) async fn read_body(request: Request, max_bytes: usize) -> Result<Byte
         }
         return Err(too_large());
     }
-    let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took more than 10 s", "send it again");
+    let slow =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took more than 10 s", "send it again");
     let bytes = timeout(BODY_WITHIN, to_bytes(request.into_body(), max_bytes)).await.map_err(slow)?;
     bytes.map_err(|_| too_large())
 }

@@ -1,4 +1,4 @@
-//! Shows jobs: each one's record, with the figures from its node.
+//! Shows jobs: each one's record, with the status from its node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,32 +18,32 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::peers::ByName;
-use super::request::{Asked, Name};
-use super::{Answer, Api, Refusal, Shared};
-use crate::slot::Figures;
+use super::request::{Name, QueryParams};
+use super::{Api, ApiError, ApiResult, Shared};
+use crate::hosted::JobStatus;
 
 impl Api {
-    pub(super) async fn job(&self, name: &str) -> Result<Arc<Job>, Refusal> {
-        self.wait_for_board().await?;
-        self.jobs.node.job(name).await.ok_or_else(|| Refusal::no_job(name))
+    pub(super) async fn job(&self, name: &str) -> Result<Arc<Job>, ApiError> {
+        self.wait_for_cluster_state().await?;
+        self.jobs.node.job(name).await.ok_or_else(|| ApiError::no_job(name))
     }
 
     /// A node that has never seen its cluster must not say that it has no jobs.
-    pub(super) async fn wait_for_board(&self) -> Result<(), Refusal> {
+    pub(super) async fn wait_for_cluster_state(&self) -> Result<(), ApiError> {
         Ok(self.jobs.node.wait_until_loaded().await?)
     }
 
-    /// The figures of this one job, if its node answers.
-    pub(super) async fn figures_of(&self, name: &str, job: &Job) -> Option<ByName> {
-        self.figures(job.node.as_ref()?, Some(name)).await
+    /// The status of this one job, if its node answers.
+    pub(super) async fn status_of(&self, name: &str, job: &Job) -> Option<ByName> {
+        self.status(job.node.as_ref()?, Some(name)).await
     }
 
     /// `answer` is what the job's node gave, if anything.
     fn summary(&self, name: &str, job: &Job, answer: Option<&ByName>) -> Value {
-        let figures = answer.and_then(|answer| answer.get(name)).filter(|figures| figures.id == job.id);
-        let current = figures.filter(|figures| figures.revision >= job.revision);
-        let none = Figures::default();
-        let Figures {
+        let status = answer.and_then(|answer| answer.get(name)).filter(|status| status.id == job.id);
+        let current = status.filter(|status| status.revision >= job.revision);
+        let none = JobStatus::default();
+        let JobStatus {
             position,
             lag_seconds,
             copied_rows,
@@ -52,8 +52,8 @@ impl Api {
             suspended_table_count,
             left_out_table_count,
             ..
-        } = figures.unwrap_or(&none);
-        let state = match current.map(|figures| figures.state) {
+        } = status.unwrap_or(&none);
+        let state = match current.map(|status| status.state) {
             Some(State::Copying) => "copying",
             Some(State::Following) if *table_count > 0 && suspended_table_count == table_count => "suspended",
             Some(State::Following) => "following",
@@ -66,9 +66,9 @@ impl Api {
             None => "pending",
         };
         let error =
-            current.and_then(|figures| figures.error.clone()).or(job.failure.as_ref().map(ErrorReport::from));
+            current.and_then(|status| status.error.clone()).or(job.failure.as_ref().map(ErrorReport::from));
         let node = job.node.as_ref().map(|id| {
-            self.jobs.node.board().borrow().members.get(id).map_or(id, |member| &member.name).clone()
+            self.jobs.node.cluster().borrow().members.get(id).map_or(id, |member| &member.name).clone()
         });
         json!({
             "name": name,
@@ -88,13 +88,12 @@ impl Api {
         })
     }
 
-    pub(super) async fn detail(&self, status: StatusCode, name: &str, job: &Job) -> Answer {
-        let answer = self.figures_of(name, job).await;
+    pub(super) async fn detail(&self, status: StatusCode, name: &str, job: &Job) -> ApiResult {
+        let answer = self.status_of(name, job).await;
         let mut shown = self.summary(name, job, answer.as_ref());
-        let figures =
-            answer.and_then(|mut answer| answer.remove(name)).filter(|figures| figures.id == job.id);
+        let own = answer.and_then(|mut answer| answer.remove(name)).filter(|own| own.id == job.id);
         shown["config"] = secrets::mask(&job.config).into();
-        let Figures { tables, left_out, waiting, .. } = figures.unwrap_or_default();
+        let JobStatus { tables, left_out, waiting, .. } = own.unwrap_or_default();
         let left_out = left_out.into_iter().map(|own| LeftOut { why: for_api(&own.why, name), ..own });
         let requests = job.requests.iter().map(|own| json!({ "kind": own.kind, "tables": own.tables }));
         (shown["tables"], shown["left_out"]) = (json!(tables), json!(Vec::from_iter(left_out)));
@@ -113,11 +112,11 @@ pub(super) fn for_api(error: &ErrorReport, job: &str) -> ErrorReport {
     error.format_commands(|command| remedy::for_api(command, job))
 }
 
-pub(super) async fn list(api: Shared) -> Answer {
-    api.wait_for_board().await?;
-    let jobs = api.jobs.node.board().borrow().jobs.clone();
+pub(super) async fn list(api: Shared) -> ApiResult {
+    api.wait_for_cluster_state().await?;
+    let jobs = api.jobs.node.cluster().borrow().jobs.clone();
     let nodes = BTreeSet::from_iter(jobs.values().filter_map(|job| job.node.as_ref()));
-    let answers = join_all(nodes.iter().map(|node| api.figures(node, None))).await;
+    let answers = join_all(nodes.iter().map(|node| api.status(node, None))).await;
     let answers = BTreeMap::from_iter(nodes.into_iter().zip(answers));
     let summary = |(name, job): (&String, &Arc<Job>)| {
         api.summary(name, job, job.node.as_ref().and_then(|node| answers[node].as_ref()))
@@ -125,17 +124,21 @@ pub(super) async fn list(api: Shared) -> Answer {
     Ok(Json(json!({ "jobs": Vec::from_iter(jobs.iter().map(summary)) })).into_response())
 }
 
-pub(super) async fn one(api: Shared, Name(name): Name) -> Answer {
+pub(super) async fn one(api: Shared, Name(name): Name) -> ApiResult {
     api.detail(StatusCode::OK, &name, &*api.job(&name).await?).await
 }
 
-pub(super) async fn history(api: Shared, Name(name): Name, request: Parts) -> Answer {
+pub(super) async fn history(api: Shared, Name(name): Name, request: Parts) -> ApiResult {
     let job = api.job(&name).await?;
     if let Some(answer) = api.pass_on(&job, &request, "").await? {
         return Ok(answer);
     }
-    let history =
-        api.jobs.slots().get(&name).filter(|slot| slot.job.id == job.id).map(|slot| slot.history.clone());
+    let history = api
+        .jobs
+        .hosted_jobs()
+        .get(&name)
+        .filter(|hosted| hosted.job.id == job.id)
+        .map(|hosted| hosted.history.clone());
     Ok(Json(history.unwrap_or_default()).into_response())
 }
 
@@ -149,17 +152,17 @@ pub(super) struct TraceOptions {
 pub(super) async fn trace(
     api: Shared,
     Name(name): Name,
-    Asked(options): Asked<TraceOptions>,
+    QueryParams(options): QueryParams<TraceOptions>,
     request: Parts,
-) -> Answer {
+) -> ApiResult {
     let job = api.job(&name).await?;
     if let Some(answer) = api.pass_on(&job, &request, "").await? {
         return Ok(answer);
     }
     let folder = Config::stored(&job.config, &api.jobs.folders.of(&name))?.recording_dir();
-    if !folder.exists() || api.jobs.slots().get(&name).is_none_or(|slot| slot.job.id != job.id) {
+    if !folder.exists() || api.jobs.hosted_jobs().get(&name).is_none_or(|hosted| hosted.job.id != job.id) {
         let remedy = "let the job run, with its recorder enabled";
-        return Err(Refusal::new(StatusCode::NOT_FOUND, "the job has no recording on its node", remedy));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "the job has no recording on its node", remedy));
     }
     let turn = Arc::clone(&api.heavy).acquire_owned().await;
     let bytes = crate::blocking(move || {

@@ -75,8 +75,8 @@ impl Maker<'_> {
                 let count = [1, 1, 1, 2, 2, 3, 4][self.dice.below(7)];
                 // One odd clause among usual ones is followed in place often enough to be tested.
                 let odd = (!self.is_usual).then(|| self.dice.below(count));
-                let clause = |place| {
-                    self.is_usual = odd.is_none_or(|odd| odd != place && self.dice.percent(70));
+                let clause = |index| {
+                    self.is_usual = odd.is_none_or(|odd| odd != index && self.dice.percent(70));
                     self.clause()
                 };
                 (head, (0..count).map(clause).collect())
@@ -86,20 +86,27 @@ impl Maker<'_> {
 
     fn clause(&mut self) -> String {
         let column = self.column();
-        let (name, word) = (self.spelled(&column.name), self.dice.pick("|COLUMN "));
+        let (name, word) = (self.written(&column.name), self.dice.pick("|COLUMN "));
         let exists = self.odd(8, "IF EXISTS ");
         let may_drop = !self.is_usual || !column.is_unique;
         let add = if self.shape.columns.len() > 12 { 2 } else { 0 };
         match add + self.dice.below(20 - add) {
-            0..6 => format!("ADD {word}{}{}{}", self.odd(8, "IF NOT EXISTS "), self.added(), self.place()),
+            0..6 => format!(
+                "ADD {word}{}{}{}",
+                self.odd(8, "IF NOT EXISTS "),
+                self.added(),
+                self.column_position()
+            ),
             6 => format!("ADD {word}({}, {})", self.added(), self.added()),
             7..9 if may_drop => format!("DROP {word}{exists}{name}{}", self.odd(10, " RESTRICT| CASCADE")),
-            9..13 => format!("MODIFY {word}{exists}{name} {}{}", self.redefined(&column), self.place()),
+            9..13 => {
+                format!("MODIFY {word}{exists}{name} {}{}", self.redefined(&column), self.column_position())
+            }
             13..15 => format!(
                 "CHANGE {word}{exists}{name} {} {}{}",
                 self.new_name(),
                 self.redefined(&column),
-                self.place()
+                self.column_position()
             ),
             15 if self.dice.percent(50) => format!("RENAME COLUMN {exists}{name} TO {}", self.new_name()),
             15 => {
@@ -109,7 +116,10 @@ impl Maker<'_> {
                 match self.dice.percent(50) {
                     true => format!("RENAME COLUMN {name} TO {to}, RENAME COLUMN {to} TO {name}"),
                     false => {
-                        format!("CHANGE {name} {to} {first}{}, CHANGE {to} {name} {second}", self.place())
+                        format!(
+                            "CHANGE {name} {to} {first}{}, CHANGE {to} {name} {second}",
+                            self.column_position()
+                        )
                     }
                 }
             }
@@ -254,7 +264,7 @@ impl Maker<'_> {
     }
 
     /// The name in any case, which the server ignores.
-    fn spelled(&mut self, name: &str) -> String {
+    fn written(&mut self, name: &str) -> String {
         quoted(&if self.dice.percent(10) { name.to_uppercase() } else { name.to_owned() })
     }
 
@@ -262,7 +272,7 @@ impl Maker<'_> {
     fn known(&mut self) -> String {
         let named = self.dice.one(&self.named).filter(|_| self.dice.percent(40)).cloned();
         let name = named.unwrap_or_else(|| self.dice.one(&self.shape.columns).unwrap().name.clone());
-        self.spelled(&name)
+        self.written(&name)
     }
 
     fn new_name(&mut self) -> String {
@@ -272,7 +282,7 @@ impl Maker<'_> {
         quoted(&name)
     }
 
-    fn place(&mut self) -> String {
+    fn column_position(&mut self) -> String {
         match self.dice.below(5) {
             0 => " FIRST".to_owned(),
             1 => format!(" AFTER {}", self.known()),

@@ -5,7 +5,7 @@
 mod clauses;
 mod dice;
 mod shape;
-mod spelling;
+mod syntax;
 mod types;
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use plimsoll_tests::{Connection, Job, Server};
 
 use self::dice::Dice;
 use self::shape::Shape;
-use self::spelling::Session;
+use self::syntax::Session;
 use crate::support::{both, catch_up, reasons, stop};
 
 const TABLES: usize = 24;
@@ -158,7 +158,7 @@ impl Trial {
             if shape.risks_ambiguous_key(&plain) || session.copies_unseen && plain.contains("OPTIMIZE") {
                 return None;
             }
-            let sql = session.spell(&alter, &mut self.dice);
+            let sql = session.format(&alter, &mut self.dice);
             let settings: String = session.settings[1..].iter().map(|sql| format!("{sql}; ")).collect();
             match connection.try_run(&session.encode(&sql, &mut self.writer)) {
                 Ok(()) => {}

@@ -1,4 +1,4 @@
-//! Column types in their spellings, with defaults and values for each. Bars divide the choices.
+//! Column types in each way that they can be written, with defaults and values for each. Bars divide the choices.
 
 use super::dice::Dice;
 

@@ -77,10 +77,10 @@ fn each_type() {
         ("POINT", "POINT(1, 2)", r#""AAAAAAEBAAAAAAAAAAAA8D8AAAAAAAAAQA==""#),
     ];
     let (mut columns, mut values, mut wanted) = (String::new(), String::new(), String::new());
-    for (place, (kind, value, spelled)) in cases.iter().enumerate() {
-        columns += &format!(", c{place} {kind} NULL");
+    for (index, (kind, value, json)) in cases.iter().enumerate() {
+        columns += &format!(", c{index} {kind} NULL");
         values += &format!(", {value}");
-        wanted += &format!(r#","c{place}":{spelled}"#);
+        wanted += &format!(r#","c{index}":{json}"#);
     }
     let mut connection = database("spelled");
     connection

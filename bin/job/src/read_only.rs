@@ -11,14 +11,14 @@ use plimsoll_storage::{RocksScratch, Snapshot};
 use tokio::task::spawn_blocking;
 
 use crate::config::{Config, SinkChoice};
-use crate::remote::{AnyView, Gate, Halt};
+use crate::remote::{AnyView, Gate, PausedJob};
 
-pub struct StandinStore {
+pub struct ReadOnlyStore {
     entries: MemoryStore,
     state_dir: PathBuf,
 }
 
-pub struct StandinSink {
+pub struct ReadOnlySink {
     info: SinkInfo,
     /// Only those start over after a restore.
     is_remote: bool,
@@ -32,7 +32,7 @@ pub struct StandinSink {
 enum Rows {
     Mirror(Box<Snapshot>),
     Jsonl(PathBuf, BatchId),
-    Remote(Box<dyn AnyView>, Option<Halt>),
+    Remote(Box<dyn AnyView>, Option<PausedJob>),
 }
 
 /// What the state folder holds at one moment.
@@ -66,11 +66,11 @@ pub fn job_id(config: &Config) -> Result<Option<u64>> {
 }
 
 /// It works while the job runs.
-pub async fn open(config: &Config) -> Result<(StandinStore, StandinSink)> {
+pub async fn open(config: &Config) -> Result<(ReadOnlyStore, ReadOnlySink)> {
     let was_running = is_running(config);
-    let halt = match &config.sink {
+    let pause = match &config.sink {
         SinkChoice::Remote(_) if Snapshot::exists(&config.state_dir) => {
-            Some(Gate::open(&config.state_dir)?.halt().await?)
+            Some(Gate::open(&config.state_dir)?.pause().await?)
         }
         _ => None,
     };
@@ -105,25 +105,25 @@ pub async fn open(config: &Config) -> Result<(StandinStore, StandinSink)> {
                 None => None,
             };
             let held = view.as_ref().and_then(|view| view.batch());
-            let halt = halt.filter(|_| view.as_ref().is_some_and(|view| !view.is_snapshot()));
-            (info, held, view.map(|view| Rows::Remote(view, halt)))
+            let pause = pause.filter(|_| view.as_ref().is_some_and(|view| !view.is_snapshot()));
+            (info, held, view.map(|view| Rows::Remote(view, pause)))
         }
     };
-    let sink = StandinSink {
+    let sink = ReadOnlySink {
         info,
         is_remote: matches!(config.sink, SinkChoice::Remote(_)),
         rows,
         held,
         refusal: None,
     };
-    Ok((StandinStore { entries, state_dir: config.state_dir.clone() }, sink))
+    Ok((ReadOnlyStore { entries, state_dir: config.state_dir.clone() }, sink))
 }
 
 fn is_running(config: &Config) -> bool {
     plimsoll_storage::StateFolder::is_locked(&config.state_dir)
 }
 
-impl Store for StandinStore {
+impl Store for ReadOnlyStore {
     async fn claim(&mut self) -> Result<u64> {
         self.entries.claim().await
     }
@@ -145,14 +145,14 @@ impl Store for StandinStore {
     }
 }
 
-impl StandinSink {
+impl ReadOnlySink {
     /// Makes it read back nothing, which takes no time.
     pub fn forget_rows(&mut self) {
         self.rows = None;
     }
 }
 
-impl Sink for StandinSink {
+impl Sink for ReadOnlySink {
     fn info(&self) -> SinkInfo {
         self.info.clone()
     }
@@ -167,7 +167,7 @@ impl Sink for StandinSink {
             Some(Rows::Jsonl(path, held)) => {
                 spawn_blocking(move || JsonLines::read_back_to(&path, held, holdings))
             }
-            Some(Rows::Remote(view, _halt)) => {
+            Some(Rows::Remote(view, _pause)) => {
                 // A view is read once. After an outage the run would try again, and find every row missing.
                 return view.read_back(holdings).await.map_err(|error| match error.kind() {
                     ErrorKind::Outage => Error::new(ErrorKind::Sink, error.cause())

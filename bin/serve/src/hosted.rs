@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::History;
 
-pub(crate) struct Slot {
+pub(crate) struct HostedJob {
     pub(crate) job: Arc<Job>,
-    /// Its state is `Stopped` only while the job is paused, and `Failed` only while it is parked.
+    /// Its state is `Stopped` only while the job is paused, and `Failed` only after a failure that is not retried.
     pub(crate) report: Report,
     pub(crate) history: History,
     pub(crate) lag_limit: Option<Duration>,
@@ -21,14 +21,14 @@ pub(crate) struct Slot {
     /// Keeps the relay log growing while the job does not run.
     pub(crate) relay: Option<Relay>,
     earlier_changes: u64,
-    knows_place: bool,
+    has_position: bool,
     /// When an outage ended a run, unless a later one has got further.
     given_up_at: Option<Instant>,
 }
 
 /// What one node tells another of a job.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Figures {
+pub(crate) struct JobStatus {
     pub(crate) id: String,
     pub(crate) revision: u64,
     /// Never `Suspended`, which a node of the last release could not read. The counts of tables say that.
@@ -50,11 +50,11 @@ pub(crate) struct Figures {
     pub(crate) left_out: Vec<LeftOut>,
 }
 
-impl Slot {
+impl HostedJob {
     /// `report` is the one that the job's last run here has left.
     pub(crate) fn new(job: &Arc<Job>, report: Report) -> Self {
-        let (history, lag_limit, alarm, relay, earlier_changes, knows_place) = Default::default();
-        let mut slot = Self {
+        let (history, lag_limit, alarm, relay, earlier_changes, has_position) = Default::default();
+        let mut hosted = Self {
             job: Arc::default(),
             report,
             history,
@@ -62,11 +62,11 @@ impl Slot {
             alarm,
             relay,
             earlier_changes,
-            knows_place,
+            has_position,
             given_up_at: None,
         };
-        slot.hold(job);
-        slot
+        hosted.hold(job);
+        hosted
     }
 
     /// Takes the job's record, between two runs.
@@ -83,7 +83,7 @@ impl Slot {
     }
 
     /// Takes a report of the run under way. An outage is shown until the job is past it.
-    pub(crate) fn show(&mut self, report: &Report, knows_place: bool) {
+    pub(crate) fn show(&mut self, report: &Report, has_position: bool) {
         let (state, error) = (self.report.state, self.report.error.take());
         self.given_up_at.take_if(|then| {
             let is_current = report.lag_seconds.is_some_and(|lag| lag < then.elapsed().as_secs_f64());
@@ -92,7 +92,7 @@ impl Slot {
                 || is_current && (report.state.is_streaming() || report.count(TableState::Repairing) > 0)
         });
         self.report.follow(report);
-        (self.report.changes, self.knows_place) = (self.earlier_changes + report.changes, knows_place);
+        (self.report.changes, self.has_position) = (self.earlier_changes + report.changes, has_position);
         if !report.state.is_under_way() || self.given_up_at.is_some() && report.state != State::Retrying {
             (self.report.state, self.report.error) = (state, error);
         }
@@ -106,13 +106,13 @@ impl Slot {
     /// Call it once a second.
     pub(crate) fn tick(&mut self) {
         self.report.age();
-        self.history.observe(&self.report, self.knows_place);
+        self.history.observe(&self.report, self.has_position);
         self.alarm.iter_mut().for_each(|alarm| alarm.observe(&self.report, self.lag_limit));
     }
 
-    pub(crate) fn figures(&self, with_tables: bool) -> Figures {
+    pub(crate) fn status(&self, with_tables: bool) -> JobStatus {
         let Report { state, position, lag_seconds, copied_rows, error, tables, left_out, .. } = &self.report;
-        Figures {
+        JobStatus {
             id: self.job.id.clone(),
             revision: self.job.revision,
             state: if *state == State::Suspended { State::Following } else { *state },

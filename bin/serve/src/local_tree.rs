@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use plimsoll_cluster::{Coordinator, Entry, Memory, MemorySession, News, Op, Tree};
+use plimsoll_cluster::{Coordinator, Entry, Memory, MemorySession, Op, Tree, WatchEvent};
 use plimsoll_embed::{Error, ErrorKind, Result, Store, StoreWrite};
 use plimsoll_storage::{RocksStore, StateFolder};
 use tokio::sync::Mutex;
 
 #[derive(Clone)]
-pub(crate) struct Alone {
+pub(crate) struct LocalTree {
     session: Arc<MemorySession>,
     /// Each lasting entry, under its path. It is never claimed, so its epoch stays 0.
     disk: Arc<Mutex<RocksStore>>,
 }
 
-impl Alone {
+impl LocalTree {
     pub(crate) async fn open(folder: StateFolder) -> Result<Self> {
         let (mut disk, mut entries) = (folder.store()?, Vec::new());
         for path in disk.keys("").await? {
@@ -27,7 +27,7 @@ impl Alone {
 
     async fn write(self, ops: Vec<Op>) -> Result<bool> {
         let (mut disk, mut write) = (self.disk.lock().await, StoreWrite::default());
-        let Some(changes) = self.session.rehearse(ops.clone()) else { return Ok(false) };
+        let Some(changes) = self.session.dry_run(ops.clone()) else { return Ok(false) };
         let lasting =
             changes.into_iter().filter(|(_, entry)| entry.as_ref().is_none_or(|own| own.session.is_none()));
         write.entries = lasting.map(|(path, entry)| (path, entry.map(|entry| entry.data))).collect();
@@ -38,13 +38,13 @@ impl Alone {
     }
 }
 
-impl Coordinator for Alone {
+impl Coordinator for LocalTree {
     fn connect(&self) -> BoxFuture<'_, Result<Arc<dyn Tree>>> {
         ready(Ok(Arc::new(self.clone()) as Arc<dyn Tree>)).boxed()
     }
 }
 
-impl Tree for Alone {
+impl Tree for LocalTree {
     fn session(&self) -> i64 {
         self.session.session()
     }
@@ -63,7 +63,7 @@ impl Tree for Alone {
         async { task.await.map_err(|why| Error::new(ErrorKind::State, why))? }.boxed()
     }
 
-    fn news(&self) -> BoxFuture<'_, News> {
-        self.session.news()
+    fn next_event(&self) -> BoxFuture<'_, WatchEvent> {
+        self.session.next_event()
     }
 }

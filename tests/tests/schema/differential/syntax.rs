@@ -67,21 +67,22 @@ impl Session {
             .remove(0)
     }
 
-    pub fn spell(&self, alter: &Alter, dice: &mut Dice) -> String {
+    pub fn format(&self, alter: &Alter, dice: &mut Dice) -> String {
         let (noise, is_lower) = ([0, 0, 10, 40][dice.below(4)], dice.percent(30));
-        let mut sql = dice.maybe(15, COMMENTS).to_owned() + &self.respell(&alter.head, noise, is_lower, dice);
-        for (place, clause) in alter.clauses.iter().enumerate() {
-            sql += if place == 0 { " " } else { dice.pick(", |,| ,\n  ") };
+        let mut sql =
+            dice.maybe(15, COMMENTS).to_owned() + &self.reformat(&alter.head, noise, is_lower, dice);
+        for (index, clause) in alter.clauses.iter().enumerate() {
+            sql += if index == 0 { " " } else { dice.pick(", |,| ,\n  ") };
             sql += &match dice.maybe(8, "/*!|/*!40101 |/*!50500 ") {
-                "" => self.respell(clause, noise, is_lower, dice),
-                opening => format!("{opening}{} */", self.respell(clause, 0, is_lower, dice)),
+                "" => self.reformat(clause, noise, is_lower, dice),
+                opening => format!("{opening}{} */", self.reformat(clause, 0, is_lower, dice)),
             };
         }
         sql + dice.maybe(10, ";| -- the end| /* the end */| /*M!999999 , DROP `id` */")
     }
 
     /// Quotes names anew, and writes `noise` percent of the blanks in other ways.
-    fn respell(&self, text: &str, noise: usize, is_lower: bool, dice: &mut Dice) -> String {
+    fn reformat(&self, text: &str, noise: usize, is_lower: bool, dice: &mut Dice) -> String {
         let (mut out, mut rest) = (String::new(), text);
         while let Some(first) = rest.chars().next() {
             let piece;
@@ -113,13 +114,13 @@ impl Session {
 
 /// The length of the name or string that `text` begins with.
 fn quoted_length(text: &str) -> usize {
-    let (bytes, mut place) = (text.as_bytes(), 1);
-    while place < bytes.len() {
-        let is_quote = bytes[place] == bytes[0];
-        if is_quote && bytes.get(place + 1) != Some(&bytes[0]) {
-            return place + 1;
+    let (bytes, mut index) = (text.as_bytes(), 1);
+    while index < bytes.len() {
+        let is_quote = bytes[index] == bytes[0];
+        if is_quote && bytes.get(index + 1) != Some(&bytes[0]) {
+            return index + 1;
         }
-        place += if is_quote || bytes[place] == b'\\' && bytes[0] != b'`' { 2 } else { 1 };
+        index += if is_quote || bytes[index] == b'\\' && bytes[0] != b'`' { 2 } else { 1 };
     }
     text.len()
 }

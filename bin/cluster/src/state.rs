@@ -6,12 +6,12 @@ use std::sync::Arc;
 use plimsoll_engine::Result;
 
 use crate::keys::Keys;
-use crate::records::{self, DRAIN, GONE, Gone, JOB, KEY, Key, LOGOUT, MASTER, NODE, REBALANCE};
+use crate::records::{self, DELETED, DRAIN, DeletedJob, JOB, KEY, Key, LOGOUT, MASTER, NODE, REBALANCE};
 use crate::{Entry, Job, Member, Tree};
 
 /// The cluster, as one node last saw it.
 #[derive(Clone, Default)]
-pub struct Board {
+pub struct ClusterState {
     /// By name.
     pub jobs: BTreeMap<String, Arc<Job>>,
     /// The live nodes, by id.
@@ -27,21 +27,21 @@ pub struct Board {
     pub(crate) is_master: bool,
     pub(crate) must_rebalance: bool,
     /// By id.
-    pub(crate) gone: BTreeMap<String, Gone>,
+    pub(crate) deleted: BTreeMap<String, DeletedJob>,
     /// The session that keeps it current.
     pub(crate) tree: Option<Arc<dyn Tree>>,
     /// How often it was read whole.
     pub(crate) loads: u64,
 }
 
-impl Board {
+impl ClusterState {
     /// Whether it is current.
     pub fn is_connected(&self) -> bool {
         self.tree.is_some()
     }
 
     /// Whether the job is on a node that is alive.
-    pub fn is_placed(&self, job: &Job) -> bool {
+    pub fn is_on_live_node(&self, job: &Job) -> bool {
         job.node.as_ref().is_some_and(|node| self.members.contains_key(node))
     }
 
@@ -66,8 +66,8 @@ impl Board {
             set(&mut self.jobs, job, found.map(|(job, _)| Arc::new(job)));
         } else if let Some(id) = name.strip_prefix(NODE) {
             set(&mut self.members, id, record(name, entry)?);
-        } else if let Some(id) = name.strip_prefix(GONE) {
-            set(&mut self.gone, id, record(name, entry)?);
+        } else if let Some(id) = name.strip_prefix(DELETED) {
+            set(&mut self.deleted, id, record(name, entry)?);
         } else if let Some(id) = name.strip_prefix(DRAIN) {
             flag(&mut self.drained, id, entry);
         } else if let Some(login) = name.strip_prefix(LOGOUT) {
