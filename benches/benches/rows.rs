@@ -85,7 +85,8 @@ fn reading(rows: &Changes) -> (Machine, Input) {
             other => panic!("{other:?} is not needed"),
         }
     };
-    let (updated, mut sort_keys) = (|| (0..ROWS).step_by(10).map(|id| [id, id]), Packed::default());
+    let updated = || (0..ROWS).step_by(10).map(|id| [id, id]);
+    let mut sort_keys = Packed::default();
     updated().flatten().for_each(|id| sort_keys.push_with(|out| out.extend(id.to_be_bytes())));
     give(&mut machine, Input::Begin(Transaction::new(END, 0)));
     give(
@@ -124,7 +125,8 @@ fn rows(criterion: &mut Criterion) {
         });
     }
 
-    let (format, mut out) = (RowFormat::new(&table()), Vec::new());
+    let format = RowFormat::new(&table());
+    let mut out = Vec::new();
     group.bench_function("json", |bencher| {
         bencher.iter(|| {
             out.clear();

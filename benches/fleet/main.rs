@@ -70,8 +70,8 @@ fn alone(source: &Server, arguments: &Arguments) {
 }
 
 fn clustered(source: &Server, arguments: &Arguments) {
-    let (sink, mut cluster) =
-        (Server::start(&["--max-connections=20000", "--skip-log-bin"]), Cluster::start(&[]));
+    let sink = Server::start(&["--max-connections=20000", "--skip-log-bin"]);
+    let mut cluster = Cluster::start(&[]);
     sink.run(&format!("CREATE USER sink@'%' IDENTIFIED BY '{PASSWORD}'; GRANT ALL ON *.* TO sink@'%'"));
     let url = sink.url().replace("cdc:", "sink:") + "?ssl-mode=disabled";
     register(&cluster.nodes[0], source, arguments, |_| format!("[sink]\nkind = 'mysql'\nurl = '{url}'"));
@@ -138,10 +138,13 @@ fn measure(node: &Service, source: &Server, arguments: &Arguments) {
 
 fn while_writing<T: Send>(source: &Server, arguments: &Arguments, work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
-        let (work, mut connection, since, mut count) =
-            (scope.spawn(work), source.connect(), Instant::now(), 0);
+        let work = scope.spawn(work);
+        let mut connection = source.connect();
+        let since = Instant::now();
+        let mut count = 0;
         while !work.is_finished() {
-            let (job, id) = (count % arguments.jobs, count / arguments.jobs % ROWS);
+            let job = count % arguments.jobs;
+            let id = count / arguments.jobs % ROWS;
             connection.run(&format!("UPDATE d{job}.t SET n = n + 1 WHERE id = {id}"));
             count += 1;
             sleep((Duration::from_secs(count as u64) / arguments.rate).saturating_sub(since.elapsed()));

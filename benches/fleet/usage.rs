@@ -19,7 +19,8 @@ fn cpu_seconds(process: u32) -> f64 {
 impl Usage {
     /// Watches it for `duration`.
     pub fn over(process: u32, duration: Duration) -> Self {
-        let (before, since) = (cpu_seconds(process), Instant::now());
+        let before = cpu_seconds(process);
+        let since = Instant::now();
         std::thread::sleep(duration);
         Self {
             cores: (cpu_seconds(process) - before) / since.elapsed().as_secs_f64(),
@@ -37,7 +38,9 @@ impl Usage {
 impl fmt::Display for Usage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (resident, peak) = (self.figure("VmRSS:") >> 10, self.figure("VmHWM:") >> 10);
-        let (percent, threads, files) = (100.0 * self.cores, self.figure("Threads:"), self.files);
+        let percent = 100.0 * self.cores;
+        let threads = self.figure("Threads:");
+        let files = self.files;
         write!(
             out,
             "{percent:.1}% of a core, {resident} MiB (peak {peak}), {threads} threads, {files} open files"

@@ -93,7 +93,8 @@ impl Job {
         let url = server.url() + "?ssl-mode=disabled";
         let source = format!("[source]\nurl = \"{url}\"\ntables = [\"{database}.orders\"]\n");
         fs::write(folder.join("job.toml"), format!("state_dir = \"state\"\n{source}[sink]\n{config}"))?;
-        let (programs, port) = (bench.programs.clone(), server.port.to_string());
+        let programs = bench.programs.clone();
+        let port = server.port.to_string();
         Ok(Self { contender, database, output: folder.join("changes.jsonl"), sink, folder, programs, port })
     }
 

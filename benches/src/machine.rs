@@ -49,7 +49,8 @@ pub fn describe(bench: &Bench) -> Result<Vec<[String; 2]>> {
     }
     rows.push(("Runs", format!("{}, each checked for every row; figures are medians", bench.arguments.runs)));
     if bench.arguments.scenarios.contains(&Scenario::Kafka) {
-        let (format, copies) = (&bench.arguments.kafka_format, bench.arguments.warming_copies);
+        let format = &bench.arguments.kafka_format;
+        let copies = bench.arguments.warming_copies;
         rows.push(("Kafka", format!("Plimsoll writes the `{format}` format, after {copies} untimed copies")));
     }
     if bench.arguments.rows != FULL_ROWS {

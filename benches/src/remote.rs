@@ -116,7 +116,8 @@ fn consume(broker: &Broker, prefix: &str) -> Result<Orders> {
     let mut partitions = TopicPartitionList::new();
     partitions.add_partition_offset(&format!("{prefix}.shop.orders"), 0, Offset::Beginning)?;
     consumer.assign(&partitions)?;
-    let (mut held, deadline) = (Orders::default(), Instant::now() + READ_MAX);
+    let mut held = Orders::default();
+    let deadline = Instant::now() + READ_MAX;
     while Instant::now() < deadline {
         match consumer.poll(Duration::from_secs(1)) {
             Some(Err(KafkaError::PartitionEOF(_))) => return Ok(held),

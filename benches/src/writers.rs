@@ -26,7 +26,9 @@ pub fn during<T>(
     meanwhile: impl FnOnce() -> T,
 ) -> (T, Vec<Committed>) {
     let connections: Vec<_> = (0..CONNECTIONS).map(|_| server.connect()).collect();
-    let (next, stopped, start) = (AtomicU32::new(0), AtomicBool::new(false), Instant::now());
+    let next = AtomicU32::new(0);
+    let stopped = AtomicBool::new(false);
+    let start = Instant::now();
     let write = |mut connection: plimsoll_tests::Connection| {
         let mut committed = Vec::new();
         while !stopped.load(Ordering::Relaxed) {

@@ -40,7 +40,8 @@ impl RocksScratch {
         let owner = File::create(&draft).map_err(io)?;
         owner.lock().and_then(|()| fs::rename(draft, folder.path().join(OWNER))).map_err(io)?;
 
-        let (mut options, mut unlogged) = (Options::default(), WriteOptions::default());
+        let mut options = Options::default();
+        let mut unlogged = WriteOptions::default();
         options.create_if_missing(true);
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(16 << 20);

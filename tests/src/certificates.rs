@@ -38,11 +38,13 @@ impl Authority {
 
     /// Writes a certificate and its key.
     pub fn issue(&self, name: &str) -> (X509, PKey<Private>) {
-        let (rsa, mut subject) = (Rsa::generate(2048).unwrap(), X509Name::builder().unwrap());
+        let rsa = Rsa::generate(2048).unwrap();
+        let mut subject = X509Name::builder().unwrap();
         fs::write(self.folder.join(format!("{name}.key")), rsa.private_key_to_pem().unwrap()).unwrap();
         subject.append_entry_by_text("CN", name).unwrap();
-        let (key, subject, mut made) =
-            (PKey::from_rsa(rsa).unwrap(), subject.build(), X509::builder().unwrap());
+        let key = PKey::from_rsa(rsa).unwrap();
+        let subject = subject.build();
+        let mut made = X509::builder().unwrap();
         let (issuer, signer) =
             self.own.as_ref().map_or((&*subject, &key), |(own, key)| (own.subject_name(), key));
         made.set_subject_name(&subject).unwrap();

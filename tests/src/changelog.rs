@@ -24,7 +24,8 @@ pub struct Changelog {
 impl Changelog {
     /// `text` up to the end of its last whole commit line.
     pub fn committed(text: &[u8]) -> &[u8] {
-        let (mut end, mut committed) = (0, 0);
+        let mut end = 0;
+        let mut committed = 0;
         for line in text.split_inclusive(|&byte| byte == b'\n') {
             end += line.len();
             if line.starts_with(br#"{"op":"commit""#) && line.ends_with(b"\n") {
@@ -91,7 +92,8 @@ impl Changelog {
     }
 
     fn reshape(&mut self, table: &str, line: &Value) {
-        let (columns, names) = (line["columns"].as_array().unwrap(), column_names(line));
+        let columns = line["columns"].as_array().unwrap();
+        let names = column_names(line);
         assert!(
             line["key"].as_array().unwrap().iter().all(|name| names.iter().any(|own| name == own)),
             "{line}"

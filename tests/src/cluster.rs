@@ -76,8 +76,8 @@ impl Cluster {
     /// Waits until each job has committed since this was called, on a node other than `lost`. Its source must be busy. A
     /// figure may be a second old, so each position has to move twice.
     pub fn wait_until_flowing(&self, lost: Option<usize>) {
-        let (asked, mut seen) =
-            (lost.map_or(0, |lost| (lost + 1) % 3), BTreeMap::<String, Vec<Value>>::new());
+        let asked = lost.map_or(0, |lost| (lost + 1) % 3);
+        let mut seen = BTreeMap::<String, Vec<Value>>::new();
         self.wait_until(asked, "every job to flow", |jobs| {
             let is_flowing = |job: &&Value| {
                 let positions = seen.entry(job["name"].to_string()).or_default();
@@ -101,7 +101,8 @@ impl Cluster {
             let number = (self.master() + usize::from(!fault.contains("master"))) % 3;
             self.gather_on(number);
             self.wait_until_flowing(None);
-            let (since, mut lost) = (Instant::now(), Some(number));
+            let since = Instant::now();
+            let mut lost = Some(number);
             match &fault[..7] {
                 "SIGKILL" => self.nodes[number].kill(),
                 "SIGSTOP" => self.nodes[number].process().signal(Signal::STOP),

@@ -230,7 +230,8 @@ impl Ended {
             .split('`')
             .find(|part| part.starts_with(&format!("plimsoll {verb} ")))
             .expect(&self.stderr);
-        let (mut command, folder) = (Command::new("sh"), built("plimsoll").with_file_name(""));
+        let mut command = Command::new("sh");
+        let folder = built("plimsoll").with_file_name("");
         command.args(["-c", text]).env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
         command
     }

@@ -137,7 +137,7 @@ impl Broker {
         let log = File::create(self.folder.join("log")).unwrap();
         let mut supervisor = Command::new("sh");
         supervisor
-            .args(["-c", SUPERVISOR, "keeper"])
+            .args(["-c", SUPERVISOR, "supervisor"])
             .arg(&self.folder)
             .arg("java")
             .args(java(self.java_flags, &self.folder));

@@ -85,7 +85,8 @@ impl Port {
             ));
         }
 
-        let (mut range, mut found) = (whole, Vec::new());
+        let mut range = whole;
+        let mut found = Vec::new();
         loop {
             let cuts = self.source.cut(table, &range, rows).await.map_err(text)?.unwrap();
             let chunk = KeyRange { from: range.from.clone(), to: cuts.into_iter().next() };

@@ -67,8 +67,8 @@ impl OpenSearch {
             run(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(&folder));
         }
 
-        let (port, at) =
-            (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(), folder.display());
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let at = folder.display();
         let mut arguments = vec![format!("{at}/runtime/jvm/bin/java")];
         arguments.extend(flags.iter().copied().map(String::from));
         arguments.extend([
@@ -98,7 +98,7 @@ impl OpenSearch {
         let log = File::create(self.folder.join("log")).unwrap();
         let mut supervisor = Command::new("sh");
         supervisor
-            .args(["-c", SUPERVISOR, "keeper"])
+            .args(["-c", SUPERVISOR, "supervisor"])
             .arg(&self.folder)
             .args(&self.arguments)
             .current_dir(&self.folder);
@@ -136,7 +136,8 @@ impl OpenSearch {
         let mut stream = TcpStream::connect(("127.0.0.1", self.port))?;
         let head = format!("{method} {path} HTTP/1.1\r\nHost: test\r\nContent-Type: application/json");
         stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
-        let (mut reader, mut head) = (BufReader::new(stream), String::new());
+        let mut reader = BufReader::new(stream);
+        let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             if reader.read_line(&mut head)? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
@@ -165,8 +166,8 @@ impl OpenSearch {
             &format!("/_snapshot/{index}"),
             json!({"type": "fs", "settings": {"location": index}}),
         );
-        let (path, which) =
-            (format!("/_snapshot/{index}/only"), json!({"indices": index, "include_global_state": false}));
+        let path = format!("/_snapshot/{index}/only");
+        let which = json!({"indices": index, "include_global_state": false});
         self.call("PUT", &format!("{path}?wait_for_completion=true"), which.clone());
         move || {
             self.call("POST", &format!("/{index}/_close"), Value::Null);
@@ -180,7 +181,8 @@ impl OpenSearch {
         self.call("POST", &format!("/{index}/_refresh"), Value::Null);
         let request = json!({"size": 5000, "sort": ["_doc"]});
         let mut page = self.call("POST", &format!("/{index}/_search?scroll=1m"), request);
-        let (mut all, total) = (Vec::new(), page["hits"]["total"]["value"].clone());
+        let mut all = Vec::new();
+        let total = page["hits"]["total"]["value"].clone();
         loop {
             for hit in page["hits"]["hits"].as_array().unwrap() {
                 all.push((
@@ -209,7 +211,7 @@ fn run(command: &mut Command) {
 
 fn check_log(folder: &Path) {
     let log = fs::read_to_string(folder.join("log")).unwrap();
-    let has_failed = ["in thread [main]", "Error: ", "keeper: "].iter().any(|words| log.contains(words));
+    let has_failed = ["in thread [main]", "Error: ", "supervisor: "].iter().any(|words| log.contains(words));
     assert!(!has_failed, "OpenSearch did not start: {log}");
 }
 

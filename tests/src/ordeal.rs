@@ -64,7 +64,8 @@ impl<'a> Ordeal<'a> {
     }
 
     fn kill_often(&self, job: &Job, restart_sink: impl FnOnce()) {
-        let (mut restart_sink, mut rng) = (Some(restart_sink), SmallRng::seed_from_u64(7));
+        let mut restart_sink = Some(restart_sink);
+        let mut rng = SmallRng::seed_from_u64(7);
         let position = || job.status()["position"].clone();
         for kill in 0..self.kills {
             let mut running = job.start("sync", &[]);
@@ -95,7 +96,8 @@ impl<'a> Ordeal<'a> {
     }
 
     fn write(&self, seed: u64) {
-        let (mut connection, mut rng) = (self.server.connect(), SmallRng::seed_from_u64(seed));
+        let mut connection = self.server.connect();
+        let mut rng = SmallRng::seed_from_u64(seed);
         connection.run(&format!("USE {}", self.database));
         while !self.is_over.load(Relaxed) {
             let statements = Vec::from_iter((0..rng.random_range(1..4)).map(|_| statement(&mut rng)));
@@ -112,7 +114,8 @@ impl<'a> Ordeal<'a> {
 }
 
 fn statement(rng: &mut SmallRng) -> String {
-    let ([a, b], n) = ([(); 2].map(|()| rng.random_range(0..2 * ROWS)), rng.random_range(0..ROWS));
+    let [a, b] = [(); 2].map(|()| rng.random_range(0..2 * ROWS));
+    let n = rng.random_range(0..ROWS);
     match rng.random_range(0..8) {
         0 => format!("INSERT IGNORE INTO accounts (id, badge, balance) VALUES ({a}, {b}, 0)"),
         1 => format!("DELETE FROM accounts WHERE id = {a}"),

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use crate::server::KEEPER;
+use crate::server::SUPERVISOR;
 use crate::wait_for;
 
 /// The program that `PLIMSOLL_POSTGRES` names. Its database `reports` belongs to the user `sink`, whose password is `s3cret`.
@@ -17,7 +17,7 @@ pub struct PostgresServer {
     /// Holds its log, and its data in `data`.
     pub folder: PathBuf,
     settings: Vec<String>,
-    keeper: Option<Child>,
+    supervisor: Option<Child>,
 }
 
 /// The command line of one of its programs. They refuse to run as root, so root appears to them as another user.
@@ -56,7 +56,7 @@ impl PostgresServer {
             .into_iter()
             .chain(settings.map(|setting| setting.to_string()))
             .map(|setting| format!("--{setting}"));
-        let mut server = Self { port, folder, settings: settings.collect(), keeper: None };
+        let mut server = Self { port, folder, settings: settings.collect(), supervisor: None };
         server.launch();
         server.psql("admin", "postgres", "CREATE USER sink PASSWORD 's3cret'");
         server.psql("admin", "postgres", "CREATE DATABASE reports OWNER sink");
@@ -66,14 +66,14 @@ impl PostgresServer {
     /// Starts the server again after [`kill`](Self::kill).
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
-        let mut keeper = Command::new("sh");
-        keeper
-            .args(["-c", KEEPER, "keeper"])
+        let mut supervisor = Command::new("sh");
+        supervisor
+            .args(["-c", SUPERVISOR, "supervisor"])
             .arg(&self.folder)
             .args(program("postgres"))
             .args(["-D", "data"]);
-        keeper.args(&self.settings).current_dir(&self.folder).stdin(Stdio::piped());
-        self.keeper = Some(keeper.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        supervisor.args(&self.settings).current_dir(&self.folder).stdin(Stdio::piped());
+        self.supervisor = Some(supervisor.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         wait_for("PostgreSQL to start", || {
             let log = fs::read_to_string(self.folder.join("log")).unwrap();
             assert!(!log.contains("database system is shut down"), "PostgreSQL did not start: {log}");
@@ -84,9 +84,9 @@ impl PostgresServer {
     /// Ends the server and all its processes with no checkpoint, as a crash would, and keeps its files.
     pub fn kill(&mut self) {
         output("pg_ctl", &["stop", "-m", "immediate", "-D", self.folder.join("data").to_str().unwrap()]);
-        let mut keeper = self.keeper.take().expect("the server runs");
-        keeper.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
-        keeper.wait().unwrap();
+        let mut supervisor = self.supervisor.take().expect("the server runs");
+        supervisor.stdin.as_mut().unwrap().write_all(b"keep\n").unwrap();
+        supervisor.wait().unwrap();
     }
 
     /// The URL of its database.
@@ -101,7 +101,8 @@ impl PostgresServer {
 
     /// The same as any user, in any database.
     pub fn psql(&self, user: &str, database: &str, sql: &str) -> String {
-        let (folder, port) = (self.folder.to_str().unwrap(), self.port.to_string());
+        let folder = self.folder.to_str().unwrap();
+        let port = self.port.to_string();
         let session = format!("dbname={database} client_encoding=UTF8 options=-cTimeZone=UTC");
         output("psql", &["-XAtq", "-h", folder, "-p", &port, "-U", user, "-d", &session, "-c", sql])
             .trim_end()
@@ -111,8 +112,8 @@ impl PostgresServer {
 
 impl Drop for PostgresServer {
     fn drop(&mut self) {
-        match &mut self.keeper {
-            Some(keeper) => drop(keeper.wait()),
+        match &mut self.supervisor {
+            Some(supervisor) => drop(supervisor.wait()),
             None => drop(fs::remove_dir_all(&self.folder)),
         }
     }

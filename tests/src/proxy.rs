@@ -57,8 +57,9 @@ impl Proxy {
                 let is_clients_turn = Arc::new(AtomicBool::new(false));
                 for (from, to, is_answer) in [(&client, &server, false), (&server, &client, true)] {
                     from.set_nodelay(true).unwrap();
-                    let (from, to, state) =
-                        (from.try_clone().unwrap(), to.try_clone().unwrap(), Arc::clone(&state));
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
+                    let state = Arc::clone(&state);
                     let turn = Arc::clone(&is_clients_turn);
                     thread::spawn(move || carry(from, to, is_answer, &turn, &state));
                 }
@@ -108,7 +109,8 @@ fn carry(
     is_clients_turn: &AtomicBool,
     state: &Mutex<State>,
 ) {
-    let (mut buffer, mut carried_bytes) = ([0; 1 << 14], 0);
+    let mut buffer = [0; 1 << 14];
+    let mut carried_bytes = 0;
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         carried_bytes += count;
         let (due, pause) = {

@@ -38,7 +38,7 @@ impl RedisServer {
     pub fn launch(&mut self) {
         let log = File::create(self.folder.join("log")).unwrap();
         let mut supervisor = Command::new("sh");
-        supervisor.args(["-c", SUPERVISOR, "keeper"]).arg(&self.folder).arg(program()).args(&self.flags);
+        supervisor.args(["-c", SUPERVISOR, "supervisor"]).arg(&self.folder).arg(program()).args(&self.flags);
         supervisor
             .current_dir(&self.folder)
             .stdin(Stdio::piped())

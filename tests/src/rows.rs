@@ -57,7 +57,8 @@ impl Server {
 
     /// A table's rows.
     pub fn rows(&self, database: &str, table: &str) -> Vec<Row> {
-        let (mut connection, table) = (self.connect(), format!("{}.{}", quoted(database), quoted(table)));
+        let mut connection = self.connect();
+        let table = format!("{}.{}", quoted(database), quoted(table));
         connection.run("SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES'");
         let shown = connection.query::<mysql_async::Row>(&format!("SHOW COLUMNS FROM {table}"));
         let kind = |row: &mysql_async::Row| {

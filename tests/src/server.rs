@@ -101,7 +101,7 @@ impl Server {
         let log = File::options().append(true).create(true).open(self.folder.join("log")).unwrap();
         let mut supervisor = Command::new("sh");
         supervisor
-            .args(["-c", SUPERVISOR, "keeper"])
+            .args(["-c", SUPERVISOR, "supervisor"])
             .arg(&self.folder)
             .args(&self.command)
             .args(&self.later_flags);

@@ -96,8 +96,14 @@ impl Drop for Ending<'_> {
 impl<'a> Workload<'a> {
     fn new(server: &'a Server, shape: &'a Shape, sink: &str) -> Self {
         let database = format!("crash_{sink}_{}", shape.name);
-        let (commits, done) = Default::default();
-        let load = Self { server, shape, database, next_pair: PAIRS.into(), commits, done };
+        let load = Self {
+            server,
+            shape,
+            database,
+            next_pair: PAIRS.into(),
+            commits: AtomicU64::new(0),
+            done: AtomicBool::new(false),
+        };
         let mut rng = SmallRng::seed_from_u64(0);
         server.run(&format!(
             "CREATE DATABASE {0}; USE {0}; CREATE TABLE t ({1}, pair INT NOT NULL, side INT NOT NULL, \
@@ -138,7 +144,8 @@ impl<'a> Workload<'a> {
     }
 
     fn write(&self, seed: u64) {
-        let (mut rng, mut connection) = (SmallRng::seed_from_u64(seed), self.server.connect());
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let mut connection = self.server.connect();
         connection.run(&format!("USE {}", self.database));
         while !self.done.load(Relaxed) {
             let bump =
@@ -171,7 +178,8 @@ impl<'a> Workload<'a> {
     fn follow_and_kill(&self, job: &Job, mut look: impl FnMut()) {
         job.edit("chunk_rows = 3\nreaders = 2", "chunk_rows = 100");
         job.sync().ok();
-        let (mut running, before) = (job.start("sync", &[]), self.commits.load(Relaxed));
+        let mut running = job.start("sync", &[]);
+        let before = self.commits.load(Relaxed);
         running.wait_until("more commits", |_| {
             look();
             self.commits.load(Relaxed) > before + 40
@@ -261,10 +269,12 @@ pub fn crash_into_changelog(server: &Server, shape: &Shape) {
 /// Kills a job that keeps a mirror, and checks each export, most of them made while it writes.
 pub fn crash_into_mirror(server: &Server, shape: &Shape) {
     let load = Workload::new(server, shape, "mirror");
-    let (job, table) = (Job::mirror(&server.url(), &load.database, 3), format!("{}.t", load.database));
+    let job = Job::mirror(&server.url(), &load.database, 3);
+    let table = format!("{}.t", load.database);
     job.edit("chunk_rows = 3", "chunk_rows = 3\nreaders = 2");
     let look = || {
-        let (rows, mut invariant) = (job.export(&table), Invariant::default());
+        let rows = job.export(&table);
+        let mut invariant = Invariant::default();
         rows.iter().for_each(|row| invariant.apply(None, Some(row)));
         invariant.check();
         rows.len()

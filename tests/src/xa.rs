@@ -9,7 +9,7 @@ pub fn prepare(server: &Server, xid: &str, change: &str) {
     connection.run(&format!("XA START {xid}; {change}; XA END {xid}; XA PREPARE {xid}"));
     drop(connection);
     // While MySQL 5.7 is closing the connection, it logs another's XA COMMIT but leaves the transaction prepared.
-    let (mut watcher, sql) =
-        (server.connect(), format!("SELECT id FROM information_schema.processlist WHERE id = {id}"));
+    let mut watcher = server.connect();
+    let sql = format!("SELECT id FROM information_schema.processlist WHERE id = {id}");
     wait_for("the connection to be closed", || watcher.query::<u64>(&sql).is_empty().then_some(()));
 }

@@ -63,7 +63,8 @@ impl ZooKeeper {
 
     /// Its answer to a four-letter command.
     pub fn ask(&self, command: &str) -> Option<String> {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).ok()?, String::new());
+        let mut stream = TcpStream::connect(&self.address).ok()?;
+        let mut answer = String::new();
         stream.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
         stream
             .write_all(command.as_bytes())

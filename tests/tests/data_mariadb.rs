@@ -12,7 +12,8 @@ fn addresses() -> Vec<(String, Vec<String>)> {
     for version in [0x00, 0x01, 0x10, 0x4f, 0x5f, 0x60, 0x7a, 0x80, 0xff] {
         for variant in [0x00, 0x01, 0x7f, 0x80, 0x81, 0xbf, 0xc0, 0xff] {
             let mut bytes: [u8; 16] = random.random();
-            (bytes[6], bytes[8]) = (version, variant);
+            bytes[6] = version;
+            bytes[8] = variant;
             uuids.push(u128::from_be_bytes(bytes));
         }
     }
@@ -90,7 +91,8 @@ fn compressed_columns_are_their_plain_values() {
 
 #[test]
 fn a_system_versioned_table_is_its_current_rows() {
-    let (server, mut connection) = (Server::shared(), database("aged"));
+    let server = Server::shared();
+    let mut connection = database("aged");
     let period = "PERIOD FOR SYSTEM_TIME (since, until)";
     let tables = [
         ("plain", "id INT PRIMARY KEY, n INT, s TEXT UNIQUE".to_owned()),

@@ -19,7 +19,8 @@ fn the_columns_behind_functional_indexes_are_passed_over() {
 
 #[test]
 fn a_generated_invisible_key_is_the_key() {
-    let (server, mut connection) = (Server::shared(), database("implicit"));
+    let server = Server::shared();
+    let mut connection = database("implicit");
     connection.run(
         "SET sql_generate_invisible_primary_key = ON; CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (1)",
     );

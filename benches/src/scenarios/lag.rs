@@ -131,7 +131,9 @@ impl Observer {
     fn observe(&self, mut tail: Tail) -> Result<Arrivals> {
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut notifications = inotify::Reader::new(&self.notifications, &mut buffer);
-        let (mut arrivals, mut ids, mut final_count) = (Arrivals::new(), Vec::new(), 0);
+        let mut arrivals = Arrivals::new();
+        let mut ids = Vec::new();
+        let mut final_count = 0;
         while !self.stopped.load(Ordering::SeqCst) {
             tail.find(|line| {
                 ids.extend(line.id()?);

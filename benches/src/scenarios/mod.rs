@@ -81,7 +81,8 @@ impl Bench {
 
     fn copies_and_backlogs(&mut self) -> Result<()> {
         use Scenario::*;
-        let (rows, contenders) = (self.arguments.rows, self.arguments.contenders.clone());
+        let rows = self.arguments.rows;
+        let contenders = self.arguments.contenders.clone();
         // A backlog is met by jobs that have copied the table, whether or not that is measured.
         let mut jobs = Vec::new();
         if self.wants(Copy) || self.wants(Stream) || self.wants(Single) {
@@ -162,7 +163,8 @@ impl Bench {
     }
 
     fn record(&mut self, work: Work, contender: Contender, timed: Timed) {
-        let (name, usage) = (work.contender_name(contender), timed.usage);
+        let name = work.contender_name(contender);
+        let usage = timed.usage;
         self.say(&format!(
             "{}, {name}: {:.2} s, {:.2} s of CPU, {:.0} MiB",
             work.name(),

@@ -64,7 +64,8 @@ fn once(bench: &mut Bench, work: Work, job: &Job, remote: &Remote, task: Task) -
     })?;
     if job.contender == Contender::Floors {
         // They would be the shell's.
-        (timed.usage.cpu_seconds, timed.usage.peak_mib) = (f64::NAN, f64::NAN);
+        timed.usage.cpu_seconds = f64::NAN;
+        timed.usage.peak_mib = f64::NAN;
     }
     bench.record(work, job.contender, timed);
     Ok(())

@@ -113,7 +113,8 @@ pub fn idle(bench: &mut Bench) -> Result<()> {
 }
 
 fn percent_of_a_core(process: &Process) -> Result<f64> {
-    let (start, before) = (Instant::now(), process.cpu_seconds()?);
+    let start = Instant::now();
+    let before = process.cpu_seconds()?;
     thread::sleep(IDLE);
     Ok((process.cpu_seconds()? - before) / start.elapsed().as_secs_f64() * 100.0)
 }

@@ -28,7 +28,8 @@ pub(crate) struct Stored {
 }
 
 pub(crate) async fn read(node: &Node, tree: &dyn Tree, name: &str) -> Result<Option<Stored>> {
-    let (keys, path) = (node.keys(), watched_path(JOB, name));
+    let keys = node.keys();
+    let path = watched_path(JOB, name);
     let Some(entry) = tree.get(&path).await? else { return Ok(None) };
     keys.decode(&path, &entry.data).map(|(job, key)| Some(Stored { job, version: entry.version, key }))
 }
@@ -57,7 +58,8 @@ pub(crate) async fn update<E: From<Error>>(
         let Some(Stored { job: old, version, key }) = stored else { return Ok(None) };
         let mut job = old.clone();
         change(&mut job)?;
-        let (path, version) = (watched_path(JOB, name), Some(version));
+        let path = watched_path(JOB, name);
+        let version = Some(version);
         // With nothing to change it still commits, since the read may have been behind.
         let op = if job == old && key == in_force.key {
             Op::Check(path, version)
@@ -83,7 +85,8 @@ impl Node {
 
     /// Gives the job an id, and adds it unless the name is taken.
     pub async fn create(&self, name: &str, job: Job) -> Result<Option<Job>> {
-        let (tree, job) = (self.tree().await?, Job { id: format!("{:016x}", self.clock.random()), ..job });
+        let tree = self.tree().await?;
+        let job = Job { id: format!("{:016x}", self.clock.random()), ..job };
         for _ in 0..TRIES {
             let keys = self.keys();
             let in_force = keys.in_force(&*tree).await?;
@@ -172,7 +175,8 @@ impl Node {
     }
 
     async fn flag(&self, name: &str, is_set: bool) -> Result<()> {
-        let (tree, path) = (self.tree().await?, watched_path("", name));
+        let tree = self.tree().await?;
+        let path = watched_path("", name);
         let op = if is_set {
             Op::Create(path, Vec::new(), Persistence::Persistent)
         } else {

@@ -15,7 +15,8 @@ const GATHER_FOR: Duration = Duration::from_millis(20);
 
 /// It never returns.
 pub(crate) async fn lead(node: &Node, grace: Duration) {
-    let (mut cluster, mut term) = (node.cluster(), None);
+    let mut cluster = node.cluster();
+    let mut term = None;
     loop {
         let (leads, loads) = {
             let cluster = cluster.borrow_and_update();
@@ -73,7 +74,8 @@ async fn act(node: &Node) -> Result<()> {
 async fn assign(node: &Node, tree: &dyn Tree, (name, planned, home): &Move) -> Result<()> {
     let assigned = admin::update(node, tree, name, |job| {
         if (&job.id, &job.node) == (&planned.id, &planned.node) {
-            (job.node, job.revision) = (Some(home.clone()), job.revision + 1);
+            job.node = Some(home.clone());
+            job.revision += 1;
         }
         Ok::<_, Error>(())
     });

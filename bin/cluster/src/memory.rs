@@ -33,7 +33,8 @@ impl Memory {
 
     /// Begins a session.
     pub fn session(&self) -> MemorySession {
-        let (mut contents, (sender, events)) = (self.contents(), mpsc::unbounded_channel());
+        let mut contents = self.contents();
+        let (sender, events) = mpsc::unbounded_channel();
         let number = contents.last_session + 1;
         contents.last_session = number;
         contents.sessions.insert(number, sender);

@@ -36,8 +36,14 @@ impl Node {
     /// It does nothing until it is run.
     pub fn new(member: Member, clock: Arc<dyn Clock>, keyring: Arc<dyn Keyring>) -> Self {
         let member = Member { key: keyring.own().to_owned(), ..member };
-        let (cluster, changes, reading) = Default::default();
-        Self { member: Arc::new(member), clock, keyring, cluster, changes, reading }
+        Self {
+            member: Arc::new(member),
+            clock,
+            keyring,
+            cluster: watch::Sender::default(),
+            changes: Arc::default(),
+            reading: Arc::default(),
+        }
     }
 
     /// Who it is.
@@ -136,7 +142,8 @@ impl Node {
     pub(crate) async fn refresh(&self, tree: &dyn Tree, name: &str) -> Result<()> {
         let _reading = self.reading.lock().await;
         let keys = self.keys();
-        let (entry, mut outcome) = (tree.get(&watched_path("", name)).await?, Ok(()));
+        let entry = tree.get(&watched_path("", name)).await?;
+        let mut outcome = Ok(());
         self.modify(|cluster| {
             let is_current = cluster.tree.as_ref().is_some_and(|own| own.session() == tree.session());
             if is_current {
@@ -148,7 +155,8 @@ impl Node {
     }
 
     async fn keep_session(&self, coordinator: &dyn Coordinator) -> Error {
-        let (mut has_registered, mut last_warning) = (false, None);
+        let mut has_registered = false;
+        let mut last_warning = None;
         loop {
             let outcome =
                 async { self.run_session(coordinator.connect().await?, &mut has_registered).await }.await;
@@ -172,7 +180,8 @@ impl Node {
 
     /// Returns when the session has expired.
     async fn run_session(&self, tree: Arc<dyn Tree>, has_registered: &mut bool) -> Result<()> {
-        let (own_name, mut event) = (format!("{NODE}{}", self.member.id), WatchEvent::Interrupted);
+        let own_name = format!("{NODE}{}", self.member.id);
+        let mut event = WatchEvent::Interrupted;
         loop {
             let is_current = self.cluster.borrow().is_connected();
             let outcome = async {

@@ -75,7 +75,8 @@ pub struct Job {
 impl Job {
     /// Makes its node start it again, even if it has failed.
     pub fn restart(&mut self) {
-        (self.revision, self.failure) = (self.revision + 1, None);
+        self.revision += 1;
+        self.failure = None;
     }
 }
 

@@ -32,10 +32,12 @@ enum Done {
 
 /// Returns once `stop` has completed and every job has stopped.
 pub(crate) async fn work(node: &Node, host: &dyn Host, stop: impl Future<Output = ()>) {
-    let (mut cluster, mut stop, me) = (node.cluster(), pin!(stop), Some(&node.member.id));
+    let mut cluster = node.cluster();
+    let mut stop = pin!(stop);
+    let me = Some(&node.member.id);
     let mut tasks: FuturesUnordered<BoxFuture<'_, Done>> = FuturesUnordered::new();
-    let (mut supervised, mut erasing) =
-        (BTreeMap::<String, (Arc<Job>, watch::Sender<Assignment>)>::new(), BTreeSet::new());
+    let mut supervised = BTreeMap::<String, (Arc<Job>, watch::Sender<Assignment>)>::new();
+    let mut erasing = BTreeSet::new();
     loop {
         {
             let cluster = cluster.borrow_and_update();
@@ -124,7 +126,8 @@ async fn attempt(
     superseded: impl Future<Output = ()>,
     backoff: &mut Backoff,
 ) {
-    let ((stop, stopped), mut superseded) = (oneshot::channel::<()>(), pin!(superseded));
+    let (stop, stopped) = oneshot::channel::<()>();
+    let mut superseded = pin!(superseded);
     let mut run = host.run(name, job, stopped);
     let outcome = tokio::select! {
         biased;
@@ -172,7 +175,8 @@ async fn record_failure(node: &Node, name: &str, failed: &Job, error: &Error) {
 async fn erase(node: &Node, host: &dyn Host, name: String, id: String) -> Done {
     let erased: Result<()> = async {
         host.erase(&name, &id).await?;
-        let (tree, deleted) = (node.tree().await?, records::encode(&DeletedJob { name, node: None }));
+        let tree = node.tree().await?;
+        let deleted = records::encode(&DeletedJob { name, node: None });
         tree.commit(vec![Op::Set(watched_path(DELETED, &id), deleted, None)]).await?;
         node.refresh(&*tree, &format!("{DELETED}{id}")).await
     }

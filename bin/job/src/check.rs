@@ -24,7 +24,8 @@ pub async fn servers(config: &Config, job_id: Option<u64>) -> Result<Checked> {
 
 /// Looks at the state folder too, and makes a dry run of a start.
 pub async fn all(config: &Config) -> Result<Checked> {
-    let (job, is_running) = (config.job()?, StateFolder::is_locked(&config.state_dir));
+    let job = config.job()?;
+    let is_running = StateFolder::is_locked(&config.state_dir);
     let mut findings = job.check().await?;
     findings.problems.extend(check_writable("the state folder", &config.state_dir, true).err());
     let mut held = Ok(None);

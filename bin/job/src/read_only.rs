@@ -75,8 +75,11 @@ pub async fn open(config: &Config) -> Result<(ReadOnlyStore, ReadOnlySink)> {
         _ => None,
     };
     let saved = Saved::read(config)?;
-    let (newest, job, Saved { snapshot, stored }) = (saved.newest(), saved.job(), saved);
-    let (mut entries, mut write) = (MemoryStore::default(), StoreWrite::default());
+    let newest = saved.newest();
+    let job = saved.job();
+    let Saved { snapshot, stored } = saved;
+    let mut entries = MemoryStore::default();
+    let mut write = StoreWrite::default();
     write.entries = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
     entries.write(write).await?;
     let local = |kind, read_back| SinkInfo::new(kind, Guarantee::Atomic).reads_back(read_back);

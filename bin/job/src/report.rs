@@ -177,10 +177,8 @@ fn read<T: DeserializeOwned>(state_dir: &Path, name: &str) -> Option<T> {
 
 /// Replaces the file in one step, and returns whether it could. A job does not stop for want of it.
 fn replace(state_dir: &Path, name: &str, contents: &impl Serialize) -> bool {
-    let (text, draft) = (
-        serde_json::to_vec(contents).expect("a report is plain data"),
-        state_dir.join(format!("{name}.new")),
-    );
+    let text = serde_json::to_vec(contents).expect("a report is plain data");
+    let draft = state_dir.join(format!("{name}.new"));
     let replaced = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, state_dir.join(name)));
     replaced.inspect_err(|error| tracing::debug!("cannot write {name}: {error}")).is_ok()
 }
@@ -253,7 +251,9 @@ impl Report {
         if tables != other.tables {
             tables.clone_from(&other.tables);
         }
-        let (position, error, removed) = (other.position.clone(), other.error.clone(), other.removed.clone());
+        let position = other.position.clone();
+        let error = other.error.clone();
+        let removed = other.removed.clone();
         *self = Self {
             tables,
             position,
@@ -295,7 +295,8 @@ impl Report {
     }
 
     pub fn fail(&mut self, error: &Error) {
-        (self.state, self.error) = (State::Failed, Some(error.into()));
+        self.state = State::Failed;
+        self.error = Some(error.into());
     }
 
     /// How many of its tables are in this state.

@@ -93,7 +93,8 @@ pub fn cancel(folder: &Path) -> Result<Vec<(Kind, Option<TableSelection>, Reques
     for path in list(folder)? {
         let aside = path.with_extension(CANCELLED);
         let take = || {
-            let (mut file, mut text) = (File::options().read(true).write(true).open(&path)?, Vec::new());
+            let mut file = File::options().read(true).write(true).open(&path)?;
+            let mut text = Vec::new();
             file.read_to_end(&mut text)?;
             fs::rename(&path, &aside).map(|()| (file, text))
         };

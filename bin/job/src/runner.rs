@@ -81,18 +81,24 @@ pub async fn run<K: Supervisor>(
 ) -> Result<bool> {
     let folder = config.memory_mib.into_iter().fold(folder, StateFolder::memory_mib);
     let job = config.recording.iter().cloned().fold(job, Job::record).on_finding(log_finding);
-    let ((answers, retention), mut tasks) = (watch::channel(None), JoinSet::new());
+    let (answers, retention) = watch::channel(None);
+    let mut tasks = JoinSet::new();
     tasks.spawn(keep_asking_retention(job.clone(), answers));
-    let (mut report, requests) = (Report::load(&config.state_dir), Requests::default());
+    let mut report = Report::load(&config.state_dir);
+    let requests = Requests::default();
     // Opening the database can take a while, and the last run's outcome is not this one's.
-    (report.state, report.error) = (State::Starting, None);
+    report.state = State::Starting;
+    report.error = None;
     report.save(&config.state_dir);
     let mut runner =
         Runner { config, until, supervisor, report, earlier_changes: 0, requests, retention, saved_at: None };
     // The lock is held until the last report is saved.
     let outcome = runner.run(&job, folder.clone(), stops).await;
     match &outcome {
-        Ok(_) => (runner.report.state, runner.report.error) = (State::Stopped, None),
+        Ok(_) => {
+            runner.report.state = State::Stopped;
+            runner.report.error = None;
+        }
         Err(error) => runner.report.fail(error),
     }
     runner.report.save(&config.state_dir);
@@ -165,7 +171,8 @@ fn open(config: &Config, folder: StateFolder, store: Option<TreeStore>) -> Resul
 
 impl<K: Supervisor> Runner<'_, K> {
     async fn run(&mut self, job: &Job, folder: StateFolder, stops: &mut Stops) -> Result<bool> {
-        let (config, store) = (self.config.clone(), self.supervisor.store());
+        let config = self.config.clone();
+        let store = self.supervisor.store();
         let opened = spawn_blocking(move || open(&config, folder, store)).await;
         let (store, output) = opened.map_err(|why| Error::new(ErrorKind::State, why))??;
         tokio::select! {
@@ -268,7 +275,8 @@ impl<K: Supervisor> Runner<'_, K> {
 
     /// Shows and saves the job's status. Returns the outage that it is waiting out, if any.
     fn poll(&mut self, handle: &Handle) -> Result<Option<Error>> {
-        let (status, before) = (handle.status(), self.report.state);
+        let status = handle.status();
+        let before = self.report.state;
         self.report.update(&status);
         self.report.changes = self.earlier_changes + status.changes;
         if self.retention.has_changed().unwrap_or(false) {

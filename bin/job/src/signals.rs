@@ -12,7 +12,8 @@ pub type Stops = mpsc::UnboundedReceiver<()>;
 /// One stop for each SIGINT or SIGTERM.
 pub fn stops() -> std::io::Result<Stops> {
     drop(signal(SignalKind::from_raw(SIGXFSZ))?);
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let (sender, stops) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         for is_first in [true, false] {

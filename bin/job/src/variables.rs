@@ -14,7 +14,8 @@ pub(crate) fn is_name(name: &str) -> bool {
 
 /// A value in a URL's user or password stays text, whatever it holds.
 fn expand(what: &str, url: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String> {
-    let (mut expanded, mut rest) = (String::new(), url);
+    let mut expanded = String::new();
+    let mut rest = url;
     while let Some((before, after)) = rest.split_once("${") {
         let (name, after) = after.split_once('}').filter(|(name, _)| is_name(name)).ok_or_else(|| {
             Error::new(ErrorKind::Config, format!("{what} has a ${{ that begins no variable"))

@@ -7,7 +7,8 @@ use plimsoll_job::config::Config;
 use plimsoll_job::requests::{self, Kind, RequestState};
 
 pub(crate) fn run(config: &Config) -> Result<()> {
-    let (taken, mut begun) = (requests::cancel(&config.state_dir)?, Vec::new());
+    let taken = requests::cancel(&config.state_dir)?;
+    let mut begun = Vec::new();
     if taken.is_empty() {
         drop(writeln!(io::stderr(), "no request is waiting"));
     }

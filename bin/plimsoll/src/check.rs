@@ -24,8 +24,8 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 }
 
 fn kept_rows(findings: &Findings) -> String {
-    let (size_mib, tables) =
-        (findings.kept_bytes.div_ceil(1 << 20).max(1), counted(findings.kept_tables, "table"));
+    let size_mib = findings.kept_bytes.div_ceil(1 << 20).max(1);
+    let tables = counted(findings.kept_tables, "table");
     format!("about {size_mib} MiB in the state folder, to follow cascades into {tables}")
 }
 

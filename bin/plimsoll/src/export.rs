@@ -46,7 +46,8 @@ pub(crate) fn run(config: &Config, name: &str) -> Result<()> {
         warn("is not wholly copied yet, so these are only some of its rows");
     }
 
-    let (format, mut line) = (RowFormat::new(table), Vec::new());
+    let format = RowFormat::new(table);
+    let mut line = Vec::new();
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let written = snapshot.rows(table, |row| {
         line.clear();

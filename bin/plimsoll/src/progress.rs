@@ -121,7 +121,8 @@ impl Progress {
             let left = left.map_or(String::new(), |left| format!(", about {} left", HumanDuration(left)));
             let (copied, total) =
                 (HumanCount(report.copied_rows), HumanCount(report.copied_rows + report.rows_left()));
-            let (rate, stream) = (HumanCount(rate as u64), self.stream_line(report));
+            let rate = HumanCount(rate as u64);
+            let stream = self.stream_line(report);
             tracing::info!("copied {copied} of about {total} rows, {rate} a second{left}; {stream}");
         } else if report.state == State::Following
             && then.elapsed() >= LOG_STREAM_EVERY

@@ -45,8 +45,8 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     }
     report.waiting.take_if(|_| !running);
     let tables = std::mem::take(&mut report.tables);
-    let (shown, mut out) =
-        (Shown { running, report, tables, resync, park, repair, next }, BufWriter::new(io::stdout().lock()));
+    let shown = Shown { running, report, tables, resync, park, repair, next };
+    let mut out = BufWriter::new(io::stdout().lock());
     let written = match json {
         true => writeln!(out, "{}", serde_json::to_string(&shown).expect("a report is plain data")),
         false => print(&shown, &mut out),

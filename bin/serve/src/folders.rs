@@ -77,8 +77,8 @@ impl Folders {
 
     /// Moves the folder with this name out of the way, if its owner's id is one that `must_go`.
     fn retire(&self, name: &str, must_go: impl Fn(&str) -> bool) -> Result<()> {
-        let (_renaming, folder) =
-            (self.renaming.lock().unwrap_or_else(PoisonError::into_inner), self.of(name));
+        let _renaming = self.renaming.lock().unwrap_or_else(PoisonError::into_inner);
+        let folder = self.of(name);
         let Some(owner) = files::load::<Owner>(&folder.join(OWNER_FILE))?.filter(|owner| must_go(&owner.id))
         else {
             return Ok(());

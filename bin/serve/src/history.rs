@@ -64,11 +64,13 @@ mod tests {
 
     #[test]
     fn it_keeps_an_hour_of_rates() {
-        let (mut history, mut report) = (History::default(), Report::default());
+        let mut history = History::default();
+        let mut report = Report::default();
         history.observe(&report, false);
         for second in 1..=4000 {
-            (report.unix_seconds, report.changes, report.copied_rows) =
-                (second as f64, 3 * second, 1_000_000);
+            report.unix_seconds = second as f64;
+            report.changes = 3 * second;
+            report.copied_rows = 1_000_000;
             history.observe(&report, true);
             assert!(history.samples.back().is_none_or(|sample| sample.copied_rows_per_second == 0.0));
         }

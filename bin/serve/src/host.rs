@@ -69,7 +69,8 @@ impl Jobs {
 
     /// What is wrong with the job is met when it is run.
     fn hold(&self, name: &str, job: &Arc<Job>) {
-        let (config, is_new) = (self.admit(name, job).ok(), !self.hosted_jobs().contains_key(name));
+        let config = self.admit(name, job).ok();
+        let is_new = !self.hosted_jobs().contains_key(name);
         if is_new {
             let mut hosted = HostedJob::new(
                 job,
@@ -98,7 +99,9 @@ pub(crate) struct Runner(pub(crate) Arc<Jobs>);
 
 impl Host for Runner {
     fn hold<'a>(&'a self, name: &'a str, job: &'a Arc<Job>) -> BoxFuture<'a, ()> {
-        let (jobs, name, job) = (Arc::clone(&self.0), name.to_owned(), Arc::clone(job));
+        let jobs = Arc::clone(&self.0);
+        let name = name.to_owned();
+        let job = Arc::clone(job);
         tokio::task::spawn_blocking(move || jobs.hold(&name, &job)).map(drop).boxed()
     }
 
@@ -136,7 +139,9 @@ impl Host for Runner {
     }
 
     fn erase<'a>(&'a self, name: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
-        let (jobs, name, id) = (Arc::clone(&self.0), name.to_owned(), id.to_owned());
+        let jobs = Arc::clone(&self.0);
+        let name = name.to_owned();
+        let id = id.to_owned();
         blocking(move || jobs.folders.erase(&name, &id)).boxed()
     }
 }
@@ -151,7 +156,9 @@ struct Run {
 impl Run {
     async fn until(mut self, stop: oneshot::Receiver<()>) -> Result<()> {
         let _permit = self.jobs.file_budget.take()?;
-        let (jobs, name, job) = (Arc::clone(&self.jobs), self.name.clone(), self.job.clone());
+        let jobs = Arc::clone(&self.jobs);
+        let name = self.name.clone();
+        let job = self.job.clone();
         let (mut config, folder) = blocking(move || {
             let config = jobs.admit(&name, &job)?;
             StateFolder::lock(&config.state_dir).map(|folder| (config, folder))
@@ -200,8 +207,9 @@ impl Supervisor for Run {
 
     /// If this is lost, the next run begins that work again.
     fn served(&mut self) {
-        let (node, name, served) =
-            (self.jobs.node.clone(), self.name.clone(), std::mem::take(&mut self.job.requests));
+        let node = self.jobs.node.clone();
+        let name = self.name.clone();
+        let served = std::mem::take(&mut self.job.requests);
         tokio::spawn(async move {
             let remove = |job: &mut Job| {
                 job.requests.retain(|request| !served.contains(request));

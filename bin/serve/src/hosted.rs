@@ -53,16 +53,15 @@ pub(crate) struct JobStatus {
 impl HostedJob {
     /// `report` is the one that the job's last run here has left.
     pub(crate) fn new(job: &Arc<Job>, report: Report) -> Self {
-        let (history, lag_limit, alarm, relay, earlier_changes, has_position) = Default::default();
         let mut hosted = Self {
             job: Arc::default(),
             report,
-            history,
-            lag_limit,
-            alarm,
-            relay,
-            earlier_changes,
-            has_position,
+            history: History::default(),
+            lag_limit: None,
+            alarm: None,
+            relay: None,
+            earlier_changes: 0,
+            has_position: false,
             given_up_at: None,
         };
         hosted.hold(job);
@@ -72,7 +71,8 @@ impl HostedJob {
     /// Takes the job's record, between two runs.
     pub(crate) fn hold(&mut self, job: &Arc<Job>) {
         let is_same_try = (&self.job.id, self.job.revision) == (&job.id, job.revision);
-        (self.job, self.earlier_changes) = (Arc::clone(job), self.report.changes);
+        self.job = Arc::clone(job);
+        self.earlier_changes = self.report.changes;
         (self.report.state, self.report.error) = match &job.failure {
             failure if job.paused => (State::Stopped, failure.as_ref().map(ErrorReport::from)),
             Some(failure) => (State::Failed, Some(failure.into())),
@@ -84,7 +84,8 @@ impl HostedJob {
 
     /// Takes a report of the run under way. An outage is shown until the job is past it.
     pub(crate) fn show(&mut self, report: &Report, has_position: bool) {
-        let (state, error) = (self.report.state, self.report.error.take());
+        let state = self.report.state;
+        let error = self.report.error.take();
         self.given_up_at.take_if(|then| {
             let is_current = report.lag_seconds.is_some_and(|lag| lag < then.elapsed().as_secs_f64());
             report.changes > 0
@@ -92,14 +93,17 @@ impl HostedJob {
                 || is_current && (report.state.is_streaming() || report.count(TableState::Repairing) > 0)
         });
         self.report.follow(report);
-        (self.report.changes, self.has_position) = (self.earlier_changes + report.changes, has_position);
+        self.report.changes = self.earlier_changes + report.changes;
+        self.has_position = has_position;
         if !report.state.is_under_way() || self.given_up_at.is_some() && report.state != State::Retrying {
-            (self.report.state, self.report.error) = (state, error);
+            self.report.state = state;
+            self.report.error = error;
         }
     }
 
     pub(crate) fn retry(&mut self, error: &Error) {
-        (self.report.state, self.report.error) = (State::Retrying, Some(error.into()));
+        self.report.state = State::Retrying;
+        self.report.error = Some(error.into());
         self.given_up_at = Some(Instant::now());
     }
 

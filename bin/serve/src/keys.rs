@@ -44,7 +44,8 @@ impl Cipher {
     /// The text, if it was sealed with this key for this `context`.
     pub(crate) fn unseal(&self, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, rest) = sealed.split_first_chunk()?;
-        let (nonce, mut text) = (Nonce::assume_unique_for_key(*nonce), rest.to_vec());
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let mut text = rest.to_vec();
         let length = self.0.open_in_place(nonce, Aad::from(context), &mut text).ok()?.len();
         text.truncate(length);
         Some(text)
@@ -99,7 +100,8 @@ impl Keys {
         let earlier = saved.keys.iter().map(|key| (key.name(), *key)).collect();
         saved.keys.push(own);
         files::save(&path, &saved)?;
-        let (own, accepts_open_tree) = ((own.name(), own), saved.accepts_open_tree);
+        let own = (own.name(), own);
+        let accepts_open_tree = saved.accepts_open_tree;
         Ok(Self { path, own, credential, earlier, accepts_open_tree, has_forgotten: AtomicBool::new(false) })
     }
 

@@ -46,7 +46,8 @@ pub async fn run(options: Options) -> Result<()> {
         .node
         .iter()
         .try_for_each(|name| api::check_name(name).map_err(|error| error.context("--node")))?;
-    let (files, is_clustered) = (allowed_files(&options)?, options.zookeeper.is_some());
+    let files = allowed_files(&options)?;
+    let is_clustered = options.zookeeper.is_some();
     let listener = TcpListener::bind(options.listen).await.map_err(|why| {
         // At boot the address may not be up yet, and the last process may still have the port.
         Error::new(ErrorKind::Outage, format!("cannot listen on {}: {why}", options.listen))
@@ -65,8 +66,8 @@ pub async fn run(options: Options) -> Result<()> {
     {
         Some(hosts) => {
             let keys = Arc::new(Keys::open(root.join("service/keys.json"), key, credential)?);
-            let (keyring, timeout) =
-                (Arc::clone(&keys), Duration::from_secs(options.zookeeper_timeout_seconds));
+            let keyring = Arc::clone(&keys);
+            let timeout = Duration::from_secs(options.zookeeper_timeout_seconds);
             (Box::new(ZooKeeper::new(hosts, timeout, move || keys.credentials())), keyring, MASTER_GRACE)
         }
         None => (Box::new(LocalTree::open(lock.clone()).await?), Arc::new(Keyless), Duration::ZERO),

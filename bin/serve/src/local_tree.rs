@@ -18,7 +18,8 @@ pub(crate) struct LocalTree {
 
 impl LocalTree {
     pub(crate) async fn open(folder: StateFolder) -> Result<Self> {
-        let (mut disk, mut entries) = (folder.store()?, Vec::new());
+        let mut disk = folder.store()?;
+        let mut entries = Vec::new();
         for path in disk.keys("").await? {
             entries.extend(disk.get(&path).await?.map(|data| (path, data)));
         }
@@ -26,7 +27,8 @@ impl LocalTree {
     }
 
     async fn write(self, ops: Vec<Op>) -> Result<bool> {
-        let (mut disk, mut write) = (self.disk.lock().await, StoreWrite::default());
+        let mut disk = self.disk.lock().await;
+        let mut write = StoreWrite::default();
         let Some(changes) = self.session.dry_run(ops.clone()) else { return Ok(false) };
         let lasting =
             changes.into_iter().filter(|(_, entry)| entry.as_ref().is_none_or(|own| own.session.is_none()));

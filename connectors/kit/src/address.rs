@@ -37,7 +37,8 @@ impl Address {
             return Err(refuse(&format_args!("it does not begin with {}://", schemes[0])));
         }
         let takes_mode = ["mysql", "postgres"].contains(&schemes[0]);
-        let (mut pairs, mut tls_mode) = (url.query_pairs(), None);
+        let mut pairs = url.query_pairs();
+        let mut tls_mode = None;
         if let Some((_, mode)) = pairs.next().filter(|(key, _)| takes_mode && fold(key) == "sslmode") {
             tls_mode = Some(mode.parse().map_err(|why: Error| {
                 refuse(&why.cause()).with_remedy("end it in one of them, as in ?ssl-mode=required")

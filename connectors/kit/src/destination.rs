@@ -71,8 +71,14 @@ impl Captured {
 impl Target {
     /// The server at `url`, where each table keeps its name.
     pub fn new(url: impl Into<String>) -> Self {
-        let (tls, routes, existing, captured) = Default::default();
-        Self { url: url.into(), tls, routes, existing, captured, scratch: None }
+        Self {
+            url: url.into(),
+            tls: None,
+            routes: Routes::default(),
+            existing: Existing::default(),
+            captured: None,
+            scratch: None,
+        }
     }
 
     /// The tables that the sink will be told to drop, if they are not captured. It keeps any other.

@@ -51,7 +51,8 @@ impl Glob {
 
 /// The library is for paths, so its regex is over bytes, with `\xNN` for each that is not ASCII.
 fn over_characters(regex: &str) -> String {
-    let (mut text, mut rest) = (b"(?s)".to_vec(), regex.trim_start_matches("(?-u)"));
+    let mut text = b"(?s)".to_vec();
+    let mut rest = regex.trim_start_matches("(?-u)");
     while let Some(at) = rest.find('\\') {
         let byte = rest[at..].strip_prefix("\\x").and_then(|hex| u8::from_str_radix(hex.get(..2)?, 16).ok());
         text.extend(rest[..if byte.is_some() { at } else { at + 2 }].bytes().chain(byte));

@@ -88,7 +88,8 @@ fn examples(glob: &mut Chars<'_>, is_choice: bool) -> Option<(Vec<String>, Optio
             Some('\\') => vec![glob.next()?.into()],
             Some('[') => class(glob)?,
             Some('{') => {
-                let (mut choices, mut end) = (Vec::new(), Some(','));
+                let mut choices = Vec::new();
+                let mut end = Some(',');
                 while end == Some(',') && choices.len() <= EXAMPLES_MAX {
                     let more;
                     (more, end) = examples(glob, true)?;
@@ -114,7 +115,8 @@ fn class(glob: &mut Chars<'_>) -> Option<Vec<String>> {
     // Its first member may be a `]`.
     let first = glob.nth(is_negated.into())?;
     let signs = Vec::from_iter([first].into_iter().chain(glob.take_while(|&sign| sign != ']')));
-    let (mut members, mut rest) = (Vec::new(), &signs[..]);
+    let mut members = Vec::new();
+    let mut rest = &signs[..];
     while let [low, '-', high, after @ ..] | [low @ high, after @ ..] = rest {
         members.extend((*low..=*high).take(EXAMPLES_MAX + 1).map(String::from));
         rest = after;

@@ -39,7 +39,8 @@ pub struct Route {
 impl Route {
     /// `to` is `name` or `database.name`, and may hold `{database}` and `{table}`.
     pub fn new(from: &str, to: &str) -> Result<Self> {
-        let (from, to) = (Pattern::new(from)?, to.trim());
+        let from = Pattern::new(from)?;
+        let to = to.trim();
         let (database, table) = to.split_once('.').map_or((None, to), |(first, rest)| (Some(first), rest));
         let has_stray = to.replace(DATABASE, "").replace(TABLE, "").contains(['{', '}', '*']);
         if has_stray || table.is_empty() || database == Some("") {

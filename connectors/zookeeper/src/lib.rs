@@ -65,8 +65,8 @@ impl ZooKeeper {
         {
             client.mkdir(parent, &CreateMode::Persistent.with_acls(Acls::anyone_all())).await?;
         }
-        let (watched, private) =
-            (format!("{}{WATCHED}", self.root), CreateMode::Persistent.with_acls(Acls::creator_all()));
+        let watched = format!("{}{WATCHED}", self.root);
+        let private = CreateMode::Persistent.with_acls(Acls::creator_all());
         client.mkdir(&watched, &private).await?;
         client.mkdir(&format!("{}{STATE}", self.root), &private).await?;
         // This server may be behind the one that the last session used.
@@ -74,7 +74,8 @@ impl ZooKeeper {
         let watcher = Mutex::new(Some(client.watch(&watched, AddWatchMode::PersistentRecursive).await?));
         // While the tree is open, it may have nodes with no credential, which must be able to read what this one creates.
         let acl = if is_open(&client, &watched).await? { Acls::anyone_all() } else { Acls::creator_all() };
-        let (root, user) = (self.root.clone(), user_of(&own).to_owned());
+        let root = self.root.clone();
+        let user = user_of(&own).to_owned();
         Ok(Session { client, root, user, acl: RwLock::new(acl.to_vec()), watcher })
     }
 }
@@ -125,8 +126,8 @@ impl Session {
 
     async fn write(&self, ops: Vec<Op>) -> Result<bool, Failure> {
         let sent = {
-            let (mut writer, acl) =
-                (self.client.new_multi_writer(), self.acl.read().unwrap_or_else(PoisonError::into_inner));
+            let mut writer = self.client.new_multi_writer();
+            let acl = self.acl.read().unwrap_or_else(PoisonError::into_inner);
             ops.iter().try_for_each(|op| match op {
                 Op::Check(path, version) => writer.add_check_version(&self.path(path), version.unwrap_or(-1)),
                 Op::Create(path, data, life) => {

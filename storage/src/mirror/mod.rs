@@ -58,7 +58,8 @@ impl Mirror {
         &self,
         work: impl FnOnce(&Db, &mut Option<Writer>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (run, db) = (self.run.clone().ok_or_else(not_open)?, Arc::clone(&self.db));
+        let run = self.run.clone().ok_or_else(not_open)?;
+        let db = Arc::clone(&self.db);
         let (reply, answer) = oneshot::channel();
         drop(self.calls.send(Box::new(move |state| {
             let outcome = run.check_epoch(state.epoch).and_then(|()| {

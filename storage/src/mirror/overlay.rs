@@ -81,8 +81,10 @@ impl Pending {
     }
 
     fn take_entries(&mut self, reader: &Reader) -> Result<WriteBatch> {
-        let (mut entries, mut value) = (std::mem::take(&mut self.entries), Vec::new());
-        (self.counts_bytes, self.largest_bytes) = (0, 0);
+        let mut entries = std::mem::take(&mut self.entries);
+        let mut value = Vec::new();
+        self.counts_bytes = 0;
+        self.largest_bytes = 0;
         for (key, (row, more)) in std::mem::take(&mut self.counts) {
             let staged = match self.head.overlay {
                 Overlay::Empty => None,
@@ -135,7 +137,8 @@ impl Pending {
         let mut next = (self.head.overlay == Overlay::Committed).then(|| keys::OVERLAY.to_owned());
         while let Some(from) = next {
             // Each step has an iterator of its own, since one keeps the write buffers of its time in memory.
-            let (mut entries, mut write) = (db.reader.entries(keys::OVERLAY), WriteBatch::default());
+            let mut entries = db.reader.entries(keys::OVERLAY);
+            let mut write = WriteBatch::default();
             entries.seek(from);
             while let Some((key, value)) = entries.item().filter(|_| write.size_in_bytes() < PIECE_BYTES) {
                 let key = &key[keys::OVERLAY.len()..];
@@ -185,7 +188,8 @@ pub(super) fn scan<E: From<Error>>(
     if !is_overlaid {
         return reader.scan(prefix, |_, value| visit(value));
     }
-    let (mut under, mut over) = (reader.entries(prefix), reader.entries(&keys::overlaid(prefix)));
+    let mut under = reader.entries(prefix);
+    let mut over = reader.entries(&keys::overlaid(prefix));
     under.seek_to_first();
     over.seek_to_first();
     loop {
@@ -217,7 +221,8 @@ mod tests {
     type Rows = BTreeMap<u8, Vec<u8>>;
 
     fn seen(db: &Db) -> Vec<Vec<u8>> {
-        let (mut values, head) = (Vec::new(), Head::load(&db.reader).unwrap());
+        let mut values = Vec::new();
+        let head = Head::load(&db.reader).unwrap();
         let scanned = scan(&db.reader, &keys::rows(1), head.overlay == Overlay::Committed, |value| {
             values.push(value.to_owned());
             Ok::<_, Error>(())

@@ -97,7 +97,8 @@ impl Generation {
             if self.table.is_keyless() {
                 return visit(row, number);
             }
-            let (mut reshaped, mut row) = (None, row);
+            let mut reshaped = None;
+            let mut row = row;
             for reshape in reshapes.get(number as usize..).ok_or_else(missing)? {
                 let mut next = Vec::new();
                 reshape.apply(row, &mut next);

@@ -66,7 +66,8 @@ impl Snapshot {
         .map_err(|why| db::failed(path, why))?;
         let reader = Reader { rocks, folder: path.to_owned() };
         reader.check_format()?;
-        let (head, tables) = (Head::load(&reader)?, reader.records::<Mirrored>(keys::TABLES)?.into_iter());
+        let head = Head::load(&reader)?;
+        let tables = reader.records::<Mirrored>(keys::TABLES)?.into_iter();
         let tables = tables.map(|mirrored| (mirrored.current.table.name.clone(), mirrored)).collect();
         Ok(Self { reader, head, tables })
     }

@@ -46,9 +46,14 @@ impl Writer {
             tables.insert(mirrored.current.table.name.clone(), Generations::of(&mirrored));
             Ok::<_, Error>(())
         })?;
-        let (changed, ended, key, value) = Default::default();
-        let mut writer =
-            Self { pending: Pending::new(Head::load(&db.reader)?), tables, changed, ended, key, value };
+        let mut writer = Self {
+            pending: Pending::new(Head::load(&db.reader)?),
+            tables,
+            changed: HashMap::new(),
+            ended: Vec::new(),
+            key: Vec::new(),
+            value: Vec::new(),
+        };
         writer.settle(db).map(|()| writer)
     }
 
@@ -71,7 +76,8 @@ impl Writer {
             last = Some((change.table, generation));
             self.change(db, generation, &change)?;
         }
-        (self.key, self.value) = Default::default();
+        self.key = Vec::new();
+        self.value = Vec::new();
         Ok(())
     }
 
@@ -206,7 +212,8 @@ impl Writer {
         let old = std::mem::replace(current, new);
         self.ended.push(old.number);
         self.pending.stage(db)?;
-        let (table, mut reshaped) = (&*current.table, Vec::new());
+        let table = &*current.table;
+        let mut reshaped = Vec::new();
         old.scan(&db.reader, true, |row, count| {
             reshaped.clear();
             reshape.apply(row, &mut reshaped);

@@ -44,7 +44,8 @@ pub fn compressed_changes_are_followed_and_damaged_ones_stop_the_job(server: &Se
     if let Some(offset) = offset {
         let (start, end) = (events[offset - 1].1, events[offset].1);
         let path = server.folder.join("data").join(file);
-        let (whole, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(path).unwrap());
+        let whole = fs::read(&path).unwrap();
+        let file = fs::File::options().write(true).open(path).unwrap();
         let magic: &[u8] = if server.is_mariadb { b"\x78\x9c" } else { b"\x28\xb5\x2f\xfd" };
         let event = &whole[start as usize..end as usize];
         let frame = start + event.windows(magic.len()).position(|bytes| bytes == magic).unwrap() as u64;

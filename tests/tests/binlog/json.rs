@@ -55,7 +55,8 @@ fn path(rng: &mut SmallRng, indexes: &[&str]) -> String {
 
 fn edit(rng: &mut SmallRng, column: &str, indexes: &[&str], values: &[&str]) -> String {
     (0..rng.random_range(1..4)).fold(column.to_owned(), |inner, _| {
-        let (path, value) = (path(rng, indexes), values.choose(rng).unwrap());
+        let path = path(rng, indexes);
+        let value = values.choose(rng).unwrap();
         // Servers with no `last` do not all take an empty key either.
         let path = if indexes.contains(&"last") { path } else { path.replace(".\"\"", ".a") };
         match rng.random_range(0..5) {
@@ -69,8 +70,9 @@ fn edit(rng: &mut SmallRng, column: &str, indexes: &[&str], values: &[&str]) -> 
 #[test]
 fn partial_updates_give_what_whole_images_would() {
     let server = Server::shared();
-    let (mut connection, mut rng, has_steps) =
-        (server.connect(), SmallRng::seed_from_u64(0), is_mysql_8(server));
+    let mut connection = server.connect();
+    let mut rng = SmallRng::seed_from_u64(0);
+    let has_steps = is_mysql_8(server);
     // One document is large enough for offsets of four bytes. With nine JSON columns, their bits take two bytes.
     let document =
         |pad| format!("JSON_OBJECT('pad', REPEAT('x', {pad}), 'a', {}, 'list', {})", VALUES[15], VALUES[14]);
@@ -81,7 +83,8 @@ fn partial_updates_give_what_whole_images_would() {
         document(900),
         document(70_000)
     ));
-    let (mut indexes, mut values) = (vec!["0", "1", "2", "9"], VALUES.to_vec());
+    let mut indexes = vec!["0", "1", "2", "9"];
+    let mut values = VALUES.to_vec();
     values.retain(|value| !server.is_mariadb || !value.starts_with("x'"));
     if has_steps {
         indexes.extend(["last", "last-1", "last - 9"]);

@@ -75,7 +75,8 @@ fn a_copy_under_xa_writes_shows_only_whole_transactions() {
     let server = Server::shared();
     create(server, "busy", 400);
     server.run("UPDATE busy.t SET n = 0");
-    let (job, done) = (Job::jsonl(&server.url(), "busy", 4), AtomicBool::new(false));
+    let job = Job::jsonl(&server.url(), "busy", 4);
+    let done = AtomicBool::new(false);
     job.edit("chunk_rows", "rows_per_second = 300\nchunk_rows");
     thread::scope(|scope| {
         let copy = scope.spawn(|| {
@@ -89,7 +90,8 @@ fn a_copy_under_xa_writes_shows_only_whole_transactions() {
             scope.spawn(move || {
                 for step in (0..).take_while(|_| !done.load(Relaxed)) {
                     // Each changes both rows of many pairs.
-                    let (xid, rest) = (format!("'busy{writer}'"), step % 5 * 2 + writer);
+                    let xid = format!("'busy{writer}'");
+                    let rest = step % 5 * 2 + writer;
                     let ids: Vec<_> = (0..20)
                         .flat_map(|tens| [1, 201].map(|base| (base + tens * 10 + rest).to_string()))
                         .collect();

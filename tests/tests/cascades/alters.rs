@@ -37,7 +37,8 @@ fn cascades_follow_the_keys_in_force() {
     let job = Job::jsonl(&server.url(), "altered", 10);
     job.sync().ok();
     for (step, alter) in IN_PLACE.iter().chain(READ_AGAIN).enumerate() {
-        let (a, b) = (2 * step, 2 * step + 1);
+        let a = 2 * step;
+        let b = 2 * step + 1;
         connection.run(&format!("SET foreign_key_checks = 0; {alter}"));
         connection.run(&format!("INSERT INTO p VALUES ({a}), ({b}); \
              INSERT INTO altered_far.p ({}) VALUES ({b}); INSERT INTO c (id, a, {}) VALUES ({a}, {a}, NULL), ({b}, NULL, {b}); \

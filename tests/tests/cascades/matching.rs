@@ -41,7 +41,8 @@ fn assert_matches(database: &str, filter: &str) -> Vec<String> {
     let source = MySqlSource::new(&Settings::new(server.url(), [format!("{database}.*")])).unwrap();
     runtime.block_on(source.connect()).unwrap();
 
-    let (mut local, mut faults) = (Vec::new(), Vec::new());
+    let mut local = Vec::new();
+    let mut faults = Vec::new();
     for (collation, charset) in collations {
         let own = |table: &str| format!("CONVERT({table}.t USING {charset}) COLLATE {collation}");
         let texts: Vec<String> = connection

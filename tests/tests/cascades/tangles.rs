@@ -76,7 +76,9 @@ fn a_statement_too_large_for_memory_is_corrected_too() {
 
 #[test]
 fn random_statements_on_random_foreign_keys_are_followed() {
-    let (mut random, mut set_up, mut statements) = (SmallRng::seed_from_u64(1), String::new(), Vec::new());
+    let mut random = SmallRng::seed_from_u64(1);
+    let mut set_up = String::new();
+    let mut statements = Vec::new();
     for group in 0..12 {
         let tables = Vec::from_iter((0..1 + group % 3).map(|number| format!("t{group}_{number}")));
         let mut pick = |items: &[&str]| items.choose(&mut random).unwrap().to_string();

@@ -5,7 +5,8 @@ use plimsoll_tests::{Job, Server};
 
 /// Syncs after each step, and returns how many rows were read, inserted, updated and deleted.
 fn follow(name: &str, steps: &[&str]) -> [usize; 4] {
-    let (server, mut connection) = (Server::shared(), database(name));
+    let server = Server::shared();
+    let mut connection = database(name);
     let job = Job::jsonl(&server.url(), name, 3);
     for step in steps {
         connection.run(step);
@@ -73,7 +74,8 @@ fn every_kind_of_statement_logs_virtual_columns_and_documents_whole() {
 }
 
 fn assert_repaired([create, change]: [&str; 2]) {
-    let (server, mut connection) = (Server::shared(), database("statements"));
+    let server = Server::shared();
+    let mut connection = database("statements");
     let job = Job::jsonl(&server.url(), "statements", 3);
     connection.run(create);
     job.sync().ok();

@@ -66,7 +66,9 @@ fn assert_exact(kind: &str, is_refused: impl Fn(&str) -> bool) {
         ));
     }
 
-    let (port, mut refused, mut faults) = (Port::open(&name), Vec::new(), Vec::new());
+    let port = Port::open(&name);
+    let mut refused = Vec::new();
+    let mut faults = Vec::new();
     for table in port.tables() {
         for index in &table.unique {
             let columns = index.columns.iter().map(|&column| table.columns[column].clone()).collect();

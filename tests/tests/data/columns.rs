@@ -5,7 +5,8 @@ use plimsoll_tests::{Job, Server};
 
 /// For a server that omits `column`: the copy and an insert are exact, and an update has the table repaired.
 fn assert_repaired(database: &str, column: &str) {
-    let (server, job) = (Server::shared(), Job::jsonl(&Server::shared().url(), database, 10));
+    let server = Server::shared();
+    let job = Job::jsonl(&Server::shared().url(), database, 10);
     job.sync().ok();
     for (sql, is_repaired) in [("INSERT INTO # (id) VALUES (3)", false), ("UPDATE # SET id = id + 10", true)]
     {

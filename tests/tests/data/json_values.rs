@@ -76,7 +76,9 @@ fn each_type() {
         ("BLOB", "x'00FF'", r#""AP8=""#),
         ("POINT", "POINT(1, 2)", r#""AAAAAAEBAAAAAAAAAAAA8D8AAAAAAAAAQA==""#),
     ];
-    let (mut columns, mut values, mut wanted) = (String::new(), String::new(), String::new());
+    let mut columns = String::new();
+    let mut values = String::new();
+    let mut wanted = String::new();
     for (index, (kind, value, json)) in cases.iter().enumerate() {
         columns += &format!(", c{index} {kind} NULL");
         values += &format!(", {value}");

@@ -20,17 +20,20 @@ impl Drop for Ending<'_> {
 /// A row that a snapshot missed, or that the stream gave it again, would stay wrong to the end.
 #[test]
 fn snapshots_taken_beside_writers_are_exact() {
-    let (server, mut connection) = (Server::shared(), database("bags"));
+    let server = Server::shared();
+    let mut connection = database("bags");
     let rows: Vec<_> = (0..300).map(|number| format!("({}, NULL)", number % 20)).collect();
     connection
         .run(&format!("CREATE TABLE t (n INT, s TEXT, KEY (n)); INSERT INTO t VALUES {}", rows.join(", ")));
-    let (done, jobs) = (AtomicBool::new(false), [(); 8].map(|()| Job::jsonl(&server.url(), "bags", 7)));
+    let done = AtomicBool::new(false);
+    let jobs = [(); 8].map(|()| Job::jsonl(&server.url(), "bags", 7));
     std::thread::scope(|scope| {
         let _ending = Ending(&done);
         for writer in 0..2 {
             let done = &done;
             scope.spawn(move || {
-                let (mut connection, mut random) = (server.connect(), SmallRng::seed_from_u64(writer));
+                let mut connection = server.connect();
+                let mut random = SmallRng::seed_from_u64(writer);
                 connection.run("USE bags; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED");
                 while !done.load(Relaxed) {
                     let n = 2 * random.random_range(0..10) + writer;
@@ -65,7 +68,8 @@ fn a_table_that_is_never_quiet_is_copied() {
          INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0), (9, 9), (9, 9); CREATE TABLE u (id INT PRIMARY KEY, m INT); \
          INSERT INTO u VALUES (1, 0)",
     );
-    let (done, job) = (&AtomicBool::new(false), Job::jsonl(&server.url(), "restless", 2));
+    let done = &AtomicBool::new(false);
+    let job = Job::jsonl(&server.url(), "restless", 2);
     std::thread::scope(|scope| {
         let _ending = Ending(done);
         for writer in 0..4 {
@@ -99,7 +103,8 @@ fn a_table_that_is_never_quiet_is_copied() {
 
 #[test]
 fn a_table_that_is_locked_holds_no_other_up() {
-    let (server, mut connection) = (Server::shared(), database("locked_bag"));
+    let server = Server::shared();
+    let mut connection = database("locked_bag");
     connection.run(
         "CREATE TABLE a (n INT); INSERT INTO a SELECT 1 FROM information_schema.character_sets LIMIT 30; \
          CREATE TABLE b (n INT); INSERT INTO b VALUES (1), (1); CREATE TABLE c (id INT PRIMARY KEY)",

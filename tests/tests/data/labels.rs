@@ -45,7 +45,8 @@ fn labels_with_any_character() {
 
 #[test]
 fn a_hidden_label_is_learned_when_a_row_first_has_it() {
-    let (server, mut connection) = (Server::shared(), database("late_labels"));
+    let server = Server::shared();
+    let mut connection = database("late_labels");
     connection.run(
         "CREATE TABLE t (id INT PRIMARY KEY, e ENUM('a','😀','😁','😂') COLLATE utf8mb4_bin); \
          INSERT INTO t VALUES (1, 'a'), (2, '😂')",

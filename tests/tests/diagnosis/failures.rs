@@ -56,7 +56,8 @@ impl Sink for Picky {
 
 #[test]
 fn an_embedders_sink_meets_the_batch_that_it_rejected_again() {
-    let (server, folder) = (Server::shared(), tempfile::tempdir().unwrap());
+    let server = Server::shared();
+    let folder = tempfile::tempdir().unwrap();
     create(server, "picky", 5);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let job = plimsoll_embed::Job::new(Settings::new(server.url(), ["picky.*"]))

@@ -158,7 +158,8 @@ fn the_ring_keeps_to_its_size_and_says_what_it_has_lost() {
         Vec::from_iter(fs::read_dir(job.path("state/recording")).unwrap().map(|file| file.unwrap().path()));
     segments.sort();
     // The last name is the secret's.
-    let (segment, bytes) = (&segments[segments.len() - 3], fs::read(&segments[segments.len() - 3]).unwrap());
+    let segment = &segments[segments.len() - 3];
+    let bytes = fs::read(&segments[segments.len() - 3]).unwrap();
     fs::write(segment, &bytes[..bytes.len() * 2 / 3]).unwrap();
     assert_in_order(&replay(&job.trace(&[]), &[]).ok(), &["gap", "are reproduced"]);
 }
@@ -166,7 +167,8 @@ fn the_ring_keeps_to_its_size_and_says_what_it_has_lost() {
 #[test]
 fn a_file_that_is_no_whole_trace_gets_a_message_and_none_is_written_over() {
     let job = copied(Server::shared(), "torn");
-    let (trace, other) = (fs::read(job.trace(&[])).unwrap(), job.path("other"));
+    let trace = fs::read(job.trace(&[])).unwrap();
+    let other = job.path("other");
     let edited =
         |offset: usize, byte: u8| [&trace[..offset], &[trace[offset] ^ byte], &trace[offset + 1..]].concat();
     for (bytes, words) in [

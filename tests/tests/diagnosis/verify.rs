@@ -29,14 +29,16 @@ fn it_is_silent_twenty_times_under_writes_and_changes_of_shape() {
     let server = Server::shared();
     create(server, "busy", 600);
     server.run("USE busy; CREATE TABLE w (word VARCHAR(9) PRIMARY KEY, n INT); INSERT INTO w SELECT CONCAT('é', id), n FROM t");
-    let (jobs, done) = (both(server, "busy", 40), &AtomicBool::new(false));
+    let jobs = both(server, "busy", 40);
+    let done = &AtomicBool::new(false);
     let mut running = jobs.each_ref().map(|job| job.start("sync", &[]));
     running.iter_mut().zip(&jobs).for_each(|(running, job)| wait_for_state(running, job, "following"));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let mut writer = server.connect();
             for step in (0..100_000u32).take_while(|_| !done.load(Relaxed)) {
-                let (id, other) = (step * 7 % 600 + 1, step * 13 % 600 + 1);
+                let id = step * 7 % 600 + 1;
+                let other = step * 13 % 600 + 1;
                 writer.run(&format!(
                     "USE busy; BEGIN; UPDATE t SET n = n + 1 WHERE id = {id}; UPDATE t SET id = -id WHERE id IN ({other}, -{other}); \
                      DELETE FROM w WHERE word = 'é{id}'; REPLACE INTO w VALUES ('É{other}', {step}); COMMIT"

@@ -24,7 +24,8 @@ fn create(server: &Server, key: &str) {
 fn fill(server: &Server, size_bytes: u64, row_bytes: u64, [before, after]: [&str; 2]) {
     let mut connection = server.connect();
     let first = connection.query::<u64>("SELECT COUNT(*) FROM big.t")[0];
-    let (step, repeats) = ((4_000_000 / row_bytes).min(1000), row_bytes / 1000);
+    let step = (4_000_000 / row_bytes).min(1000);
+    let repeats = row_bytes / 1000;
     connection.run(before);
     for from in (first..first + size_bytes / row_bytes).step_by(step as usize) {
         connection.run(&format!(
@@ -100,7 +101,8 @@ fn a_transaction_with_3_million_savepoints() {
 
 #[test]
 fn a_row_of_100_mb_that_is_copied_and_updated() {
-    let (server, row_bytes) = (server(), scaled(100_000_000));
+    let server = server();
+    let row_bytes = scaled(100_000_000);
     create(&server, "PRIMARY KEY");
     server.run("SET GLOBAL max_allowed_packet = 1 << 30");
     let body = format!("REPEAT(HEX(RANDOM_BYTES(500)), {})", row_bytes / 1000);
@@ -154,9 +156,10 @@ fn a_keyless_table_that_is_copied_and_changes_shape() {
 
 #[test]
 fn a_sink_that_stalls_while_it_copies_and_while_it_follows() {
-    let (server, folder) = (server(), tempfile::tempdir().unwrap());
-    let (shim, source) =
-        (folder.path().join("stall.so"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/heavy/stall.c"));
+    let server = server();
+    let folder = tempfile::tempdir().unwrap();
+    let shim = folder.path().join("stall.so");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/heavy/stall.c");
     assert!(
         Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&shim).status().unwrap().success()
     );

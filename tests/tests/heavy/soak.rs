@@ -29,8 +29,10 @@ fn memory_and_open_files_stay_flat() {
     ));
     let jobs = jobs(&server, "soak");
     let mut running = jobs.each_ref().map(|job| job.start("sync", &[]));
-    let (begun, between) = (Instant::now(), Duration::from_secs(scaled(1800)) / SAMPLES);
-    let (mut samples, mut round) = (Vec::new(), 10);
+    let begun = Instant::now();
+    let between = Duration::from_secs(scaled(1800)) / SAMPLES;
+    let mut samples = Vec::new();
+    let mut round = 10;
     for due in 1..=SAMPLES {
         while begun.elapsed() < between * due {
             round += 1;

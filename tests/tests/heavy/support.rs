@@ -41,7 +41,8 @@ pub fn position(job: &Job) -> Option<(String, u64)> {
 }
 
 pub fn catch_up(running: &mut Running, job: &Job, server: &Server) {
-    let (end, begun) = (Some(end(server)), Instant::now());
+    let end = Some(end(server));
+    let begun = Instant::now();
     while position(job) < end {
         running.wait_until("it has caught up", |_| true);
         assert!(begun.elapsed() < PATIENCE, "{}", running.said());
@@ -58,10 +59,8 @@ pub fn measure(running: &Running, file: &str, label: &str) -> u64 {
 /// Stops the job, and fails if it has ever had more resident than the bound and a few of its largest rows.
 #[track_caller]
 pub fn assert_stayed_small(running: Running, job: &Job, what: &str, row_bytes: u64) {
-    let (peak_bytes, sink) = (
-        measure(&running, "status", "VmHWM:") << 10,
-        if job.has_changelog() { "changelog" } else { "mirror" },
-    );
+    let peak_bytes = measure(&running, "status", "VmHWM:") << 10;
+    let sink = if job.has_changelog() { "changelog" } else { "mirror" };
     println!("{what}, {sink}: at most {} MiB resident", peak_bytes >> 20);
     running.signal(Signal::TERM);
     running.wait().ok();

@@ -12,7 +12,8 @@ const COMMITS: u64 = 10;
 
 #[test]
 fn twenty_thousand_tables_fit_in_the_bound() {
-    let (server, count) = (server(), scaled(20_000));
+    let server = server();
+    let count = scaled(20_000);
     let mut connection = server.connect();
     connection.run("SET GLOBAL innodb_file_per_table = OFF; CREATE DATABASE many; USE many");
     let columns = String::from_iter((0..20).map(|n| format!(", column_{n} VARCHAR(20)")));
@@ -31,7 +32,8 @@ fn twenty_thousand_tables_fit_in_the_bound() {
 
 #[test]
 fn a_commit_costs_no_more_with_5000_tables() {
-    let (server, count) = (server(), scaled(5000));
+    let server = server();
+    let count = scaled(5000);
     let mut connection = server.connect();
     connection.run("CREATE DATABASE many; USE many");
     for table in 0..count {

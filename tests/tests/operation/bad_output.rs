@@ -16,7 +16,8 @@ fn an_edited_changelog_is_refused_and_left_alone() {
     server.run("UPDATE edited.t SET n = 0");
     job.sync().ok();
     server.run("DELETE FROM edited.t WHERE id = 1");
-    let (path, whole) = (job.path("changes.jsonl"), String::from_utf8(job.output()).unwrap());
+    let path = job.path("changes.jsonl");
+    let whole = String::from_utf8(job.output()).unwrap();
     let but_last_batch = Changelog::committed(&whole.as_bytes()[..whole.len() - 1]).len();
     for (text, words) in [
         (whole.replace("row 1", "row one"), "was edited"),
@@ -112,8 +113,8 @@ fn a_full_disk_loses_nothing() {
     let server = Server::shared();
     create(server, "full", 3000);
     server.run("UPDATE full.t SET note = REPEAT(SHA2(id, 256), 5)");
-    let (changelog, mirror) =
-        (Job::jsonl(&server.url(), "full", 100), Job::mirror(&server.url(), "full", 100));
+    let changelog = Job::jsonl(&server.url(), "full", 100);
+    let mirror = Job::mirror(&server.url(), "full", 100);
     // The disk fills during the copy, then under a transaction that spills.
     for change in ["n = 0", "note = REPEAT(SHA2(id, 256), 20)"] {
         server.run(&format!("UPDATE full.t SET {change}"));

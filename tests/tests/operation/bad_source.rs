@@ -114,7 +114,8 @@ fn a_server_whose_binlog_will_not_do_is_refused() {
         job.sync().fails(1, &[&format!("{name} is {wrong}"), &format!("SET GLOBAL {name} = {right}")]);
         server.run(&format!("SET GLOBAL {name} = {right}"));
     }
-    let (own, other) = (server.url(), Server::shared().url());
+    let own = server.url();
+    let other = Server::shared().url();
     job.edit(&own, &other);
     job.sync().fails(1, &["belongs to another server"]);
     job.edit(&other, &own);

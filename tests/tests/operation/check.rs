@@ -151,8 +151,8 @@ fn retention_is_judged_and_shown(server: &Server) {
         "CREATE TABLE mysql.rds_configuration (name VARCHAR(100) PRIMARY KEY, value VARCHAR(100), description TEXT); \
          INSERT INTO mysql.rds_configuration VALUES ('binlog retention hours', NULL, ''), ('source delay', '0', '')",
     );
-    let (new, call) =
-        (Job::mirror(&server.url(), "shop", 2), "CALL mysql.rds_set_configuration('binlog retention hours'");
+    let new = Job::mirror(&server.url(), "shop", 2);
+    let call = "CALL mysql.rds_set_configuration('binlog retention hours'";
     assert_found(&new, "problem", &[["keeps no binlog", call]]);
     new.sync().fails(1, &["keeps no binlog", call]);
     // Waiting would only cost a job that has begun its position.

@@ -92,7 +92,8 @@ impl Sink for Memory {
 
 #[test]
 fn a_daemon_sees_readiness_lag_and_its_own_writes() {
-    let (server, runtime) = (Server::shared(), Runtime::new().unwrap());
+    let server = Server::shared();
+    let runtime = Runtime::new().unwrap();
     create(server, "daemon", 200);
     let sink = Memory { gate: Arc::new(Semaphore::new(0)), ..Memory::new(|info| info) };
     let job = sink.start(&runtime, "daemon", MemoryStore::default());
@@ -132,7 +133,8 @@ fn a_daemon_sees_readiness_lag_and_its_own_writes() {
 
 #[test]
 fn no_table_is_live_during_an_outage_or_once_the_job_has_died() {
-    let (mut server, runtime) = (Server::start(&["--sync-binlog=1"]), Runtime::new().unwrap());
+    let mut server = Server::start(&["--sync-binlog=1"]);
+    let runtime = Runtime::new().unwrap();
     create(&server, "mortal", 3);
     let job = {
         let _inside = runtime.enter();
@@ -154,7 +156,9 @@ fn no_table_is_live_during_an_outage_or_once_the_job_has_died() {
 
 #[test]
 fn only_a_volatile_sink_is_filled_again_over_a_durable_store() {
-    let (server, runtime, folder) = (Server::shared(), Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+    let server = Server::shared();
+    let runtime = Runtime::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     create(server, "refill", 9);
     let run = |sink: &Memory| {
         server.run("UPDATE refill.t SET n = n + 1");
@@ -171,7 +175,8 @@ fn only_a_volatile_sink_is_filled_again_over_a_durable_store() {
 
 #[test]
 fn a_sink_chooses_which_updates_are_rewritten() {
-    let (server, runtime) = (Server::shared(), Runtime::new().unwrap());
+    let server = Server::shared();
+    let runtime = Runtime::new().unwrap();
     server.run(
         "CREATE DATABASE rewritten; USE rewritten; \
          CREATE TABLE t (id INT PRIMARY KEY, n INT, a INT, b INT, UNIQUE KEY by_a (a), UNIQUE KEY by_b (b)); \

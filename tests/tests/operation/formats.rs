@@ -28,7 +28,8 @@ const POSITION: Position = Position::new(1, 5054);
 
 /// A copy of a fixture, since opening one writes to it.
 fn fixture(name: &str) -> Job {
-    let (job, from) = (Job::new(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name));
+    let job = Job::new("");
+    let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
     assert!(Command::new("cp").arg("-R").arg(from.join(".")).arg(job.path("")).status().unwrap().success());
     job
 }
@@ -139,8 +140,8 @@ impl Clock for Quiet {
 }
 
 async fn resume(job: &Job, source: &Quiet) -> Result<()> {
-    let (store, sink) =
-        (StateFolder::lock(job.path("state"))?.store()?, JsonLines::new(job.path("changes.jsonl")));
+    let store = StateFolder::lock(job.path("state"))?.store()?;
+    let sink = JsonLines::new(job.path("changes.jsonl"));
     let (handle, work) = run::job(source.clone(), store, sink, source.clone(), Options::default());
     tokio::spawn(work);
     handle.catch_up().await.and(handle.stop().await)
@@ -197,7 +198,8 @@ fn a_job_of_format_1_with_hidden_columns_gives_its_rows_its_repair_and_its_failu
 #[tokio::test]
 async fn a_trace_of_format_1_replays_from_a_snapshot_and_gives_its_rejected_batch() {
     let trace = Trace::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v1/rejected.trace")).unwrap();
-    let (replay, job) = (trace.replay().unwrap(), Job::new(""));
+    let replay = trace.replay().unwrap();
+    let job = Job::new("");
     assert!(replay.is_sound() && replay.to_string().contains("not the job's start"), "{replay}");
     let failure = replay.failure().unwrap();
     assert_eq!(failure.error().cause(), "far enough");
@@ -207,7 +209,8 @@ async fn a_trace_of_format_1_replays_from_a_snapshot_and_gives_its_rejected_batc
 
 #[tokio::test]
 async fn a_copy_of_format_1_resumes_where_its_changelog_ends() {
-    let (job, source) = (fixture("v1/changelog"), Quiet::default());
+    let job = fixture("v1/changelog");
+    let source = Quiet::default();
     let before = job.output();
     resume(&job, &source).await.unwrap();
     let cursors = source.cursors.lock().unwrap();
@@ -243,7 +246,8 @@ async fn kept_rows_of_format_3_are_taken_up_and_those_of_another_are_built_again
         resume(&job, &Quiet::default()).await.unwrap();
         // The next run moves the rows from the log into the map.
         resume(&job, &Quiet::default()).await.unwrap();
-        let (mut kept, mut counts) = (open(), [0, 0]);
+        let mut kept = open();
+        let mut counts = [0, 0];
         for (kind, count) in b"ri".iter().zip(&mut counts) {
             let mut visit = |_: &[u8], _: &[u8]| {
                 *count += 1;
@@ -265,8 +269,8 @@ async fn a_later_format_is_refused_by_its_number() {
     assert_eq!(job.output(), later.as_bytes());
 
     let job = fixture("v1/changelog");
-    let (mut store, mut write) =
-        (StateFolder::lock(job.path("state")).unwrap().store().unwrap(), StoreWrite::default());
+    let mut store = StateFolder::lock(job.path("state")).unwrap().store().unwrap();
+    let mut write = StoreWrite::default();
     write.epoch = store.claim().await.unwrap();
     write.entries.push(("job".to_owned(), Some(br#"{"format":3,"job":"of another shape"}"#.to_vec())));
     store.write(write).await.unwrap();

@@ -11,7 +11,8 @@ fn a_new_job_is_refused_if_its_patterns_may_match_a_hidden_table() {
         server.run(&format!("USE {database}; CREATE TABLE u LIKE t; CREATE TABLE v LIKE t"));
     }
     server.run("SET GLOBAL sql_quote_show_create = 0, GLOBAL sql_mode = 'ANSI_QUOTES'");
-    let (tables, shop_1) = ("SELECT ON shop_1.t; SELECT ON shop_1.u", "`shop_1`.*");
+    let tables = "SELECT ON shop_1.t; SELECT ON shop_1.u";
+    let shop_1 = "`shop_1`.*";
     let long = format!("['shop_1.{}*']", "t".repeat(60));
     // The account's grants, the job's patterns, and how many tables it gets or else on what it lacks SELECT.
     let mut cases = vec![
@@ -87,7 +88,8 @@ fn a_sinks_privileges_are_found_however_the_server_quotes_names() {
         "SET GLOBAL sql_quote_show_create = 0; CREATE USER sink@'%' IDENTIFIED BY '{PASSWORD}'; \
          GRANT ALL ON plimsoll.* TO sink@'%'; GRANT ALL ON report.* TO sink@'%'"
     ));
-    let (job, url) = (Job::mirror(&server.url(), "shop", 2), server.url().replace("//cdc:", "//sink:"));
+    let job = Job::mirror(&server.url(), "shop", 2);
+    let url = server.url().replace("//cdc:", "//sink:");
     let sink =
         format!("[sink]\nkind = 'mysql'\nurl = '{url}'\n[[sink.route]]\nfrom = 'shop.t'\nto = 'report.t'");
     job.edit("[snapshot]", &format!("{sink}\n[snapshot]"));

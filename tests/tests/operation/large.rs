@@ -12,7 +12,8 @@ const PAD_BYTES: usize = 100_000;
 
 /// How many rows of each table have each `n`.
 fn tally(job: &Job) -> BTreeMap<(String, i64), usize> {
-    let (snapshot, mut tally) = (Snapshot::open(&job.path("state")).unwrap(), BTreeMap::new());
+    let snapshot = Snapshot::open(&job.path("state")).unwrap();
+    let mut tally = BTreeMap::new();
     for table in snapshot.tables() {
         let counted = snapshot.rows(table, |row| {
             let (Some(Value::Int(n)), Some(Value::Text(pad))) = (row.get(1), row.get(2)) else {

@@ -138,7 +138,8 @@ fn a_job_rides_out_outages_and_only_ever_reads() {
 
 /// Looks at every statement of the account `cdc` in a general log.
 fn assert_only_reads(log: &str) {
-    let (mut accounts, mut statements) = (std::collections::HashMap::new(), 0);
+    let mut accounts = std::collections::HashMap::new();
+    let mut statements = 0;
     for line in log.lines() {
         let mut fields = line.split('\t').skip(1).filter(|field| !field.is_empty());
         let Some((id, command)) = fields.next().and_then(|field| field.trim().split_once(' ')) else {

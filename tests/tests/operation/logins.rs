@@ -38,7 +38,8 @@ impl Mock {
             challenges: Mutex::new(challenges.into()),
             answers: Mutex::default(),
         });
-        let (listener, served) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::clone(&mock));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let served = Arc::clone(&mock);
         let url = format!("mysql://cdc:{PASSWORD}@{}/", listener.local_addr().unwrap());
         thread::spawn(move || listener.incoming().flatten().for_each(|client| _ = served.greet(client)));
         (mock, Job::jsonl(&url, "shop", 2))
@@ -100,7 +101,8 @@ fn receive(client: &mut impl Read) -> Option<(u8, Vec<u8>)> {
 fn a_password_goes_as_clear_text_only_over_tls() {
     let (mock, job) = Mock::start("mysql_clear_password", true, &[[1; 32]]);
     job.sync().fails(1, &[LOGGED_IN]);
-    let (answers, wanted) = (mock.take_answers(), (format!("{PASSWORD}\0").into_bytes(), true));
+    let answers = mock.take_answers();
+    let wanted = (format!("{PASSWORD}\0").into_bytes(), true);
     assert!(!answers.is_empty() && answers.iter().all(|answer| *answer == wanted), "{answers:?}");
     job.edit("/\"", "?ssl-mode=disabled\"");
     job.sync().fails(1, &["clear text", "only over TLS"]);

@@ -10,7 +10,8 @@ fn a_parked_table_waits_through_ddl_and_crashes_while_the_others_flow() {
     for (round, database) in ["parked_a", "parked_b"].into_iter().enumerate() {
         create(server, database, 5);
         server.run(&format!("USE {database}; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t"));
-        let (job, table) = (&both(server, database, 2)[round], format!("{database}.u"));
+        let job = &both(server, database, 2)[round];
+        let table = format!("{database}.u");
         let states = || [0, 1].map(|index| job.status()["tables"][index]["state"].clone());
         let mut running = job.start("sync", &[]);
         wait_for_state(&mut running, job, "following");

@@ -103,7 +103,8 @@ fn a_state_folder_with_other_files_stays_open_but_its_state_does_not() {
 #[test]
 fn the_libraries_need_no_umask() {
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
-    let (server, folder) = (Server::shared(), tempfile::tempdir().unwrap());
+    let server = Server::shared();
+    let folder = tempfile::tempdir().unwrap();
     create(server, "embedded", 5);
     let path = |name: &str| folder.path().join(name);
     ["used", "used/other", "recording"].iter().for_each(|name| fs::create_dir(path(name)).unwrap());

@@ -74,8 +74,10 @@ impl Sink for Memory {
 
 #[test]
 fn an_embedded_sink_is_corrected_in_place() {
-    let (server, runtime) = (Server::shared(), tokio::runtime::Runtime::new().unwrap());
-    let (rereads, _inside) = (Rereads::new(server, "own_reread", &[]), runtime.enter());
+    let server = Server::shared();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let rereads = Rereads::new(server, "own_reread", &[]);
+    let _inside = runtime.enter();
     let start = || {
         let sink = Memory::default();
         let tables = Arc::clone(&sink.tables);

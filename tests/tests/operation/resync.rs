@@ -84,10 +84,8 @@ fn a_running_job_loses_none_of_many_requests() {
         for wave in names.chunks(2) {
             let tables = wave.iter().map(|name| format!("raced.{name}"));
             tables.clone().for_each(|table| drift(server, &table));
-            let (asking, restarts) = (
-                tables.map(|table| job.start("resync", &[&table])),
-                running.said().matches("resyncing").count(),
-            );
+            let asking = tables.map(|table| job.start("resync", &[&table]));
+            let restarts = running.said().matches("resyncing").count();
             Vec::from_iter(asking).into_iter().for_each(|asked| drop(asked.wait().ok()));
             // The next wave comes while the job is starting again for this one.
             running
@@ -139,7 +137,8 @@ fn a_crash_on_either_side_of_its_start_loses_no_request_and_the_mirror_serves_it
 #[test]
 fn a_sink_whose_data_was_removed_is_filled_again() {
     let server = Server::shared();
-    let (changelog, mirror) = (copied(server, "refilled"), Job::mirror(&server.url(), "refilled", 2));
+    let changelog = copied(server, "refilled");
+    let mirror = Job::mirror(&server.url(), "refilled", 2);
     mirror.sync().ok();
     server.run("DELETE FROM refilled.t WHERE id = 1");
     fs::remove_file(changelog.path("changes.jsonl")).unwrap();

@@ -19,7 +19,8 @@ fn consumers_keep_their_rows_where_a_new_copy_cannot_begin() {
         ("kept_value", unreadable, false, "column s"),
         ("kept_resync", "ALTER TABLE t ENGINE = MyISAM", true, "InnoDB"),
     ] {
-        let (job, table) = (copied(server, database), format!("{database}.t"));
+        let job = copied(server, database);
+        let table = format!("{database}.t");
         let rows = server.rows(database, "t");
         server.run(&format!("USE {database}; {event}"));
         if is_resynced {

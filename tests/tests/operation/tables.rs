@@ -160,7 +160,8 @@ fn a_keyless_table_is_exact_through_crashes() {
             }
         });
         for job in jobs.iter().cycle().take(6) {
-            let (before, mut running) = (job.status()["position"].clone(), job.start("sync", &[]));
+            let before = job.status()["position"].clone();
+            let mut running = job.start("sync", &[]);
             running.wait_until("more commits", |_| job.status()["position"] != before);
             kill(running);
             if !job.has_changelog() {

@@ -9,7 +9,8 @@ use plimsoll_tests::{Authority, Job, Server, X509Version};
 
 /// Makes `ca`, `server` and `client`, and `stranger`, which is another authority.
 fn serve_with(server: &mut Server, folder: &Path, version: X509Version, more_flags: &[&str]) {
-    let (authority, at) = (Authority::new(folder, "ca", version), folder.display());
+    let authority = Authority::new(folder, "ca", version);
+    let at = folder.display();
     Authority::new(folder, "stranger", version);
     authority.issue("server");
     authority.issue("client");
@@ -33,7 +34,8 @@ fn set_tls(job: &Job, keys: Option<&str>) {
 
 #[test]
 fn only_the_right_certificates_will_do() {
-    let (folder, mut server) = (tempfile::tempdir().unwrap(), Server::start(&[]));
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = Server::start(&[]);
     let at = folder.path().display();
     create(&server, "shop", 5);
     serve_with(&mut server, folder.path(), X509Version::Three, &["--require-secure-transport=ON"]);
@@ -72,7 +74,8 @@ fn only_the_right_certificates_will_do() {
 
 #[test]
 fn each_mode_takes_what_it_should() {
-    let (folder, mut server) = (tempfile::tempdir().unwrap(), Server::start(&[]));
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = Server::start(&[]);
     create(&server, "shop", 5);
     let job = Job::mirror(&server.url(), "shop", 2);
     let works = |server: &Server, keys: Option<&str>| {
@@ -91,8 +94,8 @@ fn each_mode_takes_what_it_should() {
 
     // As the server comes: MySQL 8 and MariaDB 11.4 make a certificate, and only MySQL keeps its authority.
     works(&server, None);
-    let (version, own_ca) =
-        (server.connect().query::<String>("SELECT @@version"), server.folder.join("data/ca.pem"));
+    let version = server.connect().query::<String>("SELECT @@version");
+    let own_ca = server.folder.join("data/ca.pem");
     if !["5.", "10."].iter().any(|older| version[0].starts_with(older)) {
         server.run(require_tls);
         works(&server, None);
@@ -128,14 +131,17 @@ fn each_mode_takes_what_it_should() {
     fs::write(folder.path().join("both.pem"), both.concat()).unwrap();
     works(&server, Some(&verify_ca(&folder.path().join("both.pem"))));
     server.run("ALTER USER cdc@'%' REQUIRE X509");
-    let (at, ca) = (folder.path().display(), verify_ca(&folder.path().join("ca.pem")));
+    let at = folder.path().display();
+    let ca = verify_ca(&folder.path().join("ca.pem"));
     works(&server, Some(&format!("{ca}\ncert = '{at}/client.pem'\nkey = '{at}/client.key'")));
 }
 
 #[test]
 fn jobs_share_a_relay_only_if_their_modes_are_the_same() {
-    let (folder, url) = (tempfile::tempdir().unwrap(), Server::shared().url());
-    let (relays, runtime) = (Relays::new(folder.path(), 1 << 20), tokio::runtime::Runtime::new().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let url = Server::shared().url();
+    let relays = Relays::new(folder.path(), 1 << 20);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let _entered = runtime.enter();
     let mut kept = Vec::new();
     for (mode, count) in [("", 1), ("preferred", 1), ("disabled", 2), ("required", 3), ("verify-identity", 4)]

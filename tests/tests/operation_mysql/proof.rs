@@ -26,7 +26,8 @@ pub fn assert_covers_the_invisible(server: &Server, gtids: bool) {
         "CREATE DATABASE gap; CREATE TABLE gap.t (id INT PRIMARY KEY, n INT); \
          INSERT INTO gap.t VALUES (0, 0), (1, 0), (2, 0), (3, 0)",
     );
-    let (deadline, mut caught) = (Instant::now() + Duration::from_secs(180), 0);
+    let deadline = Instant::now() + Duration::from_secs(180);
+    let mut caught = 0;
     for ordered in [true, false] {
         server.run(&format!("SET GLOBAL binlog_order_commits = {ordered}"));
         while caught < CAUGHT_MIN {
@@ -45,7 +46,8 @@ fn sample(server: &Server) -> Vec<(Proof, Vec<u64>)> {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let source = MySqlSource::new(&Settings::new(server.url(), ["gap.*"])).unwrap();
     runtime.block_on(source.connect()).unwrap();
-    let (done, mut reader) = (&AtomicBool::new(false), server.connect());
+    let done = &AtomicBool::new(false);
+    let mut reader = server.connect();
     std::thread::scope(|scope| {
         for writer in 0..WRITERS {
             scope.spawn(move || {
@@ -66,7 +68,9 @@ fn sample(server: &Server) -> Vec<(Proof, Vec<u64>)> {
 
 fn logged(server: &Server, file: u32) -> Vec<Logged> {
     let sql = format!("SHOW BINLOG EVENTS IN 'binlog.{file:06}'");
-    let (mut logged, mut gtid, mut change) = (Vec::new(), String::new(), (0, 0));
+    let mut logged = Vec::new();
+    let mut gtid = String::new();
+    let mut change = (0, 0);
     for (_, _, kind, _, end, info) in server.connect().query::<(String, u64, String, u64, u64, String)>(&sql)
     {
         let words: Vec<_> = info.split(' ').collect();

@@ -89,8 +89,11 @@ fn a_job_moves_to_a_replica_exactly_or_not_at_all() {
 /// Their files have one name too, and as a rule were begun in the same second.
 #[test]
 fn a_job_moves_between_nodes_with_one_server_id() {
-    let (pair, service) = (Pair::start("binlog"), Service::start(&[]));
-    let (primary, replica, proxy) = (&pair.primary, &pair.replica, Proxy::to(&pair.primary));
+    let pair = Pair::start("binlog");
+    let service = Service::start(&[]);
+    let primary = &pair.primary;
+    let replica = &pair.replica;
+    let proxy = Proxy::to(&pair.primary);
     // Their positions differ from here on.
     replica.run("SET @n = 1 /*M! , gtid_domain_id = 9 */; CREATE DATABASE own");
     let busy = copied(primary, "busy");
@@ -135,9 +138,11 @@ fn a_job_moves_between_nodes_with_one_server_id() {
     assert_eq!(ahead.output(), before);
 
     // A server that comes back at another address is no other node.
-    let (mut moved, job) = (pair.primary, ahead);
+    let mut moved = pair.primary;
+    let job = ahead;
     job.edit(&pair.replica.url(), &moved.url());
-    let (url, port) = (moved.url(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    let url = moved.url();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     if moved.is_mariadb {
         // A domain that is to be forgotten, and a last GTID with a low number.
         moved.run("SET gtid_domain_id = 4; UPDATE ahead.t SET n = 81");
@@ -202,7 +207,8 @@ fn a_failover_under_writes_delivers_each_change_once(pair: &mut Pair) {
     let jobs = [proxy.url(), pair.replica.url(), pair.primary.url()].map(|url| Job::jsonl(&url, "shop", 10));
     let [moving, on_replica, copying] = &jobs;
     copying.edit("chunk_rows", "rows_per_second = 20\nchunk_rows");
-    let (done, writes) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let done = AtomicBool::new(false);
+    let writes = AtomicUsize::new(0);
     let write_until_done = |server: &Server, during: &mut dyn FnMut()| {
         done.store(false, Relaxed);
         thread::scope(|scope| {

@@ -31,7 +31,8 @@ fn a_lost_tail_is_repaired() {
     // The cut falls between transactions, and then inside an event.
     for (database, torn_bytes) in [("whole", 0), ("torn", 30)] {
         create(&server, database, 5);
-        let ([behind, mirror], ahead) = (both(&server, database, 2), Job::jsonl(&server.url(), database, 2));
+        let [behind, mirror] = both(&server, database, 2);
+        let ahead = Job::jsonl(&server.url(), database, 2);
         behind.sync().ok();
         mirror.sync().ok();
         let mut running = ahead.start("sync", &[]);
@@ -118,10 +119,12 @@ impl Sink for WriteOnly {
 
 #[test]
 fn a_sink_that_cannot_be_repaired_stops_the_job_until_the_crash_is_accepted() {
-    let (mut server, runtime) = (Server::start(&["--sync-binlog=0"]), Runtime::new().unwrap());
+    let mut server = Server::start(&["--sync-binlog=0"]);
+    let runtime = Runtime::new().unwrap();
     create(&server, "blind", 2);
-    let (mut settings, store, sink) =
-        (Settings::new(server.url(), ["blind.t"]), MemoryStore::default(), WriteOnly::default());
+    let mut settings = Settings::new(server.url(), ["blind.t"]);
+    let store = MemoryStore::default();
+    let sink = WriteOnly::default();
     let sync = |settings: &Settings| {
         runtime.block_on(async {
             let job = plimsoll_embed::Job::new(settings.clone()).start(store.clone(), sink.clone())?;

@@ -42,8 +42,10 @@ impl Sink for Gated {
 pub fn a_stalled_sink_loses_nothing(server: &Server) {
     create(server, "stalled", 20);
     server.run("SET GLOBAL net_write_timeout = 1");
-    let (runtime, folder) = (tokio::runtime::Runtime::new().unwrap(), tempfile::tempdir().unwrap());
-    let (path, gate) = (folder.path().join("changes.jsonl"), Arc::new(Mutex::new(())));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("changes.jsonl");
+    let gate = Arc::new(Mutex::new(()));
     let sink = Gated(JsonLines::new(&path), Arc::clone(&gate));
     let job = Job::new(Settings::new(server.url(), ["stalled.*"]));
     let handle = runtime.block_on(async { job.start(MemoryStore::default(), sink) }).unwrap();

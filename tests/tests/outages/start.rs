@@ -46,7 +46,8 @@ fn a_job_takes_over_at_its_start_or_refuses_it() {
     }
     server.run(&format!("FLUSH BINARY LOGS; {}", insert(20)));
     prepare(&server, "'x'", &insert(21));
-    let (starts, (file, offset)) = (positions(), end(&server));
+    let starts = positions();
+    let (file, offset) = end(&server);
     let now = job(&server, "now");
     assert_eq!(inserted(&now), [0; 0]);
     server.run(&format!("{}; XA COMMIT 'x'; FLUSH BINARY LOGS; {}", insert(22), insert(23)));

@@ -7,8 +7,8 @@ use plimsoll_tests::{Changelog, Job, Rereads, Server};
 #[test]
 fn a_changelog_gets_only_differences_through_kills() {
     let server = Server::shared();
-    let (rereads, job) =
-        (Rereads::new(server, "differences", &[]), Job::jsonl(&server.url(), "differences", 50));
+    let rereads = Rereads::new(server, "differences", &[]);
+    let job = Job::jsonl(&server.url(), "differences", 50);
     job.sync().ok();
     let copied = job.changelog().batch;
     rereads.migrate();
@@ -32,8 +32,8 @@ fn a_changelog_gets_only_differences_through_kills() {
 #[test]
 fn a_mirror_is_corrected_through_kills() {
     let server = Server::shared();
-    let (rereads, job) =
-        (Rereads::new(server, "corrected", &[]), Job::mirror(&server.url(), "corrected", 50));
+    let rereads = Rereads::new(server, "corrected", &[]);
+    let job = Job::mirror(&server.url(), "corrected", 50);
     job.sync().ok();
     rereads.migrate();
     rereads.sync_through_kills(&job);

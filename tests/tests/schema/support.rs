@@ -95,7 +95,8 @@ fn assert_mirror_equals(job: &Job, server: &Server, database: &str) {
         assert!(mirror.is_complete(table) && !mirror.is_outdated(table), "{} is not copied", table.name);
         assert_same_columns(table, server);
         assert_same_indexes(table, server);
-        let (format, mut rows) = (RowFormat::new(table), Vec::<Row>::new());
+        let format = RowFormat::new(table);
+        let mut rows = Vec::<Row>::new();
         let read = mirror.rows(table, |row| {
             let mut text = Vec::new();
             format.write(row, &mut text).map(|()| rows.push(serde_json::from_slice(&text).unwrap()))
@@ -117,7 +118,8 @@ fn assert_same_columns(table: &Table, server: &Server) {
 }
 
 fn assert_same_indexes(table: &Table, server: &Server) {
-    let (mut wanted, mut on_expressions) = (BTreeMap::<String, Vec<String>>::new(), BTreeSet::new());
+    let mut wanted = BTreeMap::<String, Vec<String>>::new();
+    let mut on_expressions = BTreeSet::new();
     for part in show(server, "INDEX", &table.name.database, &table.name.table) {
         let [is_plain, index, column, prefix, order] =
             ["Non_unique", "Key_name", "Column_name", "Sub_part", "Collation"].map(|name| field(&part, name));

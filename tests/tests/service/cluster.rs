@@ -30,7 +30,8 @@ pub fn assert_copied(server: &Server, from: &str, to: &str) {
 
 #[test]
 fn jobs_flow_again_and_end_exact_after_every_fault() {
-    let (server, mut cluster) = (server_with_sink(), Cluster::start(&[]));
+    let server = server_with_sink();
+    let mut cluster = Cluster::start(&[]);
     let ordeal = Ordeal::new(&server, "shop");
     server.run("XA START 'x'; INSERT INTO shop.lines VALUES (9, 'prepared', 1); XA END 'x'; XA PREPARE 'x'");
     cluster.nodes[0].put("quick", &into_mysql(&server, "shop", "quick", ""));
@@ -78,7 +79,8 @@ fn jobs_flow_again_and_end_exact_after_every_fault() {
 
 #[test]
 fn a_catalog_past_zookeepers_limit_moves_and_a_deleted_job_leaves_nothing() {
-    let (server, credential) = (server_with_sink(), tempfile::NamedTempFile::new().unwrap());
+    let server = server_with_sink();
+    let credential = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&credential, format!("nodes:{PASSWORD}\n")).unwrap();
     let mut cluster = Cluster::start(&["--zookeeper-auth-file", credential.path().to_str().unwrap()]);
     let entries = |zookeeper: &ZooKeeper| {
@@ -89,8 +91,8 @@ fn a_catalog_past_zookeepers_limit_moves_and_a_deleted_job_leaves_nothing() {
                 .find_map(|line| line.strip_prefix("Node count: ").map(String::from))
         })
     };
-    let (empty, labels) =
-        (entries(&cluster.zookeeper), Vec::from_iter((0..280).map(|n| format!("'{n:0200}'"))).join(","));
+    let empty = entries(&cluster.zookeeper);
+    let labels = Vec::from_iter((0..280).map(|n| format!("'{n:0200}'"))).join(",");
     shop(&server, "wide");
     (0..25).for_each(|n| {
         server.run(&format!("CREATE TABLE wide.t{n} (id INT PRIMARY KEY, kind ENUM({labels}))"))
@@ -121,7 +123,8 @@ fn a_catalog_past_zookeepers_limit_moves_and_a_deleted_job_leaves_nothing() {
 
 #[test]
 fn a_job_with_kept_rows_moves_there_and_back() {
-    let (server, cluster) = (server_with_sink(), Cluster::start(&[]));
+    let server = server_with_sink();
+    let cluster = Cluster::start(&[]);
     server.run(
         "CREATE DATABASE shop; USE shop; CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (0), (1), (2), (3); \
          CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE); \

@@ -10,8 +10,9 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>\"'[*";
 
 #[test]
 fn a_job_is_registered_watched_mended_and_deleted() {
-    let (server, service, mut browser) =
-        (Server::start(&[]), Service::start(&["--node", "node-1"]), Browser::start());
+    let server = Server::start(&[]);
+    let service = Service::start(&["--node", "node-1"]);
+    let mut browser = Browser::start();
     let ordeal = Ordeal::new(&server, "shop");
     server.run(&format!("CREATE DATABASE odd; CREATE TABLE odd.`{MARKUP}` (id INT PRIMARY KEY)"));
     browser.open(&format!("http://{}/", service.address));
@@ -100,7 +101,9 @@ fn a_job_is_registered_watched_mended_and_deleted() {
 
 #[test]
 fn no_password_is_shown_or_kept_for_another_sink_and_a_logout_ends_the_cookie() {
-    let (server, service, mut browser) = (server_with_sink(), Service::start(&[]), Browser::start());
+    let server = server_with_sink();
+    let service = Service::start(&[]);
+    let mut browser = Browser::start();
     shop(&server, "shop");
     browser.open(&format!("http://{}/", service.address));
     browser.enter("#token", TOKEN);
@@ -136,7 +139,8 @@ fn no_password_is_shown_or_kept_for_another_sink_and_a_logout_ends_the_cookie() 
     service.call("PUT", "/api/jobs/mistaken", &mistaken).fails(400, &["sink.path is a URL"]);
 
     begin(&mut browser, "fields");
-    let (url, route) = (format!("mysql://{address}"), "route = [{ from = 'shop.*', to = 'copy.{table}' }]");
+    let url = format!("mysql://{address}");
+    let route = "route = [{ from = 'shop.*', to = 'copy.{table}' }]";
     for (name, value) in
         [("target", &*url), ("sink-user", "sink"), ("sink-password", "w@r:o/n$&g"), ("sink", route)]
     {

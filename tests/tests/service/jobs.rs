@@ -11,7 +11,8 @@ fn copied_rows(job: &Value) -> u64 {
 
 #[test]
 fn a_job_is_created_changed_paused_resynced_and_deleted() {
-    let (server, mut service) = (Server::shared(), Service::start(&[]));
+    let server = Server::shared();
+    let mut service = Service::start(&[]);
     shop(server, "life");
     let config = Service::config(&server.url(), "life", JSONL).replace("life.*", "life.a");
     assert_eq!(service.call("PUT", "/api/jobs/life", &config).expect(201)["sink"], "jsonl");
@@ -19,7 +20,8 @@ fn a_job_is_created_changed_paused_resynced_and_deleted() {
     // The config comes back masked, and can be sent again so.
     let shown = service.job("life")["config"].as_str().unwrap().to_owned();
     assert_eq!(service.call("PUT", "/api/jobs/life", &shown).expect(200)["state"], "following");
-    let (read, bearer) = (service.call("GET", "/api/jobs/life", ""), format!("Bearer {TOKEN}"));
+    let read = service.call("GET", "/api/jobs/life", "");
+    let bearer = format!("Bearer {TOKEN}");
     let if_unchanged = [("Authorization", &*bearer), ("If-Match", read.header("etag").unwrap())];
     service
         .send("PUT", "/api/jobs/life", &if_unchanged, shown.replace("life.a", "life.*").as_bytes())
@@ -65,7 +67,8 @@ fn a_job_is_created_changed_paused_resynced_and_deleted() {
 
 #[test]
 fn a_job_that_fails_stops_or_is_retried_and_the_others_flow() {
-    let (server, mut service) = (Server::shared(), Service::start(&[]));
+    let server = Server::shared();
+    let mut service = Service::start(&[]);
     ["steady", "strict"].iter().for_each(|database| shop(server, database));
     service.put("steady", &Service::config(&server.url(), "steady", ""));
     service.put("strict", &Service::config(&server.url(), "strict", "on_schema_change = 'stop'"));
@@ -99,7 +102,8 @@ fn a_job_that_fails_stops_or_is_retried_and_the_others_flow() {
 
 #[test]
 fn a_job_for_which_there_are_too_few_files_waits() {
-    let (server, mut service) = (Server::shared(), Service::prepare(&[], &[]));
+    let server = Server::shared();
+    let mut service = Service::prepare(&[], &[]);
     shop(server, "crowded");
     service.open_files = Some(270);
     service.launch();
@@ -113,7 +117,8 @@ fn a_job_for_which_there_are_too_few_files_waits() {
 
 #[test]
 fn tables_are_parked_and_repaired() {
-    let (server, service) = (Server::shared(), Service::start(&[]));
+    let server = Server::shared();
+    let service = Service::start(&[]);
     shop(server, "mend");
     service.put("mend", &Service::config(&server.url(), "mend", ""));
     service.wait_until_exact("mend", server, "mend");
@@ -133,7 +138,8 @@ fn tables_are_parked_and_repaired() {
 
 #[test]
 fn jobs_stay_exact_through_kills_of_their_node() {
-    let (server, mut service) = (Server::shared(), Service::start(&[]));
+    let server = Server::shared();
+    let mut service = Service::start(&[]);
     let ordeal = Ordeal::new(server, "killed");
     let slow = "[snapshot]\nchunk_rows = 50\nrows_per_second = 1500\n";
     service.put("mirror", &Service::config(&server.url(), "killed", slow));
@@ -152,7 +158,8 @@ fn jobs_stay_exact_through_kills_of_their_node() {
 
 #[test]
 fn check_lists_the_tables_and_the_problems() {
-    let (server, service) = (Server::shared(), Service::start(&[]));
+    let server = Server::shared();
+    let service = Service::start(&[]);
     shop(server, "checked");
     let config = Service::config(&server.url(), "checked", "");
     let found = service.call("POST", "/api/check", &config).expect(200);
@@ -188,10 +195,11 @@ fn the_description_is_true_of_every_route() {
         value.as_array().into_iter().flatten().for_each(|item| assert_fits(item, &schema["items"], document));
     }
 
-    let (server, service) = (Server::shared(), Service::start(&["--node", "x"]));
+    let server = Server::shared();
+    let service = Service::start(&["--node", "x"]);
     shop(server, "described");
-    let (document, config) =
-        (service.get("/api/openapi.json"), Service::config(&server.url(), "described", ""));
+    let document = service.get("/api/openapi.json");
+    let config = Service::config(&server.url(), "described", "");
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters")
         {
@@ -200,7 +208,8 @@ fn the_description_is_true_of_every_route() {
             service.wait_for_job("x", |job| job["table_count"] == 2);
             let takes_config = operation["requestBody"]["content"].get("application/toml").is_some();
             let body = if takes_config { &config } else { r#"{"tables": ["described.a"]}"# };
-            let (method, path) = (method.to_uppercase(), path.replace("{name}", "x"));
+            let method = method.to_uppercase();
+            let path = path.replace("{name}", "x");
             if operation["security"] != json!([]) {
                 service.send(&method, &path, &[], b"").fails(401, &["token"]);
             }

@@ -19,7 +19,8 @@ pub struct Hook {
 
 impl Hook {
     pub fn start() -> Self {
-        let (listener, (sender, events)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (sender, events) = channel();
         let url = format!("http://{}/hook-secret", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for (stream, status) in listener.incoming().zip([503, 204].into_iter().cycle()) {
@@ -54,7 +55,9 @@ pub fn get(address: &str, path: &str) -> Option<Answer> {
 
 #[test]
 fn sync_serves_metrics_and_tells_of_its_lag_and_its_stop() {
-    let (mut server, hook, address) = (Server::start(&[]), Hook::start(), crate::free_address());
+    let mut server = Server::start(&[]);
+    let hook = Hook::start();
+    let address = crate::free_address();
     shop(&server, "shop");
     let monitor = format!("[monitor]\nlisten = '{address}'\nwebhook = '{}'\nlag_limit_seconds = 4", hook.url);
     let job = Job::new(&Service::config(&server.url(), "shop", &monitor));
@@ -81,7 +84,9 @@ fn sync_serves_metrics_and_tells_of_its_lag_and_its_stop() {
 
 #[test]
 fn the_service_tells_of_each_job_and_has_every_metric_that_the_rules_use() {
-    let (server, hook, file) = (Server::shared(), Hook::start(), tempfile::NamedTempFile::new().unwrap());
+    let server = Server::shared();
+    let hook = Hook::start();
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, format!("{}\r\n", hook.url)).unwrap();
     let service =
         Service::start(&["--webhook-file", file.path().to_str().unwrap(), "--lag-limit-seconds", "600"]);

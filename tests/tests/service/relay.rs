@@ -47,7 +47,8 @@ fn write_transaction(server: &Server, ids: std::ops::Range<u32>) {
 
 #[test]
 fn a_job_that_comes_back_to_the_log_gets_each_row_once() {
-    let (server, service) = (Server::start(&[]), Service::start(&["--relay-mib", "1"]));
+    let server = Server::start(&[]);
+    let service = Service::start(&["--relay-mib", "1"]);
     shop(&server, "shop");
     for name in ["quick", "slow"] {
         service.put(name, &Service::config(&server.url(), "shop", JSONL));
@@ -78,7 +79,8 @@ fn a_job_that_comes_back_to_the_log_gets_each_row_once() {
 
 #[test]
 fn a_connection_that_is_cut_inside_a_transaction_repeats_no_row() {
-    let (server, service) = (Server::start(&[]), Service::start(&["--relay-mib", "8"]));
+    let server = Server::start(&[]);
+    let service = Service::start(&["--relay-mib", "8"]);
     shop(&server, "shop");
     let proxy = Proxy::to(&server);
     for name in ["live", "paused"] {
@@ -98,7 +100,8 @@ fn a_connection_that_is_cut_inside_a_transaction_repeats_no_row() {
 
 #[test]
 fn an_event_that_the_log_skips_or_repeats_is_never_delivered() {
-    let (server, service) = (Server::start(&[]), Service::start(&[]));
+    let server = Server::start(&[]);
+    let service = Service::start(&[]);
     shop(&server, "shop");
     for name in ["quick", "slow"] {
         service.put(name, &Service::config(&server.url(), "shop", JSONL));
@@ -110,7 +113,9 @@ fn an_event_that_the_log_skips_or_repeats_is_never_delivered() {
         write_transaction(&server, ids);
         service.wait_until_exact("quick", &server, "shop");
         let newest = segments(&service).pop().unwrap();
-        let (mut bytes, mut frames, mut start) = (fs::read(&newest).unwrap(), Vec::new(), 35);
+        let mut bytes = fs::read(&newest).unwrap();
+        let mut frames = Vec::new();
+        let mut start = 35;
         while let Some(size) = bytes[start..].first_chunk() {
             let end = start + 17 + u32::from_le_bytes(*size) as usize;
             frames.push(std::mem::replace(&mut start, end)..end);
@@ -135,7 +140,8 @@ fn an_event_that_the_log_skips_or_repeats_is_never_delivered() {
 
 #[test]
 fn jobs_share_one_connection_through_rotations_odd_transactions_and_a_restart_of_the_server() {
-    let (mut server, service) = (Server::start(&[]), Service::start(&[]));
+    let mut server = Server::start(&[]);
+    let service = Service::start(&[]);
     let names = Vec::from_iter((0..8).map(|number| format!("job{number}")));
     let ordeal = Ordeal::new(&server, "busy");
     ordeal.while_writing(|| {
@@ -167,7 +173,8 @@ fn jobs_share_one_connection_through_rotations_odd_transactions_and_a_restart_of
 
 #[test]
 fn a_slow_job_outlives_the_retention_or_goes_back_to_the_source() {
-    let (server, mut service) = (Server::start(&[]), Service::start(&["--relay-mib", "2"]));
+    let server = Server::start(&[]);
+    let mut service = Service::start(&["--relay-mib", "2"]);
     shop(&server, "shop");
     for name in ["quick", "slow"] {
         service.put(name, &Service::config(&server.url(), "shop", JSONL));
@@ -223,7 +230,8 @@ fn a_slow_job_outlives_the_retention_or_goes_back_to_the_source() {
 
 #[test]
 fn a_binlog_that_is_reset_stops_its_jobs_though_the_relay_has_their_positions() {
-    let (server, mut service) = (Server::start(&[]), Service::start(&[]));
+    let server = Server::start(&[]);
+    let mut service = Service::start(&[]);
     shop(&server, "shop");
     let reset = |then: &str| {
         // The new file must not have the old one's second.
@@ -259,7 +267,8 @@ fn a_binlog_that_is_reset_stops_its_jobs_though_the_relay_has_their_positions() 
 
 #[test]
 fn the_relay_of_a_paused_job_takes_its_new_password() {
-    let (mut server, service) = (Server::start(&[]), Service::start(&[]));
+    let mut server = Server::start(&[]);
+    let service = Service::start(&[]);
     shop(&server, "shop");
     service.put("job", &Service::config(&server.url(), "shop", ""));
     service.wait_until_exact("job", &server, "shop");
@@ -272,7 +281,8 @@ fn the_relay_of_a_paused_job_takes_its_new_password() {
 
 #[test]
 fn a_tail_that_the_log_has_and_the_server_has_lost_is_repaired() {
-    let (mut server, service) = (Server::start(&["--sync-binlog=0"]), Service::start(&[]));
+    let mut server = Server::start(&["--sync-binlog=0"]);
+    let service = Service::start(&[]);
     shop(&server, "shop");
     // Each of these leaves an idle connection, which the crash breaks.
     let others = ["a", "b", "c", "d", "e", "f"];

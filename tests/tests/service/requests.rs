@@ -45,7 +45,9 @@ fn the_command_cancels_the_requests_of_a_stopped_job_and_of_one_that_waits_for_i
 
 #[test]
 fn the_api_and_the_console_cancel_requests() {
-    let (server, service, mut browser) = (Server::shared(), Service::start(&[]), Browser::start());
+    let server = Server::shared();
+    let service = Service::start(&[]);
+    let mut browser = Browser::start();
     shop(server, "undone");
     service.put("undone", &Service::config(&server.url(), "undone", ""));
     service.wait_until_caught_up("undone", server);

@@ -31,7 +31,8 @@ fn all_but_health_and_login_needs_the_token() {
 #[test]
 fn a_config_reaches_only_what_the_operator_allows() {
     let variables = [("ALLOWED", PASSWORD), ("OTHER", PASSWORD)];
-    let (server, service) = (Server::shared(), Service::start_with(&["--allow-env", "ALLOWED"], &variables));
+    let server = Server::shared();
+    let service = Service::start_with(&["--allow-env", "ALLOWED"], &variables);
     shop(server, "confined");
     let config = |more: &str| Service::config(&server.url(), "confined", more);
     let (outside, token) = (service.token_file().with_file_name("outside"), service.token_file());

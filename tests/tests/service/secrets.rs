@@ -23,7 +23,9 @@ struct Sniffer(Arc<Mutex<Vec<u8>>>);
 
 impl Sniffer {
     fn listen(&self, address: &str, to: &str) {
-        let (listener, to, sniffer) = (TcpListener::bind(address).unwrap(), to.to_owned(), self.clone());
+        let listener = TcpListener::bind(address).unwrap();
+        let to = to.to_owned();
+        let sniffer = self.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let Ok(far) = TcpStream::connect(&to) else { continue };
@@ -34,7 +36,8 @@ impl Sniffer {
     }
 
     fn pass(&self, mut from: TcpStream, mut to: TcpStream) {
-        let (seen, mut buffer) = (Arc::clone(&self.0), vec![0; 1 << 16]);
+        let seen = Arc::clone(&self.0);
+        let mut buffer = vec![0; 1 << 16];
         std::thread::spawn(move || {
             while let Ok(length @ 1..) = from.read(&mut buffer) {
                 seen.lock().unwrap().extend(&buffer[..length]);
@@ -61,7 +64,8 @@ struct Other(Client, Runtime);
 
 impl Other {
     fn connect(zookeeper: &ZooKeeper, credential: Option<&str>) -> Self {
-        let (runtime, connector) = (Runtime::new().unwrap(), Client::connector());
+        let runtime = Runtime::new().unwrap();
+        let connector = Client::connector();
         let connector = credential.iter().fold(connector, |all, own| all.with_auth("digest", own.as_bytes()));
         Self(runtime.block_on(connector.connect(&zookeeper.address)).unwrap(), runtime)
     }
@@ -111,7 +115,9 @@ fn wait_until_protected(node: &Service, times: usize) {
 
 #[test]
 fn no_secret_reaches_zookeeper_or_the_network_and_the_token_can_be_replaced() {
-    let (server, zookeeper, sniffer) = (server_with_sink(), ZooKeeper::start(), Sniffer::default());
+    let server = server_with_sink();
+    let zookeeper = ZooKeeper::start();
+    let sniffer = Sniffer::default();
     shop(&server, "shop");
     let mut nodes = ["0", "1"].map(|name| sniffed(&zookeeper, &sniffer, name));
     nodes.iter_mut().for_each(Service::launch);
@@ -173,7 +179,9 @@ fn no_secret_reaches_zookeeper_or_the_network_and_the_token_can_be_replaced() {
 /// replaced by `SOURCE` and `SINK`.
 #[test]
 fn an_open_tree_in_format_1_is_protected_once_its_last_old_node_has_gone() {
-    let (server, zookeeper, sniffer) = (server_with_sink(), ZooKeeper::start(), Sniffer::default());
+    let server = server_with_sink();
+    let zookeeper = ZooKeeper::start();
+    let sniffer = Sniffer::default();
     shop(&server, "shop");
     let (stranger, old_node) = (Other::connect(&zookeeper, None), Other::connect(&zookeeper, None));
     let fixture: BTreeMap<String, String> =
@@ -191,7 +199,9 @@ fn an_open_tree_in_format_1_is_protected_once_its_last_old_node_has_gone() {
     let stores = stranger.walk("/plimsoll/state");
 
     // A lone node stands in for the old one's API.
-    let (old_api, old_address, to_old) = (Service::start(&[]), free_address(), Sniffer::default());
+    let old_api = Service::start(&[]);
+    let old_address = free_address();
+    let to_old = Sniffer::default();
     to_old.listen(&old_address, &old_api.address);
     let member = json!({ "format": 1, "id": "old", "name": "old", "address": old_address, "process": 1 });
     old_node

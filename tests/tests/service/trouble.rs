@@ -11,7 +11,8 @@ use crate::monitoring::{Hook, get};
 use crate::shop;
 
 fn start_with_hook() -> (Service, Hook) {
-    let (hook, file) = (Hook::start(), tempfile::NamedTempFile::new().unwrap());
+    let hook = Hook::start();
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, &hook.url).unwrap();
     (Service::start(&["--webhook-file", file.path().to_str().unwrap()]), hook)
 }
@@ -22,7 +23,9 @@ fn says(job: &Value, words: &str) -> bool {
 
 #[test]
 fn a_sink_that_hangs_or_keeps_failing_shows_as_retrying_until_it_takes_the_rows() {
-    let (server, (service, hook), address) = (server_with_sink(), start_with_hook(), crate::free_address());
+    let server = server_with_sink();
+    let (service, hook) = start_with_hook();
+    let address = crate::free_address();
     shop(&server, "shop");
     service.put("served", &into_mysql(&server, "shop", "served", "retry_seconds = 3"));
     let job = Job::new(&into_mysql(&server, "shop", "synced", &format!("[monitor]\nlisten = '{address}'")));
@@ -71,7 +74,9 @@ fn a_sink_that_hangs_or_keeps_failing_shows_as_retrying_until_it_takes_the_rows(
 
 #[test]
 fn suspended_tables_show_in_the_api_the_console_the_metrics_and_the_webhook() {
-    let (server, (service, hook), mut browser) = (Server::shared(), start_with_hook(), Browser::start());
+    let server = Server::shared();
+    let (service, hook) = start_with_hook();
+    let mut browser = Browser::start();
     shop(server, "held");
     service.put("held", &Service::config(&server.url(), "held", ""));
     service.wait_until_caught_up("held", server);
@@ -101,7 +106,8 @@ fn suspended_tables_show_in_the_api_the_console_the_metrics_and_the_webhook() {
 
 #[test]
 fn sync_with_every_table_suspended_is_not_healthy() {
-    let (server, address) = (Server::shared(), crate::free_address());
+    let server = Server::shared();
+    let address = crate::free_address();
     shop(server, "idle");
     let job = Job::new(&Service::config(&server.url(), "idle", &format!("[monitor]\nlisten = '{address}'")));
     job.sync().ok();
@@ -116,10 +122,13 @@ fn sync_with_every_table_suspended_is_not_healthy() {
 
 #[test]
 fn a_table_that_is_left_out_shows_everywhere_until_it_is_taken_up() {
-    let (server, (service, hook), mut browser) = (Server::start(&[]), start_with_hook(), Browser::start());
+    let server = Server::start(&[]);
+    let (service, hook) = start_with_hook();
+    let mut browser = Browser::start();
     shop(&server, "odd");
     let config = Service::config(&server.url(), "odd", "");
-    let (job, metric) = (Job::new(&config), "plimsoll_job_tables{job_name=\"odd\",state=\"left_out\"}");
+    let job = Job::new(&config);
+    let metric = "plimsoll_job_tables{job_name=\"odd\",state=\"left_out\"}";
     service.put("odd", &config);
     service.wait_until_caught_up("odd", &server);
     job.sync().ok();

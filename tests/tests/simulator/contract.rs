@@ -52,7 +52,8 @@ impl Subject for File {
     }
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
-        let (text, mut held) = (std::fs::read(self.0.path().join("changes.jsonl")).unwrap(), None);
+        let text = std::fs::read(self.0.path().join("changes.jsonl")).unwrap();
+        let mut held = None;
         let log = Changelog::fold(Changelog::committed(&text), |_, line| {
             held = line["id"].as_str().map(str::parse)
         });
@@ -112,10 +113,8 @@ impl Subject for Folder {
 
 #[tokio::test]
 async fn the_mirror_keeps_the_contract() -> Result<(), Failure> {
-    let (folder, store) = (
-        async || Folder(TempDir::new().unwrap(), Mutex::default()),
-        |own: &Folder| own.1.lock().unwrap().take().unwrap(),
-    );
+    let folder = async || Folder(TempDir::new().unwrap(), Mutex::default());
+    let store = |own: &Folder| own.1.lock().unwrap().take().unwrap();
     Contract::new().seeds(5).check_with_store(folder, store).await?;
     Contract::new().seeds(5).tables([orders()]).check_with_store(folder, store).await
 }
@@ -161,7 +160,8 @@ impl Sink for Careless {
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let ((epoch, held), mut checkpoint) = (*self.newest.lock().unwrap(), commit.checkpoint().clone());
+        let (epoch, held) = *self.newest.lock().unwrap();
+        let mut checkpoint = commit.checkpoint().clone();
         if !self.ignores_epochs {
             self.run.as_ref().unwrap().check_epoch(epoch)?;
             checkpoint.previous = held;

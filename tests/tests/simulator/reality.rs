@@ -15,7 +15,8 @@ use plimsoll_tests::{Changelog, Connection, Job, Server};
 const SPARE_SEAT: u8 = 2 * KEYS_MAX;
 
 fn key(table: TableSetup, key: u8, upper: bool) -> String {
-    let (key, first) = (key % table.keys, if upper { b'A' } else { b'a' });
+    let key = key % table.keys;
+    let first = if upper { b'A' } else { b'a' };
     if table.text_key { format!("'{}{key:02}'", char::from(first + key / 5)) } else { key.to_string() }
 }
 
@@ -68,7 +69,8 @@ fn sql(name: &str, table: TableSetup, statement: Statement, version: u32) -> Str
 
 /// The streamed changes by transaction, and the rows at the end.
 fn digest(changelog: &Path) -> (Vec<Vec<String>>, impl PartialEq + std::fmt::Debug + use<>) {
-    let (mut transactions, mut position) = (Vec::<Vec<String>>::new(), serde_json::Value::Null);
+    let mut transactions = Vec::<Vec<String>>::new();
+    let mut position = serde_json::Value::Null;
     let log = Changelog::fold(&std::fs::read(changelog).unwrap(), |_, line| {
         if line["time"].is_string() {
             if std::mem::replace(&mut position, line["position"].clone()) != position {
@@ -85,20 +87,20 @@ fn digest(changelog: &Path) -> (Vec<Vec<String>>, impl PartialEq + std::fmt::Deb
 
 #[test]
 fn the_model_logs_what_a_real_server_logs() {
-    let (server, runtime) = (Server::shared(), tokio::runtime::Runtime::new().unwrap());
-    let (mut connection, mut changes) = (server.connect(), 0);
+    let server = Server::shared();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let mut connection = server.connect();
+    let mut changes = 0;
     for seed in 0..20 {
         let Plan { setup, steps, .. } = Plan::generate(seed).rows_only();
         create(&mut connection, &setup.tables);
-        let (job, replica, store) = (
-            Job::jsonl(&server.url(), "sim", setup.chunk_rows),
-            Replica::new(&setup, &[]),
-            MemoryStore::default(),
-        );
+        let job = Job::jsonl(&server.url(), "sim", setup.chunk_rows);
+        let replica = Replica::new(&setup, &[]);
+        let store = MemoryStore::default();
         let sync_both = || {
             job.sync().ok();
-            let (source, sink) =
-                (ModelSource::new(Direct(Arc::clone(&replica))), JsonLines::new(job.path("model.jsonl")));
+            let source = ModelSource::new(Direct(Arc::clone(&replica)));
+            let sink = JsonLines::new(job.path("model.jsonl"));
             let options = Options { limits: setup.limits(), ..Options::default() };
             let (handle, running) = run::job(source, store.clone(), sink, TokioClock, options);
             runtime.spawn(running);

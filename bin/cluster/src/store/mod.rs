@@ -90,7 +90,8 @@ impl TreeStore {
     /// Fences all earlier commits. It begins a new epoch, unless it is for a `write` of the present one.
     async fn fence(&self, tree: &dyn Tree, write: Option<&StoreWrite>) -> Result<Fenced> {
         for _ in 0..TRIES {
-            let ((mut epoch, version), mut ops) = (self.epoch(tree).await?, Vec::new());
+            let (mut epoch, version) = self.epoch(tree).await?;
+            let mut ops = Vec::new();
             if let Some(write) = write {
                 write.check_epoch(epoch)?;
             } else {
@@ -115,7 +116,8 @@ impl TreeStore {
     }
 
     fn write_ops(&self, fenced: &mut Fenced, entries: &Entries) -> Vec<Op> {
-        let (store, names) = (store_of(&self.id), &mut fenced.names);
+        let store = store_of(&self.id);
+        let names = &mut fenced.names;
         entries
             .iter()
             .flat_map(|(key, value)| pieces::write(&store, names, &stem_of(key), value.as_deref()))

@@ -44,16 +44,19 @@ pub(super) async fn read(tree: &dyn Tree, store: &str, stem: &str) -> Result<Val
 /// The operations that set or remove a value, given the `names` that the store has, which it brings up to date. A value that
 /// is removed loses its last piece first.
 pub(super) fn write(store: &str, names: &mut BTreeSet<String>, stem: &str, value: Option<&[u8]>) -> Vec<Op> {
-    let (prefix, count) = (format!("{stem}:"), value.map_or(0, |value| value.len() / PIECE_BYTES + 1));
+    let prefix = format!("{stem}:");
+    let count = value.map_or(0, |value| value.len() / PIECE_BYTES + 1);
     let old = names.range(prefix.clone()..).map_while(|name| name.strip_prefix(&prefix)?.parse().ok());
-    let (surplus, mut ops) = (BTreeSet::<usize>::from_iter(old.filter(|&index| index >= count)), Vec::new());
+    let surplus = BTreeSet::<usize>::from_iter(old.filter(|&index| index >= count));
+    let mut ops = Vec::new();
     for index in surplus.into_iter().rev() {
         names.remove(&format!("{prefix}{index}"));
         ops.push(Op::Delete(format!("{store}/{prefix}{index}"), None));
     }
     let mut pieces = value.unwrap_or_default().chunks(PIECE_BYTES);
     for index in 0..count {
-        let (path, data) = (format!("{store}/{prefix}{index}"), pieces.next().unwrap_or_default().to_vec());
+        let path = format!("{store}/{prefix}{index}");
+        let data = pieces.next().unwrap_or_default().to_vec();
         let is_new = names.insert(format!("{prefix}{index}"));
         ops.push(if is_new {
             Op::Create(path, data, Persistence::Persistent)

@@ -54,8 +54,10 @@ impl Link {
     }
 
     fn open(&self) -> Arc<dyn Tree> {
-        let (world, inner) = (Arc::clone(&self.0), Arc::new(self.0.memory.session()));
-        let ((calls, mut queue), served) = (mpsc::unbounded_channel::<Call>(), Arc::clone(&inner));
+        let world = Arc::clone(&self.0);
+        let inner = Arc::new(self.0.memory.session());
+        let (calls, mut queue) = mpsc::unbounded_channel::<Call>();
+        let served = Arc::clone(&inner);
         self.0.server.spawn(async move {
             while let Ok(call) = timeout(SESSION_TIMEOUT, queue.recv()).await {
                 let Some(call) = call else {
@@ -70,7 +72,8 @@ impl Link {
                 world.memory.expire(served.session());
             }
         });
-        let (keys, is_open) = (self.2.all(), self.0.state().acls.is_open(WATCHED));
+        let keys = self.2.all();
+        let is_open = self.0.state().acls.is_open(WATCHED);
         let mut acl = keys.clone();
         acl.remove(NO_KEY);
         acl.extend(is_open.then(|| NO_KEY.to_owned()));
@@ -157,7 +160,8 @@ impl Session {
         paths: Vec<String>,
         work: impl FnOnce(&MemorySession) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (world, keys) = (Arc::clone(&self.link.0), self.keys.clone());
+        let world = Arc::clone(&self.link.0);
+        let keys = self.keys.clone();
         self.call(move |tree| {
             // One that has expired is told that.
             tree.get(WATCHED).now_or_never().unwrap()?;
@@ -206,7 +210,8 @@ impl Tree for Session {
             Op::Create(path, ..) | Op::Delete(path, _) => path.rsplit_once('/').unwrap().0.to_owned(),
         };
         async move {
-            let (link, acl) = (self.link.clone(), self.acl.lock().unwrap().clone());
+            let link = self.link.clone();
+            let acl = self.acl.lock().unwrap().clone();
             self.call_on(ops.iter().map(guarded).collect(), move |tree| link.commit(tree, ops, &acl)).await
         }
         .boxed()
@@ -218,7 +223,8 @@ impl Tree for Session {
             self.acl.lock().unwrap().clone_from(&own);
             let mut left = Vec::from([WATCHED, STATE].map(String::from));
             while let Some(path) = left.pop() {
-                let (world, own) = (Arc::clone(&self.link.0), own.clone());
+                let world = Arc::clone(&self.link.0);
+                let own = own.clone();
                 let children = self.call_on(vec![path.clone()], move |tree| {
                     if tree.get(&path).now_or_never().unwrap()?.is_some() {
                         world.state().acls.0.insert(path.clone(), own);

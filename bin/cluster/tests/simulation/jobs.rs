@@ -37,7 +37,8 @@ impl Counters {
     }
 
     async fn count(&self, name: &str, job: &Job) -> Result<()> {
-        let (world, me) = (&self.0, &self.1.member().id);
+        let world = &self.0;
+        let me = &self.1.member().id;
         if job.pinned {
             let home = world.state().homes.entry(job.id.clone()).or_insert(me.clone()).clone();
             world.check(home == *me, "a pinned job has moved");
@@ -57,7 +58,8 @@ impl Counters {
         world.check(is_new, "two runs have one epoch");
 
         let durable = world.state().counts.get(&job.id).map_or(0, |(count, ..)| *count);
-        let ((writer, mut count), mut found) = (Self::read(&mut store).await?, Vec::new());
+        let (writer, mut count) = Self::read(&mut store).await?;
+        let mut found = Vec::new();
         for key in KEYS {
             found.push((key.to_owned(), store.get(key).await?));
         }

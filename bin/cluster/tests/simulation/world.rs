@@ -81,7 +81,8 @@ impl Clock for Simulated {
 pub fn run(seed: u64, bug: Option<Bug>) -> Outcome {
     let run = move || {
         Runtime::with_seed_and_config(seed, Default::default()).block_on(async {
-            let (memory, server) = (Memory::new([]), Handle::current().create_node().build());
+            let memory = Memory::new([]);
+            let server = Handle::current().create_node().build();
             let world =
                 Arc::new(World { observer: memory.session(), memory, server, bug, state: Mutex::default() });
             world.state().token = below(2);
@@ -147,16 +148,18 @@ impl World {
         let ring = {
             let mut state = self.state();
             let own = if takes_newest { key_of(state.token) } else { state.rings[index].own().to_owned() };
-            (state.rings[index], state.is_locked_out[index]) = (state.rings[index].restart(own), false);
+            state.rings[index] = state.rings[index].restart(own);
+            state.is_locked_out[index] = false;
             state.rings[index].clone()
         };
-        let (world, machine) = (Arc::clone(self), Handle::current().create_node().build());
+        let world = Arc::clone(self);
+        let machine = Handle::current().create_node().build();
         let member = Member { id: index.to_string(), process: madsim::rand::random(), ..Member::default() };
         let node = Node::new(member, Arc::new(Simulated), Arc::new(ring.clone()));
         self.state().nodes[index] = Some(node.clone());
         machine.spawn(async move {
-            let (link, host) =
-                (Link(Arc::clone(&world), index, ring.clone()), Counters(Arc::clone(&world), node.clone()));
+            let link = Link(Arc::clone(&world), index, ring.clone());
+            let host = Counters(Arc::clone(&world), node.clone());
             let outcome = node.run(&link, &host, Duration::from_secs(2), std::future::pending()).await;
             let is_refused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Config);
             let lacks_key = !ring.all().contains(&world.key_in_force());
@@ -169,8 +172,8 @@ impl World {
 
     /// At its end every node is back, but for one that may stay dead.
     async fn storm(self: &Arc<Self>) {
-        let (handle, mut machines) =
-            (Handle::current(), [0, 1, 2].map(|index| Some(self.start(index, true))));
+        let handle = Handle::current();
+        let mut machines = [0, 1, 2].map(|index| Some(self.start(index, true)));
         for step in 0..STEPS + NODES {
             sleep(millis(2000)).await;
             let (index, choice) =
@@ -234,8 +237,8 @@ impl World {
     fn check_assignments(&self) {
         let (jobs, drained, deleted) = (self.records("job:"), self.records("drain:"), self.records("gone:"));
         let alive = Vec::from_iter(self.state().nodes.iter().flatten().map(|node| node.member().id.clone()));
-        let (is_any_open, mut homes) =
-            (alive.iter().any(|node| !drained.contains_key(node)), BTreeMap::new());
+        let is_any_open = alive.iter().any(|node| !drained.contains_key(node));
+        let mut homes = BTreeMap::new();
         for (name, job) in &jobs {
             let (id, node) = (job["id"].as_str().unwrap(), job["node"].as_str().unwrap_or("none").to_owned());
             let is_stuck = job["pinned"] == true && !job["node"].is_null();

@@ -148,7 +148,9 @@ impl Document<'_> {
 
     fn columns(&self, given: file::Columns) -> Result<Columns> {
         let mut columns = Columns::default();
-        (columns.exclude, columns.mask, columns.allow) = (given.exclude, given.mask, given.allow);
+        columns.exclude = given.exclude;
+        columns.mask = given.mask;
+        columns.allow = given.allow;
         if let Some(key) = given.mask_key {
             let text = key
                 .get_ref()

@@ -116,7 +116,8 @@ impl Config {
 
     /// The job, with its password read from the environment.
     pub fn job(&self) -> Result<Job> {
-        let (source, mut columns) = (self.source()?, self.columns.clone());
+        let source = self.source()?;
+        let mut columns = self.columns.clone();
         columns.mask_key = variables::from_environment("mask_key", &columns.mask_key)?;
         let mut job = Job::new(source)
             .columns(columns)

@@ -150,7 +150,8 @@ pub struct Alarm {
 
 impl Alarm {
     pub(super) fn new(webhook: Webhook, job: &str, node: Option<&str>, last: &Report) -> Self {
-        let (stopped, suspended_tables) = (Reason::of(last.state), last.count(TableState::Suspended));
+        let stopped = Reason::of(last.state);
+        let suspended_tables = last.count(TableState::Suspended);
         let notified =
             Notified { stopped, suspended_tables, left_out: left_out(last), ..Notified::default() };
         Self { webhook, job: job.to_owned(), node: node.map(String::from), notified }
@@ -159,8 +160,10 @@ impl Alarm {
     /// Takes the job's latest report, about once a second, and queues any event. It never waits.
     pub fn observe(&mut self, report: &Report, lag_limit: Option<Duration>) {
         for event in self.notified.new_events(report, lag_limit, Instant::now()) {
-            let (job, lag_limit_seconds) = (&*self.job, lag_limit.map(|limit| limit.as_secs()));
-            let (table_count, suspended_table_count) = (report.tables.len(), self.notified.suspended_tables);
+            let job = &*self.job;
+            let lag_limit_seconds = lag_limit.map(|limit| limit.as_secs());
+            let table_count = report.tables.len();
+            let suspended_table_count = self.notified.suspended_tables;
             let what = match event {
                 Event::Stopped { reason: Reason::Asked } => "has stopped, as was asked".to_owned(),
                 Event::Stopped { reason: Reason::Failed } => "has failed".to_owned(),
@@ -214,17 +217,17 @@ mod tests {
 
     /// Each span is a state, a lag and how many seconds they last. The limit is 10 s.
     fn events(last: State, spans: &[(State, Option<f64>, u32)]) -> Vec<Event> {
-        let (mut notified, mut now) = (
-            Notified {
-                stopped: Reason::of(last),
-                retry_for: Some(Duration::from_secs(300)),
-                ..Notified::default()
-            },
-            Instant::now(),
-        );
-        let (mut report, mut events) = (Report::default(), Vec::new());
+        let mut notified = Notified {
+            stopped: Reason::of(last),
+            retry_for: Some(Duration::from_secs(300)),
+            ..Notified::default()
+        };
+        let mut now = Instant::now();
+        let mut report = Report::default();
+        let mut events = Vec::new();
         for &(state, lag, seconds) in spans {
-            (report.state, report.lag_seconds) = (state, lag);
+            report.state = state;
+            report.lag_seconds = lag;
             for _ in 0..seconds {
                 now += Duration::from_secs(1);
                 events.extend(notified.new_events(&report, Some(Duration::from_secs(10)), now));
@@ -256,7 +259,8 @@ mod tests {
 
     #[test]
     fn each_table_that_is_left_out_is_told_once() {
-        let (mut notified, mut report) = (Notified::default(), Report::default());
+        let mut notified = Notified::default();
+        let mut report = Report::default();
         let why = ErrorReport { cause: String::new(), remedy: None };
         let new_events = [&["a"][..], &["a"], &["b"], &["a", "b"], &["b"], &[], &[]].map(|names| {
             report.left_out =

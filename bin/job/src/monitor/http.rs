@@ -15,7 +15,8 @@ const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 /// With `connections_max`, clients cannot use up the file descriptors that jobs need.
 pub async fn serve(listener: TcpListener, routes: Router, connections_max: usize) {
-    let (mut connections, mut http) = (JoinSet::new(), http1::Builder::new());
+    let mut connections = JoinSet::new();
+    let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN);
     loop {
         if connections.len() >= connections_max {

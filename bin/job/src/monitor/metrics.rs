@@ -234,7 +234,8 @@ mod tests {
     fn an_old_report_counts_as_lag() {
         let mut metrics = Metrics { unix_seconds: 130.0, ..Metrics::default() };
         let mut report = Report::default();
-        (report.unix_seconds, report.lag_seconds) = (100.0, Some(0.5));
+        report.unix_seconds = 100.0;
+        report.lag_seconds = Some(0.5);
         report.retention = Some(RetentionReport { kept_seconds: Some(21), left_seconds: Some(20) });
         metrics.job("a", &report, None);
         let text = metrics.to_string();

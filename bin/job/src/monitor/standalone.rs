@@ -29,9 +29,11 @@ pub struct Monitor {
 impl Monitor {
     /// Begins to listen, if that is asked for. `last` is the report that the job's last run left.
     pub async fn start(config: &Config, last: &Report) -> Result<Self> {
-        let (settings, config_path) = (&config.monitor, &config.path);
+        let settings = &config.monitor;
+        let config_path = &config.path;
         let stem = || config_path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let (name, lag_limit) = (settings.name.clone().unwrap_or_else(stem), settings.lag_limit());
+        let name = settings.name.clone().unwrap_or_else(stem);
+        let lag_limit = settings.lag_limit();
         let webhook =
             |url| Webhook::new("monitor.webhook", &variables::from_environment("monitor.webhook", url)?);
         let webhook = settings.webhook.as_deref().map(webhook).transpose()?;
@@ -42,7 +44,8 @@ impl Monitor {
 
         let mut first = JobFigures::from(last);
         first.state = State::Starting;
-        let (figures, mut server) = (watch::Sender::new(first), JoinSet::new());
+        let figures = watch::Sender::new(first);
+        let mut server = JoinSet::new();
         if let Some(address) = settings.listen {
             let token = settings
                 .token_file

@@ -77,7 +77,8 @@ impl Webhook {
             .user_agent(concat!("plimsoll/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|why| Error::new(ErrorKind::State, format!("cannot set the webhook up: {why}")))?;
-        let ((queue, events), counts) = (mpsc::channel(QUEUE_EVENTS), watch::Sender::default());
+        let (queue, events) = mpsc::channel(QUEUE_EVENTS);
+        let counts = watch::Sender::default();
         tokio::spawn(WebhookSender { client, url, counts: counts.clone() }.run(events));
         Ok(Self { queue, counts })
     }
@@ -91,7 +92,8 @@ impl Webhook {
     pub async fn flush(&self) {
         self.counts.send_modify(|counts| counts.is_flushing = true);
         if timeout(FLUSH_FOR, self.counts.subscribe().wait_for(|counts| counts.waiting == 0)).await.is_err() {
-            let (left, seconds) = (self.counts().waiting, FLUSH_FOR.as_secs());
+            let left = self.counts().waiting;
+            let seconds = FLUSH_FOR.as_secs();
             tracing::warn!("gave up on the webhook after {seconds} s; events not delivered: {left}");
         }
     }

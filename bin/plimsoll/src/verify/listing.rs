@@ -28,7 +28,9 @@ pub(super) struct Listing {
 
 /// Some columns of a row, formatted as in the changelog.
 fn format_columns(table: &Table, row: Row<'_>, columns: &[usize]) -> Box<RawValue> {
-    let (mut part, mut cells, mut out) = (table.clone(), Vec::new(), Vec::new());
+    let mut part = table.clone();
+    let mut cells = Vec::new();
+    let mut out = Vec::new();
     part.columns = columns.iter().map(|&column| table.columns[column].clone()).collect();
     row.project(columns, &mut cells);
     let written = Row::from_bytes(&cells).map(|row| RowFormat::new(&part).write(row, &mut out));
@@ -82,7 +84,8 @@ impl Listing {
     }
 
     fn line(&mut self, run: &Run, difference: &Difference<'_>) -> String {
-        let (table, row) = (&**difference.table, difference.row());
+        let table = &**difference.table;
+        let row = difference.row();
         let (kind, count) = match (difference.source, difference.sink) {
             (_, None) => ("missing", &mut self.missing),
             (None, _) => ("stray", &mut self.stray),

@@ -21,7 +21,8 @@ use crate::{Outcome, sync};
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) fn run(config: &Config, names: Vec<String>, repairs: bool, as_json: bool) -> Result<Outcome> {
-    let (job, report) = (config.job()?, Report::load(&config.state_dir));
+    let job = config.job()?;
+    let report = Report::load(&config.state_dir);
     report.check_names(&names)?;
     if config.adopts && repairs && report.position.is_none() && !StateFolder::is_locked(&config.state_dir) {
         say(format_args!("adopting the rows that the sink holds, through the job"));

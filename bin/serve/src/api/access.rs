@@ -108,7 +108,8 @@ pub(super) async fn login(api: Shared, headers: HeaderMap, Text(body): Text) -> 
         token: String,
     }
     let mut request = Request::new(body.into());
-    (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+    *request.method_mut() = Method::POST;
+    *request.headers_mut() = headers;
     if !Form::<Login>::from_request(request, &()).await.is_ok_and(|login| api.token.is(login.token.trim())) {
         return (StatusCode::UNAUTHORIZED, Html(LOGIN_PAGE.replace(" hidden>", ">"))).into_response();
     }

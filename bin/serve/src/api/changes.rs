@@ -13,8 +13,8 @@ use super::views::tag;
 use super::{Api, ApiError, ApiResult, Shared};
 
 pub(super) async fn put(api: Shared, Name(name): Name, headers: HeaderMap, Text(text): Text) -> ApiResult {
-    let (node, must_be_new) =
-        (&api.jobs.node, headers.get(header::IF_NONE_MATCH).is_some_and(|tag| tag == "*"));
+    let node = &api.jobs.node;
+    let must_be_new = headers.get(header::IF_NONE_MATCH).is_some_and(|tag| tag == "*");
     api.wait_for_cluster_state().await?;
     let expected = headers.get(header::IF_MATCH);
     if expected.is_none()
@@ -29,13 +29,14 @@ pub(super) async fn put(api: Shared, Name(name): Name, headers: HeaderMap, Text(
     }
     let change = |job: &mut Job| {
         if expected.is_some_and(|expected| expected != "*" && *expected != tag(job)) {
-            let (cause, remedy) =
-                ("the job's config has changed since it was read", "read it again, and redo the change");
+            let cause = "the job's config has changed since it was read";
+            let remedy = "read it again, and redo the change";
             return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, cause, remedy));
         }
         let Job { config, source, .. } = api.define(&name, &text, Some(job))?;
         if !secrets::is_same(&config, &job.config) {
-            (job.config, job.source) = (config, source);
+            job.config = config;
+            job.source = source;
             job.restart();
         }
         Ok::<_, ApiError>(())
@@ -73,7 +74,8 @@ impl Api {
     fn define(&self, name: &str, text: &str, old: Option<&Job>) -> Result<Job, ApiError> {
         let (text, config) = self.read_config(name, text, old)?;
         config.job()?.check_settings()?;
-        let (account, can_move) = (config.source()?.account()?, config.can_move()?);
+        let account = config.source()?.account()?;
+        let can_move = config.can_move()?;
         if let Some(old) = old {
             let old = Config::stored(&old.config, &self.jobs.folders.of(name))?;
             for (key, differs) in [
@@ -131,7 +133,8 @@ impl Api {
         if tables.as_ref().map_or(kind == RequestKind::Park, Vec::is_empty) {
             return Err(refuse(&"the body names no table"));
         }
-        let (tables, job) = (tables.unwrap_or_default(), self.job(name).await?);
+        let tables = tables.unwrap_or_default();
+        let job = self.job(name).await?;
         if !tables.is_empty() {
             let status =
                 self.status_of(name, &job).await.and_then(|mut answer| answer.remove(name)).ok_or_else(
@@ -180,7 +183,13 @@ pub(super) async fn delete(api: Shared, Name(name): Name) -> ApiResult {
 }
 
 pub(super) async fn pause(api: Shared, Name(name): Name) -> ApiResult {
-    api.change(&name, |job| (job.revision, job.paused) = (job.revision + u64::from(!job.paused), true)).await
+    let pause = |job: &mut Job| {
+        if !job.paused {
+            job.paused = true;
+            job.revision += 1;
+        }
+    };
+    api.change(&name, pause).await
 }
 
 pub(super) async fn resume(api: Shared, Name(name): Name) -> ApiResult {

@@ -26,7 +26,8 @@ pub(super) async fn check(
     request: Parts,
     Text(text): Text,
 ) -> ApiResult {
-    let (name, mut stored) = (job.as_deref().unwrap_or("NAME"), None);
+    let name = job.as_deref().unwrap_or("NAME");
+    let mut stored = None;
     if job.is_some() {
         check_name(name)?;
         stored = api.jobs.node.job(name).await;

@@ -87,11 +87,13 @@ pub(super) async fn health(api: Shared) -> Response {
 }
 
 pub(super) async fn metrics(api: Shared) -> Metrics {
-    let (mut metrics, jobs) = (Metrics::default(), &api.jobs);
+    let mut metrics = Metrics::default();
+    let jobs = &api.jobs;
     jobs.hosted_jobs().iter().for_each(|(name, hosted)| metrics.job(name, &hosted.report, hosted.lag_limit));
     jobs.relays.status().iter().for_each(|relay| metrics.relay(relay));
     jobs.webhook.iter().for_each(|webhook| metrics.webhook(webhook));
-    let (cluster, id) = (jobs.node.cluster(), &jobs.node.member().id);
+    let cluster = jobs.node.cluster();
+    let id = &jobs.node.member().id;
     let cluster = cluster.borrow();
     metrics.node(&NodeFigures {
         is_connected: cluster.is_connected(),

@@ -85,8 +85,8 @@ impl Api {
         let Some(node) = elsewhere.filter(|_| !request.headers.contains_key(PASSED_ON)) else {
             return Ok(None);
         };
-        let (member, path) =
-            (self.member(node).ok_or_else(silent)?, request.uri.path_and_query().ok_or_else(silent)?);
+        let member = self.member(node).ok_or_else(silent)?;
+        let path = request.uri.path_and_query().ok_or_else(silent)?;
         let mut call = Call { method: request.method.clone(), path: path.to_string(), body: body.to_owned() };
         if self.cannot_unseal(&member) {
             call.body = secrets::mask(body);
@@ -139,8 +139,8 @@ pub(super) async fn answer(api: Shared, mut routes: Router, request: Request) ->
     let sealed = read_body(request, CALL_MAX_BYTES).await?;
     let text = api.cipher.unseal(&api.jobs.node.member().process.to_be_bytes(), &sealed);
     let request = text.and_then(decode_call).ok_or_else(|| {
-        let (cause, remedy) =
-            ("the call is not sealed for this node", "give every node the same --token-file");
+        let cause = "the call is not sealed for this node";
+        let remedy = "give every node the same --token-file";
         ApiError::new(StatusCode::UNAUTHORIZED, cause, remedy)
     })?;
     let Ok(response) = routes.call(request).await;

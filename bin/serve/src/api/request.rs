@@ -111,8 +111,8 @@ impl<S: Send + Sync> FromRequest<S> for Text {
 pub(super) async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
     let too_large =
         || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 256 KiB", "send less");
-    let (waits, stated_bytes) =
-        (request.headers().contains_key(header::EXPECT), request.body().size_hint().lower());
+    let waits = request.headers().contains_key(header::EXPECT);
+    let stated_bytes = request.body().size_hint().lower();
     if stated_bytes > max_bytes as u64 {
         if !waits && stated_bytes <= DISCARD_MAX_BYTES as u64 {
             drop(timeout(DISCARD_WITHIN, to_bytes(request.into_body(), DISCARD_MAX_BYTES)).await);

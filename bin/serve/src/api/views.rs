@@ -96,8 +96,10 @@ impl Api {
         let JobStatus { tables, left_out, waiting, .. } = own.unwrap_or_default();
         let left_out = left_out.into_iter().map(|own| LeftOut { why: for_api(&own.why, name), ..own });
         let requests = job.requests.iter().map(|own| json!({ "kind": own.kind, "tables": own.tables }));
-        (shown["tables"], shown["left_out"]) = (json!(tables), json!(Vec::from_iter(left_out)));
-        (shown["requests"], shown["waiting"]) = (requests.collect(), json!(waiting));
+        shown["tables"] = json!(tables);
+        shown["left_out"] = json!(Vec::from_iter(left_out));
+        shown["requests"] = requests.collect();
+        shown["waiting"] = json!(waiting);
         Ok((status, [(header::ETAG, tag(job))], Json(shown)).into_response())
     }
 }
@@ -166,7 +168,8 @@ pub(super) async fn trace(
     }
     let turn = Arc::clone(&api.heavy).acquire_owned().await;
     let bytes = crate::blocking(move || {
-        let (_turn, trace) = (turn, Trace::pack(folder)?);
+        let _turn = turn;
+        let trace = Trace::pack(folder)?;
         Ok(if options.redact { trace.redacted()? } else { trace }.as_bytes().to_vec())
     });
     let file = format!("attachment; filename=\"{name}.trace\"");

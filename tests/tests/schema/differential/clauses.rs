@@ -58,7 +58,8 @@ impl Maker<'_> {
         );
         match self.dice.below(30) {
             0 => {
-                let (kind, name) = (self.odd(60, "UNIQUE |OR REPLACE |OR REPLACE UNIQUE "), self.new_index());
+                let kind = self.odd(60, "UNIQUE |OR REPLACE |OR REPLACE UNIQUE ");
+                let name = self.new_index();
                 (format!("CREATE {kind}INDEX {name} ON {table} ({})", self.parts()), Vec::new())
             }
             1 if !self.is_usual => (format!("DROP INDEX {} ON {table}", self.index()), Vec::new()),
@@ -86,7 +87,8 @@ impl Maker<'_> {
 
     fn clause(&mut self) -> String {
         let column = self.column();
-        let (name, word) = (self.written(&column.name), self.dice.pick("|COLUMN "));
+        let name = self.written(&column.name);
+        let word = self.dice.pick("|COLUMN ");
         let exists = self.odd(8, "IF EXISTS ");
         let may_drop = !self.is_usual || !column.is_unique;
         let add = if self.shape.columns.len() > 12 { 2 } else { 0 };
@@ -111,8 +113,9 @@ impl Maker<'_> {
             15 if self.dice.percent(50) => format!("RENAME COLUMN {exists}{name} TO {}", self.new_name()),
             15 => {
                 let other = self.column();
-                let (to, first, second) =
-                    (quoted(&other.name), self.redefined(&column), self.redefined(&other));
+                let to = quoted(&other.name);
+                let first = self.redefined(&column);
+                let second = self.redefined(&other);
                 match self.dice.percent(50) {
                     true => format!("RENAME COLUMN {name} TO {to}, RENAME COLUMN {to} TO {name}"),
                     false => {
@@ -136,7 +139,9 @@ impl Maker<'_> {
     }
 
     fn index_clause(&mut self) -> String {
-        let (name, parts, old) = (self.new_index(), self.parts(), self.index());
+        let name = self.new_index();
+        let parts = self.parts();
+        let old = self.index();
         let optional = if self.dice.percent(50) { &*name } else { "" };
         let (absent, exists) = (self.odd(10, "IF NOT EXISTS "), self.odd(10, "IF EXISTS "));
         let options = self.odd(
@@ -181,7 +186,8 @@ impl Maker<'_> {
     }
 
     fn added(&mut self) -> String {
-        let (name, family) = (self.new_name(), Family::any(self.dice));
+        let name = self.new_name();
+        let family = Family::any(self.dice);
         if self.is_usual {
             return format!(
                 "{name} {}{}",
@@ -196,7 +202,8 @@ impl Maker<'_> {
                 self.dice.pick("|VIRTUAL|STORED|PERSISTENT")
             );
         }
-        let (sql_type, null) = (family.odd_type(self.dice), self.dice.pick("|| NULL| NOT NULL| NOT NULL"));
+        let sql_type = family.odd_type(self.dice);
+        let null = self.dice.pick("|| NULL| NOT NULL| NOT NULL");
         let default = if self.dice.percent(75) {
             format!(" DEFAULT {}", family.odd_default(self.dice))
         } else {

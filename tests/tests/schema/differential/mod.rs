@@ -32,7 +32,8 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn random_alters_leave_the_sinks_equal_to_the_server() {
-    let (mut tally, mut failed) = (Tally::default(), Vec::new());
+    let mut tally = Tally::default();
+    let mut failed = Vec::new();
     for seed in seeds() {
         let mut trial = Trial::new(Server::shared(), seed);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| trial.run(&mut tally))) {
@@ -69,7 +70,8 @@ struct Trial {
 
 impl Trial {
     fn new(server: &'static Server, seed: u64) -> Self {
-        let (database, mut writer) = (format!("seed_{seed}"), server.connect());
+        let database = format!("seed_{seed}");
+        let mut writer = server.connect();
         writer.run(&format!(
             "CREATE DATABASE {database}; USE {database}; CREATE TABLE parent (id INT PRIMARY KEY); \
              SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO', foreign_key_checks = 0"
@@ -128,13 +130,16 @@ impl Trial {
 
     /// Returns how many statements the server accepted, and whether all of them are usual.
     fn alter_some(&mut self, table: &str) -> (usize, bool) {
-        let (wanted, mut accepted, mut are_usual) = (1 + self.dice.below(3), 0, true);
-        let (mut shape, odd_percent) =
-            (Shape::read(&mut self.writer, table), [0, 50, 100, 100][self.dice.below(4)]);
+        let wanted = 1 + self.dice.below(3);
+        let mut accepted = 0;
+        let mut are_usual = true;
+        let mut shape = Shape::read(&mut self.writer, table);
+        let odd_percent = [0, 50, 100, 100][self.dice.below(4)];
         while accepted < wanted {
             let is_odd = self.dice.percent(odd_percent);
             let Some(is_usual) = self.alter(&shape, is_odd) else { break };
-            (accepted, are_usual) = (accepted + 1, are_usual && is_usual);
+            accepted += 1;
+            are_usual &= is_usual;
             shape = Shape::read(&mut self.writer, table);
             for _ in 0..self.dice.below(3) {
                 drop(self.writer.try_run(&shape.write(true, &mut self.dice)));

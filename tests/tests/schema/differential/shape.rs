@@ -143,7 +143,8 @@ impl Shape {
 
     /// An insert, an update or a delete. The last two show a row that was there before, as their before-image.
     pub fn write(&self, may_be_any: bool, dice: &mut Dice) -> String {
-        let (table, kind) = (&self.table, if may_be_any { dice.below(8) } else { 0 });
+        let table = &self.table;
+        let kind = if may_be_any { dice.below(8) } else { 0 };
         let mut settings = Vec::new();
         for column in self.columns.iter().filter(|column| !column.is_generated()) {
             let is_null = column.nullable && dice.percent(15);

@@ -68,7 +68,8 @@ impl Session {
     }
 
     pub fn format(&self, alter: &Alter, dice: &mut Dice) -> String {
-        let (noise, is_lower) = ([0, 0, 10, 40][dice.below(4)], dice.percent(30));
+        let noise = [0, 0, 10, 40][dice.below(4)];
+        let is_lower = dice.percent(30);
         let mut sql =
             dice.maybe(15, COMMENTS).to_owned() + &self.reformat(&alter.head, noise, is_lower, dice);
         for (index, clause) in alter.clauses.iter().enumerate() {
@@ -83,7 +84,8 @@ impl Session {
 
     /// Quotes names anew, and writes `noise` percent of the blanks in other ways.
     fn reformat(&self, text: &str, noise: usize, is_lower: bool, dice: &mut Dice) -> String {
-        let (mut out, mut rest) = (String::new(), text);
+        let mut out = String::new();
+        let mut rest = text;
         while let Some(first) = rest.chars().next() {
             let piece;
             (piece, rest) =
@@ -114,7 +116,8 @@ impl Session {
 
 /// The length of the name or string that `text` begins with.
 fn quoted_length(text: &str) -> usize {
-    let (bytes, mut index) = (text.as_bytes(), 1);
+    let bytes = text.as_bytes();
+    let mut index = 1;
     while index < bytes.len() {
         let is_quote = bytes[index] == bytes[0];
         if is_quote && bytes.get(index + 1) != Some(&bytes[0]) {
