@@ -4,7 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 CARGO := . scripts/env.sh && cargo
 
-.PHONY: help build install demo test test-sinks test-servers test-heavy lint sim fuzz mutants bench bench-fleet bench-micro
+.PHONY: help build install demo sandbox test test-sinks test-servers test-heavy lint sim fuzz mutants bench bench-fleet bench-micro
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 20
@@ -21,6 +21,10 @@ demo: ## Copy a busy throwaway server, crash, resume, and compare
 	@scripts/setup server
 	@$(MAKE) --no-print-directory build
 	@scripts/demo/run
+
+sandbox: ## Open a SQL prompt on a throwaway server at 127.0.0.1:3307, for the tutorial
+	@scripts/setup server
+	@scripts/demo/sandbox $(ARGS)
 
 lint: ## Check format and lints
 	@scripts/setup build
