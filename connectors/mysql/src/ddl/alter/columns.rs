@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use plimsoll_engine::{Column, Table};
 
-use super::clauses::{Clauses, Edit, Old};
-use super::definition::{Definition, Place};
+use super::clauses::{Clauses, Definition, Edit, Old, Place};
 use super::dialect::charset_of;
 use super::fill::{Fill, labels};
 use super::types::VARCHAR_MAX_BYTES;

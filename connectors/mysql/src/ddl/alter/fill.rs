@@ -2,9 +2,8 @@
 
 use plimsoll_engine::{Column, Value};
 
-use super::definition::Definition;
+use super::clauses::{Definition, Literal};
 use super::dialect::charset_of;
-use super::literal::Literal;
 use super::scalar::scalar;
 use super::{Context, Step, give_up};
 use crate::ddl::session::{Session, sql_mode};

@@ -5,11 +5,9 @@ use plimsoll_engine::source::{Action, ForeignKey};
 use plimsoll_engine::{Table, TableName};
 use serde::{Deserialize, Serialize};
 
-use super::clauses::{Clauses, IndexEdit, Old, Parser};
+use super::clauses::{Clauses, IndexEdit, Old};
 use super::columns::Slot;
-use super::definition::NewIndex;
 use super::{Context, Notes, Step, expect, give_up, not_understood, same_name};
-use crate::ddl::cursor::Cursor;
 use crate::ddl::fold_case;
 
 /// A name that the server makes from a longer table name may be cut short.
@@ -24,75 +22,6 @@ pub(crate) struct ForeignKeys {
     pub(crate) others: Vec<String>,
     /// Whether `others` may lack a name, or have one too many.
     pub(crate) is_unsure: bool,
-}
-
-/// A foreign key as a statement defines it.
-#[derive(Debug)]
-pub(super) struct NewKey {
-    name: Option<String>,
-    /// Whether servers differ in what they call it, or in whether they make it at all.
-    is_unsure: bool,
-    columns: Vec<String>,
-    database: Option<String>,
-    parent: String,
-    parent_columns: Vec<String>,
-    actions: (Action, Action),
-}
-
-/// Takes what a foreign key does on a delete and on an update. InnoDB treats SET DEFAULT as RESTRICT.
-fn actions(cursor: &mut Cursor<'_>) -> Step<(Action, Action)> {
-    let (mut on_delete, mut on_update) = (Action::None, Action::None);
-    loop {
-        let action = match cursor.eat("ON DELETE") {
-            true => &mut on_delete,
-            false if cursor.eat("ON UPDATE") => &mut on_update,
-            false => return Ok((on_delete, on_update)),
-        };
-        if cursor.eat("CASCADE") {
-            *action = Action::Cascade;
-        } else if cursor.eat("SET NULL") {
-            *action = Action::SetNull;
-        } else {
-            expect(cursor.eat_any(&["RESTRICT", "NO ACTION", "SET DEFAULT"]))?;
-        }
-    }
-}
-
-impl Parser<'_> {
-    /// Takes a REFERENCES clause. It belongs to the constraint `symbol` with its `index`, or else to a column's definition.
-    pub(super) fn references(&mut self, symbol: Option<&str>, index: Option<&NewIndex>) -> Step<()> {
-        expect(self.cursor.eat("REFERENCES"))?;
-        self.cursor.eat_symbol(b'.');
-        let (mut database, mut parent, mut parent_columns) = (None, self.name()?, Vec::new());
-        if self.cursor.eat_symbol(b'.') {
-            database = Some(std::mem::replace(&mut parent, self.name()?));
-        }
-        let mut goes_on = self.cursor.eat_symbol(b'(');
-        while goes_on {
-            parent_columns.push(fold_case(&self.name()?));
-            goes_on = self.cursor.eat_symbol(b',');
-            expect(goes_on || self.cursor.eat_symbol(b')'))?;
-        }
-        // With one of these, InnoDB may ignore the actions.
-        let has_match = self.cursor.eat_any(&["MATCH FULL", "MATCH PARTIAL", "MATCH SIMPLE"]);
-        // Older servers name the constraint after its index.
-        let ignores_index = !self.context.session.is_mariadb() && self.context.dialect.version >= (8, 0, 16);
-        let is_plain = |index: &NewIndex| {
-            !index.if_absent && (symbol.is_some() || index.name.is_none() || ignores_index)
-        };
-        let parts = index.iter().flat_map(|index| &index.parts);
-        self.clauses.new_keys.push(NewKey {
-            name: symbol.map(str::to_owned),
-            is_unsure: has_match || !index.is_some_and(is_plain),
-            columns: parts.filter_map(|part| part.column.clone()).collect(),
-            database,
-            parent,
-            parent_columns,
-            actions: actions(&mut self.cursor)?,
-        });
-        self.clauses.copies = true;
-        Ok(())
-    }
 }
 
 impl ForeignKeys {

@@ -2,9 +2,8 @@
 
 use plimsoll_engine::Column;
 
-use super::clauses::{Clauses, IndexEdit, Old};
+use super::clauses::{Clauses, IndexEdit, IndexKind, NewIndex, Old};
 use super::columns::{Origin, Slot};
-use super::definition::{IndexKind, NewIndex};
 use super::fill::Fill;
 use super::{Context, Index, Notes, Part, Step, expect, give_up, not_understood, same_name};
 use crate::types::Kind;

@@ -5,7 +5,6 @@
 
 mod clauses;
 mod columns;
-mod definition;
 mod dialect;
 #[cfg(any(test, feature = "fuzz"))]
 mod exercise;
@@ -14,7 +13,7 @@ mod foreign;
 mod indexes;
 mod literal;
 mod notes;
-mod options;
+mod parser;
 mod scalar;
 mod types;
 
@@ -24,9 +23,8 @@ use std::sync::{Arc, Weak};
 use plimsoll_engine::source::Effect;
 use plimsoll_engine::{Filling, Reshape, Result, Table};
 
-use self::clauses::Clauses;
+use self::clauses::{Clauses, IndexKind};
 use self::columns::Origin;
-use self::definition::IndexKind;
 use self::dialect::Dialect;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::exercise::exercise;
@@ -132,7 +130,7 @@ impl Interpreter {
 
 fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> Step<Reshape> {
     let clauses = match text {
-        Some(text) => Clauses::parse(text, context)?,
+        Some(text) => parser::parse(text, context)?,
         None => Clauses { optimizes: true, ..Clauses::default() },
     };
     let Some(old) = Notes::of(before) else {

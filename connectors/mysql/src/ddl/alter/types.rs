@@ -2,38 +2,11 @@
 
 use plimsoll_engine::Column;
 
-use super::clauses::Parser;
-use super::definition::Definition;
+use super::clauses::{Definition, Literal, Written};
 use super::dialect::{charset_of, extends_ascii};
-use super::literal::Literal;
 use super::{Context, Step, expect, give_up, not_understood};
 use crate::ddl::session::sql_mode;
 use crate::types::Kind;
-
-/// Each type, and the other ways to write it. A phrase comes before any that it begins with.
-const SYNONYMS: [(&str, &[&str]); 12] = [
-    (
-        "nvarchar",
-        &[
-            "NATIONAL CHARACTER VARYING",
-            "NATIONAL CHAR VARYING",
-            "NATIONAL VARCHAR",
-            "NCHAR VARCHAR",
-            "NCHAR VARYING",
-        ],
-    ),
-    ("nchar", &["NATIONAL CHARACTER", "NATIONAL CHAR"]),
-    ("varchar", &["CHARACTER VARYING", "CHAR VARYING", "VARCHARACTER"]),
-    ("char", &["CHARACTER"]),
-    ("mediumblob", &["LONG VARBINARY"]),
-    ("mediumtext", &["LONG VARCHAR", "LONG"]),
-    ("tinyint", &["INT1"]),
-    ("smallint", &["INT2"]),
-    ("mediumint", &["INT3", "MIDDLEINT"]),
-    ("int", &["INT4", "INTEGER"]),
-    ("bigint", &["INT8"]),
-    ("decimal", &["DEC", "NUMERIC", "FIXED"]),
-];
 
 /// Each integer type, and its display widths when signed and when not.
 const INTEGERS: [(&str, [usize; 2]); 5] = [
@@ -46,95 +19,6 @@ const INTEGERS: [(&str, [usize; 2]); 5] = [
 
 /// Outside strict mode, the server makes TEXT of a VARCHAR with more bytes.
 pub(super) const VARCHAR_MAX_BYTES: usize = 65_532;
-
-#[derive(Debug, Default)]
-pub(super) struct Written {
-    base: String,
-    numbers: Vec<usize>,
-    labels: Vec<Literal>,
-    unsigned: bool,
-    zerofill: bool,
-    charset: Option<String>,
-    pub(super) collation: Option<String>,
-    /// Whether it asks for the binary collation of its character set.
-    is_binary: bool,
-}
-
-impl Parser<'_> {
-    pub(super) fn written(&mut self) -> Step<Written> {
-        let synonym = SYNONYMS.iter().find(|(_, phrases)| self.cursor.eat_any(phrases));
-        let base = synonym.map(|(base, _)| (*base).to_owned()).or_else(|| self.cursor.keyword());
-        let mut written =
-            Written { base: base.ok_or_else(not_understood)?.to_lowercase(), ..Written::default() };
-        if written.base == "double" {
-            self.cursor.eat("PRECISION");
-        }
-        if matches!(&*written.base, "enum" | "set") {
-            while self.cursor.eat_symbol(if written.labels.is_empty() { b'(' } else { b',' }) {
-                written.labels.push(self.literal()?);
-            }
-            expect(self.cursor.eat_symbol(b')'))?;
-        }
-        written.numbers = self.numbers()?;
-        loop {
-            if self.cursor.eat_any(&["CHARACTER SET", "CHAR SET", "CHARSET"]) {
-                written.charset = Some(self.setting()?);
-            } else if self.cursor.eat("BINARY") {
-                written.is_binary = true;
-            } else if self.cursor.sees(&["COMPRESSED"]) {
-                self.compression()?;
-            } else if self.cursor.eat("UNSIGNED") {
-                written.unsigned = true;
-            } else if self.cursor.eat("ZEROFILL") {
-                (written.unsigned, written.zerofill) = (true, true);
-            } else if !self.cursor.eat("SIGNED") {
-                self.settle(&mut written);
-                return Ok(written);
-            }
-        }
-    }
-
-    /// Takes MariaDB's COMPRESSED, which shows in no schema. It takes a byte, so outside strict mode it may cut a value short.
-    pub(super) fn compression(&mut self) -> Step<()> {
-        expect(self.cursor.eat("COMPRESSED") && self.context.session.has(sql_mode::STRICT))?;
-        self.clauses.copies = true;
-        if self.cursor.sees_symbol(b'=') { self.setting().map(drop) } else { Ok(()) }
-    }
-
-    /// Replaces the names that stand for other types, some of them only under some `sql_mode`.
-    fn settle(&self, written: &mut Written) {
-        let session = self.context.session;
-        let is_oracle = session.is_mariadb() && session.has(sql_mode::ORACLE);
-        let is_bare = written.numbers.is_empty();
-        let base = match &*written.base {
-            "bool" | "boolean" => {
-                written.numbers = vec![1];
-                "tinyint"
-            }
-            national @ ("nchar" | "nvarchar") => {
-                written.charset = Some("utf8mb3".to_owned());
-                if national == "nchar" { "char" } else { "varchar" }
-            }
-            "json" if session.is_mariadb() => {
-                (written.charset, written.is_binary) = (Some("utf8mb4".to_owned()), true);
-                "longtext"
-            }
-            "real" if session.has(sql_mode::REAL_AS_FLOAT) => "float",
-            "float4" => "float",
-            "real" | "float8" => "double",
-            "timestamp" if session.has(sql_mode::MAXDB) => "datetime",
-            "date" if is_oracle => "datetime",
-            "blob" if is_oracle && is_bare => "longblob",
-            "clob" if is_oracle => "longtext",
-            "varchar2" if is_oracle => "varchar",
-            "raw" if is_oracle => "varbinary",
-            "number" if is_oracle && is_bare => "double",
-            "number" if is_oracle => "decimal",
-            _ => return,
-        };
-        written.base = base.to_owned();
-    }
-}
 
 impl Context<'_> {
     /// The column as the catalog would show it, in a table with this default collation.
