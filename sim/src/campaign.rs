@@ -102,15 +102,15 @@ pub fn shrink(seed: u64, run: impl Fn(&Plan) -> Outcome) -> (Plan, String) {
     // proptest tries each step once, and a step may only become needless after a later one has gone.
     loop {
         let before = smallest.0.steps.len();
-        for place in (0..before).rev() {
+        for index in (0..before).rev() {
             let mut plan = smallest.0.clone();
-            let dropped = plan.steps.remove(place);
+            let dropped = plan.steps.remove(index);
             // Many writes matter only for the time that they take.
             if !fails(plan.clone(), &mut smallest)
                 && let Some((first, second)) =
-                    duration(&dropped).zip(plan.steps.get(place).and_then(duration))
+                    duration(&dropped).zip(plan.steps.get(index).and_then(duration))
             {
-                plan.steps[place] = PlanStep::Wait(first.saturating_add(second));
+                plan.steps[index] = PlanStep::Wait(first.saturating_add(second));
                 fails(plan, &mut smallest);
             }
         }

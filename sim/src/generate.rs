@@ -71,13 +71,13 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
         optional(fault),
         0..=STRETCH,
     );
-    let stretch = stretch.prop_map(|(mut steps, chores, upheavals, comparisons, fault, place)| {
+    let stretch = stretch.prop_map(|(mut steps, chores, upheavals, comparisons, fault, index)| {
         chores
             .into_iter()
             .chain(upheavals)
             .chain(comparisons)
-            .chain([(fault, place)])
-            .for_each(|(step, place)| steps.insert(place, step));
+            .chain([(fault, index)])
+            .for_each(|(step, index)| steps.insert(index, step));
         steps
     });
     let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless, is_linked), links(is_linked)).prop_map(
@@ -187,7 +187,17 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
     let rate = prop_oneof![15 => Just(0), slow => select(&[20, 100, 500][..])];
     let server = (any::<bool>(), rarely(), any::<bool>());
     (tables, server, sink, any::<bool>(), limits, rarely(), start, rate, any::<bool>()).prop_map(
-        move |(tables, server, sink, rewrite_unique, limits, quiet_ending, start, rows_per_second, leaps)| {
+        move |(
+            tables,
+            server,
+            sink,
+            rewrite_unique,
+            limits,
+            quiet_ending,
+            start,
+            rows_per_second,
+            skips_gaps,
+        )| {
             let ((gtids, unordered, snapshot_positions), (chunk_rows, readers, tight)) = (server, limits);
             let (stop_at_ddl, takeover, late_start, excluded) = start;
             let [late_start, excluded] =
@@ -209,12 +219,12 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 late_start,
                 excluded,
                 rows_per_second,
-                leaps,
+                skips_gaps,
                 large_batches: readers == 4 && gtids,
                 layered: chunk_rows % 2 == usize::from(rewrite_unique),
                 commit_interval_ms: if readers == 3 && snapshot_positions { 40 } else { 0 },
                 needs_history: readers % 2 == 0,
-                write_only: chunk_rows == 3 && !leaps,
+                write_only: chunk_rows == 3 && !skips_gaps,
                 paged_catalog: chunk_rows == 2,
                 table_locks: readers > 1 && !gtids,
                 steady_load: readers == 3 && !quiet_ending && !is_linked,
@@ -279,7 +289,7 @@ fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {
         (key(), 0..2 * KEYS_MAX).prop_map(|(key, seat)| Statement::Insert(key, seat)).boxed(),
         (key(), select(&[0, 0, 0, 2, 9][..])).prop_map(|(key, more)| Statement::Update(key, more)).boxed(),
         (key(), 0..KEYS_MAX).prop_map(|(from, to)| Statement::Move(from, to)).boxed(),
-        key().prop_map(Statement::Respell).boxed(),
+        key().prop_map(Statement::ChangeKeyCase).boxed(),
         (key(), key()).prop_map(|(a, b)| Statement::Swap(a, b)).boxed(),
         key().prop_map(Statement::Delete).boxed(),
         prop_oneof![3 => (key(), 1..5u8).prop_map(|(key, more)| Statement::Purge(key, more)), 1 => key().prop_map(Statement::Orphan)].boxed(),
@@ -288,22 +298,22 @@ fn statements(hot_keys: u8) -> Vec<BoxedStrategy<Statement>> {
 
 fn faults() -> Vec<BoxedStrategy<PlanStep>> {
     let target = || select(&[Target::Sink, Target::Store][..]);
-    let spell = || prop_oneof![8 => 1..120u16, 2 => 120..2_000u16, 1 => 20_000..25_000u16];
+    let duration = || prop_oneof![8 => 1..120u16, 2 => 120..2_000u16, 1 => 20_000..25_000u16];
     vec![
         (0..40u8, weighted(0.4, 0..40u8)).prop_map(|(after, again)| PlanStep::Crash { after, again }).boxed(),
         Just(PlanStep::PowerCut).boxed(),
         Just(PlanStep::Stop).boxed(),
         (target(), 1..60u16).prop_map(|(target, late)| PlanStep::LateWrite(target, late)).boxed(),
-        spell().prop_map(PlanStep::Pause).boxed(),
+        duration().prop_map(PlanStep::Pause).boxed(),
         (1..200u16).prop_map(PlanStep::Zombie).boxed(),
-        spell().prop_map(PlanStep::Partition).boxed(),
+        duration().prop_map(PlanStep::Partition).boxed(),
         (0..6u8).prop_map(PlanStep::HalfOpen).boxed(),
         (0..12u8).prop_map(PlanStep::CutStream).boxed(),
         (0..8u8, 5..200u16).prop_map(|(which, slow)| PlanStep::SlowCall(which, slow)).boxed(),
         (50..600u16).prop_map(PlanStep::SlowStream).boxed(),
         (0..150u16).prop_map(PlanStep::RestartSource).boxed(),
         target().prop_map(PlanStep::FailWrite).boxed(),
-        target().prop_map(PlanStep::DoubtWrite).boxed(),
+        target().prop_map(PlanStep::LoseWriteReply).boxed(),
         (target(), 1..200u16).prop_map(|(target, full)| PlanStep::FullDisk(target, full)).boxed(),
         (20..1_000u16).prop_map(PlanStep::SlowSink).boxed(),
         Just(PlanStep::Wipe).boxed(),

@@ -37,7 +37,7 @@ situations! {
     EmptyTable: "an empty table copied",
     MoveIntoCopied: "a key that moves from an uncopied to a copied range",
     MoveOutOfCopied: "a key that moves from a copied to an uncopied range",
-    Respelled: "a key that changes only in case",
+    KeyCaseChanged: "a key that changes only in case",
     UniqueChangedMidCopy: "a unique value that changes in a table being copied",
     TransactionInParts: "a transaction that reaches the sink in several parts",
     StreamCutInTransaction: "a stream cut inside a transaction",
@@ -45,7 +45,7 @@ situations! {
     LeftoverDiscarded: "a table that the sink layer discards with no event",
     CrashInRecovery: "a crash during recovery",
     CheckpointAhead: "a crash between a checkpoint and its sink commit",
-    CommitInDoubt: "a commit that landed without being acknowledged",
+    CommitUnacknowledged: "a commit that landed without being acknowledged",
     WriteAfterRestart: "a write that arrives after its process was replaced",
     UnsyncedLost: "a write lost before it was synced",
     FencedByStore: "an older run fenced by the store",
@@ -112,16 +112,16 @@ situations! {
     ComparisonCalledOff: "a comparison called off by DDL",
     ReshapedWrong: "a table with wrong rows reshaped before it is repaired",
     TruncatedWrong: "a table with wrong rows truncated before it is repaired",
-    DoubtedAtGap: "a repair begun for a crash that has lost the binlog's tail",
+    VerifiedAtGap: "a repair begun for a crash that has lost the binlog's tail",
     RecopiedAtGap: "a table copied again for such a crash, since it cannot be compared",
     StoppedAtGap: "a job stopped by such a crash, since its sink cannot be read back",
-    RepairedAfterLeap: "a table repaired from the binlog's end, with no new copy",
-    RecopiedAfterLeap: "a table copied again for DDL that a repair has leapt over",
+    RepairedAfterSkip: "a table repaired from the binlog's end, with no new copy",
+    RecopiedAfterSkip: "a table copied again for DDL that a repair has skipped",
     Reread: "a table with rows read again, with no new copy",
     Bridged: "such a table brought into a new shape",
     RereadCorrected: "a difference delivered by a re-read",
     RereadRekeyed: "a re-read that finds another key, and copies again",
-    DoubtedForWrite: "a repair begun for a write that was logged without its rows",
+    VerifiedForWrite: "a repair begun for a write that was logged without its rows",
     LeftOut: "a new table left out while the job goes on",
     TakenUp: "such a table taken up",
     KeylessKept: "a table with no key copied from its kept rows",
@@ -215,7 +215,7 @@ impl Witness {
         let notes = lock(&self.0);
         (
             std::hash::Hasher::finish(&notes.hasher),
-            std::array::from_fn(|place| notes.counts.get(&place).copied().unwrap_or(0)),
+            std::array::from_fn(|index| notes.counts.get(&index).copied().unwrap_or(0)),
         )
     }
 }

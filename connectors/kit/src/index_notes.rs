@@ -32,7 +32,8 @@ pub struct Index {
     /// Whether it may not exist. The server makes an index for a foreign key that lacks one, and drops it unasked
     /// once another will do. The catalog does not tell such an index from the rest.
     #[serde(skip_serializing_if = "is_default")]
-    pub is_doubtful: bool,
+    #[serde(rename = "is_doubtful")]
+    pub may_not_exist: bool,
 }
 
 /// One column or expression of an [`Index`].

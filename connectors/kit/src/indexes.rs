@@ -41,8 +41,8 @@ pub fn secondary_indexes(table: &Table) -> Vec<SecondaryIndex> {
     let all = listed.unwrap_or_default().indexes;
     // The server drops the index that it made for a foreign key once another will do.
     let is_superseded = |index: &Index| {
-        index.is_doubtful
-            && all.iter().any(|other| !other.is_doubtful && other.parts.starts_with(&index.parts))
+        index.may_not_exist
+            && all.iter().any(|other| !other.may_not_exist && other.parts.starts_with(&index.parts))
     };
     let part = |part: &Part| {
         let column = table.column(&whole.columns.get(part.column?)?.name)?;

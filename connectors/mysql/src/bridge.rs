@@ -27,7 +27,7 @@ pub(crate) fn bridge(
 ) -> Option<Reshape> {
     let (before, after) = (typed(old)?, typed(new)?);
     let (mut kept, mut placeholders, mut conversions) = (Vec::new(), Vec::new(), Vec::new());
-    for (place, to) in after.iter().enumerate() {
+    for (index, to) in after.iter().enumerate() {
         match defaults.get(&to.column.name).and_then(|text| to.constant(text)) {
             Some(default) => RowWriter::new(&mut placeholders).push(default),
             None => to.push_placeholder(&mut RowWriter::new(&mut placeholders)),
@@ -41,17 +41,17 @@ pub(crate) fn bridge(
             kept.push(None);
             continue;
         };
-        let conversion = Conversion { place, was, from: from.variant(), into: to.variant() };
+        let conversion = Conversion { index, was, from: from.variant(), into: to.variant() };
         let fits = to.holds(from) && (to.column.nullable || !from.column.nullable);
         // A key that no longer fits is deleted by the repair.
-        let is_kept = fits || new.key.columns.contains(&place) && to.identifies_like(from);
+        let is_kept = fits || new.key.columns.contains(&index) && to.identifies_like(from);
         kept.push(is_kept.then_some(was));
         conversions.extend(
             (to.is_made_from(from) && (!is_kept || conversion.from != conversion.into)).then_some(conversion),
         );
     }
     let has_same_key =
-        new.key.columns.iter().map(|&place| kept[place]).eq(old.key.columns.iter().copied().map(Some));
+        new.key.columns.iter().map(|&index| kept[index]).eq(old.key.columns.iter().copied().map(Some));
     if !has_same_key || kept.iter().all(Option::is_none) && !conversions.iter().any(Conversion::keeps_values)
     {
         return None;
@@ -119,9 +119,9 @@ impl Typed<'_> {
             (Kind::Float, Kind::Float) | (Kind::Double, Kind::Double) | (Kind::Geometry, Kind::Geometry) => {
                 ["float", "double", "geometry"].contains(&sql_type)
             }
-            (Kind::Decimal { precision, scale }, Kind::Decimal { precision: digits, scale: places }) => {
-                scale <= places
-                    && precision + places <= digits + scale
+            (Kind::Decimal { precision, scale }, Kind::Decimal { precision: digits, scale: indexes }) => {
+                scale <= indexes
+                    && precision + indexes <= digits + scale
                     && (is_unsigned(old) || !is_unsigned(self))
             }
             (Kind::Time(from), Kind::Time(to))

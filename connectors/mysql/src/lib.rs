@@ -5,13 +5,13 @@ mod binlog;
 mod bridge;
 mod copy;
 mod ddl;
+mod format;
 mod inspect;
 mod reader;
 mod selection;
 mod server;
 mod settings;
 mod source;
-mod spell;
 mod sql;
 mod start;
 mod task;
@@ -19,12 +19,12 @@ mod types;
 
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
-pub use binlog::exercise::{decoder as bench_decoder, document as fuzz_document, rows as fuzz_rows};
+pub use binlog::fuzz::{decoder as bench_decoder, document as fuzz_document, rows as fuzz_rows};
 pub use binlog::reproduction::decode_reproduction;
 pub use binlog::{Relay, RelayStatus, Relays};
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
-pub use ddl::exercise as fuzz_statement;
+pub use ddl::fuzz_statement;
 #[doc(hidden)]
 pub use ddl::lineage;
 pub use inspect::Findings;

@@ -68,7 +68,11 @@ impl Selection {
     }
 
     /// Adds what the user vouches for.
-    pub(crate) fn waiving(self, ignore_statements_on: &[String], accept_cascades: &[String]) -> Result<Self> {
+    pub(crate) fn ignoring(
+        self,
+        ignore_statements_on: &[String],
+        accept_cascades: &[String],
+    ) -> Result<Self> {
         let glob = |text: &String| {
             Glob::new(text.trim()).map_err(|why| {
                 Error::new(ErrorKind::Config, format!("{text:?} in accept_cascades is not valid: {why}"))
@@ -115,7 +119,7 @@ impl Selection {
         self.include.iter().any(|pattern| pattern.matches(name)) && !self.excludes(name)
     }
 
-    /// Whether it is a working table, which only a pattern that spells out its first underscore captures.
+    /// Whether it is a working table, which only a pattern that writes out its first underscore captures.
     pub(crate) fn passes_over(&self, name: &TableName) -> bool {
         let asks = |pattern: &Pattern| {
             pattern.matches(name) && pattern.examples().1.iter().any(|table| table.starts_with('_'))
@@ -183,7 +187,7 @@ mod tests {
     #[test]
     fn accepted_cascades_are_globs_over_a_name_or_a_qualified_one() {
         let accepted = ["up", "logs*", "old.*", "*.t.k?"].map(String::from);
-        let chosen = selection(&["*.*"], &[]).unwrap().waiving(&[], &accepted).unwrap();
+        let chosen = selection(&["*.*"], &[]).unwrap().ignoring(&[], &accepted).unwrap();
         let follows = |database, table, key| chosen.follows_cascade(&TableName::new(database, table), key);
         assert!(
             !follows("a", "b", "up")

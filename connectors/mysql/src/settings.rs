@@ -72,7 +72,7 @@ impl Settings {
         }
     }
 
-    /// The URL's `user@host:port`. Jobs share a relay only if they spell it alike.
+    /// The URL's `user@host:port`. Jobs share a relay only if they write it alike.
     #[doc(hidden)]
     pub fn account(&self) -> Result<String> {
         Connector::account(&self.url)

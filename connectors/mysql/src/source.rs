@@ -12,7 +12,7 @@ use plimsoll_engine::source::{
 };
 use plimsoll_engine::{Error, Filling, Position, Reshape, Result, Table, TableName};
 
-use crate::binlog::{self, Arrival, Binlog, UnloggedCascades};
+use crate::binlog::{self, Binlog, RowEvent, UnloggedCascades};
 use crate::ddl::lineage::Lineage;
 use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
@@ -54,7 +54,7 @@ impl MySqlSource {
         let connector = settings.connector()?;
         let selection = Arc::new(
             Selection::new(&settings.tables, &settings.exclude)?
-                .waiving(&settings.ignore_statements_on, &settings.accept_cascades)?
+                .ignoring(&settings.ignore_statements_on, &settings.accept_cascades)?
                 .trusting_swaps(&settings.trust_swaps)?,
         );
         Ok(Self {
@@ -100,7 +100,7 @@ impl MySqlSource {
         crate::bridge::bridge(old, new, &defaults)
     }
 
-    /// As [`prepare`](ReadSchemas::prepare). The columns at the `excluded` places are not read, and their cells are NULL.
+    /// As [`prepare`](ReadSchemas::prepare). The columns at the `excluded` indexes are not read, and their cells are NULL.
     #[doc(hidden)]
     pub async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
         let server = self.server();
@@ -207,18 +207,18 @@ impl Connect for MySqlSource {
 }
 
 impl ReadLog for MySqlSource {
-    type Rows = Arrival;
+    type Rows = RowEvent;
     type Alter = RawAlter;
 
     async fn end(&self) -> Result<Position> {
         let server = self.server();
-        server.binlog_is_recognised().await;
+        server.wait_until_binlog_is_confirmed().await;
         server.checked_end().await
     }
 
     async fn prove(&self) -> Result<Proof> {
         let server = self.server();
-        server.binlog_is_recognised().await;
+        server.wait_until_binlog_is_confirmed().await;
         linked!(server, link => server.prove(link).await?)
     }
 
@@ -226,15 +226,15 @@ impl ReadLog for MySqlSource {
         self.binlog().stream(from)
     }
 
-    fn decode(&self, table: &Table, rows: &Arrival) -> Result<Changes> {
+    fn decode(&self, table: &Table, rows: &RowEvent) -> Result<Changes> {
         rows.changes(&self.registry.layout(table))
     }
 
-    fn why_partial(&self, rows: &Arrival) -> Option<String> {
+    fn why_partial(&self, rows: &RowEvent) -> Option<String> {
         rows.why_partial(&self.registry)
     }
 
-    fn reproduction(&self, table: &Table, rows: &Arrival) -> Vec<u8> {
+    fn reproduction(&self, table: &Table, rows: &RowEvent) -> Vec<u8> {
         binlog::reproduction::reproduction(&self.registry.layout(table), &rows.raw)
     }
 
@@ -318,7 +318,7 @@ impl ReadTables for MySqlSource {
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
         let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
-        server.binlog_is_recognised().await;
+        server.wait_until_binlog_is_confirmed().await;
         copy::scan(server, layout, rows, size_bytes).await
     }
 
@@ -342,7 +342,7 @@ impl FollowCascades for MySqlSource {
         self.edit_followed(|selection| selection.follow(ancestors));
     }
 
-    fn may_cascade(&self, rows: &Arrival) -> bool {
+    fn may_cascade(&self, rows: &RowEvent) -> bool {
         rows.may_cascade(|| self.server().can_log_cascades)
     }
 

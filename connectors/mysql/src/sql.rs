@@ -176,7 +176,7 @@ fn number_length(text: &[u8]) -> usize {
 }
 
 fn skip_past<'a>(text: &'a [u8], end: &[u8]) -> &'a [u8] {
-    text.windows(end.len()).position(|window| window == end).map_or(&[], |place| &text[place + end.len()..])
+    text.windows(end.len()).position(|window| window == end).map_or(&[], |index| &text[index + end.len()..])
 }
 
 #[cfg(test)]

@@ -19,12 +19,12 @@ use crate::server::split_file_name;
 /// | `binlog.000002:911` | at this transaction boundary |
 /// | `2026-01-02T03:04:05Z` | with the first transaction logged at or after this time |
 ///
-/// With any but the first, nothing is copied, and the sink is taken to match the source at that place.
+/// With any but the first, nothing is copied, and the sink is taken to match the source at that position.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Start(pub(crate) Option<Place>);
+pub struct Start(pub(crate) Option<StartPoint>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum StartPoint {
     Now,
     Gtids(GtidSet),
     /// With the binlog files' name.
@@ -41,11 +41,11 @@ impl FromStr for Start {
             Error::new(ErrorKind::Config, format!("`start` {why}")).with_remedy(remedy)
         };
         if let Ok(time) = text.parse() {
-            return Ok(Self(Some(Place::Time(time))));
+            return Ok(Self(Some(StartPoint::Time(time))));
         }
         Ok(Self(Some(match text {
             "copy" => return Ok(Self(None)),
-            "now" => Place::Now,
+            "now" => StartPoint::Now,
             // A date can also be read as a MariaDB GTID.
             _ if text.parse::<DateTime>().is_ok() => {
                 return Err(refuse(
@@ -55,7 +55,7 @@ impl FromStr for Start {
             }
             _ => {
                 let gtids = GtidSet::parse(text).filter(|set| !set.is_empty());
-                gtids.map(Place::Gtids).or_else(|| position(text)).ok_or_else(|| {
+                gtids.map(StartPoint::Gtids).or_else(|| position(text)).ok_or_else(|| {
                     refuse(
                         "is not understood",
                         "give \"copy\", \"now\", a GTID set, a position such as binlog.000002:911, or a time such as \
@@ -67,42 +67,42 @@ impl FromStr for Start {
     }
 }
 
-fn position(text: &str) -> Option<Place> {
+fn position(text: &str) -> Option<StartPoint> {
     let (file, offset) = text.rsplit_once(':')?;
     let (log_name, file) = split_file_name(file)?;
-    Some(Place::Position(log_name.to_owned(), Position::new(file, offset.parse().ok()?)))
+    Some(StartPoint::Position(log_name.to_owned(), Position::new(file, offset.parse().ok()?)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn place(text: &str) -> Result<Option<Place>, String> {
+    fn point(text: &str) -> Result<Option<StartPoint>, String> {
         text.parse::<Start>().map(|start| start.0).map_err(|error| error.cause().to_owned())
     }
 
     #[test]
     fn each_form_is_told_from_the_others() {
-        assert_eq!((place("copy"), place(" now\n")), (Ok(None), Ok(Some(Place::Now))));
-        let position = Place::Position("db.1-bin".to_owned(), Position::new(1_000_000, 1 << 32));
-        assert_eq!(place("db.1-bin.1000000:4294967296"), Ok(Some(position)));
+        assert_eq!((point("copy"), point(" now\n")), (Ok(None), Ok(Some(StartPoint::Now))));
+        let position = StartPoint::Position("db.1-bin".to_owned(), Position::new(1_000_000, 1 << 32));
+        assert_eq!(point("db.1-bin.1000000:4294967296"), Ok(Some(position)));
         for text in ["1970-01-01T00:01:00Z", "1970-01-01 02:01:00+02:00"] {
-            assert_eq!(place(text), Ok(Some(Place::Time(Timestamp::constant(60, 0)))));
+            assert_eq!(point(text), Ok(Some(StartPoint::Time(Timestamp::constant(60, 0)))));
         }
         for text in ["3E11FA47-71CA-11E1-9E33-C80AA9429562:1-5:7:tag:1", "0-1-5,1-1-7", "2026-12-25,"] {
-            assert_eq!(place(text), Ok(Some(Place::Gtids(GtidSet::parse(text).unwrap()))));
+            assert_eq!(point(text), Ok(Some(StartPoint::Gtids(GtidSet::parse(text).unwrap()))));
         }
     }
 
     #[test]
     fn what_is_ambiguous_or_unknown_is_refused() {
         for text in ["2026-01-02T03:04:05", "2026-01-02 03:04:05.5", "2026-12-25"] {
-            assert_eq!(place(text), Err("`start` is a time with no time zone".to_owned()), "{text}");
+            assert_eq!(point(text), Err("`start` is a time with no time zone".to_owned()), "{text}");
         }
         for text in
             ["", ",", "latest", "binlog.000002", "binlog:4", "binlog.1:-4", "0-1", "2026-13-01T00:00Z"]
         {
-            assert_eq!(place(text), Err("`start` is not understood".to_owned()), "{text}");
+            assert_eq!(point(text), Err("`start` is not understood".to_owned()), "{text}");
         }
     }
 }

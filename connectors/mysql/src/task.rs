@@ -22,7 +22,7 @@ impl<T: Send + 'static> Task<T> {
 
 /// Lets another thread take the task that the caller has just woken. Tokio keeps the last one woken for the caller's own
 /// thread, so two busy tasks that feed each other would take turns on one core.
-pub(crate) fn hand_over() {
+pub(crate) fn release_woken_task() {
     drop(tokio::spawn(async {}));
 }
 

@@ -1,4 +1,4 @@
-//! What a sink holds of the doubted tables, kept in step with the stream while they are compared.
+//! What a sink holds of the tables being verified, kept in step with the stream while they are compared.
 //!
 //! | Table | Key, after the generation | Value |
 //! |---|---|---|

@@ -30,7 +30,7 @@ pub enum Finding<'a> {
     Difference(Difference<'a>),
     /// All of this table has been compared.
     Compared(&'a Table),
-    /// This table was created, altered or dropped with no word in the binlog. A repair reads it again, or drops it.
+    /// This table was created, altered or dropped, and that was not logged. A repair reads it again, or drops it.
     Unlogged(&'a TableName),
     /// This table cannot be compared, for this reason.
     Skipped(&'a TableName, &'a str),
@@ -62,7 +62,7 @@ impl<'a> Difference<'a> {
         correction(self.sink, self.source)
     }
 
-    /// The places of the columns that differ, if both sides have the row.
+    /// The indexes of the columns that differ, if both sides have the row.
     pub fn columns(&self) -> impl Iterator<Item = usize> + 'a {
         let cells = self
             .source

@@ -27,7 +27,7 @@ pub(super) async fn prepare(
     afresh: bool,
     is_kept: impl Fn(&TableId, &Entry) -> bool,
     is_delivered: impl Fn(&TableName) -> bool,
-    wished: &BTreeSet<TableName>,
+    requested: &BTreeSet<TableName>,
 ) -> Result<Vec<TableId>> {
     let (mut reread, mut known, mut schemas) = (Vec::new(), BTreeMap::new(), Vec::new());
     for (&id, entry) in Arc::clone(&progress.tables).iter() {
@@ -53,7 +53,7 @@ pub(super) async fn prepare(
     }
     let find = |known: &BTreeMap<TableName, Arc<Entry>>| {
         let mut names = ancestors_of(schemas.iter(), &is_delivered, |name| known.get(name)?.in_force());
-        names.extend(wished.iter().filter(|name| !is_delivered(name)).cloned());
+        names.extend(requested.iter().filter(|name| !is_delivered(name)).cloned());
         names
     };
     for name in find(&known) {

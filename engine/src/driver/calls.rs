@@ -70,7 +70,7 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
         }
     }
 
-    /// Those of the keeper, which share its limit on rows. A fill has no other table to turn to when one is locked.
+    /// A second set of calls, for the cascade expander's fills, which shares this one's limit on rows. A fill has no other table to turn to when one is locked.
     pub(super) fn sibling(&self) -> Self {
         Self { pace: self.pace.clone(), is_patient: true, ..Self::new(self.source, self.timer, self.options) }
     }
@@ -80,7 +80,7 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
         self.running.push(std::future::ready(Ok(Reply::Input(input))).boxed());
     }
 
-    /// The next reply, or `None` at once if no errand is running. It may be dropped at any time.
+    /// The next reply, or `None` at once if no call is running. It may be dropped at any time.
     pub(super) async fn next(&mut self) -> Option<Result<Reply>> {
         self.running.next().await
     }

@@ -1,15 +1,16 @@
 //! Turns the stream's events into the machine's inputs: decodes rows and interprets ALTERs under the schema in
-//! force, has the keeper add the cascades, and has sort keys fetched, many at a time, for tables that are being copied.
+//! force, has the expander add the cascades, and has sort keys fetched, many at a time, for tables that are being copied.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::recorded::RecordedMachine;
-use crate::kept::{Keeper, Unmatched, Yield};
+use crate::kept::{CascadeExpander, Unmatched, Yield};
 use crate::machine::{Entry, Input, Interest, Machine, Stage};
 use crate::source::{Changes, Ddl, Effect, LogEvent, Packed, Packet, Scope, Source, Target};
 use crate::{Error, Position, Result, Table, TableName};
 
+/// An event of the packet, at some stage on its way to becoming an input.
 enum Queued<S: Source> {
     Event(LogEvent<S::Rows, S::Alter>),
     Rows(Box<Decoded>),
@@ -19,7 +20,7 @@ enum Queued<S: Source> {
 struct Decoded {
     name: Arc<TableName>,
     changes: Changes,
-    /// Until the keeper has had them, whether they may cascade.
+    /// Until the expander has had them, whether they may cascade.
     may_cascade: Option<bool>,
     sort_keys: Option<Packed>,
     awaits_sort_keys: bool,
@@ -36,9 +37,9 @@ pub(super) enum Question<S: Source> {
 
 /// The events of one packet that the machine has not taken yet.
 pub(super) struct Feed<'a, S: Source> {
-    pub(super) keeper: Keeper<'a>,
+    pub(super) expander: CascadeExpander<'a>,
     queue: VecDeque<Queued<S>>,
-    /// The changes that the keeper was last given, with their sort keys, if those had been fetched. It mostly gives them back whole.
+    /// The changes that the expander was last given, with their sort keys, if those had been fetched. It mostly gives them back whole.
     sorted: Option<(Changes, Packed)>,
     asking: bool,
     /// Whether the machine has taken the stream's first boundary.
@@ -52,12 +53,12 @@ impl Decoded {
 }
 
 impl<'a, S: Source> Feed<'a, S> {
-    pub(super) fn new(keeper: Keeper<'a>) -> Self {
-        Self { keeper, queue: VecDeque::new(), sorted: None, asking: false, has_begun: false }
+    pub(super) fn new(expander: CascadeExpander<'a>) -> Self {
+        Self { expander, queue: VecDeque::new(), sorted: None, asking: false, has_begun: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.queue.is_empty() && !self.asking && !self.keeper.is_busy()
+        self.queue.is_empty() && !self.asking && !self.expander.is_busy()
     }
 
     pub(super) fn take_packet(&mut self, events: Packet<S>) {
@@ -70,7 +71,7 @@ impl<'a, S: Source> Feed<'a, S> {
         machine: &mut RecordedMachine<'_>,
         source: &S,
     ) -> Result<Option<Question<S>>> {
-        self.keeper.give_turn();
+        self.expander.give_turn();
         let mut has_cascaded = false;
         while !self.asking && machine.wants_stream() {
             // One row can cascade into millions, so those wait for the sink as a packet would.
@@ -79,7 +80,7 @@ impl<'a, S: Source> Feed<'a, S> {
             }
             let is_kept =
                 matches!(self.queue.front(), Some(Queued::Rows(rows)) if rows.may_cascade.is_none());
-            let question = match if is_kept { None } else { self.keeper.poll(machine)? } {
+            let question = match if is_kept { None } else { self.expander.poll(machine)? } {
                 Some(Yield::Input(input)) => give(machine, input).map(|()| None)?,
                 Some(Yield::Ask(unmatched)) => Some(Question::MatchKeys(unmatched)),
                 Some(Yield::Rows(name, changes)) => {
@@ -92,7 +93,9 @@ impl<'a, S: Source> Feed<'a, S> {
                     has_cascaded = true;
                     self.deliver(machine, source, rows)?
                 }
-                None if !is_kept && (self.keeper.is_busy() || self.keeper.needs_new_run(machine)) => break,
+                None if !is_kept && (self.expander.is_busy() || self.expander.needs_new_run(machine)) => {
+                    break;
+                }
                 None => match self.queue.pop_front() {
                     Some(queued) => self.take(machine, source, queued)?,
                     None => break,
@@ -104,7 +107,7 @@ impl<'a, S: Source> Feed<'a, S> {
             }
         }
         // The machine may have adopted tables, and is asked for requests next.
-        self.keeper.take_stock(machine)?.map_or(Ok(()), |input| machine.handle(input)).map(|()| None)
+        self.expander.reconcile(machine)?.map_or(Ok(()), |input| machine.handle(input)).map(|()| None)
     }
 
     #[inline]
@@ -135,7 +138,7 @@ impl<'a, S: Source> Feed<'a, S> {
                         Queued::Ready(ddl((*name).clone(), Effect::UnloggedWrite(reason))),
                     );
                 }
-                if let Some(schema) = self.keeper.interest(&name, || source.may_cascade(&rows)) {
+                if let Some(schema) = self.expander.interest(&name, || source.may_cascade(&rows)) {
                     let changes = match machine.interest(&name) {
                         // No recording gets the rows of an ancestor.
                         Interest::None => source.decode(schema, &rows)?,
@@ -160,18 +163,18 @@ impl<'a, S: Source> Feed<'a, S> {
             Queued::Rows(mut rows) => {
                 let may_cascade = rows.may_cascade.take();
                 let Some(may_cascade) =
-                    may_cascade.filter(|may| self.keeper.interest(&rows.name, || *may).is_some())
+                    may_cascade.filter(|may| self.expander.interest(&rows.name, || *may).is_some())
                 else {
                     return self.deliver(machine, source, rows);
                 };
                 self.sorted = rows.sort_keys.map(|keys| (rows.changes.clone(), keys));
-                self.keeper.take_rows(&rows.name, rows.changes, may_cascade);
+                self.expander.take_rows(&rows.name, rows.changes, may_cascade);
                 return Ok(None);
             }
             Queued::Ready(input) => input,
         };
         self.has_begun |= matches!(input, Input::Commit | Input::Advance(_) | Input::Gap { .. });
-        self.keeper.preview(machine, &input)?.map_or(Ok(()), |first| machine.handle(first))?;
+        self.expander.preview(machine, &input)?.map_or(Ok(()), |first| machine.handle(first))?;
         give(machine, input).map(|()| None)
     }
 
@@ -215,7 +218,7 @@ impl<'a, S: Source> Feed<'a, S> {
     /// Takes the answer to [`Question::MatchKeys`].
     pub(super) fn take_match_keys(&mut self, asked: Unmatched, keys: &Packed) {
         self.asking = false;
-        self.keeper.learn(asked, keys);
+        self.expander.learn(asked, keys);
     }
 
     /// Takes the answer to any other question, which is the stream's next input.

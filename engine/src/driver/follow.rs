@@ -17,17 +17,35 @@ use super::load::Load;
 use super::recorded::RecordedMachine;
 use super::shared::Shared;
 use super::waits::{Timer, Wait};
-use crate::kept::{Keeper, Wishes};
+use crate::kept::{CascadeExpander, NextRunNeeds};
 use crate::machine::{Input, Output, Progress};
 use crate::run::Clock;
 use crate::source::Source;
 use crate::{BatchId, Error, ErrorKind, Position, Result, Run, TableName};
 
 const TICK: Duration = Duration::from_secs(1);
-/// How long the keeper waits between pieces of its own work, if nothing else happens.
-const KEEPER_PAUSE: Duration = Duration::from_millis(1);
+/// How long the cascade expander waits between pieces of its own work, if nothing else happens.
+const EXPANDER_PAUSE: Duration = Duration::from_millis(1);
 /// A stream that brings nothing for this many ticks, not even a heartbeat, is taken for dead.
 const SILENT_TICKS_MAX: u32 = 20;
+
+/// A wait for another session's lock on a table, which the status shows once it is long.
+#[derive(Default)]
+struct LockWait<'a>(Option<(TableName, Wait<'a>)>);
+
+impl<'a> LockWait<'a> {
+    /// Says which table is waited for now, if any. A wait for the same table goes on.
+    fn set(&mut self, table: Option<&TableName>, purpose: &str, timer: Timer<'a, impl Clock>) {
+        if self.0.as_ref().map(|(own, _)| own) != table {
+            self.0 = table.map(|name| {
+                (
+                    name.clone(),
+                    timer.begin(format!("waiting for another session's lock on {name}, to {purpose}")),
+                )
+            });
+        }
+    }
+}
 
 pub(super) struct Follower<'a, S: Source, C> {
     machine: RecordedMachine<'a>,
@@ -46,16 +64,16 @@ pub(super) struct Follower<'a, S: Source, C> {
     /// The low mark that fell short at the last tick, and for how many ticks it has.
     unproved: (Option<Position>, u32),
     proving: Option<Wait<'a>>,
-    /// While the catalog gives none of the tables that it is asked for.
-    locked: Option<Wait<'a>>,
+    /// The first table that the catalog has deferred, while it gives none of those that it is asked for.
+    locked_schema: LockWait<'a>,
     /// The table whose copy waits for a lock.
-    locked_copy: Option<(TableName, Wait<'a>)>,
+    locked_copy: LockWait<'a>,
 }
 
 impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     #[expect(clippy::too_many_arguments, reason = "it is made in one place, from the parts of a run")]
     pub(super) fn new(
-        (machine, keeper): (RecordedMachine<'a>, Keeper<'a>),
+        (machine, expander): (RecordedMachine<'a>, CascadeExpander<'a>),
         source: &'a S,
         clock: &'a C,
         options: &'a Options,
@@ -67,7 +85,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         shared.begin_run(run, machine.progress());
         Self {
             machine,
-            feed: Feed::new(keeper),
+            feed: Feed::new(expander),
             amended: None,
             source,
             clock,
@@ -80,26 +98,27 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             lag: LagMeter::default(),
             unproved: (None, 0),
             proving: None,
-            locked: None,
-            locked_copy: None,
+            locked_schema: LockWait::default(),
+            locked_copy: LockWait::default(),
         }
     }
 
     /// Follows the source until a stop, an error or the machine's end, and then sees the whole transactions so far committed.
-    pub(super) async fn run(mut self, wishes: &mut Wishes, commit_interval: Duration) -> Result<()> {
-        let outcome = self.follow(wishes, commit_interval).await;
-        self.feed.keeper.pass_on(wishes);
+    pub(super) async fn run(mut self, needs: &mut NextRunNeeds, commit_interval: Duration) -> Result<()> {
+        let outcome = self.follow(needs, commit_interval).await;
+        self.feed.expander.pass_on(needs);
         self.drain().await?;
         outcome
     }
 
-    async fn follow(&mut self, wishes: &mut Wishes, commit_interval: Duration) -> Result<()> {
+    async fn follow(&mut self, needs: &mut NextRunNeeds, commit_interval: Duration) -> Result<()> {
         let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
         let mut stream = source.stream(self.machine.cursor().clone());
-        let mut calls = SourceCalls::new(source, self.timer(), self.options);
+        let timer = self.timer();
+        let mut calls = SourceCalls::new(source, timer, self.options);
         let load = Arc::clone(&self.load);
         let mut fills = calls.sibling();
-        calls.marks_cuts = self.feed.keeper.has_rows();
+        calls.marks_cuts = self.feed.expander.has_rows();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
         // Until it ends, the machine is not asked for a batch that it has not had to seal.
@@ -108,7 +127,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
             let question = self.feed.pump(&mut self.machine, source).map_err(|error| self.locate(error))?;
             if shared.is_stop_asked()
                 || self.machine.is_spent()
-                || self.feed.keeper.needs_new_run(&self.machine)
+                || self.feed.expander.needs_new_run(&self.machine)
             {
                 return Ok(());
             }
@@ -134,10 +153,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 () = &mut tick => {
                     tick.set(clock.sleep(TICK));
                     self.machine.handle(Input::Tick)?;
-                    self.feed.keeper.tick();
+                    self.feed.expander.tick();
                     self.lag.tick();
                     self.note_unproved();
-                    self.note_locked_copy();
+                    self.locked_copy.set(self.machine.locked(), "copy it", timer);
                     silent_ticks += u32::from(listening);
                     if silent_ticks >= SILENT_TICKS_MAX {
                         let cause = format!("the binlog stream was silent for {silent_ticks} s");
@@ -154,7 +173,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 () = load.room(), if !has_room => {}
                 Some(reply) = calls.next() => match reply? {
                     Reply::Input(input) => {
-                        self.note_locked(&input);
+                        if let Input::Catalog(catalog) = &input {
+                            let first = catalog.deferred.first().filter(|_| catalog.tables.is_empty());
+                            self.locked_schema.set(first, "read its schema", timer);
+                        }
                         self.machine.handle(input)?;
                     }
                     Reply::Snapshot(input, pages) => {
@@ -162,7 +184,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                         self.machine.handle(input)?;
                     }
                     Reply::Cuts(input, high) => {
-                        self.feed.keeper.note_cuts(high);
+                        self.feed.expander.note_cuts(high);
                         self.machine.handle(input)?;
                     }
                     Reply::SortKeys(sort_keys) => self.feed.take_sort_keys(&sort_keys),
@@ -170,15 +192,15 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     Reply::StreamInput(input) => self.feed.take_input(input),
                     Reply::End(probe, end) => self.lag.take_end(probe, end),
                     Reply::Unfollowed(names) => {
-                        wishes.ancestors.extend(names);
+                        needs.ancestors.extend(names);
                         return Ok(());
                     }
                 },
                 Some(reply) = fills.next() => match reply? {
-                    Reply::Input(input) => self.feed.keeper.take_answer(input)?,
+                    Reply::Input(input) => self.feed.expander.take_answer(input)?,
                     Reply::Snapshot(input, pages) => {
                         fills.pages = Some(pages);
-                        self.feed.keeper.take_answer(input)?;
+                        self.feed.expander.take_answer(input)?;
                     }
                     _ => unreachable!("a fill only proves and reads"),
                 },
@@ -187,28 +209,28 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                     self.feed.take_packet(packet.ok_or_else(ended)??);
                     silent_ticks = 0;
                 }
-                () = async { clock.sleep(KEEPER_PAUSE).await }, if self.feed.keeper.wants_turn() => {}
+                () = async { clock.sleep(EXPANDER_PAUSE).await }, if self.feed.expander.wants_turn() => {}
             }
         }
     }
 
-    /// Starts what the machine and the keeper ask of the source.
+    /// Starts what the machine and the cascade expander ask of the source.
     fn request(
         &mut self,
         calls: &mut SourceCalls<'a, S, C>,
         fills: &mut SourceCalls<'a, S, C>,
     ) -> Result<()> {
-        let keeper = &mut self.feed.keeper;
+        let expander = &mut self.feed.expander;
         // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
         calls.pages.take_if(|_| self.machine.scanned().is_none());
-        fills.pages.take_if(|_| !keeper.needs_snapshot());
+        fills.pages.take_if(|_| !expander.needs_snapshot());
         for request in self.machine.poll_requests() {
-            match keeper.answer(&self.machine, &request)? {
+            match expander.answer(&self.machine, &request)? {
                 Some(input) => calls.answer(input),
                 None => calls.request(request, &self.machine),
             }
         }
-        while let Some(request) = keeper.poll_request(&self.machine) {
+        while let Some(request) = expander.poll_request(&self.machine) {
             fills.request(request, &self.machine);
         }
         Ok(())
@@ -235,27 +257,6 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         Timer { clock: self.clock, waits: &self.shared.waits }
     }
 
-    fn note_locked(&mut self, input: &Input) {
-        let Input::Catalog(catalog) = input else { return };
-        let first = catalog.deferred.first().filter(|_| catalog.tables.is_empty());
-        self.locked = first.map(|name| {
-            let doing = || format!("waiting for another session's lock on {name}, to read its schema");
-            self.locked.take().unwrap_or_else(|| self.timer().begin(doing()))
-        });
-    }
-
-    fn note_locked_copy(&mut self) {
-        let known = self.locked_copy.take();
-        self.locked_copy = self.machine.locked().map(|name| {
-            known.filter(|(own, _)| own == name).unwrap_or_else(|| {
-                (
-                    name.clone(),
-                    self.timer().begin(format!("waiting for another session's lock on {name}, to copy it")),
-                )
-            })
-        });
-    }
-
     /// Waiting for a proof is right however long it takes, but a person should learn why.
     fn note_unproved(&mut self) {
         let (low_mark, (before, ticks)) = (self.machine.unproved_from(), self.unproved);
@@ -275,16 +276,16 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     /// Passes on the next output, and returns whether that ends a batch.
     fn send(&mut self, permit: Permit<'_, ToSave>) -> Result<bool> {
-        let (output, keeper) =
-            (self.machine.poll_output().expect("the machine has output"), &mut self.feed.keeper);
+        let (output, expander) =
+            (self.machine.poll_output().expect("the machine has output"), &mut self.feed.expander);
         let (syncing, share) = match &output {
             Output::Seal { checkpoint, .. } | Output::Amend(checkpoint) => {
-                (keeper.sync(checkpoint.progress.kept)?, None)
+                (expander.sync(checkpoint.progress.kept)?, None)
             }
             Output::Part(part) => (None, Some(self.load.add(part))),
         };
         if let Output::Amend(checkpoint) = &output {
-            keeper.forget_before(std::mem::replace(&mut self.amended, checkpoint.progress.kept))?;
+            expander.forget_before(std::mem::replace(&mut self.amended, checkpoint.progress.kept))?;
         }
         let is_seal = matches!(output, Output::Seal { .. });
         permit.send(ToSave { output, syncing, share });
@@ -293,7 +294,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     fn confirm(&mut self, Confirmation { checkpoint, changes }: &Confirmation) -> Result<()> {
         self.shared.count_batch(*changes);
-        self.feed.keeper.forget_before(checkpoint.progress.kept)?;
+        self.feed.expander.forget_before(checkpoint.progress.kept)?;
         self.publish(checkpoint.progress.clone());
         self.machine.handle(Input::Confirmed(checkpoint.batch.number))?;
         // A request counts as carried out once the store has this news, so that does not wait for the next tick.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use crate::Position;
 use crate::run::Clock;
 
-/// Past this many, a new sounding replaces the last, which it implies.
+/// Past this many, a new probe replaces the last, which it implies.
 const OUTSTANDING_MAX: usize = 64;
 
 /// One question for the binlog's end. A sink at that end holds all that was logged before the question.
@@ -20,7 +20,7 @@ pub(super) struct LagProbe {
 #[derive(Debug, Default)]
 pub(super) struct LagMeter {
     outstanding: VecDeque<(LagProbe, Position)>,
-    /// The count of catch-ups that the last sounding serves, or `None` if another is due anyway.
+    /// The count of catch-ups that the last probe serves, or `None` if another is due anyway.
     served: Option<u64>,
     asking: bool,
 }
@@ -30,7 +30,7 @@ impl LagMeter {
         self.served = None;
     }
 
-    /// A sounding to take: one each tick, and one for new catch-ups, but never two at once.
+    /// A probe to send: one each tick, and one for new catch-ups, but never two at once.
     pub(super) fn poll_probe(&mut self, catch_ups: u64, clock: &impl Clock) -> Option<LagProbe> {
         if self.asking || self.served == Some(catch_ups) {
             return None;
@@ -45,7 +45,7 @@ impl LagMeter {
         self.outstanding.push_back((probe, end));
     }
 
-    /// The newest sounding whose end the sink has reached, now that it is at `position`.
+    /// The newest probe whose end the sink has reached, now that it is at `position`.
     pub(super) fn reach(&mut self, position: Position) -> Option<LagProbe> {
         let reached = self.outstanding.partition_point(|(_, end)| *end <= position);
         self.outstanding.drain(..reached).next_back().map(|(probe, _)| probe)

@@ -41,7 +41,7 @@ use self::recorded::{RecordedMachine, RecordedSink};
 use self::recover::{Owner, Recovered};
 use self::shared::Shared;
 use self::waits::Timer;
-use crate::kept::{Keeper, Wishes};
+use crate::kept::{CascadeExpander, NextRunNeeds};
 use crate::machine::{Limits, Machine};
 use crate::run::{Activity, Clock, Listener, Recorder, TableFilter};
 use crate::source::{Cursor, Source};
@@ -119,7 +119,7 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
         clock,
         options,
         shared,
-        wishes: Wishes::default(),
+        needs: NextRunNeeds::default(),
     };
     (handle, async move {
         let (clock, shared) = (Arc::clone(&job.clock), Arc::clone(&job.shared));
@@ -143,7 +143,7 @@ struct Job<So, St, Si, C> {
     options: Options,
     shared: Arc<Shared>,
     owner: Owner,
-    wishes: Wishes,
+    needs: NextRunNeeds,
 }
 
 impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
@@ -180,16 +180,18 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
 
     /// One run: from recovery until a stop, an error, or a need that only a new run can meet.
     async fn run(&mut self) -> Result<()> {
-        let Self { source, store, sink, clock, options, shared, owner, wishes } = self;
+        let Self { source, store, sink, clock, options, shared, owner, needs } = self;
         if !shared.is_resync_pending() {
-            (options.resync, options.park, options.repair) = Default::default();
+            options.resync = None;
+            options.park.clear();
+            options.repair = None;
         }
         let options = &*options;
         let info = sink.info();
         let Recovered { run, start, journal } = tokio::select! {
             biased;
             () = shared.stop_asked() => return Ok(()),
-            recovered = recover::recover(source, store, sink, &**clock, shared, (owner, &wishes.ancestors), options) => recovered?,
+            recovered = recover::recover(source, store, sink, &**clock, shared, (owner, &needs.ancestors), options) => recovered?,
         };
         let limits = options.limits_for(&info);
         shared.record(Activity::Begin(&start, limits, &info));
@@ -199,13 +201,13 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let captures = |name: &TableName| source.captures(name);
         let match_key =
             |collation: &str, text: &str, out: &mut Vec<u8>| source.match_key(collation, text, out);
-        let mut keeper = Keeper::new(&captures, &match_key, wishes, limits, options.only_compares);
-        keeper.open(&machine, &to_verify, || store.kept())?;
+        let mut expander = CascadeExpander::new(&captures, &match_key, needs, limits, options.only_compares);
+        expander.open(&machine, &to_verify, || store.kept())?;
         let ports = (&**source, &mut *store, &mut *sink, &**clock);
         let comparer = tokio::select! {
             biased;
             () = shared.stop_asked() => return Ok(()),
-            comparer = repair::read_back((&mut machine, &mut keeper), ports, &run, options, shared) => comparer?,
+            comparer = repair::read_back((&mut machine, &mut expander), ports, &run, options, shared) => comparer?,
         };
         let [to_saver, to_sink] =
             [(); 2].map(|()| Load::new(options.limits.batch_bytes.saturating_mul(QUEUE_BATCHES)));
@@ -227,7 +229,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let (to_deliver, delivering) = mpsc::channel(QUEUE_LENGTH);
         let (to_confirm, confirming) = mpsc::unbounded_channel();
         let follower = Follower::new(
-            (machine, keeper),
+            (machine, expander),
             &**source,
             &**clock,
             options,
@@ -238,7 +240,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         );
         // The follower's own error is kept back until the whole transactions before it are committed.
         let (outcome, (), ()) = tokio::try_join!(
-            async { Ok::<_, Error>(follower.run(wishes, info.commit_interval).await) },
+            async { Ok::<_, Error>(follower.run(needs, info.commit_interval).await) },
             saver.run(store, &**clock, saving, to_deliver),
             commit::deliver(sink, Timer { clock: &**clock, waits: &shared.waits }, delivering, to_confirm),
         )?;

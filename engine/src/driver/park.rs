@@ -10,7 +10,7 @@ use super::journal::{self, WAIVED};
 use crate::machine::Checkpoint;
 use crate::{Result, Resync, Store, TableName};
 
-/// A table of which the sink may lack rows.
+/// A table whose errors the sink was told to ignore, by [`Sink::waive`](crate::Sink::waive), so that it may lack rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Waiver {
     pub(super) table: TableName,

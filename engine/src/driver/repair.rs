@@ -1,4 +1,4 @@
-//! Decides which tables a run doubts, and reads back what the sink holds of them.
+//! Decides which tables a run verifies, and reads back what the sink holds of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use super::recorded::RecordedMachine;
 use super::shared::Shared;
 use super::waits::{BRIEF, Timer};
 use crate::compare::Comparer;
-use crate::kept::Keeper;
+use crate::kept::CascadeExpander;
 use crate::machine::{Entry, Input, Progress, TableId};
 use crate::run::{Activity, Clock};
 use crate::source::Source;
@@ -19,16 +19,16 @@ use crate::{Error, ErrorKind, Finding, Holdings, ReadBack, Result, Run, Sink, Si
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Repair {
-    /// Every table that is wholly copied. One that was altered with no word in the binlog gets its new shape.
+    /// Every table that is wholly copied. One that was altered by a statement that was not logged gets its new shape.
     All,
     /// The tables with these names, each as `database.table`.
     Tables(Vec<String>),
     /// Every table, from the end of the binlog of whichever server the job now reaches. This is the gentle way on where
-    /// the job has lost its place. A table that cannot be compared, or whose key has changed, is copied again.
+    /// the job cannot resume, as when the server has deleted the binlog that it needs. A table that cannot be compared, or whose key has changed, is copied again.
     AllFromEnd,
 }
 
-/// The tables to doubt, and those that were asked for but cannot be compared.
+/// The tables to verify, and those that were asked for but cannot be compared.
 pub(super) fn choose(
     progress: &Progress,
     sink: &SinkInfo,
@@ -60,16 +60,16 @@ pub(super) fn choose(
     Ok((to_verify, skipped))
 }
 
-/// Reads back what the sink holds of the tables that the run compares, and of those that the keeper lacks. Returns a comparer, if
+/// Reads back what the sink holds of the tables that the run compares, and of those that the cascade expander lacks. Returns a comparer, if
 /// there is anything to compare. Call it before the sink is written to.
 pub(super) async fn read_back<'a>(
-    (machine, keeper): (&mut RecordedMachine<'_>, &mut Keeper<'_>),
+    (machine, expander): (&mut RecordedMachine<'_>, &mut CascadeExpander<'_>),
     (source, store, sink, clock): (&impl Source, &mut impl Store, &mut impl Sink, &impl Clock),
     run: &'a Run,
     options: &'a Options,
     shared: &'a Shared,
 ) -> Result<Option<Comparer<'a>>> {
-    let (tables, restored) = (Arc::clone(machine.view().tables), keeper.restorable(machine));
+    let (tables, restored) = (Arc::clone(machine.view().tables), expander.restorable(machine));
     let compared = BTreeMap::from_iter(machine.compared().map(|id| (&tables[&id].name, (id, &tables[&id]))));
     let only_restored = Vec::from_iter(restored.iter().filter(|table| !compared.contains_key(&table.name)));
     if compared.is_empty() && restored.is_empty() {
@@ -85,14 +85,14 @@ pub(super) async fn read_back<'a>(
     let mut holdings = sink.read_back(holdings).await?;
     for table in &restored {
         let (is_held, mut from) = (holdings.is_trusted(&table.name), Vec::new());
-        keeper.begin_restoring(&table.name, is_held)?;
+        expander.begin_restoring(&table.name, is_held)?;
         while let Some(rows) =
             is_held.then(|| holdings.list(table, &mut from)).transpose()?.filter(|rows| !rows.is_empty())
         {
-            while let Some(asked) = keeper.restore(&table.name, &rows)? {
+            while let Some(asked) = expander.restore(&table.name, &rows)? {
                 let keys = source.match_keys(&asked.collation, asked.texts.clone());
                 let keys = timer.within(BRIEF, "fetching match keys", keys).await?;
-                keeper.learn(asked, &keys);
+                expander.learn(asked, &keys);
             }
         }
     }

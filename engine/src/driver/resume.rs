@@ -27,8 +27,8 @@ pub(super) async fn start(
     source: &impl Source,
     timer: Timer<'_, impl Clock>,
     (run, origin): (&Run, Origin),
-    (current, history, wished): (Option<&Checkpoint>, Option<&Progress>, &BTreeSet<TableName>),
-    (mut parked, waived): (Vec<TableName>, Vec<Waiver>),
+    (current, history, requested): (Option<&Checkpoint>, Option<&Progress>, &BTreeSet<TableName>),
+    (mut parked, waivers): (Vec<TableName>, Vec<Waiver>),
     sink: SinkInfo,
     options: &Options,
 ) -> Result<Start> {
@@ -38,21 +38,21 @@ pub(super) async fn start(
     let has_skipped_gap = held.is_some() && options.repair == Some(Repair::AllFromEnd);
     let afresh = has_skipped_gap || options.resync == Some(Resync::All);
     let (to_verify, incomparable) = repair::choose(&old, &sink, run, options)?;
-    let placed = match (held, afresh) {
+    let resumed = match (held, afresh) {
         (_, true) => None,
         (Some(_), _) => {
-            let doing = "finding the job's place in the binlog";
+            let doing = "finding the job's position in the binlog";
             Some(timer.within(LONG, doing, source.locate(&old.origin, &old.cursor)).await?)
         }
         (None, _) => timer.within(LONG, "finding the job's `start`", source.takeover()).await?,
     };
-    let takeover = held.is_none() && placed.is_some();
+    let takeover = held.is_none() && resumed.is_some();
     if takeover && sink.volatile {
         let cause = format!("the {} sink may lose its rows, so it cannot start without a copy", sink.kind);
         return Err(Error::new(ErrorKind::Config, cause).with_remedy("leave `start` out"));
     }
-    let (earlier, skips) = (current.map(|current| &current.progress).or(history), placed.is_none());
-    let cursor = match placed {
+    let (earlier, skips) = (current.map(|current| &current.progress).or(history), resumed.is_none());
+    let cursor = match resumed {
         Some(cursor) => cursor,
         None => Cursor::at(timer.within(BRIEF, "reading the binlog's end", source.end()).await?),
     };
@@ -88,7 +88,8 @@ pub(super) async fn start(
         Resync::All => chosen(&|_| true),
         Resync::Tables(names) => chosen(&|entry| names.iter().any(|name| entry.name == **name)),
     });
-    let (to_park, to_resync): (Vec<_>, Vec<_>) = waived.into_iter().partition(|waiver| waiver.is_for_parking);
+    let (to_park, to_resync): (Vec<_>, Vec<_>) =
+        waivers.into_iter().partition(|waiver| waiver.is_for_parking);
     if held.is_some() && (options.repair.is_some() || !options.park.is_empty() || !to_resync.is_empty()) {
         let resynced = resynced.get_or_insert_default();
         resynced
@@ -117,7 +118,7 @@ pub(super) async fn start(
     let undelivered = BTreeSet::from_iter(undelivered.chain(&parked).cloned());
     let (mut old, is_delivered) =
         (old.clone(), |name: &TableName| source.captures(name) && !undelivered.contains(name));
-    let preparing = ancestors::prepare(source, &mut old, afresh, is_kept, is_delivered, wished);
+    let preparing = ancestors::prepare(source, &mut old, afresh, is_kept, is_delivered, requested);
     let reread = timer.within(LONG, "preparing the tables", preparing).await?;
 
     let is_listed = |name: &String| old.tables.values().any(|entry| entry.name == **name);

@@ -256,7 +256,7 @@ impl Shared {
         }
     }
 
-    /// Says that the sink is at `progress`, and has thereby `reached` the end found by a sounding.
+    /// Says that the sink is at `progress`, and has thereby `reached` the end found by a lag probe.
     pub(super) fn publish(&self, progress: Progress, reached: Option<LagProbe>) {
         let mut state = self.state();
         if reached.is_none() && *state.progress == progress {

@@ -45,7 +45,7 @@ impl Drop for Wait<'_> {
 impl Waits {
     /// What the oldest step is doing, if that has taken long.
     pub(super) fn longest(&self, now: SystemTime) -> Option<String> {
-        self.entries().values().next().filter(|step| step.is_long(now)).map(|step| step.doing.to_string())
+        self.entries().values().next().filter(|wait| wait.is_long(now)).map(|wait| wait.doing.to_string())
     }
 
     fn entries(&self) -> MutexGuard<'_, BTreeMap<u64, Waiting>> {
@@ -103,11 +103,11 @@ impl<'a, C: Clock> Timer<'a, C> {
         loop {
             self.clock.sleep(LOOK_EVERY).await;
             let (now, mut last) = (self.clock.now(), None);
-            for step in self.waits.entries().values_mut().filter(|step| step.is_long(now)) {
-                if !std::mem::replace(&mut step.is_logged, true)
-                    && last.replace(step.doing.clone()).as_ref() != Some(&step.doing)
+            for wait in self.waits.entries().values_mut().filter(|wait| wait.is_long(now)) {
+                if !std::mem::replace(&mut wait.is_logged, true)
+                    && last.replace(wait.doing.clone()).as_ref() != Some(&wait.doing)
                 {
-                    tracing::warn!("the job has been {} for over {} s", step.doing, QUIET_FOR.as_secs());
+                    tracing::warn!("the job has been {} for over {} s", wait.doing, QUIET_FOR.as_secs());
                 }
             }
         }

@@ -13,7 +13,7 @@ use crate::{Op, Result, Row, Value};
 pub(super) enum Task {
     Changes(NodeId, Changes, Cause),
     /// Rows of a table are to be found and changed.
-    Search(NodeId, Search, Deed),
+    Search(NodeId, Search, ChildAction),
 }
 
 /// Where changes come from, and so what is left to do with them.
@@ -31,7 +31,7 @@ pub(super) enum Cause {
 }
 
 #[derive(Debug)]
-pub(super) enum Deed {
+pub(super) enum ChildAction {
     Delete,
     /// These columns get these cells.
     Set(Vec<(usize, Vec<u8>)>),
@@ -53,7 +53,7 @@ impl Cascades<'_, '_> {
                 self.apply_all(node, changes, cause)
             }
             Task::Changes(node, changes, cause) => self.take_each(node, changes, cause),
-            Task::Search(node, search, deed) => self.search(node, search, deed),
+            Task::Search(node, search, action) => self.search(node, search, action),
         }
     }
 
@@ -133,9 +133,9 @@ impl Cascades<'_, '_> {
             }
             taken += 1;
             if let Some(before) = record.before.filter(|_| may_cascade) {
-                for place in 0..self.rows.graph.nodes[node].children.len() {
+                for index in 0..self.rows.graph.nodes[node].children.len() {
                     next.extend(self.set_off(
-                        self.rows.graph.nodes[node].children[place],
+                        self.rows.graph.nodes[node].children[index],
                         before,
                         record.after,
                     )?);
@@ -194,7 +194,7 @@ impl Cascades<'_, '_> {
             return Ok(None);
         };
         let (columns, moved_to) = (link.key.columns.clone(), after.and_then(key));
-        let deed = self.deed(id, cause, before, after);
+        let action = self.action(id, cause, before, after);
         let is_filling = self.is_filling(child);
         if let Some(fill) = self.fill.as_mut().filter(|_| is_filling) {
             fill.take_cascade(self.rows, id, cause, &matched, moved_to)?;
@@ -203,22 +203,30 @@ impl Cascades<'_, '_> {
             if !table.has(ledger, &columns, &matched)? {
                 return Ok(None);
             }
-            if let Some(deed) = deed {
-                return Ok(Some(Task::Search(child, Search::new(&columns, matched), deed)));
+            if let Some(action) = action {
+                return Ok(Some(Task::Search(child, Search::new(&columns, matched), action)));
             }
         }
         self.rows.miss_cascade(id, cause).map(|()| None)
     }
 
     /// What befalls the children, if that is certain.
-    fn deed(&self, id: LinkId, cause: Write, before: Row<'_>, after: Option<Row<'_>>) -> Option<Deed> {
+    fn action(
+        &self,
+        id: LinkId,
+        cause: Write,
+        before: Row<'_>,
+        after: Option<Row<'_>>,
+    ) -> Option<ChildAction> {
         let link = Some(&self.rows.graph.links[id]).filter(|_| !self.rows.graph.is_uncertain(id, cause))?;
         if link.action(cause) == Action::SetNull {
             let mut null = Vec::new();
             RowWriter::new(&mut null).push(Value::Null);
-            return Some(Deed::Set(link.key.columns.iter().map(|&column| (column, null.clone())).collect()));
+            return Some(ChildAction::Set(
+                link.key.columns.iter().map(|&column| (column, null.clone())).collect(),
+            ));
         }
-        let Some(after) = after else { return Some(Deed::Delete) };
+        let Some(after) = after else { return Some(ChildAction::Delete) };
         let (child, parent) = (self.rows.schema(link.child), self.rows.schema(link.parent));
         let pairs = link.key.columns.iter().zip(link.referenced.as_ref()?);
         let changed = pairs.filter(|&(_, &column)| cell(before, column) != cell(after, column));
@@ -228,10 +236,10 @@ impl Cascades<'_, '_> {
                 && after.get(column).and_then(Value::as_str).is_some_and(|text| text.ends_with(' '));
             (!may_be_padded).then(|| (own, cell(after, column).to_vec()))
         });
-        cells.collect::<Option<_>>().map(Deed::Set)
+        cells.collect::<Option<_>>().map(ChildAction::Set)
     }
 
-    fn search(&mut self, node: NodeId, mut search: Search, deed: Deed) -> Result<()> {
+    fn search(&mut self, node: NodeId, mut search: Search, action: ChildAction) -> Result<()> {
         let size = self.rows.page;
         let Some((table, ledger, matcher)) = self.rows.open(node) else {
             // Its rows were lost on another path, which may not have led to all below it.
@@ -245,12 +253,12 @@ impl Cascades<'_, '_> {
             Ok(false) => return self.lose_below(node),
             Err(unmatched) => {
                 self.rows.yields.push_back(Yield::Ask(unmatched));
-                self.tasks.push(Task::Search(node, before, deed));
+                self.tasks.push(Task::Search(node, before, action));
                 return Ok(());
             }
         }
         for row in found.iter().filter_map(|record| record.after) {
-            let Deed::Set(cells) = &deed else {
+            let ChildAction::Set(cells) = &action else {
                 changes.push(Record { op: Op::Delete, before: Some(row), after: None });
                 continue;
             };
@@ -265,8 +273,8 @@ impl Cascades<'_, '_> {
             }
         }
         self.rows.matcher.trim();
-        let cause = if matches!(deed, Deed::Forget) { Cause::Forgotten } else { Cause::Cascade };
-        self.tasks.extend((!search.is_done()).then_some(Task::Search(node, search, deed)));
+        let cause = if matches!(action, ChildAction::Forget) { Cause::Forgotten } else { Cause::Cascade };
+        self.tasks.extend((!search.is_done()).then_some(Task::Search(node, search, action)));
         self.tasks.push(Task::Changes(node, changes.finish(), cause));
         Ok(())
     }

@@ -10,13 +10,13 @@
 //!   with no parent. So at the end of a pass, and when a logged row takes the parent's place, they are **forgotten**, with
 //!   all below them. The next pass finds those that still exist, and has to check only the children of what was forgotten.
 //!
-//! Each pass thus leaves fewer rows in doubt than the last, however many cascades there are.
+//! Each pass thus leaves fewer uncertain rows than the last, however many cascades there are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::cascade::{Cause, Deed, Task};
+use super::cascade::{Cause, ChildAction, Task};
 use super::graph::{Graph, LinkId, NodeId, Write};
 use super::rows::{KeptRows, Yield};
 use super::table::{KeptTable, Note, Search};
@@ -200,8 +200,8 @@ impl Fill {
     }
 
     pub(super) fn count_read(&mut self, node: NodeId, range: KeyRange) {
-        let place = self.nodes.iter().position(|own| *own == node).expect("it is a member");
-        self.saved.members[place].2.insert(range);
+        let ordinal = self.nodes.iter().position(|own| *own == node).expect("it is a member");
+        self.saved.members[ordinal].2.insert(range);
         self.uncounted.take_if(|(own, _)| *own == node);
         self.is_saved = false;
     }
@@ -326,7 +326,7 @@ impl Fill {
                 };
                 self.recent.note(table.value_key(columns, &matched));
                 if table.has(ledger, columns, &matched)? {
-                    next.push(Task::Search(node, Search::new(columns, matched.clone()), Deed::Forget));
+                    next.push(Task::Search(node, Search::new(columns, matched.clone()), ChildAction::Forget));
                 }
             }
         }
@@ -397,9 +397,9 @@ impl Fill {
                 next.push(Task::Search(
                     link.child,
                     Search::new(&link.key.columns, matched.clone()),
-                    Deed::Forget,
+                    ChildAction::Forget,
                 ));
-                self.note(rows, Note::Ghost, id, &matched)?;
+                self.note(rows, Note::ForgottenParent, id, &matched)?;
             }
         }
         Ok(())
@@ -469,7 +469,7 @@ impl Fill {
             let (id, is_blind) = (*id, self.saved.is_blind);
             let (values, is_done) = match is_blind {
                 true => referred(rows, id, search)?,
-                false => ghosts(rows, id, self.saved.pass - 1, from)?,
+                false => forgotten_parents(rows, id, self.saved.pass - 1, from)?,
             };
             if is_done {
                 checks.pop();
@@ -483,7 +483,7 @@ impl Fill {
                     next.push(Task::Search(
                         link.child,
                         Search::new(&link.key.columns, matched),
-                        Deed::Forget,
+                        ChildAction::Forget,
                     ));
                 }
             }
@@ -526,14 +526,15 @@ fn referred(rows: &mut KeptRows<'_>, link: LinkId, search: &mut Search) -> Resul
 }
 
 /// The same for the values whose parents were last forgotten in that `pass`.
-fn ghosts(
+fn forgotten_parents(
     rows: &mut KeptRows<'_>,
     link: LinkId,
     pass: u32,
     from: &mut Vec<u8>,
 ) -> Result<(BTreeSet<Vec<u8>>, bool)> {
     let (mut values, mut left, start) = (BTreeSet::new(), rows.page.rows, std::mem::take(from));
-    if let Some((prefix, ledger)) = note_key(rows, Note::Ghost, link, &[]).zip(rows.ledger.as_mut()) {
+    if let Some((prefix, ledger)) = note_key(rows, Note::ForgottenParent, link, &[]).zip(rows.ledger.as_mut())
+    {
         ledger.scan(&prefix, &start, |key, noted| {
             values.extend((noted == pass.to_le_bytes()).then(|| key[prefix.len()..].to_vec()));
             (*from, left) = ([key, &[0]].concat(), left - 1);

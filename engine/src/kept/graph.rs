@@ -7,7 +7,10 @@ use crate::machine::{Entry, TableId, TableList, is_ancestor};
 use crate::source::{Action, ForeignKey};
 use crate::{Column, DataType, Error, Table, TableName};
 
-/// Places in [`Graph::nodes`] and [`Graph::links`].
+/// [`ReadSchemas::captures`](crate::source::ReadSchemas::captures).
+pub(crate) type Captures<'a> = &'a (dyn Fn(&TableName) -> bool + Sync);
+
+/// Indexes into [`Graph::nodes`] and [`Graph::links`].
 pub(super) type NodeId = usize;
 pub(super) type LinkId = usize;
 
@@ -85,7 +88,7 @@ pub(super) fn overlap(a: &[usize], b: &[usize]) -> bool {
     a.iter().any(|column| b.contains(column))
 }
 
-/// The place of a column by its name in any case, as a server finds it.
+/// The index of a column by its name in any case, as a server finds it.
 pub(super) fn column_named(table: &Table, name: &str) -> Option<usize> {
     table
         .column(name)
@@ -233,7 +236,7 @@ impl Graph {
     }
 
     /// The tables that a parent whose changes cannot be read may change.
-    pub(super) fn blind(&self) -> BTreeSet<NodeId> {
+    pub(super) fn below_unreadable(&self) -> BTreeSet<NodeId> {
         let is_unread = |link: &LinkId| {
             !matches!(self.nodes[self.links[*link].parent].state, State::InForce(..) | State::Absent)
         };

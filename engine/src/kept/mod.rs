@@ -1,24 +1,24 @@
 //! Works out the cascades that a source does not log, from the rows that they change.
 //!
-//! The **keeper** stands between the stream and the machine. It keeps the rows of each table that a foreign key may change, and
+//! The **cascade expander** stands between the stream and the machine. It keeps the rows of each table that a foreign key may change, and
 //! follows a parent's delete or update with its children's changes. So the machine sees the stream of a source that logs them, and
 //! copies and compares such a table as it does any other.
 //!
-//! Until a table's rows are kept and exact, the machine is barred from reading it. A cascade that cannot be worked out is
+//! Until a table's rows are kept and exact, the machine is blocked from reading it. A cascade that cannot be worked out is
 //! reported as missed, and the machine then has the table read again.
 
 mod cascade;
 mod fill;
 mod graph;
+mod known;
 mod ledger;
 mod log;
 mod matching;
 mod reader;
 mod rows;
-mod stock;
 mod table;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub(crate) use graph::ancestors_of;
@@ -28,14 +28,14 @@ pub(crate) use rows::Yield;
 
 use self::cascade::{Cascades, Cause, Task};
 use self::fill::{Fill, Recent};
-use self::graph::{Graph, column_named};
+use self::graph::{Captures, Graph, NodeId, State, column_named};
+use self::known::{KnownTables, is_whole};
 use self::ledger::Ledger;
 use self::matching::Matcher;
 use self::reader::Reader;
 use self::rows::KeptRows;
-use self::stock::Stock;
 use self::table::{KeptTable, PageSize, Search};
-use crate::machine::{Input, Limits, Machine, Request, TableId};
+use crate::machine::{Input, Limits, Machine, Request, Stage, TableId};
 use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Window};
 use crate::{BatchId, Filling, KeptStore, Position, Result, Row, Table, TableName};
 
@@ -46,20 +46,17 @@ const QUIET_TICKS: u32 = 2;
 
 /// What one run has found that the next needs. It is found again after a crash.
 #[derive(Debug, Default)]
-pub(crate) struct Wishes {
+pub(crate) struct NextRunNeeds {
     pub(crate) ancestors: BTreeSet<TableName>,
     kept: BTreeSet<TableName>,
 }
 
-/// [`ReadSchemas::captures`](crate::source::ReadSchemas::captures).
-pub(crate) type Captures<'a> = &'a (dyn Fn(&TableName) -> bool + Sync);
-
-pub(crate) struct Keeper<'a> {
+pub(crate) struct CascadeExpander<'a> {
     rows: KeptRows<'a>,
     tasks: Vec<Task>,
     fill: Option<Fill>,
     reader: Reader,
-    stock: Stock,
+    known_tables: KnownTables,
     captures: Captures<'a>,
     limits: Limits,
     only_compares: bool,
@@ -72,11 +69,11 @@ pub(crate) struct Keeper<'a> {
     cuts_high: Position,
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> CascadeExpander<'a> {
     pub(crate) fn new(
         captures: Captures<'a>,
         match_key: MatchKey<'a>,
-        wishes: &Wishes,
+        needs: &NextRunNeeds,
         limits: Limits,
         only_compares: bool,
     ) -> Self {
@@ -87,19 +84,19 @@ impl<'a> Keeper<'a> {
             matcher: Matcher::new(match_key),
             page: PageSize { rows: limits.chunk_rows, size_bytes: limits.part_bytes },
             yields: VecDeque::new(),
-            wished: wishes.kept.clone(),
+            requested: needs.kept.clone(),
             is_changed: true,
             missed: BTreeSet::new(),
             checks: limits.chunk_rows,
             applied: 0,
         };
-        let (tasks, fill, stock, unquiet_ticks, scan, may_check, cuts_high) = Default::default();
+        let (tasks, fill, known_tables, unquiet_ticks, scan, may_check, cuts_high) = Default::default();
         Self {
             rows,
             tasks,
             fill,
             reader: Reader::new(limits),
-            stock,
+            known_tables,
             captures,
             limits,
             only_compares,
@@ -120,7 +117,7 @@ impl<'a> Keeper<'a> {
         if machine.is_taking_over() {
             return Ok(());
         }
-        self.stock.draw(&mut self.rows, machine, self.captures, Vec::new())?;
+        self.known_tables.rebuild_graph(&mut self.rows, machine, self.captures, Vec::new())?;
         let (mark, run) = (machine.progress().kept, machine.view().batch);
         if mark.is_none() && !self.wants_rows(machine) {
             return Ok(());
@@ -131,9 +128,9 @@ impl<'a> Keeper<'a> {
         ledger.keep_only(tables.iter().map(|table| table.generation).collect())?;
         self.fill =
             ledger.records(fill::RECORD)?.pop().map(|saved| Fill::resume(saved, self.recent(machine)));
-        self.rows.wished.extend(tables.iter().map(|table| table.schema.name.clone()));
+        self.rows.requested.extend(tables.iter().map(|table| table.schema.name.clone()));
         self.rows.ledger = Some(ledger);
-        self.stock.draw(&mut self.rows, machine, self.captures, tables)?;
+        self.known_tables.rebuild_graph(&mut self.rows, machine, self.captures, tables)?;
         for node in 0..self.rows.graph.nodes.len() {
             let graph = &self.rows.graph;
             // The counts of a table with no key are of no use without the snapshot that they began from.
@@ -171,7 +168,7 @@ impl<'a> Keeper<'a> {
     /// Begins to take one of those from the sink, or if that `can` not give it after all, has it filled.
     pub(crate) fn begin_restoring(&mut self, name: &TableName, can: bool) -> Result<()> {
         if !can {
-            self.stock.unrestorable.insert(name.clone());
+            self.known_tables.unrestorable.insert(name.clone());
         }
         self.rows.graph.find(name).filter(|_| can).map_or(Ok(()), |node| self.rows.create(node, Vec::new()))
     }
@@ -330,7 +327,7 @@ impl<'a> Keeper<'a> {
             if let Some(task) = self.tasks.pop() {
                 let Self { rows, fill, tasks, .. } = self;
                 Cascades { rows, fill: fill.as_mut(), tasks, is_lenient: self.only_compares }.run(task)?;
-            } else if let Some(input) = self.take_stock(machine)? {
+            } else if let Some(input) = self.reconcile(machine)? {
                 return Ok(Some(Yield::Input(input)));
             } else if self.rows.yields.is_empty() {
                 if self.rows.ledger.is_none() || !machine.is_at_boundary() {
@@ -407,9 +404,9 @@ impl<'a> Keeper<'a> {
 
     /// Answers the machine's request for rows from the kept ones, if it can. They stand at the stream's very position.
     pub(crate) fn answer(&mut self, machine: &Machine, request: &Request) -> Result<Option<Input>> {
-        let exact = |keeper: &Self, name: &TableName| {
-            let node = keeper.rows.graph.find(name).filter(|&node| keeper.rows.tables[node].is_some());
-            node.filter(|&node| keeper.fill.as_ref().is_none_or(|fill| !fill.has(node)))
+        let exact = |expander: &Self, name: &TableName| {
+            let node = expander.rows.graph.find(name).filter(|&node| expander.rows.tables[node].is_some());
+            node.filter(|&node| expander.fill.as_ref().is_none_or(|fill| !fill.has(node)))
         };
         let (low, high) = (machine.horizon(), machine.horizon());
         let size = PageSize { rows: self.limits.chunk_rows, size_bytes: self.limits.chunk_bytes };
@@ -419,7 +416,7 @@ impl<'a> Keeper<'a> {
                 self.scan = exact(self, &table.name).map(|_| (table.name.clone(), Search::default()));
                 let gives_up = self.scan.is_none() && *missed >= SCAN_MISSES_MAX;
                 if gives_up {
-                    self.rows.wished.insert(table.name.clone());
+                    self.rows.requested.insert(table.name.clone());
                     self.rows.is_changed = true;
                 }
                 (gives_up || self.scan.is_some()).then_some(Input::Window(Window {
@@ -459,11 +456,150 @@ impl<'a> Keeper<'a> {
     /// Whether the run should end here, so that the next has more ancestors, a store, or rows from the sink.
     #[inline]
     pub(crate) fn needs_new_run(&self, machine: &Machine) -> bool {
-        self.stock.needs_new_run && machine.is_at_boundary() && self.rows.yields.is_empty()
+        self.known_tables.needs_new_run && machine.is_at_boundary() && self.rows.yields.is_empty()
     }
 
     /// Adds what the next run needs.
-    pub(crate) fn pass_on(&self, wishes: &mut Wishes) {
-        wishes.kept.clone_from(&self.rows.wished);
+    pub(crate) fn pass_on(&self, needs: &mut NextRunNeeds) {
+        needs.kept.clone_from(&self.rows.requested);
+    }
+
+    fn is_wanted(&self, machine: &Machine, node: NodeId) -> bool {
+        let own = &self.rows.graph.nodes[node];
+        let awaits_scan =
+            |id: TableId| self.rows.schema(node).is_keyless() && !is_whole(&machine.table_lists().0[&id]);
+        let has_reason = || !own.parents.is_empty() || own.delivered().is_some_and(awaits_scan);
+        own.schema().is_some()
+            && (self.rows.graph.needs_rows(node) || self.rows.requested.contains(&*own.name) && has_reason())
+    }
+
+    fn wants_rows(&self, machine: &Machine) -> bool {
+        (0..self.rows.tables.len()).any(|node| self.is_wanted(machine, node))
+    }
+
+    /// The tables whose rows are wanted and could be had.
+    fn lacking(&self, machine: &Machine) -> impl Iterator<Item = NodeId> {
+        let lacks = move |&node: &NodeId| {
+            self.rows.tables[node].is_none()
+                && !self.known_tables.below_unreadable.contains(&node)
+                && self.is_wanted(machine, node)
+        };
+        (0..self.rows.tables.len()).filter(lacks)
+    }
+
+    fn is_restorable(&self, machine: &Machine, node: NodeId) -> bool {
+        let own = &self.rows.graph.nodes[node];
+        own.delivered().filter(|_| !self.known_tables.unrestorable.contains(&*own.name)).is_some_and(|id| {
+            let entry = &machine.table_lists().0[&id];
+            machine.is_comparable(id)
+                && entry.stage == Stage::Live
+                && (!entry.is_being_verified || self.only_compares)
+        })
+    }
+
+    /// The wanted tables that both lead to `node` and follow from it, and all that lead to it.
+    fn cycle(&self, machine: &Machine, node: NodeId) -> (Vec<NodeId>, BTreeSet<NodeId>) {
+        let [above, below] = [true, false]
+            .map(|upward| self.rows.graph.relatives(node, upward, |node| self.is_wanted(machine, node)));
+        (above.intersection(&below).copied().collect(), above)
+    }
+
+    /// Gives up a fill that has lost rows, or whose tables are no longer just those of a cycle.
+    fn check_fill(&mut self, machine: &Machine) -> Result<()> {
+        let Some(fill) = &mut self.fill else { return Ok(()) };
+        let (is_whole, mut nodes) = (fill.attach(&self.rows), fill.nodes.clone());
+        nodes.sort_unstable();
+        if is_whole && self.cycle(machine, nodes[0]).0 == nodes {
+            return Ok(());
+        }
+        nodes.into_iter().try_for_each(|node| self.rows.discard(node))?;
+        self.end_fill()
+    }
+
+    /// Catches up with any change to the tables or their rows, and returns an input that the machine must take at once.
+    #[inline]
+    pub(crate) fn reconcile(&mut self, machine: &Machine) -> Result<Option<Input>> {
+        if !self.tasks.is_empty() || machine.is_taking_over() {
+            return Ok(None);
+        }
+        let is_outdated = self.known_tables.is_outdated(machine, &self.rows.requested);
+        if is_outdated || self.rows.is_changed { self.adjust(machine, is_outdated) } else { Ok(None) }
+    }
+
+    fn adjust(&mut self, machine: &Machine, is_outdated: bool) -> Result<Option<Input>> {
+        if is_outdated || self.rows.requested.iter().any(|name| self.rows.graph.find(name).is_none()) {
+            self.known_tables.rebuild_graph(&mut self.rows, machine, self.captures, Vec::new())?;
+        }
+        let graph = &self.rows.graph;
+        for link in &graph.links {
+            if let State::Refused(error) = &graph.nodes[link.parent].state {
+                return Err(link.key.unfollowed(&graph.nodes[link.child].name, error));
+            }
+        }
+        for node in 0..self.rows.tables.len() {
+            if self.known_tables.below_unreadable.contains(&node) {
+                self.rows.lose(node)?;
+            } else if !self.is_wanted(machine, node) {
+                self.rows.discard(node)?;
+            }
+        }
+        self.check_fill(machine)?;
+
+        let lacking = BTreeSet::from_iter(self.lacking(machine));
+        let needs_rows = |&node: &NodeId| self.rows.ledger.is_none() || self.is_restorable(machine, node);
+        self.known_tables.needs_new_run =
+            !self.only_compares && (lacking.iter().any(needs_rows) || self.lacks_ancestor(machine));
+        if !self.known_tables.needs_new_run
+            && self.fill.is_none()
+            && self.unquiet_ticks == 0
+            && self.rows.ledger.is_some()
+        {
+            self.begin_fill(machine, &lacking)?;
+        }
+        self.rows.is_changed = false;
+
+        // A verification gets no new run, and so no store. It passes over a table that a cascade reaches.
+        let awaited = lacking.iter().filter(|_| !self.only_compares || self.rows.ledger.is_some());
+        let unready = awaited
+            .chain(&self.known_tables.below_unreadable)
+            .chain(self.fill.iter().flat_map(|fill| &fill.nodes));
+        let blocked = Vec::from_iter(BTreeSet::from_iter(
+            unready.filter_map(|&node| self.rows.graph.nodes[node].delivered()),
+        ));
+        Ok((blocked != self.known_tables.blocked).then(|| {
+            self.known_tables.blocked.clone_from(&blocked);
+            Input::Block(blocked)
+        }))
+    }
+
+    fn lacks_ancestor(&self, machine: &Machine) -> bool {
+        let (tables, ancestors, _) = machine.table_lists();
+        let known: BTreeMap<_, _> = ancestors.values().map(|entry| (&entry.name, entry.in_force())).collect();
+        let parked =
+            BTreeSet::from_iter(tables.values().filter(|entry| entry.is_suspended).map(|entry| &entry.name));
+        let schemas = tables.values().filter_map(|entry| entry.in_force());
+        let is_delivered = |name: &TableName| (self.captures)(name) && !parked.contains(name);
+        let schema = |name: &TableName| -> Option<&Arc<Table>> { known.get(name).copied().flatten() };
+        ancestors_of(schemas, is_delivered, schema).iter().any(|name| !known.contains_key(name))
+    }
+
+    /// Parents come first, since a cascade through rows that are not kept yet would spoil the fill. A table waits for
+    /// the schemas of all above it, which may yet put it in a cycle.
+    fn begin_fill(&mut self, machine: &Machine, lacking: &BTreeSet<NodeId>) -> Result<()> {
+        let is_clear =
+            |&node: &NodeId| self.cycle(machine, node).1.is_disjoint(&self.known_tables.below_unreadable);
+        let Some(mut node) = lacking.iter().copied().find(is_clear) else { return Ok(()) };
+        let nodes = loop {
+            let (cycle, above) = self.cycle(machine, node);
+            match above.into_iter().find(|above| lacking.contains(above) && !cycle.contains(above)) {
+                Some(above) => node = above,
+                None => break cycle,
+            }
+        };
+        let recent = self.recent(machine);
+        let mut fill = Fill::begin(&mut self.rows, nodes, recent)?;
+        assert!(fill.attach(&self.rows), "a new fill has its rows");
+        self.fill = Some(fill);
+        Ok(())
     }
 }

@@ -135,7 +135,7 @@ impl Reader {
             How::Chunks { splitter, chunks, serial, row_bytes } => {
                 let waiting = chunks.values().filter(|chunk| chunk.read.is_some()).count();
                 let has_room = self.limits.may_read(self.reading, waiting, *row_bytes)
-                    && (*row_bytes > 0 || self.reading < Limits::FIRST_CHUNKS);
+                    && !Limits::awaits_row_size(self.reading, *row_bytes > 0);
                 let (readers, chunk_rows) = (self.limits.readers, self.limits.rows_for(*row_bytes));
                 if let Some(range) = has_room.then(|| splitter.next_chunk()).flatten() {
                     (*serial, self.reading) = (*serial + 1, self.reading + 1);

@@ -11,7 +11,7 @@ use crate::machine::Input;
 use crate::source::Changes;
 use crate::{Result, Row, Table, TableName};
 
-/// What the keeper has for the feed.
+/// What the expander has for the feed.
 #[derive(Debug)]
 pub(crate) enum Yield {
     Input(Input),
@@ -30,8 +30,8 @@ pub(super) struct KeptRows<'a> {
     pub(super) page: PageSize,
     pub(super) yields: VecDeque<Yield>,
     /// The tables whose rows are wanted, though no cascade into them is common.
-    pub(super) wished: BTreeSet<TableName>,
-    /// Whether rows have been lost, gained or wished for since the keeper last took stock.
+    pub(super) requested: BTreeSet<TableName>,
+    /// Whether rows have been lost, gained or requested since the expander last reconciled them with the machine's tables.
     pub(super) is_changed: bool,
     /// The cascades whose loss the open transaction has reported.
     pub(super) missed: BTreeSet<(LinkId, Write)>,
@@ -103,7 +103,7 @@ impl<'a> KeptRows<'a> {
     /// The same, where a cascade has reached the node, so that more will.
     pub(super) fn miss(&mut self, node: NodeId) -> Result<()> {
         if !self.graph.needs_rows(node) {
-            self.is_changed |= self.wished.insert(TableName::clone(&self.graph.nodes[node].name));
+            self.is_changed |= self.requested.insert(TableName::clone(&self.graph.nodes[node].name));
         }
         self.lose(node)
     }

@@ -30,7 +30,7 @@ const CHANGE_BYTES: usize = 5;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Note {
     /// The parent that has it was forgotten.
-    Ghost = 253,
+    ForgottenParent = 253,
     /// Rows that were never read may have moved to it.
     Moved = 254,
 }

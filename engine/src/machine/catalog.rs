@@ -27,11 +27,11 @@ pub(super) struct CatalogRead {
     /// Tables with no schema in force whose rows a read may miss, with the end of the last such transaction.
     sighted: BTreeMap<Arc<TableName>, Position>,
     reading: Option<(Scope, Option<Catalog>)>,
-    /// Doubted tables whose schemas are in force, but have yet to be compared with the catalog's.
+    /// Tables being verified whose schemas are in force, but have yet to be compared with the catalog's.
     pub(super) unchecked: BTreeSet<TableName>,
     /// Those as of the read under way. The source is not prepared for the shapes that it finds for them.
     checking: BTreeSet<TableName>,
-    /// Whether a table that the search finds, and that is not listed, can only have been made with no word in the binlog.
+    /// Whether a table that the search finds, and that is not listed, can only have been made by a statement that was not logged.
     lists_all: bool,
     #[serde(default)]
     retry_ticks: u32,
@@ -212,7 +212,7 @@ impl Machine {
         self.catalog.sight(name, self.transaction().end);
     }
 
-    /// The place among `tables` of a new one whose cascades come from a refused table, and why it is left out too.
+    /// The index among `tables` of a new one whose cascades come from a refused table, and why it is left out too.
     fn find_orphan(&self, tables: &[Described], refused: &[(TableName, Error)]) -> Option<(usize, Error)> {
         let entry = |name: &TableName| self.tables.find(name).map(|id| (id, self.tables.entry(id)));
         let refusal = |name: &TableName| match refused.iter().find(|(own, _)| own == name) {
@@ -227,8 +227,8 @@ impl Machine {
         };
         let new =
             tables.iter().map(|described| &*described.table).enumerate().filter(|(_, table)| is_new(table));
-        new.flat_map(|(place, table)| table.foreign_keys.iter().map(move |key| (place, table, key)))
-            .find_map(|(place, table, key)| Some((place, key.unfollowed(&table.name, refusal(&key.parent)?))))
+        new.flat_map(|(index, table)| table.foreign_keys.iter().map(move |key| (index, table, key)))
+            .find_map(|(index, table, key)| Some((index, key.unfollowed(&table.name, refusal(&key.parent)?))))
     }
 
     /// Adopts the catalog once the stream has passed its high mark.
@@ -251,8 +251,8 @@ impl Machine {
             return Err(error.clone());
         }
         tables.iter().for_each(|described| self.catalog.disturb_child(&described.table));
-        while let Some((place, error)) = self.find_orphan(&tables, &refused) {
-            let name = tables.remove(place).table.name.clone();
+        while let Some((index, error)) = self.find_orphan(&tables, &refused) {
+            let name = tables.remove(index).table.name.clone();
             self.catalog.orphans.insert(name.clone());
             refused.push((name, error));
         }

@@ -57,7 +57,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Whether every table is known, and is either at rest, or wholly copied and not in doubt.
+    /// Whether every table is known, and is either at rest, or wholly copied and not being verified.
     pub fn is_live(&self) -> bool {
         let is_done =
             |entry: &Arc<Entry>| entry.is_at_rest() || entry.stage == Stage::Live && !entry.is_being_verified;
@@ -89,10 +89,10 @@ pub struct Entry {
     /// Whether the sink holds rows of it that may be wrong, and have yet to be compared with the source's.
     #[serde(default, rename = "is_doubted")]
     pub is_being_verified: bool,
-    /// Whether it is doubted, and the sink gets none of its changes to a range until that has been compared.
+    /// Whether it is being verified, and the sink gets none of its changes to a range until that has been compared.
     #[serde(default)]
     pub is_withheld: bool,
-    /// Whether it is doubted for a write that was logged without its rows. More may follow, so its comparison waits.
+    /// Whether it is being verified for a write that was logged without its rows. More may follow, so its comparison waits.
     #[serde(default)]
     pub is_unsettled: bool,
     /// Whether it was taken over with no copy, so that the sink has not been given all of its rows.
@@ -171,7 +171,7 @@ impl Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Stage {
     /// Its schema must be read from the catalog. Its changes are skipped, and the sink holds none of its rows
-    /// unless it is doubted.
+    /// unless it is being verified.
     Unread,
     /// Its schema is known. The sink holds the ranges in [`Progress::copying`], if any.
     Uncopied,

@@ -135,9 +135,9 @@ impl Copies {
     ) -> Option<Request> {
         if has_room
             && self.scan.is_none()
-            && let Some(place) = self.keyless.iter().position(|(id, ..)| may_begin(*id))
-            && self.keyless[place].2 <= low_mark
-            && let Some((id, missed, _)) = self.keyless.remove(place)
+            && let Some(index) = self.keyless.iter().position(|(id, ..)| may_begin(*id))
+            && self.keyless[index].2 <= low_mark
+            && let Some((id, missed, _)) = self.keyless.remove(index)
         {
             self.scan = Some(Scan::new(id, missed, low_mark));
             return Some(Request::Scan { table: Arc::clone(tables.schema(id)), missed });

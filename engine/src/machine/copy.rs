@@ -128,8 +128,8 @@ impl TableCopy {
 
     /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
     pub(super) fn poll_read(&mut self, low_mark: Position) -> Option<Request> {
-        let is_blind = !self.is_measured && self.chunks.len() >= Limits::FIRST_CHUNKS;
-        if self.is_locked || is_blind || !self.may_select(low_mark) {
+        let awaits_row_size = Limits::awaits_row_size(self.chunks.len(), self.is_measured);
+        if self.is_locked || awaits_row_size || !self.may_select(low_mark) {
             return None;
         }
         let range = self.splitter.next_chunk()?;

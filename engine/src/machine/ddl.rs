@@ -132,7 +132,7 @@ impl Machine {
         }
         let &Entry { ref name, stage, is_being_verified, is_inherited, .. } = self.tables.entry(id);
         if is_being_verified && self.catalog.unchecked.contains(name) {
-            // Only its doubt would have the next run check its shape.
+            // The next run checks its shape only if it is still being verified.
             self.begin_anew(id);
         } else if stage == Stage::Uncopied || stage == Stage::Live && is_being_verified {
             self.copies.cancel(id);

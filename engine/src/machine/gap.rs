@@ -1,6 +1,6 @@
 //! Passes a gap in the log, where the tables may have changed with no events to show it.
 //!
-//! One batch moves the job past the gap and puts every table in doubt, so no crash can leave the one without the other.
+//! One batch moves the job past the gap and marks every table as being verified, so no crash can leave the one without the other.
 //!
 //! The stream goes on meanwhile, so that where nothing was lost each change still comes once. But what was lost may be DDL, and rows
 //! would then be misread. So a table whose schema in the catalog is not the one in force is read again instead. Its notes count too,
@@ -25,7 +25,7 @@ impl Machine {
             self.advance(to);
             return Ok(());
         }
-        // A verification is there to find what a gap has left, so it doubts no more than it was asked to.
+        // A verification is there to find what a gap has left, so it compares no more than it was asked to.
         let (ids, repairs) = (self.tables.covered(&Target::All), !self.only_compares);
         // A new copy of everything is a person's choice, where consumers have to take it in.
         let is_choice = self.repairs.read_back == ReadBack::Nothing && !self.repairs.is_volatile;

@@ -63,8 +63,11 @@ impl Limits {
     /// The memory that a job takes by default, beside a few times its largest row.
     pub const MEMORY_BYTES: usize = 256 << 20;
 
-    /// No more of a table's chunks are read at once until the first has shown how large its rows are.
-    pub(crate) const FIRST_CHUNKS: usize = 4;
+    /// Whether a table with this many `chunks` under way must wait until one has shown how large its rows are.
+    pub(crate) fn awaits_row_size(chunks: usize, is_measured: bool) -> bool {
+        const FIRST_CHUNKS: usize = 4;
+        !is_measured && chunks >= FIRST_CHUNKS
+    }
 
     /// The same, with sizes that keep a job within `memory_bytes`. The chunks get an eighth of that, their overlays half at
     /// worst, and the output an eighth.
@@ -113,7 +116,7 @@ pub struct Start {
     pub epoch: u64,
     /// The batch that the sink holds.
     pub held: Option<BatchId>,
-    /// That batch's progress, or just a place in the binlog.
+    /// That batch's progress, or just a position in the binlog.
     pub progress: Progress,
     /// Tables that the job's patterns do not match, and that the sink is to drop.
     pub dropped: Vec<TableId>,
@@ -130,10 +133,10 @@ pub struct Start {
     /// Tables to read again, since their rows in the sink may lack cascades.
     #[serde(default)]
     pub reread: Vec<TableId>,
-    /// Whether the stream begins past the place that the sink has reached, so that no schema is in force.
+    /// Whether the stream begins past the position that the sink has reached, so that no schema is in force.
     #[serde(rename = "has_leapt")]
     pub has_skipped_gap: bool,
-    /// Whether the run copies nothing, and ends once no table is doubted.
+    /// Whether the run copies nothing, and ends once no table is being verified.
     pub only_compares: bool,
     /// Whether the sink has every table already. The run then only finds their schemas, and makes one batch.
     pub takeover: bool,
@@ -269,10 +272,10 @@ pub enum Input {
     /// Cascades that could not be worked out may have changed this table's rows, up to the end of the open transaction.
     Missed(TableId),
     /// From now on just these tables must not begin to be copied or compared, since their cascades cannot be worked out yet.
-    Bar(Vec<TableId>),
+    Block(Vec<TableId>),
     /// The state of the kept rows has this name. It comes between transactions, or just before a `Commit`.
     Kept(Option<BatchId>),
-    /// The sink cannot say what it holds of this doubted table. It comes before any other input.
+    /// The sink cannot say what it holds of this table, which is being verified. It comes before any other input.
     Unreadable(TableId),
     /// A cut or a read has given up waiting for another session's lock on its table.
     Locked(Refusable),

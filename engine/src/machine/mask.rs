@@ -108,7 +108,7 @@ impl Machine {
             | Input::Page(None)
             | Input::Confirmed(_)
             | Input::Missed(_)
-            | Input::Bar(_)
+            | Input::Block(_)
             | Input::Unreadable(_)
             | Input::Locked(_)
             | Input::Kept(_)

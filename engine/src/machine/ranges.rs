@@ -33,8 +33,8 @@ impl Ranges {
         fn start(range: &KeyRange) -> Option<&[u8]> {
             range.from.as_ref().map(|from| &*from.sort)
         }
-        let place = self.0.partition_point(|range| start(range).cmp(&start(&new)).is_lt());
-        self.0.insert(place, new);
+        let index = self.0.partition_point(|range| start(range).cmp(&start(&new)).is_lt());
+        self.0.insert(index, new);
         self.0.dedup_by(|upper, lower| {
             let ends = lower.to.as_ref().zip(upper.from.as_ref());
             let (end, start) = ends.expect("no key is copied twice");

@@ -3,7 +3,7 @@
 //! If the stream may lack the table's changes from here on, the table is **withheld**: its changes to a range are not delivered
 //! until that has been compared. If it has only lacked some, the stream goes on.
 //!
-//! A sink is read back only as a run starts. So a table that is put in doubt is **postponed** to the next run, and this one ends:
+//! A sink is read back only as a run starts. So a table that comes to need verifying is **postponed** to the next run, and this one ends:
 //! at once if the table's stream is to go on, and otherwise when there is nothing else to wait for.
 
 use std::collections::BTreeSet;
@@ -23,11 +23,13 @@ pub(super) struct Repairs {
     pub(super) read_back: ReadBack,
     pub(super) is_volatile: bool,
     pub(super) has_passed_gap: bool,
-    /// Doubted tables whose rows in the sink this run does not have.
+    /// Tables being verified whose rows in the sink this run does not have.
     postponed: BTreeSet<TableId>,
-    /// Tables that were put in doubt again after some of their ranges had been compared.
+    /// Tables that came to need verifying again after some of their ranges had been compared.
     again: BTreeSet<TableId>,
-    pub(super) barred: BTreeSet<TableId>,
+    /// Tables that must not be read, since their cascades cannot be worked out yet.
+    #[serde(rename = "barred")]
+    pub(super) blocked: BTreeSet<TableId>,
     /// The ticks since the last unlogged write, and since the wait for their end began.
     quiet_ticks: u32,
     waited_ticks: u32,
@@ -64,7 +66,7 @@ impl Machine {
         self.tables.entry(id).why_incomparable(self.repairs.read_back).is_none()
     }
 
-    /// The doubted tables whose rows this run compares.
+    /// The tables being verified whose rows this run compares.
     pub fn compared(&self) -> impl Iterator<Item = TableId> {
         self.tables.being_verified().iter().copied().filter(|&id| !self.repairs.is_postponed(id))
     }
@@ -80,7 +82,7 @@ impl Machine {
         self.tables.change(id, |entry| entry.stage = Stage::Unread);
     }
 
-    /// Takes note that the table may have changed unlogged, and may do so again until it is not barred.
+    /// Takes note that the table may have changed unlogged, and may do so again until it is not blocked.
     pub(super) fn miss(&mut self, id: TableId) -> Result<()> {
         let entry = self.tables.entry(id);
         if entry.stage == Stage::Unread {
@@ -168,11 +170,11 @@ impl Machine {
     }
 
     pub(super) fn needs_read_back(&self) -> bool {
-        let Repairs { postponed, barred, has_passed_gap, .. } = &self.repairs;
+        let Repairs { postponed, blocked, has_passed_gap, .. } = &self.repairs;
         if *has_passed_gap || postponed.is_empty() || !self.is_output_whole() {
             return *has_passed_gap;
         }
-        let is_ready = |id: TableId| self.tables.entry(id).stage == Stage::Live && !barred.contains(&id);
+        let is_ready = |id: TableId| self.tables.entry(id).stage == Stage::Live && !blocked.contains(&id);
         postponed.iter().any(|&id| !self.tables.entry(id).is_withheld)
             || postponed.iter().any(|&id| is_ready(id))
                 && self.compared().all(|id| !self.copies.has_copied_some(id))
@@ -188,5 +190,5 @@ impl Machine {
 /// Whether a table's copy or comparison may begin.
 pub(super) fn may_begin(repairs: &Repairs, id: TableId, is_unsettled: bool) -> bool {
     let is_calm = repairs.quiet_ticks >= QUIET_TICKS || repairs.waited_ticks >= WAIT_TICKS_MAX;
-    !repairs.barred.contains(&id) && !repairs.is_postponed(id) && (is_calm || !is_unsettled)
+    !repairs.blocked.contains(&id) && !repairs.is_postponed(id) && (is_calm || !is_unsettled)
 }

@@ -1,9 +1,9 @@
 //! Compares a table that the sink holds with the source, by the same chunks, marks and merge as a copy.
 //!
-//! A doubted table is live, so all its changes are emitted, unless it is [withheld](super::reread). They also go into the tail, and a merged chunk is exact at the
+//! A table that is **being verified** is live, so all its changes are emitted, unless it is [withheld](super::reread). They also go into the tail, and a merged chunk is exact at the
 //! stream's position, where the sink should hold just those rows. The driver compares them, and emits the corrections.
 //!
-//! Whoever changed rows with no word in the binlog may have changed the table too, and its rows would then be misread.
+//! Whoever changed rows without logging it may have changed the table too, and its rows would then be misread.
 //! So no chunk of a table is read until the catalog has been compared with its schema in force.
 
 use std::collections::BTreeSet;
@@ -14,13 +14,13 @@ use super::{Body, Machine, Stage, TableId};
 use crate::source::Described;
 use crate::{Reshape, Table, TableName};
 
-/// Puts `ids` in doubt. After a leap, DDL may have been missed, so their schemas are read again first.
+/// Marks `ids` as being verified. After a skipped gap, DDL may have been missed, so their schemas are read again first.
 pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_skipped_gap: bool) {
     for &id in ids {
         tables.change(id, |entry| {
             assert!(
                 entry.stage == Stage::Live || entry.is_being_verified,
-                "the sink holds all of a doubted table"
+                "the sink holds all of a table that is verified"
             );
             entry.is_being_verified = true;
             if has_skipped_gap {

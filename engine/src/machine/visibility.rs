@@ -87,10 +87,10 @@ impl Visibility {
         let proved = if unnamed == 0 {
             Some(proof_end)
         } else {
-            // Transactions not yet streamed can only push the doubtful ones further on.
+            // Transactions not yet streamed can only push the unproved ones further on.
             let seen = self.recent.partition_point(|(_, end)| *end <= proof_end);
-            let first_doubtful = usize::try_from(unnamed).ok().and_then(|unnamed| seen.checked_sub(unnamed));
-            first_doubtful.map(|place| self.recent[place].0)
+            let first_unproved = usize::try_from(unnamed).ok().and_then(|unnamed| seen.checked_sub(unnamed));
+            first_unproved.map(|index| self.recent[index].0)
         };
         self.low_mark = self.low_mark.max(proved.unwrap_or_default());
         let visible = self.recent.partition_point(|(_, end)| *end <= self.low_mark);

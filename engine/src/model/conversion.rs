@@ -24,9 +24,10 @@ pub enum ValueKind {
 /// A column that has kept its name, and whose old values may not fit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Conversion {
-    /// Its place among the new columns.
-    pub place: usize,
-    /// Its place among the old ones.
+    /// Its index among the new columns.
+    #[serde(rename = "place")]
+    pub index: usize,
+    /// Its index among the old ones.
     pub was: usize,
     /// What its cells were.
     pub from: ValueKind,

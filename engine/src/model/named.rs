@@ -1,6 +1,6 @@
 //! Nests a value as MessagePack with field names, for `#[serde(with = "named")]`.
 //!
-//! Postcard goes by places, so a type that it stores could never gain a field. One that is nested can, with
+//! Postcard goes by the order of fields, so a type that it stores could never gain a field. One that is nested can, with
 //! `#[serde(default)]`.
 
 use serde::de::{DeserializeOwned, Error as _};

@@ -13,7 +13,7 @@ use crate::machine::Mask;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Filling<'a> {
-    /// What they had in the column at this place in the old shape.
+    /// What they had in the column at this index in the old shape.
     Was(usize),
     /// This value, since the column is new, or its old values do not fit its new type.
     Fill(Value<'a>),
@@ -24,7 +24,7 @@ pub enum Filling<'a> {
 pub struct Reshape {
     before: Arc<Table>,
     after: Arc<Table>,
-    /// For each new column, its place among the old ones.
+    /// For each new column, its index among the old ones.
     was: Vec<Option<usize>>,
     /// A row with a value for each column that has none.
     fill: Vec<u8>,
@@ -56,7 +56,7 @@ impl Reshape {
         let (mut was, mut fill) = (Vec::new(), Vec::new());
         for column in columns {
             was.push(match column {
-                Filling::Was(place) => Some(place),
+                Filling::Was(index) => Some(index),
                 Filling::Fill(value) => {
                     RowWriter::new(&mut fill).push(value);
                     None
@@ -115,7 +115,7 @@ impl Reshape {
     #[doc(hidden)]
     #[must_use]
     pub fn converting(&self) -> Self {
-        let columns = self.columns().enumerate().map(|(place, filling)| match self.conversion(place) {
+        let columns = self.columns().enumerate().map(|(index, filling)| match self.conversion(index) {
             Some(conversion) if conversion.keeps_values() => Filling::Was(conversion.was),
             _ => filling,
         });
@@ -131,16 +131,16 @@ impl Reshape {
         }
     }
 
-    /// How the new column at `place` can be made from an old one whose values may not fit it.
+    /// How the new column at `index` can be made from an old one whose values may not fit it.
     #[doc(hidden)]
-    pub fn conversion(&self, place: usize) -> Option<&Conversion> {
-        self.conversions.iter().find(|conversion| conversion.place == place)
+    pub fn conversion(&self, index: usize) -> Option<&Conversion> {
+        self.conversions.iter().find(|conversion| conversion.index == index)
     }
 
     /// Whether [`apply`](Self::apply) leaves the bytes of each row's key as they are. With no key, that is the whole row.
     #[doc(hidden)]
     pub fn keeps_keys(&self) -> bool {
-        let is_converted = |place: &usize| self.converts && self.conversion(*place).is_some();
+        let is_converted = |index: &usize| self.converts && self.conversion(*index).is_some();
         self.keeps_rows() || !self.after.is_keyless() && !self.after.key.columns.iter().any(is_converted)
     }
 
@@ -158,12 +158,12 @@ impl Reshape {
     pub fn columns(&self) -> impl Iterator<Item = Filling<'_>> {
         let mut fill = Row(&self.fill).values();
         self.was.iter().map(move |was| match was {
-            Some(place) => Filling::Was(*place),
+            Some(index) => Filling::Was(*index),
             None => Filling::Fill(fill.next().expect("each new column has a value")),
         })
     }
 
-    /// The places of the new columns that are signed integers and were unsigned ones.
+    /// The indexes of the new columns that are signed integers and were unsigned ones.
     #[doc(hidden)]
     pub fn made_signed(&self) -> &[usize] {
         &self.made_signed
@@ -179,13 +179,13 @@ impl Reshape {
     /// Appends `row`, which has the old shape, in the new one: byte for byte its next before-image. Its key keeps its bytes.
     pub fn apply(&self, row: Row<'_>, out: &mut Vec<u8>) {
         let (old, mut new): (Vec<_>, _) = (row.values().collect(), RowWriter::new(out));
-        for (place, column) in self.columns().enumerate() {
-            let conversion = self.conversion(place).filter(|_| self.converts);
+        for (index, column) in self.columns().enumerate() {
+            let conversion = self.conversion(index).filter(|_| self.converts);
             if conversion.is_some_and(|conversion| conversion.into.push(old[conversion.was], &mut new)) {
                 continue;
             }
             new.push(match column {
-                Filling::Was(was) if self.made_signed.contains(&place) => {
+                Filling::Was(was) if self.made_signed.contains(&index) => {
                     old[was].as_i64().map_or(old[was], Value::Int)
                 }
                 Filling::Was(was) => old[was],

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use crate::machine::{Input, Limits, Machine, Output, Request, Start};
 use crate::{Commit, Difference, Error, Part, SinkInfo, Table};
 
-/// Is told of each step, on the job's own task. It cannot fail a job: one that cannot keep a step must cope by itself.
+/// Is told of each activity, on the job's own task. It cannot fail a job: one that cannot keep one must cope by itself.
 pub trait Recorder: fmt::Debug + Send + Sync + 'static {
-    /// Takes the next step.
+    /// Takes the next activity.
     fn record(&self, activity: Activity<'_>);
 }
 
 /// Something that a job does.
 #[derive(Clone, Copy, Debug)]
 pub enum Activity<'a> {
-    /// A run has found its place, and makes its machine.
+    /// A run has found its starting position, and makes its machine.
     Begin(&'a Start, Limits, &'a SinkInfo),
     /// The machine is about to take this.
     Input(&'a Machine, &'a Input),

@@ -161,7 +161,7 @@ fn a_replace_copies_the_table_again_from_the_catalog() {
 }
 
 #[test]
-fn updates_are_split_by_the_keys_new_place_after_a_reshape() {
+fn updates_are_split_by_the_keys_new_index_after_a_reshape() {
     for situation in [HalfCopied, Live] {
         let mut rig = rig_at(situation, OnSchemaChange::Recopy);
         rig.statement(table(0), KEYED.rotation(0));

@@ -55,29 +55,29 @@ const COLUMNS: [&str; 3] = ["key", "seat", "value"];
 /// A table's schema. DDL rotates the columns, so a row that is read under the wrong schema comes out wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
-    key_place: usize,
+    key_index: usize,
     pub keyless: bool,
 }
 
-pub const KEYED: Shape = Shape { key_place: 0, keyless: false };
-pub const KEYLESS: Shape = Shape { key_place: 0, keyless: true };
+pub const KEYED: Shape = Shape { key_index: 0, keyless: false };
+pub const KEYLESS: Shape = Shape { key_index: 0, keyless: true };
 
 impl Shape {
     pub fn of(table: &Table) -> Self {
-        Self { key_place: table.column("key").unwrap(), keyless: table.is_keyless() }
+        Self { key_index: table.column("key").unwrap(), keyless: table.is_keyless() }
     }
 
     pub fn rotated(self) -> Self {
-        Self { key_place: (self.key_place + 1) % 3, ..self }
+        Self { key_index: (self.key_index + 1) % 3, ..self }
     }
 
     pub fn described(self, table: usize) -> Described {
         let columns = self.arrange(COLUMNS).map(|name| Column::new(name, "int", false)).into();
-        let key = if self.keyless { Vec::new() } else { vec![self.key_place] };
+        let key = if self.keyless { Vec::new() } else { vec![self.key_index] };
         let mut table = Table::new(name(table), columns, UniqueIndex::new("PRIMARY", key));
         table
             .unique
-            .extend((!self.keyless).then(|| UniqueIndex::new("by_seat", vec![(self.key_place + 1) % 3])));
+            .extend((!self.keyless).then(|| UniqueIndex::new("by_seat", vec![(self.key_index + 1) % 3])));
         Described { table: Arc::new(table), estimated_rows: 0, estimated_row_bytes: 0 }
     }
 
@@ -103,7 +103,7 @@ impl Shape {
     }
 
     fn arrange<T>(self, mut cells: [T; 3]) -> [T; 3] {
-        cells.rotate_right(self.key_place);
+        cells.rotate_right(self.key_index);
         cells
     }
 }

@@ -31,7 +31,7 @@ fn following(read_back: ReadBack, is_volatile: bool) -> Rig {
 }
 
 #[test]
-fn one_batch_passes_it_and_puts_the_tables_in_doubt() {
+fn one_batch_passes_it_and_has_the_tables_verified() {
     let mut rig = following(ReadBack::Rows, false);
     let gap = gap(&mut rig);
     rig.give(gap);

@@ -140,7 +140,7 @@ impl Rig {
                 // Output that waits holds requests back.
                 self.give(Input::Tick);
                 if !self.machine.has_output() {
-                    return spell_all(&parts);
+                    return format_all(&parts);
                 }
                 parts.extend(self.commit());
                 continue;
@@ -184,10 +184,10 @@ impl Rig {
         outputs
     }
 
-    /// Has all progress recorded, and spells what the sink was given: `schema t0, read t0 1.1.0, copied t0`.
+    /// Has all progress recorded, and lists what the sink was given: `schema t0, read t0 1.1.0, copied t0`.
     pub fn told(&mut self) -> String {
         self.give(Input::Tick);
-        spell_all(&self.commit())
+        format_all(&self.commit())
     }
 
     /// Confirms every batch, and returns their changes.
@@ -230,14 +230,15 @@ fn drain<T>(poll: impl FnMut() -> Option<T>) -> Vec<T> {
     items
 }
 
-fn spell_all(parts: &[Part]) -> String {
-    parts.iter().flat_map(Part::items).flat_map(spell_item).collect::<Vec<_>>().join(", ")
+fn format_all(parts: &[Part]) -> String {
+    parts.iter().flat_map(Part::items).flat_map(format_item).collect::<Vec<_>>().join(", ")
 }
 
-/// What only the driver sees is spelled with its position: `checked read t0 1.1.0 at 3, verified t0 at 3`.
-fn spell_item(item: &Item) -> Vec<String> {
-    let events =
-        |body| Vec::from_iter(Part::from_items(vec![Item { body, ..item.clone() }]).events().map(spell));
+/// What only the driver sees is listed with its position: `checked read t0 1.1.0 at 3, verified t0 at 3`.
+fn format_item(item: &Item) -> Vec<String> {
+    let events = |body| {
+        Vec::from_iter(Part::from_items(vec![Item { body, ..item.clone() }]).events().map(format_event))
+    };
     match item.body.clone() {
         Body::Verified(end) => {
             vec![format!("verified {} at {}", item.table.name.table, transactions_before(end))]
@@ -253,7 +254,7 @@ fn spell_item(item: &Item) -> Vec<String> {
     }
 }
 
-fn spell(event: Event<'_>) -> String {
+fn format_event(event: Event<'_>) -> String {
     let (verb, table) = match event {
         Event::Change(change) => {
             let (before, after) = edit_of(&change);

@@ -106,7 +106,7 @@ fn perform(source: &mut Source, number: usize, deed: Deed, version: u8) -> Optio
 }
 
 fn move_row(Contents { shape, rows }: &mut Contents, from: u8, to: u8, version: u8) -> Edit {
-    let before = rows.iter().position(|row| row.0 == from).map(|place| rows.remove(place));
+    let before = rows.iter().position(|row| row.0 == from).map(|index| rows.remove(index));
     let after = match rows.iter().find(|row| row.0 == to) {
         None => Some((to, to, version)),
         Some(&twin) => (shape.keyless && before.is_none()).then_some(twin),

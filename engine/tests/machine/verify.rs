@@ -24,7 +24,7 @@ fn is_saved_as_being_verified(rig: &Rig) -> bool {
 }
 
 #[test]
-fn a_doubted_table_is_checked_and_never_emptied() {
+fn a_table_being_verified_is_checked_and_never_emptied() {
     let mut rig = verifying(&two_tables());
     assert!(is_saved_as_being_verified(&rig) && !rig.machine.progress().is_live());
     assert_eq!(rig.serve(&two_tables()), "checked read t0 1.1.0 at 0, verified t0 at 0");
@@ -69,7 +69,7 @@ fn a_comparison_begins_anew_after_a_crash() {
 }
 
 #[test]
-fn a_truncate_settles_the_doubt_and_a_new_copy_ends_it() {
+fn a_truncate_completes_a_verification_and_a_new_copy_ends_it() {
     for (effect, told) in [(Effect::Truncate, "truncate t0, verified t0 at 1"), (replace(), "recopy t0")] {
         let (mut rig, _) = half_checked();
         rig.statement(table(0), effect);
@@ -78,7 +78,7 @@ fn a_truncate_settles_the_doubt_and_a_new_copy_ends_it() {
 }
 
 #[test]
-fn a_truncate_leaves_a_shape_in_doubt_that_is_yet_to_be_checked() {
+fn a_truncate_leaves_a_table_being_verified_whose_shape_is_yet_to_be_checked() {
     let mut rig = verifying(&two_tables());
     rig.statement(table(0), Effect::Truncate);
     assert_eq!((rig.told(), is_saved_as_being_verified(&rig)), ("truncate t0".into(), true));
@@ -109,7 +109,7 @@ fn a_table_with_no_key_is_checked_in_one_snapshot() {
 }
 
 #[test]
-fn after_a_leap_only_a_table_whose_shape_has_changed_is_copied_again() {
+fn after_a_skipped_gap_only_a_table_whose_shape_has_changed_is_copied_again() {
     let mut rig = Rig::following(&two_tables());
     rig.restart_with(|start| {
         (start.progress.cursor, start.progress.surveyed) = (Cursor::at(at(9)), false);
@@ -135,7 +135,7 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
 }
 
 #[test]
-fn nor_does_it_copy_a_doubted_table_that_ddl_has_replaced() {
+fn nor_does_it_copy_a_table_being_verified_that_ddl_has_replaced() {
     for (effects, told) in [(vec![replace()], "recopy t1"), (vec![Effect::Drop, replace()], "drop t1")] {
         let mut rig = Rig::following(&two_tables());
         rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0, 1], true));

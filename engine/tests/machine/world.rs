@@ -18,7 +18,7 @@ pub enum Turn {
     Log,
     Reveal,
     Stream,
-    /// Takes the request in this place one stage on.
+    /// Takes the request at this index one stage on.
     Serve(usize),
     Output,
     Confirm,
@@ -30,14 +30,14 @@ pub enum Turn {
 
 /// A request on its way. The source's two looks at its own state, and the delivery, are separate steps.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Errand {
+enum SourceCall {
     Asked(Request),
     /// With how many transactions were logged (for a proof) or visible (for a read) at the first look.
     Begun(Request, usize),
     Answered(Input),
 }
 
-impl Errand {
+impl SourceCall {
     fn is_proof(&self) -> bool {
         matches!(self, Self::Asked(Request::Prove) | Self::Begun(Request::Prove, _))
     }
@@ -50,7 +50,7 @@ pub struct World {
     machine: Machine,
     /// The stream's transaction, and how many of its events have been given.
     stream: (usize, usize),
-    errands: Vec<Errand>,
+    calls: Vec<SourceCall>,
     unconfirmed: VecDeque<u64>,
     /// The pages that are left of the last snapshot.
     pages: VecDeque<Changes>,
@@ -69,7 +69,7 @@ impl World {
             visible: 0,
             machine: Machine::new(first_start(at(logged), Rewrite::Key), script.limits),
             stream: (logged, 0),
-            errands: Vec::new(),
+            calls: Vec::new(),
             unconfirmed: VecDeque::new(),
             pages: VecDeque::new(),
             written: Sink::default(),
@@ -90,7 +90,7 @@ impl World {
             (Turn::Confirm, !self.unconfirmed.is_empty()),
         ];
         let steps = steps.into_iter().filter_map(|(step, possible)| possible.then_some(step));
-        steps.chain((0..self.errands.len()).map(Turn::Serve)).collect()
+        steps.chain((0..self.calls.len()).map(Turn::Serve)).collect()
     }
 
     pub fn may_crash(&self) -> bool {
@@ -110,7 +110,7 @@ impl World {
             Turn::Log => self.logged += 1,
             Turn::Reveal => self.visible += 1,
             Turn::Stream => while self.stream_event(script) && script.coarse {},
-            Turn::Serve(place) => self.serve(place, script),
+            Turn::Serve(index) => self.serve(index, script),
             Turn::Output => self.output(script),
             Turn::Confirm => self.confirm(),
             Turn::Tick => self.machine.handle(Input::Tick).unwrap(),
@@ -128,19 +128,19 @@ impl World {
             }
             let Some(request) = self.machine.poll_request() else { break };
             let is_instant = script.coarse && matches!(request, Request::Cut { .. } | Request::Describe(_));
-            self.errands.push(Errand::Asked(request));
+            self.calls.push(SourceCall::Asked(request));
             if is_instant {
-                self.serve(self.errands.len() - 1, script);
+                self.serve(self.calls.len() - 1, script);
             }
         }
         // The order in which they were asked makes no difference to what can happen next.
-        self.errands.sort_by_key(Errand::is_proof);
-        let reads = self.errands.iter().filter(|errand| {
+        self.calls.sort_by_key(SourceCall::is_proof);
+        let reads = self.calls.iter().filter(|call| {
             matches!(
-                errand,
-                Errand::Asked(Request::Read { .. })
-                    | Errand::Begun(Request::Read { .. }, _)
-                    | Errand::Answered(Input::Chunk { .. })
+                call,
+                SourceCall::Asked(Request::Read { .. })
+                    | SourceCall::Begun(Request::Read { .. }, _)
+                    | SourceCall::Answered(Input::Chunk { .. })
             )
         });
         assert!(reads.count() <= script.limits.readers);
@@ -167,23 +167,23 @@ impl World {
         self.stream.1 > 0
     }
 
-    fn serve(&mut self, place: usize, script: &Script) {
-        let answer = match self.errands[place].clone() {
-            Errand::Asked(Request::Prove) => {
-                return self.errands[place] = Errand::Begun(Request::Prove, self.logged);
+    fn serve(&mut self, index: usize, script: &Script) {
+        let answer = match self.calls[index].clone() {
+            SourceCall::Asked(Request::Prove) => {
+                return self.calls[index] = SourceCall::Begun(Request::Prove, self.logged);
             }
-            Errand::Asked(read @ Request::Read { .. }) => {
-                return self.errands[place] = Errand::Begun(read, self.visible);
+            SourceCall::Asked(read @ Request::Read { .. }) => {
+                return self.calls[index] = SourceCall::Begun(read, self.visible);
             }
-            Errand::Asked(scan @ Request::Scan { .. }) => {
-                return self.errands[place] = Errand::Begun(scan, self.visible);
+            SourceCall::Asked(scan @ Request::Scan { .. }) => {
+                return self.calls[index] = SourceCall::Begun(scan, self.visible);
             }
-            Errand::Asked(Request::Page) => Input::Page(self.pages.pop_front()),
-            Errand::Asked(request) => script.history[self.visible].answer(&request, self.logged),
-            Errand::Begun(read @ Request::Read { .. }, visible) => {
+            SourceCall::Asked(Request::Page) => Input::Page(self.pages.pop_front()),
+            SourceCall::Asked(request) => script.history[self.visible].answer(&request, self.logged),
+            SourceCall::Begun(read @ Request::Read { .. }, visible) => {
                 script.history[visible].answer(&read, self.logged)
             }
-            Errand::Begun(Request::Scan { table, .. }, visible) => {
+            SourceCall::Begun(Request::Scan { table, .. }, visible) => {
                 let found = script.history[visible].find(&table);
                 let pages =
                     found.iter().flat_map(|found| found.rows.chunks(2).map(|rows| found.shape.reads(rows)));
@@ -192,19 +192,19 @@ impl World {
                 let (low, high) = if script.gtids { (0, self.logged) } else { (visible, visible) };
                 found.map_or_else(|| refusal(Refusable::Scan, self.logged), |_| window(low, high))
             }
-            Errand::Begun(_, end) if script.gtids => {
+            SourceCall::Begun(_, end) if script.gtids => {
                 let owned: Vec<String> = (self.visible..self.logged).map(|gtid| gtid.to_string()).collect();
                 proof(end, 0, &owned.iter().map(String::as_str).collect::<Vec<_>>())
             }
-            Errand::Begun(_, end) => proof(end, (self.logged - self.visible) as u64, &[]),
-            Errand::Answered(input) => {
-                self.errands.remove(place);
+            SourceCall::Begun(_, end) => proof(end, (self.logged - self.visible) as u64, &[]),
+            SourceCall::Answered(input) => {
+                self.calls.remove(index);
                 return self.machine.handle(input).unwrap();
             }
         };
-        self.errands[place] = Errand::Answered(answer);
+        self.calls[index] = SourceCall::Answered(answer);
         if script.coarse {
-            self.serve(place, script);
+            self.serve(index, script);
         }
     }
 
@@ -253,7 +253,7 @@ impl World {
         }
         self.stream = (transactions_before(start.progress.cursor.position), 0);
         self.machine = Machine::new(start, script.limits);
-        self.errands.clear();
+        self.calls.clear();
         self.unconfirmed.clear();
         self.written = self.committed.clone();
     }

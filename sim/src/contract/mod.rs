@@ -150,7 +150,7 @@ fn with_each_event(mut plan: Plan) -> Plan {
 
 impl<U: Subject> Trial<'_, U> {
     /// The resync that a round's process is started with, and the tables that its patterns leave out.
-    fn errand(&self, round: usize) -> (Option<Asked>, Vec<TableName>) {
+    fn request_for(&self, round: usize) -> (Option<Asked>, Vec<TableName>) {
         match round {
             _ if self.rows_only => (None, Vec::new()),
             2 => (Some(Asked::Tables(vec![0])), Vec::new()),
@@ -181,7 +181,7 @@ impl<U: Subject> Trial<'_, U> {
             let (struck, commits_left) =
                 (Arc::new(Notify::new()), (self.plan.schedule as usize / 5 + round) % 3);
             let (subject, oracle) = (Arc::clone(&self.subject), Arc::clone(&self.oracle));
-            let (asked, excluded) = self.errand(round);
+            let (asked, excluded) = self.request_for(round);
             let asked = asked.or(unmet.take());
             let resync = asked.as_ref().map(|asked| asked.to_option(&self.replica.database()));
             let mut intent = Intent::new(asked.clone(), false);

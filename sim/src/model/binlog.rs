@@ -34,8 +34,8 @@ impl Binlog {
         &self.items[self.items.len() - 1]
     }
 
-    /// The place of the item that ends at `position`.
-    pub(crate) fn place(&self, position: Position) -> Option<usize> {
+    /// The index of the item that ends at `position`.
+    pub(crate) fn index_of(&self, position: Position) -> Option<usize> {
         self.items.binary_search_by_key(&position, |item| item.end).ok()
     }
 

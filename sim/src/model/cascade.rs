@@ -92,8 +92,8 @@ impl Database {
                     Reaction::Cascade => new,
                     Reaction::SetNull => Some(Value::Null),
                 };
-                for place in 0..self.tables[child].rows.len() {
-                    let row = self.tables[child].rows[place].as_ref();
+                for rank in 0..self.tables[child].rows.len() {
+                    let row = self.tables[child].rows[rank].as_ref();
                     if row.is_none_or(|row| matched(row, key.columns[0]) != matched(before, id)) {
                         continue;
                     }
@@ -102,7 +102,7 @@ impl Database {
                     }
                     let edit = self.tables[child].follow(
                         self.entries.len(),
-                        place,
+                        rank,
                         set.map(|set| (key.columns[0], set)),
                     )?;
                     if edit.0.as_ref().map(|image| &image.bytes) != edit.1.as_ref().map(|image| &image.bytes)

@@ -10,9 +10,9 @@ use super::links;
 /// A row as the model sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
-    /// Its place in the index.
+    /// Its rank in the index.
     pub key: u8,
-    /// Whether a text key is in upper case, which does not change that place.
+    /// Whether a text key is in upper case, which does not change that rank.
     pub upper: bool,
     /// Its value in the unique indexes.
     pub seat: u8,
@@ -47,17 +47,17 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
     let mut out = RowWriter::new(&mut bytes);
     // The rows that one statement writes to a table with no key are of two kinds.
     let version = record.version + u32::from(table.is_keyless() && record.key % 3 == 1);
-    for (place, column) in table.columns.iter().enumerate() {
-        if let Some(cell) = links::cell(table, place, record) {
+    for (rank, column) in table.columns.iter().enumerate() {
+        if let Some(cell) = links::cell(table, rank, record) {
             match cell {
                 Some((n, upper)) => push(column, n, Some(upper), &mut out),
                 None => out.push(Value::Null),
             }
-        } else if table.key.columns.contains(&place) {
+        } else if table.key.columns.contains(&rank) {
             push(column, record.key.into(), Some(record.upper), &mut out);
-        } else if is_seat(table, place) {
+        } else if is_seat(table, rank) {
             push(column, record.seat.into(), Some(false), &mut out);
-        } else if column.nullable && (version as usize + place).is_multiple_of(5) {
+        } else if column.nullable && (version as usize + rank).is_multiple_of(5) {
             out.push(Value::Null);
         } else {
             push(column, version, None, &mut out);

@@ -163,15 +163,18 @@ impl Database {
 
     /// Whether a crash has lost DDL on the table from the binlog.
     pub(crate) fn has_lost_ddl(&self, number: usize) -> bool {
-        self.tables[number].eras.iter().any(|era| self.entries[era.entry].is_gap())
+        self.tables[number]
+            .schema_versions
+            .iter()
+            .any(|schema_version| self.entries[schema_version.entry].is_gap())
     }
 
     /// Whether the table has ever had a foreign key.
     pub(crate) fn was_child(&self, number: usize) -> bool {
         self.tables[number]
-            .eras
+            .schema_versions
             .iter()
-            .flat_map(|era| &era.schema)
+            .flat_map(|schema_version| &schema_version.schema)
             .any(|schema| !schema.foreign_keys.is_empty())
     }
 
@@ -241,15 +244,15 @@ impl Database {
         order.truncate(order.len().saturating_sub(lost.into()));
         let mut dice = u32::from(shuffle);
         let recent = order.len().saturating_sub(SHUFFLED_ENTRIES) + 1..order.len();
-        for place in recent.rev().cycle().take(3 * SHUFFLED_ENTRIES) {
+        for rank in recent.rev().cycle().take(3 * SHUFFLED_ENTRIES) {
             dice = dice.wrapping_mul(1_103_515_245).wrapping_add(12_345);
-            if dice >> 16 & 3 > 0 && !self.entries[order[place - 1]].conflicts(&self.entries[order[place]]) {
-                order.swap(place - 1, place);
+            if dice >> 16 & 3 > 0 && !self.entries[order[rank - 1]].conflicts(&self.entries[order[rank]]) {
+                order.swap(rank - 1, rank);
             }
         }
         let mut binlog = Binlog::new(1 + u32::from(shuffle % 2) * 20, 7 + u64::from(shuffle % 7));
-        for (place, entry) in order.into_iter().enumerate() {
-            if place % 40 == usize::from(shuffle % 40) {
+        for (rank, entry) in order.into_iter().enumerate() {
+            if rank % 40 == usize::from(shuffle % 40) {
                 binlog.rotate();
             }
             binlog.append(entry);

@@ -130,7 +130,7 @@ impl Database {
             return (birth == Birth::IfAbsent).then(|| vec![own(Effect::CreateIfAbsent)]);
         }
         table.begin_era(entry, Some(Arc::clone(&table.base)));
-        table.eras.last_mut()?.is_unlogged = birth == Birth::Unlogged;
+        table.schema_versions.last_mut()?.is_unlogged = birth == Birth::Unlogged;
         let inserts: Vec<_> =
             (0..rows).flat_map(|key| self.execute(number, Statement::Insert(key, key))).collect();
         Some(match birth {

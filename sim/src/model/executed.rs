@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::Cursor;
 
-/// The transactions, by their places in the database's history. A server may log them in another order.
+/// The transactions, by their indexes in the database's history. A server may log them in another order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Executed(Vec<u64>);
 

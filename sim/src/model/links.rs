@@ -45,17 +45,17 @@ pub(super) fn table(setup: &Setup, number: usize) -> (Arc<Table>, u8) {
     table.notes.insert(SPAN.to_owned(), span.to_string());
     for (slot, link) in in_effect(setup).filter(|link| usize::from(link.child) == number).enumerate() {
         let nulls = [link.on_delete, link.on_update].contains(&Action::SetNull);
-        let place = table.columns.len();
+        let rank = table.columns.len();
         let is_in_key = link.is_in_key && !nulls && table.key.columns.len() == 1 && link.child != link.parent;
         if is_in_key {
             table.columns.push(Column::new("part", "int", false));
-            table.key = UniqueIndex::new("PRIMARY", vec![0, place]);
+            table.key = UniqueIndex::new("PRIMARY", vec![0, rank]);
         } else {
             table.columns.push(column(format!("{REFERRING}{slot}"), true));
         }
         table.foreign_keys.push(ForeignKey {
             name: slot.to_string(),
-            columns: vec![if is_in_key { 0 } else { place }],
+            columns: vec![if is_in_key { 0 } else { rank }],
             parent: TableName::new("sim", format!("t{}", link.parent)),
             parent_columns: vec![ID.to_owned()],
             on_delete: link.on_delete,
@@ -100,12 +100,12 @@ pub(super) fn relink(table: &mut Table, base: &Table, choice: u8) {
     let Some(key) = base.foreign_keys.get(usize::from(choice) % base.foreign_keys.len().max(1)) else {
         return;
     };
-    let place = table.columns.iter().position(|column| *column == base.columns[key.columns[0]]);
+    let rank = table.columns.iter().position(|column| *column == base.columns[key.columns[0]]);
     if let Some(own) = table.foreign_keys.iter().position(|own| own.name == key.name) {
         table.foreign_keys.remove(own);
-    } else if let Some(place) =
-        place.filter(|&place| is_referring(&table.columns[place]) || table.key.columns.len() == 2)
+    } else if let Some(rank) =
+        rank.filter(|&rank| is_referring(&table.columns[rank]) || table.key.columns.len() == 2)
     {
-        table.foreign_keys.push(ForeignKey { columns: vec![place], ..key.clone() });
+        table.foreign_keys.push(ForeignKey { columns: vec![rank], ..key.clone() });
     }
 }

@@ -1,6 +1,7 @@
 //! The simulated replica: tables, transactions, DDL, a binlog for each server, and the source port over them.
 
 mod binlog;
+mod calls;
 mod cascade;
 mod cells;
 mod database;
@@ -12,10 +13,11 @@ mod shapes;
 mod slot;
 mod source;
 mod table;
-mod tally;
 mod transport;
 mod view;
 
+#[cfg(madsim)]
+pub(crate) use calls::Pace;
 pub use cells::{Record, default_table, row};
 pub use database::Alter;
 pub(crate) use database::{Action, Database, Logging};
@@ -28,6 +30,4 @@ pub(crate) use slot::Slot;
 pub use source::ModelSource;
 pub(crate) use source::Settings;
 pub(crate) use table::{Image, TableData};
-#[cfg(madsim)]
-pub(crate) use tally::Pace;
 pub use transport::{Direct, TokioClock, Transport};

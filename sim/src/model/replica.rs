@@ -148,13 +148,13 @@ struct Reader {
 impl Reader {
     fn new(database: &Database, dump: Dump) -> Self {
         let (binlog, noted) = (&database.servers[dump.server], Executed::noted(&dump.from));
-        let place = binlog.place(dump.from.position).expect("a stream begins at a transaction boundary");
+        let index = binlog.index_of(dump.from.position).expect("a stream begins at a transaction boundary");
 
         Self {
             dump,
-            next: place + 1,
+            next: index + 1,
             has_begun: false,
-            executed: noted.unwrap_or_else(|| binlog.items[place].executed.clone()),
+            executed: noted.unwrap_or_else(|| binlog.items[index].executed.clone()),
         }
     }
 

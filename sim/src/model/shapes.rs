@@ -88,14 +88,16 @@ pub(super) fn rekeyed(old: &Table, keyless: bool) -> Arc<Table> {
 
 /// Carries each column over that the new shape has too, if that keeps the indexes. The others get placeholders.
 pub(crate) fn bridge(old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
-    let was = |place: usize| old.columns.iter().position(|column| *column == new.columns[place]);
-    let indexes = |table: &Table, place: &dyn Fn(usize) -> Option<usize>| {
+    let was = |ordinal: usize| old.columns.iter().position(|column| *column == new.columns[ordinal]);
+    let indexes = |table: &Table, ordinal: &dyn Fn(usize) -> Option<usize>| {
         let indexes = table.unique.iter().chain([&table.key]);
-        Vec::from_iter(indexes.map(|index| Vec::from_iter(index.columns.iter().map(|&column| place(column)))))
+        Vec::from_iter(
+            indexes.map(|index| Vec::from_iter(index.columns.iter().map(|&column| ordinal(column)))),
+        )
     };
     let placeholders = cells::row(new, Record { key: 0, upper: false, seat: 0, version: 1 });
     let fillings = Row::from_bytes(&placeholders)?.values().enumerate();
-    let fillings = fillings.map(|(place, value)| was(place).map_or(Filling::Fill(value), Filling::Was));
+    let fillings = fillings.map(|(ordinal, value)| was(ordinal).map_or(Filling::Fill(value), Filling::Was));
     (indexes(old, &Some) == indexes(new, &was))
         .then(|| Reshape::new(Arc::clone(old), Arc::clone(new), fillings, Vec::new()).provisional(Vec::new()))
 }

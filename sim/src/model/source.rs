@@ -15,8 +15,8 @@ use plimsoll_engine::source::{
 };
 use plimsoll_engine::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 
+use super::calls::{Pace, RunCalls};
 use super::replica::check_server;
-use super::tally::{Pace, Tally};
 use super::view::View;
 use super::{Alter, Database, Dump, Executed, LoggedRows, Packet, Replica, Slot, Transport, shapes};
 use crate::lock;
@@ -49,7 +49,7 @@ struct Link<T> {
     transport: T,
     settings: Settings,
     witness: Arc<Witness>,
-    tally: Mutex<Tally>,
+    calls: Mutex<RunCalls>,
 }
 
 impl<T: Transport> ModelSource<T> {
@@ -59,7 +59,7 @@ impl<T: Transport> ModelSource<T> {
     }
 
     pub(crate) fn watched(transport: T, settings: Settings, witness: Arc<Witness>) -> Self {
-        Self(Arc::new(Link { transport, settings, witness, tally: Mutex::default() }))
+        Self(Arc::new(Link { transport, settings, witness, calls: Mutex::default() }))
     }
 }
 
@@ -76,7 +76,7 @@ impl<T: Transport> Link<T> {
         &self,
         query: impl FnOnce(&Database, SystemTime) -> Result<A> + Send + Sync + 'static,
     ) -> Result<A> {
-        let server = lock(&self.tally).server;
+        let server = lock(&self.calls).server;
         let call = self.transport.call(move |replica, now| {
             let database = replica.database();
             (check_server(&database, server).and_then(|()| query(&database, now)), now)
@@ -88,7 +88,7 @@ impl<T: Transport> Link<T> {
 
     /// The shape, if it is the one that was prepared last.
     fn prepared(&self, table: &Table) -> Result<Arc<Table>> {
-        let prepared = lock(&self.tally).prepared.get(&table.name).filter(|own| ***own == *table).cloned();
+        let prepared = lock(&self.calls).prepared.get(&table.name).filter(|own| ***own == *table).cloned();
         prepared.ok_or_else(|| refusal(format_args!("{} is not prepared in this shape", table.name)))
     }
 
@@ -111,9 +111,9 @@ impl<T: Transport> Link<T> {
     /// Whether the next SELECT finds its table locked. In a world that has locks, two in a row of every seven do.
     async fn meets_lock(&self) -> Result<bool> {
         let turn = {
-            let mut tally = lock(&self.tally);
-            tally.selects += 1;
-            tally.selects
+            let mut calls = lock(&self.calls);
+            calls.selects += 1;
+            calls.selects
         };
         let is_locked = self.settings.has_locks && turn % 7 >= 5;
         self.witness.count_if(is_locked, Situation::SelectLocked);
@@ -122,21 +122,21 @@ impl<T: Transport> Link<T> {
 
     /// The tables that this run hears nothing of.
     fn unfollowed(&self) -> Vec<TableName> {
-        let followed = &lock(&self.tally).followed;
+        let followed = &lock(&self.calls).followed;
         self.settings.excluded.iter().filter(|name| !followed.contains(name)).cloned().collect()
     }
 
     fn count_rows(&self, rows: &Changes) {
-        lock(&self.tally).count_rows(rows.len(), self.settings.pace, &self.witness);
+        lock(&self.calls).count_rows(rows.len(), self.settings.pace, &self.witness);
     }
 }
 
 impl<T: Transport> Connect for ModelSource<T> {
     async fn connect(&self) -> Result<Origin> {
         self.0.transport.reset();
-        *lock(&self.0.tally) = Tally::default();
+        *lock(&self.0.calls) = RunCalls::default();
         let server = self.0.transport.call(|replica, _| replica.database().server()).await?;
-        lock(&self.0.tally).server = server;
+        lock(&self.0.calls).server = server;
         let selection = self.0.settings.excluded.iter().map(|name| format!("{name}\n")).collect();
         Ok(Origin { server: server.to_string(), log_name: "binlog".to_owned(), selection })
     }
@@ -153,11 +153,11 @@ impl<T: Transport> Connect for ModelSource<T> {
     }
 
     async fn locate(&self, origin: &Origin, cursor: &Cursor) -> Result<Cursor> {
-        if origin.server == lock(&self.0.tally).server.to_string() {
+        if origin.server == lock(&self.0.calls).server.to_string() {
             return Ok(cursor.clone());
         }
         let executed = Executed::noted(cursor).ok_or_else(|| refusal(Replica::STRANGER))?;
-        let place = self.0.ask(move |database, _| {
+        let located = self.0.ask(move |database, _| {
             let binlog = database.binlog();
             if !binlog.last().executed.covers(&executed) {
                 return Err(refusal(Replica::LACKING));
@@ -166,7 +166,7 @@ impl<T: Transport> Connect for ModelSource<T> {
                 &binlog.items[binlog.items.partition_point(|item| executed.covers(&item.executed)) - 1];
             Ok((item.end, item.executed != executed))
         });
-        let (position, is_reordered) = place.await?;
+        let (position, is_reordered) = located.await?;
         self.0.witness.count_if(is_reordered, Situation::FailoverReordered);
         Ok(Cursor { position, ..cursor.clone() })
     }
@@ -176,11 +176,11 @@ impl<T: Transport> Connect for ModelSource<T> {
     }
 
     async fn resume(&self, earlier: Option<&Progress>, cursor: Cursor, skips: bool) -> Result<Cursor> {
-        let Link { settings, witness, tally, .. } = &*self.0;
+        let Link { settings, witness, calls, .. } = &*self.0;
         if settings.needs_history && settings.has_history && earlier.is_none() {
             return Err(witness.breach("the source is not given the job's last progress"));
         }
-        let same_server = earlier.filter(|earlier| earlier.origin.server == lock(tally).server.to_string());
+        let same_server = earlier.filter(|earlier| earlier.origin.server == lock(calls).server.to_string());
         if !skips && same_server.is_some_and(|earlier| earlier.cursor != cursor) {
             return Err(witness.breach("the source is not told that the job skips some of the binlog"));
         }
@@ -211,7 +211,7 @@ impl<T: Transport> ReadLog for ModelSource<T> {
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
         let excluded = self.0.unfollowed();
-        let server = lock(&self.0.tally).server;
+        let server = lock(&self.0.calls).server;
         if let Some(slot) = &self.0.settings.slot {
             slot.note_stream(server, self.0.settings.epoch.load(Relaxed), from.position);
         }
@@ -219,7 +219,7 @@ impl<T: Transport> ReadLog for ModelSource<T> {
     }
 
     fn acknowledge(&self, oldest: &Cursor) {
-        let server = lock(&self.0.tally).server;
+        let server = lock(&self.0.calls).server;
         if let Some(slot) = &self.0.settings.slot {
             slot.acknowledge(server, self.0.settings.epoch.load(Relaxed), oldest.position);
         }
@@ -248,7 +248,7 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
 
     async fn describe(&self, scope: &Scope) -> Result<Catalog> {
         let turn = {
-            let catalogs = &mut lock(&self.0.tally).catalogs;
+            let catalogs = &mut lock(&self.0.calls).catalogs;
             std::mem::replace(catalogs, *catalogs + 1)
         };
         self.0.witness.count_if(turn > 0, Situation::CatalogReadAgain);
@@ -257,7 +257,7 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
             let (mut catalog, mut is_stale) = (Catalog::default(), false);
             let is_wanted = |name| scope.contains(name) && !excluded.contains(name);
             for own in database.tables.iter().filter(|table| is_wanted(&table.base.name)) {
-                let schema = own.era_by(|entry| database.shows(entry, now)).schema.clone();
+                let schema = own.schema_version_by(|entry| database.shows(entry, now)).schema.clone();
                 is_stale |= schema != own.schema;
                 // Every third read finds each table locked. As on a real server, those that are refused come first.
                 let is_deferred =
@@ -287,12 +287,12 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
         if shapes::is_refused(table) {
             return Err(refused(table));
         }
-        lock(&self.0.tally).prepared.insert(table.name.clone(), Arc::clone(table));
+        lock(&self.0.calls).prepared.insert(table.name.clone(), Arc::clone(table));
         Ok(())
     }
 
     fn keep_only(&self, needed: &dyn Fn(&TableName) -> bool) {
-        lock(&self.0.tally).prepared.retain(|name, _| needed(name));
+        lock(&self.0.calls).prepared.retain(|name, _| needed(name));
     }
 
     fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
@@ -318,12 +318,12 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         if self.0.meets_lock().await? {
             return Ok(None);
         }
-        let Link { witness, tally, .. } = &*self.0;
+        let Link { witness, calls, .. } = &*self.0;
         let serial = {
-            let (mut tally, start) = (lock(tally), (table.name.clone(), range.from.clone()));
-            witness.count_if(tally.chunks.contains(&start), Situation::ChunkReadAgain);
-            tally.chunks.push(start);
-            tally.chunks.len()
+            let (mut calls, start) = (lock(calls), (table.name.clone(), range.from.clone()));
+            witness.count_if(calls.chunks.contains(&start), Situation::ChunkReadAgain);
+            calls.chunks.push(start);
+            calls.chunks.len()
         };
         let look =
             move |view: &View<'_>| (view.pages(rows, size_bytes).next().unwrap_or_default(), view.changes());
@@ -338,7 +338,7 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         let (high, later_change) = high.await?;
 
         self.0.count_rows(&rows);
-        let overtaken = std::mem::replace(&mut lock(tally).last_answered, serial) > serial;
+        let overtaken = std::mem::replace(&mut lock(calls).last_answered, serial) > serial;
         witness.count_if(overtaken, Situation::ChunksReordered);
         witness.count_if(hidden, Situation::HiddenFromSelect);
         witness.count_if(later_change != last_change, Situation::ChangeInWindow);
@@ -349,16 +349,16 @@ impl<T: Transport> ReadTables for ModelSource<T> {
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
         let (link, table) = (Arc::clone(&self.0), self.0.prepared(table)?);
-        link.witness.count_if(lock(&link.tally).scans.contains(&table.name), Situation::ScannedAgain);
-        lock(&link.tally).scans.push(table.name.clone());
+        link.witness.count_if(lock(&link.calls).scans.contains(&table.name), Situation::ScannedAgain);
+        lock(&link.calls).scans.push(table.name.clone());
         let snapshot = link.ask(move |database, now| {
             Ok((super::view::snapshot(database, &table, (rows, size_bytes), now)?, database.end()))
         });
-        let ((opened, place, pages), end) = snapshot.await?;
-        link.witness.count_if(place.is_some_and(|place| place < end), Situation::SnapshotAtPosition);
+        let ((opened, position, pages), end) = snapshot.await?;
+        link.witness.count_if(position.is_some_and(|position| position < end), Situation::SnapshotAtPosition);
         link.witness.count_if(!opened, Situation::SnapshotNotOpened);
-        let high = match place {
-            Some(place) => place,
+        let high = match position {
+            Some(position) => position,
             None => self.end().await?,
         };
         let pages = futures::stream::iter(pages).enumerate().then(move |(number, page)| {
@@ -371,7 +371,7 @@ impl<T: Transport> ReadTables for ModelSource<T> {
                 Ok(page)
             }
         });
-        Ok((Window { opened, low: place.unwrap_or_default(), high }, pages.boxed()))
+        Ok((Window { opened, low: position.unwrap_or_default(), high }, pages.boxed()))
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
@@ -379,12 +379,12 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         let sorted = self.0.ask(move |database, _| {
             let table = database.number(&table.name).ok_or_else(|| refusal("no table has such a name"))?;
             // In a verification, a cascade may reach a row that only the sink has.
-            let place = |key| {
+            let sort_key = |key| {
                 database.tables[table]
-                    .place(key)
-                    .map_or_else(|| [&[u8::MAX], key].concat(), |place| vec![place as u8])
+                    .rank(key)
+                    .map_or_else(|| [&[u8::MAX], key].concat(), |rank| vec![rank as u8])
             };
-            Ok(Vec::from_iter(keys.iter().map(place)).iter().map(Vec::as_slice).collect())
+            Ok(Vec::from_iter(keys.iter().map(sort_key)).iter().map(Vec::as_slice).collect())
         });
         sorted.await
     }
@@ -392,7 +392,7 @@ impl<T: Transport> ReadTables for ModelSource<T> {
 
 impl<T: Transport> FollowCascades for ModelSource<T> {
     fn follow(&self, ancestors: &[TableName]) {
-        lock(&self.0.tally).followed = ancestors.to_vec();
+        lock(&self.0.calls).followed = ancestors.to_vec();
     }
 
     fn may_cascade(&self, rows: &LoggedRows) -> bool {

@@ -15,7 +15,7 @@ const SPARE_SEAT: u8 = 2 * KEYS_MAX;
 
 #[derive(Debug)]
 pub(crate) struct Image {
-    /// In a table with no key, its key is only a place that no column shows.
+    /// In a table with no key, its key is only a rank that no column shows.
     pub(crate) record: Record,
     pub(crate) bytes: Arc<[u8]>,
     /// The cells of its key.
@@ -27,7 +27,7 @@ pub(crate) type Edit = (Option<Arc<Image>>, Option<Arc<Image>>);
 
 /// A stretch of history with one schema, or with no table.
 #[derive(Debug)]
-pub(crate) struct Era {
+pub(crate) struct SchemaVersion {
     pub(crate) entry: usize,
     pub(crate) schema: Option<Arc<Table>>,
     /// Whether it begins with a CREATE that the binlog does not show.
@@ -52,10 +52,10 @@ pub(crate) struct TableData {
     /// The schema with which it is created.
     pub(crate) base: Arc<Table>,
     pub(crate) name: String,
-    pub(crate) eras: Vec<Era>,
+    pub(crate) schema_versions: Vec<SchemaVersion>,
     /// For each key, the entries that changed it and what they left.
     pub(crate) versions: Vec<Vec<(usize, Option<Arc<Image>>)>>,
-    places: BTreeMap<Vec<u8>, u8>,
+    ranks: BTreeMap<Vec<u8>, u8>,
     /// The schema and the rows after the last entry.
     pub(super) schema: Option<Arc<Table>>,
     pub(super) rows: Vec<Option<Arc<Image>>>,
@@ -65,14 +65,24 @@ pub(crate) struct TableData {
 
 impl TableData {
     pub(super) fn new(base: Arc<Table>, keys: u8) -> Self {
-        let (name, eras) = (base.name.to_string(), vec![Era { entry: 0, schema: None, is_unlogged: false }]);
+        let (name, schema_versions) =
+            (base.name.to_string(), vec![SchemaVersion { entry: 0, schema: None, is_unlogged: false }]);
         let (versions, rows) = (vec![Vec::new(); keys.into()], vec![None; keys.into()]);
-        Self { base, name, eras, versions, places: BTreeMap::new(), schema: None, rows, locks: Vec::new() }
+        Self {
+            base,
+            name,
+            schema_versions,
+            versions,
+            ranks: BTreeMap::new(),
+            schema: None,
+            rows,
+            locks: Vec::new(),
+        }
     }
 
-    /// The place in the index of the key with these cells.
-    pub(crate) fn place(&self, identity: &[u8]) -> Option<usize> {
-        self.places.get(identity).copied().map(usize::from)
+    /// The rank in the index of the key with these cells.
+    pub(crate) fn rank(&self, identity: &[u8]) -> Option<usize> {
+        self.ranks.get(identity).copied().map(usize::from)
     }
 
     /// The key's row by the last of the entries that `counts` accepts.
@@ -80,13 +90,17 @@ impl TableData {
         self.versions[key].iter().rev().find(|(entry, _)| counts(*entry))?.1.as_ref()
     }
 
-    pub(crate) fn era_by(&self, counts: impl Fn(usize) -> bool) -> &Era {
-        self.eras.iter().rev().find(|era| counts(era.entry)).expect("the first entry always counts")
+    pub(crate) fn schema_version_by(&self, counts: impl Fn(usize) -> bool) -> &SchemaVersion {
+        self.schema_versions
+            .iter()
+            .rev()
+            .find(|schema_version| counts(schema_version.entry))
+            .expect("the first entry always counts")
     }
 
     /// Goes on from the entries that `counts` accepts alone.
     pub(super) fn rewind(&mut self, counts: impl Fn(usize) -> bool) {
-        self.schema = self.era_by(&counts).schema.clone();
+        self.schema = self.schema_version_by(&counts).schema.clone();
         self.rows = (0..self.rows.len()).map(|key| self.row_by(key, &counts).cloned()).collect();
     }
 
@@ -103,7 +117,7 @@ impl TableData {
     pub(super) fn begin_era(&mut self, entry: usize, schema: Option<Arc<Table>>) {
         self.locks.push(Lock::Table);
         self.schema.clone_from(&schema);
-        self.eras.push(Era { entry, schema, is_unlogged: false });
+        self.schema_versions.push(SchemaVersion { entry, schema, is_unlogged: false });
     }
 
     pub(super) fn clear(&mut self, entry: usize) {
@@ -120,14 +134,14 @@ impl TableData {
         self.versions.iter_mut().zip(counts).for_each(|(versions, count)| versions.truncate(count));
     }
 
-    /// Deletes the row at `place`, or sets one of its columns, for a cascade. Returns `None` if that would break the key.
+    /// Deletes the row at `rank`, or sets one of its columns, for a cascade. Returns `None` if that would break the key.
     pub(super) fn follow(
         &mut self,
         entry: usize,
-        place: usize,
+        rank: usize,
         set: Option<(usize, Value<'_>)>,
     ) -> Option<Edit> {
-        let before = self.rows[place].clone()?;
+        let before = self.rows[rank].clone()?;
         self.locks.extend([Lock::Key(before.record.key), Lock::Seat(before.record.seat)]);
         self.set(entry, before.record.key, None);
         let Some((column, value)) = set else { return Some((Some(before), None)) };
@@ -152,8 +166,8 @@ impl TableData {
     pub(super) fn put(&mut self, entry: usize, record: Record, bytes: Vec<u8>) -> Arc<Image> {
         let (schema, mut identity) = (self.schema.as_ref().expect("a row has a table"), Vec::new());
         Row::from_bytes(&bytes).expect("it was just written").project(&schema.key.columns, &mut identity);
-        if !identity.is_empty() && !self.places.contains_key(&identity) {
-            self.places.insert(identity.clone(), record.key);
+        if !identity.is_empty() && !self.ranks.contains_key(&identity) {
+            self.ranks.insert(identity.clone(), record.key);
         }
         let image = Arc::new(Image { record, bytes: bytes.into(), identity });
         self.set(entry, record.key, Some(Arc::clone(&image)));
@@ -212,7 +226,7 @@ impl TableData {
             Statement::Move(from, to) => {
                 update(self, from % keys, &|row| Some(Record { key: to % keys, upper: false, ..row }))
             }
-            Statement::Respell(key) => {
+            Statement::ChangeKeyCase(key) => {
                 update(self, key % keys, &|row| Some(Record { upper: !row.upper, ..row }))
             }
             Statement::Delete(key) => update(self, key % keys, &|_| None),

@@ -35,10 +35,11 @@ impl<'a> View<'a> {
     ) -> Result<Self> {
         let refusal = || Error::new(ErrorKind::Source, format!("a SELECT does not fit {}", schema.name));
         let table = &database.tables[database.number(&schema.name).ok_or_else(refusal)?];
-        let (own, all) = (table.era_by(&sees).schema.as_deref().ok_or_else(refusal)?, table.versions.len());
-        let place =
-            |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key));
-        match place(&range.from, 0).zip(place(&range.to, all)).filter(|_| own == schema) {
+        let (own, all) =
+            (table.schema_version_by(&sees).schema.as_deref().ok_or_else(refusal)?, table.versions.len());
+        let rank =
+            |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.rank(&bound.key));
+        match rank(&range.from, 0).zip(rank(&range.to, all)).filter(|_| own == schema) {
             Some((from, to)) => Ok(Self { table, sees, keys: from..to, is_garbled: false }),
             None if database.entries.len().is_multiple_of(2) => Err(refusal()),
             None => Ok(Self { table, sees, keys: 0..all, is_garbled: true }),
@@ -102,8 +103,8 @@ pub(super) fn snapshot(
         .items
         .iter()
         .take_while(|item| item.entry.is_none_or(|entry| database.shows(entry, now)));
-    let place = visible.last().filter(|_| database.setup.snapshot_positions);
-    let view = match place {
+    let rank = visible.last().filter(|_| database.setup.snapshot_positions);
+    let view = match rank {
         Some(item) => View::new(
             database,
             schema,
@@ -112,5 +113,5 @@ pub(super) fn snapshot(
         )?,
         None => View::at(database, schema, &KeyRange::default(), now)?,
     };
-    Ok((true, place.map(|item| item.end), view.pages(rows, size_bytes).map(|(page, _)| page).collect()))
+    Ok((true, rank.map(|item| item.end), view.pages(rows, size_bytes).map(|(page, _)| page).collect()))
 }

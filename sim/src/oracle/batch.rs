@@ -37,18 +37,22 @@ impl<'a> Batch<'a> {
         let mut is_replaced = forgotten.clone();
         self.previous
             .iter()
-            .filter(|_| self.intent.may_leap)
-            .for_each(|then| claim.leap_from(&then.executed));
+            .filter(|_| self.intent.may_skip_gap)
+            .for_each(|then| claim.skip_gap_from(&then.executed));
         // A repair that is under way streams on past such a write, in the same batch.
-        let repairing = self.previous.iter().flat_map(|then| &then.doubted);
-        repairing.filter(|&&number| span.doubts[number]).for_each(|&number| claim.doubt(number));
+        let repairing = self.previous.iter().flat_map(|then| &then.being_verified);
+        repairing
+            .filter(|&&number| span.has_unlogged_write[number])
+            .for_each(|&number| claim.begin_verifying(number));
         let is_flawed = |number| {
-            claim.flaw(number).is_some() || span.fates[number] == Fate::Replaced || span.doubts[number]
+            claim.flaw(number).is_some()
+                || span.fates[number] == Fate::Replaced
+                || span.has_unlogged_write[number]
         };
         let flawed = Vec::from_iter((0..database.tables.len()).map(is_flawed));
         // The halves given to each table with a flaw, corrections among them.
         let mut mixed = vec![Vec::new(); flawed.len()];
-        for (place, event) in self.parts.iter().flat_map(|part| part.events().enumerate()) {
+        for (rank, event) in self.parts.iter().flat_map(|part| part.events().enumerate()) {
             let name =
                 &shadow::table_of(&event).ok_or_else(|| format!("the oracle does not know {event:?}"))?.name;
             let number = database.number(name).ok_or("a table is unknown")?;
@@ -58,7 +62,7 @@ impl<'a> Batch<'a> {
             match event {
                 Event::Change(change @ Change { transaction: Some(transaction), .. }) => {
                     witness.count_if(
-                        place == 0 && last_transaction == Some(transaction),
+                        rank == 0 && last_transaction == Some(transaction),
                         Situation::TransactionInParts,
                     );
                     last_transaction = Some(transaction);
@@ -100,10 +104,10 @@ impl<'a> Batch<'a> {
                 return Err(format!("it was asked to drop {}", table.name));
             }
         }
-        for number in (0..flawed.len()).filter(|&number| span.has_gap || span.doubts[number]) {
-            claim.doubt(number);
-            let situation = if span.has_gap { Situation::DoubtedAtGap } else { Situation::DoubtedForWrite };
-            witness.count_if(claim.doubted.contains(&number) && !self.intent.may_leap, situation);
+        for number in (0..flawed.len()).filter(|&number| span.has_gap || span.has_unlogged_write[number]) {
+            claim.begin_verifying(number);
+            let situation = if span.has_gap { Situation::VerifiedAtGap } else { Situation::VerifiedForWrite };
+            witness.count_if(claim.being_verified.contains(&number) && !self.intent.may_skip_gap, situation);
         }
         self.check_rereads(claim, &span)?;
         witness.count_if(claim.left_out.contains(&true), Situation::LeftOut);
@@ -111,7 +115,7 @@ impl<'a> Batch<'a> {
             return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };
         };
 
-        let is_afresh = self.intent.resync == Some(Asked::All) || self.intent.may_leap;
+        let is_afresh = self.intent.resync == Some(Asked::All) || self.intent.may_skip_gap;
         if !is_afresh && !claim.executed.covers(&previous.executed) {
             return Err("it takes back transactions".to_owned());
         }
@@ -137,9 +141,9 @@ impl<'a> Batch<'a> {
             let has_ended = forgotten[number] || truncated[number];
             previous.withheld.contains(&number)
                 || claim.withheld.contains(&number)
-                    && (span.fates[number] != Fate::Replaced || previous.doubted.contains(&number))
+                    && (span.fates[number] != Fate::Replaced || previous.being_verified.contains(&number))
                 || (has_ended || claim.withheld.contains(&number)) && self.may_miss(claim, number)
-                || has_ended && span.doubts[number]
+                || has_ended && span.has_unlogged_write[number]
         };
         let is_due = Vec::from_iter(
             (0..flawed.len()).map(|number| !self.is_excused(claim, number) && !is_withheld(number)),
@@ -183,9 +187,9 @@ impl<'a> Batch<'a> {
         claim.excluded.contains(name) && self.intent.drop_removed.contains(name)
     }
 
-    /// Whether a person has asked for the table to be forgotten, or for its changes to be leapt over.
+    /// Whether a person has asked for the table to be forgotten, or for its changes to be skipped.
     fn is_excused(&self, claim: &Claim, number: usize) -> bool {
-        self.intent.may_leap || self.is_unwanted(claim, number)
+        self.intent.may_skip_gap || self.is_unwanted(claim, number)
     }
 
     fn is_unwanted(&self, claim: &Claim, number: usize) -> bool {
@@ -203,25 +207,27 @@ impl<'a> Batch<'a> {
         is_again: bool,
     ) -> Result<(), &'static str> {
         let (fate, shadow) = (span.fates[number], claim.shadows[number].as_ref());
-        let eras = &self.database.tables[number].eras;
-        // After a leap, a table keeps its rows unless it was not whole, or has had DDL that the job did not follow.
-        let is_leapt_over = match claim.flaw(number) {
+        let schema_versions = &self.database.tables[number].schema_versions;
+        // After a skipped gap, a table keeps its rows unless it was not whole, or has had DDL that the job did not follow.
+        let is_skipped_over = match claim.flaw(number) {
             Some(Flaw::Adrift(then)) => {
                 !claim.has_rows(number)
-                    || eras.iter().any(|era| then.contains(era.entry) != claim.executed.contains(era.entry))
+                    || schema_versions.iter().any(|schema_version| {
+                        then.contains(schema_version.entry) != claim.executed.contains(schema_version.entry)
+                    })
             }
-            _ => self.intent.may_leap && !is_again,
+            _ => self.intent.may_skip_gap && !is_again,
         };
         self.witness.count_if(
-            is_leapt_over && claim.flaw(number).is_some() && claim.has_rows(number),
-            Situation::RecopiedAfterLeap,
+            is_skipped_over && claim.flaw(number).is_some() && claim.has_rows(number),
+            Situation::RecopiedAfterSkip,
         );
         let is_excluded = claim.excluded.contains(&self.database.tables[number].base.name);
         let is_comparable =
             self.sink.read_back != ReadBack::Nothing && shadow.is_some_and(|own| own.told == Told::Copied);
         // The catalog is read for it, and may show DDL that was lost or is yet to be streamed.
-        let is_altered =
-            self.database.has_lost_ddl(number) || eras.iter().any(|era| !claim.executed.contains(era.entry));
+        let is_altered = self.database.has_lost_ddl(number)
+            || schema_versions.iter().any(|schema_version| !claim.executed.contains(schema_version.entry));
         let may_recopy_at_gap =
             !is_comparable && (self.sink.read_back != ReadBack::Nothing || self.sink.volatile);
         let is_rekeyed = shadow.is_some_and(|shadow| self.may_be_rekeyed(shadow, number));
@@ -230,7 +236,7 @@ impl<'a> Batch<'a> {
         let has_reason = match event {
             Event::Drop(_) if is_excluded => self.is_to_be_dropped(claim, number),
             Event::Recopy(_) if is_excluded => !is_again,
-            _ if is_leapt_over => true,
+            _ if is_skipped_over => true,
             Event::Recopy(_) if span.has_gap && may_recopy_at_gap => {
                 self.witness.count(Situation::RecopiedAtGap);
                 true
@@ -240,9 +246,11 @@ impl<'a> Batch<'a> {
             Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
             Event::Recopy(_) if self.is_resynced(number) || self.previous.is_none() => true,
             Event::Recopy(_) if is_comparable => is_rekeyed && (fate == Fate::Replaced || may_miss),
-            Event::Recopy(_) => fate == Fate::Replaced || span.doubts[number] || may_miss,
+            Event::Recopy(_) => fate == Fate::Replaced || span.has_unlogged_write[number] || may_miss,
             _ if withheld.is_some_and(|since| {
-                eras.iter().any(|era| era.schema.is_none() && !since.contains(era.entry))
+                schema_versions.iter().any(|schema_version| {
+                    schema_version.schema.is_none() && !since.contains(schema_version.entry)
+                })
             }) =>
             {
                 true
@@ -268,7 +276,7 @@ impl<'a> Batch<'a> {
             Some(Half {
                 entry,
                 table: number,
-                key: table.place(&identity).unwrap_or(0),
+                key: table.rank(&identity).unwrap_or(0),
                 row: row?.as_bytes(),
                 is_added,
             })
@@ -294,13 +302,13 @@ impl<'a> Batch<'a> {
     /// The entry of the log that made a change.
     fn entry_of(&self, claim: &Claim, change: &Change<'_>) -> Option<usize> {
         let binlog = &self.database.servers[claim.server];
-        binlog.items[binlog.place(change.transaction?.end)?].entry
+        binlog.items[binlog.rank(change.transaction?.end)?].entry
     }
 
     /// A takeover's first batch finds the first rows in the sink, and adds none.
     fn take_over(&self, claim: &mut Claim) -> Result<(), String> {
         self.witness.count(Situation::TookOver);
-        self.witness.count_if(self.intent.may_leap, Situation::Adopted);
+        self.witness.count_if(self.intent.may_skip_gap, Situation::Adopted);
         claim.took_over = true;
         if claim.executed != self.database.servers[0].items[0].executed {
             return Err("it does not stand where the takeover begins".to_owned());

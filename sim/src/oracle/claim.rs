@@ -33,8 +33,8 @@ pub(super) struct Claim {
     pub(super) suspended: Vec<bool>,
     /// Whether the job began with a takeover.
     pub(super) took_over: bool,
-    /// The tables that the checkpoint doubts.
-    pub(super) doubted: Vec<usize>,
+    /// The tables that the checkpoint says are being verified.
+    pub(super) being_verified: Vec<usize>,
     /// Those of them whose changes it withholds.
     pub(super) withheld: Vec<usize>,
     /// For each table, whether it is left out.
@@ -54,9 +54,8 @@ impl Claim {
         let Progress { origin, cursor, tables, copying, .. } = &checkpoint.progress;
         let server: usize = origin.server.parse().map_err(|_| "it names no server")?;
         let (binlog, position) = (&database.servers[server], cursor.position);
-        let place =
-            binlog.place(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
-        let logged = &binlog.items[place].executed;
+        let rank = binlog.rank(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
+        let logged = &binlog.items[rank].executed;
         // Only after a failover can a job have transactions that lie beyond its position.
         let executed = Executed::noted(cursor).unwrap_or_else(|| logged.clone());
         if !executed.covers(logged) || server == 0 && executed != *logged {
@@ -72,11 +71,11 @@ impl Claim {
             keys.fill(entry.stage == Stage::Live);
             begun[number] = entry.stage == Stage::Live
                 || copying.get(id).is_some_and(|own| own.ranges.iter().next().is_some());
-            let place = |bound: &Option<Bound>, open| {
-                bound.as_ref().map_or(Some(open), |bound| table.place(&bound.key))
+            let rank = |bound: &Option<Bound>, open| {
+                bound.as_ref().map_or(Some(open), |bound| table.rank(&bound.key))
             };
             for range in copying.get(id).iter().flat_map(|copied| copied.ranges.iter()) {
-                let ends = place(&range.from, 0).zip(place(&range.to, keys.len()));
+                let ends = rank(&range.from, 0).zip(rank(&range.to, keys.len()));
                 ends.and_then(|(from, to)| keys.get_mut(from..to))
                     .ok_or("a copied range ends at no key")?
                     .fill(true);
@@ -87,7 +86,7 @@ impl Claim {
             is_excluded(&table)
                 || previous.is_some_and(|then| then.was_excluded[number] && !then.begun[number])
         });
-        let doubted = tables.values().filter(|entry| entry.is_being_verified);
+        let being_verified = tables.values().filter(|entry| entry.is_being_verified);
         let is_suspended = |table: &TableData| {
             tables.values().any(|entry| entry.is_suspended && entry.name == table.base.name)
         };
@@ -113,7 +112,7 @@ impl Claim {
                 .collect(),
             shadows: previous.map_or_else(|| vec![None; copied.len()], |previous| previous.shadows.clone()),
             took_over: previous.is_some_and(|previous| previous.took_over),
-            doubted: doubted.filter_map(|entry| database.number(&entry.name)).collect(),
+            being_verified: being_verified.filter_map(|entry| database.number(&entry.name)).collect(),
             begun,
             server,
             executed,
@@ -156,7 +155,9 @@ impl Claim {
             if self.left_out[number]
                 && (shadow.is_some()
                     || !inherits_refusal(database, number, |table| {
-                        Vec::from_iter(table.eras.iter().flat_map(|era| &era.schema))
+                        Vec::from_iter(
+                            table.schema_versions.iter().flat_map(|schema_version| &schema_version.schema),
+                        )
                     }))
             {
                 return Err(format!(
@@ -164,10 +165,13 @@ impl Claim {
                 ));
             }
             let schema = self.schema(table, &self.executed);
-            // Later DDL can give the catalog the shape that lost DDL took away. The table is in doubt until that is reached.
-            let is_hidden = self.doubted.contains(&number)
+            // Later DDL can give the catalog the shape that lost DDL took away. The table is being verified until that is reached.
+            let is_hidden = self.being_verified.contains(&number)
                 && database.has_lost_ddl(number)
-                && table.eras.iter().any(|era| !self.executed.contains(era.entry));
+                && table
+                    .schema_versions
+                    .iter()
+                    .any(|schema_version| !self.executed.contains(schema_version.entry));
             if stage.is_some_and(|stage| stage != Stage::Unread)
                 && !is_hidden
                 && entry.and_then(|entry| entry.schema()) != schema
@@ -187,8 +191,11 @@ impl Claim {
 
     /// The table's schema. A takeover may know one ahead of a CREATE that the binlog then shows.
     fn schema<'a>(&self, table: &'a TableData, executed: &Executed) -> Option<&'a Arc<Table>> {
-        let era = table.era_by(|entry| executed.contains(entry));
-        era.schema.as_ref().or((self.took_over && era.entry == 0).then_some(&table.base))
+        let schema_version = table.schema_version_by(|entry| executed.contains(entry));
+        schema_version
+            .schema
+            .as_ref()
+            .or((self.took_over && schema_version.entry == 0).then_some(&table.base))
     }
 
     /// Whether the sink has every table that is not `excluded` or parked, and no other, as after these transactions.
@@ -204,14 +211,19 @@ impl Claim {
                     .as_ref()
                     .is_none_or(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty());
             }
-            let (era, rows) =
-                (table.era_by(|entry| executed.contains(entry)), rows_at(table, executed, |_| true));
+            let (schema_version, rows) = (
+                table.schema_version_by(|entry| executed.contains(entry)),
+                rows_at(table, executed, |_| true),
+            );
             match shadow {
                 None if self.left_out[number] => inherits_refusal(database, number, |table| {
-                    Vec::from_iter(&table.era_by(|entry| executed.contains(entry)).schema)
+                    Vec::from_iter(&table.schema_version_by(|entry| executed.contains(entry)).schema)
                 }),
                 // Nothing in the binlog tells of a table that was made unlogged, until it has rows.
-                None => !self.listed[number] && (era.schema.is_none() || era.is_unlogged && rows.is_empty()),
+                None => {
+                    !self.listed[number]
+                        && (schema_version.schema.is_none() || schema_version.is_unlogged && rows.is_empty())
+                }
                 Some(shadow) => {
                     shadow.told == Told::Copied
                         && are_alike(self.schema(table, executed), Some(&shadow.schema))
@@ -232,8 +244,8 @@ impl Claim {
         self.shadows[number].as_ref()?.flaw.as_ref()
     }
 
-    /// Takes note that the job may have leapt from just after `executed`, with the tables that the sink has whole.
-    pub(super) fn leap_from(&mut self, executed: &Executed) {
+    /// Takes note that the job may have skipped a gap from just after `executed`, with the tables that the sink has whole.
+    pub(super) fn skip_gap_from(&mut self, executed: &Executed) {
         let whole = self.shadows.iter_mut().flatten().filter(|shadow| shadow.told == Told::Copied);
         for shadow in whole.filter(|shadow| !shadow.is_adrift()) {
             Arc::make_mut(shadow).flaw = Some(Flaw::Adrift(executed.clone()));
@@ -241,7 +253,7 @@ impl Claim {
     }
 
     /// Takes note that the table's rows may have changed unseen, which matters if the sink has it whole.
-    pub(super) fn doubt(&mut self, number: usize) {
+    pub(super) fn begin_verifying(&mut self, number: usize) {
         if let Some(shadow) =
             self.shadows[number].as_mut().filter(|own| own.told == Told::Copied && !own.is_adrift())
         {

@@ -9,7 +9,7 @@ use plimsoll_engine::{BatchId, Finding, Result, Row, Table, TableName};
 use super::claim::rows_at;
 use super::reread::has_hard_links;
 use super::shadow::{Flaw, Told};
-use super::span::{Fate, doubts, fate};
+use super::span::{Fate, fate, is_unlogged_write};
 use super::{Asked, Oracle};
 use crate::lock;
 use crate::model::{Action, Database, Executed};
@@ -31,7 +31,7 @@ pub(crate) struct Comparison {
 
 #[derive(Debug)]
 struct Compared {
-    /// The key of each wrong row, which is empty if there is none. After a leap only the end is checked.
+    /// The key of each wrong row, which is empty if there is none. After a skipped gap only the end is checked.
     wrong: Option<Vec<Vec<u8>>>,
     has_rows: bool,
     has_differed: bool,
@@ -47,7 +47,7 @@ fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8
     let mut keys = Vec::new();
     for row in held {
         match missing.iter().position(|own| **own == **row) {
-            Some(place) => drop(missing.swap_remove(place)),
+            Some(rank) => drop(missing.swap_remove(rank)),
             None => keys.push(key(table, row)),
         }
     }
@@ -91,12 +91,13 @@ impl Oracle {
         tables: &[(Arc<Table>, Rows)],
     ) -> Result<Comparison> {
         let claim = self.claim(held)?;
-        let may_leap = epoch.is_some_and(|epoch| lock(&self.ledger).intents[&epoch].may_leap);
-        self.witness.count_if(epoch.is_some() && !claim.doubted.is_empty(), Situation::ComparisonResumed);
+        let may_skip_gap = epoch.is_some_and(|epoch| lock(&self.ledger).intents[&epoch].may_skip_gap);
+        self.witness
+            .count_if(epoch.is_some() && !claim.being_verified.is_empty(), Situation::ComparisonResumed);
         let database = self.replica.database();
         let tables = tables.iter().filter_map(|(table, rows)| {
             let number = database.number(&table.name)?;
-            let is_adrift = may_leap
+            let is_adrift = may_skip_gap
                 || claim.withheld.contains(&number)
                 || matches!(claim.flaw(number), Some(Flaw::Adrift(_)));
             let source = rows_at(&database.tables[number], &claim.executed, |_| true);
@@ -121,9 +122,9 @@ impl Oracle {
     }
 
     /// The tables that a repair is under way for at batch `held`.
-    pub(crate) fn doubted(&self, held: BatchId) -> Result<Vec<TableName>> {
+    pub(crate) fn being_verified(&self, held: BatchId) -> Result<Vec<TableName>> {
         let (claim, database) = (self.claim(held)?, self.replica.database());
-        Ok(claim.doubted.iter().map(|&number| database.tables[number].base.name.clone()).collect())
+        Ok(claim.being_verified.iter().map(|&number| database.tables[number].base.name.clone()).collect())
     }
 
     /// Whether the `rows` of each table that the sink has whole at batch `held` are the source's.
@@ -174,10 +175,13 @@ impl Comparison {
             Finding::Compared(table) => &table.name,
             Finding::Skipped(name, _) => name,
             Finding::Unlogged(name) => {
-                let eras = database.number(name).map_or(&[][..], |number| &database.tables[number].eras);
+                let schema_versions =
+                    database.number(name).map_or(&[][..], |number| &database.tables[number].schema_versions);
                 let is_lost = database.number(name).is_some_and(|number| database.has_lost_ddl(number));
                 self.tables.retain(|number, _| !is_lost || Some(*number) != database.number(name));
-                return match is_lost || eras.iter().any(|era| era.is_unlogged) {
+                return match is_lost
+                    || schema_versions.iter().any(|schema_version| schema_version.is_unlogged)
+                {
                     true => Ok(None),
                     false => Err(format!("raises a false alarm about DDL on {name}")),
                 };
@@ -196,7 +200,8 @@ impl Comparison {
         let has_ddl = later.clone().any(|action| !matches!(action, Action::Rows(..)));
         let is_written = |action| {
             database.tables.iter().any(|table| {
-                doubts(action, &table.base.name) && (table.base.name == *name || database.was_child(number))
+                is_unlogged_write(action, &table.base.name)
+                    && (table.base.name == *name || database.was_child(number))
             })
         };
         if !self.is_repair && has_gap || later.clone().any(is_written) {
@@ -235,7 +240,7 @@ impl Comparison {
                     return Err(format!("overlooks {left} wrong rows of {name}"));
                 }
                 match (self.is_repair, compared.has_differed) {
-                    (true, true) if compared.wrong.is_none() => Some(Situation::RepairedAfterLeap),
+                    (true, true) if compared.wrong.is_none() => Some(Situation::RepairedAfterSkip),
                     (true, true) => Some(Situation::RepairedWrong),
                     (false, true) => Some(Situation::VerifiedWrong),
                     (true, false) => compared.has_rows.then_some(Situation::RepairedExact),
@@ -244,7 +249,12 @@ impl Comparison {
             }
             _ if compared.wrong.is_none() => None,
             // At a gap the catalog may show DDL that was lost, or that is yet to be streamed.
-            _ if has_gap && database.tables[number].eras.iter().any(|era| !executed.contains(era.entry)) => {
+            _ if has_gap
+                && database.tables[number]
+                    .schema_versions
+                    .iter()
+                    .any(|schema_version| !executed.contains(schema_version.entry)) =>
+            {
                 None
             }
             _ if later.any(|action| fate(action, name) != Fate::Kept) => Some(Situation::ComparisonCalledOff),

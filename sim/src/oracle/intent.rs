@@ -64,8 +64,8 @@ pub(crate) struct Intent {
     pub(crate) drop_removed: Vec<TableName>,
     /// Whether a new job takes over.
     pub(crate) takeover: bool,
-    /// Whether a run's first batch may have leapt to the binlog's end, to repair every table from there.
-    pub(crate) may_leap: bool,
+    /// Whether a run's first batch may have skipped to the binlog's end, to repair every table from there.
+    pub(crate) may_skip_gap: bool,
 }
 
 impl Intent {
@@ -81,6 +81,6 @@ impl Intent {
 
     /// Takes note that the process knows its requests to be carried out, so that no later run may repeat them.
     pub(super) fn settle(&mut self) {
-        (self.resync, self.may_leap) = (None, false);
+        (self.resync, self.may_skip_gap) = (None, false);
     }
 }

@@ -123,7 +123,7 @@ impl Oracle {
                 "the sink acknowledged {promised}, and now holds {held}: a commit must be durable before it returns"
             )));
         }
-        self.witness.count_if(number(held) > number(before.promised), Situation::CommitInDoubt);
+        self.witness.count_if(number(held) > number(before.promised), Situation::CommitUnacknowledged);
         let moment = &mut lock(&self.ledger).moment;
         if epoch >= moment.opened {
             (moment.opened, moment.promised) = (epoch, held);
@@ -288,20 +288,22 @@ impl Oracle {
         )))
     }
 
-    /// Fails unless the transaction after `position`, as a job's status spells it, replaces the table.
+    /// Fails unless the transaction after `position`, as a job's status prints it, replaces the table.
     #[cfg(madsim)]
     pub(crate) fn check_stopped_at_ddl(&self, position: Option<&str>, table: &TableName) -> Result<()> {
         let database = self.replica.database();
-        let spell = |end: plimsoll_engine::Position| format!("binlog.{:06}:{}", end.file, end.offset);
+        let format_position =
+            |end: plimsoll_engine::Position| format!("binlog.{:06}:{}", end.file, end.offset);
         let pairs = database.servers.iter().flat_map(|binlog| binlog.items.windows(2));
-        let next =
-            pairs.filter(|pair| Some(&*spell(pair[0].end)) == position).filter_map(|pair| pair[1].entry);
+        let next = pairs
+            .filter(|pair| Some(&*format_position(pair[0].end)) == position)
+            .filter_map(|pair| pair[1].entry);
 
         // A child is also read again for what befalls its parents.
         let is_child = database.number(table).is_some_and(|number| database.was_child(number));
         if is_child
             || next.flat_map(|entry| &database.entries[entry].actions).any(|action| {
-                span::fate(action, table) == span::Fate::Replaced || span::doubts(action, table)
+                span::fate(action, table) == span::Fate::Replaced || span::is_unlogged_write(action, table)
             })
         {
             return Ok(());

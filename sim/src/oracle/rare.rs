@@ -54,14 +54,15 @@ impl Batch<'_> {
     /// Counts why the sink is given a table that it did not have.
     fn note_arrival(&self, claim: &Claim, number: usize) {
         let (Some(previous), table) = (self.previous, &self.database.tables[number]) else { return };
-        let era = table.era_by(|entry| claim.executed.contains(entry));
-        let was_absent = table.era_by(|entry| entry < era.entry.max(1)).schema.is_none();
+        let schema_version = table.schema_version_by(|entry| claim.executed.contains(entry));
+        let was_absent =
+            table.schema_version_by(|entry| entry < schema_version.entry.max(1)).schema.is_none();
         self.witness.count_if(previous.left_out[number], Situation::TakenUp);
         if previous.was_excluded[number] {
             let mut others = 0..previous.shadows.len();
             let is_kept = others.any(|other| previous.has_rows(other) && claim.has_rows(other));
             self.witness.count_if(is_kept, Situation::Selected);
-        } else if era.is_unlogged {
+        } else if schema_version.is_unlogged {
             self.witness.count(Situation::UnloggedTableFound);
         } else {
             self.witness.count_if(was_absent, Situation::Created);
@@ -78,7 +79,7 @@ pub(super) fn note_ddl(
 ) {
     let Action::Ddl(ddl) = action else { return };
     for (number, table) in database.tables.iter().enumerate() {
-        let is_gone = || table.era_by(|other| other <= entry).schema.is_none();
+        let is_gone = || table.schema_version_by(|other| other <= entry).schema.is_none();
         witness.count(match (&ddl.target, &ddl.effect) {
             _ if !previous.has_rows(number) || fate(action, &table.base.name) == Fate::Kept => continue,
             (Target::Database(_), Effect::Drop) => Situation::DatabaseDropped,
@@ -100,7 +101,7 @@ pub(super) fn note_cascade(
     let &Action::Rows(table, ref schema, ref edits, Logging::Cascade(depth)) = action else { return };
     let [(Some(before), after)] = &edits[..] else { return };
     let key = if schema.is_keyless() { 0 } else { usize::from(before.record.key) };
-    if [then, now].iter().any(|claim| !claim.copied[table][key] || claim.doubted.contains(&table)) {
+    if [then, now].iter().any(|claim| !claim.copied[table][key] || claim.being_verified.contains(&table)) {
         return;
     }
     witness.count(match after {
@@ -126,7 +127,8 @@ pub(super) fn note_update([before, after]: [&Image; 2], [then, now]: [&[bool]; 2
     let (from, to) = (usize::from(before.record.key), usize::from(after.record.key));
     witness.count_if(!now[from] && then[to], Situation::MoveIntoCopied);
     witness.count_if(then[from] && !now[to], Situation::MoveOutOfCopied);
-    witness.count_if(from == to && then[from] && before.identity != after.identity, Situation::Respelled);
+    witness
+        .count_if(from == to && then[from] && before.identity != after.identity, Situation::KeyCaseChanged);
     let mid_copy = then[from] && now.contains(&false);
     witness.count_if(mid_copy && before.record.seat != after.record.seat, Situation::UniqueChangedMidCopy);
 }

@@ -26,13 +26,13 @@ impl Batch<'_> {
         database.is_linked()
             && (claim.is_troubled
                 || intent.resync.is_some()
-                || intent.may_leap
+                || intent.may_skip_gap
                 || intent.takeover
                 || database.setup.tables.iter().any(|table| table.absent)
                 || !intent.waived.is_empty()
                 || !claim.excluded.is_empty()
                 || claim.suspended.contains(&true)
-                || claim.doubted.iter().any(|number| !claim.withheld.contains(number))
+                || claim.being_verified.iter().any(|number| !claim.withheld.contains(number))
                 || self.has_lost_kept
                     && (self.sink.read_back == ReadBack::Nothing
                         || self.previous.is_none_or(|then| !then.is_copied()))
@@ -50,9 +50,13 @@ impl Batch<'_> {
             let table = &self.database.tables[number];
             // A comparison begins with the catalog, which may show DDL that was lost, or is yet to be streamed.
             let is_altered = self.database.has_lost_ddl(number)
-                || table.eras.iter().any(|era| !claim.executed.contains(era.entry));
-            let is_logged =
-                span.fates[number] == Fate::Replaced || is_altered || span.has_gap && table.eras.len() > 2;
+                || table
+                    .schema_versions
+                    .iter()
+                    .any(|schema_version| !claim.executed.contains(schema_version.entry));
+            let is_logged = span.fates[number] == Fate::Replaced
+                || is_altered
+                || span.has_gap && table.schema_versions.len() > 2;
             let may_miss = self.may_miss(claim, number);
             let since = self.previous.map(|then| then.executed.clone()).unwrap_or_default();
             let shadow = claim.shadows[number].as_mut().filter(|shadow| shadow.told == Told::Copied);
@@ -77,7 +81,10 @@ impl Batch<'_> {
 
     /// Whether the catalog may have shown the table with a key other than the one that the sink has.
     pub(super) fn may_be_rekeyed(&self, shadow: &Shadow, number: usize) -> bool {
-        let mut schemas = self.database.tables[number].eras.iter().flat_map(|era| &era.schema);
+        let mut schemas = self.database.tables[number]
+            .schema_versions
+            .iter()
+            .flat_map(|schema_version| &schema_version.schema);
         schemas.any(|schema| bridge(&shadow.schema, schema).is_none())
     }
 
@@ -91,7 +98,7 @@ impl Batch<'_> {
         };
         let mut identity = Vec::new();
         before.project(&change.table.key.columns, &mut identity);
-        table.place(&identity).is_some_and(|key| {
+        table.rank(&identity).is_some_and(|key| {
             table.versions[key].iter().all(|(entry, _)| since.contains(*entry))
                 && table.row_by(key, |_| true).is_some_and(|row| *row.bytes == *before.as_bytes())
         })

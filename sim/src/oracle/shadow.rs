@@ -56,7 +56,7 @@ pub(super) enum Flaw {
     /// The plan has changed its rows.
     #[cfg_attr(not(madsim), expect(dead_code, reason = "harms exist only in the simulation"))]
     Harmed,
-    /// The job has leapt from just after these transactions, and has yet to read the table's schema again.
+    /// The job has skipped a gap from just after these transactions, and has yet to read the table's schema again.
     Adrift(Executed),
     /// It has done so since, or has passed a gap in the log, and follows the table's changes.
     Stale,
@@ -81,7 +81,7 @@ pub(super) fn table_of<'a>(event: &Event<'a>) -> Option<&'a Arc<Table>> {
 }
 
 pub(super) fn apply(
-    place: &mut Option<Arc<Shadow>>,
+    slot: &mut Option<Arc<Shadow>>,
     event: &Event<'_>,
     rewrite: &Rewrite,
 ) -> Result<(), &'static str> {
@@ -94,17 +94,17 @@ pub(super) fn apply(
             flaw: None,
             withheld: None,
         };
-        let is_begun = place
+        let is_begun = slot
             .replace(Arc::new(shadow))
             .is_some_and(|old| old.told == Told::Copied || !old.rows.is_empty());
         return if is_begun { Err("the sink was not told to forget its rows first") } else { Ok(()) };
     }
-    let shadow = Arc::make_mut(place.as_mut().ok_or("the sink has no such table")?);
+    let shadow = Arc::make_mut(slot.as_mut().ok_or("the sink has no such table")?);
     if !table_of(event).is_some_and(|table| look_alike(table, &shadow.schema)) {
         return Err("its schema is not the one that the sink was given");
     }
     match (event, shadow.told) {
-        (Event::Drop(_), _) => *place = None,
+        (Event::Drop(_), _) => *slot = None,
         (_, Told::Recopy) => return Err("no new schema has followed the last Recopy"),
         (Event::Recopy(_), _) => {
             (shadow.told, shadow.outdated, shadow.flaw, shadow.withheld) =
@@ -126,7 +126,7 @@ impl Shadow {
 
     pub(super) fn insert(&mut self, row: Row<'_>) -> Result<Arc<Kept>, &'static str> {
         let new = Kept::new(&self.schema, row)?;
-        // A row that a leap has left behind may have a unique value that is another's by now.
+        // A row that a skipped gap has left behind may have a unique value that is another's by now.
         let indexes =
             if matches!(self.flaw, None | Some(Flaw::Harmed | Flaw::Outdated)) { usize::MAX } else { 1 };
         let clashes =
@@ -160,8 +160,8 @@ impl Shadow {
             return Err("a table with no key changes before it is copied");
         }
         let remove = |row: Row<'_>| {
-            let place = self.rows.binary_search_by(|own| (*own.bytes).cmp(row.as_bytes()));
-            place.map(|place| self.rows.remove(place)).or(Err("the before-image is not a row held"))
+            let slot = self.rows.binary_search_by(|own| (*own.bytes).cmp(row.as_bytes()));
+            slot.map(|slot| self.rows.remove(slot)).or(Err("the before-image is not a row held"))
         };
         let before = change.before.map(remove).transpose()?;
         let after = change.after.map(|row| self.insert(row)).transpose()?;

@@ -13,7 +13,7 @@ use crate::witness::Witness;
 pub(super) struct Half<'a> {
     pub(super) entry: usize,
     pub(super) table: usize,
-    /// Its place in the index, or 0 if there is none.
+    /// Its rank in the index, or 0 if there is none.
     pub(super) key: usize,
     pub(super) row: &'a [u8],
     pub(super) is_added: bool,
@@ -46,7 +46,7 @@ pub(super) fn fate(action: &Action, name: &TableName) -> Fate {
 }
 
 /// Whether it is a write to the table that was logged without its rows.
-pub(super) fn doubts(action: &Action, name: &TableName) -> bool {
+pub(super) fn is_unlogged_write(action: &Action, name: &TableName) -> bool {
     matches!(action, Action::Ddl(Ddl { target: Target::Table(table), effect: Effect::UnloggedWrite(_) }) if table == name)
 }
 
@@ -58,9 +58,9 @@ pub(super) fn net<'a>(database: &Database, halves: impl Iterator<Item = Half<'a>
             netted.push(half);
             continue;
         }
-        let start = netted.iter().rposition(|other| other.entry != half.entry).map_or(0, |place| place + 1);
+        let start = netted.iter().rposition(|other| other.entry != half.entry).map_or(0, |rank| rank + 1);
         match netted[start..].binary_search(&Half { is_added: !half.is_added, ..half }) {
-            Ok(place) => drop(netted.remove(start + place)),
+            Ok(rank) => drop(netted.remove(start + rank)),
             Err(_) => netted.insert(start + netted[start..].partition_point(|other| *other < half), half),
         }
     }
@@ -75,7 +75,7 @@ pub(super) struct Span<'a> {
     /// Whether some changes were not logged.
     pub(super) has_gap: bool,
     /// For each table, whether a write that was logged without its rows may have reached it.
-    pub(super) doubts: Vec<bool>,
+    pub(super) has_unlogged_write: Vec<bool>,
 }
 
 impl<'a> Span<'a> {
@@ -90,7 +90,7 @@ impl<'a> Span<'a> {
             halves: Vec::new(),
             fates: vec![Fate::Kept; count],
             has_gap: false,
-            doubts: vec![false; count],
+            has_unlogged_write: vec![false; count],
         };
         let is_new = |entry: &usize| {
             claim.executed.contains(*entry) && previous.is_none_or(|then| !then.executed.contains(*entry))
@@ -102,11 +102,12 @@ impl<'a> Span<'a> {
                     previous
                         .iter()
                         .for_each(|previous| note_ddl(database, previous, (entry, action), witness));
-                    let is_write = database.tables.iter().any(|table| doubts(action, &table.base.name));
+                    let is_write =
+                        database.tables.iter().any(|table| is_unlogged_write(action, &table.base.name));
                     for (number, table) in database.tables.iter().enumerate() {
                         span.fates[number] = fate(action, &table.base.name).max(span.fates[number]);
-                        span.doubts[number] |=
-                            doubts(action, &table.base.name) || is_write && database.was_child(number);
+                        span.has_unlogged_write[number] |= is_unlogged_write(action, &table.base.name)
+                            || is_write && database.was_child(number);
                     }
                     continue;
                 };

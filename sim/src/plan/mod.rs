@@ -44,7 +44,7 @@ pub struct Setup {
     pub readers: usize,
     /// Limits of a few rows on chunks, tails and parts, in that order, or else the default ones.
     pub tight: (bool, bool, bool),
-    /// Whether the run ends with a quiet spell, a purge of every old file, and a crash.
+    /// Whether the run ends with a quiet period, a purge of every old file, and a crash.
     pub quiet_ending: bool,
     /// Whether the server reports each snapshot's position, as MariaDB does.
     #[serde(default)]
@@ -64,9 +64,10 @@ pub struct Setup {
     /// The limit on the copy's rate, or 0 for none.
     #[serde(default)]
     pub rows_per_second: u16,
-    /// Whether a job that has lost its place is repaired from the binlog's end, rather than copied again.
+    /// Whether a job that cannot resume is repaired from the binlog's end, rather than copied again.
     #[serde(default)]
-    pub leaps: bool,
+    #[serde(rename = "leaps")]
+    pub skips_gaps: bool,
     /// Whether the sink asks for large batches.
     #[serde(default)]
     pub large_batches: bool,

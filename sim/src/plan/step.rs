@@ -91,7 +91,8 @@ pub enum PlanStep {
     /// The next write to this disk fails.
     FailWrite(Target),
     /// The next write to this disk lands, but is reported to have failed.
-    DoubtWrite(Target),
+    #[serde(rename = "DoubtWrite")]
+    LoseWriteReply(Target),
     /// This disk is full for so long.
     FullDisk(Target, u16),
     /// Every write to the sink is slow for so long.
@@ -129,8 +130,9 @@ pub enum Statement {
     Update(u8, u8),
     /// Changes a row's key from the one to the other.
     Move(u8, u8),
-    /// Changes the case of a text key, which leaves it in its place in the index.
-    Respell(u8),
+    /// Changes the case of a text key, which does not move it in the index.
+    #[serde(rename = "Respell")]
+    ChangeKeyCase(u8),
     /// Swaps two rows' unique values, by way of a spare one.
     Swap(u8, u8),
     /// Deletes this key.
@@ -141,7 +143,7 @@ pub enum Statement {
     Orphan(u8),
 }
 
-/// DDL. The numbers choose a column, a place or a type.
+/// DDL. The numbers choose a column, a position or a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Definition {
     /// Adds a column with a default, in place.

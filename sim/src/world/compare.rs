@@ -99,8 +99,13 @@ impl<T: Contained, U: Subject> World<T, U> {
             listener: Some(self.listener(&comparison)),
             ..Options::default()
         };
-        let sink =
-            Still { mirrored, held, world: Arc::clone(self), comparison: Arc::clone(&comparison), due };
+        let sink = ReadOnlySink {
+            mirrored,
+            held,
+            world: Arc::clone(self),
+            comparison: Arc::clone(&comparison),
+            due,
+        };
         let (handle, job) = run::job(PlantedSource(source, self.plant), store, sink, SimClock, options);
 
         let nodes = &mut lock(&self.verifiers).nodes;
@@ -142,7 +147,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         match outcome {
             Ok(()) if comparison.is_complete() => self.tell(format_args!("a verification is done")),
-            Ok(()) => drop(self.witness.breach("a verification ends with no word on one of its tables")),
+            Ok(()) => drop(self.witness.breach("a verification ends with no finding on one of its tables")),
             Err(error)
                 if error.kind() == ErrorKind::Outage
                     || is_restored(&error)
@@ -171,7 +176,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 }
 
 /// A sink that reads a copy of the real one back, and keeps nothing.
-struct Still<T, U> {
+struct ReadOnlySink<T, U> {
     mirrored: Mirrored,
     held: BatchId,
     /// The tables that it must be asked for. A repair that is under way may add others.
@@ -180,7 +185,7 @@ struct Still<T, U> {
     comparison: Arc<Mutex<Comparison>>,
 }
 
-impl<T: Contained, U: Subject> Sink for Still<T, U> {
+impl<T: Contained, U: Subject> Sink for ReadOnlySink<T, U> {
     fn info(&self) -> SinkInfo {
         SinkInfo::new("simulated", Guarantee::Atomic).reads_back(ReadBack::Rows)
     }
@@ -191,8 +196,8 @@ impl<T: Contained, U: Subject> Sink for Still<T, U> {
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         // The others are read back for their cascades.
-        let doubted = self.world.oracle.doubted(self.held)?;
-        let tables = holdings.tables().filter(|table| doubted.contains(&table.name)).chain(&self.due);
+        let being_verified = self.world.oracle.being_verified(self.held)?;
+        let tables = holdings.tables().filter(|table| being_verified.contains(&table.name)).chain(&self.due);
         *lock(&self.comparison) = self.world.expect_of(&mut self.mirrored, self.held, tables)?;
         self.mirrored.read_back(holdings)
     }

@@ -42,7 +42,7 @@ pub(super) struct Faults {
 
 pub(super) enum WriteFault {
     Fail,
-    Doubt,
+    LoseReply,
     /// The write travels for so long, and this is called as it sets out.
     Late(Duration, Box<dyn FnOnce() + Send>),
 }
@@ -115,7 +115,7 @@ impl<T: Clone + Default + Send + 'static> Disk<T> {
             disk.witness.count_if(is_late, Situation::WriteAfterRestart);
             drop(reply.send(match fault {
                 Some(WriteFault::Fail) => Err(outage("a write failed")),
-                Some(WriteFault::Doubt) => {
+                Some(WriteFault::LoseReply) => {
                     disk.land(change).await.and(Err(outage("a write's answer was lost")))
                 }
                 _ => disk.land(change).await,

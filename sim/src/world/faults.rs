@@ -89,9 +89,9 @@ impl<T: Contained, U: Subject> World<T, U> {
                     self.start();
                 }
             }
-            PlanStep::Partition(spell) => {
+            PlanStep::Partition(duration) => {
                 NetSim::current().clog_node(self.source_node);
-                self.later(spell, |world| NetSim::current().unclog_node(world.source_node));
+                self.later(duration, |world| NetSim::current().unclog_node(world.source_node));
             }
             PlanStep::HalfOpen(which) => {
                 let open: Vec<_> = lock(&self.server.faults)
@@ -102,8 +102,8 @@ impl<T: Contained, U: Subject> World<T, U> {
                 open.iter().cycle().nth(which.into()).inspect(|silent| silent.store(true, Relaxed));
             }
             PlanStep::CutStream(events) => lock(&self.server.faults).cut_after = Some(events.into()),
-            PlanStep::SlowStream(spell) => {
-                lock(&self.server.faults).slow_until = Some(Instant::now() + millis(spell))
+            PlanStep::SlowStream(duration) => {
+                lock(&self.server.faults).slow_until = Some(Instant::now() + millis(duration))
             }
             PlanStep::SlowCall(before, slow) => {
                 lock(&self.server.faults).slow_call = Some((before, millis(slow)))
@@ -123,11 +123,13 @@ impl<T: Contained, U: Subject> World<T, U> {
                 self.runtime.restart(self.source_node);
             }
             PlanStep::FailWrite(target) => disk(target).next = Some(WriteFault::Fail),
-            PlanStep::DoubtWrite(target) => disk(target).next = Some(WriteFault::Doubt),
-            PlanStep::FullDisk(target, spell) => {
-                disk(target).full_until = Some(Instant::now() + millis(spell))
+            PlanStep::LoseWriteReply(target) => disk(target).next = Some(WriteFault::LoseReply),
+            PlanStep::FullDisk(target, duration) => {
+                disk(target).full_until = Some(Instant::now() + millis(duration))
             }
-            PlanStep::SlowSink(spell) => disk(Target::Sink).slow_until = Some(Instant::now() + millis(spell)),
+            PlanStep::SlowSink(duration) => {
+                disk(Target::Sink).slow_until = Some(Instant::now() + millis(duration))
+            }
             PlanStep::Wipe if self.subject.is_shared() && self.is_volatile.get() == Some(&true) => {
                 self.wipe()
             }

@@ -18,19 +18,19 @@ pub(super) fn inflict(database: &Database, harms: &[(u8, Harm)], table: &Table, 
     let before = rows.clone();
     for &(_, harm) in own {
         let (Harm::Lose(choice) | Harm::Alter(choice) | Harm::Add(choice)) = harm;
-        let (place, seat) = (usize::from(choice).checked_rem(rows.len()), FOREIGN_SEATS + choice % KEYS_MAX);
-        let (old, new) = match (harm, place) {
-            (Harm::Lose(_), Some(_)) => (place, None),
-            (Harm::Alter(_), Some(place)) => (Some(place), Some(altered(table, &rows[place], seat))),
-            (Harm::Add(_), Some(place)) if table.is_keyless() => (None, Some(Arc::clone(&rows[place]))),
+        let (rank, seat) = (usize::from(choice).checked_rem(rows.len()), FOREIGN_SEATS + choice % KEYS_MAX);
+        let (old, new) = match (harm, rank) {
+            (Harm::Lose(_), Some(_)) => (rank, None),
+            (Harm::Alter(_), Some(rank)) => (Some(rank), Some(altered(table, &rows[rank], seat))),
+            (Harm::Add(_), Some(rank)) if table.is_keyless() => (None, Some(Arc::clone(&rows[rank]))),
             _ => {
                 let record = Record { key: choice % KEYS_MAX, upper: false, seat, version: 0 };
                 (None, Some(model::row(table, record).into()))
             }
         };
-        let mut others = rows.iter().enumerate().filter(|(place, _)| Some(*place) != old);
+        let mut others = rows.iter().enumerate().filter(|(rank, _)| Some(*rank) != old);
         if !new.as_ref().is_some_and(|new| others.any(|(_, other)| clash(table, new, other))) {
-            old.into_iter().for_each(|place| drop(rows.swap_remove(place)));
+            old.into_iter().for_each(|rank| drop(rows.swap_remove(rank)));
             rows.extend(new);
         }
     }
@@ -45,8 +45,8 @@ fn parse(row: &[u8]) -> Row<'_> {
 fn altered(table: &Table, row: &[u8], seat: u8) -> Arc<[u8]> {
     let (column, mut bytes) = (table.unique.first().map_or(0, |index| index.columns[0]), Vec::new());
     let mut out = RowWriter::new(&mut bytes);
-    for (place, value) in parse(row).values().enumerate() {
-        out.push(if place == column { Value::Int(seat.into()) } else { value });
+    for (rank, value) in parse(row).values().enumerate() {
+        out.push(if rank == column { Value::Int(seat.into()) } else { value });
     }
     bytes.into()
 }

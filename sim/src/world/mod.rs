@@ -222,7 +222,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     async fn copy_under_load(self: &Arc<Self>) -> Result<()> {
         // With no key, each version of a row is another row, and a tight tail holds too few of those.
         let is_keyless = |table: &crate::model::TableData| {
-            table.era_by(|_| true).schema.as_ref().is_some_and(|schema| schema.is_keyless())
+            table.schema_version_by(|_| true).schema.as_ref().is_some_and(|schema| schema.is_keyless())
         };
         if self.setup.tight.1 && self.server.replica.database().tables.iter().any(is_keyless) {
             return Ok(());
@@ -316,7 +316,7 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn oldest_needed_file(&self) -> Option<u32> {
         let server = self.server.replica.database().server().to_string();
-        // Until the job has found its place on this server, any of its files may be needed.
+        // Until the job has found its position on this server, any of its files may be needed.
         let file = |progress: &Progress| {
             if progress.origin.server == server { progress.cursor.position.file } else { 0 }
         };

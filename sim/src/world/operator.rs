@@ -34,7 +34,7 @@ pub(super) struct Config {
     /// The same for a repair.
     repair: Option<(Asked, usize)>,
     /// Whether that is from the binlog's end.
-    leaps: bool,
+    skips_gaps: bool,
     /// What it is to find in the sink.
     harms: Vec<(u8, Harm)>,
     /// Whether the store has ever known of a committed batch.
@@ -87,14 +87,15 @@ impl<T: Contained, U: Subject> World<T, U> {
             },
             resync,
             park: parked.into_iter().collect(),
-            repair: config.repair.as_ref().map(|(asked, _)| match config.leaps {
+            repair: config.repair.as_ref().map(|(asked, _)| match config.skips_gaps {
                 true => Repair::AllFromEnd,
                 false => asked.to_repair(&self.server.replica.database()),
             }),
             ..Options::default()
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
-        (intent.may_leap, intent.park, intent.may_park) = (config.leaps, park, config.ever_parked.clone());
+        (intent.may_skip_gap, intent.park, intent.may_park) =
+            (config.skips_gaps, park, config.ever_parked.clone());
         let settings = Settings {
             excluded,
             takeover: config.takeover,
@@ -141,8 +142,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// Has a job that takes over compare every table at once, as for rows that another tool has loaded.
     pub(super) fn adopt(&self) {
         let config = &mut *lock(&self.config);
-        if config.takeover && self.setup.leaps && self.can_compare() {
-            (config.repair, config.leaps) = (Some((Asked::All, 1)), true);
+        if config.takeover && self.setup.skips_gaps && self.can_compare() {
+            (config.repair, config.skips_gaps) = (Some((Asked::All, 1)), true);
         }
     }
 
@@ -206,7 +207,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             (|(_, first): &mut (_, usize)| is_done && process.number >= *first, &mut *lock(&self.config));
         config.resync.take_if(is_done);
         if config.repair.take_if(is_done).is_some() {
-            (config.leaps, config.harms) = (false, Vec::new());
+            (config.skips_gaps, config.harms) = (false, Vec::new());
         }
     }
 
@@ -283,10 +284,12 @@ impl<T: Contained, U: Subject> World<T, U> {
         let database = self.server.replica.database();
         let table = &database.tables[table];
         let at_start = database.servers.iter().map(|binlog| {
-            table.era_by(|entry| entry < process.since && binlog.last().executed.contains(entry))
+            table.schema_version_by(|entry| entry < process.since && binlog.last().executed.contains(entry))
         });
-        let mut eras = at_start.chain(table.eras.iter().filter(|era| era.entry >= process.since));
-        eras.any(|era| era.schema.as_deref().is_some_and(is_refused))
+        let mut schema_versions = at_start.chain(
+            table.schema_versions.iter().filter(|schema_version| schema_version.entry >= process.since),
+        );
+        schema_versions.any(|schema_version| schema_version.schema.as_deref().is_some_and(is_refused))
     }
 
     fn has_ddl(&self) -> bool {
@@ -311,11 +314,11 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn copy_afresh(self: &Arc<Self>) {
         if !self.is_taking_over() {
-            if !self.setup.leaps || !self.can_compare() || !self.oracle.has_batch() {
+            if !self.setup.skips_gaps || !self.can_compare() || !self.oracle.has_batch() {
                 return self.ask_resync(Asked::All);
             }
             self.ask_repair(Asked::All);
-            lock(&self.config).leaps = true;
+            lock(&self.config).skips_gaps = true;
             return;
         }
         self.kill_all();

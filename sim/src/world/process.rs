@@ -46,12 +46,12 @@ impl Process {
 
 /// A recorder that ends with its process. A simulated crash runs destructors, and a real one records no last words.
 #[derive(Debug)]
-struct Mortal {
+struct ProcessRecorder {
     recorder: Arc<dyn Recorder>,
     is_dead: Arc<AtomicBool>,
 }
 
-impl Recorder for Mortal {
+impl Recorder for ProcessRecorder {
     fn record(&self, activity: Activity<'_>) {
         if !(matches!(activity, Activity::End(_)) && self.is_dead.load(Relaxed)) {
             self.recorder.record(activity);
@@ -84,7 +84,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         let is_dead = Arc::<AtomicBool>::default();
         if let Some(tape) = &self.tape {
             options.recorder =
-                Some(Arc::new(Mortal { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
+                Some(Arc::new(ProcessRecorder { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
         }
         let mut sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
         let (world, comparison, number) =
@@ -199,10 +199,10 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     fn supervise(self: &Arc<Self>, process: &Process, outcome: Option<Result<()>>) {
         let mut processes = lock(&self.processes);
-        let Some(place) = processes.alive.iter().position(|alive| alive.number == process.number) else {
+        let Some(index) = processes.alive.iter().position(|alive| alive.number == process.number) else {
             return;
         };
-        processes.alive.remove(place);
+        processes.alive.remove(index);
         drop(processes);
         self.note_resync(process);
         match outcome {

@@ -101,7 +101,7 @@ fn append_item(item: &Item, bytes: &mut Vec<u8>) {
     append_table(reshape.before(), bytes);
     append_table(reshape.after(), bytes);
     for column in reshape.columns() {
-        append(&if let Filling::Was(place) = column { Some(place) } else { None }, bytes);
+        append(&if let Filling::Was(ordinal) = column { Some(ordinal) } else { None }, bytes);
         if let Filling::Fill(value) = column {
             RowWriter::new(bytes).push(value);
         }

@@ -50,7 +50,7 @@ pub(crate) struct Setting<T> {
     pub(crate) sink: String,
 }
 
-/// Add variants only at the end: postcard goes by their places.
+/// Add variants only at the end: postcard goes by their order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Record {
     Segment(Segment),

@@ -28,7 +28,7 @@ impl Trace {
         let mut mask = Redact::new();
         // The first pass only meets the sort keys.
         rewrite(self, &mut mask, |_| {})?;
-        mask.ranks.values_mut().zip(0..).for_each(|(rank, place)| *rank = place);
+        mask.ranks.values_mut().zip(0..).for_each(|(rank, ordinal)| *rank = ordinal);
         let (mut packer, mut frame) = (Packer::new(), Frame::new());
         let mut finish = |frame: &mut Frame| {
             let pushed = frame.finish(|frame| {
@@ -240,8 +240,8 @@ impl Mask for Redact {
 /// Leaves out all from the first quotation mark that opens something to the last.
 fn unquoted(text: &str) -> String {
     let is_mark = |char: char| char == '\'' || char == '"';
-    let opens = |&(place, _): &(usize, &str)| {
-        let before = &text[..place];
+    let opens = |&(ordinal, _): &(usize, &str)| {
+        let before = &text[..ordinal];
         !before.strip_suffix(['x', 'X']).unwrap_or(before).ends_with(char::is_alphanumeric)
     };
     let Some((start, _)) = text.match_indices(is_mark).find(opens) else { return text.to_owned() };

@@ -51,10 +51,10 @@ fn sql(name: &str, table: TableSetup, statement: Statement, version: u32) -> Str
         }
         Statement::Update(own, more) => update("", &from(own, more)),
         Statement::Move(from, to) => update(&format!(", k = {}", key(to)), &only(from)),
-        Statement::Respell(own) if table.text_key => {
+        Statement::ChangeKeyCase(own) if table.text_key => {
             update(", k = IF(ASCII(k) < 97, LOWER(k), UPPER(k))", &only(own))
         }
-        Statement::Respell(own) => update("", &only(own)),
+        Statement::ChangeKeyCase(own) => update("", &only(own)),
         Statement::Delete(own) | Statement::Orphan(own) => format!("DELETE FROM {name} WHERE {}", only(own)),
         Statement::Purge(own, more) => format!("DELETE FROM {name} WHERE {} ORDER BY k", from(own, more)),
         Statement::Swap(a, b) => {

@@ -10,7 +10,7 @@ use super::marks::{Link, Marks, Subject};
 use super::rules::has_word;
 
 /// The error for `columns` of a table, which only a person can tell from hidden ones.
-pub(super) fn doubt(table: &TableName, columns: &[&str], cause: String) -> Error {
+pub(super) fn unsure_columns(table: &TableName, columns: &[&str], cause: String) -> Error {
     let patterns = Vec::from_iter(columns.iter().map(|column| {
         let parts = [&table.database, &table.table, *column].map(Glob::escape);
         // A pattern is split at its dots, and `?` matches one.
@@ -52,7 +52,7 @@ pub(super) fn check_not_copy(table: Subject<'_>, marked: &BTreeMap<TableName, Ma
         Vec::from_iter(names.filter(|name| original_of(name).is_some() && table.shows_by_default(name)));
     let Some(original) = exposed.first().and_then(|column| original_of(column)) else { return Ok(()) };
     let cause = format!("{name} may be a copy of {original}, but its column {} is not hidden", exposed[0]);
-    Err(doubt(name, &exposed, cause))
+    Err(unsure_columns(name, &exposed, cause))
 }
 
 /// Refuses a table that has lost a hidden column since it was `before`, and has another that may be that one.
@@ -96,7 +96,7 @@ pub(super) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: b
                 hidden.name,
                 suspects.join(" or ")
             );
-            return Err(doubt(after.name, &suspects, cause));
+            return Err(unsure_columns(after.name, &suspects, cause));
         }
     }
     Ok(())

@@ -175,7 +175,7 @@ impl Rules {
         History::new(Arc::clone(self)).screen(whole, false).map(|screen| screen.shown)
     }
 
-    /// The places of the columns that it would leave out.
+    /// The indexes of the columns that it would leave out.
     pub(crate) fn excluded(self: &Arc<Self>, whole: &Arc<Table>) -> Vec<usize> {
         History::new(Arc::clone(self))
             .screen(whole, false)

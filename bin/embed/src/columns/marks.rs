@@ -137,7 +137,7 @@ impl Subject<'_> {
                 continue;
             }
             let Some(mut origins) = self.direct_origins(name) else { continue };
-            // A pattern for the column itself wins over those for its inputs, and settles any doubt.
+            // A pattern for the column itself wins over those for its inputs, even if those are not known for sure.
             if origins.first().is_some_and(|origin| origin.link == Link::Same) {
                 origins.retain(|origin| origin.link == Link::Same);
             } else if let Some(definition) = self.columns.iter().find(|definition| definition.name == name) {

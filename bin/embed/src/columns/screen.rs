@@ -11,7 +11,7 @@ use plimsoll_engine::{
 use plimsoll_mysql::lineage::Definition;
 use serde::de::DeserializeOwned;
 
-use super::guards::doubt;
+use super::guards::unsure_columns;
 use super::marks::{Link, Marks, Origin, Origins, Subject};
 use super::rules::{Rules, Treatment};
 
@@ -56,7 +56,7 @@ impl Screen {
         let (unsure, of): (Vec<_>, Vec<_>) = closest.filter(|(_, origin)| origin.link == Link::Maybe).unzip();
         if let Some(origin) = of.first() {
             let cause = format!("{name}.{} {origin}, and the binlog does not tell whether it has", unsure[0]);
-            return Err(doubt(name, &unsure, cause));
+            return Err(unsure_columns(name, &unsure, cause));
         }
         let strictest = |all: &Origins| all.iter().map(|origin| origin.treatment(rules)).max();
         let treatments = Vec::from_iter(origins.iter().map(|all| strictest(all).unwrap_or(Treatment::Keep)));
@@ -77,7 +77,7 @@ impl Screen {
     pub(super) fn behind(shown: &Arc<Table>, rules: &Rules) -> Result<Self> {
         let (whole, marks) = unpack(shown)?;
         let screen = Self::new(whole, &marks, rules)?;
-        // Another release may spell the server's form differently.
+        // Another release may write the server's form differently.
         let bare = |table: &Table| {
             let mut table = table.clone();
             table.notes.entry(WHOLE.to_owned()).and_modify(String::clear);
@@ -120,10 +120,10 @@ impl Screen {
     }
 
     pub(super) fn masks(&self, column: &str) -> bool {
-        self.whole.column(column).is_some_and(|place| self.treatments[place] == Treatment::Mask)
+        self.whole.column(column).is_some_and(|ordinal| self.treatments[ordinal] == Treatment::Mask)
     }
 
-    /// The places of the columns whose values nobody gets.
+    /// The indexes of the columns whose values nobody gets.
     pub(super) fn excluded(&self) -> Vec<usize> {
         (0..self.treatments.len()).filter(|&column| self.treatments[column] == Treatment::Exclude).collect()
     }
@@ -173,11 +173,11 @@ impl Screen {
         }
         table.unique = self.whole.unique.iter().filter_map(|index| self.index(index)).collect();
         for key in &self.whole.foreign_keys {
-            let place = |&column: &usize| match self.place(column) {
-                Some(place) if self.treatments[column] == Treatment::Keep => Ok(place),
+            let ordinal = |&column: &usize| match self.ordinal(column) {
+                Some(ordinal) if self.treatments[column] == Treatment::Keep => Ok(ordinal),
                 _ => Err(needed(name, key, format_args!("{name}.{}", self.whole.columns[column].name))),
             };
-            let columns = key.columns.iter().map(place).collect::<Result<_>>()?;
+            let columns = key.columns.iter().map(ordinal).collect::<Result<_>>()?;
             table.foreign_keys.push(ForeignKey { columns, ..key.clone() });
         }
         table
@@ -189,20 +189,21 @@ impl Screen {
         Ok(table)
     }
 
-    /// The place of a column among those that are shown.
-    fn place(&self, column: usize) -> Option<usize> {
+    /// The index of a column among those that are shown.
+    fn ordinal(&self, column: usize) -> Option<usize> {
         let is_shown = |treatment: &&Treatment| **treatment != Treatment::Exclude;
         is_shown(&&self.treatments[column]).then(|| self.treatments[..column].iter().filter(is_shown).count())
     }
 
     /// An index stays unique if a column is masked, but not if one is left out.
     fn index(&self, index: &UniqueIndex) -> Option<UniqueIndex> {
-        let places =
-            |columns: &[usize]| columns.iter().map(|&column| self.place(column)).collect::<Option<_>>();
-        let mut shown = UniqueIndex::new(&index.name, places(&index.columns)?);
-        shown.descending = places(&index.descending)?;
+        let ordinals =
+            |columns: &[usize]| columns.iter().map(|&column| self.ordinal(column)).collect::<Option<_>>();
+        let mut shown = UniqueIndex::new(&index.name, ordinals(&index.columns)?);
+        shown.descending = ordinals(&index.descending)?;
         let kept = index.prefixes.iter().filter(|(column, _)| self.treatments[**column] == Treatment::Keep);
-        shown.prefixes = kept.filter_map(|(&column, &length)| Some((self.place(column)?, length))).collect();
+        shown.prefixes =
+            kept.filter_map(|(&column, &length)| Some((self.ordinal(column)?, length))).collect();
         Some(shown)
     }
 
@@ -232,8 +233,8 @@ impl Screen {
             Filling::Was(was) => self.treatments[was] == *treatment,
             _ => true,
         };
-        if let Some(place) = fillings.iter().zip(&new.treatments).position(|pair| !keeps_treatment(pair)) {
-            let (column, statement) = (&new.whole.columns[place].name, reshape.statement());
+        if let Some(ordinal) = fillings.iter().zip(&new.treatments).position(|pair| !keeps_treatment(pair)) {
+            let (column, statement) = (&new.whole.columns[ordinal].name, reshape.statement());
             return Effect::Replace(format!("ALTER TABLE changes how {column} is hidden, in: {statement}"));
         }
         let hashes = Vec::from_iter(fillings.iter().map(|filling| match filling {
@@ -243,14 +244,14 @@ impl Screen {
         let columns = fillings.iter().zip(&hashes).zip(&new.treatments).filter_map(
             |((filling, hash), treatment)| match (*filling, treatment) {
                 (_, Treatment::Exclude) => None,
-                (Filling::Was(was), _) => self.place(was).map(Filling::Was),
+                (Filling::Was(was), _) => self.ordinal(was).map(Filling::Was),
                 (_, Treatment::Mask) => Some(Filling::Fill(hash.as_deref().map_or(Value::Null, Value::Text))),
                 (filling, _) => Some(filling),
             },
         );
         let made_signed =
             reshape.made_signed().iter().filter(|&&column| new.treatments[column] == Treatment::Keep);
-        let made_signed = made_signed.filter_map(|&column| new.place(column)).collect();
+        let made_signed = made_signed.filter_map(|&column| new.ordinal(column)).collect();
         Effect::Reshape(Arc::new(
             Reshape::new(Arc::clone(&self.shown), Arc::clone(&new.shown), columns, made_signed)
                 .made_by(reshape.statement()),

@@ -45,10 +45,10 @@ fn a_value_keeps_its_hash() {
 }
 
 #[test]
-fn the_patterns_keep_their_spelling_in_any_order() {
-    let spelled = r#"{"d.t.a", "d.t.b\"é"}"#;
-    assert_eq!(rules(&["d.t.b\"é", "d.t.a"], &[], "").canonical(), spelled);
-    assert_eq!(rules(&["d.t.a", "d.t.b\"é"], &[], "").canonical(), spelled);
+fn the_patterns_have_one_canonical_form_in_any_order() {
+    let written = r#"{"d.t.a", "d.t.b\"é"}"#;
+    assert_eq!(rules(&["d.t.b\"é", "d.t.a"], &[], "").canonical(), written);
+    assert_eq!(rules(&["d.t.a", "d.t.b\"é"], &[], "").canonical(), written);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn only_patterns_that_bytes_would_match_otherwise_are_stored_as_new() {
 }
 
 #[test]
-fn a_stored_table_may_be_spelled_otherwise_but_not_hidden_otherwise() {
+fn a_stored_table_may_be_written_otherwise_but_not_hidden_otherwise() {
     let columns = Vec::from(["id", "a", "b"].map(|name| Column::new(name, "int", false)));
     let whole = Arc::new(Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0])));
     let same = rules(&["d.t.a"], &["d.t.b"], KEY);

@@ -265,7 +265,7 @@ impl Tracker {
         hidden.extend(
             self.marks.values().filter_map(|marks| marks.columns.get(&column.name)).flatten().cloned(),
         );
-        // Doubt about one query's column does not spread to a name that is known to be shown.
+        // Uncertainty about one query's column does not spread to a name that is known to be shown.
         if is_explained {
             hidden.retain(|origin| origin.link != Link::Maybe);
             in_twins.retain(|origins| origins.first().is_none_or(|origin| origin.link != Link::Maybe));

@@ -10,18 +10,16 @@ use plimsoll_engine::Result;
 use plimsoll_engine::source::Ddl;
 
 use super::event::Event;
-use super::fingerprint::Fingerprint;
 use super::gtid::{Gtid, Series};
-use super::rows::RawRows;
+use super::rows::{RawRows, read_header};
 use super::savepoints::Savepoints;
 use super::spool::{Mark, Spool, spill_error};
+use super::stale_images::StaleDetector;
 use super::table_map::{Mapped, TableMaps};
-use super::touched::Suspects;
-use super::walk::is_server_start;
-use super::{cascades, inflate, kind, malformed, stop};
+use super::{cascades, inflate, kind, malformed, unfollowable};
 use crate::ddl::lineage::RawLineage;
 use crate::ddl::{self, Change, Header, Rules, Statement, SwapStep};
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 use crate::selection::is_system;
 use crate::server::{Flavor, Xid};
 
@@ -31,29 +29,29 @@ const IGNORABLE: u16 = 0x80;
 
 /// What a transaction did to captured tables.
 #[derive(Debug, Default)]
-pub(super) struct Work {
+pub(super) struct CapturedChanges {
     pub(super) ddl: Vec<Change>,
     pub(super) rows: Spool,
     /// Whether a write to any table may have cascaded unlogged, on a server that can log cascades.
     pub(super) has_unlogged_cascades: bool,
 }
 
-impl Work {
+impl CapturedChanges {
     pub(super) fn is_empty(&self) -> bool {
         self.ddl.is_empty() && self.rows.is_empty()
     }
 
-    /// A transaction may have any number of writes in statement format, and one doubt of a target stands for all.
-    fn doubt(&mut self, doubt: Ddl) {
-        if !self.ddl.iter().any(|known| matches!(known, Change::Ddl(known) if known.target == doubt.target)) {
-            self.ddl.push(Change::Ddl(doubt));
+    /// A transaction may have any number of writes in statement format, and one for each target stands for all.
+    fn add_unlogged_write(&mut self, write: Ddl) {
+        if !self.ddl.iter().any(|known| matches!(known, Change::Ddl(known) if known.target == write.target)) {
+            self.ddl.push(Change::Ddl(write));
         }
     }
 }
 
-/// A phase of an XA transaction. Its work is logged when it is prepared, whatever becomes of it.
+/// A phase of an XA transaction. Its changes are logged when it is prepared, whatever becomes of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum XaPhase {
     Prepare,
     Commit,
     Rollback,
@@ -61,7 +59,7 @@ pub(super) enum Phase {
 
 /// The events from one GTID event on, up to a commit or the end of a lone statement.
 #[derive(Debug, Default)]
-pub(super) struct Group {
+pub(super) struct EventGroup {
     pub(super) gtid: Option<Gtid>,
     /// The server on which it was first run.
     pub(super) server_id: u32,
@@ -69,26 +67,50 @@ pub(super) struct Group {
     pub(super) unix_seconds: u32,
     /// When it was committed on this server, which MySQL logs from 8.0 on.
     pub(super) unix_micros: Option<u64>,
-    pub(super) xa: Option<(Phase, Xid)>,
+    pub(super) xa: Option<(XaPhase, Xid)>,
     /// Whether it may give a captured table's name to another table, or take it away.
     pub(super) may_rename: bool,
-    /// Its DDL on any table, if the rules ask for that, whether or not its work is wanted.
+    /// Its DDL on any table, if the rules ask for that, whether or not its changes are wanted.
     pub(super) lineage: Vec<RawLineage>,
+    /// What it does for an online schema change tool, on a table in `trust_swaps`.
     pub(super) swap: Option<SwapStep>,
     /// It is made only on MariaDB.
     pub(super) fingerprint: Fingerprint,
-    pub(super) work: Work,
+    pub(super) captured: CapturedChanges,
 }
 
+/// A checksum of a transaction's time and rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fingerprint(pub(super) Option<u32>);
+
+impl Fingerprint {
+    /// Takes any event of the transaction.
+    fn add(&mut self, event: &Event) {
+        let (kind, mut reader) = (event.header().event_type_raw(), Reader(event.data()));
+        // Each server has table ids of its own, and may spread the rows over events in another way.
+        let header = match kind {
+            kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1 => read_header(&mut reader, kind).map(drop),
+            kind::MARIADB_COMPRESSED_ROWS_FIRST..=kind::MARIADB_COMPRESSED_ROWS_LAST => {
+                reader.take(8).map(drop)
+            }
+            _ => return,
+        };
+        let mut sum = crc32fast::Hasher::new_with_initial(self.0.unwrap_or(event.header().timestamp()));
+        sum.update(header.map_or(&[], |()| reader.0));
+        self.0 = Some(sum.finalize());
+    }
+}
+
+/// A group whose last event has not come yet.
 #[derive(Debug, Default)]
-struct Open {
-    group: Group,
+struct OpenGroup {
+    group: EventGroup,
     /// Whether a commit event ends it. Otherwise it is a single statement.
-    is_bracketed: bool,
-    /// Whether its work is gathered. If not, only its end is looked for.
+    ends_with_commit: bool,
+    /// Whether its changes are gathered. If not, only its end is looked for.
     is_wanted: bool,
     savepoints: Savepoints,
-    suspects: Suspects,
+    stale_detector: StaleDetector,
 }
 
 #[derive(Debug)]
@@ -96,14 +118,14 @@ pub(super) struct Assembler {
     rules: Rules,
     spill_dir: PathBuf,
     maps: TableMaps,
-    open: Option<Open>,
+    open: Option<OpenGroup>,
     /// Whether the server is one that can log cascades.
-    pub(super) heeds_cascades: bool,
+    pub(super) can_log_cascades: bool,
 }
 
 impl Assembler {
     pub(super) fn new(rules: Rules, spill_dir: PathBuf, is_aliyun: bool) -> Self {
-        Self { rules, spill_dir, maps: TableMaps::new(is_aliyun), open: None, heeds_cascades: false }
+        Self { rules, spill_dir, maps: TableMaps::new(is_aliyun), open: None, can_log_cascades: false }
     }
 
     pub(super) fn is_between_transactions(&self) -> bool {
@@ -115,25 +137,25 @@ impl Assembler {
         &mut self,
         event: &Event,
         wanted: impl FnOnce(Option<&Gtid>) -> bool,
-    ) -> Result<Option<Group>> {
+    ) -> Result<Option<EventGroup>> {
         let (kind, data) = (event.header().event_type_raw(), event.data());
         if let Some(open) = self.open.as_mut().filter(|_| self.rules.flavor == Flavor::MariaDb) {
             open.group.fingerprint.add(event);
         }
         let ends = match kind {
             kind::GTID | kind::ANONYMOUS_GTID | kind::TAGGED_GTID | kind::MARIADB_GTID => {
-                let mut open = Open::begin(event).map_err(|_| malformed(event))?;
+                let mut open = OpenGroup::begin(event).map_err(|_| malformed(event))?;
                 open.is_wanted &= wanted(open.group.gtid.as_ref());
                 if self.open.replace(open).is_some() {
-                    return stop("a transaction in the binlog has no end");
+                    return unfollowable("a transaction in the binlog has no end");
                 }
                 self.maps.trim();
                 false
             }
             kind::FORMAT_DESCRIPTION => {
                 // A server that starts has rolled back what a crash left half logged.
-                if self.open.take().is_some() && !is_server_start(event) {
-                    return stop("a transaction in the binlog has no end");
+                if self.open.take().is_some() && !event.is_server_start() {
+                    return unfollowable("a transaction in the binlog has no end");
                 }
                 false
             }
@@ -161,8 +183,8 @@ impl Assembler {
             kind::TABLE_MAP => {
                 let open = opened(&mut self.open)?;
                 self.maps.take(data, &self.rules.selection).map_err(|_| malformed(event))?;
-                if self.heeds_cascades {
-                    open.suspects
+                if self.can_log_cascades {
+                    open.stale_detector
                         .take_map(data, self.maps.find(data).map_err(|_| malformed(event))?.map.as_ref());
                 }
                 Ok(())
@@ -173,21 +195,23 @@ impl Assembler {
             | kind::MARIADB_COMPRESSED_ROWS_FIRST..=kind::MARIADB_COMPRESSED_ROWS_LAST => {
                 let open = opened(&mut self.open)?;
                 let Mapped { name, map, .. } = self.maps.find(data).map_err(|_| malformed(event))?;
-                let mut suspect = None;
-                if self.heeds_cascades {
-                    open.group.work.has_unlogged_cascades |=
+                let mut maybe_stale = None;
+                if self.can_log_cascades {
+                    open.group.captured.has_unlogged_cascades |=
                         !is_system(&name.database) && cascades::are_unlogged(kind, data, || true);
-                    suspect = open.suspects.take_rows(kind, data, map.as_ref());
+                    maybe_stale = open.stale_detector.take_rows(kind, data, map.as_ref());
                 }
                 let Some(map) = map else { return Ok(()) };
                 // One that cannot be inflated fails when it is decoded, which a new copy of its table gets past.
                 let (kind, body) = inflate::rows(kind, data)
                     .map_or_else(|| (kind, event.shared_data()), |(kind, body)| (kind, body.into()));
-                let rows = RawRows { map: Arc::clone(map), kind, body, suspect };
-                open.group.work.rows.push(rows, &self.spill_dir).map_err(spill_error)
+                let rows = RawRows { map: Arc::clone(map), kind, body, maybe_stale };
+                open.group.captured.rows.push(rows, &self.spill_dir).map_err(spill_error)
             }
 
-            kind::INCIDENT => stop("the server logged an incident: it made changes that it could not log"),
+            kind::INCIDENT => {
+                unfollowable("the server logged an incident: it made changes that it could not log")
+            }
             // These change nothing by themselves.
             kind::STOP
             | kind::ROTATE
@@ -207,7 +231,7 @@ impl Assembler {
             | kind::MARIADB_GTID_LIST
             | kind::MARIADB_START_ENCRYPTION => Ok(()),
             _ if event.header().flags_raw() & IGNORABLE != 0 => Ok(()),
-            _ => stop(format_args!("the binlog has an event of type {kind}, which is not known")),
+            _ => unfollowable(format_args!("the binlog has an event of type {kind}, which is not known")),
         }
     }
 
@@ -231,7 +255,12 @@ impl Assembler {
         open.group.may_rename |= matches!(&classified, Ok(Statement::Changes(changes)) if !changes.is_empty())
             && query.query_raw().windows(6).any(|word| word.eq_ignore_ascii_case(b"RENAME"));
         if self.rules.gives_lineage && matches!(classified, Ok(Statement::Changes(_))) {
-            open.group.lineage.extend(RawLineage::of(&query, flags, self.rules.flavor, open.is_bracketed));
+            open.group.lineage.extend(RawLineage::of(
+                &query,
+                flags,
+                self.rules.flavor,
+                open.ends_with_commit,
+            ));
         }
         let statement = match classified {
             Ok(
@@ -243,68 +272,74 @@ impl Assembler {
             | Err(_)
                 if !open.is_wanted =>
             {
-                return Ok(!open.is_bracketed);
+                return Ok(!open.ends_with_commit);
             }
             classified => classified?,
         };
-        let Group { work, xa, swap, .. } = &mut open.group;
+        let EventGroup { captured, xa, swap, .. } = &mut open.group;
         match statement {
-            Statement::Begin => open.is_bracketed = true,
+            Statement::Begin => open.ends_with_commit = true,
             Statement::Commit => return Ok(true),
             Statement::Rollback => {
                 // Only changes to tables without transactions outlive it, and those are not captured.
-                work.rows.roll_back(Mark::default());
+                captured.rows.roll_back(Mark::default());
                 return Ok(true);
             }
             Statement::Savepoint(name) => {
-                open.savepoints.set(name, work.rows.mark(), &self.spill_dir).map_err(spill_error)?
+                open.savepoints.set(name, captured.rows.mark(), &self.spill_dir).map_err(spill_error)?
             }
             Statement::RollbackTo(name) => match open.savepoints.roll_back_to(&name).map_err(spill_error)? {
-                Some(mark) => work.rows.roll_back(mark),
-                None if work.rows.is_empty() => {}
-                None => return stop("a transaction rolls back to a savepoint that cannot be found for sure"),
+                Some(mark) => captured.rows.roll_back(mark),
+                None if captured.rows.is_empty() => {}
+                None => {
+                    return unfollowable(
+                        "a transaction rolls back to a savepoint that cannot be found for sure",
+                    );
+                }
             },
-            Statement::Write(doubts) => doubts.into_iter().for_each(|doubt| work.doubt(doubt)),
+            Statement::Write(writes) => {
+                writes.into_iter().for_each(|write| captured.add_unlogged_write(write))
+            }
             Statement::XaEnd => {}
-            Statement::XaCommit(id) => *xa = Some((Phase::Commit, Xid::from_text(&id))),
-            Statement::XaRollback(id) => *xa = Some((Phase::Rollback, Xid::from_text(&id))),
+            Statement::XaCommit(id) => *xa = Some((XaPhase::Commit, Xid::from_text(&id))),
+            Statement::XaRollback(id) => *xa = Some((XaPhase::Rollback, Xid::from_text(&id))),
             Statement::Changes(changes) => {
-                work.ddl.extend(changes);
+                captured.ddl.extend(changes);
                 *swap = ddl::swap_step(&query, flags, &self.rules);
             }
         }
-        Ok(!open.is_bracketed)
+        Ok(!open.ends_with_commit)
     }
 }
 
-fn opened(open: &mut Option<Open>) -> Result<&mut Open> {
-    open.as_mut().map_or_else(|| stop("the binlog has an event outside any transaction"), Ok)
+fn opened(open: &mut Option<OpenGroup>) -> Result<&mut OpenGroup> {
+    open.as_mut().map_or_else(|| unfollowable("the binlog has an event outside any transaction"), Ok)
 }
 
-/// The same event also ends a transaction that commits in one phase.
-fn prepared(event: &[u8]) -> Result<Option<(Phase, Xid)>, Flaw> {
+/// Reads an XA_PREPARE event. It gives `None` for one that ends a transaction which commits in one phase.
+fn prepared(event: &[u8]) -> Result<Option<(XaPhase, Xid)>, DecodeError> {
     let mut reader = Reader(event);
     let (is_one_phase, format) = (reader.byte()? != 0, reader.le(4)?);
     let (global_bytes, branch_bytes) = (reader.le(4)? as usize, reader.le(4)? as usize);
     let xid = Xid::new(format, reader.take(global_bytes)?, reader.take(branch_bytes)?);
-    Ok((!is_one_phase).then_some((Phase::Prepare, xid)))
+    Ok((!is_one_phase).then_some((XaPhase::Prepare, xid)))
 }
 
-impl Open {
-    fn begin(event: &Event) -> Result<Self, Flaw> {
+impl OpenGroup {
+    fn begin(event: &Event) -> Result<Self, DecodeError> {
         let mut open = Self { is_wanted: true, ..Self::default() };
         open.group.server_id = event.header().server_id();
         if event.header().event_type_raw() == kind::MARIADB_GTID {
             open.begin_mariadb(Reader(event.data()))?;
         } else {
-            let begun: GtidEvent = event.read_event().map_err(|_| Flaw::Malformed)?;
+            let begun: GtidEvent = event.read_event().map_err(|_| DecodeError::Malformed)?;
             open.group.gtid = Gtid::of_mysql(&begun);
             open.group.unix_micros = Some(begun.immediate_commit_timestamp()).filter(|&micros| micros > 0);
         }
         Ok(open)
     }
 
-    fn begin_mariadb(&mut self, mut reader: Reader<'_>) -> Result<(), Flaw> {
+    fn begin_mariadb(&mut self, mut reader: Reader<'_>) -> Result<(), DecodeError> {
         const STANDS_ALONE: u8 = 1;
         const HAS_COMMIT_ID: u8 = 2;
         const HAS_XID: u8 = 64 | 128;
@@ -313,7 +348,7 @@ impl Open {
         self.group.gtid =
             Some(Gtid { series: Series::MariaDb { domain, server_id: self.group.server_id }, number });
         // MariaDB logs no BEGIN.
-        self.is_bracketed = flags & STANDS_ALONE == 0;
+        self.ends_with_commit = flags & STANDS_ALONE == 0;
         reader.take(if flags & HAS_COMMIT_ID == 0 { 0 } else { 8 })?;
         // Under binlog_alter_two_phase an ALTER is logged as it starts, and again as it commits or fails.
         self.is_wanted = flags & HAS_XID != 0 || reader.byte().unwrap_or(0) & STARTS_OR_UNDOES_ALTER == 0;

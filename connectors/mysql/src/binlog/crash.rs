@@ -1,4 +1,4 @@
-//! Finds the places where a crash may have left the binlog and the tables at odds.
+//! Finds the positions at which a crash of the server may have made the binlog and the tables disagree.
 //!
 //! Unless the server syncs both at each commit, a crash can take transactions from either one. Nothing shows whether it did,
 //! only that a file has no proper end. The setting may be another after the restart, so the cursor keeps a note of it.
@@ -10,15 +10,14 @@ use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::dump::{AtEnd, Dump, FIRST_OFFSET};
 use super::event::Event;
-use super::outlet::Outlet;
-use super::walk::{is_server_start, stamp_of};
+use super::sender::PacketSender;
 use super::{Binlog, notes};
 use crate::server::is_unreadable_binlog;
 
-pub(super) struct Crashes {
-    /// The file that is being read, and when it was begun.
+pub(super) struct CrashDetector {
+    /// The file that is being read, and when it was created.
     file: u32,
-    stamp: Option<u32>,
+    created_at: Option<u32>,
     /// How it ends, if that has been seen.
     end: Option<End>,
     /// A setting under which the server may have written it, and that does not sync each commit.
@@ -32,24 +31,25 @@ enum End {
     CutShort,
 }
 
-impl Crashes {
+impl CrashDetector {
     pub(super) fn new(from: &Cursor) -> Self {
-        let stamp = from.notes.get(notes::STAMP).and_then(|stamp| stamp.parse().ok());
+        let created_at =
+            from.notes.get(notes::FILE_CREATED_AT).and_then(|created_at| created_at.parse().ok());
         Self {
             file: from.position.file,
-            stamp,
+            created_at,
             end: None,
             unsynced: from.notes.get(notes::UNSYNCED).cloned(),
         }
     }
 
     /// Notes the server's setting, if that is news. Returns whether it was.
-    pub(super) fn note_setting(&mut self, binlog: &Binlog, outlet: &mut Outlet) -> bool {
+    pub(super) fn note_setting(&mut self, binlog: &Binlog, sender: &mut PacketSender) -> bool {
         let Some(setting) = binlog.server.unsynced.get().filter(|_| self.unsynced.is_none()) else {
             return false;
         };
         self.unsynced = Some(Arc::clone(setting));
-        outlet.note(notes::UNSYNCED.into(), self.unsynced.clone());
+        sender.note(notes::UNSYNCED.into(), self.unsynced.clone());
         true
     }
 
@@ -63,10 +63,10 @@ impl Crashes {
         &mut self,
         binlog: &Binlog,
         (event, file): (&Event, u32),
-        outlet: &mut Outlet,
+        sender: &mut PacketSender,
     ) -> Result<Option<Error>> {
-        let Some(stamp) = stamp_of(event) else { return Ok(None) };
-        self.stamp = Some(stamp);
+        let Some(created_at) = event.file_created_at() else { return Ok(None) };
+        self.created_at = Some(created_at);
         let last = std::mem::replace(&mut self.file, file);
         if last == file {
             return Ok(None);
@@ -74,7 +74,7 @@ impl Crashes {
         let name = binlog.server.origin.file_name(last);
         let cause = match (self.end.take(), &self.unsynced) {
             (Some(End::CutShort), _) => Some(format!("the server has crashed, and lost the end of {name}")),
-            (None, Some(setting)) if is_server_start(event) => Some(format!(
+            (None, Some(setting)) if event.is_server_start() => Some(format!(
                 "the server has crashed at the end of {name}, and with {setting} it may have lost transactions"
             )),
             _ => None,
@@ -82,7 +82,7 @@ impl Crashes {
         let is_synced_now = self.unsynced.is_some() && binlog.server.unsynced.get().is_none();
         if is_synced_now && binlog.files().await?.last() == Some(&file) {
             self.unsynced = None;
-            outlet.note(notes::UNSYNCED.into(), None);
+            sender.note(notes::UNSYNCED.into(), None);
         }
         Ok(cause.filter(|_| !binlog.accept_crashes.contains(&name)).map(|cause| {
             Error::new(ErrorKind::Source, cause).with_remedy(format_args!(
@@ -93,14 +93,14 @@ impl Crashes {
     }
 
     /// Where to go on, if the stream has failed with `error` because a crash has cut its file short.
-    pub(super) async fn pass_cut(&mut self, binlog: &Binlog, error: Error) -> Result<Position> {
+    pub(super) async fn skip_truncated_file(&mut self, binlog: &Binlog, error: Error) -> Result<Position> {
         let next = self.file + 1;
         if !is_unreadable_binlog(&error) || self.end == Some(End::CutShort) {
             return Err(error);
         }
         // After a reset, another file has the same name.
         match (description(binlog, self.file).await, description(binlog, next).await) {
-            (Ok(own), Ok(next)) if stamp_of(&own) == self.stamp && is_server_start(&next) => {}
+            (Ok(own), Ok(next)) if own.file_created_at() == self.created_at && next.is_server_start() => {}
             (Err(outage), _) | (_, Err(outage)) if outage.kind() == ErrorKind::Outage => return Err(outage),
             _ => return Err(error),
         }

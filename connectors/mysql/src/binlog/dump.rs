@@ -14,7 +14,7 @@ use super::event::{self, Event, Format};
 use super::offset::{ARTIFICIAL, Discontinuity, Offsets, Precision, Reached};
 use super::payload::{Payload, Spilled};
 use super::spool::spill_error;
-use super::{kind, stop};
+use super::{kind, unfollowable};
 use crate::server::wire::{self, PACKET_MAX_BYTES, Wire};
 use crate::server::{Flavor, Server, split_file_name};
 
@@ -26,9 +26,9 @@ pub(super) const FIRST_OFFSET: u64 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AtEnd {
     Wait,
-    /// The same with quicker heartbeats, for a relay, since a job joins it only at one.
-    Pulse,
-    /// For a look at events that have been streamed. The server then keeps no thread waiting after it.
+    /// For a relay, since a job can join it only after the server has next been heard.
+    WaitWithFastHeartbeats,
+    /// For a short read of old events. The server then keeps no thread waiting after it.
     Close,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Dump {
     /// The rest of a compressed transaction.
     payload: Option<Payload>,
     format: Format,
-    tracker: Tracker,
+    tracker: PositionTracker,
 }
 
 impl Dump {
@@ -57,7 +57,7 @@ impl Dump {
         let (live_file, explain) = (server.ask_end(&mut link).await?.file, link.explainer(DOING));
         let mut wire = server.pool.wire().await?;
         server.pool.put(link);
-        let heartbeat_ns = if at_end == AtEnd::Pulse { 500_000_000 } else { 2_000_000_000 };
+        let heartbeat_ns = if at_end == AtEnd::WaitWithFastHeartbeats { 500_000_000 } else { 2_000_000_000 };
         // Servers have two names for some of these. The capability asks for MariaDB's own GTID events.
         let set_up = format!(
             "SET @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, @mariadb_slave_capability = 4, \
@@ -65,7 +65,7 @@ impl Dump {
         );
         wire.query(&set_up).await.map_err(&explain)?;
         let (tracker, file) = (
-            Tracker::new(from, live_file, server.flavor == Flavor::MariaDb),
+            PositionTracker::new(from, live_file, server.flavor == Flavor::MariaDb),
             server.origin.file_name(from.file),
         );
         // The server ends a stream when another comes with the same id, so each draws its own.
@@ -108,7 +108,7 @@ impl Dump {
         self.wire.has_bytes() || !self.packet.is_empty() || self.spilled.is_some() || self.payload.is_some()
     }
 
-    /// The next event, or `None` for a sign of life: a heartbeat, or a part of an event.
+    /// The next event, or `None` to say only that the connection is alive: a heartbeat, or a part of an event.
     #[inline]
     pub(super) fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Event>>> {
         if let Some(payload) = &mut self.payload {
@@ -116,13 +116,14 @@ impl Dump {
             ready!(tokio::task::coop::poll_proceed(context)).made_progress();
             let event =
                 payload.next().and_then(|bytes| self.format.read(bytes, true)).map_err(|_| not_inflated())?;
-            self.payload.take_if(|payload| payload.is_spent());
+            self.payload.take_if(|payload| payload.is_exhausted());
             return Poll::Ready(Ok(Some(event)));
         }
         let is_whole = ready!(self.wire.poll_read(context, &mut self.packet)).map_err(&self.explain)?;
         Poll::Ready(if is_whole { self.take_packet() } else { self.take_piece().map(|()| None) })
     }
 
+    /// Takes a part of a packet that is still arriving. A compressed transaction goes to a file, and any other stays in memory.
     fn take_piece(&mut self) -> Result<()> {
         let mut piece = &self.packet[..];
         if self.spilled.is_none() {
@@ -133,8 +134,9 @@ impl Dump {
                 self.packet.reserve_exact((1 + size_bytes).saturating_sub(self.packet.len()));
                 return Ok(());
             }
-            self.spilled =
-                Some(Spilled::new(&self.spill_dir, size_bytes, self.format.is_summed).map_err(spill_error)?);
+            self.spilled = Some(
+                Spilled::new(&self.spill_dir, size_bytes, self.format.has_checksum).map_err(spill_error)?,
+            );
             piece = &piece[1..];
         }
         self.spilled.iter_mut().try_for_each(|spilled| spilled.append(piece)).map_err(spill_error)?;
@@ -174,22 +176,22 @@ impl Dump {
     }
 }
 
+/// Checks that events come with none missing or repeated, and skips those before the position that was asked for.
 #[derive(Debug)]
-struct Tracker {
+struct PositionTracker {
     from: Position,
     /// These are short of `from` while events are being skipped.
     offsets: Offsets,
     is_skipping: bool,
     /// Whether a format description has come. Before it, nothing says where an event's checksum begins.
     is_described: bool,
-
     /// The file that the server was writing as the dump began.
     live_file: u32,
     /// Whether the last event has said that its file ends.
     is_closed: bool,
 }
 
-impl Tracker {
+impl PositionTracker {
     fn new(from: Position, live_file: u32, is_mariadb: bool) -> Self {
         // A request has 32 bits for its offset.
         let offset = if from.offset > u32::MAX.into() { FIRST_OFFSET } else { from.offset };
@@ -198,7 +200,6 @@ impl Tracker {
             offsets: Offsets::new(Position::new(from.file, offset), is_mariadb),
             is_skipping: false,
             is_described: false,
-
             live_file,
             is_closed: false,
         }
@@ -217,7 +218,7 @@ impl Tracker {
         if !self.is_described {
             return Ok(false);
         }
-        if !event.is_sound() {
+        if !event.passes_checksum() {
             return Err(damaged("a binlog event fails its checksum"));
         }
         if is_heartbeat {
@@ -229,7 +230,7 @@ impl Tracker {
         self.pass(&header, origin)
     }
 
-    /// The same, for an event of the file that has passed its checksum.
+    /// Moves past an event of the file that has passed its checksum. Returns whether to pass it on.
     fn pass(&mut self, header: &BinlogEventHeader, origin: &Origin) -> Result<bool> {
         let kind = header.event_type_raw();
         (self.is_skipping, self.is_closed) = (self.read() < self.from, kind == kind::ROTATE);
@@ -248,6 +249,7 @@ impl Tracker {
         Ok(!self.is_skipping || kind == kind::FORMAT_DESCRIPTION)
     }
 
+    /// Takes the event that names the file which the server is about to send.
     fn rotate(&mut self, data: &[u8], origin: &Origin) -> Result<()> {
         let name = String::from_utf8_lossy(data.get(8..).unwrap_or_default());
         let read = self.read();
@@ -265,19 +267,19 @@ impl Tracker {
                 self.offsets.begin_file(Position::new(file, FIRST_OFFSET));
                 Ok(())
             }
-            _ => stop(format_args!("the binlog goes on in {name}, which does not follow")),
+            _ => unfollowable(format_args!("the binlog goes on in {name}, which does not follow")),
         }
     }
 }
 
 fn damaged(cause: &str) -> Error {
     Error::new(ErrorKind::Source, cause).with_new_copy(
-        "start the job again; if it fails at the same place, the server's binlog file is damaged, so",
+        "start the job again; if it fails at the same position, the server's binlog file is damaged, so",
     )
 }
 
 pub(super) fn no_boundary<T>() -> Result<T> {
-    stop("no event of this binlog file ends at the job's position")
+    unfollowable("no event of this binlog file ends at the job's position")
 }
 
 pub(super) fn not_inflated() -> Error {
@@ -292,8 +294,10 @@ mod tests {
     /// Whether each of the four events up to just past 4 GiB is passed on.
     fn passed(from: u64) -> Result<Vec<bool>> {
         const GIB_4: u64 = 1 << 32;
-        let mut tracker =
-            Tracker { is_described: true, ..Tracker::new(Position::new(1, GIB_4 + from), 1, false) };
+        let mut tracker = PositionTracker {
+            is_described: true,
+            ..PositionTracker::new(Position::new(1, GIB_4 + from), 1, false)
+        };
         assert_eq!(tracker.offsets.reached.position.offset, FIRST_OFFSET);
         tracker.offsets.begin_file(Position::new(1, GIB_4 - 54));
         let take = |end: u64| tracker.take(&event_at(kind::XID, 0, end as u32, &[0; 8]), &Origin::default());

@@ -24,7 +24,7 @@ pub(super) struct Event {
     bytes: Bytes,
     /// Where its data ends.
     end: usize,
-    is_summed: bool,
+    has_checksum: bool,
     /// Whether it is part of a compressed transaction, and so has no checksum or position.
     pub(super) is_inner: bool,
     description: Arc<FormatDescriptionEvent<'static>>,
@@ -34,12 +34,15 @@ pub(super) struct Event {
 #[derive(Debug)]
 pub(super) struct Format {
     description: Arc<FormatDescriptionEvent<'static>>,
-    pub(super) is_summed: bool,
+    pub(super) has_checksum: bool,
 }
 
 impl Default for Format {
     fn default() -> Self {
-        Self { description: Arc::new(FormatDescriptionEvent::new(BinlogVersion::Version4)), is_summed: false }
+        Self {
+            description: Arc::new(FormatDescriptionEvent::new(BinlogVersion::Version4)),
+            has_checksum: false,
+        }
     }
 }
 
@@ -56,18 +59,18 @@ impl Format {
             (header.event_type_raw() == kind::FORMAT_DESCRIPTION && !is_inner, 0);
         if is_description {
             let footer = BinlogEventFooter::read(&bytes[HEADER_BYTES..])?.get_checksum_alg();
-            self.is_summed = footer == Ok(Some(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32));
+            self.has_checksum = footer == Ok(Some(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32));
             // It names the algorithm, and has room for a checksum even if there is none.
             footer_bytes = if footer == Ok(None) { 0 } else { 1 + CHECKSUM_BYTES };
-        } else if self.is_summed && !is_inner {
+        } else if self.has_checksum && !is_inner {
             footer_bytes = CHECKSUM_BYTES;
         }
         if header.event_size() as usize != bytes.len() || bytes.len() < HEADER_BYTES + footer_bytes {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let (end, is_summed) = (bytes.len() - footer_bytes, self.is_summed && !is_inner);
+        let (end, has_checksum) = (bytes.len() - footer_bytes, self.has_checksum && !is_inner);
         let event =
-            Event { header, bytes, end, is_summed, is_inner, description: Arc::clone(&self.description) };
+            Event { header, bytes, end, has_checksum, is_inner, description: Arc::clone(&self.description) };
         if is_description {
             self.description = Arc::new(event.read_event::<FormatDescriptionEvent<'_>>()?.into_owned());
         }
@@ -92,7 +95,7 @@ impl Event {
         &self.bytes[HEADER_BYTES..self.end]
     }
 
-    /// The same, with no copy.
+    /// Its data, with no copy.
     pub(super) fn shared_data(&self) -> Bytes {
         self.bytes.slice(HEADER_BYTES..self.end)
     }
@@ -103,10 +106,21 @@ impl Event {
         if data.is_empty() { Ok(event) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 
+    /// When the binlog file was created, in seconds since 1970, if this is the file's first event. That tells the file from
+    /// another of the same name, as after a reset.
+    pub(super) fn file_created_at(&self) -> Option<u32> {
+        (self.header.event_type_raw() == kind::FORMAT_DESCRIPTION).then(|| self.header.timestamp())
+    }
+
+    /// Whether this is the first event of a file that the server created as it started.
+    pub(super) fn is_server_start(&self) -> bool {
+        self.file_created_at().is_some() && self.data().get(52..56).is_some_and(|created| created != [0; 4])
+    }
+
     /// Whether it passes its checksum, if it has one.
     #[inline]
-    pub(super) fn is_sound(&self) -> bool {
-        let Some((bytes, sum)) = self.bytes.split_last_chunk().filter(|_| self.is_summed) else {
+    pub(super) fn passes_checksum(&self) -> bool {
+        let Some((bytes, sum)) = self.bytes.split_last_chunk().filter(|_| self.has_checksum) else {
             return true;
         };
         let sum = u32::from_le_bytes(*sum);

@@ -1,4 +1,4 @@
-//! Keeps the GTIDs of all that the job has in its cursor's notes, so that it can find its place on another server.
+//! Keeps the GTIDs of all that the job has in its cursor's notes, so that it can find its position on another server.
 //!
 //! A job that starts at a position does not know them. The server's executed set, read once everything before the
 //! stream is in it, reaches no further than the binlog's end read after that. From that end on, the job has just that
@@ -11,7 +11,7 @@ use plimsoll_engine::{Position, Result};
 
 use super::gtid::{Gtid, GtidSet, Series};
 use super::notes;
-use super::outlet::Outlet;
+use super::sender::PacketSender;
 use crate::server::{Flavor, Link, Server, unexpected};
 
 const DOING: &str = "reading the server's GTIDs";
@@ -31,7 +31,7 @@ enum Knowledge {
 }
 
 #[derive(Debug)]
-pub(super) struct Executed {
+pub(super) struct ExecutedGtids {
     pub(super) set: GtidSet,
     knowledge: Knowledge,
     /// The last series that was noted and its key, since one server makes most transactions.
@@ -39,17 +39,17 @@ pub(super) struct Executed {
     members: String,
 }
 
-impl Executed {
+impl ExecutedGtids {
     pub(super) fn new(set: GtidSet) -> Self {
         let knowledge = if set.is_empty() { Knowledge::Wanted(None) } else { Knowledge::Noted };
         Self { set, knowledge, last: None, members: String::new() }
     }
 
     /// Takes the GTID of a transaction that is about to be sent.
-    pub(super) fn take(&mut self, gtid: Option<&Gtid>, outlet: &mut Outlet) {
+    pub(super) fn take(&mut self, gtid: Option<&Gtid>, sender: &mut PacketSender) {
         let Some(gtid) = gtid else {
             // No set can say whether another server has this one.
-            self.forget(outlet);
+            self.forget(sender);
             self.knowledge = Knowledge::Anonymous;
             return;
         };
@@ -63,24 +63,24 @@ impl Executed {
                     self.last.get_or_insert_with(|| (gtid.series.clone(), notes::series_key(&gtid.series)));
                 self.members.clear();
                 self.set.write_members(series, &mut self.members);
-                outlet.note(Arc::clone(key), Some(self.members.as_str().into()));
+                sender.note(Arc::clone(key), Some(self.members.as_str().into()));
             }
         }
     }
 
-    /// Has the set learnt from the server afresh.
-    pub(super) fn forget(&mut self, outlet: &mut Outlet) {
+    /// Drops the set and its notes, so that [`learn`](Self::learn) reads it from the server again.
+    pub(super) fn forget(&mut self, sender: &mut PacketSender) {
         if self.knowledge == Knowledge::Noted {
-            self.set.lasts().for_each(|last| outlet.note(notes::series_key(&last.series), None));
+            self.set.lasts().for_each(|last| sender.note(notes::series_key(&last.series), None));
         }
         (self.set, self.knowledge) = (GtidSet::default(), Knowledge::Wanted(None));
     }
 
-    /// Call before each boundary is sent.
-    pub(super) fn reach(&mut self, position: Position, outlet: &mut Outlet) {
+    /// Writes the set into the notes once it is whole. Call it before each boundary is sent.
+    pub(super) fn reach(&mut self, position: Position, sender: &mut PacketSender) {
         if matches!(self.knowledge, Knowledge::From(from) if from <= position) {
             self.knowledge = Knowledge::Noted;
-            notes::write_gtids(&self.set).for_each(|(key, members)| outlet.note(key, Some(members)));
+            notes::write_gtids(&self.set).for_each(|(key, members)| sender.note(key, Some(members)));
         }
     }
 

@@ -10,41 +10,16 @@ use std::sync::Arc;
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Result};
 
-use super::assemble::Group;
+use super::assemble::EventGroup;
 use super::dump::{AtEnd, FIRST_OFFSET};
-use super::event::Event;
 use super::gtid::{Gtid, GtidSet};
-use super::outlet::Outlet;
-use super::rows::read_header;
-use super::walk::{Step, Walk};
-use super::{Binlog, kind, notes};
-use crate::reader::Reader;
+use super::sender::PacketSender;
+use super::transactions::{LogItem, TransactionReader};
+use super::{Binlog, notes};
 use crate::sql;
 
 /// A job that has streamed nothing yet reads at most this much to find the last transaction before its start.
 const LOOK_BACK_MAX_BYTES: u64 = 16 << 20;
-
-/// A checksum of a transaction's time and rows.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Fingerprint(Option<u32>);
-
-impl Fingerprint {
-    /// Takes any event of the transaction.
-    pub(super) fn add(&mut self, event: &Event) {
-        let (kind, mut reader) = (event.header().event_type_raw(), Reader(event.data()));
-        // Each server has table ids of its own, and may spread the rows over events in another way.
-        let header = match kind {
-            kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1 => read_header(&mut reader, kind).map(drop),
-            kind::MARIADB_COMPRESSED_ROWS_FIRST..=kind::MARIADB_COMPRESSED_ROWS_LAST => {
-                reader.take(8).map(drop)
-            }
-            _ => return,
-        };
-        let mut sum = crc32fast::Hasher::new_with_initial(self.0.unwrap_or(event.header().timestamp()));
-        sum.update(header.map_or(&[], |()| reader.0));
-        self.0 = Some(sum.finalize());
-    }
-}
 
 /// Writes the notes that name each domain's last transaction.
 #[derive(Debug, Default)]
@@ -55,7 +30,7 @@ pub(super) struct Fingerprints {
 
 impl Fingerprints {
     /// The key and value for this transaction, if it is MariaDB's.
-    pub(super) fn note(&mut self, group: &Group) -> Option<(Arc<str>, Arc<str>)> {
+    pub(super) fn note(&mut self, group: &EventGroup) -> Option<(Arc<str>, Arc<str>)> {
         let gtid = group.gtid.as_ref()?;
         let domain = gtid.series.domain()?;
         let key = self.keys.entry(domain).or_insert_with(|| format!("{}{domain}", notes::LAST).into());
@@ -66,7 +41,7 @@ impl Fingerprints {
     }
 
     /// Finds the notes for a cursor that has none, if they are near. The stream itself reports whatever fails here.
-    pub(super) async fn look_back(&mut self, binlog: &Binlog, from: &Cursor, outlet: &mut Outlet) {
+    pub(super) async fn look_back(&mut self, binlog: &Binlog, from: &Cursor, sender: &mut PacketSender) {
         if from.notes.keys().any(|key| key.starts_with(notes::LAST)) {
             return;
         }
@@ -76,22 +51,23 @@ impl Fingerprints {
             if is_too_far(from.position) {
                 return;
             }
-            let Ok(mut walk) = Walk::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await
+            let Ok(mut reader) =
+                TransactionReader::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await
             else {
                 return;
             };
             let (mut found, mut read_bytes) = (BTreeMap::new(), 0);
-            while walk.boundary.file == file && walk.boundary < from.position {
-                read_bytes = walk.boundary.offset;
-                match walk.skim().await {
-                    Ok(Step::Transaction(_, group)) => found.extend(self.note(&group)),
-                    Ok(_) if !is_too_far(walk.reached()) => {}
+            while reader.boundary.file == file && reader.boundary < from.position {
+                read_bytes = reader.boundary.offset;
+                match reader.next_without_changes().await {
+                    Ok(LogItem::Transaction(_, group)) => found.extend(self.note(&group)),
+                    Ok(_) if !is_too_far(reader.reached()) => {}
                     _ => return,
                 }
-                outlet.keep_alive().await;
+                sender.keep_alive().await;
             }
             if !found.is_empty() {
-                return found.into_iter().for_each(|(key, value)| outlet.note(key, Some(value)));
+                return found.into_iter().for_each(|(key, value)| sender.note(key, Some(value)));
             }
             left_bytes = left_bytes.saturating_sub(read_bytes);
         }
@@ -149,17 +125,18 @@ impl Binlog {
         if !there.and_then(|text| GtidSet::parse(&text)).is_some_and(is_reached) {
             return Ok(false);
         }
-        let stamp = Walk::open_file(self, file, AtEnd::Close).await?.1.stamp.to_string();
-        Ok(cursor.notes.get(notes::STAMP).is_some_and(|noted| **noted == stamp))
+        let created_at =
+            TransactionReader::open_file(self, file, AtEnd::Close).await?.1.created_at.to_string();
+        Ok(cursor.notes.get(notes::FILE_CREATED_AT).is_some_and(|noted| **noted == created_at))
     }
 
     /// The transaction with this GTID, if the binlog has it before `end`.
-    async fn find(&self, gtid: &Gtid, end: Position) -> Result<Option<Group>> {
+    async fn find(&self, gtid: &Gtid, end: Position) -> Result<Option<EventGroup>> {
         let opened = self.newest_file(end.file, |head| head.before.contains(gtid).then_some(())).await?;
-        let Ok((mut walk, _)) = opened else { return Ok(None) };
-        let file = walk.boundary.file;
-        while walk.boundary.file == file && walk.boundary < end {
-            if let Step::Transaction(_, group) = walk.skim().await?
+        let Ok((mut reader, _)) = opened else { return Ok(None) };
+        let file = reader.boundary.file;
+        while reader.boundary.file == file && reader.boundary < end {
+            if let LogItem::Transaction(_, group) = reader.next_without_changes().await?
                 && group.gtid.as_ref() == Some(gtid)
             {
                 return Ok(Some(group));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Result, UniqueIndex};
 
-use super::assemble::{Assembler, Work};
+use super::assemble::{Assembler, CapturedChanges};
 use super::event::{Event, Format};
 use super::{decode, kind};
 use crate::ddl::Rules;
@@ -48,7 +48,7 @@ fn insert(extra: Option<bool>) -> Vec<Event> {
     ]
 }
 
-fn assemble(events: &[Event], is_aliyun: bool) -> Result<Vec<Work>> {
+fn assemble(events: &[Event], is_aliyun: bool) -> Result<Vec<CapturedChanges>> {
     let rules = Rules::of(Arc::new(Selection::new(&["d.*".to_owned()], &[])?));
     let mut assembler = Assembler::new(rules, std::env::temp_dir(), is_aliyun);
     let groups = events.iter().filter_map(|event| assembler.take(event, |_| true).transpose());
@@ -72,11 +72,11 @@ fn inserted(events: &[Event], is_aliyun: bool, key: &[usize]) -> Result<Vec<i64>
 
 #[test]
 fn auroras_own_events_are_skipped_only_because_they_say_so() {
-    for (kind, place) in [100, 101].into_iter().flat_map(|kind| (0..5).map(move |place| (kind, place))) {
+    for (kind, index) in [100, 101].into_iter().flat_map(|kind| (0..5).map(move |index| (kind, index))) {
         let mut events = insert(None);
-        events.insert(place, event_at(kind, 0x80, 0, &[0xff; 40]));
+        events.insert(index, event_at(kind, 0x80, 0, &[0xff; 40]));
         assert_eq!(inserted(&events, false, &[0]), Ok(vec![7]));
-        events[place] = event(kind, &[0xff; 40]);
+        events[index] = event(kind, &[0xff; 40]);
         let error = inserted(&events, false, &[0]).unwrap_err();
         assert_eq!(error.cause(), format!("the binlog has an event of type {kind}, which is not known"));
     }

@@ -9,7 +9,7 @@ use uuid::fmt::Hyphenated;
 
 use super::event::Event;
 use super::kind;
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 
 /// What numbers a series of transactions.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -93,11 +93,12 @@ impl GtidSet {
     }
 
     /// The transactions before a file, if this is the event at its head that lists them.
-    pub(super) fn before_file(event: &Event) -> Result<Option<Self>, Flaw> {
+    pub(super) fn before_file(event: &Event) -> Result<Option<Self>, DecodeError> {
         let mut set = Self::default();
         match event.header().event_type_raw() {
             kind::PREVIOUS_GTIDS => {
-                let previous: PreviousGtidsEvent<'_> = event.read_event().map_err(|_| Flaw::Malformed)?;
+                let previous: PreviousGtidsEvent<'_> =
+                    event.read_event().map_err(|_| DecodeError::Malformed)?;
                 for sid in previous.sids() {
                     let series = Series::mysql(sid.uuid(), sid.tag().map(|tag| tag.as_str()));
                     for run in sid.intervals().iter().filter(|run| run.start() < run.end()) {

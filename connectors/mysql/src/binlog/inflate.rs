@@ -14,8 +14,8 @@ const INFLATED_MAX_BYTES: u64 = 1 << 30;
 /// The type and body that a row event would have had uncompressed. `None` if it is not compressed, or is damaged.
 pub(super) fn rows(compressed_kind: u8, event: &[u8]) -> Option<(u8, Vec<u8>)> {
     let kind = match compressed_kind.checked_sub(kind::MARIADB_COMPRESSED_ROWS_FIRST)? {
-        place @ 0..3 => kind::WRITE_ROWS_V1 + place,
-        place => kind::WRITE_ROWS + place - 3,
+        index @ 0..3 => kind::WRITE_ROWS_V1 + index,
+        index => kind::WRITE_ROWS + index - 3,
     };
     let mut reader = Reader(event);
     super::rows::read_header(&mut reader, kind).ok()?;

@@ -1,11 +1,11 @@
 //! Applies a partial JSON update, which the binlog holds as steps from the old document to the new.
 //!
-//! The result is a binary document like any other, so one printer spells both. Values that no step touches keep
+//! The result is a binary document like any other, so one printer formats both. Values that no step touches keep
 //! their bytes.
 
 use std::borrow::Cow;
 
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 
 const REPLACE: u8 = 0;
 const INSERT: u8 = 1;
@@ -31,30 +31,31 @@ enum Leg {
     FromLast(usize),
 }
 
-pub(super) fn apply(document: &[u8], steps: &[u8]) -> Result<Vec<u8>, Flaw> {
+pub(super) fn apply(document: &[u8], steps: &[u8]) -> Result<Vec<u8>, DecodeError> {
     if steps.is_empty() {
         return Ok(document.to_vec());
     }
     let (mut root, mut reader) = (Node::document(document)?, Reader(steps));
     while !reader.0.is_empty() {
         let (operation, path) = (reader.byte()?, legs(packed_bytes(&mut reader)?)?);
-        let (last, way) = path.split_last().filter(|_| path.len() <= DEPTH_MAX).ok_or(Flaw::Malformed)?;
+        let (last, route) =
+            path.split_last().filter(|_| path.len() <= DEPTH_MAX).ok_or(DecodeError::Malformed)?;
         let mut node = &mut root;
-        for leg in way {
-            let (members, place) = node.find(leg)?;
-            node = &mut members[place.map_err(|_| Flaw::Malformed)?].1;
+        for leg in route {
+            let (members, ordinal) = node.find(leg)?;
+            node = &mut members[ordinal.map_err(|_| DecodeError::Malformed)?].1;
         }
         let mut value = || Node::document(packed_bytes(&mut reader)?);
         match (operation, node.find(last)?, last) {
-            (REPLACE, (members, Ok(place)), _) => members[place].1 = value()?,
-            (REMOVE, (members, Ok(place)), _) => drop(members.remove(place)),
-            (INSERT, (members, Err(place)), Leg::Key(key)) => {
-                members.insert(place, (key.clone().into(), value()?))
+            (REPLACE, (members, Ok(ordinal)), _) => members[ordinal].1 = value()?,
+            (REMOVE, (members, Ok(ordinal)), _) => drop(members.remove(ordinal)),
+            (INSERT, (members, Err(ordinal)), Leg::Key(key)) => {
+                members.insert(ordinal, (key.clone().into(), value()?))
             }
-            (INSERT, (members, Ok(place) | Err(place)), Leg::Index(_) | Leg::FromLast(_)) => {
-                members.insert(place, (Cow::default(), value()?));
+            (INSERT, (members, Ok(ordinal) | Err(ordinal)), Leg::Index(_) | Leg::FromLast(_)) => {
+                members.insert(ordinal, (Cow::default(), value()?));
             }
-            _ => return Err(Flaw::Malformed),
+            _ => return Err(DecodeError::Malformed),
         }
     }
     let mut out = vec![root.kind()];
@@ -62,7 +63,7 @@ pub(super) fn apply(document: &[u8], steps: &[u8]) -> Result<Vec<u8>, Flaw> {
     Ok(out)
 }
 
-fn packed_bytes<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
+fn packed_bytes<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
     reader.packed().and_then(|length| reader.take(length))
 }
 
@@ -71,13 +72,13 @@ fn is_inlined(kind: u8, width: usize) -> bool {
 }
 
 impl<'a> Node<'a> {
-    fn document(bytes: &'a [u8]) -> Result<Self, Flaw> {
-        let (&kind, data) = bytes.split_first().ok_or(Flaw::Malformed)?;
+    fn document(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+        let (&kind, data) = bytes.split_first().ok_or(DecodeError::Malformed)?;
         Self::stored(kind, data)
     }
 
     /// The value with which `data` begins.
-    fn stored(kind: u8, data: &'a [u8]) -> Result<Self, Flaw> {
+    fn stored(kind: u8, data: &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader(data);
         let length = match kind {
             0..=3 => reader.take(2 << (kind & 1)).and_then(|count| reader.le(count.len()))? as usize,
@@ -88,33 +89,37 @@ impl<'a> Node<'a> {
             12 | 15 => {
                 // An opaque value's length follows its SQL type. Each byte of a length gives seven bits.
                 reader.take(usize::from(kind == 15))?;
-                let last =
-                    reader.0.iter().take(5).position(|byte| byte & 0x80 == 0).ok_or(Flaw::Malformed)?;
+                let last = reader
+                    .0
+                    .iter()
+                    .take(5)
+                    .position(|byte| byte & 0x80 == 0)
+                    .ok_or(DecodeError::Malformed)?;
                 let length =
                     reader.take(last + 1)?.iter().rfold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f));
                 data.len() - reader.0.len() + length
             }
-            _ => return Err(Flaw::Malformed),
+            _ => return Err(DecodeError::Malformed),
         };
         Ok(Self::Stored(kind, Reader(data).take(length)?))
     }
 
     /// The container's members, and where `leg` is among them or else would be put.
-    fn find(&mut self, leg: &Leg) -> Result<(&mut Vec<Member<'a>>, Result<usize, usize>), Flaw> {
+    fn find(&mut self, leg: &Leg) -> Result<(&mut Vec<Member<'a>>, Result<usize, usize>), DecodeError> {
         if let Self::Stored(kind @ 0..=3, data) = *self {
             *self = Self::Opened { is_object: kind < 2, members: members(kind < 2, 2 << (kind & 1), data)? };
         }
-        let Self::Opened { is_object, members } = self else { return Err(Flaw::Malformed) };
-        let place = match (*is_object, leg) {
+        let Self::Opened { is_object, members } = self else { return Err(DecodeError::Malformed) };
+        let ordinal = match (*is_object, leg) {
             // The server keeps keys in order of length, and then of bytes.
             (true, Leg::Key(key)) => {
                 members.binary_search_by(|(known, _)| (known.len(), &**known).cmp(&(key.len(), key)))
             }
             (false, &Leg::Index(index)) => (index < members.len()).then_some(index).ok_or(members.len()),
             (false, &Leg::FromLast(back)) => members.len().checked_sub(back.saturating_add(1)).ok_or(0),
-            _ => return Err(Flaw::Malformed),
+            _ => return Err(DecodeError::Malformed),
         };
-        Ok((members, place))
+        Ok((members, ordinal))
     }
 
     /// An opened container is written in the large form, with counts and offsets of four bytes.
@@ -161,8 +166,8 @@ impl<'a> Node<'a> {
 }
 
 /// `width` is the size of the container's counts and offsets.
-fn members(is_object: bool, width: usize, data: &[u8]) -> Result<Vec<Member<'_>>, Flaw> {
-    let at = |offset: u64| data.get(offset as usize..).ok_or(Flaw::Malformed);
+fn members(is_object: bool, width: usize, data: &[u8]) -> Result<Vec<Member<'_>>, DecodeError> {
+    let at = |offset: u64| data.get(offset as usize..).ok_or(DecodeError::Malformed);
     let mut values = Reader(data);
     let count = values.le(width)? as usize;
     values.take(width)?;
@@ -175,7 +180,7 @@ fn members(is_object: bool, width: usize, data: &[u8]) -> Result<Vec<Member<'_>>
         let node =
             Node::stored(kind, if is_inlined(kind, width) { slot } else { at(Reader(slot).le(width)?)? })?;
         if let Node::Stored(_, value) = node {
-            spare_bytes = spare_bytes.checked_sub(key.len() + value.len()).ok_or(Flaw::Malformed)?;
+            spare_bytes = spare_bytes.checked_sub(key.len() + value.len()).ok_or(DecodeError::Malformed)?;
         }
         Ok((key.into(), node))
     };
@@ -183,12 +188,12 @@ fn members(is_object: bool, width: usize, data: &[u8]) -> Result<Vec<Member<'_>>
 }
 
 /// Reads a path as the server writes it, such as `$.a."b c"[2][last-1]`.
-fn legs(path: &[u8]) -> Result<Vec<Leg>, Flaw> {
+fn legs(path: &[u8]) -> Result<Vec<Leg>, DecodeError> {
     let mut rest =
-        str::from_utf8(path).ok().and_then(|path| path.strip_prefix('$')).ok_or(Flaw::Malformed)?;
+        str::from_utf8(path).ok().and_then(|path| path.strip_prefix('$')).ok_or(DecodeError::Malformed)?;
     let mut legs = Vec::new();
     while !rest.is_empty() {
-        legs.push(leg(&mut rest).ok_or(Flaw::Malformed)?);
+        legs.push(leg(&mut rest).ok_or(DecodeError::Malformed)?);
     }
     Ok(legs)
 }
@@ -239,7 +244,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::spell::json;
+    use crate::format::json;
 
     /// `{"k": [true, "\n", 1.0, -12.5]}`, of which the last is a decimal.
     const DOCUMENT: &[u8] = b"\0\x01\0\x2c\0\x0b\0\x01\0\x02\x0c\0k\x04\0\x20\0\
@@ -247,7 +252,7 @@ mod tests {
     const STEPS: &[u8] = b"\x02\x06$.k[0]\x01\x08$.\"a\\tb\"\x03\x05\x07\0\x01\x03$.z\x02\x04\0\
         \0\x0b$.k[last-1]\x03\x0c\x01x\x01\x06$.k[9]\x05\x07\xff\xff\xff\xff";
 
-    fn printed(document: &[u8], steps: &[u8]) -> Result<String, Flaw> {
+    fn printed(document: &[u8], steps: &[u8]) -> Result<String, DecodeError> {
         let mut out = Vec::new();
         json::write(&apply(document, steps)?, false, &mut out)?;
         Ok(String::from_utf8(out).expect("it was checked"))
@@ -264,7 +269,7 @@ mod tests {
         for steps in
             [&b"\x02\x03$.a"[..], b"\x02\x06$.k[4]", b"\x02\x04$[0]", b"\x01\x03$.k\x02\x04\0", b"\x02\x01$"]
         {
-            assert_eq!(printed(DOCUMENT, steps), Err(Flaw::Malformed));
+            assert_eq!(printed(DOCUMENT, steps), Err(DecodeError::Malformed));
         }
     }
 
@@ -274,7 +279,7 @@ mod tests {
         #[test]
         fn damage_gives_text_or_an_error(edits in vec((0..DOCUMENT.len() + STEPS.len(), any::<u8>()), 1..4)) {
             let mut bytes = [DOCUMENT, STEPS].concat();
-            edits.into_iter().for_each(|(place, byte)| bytes[place] = byte);
+            edits.into_iter().for_each(|(ordinal, byte)| bytes[ordinal] = byte);
             drop(printed(&bytes[..DOCUMENT.len()], &bytes[DOCUMENT.len()..]));
         }
     }

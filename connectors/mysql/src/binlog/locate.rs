@@ -1,22 +1,22 @@
-//! Finds a job's place in a server's binlog by the GTIDs that it has.
+//! Finds a job's position in a server's binlog by the GTIDs that it has.
 
 use std::collections::BTreeMap;
 
 use plimsoll_engine::source::{Cursor, Origin};
 use plimsoll_engine::{Error, ErrorKind, Result};
 
-use super::assemble::Group;
+use super::assemble::EventGroup;
 use super::dump::AtEnd;
 use super::executed::{has_gtids, read_set};
 use super::fingerprint::History;
 use super::gtid::{Gtid, GtidSet};
-use super::walk::{Head, Step, Walk, stamp_of};
+use super::transactions::{FileHead, LogItem, TransactionReader};
 use super::{Binlog, node, notes};
 use crate::server::Flavor;
 
-/// Why a set of GTIDs has no place in a binlog.
+/// Why a set of GTIDs has no position in a binlog.
 #[derive(Debug)]
-pub(super) enum Misfit {
+pub(super) enum NotLocated {
     /// The server logs transactions with no GTID.
     Anonymous,
     /// It does not have this member of the set, or its binlog does not show it.
@@ -32,8 +32,8 @@ impl Binlog {
         let refuse =
             |cause: String, lead: &str| Err(Error::new(ErrorKind::Source, cause).with_new_copy(lead));
         let nodes = cursor.notes.get(notes::NODE).zip(node(&self.server));
-        let twins = nodes.filter(|(old, new)| origin.server == found.server && old != new);
-        if origin.server == found.server && twins.is_none() {
+        let same_id_nodes = nodes.filter(|(old, new)| origin.server == found.server && old != new);
+        if origin.server == found.server && same_id_nodes.is_none() {
             // A server that has lost transactions gives their GTIDs out again, so only its files can vouch for it.
             if origin.log_name == found.log_name {
                 return Ok(cursor.clone());
@@ -45,15 +45,19 @@ impl Binlog {
             return refuse(cause, "put the server's log_bin back, or");
         }
         let delivered = notes::read_gtids(cursor)?;
-        let placed =
-            if delivered.is_empty() { Err(Misfit::Anonymous) } else { self.place(&delivered).await? };
-        let history = if twins.is_some() { self.history(cursor, &delivered).await? } else { History::Shared };
-        let (why, lead) = match (history, placed) {
+        let located = if delivered.is_empty() {
+            Err(NotLocated::Anonymous)
+        } else {
+            self.cursor_after(&delivered).await?
+        };
+        let history =
+            if same_id_nodes.is_some() { self.history(cursor, &delivered).await? } else { History::Shared };
+        let (why, lead) = match (history, located) {
             (History::SameBinlog, _) => return Ok(cursor.clone()),
-            (History::Shared, Ok(mut placed)) => {
+            (History::Shared, Ok(mut located)) => {
                 let lasts = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::LAST));
-                lasts.for_each(|(key, value)| placed.note(key.clone(), Some(value.clone())));
-                return Ok(placed);
+                lasts.for_each(|(key, value)| located.note(key.clone(), Some(value.clone())));
+                return Ok(located);
             }
             (History::Differs(gtid), _) => (
                 format!("this one has given the GTID {gtid} to another transaction than the one delivered"),
@@ -64,30 +68,31 @@ impl Binlog {
                     .to_owned(),
                 "point the job at that server, or",
             ),
-            (_, Err(Misfit::Anonymous)) => (
-                "without GTIDs on both, its place cannot be found here".to_owned(),
+            (_, Err(NotLocated::Anonymous)) => (
+                "without GTIDs on both, its position cannot be found here".to_owned(),
                 "point the job at that server, or",
             ),
-            (_, Err(Misfit::Lacks(gtid))) => (
+            (_, Err(NotLocated::Lacks(gtid))) => (
                 format!("this one lacks the transaction {gtid}, which the job has delivered"),
                 "point the job at a server that has it, or let this one catch up, or",
             ),
-            (_, Err(Misfit::Purged(gtid))) => (
+            (_, Err(NotLocated::Purged(gtid))) => (
                 format!("this one has purged the transaction {gtid}, which the job has not delivered"),
                 "point the job at a server whose binlog has it, or",
             ),
         };
-        let (old, new) = twins.map_or((&*origin.server, &*found.server), |(old, new)| (&**old, &**new));
+        let (old, new) =
+            same_id_nodes.map_or((&*origin.server, &*found.server), |(old, new)| (&**old, &**new));
         refuse(format!("the job's state belongs to another server: {old}, not {new}, and {why}"), lead)
     }
 
     /// A cursor from which the stream gives all transactions but those `delivered`, which are then all visible.
-    pub(super) async fn place(&self, delivered: &GtidSet) -> Result<Result<Cursor, Misfit>> {
+    pub(super) async fn cursor_after(&self, delivered: &GtidSet) -> Result<Result<Cursor, NotLocated>> {
         let mut link = self.server.pool.take().await?;
         if !has_gtids(&self.server, &mut link).await? {
-            return Ok(Err(Misfit::Anonymous));
+            return Ok(Err(NotLocated::Anonymous));
         }
-        let needed = landmarks(delivered);
+        let needed = required_gtids(delivered);
         // A server may have transactions that were never in its binlog, such as those of a backup.
         let (mut executed, mut seen);
         if self.server.flavor == Flavor::MySql {
@@ -104,32 +109,32 @@ impl Binlog {
         let end = self.server.end(&mut link).await?;
         self.server.pool.put(link);
         if let Some(gtid) = needed.beyond(&executed) {
-            return Ok(Err(Misfit::Lacks(gtid)));
+            return Ok(Err(NotLocated::Lacks(gtid)));
         }
         if let Some(gtid) = seen.beyond(delivered) {
-            return Ok(Err(Misfit::Purged(gtid)));
+            return Ok(Err(NotLocated::Purged(gtid)));
         }
-        let (mut walk, Head { mut stamp, before }) =
+        let (mut reader, FileHead { mut created_at, before }) =
             match self.newest_file(end.file, |head| head.before.beyond(delivered)).await? {
                 Ok(opened) => opened,
-                Err(gtid) => return Ok(Err(Misfit::Purged(gtid))),
+                Err(gtid) => return Ok(Err(NotLocated::Purged(gtid))),
             };
         seen.extend(&before);
 
-        let (mut from, mut from_stamp, mut ahead, mut has_met_new) =
-            (walk.boundary, stamp, walk.boundary, false);
+        let (mut from, mut from_created_at, mut delivered_until, mut has_met_new) =
+            (reader.boundary, created_at, reader.boundary, false);
         while let Some(gtid) = needed.beyond(&seen) {
-            if walk.boundary >= end {
-                return Ok(Err(Misfit::Lacks(gtid)));
+            if reader.boundary >= end {
+                return Ok(Err(NotLocated::Lacks(gtid)));
             }
-            let gtid = match walk.skim().await? {
-                Step::Transaction(_, Group { gtid: Some(gtid), .. }) => gtid,
-                Step::Transaction(..) => return Ok(Err(Misfit::Anonymous)),
-                Step::Between(event) => {
-                    stamp = stamp_of(&event).unwrap_or(stamp);
+            let gtid = match reader.next_without_changes().await? {
+                LogItem::Transaction(_, EventGroup { gtid: Some(gtid), .. }) => gtid,
+                LogItem::Transaction(..) => return Ok(Err(NotLocated::Anonymous)),
+                LogItem::Between(event) => {
+                    created_at = event.file_created_at().unwrap_or(created_at);
                     continue;
                 }
-                Step::Alive => continue,
+                LogItem::KeepAlive => continue,
             };
             let is_new = !delivered.contains(&gtid);
             // MariaDB's binlog may begin after a gap, so a later number proves nothing, unless it is the very next.
@@ -139,35 +144,39 @@ impl Binlog {
             }
             has_met_new |= is_new;
             if !is_new {
-                ahead = walk.boundary;
+                delivered_until = reader.boundary;
             }
             if !has_met_new {
-                (from, from_stamp) = (walk.boundary, stamp);
+                (from, from_created_at) = (reader.boundary, created_at);
             }
         }
-        self.server.wait_until_committed(ahead).await?;
+        self.server.wait_until_committed(delivered_until).await?;
 
         let mut cursor = Cursor::at(from);
-        cursor.note(notes::STAMP.into(), Some(from_stamp.to_string().into()));
+        cursor.note(notes::FILE_CREATED_AT.into(), Some(from_created_at.to_string().into()));
         cursor.note(notes::NODE.into(), node(&self.server).cloned());
-        cursor.note(notes::AHEAD.into(), notes::write_position(ahead).filter(|_| from < ahead));
+        cursor.note(
+            notes::DELIVERED_UNTIL.into(),
+            notes::write_position(delivered_until).filter(|_| from < delivered_until),
+        );
         notes::write_gtids(delivered).for_each(|(key, members)| cursor.note(key, Some(members)));
         Ok(Ok(cursor))
     }
 
-    /// Opens the newest file up to `last` against whose head there is no objection, or gives that against the oldest.
+    /// Opens the newest file up to `last` for whose head `objection` gives `None`. If there is none, it returns what that
+    /// gave for the oldest file.
     pub(super) async fn newest_file<T>(
         &self,
         last: u32,
-        objection: impl Fn(&Head) -> Option<T>,
-    ) -> Result<Result<(Walk, Head), T>> {
+        objection: impl Fn(&FileHead) -> Option<T>,
+    ) -> Result<Result<(TransactionReader, FileHead), T>> {
         let (mut file, mut older) = (last, self.files().await?);
         older.retain(|&file| file < last);
         loop {
             // A dump that waits leaves a thread on the server for a while, so only the chosen file gets one.
-            let (_, head) = Walk::open_file(self, file, AtEnd::Close).await?;
+            let (_, head) = TransactionReader::open_file(self, file, AtEnd::Close).await?;
             match (objection(&head), older.pop()) {
-                (None, _) => return Walk::open_file(self, file, AtEnd::Wait).await.map(Ok),
+                (None, _) => return TransactionReader::open_file(self, file, AtEnd::Wait).await.map(Ok),
                 (Some(objection), None) => return Ok(Err(objection)),
                 (Some(_), Some(previous)) => file = previous,
             }
@@ -176,13 +185,13 @@ impl Binlog {
 }
 
 /// The members of a set that a server must show in order to have them all. In a MariaDB domain that is the last.
-fn landmarks(set: &GtidSet) -> GtidSet {
+fn required_gtids(set: &GtidSet) -> GtidSet {
     let mut lasts: Vec<_> = set.lasts().collect();
     lasts.sort_by_key(|last| last.number);
     let by_domain: Option<BTreeMap<_, _>> =
         lasts.iter().map(|last| Some((last.series.domain()?, last))).collect();
     let Some(by_domain) = by_domain else { return set.clone() };
-    let mut landmarks = GtidSet::default();
-    by_domain.into_values().for_each(|last| landmarks.insert(last));
-    landmarks
+    let mut required_gtids = GtidSet::default();
+    by_domain.into_values().for_each(|last| required_gtids.insert(last));
+    required_gtids
 }

@@ -1,17 +1,45 @@
 //! Reads the binlog: events in, committed transactions out.
+//!
+//! # The path of a change
+//!
+//! | Module | Takes | Gives |
+//! |---|---|---|
+//! | [`dump`] | Packets from one replication connection | Events, checked by checksum and by position ([`offset`]), and inflated ([`payload`]) |
+//! | [`event_source`] | A dump of the job's own, or a [`relay`] log that jobs share | The same events either way |
+//! | [`transactions`] | Events | Whole transactions, which [`assemble`] builds, holding their rows in a [`spool`] |
+//! | [`stream`] | Transactions | Those that the job lacks, with the cursor's [`notes`] brought up to date |
+//! | [`sender`] | Those | Packets of the engine's `LogEvent`s, in a bounded queue |
+//! | [`row_event`] | One row event and its table's schema | Changes, which [`rows`] decodes with [`table_map`] and [`values`] |
+//!
+//! # What the stream tracks
+//!
+//! A **boundary** is a position between two transactions. A job's **cursor** is a boundary with **notes**: a few small texts that
+//! every checkpoint saves. Each of these modules keeps what it needs after a restart in such notes:
+//!
+//! - [`executed`]: the GTIDs that the job has delivered, and on MariaDB a [`fingerprint`] of the last ones.
+//! - [`prepared`]: XA transactions, whose rows are logged when they are prepared but count only at their commit.
+//! - [`crash`]: whether a crash of the server may have lost the end of a file. That is a **gap**, and has the sink repaired.
+//! - [`swaps`]: the ALTERs that gh-ost or pt-online-schema-change has run on a table that it will swap in.
+//! - [`cascades`]: whether a server that should log its cascades has failed to.
+//!
+//! # Reading beside the stream
+//!
+//! These open a short-lived [`TransactionReader`](transactions::TransactionReader) of their own: [`takeover`] finds the
+//! position that a job's `start` names, [`locate`] finds the job's position on another server after a failover, [`xa_search`]
+//! looks back for the PREPARE of an XA transaction, and [`lineage`] reads the DDL in a part that the job skips.
 
-mod arrival;
 mod assemble;
 mod cascades;
 mod crash;
 mod dump;
 mod event;
+mod event_source;
 mod executed;
-#[cfg(any(test, feature = "fuzz"))]
-pub(crate) mod exercise;
 mod fingerprint;
 #[cfg(test)]
 mod fixture;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod gtid;
 mod inflate;
 mod json_diff;
@@ -19,28 +47,27 @@ mod lineage;
 mod locate;
 mod notes;
 mod offset;
-mod outlet;
 mod payload;
 mod prepared;
 mod relay;
 pub(crate) mod reproduction;
+mod row_event;
 mod rows;
 mod savepoints;
-mod search;
+mod sender;
 mod spool;
+mod stale_images;
 mod stream;
 mod swaps;
 mod table_map;
 mod takeover;
-mod tap;
-mod touched;
+mod transactions;
 mod values;
-mod walk;
+mod xa_search;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use arrival::Arrival;
 pub(crate) use cascades::UnloggedCascades;
 use event::Event;
 pub(crate) use executed::read_set;
@@ -48,6 +75,7 @@ pub(crate) use gtid::GtidSet;
 pub(crate) use notes::read_gtids;
 use plimsoll_engine::{Error, ErrorKind, Result};
 pub use relay::{Relay, RelayStatus, Relays};
+pub use row_event::RowEvent;
 use rows::{RawRows, decode};
 
 use crate::ddl::Rules;
@@ -82,7 +110,8 @@ fn node(server: &Server) -> Option<&Arc<str>> {
     (server.flavor == Flavor::MariaDb).then_some(&server.pool.instance)
 }
 
-fn stop<T>(cause: impl std::fmt::Display) -> Result<T> {
+/// The error for a binlog that cannot be followed past this point. Only a new copy gets the job going again.
+fn unfollowable<T>(cause: impl std::fmt::Display) -> Result<T> {
     Err(Error::new(ErrorKind::Source, cause).needing_new_copy())
 }
 

@@ -7,11 +7,11 @@ use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::gtid::{GtidSet, Series};
 
-/// When the cursor's file was begun. That tells it from another of the same name, as after a reset.
-pub(super) const STAMP: &str = "stamp";
+/// When the cursor's file was created. That tells it from another of the same name, as after a reset.
+pub(super) const FILE_CREATED_AT: &str = "stamp";
 /// The end of the last transaction ahead of the cursor that the job already has, as it may after a failover.
-pub(super) const AHEAD: &str = "ahead";
-/// A setting that the server has had since that file was begun, under which it does not sync each commit.
+pub(super) const DELIVERED_UNTIL: &str = "ahead";
+/// A setting that the server has had since that file was created, under which it does not sync each commit.
 pub(super) const UNSYNCED: &str = "unsynced";
 /// On a server that renames a table under a prepared XA transaction, where a captured one was last renamed.
 pub(super) const RENAMED: &str = "renamed";

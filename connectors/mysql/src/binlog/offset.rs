@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn an_event_with_no_position_is_no_place_to_resume() {
+    fn an_event_with_no_position_cannot_be_resumed_from() {
         let events = [(GTID, 200), (MAP, 0), (ROWS, 0), (XID, 530), (GTID, 630)];
         assert_eq!(exact(100, true, &events), Ok(vec![200, 530, 630]));
         assert_eq!(exact(100, false, &events), Err(Discontinuity));

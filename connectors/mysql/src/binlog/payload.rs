@@ -57,7 +57,7 @@ impl Payload {
         Self::open(Cursor::new(data))
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    pub(super) fn is_exhausted(&self) -> bool {
         self.left_bytes == 0
     }
 
@@ -83,18 +83,18 @@ pub(super) struct Spilled {
     /// How much of it comes before its checksum and is yet to arrive, and what has arrived of the checksum.
     left_bytes: usize,
     theirs: Vec<u8>,
-    is_summed: bool,
+    has_checksum: bool,
 }
 
 impl Spilled {
-    pub(super) fn new(folder: &Path, size_bytes: usize, is_summed: bool) -> io::Result<Self> {
-        let left_bytes = size_bytes.saturating_sub(if is_summed { CHECKSUM_BYTES } else { 0 });
+    pub(super) fn new(folder: &Path, size_bytes: usize, has_checksum: bool) -> io::Result<Self> {
+        let left_bytes = size_bytes.saturating_sub(if has_checksum { CHECKSUM_BYTES } else { 0 });
         Ok(Self {
             file: tempfile::tempfile_in(folder)?,
             sum: Default::default(),
             left_bytes,
             theirs: Vec::new(),
-            is_summed,
+            has_checksum,
         })
     }
 
@@ -109,7 +109,7 @@ impl Spilled {
     /// Its header and its events, unless it fails its checksum.
     pub(super) fn finish(mut self) -> io::Result<([u8; HEADER_BYTES], Payload)> {
         let sum = self.sum.finalize().to_le_bytes();
-        if self.left_bytes > 0 || self.theirs != if self.is_summed { &sum[..] } else { &[] } {
+        if self.left_bytes > 0 || self.theirs != if self.has_checksum { &sum[..] } else { &[] } {
             return Err(ErrorKind::InvalidData.into());
         }
         let mut header = [0; HEADER_BYTES];

@@ -1,18 +1,18 @@
-//! Holds the work of XA transactions from when they are prepared until they commit or roll back.
+//! Holds the changes of XA transactions from when they are prepared until they commit or roll back.
 //!
-//! Work that is not held, as after a restart, is read from the binlog again.
+//! Changes that are not held, as after a restart, are read from the binlog again.
 
 use std::collections::{HashMap, HashSet};
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{ErrorKind, Position, Result};
 
-use super::assemble::{Group, Phase, Work};
+use super::assemble::{CapturedChanges, EventGroup, XaPhase};
 use super::dump::AtEnd;
-use super::outlet::Outlet;
+use super::sender::PacketSender;
 use super::spool::spill_error;
-use super::walk::{Step, Walk};
-use super::{Binlog, notes, search};
+use super::transactions::{LogItem, TransactionReader};
+use super::{Binlog, notes, xa_search};
 use crate::server::Xid;
 
 const MEMORY_MAX_BYTES: usize = 8 << 20;
@@ -24,11 +24,11 @@ const NOTES_MAX: usize = 256;
 struct Held {
     /// Where its PREPARE begins.
     start: Position,
-    work: Option<Work>,
+    captured: Option<CapturedChanges>,
     is_noted: bool,
 }
 
-pub(super) struct Prepared {
+pub(super) struct PreparedTransactions {
     binlog: Binlog,
     held: HashMap<Xid, Held>,
     memory_bytes: usize,
@@ -43,17 +43,17 @@ fn key(xid: &Xid) -> std::sync::Arc<str> {
     format!("{}{xid}", notes::PREPARED).into()
 }
 
-impl Prepared {
+impl PreparedTransactions {
     pub(super) fn new(binlog: &Binlog, cursor: &Cursor) -> Result<Self> {
         let mut held = HashMap::new();
         for key in cursor.notes.keys() {
             if let Some(id) = key.strip_prefix(notes::PREPARED)
                 && let Some(start) = notes::read_position(cursor, key)?
             {
-                held.insert(Xid::from_text(id.as_bytes()), Held { start, work: None, is_noted: true });
+                held.insert(Xid::from_text(id.as_bytes()), Held { start, captured: None, is_noted: true });
             }
         }
-        binlog.server.ledger().restart(held.keys().cloned().collect());
+        binlog.server.xa_state().restart(held.keys().cloned().collect());
         Ok(Self {
             binlog: binlog.clone(),
             notes: held.len(),
@@ -65,80 +65,80 @@ impl Prepared {
         })
     }
 
-    /// Takes a transaction that is prepared at `start`, with its work if that has been gathered.
+    /// Takes a transaction that is prepared at `start`, with its changes if those have been gathered.
     pub(super) fn hold(
         &mut self,
         xid: Xid,
         start: Position,
-        mut work: Option<Work>,
-        outlet: &mut Outlet,
+        mut captured: Option<CapturedChanges>,
+        sender: &mut PacketSender,
     ) -> Result<()> {
-        self.release(&xid, outlet);
-        if let Some(Work { rows, .. }) = &mut work {
+        self.release(&xid, sender);
+        if let Some(CapturedChanges { rows, .. }) = &mut captured {
             if !rows.has_file() && self.memory_bytes + rows.memory_bytes() <= MEMORY_MAX_BYTES {
                 self.memory_bytes += rows.memory_bytes();
             } else if self.files < FILES_MAX {
                 rows.spill(&self.binlog.spill_dir).map_err(spill_error)?;
                 self.files += 1;
             } else {
-                work = None;
+                captured = None;
             }
         }
         let is_noted = self.notes < NOTES_MAX;
         if is_noted {
             self.notes += 1;
-            outlet.note(key(&xid), notes::write_position(start));
+            sender.note(key(&xid), notes::write_position(start));
         }
-        self.binlog.server.ledger().clear(xid.clone());
-        self.held.insert(xid, Held { start, work, is_noted });
+        self.binlog.server.xa_state().mark_not_committing(xid.clone());
+        self.held.insert(xid, Held { start, captured, is_noted });
         Ok(())
     }
 
-    /// Takes a statement that may rename a captured table. Work that was prepared before it is logged under old names.
-    pub(super) fn take_rename(&mut self, start: Position, outlet: &mut Outlet) {
+    /// Takes a statement that may rename a captured table. Changes that were prepared before it are logged under old names.
+    pub(super) fn take_rename(&mut self, start: Position, sender: &mut PacketSender) {
         if self.binlog.server.has_loose_xa && self.renamed < Some(start) {
             self.renamed = Some(start);
-            outlet.note(notes::RENAMED.into(), notes::write_position(start));
+            sender.note(notes::RENAMED.into(), notes::write_position(start));
         }
     }
 
     /// Forgets a transaction that has ended.
-    pub(super) fn end(&mut self, xid: &Xid, outlet: &mut Outlet) {
-        self.release(xid, outlet);
+    pub(super) fn end(&mut self, xid: &Xid, sender: &mut PacketSender) {
+        self.release(xid, sender);
     }
 
-    fn release(&mut self, xid: &Xid, outlet: &mut Outlet) -> Option<Held> {
-        self.binlog.server.ledger().doubt(xid);
+    fn release(&mut self, xid: &Xid, sender: &mut PacketSender) -> Option<Held> {
+        self.binlog.server.xa_state().mark_may_be_committing(xid);
         let held = self.held.remove(xid)?;
-        if let Some(Work { rows, .. }) = &held.work {
+        if let Some(CapturedChanges { rows, .. }) = &held.captured {
             self.memory_bytes -= rows.memory_bytes();
             self.files -= usize::from(rows.has_file());
         }
         if held.is_noted {
             self.notes -= 1;
-            outlet.note(key(xid), None);
+            sender.note(key(xid), None);
         }
         Some(held)
     }
 
-    /// The work of the transaction whose commit begins at `start`, or why that cannot be known.
+    /// The changes of the transaction whose commit begins at `start`, or why they cannot be known.
     pub(super) async fn commit(
         &mut self,
         xid: &Xid,
         start: Position,
-        outlet: &mut Outlet,
-    ) -> Result<Result<Work, &'static str>> {
+        sender: &mut PacketSender,
+    ) -> Result<Result<CapturedChanges, &'static str>> {
         const LOST: &str = "an XA COMMIT ends a transaction whose changes the binlog has lost";
         if !self.held.contains_key(xid) && !self.is_complete {
-            self.search(HashSet::from([xid.clone()]), start, outlet).await?;
+            self.search(HashSet::from([xid.clone()]), start, sender).await?;
         }
-        Ok(match self.release(xid, outlet) {
+        Ok(match self.release(xid, sender) {
             None => Err(LOST),
             Some(held) if Some(held.start) < self.renamed => {
                 Err("an XA COMMIT ends a transaction that was prepared before a table was renamed")
             }
-            Some(Held { work: Some(work), .. }) => Ok(work),
-            Some(held) => match self.fetch(xid, held.start, outlet).await {
+            Some(Held { captured: Some(captured), .. }) => Ok(captured),
+            Some(held) => match self.fetch(xid, held.start, sender).await {
                 // The file was purged, or cannot be followed. A new copy needs neither.
                 Err(error) if error.kind() == ErrorKind::Source => Err(LOST),
                 fetched => fetched?.ok_or(LOST),
@@ -146,13 +146,18 @@ impl Prepared {
         })
     }
 
-    /// Finds out about transactions that hold a proof up, and that the stream has not seen prepared.
-    pub(super) async fn explain_strangers(&mut self, position: Position, outlet: &mut Outlet) -> Result<()> {
-        let strangers = self.binlog.server.ledger().take_strangers(position);
-        if !strangers.is_empty() {
-            let committed = self.search(strangers.clone(), position, outlet).await?;
-            let mut ledger = self.binlog.server.ledger();
-            strangers.difference(&committed).for_each(|xid| ledger.clear(xid.clone()));
+    /// Searches the binlog for transactions that `XA RECOVER` lists but the stream has not seen prepared. Until they are known
+    /// not to be committing, they hold the copy's low mark back.
+    pub(super) async fn resolve_unknown(
+        &mut self,
+        position: Position,
+        sender: &mut PacketSender,
+    ) -> Result<()> {
+        let unknown = self.binlog.server.xa_state().take_unknown(position);
+        if !unknown.is_empty() {
+            let committed = self.search(unknown.clone(), position, sender).await?;
+            let mut xa_state = self.binlog.server.xa_state();
+            unknown.difference(&committed).for_each(|xid| xa_state.mark_not_committing(xid.clone()));
         }
         Ok(())
     }
@@ -162,26 +167,31 @@ impl Prepared {
         &mut self,
         wanted: HashSet<Xid>,
         before: Position,
-        outlet: &mut Outlet,
+        sender: &mut PacketSender,
     ) -> Result<HashSet<Xid>> {
-        let found = search::xa(&self.binlog, wanted, before, outlet).await?;
+        let found = xa_search::find(&self.binlog, wanted, before, sender).await?;
         self.is_complete |= found.is_complete;
-        found.renamed.into_iter().for_each(|start| self.take_rename(start, outlet));
+        found.renamed.into_iter().for_each(|start| self.take_rename(start, sender));
         for (xid, start) in found.prepared {
             if !self.held.contains_key(&xid) {
-                self.hold(xid, start, None, outlet)?;
+                self.hold(xid, start, None, sender)?;
             }
         }
         Ok(found.committed)
     }
 
-    async fn fetch(&self, xid: &Xid, start: Position, outlet: &mut Outlet) -> Result<Option<Work>> {
-        let mut walk = Walk::open(&self.binlog, start, AtEnd::Close).await?;
+    async fn fetch(
+        &self,
+        xid: &Xid,
+        start: Position,
+        sender: &mut PacketSender,
+    ) -> Result<Option<CapturedChanges>> {
+        let mut reader = TransactionReader::open(&self.binlog, start, AtEnd::Close).await?;
         loop {
-            if let Step::Transaction(_, Group { xa, work, .. }) = walk.next(|_| true).await? {
-                return Ok((xa == Some((Phase::Prepare, xid.clone()))).then_some(work));
+            if let LogItem::Transaction(_, EventGroup { xa, captured, .. }) = reader.next(|_| true).await? {
+                return Ok((xa == Some((XaPhase::Prepare, xid.clone()))).then_some(captured));
             }
-            outlet.keep_alive().await;
+            sender.keep_alive().await;
         }
     }
 }

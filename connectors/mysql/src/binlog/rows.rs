@@ -6,18 +6,18 @@ use plimsoll_engine::source::{Changes, ChangesWriter, RowWriter};
 use plimsoll_engine::{Error, ErrorKind, Op, Result, Value};
 use serde::{Deserialize, Serialize};
 
-use super::table_map::{TableMap, Wire};
-use super::touched::Suspect;
+use super::stale_images::MaybeStale;
+use super::table_map::{Encoding, TableMap};
 use super::values::{push, skip, string};
 use super::{json_diff, kind};
 use crate::ddl::Notes;
-use crate::reader::{Flaw, Reader};
-use crate::spell::json;
+use crate::format::json;
+use crate::reader::{DecodeError, Reader};
 use crate::types::{Field, Layout};
 
 /// The forms of a row event's hidden columns: the hashes behind MariaDB's long unique indexes or Aliyun's own key, and the
 /// period of a system-versioned table.
-const HIDDEN: [Wire; 2] = [Wire::Int(8), Wire::Timestamp(6)];
+const HIDDEN: [Encoding; 2] = [Encoding::Int(8), Encoding::Timestamp(6)];
 /// The last microsecond of a TIMESTAMP, before MariaDB 11.5 and since. A current row's period ends there.
 const ENDS_OF_TIME: [&[u8]; 2] = [b"\x7f\xff\xff\xff\x0f\x42\x3f", b"\xff\xff\xff\xff\x0f\x42\x3f"];
 /// Cells take up to about twice what the event does, except in a large event, which is mostly one value.
@@ -30,7 +30,7 @@ pub(crate) struct RawRows {
     pub(super) kind: u8,
     pub(super) body: bytes::Bytes,
     #[serde(skip)]
-    pub(super) suspect: Option<Suspect>,
+    pub(super) maybe_stale: Option<MaybeStale>,
 }
 
 /// The flags of a row event.
@@ -54,14 +54,14 @@ pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {
         kind::DELETE_ROWS | kind::DELETE_ROWS_V1 => Op::Delete,
         _ => return Err(damaged(layout)),
     };
-    let (wires, header, reader) = open(layout, rows)?;
+    let (encodings, header, reader) = open(layout, rows)?;
     if let Some(why) = why_partial(layout, &header) {
         return Err(Error::new(ErrorKind::Source, why).with_new_copy_of(&layout.table.name, "to go on,"));
     }
     let changes = ChangesWriter::with_capacity(rows.body.len() + rows.body.len().min(SLACK_MAX_BYTES) + 64);
-    let [first, last] = header.present.map(|bits| Present::new(bits, wires.len()));
+    let [first, last] = header.present.map(|bits| Present::new(bits, encodings.len()));
     let present = &[first, last][..images(rows.kind)];
-    let mut decoder = Decoder { layout, wires, reader, changes };
+    let mut decoder = Decoder { layout, encodings, reader, changes };
     while !decoder.reader.0.is_empty() {
         if let Some(row_end) = layout.row_end {
             decoder.versioned(op, present, row_end)?;
@@ -78,10 +78,10 @@ pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {
 }
 
 /// The forms of the event's columns, its header, and its rows.
-fn open<'a>(layout: &Layout, rows: &'a RawRows) -> Result<(&'a [Wire], Header<'a>, Reader<'a>)> {
-    let (wires, mut reader) = (matching_wires(layout, &rows.map)?, Reader(&rows.body));
-    let header = read_header(&mut reader, rows.kind).ok().filter(|header| header.columns == wires.len());
-    Ok((wires, header.ok_or_else(|| damaged(layout))?, reader))
+fn open<'a>(layout: &Layout, rows: &'a RawRows) -> Result<(&'a [Encoding], Header<'a>, Reader<'a>)> {
+    let (encodings, mut reader) = (matching_wires(layout, &rows.map)?, Reader(&rows.body));
+    let header = read_header(&mut reader, rows.kind).ok().filter(|header| header.columns == encodings.len());
+    Ok((encodings, header.ok_or_else(|| damaged(layout))?, reader))
 }
 
 impl RawRows {
@@ -114,12 +114,12 @@ impl<'a> Present<'a> {
         self,
         reader: &mut Reader<'a>,
         columns: usize,
-    ) -> Result<impl Iterator<Item = bool> + use<'a>, Flaw> {
-        let (nulls, mut place) = (reader.take(self.count.div_ceil(8))?, 0);
+    ) -> Result<impl Iterator<Item = bool> + use<'a>, DecodeError> {
+        let (nulls, mut index) = (reader.take(self.count.div_ceil(8))?, 0);
         Ok((0..columns).map(move |column| {
             (self.count == columns || is_set(self.bits, column)) && {
-                place += 1;
-                !is_set(nulls, place - 1)
+                index += 1;
+                !is_set(nulls, index - 1)
             }
         }))
     }
@@ -133,7 +133,7 @@ fn damaged(layout: &Layout) -> Error {
 
 struct Decoder<'a> {
     layout: &'a Layout,
-    wires: &'a [Wire],
+    encodings: &'a [Encoding],
     reader: Reader<'a>,
     changes: ChangesWriter,
 }
@@ -144,17 +144,17 @@ impl<'a> Decoder<'a> {
     fn image(
         &mut self,
         present: Present<'a>,
-        mut cell: impl FnMut(usize, &Field, &mut Reader<'a>, &mut RowWriter<'_>) -> Result<(), Flaw>,
+        mut cell: impl FnMut(usize, &Field, &mut Reader<'a>, &mut RowWriter<'_>) -> Result<(), DecodeError>,
     ) -> Result<()> {
-        let Self { layout, wires, reader, changes } = self;
-        let values = present.values(reader, wires.len()).map_err(|_| damaged(layout))?;
+        let Self { layout, encodings, reader, changes } = self;
+        let values = present.values(reader, encodings.len()).map_err(|_| damaged(layout))?;
         changes.image(|row| {
             for (column, has_value) in values.enumerate() {
                 let pushed = match (layout.fields.get(column), has_value) {
                     (Some(field), true) if !field.is_excluded => cell(column, field, reader, row),
                     (field, _) => {
                         field.inspect(|_| row.push(Value::Null));
-                        if has_value { skip(wires[column], field, reader).map(drop) } else { Ok(()) }
+                        if has_value { skip(encodings[column], field, reader).map(drop) } else { Ok(()) }
                     }
                 };
                 pushed.map_err(|flaw| layout.explain(column, &flaw))?;
@@ -165,8 +165,8 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     fn whole_image(&mut self, present: Present<'a>) -> Result<()> {
-        let wires = self.wires;
-        self.image(present, |column, field, reader, row| push(wires[column], field, reader, row))
+        let encodings = self.encodings;
+        self.image(present, |column, field, reader, row| push(encodings[column], field, reader, row))
     }
 
     /// Reads a change to a system-versioned table, and keeps what it does to the current rows. A delete is logged as an
@@ -175,9 +175,10 @@ impl<'a> Decoder<'a> {
         let (mut ahead, mut current) = (self.reader, [None; 2]);
         for (start, present) in current.iter_mut().zip(present) {
             let image = ahead;
-            let values = present.values(&mut ahead, self.wires.len()).map_err(|_| damaged(self.layout))?;
+            let values =
+                present.values(&mut ahead, self.encodings.len()).map_err(|_| damaged(self.layout))?;
             for (column, _) in values.enumerate().filter(|(_, has_value)| *has_value) {
-                let value = skip(self.wires[column], self.layout.fields.get(column), &mut ahead);
+                let value = skip(self.encodings[column], self.layout.fields.get(column), &mut ahead);
                 if ENDS_OF_TIME.contains(&value.map_err(|_| damaged(self.layout))?) && column == row_end {
                     *start = Some((image, *present));
                 }
@@ -199,36 +200,39 @@ impl<'a> Decoder<'a> {
 
     /// Reads an update whose after-image may hold, in place of a JSON document, the steps to it from the old one.
     fn partial_update(&mut self, [before, after]: [Present<'a>; 2]) -> Result<()> {
-        let wires = self.wires;
-        let is_json = |column: usize| matches!(wires[column], Wire::Json(_));
+        let encodings = self.encodings;
+        let is_json = |column: usize| matches!(encodings[column], Encoding::Json(_));
         let documents_before = |column: usize| (0..column).filter(|&earlier| is_json(earlier)).count();
-        let mut old = vec![None; wires.len()];
+        let mut old = vec![None; encodings.len()];
         self.image(before, |column, field, reader, row| {
             if is_json(column) {
-                old[column] = Some(string(wires[column], &mut reader.clone())?);
+                old[column] = Some(string(encodings[column], &mut reader.clone())?);
             }
-            push(wires[column], field, reader, row)
+            push(encodings[column], field, reader, row)
         })?;
         // A bit for each JSON column says whether it is given in steps.
         let in_steps = self.reader.packed().and_then(|options| match options {
             0 => Ok(&[][..]),
-            1 => self.reader.take(documents_before(wires.len()).div_ceil(8)),
-            _ => Err(Flaw::Malformed),
+            1 => self.reader.take(documents_before(encodings.len()).div_ceil(8)),
+            _ => Err(DecodeError::Malformed),
         });
         let in_steps = in_steps.map_err(|_| damaged(self.layout))?;
         self.image(after, |column, field, reader, row| {
             if !is_json(column) || !is_set(in_steps, documents_before(column)) {
-                return push(wires[column], field, reader, row);
+                return push(encodings[column], field, reader, row);
             }
-            let new = json_diff::apply(old[column].ok_or(Flaw::Malformed)?, string(wires[column], reader)?)?;
+            let new = json_diff::apply(
+                old[column].ok_or(DecodeError::Malformed)?,
+                string(encodings[column], reader)?,
+            )?;
             row.text_with(|out| json::write(&new, field.bare_doubles, out))
         })
     }
 }
 
 #[inline]
-fn is_set(bits: &[u8], place: usize) -> bool {
-    bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1)
+fn is_set(bits: &[u8], index: usize) -> bool {
+    bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
 }
 
 pub(super) fn images(kind: u8) -> usize {
@@ -236,25 +240,28 @@ pub(super) fn images(kind: u8) -> usize {
 }
 
 /// The event's columns, if they are those of the schema in force.
-fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Wire]> {
+fn matching_wires<'a>(layout: &Layout, map: &'a TableMap) -> Result<&'a [Encoding]> {
     let table = &layout.table;
-    let fits_hidden = |hidden: &[Wire]| {
+    let fits_hidden = |hidden: &[Encoding]| {
         let is_row_id =
             map.may_end_in_row_id && table.is_keyless() && hidden.len() == table.hidden_columns + 1;
-        (is_row_id || hidden.len() == table.hidden_columns) && hidden.iter().all(|wire| HIDDEN.contains(wire))
+        (is_row_id || hidden.len() == table.hidden_columns)
+            && hidden.iter().all(|encoding| HIDDEN.contains(encoding))
     };
     let why = match &map.columns {
         None => "a column is stored in a form that is not supported".to_owned(),
-        Some(wires) if !wires.get(table.columns.len()..).is_some_and(fits_hidden) => {
-            format!("it has {} columns, not {}", wires.len(), table.columns.len() + table.hidden_columns)
+        Some(encodings) if !encodings.get(table.columns.len()..).is_some_and(fits_hidden) => {
+            format!("it has {} columns, not {}", encodings.len(), table.columns.len() + table.hidden_columns)
         }
-        Some(wires) => match wires.iter().zip(&layout.fields).position(|(wire, field)| !wire.fits(field)) {
-            None => return Ok(wires),
-            Some(place) => format!(
-                "the column {} is not of type {}",
-                table.columns[place].name, table.columns[place].sql_type
-            ),
-        },
+        Some(encodings) => {
+            match encodings.iter().zip(&layout.fields).position(|(encoding, field)| !encoding.fits(field)) {
+                None => return Ok(encodings),
+                Some(index) => format!(
+                    "the column {} is not of type {}",
+                    table.columns[index].name, table.columns[index].sql_type
+                ),
+            }
+        }
     };
     Err(Error::new(ErrorKind::Source, format!("{} in the binlog differs from its schema: {why}", table.name))
         .with_new_copy_of(&table.name, "to go on,"))
@@ -297,10 +304,10 @@ impl Header<'_> {
 }
 
 /// Reads an event up to its first row.
-pub(super) fn read_header<'a>(reader: &mut Reader<'a>, kind: u8) -> Result<Header<'a>, Flaw> {
+pub(super) fn read_header<'a>(reader: &mut Reader<'a>, kind: u8) -> Result<Header<'a>, DecodeError> {
     reader.take(8)?;
     if kind >= kind::WRITE_ROWS {
-        let extra_bytes = (reader.le(2)? as usize).checked_sub(2).ok_or(Flaw::Malformed)?;
+        let extra_bytes = (reader.le(2)? as usize).checked_sub(2).ok_or(DecodeError::Malformed)?;
         reader.take(extra_bytes)?;
     }
     let columns = reader.packed()?;

@@ -39,7 +39,7 @@ impl Savepoints {
         Ok(())
     }
 
-    /// The mark of the savepoint that the server went back to, unless that is in doubt.
+    /// The mark of the savepoint that the server went back to, unless the name could mean another.
     pub(super) fn roll_back_to(&mut self, name: &str) -> io::Result<Option<Mark>> {
         while self.newer.last().is_none_or(|(known, _)| !may_be_same(known, name)) {
             if self.newer.pop().is_none() {
@@ -112,8 +112,8 @@ mod tests {
     fn any_number_of_them_can_be_gone_back_to() {
         let names = Vec::from_iter((0..3 * BLOCK).map(|number| format!("s{number}")));
         let names = Vec::from_iter(["e"].into_iter().chain(names.iter().map(String::as_str)).chain(["é"]));
-        for place in [1, BLOCK - 1, BLOCK, 3 * BLOCK] {
-            assert_eq!(left(&names, names[place]), Some(place + 1));
+        for index in [1, BLOCK - 1, BLOCK, 3 * BLOCK] {
+            assert_eq!(left(&names, names[index]), Some(index + 1));
         }
         assert_eq!(left(&names, "E"), None);
     }

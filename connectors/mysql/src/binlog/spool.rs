@@ -8,11 +8,11 @@ use std::sync::Arc;
 use plimsoll_engine::{Error, ErrorKind};
 
 use super::rows::RawRows;
+use super::stale_images::MaybeStale;
 use super::table_map::TableMap;
-use super::touched::Suspect;
 
 const MEMORY_MAX_BYTES: usize = 4 << 20;
-/// In the file, an event follows its table's place in `maps`, its type, whether it is suspect, and its length.
+/// In the file, an event follows its table's index in `maps`, its type, whether it may be stale, and its length.
 const HEADER_BYTES: usize = 4 + 1 + 1 + 4;
 
 #[derive(Debug, Default)]
@@ -54,16 +54,16 @@ impl Spool {
         };
         file.seek(SeekFrom::Start(self.file_bytes))?;
         let mut out = BufWriter::with_capacity(1 << 18, file);
-        for RawRows { map, kind, body, suspect } in std::mem::take(&mut self.memory) {
-            let place = self.maps.iter().position(|known| Arc::ptr_eq(known, &map)).unwrap_or_else(|| {
+        for RawRows { map, kind, body, maybe_stale } in std::mem::take(&mut self.memory) {
+            let index = self.maps.iter().position(|known| Arc::ptr_eq(known, &map)).unwrap_or_else(|| {
                 self.maps.push(map);
                 self.maps.len() - 1
             });
-            let suspect =
-                suspect.map_or(0, |it| 1 + 2 * u8::from(it.is_first) + 4 * u8::from(it.is_mapped_twice));
+            let maybe_stale =
+                maybe_stale.map_or(0, |it| 1 + 2 * u8::from(it.is_first) + 4 * u8::from(it.is_mapped_twice));
             for field in [
-                &(place as u32).to_le_bytes()[..],
-                &[kind, suspect],
+                &(index as u32).to_le_bytes()[..],
+                &[kind, maybe_stale],
                 &(body.len() as u32).to_le_bytes(),
                 &body,
             ] {
@@ -114,14 +114,15 @@ impl Spool {
 }
 
 fn read(file: &mut impl Read, maps: &[Arc<TableMap>]) -> io::Result<RawRows> {
-    let (mut place, mut kind, mut length) = ([0; 4], [0; 2], [0; 4]);
-    [&mut place[..], &mut kind, &mut length].into_iter().try_for_each(|field| file.read_exact(field))?;
+    let (mut index, mut kind, mut length) = ([0; 4], [0; 2], [0; 4]);
+    [&mut index[..], &mut kind, &mut length].into_iter().try_for_each(|field| file.read_exact(field))?;
     let mut body = vec![0; u32::from_le_bytes(length) as usize];
     file.read_exact(&mut body)?;
-    let map = maps.get(u32::from_le_bytes(place) as usize).ok_or(io::ErrorKind::InvalidData)?;
+    let map = maps.get(u32::from_le_bytes(index) as usize).ok_or(io::ErrorKind::InvalidData)?;
     let [kind, bits] = kind;
-    let suspect = (bits != 0).then_some(Suspect { is_first: bits & 2 != 0, is_mapped_twice: bits & 4 != 0 });
-    Ok(RawRows { map: Arc::clone(map), kind, body: body.into(), suspect })
+    let maybe_stale =
+        (bits != 0).then_some(MaybeStale { is_first: bits & 2 != 0, is_mapped_twice: bits & 4 != 0 });
+    Ok(RawRows { map: Arc::clone(map), kind, body: body.into(), maybe_stale })
 }
 
 #[cfg(test)]
@@ -149,15 +150,15 @@ mod tests {
                     }
                     _ => {
                         let length = [1, 9, MEMORY_MAX_BYTES / 2][table];
-                        let suspect = (step > 2).then_some(Suspect { is_first: step == 3, is_mapped_twice: table == 1 });
-                        wanted.push((maps[table].name.clone(), number, length, suspect));
-                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length].into(), suspect }, folder.path())?;
+                        let maybe_stale = (step > 2).then_some(MaybeStale { is_first: step == 3, is_mapped_twice: table == 1 });
+                        wanted.push((maps[table].name.clone(), number, length, maybe_stale));
+                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length].into(), maybe_stale }, folder.path())?;
                     }
                 }
             }
             let found = spool.drain()?.map(|rows| rows.unwrap()).map(|rows| {
                 assert_eq!((rows.body.first(), rows.body.last()), (Some(&rows.kind), Some(&rows.kind)));
-                (rows.map.name.clone(), rows.kind, rows.body.len(), rows.suspect)
+                (rows.map.name.clone(), rows.kind, rows.body.len(), rows.maybe_stale)
             });
             prop_assert_eq!(found.collect::<Vec<_>>(), wanted);
         }

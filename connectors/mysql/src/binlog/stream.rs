@@ -1,4 +1,6 @@
-//! The job's stream: sends each committed transaction on, with the notes that its cursor needs.
+//! The job's stream: sends each committed transaction to the engine, with the notes that its cursor needs.
+//!
+//! It runs on a task of its own, so that reading and decoding overlap with the engine's work.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,33 +12,35 @@ use futures::stream::BoxStream;
 use plimsoll_engine::source::{Cursor, Ddl, Effect, Target};
 use plimsoll_engine::{Error, Position, Result, Transaction};
 
-use super::assemble::{Group, Phase, Work};
-use super::crash::Crashes;
+use super::assemble::{CapturedChanges, EventGroup, XaPhase};
+use super::crash::CrashDetector;
 use super::dump::AtEnd;
-use super::executed::Executed;
+use super::executed::ExecutedGtids;
 use super::fingerprint::Fingerprints;
 use super::gtid::Gtid;
-use super::outlet::{Outlet, Packet};
-use super::prepared::Prepared;
-use super::swaps::Swaps;
-use super::walk::{Step, Walk, stamp_of};
-use super::{Binlog, kind, node, notes, stop};
+use super::prepared::PreparedTransactions;
+use super::sender::{Packet, PacketSender};
+use super::swaps::TrustedSwaps;
+use super::transactions::{LogItem, TransactionReader};
+use super::{Binlog, kind, node, notes, unfollowable};
 use crate::ddl::Change;
 use crate::ddl::lineage::Lineage;
-use crate::task::{Task, hand_over};
+use crate::task::{Task, release_woken_task};
 
-const CHORES_EVERY: Duration = Duration::from_secs(1);
-/// While events come with no wait, the clock is read once in so many.
-const EVENTS_PER_LOOK: u8 = 64;
+/// How often the stream sends a keep-alive, and asks the server what the events do not tell.
+const UPKEEP_EVERY: Duration = Duration::from_secs(1);
+/// While events come with no wait, the clock is read only once for this many.
+const EVENTS_PER_CLOCK_READ: u8 = 64;
 
 impl Binlog {
+    /// Starts the stream's task. Dropping the result ends it.
     pub(crate) fn stream(self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
         self.server.reaches(from.position);
-        self.server.binlog_in_doubt.send_replace(true);
-        let ((mut outlet, receiver), server) = (Outlet::new(), Arc::clone(&self.server));
+        self.server.is_binlog_unconfirmed.send_replace(true);
+        let ((mut sender, receiver), server) = (PacketSender::new(), Arc::clone(&self.server));
         let task = Task::spawn(async move {
-            let outcome = async { Stream::new(self, from, &mut outlet)?.run().await }.await;
-            outlet.flush().await;
+            let outcome = async { Stream::new(self, from, &mut sender)?.run().await }.await;
+            sender.flush().await;
             outcome
         });
         futures::stream::unfold(Some((receiver, task, server)), async |state| {
@@ -44,9 +48,9 @@ impl Binlog {
             match receiver.recv().await {
                 Some(mut packet) => {
                     if receiver.capacity() <= 1 {
-                        hand_over();
+                        release_woken_task();
                     }
-                    // Each packet may cost a round trip for its sort keys, so all that came during the last go as one.
+                    // Each packet may cost a round trip for its sort keys, so join the packets that came during the last one.
                     if server.holds_stream.swap(false, Relaxed) {
                         (0..receiver.len())
                             .flat_map(|_| receiver.try_recv())
@@ -64,29 +68,31 @@ impl Binlog {
 struct Stream<'a> {
     binlog: Binlog,
     from: Cursor,
-    outlet: &'a mut Outlet,
+    sender: &'a mut PacketSender,
     /// The last boundary that was sent.
     sent: Option<Position>,
-    crashes: Crashes,
-    executed: Executed,
+    crashes: CrashDetector,
+    executed: ExecutedGtids,
     fingerprints: Fingerprints,
-    prepared: Prepared,
-    swaps: Swaps,
-    /// While the job already has transactions that lie ahead, the end of the last of them.
-    ahead: Option<Position>,
+    prepared: PreparedTransactions,
+    swaps: TrustedSwaps,
+    /// After a failover, the new server may log transactions that the job has delivered after some that it lacks. This is
+    /// the end of the last of those, until the stream has passed it. They are sent as empty transactions.
+    delivered_until: Option<Position>,
 }
 
 impl<'a> Stream<'a> {
-    fn new(binlog: Binlog, from: Cursor, outlet: &'a mut Outlet) -> Result<Self> {
-        let (executed, prepared) = (Executed::new(notes::read_gtids(&from)?), Prepared::new(&binlog, &from)?);
+    fn new(binlog: Binlog, from: Cursor, sender: &'a mut PacketSender) -> Result<Self> {
+        let (executed, prepared) =
+            (ExecutedGtids::new(notes::read_gtids(&from)?), PreparedTransactions::new(&binlog, &from)?);
         Ok(Self {
-            ahead: notes::read_position(&from, notes::AHEAD)?,
+            delivered_until: notes::read_position(&from, notes::DELIVERED_UNTIL)?,
             sent: None,
-            crashes: Crashes::new(&from),
-            swaps: Swaps::new(&from),
+            crashes: CrashDetector::new(&from),
+            swaps: TrustedSwaps::new(&from),
             binlog,
             from,
-            outlet,
+            sender,
             executed,
             fingerprints: Fingerprints::default(),
             prepared,
@@ -96,147 +102,162 @@ impl<'a> Stream<'a> {
     async fn run(mut self) -> Result<()> {
         self.executed.learn(&self.binlog.server).await?;
         if let Some(node) = node(&self.binlog.server) {
-            self.fingerprints.look_back(&self.binlog, &self.from, self.outlet).await;
-            self.outlet.note(notes::NODE.into(), Some(Arc::clone(node)));
+            self.fingerprints.look_back(&self.binlog, &self.from, self.sender).await;
+            self.sender.note(notes::NODE.into(), Some(Arc::clone(node)));
         }
-        // The first boundary has these notes, and so must pass the gap that the old ones show.
+        // The saved notes may show that the server left changes out of its binlog. The first boundary overwrites those
+        // notes, so it must report that gap.
         let (mut missed, (key, value)) =
             (self.binlog.server.find_missed(&self.from).await?, self.binlog.server.logging.note());
         if missed.is_some() {
-            self.executed.forget(self.outlet);
+            self.executed.forget(self.sender);
         }
-        self.outlet.note(key.into(), Some(value.into()));
-        self.crashes.note_setting(&self.binlog, self.outlet);
-        let mut walk = Walk::open(&self.binlog, self.from.position, AtEnd::Wait).await?;
-        let (mut chores_done_at, mut events_to_look) = (Instant::now(), 0);
+        self.sender.note(key.into(), Some(value.into()));
+        self.crashes.note_setting(&self.binlog, self.sender);
+        let mut reader = TransactionReader::open(&self.binlog, self.from.position, AtEnd::Wait).await?;
+        let (mut upkeep_done_at, mut events_to_clock_read) = (Instant::now(), 0);
         loop {
-            let polled = walk.poll_next(&mut Context::from_waker(Waker::noop()), |gtid| self.is_new(gtid));
-            let step = match polled {
-                Poll::Ready(step) => step,
+            let polled = reader.poll_next(&mut Context::from_waker(Waker::noop()), |gtid| self.is_new(gtid));
+            let item = match polled {
+                Poll::Ready(item) => item,
                 Poll::Pending => {
-                    events_to_look = 0;
-                    self.outlet.flush().await;
-                    walk.next(|gtid| self.is_new(gtid)).await
+                    events_to_clock_read = 0;
+                    self.sender.flush().await;
+                    reader.next(|gtid| self.is_new(gtid)).await
                 }
             };
-            match step {
-                Ok(Step::Alive) => {}
-                Ok(Step::Between(event)) if event.header().event_type_raw() == kind::STOP => {
+            match item {
+                Ok(LogItem::KeepAlive) => {}
+                Ok(LogItem::Between(event)) if event.header().event_type_raw() == kind::STOP => {
                     self.crashes.take_shutdown()
                 }
-                Ok(Step::Between(event)) => {
+                Ok(LogItem::Between(event)) => {
                     let gap =
-                        self.crashes.take(&self.binlog, (&event, walk.boundary.file), self.outlet).await?;
-                    self.advance(walk.boundary, stamp_of(&event), missed.take().or(gap)).await?;
+                        self.crashes.take(&self.binlog, (&event, reader.boundary.file), self.sender).await?;
+                    self.advance(reader.boundary, event.file_created_at(), missed.take().or(gap)).await?;
                 }
-                Ok(Step::Transaction(start, group)) => self.send(start, walk.boundary, group).await?,
+                Ok(LogItem::Transaction(start, group)) => self.send(start, reader.boundary, group).await?,
                 Err(error) => {
-                    let next = self.crashes.pass_cut(&self.binlog, error).await?;
+                    let next = self.crashes.skip_truncated_file(&self.binlog, error).await?;
                     // The server may give the GTIDs that it has lost out again.
-                    self.executed.forget(self.outlet);
-                    walk = Walk::open(&self.binlog, next, AtEnd::Wait).await?;
+                    self.executed.forget(self.sender);
+                    reader = TransactionReader::open(&self.binlog, next, AtEnd::Wait).await?;
                 }
             }
-            events_to_look = u8::checked_sub(events_to_look, 1).unwrap_or(EVENTS_PER_LOOK);
-            if events_to_look == EVENTS_PER_LOOK && chores_done_at.elapsed() > CHORES_EVERY {
-                if let Some(sent) = self.sent.filter(|sent| *sent == walk.boundary)
-                    && self.crashes.note_setting(&self.binlog, self.outlet)
+            events_to_clock_read = u8::checked_sub(events_to_clock_read, 1).unwrap_or(EVENTS_PER_CLOCK_READ);
+            if events_to_clock_read == EVENTS_PER_CLOCK_READ && upkeep_done_at.elapsed() > UPKEEP_EVERY {
+                if let Some(sent) = self.sent.filter(|sent| *sent == reader.boundary)
+                    && self.crashes.note_setting(&self.binlog, self.sender)
                 {
-                    self.outlet.advance(sent, None).await;
+                    self.sender.advance(sent, None).await;
                 }
-                self.outlet.keep_alive().await;
+                self.sender.keep_alive().await;
                 self.executed.learn(&self.binlog.server).await?;
-                self.prepared.explain_strangers(walk.boundary, self.outlet).await?;
-                chores_done_at = Instant::now();
+                self.prepared.resolve_unknown(reader.boundary, self.sender).await?;
+                upkeep_done_at = Instant::now();
             }
         }
     }
 
+    /// Whether the job has yet to deliver the transaction with this GTID.
     fn is_new(&self, gtid: Option<&Gtid>) -> bool {
-        self.ahead.is_none() || gtid.is_none_or(|gtid| !self.executed.set.contains(gtid))
+        self.delivered_until.is_none() || gtid.is_none_or(|gtid| !self.executed.set.contains(gtid))
     }
 
-    async fn advance(&mut self, position: Position, stamp: Option<u32>, gap: Option<Error>) -> Result<()> {
-        if let Some(stamp) = stamp {
-            let stamp: Arc<str> = stamp.to_string().into();
-            let known =
-                self.from.notes.get(notes::STAMP).filter(|_| position.file == self.from.position.file);
-            if known.is_some_and(|known| *known != stamp) {
+    /// Sends a boundary that ends no transaction. A file's first event has `created_at`, which shows whether it is still the
+    /// file that the job was reading.
+    async fn advance(
+        &mut self,
+        position: Position,
+        created_at: Option<u32>,
+        gap: Option<Error>,
+    ) -> Result<()> {
+        if let Some(created_at) = created_at {
+            let created_at: Arc<str> = created_at.to_string().into();
+            let known = self
+                .from
+                .notes
+                .get(notes::FILE_CREATED_AT)
+                .filter(|_| position.file == self.from.position.file);
+            if known.is_some_and(|known| *known != created_at) {
                 let name = self.binlog.server.origin.file_name(position.file);
-                return stop(format_args!(
+                return unfollowable(format_args!(
                     "{name} is not the file that the job was reading: the binlog was reset, or this is another server"
                 ));
             }
-            self.outlet.note(notes::STAMP.into(), Some(stamp));
+            self.sender.note(notes::FILE_CREATED_AT.into(), Some(created_at));
         }
         self.reach(position);
-        self.outlet.advance(position, gap).await;
-        if stamp.is_some() {
-            // The stamp goes first, so that no checkpoint is made without it.
-            self.outlet.flush().await;
-            self.binlog.server.binlog_in_doubt.send_replace(false);
+        self.sender.advance(position, gap).await;
+        if created_at.is_some() {
+            // The note is sent before any other call may give a position, so that no checkpoint is made without it.
+            self.sender.flush().await;
+            self.binlog.server.is_binlog_unconfirmed.send_replace(false);
         }
         Ok(())
     }
 
-    async fn send(&mut self, start: Position, end: Position, group: Group) -> Result<()> {
+    /// Sends the transaction that lies from `start` to `end`. An XA transaction's changes go with its commit.
+    async fn send(&mut self, start: Position, end: Position, group: EventGroup) -> Result<()> {
         let is_new = self.is_new(group.gtid.as_ref());
         if is_new && let Some((key, value)) = self.fingerprints.note(&group) {
-            self.outlet.note(key, Some(value));
+            self.sender.note(key, Some(value));
         }
         if group.may_rename {
-            self.prepared.take_rename(start, self.outlet);
+            self.prepared.take_rename(start, self.sender);
         }
-        let mut work = match group.xa {
-            None => group.work,
-            Some((Phase::Prepare, xid)) => {
-                self.prepared.hold(xid, start, is_new.then_some(group.work), self.outlet)?;
-                Work::default()
+        let mut captured = match group.xa {
+            None => group.captured,
+            Some((XaPhase::Prepare, xid)) => {
+                self.prepared.hold(xid, start, is_new.then_some(group.captured), self.sender)?;
+                CapturedChanges::default()
             }
-            Some((Phase::Commit, xid)) if is_new => {
-                self.prepared.commit(&xid, start, self.outlet).await?.unwrap_or_else(recopy)
+            Some((XaPhase::Commit, xid)) if is_new => {
+                self.prepared.commit(&xid, start, self.sender).await?.unwrap_or_else(recopy)
             }
             Some((_, xid)) => {
-                self.prepared.end(&xid, self.outlet);
-                Work::default()
+                self.prepared.end(&xid, self.sender);
+                CapturedChanges::default()
             }
         };
-        if work.has_unlogged_cascades && self.binlog.rules.selection.expects_logged_cascades {
+        if captured.has_unlogged_cascades && self.binlog.rules.selection.expects_logged_cascades {
             return Err(self.binlog.unlogged_cascades.meet());
         }
         if let Some(step) = group.swap {
-            Box::pin(self.swaps.take(&self.binlog, (start, step), &mut work, self.outlet)).await?;
+            Box::pin(self.swaps.take(&self.binlog, (start, step), &mut captured, self.sender)).await?;
         }
         // Replicas reorder only transactions that do not conflict. A replica's own may, and the later one has won.
-        if self.ahead.is_some() && group.server_id == self.binlog.server.id && !work.is_empty() {
-            work = recopy("this server made a change that the job lacks, before others that the job has");
+        if self.delivered_until.is_some() && group.server_id == self.binlog.server.id && !captured.is_empty()
+        {
+            captured = recopy("this server made a change that the job lacks, before others that the job has");
         }
 
         for statement in group.lineage.iter().filter(|_| is_new) {
             let lineage = Box::pin(statement.read(&self.binlog.server, start)).await?;
             let text = serde_json::to_string(&lineage).expect("a lineage is plain data");
-            self.outlet.note(Lineage::NOTE.into(), Some(text.into()));
+            self.sender.note(Lineage::NOTE.into(), Some(text.into()));
         }
-        self.executed.take(group.gtid.as_ref(), self.outlet);
+        self.executed.take(group.gtid.as_ref(), self.sender);
         self.reach(end);
-        self.outlet.send(Transaction::new(end, group.unix_seconds.into()), work, &self.binlog).await
+        self.sender.send(Transaction::new(end, group.unix_seconds.into()), captured, &self.binlog).await
     }
 
-    /// Call before each boundary is sent.
+    /// Updates the notes that depend on the position. Call it before each boundary is sent.
     fn reach(&mut self, position: Position) {
         self.sent = Some(position);
-        self.executed.reach(position, self.outlet);
-        if self.ahead.take_if(|ahead| *ahead <= position).is_some() {
-            self.outlet.note(notes::AHEAD.into(), None);
+        self.executed.reach(position, self.sender);
+        if self.delivered_until.take_if(|delivered_until| *delivered_until <= position).is_some() {
+            self.sender.note(notes::DELIVERED_UNTIL.into(), None);
         }
-        // An XA COMMIT that is shown as empty is in no tail, so a proof must not stop short of one.
-        if self.ahead.is_none() {
-            self.binlog.server.ledger().reach(position);
+        // An XA COMMIT that is sent as empty gives the copy no changes to merge, so a proof must not stop short of one.
+        if self.delivered_until.is_none() {
+            self.binlog.server.xa_state().reach(position);
         }
     }
 }
 
-fn recopy(reason: &str) -> Work {
+/// Stands in for changes that cannot be known, and has every table read again.
+fn recopy(reason: &str) -> CapturedChanges {
     let ddl = Ddl { target: Target::All, effect: Effect::Replace(reason.to_owned()) };
-    Work { ddl: vec![Change::Ddl(ddl)], ..Work::default() }
+    CapturedChanges { ddl: vec![Change::Ddl(ddl)], ..CapturedChanges::default() }
 }

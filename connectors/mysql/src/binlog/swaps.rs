@@ -10,10 +10,10 @@ use std::sync::Arc;
 use plimsoll_engine::source::{Cursor, Ddl, Target};
 use plimsoll_engine::{ErrorKind, Position, Result, TableName};
 
-use super::assemble::{Group, Work};
+use super::assemble::{CapturedChanges, EventGroup};
 use super::dump::AtEnd;
-use super::outlet::Outlet;
-use super::walk::{Step, Walk};
+use super::sender::PacketSender;
+use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes};
 use crate::ddl::{Change, RawAlter, SwapStep};
 
@@ -22,47 +22,47 @@ const NOTES_MAX: usize = 32;
 const ALTERS_MAX: usize = 8;
 
 /// By its note's key, where each working table was altered.
-pub(super) struct Swaps(BTreeMap<Arc<str>, Vec<Position>>);
+pub(super) struct TrustedSwaps(BTreeMap<Arc<str>, Vec<Position>>);
 
 fn key(working: &TableName) -> Arc<str> {
     format!("{}{working}", notes::ALTERED).into()
 }
 
-impl Swaps {
+impl TrustedSwaps {
     pub(super) fn new(cursor: &Cursor) -> Self {
         let own = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::ALTERED));
         let read = |text: &str| text.split(' ').filter_map(notes::parse_position).collect();
         Self(own.map(|(key, text)| (Arc::clone(key), read(text))).collect())
     }
 
-    /// Takes the step of the transaction that begins at `start`, and whose work this is.
+    /// Takes the step of the transaction that begins at `start`, and may replace its `captured` changes.
     pub(super) async fn take(
         &mut self,
         binlog: &Binlog,
         (start, step): (Position, SwapStep),
-        work: &mut Work,
-        outlet: &mut Outlet,
+        captured: &mut CapturedChanges,
+        sender: &mut PacketSender,
     ) -> Result<()> {
         match step {
             SwapStep::Reset(names) => {
-                names.iter().for_each(|working| drop(self.forget(&key(working), outlet)))
+                names.iter().for_each(|working| drop(self.forget(&key(working), sender)))
             }
             SwapStep::Alter(working, _) => {
-                let mut starts = self.forget(&key(&working), outlet);
+                let mut starts = self.forget(&key(&working), sender);
                 starts.push(start);
                 starts.truncate(ALTERS_MAX);
                 let oldest = self.0.iter().min_by_key(|(_, starts)| *starts).map(|(key, _)| Arc::clone(key));
                 if let Some(oldest) = oldest.filter(|_| self.0.len() >= NOTES_MAX) {
-                    self.forget(&oldest, outlet);
+                    self.forget(&oldest, sender);
                 }
                 let text = Vec::from_iter(starts.iter().copied().filter_map(notes::write_position)).join(" ");
-                outlet.note(key(&working), Some(text.into()));
+                sender.note(key(&working), Some(text.into()));
                 self.0.insert(key(&working), starts);
             }
             SwapStep::Swap { table, working, check } => {
-                let (starts, mut alters) = (self.forget(&key(&working), outlet), Vec::new());
+                let (starts, mut alters) = (self.forget(&key(&working), sender), Vec::new());
                 for &start in &starts {
-                    match fetch(binlog, &working, start, outlet).await {
+                    match fetch(binlog, &working, start, sender).await {
                         // The file was purged.
                         Err(error) if error.kind() == ErrorKind::Source => {}
                         fetched => alters.extend(fetched?),
@@ -73,8 +73,8 @@ impl Swaps {
                     return Ok(());
                 }
                 let is_own = |change: &Change| matches!(change, Change::Ddl(Ddl { target: Target::Table(name), .. }) if *name == table);
-                work.ddl.retain(|change| !is_own(change));
-                work.ddl.extend(
+                captured.ddl.retain(|change| !is_own(change));
+                captured.ddl.extend(
                     alters.into_iter().chain([check]).map(|alter| Change::Alter(table.clone(), alter)),
                 );
             }
@@ -82,8 +82,8 @@ impl Swaps {
         Ok(())
     }
 
-    fn forget(&mut self, key: &Arc<str>, outlet: &mut Outlet) -> Vec<Position> {
-        self.0.remove(key).inspect(|_| outlet.note(Arc::clone(key), None)).unwrap_or_default()
+    fn forget(&mut self, key: &Arc<str>, sender: &mut PacketSender) -> Vec<Position> {
+        self.0.remove(key).inspect(|_| sender.note(Arc::clone(key), None)).unwrap_or_default()
     }
 }
 
@@ -91,16 +91,16 @@ async fn fetch(
     binlog: &Binlog,
     working: &TableName,
     start: Position,
-    outlet: &mut Outlet,
+    sender: &mut PacketSender,
 ) -> Result<Option<RawAlter>> {
-    let mut walk = Walk::open(binlog, start, AtEnd::Close).await?;
+    let mut reader = TransactionReader::open(binlog, start, AtEnd::Close).await?;
     loop {
-        if let Step::Transaction(_, Group { swap, .. }) = walk.next(|_| true).await? {
+        if let LogItem::Transaction(_, EventGroup { swap, .. }) = reader.next(|_| true).await? {
             return Ok(match swap {
                 Some(SwapStep::Alter(name, alter)) if name == *working => Some(alter),
                 _ => None,
             });
         }
-        outlet.keep_alive().await;
+        sender.keep_alive().await;
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_engine::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 use crate::selection::Selection;
 use crate::types::{Field, Kind};
 
@@ -15,7 +15,7 @@ const CACHED_MAX: usize = 16_384;
 
 /// How a column is stored in a row event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Wire {
+pub(super) enum Encoding {
     /// With its size in bytes, as are `Enum` and `Set`.
     Int(u8),
     Year,
@@ -49,11 +49,12 @@ pub(super) enum Wire {
     OldTemporal,
 }
 
-impl Wire {
+impl Encoding {
     /// `None` for a form that is not decoded.
-    fn read(column_type: u8, meta: &mut Reader<'_>) -> Result<Option<Self>, Flaw> {
-        let mut at_most =
-            |max: u8| meta.byte().and_then(|byte| if byte <= max { Ok(byte) } else { Err(Flaw::Malformed) });
+    fn read(column_type: u8, meta: &mut Reader<'_>) -> Result<Option<Self>, DecodeError> {
+        let mut at_most = |max: u8| {
+            meta.byte().and_then(|byte| if byte <= max { Ok(byte) } else { Err(DecodeError::Malformed) })
+        };
         Ok(Some(match column_type {
             1 => Self::Int(1),
             2 => Self::Int(2),
@@ -145,18 +146,20 @@ pub(super) fn old_temporal_bytes(kind: &Kind) -> Option<usize> {
 pub(super) struct TableMap {
     pub(super) name: Arc<TableName>,
     /// `None` if some column has a form that is not decoded.
-    pub(super) columns: Option<Vec<Wire>>,
+    pub(super) columns: Option<Vec<Encoding>>,
     /// Whether the last column may be the key that Aliyun RDS gives a table with none, and hides from its users.
     pub(super) may_end_in_row_id: bool,
 }
 
 /// Reads the columns, and whether the last is nullable.
-fn read_columns(reader: &mut Reader<'_>) -> Option<(Vec<Wire>, bool)> {
+fn read_columns(reader: &mut Reader<'_>) -> Option<(Vec<Encoding>, bool)> {
     let count = reader.packed().ok()?;
     let types = reader.take(count).ok()?;
     let mut meta = Reader(reader.packed().and_then(|meta_bytes| reader.take(meta_bytes)).ok()?);
-    let columns =
-        types.iter().map(|&column_type| Wire::read(column_type, &mut meta).ok()?).collect::<Option<_>>()?;
+    let columns = types
+        .iter()
+        .map(|&column_type| Encoding::read(column_type, &mut meta).ok()?)
+        .collect::<Option<_>>()?;
     let last = count.checked_sub(1)?;
     Some((columns, reader.0.get(last / 8)? >> (last % 8) & 1 == 1))
 }
@@ -181,7 +184,7 @@ impl TableMaps {
         Self { by_id: HashMap::new(), is_aliyun }
     }
 
-    pub(super) fn take(&mut self, event: &[u8], selection: &Selection) -> Result<(), Flaw> {
+    pub(super) fn take(&mut self, event: &[u8], selection: &Selection) -> Result<(), DecodeError> {
         let mut reader = Reader(event);
         let id = reader.le(6)?;
         // Every transaction repeats its tables' maps. After a restart, an id may stand for another table.
@@ -204,8 +207,8 @@ impl TableMaps {
     }
 
     /// The table of a row event or a table map.
-    pub(super) fn find(&self, event: &[u8]) -> Result<&Mapped, Flaw> {
-        self.by_id.get(&Reader(event).le(6)?).ok_or(Flaw::Malformed)
+    pub(super) fn find(&self, event: &[u8]) -> Result<&Mapped, DecodeError> {
+        self.by_id.get(&Reader(event).le(6)?).ok_or(DecodeError::Malformed)
     }
 
     /// Call between transactions.
@@ -227,7 +230,7 @@ mod tests {
     const EVENT: &[u8] = b"\x07\0\0\0\0\0\x01\0\x01d\0\x01t\0\x08\x03\x10\xf6\x13\x0f\xfe\xfe\xf5\
         \x0c\x02\x01\x09\x04\x02\x2c\x01\xee\x90\xf7\x01\x04\xfe";
 
-    fn columns(event: &[u8]) -> Option<Vec<Wire>> {
+    fn columns(event: &[u8]) -> Option<Vec<Encoding>> {
         let (mut maps, selection) = (TableMaps::new(false), Selection::new(&["d.*".to_owned()], &[]).ok()?);
         maps.take(event, &selection).ok()?;
         maps.find(event).ok()?.map.as_ref()?.columns.clone()
@@ -236,14 +239,14 @@ mod tests {
     #[test]
     fn each_column_takes_its_own_metadata() {
         let wanted = vec![
-            Wire::Int(4),
-            Wire::Bit(10),
-            Wire::Decimal { precision: 9, scale: 4 },
-            Wire::Time(2),
-            Wire::Varying(300),
-            Wire::Fixed(400),
-            Wire::Enum(1),
-            Wire::Json(4),
+            Encoding::Int(4),
+            Encoding::Bit(10),
+            Encoding::Decimal { precision: 9, scale: 4 },
+            Encoding::Time(2),
+            Encoding::Varying(300),
+            Encoding::Fixed(400),
+            Encoding::Enum(1),
+            Encoding::Json(4),
         ];
         assert_eq!(columns(EVENT), Some(wanted));
     }
@@ -252,7 +255,7 @@ mod tests {
         #[test]
         fn a_damaged_event_never_panics(edits in vec((0..EVENT.len(), any::<u8>()), 0..5), lost in 0..3usize) {
             let mut event = EVENT.to_vec();
-            edits.into_iter().for_each(|(place, byte)| event[place] = byte);
+            edits.into_iter().for_each(|(index, byte)| event[index] = byte);
             columns(&event[..event.len() - lost * lost]);
         }
     }

@@ -1,4 +1,4 @@
-//! Finds the place that a job's `start` names.
+//! Finds the position that a job's `start` names.
 
 use std::fmt::Display;
 
@@ -6,16 +6,16 @@ use jiff::Timestamp;
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
-use super::assemble::Group;
+use super::assemble::EventGroup;
 use super::dump::{AtEnd, FIRST_OFFSET};
 use super::gtid::{Gtid, GtidSet};
-use super::locate::Misfit;
-use super::walk::{Step, Walk, stamp_of};
+use super::locate::NotLocated;
+use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes};
 use crate::server::Flavor;
-use crate::start::{Place, Start};
+use crate::start::{Start, StartPoint};
 
-const LATER: &str = "start at a later place, or with start = \"copy\"";
+const LATER: &str = "start at a later position, or with start = \"copy\"";
 const CORRECT: &str = "correct `start`, or point the job at the server that it belongs to";
 
 fn refuse<T>(why: impl Display, remedy: &str) -> Result<T> {
@@ -23,16 +23,16 @@ fn refuse<T>(why: impl Display, remedy: &str) -> Result<T> {
         .with_remedy(remedy))
 }
 
-fn cursor(position: Position, stamp: u32) -> Cursor {
+fn cursor(position: Position, created_at: u32) -> Cursor {
     let mut cursor = Cursor::at(position);
-    cursor.note(notes::STAMP.into(), Some(stamp.to_string().into()));
+    cursor.note(notes::FILE_CREATED_AT.into(), Some(created_at.to_string().into()));
     cursor
 }
 
 impl Binlog {
     /// `None` for a job that begins with a copy.
     pub(crate) async fn takeover(&self, start: &Start) -> Result<Option<Cursor>> {
-        let Some(place) = &start.0 else { return Ok(None) };
+        let Some(point) = &start.0 else { return Ok(None) };
         let mut link = self.server.pool.take().await?;
         // Whatever was committed before this time is logged before the end that is read next.
         let now: i64 = link
@@ -40,14 +40,16 @@ impl Binlog {
             .await?;
         let end = self.server.end(&mut link).await?;
         self.server.pool.put(link);
-        Ok(Some(match place {
-            Place::Now => cursor(end, Walk::open_file(self, end.file, AtEnd::Close).await?.1.stamp),
-            Place::Position(log_name, position) => self.at_position(log_name, *position, end).await?,
-            Place::Gtids(set) => self.after_gtids(set, end).await?,
-            Place::Time(time) if time.as_microsecond() > now => {
+        Ok(Some(match point {
+            StartPoint::Now => {
+                cursor(end, TransactionReader::open_file(self, end.file, AtEnd::Close).await?.1.created_at)
+            }
+            StartPoint::Position(log_name, position) => self.at_position(log_name, *position, end).await?,
+            StartPoint::Gtids(set) => self.after_gtids(set, end).await?,
+            StartPoint::Time(time) if time.as_microsecond() > now => {
                 return refuse(format_args!("by the server's clock, {time} is yet to come"), CORRECT);
             }
-            Place::Time(time) => self.at_time(*time, end).await?,
+            StartPoint::Time(time) => self.at_time(*time, end).await?,
         }))
     }
 
@@ -69,19 +71,20 @@ impl Binlog {
         if !self.files().await?.contains(&position.file) {
             return refuse(format_args!("{} has been purged", origin.file_name(position.file)), LATER);
         }
-        let mut walk = Walk::open(self, Position::new(position.file, FIRST_OFFSET), AtEnd::Wait).await?;
-        let (mut boundaries, mut stamp) = ([walk.boundary; 2], None);
-        while stamp.is_none() || walk.boundary < position {
-            match walk.skim().await? {
-                Step::Alive => continue,
-                Step::Between(event) => stamp = stamp.or(stamp_of(&event)),
-                Step::Transaction(..) => {}
+        let mut reader =
+            TransactionReader::open(self, Position::new(position.file, FIRST_OFFSET), AtEnd::Wait).await?;
+        let (mut boundaries, mut created_at) = ([reader.boundary; 2], None);
+        while created_at.is_none() || reader.boundary < position {
+            match reader.next_without_changes().await? {
+                LogItem::KeepAlive => continue,
+                LogItem::Between(event) => created_at = created_at.or(event.file_created_at()),
+                LogItem::Transaction(..) => {}
             }
-            boundaries = [boundaries[1], walk.boundary];
+            boundaries = [boundaries[1], reader.boundary];
         }
-        match stamp {
-            Some(stamp) if boundaries.contains(&position) => Ok(cursor(position, stamp)),
-            _ if walk.boundary.file > position.file => refuse(
+        match created_at {
+            Some(created_at) if boundaries.contains(&position) => Ok(cursor(position, created_at)),
+            _ if reader.boundary.file > position.file => refuse(
                 format_args!("{at} is past that file's end, {}", origin.format_position(boundaries[0])),
                 CORRECT,
             ),
@@ -101,15 +104,15 @@ impl Binlog {
             return refuse("its GTIDs are not in the form that this server uses", CORRECT);
         }
         let set = if is_mariadb { &self.whole_domains(set, end).await? } else { set };
-        match self.place(set).await? {
+        match self.cursor_after(set).await? {
             Ok(cursor) => Ok(cursor),
-            Err(Misfit::Anonymous) => {
+            Err(NotLocated::Anonymous) => {
                 refuse("the server logs transactions with no GTID", "give a position or a time")
             }
-            Err(Misfit::Lacks(gtid)) => {
+            Err(NotLocated::Lacks(gtid)) => {
                 refuse(format_args!("the server lacks the transaction {gtid}"), CORRECT)
             }
-            Err(Misfit::Purged(gtid)) => {
+            Err(NotLocated::Purged(gtid)) => {
                 refuse(format_args!("the transaction {gtid} is not in the set, and has been purged"), LATER)
             }
         }
@@ -124,11 +127,13 @@ impl Binlog {
         let (mut set, mut awaited) = (named.clone(), named.lasts().collect::<Vec<_>>());
         let opened =
             self.newest_file(end.file, |head| head.before.lasts().find(|gtid| !is_meant(gtid))).await?;
-        let Ok((mut walk, head)) = opened else { return Ok(set) };
+        let Ok((mut reader, head)) = opened else { return Ok(set) };
         set.extend(&head.before);
         awaited.retain(|last| !head.before.contains(last));
-        while !awaited.is_empty() && walk.boundary < end {
-            if let Step::Transaction(_, Group { gtid: Some(gtid), .. }) = walk.skim().await? {
+        while !awaited.is_empty() && reader.boundary < end {
+            if let LogItem::Transaction(_, EventGroup { gtid: Some(gtid), .. }) =
+                reader.next_without_changes().await?
+            {
                 if awaited.iter().any(|last| is_up_to(&gtid, last)) {
                     set.insert(&gtid);
                 }
@@ -138,32 +143,32 @@ impl Binlog {
         Ok(set)
     }
 
-    /// The place before the first transaction that was logged at or after `time`.
+    /// The position before the first transaction that was logged at or after `time`.
     async fn at_time(&self, time: Timestamp, end: Position) -> Result<Cursor> {
         let (seconds, micros) = (time.as_second(), time.as_microsecond());
-        // A stamp is rounded down, so a file begun in the very second may have been begun after that time.
+        // A file's time is rounded down, so one created in the very second may have been created after that time.
         let opened = self
-            .newest_file(end.file, |head| (i64::from(head.stamp) >= seconds).then_some(head.stamp))
+            .newest_file(end.file, |head| (i64::from(head.created_at) >= seconds).then_some(head.created_at))
             .await?;
-        let (mut walk, mut stamp) = match opened {
-            Ok((walk, head)) => (walk, head.stamp),
-            Err(stamp) => {
-                let begun = Timestamp::from_second(stamp.into()).unwrap_or_default();
+        let (mut reader, mut created_at) = match opened {
+            Ok((reader, head)) => (reader, head.created_at),
+            Err(created_at) => {
+                let begun = Timestamp::from_second(created_at.into()).unwrap_or_default();
                 return refuse(
                     format_args!("the binlog goes back only to {begun}: the rest was purged, or never kept"),
                     LATER,
                 );
             }
         };
-        while walk.boundary < end {
-            match walk.skim().await? {
-                Step::Alive => {}
-                Step::Between(event) => stamp = stamp_of(&event).unwrap_or(stamp),
-                Step::Transaction(start, Group { unix_micros, unix_seconds, .. }) => {
+        while reader.boundary < end {
+            match reader.next_without_changes().await? {
+                LogItem::KeepAlive => {}
+                LogItem::Between(event) => created_at = event.file_created_at().unwrap_or(created_at),
+                LogItem::Transaction(start, EventGroup { unix_micros, unix_seconds, .. }) => {
                     let logged =
                         unix_micros.map_or(i64::from(unix_seconds) * 1_000_000, |micros| micros as i64);
                     if logged >= micros {
-                        return Ok(cursor(start, stamp));
+                        return Ok(cursor(start, created_at));
                     }
                     if unix_micros.is_none() && i64::from(unix_seconds) == seconds {
                         let why = format!(
@@ -174,6 +179,6 @@ impl Binlog {
                 }
             }
         }
-        Ok(cursor(walk.boundary, stamp))
+        Ok(cursor(reader.boundary, created_at))
     }
 }

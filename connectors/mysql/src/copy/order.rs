@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use plimsoll_engine::source::Packed;
 use plimsoll_engine::{Result, Row, Value};
 
-use crate::reader::Flaw;
+use crate::reader::DecodeError;
 use crate::server::Link;
 use crate::types::{Field, Kind, Layout};
 
@@ -24,9 +24,9 @@ pub(crate) fn needs_server(layout: &Layout, keys: &Packed) -> bool {
 /// The sort key of each of `keys`, which are rows of the key's columns.
 pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys: &Packed) -> Result<Packed> {
     let index = &layout.table.key;
-    let rows = keys
-        .iter()
-        .map(|key| Row::from_bytes(key).ok_or_else(|| layout.explain(index.columns[0], &Flaw::Malformed)));
+    let rows = keys.iter().map(|key| {
+        Row::from_bytes(key).ok_or_else(|| layout.explain(index.columns[0], &DecodeError::Malformed))
+    });
     let rows = rows.collect::<Result<Vec<_>>>()?;
 
     // For each collated column, the distinct texts that only the server can sort, in order, and their sort keys.
@@ -58,7 +58,7 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
                     }),
                     _ => push_plain(&layout.fields[column].kind, value, out),
                 };
-                pushed.ok_or_else(|| layout.explain(column, &Flaw::Malformed))?;
+                pushed.ok_or_else(|| layout.explain(column, &DecodeError::Malformed))?;
                 if index.descending.contains(&column) {
                     out[start..].iter_mut().for_each(|byte| *byte = !*byte);
                 }

@@ -5,7 +5,7 @@ use plimsoll_engine::{Result, Row, Value};
 
 use super::order::indexed;
 use super::overflow::decoys;
-use crate::reader::Flaw;
+use crate::reader::DecodeError;
 use crate::sql;
 use crate::types::{Field, Kind, Layout};
 
@@ -57,14 +57,16 @@ enum Side {
     Before,
 }
 
-/// Spelled out column by column, since the server does not use an index for a comparison of rows.
+/// Written out column by column, since the server does not use an index for a comparison of rows.
 fn beside(layout: &Layout, bound: &Bound, side: Side) -> Result<String> {
     let key = &layout.table.key;
-    let row = Row::from_bytes(&bound.key).ok_or_else(|| layout.explain(key.columns[0], &Flaw::Malformed))?;
+    let row =
+        Row::from_bytes(&bound.key).ok_or_else(|| layout.explain(key.columns[0], &DecodeError::Malformed))?;
     let (mut cases, mut equal) = (Vec::new(), String::new());
     for (part, (&column, value)) in key.columns.iter().zip(row.values()).enumerate() {
         let test = |operator| {
-            condition(layout, column, operator, value).ok_or_else(|| layout.explain(column, &Flaw::Malformed))
+            condition(layout, column, operator, value)
+                .ok_or_else(|| layout.explain(column, &DecodeError::Malformed))
         };
         let upward = (side == Side::From) != key.descending.contains(&column);
         let inclusive = side == Side::From && part + 1 == key.columns.len();

@@ -4,9 +4,9 @@ use mysql_async::Value as Sql;
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Result, Value};
 
-use crate::reader::{Flaw, Reader};
-use crate::spell::time::{Date, Time};
-use crate::spell::{decimal, json};
+use crate::format::time::{Date, Time};
+use crate::format::{decimal, json};
+use crate::reader::{DecodeError, Reader};
 use crate::types::{Field, Kind, Layout};
 
 /// Appends `found`, which has a value for each of `columns`.
@@ -16,8 +16,8 @@ pub(super) fn push_row(
     found: &mysql_async::Row,
     row: &mut RowWriter<'_>,
 ) -> Result<()> {
-    for (place, column) in columns.enumerate() {
-        let value = found.as_ref(place).ok_or(Flaw::Malformed);
+    for (index, column) in columns.enumerate() {
+        let value = found.as_ref(index).ok_or(DecodeError::Malformed);
         value
             .and_then(|value| push(&layout.fields[column], value, row))
             .map_err(|flaw| layout.explain(column, &flaw))?;
@@ -26,11 +26,11 @@ pub(super) fn push_row(
 }
 
 #[inline(always)]
-fn push(field: &Field, value: &Sql, row: &mut RowWriter<'_>) -> Result<(), Flaw> {
+fn push(field: &Field, value: &Sql, row: &mut RowWriter<'_>) -> Result<(), DecodeError> {
     let unsigned = || match *value {
-        Sql::Int(number) => u64::try_from(number).map_err(|_| Flaw::Malformed),
+        Sql::Int(number) => u64::try_from(number).map_err(|_| DecodeError::Malformed),
         Sql::UInt(number) => Ok(number),
-        _ => Err(Flaw::Malformed),
+        _ => Err(DecodeError::Malformed),
     };
     match (&field.kind, value) {
         (_, Sql::NULL) => row.push(Value::Null),
@@ -43,7 +43,7 @@ fn push(field: &Field, value: &Sql, row: &mut RowWriter<'_>) -> Result<(), Flaw>
             row.text_with(|out| out.extend_from_slice(decimal::unpadded(bytes)));
         }
         (Kind::Json, Sql::Bytes(bytes)) => {
-            let text = simdutf8::basic::from_utf8(bytes).map_err(|_| Flaw::NotText)?;
+            let text = simdutf8::basic::from_utf8(bytes).map_err(|_| DecodeError::NotText)?;
             row.text_with(|out| json::write_selected(text, out));
         }
         (Kind::Enum(labels), _) => labels.push_one(unsigned()?, field.in_key, row)?,
@@ -62,7 +62,7 @@ fn push(field: &Field, value: &Sql, row: &mut RowWriter<'_>) -> Result<(), Flaw>
                 Kind::DateTime(digits) | Kind::Timestamp(digits) => {
                     row.text_with(|out| date.write_with(time, digits, out))
                 }
-                _ => return Err(Flaw::Malformed),
+                _ => return Err(DecodeError::Malformed),
             }
         }
         (&Kind::Time(digits), &Sql::Time(negative, days, hour, minute, second, micros)) => {
@@ -71,7 +71,7 @@ fn push(field: &Field, value: &Sql, row: &mut RowWriter<'_>) -> Result<(), Flaw>
             row.text_with(|out| time.write(digits, out));
         }
         (kind, Sql::Bytes(bytes)) if kind.is_string() => field.push_string(bytes, row)?,
-        _ => return Err(Flaw::Malformed),
+        _ => return Err(DecodeError::Malformed),
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Changes that were logged as statements. Each puts in doubt all the tables that it may have reached.
+//! Changes that were logged as statements. Each counts as an unlogged write to every table that it may have reached.
 
 use plimsoll_engine::TableName;
 use plimsoll_engine::source::{Ddl, Effect, Target};
@@ -28,7 +28,7 @@ impl Dml {
 
     /// All that it may have reached, whether captured or not. A trigger, a view or a stored function can lead any
     /// statement to any table, and the account cannot see those.
-    pub(super) fn doubts(&self, session: &Session, selection: &Selection) -> Vec<Ddl> {
+    pub(super) fn unlogged_writes(&self, session: &Session, selection: &Selection) -> Vec<Ddl> {
         let captured = self.table.as_ref().filter(|table| selection.captures(table));
         let targets = match (&self.table, &session.reach) {
             (Some(table), _) if captured.is_none() && selection.ignores_statements_on(table) => Vec::new(),

@@ -18,7 +18,7 @@ use plimsoll_engine::source::{Ddl, Effect, Target};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
 #[cfg(any(test, feature = "fuzz"))]
-pub use self::alter::exercise;
+pub use self::alter::fuzz_statement;
 pub(crate) use self::alter::{ForeignKeys, Generated, Index, Interpreter, Notes, Part};
 use self::cursor::Cursor;
 use self::dml::Dml;
@@ -116,7 +116,7 @@ impl Rules {
         }
     }
 
-    /// The rules of a stock server, for the binlog's fixtures.
+    /// The rules of a server with default settings, for the binlog's fixtures.
     #[cfg(test)]
     pub(crate) fn of(selection: Arc<Selection>) -> Self {
         Self { selection, lower_case_names: false, flavor: Flavor::MySql, gives_lineage: false }
@@ -159,7 +159,7 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) ->
     let is_rewritten = keywords == "DROP TABLE" && text.ends_with(GENERATED_BY_SERVER);
     // No temporary table can stand in for a database, though MariaDB sets the flag as it drops one.
     let is_of_database = keywords.ends_with("DATABASE") || keywords.ends_with("SCHEMA");
-    let doubt = if query.error_code() != 0 {
+    let why_unsure = if query.error_code() != 0 {
         Some("failed part way")
     } else if header.flags & THREAD_SPECIFIC != 0 && !is_rewritten && !is_of_database {
         Some("may have been about a temporary table of the same name")
@@ -169,7 +169,7 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) ->
     let change = |(target, touch): (Target, Touch)| {
         let replace = |why: &str| Effect::Replace(format!("{keywords} {why}"));
         let alter = |task| RawAlter { task, session: session.clone() };
-        let effect = match (&target, touch, doubt) {
+        let effect = match (&target, touch, why_unsure) {
             (_, Touch::Sure(effect @ Effect::Replace(_)), _) => effect,
             (_, Touch::Swap(_), _) => Effect::Replace(statement::RENAMED.to_owned()),
             (Target::Table(_), Touch::Sure(effect @ Effect::CreateIfAbsent), _) => effect,
@@ -202,18 +202,18 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) ->
 }
 
 fn write(dml: Dml, session: &Session, rules: &Rules) -> Result<Statement> {
-    let mut doubts = dml.doubts(session, &rules.selection);
-    doubts.retain(|doubt| rules.covers(&doubt.target));
-    let Some((target, effect)) = dml.creates else { return Ok(Statement::Write(doubts)) };
+    let mut writes = dml.unlogged_writes(session, &rules.selection);
+    writes.retain(|write| rules.covers(&write.target));
+    let Some((target, effect)) = dml.creates else { return Ok(Statement::Write(writes)) };
     let created = rules.covers(&target).then_some(Ddl { target, effect });
-    if rules.gives_lineage && (created.is_some() || !doubts.is_empty()) {
+    if rules.gives_lineage && (created.is_some() || !writes.is_empty()) {
         let cause = "the binlog has the statement CREATE TABLE ... SELECT in place of the table and its rows, so it does \
             not show whether hidden columns were copied";
         return Err(Error::new(ErrorKind::Source, cause).with_new_copy(
             "set binlog_format = ROW for every writer, name any such copy in [columns], then",
         ));
     }
-    Ok(Statement::Changes(created.into_iter().chain(doubts).map(Change::Ddl).collect()))
+    Ok(Statement::Changes(created.into_iter().chain(writes).map(Change::Ddl).collect()))
 }
 
 /// A name in lower case, letter by letter, as the server compares those of columns and indexes.

@@ -1,8 +1,8 @@
 //! How a logged statement was run, from its event's status variables.
 //!
-//! The client library loses its place in the list of databases, and at MariaDB's own variables.
+//! The client library misreads the list of databases, and MariaDB's own variables.
 
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 use crate::server::Flavor;
 use crate::sql::Mode;
 
@@ -95,7 +95,7 @@ impl Session {
         session
     }
 
-    fn take(&mut self, code: u8, reader: &mut Reader<'_>) -> Result<(), Flaw> {
+    fn take(&mut self, code: u8, reader: &mut Reader<'_>) -> Result<(), DecodeError> {
         match code {
             0 if self.flavor == Flavor::MariaDb => {
                 self.explicit_timestamps = Some(reader.le(4)? >> 24 & 1 == 1)
@@ -127,14 +127,14 @@ impl Session {
             131 => {
                 let pairs = reader.byte()?;
                 let collations = (0..pairs).map(|_| Ok((reader.le(4)? >> 16) as u16));
-                self.default_collations = Some(collations.collect::<Result<_, Flaw>>()?);
+                self.default_collations = Some(collations.collect::<Result<_, DecodeError>>()?);
             }
             19 | 20 => drop(reader.take(1)?),
             7 | 8 => drop(reader.take(2)?),
             13 | 128 => self.micros = Some(reader.le(3)? as u32),
             0 | 3 | 10 => drop(reader.take(4)?),
             9 | 129 => drop(reader.take(8)?),
-            _ => return Err(Flaw::Malformed),
+            _ => return Err(DecodeError::Malformed),
         }
         Ok(())
     }
@@ -187,7 +187,7 @@ impl Session {
     }
 }
 
-fn terminated(reader: &mut Reader<'_>) -> Result<String, Flaw> {
-    let length = reader.0.iter().position(|&byte| byte == 0).ok_or(Flaw::Malformed)?;
+fn terminated(reader: &mut Reader<'_>) -> Result<String, DecodeError> {
+    let length = reader.0.iter().position(|&byte| byte == 0).ok_or(DecodeError::Malformed)?;
     Ok(String::from_utf8_lossy(&reader.take(length + 1)?[..length]).into_owned())
 }

@@ -25,7 +25,7 @@ impl Logged {
     /// What the statement does to a job that captures `d.*` and `e.*` but for `d.no*`, or why it stops the job.
     fn effects(&self, sql: impl AsRef<[u8]>) -> String {
         let selection = Selection::new(&["d.*".into(), "e.*".into()], &["d.no*".into()]).unwrap();
-        let selection = Arc::new(selection.waiving(&["*.vouched".into()], &[]).unwrap());
+        let selection = Arc::new(selection.ignoring(&["*.vouched".into()], &[]).unwrap());
         let flavor = if self.is_mariadb { Flavor::MariaDb } else { Flavor::MySql };
         let rules =
             Rules { selection, lower_case_names: self.lower_case_names, flavor, gives_lineage: false };
@@ -36,7 +36,7 @@ impl Logged {
             &rules,
         ) {
             Ok(Statement::Changes(changes)) => changes,
-            Ok(Statement::Write(doubts)) => doubts.into_iter().map(Change::Ddl).collect(),
+            Ok(Statement::Write(writes)) => writes.into_iter().map(Change::Ddl).collect(),
             Ok(other) => return format!("{other:?}"),
             Err(error) => return format!("stop: {error}"),
         };
@@ -166,7 +166,7 @@ fn other_character_sets_hide_no_table() {
 }
 
 #[test]
-fn a_statement_in_place_of_rows_doubts_all_that_it_may_have_reached() {
+fn a_statement_in_place_of_rows_is_an_unlogged_write_to_all_that_it_may_have_reached() {
     let mariadb = Logged { is_mariadb: true, ..Logged::default() };
     let (elsewhere, here, unknown) =
         (Logged::with(b"\x0c\x02x\0mysql\0"), Logged::with(b"\x0c\x02x\0e\0"), Logged::with(b"\x0c\xfe"));
@@ -270,16 +270,19 @@ fn input(choices: u8, sql: &str) -> Vec<u8> {
 #[test]
 fn the_clauses_that_are_damaged_below_are_understood_whole() {
     for clause in CLAUSES {
-        assert!(exercise(&input(0, &format!("ALTER TABLE t {clause}"))), "{clause}");
+        assert!(fuzz_statement(&input(0, &format!("ALTER TABLE t {clause}"))), "{clause}");
     }
 }
 
 #[test]
 fn deep_and_long_statements_end() {
     for piece in ["(", "ADD x INT DEFAULT (", "ADD KEY (a),", "ADD x INT UNIQUE,", "/*!"] {
-        assert_eq!(exercise(&input(0, &format!("ALTER TABLE t {}", piece.repeat(20_000)))), piece == "/*!");
+        assert_eq!(
+            fuzz_statement(&input(0, &format!("ALTER TABLE t {}", piece.repeat(20_000)))),
+            piece == "/*!"
+        );
     }
-    assert!(!exercise(&input(1, &"SET STATEMENT a = 1 FOR ".repeat(20_000))));
+    assert!(!fuzz_statement(&input(1, &"SET STATEMENT a = 1 FOR ".repeat(20_000))));
 }
 
 proptest! {
@@ -293,16 +296,16 @@ proptest! {
     ) {
         let sql = clauses.join(" , ");
         let mut words: Vec<_> = sql.split(' ').collect();
-        for (place, word) in edits {
-            let place = place % words.len();
-            words[place] = word;
+        for (index, word) in edits {
+            let index = index % words.len();
+            words[index] = word;
         }
-        exercise(&input(choices, &format!("ALTER TABLE t {}", words.join(" "))));
+        fuzz_statement(&input(choices, &format!("ALTER TABLE t {}", words.join(" "))));
     }
 
     #[test]
     fn any_bytes_never_panic(start in select(&["", "ALTER TABLE t ADD ", "RENAME TABLE ", "XA "][..]), head in vec(0..20u8, 2..20), tail in vec(any::<u8>(), 0..20)) {
         let count = head.len() as u8 - 1;
-        exercise(&[&[head[0], count][..], &head[1..], start.as_bytes(), &tail].concat());
+        fuzz_statement(&[&[head[0], count][..], &head[1..], start.as_bytes(), &tail].concat());
     }
 }

@@ -8,8 +8,8 @@ use mysql_async::{Conn, Row};
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::Connector;
-use super::commons::{Commons, LINKS, Turn};
 use super::errors::explain;
+use super::shared::{LINKS, SharedConnections, Turn};
 use super::wire::Wire;
 
 /// Overrides every global setting that would change what a SELECT returns, or cut it short. Text comes in its
@@ -107,7 +107,7 @@ impl Link {
         // Without an alias, each expression's text comes back as its column's name.
         let queries = runs(expressions, COLUMNS_MAX).map(|run| format!("SELECT {} v", run.join(" v, ")));
         let rows = self.all_rows(doing, &Vec::from_iter(queries)).await?;
-        let values = rows.iter().flat_map(|row| (0..row.len()).map(|place| field(row, place, doing)));
+        let values = rows.iter().flat_map(|row| (0..row.len()).map(|index| field(row, index, doing)));
         let values: Vec<T> = values.collect::<Result<_>>()?;
         if values.len() == expressions.len() { Ok(values) } else { Err(unexpected(doing)) }
     }
@@ -182,7 +182,7 @@ pub(crate) struct Pool {
     /// What the first connection reached.
     pub(crate) instance: Arc<str>,
     idle: Arc<Idle>,
-    commons: Option<Arc<Commons>>,
+    connections: Option<Arc<SharedConnections>>,
 }
 
 impl std::fmt::Debug for Pool {
@@ -193,11 +193,15 @@ impl std::fmt::Debug for Pool {
 
 impl Pool {
     /// Its first connection is a new one, so that the password is tried, and the server is the one that the address leads to now.
-    pub(super) async fn connect(connector: Connector, commons: Option<Arc<Commons>>) -> Result<Self> {
-        let (account, _turn) = (connector.to_string().into(), turn(commons.as_deref()).await);
+    pub(super) async fn connect(
+        connector: Connector,
+        connections: Option<Arc<SharedConnections>>,
+    ) -> Result<Self> {
+        let (account, _turn) = (connector.to_string().into(), turn(connections.as_deref()).await);
         let link = Link::open(&connector, &account).await?;
-        let idle = commons.as_ref().map_or_else(Arc::default, |commons| Arc::clone(&commons.idle));
-        let pool = Self { connector, account, instance: Arc::clone(&link.instance), idle, commons };
+        let idle =
+            connections.as_ref().map_or_else(Arc::default, |connections| Arc::clone(&connections.idle));
+        let pool = Self { connector, account, instance: Arc::clone(&link.instance), idle, connections };
         pool.put(link);
         Ok(pool)
     }
@@ -208,12 +212,12 @@ impl Pool {
 
     /// One that [is impatient](Link::set_impatient), or is not.
     pub(crate) async fn take_as(&self, is_impatient: bool) -> Result<Link> {
-        let turn = turn(self.commons.as_deref()).await;
+        let turn = turn(self.connections.as_deref()).await;
         let idle = {
             let mut idle = self.idle.links();
             idle.retain(|(link, since)| since.elapsed() < IDLE_MAX && link.instance == self.instance);
-            let place = idle.iter().rposition(|(link, _)| link.is_impatient == is_impatient);
-            place.or(idle.len().checked_sub(1)).map(|place| idle.remove(place))
+            let index = idle.iter().rposition(|(link, _)| link.is_impatient == is_impatient);
+            index.or(idle.len().checked_sub(1)).map(|index| idle.remove(index))
         };
         let mut link = match idle {
             Some((link, _)) => link,
@@ -248,13 +252,13 @@ impl Pool {
         // The turn ends only once the connection can be had.
         let _turn = link.turn.take();
         let mut idle = self.idle.links();
-        if self.commons.is_some() && idle.len() >= LINKS.0 {
+        if self.connections.is_some() && idle.len() >= LINKS.0 {
             idle.remove(0);
         }
         idle.push((link, Instant::now()));
     }
 }
 
-async fn turn(commons: Option<&Commons>) -> Option<Turn> {
-    Some(commons?.links.take().await)
+async fn turn(connections: Option<&SharedConnections>) -> Option<Turn> {
+    Some(connections?.links.take().await)
 }

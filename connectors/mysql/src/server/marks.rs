@@ -92,7 +92,7 @@ impl Server {
             Flavor::MariaDb => {
                 let snapshot = self.snapshot_position(link).await?;
                 let listed = xa::listed(link).await?;
-                Ok(self.ledger().prove(snapshot, listed))
+                Ok(self.xa_state().prove(snapshot, listed))
             }
         }
     }

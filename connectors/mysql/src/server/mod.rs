@@ -2,32 +2,32 @@
 
 mod catalog;
 pub(crate) mod checks;
-mod commons;
 mod connection;
 mod errors;
 mod filter;
 mod logging;
 mod marks;
 mod retention;
+mod shared;
 pub(crate) mod wire;
 mod xa;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub(crate) use commons::{Commons, Turn, Turns};
 pub(crate) use connection::{Link, Pool, unexpected};
 pub(crate) use errors::{LOCK_WAIT_TIMEOUT, is_unreadable_binlog, unless_locked};
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
 pub(crate) use plimsoll_mysql_client::Connector;
 pub use retention::Retention;
+pub(crate) use shared::{SharedConnections, Turn, Turns};
 use tokio::sync::watch;
 pub(crate) use xa::Xid;
 pub(crate) use xa::xa_commits;
 
 use self::filter::Filter;
 use self::logging::Logging;
-use self::xa::Ledger;
+use self::xa::XaState;
 use crate::Relay;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub(crate) struct Server {
     pub(crate) filter: Filter,
     /// A setting that it has had during the run, under which it does not sync each commit.
     pub(crate) unsynced: OnceLock<Arc<str>>,
-    ledger: Mutex<Ledger>,
+    xa_state: Mutex<XaState>,
     /// The statement that shows the binlog's end.
     show_end: &'static str,
     /// The furthest that the binlog is known to reach.
@@ -71,7 +71,7 @@ pub(crate) struct Server {
     /// Whether the stream's last packet has waited for a query.
     pub(crate) holds_stream: std::sync::atomic::AtomicBool,
     /// Whether a stream has begun and has yet to show that this binlog is the one that the job was reading.
-    pub(crate) binlog_in_doubt: watch::Sender<bool>,
+    pub(crate) is_binlog_unconfirmed: watch::Sender<bool>,
 }
 
 impl Server {
@@ -82,7 +82,8 @@ impl Server {
         relay: Option<Relay>,
     ) -> Result<(Self, Vec<Error>)> {
         const DOING: &str = "identifying the server";
-        let pool = Pool::connect(connector, relay.as_ref().map(|relay| Arc::clone(&relay.commons))).await?;
+        let pool =
+            Pool::connect(connector, relay.as_ref().map(|relay| Arc::clone(&relay.connections))).await?;
         let mut link = pool.take().await?;
         let (facts, problems) = checks::survey(&mut link).await?;
         let id = link.row(DOING, "SELECT @@global.server_id").await?;
@@ -110,24 +111,24 @@ impl Server {
             unsynced: facts.logging.unsynced.clone().map_or_else(OnceLock::new, OnceLock::from),
             logging: facts.logging,
             filter: facts.filter,
-            ledger: Mutex::default(),
+            xa_state: Mutex::default(),
             show_end: facts.show_end,
             known_end: Mutex::default(),
             locked: Mutex::default(),
             holds_stream: false.into(),
-            binlog_in_doubt: watch::Sender::new(false),
+            is_binlog_unconfirmed: watch::Sender::new(false),
         };
         Ok((server, problems))
     }
 
-    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn xa_state(&self) -> MutexGuard<'_, XaState> {
+        self.xa_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits until positions can be compared with the job's own. Those of a binlog that was reset could make a
     /// job count as caught up, or a chunk as exact, before the stream has failed. If it fails, this never returns.
-    pub(crate) async fn binlog_is_recognised(&self) {
-        drop(self.binlog_in_doubt.subscribe().wait_for(|in_doubt| !in_doubt).await);
+    pub(crate) async fn wait_until_binlog_is_confirmed(&self) {
+        drop(self.is_binlog_unconfirmed.subscribe().wait_for(|is_unconfirmed| !is_unconfirmed).await);
     }
 }
 

@@ -28,7 +28,7 @@ impl Retention {
 
     /// Fails if the server keeps nothing.
     pub fn check(&self) -> Result<()> {
-        let cause = "the server keeps no binlog, so a job that stops or falls behind loses its place";
+        let cause = "the server keeps no binlog, so a job that stops or falls behind cannot resume";
         match self.kept {
             Some(Duration::ZERO) => Err(Error::new(ErrorKind::Source, cause).with_remedy(self.remedy)),
             _ => Ok(()),

@@ -16,7 +16,7 @@ use super::{Link, Server};
 
 const DOING: &str = "looking for XA transactions";
 /// A transaction that is listed for this long is worth a search of the binlog.
-const STRANGER_PATIENCE: Duration = Duration::from_secs(1);
+const SEARCH_AFTER: Duration = Duration::from_secs(1);
 const COMMIT_PAUSE: Duration = Duration::from_millis(2);
 /// After this long a person is told what a chunk waits for.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
@@ -25,7 +25,7 @@ const COMMITTING: &str = "SELECT THREAD_ID, PROCESSLIST_INFO FROM performance_sc
     WHERE PROCESSLIST_INFO LIKE CONCAT('%x', 'a%commit%') \
     OR LENGTH(PROCESSLIST_INFO) > 1000 AND PROCESSLIST_INFO NOT REGEXP '^[[:space:]]*[a-w]'";
 
-/// An XA transaction's id as the binlog spells it, in upper case: `X'61',X'',1`.
+/// An XA transaction's id as the binlog writes it, in upper case: `X'61',X'',1`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Xid(Box<str>);
 
@@ -54,51 +54,50 @@ impl fmt::Display for Xid {
 
 /// What the stream knows of XA transactions, for proofs.
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub(crate) struct XaState {
     /// A boundary that the stream has passed.
     position: Position,
-    /// Those of which no unfinished commit is logged up to there.
-    cleared: HashSet<Xid>,
+    /// Those that are known to be only prepared: no unfinished commit of theirs is logged up to there.
+    not_committing: HashSet<Xid>,
     /// The others that the last proof found listed, with the time and the binlog's end when one first did.
-    strangers: HashMap<Xid, (Instant, Position)>,
+    unknown: HashMap<Xid, (Instant, Position)>,
 }
 
-impl Ledger {
+impl XaState {
     /// Begins a stream, at whose start these are prepared.
     pub(crate) fn restart(&mut self, prepared: HashSet<Xid>) {
-        *self = Self { cleared: prepared, ..Self::default() };
+        *self = Self { not_committing: prepared, ..Self::default() };
     }
 
     pub(crate) fn reach(&mut self, position: Position) {
         self.position = position;
     }
 
-    pub(crate) fn clear(&mut self, xid: Xid) {
-        self.strangers.remove(&xid);
-        self.cleared.insert(xid);
+    pub(crate) fn mark_not_committing(&mut self, xid: Xid) {
+        self.unknown.remove(&xid);
+        self.not_committing.insert(xid);
     }
 
     /// Call before the transaction's end is reached.
-    pub(crate) fn doubt(&mut self, xid: &Xid) {
-        self.strangers.remove(xid);
-        self.cleared.remove(xid);
+    pub(crate) fn mark_may_be_committing(&mut self, xid: &Xid) {
+        self.unknown.remove(xid);
+        self.not_committing.remove(xid);
     }
 
     /// Those that stay listed, and that a stream at `position` would have met if they were prepared after its start.
-    pub(crate) fn take_strangers(&mut self, position: Position) -> HashSet<Xid> {
-        let is_due =
-            |(since, end): &(Instant, Position)| since.elapsed() > STRANGER_PATIENCE && *end <= position;
-        self.strangers.extract_if(|_, first| is_due(first)).map(|(xid, _)| xid).collect()
+    pub(crate) fn take_unknown(&mut self, position: Position) -> HashSet<Xid> {
+        let is_due = |(since, end): &(Instant, Position)| since.elapsed() > SEARCH_AFTER && *end <= position;
+        self.unknown.extract_if(|_, first| is_due(first)).map(|(xid, _)| xid).collect()
     }
 
     /// The proof from a snapshot position and the transactions that were listed after it was read.
     pub(super) fn prove(&mut self, snapshot: Position, mut listed: HashSet<Xid>) -> Proof {
         let end = if listed.is_empty() { snapshot } else { snapshot.min(self.position) };
-        listed.retain(|xid| !self.cleared.contains(xid));
-        self.strangers.retain(|xid, _| listed.contains(xid));
+        listed.retain(|xid| !self.not_committing.contains(xid));
+        self.unknown.retain(|xid, _| listed.contains(xid));
         let named = listed.iter().map(Xid::to_string).collect();
         for xid in listed {
-            self.strangers.entry(xid).or_insert_with(|| (Instant::now(), snapshot));
+            self.unknown.entry(xid).or_insert_with(|| (Instant::now(), snapshot));
         }
         Proof { end, unnamed: 0, named }
     }
@@ -191,18 +190,18 @@ mod tests {
     #[test]
     fn a_listed_transaction_holds_a_proof_back_unless_the_stream_shows_it_prepared() {
         let (xid, at) = (Xid::new(1, b"a", b""), |offset| Position::new(1, offset));
-        let mut ledger = Ledger::default();
-        let proof = |ledger: &mut Ledger, listed: &[&Xid]| {
-            let proof = ledger.prove(at(90), listed.iter().copied().cloned().collect());
+        let mut xa_state = XaState::default();
+        let proof = |xa_state: &mut XaState, listed: &[&Xid]| {
+            let proof = xa_state.prove(at(90), listed.iter().copied().cloned().collect());
             (proof.end.offset, proof.named.len())
         };
-        ledger.reach(at(50));
-        assert_eq!((proof(&mut ledger, &[]), proof(&mut ledger, &[&xid])), ((90, 0), (50, 1)));
-        ledger.clear(xid.clone());
+        xa_state.reach(at(50));
+        assert_eq!((proof(&mut xa_state, &[]), proof(&mut xa_state, &[&xid])), ((90, 0), (50, 1)));
+        xa_state.mark_not_committing(xid.clone());
         // Its commit may lie between the stream and the snapshot position.
-        assert_eq!(proof(&mut ledger, &[&xid]), (50, 0));
-        ledger.doubt(&xid);
-        ledger.reach(at(95));
-        assert_eq!((proof(&mut ledger, &[&xid]), proof(&mut ledger, &[])), ((90, 1), (90, 0)));
+        assert_eq!(proof(&mut xa_state, &[&xid]), (50, 0));
+        xa_state.mark_may_be_committing(&xid);
+        xa_state.reach(at(95));
+        assert_eq!((proof(&mut xa_state, &[&xid]), proof(&mut xa_state, &[])), ((90, 1), (90, 0)));
     }
 }

@@ -9,7 +9,7 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use simdutf8::basic::from_utf8;
 
-use crate::reader::Flaw;
+use crate::reader::DecodeError;
 use crate::server::Link;
 use crate::sql;
 
@@ -74,7 +74,7 @@ impl Charset {
 
     /// Appends `raw` as UTF-8. With `in_key`, refuses a character that other bytes would also give.
     #[inline]
-    pub(crate) fn decode(&self, raw: &[u8], in_key: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    pub(crate) fn decode(&self, raw: &[u8], in_key: bool, out: &mut Vec<u8>) -> Result<(), DecodeError> {
         if !matches!(self.form, Form::Utf8) || !raw.is_ascii() {
             return self.convert(raw, in_key, out);
         }
@@ -82,21 +82,21 @@ impl Charset {
         Ok(())
     }
 
-    fn convert(&self, mut raw: &[u8], in_key: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
+    fn convert(&self, mut raw: &[u8], in_key: bool, out: &mut Vec<u8>) -> Result<(), DecodeError> {
         let mut push = |char: char| out.extend_from_slice(char.encode_utf8(&mut [0; 4]).as_bytes());
         match &self.form {
-            Form::Utf8 => out.extend_from_slice(from_utf8(raw).map_err(|_| Flaw::NotText)?.as_bytes()),
+            Form::Utf8 => out.extend_from_slice(from_utf8(raw).map_err(|_| DecodeError::NotText)?.as_bytes()),
             Form::Utf16 { big_endian } => {
-                let (units, []) = raw.as_chunks() else { return Err(Flaw::NotText) };
+                let (units, []) = raw.as_chunks() else { return Err(DecodeError::NotText) };
                 let read = if *big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
                 for char in char::decode_utf16(units.iter().copied().map(read)) {
-                    push(char.map_err(|_| Flaw::NotText)?);
+                    push(char.map_err(|_| DecodeError::NotText)?);
                 }
             }
             Form::Utf32 => {
-                let (units, []) = raw.as_chunks() else { return Err(Flaw::NotText) };
+                let (units, []) = raw.as_chunks() else { return Err(DecodeError::NotText) };
                 for unit in units {
-                    push(char::from_u32(u32::from_be_bytes(*unit)).ok_or(Flaw::NotText)?);
+                    push(char::from_u32(u32::from_be_bytes(*unit)).ok_or(DecodeError::NotText)?);
                 }
             }
             Form::Table { single, longer } => {
@@ -110,9 +110,9 @@ impl Charset {
                                 .find_map(|length| Some((length, *longer.get(&code(length)?)?)))
                         })
                         .or_else(|| Some((4, gb18030_astral(raw).filter(|_| self.name == "gb18030")?)))
-                        .ok_or(Flaw::NotText)?;
+                        .ok_or(DecodeError::NotText)?;
                     if in_key && !letter.round_trips {
-                        return Err(Flaw::AmbiguousKey);
+                        return Err(DecodeError::AmbiguousKey);
                     }
                     push(letter.char);
                     raw = &raw[length..];
@@ -125,11 +125,11 @@ impl Charset {
 
 fn gb18030_astral(raw: &[u8]) -> Option<Letter> {
     let digits = raw.first_chunk::<4>()?.iter().zip(GB18030_ASTRAL).zip([84, 10, 126, 10]);
-    let mut place = 0;
+    let mut index = 0;
     for ((byte, first), base) in digits {
-        place = place * base + u32::from(byte.checked_sub(first).filter(|digit| u32::from(*digit) < base)?);
+        index = index * base + u32::from(byte.checked_sub(first).filter(|digit| u32::from(*digit) < base)?);
     }
-    Some(Letter { char: char::from_u32(0x10000 + place)?, round_trips: true })
+    Some(Letter { char: char::from_u32(0x10000 + index)?, round_trips: true })
 }
 
 /// Has the server convert every byte sequence that could be a character.

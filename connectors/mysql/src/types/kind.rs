@@ -62,8 +62,8 @@ impl Kind {
         if labels.is_empty() && sql_type.contains("/*") {
             return None;
         }
-        let small = |place: usize, max: u8| {
-            u8::try_from(*numbers.get(place).unwrap_or(&0)).ok().filter(|n| *n <= max)
+        let small = |index: usize, max: u8| {
+            u8::try_from(*numbers.get(index).unwrap_or(&0)).ok().filter(|n| *n <= max)
         };
         let int = |bytes| Self::Int { bytes, unsigned };
         Some(match str::from_utf8(name).ok()? {

@@ -17,8 +17,8 @@ pub(crate) use registry::Registry;
 use serde::{Deserialize, Serialize};
 
 use crate::copy::Collation;
-use crate::reader::Flaw;
-use crate::spell::address;
+use crate::format::address;
+use crate::reader::DecodeError;
 
 /// A table's schema, ready for decoding.
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,20 +58,20 @@ pub(crate) struct Field {
 
 impl Layout {
     /// Says which column could not be read, and why.
-    pub(crate) fn explain(&self, column: usize, flaw: &Flaw) -> Error {
+    pub(crate) fn explain(&self, column: usize, flaw: &DecodeError) -> Error {
         let name = self.table.columns.get(column).map_or("(hidden)", |column| &column.name);
         let table = &self.table.name;
         let error = |kind, what| Error::new(kind, format!("the column {name} of {table} holds {what}"));
         match flaw {
-            Flaw::Malformed => error(ErrorKind::Source, "a value that cannot be decoded")
+            DecodeError::Malformed => error(ErrorKind::Source, "a value that cannot be decoded")
                 .with_new_copy_of(table, "to go on,"),
-            Flaw::NotText => error(ErrorKind::Source, "bytes that are not text in its character set")
+            DecodeError::NotText => error(ErrorKind::Source, "bytes that are not text in its character set")
                 .with_new_copy_of(table, "correct the value, then"),
-            Flaw::AmbiguousKey => {
+            DecodeError::AmbiguousKey => {
                 error(ErrorKind::Source, "a key value whose text is also that of another value")
                     .with_new_copy_of(table, "correct the value, then")
             }
-            Flaw::UnknownLabel => {
+            DecodeError::UnknownLabel => {
                 self.missed_label.store(true, Ordering::Relaxed);
                 let kind = if self.searched_in_vain { ErrorKind::Source } else { ErrorKind::Outage };
                 error(kind, "a label that the catalog shows with a `?`, and that no row was found to have")
@@ -96,7 +96,7 @@ impl Field {
 
     /// Appends a value that the server stores as a string, whether a SELECT or the binlog gave it.
     #[inline]
-    pub(crate) fn push_string(&self, raw: &[u8], row: &mut RowWriter<'_>) -> Result<(), Flaw> {
+    pub(crate) fn push_string(&self, raw: &[u8], row: &mut RowWriter<'_>) -> Result<(), DecodeError> {
         match (&self.kind, &self.charset) {
             (kind, Some(charset)) => row.text_with(|out| {
                 let start = out.len();
@@ -110,7 +110,7 @@ impl Field {
             // The binlog leaves out trailing zero bytes.
             (Kind::Binary(length), _) => row.bytes_with(|out| {
                 out.extend_from_slice(raw);
-                out.resize(out.len() + length.checked_sub(raw.len()).ok_or(Flaw::Malformed)?, 0);
+                out.resize(out.len() + length.checked_sub(raw.len()).ok_or(DecodeError::Malformed)?, 0);
                 Ok(())
             })?,
             (Kind::Uuid, _) => {
@@ -128,9 +128,9 @@ impl Field {
     }
 }
 
-fn padded<const N: usize>(raw: &[u8]) -> Result<[u8; N], Flaw> {
+fn padded<const N: usize>(raw: &[u8]) -> Result<[u8; N], DecodeError> {
     let mut bytes = [0; N];
-    bytes.get_mut(..raw.len()).ok_or(Flaw::Malformed)?.copy_from_slice(raw);
+    bytes.get_mut(..raw.len()).ok_or(DecodeError::Malformed)?.copy_from_slice(raw);
     Ok(bytes)
 }
 

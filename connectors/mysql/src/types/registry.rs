@@ -51,7 +51,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Notes on a table from the catalog how this server spells its values.
+    /// Notes on a table from the catalog how this server formats its values.
     pub(crate) async fn stamp(&self, link: &mut Link, table: &mut Arc<Table>) -> Result<()> {
         if self.known.lock().await.dialect(link).await?.bare_doubles {
             Arc::make_mut(table).notes.insert(BARE_DOUBLES.to_owned(), String::new());
@@ -82,7 +82,7 @@ impl Registry {
         self.layouts.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
 
-    /// Nothing is asked of the columns at the places that are `excluded`.
+    /// Nothing is asked of the columns at the indexes that are `excluded`.
     pub(crate) async fn prepare(
         &self,
         link: &mut Link,
@@ -94,7 +94,7 @@ impl Registry {
                 .fields
                 .iter()
                 .enumerate()
-                .all(|(place, field)| field.is_excluded == excluded.contains(&place))
+                .all(|(index, field)| field.is_excluded == excluded.contains(&index))
         };
         let older = self.find(&table.name).filter(|older| older.table == *table && excludes_same(older));
         if older.as_ref().is_some_and(|older| !older.missed_label.load(Ordering::Relaxed)) {
@@ -108,8 +108,8 @@ impl Registry {
         }
         let generated = notes.iter().flat_map(|notes| &notes.generated);
         check_virtual(table, generated.filter(|it| !excluded.contains(&it.column)), is_mysql_5)?;
-        for (place, column) in table.columns.iter().enumerate() {
-            if excluded.contains(&place) {
+        for (index, column) in table.columns.iter().enumerate() {
+            if excluded.contains(&index) {
                 // Only the size of a time in an old format depends on its kind.
                 let kind = column.sql_type.split("/*").next().and_then(Kind::parse).unwrap_or(Kind::Blob(4));
                 fields.push(Field { is_excluded: true, ..Field::new(kind) });
@@ -118,11 +118,11 @@ impl Registry {
             let field = async {
                 // A label stays known after the last row that had it is gone.
                 let kind = match &older {
-                    Some(older) => older.fields[place].kind.clone(),
+                    Some(older) => older.fields[index].kind.clone(),
                     None => parse(column)?,
                 };
                 let (in_key, prefix) =
-                    (table.key.columns.contains(&place), table.key.prefixes.get(&place).copied());
+                    (table.key.columns.contains(&index), table.key.prefixes.get(&index).copied());
                 known.complete(link, table, column, Field { in_key, prefix, ..Field::new(kind) }).await
             };
             fields.push(field.await.map_err(|error| {
@@ -233,7 +233,7 @@ impl Known {
         }
         let is_set = matches!(field.kind, Kind::Set(_));
         if let Kind::Enum(labels) | Kind::Set(labels) = &mut field.kind
-            && labels.has_doubtful()
+            && labels.has_uncertain()
         {
             let is_binary = charset_name == "binary";
             if is_binary || self.charset(link, charset_name).await?.is_wide() {

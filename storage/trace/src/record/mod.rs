@@ -30,7 +30,7 @@ const FRAME_BYTES: usize = 256 << 10;
 const RETRY_TICKS: u32 = 10;
 
 /// Where segments go.
-trait Shelf: std::fmt::Debug + Send + 'static {
+trait SegmentStore: std::fmt::Debug + Send + 'static {
     /// Begins a segment, and gives the secret for its digests.
     fn begin(&mut self) -> io::Result<Secret>;
 
@@ -42,7 +42,7 @@ struct Writer<S>(Mutex<State<S>>);
 
 #[derive(Debug)]
 struct State<S> {
-    shelf: S,
+    store: S,
     segment: Segment,
     /// `None` while no segment is open.
     reduce: Option<Reduce>,
@@ -60,11 +60,11 @@ struct State<S> {
     room: Vec<u8>,
 }
 
-impl<S: Shelf> Writer<S> {
-    fn new(shelf: S, writer: u64, has_whole_rows: bool, segment_bytes: usize) -> Self {
+impl<S: SegmentStore> Writer<S> {
+    fn new(store: S, writer: u64, has_whole_rows: bool, segment_bytes: usize) -> Self {
         let form = if has_whole_rows { Form::Whole } else { Form::Digests };
         Self(Mutex::new(State {
-            shelf,
+            store,
             segment: Segment { writer, records_before: 0, form, secret_id: 0, release: RELEASE.to_owned() },
             reduce: None,
             frame: Frame::new(),
@@ -81,7 +81,7 @@ impl<S: Shelf> Writer<S> {
     }
 }
 
-impl<S: Shelf> Recorder for Writer<S> {
+impl<S: SegmentStore> Recorder for Writer<S> {
     fn record(&self, activity: Activity<'_>) {
         let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Err(error) = state.record(activity) {
@@ -95,7 +95,7 @@ impl<S: Shelf> Recorder for Writer<S> {
     }
 }
 
-impl<S: Shelf> State<S> {
+impl<S: SegmentStore> State<S> {
     fn record(&mut self, activity: Activity<'_>) -> io::Result<()> {
         self.open_for(activity)?;
         let Some(mut reduce) = self.reduce else { return Ok(()) };
@@ -183,7 +183,7 @@ impl<S: Shelf> State<S> {
 
     fn begin_segment(&mut self, machine: Option<&Machine>) -> io::Result<()> {
         self.flush()?;
-        let secret = self.shelf.begin()?;
+        let secret = self.store.begin()?;
         // A replay must be able to digest whole rows too.
         let secret = if self.segment.form == Form::Whole { Secret::default() } else { secret };
         let (mut reduce, secret_id) = (*self.reduce.insert(Reduce::Whole(secret)), hash(secret, b""));
@@ -220,12 +220,12 @@ impl<S: Shelf> State<S> {
 
     fn flush_with(&mut self, record: &Record) -> io::Result<()> {
         self.segment.records_before += 1;
-        self.size_bytes += self.frame.finish_with(record, |piece| self.shelf.append(piece))?;
+        self.size_bytes += self.frame.finish_with(record, |piece| self.store.append(piece))?;
         Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.frame.finish(|frame| self.shelf.append(frame))
+        self.frame.finish(|frame| self.store.append(frame))
     }
 }
 

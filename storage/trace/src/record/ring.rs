@@ -9,7 +9,7 @@ use std::sync::Arc;
 use plimsoll_engine::run::Recorder;
 use plimsoll_private as private;
 
-use super::{Shelf, Writer};
+use super::{SegmentStore, Writer};
 use crate::format;
 use crate::stand_in::{Secret, new_secret};
 
@@ -66,7 +66,7 @@ struct Ring {
     file: Option<File>,
 }
 
-impl Shelf for Ring {
+impl SegmentStore for Ring {
     fn begin(&mut self) -> io::Result<Secret> {
         let folder = &self.recording.folder;
         private::create_folder(folder)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use plimsoll_engine::Result;
 use plimsoll_engine::run::Recorder;
 
-use super::{Shelf, Writer};
+use super::{SegmentStore, Writer};
 use crate::stand_in::Secret;
 use crate::{Trace, format};
 
@@ -33,7 +33,7 @@ impl Tape {
     pub fn recorder(&self) -> Arc<dyn Recorder> {
         let mut writers = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
         *writers += 1;
-        let track = Track { tape: self.clone(), writer: *writers, place: 0 };
+        let track = Track { tape: self.clone(), writer: *writers, index: 0 };
         Arc::new(Writer::new(track, *writers, self.has_whole_rows, self.segment_bytes))
     }
 
@@ -59,19 +59,19 @@ struct Track {
     tape: Tape,
     writer: u64,
     /// That of the open segment.
-    place: usize,
+    index: usize,
 }
 
-impl Shelf for Track {
+impl SegmentStore for Track {
     fn begin(&mut self) -> io::Result<Secret> {
         let mut segments = self.tape.segments();
-        self.place = segments.len();
+        self.index = segments.len();
         segments.push((self.writer, format::head()));
         Ok([1; 4])
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.tape.segments()[self.place].1.extend_from_slice(bytes);
+        self.tape.segments()[self.index].1.extend_from_slice(bytes);
         Ok(())
     }
 }

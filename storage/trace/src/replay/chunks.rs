@@ -74,15 +74,15 @@ impl Chunks {
                 }
             }
             Replayed::Input(Input::Chunk { id, chunk: reply }, _) => {
-                if let Some(place) = self.in_flight.iter().position(|(chunk, _)| chunk.id == *id) {
-                    let (chunk, _) = &mut self.in_flight[place];
+                if let Some(index) = self.in_flight.iter().position(|(chunk, _)| chunk.id == *id) {
+                    let (chunk, _) = &mut self.in_flight[index];
                     chunk.read = Some((reply.rows.len(), reply.high));
                     if reply.rest.is_none() || chunk.range.is_cut_by(reply.rest.as_slice()) {
                         chunk.range.to = reply.rest.clone().or(chunk.range.to.take());
                         turns.push((Turn::Read, chunk.clone()));
                     } else {
                         let why = "its SELECT ended outside its range, as one may that runs into DDL";
-                        turns.push((Turn::Discarded(why), self.in_flight.remove(place).0));
+                        turns.push((Turn::Discarded(why), self.in_flight.remove(index).0));
                     }
                 }
             }

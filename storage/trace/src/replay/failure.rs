@@ -64,7 +64,7 @@ impl Failure {
         &self.error
     }
 
-    /// The schema and the source's exhibit of a row event that could not be decoded, with what the source said.
+    /// The schema and the source's reproduction of a row event that could not be decoded, with what the source said.
     #[doc(hidden)]
     pub fn undecoded(&self) -> Option<(&Arc<Table>, &[u8], &Error)> {
         let undecoded = self.undecoded.as_ref().filter(|undecoded| !undecoded.reproduction.is_empty())?;

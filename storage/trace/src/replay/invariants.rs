@@ -9,7 +9,7 @@ use super::{Replayed, Scene};
 use crate::format::Form;
 
 /// What is the likely cause of a change that does not fit.
-pub(crate) const UNLOGGED: &str = "Something changed the row in between without a word in the binlog, as a write under \
+pub(crate) const UNLOGGED: &str = "Something changed the row in between without logging it, as a write under \
     sql_log_bin = 0 or a foreign key's cascade does.";
 
 /// An invariant that does not hold.

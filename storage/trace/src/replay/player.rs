@@ -20,7 +20,7 @@ pub(crate) enum Replayed {
     Rejoin,
     /// Steps are missing.
     Gap,
-    /// A process has ended without a word.
+    /// A process has ended without recording why.
     Crash,
     /// With the machine's refusal, if any.
     Input(Input, Option<Error>),
@@ -56,7 +56,7 @@ impl Scene {
         if self.form() == Form::Whole { Reduce::Whole(Secret::default()) } else { Reduce::Inflated }
     }
 
-    pub(crate) fn spell(&self, position: Position) -> String {
+    pub(crate) fn format_position(&self, position: Position) -> String {
         self.machine
             .as_ref()
             .map_or_else(String::new, |machine| machine.view().origin.format_position(position))

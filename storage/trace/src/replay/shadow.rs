@@ -46,7 +46,7 @@ pub(super) struct Misfit {
 pub(super) struct Shadow {
     tables: HashMap<TableName, Held>,
     /// A repair changes these behind the machine's back.
-    doubted: HashSet<TableName>,
+    being_verified: HashSet<TableName>,
     /// For each item of the batches that are not confirmed, with the batch's number.
     undo: VecDeque<(u64, TableName, Vec<Undo>)>,
 }
@@ -64,9 +64,9 @@ impl Shadow {
                 }
             }
         }
-        let doubted = machine.view().tables.values().filter(|entry| entry.is_being_verified);
-        self.doubted = doubted.map(|entry| entry.name.clone()).collect();
-        self.tables.retain(|name, _| !self.doubted.contains(name));
+        let being_verified = machine.view().tables.values().filter(|entry| entry.is_being_verified);
+        self.being_verified = being_verified.map(|entry| entry.name.clone()).collect();
+        self.tables.retain(|name, _| !self.being_verified.contains(name));
     }
 
     pub(super) fn confirm(&mut self, number: u64) {
@@ -76,9 +76,9 @@ impl Shadow {
     pub(super) fn take(&mut self, scene: &Scene, machine: &Machine, batch: u64, item: &Item) -> Vec<Misfit> {
         let (Item { table, body }, mut undo, mut misfits) = (item, Vec::new(), Vec::new());
         if matches!(body, Body::Verified(_) | Body::Recopy | Body::Drop) {
-            self.doubted.remove(&table.name);
+            self.being_verified.remove(&table.name);
         }
-        if self.doubted.contains(&table.name) || table.is_keyless() && body.changes().is_some() {
+        if self.being_verified.contains(&table.name) || table.is_keyless() && body.changes().is_some() {
             return misfits;
         }
         let held = self.tables.entry(table.name.clone()).or_default();

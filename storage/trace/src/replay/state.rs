@@ -51,11 +51,11 @@ fn describe(scene: &Scene, step: &Replayed, chunks: &Chunks) -> String {
     if let Some(machine) = &scene.machine {
         let view = machine.view();
         let open = view.open.map_or(String::new(), |open| {
-            format!(", in a transaction that ends at {}", scene.spell(open.end))
+            format!(", in a transaction that ends at {}", scene.format_position(open.end))
         });
         lines.extend([
             format!("run        {}", view.batch.epoch),
-            format!("stream     at {}{open}", scene.spell(view.position)),
+            format!("stream     at {}{open}", scene.format_position(view.position)),
             format!("low mark   {}", low_mark(scene, machine)),
             format!("batches    {} sealed, {} committed", view.batch.number - 1, view.confirmed),
             format!("buffered   {}", count(machine.buffered_bytes(), "byte")),
@@ -84,7 +84,7 @@ fn low_mark(scene: &Scene, machine: &Machine) -> String {
     match machine.view().low_mark {
         _ if machine.is_live() => "none is needed, since nothing is being copied".to_owned(),
         low if low == Default::default() => "none is proved yet".to_owned(),
-        low => scene.spell(low),
+        low => scene.format_position(low),
     }
 }
 
@@ -94,16 +94,16 @@ fn describe_copy(scene: &Scene, copy: &CopyView<'_>, chunks: &Chunks) -> Vec<Str
     lines.push(format!(
         "  tail     {}, complete from {}",
         count(copy.tail_bytes, "byte"),
-        scene.spell(copy.floor)
+        scene.format_position(copy.floor)
     ));
     for (view, chunk) in copy
         .chunks
         .iter()
         .filter_map(|view| Some((view, chunks.in_flight().find(|chunk| chunk.id == view.id)?)))
     {
-        let low = chunk.low.map_or("unrecorded".to_owned(), |low| scene.spell(low));
+        let low = chunk.low.map_or("unrecorded".to_owned(), |low| scene.format_position(low));
         let read = view.read.map_or("its SELECT runs".to_owned(), |(rows, high)| {
-            format!("{} wait for the high mark {}", count(rows, "row"), scene.spell(high))
+            format!("{} wait for the high mark {}", count(rows, "row"), scene.format_position(high))
         });
         let changed = view.overlaid.map_or("too many keys".to_owned(), |keys| count(keys, "key"));
         lines.push(format!(

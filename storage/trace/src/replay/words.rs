@@ -1,4 +1,4 @@
-//! Says what a step is, and spells keys and rows as the changelog does.
+//! Says what a step is, and formats keys and rows as the changelog does.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

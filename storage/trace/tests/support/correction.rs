@@ -10,7 +10,7 @@ use plimsoll_engine::machine::{Item, named};
 use plimsoll_trace::Trace;
 use serde::Serialize;
 
-/// The length of a trace's head, and the place of a correction among the kinds of record, in format 1.
+/// The length of a trace's head, and the index of a correction among the kinds of record, in format 1.
 const HEAD_BYTES: usize = 19;
 const CORRECTION: u8 = 8;
 

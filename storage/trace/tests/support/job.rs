@@ -106,8 +106,8 @@ impl Job {
     /// Streams all but the binlog's last `lag` transactions.
     pub fn stream(&mut self, lag: usize) {
         let first = self.server.log.partition_point(|(end, _)| *end <= self.machine.cursor().position);
-        for place in first..self.server.log.len().saturating_sub(lag) {
-            let (end, logged) = self.server.log[place].clone();
+        for index in first..self.server.log.len().saturating_sub(lag) {
+            let (end, logged) = self.server.log[index].clone();
             self.handle(Input::Begin(Transaction::new(end, 0)));
             self.handle(match logged {
                 Logged::Ddl(ddl) => Input::Ddl(ddl),

@@ -180,10 +180,10 @@ impl Server {
     }
 
     fn rows_in(&self, table: &Table, range: &KeyRange) -> impl Iterator<Item = &Cells> {
-        let place = self.tables.iter().position(|own| own.name == table.name).expect("the table exists");
+        let index = self.tables.iter().position(|own| own.name == table.name).expect("the table exists");
         let from = range.from.as_ref().map_or(Unbounded, |from| Included(from.sort.clone()));
         let to = range.to.as_ref().map_or(Unbounded, |to| Excluded(to.sort.clone()));
-        self.rows[place].range((from, to)).map(|(_, row)| row)
+        self.rows[index].range((from, to)).map(|(_, row)| row)
     }
 }
 

@@ -14,14 +14,14 @@ use crate::server::{Connector, Turns};
 
 /// So many jobs at a time go to the source for what the relay lacks, so that a crowd that starts together does not use up
 /// its connections. One that takes longer than a turn does not keep the next waiting.
-const DETOURS: (usize, Duration) = (4, Duration::from_secs(1));
+const DIRECT_READS: (usize, Duration) = (4, Duration::from_secs(1));
 
 pub(super) struct Hub {
     /// `user@host:port`.
     pub(super) account: String,
     pub(super) folder: PathBuf,
     pub(super) max_bytes: u64,
-    pub(super) detours: Turns,
+    pub(super) direct_reads: Turns,
     state: Mutex<State>,
     /// Wakes those who wait to join, at any word from the server and at any failure.
     pub(super) news: Notify,
@@ -45,7 +45,7 @@ pub(super) struct State {
     /// The last try that failed, unless one has succeeded since.
     pub(super) failure: Option<(u64, Error)>,
     /// Whether the writer is waiting out a failure of its disk.
-    pub(super) is_resting: bool,
+    pub(super) is_waiting_for_disk: bool,
     /// The start of the newest segment that a reader found damaged.
     pub(super) damaged: Option<Position>,
     pub(super) must_reconnect: bool,
@@ -56,8 +56,9 @@ pub(super) struct State {
 
 impl Hub {
     pub(super) fn new(account: String, folder: PathBuf, max_bytes: u64, options: Connector) -> Self {
-        let (state, detours) = (Mutex::new(State { options, ..State::default() }), Turns::new(DETOURS));
-        Self { account, folder, max_bytes, detours, state, news: Notify::new(), asked: Notify::new() }
+        let (state, direct_reads) =
+            (Mutex::new(State { options, ..State::default() }), Turns::new(DIRECT_READS));
+        Self { account, folder, max_bytes, direct_reads, state, news: Notify::new(), asked: Notify::new() }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -77,9 +78,10 @@ impl Hub {
     }
 
     /// Ends every reader's stream, as the loss of a connection of its own would.
-    pub(super) fn fail(&self, error: Error, is_resting: bool) {
+    pub(super) fn fail(&self, error: Error, is_waiting_for_disk: bool) {
         let mut state = self.state();
-        (state.instance, state.failure, state.is_resting) = (None, Some((state.attempt, error)), is_resting);
+        (state.instance, state.failure, state.is_waiting_for_disk) =
+            (None, Some((state.attempt, error)), is_waiting_for_disk);
         state.wake_readers();
         self.news.notify_waiters();
     }

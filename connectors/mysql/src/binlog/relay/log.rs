@@ -14,7 +14,6 @@ use super::segment::{self, Chain, HEAD_BYTES, Head, Segment};
 use crate::binlog::dump::FIRST_OFFSET;
 use crate::binlog::event::Event;
 use crate::binlog::offset::{Precision, Reached};
-use crate::binlog::walk::stamp_of;
 
 /// The log loses at most this share of itself at a time.
 const SEGMENTS_MIN: u64 = 16;
@@ -107,7 +106,7 @@ impl Log {
         Ok(log)
     }
 
-    /// Cuts the newest segment back to the last place from which a dump can go on.
+    /// Cuts the newest segment back to the last position from which a dump can go on.
     fn recover(&mut self, Extent { start, size_bytes }: Extent) -> io::Result<()> {
         let mut segment = Segment::open(&self.folder, start)?;
         let node = if segment.chain.is_format_1 { 0 } else { self.identity.node };
@@ -122,19 +121,21 @@ impl Log {
             }
             next = segment.next(size_bytes);
         }
-        let whole = whole.ok_or_else(|| {
+        let (whole_bytes, end, chain) = whole.ok_or_else(|| {
             io::Error::new(ErrorKind::InvalidData, "it is inside an unfinished transaction")
         })?;
         let file = File::options().append(true).open(segment::path(&self.folder, start))?;
-        file.set_len(whole.0)?;
-        (self.last().size_bytes, self.index.end, self.chain) = whole;
+        file.set_len(whole_bytes)?;
+        self.last().size_bytes = whole_bytes;
+        self.index.end = end;
+        self.chain = chain;
         self.newest = Some((file, description));
         Ok(())
     }
 
-    /// When the binlog file in which the log ends was begun.
-    pub(super) fn stamp(&self) -> Option<u32> {
-        stamp_of(&self.newest.as_ref()?.1)
+    /// When the binlog file in which the log ends was created.
+    pub(super) fn created_at(&self) -> Option<u32> {
+        self.newest.as_ref()?.1.file_created_at()
     }
 
     /// Takes a dump's next event, which ends at `end`. The first must be a format description.
@@ -196,7 +197,9 @@ impl Log {
             self.remove_oldest()?;
         }
         if self.index.extents.is_empty() {
-            (self.newest, self.pending, self.index.end) = Default::default();
+            self.newest = None;
+            self.pending = Vec::new();
+            self.index.end = Position::default();
         }
         Ok(())
     }

@@ -3,11 +3,11 @@
 //! It feeds a log on disk. A job reads the log in place of a dump, and gets the same events at the same positions, so
 //! nothing after that knows of it.
 
-mod feed;
 mod hub;
 mod log;
 mod reader;
 mod segment;
+mod writer;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -20,9 +20,9 @@ use sha2::{Digest, Sha256};
 use tokio::task::AbortHandle;
 
 use self::hub::Hub;
-pub(super) use self::reader::{Detour, Reader};
+pub(super) use self::reader::{DirectRead, Reader};
 use crate::Settings;
-use crate::server::{Commons, Connector};
+use crate::server::{Connector, SharedConnections};
 
 /// The relay logs of one process, each in a folder of its own. Clones share them.
 ///
@@ -40,19 +40,19 @@ struct Registry {
 #[derive(Default)]
 struct Known {
     /// By the name of their folder.
-    feeds: HashMap<String, Weak<Feed>>,
+    writers: HashMap<String, Weak<WriterTask>>,
     /// By that and the password, so that a wrong one gets nothing.
-    commons: HashMap<(String, String), Weak<Commons>>,
-    /// The folders that had no feed at the last sweep, nor since.
+    connections: HashMap<(String, String), Weak<SharedConnections>>,
+    /// The folders that had no writer at the last sweep, nor since.
     unused: Vec<String>,
 }
 
-struct Feed {
+struct WriterTask {
     hub: Arc<Hub>,
     task: AbortHandle,
 }
 
-impl Drop for Feed {
+impl Drop for WriterTask {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -61,9 +61,9 @@ impl Drop for Feed {
 /// Keeps a relay log growing until it is dropped, as a running job does.
 #[derive(Clone)]
 pub struct Relay {
-    feed: Arc<Feed>,
+    writer: Arc<WriterTask>,
     options: Connector,
-    pub(crate) commons: Arc<Commons>,
+    pub(crate) connections: Arc<SharedConnections>,
 }
 
 /// A relay at one moment.
@@ -113,28 +113,28 @@ impl Relays {
         let name = format!("{:.16x}", Sha256::digest(serde_json::json!([account, tls]).to_string()));
 
         let mut known = self.known();
-        known.feeds.retain(|_, feed| feed.strong_count() > 0);
-        known.commons.retain(|_, commons| commons.strong_count() > 0);
+        known.writers.retain(|_, writer| writer.strong_count() > 0);
+        known.connections.retain(|_, connections| connections.strong_count() > 0);
         known.unused.retain(|unused| *unused != name);
         let key = (name.clone(), options.password().to_owned());
-        let commons = share(known.commons.entry(key).or_default(), Commons::new);
+        let connections = share(known.connections.entry(key).or_default(), SharedConnections::new);
         let folder = self.0.folder.join(&name);
-        let feed = share(known.feeds.entry(name).or_default(), || {
+        let writer = share(known.writers.entry(name).or_default(), || {
             let hub = Arc::new(Hub::new(account, folder, self.0.max_bytes, options.clone()));
-            Feed { task: runtime.spawn(feed::keep_fed(Arc::clone(&hub))).abort_handle(), hub }
+            WriterTask { task: runtime.spawn(writer::run(Arc::clone(&hub))).abort_handle(), hub }
         });
-        feed.hub.state().offer(&options);
-        Ok(Relay { feed, options, commons })
+        writer.hub.state().offer(&options);
+        Ok(Relay { writer, options, connections })
     }
 
     /// Those that are in use, by their source.
     pub fn status(&self) -> Vec<RelayStatus> {
         let known = self.known();
-        let status = |(folder, feed): (&String, &Weak<Feed>)| {
-            let feed = feed.upgrade()?;
-            let state = feed.hub.state();
+        let status = |(folder, writer): (&String, &Weak<WriterTask>)| {
+            let writer = writer.upgrade()?;
+            let state = writer.hub.state();
             Some(RelayStatus {
-                source: feed.hub.account.clone(),
+                source: writer.hub.account.clone(),
                 folder: folder.clone(),
                 size_bytes: state.index.size_bytes(),
                 is_connected: state.instance.is_some(),
@@ -143,7 +143,7 @@ impl Relays {
                 direct_readers: state.direct_readers,
             })
         };
-        let mut all = Vec::from_iter(known.feeds.iter().filter_map(status));
+        let mut all = Vec::from_iter(known.writers.iter().filter_map(status));
         all.sort_by(|one, other| (&one.source, &one.folder).cmp(&(&other.source, &other.folder)));
         all
     }
@@ -154,7 +154,8 @@ impl Relays {
         let names = fs::read_dir(&self.0.folder).into_iter().flatten().flatten();
         let names = names.filter_map(|entry| entry.file_name().into_string().ok());
         let is_own = |name: &String| name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let is_unused = |name: &String| known.feeds.get(name).is_none_or(|feed| feed.strong_count() == 0);
+        let is_unused =
+            |name: &String| known.writers.get(name).is_none_or(|writer| writer.strong_count() == 0);
         let unused = Vec::from_iter(names.filter(is_own).filter(is_unused));
         for name in unused.iter().filter(|name| known.unused.contains(name)) {
             if let Err(why) = fs::remove_dir_all(self.0.folder.join(name)) {
@@ -169,9 +170,9 @@ impl Relays {
     }
 }
 
-fn share<T>(place: &mut Weak<T>, make: impl FnOnce() -> T) -> Arc<T> {
-    let shared = place.upgrade().unwrap_or_else(|| Arc::new(make()));
-    *place = Arc::downgrade(&shared);
+fn share<T>(slot: &mut Weak<T>, make: impl FnOnce() -> T) -> Arc<T> {
+    let shared = slot.upgrade().unwrap_or_else(|| Arc::new(make()));
+    *slot = Arc::downgrade(&shared);
     shared
 }
 
@@ -183,6 +184,6 @@ impl fmt::Debug for Relays {
 
 impl fmt::Debug for Relay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Relay").field("source", &self.feed.hub.account).finish_non_exhaustive()
+        f.debug_struct("Relay").field("source", &self.writer.hub.account).finish_non_exhaustive()
     }
 }

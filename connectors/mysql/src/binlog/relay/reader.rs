@@ -26,9 +26,10 @@ static READERS: AtomicU64 = AtomicU64::new(0);
 impl Relay {
     /// A reader from `from`, or `None` if the job must go to the source.
     pub(in crate::binlog) async fn join(&self, server: &Server, from: Position) -> Result<Option<Reader>> {
-        let hub = &self.feed.hub;
+        let hub = &self.writer.hub;
         let silent = |_| Error::new(ErrorKind::Outage, format!("the relay of {} hears nothing", hub.account));
-        let attempt = tokio::time::timeout(JOIN_WITHIN, self.hear(server)).await.map_err(silent)??;
+        let attempt =
+            tokio::time::timeout(JOIN_WITHIN, self.wait_for_server(server)).await.map_err(silent)??;
         let Some(attempt) = attempt else { return Ok(None) };
         // Asking also fails if the binlog was reset, and so will never get to `from`.
         let logged = hub.state().index.end;
@@ -67,8 +68,8 @@ impl Relay {
     ///
     /// A connection to a server that is gone may look open for a while. Its log would then vouch for a binlog that is not
     /// the one from which the job takes its marks.
-    async fn hear(&self, server: &Server) -> Result<Option<u64>> {
-        let hub = &self.feed.hub;
+    async fn wait_for_server(&self, server: &Server) -> Result<Option<u64>> {
+        let hub = &self.writer.hub;
         let (attempt, heard) = {
             let mut state = hub.state();
             state.options = self.options.clone();
@@ -88,7 +89,7 @@ impl Relay {
                     (Some(_), _) if state.heard > heard && !state.must_reconnect => {
                         return Ok(Some(state.attempt));
                     }
-                    (None, Some((failed, error))) if *failed > attempt || state.is_resting => {
+                    (None, Some((failed, error))) if *failed > attempt || state.is_waiting_for_disk => {
                         return if error.kind() == ErrorKind::Outage { Err(error.clone()) } else { Ok(None) };
                     }
                     _ => {}
@@ -99,23 +100,23 @@ impl Relay {
     }
 
     /// Waits for a turn to read the source directly.
-    pub(in crate::binlog) async fn detour(&self) -> Detour {
-        let hub = Arc::clone(&self.feed.hub);
-        let turn = hub.detours.take().await;
+    pub(in crate::binlog) async fn direct_read(&self) -> DirectRead {
+        let hub = Arc::clone(&self.writer.hub);
+        let turn = hub.direct_reads.take().await;
         hub.state().direct_readers += 1;
-        Detour { hub, midpoint: Position::default(), _turn: turn }
+        DirectRead { hub, midpoint: Position::default(), _turn: turn }
     }
 }
 
-/// A job's time off the relay.
-pub(in crate::binlog) struct Detour {
+/// Held while a job reads the server directly, since the relay log lacks its position.
+pub(in crate::binlog) struct DirectRead {
     hub: Arc<Hub>,
     /// The job comes back only from here on, so that it does not fall off again at once.
     midpoint: Position,
     _turn: Turn,
 }
 
-impl Detour {
+impl DirectRead {
     /// Whether the relay is being written, so that the job will be back on it before the binlog's end.
     pub(in crate::binlog) fn will_end(&self) -> bool {
         self.hub.state().instance.is_some()
@@ -132,7 +133,7 @@ impl Detour {
     }
 }
 
-impl Drop for Detour {
+impl Drop for DirectRead {
     fn drop(&mut self) {
         self.hub.state().direct_readers -= 1;
     }
@@ -199,14 +200,14 @@ impl Reader {
             return outage(format!("the relay was interrupted: {why}"));
         }
         let extents = &state.index.extents;
-        let Ok(place) = extents.binary_search_by_key(&self.segment.start, |extent| extent.start) else {
+        let Ok(ordinal) = extents.binary_search_by_key(&self.segment.start, |extent| extent.start) else {
             return outage("the job has fallen off the relay log, and goes back to the source".to_owned());
         };
-        if extents[place].size_bytes > self.size_bytes {
-            self.size_bytes = extents[place].size_bytes;
+        if extents[ordinal].size_bytes > self.size_bytes {
+            self.size_bytes = extents[ordinal].size_bytes;
             return Poll::Ready(Ok(()));
         }
-        let Some(start) = extents.get(place + 1).map(|next| next.start) else {
+        let Some(start) = extents.get(ordinal + 1).map(|next| next.start) else {
             state.readers.insert(self.number, Some(context.waker().clone()));
             return Poll::Pending;
         };

@@ -4,7 +4,7 @@ use plimsoll_engine::source::Action;
 
 /// A name that the table had before the statement.
 #[derive(Debug)]
-pub(super) struct Old {
+pub(super) struct OldName {
     pub(super) name: String,
     pub(super) if_exists: bool,
 }
@@ -13,21 +13,21 @@ pub(super) struct Old {
 pub(super) enum Edit {
     /// With whether it is skipped if the column exists.
     Add(Definition, bool),
-    Change(Old, Definition),
-    Rename(Old, String),
-    Drop(Old),
+    Change(OldName, Definition),
+    Rename(OldName, String),
+    Drop(OldName),
     /// A new default or visibility.
-    Touch(Old),
+    Touch(OldName),
 }
 
 #[derive(Debug)]
 pub(super) enum IndexEdit {
-    Drop(Old),
+    Drop(OldName),
     /// Of a unique index, a foreign key or a check.
-    DropConstraint(Old),
-    Rename(Old, String),
+    DropConstraint(OldName),
+    Rename(OldName, String),
     /// With whether the index is invisible from now on.
-    Hide(Old, bool),
+    Hide(OldName, bool),
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ pub(super) struct Clauses {
     pub(super) index_edits: Vec<IndexEdit>,
     pub(super) new_indexes: Vec<NewIndex>,
     pub(super) new_keys: Vec<NewKey>,
-    pub(super) dropped_keys: Vec<Old>,
+    pub(super) dropped_keys: Vec<OldName>,
     pub(super) adds_check: bool,
     /// The table's new defaults.
     pub(super) charset: Option<String>,
@@ -51,7 +51,7 @@ pub(super) struct Clauses {
 }
 
 #[derive(Debug)]
-pub(super) enum Place {
+pub(super) enum ColumnPosition {
     First,
     After(String),
 }
@@ -59,7 +59,7 @@ pub(super) enum Place {
 #[derive(Debug)]
 pub(super) struct Definition {
     pub(super) name: String,
-    pub(super) written: Written,
+    pub(super) written: WrittenType,
     /// `None` if it does not say.
     pub(super) nullable: Option<bool>,
     pub(super) default: Option<Literal>,
@@ -68,7 +68,7 @@ pub(super) struct Definition {
     pub(super) auto_increment: bool,
     /// Whether it brings an index with it.
     pub(super) is_indexed: bool,
-    pub(super) place: Option<Place>,
+    pub(super) position: Option<ColumnPosition>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,7 +115,7 @@ pub(super) struct NewKey {
 
 /// A column's type as the statement writes it.
 #[derive(Debug, Default)]
-pub(super) struct Written {
+pub(super) struct WrittenType {
     pub(super) base: String,
     pub(super) numbers: Vec<usize>,
     pub(super) labels: Vec<Literal>,

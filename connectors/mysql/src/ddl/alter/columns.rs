@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use plimsoll_engine::{Column, Table};
 
-use super::clauses::{Clauses, Definition, Edit, Old, Place};
+use super::clauses::{Clauses, ColumnPosition, Definition, Edit, OldName};
 use super::dialect::charset_of;
 use super::fill::{Fill, labels};
 use super::types::VARCHAR_MAX_BYTES;
-use super::{Context, Notes, Step, expect, give_up, not_understood, same_name};
+use super::{Attempt, Context, Notes, expect, give_up, not_understood, same_name};
 use crate::ddl::session::sql_mode;
 use crate::types::Kind;
 
 #[derive(Debug)]
 pub(super) enum Origin {
-    /// With its place among the old columns.
+    /// With its index among the old columns.
     Kept(usize),
     Added(Fill),
 }
@@ -31,7 +31,7 @@ pub(super) struct Slot {
 impl Slot {
     pub(super) fn was(&self) -> Option<usize> {
         match self.origin {
-            Origin::Kept(place) => Some(place),
+            Origin::Kept(index) => Some(index),
             Origin::Added(_) => None,
         }
     }
@@ -53,11 +53,11 @@ pub(super) fn arrange(
     clauses: &Clauses,
     collation: Option<&str>,
     context: &Context<'_>,
-) -> Step<Vec<Slot>> {
-    let kept = before.columns.iter().enumerate().map(|(place, column)| Slot {
+) -> Attempt<Vec<Slot>> {
+    let kept = before.columns.iter().enumerate().map(|(index, column)| Slot {
         column: column.clone(),
-        origin: Origin::Kept(place),
-        auto_increment: notes.auto_increment == Some(place),
+        origin: Origin::Kept(index),
+        auto_increment: notes.auto_increment == Some(index),
         is_redefined: false,
     });
     let mut slots: Vec<_> = kept.collect();
@@ -71,21 +71,21 @@ pub(super) fn arrange(
             }
             Edit::Change(old, _) | Edit::Rename(old, _) | Edit::Drop(old) | Edit::Touch(old) => old,
         };
-        let Some(place) = find(before, clauses, old, edit)? else { continue };
-        if notes.has_generated_key && place == 0 {
+        let Some(index) = find(before, clauses, old, edit)? else { continue };
+        if notes.has_generated_key && index == 0 {
             return give_up("alters the generated primary key");
         }
-        expect(matches!(edit, Edit::Touch(_)) || edited.insert(place))?;
+        expect(matches!(edit, Edit::Touch(_)) || edited.insert(index))?;
         match edit {
             Edit::Change(_, definition) => {
                 let (column, auto_increment) =
                     (context.column(definition, collation)?.0, definition.auto_increment);
-                slots[place] =
-                    Slot { column, origin: Origin::Kept(place), auto_increment, is_redefined: true };
-                turns.extend(definition.place.is_some().then_some((Some(place), definition, false)));
+                slots[index] =
+                    Slot { column, origin: Origin::Kept(index), auto_increment, is_redefined: true };
+                turns.extend(definition.position.is_some().then_some((Some(index), definition, false)));
             }
-            Edit::Rename(_, name) => slots[place].column.name.clone_from(name),
-            Edit::Drop(_) => drop(dropped.insert(place)),
+            Edit::Rename(_, name) => slots[index].column.name.clone_from(name),
+            Edit::Drop(_) => drop(dropped.insert(index)),
             Edit::Add(..) | Edit::Touch(_) => {}
         }
     }
@@ -96,7 +96,7 @@ pub(super) fn arrange(
     for (was, definition, if_absent) in turns {
         if if_absent {
             let old = before.columns.iter().position(|column| same_name(&column.name, &definition.name));
-            let now = position(&slots, &definition.name).map(|place| slots[place].was());
+            let now = position(&slots, &definition.name).map(|index| slots[index].was());
             // The server looks at the old columns, whatever else the statement does to them.
             expect(now == old.map(Some) && (old.is_none() || !definition.is_indexed))?;
             if old.is_some() {
@@ -104,27 +104,27 @@ pub(super) fn arrange(
             }
         }
         let slot = match slots.iter().position(|slot| was.is_some() && slot.was() == was) {
-            Some(place) => slots.remove(place),
+            Some(index) => slots.remove(index),
             None => {
                 let (column, kind) = context.column(definition, collation)?;
                 let origin = Origin::Added(context.fill(definition, &column, &kind)?);
                 Slot { column, origin, auto_increment: false, is_redefined: false }
             }
         };
-        let place = match &definition.place {
+        let index = match &definition.position {
             None => slots.len(),
-            Some(Place::First) => 0,
-            Some(Place::After(name)) => position(&slots, name).ok_or_else(not_understood)? + 1,
+            Some(ColumnPosition::First) => 0,
+            Some(ColumnPosition::After(name)) => position(&slots, name).ok_or_else(not_understood)? + 1,
         };
-        slots.insert(place, slot);
+        slots.insert(index, slot);
     }
-    place_generated_key(&mut slots, before, notes, context)?;
+    position_generated_key(&mut slots, before, notes, context)?;
     let names: BTreeSet<_> = slots.iter().map(|slot| crate::ddl::fold_case(&slot.column.name)).collect();
     expect(!slots.is_empty() && names.len() == slots.len()).map(|()| slots)
 }
 
 /// Gives every column of text this collation, as CONVERT TO does.
-pub(super) fn convert(slots: &mut [Slot], collation: &str, context: &Context<'_>) -> Step<()> {
+pub(super) fn convert(slots: &mut [Slot], collation: &str, context: &Context<'_>) -> Attempt<()> {
     for slot in slots.iter_mut().filter(|slot| slot.column.collation.is_some()) {
         let column = &mut slot.column;
         let old_bytes = context.char_max_bytes(column.collation.as_deref())?;
@@ -145,8 +145,8 @@ pub(super) fn convert(slots: &mut [Slot], collation: &str, context: &Context<'_>
     Ok(())
 }
 
-/// The place of the old column that an edit names. `None` if the edit is skipped.
-fn find(before: &Table, clauses: &Clauses, old: &Old, edit: &Edit) -> Step<Option<usize>> {
+/// The index of the old column that an edit names. `None` if the edit is skipped.
+fn find(before: &Table, clauses: &Clauses, old: &OldName, edit: &Edit) -> Attempt<Option<usize>> {
     let found = before.columns.iter().position(|column| same_name(&column.name, &old.name));
     // MariaDB lets a statement alter a column that it adds, or names anew.
     let is_new = || {
@@ -172,12 +172,17 @@ fn find(before: &Table, clauses: &Clauses, old: &Old, edit: &Edit) -> Step<Optio
 }
 
 /// MySQL keeps the key that it generated first, and may take a column that only looks like one for it.
-fn place_generated_key(slots: &mut [Slot], before: &Table, notes: &Notes, context: &Context<'_>) -> Step<()> {
+fn position_generated_key(
+    slots: &mut [Slot],
+    before: &Table,
+    notes: &Notes,
+    context: &Context<'_>,
+) -> Attempt<()> {
     let named =
         slots.iter().position(|slot| same_name(&slot.column.name, "my_row_id") && slot.auto_increment);
-    match named.filter(|&place| place > 0 && !context.session.is_mariadb()) {
-        Some(place) if notes.has_generated_key => slots[..=place].rotate_right(1),
-        Some(place) if slots[place].was().is_some_and(|was| was == 0 || before.key.columns == [was]) => {
+    match named.filter(|&index| index > 0 && !context.session.is_mariadb()) {
+        Some(index) if notes.has_generated_key => slots[..=index].rotate_right(1),
+        Some(index) if slots[index].was().is_some_and(|was| was == 0 || before.key.columns == [was]) => {
             return give_up("may move my_row_id, as it would a generated primary key");
         }
         _ => {}
@@ -186,7 +191,7 @@ fn place_generated_key(slots: &mut [Slot], before: &Table, notes: &Notes, contex
 }
 
 /// Halts unless the column keeps its values. Returns whether the server may have to copy the table for it.
-pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Context<'_>) -> Step<bool> {
+pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Context<'_>) -> Attempt<bool> {
     let (Some(was), new) = (slot.was(), &slot.column) else { return Ok(false) };
     let (old, name) = (&before.columns[was], &new.name);
     // In strict mode the statement fails if there is a NULL, but for one in a TIMESTAMP, which may become the time.
@@ -208,7 +213,7 @@ pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Contex
     let (from, to) = Kind::parse(&old.sql_type).zip(Kind::parse(&new.sql_type)).ok_or_else(not_understood)?;
     let in_key = before.key.columns.contains(&was);
     let is_read = notes.generated.iter().any(|generated| generated.inputs.contains(&was));
-    // utf8mb4 spells all of utf8mb3 with the same bytes.
+    // utf8mb4 encodes all of utf8mb3 with the same bytes.
     let keeps_bytes = match [old, new].map(|column| column.collation.as_deref().map(charset_of)) {
         [Some("utf8mb3" | "utf8"), Some("utf8mb4")] => true,
         [old, new] => old == new,

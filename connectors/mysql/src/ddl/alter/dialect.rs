@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_engine::Result;
 
-use super::{Context, Step, give_up};
+use super::{Attempt, Context, give_up};
 use crate::server::{Flavor, Link};
 use crate::sql;
 
@@ -67,7 +67,7 @@ pub(super) fn charset_of(collation: &str) -> &str {
     collation.split('_').next().unwrap_or_default()
 }
 
-/// Whether it spells ASCII text as ASCII does.
+/// Whether it encodes ASCII text as ASCII does.
 pub(super) fn extends_ascii(charset: &str) -> bool {
     !matches!(charset, "swe7" | "ucs2" | "utf16" | "utf16le" | "utf32")
 }
@@ -82,22 +82,22 @@ fn aliases(name: &str) -> [String; 2] {
     }
 }
 
-fn unknown<T>() -> Step<T> {
+fn unknown<T>() -> Attempt<T> {
     give_up("uses a character set or collation that is not known")
 }
 
 impl Context<'_> {
     /// The character set's name as this server has it, its default collation, and its most bytes to a character.
-    fn charset(&self, name: &str) -> Step<(&str, &str, usize)> {
+    fn charset(&self, name: &str) -> Attempt<(&str, &str, usize)> {
         let found = aliases(name).iter().find_map(|name| self.dialect.charsets.get_key_value(name));
         found.map_or_else(unknown, |(name, (default, max_bytes))| Ok((&**name, &**default, *max_bytes)))
     }
 
-    pub(super) fn char_max_bytes(&self, collation: Option<&str>) -> Step<usize> {
+    pub(super) fn char_max_bytes(&self, collation: Option<&str>) -> Attempt<usize> {
         collation.map_or(Ok(1), |collation| Ok(self.charset(charset_of(collation))?.2.max(1)))
     }
 
-    pub(super) fn charset_numbered(&self, collation: u16) -> Step<&str> {
+    pub(super) fn charset_numbered(&self, collation: u16) -> Attempt<&str> {
         self.dialect.collations.get(&collation).map_or_else(unknown, |name| Ok(charset_of(name)))
     }
 
@@ -108,7 +108,7 @@ impl Context<'_> {
         collation: Option<&str>,
         is_binary: bool,
         inherited: Option<&str>,
-    ) -> Step<String> {
+    ) -> Attempt<String> {
         // The session's `old_mode` decides, and is not logged.
         if self.session.is_mariadb() && [charset, collation.map(charset_of)].contains(&Some("utf8")) {
             return give_up("names utf8, which may mean utf8mb3 or utf8mb4");
@@ -126,12 +126,16 @@ impl Context<'_> {
             (None, None) => inherited.and_then(find),
             // From this version on, each session may have defaults of its own.
             (Some(name), None) if self.session.is_mariadb() && self.dialect.version >= (11, 2, 0) => {
-                let (name, stock, _) = self.charset(name)?;
+                let (name, default_collation, _) = self.charset(name)?;
                 let Some(numbers) = &self.session.default_collations else { return unknown() };
                 let chosen: Option<Vec<_>> =
                     numbers.iter().map(|number| self.dialect.collations.get(number)).collect();
                 chosen.map(|chosen| {
-                    chosen.into_iter().find(|own| charset_of(own) == name).map_or(stock, |own| own).to_owned()
+                    chosen
+                        .into_iter()
+                        .find(|own| charset_of(own) == name)
+                        .map_or(default_collation, |own| own)
+                        .to_owned()
                 })
             }
             (Some(name), None) => match self.session.utf8mb4_default.filter(|_| name == "utf8mb4") {
@@ -142,8 +146,8 @@ impl Context<'_> {
         found.map_or_else(unknown, Ok)
     }
 
-    /// The text that these bytes spell, if they spell it in one way only.
-    pub(super) fn decode(&self, bytes: &[u8], charset: &str) -> Step<String> {
+    /// The text that these bytes encode, if they can be read in one way only.
+    pub(super) fn decode(&self, bytes: &[u8], charset: &str) -> Attempt<String> {
         let text = match str::from_utf8(bytes) {
             Ok(text) if is_surely_held(text, charset) => Some(text.to_owned()),
             _ => {
@@ -156,7 +160,7 @@ impl Context<'_> {
     }
 
     /// Halts unless the character set has every character of `text`.
-    pub(super) fn check_held(&self, text: &str, charset: &str) -> Step<()> {
+    pub(super) fn check_held(&self, text: &str, charset: &str) -> Attempt<()> {
         if is_surely_held(text, charset) {
             return Ok(());
         }
@@ -169,7 +173,7 @@ impl Context<'_> {
     }
 }
 
-/// Whether the character set spells `text` as UTF-8 does.
+/// Whether the character set encodes `text` as UTF-8 does.
 fn is_surely_held(text: &str, charset: &str) -> bool {
     match charset {
         "utf8mb4" => true,

@@ -1,13 +1,13 @@
-//! What the rows that a table already has get in an added column, spelled as a row event would give it.
+//! What the rows that a table already has get in an added column, formatted as a row event would give it.
 
 use plimsoll_engine::{Column, Value};
 
 use super::clauses::{Definition, Literal};
 use super::dialect::charset_of;
 use super::scalar::scalar;
-use super::{Context, Step, give_up};
+use super::{Attempt, Context, give_up};
 use crate::ddl::session::{Session, sql_mode};
-use crate::spell::time;
+use crate::format::time;
 use crate::sql::{self, Mode, Token};
 use crate::types::Kind;
 
@@ -38,7 +38,7 @@ pub(super) fn labels(sql_type: &str) -> Vec<String> {
 }
 
 impl Context<'_> {
-    pub(super) fn fill(&self, definition: &Definition, column: &Column, kind: &Kind) -> Step<Fill> {
+    pub(super) fn fill(&self, definition: &Definition, column: &Column, kind: &Kind) -> Attempt<Fill> {
         let name = &column.name;
         // MySQL takes such a default only if it is empty, outside strict mode, and then ignores it.
         let is_large = matches!(kind, Kind::Text(_) | Kind::Blob(_) | Kind::Json | Kind::Geometry);
@@ -77,7 +77,7 @@ impl Context<'_> {
         }
     }
 
-    fn constant(&self, literal: &Literal, column: &Column, kind: &Kind) -> Step<Option<Fill>> {
+    fn constant(&self, literal: &Literal, column: &Column, kind: &Kind) -> Attempt<Option<Fill>> {
         let charset = column.collation.as_deref().map_or("utf8mb4", charset_of);
         let within = |length: usize| move |text: &String| text.chars().count() <= length;
         let large_bytes = |length_bytes: u8| (1usize << (8 * length_bytes.min(3))) - 1;
@@ -146,7 +146,7 @@ impl Context<'_> {
     }
 
     /// The time at which the statement began, which the server gives to every row.
-    fn now(&self, digits: u8, kind: &Kind) -> Step<Option<String>> {
+    fn now(&self, digits: u8, kind: &Kind) -> Attempt<Option<String>> {
         let Session { unix_seconds, micros, time_zone, .. } = self.session;
         // Near the type's limits, no zone is converted.
         let micros =
@@ -171,7 +171,7 @@ impl Context<'_> {
     }
 
     /// Moves a TIMESTAMP from the session's time zone to UTC.
-    fn zoned(&self, fill: Option<Fill>, kind: &Kind) -> Step<Option<Fill>> {
+    fn zoned(&self, fill: Option<Fill>, kind: &Kind) -> Attempt<Option<Fill>> {
         let (Kind::Timestamp(_), Some(Fill::Text(local))) = (kind, &fill) else { return Ok(fill) };
         if local.bytes().all(|byte| !matches!(byte, b'1'..=b'9')) {
             return Ok(fill);
@@ -199,17 +199,17 @@ fn chosen(text: &str, column: &Column, kind: &Kind) -> Option<String> {
     // The server takes the first label that its collation finds equal.
     let find = |wanted: &str| {
         let is_comparable = |label: &String| label.is_ascii() && wanted.is_ascii();
-        let mut alike = (0..labels.len()).filter(|&place| labels[place].eq_ignore_ascii_case(wanted));
-        let place = alike.next().filter(|_| alike.next().is_none())?;
-        (labels[place] == wanted || labels.iter().all(is_comparable)).then_some(place)
+        let mut alike = (0..labels.len()).filter(|&index| labels[index].eq_ignore_ascii_case(wanted));
+        let index = alike.next().filter(|_| alike.next().is_none())?;
+        (labels[index] == wanted || labels.iter().all(is_comparable)).then_some(index)
     };
     let text = text.trim_end_matches(' ');
     if matches!(kind, Kind::Enum(_)) {
         return Some(labels[find(text)?].clone());
     }
-    let mut places = text.split_terminator(',').take(65).map(find).collect::<Option<Vec<_>>>()?;
-    places.sort_unstable();
-    places.dedup();
-    let members: Vec<_> = places.iter().map(|&place| &*labels[place]).collect();
+    let mut indexes = text.split_terminator(',').take(65).map(find).collect::<Option<Vec<_>>>()?;
+    indexes.sort_unstable();
+    indexes.dedup();
+    let members: Vec<_> = indexes.iter().map(|&index| &*labels[index]).collect();
     (!members.contains(&"") && text.matches(',').count() < 64).then(|| members.join(","))
 }

@@ -5,9 +5,9 @@ use plimsoll_engine::source::{Action, ForeignKey};
 use plimsoll_engine::{Table, TableName};
 use serde::{Deserialize, Serialize};
 
-use super::clauses::{Clauses, IndexEdit, Old};
+use super::clauses::{Clauses, IndexEdit, OldName};
 use super::columns::Slot;
-use super::{Context, Notes, Step, expect, give_up, not_understood, same_name};
+use super::{Attempt, Context, Notes, expect, give_up, not_understood, same_name};
 use crate::ddl::fold_case;
 
 /// A name that the server makes from a longer table name may be cut short.
@@ -56,7 +56,7 @@ pub(super) fn apply(
     clauses: &Clauses,
     slots: &[Slot],
     context: &Context<'_>,
-) -> Step<()> {
+) -> Attempt<()> {
     if notes.foreign_keys.is_none() && clauses.new_keys.is_empty() && clauses.dropped_keys.is_empty() {
         return Ok(());
     }
@@ -66,13 +66,13 @@ pub(super) fn apply(
     let stem = format!("{}_ibfk_", table.table);
     let number_before = keys.last_number(&stem);
 
-    for Old { name, if_exists } in &clauses.dropped_keys {
+    for OldName { name, if_exists } in &clauses.dropped_keys {
         if !keys.remove(name) && !if_exists {
             return give_up(format!("drops the foreign key {name}, which is not known"));
         }
     }
     for edit in &clauses.index_edits {
-        let IndexEdit::DropConstraint(Old { name, .. }) = edit else { continue };
+        let IndexEdit::DropConstraint(OldName { name, .. }) = edit else { continue };
         // MariaDB looks at its checks first.
         if !(is_mariadb && notes.has_checks) {
             keys.remove(name);

@@ -2,10 +2,10 @@
 
 use plimsoll_engine::Column;
 
-use super::clauses::{Clauses, IndexEdit, IndexKind, NewIndex, Old};
+use super::clauses::{Clauses, IndexEdit, IndexKind, NewIndex, OldName};
 use super::columns::{Origin, Slot};
 use super::fill::Fill;
-use super::{Context, Index, Notes, Part, Step, expect, give_up, not_understood, same_name};
+use super::{Attempt, Context, Index, Notes, Part, expect, give_up, not_understood, same_name};
 use crate::types::Kind;
 
 /// No table has more, though the notes may list some that do not exist.
@@ -22,7 +22,7 @@ pub(super) fn apply(
     clauses: &Clauses,
     slots: &mut [Slot],
     context: &Context<'_>,
-) -> Step<()> {
+) -> Attempt<()> {
     edit(notes, old, &clauses.index_edits, context)?;
     notes.has_checks |= clauses.adds_check;
     notes.has_foreign_keys |= clauses.new_indexes.iter().any(|new| new.kind == IndexKind::Implied);
@@ -55,28 +55,31 @@ fn position(indexes: &[Index], name: &str) -> Option<usize> {
 }
 
 /// Each edit names an index as it was before the statement.
-fn edit(notes: &mut Notes, old: &Notes, edits: &[IndexEdit], context: &Context<'_>) -> Step<()> {
-    let find = |Old { name, if_exists }: &Old| match position(&old.indexes, name) {
+fn edit(notes: &mut Notes, old: &Notes, edits: &[IndexEdit], context: &Context<'_>) -> Attempt<()> {
+    let find = |OldName { name, if_exists }: &OldName| match position(&old.indexes, name) {
         None if !if_exists => give_up(format!("names the index {name}, which is not known")),
         _ => Ok(position(&notes.indexes, name)),
     };
     let mut edited: Vec<_> = notes.indexes.iter().cloned().map(Some).collect();
     for edit in edits {
-        let (place, new_name, is_invisible) = match edit {
+        let (ordinal, new_name, is_invisible) = match edit {
             IndexEdit::Drop(index) => (find(index)?, None, None),
-            IndexEdit::DropConstraint(Old { name, .. }) => {
-                let place = position(&notes.indexes, name).filter(|&place| notes.indexes[place].is_unique);
+            IndexEdit::DropConstraint(OldName { name, .. }) => {
+                let ordinal =
+                    position(&notes.indexes, name).filter(|&ordinal| notes.indexes[ordinal].is_unique);
                 // MySQL refuses a name that two constraints have. MariaDB looks at its indexes last.
-                if place.is_some() && context.session.is_mariadb() && (old.has_checks || old.has_foreign_keys)
+                if ordinal.is_some()
+                    && context.session.is_mariadb()
+                    && (old.has_checks || old.has_foreign_keys)
                 {
                     return give_up(format!("drops {name}, which may be an index or another constraint"));
                 }
-                (place, None, None)
+                (ordinal, None, None)
             }
             IndexEdit::Rename(index, name) => (find(index)?, Some(name), None),
             IndexEdit::Hide(index, is_invisible) => (find(index)?, None, Some(*is_invisible)),
         };
-        let Some(slot) = place.map(|place| &mut edited[place]) else { continue };
+        let Some(slot) = ordinal.map(|ordinal| &mut edited[ordinal]) else { continue };
         match (slot.as_mut(), new_name, is_invisible) {
             (Some(index), Some(name), _) => index.name.clone_from(name),
             (Some(index), _, Some(is_invisible)) => index.is_invisible = is_invisible,
@@ -87,12 +90,12 @@ fn edit(notes: &mut Notes, old: &Notes, edits: &[IndexEdit], context: &Context<'
     Ok(())
 }
 
-fn add(notes: &mut Notes, old: &Notes, new: &NewIndex, slots: &[Slot], context: &Context<'_>) -> Step<()> {
+fn add(notes: &mut Notes, old: &Notes, new: &NewIndex, slots: &[Slot], context: &Context<'_>) -> Attempt<()> {
     let mut index = Index {
         is_unique: matches!(new.kind, IndexKind::Unique | IndexKind::Primary),
         is_invisible: new.is_invisible,
         is_special: new.kind == IndexKind::Special,
-        is_doubtful: new.kind == IndexKind::Implied,
+        may_not_exist: new.kind == IndexKind::Implied,
         ..Index::default()
     };
     for part in &new.parts {
@@ -123,8 +126,8 @@ fn add(notes: &mut Notes, old: &Notes, new: &NewIndex, slots: &[Slot], context: 
     if new.if_absent && new.kind != IndexKind::Implied {
         let name = name.unwrap_or(stem);
         let (was, is) = (position(&old.indexes, name), position(&notes.indexes, name));
-        match is.map(|place| &notes.indexes[place]) {
-            Some(known) if was.is_some() && !(known.is_doubtful && index.is_unique) => return Ok(()),
+        match is.map(|ordinal| &notes.indexes[ordinal]) {
+            Some(known) if was.is_some() && !(known.may_not_exist && index.is_unique) => return Ok(()),
             None if was.is_none() => {}
             _ => return give_up(format!("adds the index {name} unless it exists, which is not known")),
         }
@@ -132,13 +135,13 @@ fn add(notes: &mut Notes, old: &Notes, new: &NewIndex, slots: &[Slot], context: 
     if notes.has_foreign_keys {
         for known in notes.indexes.iter_mut().filter(|known| !known.is_unique) {
             let is_covered = known.parts.iter().zip(&index.parts).all(|(a, b)| a.column == b.column);
-            known.is_doubtful |= is_covered && known.parts.len() <= index.parts.len();
+            known.may_not_exist |= is_covered && known.parts.len() <= index.parts.len();
         }
     }
     let Some(name) = name else { return add_unnamed(&mut notes.indexes, index, stem) };
     match position(&notes.indexes, name) {
         Some(_) if new.kind == IndexKind::Implied => return Ok(()),
-        Some(place) if notes.indexes[place].is_doubtful => drop(notes.indexes.remove(place)),
+        Some(ordinal) if notes.indexes[ordinal].may_not_exist => drop(notes.indexes.remove(ordinal)),
         Some(_) => return give_up(format!("adds the index {name}, which was thought to exist")),
         None => {}
     }
@@ -147,14 +150,14 @@ fn add(notes: &mut Notes, old: &Notes, new: &NewIndex, slots: &[Slot], context: 
 }
 
 /// The server names an index after its first column, with the first number that makes the name new.
-fn add_unnamed(indexes: &mut Vec<Index>, mut index: Index, stem: &str) -> Step<()> {
+fn add_unnamed(indexes: &mut Vec<Index>, mut index: Index, stem: &str) -> Attempt<()> {
     let unsure = || give_up("adds a unique index whose name is not certain");
     let numbered =
         (2..100).map(|number| format!("{stem}_{number}")).take_while(|_| stem.len() <= STEM_MAX_BYTES);
     for name in [stem.to_owned()].into_iter().chain(numbered).filter(|name| !same_name(name, "PRIMARY")) {
-        match position(indexes, &name).map(|place| indexes[place].is_doubtful) {
+        match position(indexes, &name).map(|ordinal| indexes[ordinal].may_not_exist) {
             Some(true) if index.is_unique => return unsure(),
-            Some(is_doubtful) => index.is_doubtful |= is_doubtful,
+            Some(may_not_exist) => index.may_not_exist |= may_not_exist,
             None => {
                 indexes.push(Index { name, ..index });
                 return Ok(());
@@ -175,7 +178,7 @@ fn length(kind: &Kind) -> Option<usize> {
 }
 
 /// Whether MariaDB finds this unique index too long to hold as it is.
-fn is_hashed(index: &Index, columns: &[Column], context: &Context<'_>) -> Step<bool> {
+fn is_hashed(index: &Index, columns: &[Column], context: &Context<'_>) -> Attempt<bool> {
     let (mut least_bytes, mut scalars) = (0, 0);
     for part in &index.parts {
         let column = &columns[part.column.ok_or_else(not_understood)?];

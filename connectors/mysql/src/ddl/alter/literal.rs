@@ -2,12 +2,12 @@
 
 use super::clauses::Literal;
 use super::dialect::extends_ascii;
-use super::{Context, Step, give_up};
+use super::{Attempt, Context, give_up};
 use crate::ddl::session::sql_mode;
 
 impl Context<'_> {
     /// The text that a column in `charset` gets from the literal. `None` if that is not sure.
-    pub(super) fn text(&self, literal: &Literal, charset: &str) -> Step<Option<String>> {
+    pub(super) fn text(&self, literal: &Literal, charset: &str) -> Attempt<Option<String>> {
         let text = match literal {
             Literal::Text(bytes, _) if bytes.is_empty() && self.empty_is_null() => return Ok(None),
             Literal::Text(bytes, Some(own)) => self.decode(bytes, own)?,
@@ -27,7 +27,7 @@ impl Context<'_> {
     }
 
     /// The bytes that a binary column gets from the literal. `None` if that is not sure.
-    pub(super) fn bytes(&self, literal: &Literal) -> Step<Option<Vec<u8>>> {
+    pub(super) fn bytes(&self, literal: &Literal) -> Attempt<Option<Vec<u8>>> {
         let client = self.charset_numbered(self.session.client)?;
         let connection = self.charset_numbered(self.session.connection)?;
         Ok(match literal {
@@ -54,7 +54,7 @@ impl Context<'_> {
     }
 
     /// The server converts a string to the connection's character set before it looks at the column's.
-    fn check_connection_holds(&self, text: &str, charset: &str) -> Step<()> {
+    fn check_connection_holds(&self, text: &str, charset: &str) -> Attempt<()> {
         let connection = self.charset_numbered(self.session.connection)?;
         let client = self.charset_numbered(self.session.client)?;
         if [client, connection].contains(&"binary") && !(text.is_ascii() && extends_ascii(charset)) {

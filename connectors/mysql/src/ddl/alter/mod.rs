@@ -6,10 +6,10 @@
 mod clauses;
 mod columns;
 mod dialect;
-#[cfg(any(test, feature = "fuzz"))]
-mod exercise;
 mod fill;
 mod foreign;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzz;
 mod indexes;
 mod literal;
 mod notes;
@@ -26,9 +26,9 @@ use plimsoll_engine::{Filling, Reshape, Result, Table};
 use self::clauses::{Clauses, IndexKind};
 use self::columns::Origin;
 use self::dialect::Dialect;
-#[cfg(any(test, feature = "fuzz"))]
-pub use self::exercise::exercise;
 pub(crate) use self::foreign::ForeignKeys;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::fuzz::fuzz_statement;
 pub(crate) use self::notes::{Generated, Index, Notes, Part};
 use super::RawAlter;
 use super::outline::outline;
@@ -47,9 +47,9 @@ enum Halt {
     Ask(String),
 }
 
-type Step<T> = std::result::Result<T, Halt>;
+type Attempt<T> = std::result::Result<T, Halt>;
 
-fn give_up<T>(what: impl Into<String>) -> Step<T> {
+fn give_up<T>(what: impl Into<String>) -> Attempt<T> {
     Err(Halt::Replace(what.into()))
 }
 
@@ -58,7 +58,7 @@ fn not_understood() -> Halt {
 }
 
 /// For the steps of the parser.
-fn expect(found: bool) -> Step<()> {
+fn expect(found: bool) -> Attempt<()> {
     if found { Ok(()) } else { Err(not_understood()) }
 }
 
@@ -74,7 +74,7 @@ struct Context<'a> {
 
 impl Context<'_> {
     /// `None` if the server's answer is NULL, or not text.
-    fn ask(&self, expression: String) -> Step<Option<String>> {
+    fn ask(&self, expression: String) -> Attempt<Option<String>> {
         let answer = self.answers.get(&expression).ok_or(Halt::Ask(expression))?;
         Ok(answer.clone().and_then(|bytes| String::from_utf8(bytes).ok()))
     }
@@ -128,7 +128,7 @@ impl Interpreter {
     }
 }
 
-fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> Step<Reshape> {
+fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> Attempt<Reshape> {
     let clauses = match text {
         Some(text) => parser::parse(text, context)?,
         None => Clauses { optimizes: true, ..Clauses::default() },
@@ -152,7 +152,7 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
         columns::convert(&mut slots, &collation, context)?;
         notes.collation = Some(collation);
     }
-    let moved = |place| slots.iter().position(|slot| slot.was() == Some(place));
+    let moved = |ordinal| slots.iter().position(|slot| slot.was() == Some(ordinal));
     notes.renumber(moved);
     indexes::apply(&mut notes, &old, &clauses, &mut slots, context)?;
     foreign::apply(&mut notes, before, &clauses, &slots, context)?;
@@ -169,18 +169,19 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
 
     let mut after = notes.table(before.name.clone(), slots.iter().map(|slot| slot.column.clone()).collect());
     after.notes = before.notes.clone().into_iter().chain(after.notes).collect();
-    let made_signed: Vec<_> = (0..slots.len()).filter(|&place| slots[place].is_made_signed(before)).collect();
-    if let Some(&place) = after.key.columns.iter().find(|place| made_signed.contains(place)) {
-        return give_up(format!("makes the key column {} signed", after.columns[place].name));
+    let made_signed: Vec<_> =
+        (0..slots.len()).filter(|&ordinal| slots[ordinal].is_made_signed(before)).collect();
+    if let Some(&ordinal) = after.key.columns.iter().find(|ordinal| made_signed.contains(ordinal)) {
+        return give_up(format!("makes the key column {} signed", after.columns[ordinal].name));
     }
-    let key = |table: &Table, place: &dyn Fn(usize) -> Option<usize>| -> Vec<_> {
+    let key = |table: &Table, ordinal: &dyn Fn(usize) -> Option<usize>| -> Vec<_> {
         let key = &table.key;
         key.columns
             .iter()
-            .map(|at| (place(*at), key.descending.contains(at), key.prefixes.get(at).copied()))
+            .map(|at| (ordinal(*at), key.descending.contains(at), key.prefixes.get(at).copied()))
             .collect()
     };
-    if key(before, &Some) != key(&after, &|place| slots[place].was()) {
+    if key(before, &Some) != key(&after, &|ordinal| slots[ordinal].was()) {
         let listed = |table: &Table| {
             Vec::from_iter(table.key.columns.iter().map(|&at| &*table.columns[at].name)).join(", ")
         };
@@ -197,14 +198,14 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> S
         check_dates(before, &slots, context.session)?;
     }
     let fillings = slots.iter().map(|slot| match &slot.origin {
-        Origin::Kept(place) => Filling::Was(*place),
+        Origin::Kept(ordinal) => Filling::Was(*ordinal),
         Origin::Added(fill) => Filling::Fill(fill.value()),
     });
     Ok(Reshape::new(Arc::clone(before), Arc::new(after), fillings, made_signed))
 }
 
 /// An ALTER that copies the table row by row checks each date. Outside strict mode it zeroes those that fail.
-fn check_dates(before: &Table, slots: &[columns::Slot], session: &Session) -> Step<()> {
+fn check_dates(before: &Table, slots: &[columns::Slot], session: &Session) -> Attempt<()> {
     let rejects_some = session.has(sql_mode::NO_ZERO_IN_DATE | sql_mode::NO_ZERO_DATE)
         || !session.is_mariadb() && !session.has(sql_mode::ALLOW_INVALID_DATES);
     let is_checked = |kind| matches!(kind, Kind::Date | Kind::DateTime(_));

@@ -28,7 +28,7 @@ pub(crate) struct Notes {
     pub(crate) has_checks: bool,
     /// Whether the first column is a primary key that MySQL generated, and keeps first.
     pub(crate) has_generated_key: bool,
-    /// For a system-versioned table, the place in a row event of the time at which the row was replaced.
+    /// For a system-versioned table, the index in a row event of the time at which the row was replaced.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) row_end: Option<usize>,
 }
@@ -58,14 +58,14 @@ impl Notes {
     pub(crate) fn table(&self, name: TableName, columns: Vec<Column>) -> Table {
         let mut unique: Vec<_> = self.indexes.iter().filter(|index| index.is_unique).collect();
         let key =
-            unique.iter().position(|index| index.can_be_key(&columns)).map(|place| unique.remove(place));
+            unique.iter().position(|index| index.can_be_key(&columns)).map(|ordinal| unique.remove(ordinal));
         // Their order on the server depends on the table's history.
         unique.sort_by_key(|index| &index.name);
         let width = columns.len();
         let mut table = Table::new(name, columns, key.unwrap_or(&Index::default()).to_unique(width));
         table.unique = unique.iter().map(|index| index.to_unique(width)).collect();
         // Unless the table names the two columns of its period, they come before the hashes.
-        let period = if self.row_end.is_some_and(|place| place >= width) { 2 } else { 0 };
+        let period = if self.row_end.is_some_and(|ordinal| ordinal >= width) { 2 } else { 0 };
         table.hidden_columns = period + unique.iter().filter(|index| index.is_hashed).count();
         self.attach(&mut table);
         table
@@ -75,9 +75,9 @@ impl Notes {
         table.notes.insert(DDL_NOTE.to_owned(), serde_json::to_string(self).expect("notes are plain data"));
     }
 
-    /// Gives each column its new place. What was only about dropped columns goes with them.
+    /// Gives each column its new index. What was only about dropped columns goes with them.
     pub(super) fn renumber(&mut self, moved: impl Fn(usize) -> Option<usize>) {
-        let follow = |column: &mut usize| moved(*column).map(|place| *column = place).is_some();
+        let follow = |column: &mut usize| moved(*column).map(|ordinal| *column = ordinal).is_some();
         self.indexes.retain_mut(|index| {
             index.parts.retain_mut(|part| part.column.as_mut().is_none_or(follow));
             !index.parts.is_empty()

@@ -3,9 +3,10 @@
 use plimsoll_engine::source::Action;
 
 use super::clauses::{
-    Clauses, Definition, Edit, IndexEdit, IndexKind, Literal, NewIndex, NewKey, NewPart, Old, Place, Written,
+    Clauses, ColumnPosition, Definition, Edit, IndexEdit, IndexKind, Literal, NewIndex, NewKey, NewPart,
+    OldName, WrittenType,
 };
-use super::{Context, Step, expect, give_up, not_understood};
+use super::{Attempt, Context, expect, give_up, not_understood};
 use crate::ddl::cursor::Cursor;
 use crate::ddl::fold_case;
 use crate::ddl::session::sql_mode;
@@ -85,7 +86,7 @@ const NEVER_COPYING_OPTIONS: [&str; 7] = [
 /// WITHOUT VALIDATION may have brought some in.
 const MOVES_ROWS: &str = "moves the rows of a partition, which may delete rows";
 
-pub(super) fn parse(text: &[u8], context: &Context<'_>) -> Step<Clauses> {
+pub(super) fn parse(text: &[u8], context: &Context<'_>) -> Attempt<Clauses> {
     let mut parser =
         Parser { cursor: Cursor::new(text, context.session.mode()), context, clauses: Clauses::default() };
     if eat_settings(&mut parser.cursor) {
@@ -111,12 +112,12 @@ struct Parser<'a> {
 impl Parser<'_> {
     // Statements, their clauses, and names.
 
-    fn check_size(&self) -> Step<()> {
+    fn check_size(&self) -> Attempt<()> {
         let Clauses { edits, index_edits, new_indexes, dropped_keys, .. } = &self.clauses;
         expect(edits.len() + index_edits.len() + new_indexes.len() + dropped_keys.len() <= CLAUSES_MAX)
     }
 
-    fn head(&mut self) -> Step<()> {
+    fn head(&mut self) -> Attempt<()> {
         if self.cursor.eat("CREATE") {
             return self.create_index();
         }
@@ -136,7 +137,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn clause(&mut self) -> Step<()> {
+    fn clause(&mut self) -> Attempt<()> {
         if self.option()? || self.partitions()? {
             return Ok(());
         }
@@ -147,7 +148,7 @@ impl Parser<'_> {
             "MODIFY" => {
                 self.cursor.eat("COLUMN");
                 let (if_exists, definition) = (self.cursor.eat("IF EXISTS"), self.definition()?);
-                Edit::Change(Old { name: definition.name.clone(), if_exists }, definition)
+                Edit::Change(OldName { name: definition.name.clone(), if_exists }, definition)
             }
             "CHANGE" => {
                 self.cursor.eat("COLUMN");
@@ -176,7 +177,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn add(&mut self) -> Step<()> {
+    fn add(&mut self) -> Attempt<()> {
         if !self.cursor.eat("COLUMN") && self.constraint()? {
             return Ok(());
         }
@@ -193,9 +194,9 @@ impl Parser<'_> {
         }
     }
 
-    fn drop(&mut self) -> Step<()> {
+    fn drop(&mut self) -> Attempt<()> {
         let edit = if self.cursor.eat("PRIMARY KEY") {
-            IndexEdit::Drop(Old { name: "PRIMARY".to_owned(), if_exists: false })
+            IndexEdit::Drop(OldName { name: "PRIMARY".to_owned(), if_exists: false })
         } else if self.cursor.eat_any(&["INDEX", "KEY"]) {
             IndexEdit::Drop(self.old()?)
         } else if self.cursor.eat("CONSTRAINT") {
@@ -215,7 +216,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn alter(&mut self) -> Step<()> {
+    fn alter(&mut self) -> Attempt<()> {
         if self.cursor.eat_any(&["INDEX", "KEY"]) {
             let edit = IndexEdit::Hide(self.old()?, self.invisibility().ok_or_else(not_understood)?);
             self.clauses.index_edits.push(edit);
@@ -236,7 +237,7 @@ impl Parser<'_> {
     }
 
     /// Takes `= value`, and gives the value in lower case.
-    fn setting(&mut self) -> Step<String> {
+    fn setting(&mut self) -> Attempt<String> {
         self.cursor.eat_symbol(b'=');
         let value = match self.cursor.next() {
             Some(Token::Word(word)) => word.to_vec(),
@@ -246,7 +247,7 @@ impl Parser<'_> {
         Ok(String::from_utf8_lossy(&value).to_ascii_lowercase())
     }
 
-    fn name(&mut self) -> Step<String> {
+    fn name(&mut self) -> Attempt<String> {
         let raw = self.cursor.name().ok_or_else(not_understood)?;
         match self.context.charset_numbered(self.context.session.client)? {
             "binary" => self.context.decode(&raw, "utf8mb3"),
@@ -254,12 +255,12 @@ impl Parser<'_> {
         }
     }
 
-    fn old(&mut self) -> Step<Old> {
-        Ok(Old { if_exists: self.cursor.eat("IF EXISTS"), name: self.qualified_name()? })
+    fn old(&mut self) -> Attempt<OldName> {
+        Ok(OldName { if_exists: self.cursor.eat("IF EXISTS"), name: self.qualified_name()? })
     }
 
     /// Takes a name, which may stand after a dot, or after those of its table and its database.
-    fn qualified_name(&mut self) -> Step<String> {
+    fn qualified_name(&mut self) -> Attempt<String> {
         self.cursor.eat_symbol(b'.');
         let mut name = self.name()?;
         while self.cursor.eat_symbol(b'.') {
@@ -268,18 +269,18 @@ impl Parser<'_> {
         Ok(name)
     }
 
-    fn new_name(&mut self) -> Step<String> {
+    fn new_name(&mut self) -> Attempt<String> {
         expect(self.cursor.eat("TO"))?;
         self.name()
     }
 
     /// Keeps `DROP SYSTEM VERSIONING` and its like from passing for a column and an option.
-    fn expect_comma(&self) -> Step<()> {
+    fn expect_comma(&self) -> Attempt<()> {
         let is_end = matches!(self.cursor.peek(), None | Some(Token::Symbol(b',' | b')' | b';')));
         expect(is_end || self.cursor.sees(&["PARTITION", "REMOVE"]))
     }
 
-    fn skip_table(&mut self) -> Step<()> {
+    fn skip_table(&mut self) -> Attempt<()> {
         self.cursor.eat_symbol(b'.');
         expect(
             self.cursor.name().is_some() && (!self.cursor.eat_symbol(b'.') || self.cursor.name().is_some()),
@@ -294,9 +295,9 @@ impl Parser<'_> {
 
     // Definitions of columns, indexes and constraints.
 
-    fn definition(&mut self) -> Step<Definition> {
+    fn definition(&mut self) -> Attempt<Definition> {
         let (name, written) = (self.qualified_name()?, self.written()?);
-        let (nullable, default, is_default_bare, auto_increment, is_indexed, place) = Default::default();
+        let (nullable, default, is_default_bare, auto_increment, is_indexed, ordinal) = Default::default();
         let mut column = Definition {
             name,
             written,
@@ -305,21 +306,21 @@ impl Parser<'_> {
             is_default_bare,
             auto_increment,
             is_indexed,
-            place,
+            ordinal,
         };
         while self.attribute(&mut column)? {
             self.check_size()?;
         }
         if self.cursor.eat("FIRST") {
-            column.place = Some(Place::First);
+            column.position = Some(ColumnPosition::First);
         } else if self.cursor.eat("AFTER") {
-            column.place = Some(Place::After(self.name()?));
+            column.position = Some(ColumnPosition::After(self.name()?));
         }
         self.expect_comma().map(|()| column)
     }
 
     /// Takes one of a column's attributes, if one is next.
-    fn attribute(&mut self, column: &mut Definition) -> Step<bool> {
+    fn attribute(&mut self, column: &mut Definition) -> Attempt<bool> {
         let mut index = None;
         let nullable = self.cursor.sees(&["NULL"]);
         if self.cursor.eat_any(&["NULL", "NOT NULL"]) {
@@ -365,7 +366,7 @@ impl Parser<'_> {
     }
 
     /// Takes an index, a foreign key or a check, if one is next.
-    fn constraint(&mut self) -> Step<bool> {
+    fn constraint(&mut self) -> Attempt<bool> {
         let starts =
             ["CONSTRAINT", "CHECK", "PRIMARY", "UNIQUE", "FOREIGN", "FULLTEXT", "SPATIAL", "INDEX", "KEY"];
         if !self.cursor.sees(&starts) {
@@ -396,11 +397,11 @@ impl Parser<'_> {
     }
 
     /// What follows CREATE.
-    fn create_index(&mut self) -> Step<()> {
+    fn create_index(&mut self) -> Attempt<()> {
         let replaces = self.cursor.eat("OR REPLACE");
         let (mut index, name) = (self.index_head()?, self.name()?);
         if replaces {
-            self.clauses.index_edits.push(IndexEdit::Drop(Old { name: name.clone(), if_exists: true }));
+            self.clauses.index_edits.push(IndexEdit::Drop(OldName { name: name.clone(), if_exists: true }));
         }
         index.name = Some(name);
         self.index_options(&mut index)?;
@@ -414,20 +415,20 @@ impl Parser<'_> {
     }
 
     /// Takes `CONSTRAINT name`, of which either may be missing.
-    fn symbol(&mut self) -> Step<Option<String>> {
+    fn symbol(&mut self) -> Attempt<Option<String>> {
         let is_named =
             self.cursor.eat("CONSTRAINT") && !self.cursor.sees(&["CHECK", "PRIMARY", "UNIQUE", "FOREIGN"]);
         is_named.then(|| self.name()).transpose()
     }
 
-    fn check(&mut self) -> Step<()> {
+    fn check(&mut self) -> Attempt<()> {
         expect(self.cursor.eat("CHECK") && self.cursor.eat_parentheses())?;
         self.cursor.eat_any(&["ENFORCED", "NOT ENFORCED"]);
         (self.clauses.adds_check, self.clauses.copies) = (true, true);
         Ok(())
     }
 
-    fn index_head(&mut self) -> Step<NewIndex> {
+    fn index_head(&mut self) -> Attempt<NewIndex> {
         let kind = match &*self.cursor.keyword().ok_or_else(not_understood)? {
             "INDEX" | "KEY" => IndexKind::Plain,
             "FULLTEXT" | "SPATIAL" => IndexKind::Special,
@@ -440,7 +441,7 @@ impl Parser<'_> {
         Ok(NewIndex { kind, if_absent: self.cursor.eat("IF NOT EXISTS"), ..NewIndex::default() })
     }
 
-    fn index_parts(&mut self, index: &mut NewIndex) -> Step<()> {
+    fn index_parts(&mut self, index: &mut NewIndex) -> Attempt<()> {
         expect(self.cursor.eat_symbol(b'('))?;
         loop {
             let mut part = NewPart::default();
@@ -456,7 +457,7 @@ impl Parser<'_> {
         }
     }
 
-    fn index_options(&mut self, index: &mut NewIndex) -> Step<()> {
+    fn index_options(&mut self, index: &mut NewIndex) -> Attempt<()> {
         loop {
             if self.cursor.eat_any(&["USING", "TYPE"]) {
                 index.asks_for_hash = self.setting()? == "hash";
@@ -481,7 +482,7 @@ impl Parser<'_> {
     }
 
     /// Takes `(1)` or `(1, 2)`, if one is next.
-    fn numbers(&mut self) -> Step<Vec<usize>> {
+    fn numbers(&mut self) -> Attempt<Vec<usize>> {
         let mut numbers = Vec::new();
         if self.cursor.eat_symbol(b'(') {
             loop {
@@ -499,7 +500,7 @@ impl Parser<'_> {
     // Foreign keys.
 
     /// Takes a REFERENCES clause. It belongs to the constraint `symbol` with its `index`, or else to a column's definition.
-    fn references(&mut self, symbol: Option<&str>, index: Option<&NewIndex>) -> Step<()> {
+    fn references(&mut self, symbol: Option<&str>, index: Option<&NewIndex>) -> Attempt<()> {
         expect(self.cursor.eat("REFERENCES"))?;
         self.cursor.eat_symbol(b'.');
         let (mut database, mut parent, mut parent_columns) = (None, self.name()?, Vec::new());
@@ -535,11 +536,11 @@ impl Parser<'_> {
 
     // Types.
 
-    fn written(&mut self) -> Step<Written> {
+    fn written(&mut self) -> Attempt<WrittenType> {
         let synonym = SYNONYMS.iter().find(|(_, phrases)| self.cursor.eat_any(phrases));
         let base = synonym.map(|(base, _)| (*base).to_owned()).or_else(|| self.cursor.keyword());
         let mut written =
-            Written { base: base.ok_or_else(not_understood)?.to_lowercase(), ..Written::default() };
+            WrittenType { base: base.ok_or_else(not_understood)?.to_lowercase(), ..WrittenType::default() };
         if written.base == "double" {
             self.cursor.eat("PRECISION");
         }
@@ -569,14 +570,14 @@ impl Parser<'_> {
     }
 
     /// Takes MariaDB's COMPRESSED, which shows in no schema. It takes a byte, so outside strict mode it may cut a value short.
-    fn compression(&mut self) -> Step<()> {
+    fn compression(&mut self) -> Attempt<()> {
         expect(self.cursor.eat("COMPRESSED") && self.context.session.has(sql_mode::STRICT))?;
         self.clauses.copies = true;
         if self.cursor.sees_symbol(b'=') { self.setting().map(drop) } else { Ok(()) }
     }
 
     /// Replaces the names that stand for other types, some of them only under some `sql_mode`.
-    fn settle(&self, written: &mut Written) {
+    fn settle(&self, written: &mut WrittenType) {
         let session = self.context.session;
         let is_oracle = session.is_mariadb() && session.has(sql_mode::ORACLE);
         let is_bare = written.numbers.is_empty();
@@ -612,7 +613,7 @@ impl Parser<'_> {
     // Constants.
 
     /// What follows DEFAULT.
-    fn default_value(&mut self) -> Step<Literal> {
+    fn default_value(&mut self) -> Attempt<Literal> {
         if !self.cursor.sees_symbol(b'(') {
             return self.literal();
         }
@@ -637,7 +638,7 @@ impl Parser<'_> {
         }
     }
 
-    fn literal(&mut self) -> Step<Literal> {
+    fn literal(&mut self) -> Attempt<Literal> {
         let sign = if self.cursor.eat_symbol(b'-') { "-" } else { "" };
         let is_signed = !sign.is_empty() || self.cursor.eat_symbol(b'+');
         if let Some(text) = self.strings().filter(|_| !is_signed) {
@@ -693,7 +694,7 @@ impl Parser<'_> {
         joined
     }
 
-    fn introduced(&mut self, charset: String) -> Step<Literal> {
+    fn introduced(&mut self, charset: String) -> Attempt<Literal> {
         let bytes = match self.strings() {
             Some(text) => text,
             None => {
@@ -710,7 +711,7 @@ impl Parser<'_> {
     }
 
     /// The rest of `0x61`, `X'61'`, `0b1` or `B'1'`.
-    fn digits(&mut self, word: &str) -> Step<Literal> {
+    fn digits(&mut self, word: &str) -> Attempt<Literal> {
         let (base, digits) = match word.as_bytes() {
             [b'0', base @ (b'X' | b'B'), digits @ ..] => (*base, digits.to_vec()),
             [base @ (b'X' | b'B')] => (*base, self.strings().ok_or_else(not_understood)?),
@@ -726,7 +727,7 @@ impl Parser<'_> {
     // Table options and partitions.
 
     /// Takes a table option, or a clause on how to run the statement, if one is next.
-    fn option(&mut self) -> Step<bool> {
+    fn option(&mut self) -> Attempt<bool> {
         if self.cursor.eat_any(&["DEFAULT CHARACTER SET", "DEFAULT CHARSET", "CHARACTER SET", "CHARSET"]) {
             self.clauses.charset = Some(self.setting()?);
         } else if self.cursor.eat_any(&["DEFAULT COLLATE", "COLLATE"]) {
@@ -754,7 +755,7 @@ impl Parser<'_> {
     }
 
     /// Takes a clause on partitions, if one is next. It is the statement's last.
-    fn partitions(&mut self) -> Step<bool> {
+    fn partitions(&mut self) -> Attempt<bool> {
         self.clauses.optimizes |= self.cursor.sees(&["OPTIMIZE"]);
         let keeping = ["ADD", "ANALYZE", "CHECK", "COALESCE", "OPTIMIZE"];
         let mut eat = |verb: &str| self.cursor.sees(&[verb]) && self.cursor.eat(&format!("{verb} PARTITION"));
@@ -792,7 +793,7 @@ impl Parser<'_> {
 }
 
 /// Takes what a foreign key does on a delete and on an update. InnoDB treats SET DEFAULT as RESTRICT.
-fn actions(cursor: &mut Cursor<'_>) -> Step<(Action, Action)> {
+fn actions(cursor: &mut Cursor<'_>) -> Attempt<(Action, Action)> {
     let (mut on_delete, mut on_update) = (Action::None, Action::None);
     loop {
         let action = match cursor.eat("ON DELETE") {

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use plimsoll_engine::{Column, Value};
 
 use super::fill::Fill;
-use crate::spell::address;
-use crate::spell::time::{Date, Time};
+use crate::format::address;
+use crate::format::time::{Date, Time};
 use crate::types::Kind;
 
 /// `None` unless it is sure what the server would store.

@@ -2,9 +2,9 @@
 
 use plimsoll_engine::Column;
 
-use super::clauses::{Definition, Literal, Written};
+use super::clauses::{Definition, Literal, WrittenType};
 use super::dialect::{charset_of, extends_ascii};
-use super::{Context, Step, expect, give_up, not_understood};
+use super::{Attempt, Context, expect, give_up, not_understood};
 use crate::ddl::session::sql_mode;
 use crate::types::Kind;
 
@@ -22,7 +22,7 @@ pub(super) const VARCHAR_MAX_BYTES: usize = 65_532;
 
 impl Context<'_> {
     /// The column as the catalog would show it, in a table with this default collation.
-    pub(super) fn column(&self, definition: &Definition, inherited: Option<&str>) -> Step<(Column, Kind)> {
+    pub(super) fn column(&self, definition: &Definition, inherited: Option<&str>) -> Attempt<(Column, Kind)> {
         let Definition { name, written, .. } = definition;
         let is_text =
             matches!(&*written.base, "char" | "varchar" | "enum" | "set") || written.base.ends_with("text");
@@ -57,7 +57,7 @@ impl Context<'_> {
         !self.session.is_mariadb() && self.dialect.version >= version
     }
 
-    fn other(&self, written: &Written) -> Option<String> {
+    fn other(&self, written: &WrittenType) -> Option<String> {
         let (base, numbers) = (&*written.base, &written.numbers[..]);
         let shows_widths = !self.is_mysql_from((8, 0, 19));
         let integer = INTEGERS.iter().find(|(name, _)| *name == base);
@@ -97,7 +97,7 @@ impl Context<'_> {
     }
 
     /// A type of text, or of bytes if there is no collation.
-    fn string(&self, written: &Written, collation: Option<&str>) -> Step<Option<String>> {
+    fn string(&self, written: &WrittenType, collation: Option<&str>) -> Attempt<Option<String>> {
         let (fixed, large) = if collation.is_some() { ("char", "text") } else { ("binary", "blob") };
         let char_bytes = self.char_max_bytes(collation)?;
         Ok(match (&*written.base, &written.numbers[..]) {
@@ -121,7 +121,7 @@ impl Context<'_> {
         })
     }
 
-    fn labelled(&self, written: &Written, collation: Option<&str>) -> Step<Option<String>> {
+    fn labelled(&self, written: &WrittenType, collation: Option<&str>) -> Attempt<Option<String>> {
         let Some(charset) = collation.map(charset_of) else { return Ok(None) };
         let mut shown = Vec::new();
         for literal in &written.labels {
@@ -133,7 +133,7 @@ impl Context<'_> {
     }
 
     /// `None` for a label that the catalog may show otherwise.
-    fn label(&self, literal: &Literal, charset: &str) -> Step<Option<String>> {
+    fn label(&self, literal: &Literal, charset: &str) -> Attempt<Option<String>> {
         let Literal::Text(bytes, None) = literal else { return Ok(None) };
         // Labels skip the connection's character set on some servers, and not on others.
         let is_direct = self.session.client == self.session.connection

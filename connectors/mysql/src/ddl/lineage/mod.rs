@@ -95,13 +95,13 @@ impl Definition {
     /// One for each column of a table that the source has described.
     pub fn all_of(table: &Table) -> Vec<Self> {
         let notes = Notes::of(table).unwrap_or_default();
-        let name = |place: &usize| fold_case(&table.columns[*place].name);
-        let define = |place: usize| {
-            let generated = notes.generated.iter().find(|generated| generated.column == place);
-            let computed = generated.or(notes.defaults.iter().find(|default| default.column == place));
-            let sql_type = sql::tokens(table.columns[place].sql_type.as_bytes(), sql::Mode::default());
+        let name = |index: &usize| fold_case(&table.columns[*index].name);
+        let define = |index: usize| {
+            let generated = notes.generated.iter().find(|generated| generated.column == index);
+            let computed = generated.or(notes.defaults.iter().find(|default| default.column == index));
+            let sql_type = sql::tokens(table.columns[index].sql_type.as_bytes(), sql::Mode::default());
             Self {
-                name: name(&place),
+                name: name(&index),
                 base_type: Some(parse::base_type(sql_type)),
                 is_generated: generated.is_some(),
                 reads: computed.iter().flat_map(|computed| &computed.inputs).map(name).collect(),
@@ -118,7 +118,7 @@ pub(crate) struct RawLineage {
     session: Session,
     is_certain: bool,
     /// Whether it is inside a transaction, where the only CREATE TABLE is one with a query.
-    is_bracketed: bool,
+    ends_with_commit: bool,
 }
 
 impl std::fmt::Debug for RawLineage {
@@ -139,12 +139,22 @@ struct Facts {
 
 impl RawLineage {
     /// `None` if the statement has none.
-    pub(crate) fn of(query: &QueryEvent<'_>, flags: u16, flavor: Flavor, is_bracketed: bool) -> Option<Self> {
+    pub(crate) fn of(
+        query: &QueryEvent<'_>,
+        flags: u16,
+        flavor: Flavor,
+        ends_with_commit: bool,
+    ) -> Option<Self> {
         let (text, session) = (query.query_raw(), Session::read(query.status_vars_raw(), flavor));
         let is_shadowed = flags & THREAD_SPECIFIC != 0 && !text.ends_with(super::GENERATED_BY_SERVER);
         let is_certain = query.error_code() == 0 && !is_shadowed && !session.is_partial;
-        let raw =
-            Self { text: text.to_vec(), database: query.schema().into(), session, is_certain, is_bracketed };
+        let raw = Self {
+            text: text.to_vec(),
+            database: query.schema().into(),
+            session,
+            is_certain,
+            ends_with_commit,
+        };
         (!raw.session.is_void && !parse::steps(&raw, &Facts::default()).0.is_empty()).then_some(raw)
     }
 

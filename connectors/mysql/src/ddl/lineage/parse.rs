@@ -60,7 +60,7 @@ fn has_query(raw: &RawLineage, facts: &Facts) -> bool {
     let text = String::from_utf8_lossy(&raw.text);
     let (Some((head, columns)), Some((_, options))) = (text.split_once(" (\n  "), text.rsplit_once("\n)"))
     else {
-        return raw.is_bracketed;
+        return raw.ends_with_commit;
     };
     let first_type = columns.split_once(['`', '"']).and_then(|(_, rest)| rest.split_once(['`', '"']));
     let is_laid_out = head.starts_with("CREATE TABLE ")
@@ -72,7 +72,7 @@ fn has_query(raw: &RawLineage, facts: &Facts) -> bool {
     // Later releases do so only for other engines than InnoDB, and MariaDB never does.
     let is_innodb = raw.session.is_atomic || options.to_ascii_lowercase().contains("innodb");
     let may_be_apart = facts.logs_select_apart || !raw.session.is_mariadb() && !is_innodb;
-    raw.is_bracketed || may_be_apart && is_laid_out && !is_dumped
+    raw.ends_with_commit || may_be_apart && is_laid_out && !is_dumped
 }
 
 /// The type that `tokens` begin with, and its length. An integer's display width is left out.

@@ -58,7 +58,7 @@ impl Definition {
     fn take(&mut self, item: &[(Token<'_>, bool)], database: &str, columns: &[Column]) {
         let outer: Vec<_> = item.iter().filter(|(_, is_inner)| !is_inner).map(|(token, _)| token).collect();
         let has = |keyword| outer.iter().any(|token| token.is(keyword));
-        let place = |token: &Token<'_>| {
+        let index = |token: &Token<'_>| {
             let Token::Name(name) = token else { return None };
             let name = fold_case(&String::from_utf8_lossy(name));
             columns.iter().position(|column| fold_case(&column.name) == name)
@@ -67,7 +67,7 @@ impl Definition {
         match outer[..] {
             [_, Token::Name(name), ..] if has("FOREIGN") => {
                 let (key, keys) =
-                    (foreign_key(name, item, database, place), self.foreign_keys.get_or_insert_default());
+                    (foreign_key(name, item, database, index), self.foreign_keys.get_or_insert_default());
                 match (key.on_delete, key.on_update) {
                     (Action::None, Action::None) => keys.others.push(key.name),
                     _ => keys.cascading.push(key),
@@ -75,10 +75,10 @@ impl Definition {
             }
             [name, ..] if has("GENERATED") => {
                 if outer.windows(2).any(|pair| pair[0].is("ROW") && pair[1].is("END")) {
-                    self.row_end = place(name);
+                    self.row_end = index(name);
                 }
                 let inner = || item.iter().filter(|(_, is_inner)| *is_inner).map(|(token, _)| token);
-                let inputs: Vec<_> = inner().filter_map(place).collect();
+                let inputs: Vec<_> = inner().filter_map(index).collect();
                 let is_unsteady =
                     inputs.iter().any(|&input| columns[input].sql_type.starts_with("timestamp"))
                         || inner().zip(inner().skip(1)).any(|(token, next)| is_unsteady_call(token, next));
@@ -87,7 +87,7 @@ impl Definition {
                     || inner().any(|token| {
                         *token == Token::Symbol(b'/') || SENSITIVE_FUNCTIONS.iter().any(|name| token.is(name))
                     });
-                self.generated.extend(place(name).map(|column| {
+                self.generated.extend(index(name).map(|column| {
                     // The session's zone and `sql_mode` decide how a date or time is stored, and how it is rounded.
                     let is_temporal =
                         ["date", "time"].iter().any(|stem| columns[column].sql_type.starts_with(stem));
@@ -100,8 +100,8 @@ impl Definition {
             [name, ..] if has("DEFAULT") => {
                 let default = item.iter().map(|(token, _)| token).skip_while(|token| !token.is("DEFAULT"));
                 let inputs: Vec<_> =
-                    default.take_while(|token| !token.is("CHECK")).filter_map(place).collect();
-                let column = place(name).filter(|_| !inputs.is_empty());
+                    default.take_while(|token| !token.is("CHECK")).filter_map(index).collect();
+                let column = index(name).filter(|_| !inputs.is_empty());
                 self.defaults.extend(column.map(|column| Generated {
                     column,
                     inputs,
@@ -118,7 +118,7 @@ fn foreign_key(
     name: &[u8],
     item: &[(Token<'_>, bool)],
     database: &str,
-    place: impl Fn(&Token<'_>) -> Option<usize>,
+    index: impl Fn(&Token<'_>) -> Option<usize>,
 ) -> ForeignKey {
     let (own, theirs) =
         item.split_at(item.iter().position(|(token, _)| token.is("REFERENCES")).unwrap_or_default());
@@ -140,7 +140,7 @@ fn foreign_key(
     let table = parent.pop().unwrap_or_default();
     ForeignKey {
         name: String::from_utf8_lossy(name).into_owned(),
-        columns: own.iter().filter(|(_, is_inner)| *is_inner).filter_map(|(token, _)| place(token)).collect(),
+        columns: own.iter().filter(|(_, is_inner)| *is_inner).filter_map(|(token, _)| index(token)).collect(),
         parent: TableName::new(parent.pop().as_deref().unwrap_or(database), table),
         parent_columns: names(true).map(|name| fold_case(&name)).collect(),
         on_delete: action("DELETE"),

@@ -69,11 +69,11 @@ impl Axis {
         self.at(scene, view.map(|view| view.open.map_or(view.position, |open| open.end)).unwrap_or_default())
     }
 
-    /// Also gives each moment's place in the page.
+    /// Also gives each moment's index in the page.
     pub(super) fn finish(self) -> (Ruler, Vec<X>) {
         let mut order = Vec::from_iter(self.moments.into_iter().zip(0..));
         order.sort();
-        let (mut ruler, mut places, mut file) = (Ruler::default(), vec![0; order.len()], None);
+        let (mut ruler, mut indexes, mut file) = (Ruler::default(), vec![0; order.len()], None);
         for (x, (Moment { era, position, step }, number)) in order.into_iter().enumerate() {
             if file.replace((era, position.file)) != Some((era, position.file)) {
                 let origin = era.checked_sub(1).map(|era| &self.origins[era]);
@@ -83,8 +83,8 @@ impl Axis {
             }
             ruler.offsets.push(position.offset);
             ruler.steps.push(step);
-            places[number] = x;
+            indexes[number] = x;
         }
-        (ruler, places)
+        (ruler, indexes)
     }
 }

@@ -55,8 +55,8 @@ function drawLanes(pen) {
     for (let px = top + 32; px < bottom - 8; px += KEY_GAP_PX) {
       const key = Math.floor((view.y.at(px) - keyY(lane, 0)) / keyHeight(lane));
       const middle = keyPx(lane, key);
-      if (key === last || !(key in lane.spellings) || middle < top + 24) continue;
-      write(pen, lane.spellings[key], GUTTER_PX - 9, middle, GUTTER_PX - 20, { align: 'right' });
+      if (key === last || !(key in lane.keyLabels) || middle < top + 24) continue;
+      write(pen, lane.keyLabels[key], GUTTER_PX - 9, middle, GUTTER_PX - 20, { align: 'right' });
       pen.fillRect(GUTTER_PX - 5, Math.round(middle), 4, 1);
       last = key;
     }

@@ -24,7 +24,7 @@ pub(super) struct Keys {
 #[derive(Debug)]
 struct Key {
     /// As a JSON array.
-    spelling: Rc<str>,
+    label: Rc<str>,
     /// Bytes that compare as its values do.
     value: Box<[u8]>,
     sort: Option<Box<[u8]>>,
@@ -48,23 +48,19 @@ impl Keys {
         self.add(table, words::bound(bound), values, Some(&bound.sort))
     }
 
-    pub(super) fn find(&self, spelling: &str) -> Option<KeyId> {
-        self.ids.get(spelling).copied()
+    pub(super) fn find(&self, label: &str) -> Option<KeyId> {
+        self.ids.get(label).copied()
     }
 
     fn add<'a>(
         &mut self,
         table: &Table,
-        spelling: String,
+        label: String,
         values: impl Iterator<Item = Value<'a>>,
         sort: Option<&[u8]>,
     ) -> KeyId {
-        let id = *self.ids.entry(spelling.into()).or_insert_with_key(|spelling| {
-            self.keys.push(Key {
-                spelling: Rc::clone(spelling),
-                value: comparable(table, values),
-                sort: None,
-            });
+        let id = *self.ids.entry(label.into()).or_insert_with_key(|label| {
+            self.keys.push(Key { label: Rc::clone(label), value: comparable(table, values), sort: None });
             self.keys.len() - 1
         });
         if let Some(sort) = sort {
@@ -73,16 +69,16 @@ impl Keys {
         id
     }
 
-    /// Gives the keys in order, one on each line and with no brackets, and each key's place among them.
+    /// Gives the keys in order, one on each line and with no brackets, and each key's index among them.
     pub(super) fn finish<'a>(self, reads: impl Iterator<Item = Read<'a>>) -> (String, Vec<KeyId>) {
-        let (mut lines, mut places) = (String::new(), vec![0; self.keys.len()]);
-        for (place, id) in self.with_the_rest(&self.thread(reads)).into_iter().enumerate() {
-            let spelling = &self.keys[id].spelling;
-            lines.push_str(&spelling[1..spelling.len() - 1]);
+        let (mut lines, mut indexes) = (String::new(), vec![0; self.keys.len()]);
+        for (index, id) in self.with_the_rest(&self.thread(reads)).into_iter().enumerate() {
+            let label = &self.keys[id].label;
+            lines.push_str(&label[1..label.len() - 1]);
             lines.push('\n');
-            places[id] = place;
+            indexes[id] = index;
         }
-        (lines, places)
+        (lines, indexes)
     }
 
     fn by_value(&self, one: KeyId, other: KeyId) -> Ordering {

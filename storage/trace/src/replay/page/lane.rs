@@ -73,7 +73,7 @@ struct Columns {
     key: Vec<Option<KeyId>>,
     deed: Vec<u8>,
     fate: Vec<u8>,
-    /// The rows before and after, by the change's place, where the trace has them whole.
+    /// The rows before and after, by the change's index, where the trace has them whole.
     rows: BTreeMap<usize, [Option<String>; 2]>,
 }
 
@@ -149,20 +149,20 @@ impl Lane {
         self.changes.fate.push(fate as u8);
     }
 
-    /// Puts every moment and key at its place in the page, and gives the keys' places.
+    /// Puts every moment and key at its index in the page, and gives the keys' indexes.
     pub(super) fn finish(&mut self, xs: &[X]) -> Vec<KeyId> {
         let reads =
             self.chunks.iter().map(|window| Read { from: window.from, to: window.to, rows: &window.read });
-        let places;
-        (self.keys, places) = std::mem::take(&mut self.met).finish(reads);
+        let indexes;
+        (self.keys, indexes) = std::mem::take(&mut self.met).finish(reads);
         for window in &mut self.chunks {
             [&mut window.low]
                 .into_iter()
                 .chain(&mut window.high)
                 .chain(&mut window.end)
                 .for_each(|x| *x = xs[*x]);
-            window.from.iter_mut().chain(&mut window.to).for_each(|key| *key = places[*key]);
-            for key in window.read.drain(..).map(|key| places[key]) {
+            window.from.iter_mut().chain(&mut window.to).for_each(|key| *key = indexes[*key]);
+            for key in window.read.drain(..).map(|key| indexes[key]) {
                 match window.found.last_mut() {
                     Some([_, end]) if *end == key => *end += 1,
                     _ => window.found.push([key, key + 1]),
@@ -170,8 +170,8 @@ impl Lane {
             }
         }
         self.changes.x.iter_mut().for_each(|x| *x = xs[*x]);
-        self.changes.key.iter_mut().flatten().for_each(|key| *key = places[*key]);
-        places
+        self.changes.key.iter_mut().flatten().for_each(|key| *key = indexes[*key]);
+        indexes
     }
 }
 

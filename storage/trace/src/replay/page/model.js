@@ -23,7 +23,7 @@
  * @property {string} keys One on each line.
  * @property {Chunk[]} chunks
  * @property {Changes} changes
- * @property {string[]} spellings The lines of `keys`.
+ * @property {string[]} keyLabels The lines of `keys`.
  * @property {number} top Where it begins, in the units of `view.y`.
  * @property {number} height
  *
@@ -59,17 +59,17 @@ const FATES = ['emitted', 'tail', 'overlaid', 'undecoded', 'correction'];
  * @returns {boolean}
  */
 function isIdle(lane) {
-  return lane.spellings.length === 0 && lane.changes.x.length === 0;
+  return lane.keyLabels.length === 0 && lane.changes.x.length === 0;
 }
 
-for (const lane of plot.lanes) lane.spellings = lane.keys.split('\n').slice(0, -1);
+for (const lane of plot.lanes) lane.keyLabels = lane.keys.split('\n').slice(0, -1);
 
 /** @type {Lane[]} From the top. Tables that show no row come last, so that thousands of them hide nothing. */
 const lanes = [...plot.lanes.filter((lane) => !isIdle(lane)), ...plot.lanes.filter(isIdle)];
 let lanesHeight = 0;
 for (const lane of lanes) {
   lane.top = lanesHeight;
-  lane.height = 1 + Math.log10(1 + lane.spellings.length) ** 2;
+  lane.height = 1 + Math.log10(1 + lane.keyLabels.length) ** 2;
   lanesHeight += lane.height;
 }
 

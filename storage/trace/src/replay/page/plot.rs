@@ -73,15 +73,15 @@ impl Plot {
         }
         self.list_tables(&scene);
         let (mut page, mut replay, (ruler, xs)) = (self.page, self.replay, self.axis.finish());
-        let mut places = BTreeMap::new();
+        let mut indexes = BTreeMap::new();
         for (name, mut lane) in self.lanes {
-            places.insert(name, (page.lanes.len(), lane.finish(&xs)));
+            indexes.insert(name, (page.lanes.len(), lane.finish(&xs)));
             page.lanes.push(lane);
         }
         page.batches = self.batches.finish(&xs);
         for mark in &mut page.marks {
             mark.x = xs[mark.x];
-            if let Some((lane, keys)) = mark.table.as_ref().and_then(|name| places.get(name)) {
+            if let Some((lane, keys)) = mark.table.as_ref().and_then(|name| indexes.get(name)) {
                 (mark.lane, mark.key) = (Some(*lane), mark.key.map(|key| keys[key]));
             }
         }
@@ -196,8 +196,10 @@ impl Observer for Plot {
                 return self.stream((scene, machine), *table, changes, sort_keys.as_ref());
             }
             Input::Window(window) if window.opened => {
-                let text =
-                    format!("a snapshot of the table opens, with the high mark {}", scene.spell(window.high));
+                let text = format!(
+                    "a snapshot of the table opens, with the high mark {}",
+                    scene.format_position(window.high)
+                );
                 self.mark(scene, "snapshot", text, machine.scanned().and_then(name));
                 return;
             }

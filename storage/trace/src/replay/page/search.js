@@ -8,9 +8,9 @@
  * @returns {RegExp}
  */
 function keyPattern(text) {
-  const literal = (spelling) => spelling.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
+  const literal = (label) => label.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&');
   const either = (value) => `(?:${literal(value)}|${literal(JSON.stringify(value))})`;
-  const spell = (token) => {
+  const format = (token) => {
     try {
       // A number is not parsed, since a BIGINT would be rounded.
       return either(token.startsWith('"') ? JSON.parse(token) : token);
@@ -19,7 +19,7 @@ function keyPattern(text) {
     }
   };
   const tokens = text.replace(/^\[(.*)\]$/s, '$1').match(/\s*"(?:[^"\\]|\\.)*"\s*|[^,]+/gs) ?? [];
-  const values = tokens.map((token) => spell(token.trim())).join(',');
+  const values = tokens.map((token) => format(token.trim())).join(',');
   return new RegExp(`(?:^|\\n)(${values}|${either(text)})\\n`);
 }
 
@@ -30,7 +30,7 @@ function keyPattern(text) {
  */
 function rowsIn(lane, pattern) {
   const match = pattern.exec(lane.keys);
-  return match ? [{ lane, row: lane.spellings.indexOf(match[1]) }] : [];
+  return match ? [{ lane, row: lane.keyLabels.indexOf(match[1]) }] : [];
 }
 
 /**

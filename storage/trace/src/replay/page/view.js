@@ -97,7 +97,7 @@ function resize(width, height) {
  * @returns {number}
  */
 function keyHeight(lane) {
-  return (lane.height - 0.3) / Math.max(lane.spellings.length, 1);
+  return (lane.height - 0.3) / Math.max(lane.keyLabels.length, 1);
 }
 
 /**
@@ -118,7 +118,7 @@ function keyY(lane, key) {
  */
 function keyPx(lane, key) {
   if (key !== null) return view.y.px(keyY(lane, key + 0.5));
-  return view.y.px(lane.top + (lane.spellings.length ? 0.1 : 0.5));
+  return view.y.px(lane.top + (lane.keyLabels.length ? 0.1 : 0.5));
 }
 
 /**
@@ -137,7 +137,7 @@ function momentPx(x) {
  */
 function chunkExtent(lane, { low, high, end, from, to }) {
   const last = Math.max(low, high ?? low, end ?? steps.length - 1);
-  return [low, last, keyY(lane, from ?? 0), keyY(lane, to ?? Math.max(lane.spellings.length, 1))];
+  return [low, last, keyY(lane, from ?? 0), keyY(lane, to ?? Math.max(lane.keyLabels.length, 1))];
 }
 
 /**

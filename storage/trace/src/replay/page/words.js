@@ -62,7 +62,7 @@ function circumstances(x) {
  * @returns {string}
  */
 function rowName(lane, key) {
-  return `${lane.name}:[${lane.spellings[key]}]`;
+  return `${lane.name}:[${lane.keyLabels[key]}]`;
 }
 
 /**
@@ -90,7 +90,7 @@ function delivery(x) {
  */
 function accountOfChunk(lane, chunk) {
   const { number, from, to, low, high, end, rows, discarded } = chunk;
-  const [lower, upper] = [from, to].map((key) => (key === null ? '' : `[${lane.spellings[key]}]`));
+  const [lower, upper] = [from, to].map((key) => (key === null ? '' : `[${lane.keyLabels[key]}]`));
   const keys = [lower && `from ${lower}`, upper && `below ${upper}`].join(' ').trim() || 'all';
   const isMerged = kindOf({ chunk }) === 'chunk';
   let text = 'It is still in flight when the recording ends.';
@@ -179,7 +179,7 @@ function accountOf({ lane, chunk, change, batch, mark, row }) {
       ],
     };
   }
-  const lists = { key: lane.spellings, chunk: lane.chunks, change: lane.changes.x };
+  const lists = { key: lane.keyLabels, chunk: lane.chunks, change: lane.changes.x };
   const sizes = Object.entries(lists).map(([noun, list]) => count(list.length, noun));
   return { title: `Table ${lane.name}`, text: `The recording shows ${sizes.join(', ')}.`, facts: [] };
 }

@@ -4,11 +4,11 @@ use plimsoll_engine::machine::{Machine, Stage, TableId, watched_columns};
 use plimsoll_engine::source::{Changes, Packed, Record};
 use plimsoll_engine::{Op, Position, Row, Table};
 
-use super::Teller;
+use super::StoryWriter;
 use crate::format::Form;
 use crate::replay::{Scene, words};
 
-impl Teller {
+impl StoryWriter {
     pub(super) fn tell_changes(
         &mut self,
         (scene, machine): (&Scene, &Machine),
@@ -59,7 +59,10 @@ impl Teller {
             let values = values(scene, table, record);
             self.say(
                 scene,
-                format!("The transaction that ends at {} {deed}{values}. {fate}", scene.spell(open.end)),
+                format!(
+                    "The transaction that ends at {} {deed}{values}. {fate}",
+                    scene.format_position(open.end)
+                ),
             );
         }
     }

@@ -16,7 +16,7 @@ use super::words::{self, Names, count};
 use super::{Observer, Replayed, Scene};
 use crate::Trace;
 
-struct Teller {
+struct StoryWriter {
     subject: Subject,
     chunks: Chunks,
     invariants: Invariants,
@@ -39,12 +39,12 @@ struct Teller {
 
 impl Trace {
     /// Tells in plain words what happened to one row. `table` is `database.table`, and `key` is a JSON array of the key's
-    /// values, spelled as in the changelog.
+    /// values, written as in the changelog.
     pub fn story(&self, table: &str, key: &str) -> Result<String> {
         let subject = Subject::find(self, table, key)?;
         let (chunks, invariants, lines, has_start, is_mentioned, tail) = Default::default();
         let (overlaid, undecoded, given, sealed, last) = Default::default();
-        let mut teller = Teller {
+        let mut teller = StoryWriter {
             subject,
             chunks,
             invariants,
@@ -70,7 +70,7 @@ impl Trace {
     }
 }
 
-impl Teller {
+impl StoryWriter {
     fn say(&mut self, scene: &Scene, text: String) {
         if let events @ 1.. = std::mem::take(&mut self.undecoded) {
             self.lines.push(format!(
@@ -98,7 +98,9 @@ impl Teller {
         let number = chunk.number;
         let text = match turn {
             Turn::Asked => {
-                let low = chunk.low.map_or("from before the recording".to_owned(), |low| scene.spell(low));
+                let low = chunk
+                    .low
+                    .map_or("from before the recording".to_owned(), |low| scene.format_position(low));
                 let mut text = format!(
                     "Chunk {number} covers it, with {}. Its low mark is {low}.",
                     words::range(&chunk.range)
@@ -129,17 +131,19 @@ impl Teller {
                     .find(|row| self.subject.is(&chunk.table, *row));
                 self.is_mentioned |= row.is_some();
                 let found = if row.is_some() { "finds" } else { "does not find" };
-                let (row, high) = (shown(scene, &chunk.table, row), scene.spell(reply.high));
+                let (row, high) = (shown(scene, &chunk.table, row), scene.format_position(reply.high));
                 format!("The SELECT of chunk {number} {found} it{row}. The high mark is {high}.")
             }
             Turn::Merged => {
                 let at = scene
                     .machine
                     .as_ref()
-                    .map_or_else(String::new, |machine| scene.spell(machine.view().position));
+                    .map_or_else(String::new, |machine| scene.format_position(machine.view().position));
                 self.tail.clear();
                 let result = match self.overlaid.take() {
-                    Some(end) => format!("as the transaction that ends at {} left it", scene.spell(end)),
+                    Some(end) => {
+                        format!("as the transaction that ends at {} left it", scene.format_position(end))
+                    }
                     None => "as the SELECT saw it".to_owned(),
                 };
                 format!(
@@ -201,7 +205,7 @@ impl Teller {
     }
 }
 
-impl Observer for Teller {
+impl Observer for StoryWriter {
     fn before(&mut self, scene: &Scene, machine: &Machine, input: &Input) {
         match input {
             Input::Rows { table, changes, sort_keys } => {
@@ -247,7 +251,10 @@ impl Observer for Teller {
                 self.begin(scene, machine);
             }
             (Replayed::Rejoin, Some(machine)) => self.begin(scene, machine),
-            (Replayed::Gap, _) => (self.sealed, self.given) = Default::default(),
+            (Replayed::Gap, _) => {
+                self.sealed.clear();
+                self.given.clear();
+            }
             (Replayed::Input(Input::Confirmed(number), _), _) => self.commit(scene, *number, "commits"),
             (Replayed::Output(Output::Part(part)), _) => {
                 for item in part.items() {
@@ -276,7 +283,7 @@ impl Observer for Teller {
                     scene,
                     format!(
                         "At {}, a repair finds that the sink {fault}, and corrects it{row}.",
-                        scene.spell(*position)
+                        scene.format_position(*position)
                     ),
                 );
             }

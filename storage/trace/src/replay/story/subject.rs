@@ -89,7 +89,7 @@ impl Subject {
                 .all(|(&column, wanted)| row.get(column).is_some_and(|value| is_same(value, wanted)))
     }
 
-    /// Whether it is the row whose key is spelled so.
+    /// Whether it is the row whose key is written so.
     pub(super) fn is_named(&self, table: &TableName, key: &str) -> bool {
         let plain =
             |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);

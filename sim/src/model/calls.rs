@@ -10,7 +10,7 @@ use plimsoll_engine::{Table, TableName};
 use crate::witness::{Situation, Witness};
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct RunCalls {
     /// The server that the run connected to.
     pub(super) server: usize,
     pub(super) prepared: BTreeMap<TableName, Arc<Table>>,
@@ -35,7 +35,7 @@ pub(crate) struct Pace {
     pub(crate) burst_rows: usize,
 }
 
-impl Tally {
+impl RunCalls {
     pub(super) fn count_rows(&mut self, rows: usize, pace: Option<Pace>, witness: &Witness) {
         let (Some(Pace { rows_per_second, burst_rows }), now) = (pace, Instant::now()) else { return };
         let left = self

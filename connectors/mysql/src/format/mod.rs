@@ -9,8 +9,8 @@ pub(crate) mod time;
 #[inline]
 fn digits(mut number: u32, width: usize, out: &mut Vec<u8>) {
     let (mut text, end) = ([0; 9], out.len() + width);
-    for place in text[..width].iter_mut().rev() {
-        *place = b'0' + (number % 10) as u8;
+    for index in text[..width].iter_mut().rev() {
+        *index = b'0' + (number % 10) as u8;
         number /= 10;
     }
     // A copy of a fixed length needs no call.

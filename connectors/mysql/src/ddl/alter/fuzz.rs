@@ -15,7 +15,7 @@ use crate::server::Flavor;
 /// Takes a byte of choices, a byte that counts the status variables' bytes, those, and a statement in the database
 /// `d`. An ALTER of `d.t` is applied to a table with many kinds of column, and then to what that leaves. Returns
 /// whether the first was followed in place.
-pub fn exercise(input: &[u8]) -> bool {
+pub fn fuzz_statement(input: &[u8]) -> bool {
     let [choices, count, rest @ ..] = input else { return false };
     let (variables, text) = rest.split_at(rest.len().min((*count).into()));
     let flavor = if choices & 1 == 0 { Flavor::MySql } else { Flavor::MariaDb };

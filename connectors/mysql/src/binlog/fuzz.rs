@@ -7,46 +7,46 @@ use plimsoll_engine::Row;
 use serde::de::IgnoredAny;
 
 use super::rows::RawRows;
-use super::table_map::{TableMap, TableMaps, Wire};
+use super::table_map::{Encoding, TableMap, TableMaps};
 use super::{decode, inflate, json_diff, kind};
+use crate::format::json;
 use crate::selection::Selection;
-use crate::spell::json;
 use crate::types::Layout;
 
 /// A text column has its character set after its type.
-const COLUMNS: [(&str, Wire); 32] = [
-    ("mediumint", Wire::Int(3)),
-    ("bigint unsigned", Wire::Int(8)),
-    ("year", Wire::Year),
-    ("bit(3)", Wire::Bit(3)),
-    ("bit(64)", Wire::Bit(64)),
-    ("float", Wire::Float),
-    ("double", Wire::Double),
-    ("decimal(12,10)", Wire::Decimal { precision: 12, scale: 10 }),
-    ("decimal(65,0)", Wire::Decimal { precision: 65, scale: 0 }),
-    ("date", Wire::Date),
-    ("time", Wire::Time(0)),
-    ("time(1)", Wire::Time(1)),
-    ("time(4)", Wire::Time(4)),
-    ("time(6)", Wire::Time(6)),
-    ("datetime", Wire::DateTime(0)),
-    ("datetime(3)", Wire::DateTime(3)),
-    ("timestamp", Wire::Timestamp(0)),
-    ("timestamp(5)", Wire::Timestamp(5)),
-    ("binary(2)", Wire::Fixed(2)),
-    ("tinyblob", Wire::Blob(1)),
-    ("longblob", Wire::Blob(4)),
-    ("char(2)/utf8mb4", Wire::Fixed(8)),
-    ("varchar(99)/utf16", Wire::Varying(396)),
-    ("tinytext/utf32", Wire::Blob(1)),
-    ("enum('a','?')", Wire::Enum(1)),
-    ("set('','b')", Wire::Set(1)),
-    ("json", Wire::Json(4)),
-    ("json", Wire::Json(4)),
-    ("point", Wire::Geometry(4)),
-    ("uuid", Wire::Fixed(16)),
-    ("inet4", Wire::Fixed(4)),
-    ("inet6", Wire::Fixed(16)),
+const COLUMNS: [(&str, Encoding); 32] = [
+    ("mediumint", Encoding::Int(3)),
+    ("bigint unsigned", Encoding::Int(8)),
+    ("year", Encoding::Year),
+    ("bit(3)", Encoding::Bit(3)),
+    ("bit(64)", Encoding::Bit(64)),
+    ("float", Encoding::Float),
+    ("double", Encoding::Double),
+    ("decimal(12,10)", Encoding::Decimal { precision: 12, scale: 10 }),
+    ("decimal(65,0)", Encoding::Decimal { precision: 65, scale: 0 }),
+    ("date", Encoding::Date),
+    ("time", Encoding::Time(0)),
+    ("time(1)", Encoding::Time(1)),
+    ("time(4)", Encoding::Time(4)),
+    ("time(6)", Encoding::Time(6)),
+    ("datetime", Encoding::DateTime(0)),
+    ("datetime(3)", Encoding::DateTime(3)),
+    ("timestamp", Encoding::Timestamp(0)),
+    ("timestamp(5)", Encoding::Timestamp(5)),
+    ("binary(2)", Encoding::Fixed(2)),
+    ("tinyblob", Encoding::Blob(1)),
+    ("longblob", Encoding::Blob(4)),
+    ("char(2)/utf8mb4", Encoding::Fixed(8)),
+    ("varchar(99)/utf16", Encoding::Varying(396)),
+    ("tinytext/utf32", Encoding::Blob(1)),
+    ("enum('a','?')", Encoding::Enum(1)),
+    ("set('','b')", Encoding::Set(1)),
+    ("json", Encoding::Json(4)),
+    ("json", Encoding::Json(4)),
+    ("point", Encoding::Geometry(4)),
+    ("uuid", Encoding::Fixed(16)),
+    ("inet4", Encoding::Fixed(4)),
+    ("inet6", Encoding::Fixed(16)),
 ];
 
 const KINDS: [u8; 8] = [
@@ -68,7 +68,7 @@ pub fn rows(input: &[u8]) -> usize {
     drop(TableMaps::new(false).take(event, &selection));
 
     let picks = &picks[..1 + usize::from(choices >> 4) % 3];
-    let (sql_types, wires): (Vec<_>, Vec<_>) =
+    let (sql_types, encodings): (Vec<_>, Vec<_>) =
         picks.iter().map(|&pick| COLUMNS[usize::from(pick) % COLUMNS.len()]).unzip();
     let (layout, kind) = (Layout::of(&sql_types), KINDS[usize::from(choices & 7)]);
     let mut body = Vec::new();
@@ -76,14 +76,14 @@ pub fn rows(input: &[u8]) -> usize {
         let is_old =
             [kind::WRITE_ROWS_V1, kind::UPDATE_ROWS_V1, kind::MARIADB_COMPRESSED_ROWS_FIRST].contains(&kind);
         body.extend([0; 8].iter().chain(if is_old { &[][..] } else { &[2, 0] }));
-        body.extend([wires.len() as u8, 0xff]);
+        body.extend([encodings.len() as u8, 0xff]);
         body.extend((super::rows::images(kind) == 2).then_some(0xff));
     }
     body.extend(event);
     let (kind, body) = inflate::rows(kind, &body).unwrap_or((kind, body));
     let name = Arc::new(layout.table.name.clone());
-    let map = Arc::new(TableMap { name, columns: Some(wires), may_end_in_row_id: false });
-    let Ok(changes) = decode(&layout, &RawRows { map, kind, body: body.into(), suspect: None }) else {
+    let map = Arc::new(TableMap { name, columns: Some(encodings), may_end_in_row_id: false });
+    let Ok(changes) = decode(&layout, &RawRows { map, kind, body: body.into(), maybe_stale: None }) else {
         return 0;
     };
     for image in changes.iter().flat_map(|record| [record.before, record.after]).flatten() {
@@ -105,7 +105,7 @@ pub fn decoder(
     maps.take(map, &selection).expect("the table map is sound");
     let map =
         maps.find(&inserts).ok().and_then(|mapped| mapped.map.clone()).expect("the event is of that table");
-    let rows = RawRows { map, kind: kind::WRITE_ROWS, body: inserts.into(), suspect: None };
+    let rows = RawRows { map, kind: kind::WRITE_ROWS, body: inserts.into(), maybe_stale: None };
     move || decode(&layout, &rows).expect("the event is sound")
 }
 

@@ -1,4 +1,4 @@
-//! Decodes row events on the stream's own task, beside the machine.
+//! Decodes row events ahead of time on the stream's own task, so that the engine's task need not.
 //!
 //! That task does not know which schema is in force at its position, so it takes the table's newest layout. The result
 //! counts only if the machine then asks for the same one.
@@ -10,36 +10,37 @@ use plimsoll_engine::source::Changes;
 
 use super::rows::{RawRows, decode, flag};
 use super::spool::spill_error;
-use super::touched::Touched;
+use super::stale_images::TouchedRows;
 use crate::types::{Layout, Registry};
 
 /// A larger event is not held in both forms while it waits.
-const AHEAD_MAX_BYTES: usize = 64 << 10;
+const PREDECODE_MAX_BYTES: usize = 64 << 10;
 
 /// One row event of a captured table, on its way to the machine.
 #[derive(Debug)]
-pub struct Arrival {
+pub struct RowEvent {
     pub(crate) raw: RawRows,
-    ahead: Option<(Arc<Layout>, Changes)>,
+    predecoded: Option<(Arc<Layout>, Changes)>,
     lacks_columns: bool,
-    /// For a suspect event, what its statement has done before it.
-    touched: Option<Arc<Mutex<Touched>>>,
+    /// For an event that may be stale, what its statement has done before it.
+    touched: Option<Arc<Mutex<TouchedRows>>>,
 }
 
-impl Arrival {
-    pub(super) fn new(raw: RawRows, registry: &Registry, touched: Option<Arc<Mutex<Touched>>>) -> Self {
-        let layout = registry.find(&raw.map.name).filter(|_| raw.body.len() <= AHEAD_MAX_BYTES);
-        Self { touched, ..Self::under(layout, raw) }
+impl RowEvent {
+    pub(super) fn new(raw: RawRows, registry: &Registry, touched: Option<Arc<Mutex<TouchedRows>>>) -> Self {
+        let layout = registry.find(&raw.map.name).filter(|_| raw.body.len() <= PREDECODE_MAX_BYTES);
+        Self { touched, ..Self::decoded_under(layout, raw) }
     }
 
-    /// An error comes again in its turn, if the layout was the right one.
-    fn under(layout: Option<Arc<Layout>>, raw: RawRows) -> Self {
-        let ahead = layout.and_then(|layout| decode(&layout, &raw).ok().map(|changes| (layout, changes)));
-        Self { lacks_columns: raw.lacks_columns(), raw, ahead, touched: None }
+    /// An error is dropped here. If the layout was the right one, [`changes`](Self::changes) meets it again.
+    fn decoded_under(layout: Option<Arc<Layout>>, raw: RawRows) -> Self {
+        let predecoded =
+            layout.and_then(|layout| decode(&layout, &raw).ok().map(|changes| (layout, changes)));
+        Self { lacks_columns: raw.lacks_columns(), raw, predecoded, touched: None }
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        self.raw.body.len() + self.ahead.as_ref().map_or(0, |(_, changes)| changes.size_bytes())
+        self.raw.body.len() + self.predecoded.as_ref().map_or(0, |(_, changes)| changes.size_bytes())
     }
 
     pub(crate) fn may_cascade(&self, can_log_cascades: impl FnOnce() -> bool) -> bool {
@@ -54,17 +55,18 @@ impl Arrival {
 
     /// Call once for each event of a table, in their order.
     pub(crate) fn changes(&self, layout: &Arc<Layout>) -> Result<Changes> {
-        let changes = match &self.ahead {
+        let changes = match &self.predecoded {
             Some((used, changes)) if Arc::ptr_eq(used, layout) => changes.clone(),
             _ => decode(layout, &self.raw)?,
         };
-        let (Some(touched), Some(suspect), true) = (&self.touched, self.raw.suspect, layout.has_foreign_keys)
+        let (Some(touched), Some(maybe_stale), true) =
+            (&self.touched, self.raw.maybe_stale, layout.has_foreign_keys)
         else {
             return Ok(changes);
         };
         let mut touched = touched.lock().unwrap_or_else(PoisonError::into_inner);
         let is_cascade = flag::has(&self.raw.body, flag::NO_CHECKS);
-        touched.correct(&layout.table, &changes, suspect, is_cascade).map_err(spill_error)
+        touched.correct(&layout.table, &changes, maybe_stale, is_cascade).map_err(spill_error)
     }
 }
 
@@ -73,21 +75,22 @@ mod tests {
     use plimsoll_engine::Value;
 
     use super::super::kind;
-    use super::super::table_map::{TableMap, Wire};
+    use super::super::table_map::{Encoding, TableMap};
     use super::*;
 
     #[test]
     fn rows_decoded_under_another_layout_are_decoded_again() {
         let [signed, unsigned] = ["tinyint", "tinyint unsigned"].map(|kind| Arc::new(Layout::of(&[kind])));
         let name = Arc::new(signed.table.name.clone());
-        let map = Arc::new(TableMap { name, columns: Some(vec![Wire::Int(1)]), may_end_in_row_id: false });
+        let map =
+            Arc::new(TableMap { name, columns: Some(vec![Encoding::Int(1)]), may_end_in_row_id: false });
         let body = [&[0; 8][..], &[1, 1, 0, 0xff]].concat();
-        let arrival = Arrival::under(
+        let event = RowEvent::decoded_under(
             Some(Arc::clone(&signed)),
-            RawRows { map, kind: kind::WRITE_ROWS_V1, body: body.into(), suspect: None },
+            RawRows { map, kind: kind::WRITE_ROWS_V1, body: body.into(), maybe_stale: None },
         );
         for (layout, wanted) in [(signed, Value::Int(-1)), (unsigned, Value::UInt(255))] {
-            let changes = arrival.changes(&layout).unwrap();
+            let changes = event.changes(&layout).unwrap();
             assert_eq!(changes.iter().next().unwrap().after.unwrap().get(0), Some(wanted));
         }
     }

@@ -14,15 +14,14 @@ use super::hub::Hub;
 use super::log::{Identity, Log};
 use crate::binlog::dump::{AtEnd, Dump};
 use crate::binlog::event::Event;
-use crate::binlog::walk::stamp_of;
-use crate::binlog::{node, stop};
+use crate::binlog::{node, unfollowable};
 use crate::server::Server;
 
 const SILENCE_MAX: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// Each try on a bad disk would cost every job a restart.
-const REST: Duration = Duration::from_secs(60);
+const DISK_RETRY_PAUSE: Duration = Duration::from_secs(60);
 const HEARTBEATS_PER_CHECK: u64 = 2;
 /// The server sends an event only once it is synced, which may take a moment.
 const CHECKS_BEHIND_MAX: u32 = 4;
@@ -32,33 +31,33 @@ const GATHER_PER_READER: Duration = Duration::from_micros(250);
 /// The timer is too coarse for less.
 const GATHER_MIN: Duration = Duration::from_millis(2);
 
-pub(super) async fn keep_fed(hub: Arc<Hub>) {
+pub(super) async fn run(hub: Arc<Hub>) {
     let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     let mut refused_at = None;
     loop {
         let heard = hub.state().heard;
-        let Err(error) = feed(&hub, &mut refused_at).await;
+        let Err(error) = connect_and_write(&hub, &mut refused_at).await;
         if hub.state().heard == heard {
             hub.state().try_other_password();
         }
-        let is_resting = error.kind() == ErrorKind::State;
+        let is_waiting_for_disk = error.kind() == ErrorKind::State;
         if hub.state().failure.as_ref().is_none_or(|(_, last)| *last != error) {
             tracing::warn!("the relay of {} is interrupted: {}", hub.account, error.cause());
         }
         if hub.state().heard != heard {
             backoff.reset();
         }
-        hub.fail(error, is_resting);
-        sleep(if is_resting { REST } else { FIRST_PAUSE }).await;
+        hub.fail(error, is_waiting_for_disk);
+        sleep(if is_waiting_for_disk { DISK_RETRY_PAUSE } else { FIRST_PAUSE }).await;
         drop(timeout(backoff.next_delay() - FIRST_PAUSE, hub.asked.notified()).await);
     }
 }
 
 /// `refused_at` is where the log ended when the binlog last could not be followed.
-async fn feed(hub: &Hub, refused_at: &mut Option<Position>) -> Result<std::convert::Infallible> {
+async fn connect_and_write(hub: &Hub, refused_at: &mut Option<Position>) -> Result<std::convert::Infallible> {
     let options = {
         let mut state = hub.state();
-        (state.attempt, state.is_resting, state.must_reconnect) = (state.attempt + 1, false, false);
+        (state.attempt, state.is_waiting_for_disk, state.must_reconnect) = (state.attempt + 1, false, false);
         state.options.clone()
     };
     let (server, problems) = in_time(Server::connect(options, String::new(), None)).await?;
@@ -67,14 +66,14 @@ async fn feed(hub: &Hub, refused_at: &mut Option<Position>) -> Result<std::conve
     let identity =
         Identity { binlog, node: node(&server).map_or(0, |node| crc32fast::hash(node.as_bytes())) };
     let log = Log::open(&hub.folder, hub.max_bytes, identity).map_err(|why| unwritable(hub, &why))?;
-    let mut feed = Feed { hub, server: Arc::new(server), log };
-    feed.remove_damage()?;
-    let Err(error) = feed.follow().await;
-    // Once may be damage in transit. After twice no job could get past this place either, and those behind it learn why from
+    let mut writer = Writer { hub, server: Arc::new(server), log };
+    writer.remove_damage()?;
+    let Err(error) = writer.follow().await;
+    // Once may be damage in transit. After twice no job could get past this position either, and those behind it learn why from
     // the server itself.
     let is_refused = matches!(error.advice(), Some(Command::Resync(_)));
-    if is_refused && refused_at.replace(feed.log.index.end) == Some(feed.log.index.end) {
-        feed.log.remove_through(feed.log.index.end).map_err(|why| unwritable(hub, &why))?;
+    if is_refused && refused_at.replace(writer.log.index.end) == Some(writer.log.index.end) {
+        writer.log.remove_through(writer.log.index.end).map_err(|why| unwritable(hub, &why))?;
         return Err(Error::new(ErrorKind::Outage, format!("its log is begun afresh: {}", error.cause())));
     }
     Err(error)
@@ -87,19 +86,19 @@ struct Quiet {
     checks_behind: u32,
 }
 
-struct Feed<'a> {
+struct Writer<'a> {
     hub: &'a Hub,
     server: Arc<Server>,
     log: Log,
 }
 
-impl Feed<'_> {
+impl Writer<'_> {
     async fn follow(&mut self) -> Result<std::convert::Infallible> {
         let (mut dump, mut quiet) = (in_time(self.open()).await?, Quiet::default());
         loop {
             self.log.flush().map_err(|why| unwritable(self.hub, &why))?;
             self.remove_damage()?;
-            if self.log.stamp().is_none() || self.hub.state().must_reconnect {
+            if self.log.created_at().is_none() || self.hub.state().must_reconnect {
                 return Err(Error::new(
                     ErrorKind::Outage,
                     "a job has found it damaged, or on another server",
@@ -138,22 +137,23 @@ impl Feed<'_> {
 
     /// Goes on from the log's end, or begins it at the binlog's, since a job that is behind must hold no other back.
     async fn open(&mut self) -> Result<Dump> {
-        let (stamp, mut from): (Option<u32>, Position) = (self.log.stamp(), self.log.index.end);
-        if stamp.is_none() {
+        let (created_at, mut from): (Option<u32>, Position) = (self.log.created_at(), self.log.index.end);
+        if created_at.is_none() {
             let mut link = self.server.pool.take().await?;
             from = self.server.end(&mut link).await?;
             self.server.pool.put(link);
         }
-        let mut dump = Dump::open(&self.server, from, AtEnd::Pulse, &self.hub.folder).await?;
+        let mut dump =
+            Dump::open(&self.server, from, AtEnd::WaitWithFastHeartbeats, &self.hub.folder).await?;
         let description = loop {
             if let Some(event) = poll_fn(|context| dump.poll_next(context)).await? {
                 break event;
             }
         };
-        match stamp {
+        match created_at {
             None => self.append(description, &dump).map(|_| dump),
-            Some(_) if stamp == stamp_of(&description) => Ok(dump),
-            Some(_) => stop("the binlog was reset"),
+            Some(_) if created_at == description.file_created_at() => Ok(dump),
+            Some(_) => unfollowable("the binlog was reset"),
         }
     }
 

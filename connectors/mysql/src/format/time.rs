@@ -1,7 +1,7 @@
 //! Dates and times. Zero and impossible dates are legal in MySQL, so these are fields, not instants.
 
 use super::pair;
-use crate::reader::Flaw;
+use crate::reader::DecodeError;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Date {
@@ -82,11 +82,11 @@ pub(crate) fn unpack_datetime(packed: u64) -> (Date, Time) {
 
 /// A TIMESTAMP in UTC. Second 0 stands for the zero date, since the type's range begins at 1.
 #[inline]
-pub(crate) fn from_unix(seconds: u32, micros: u32) -> Result<(Date, Time), Flaw> {
+pub(crate) fn from_unix(seconds: u32, micros: u32) -> Result<(Date, Time), DecodeError> {
     if (seconds, micros) == (0, 0) {
         return Ok(Default::default());
     }
-    let instant = jiff::Timestamp::from_second(seconds.into()).map_err(|_| Flaw::Malformed)?;
+    let instant = jiff::Timestamp::from_second(seconds.into()).map_err(|_| DecodeError::Malformed)?;
     let utc = jiff::tz::Offset::UTC.to_datetime(instant);
     let date = Date { year: utc.year() as u32, month: utc.month() as u32, day: utc.day() as u32 };
     let (hour, minute, second) = (utc.hour() as u32, utc.minute() as u32, utc.second() as u32);

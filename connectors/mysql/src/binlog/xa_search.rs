@@ -5,17 +5,17 @@ use std::collections::{HashMap, HashSet};
 use plimsoll_engine::{ErrorKind, Position, Result};
 
 use super::Binlog;
-use super::assemble::{Group, Phase};
+use super::assemble::{EventGroup, XaPhase};
 use super::dump::{AtEnd, FIRST_OFFSET};
-use super::outlet::Outlet;
-use super::walk::{Step, Walk};
+use super::sender::PacketSender;
+use super::transactions::{LogItem, TransactionReader};
 use crate::server::Xid;
 
 #[derive(Debug, Default)]
 pub(super) struct Found {
     /// Every transaction that was seen prepared and not seen to end, with where its PREPARE begins.
     pub(super) prepared: HashMap<Xid, Position>,
-    /// The wanted ones whose last word is a commit.
+    /// The wanted ones whose last event is a commit.
     pub(super) committed: HashSet<Xid>,
     /// Where the last transaction that may rename a captured table begins.
     pub(super) renamed: Option<Position>,
@@ -28,22 +28,22 @@ struct InFile {
     prepared: HashMap<Xid, Position>,
     /// Those that end here, but were prepared in an earlier file.
     ended: HashSet<Xid>,
-    /// The last word on each wanted one.
-    last: HashMap<Xid, Phase>,
+    /// The last phase of each wanted one.
+    last: HashMap<Xid, XaPhase>,
     renamed: Option<Position>,
 }
 
 /// Searches until each of `wanted` has been met.
-pub(super) async fn xa(
+pub(super) async fn find(
     binlog: &Binlog,
     mut wanted: HashSet<Xid>,
     before: Position,
-    outlet: &mut Outlet,
+    sender: &mut PacketSender,
 ) -> Result<Found> {
     let (mut found, mut ended_later) = (Found::default(), HashSet::new());
     for file in binlog.files().await?.into_iter().rev().filter(|&file| file <= before.file) {
-        let in_file = match read_file(binlog, file, &wanted, before, outlet).await {
-            // It has just been purged, or is damaged. Nothing in an older one can then be known to be the last word.
+        let in_file = match read_file(binlog, file, &wanted, before, sender).await {
+            // It has just been purged, or is damaged. Nothing in an older one can then be known to be the latest.
             Err(error) if error.kind() == ErrorKind::Source && file < before.file => break,
             in_file => in_file?,
         };
@@ -56,7 +56,7 @@ pub(super) async fn xa(
         ended_later.extend(in_file.ended);
         for (xid, phase) in in_file.last {
             wanted.remove(&xid);
-            found.committed.extend((phase == Phase::Commit).then_some(xid));
+            found.committed.extend((phase == XaPhase::Commit).then_some(xid));
         }
         if wanted.is_empty() {
             return Ok(found);
@@ -70,13 +70,17 @@ async fn read_file(
     file: u32,
     wanted: &HashSet<Xid>,
     before: Position,
-    outlet: &mut Outlet,
+    sender: &mut PacketSender,
 ) -> Result<InFile> {
-    let mut walk = Walk::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
+    let mut reader = TransactionReader::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
     let mut in_file = InFile::default();
-    while walk.boundary.file == file && walk.boundary < before {
-        outlet.keep_alive().await;
-        let Step::Transaction(start, Group { xa, may_rename, .. }) = walk.skim().await? else { continue };
+    while reader.boundary.file == file && reader.boundary < before {
+        sender.keep_alive().await;
+        let LogItem::Transaction(start, EventGroup { xa, may_rename, .. }) =
+            reader.next_without_changes().await?
+        else {
+            continue;
+        };
         if may_rename {
             in_file.renamed = Some(start);
         }
@@ -84,7 +88,7 @@ async fn read_file(
             if wanted.contains(&xid) {
                 in_file.last.insert(xid.clone(), phase);
             }
-            if phase == Phase::Prepare {
+            if phase == XaPhase::Prepare {
                 in_file.prepared.insert(xid, start);
             } else if in_file.prepared.remove(&xid).is_none() {
                 in_file.ended.insert(xid);

@@ -1,7 +1,7 @@
 //! DECIMAL values, with the column's scale and no padding.
 
 use super::digits;
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 
 /// The bytes that a group of so many digits takes.
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
@@ -13,10 +13,10 @@ pub(crate) fn write_binary(
     precision: u8,
     scale: u8,
     out: &mut Vec<u8>,
-) -> Result<(), Flaw> {
-    let whole = usize::from(precision.checked_sub(scale).ok_or(Flaw::Malformed)?);
+) -> Result<(), DecodeError> {
+    let whole = usize::from(precision.checked_sub(scale).ok_or(DecodeError::Malformed)?);
     let scale = usize::from(scale);
-    let negative = reader.0.first().ok_or(Flaw::Malformed)? & 0x80 == 0;
+    let negative = reader.0.first().ok_or(DecodeError::Malformed)? & 0x80 == 0;
     let mut first = true;
     let mut group = |width: usize| {
         let bits = 8 * GROUP_BYTES[width];

@@ -1,4 +1,4 @@
-//! Puts right the changes that MySQL logs, from 9.6 on, for a row that a cascade of the same statement has reached first.
+//! Corrects the stale row images that MySQL logs, from 9.6 on, for a row that a cascade of the same statement has reached first.
 //!
 //! The server logs such a row as the statement had read it: it is deleted a second time, or has the values from before
 //! the cascade. It takes a row that refers to itself, a cycle, a DELETE of several tables, or a trigger that changes the parent.
@@ -23,9 +23,9 @@ const BUCKETS: u32 = 900_000;
 /// The flag of a table map whose statement uses a table that some foreign key refers to.
 const HAS_PARENT: u8 = 2;
 
-/// Marks a row event from the first on that may be a cascade, or may come after one.
+/// Marks a row event that may be a cascade, or may come after one in its statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Suspect {
+pub(super) struct MaybeStale {
     pub(super) is_first: bool,
     /// Whether the statement has more than one way to the table.
     pub(super) is_mapped_twice: bool,
@@ -33,13 +33,13 @@ pub(super) struct Suspect {
 
 /// Follows the events of a transaction, and picks out those that may need correcting.
 #[derive(Debug, Default)]
-pub(super) struct Suspects {
+pub(super) struct StaleDetector {
     /// The statement's captured tables, if it can cascade.
     maps: Vec<Arc<TableMap>>,
     has_begun: bool,
 }
 
-impl Suspects {
+impl StaleDetector {
     pub(super) fn take_map(&mut self, event: &[u8], map: Option<&Arc<TableMap>>) {
         if event.get(6).is_some_and(|flags| flags & HAS_PARENT != 0) {
             self.maps.extend(map.cloned());
@@ -51,18 +51,19 @@ impl Suspects {
         kind: u8,
         event: &[u8],
         map: Option<&Arc<TableMap>>,
-    ) -> Option<Suspect> {
+    ) -> Option<MaybeStale> {
         let ways = map.map_or(0, |map| self.maps.iter().filter(|other| other.name == map.name).count());
         let may_begin = kind == kind::DELETE_ROWS
             || kind != kind::WRITE_ROWS && (ways > 1 || flag::has(event, flag::NO_CHECKS));
-        let is_suspect = ways > 0 && flag::has(event, flag::LOGS_CASCADES) && (self.has_begun || may_begin);
-        let suspect = is_suspect.then_some(Suspect { is_first: !self.has_begun, is_mapped_twice: ways > 1 });
-        self.has_begun |= is_suspect;
+        let may_be_stale = ways > 0 && flag::has(event, flag::LOGS_CASCADES) && (self.has_begun || may_begin);
+        let maybe_stale =
+            may_be_stale.then_some(MaybeStale { is_first: !self.has_begun, is_mapped_twice: ways > 1 });
+        self.has_begun |= may_be_stale;
         if flag::has(event, flag::ENDS_STATEMENT) {
             self.maps.clear();
             self.has_begun = false;
         }
-        suspect
+        maybe_stale
     }
 }
 
@@ -84,7 +85,7 @@ struct Last {
 /// It is a hash table whose entries go to a file once they are many. Each has its digest, the offset of the one before it
 /// in its bucket, its fate, and the length of the image that follows.
 #[derive(Debug)]
-pub(super) struct Touched {
+pub(super) struct TouchedRows {
     entries: SpooledTempFile,
     size_bytes: u64,
     /// The offset of each bucket's newest entry.
@@ -93,7 +94,7 @@ pub(super) struct Touched {
 
 const NO_ENTRY: u64 = u64::MAX;
 
-impl Touched {
+impl TouchedRows {
     pub(super) fn new(folder: &Path) -> Self {
         Self {
             entries: SpooledTempFile::new_in(MEMORY_MAX_BYTES, folder),
@@ -107,7 +108,7 @@ impl Touched {
         &mut self,
         table: &Table,
         changes: &Changes,
-        suspect: Suspect,
+        maybe_stale: MaybeStale,
         is_cascade: bool,
     ) -> io::Result<Changes> {
         let mut out = ChangesWriter::with_capacity(changes.size_bytes());
@@ -115,7 +116,8 @@ impl Touched {
             // A table with no key may hold equal rows. A cascade changes them all, and the statement may not.
             let is_only = record.before.is_some_and(|row| is_unique(table, row));
             let (actual, merged);
-            if let Some(logged) = record.before.filter(|_| is_only || suspect.is_mapped_twice && !is_cascade)
+            if let Some(logged) =
+                record.before.filter(|_| is_only || maybe_stale.is_mapped_twice && !is_cascade)
                 && let Some(last) = self.follow(table, logged)?
             {
                 actual = last.image;
@@ -129,7 +131,9 @@ impl Touched {
                     (false, after) => Record { op: record.op, before: Some(now), after },
                 };
             }
-            if let Some(before) = record.before.filter(|_| is_only || suspect.is_mapped_twice && is_cascade) {
+            if let Some(before) =
+                record.before.filter(|_| is_only || maybe_stale.is_mapped_twice && is_cascade)
+            {
                 // Under another key it is another record, which the statement has not read.
                 let has_same_key =
                     |after: &Row<'_>| table.key.columns.iter().all(|&at| after.get(at) == before.get(at));

@@ -1,4 +1,4 @@
-//! Fills packets, and waits when the driver has enough of them.
+//! Sends the stream to the engine in packets. It waits while the queue is full, so a slow sink stops the reading of the binlog.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -7,27 +7,27 @@ use plimsoll_engine::source::LogEvent;
 use plimsoll_engine::{Error, Position, Result, Transaction};
 use tokio::sync::mpsc;
 
-use super::assemble::Work;
+use super::assemble::CapturedChanges;
 use super::spool::spill_error;
-use super::touched::Touched;
-use super::{Arrival, Binlog};
+use super::stale_images::TouchedRows;
+use super::{Binlog, RowEvent};
 use crate::ddl::{Change, RawAlter};
-use crate::task::hand_over;
+use crate::task::release_woken_task;
 
-type Entry = LogEvent<Arrival, RawAlter>;
+type Entry = LogEvent<RowEvent, RawAlter>;
 pub(super) type Packet = Vec<Entry>;
 
 const PACKET_BYTES: usize = 256 << 10;
 const PACKETS_AHEAD: usize = 8;
 
-pub(super) struct Outlet {
+pub(super) struct PacketSender {
     packets: mpsc::Sender<Packet>,
     packet: Packet,
     size_bytes: usize,
     sent_at: Instant,
 }
 
-impl Outlet {
+impl PacketSender {
     pub(super) fn new() -> (Self, mpsc::Receiver<Packet>) {
         let (packets, receiver) = mpsc::channel(PACKETS_AHEAD);
         (Self { packets, packet: Vec::new(), size_bytes: 0, sent_at: Instant::now() }, receiver)
@@ -45,20 +45,25 @@ impl Outlet {
             .await;
     }
 
-    pub(super) async fn send(&mut self, transaction: Transaction, work: Work, binlog: &Binlog) -> Result<()> {
+    pub(super) async fn send(
+        &mut self,
+        transaction: Transaction,
+        captured: CapturedChanges,
+        binlog: &Binlog,
+    ) -> Result<()> {
         self.push(LogEvent::Begin(transaction), 0).await;
-        self.packet.extend(work.ddl.into_iter().map(|change| match change {
+        self.packet.extend(captured.ddl.into_iter().map(|change| match change {
             Change::Ddl(ddl) => LogEvent::Ddl(ddl),
             Change::Alter(name, alter) => LogEvent::Alter(name, alter),
         }));
         let mut touched = None;
-        for rows in work.rows.drain().map_err(spill_error)? {
+        for rows in captured.rows.drain().map_err(spill_error)? {
             let rows = rows.map_err(spill_error)?;
-            touched = rows.suspect.map(|suspect| {
-                let same = touched.take().filter(|_| !suspect.is_first);
-                same.unwrap_or_else(|| Arc::new(Mutex::new(Touched::new(&binlog.spill_dir))))
+            touched = rows.maybe_stale.map(|maybe_stale| {
+                let same = touched.take().filter(|_| !maybe_stale.is_first);
+                same.unwrap_or_else(|| Arc::new(Mutex::new(TouchedRows::new(&binlog.spill_dir))))
             });
-            let rows = Arrival::new(rows, &binlog.registry, touched.clone());
+            let rows = RowEvent::new(rows, &binlog.registry, touched.clone());
             let size_bytes = rows.size_bytes();
             self.push(LogEvent::Rows(Arc::clone(&rows.raw.map.name), rows), size_bytes).await;
         }
@@ -71,7 +76,7 @@ impl Outlet {
         self.size_bytes += size_bytes + size_of::<Entry>();
         if self.size_bytes >= PACKET_BYTES {
             self.flush().await;
-            hand_over();
+            release_woken_task();
         }
     }
 
@@ -81,7 +86,7 @@ impl Outlet {
         }
     }
 
-    /// Shows that the connection lives, while it is idle or much is being read.
+    /// Sends a packet, even an empty one, if none has gone for a second. The engine takes a silent stream for dead.
     pub(super) async fn keep_alive(&mut self) {
         if self.sent_at.elapsed() > Duration::from_secs(1) {
             self.send_packet().await;

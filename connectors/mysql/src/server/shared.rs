@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::connection::Idle;
 use super::{Link, Logging, Server};
 
-/// How many may go at once, and for how long one counts. A stock server takes 151 connections in all.
+/// How many may go at once, and for how long one counts. By default a server takes 151 connections in all.
 pub(super) const LINKS: (usize, Duration) = (24, Duration::from_secs(5));
 /// Fewer, so that marks and proofs do not wait behind chunks.
 const READS: (usize, Duration) = (8, Duration::from_secs(5));
@@ -49,7 +49,7 @@ impl Turns {
 type Look = (Position, Arc<Logging>);
 
 #[derive(Debug)]
-pub(crate) struct Commons {
+pub(crate) struct SharedConnections {
     pub(super) idle: Arc<Idle>,
     pub(super) links: Turns,
     reads: Turns,
@@ -57,7 +57,7 @@ pub(crate) struct Commons {
     look: Mutex<Option<(Instant, Arc<str>, Look)>>,
 }
 
-impl Commons {
+impl SharedConnections {
     pub(crate) fn new() -> Self {
         Self {
             idle: Arc::default(),
@@ -71,7 +71,7 @@ impl Commons {
 impl Server {
     /// Waits for a turn to read a table.
     pub(crate) async fn turn_to_read(&self) -> Option<Turn> {
-        Some(self.relay.as_ref()?.commons.reads.take().await)
+        Some(self.relay.as_ref()?.connections.reads.take().await)
     }
 
     /// The end of the binlog.
@@ -92,17 +92,17 @@ impl Server {
     async fn shared_look(&self) -> Result<Look> {
         let (called_at, before) = (Instant::now(), self.reaches(Position::default()));
         let accept = |(end, logging): Look| Ok((self.accept_end(end, before)?, logging));
-        let Some(commons) = self.relay.as_ref().map(|relay| &relay.commons) else {
+        let Some(connections) = self.relay.as_ref().map(|relay| &relay.connections) else {
             return accept(self.look().await?);
         };
-        let mut last = commons.look.lock().await;
+        let mut last = connections.look.lock().await;
         match &*last {
             Some((asked_at, instance, look)) if *asked_at > called_at && *instance == self.pool.instance => {
                 return accept(look.clone());
             }
             Some((asked_at, ..)) => {
                 // A job has a few references.
-                let jobs = Arc::strong_count(commons) as u32 / 4;
+                let jobs = Arc::strong_count(connections) as u32 / 4;
                 sleep_until(*asked_at + END_PAUSE_MAX.min(END_PAUSE_PER_JOB * jobs)).await;
             }
             None => {}

@@ -4,19 +4,19 @@ use base64::Engine;
 
 use super::time::{Time, unpack_datetime};
 use super::{decimal, integer};
-use crate::reader::{Flaw, Reader};
+use crate::reader::{DecodeError, Reader};
 
 /// The server refuses documents deeper than 100.
 const DEPTH_MAX: usize = 150;
 
 /// With `bare_doubles`, a whole double gets no `.0`, as on MySQL 5.7.
-pub(crate) fn write(document: &[u8], bare_doubles: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
+pub(crate) fn write(document: &[u8], bare_doubles: bool, out: &mut Vec<u8>) -> Result<(), DecodeError> {
     // A NOT NULL column that was given no value holds no bytes.
     let (&kind, value) = document.split_first().unwrap_or((&LITERAL, &[0]));
     let start = out.len();
     // Values are found by offset, so a damaged document could name the same bytes over and over.
     Printer { limit_bytes: start + 16 * document.len() + 256, bare_doubles, out }.value(kind, value, 0)?;
-    str::from_utf8(&out[start..]).map(drop).map_err(|_| Flaw::NotText)
+    str::from_utf8(&out[start..]).map(drop).map_err(|_| DecodeError::NotText)
 }
 
 /// Appends a document as a SELECT gave it. MySQL 5.7 leaves two control characters unescaped, which is not JSON.
@@ -41,16 +41,17 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    fn value(&mut self, kind: u8, data: &[u8], depth: usize) -> Result<(), Flaw> {
+    fn value(&mut self, kind: u8, data: &[u8], depth: usize) -> Result<(), DecodeError> {
         if depth > DEPTH_MAX || self.out.len() > self.limit_bytes {
-            return Err(Flaw::Malformed);
+            return Err(DecodeError::Malformed);
         }
         let mut reader = Reader(data);
         match kind {
             0..=3 => self.container(kind < 2, 2 << (kind & 1), data, depth)?,
             LITERAL => {
-                let literal =
-                    ["null", "true", "false"].get(usize::from(reader.byte()?)).ok_or(Flaw::Malformed)?;
+                let literal = ["null", "true", "false"]
+                    .get(usize::from(reader.byte()?))
+                    .ok_or(DecodeError::Malformed)?;
                 self.out.extend_from_slice(literal.as_bytes());
             }
             5 => integer(reader.le(2)? as i16, self.out),
@@ -62,21 +63,27 @@ impl Printer<'_> {
             11 => double(f64::from_bits(reader.le(8)?), self.bare_doubles, self.out)?,
             12 => string(variable_length(&mut reader)?, self.out),
             15 => opaque(reader.byte()?, variable_length(&mut reader)?, self.out)?,
-            _ => return Err(Flaw::Malformed),
+            _ => return Err(DecodeError::Malformed),
         }
         Ok(())
     }
 
     /// `width` is the size of the container's counts and offsets.
-    fn container(&mut self, is_object: bool, width: usize, data: &[u8], depth: usize) -> Result<(), Flaw> {
-        let at = |offset: u64| data.get(offset as usize..).ok_or(Flaw::Malformed);
+    fn container(
+        &mut self,
+        is_object: bool,
+        width: usize,
+        data: &[u8],
+        depth: usize,
+    ) -> Result<(), DecodeError> {
+        let at = |offset: u64| data.get(offset as usize..).ok_or(DecodeError::Malformed);
         let mut values = Reader(data);
         let count = values.le(width)? as usize;
         values.take(width)?;
         let mut keys = Reader(values.take(if is_object { count * (width + 2) } else { 0 })?);
         self.out.push(if is_object { b'{' } else { b'[' });
-        for place in 0..count {
-            if place > 0 {
+        for index in 0..count {
+            if index > 0 {
                 self.out.extend_from_slice(b", ");
             }
             if is_object {
@@ -94,7 +101,7 @@ impl Printer<'_> {
 }
 
 /// Bytes after a length that takes seven bits from each of its own bytes.
-fn variable_length<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
+fn variable_length<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
     let mut length = 0;
     for shift in (0..35).step_by(7) {
         let byte = reader.byte()?;
@@ -103,7 +110,7 @@ fn variable_length<'a>(reader: &mut Reader<'a>) -> Result<&'a [u8], Flaw> {
             return reader.take(length);
         }
     }
-    Err(Flaw::Malformed)
+    Err(DecodeError::Malformed)
 }
 
 fn string(text: &[u8], out: &mut Vec<u8>) {
@@ -127,9 +134,9 @@ fn escape(byte: u8, out: &mut Vec<u8>) {
 }
 
 /// The shortest digits that read back, laid out by the server's rule for when to use an exponent.
-fn double(number: f64, bare: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
+fn double(number: f64, bare: bool, out: &mut Vec<u8>) -> Result<(), DecodeError> {
     if !number.is_finite() {
-        return Err(Flaw::Malformed);
+        return Err(DecodeError::Malformed);
     }
     let (digits, point) = shortest_digits(number.abs());
     let count = digits.len() as i32;
@@ -148,7 +155,7 @@ fn double(number: f64, bare: bool, out: &mut Vec<u8>) -> Result<(), Flaw> {
     Ok(())
 }
 
-/// The significant digits of a number that is not negative, and how many places of them stand before the point.
+/// The significant digits of a number that is not negative, and how many of them stand before the point.
 fn shortest_digits(number: f64) -> (String, i32) {
     let mut buffer = ryu::Buffer::new();
     let text = buffer.format_finite(number);
@@ -164,7 +171,7 @@ fn shortest_digits(number: f64) -> (String, i32) {
 }
 
 /// A value of an SQL type that JSON lacks. `column_type` is the protocol's number for that type.
-fn opaque(column_type: u8, data: &[u8], out: &mut Vec<u8>) -> Result<(), Flaw> {
+fn opaque(column_type: u8, data: &[u8], out: &mut Vec<u8>) -> Result<(), DecodeError> {
     let mut reader = Reader(data);
     if column_type == 246 {
         let (precision, scale) = (reader.byte()?, reader.byte()?);
@@ -200,7 +207,7 @@ mod tests {
         \x04\x01\0\x0c\x13\0\x0b\x15\0\x0f\x1d\0\x0f\x23\0\
         \x01\n\0\0\0\0\0\0\xf0\x3f\xf6\x04\x03\x01\x73\xfa\x0b\x08\x01\0\0\0\0\0\0\0";
 
-    fn printed(document: &[u8]) -> Result<String, Flaw> {
+    fn printed(document: &[u8]) -> Result<String, DecodeError> {
         let mut out = Vec::new();
         write(document, false, &mut out).map(|()| String::from_utf8(out).expect("it was checked"))
     }
@@ -212,7 +219,7 @@ mod tests {
 
     #[test]
     fn a_document_that_holds_itself_is_refused() {
-        assert_eq!(printed(b"\x02\x01\0\x07\0\x02\0\0"), Err(Flaw::Malformed));
+        assert_eq!(printed(b"\x02\x01\0\x07\0\x02\0\0"), Err(DecodeError::Malformed));
     }
 
     proptest! {
@@ -221,7 +228,7 @@ mod tests {
         #[test]
         fn a_damaged_document_gives_text_or_an_error(edits in vec((0..DOCUMENT.len(), any::<u8>()), 1..4)) {
             let mut document = DOCUMENT.to_vec();
-            edits.into_iter().for_each(|(place, byte)| document[place] = byte);
+            edits.into_iter().for_each(|(index, byte)| document[index] = byte);
             drop(printed(&document));
         }
     }
