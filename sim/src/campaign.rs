@@ -46,7 +46,8 @@ impl Campaign {
     pub fn run(seeds: Range<u64>, threads: usize, run: impl Fn(&Plan) -> Outcome + Sync) -> Self {
         let reached = SITUATIONS.iter().map(|name| (*name, 0)).collect();
         let campaign = Mutex::new(Self { runs: 0, reached, traces: 0, failed: None });
-        let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
+        let next = AtomicU64::new(seeds.start);
+        let end = AtomicU64::new(seeds.end);
         let work = || {
             loop {
                 let seed = next.fetch_add(1, Relaxed);

@@ -45,8 +45,8 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let statement = some(statements(hot_keys), if is_linked { 6 } else { 2 }, &mut runner);
 
     let is_restless = seed % 2 == 1;
-    let (upheaval, upheavals) =
-        (some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner), usize::from(is_restless));
+    let upheaval = some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner);
+    let upheavals = usize::from(is_restless);
 
     let write = (vec((0..3u8, statement), 0..=3), 0..=hidden, 0..=pace);
     let write = write.prop_map(|(statements, hidden, then)| PlanStep::Write { statements, hidden, then });
@@ -198,7 +198,8 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
             rows_per_second,
             skips_gaps,
         )| {
-            let ((gtids, unordered, snapshot_positions), (chunk_rows, readers, tight)) = (server, limits);
+            let (gtids, unordered, snapshot_positions) = server;
+            let (chunk_rows, readers, tight) = limits;
             let (stop_at_ddl, takeover, late_start, excluded) = start;
             let [late_start, excluded] =
                 [late_start, excluded].map(|(is_on, value)| if is_on { value } else { 0 });

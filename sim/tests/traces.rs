@@ -30,15 +30,19 @@ fn tells_story(trace: &Trace, plan: &Plan, form: &str) -> bool {
 }
 
 fn check(has_whole_rows: bool) {
-    let (mut stories, mut shortened) = (0, 0);
+    let mut stories = 0;
+    let mut shortened = 0;
     // Each form gets even and odd seeds of its own.
     for seed in (0..SEEDS).filter(|seed| (seed / 2 % 2 == 0) == has_whole_rows) {
-        let (plan, tape) = (Plan::generate(seed), Tape::new(has_whole_rows, 500 << (seed / 4 % 4)));
+        let plan = Plan::generate(seed);
+        let tape = Tape::new(has_whole_rows, 500 << (seed / 4 % 4));
         let outcome = campaign::record(&plan, None, &tape);
         assert_eq!(outcome, campaign::run(&plan, None), "the recorder changes the run of seed {seed}");
         let lost = (1 + seed as usize * 31) % tape.segment_count();
-        let (whole, rest) = (tape.trace(0).unwrap(), tape.trace(lost).unwrap());
-        let (steps, left) = (replay(&whole, seed, "whole"), replay(&rest, seed, "without its start"));
+        let whole = tape.trace(0).unwrap();
+        let rest = tape.trace(lost).unwrap();
+        let steps = replay(&whole, seed, "whole");
+        let left = replay(&rest, seed, "without its start");
         shortened += u64::from(left < steps);
         let (plain, steps) = if seed % 3 == 0 { (&rest, left) } else { (&whole, steps) };
         let redacted = plain.redacted().unwrap();
@@ -68,7 +72,10 @@ fn a_garbled_chunk_is_not_taken_for_a_merged_one() {
     let alter = PlanStep::Ddl { table: 0, change: Definition::AddColumn(0), hidden: 0 };
     let mut plan = Plan::generate(0);
     let setup = &mut plan.setup;
-    (setup.tables, setup.chunk_rows, setup.readers, setup.rows_per_second) = (vec![table], 1, 4, 0);
+    setup.tables = vec![table];
+    setup.chunk_rows = 1;
+    setup.readers = 4;
+    setup.rows_per_second = 0;
     for schedule in 0..60 {
         plan.schedule = schedule;
         plan.steps = vec![PlanStep::Wait(50 + schedule as u16 / 2)];

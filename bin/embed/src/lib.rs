@@ -247,7 +247,8 @@ impl Job {
         }
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let (recorder, drop_removed) = (self.recording.as_ref().map(Recording::recorder), self.droppable()?);
+        let recorder = self.recording.as_ref().map(Recording::recorder);
+        let drop_removed = self.droppable()?;
         let options =
             Options { recorder, drop_removed, limits: limits.within(self.memory_mib << 20), ..self.options };
         let source = AnySource::new(&self.source)?;

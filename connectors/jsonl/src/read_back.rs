@@ -98,7 +98,7 @@ impl Shape {
         let sign = |kind: ValueKind| kind.is_integer().then_some(kind);
         let conversion = |(place, was): (usize, &Option<usize>)| {
             Some(Conversion {
-                place,
+                index: place,
                 was: (*was)?,
                 from: sign(old.kinds[(*was)?])?,
                 into: sign(self.kinds[place])?,

@@ -26,7 +26,9 @@ pub(crate) fn bridge(
     defaults: &HashMap<String, String>,
 ) -> Option<Reshape> {
     let (before, after) = (typed(old)?, typed(new)?);
-    let (mut kept, mut placeholders, mut conversions) = (Vec::new(), Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut placeholders = Vec::new();
+    let mut conversions = Vec::new();
     for (index, to) in after.iter().enumerate() {
         match defaults.get(&to.column.name).and_then(|text| to.constant(text)) {
             Some(default) => RowWriter::new(&mut placeholders).push(default),
@@ -108,8 +110,8 @@ impl Typed<'_> {
 
     /// Whether each value of `old` but NULL is one of its own, though it may be printed with more digits now.
     fn holds(&self, old: &Self) -> bool {
-        let (sql_type, is_unsigned) =
-            (&*self.column.sql_type, |own: &Self| own.column.sql_type.contains(" unsigned"));
+        let sql_type = &*self.column.sql_type;
+        let is_unsigned = |own: &Self| own.column.sql_type.contains(" unsigned");
         if let Some((from, to)) = old.range().zip(self.range()) {
             return to.contains(from.start()) && to.contains(from.end());
         }
@@ -251,8 +253,8 @@ mod tests {
         let column = |(name, sql_type): &(&str, &str)| {
             Column::new(*name, sql_type.trim_start_matches('?'), sql_type.starts_with('?'))
         };
-        let (columns, key) =
-            (columns.iter().map(column).collect(), UniqueIndex::new("PRIMARY", key.to_vec()));
+        let columns = columns.iter().map(column).collect();
+        let key = UniqueIndex::new("PRIMARY", key.to_vec());
         Arc::new(Table::new(TableName::new("d", "t"), columns, key))
     }
 

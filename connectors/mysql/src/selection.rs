@@ -55,15 +55,14 @@ impl Selection {
             return Err(Error::new(ErrorKind::Config, "the job names no tables")
                 .with_remedy("give at least one pattern, such as \"shop.*\""));
         }
-        let (ignore_statements_on, accept_cascades, ancestors, expects_logged_cascades) = Default::default();
         Ok(Self {
             include: compile(include)?,
             exclude: compile(exclude)?,
-            ignore_statements_on,
-            accept_cascades,
+            ignore_statements_on: Vec::new(),
+            accept_cascades: Vec::new(),
             trust_swaps: Vec::new(),
-            ancestors,
-            expects_logged_cascades,
+            ancestors: BTreeSet::new(),
+            expects_logged_cascades: false,
         })
     }
 

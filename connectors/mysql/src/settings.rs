@@ -55,18 +55,17 @@ impl Settings {
     /// These tables of the server at `url`, over TLS if it offers that.
     pub fn new(url: impl Into<String>, tables: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let tables = tables.into_iter().map(Into::into).collect();
-        let (exclude, tls, spill_dir, start, accept_cascades, ignore_statements_on) = Default::default();
         Self {
             url: url.into(),
             tables,
-            exclude,
-            tls,
-            spill_dir,
-            start,
-            accept_cascades,
+            exclude: Vec::new(),
+            tls: None,
+            spill_dir: None,
+            start: Start::default(),
+            accept_cascades: Vec::new(),
             accept_crashes: Vec::new(),
             accept_binlog_filter: false,
-            ignore_statements_on,
+            ignore_statements_on: Vec::new(),
             trust_swaps: Vec::new(),
             relays: None,
         }

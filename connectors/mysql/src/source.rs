@@ -117,7 +117,8 @@ impl MySqlSource {
             // A child's key stays with the table that is set aside.
             _ if self.registry.is_parent(&table.name) => "cascades come from it",
             Some(found) if found.table.acts_like(table) => {
-                let (same, columns) = (|| Arc::clone(table), (0..table.columns.len()).map(Filling::Was));
+                let same = || Arc::clone(table);
+                let columns = (0..table.columns.len()).map(Filling::Was);
                 return Ok(Effect::Reshape(Arc::new(Reshape::new(same(), same(), columns, Vec::new()))));
             }
             _ => "the catalog does not show it as the working table's ALTER would leave it",
@@ -262,7 +263,7 @@ impl ReadSchemas for MySqlSource {
         linked!(server, link => {
             let mut catalog = server.describe(link, &self.followed(), scope).await?;
             for described in &mut catalog.tables {
-                self.registry.stamp(link, &mut described.table).await?;
+                self.registry.note_formats(link, &mut described.table).await?;
             }
             catalog
         })
@@ -283,7 +284,8 @@ impl ReadSchemas for MySqlSource {
 
 impl ReadTables for MySqlSource {
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
-        let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
+        let server = self.server();
+        let layout = self.registry.layout_to_read(table)?;
         let _turn = server.turn_to_read().await;
         let mut link = server.pool.take_as(true).await?;
         let bounds = unless_locked(copy::cut(&mut link, &layout, range, rows).await)?;
@@ -298,7 +300,9 @@ impl ReadTables for MySqlSource {
         rows: usize,
         size_bytes: usize,
     ) -> Result<Option<Chunk>> {
-        let (server, layout, range) = (self.server(), self.registry.layout_to_read(table)?, range.clone());
+        let server = self.server();
+        let layout = self.registry.layout_to_read(table)?;
+        let range = range.clone();
         // Each reader decodes on a task of its own, beside the machine.
         let reader = Task::spawn(async move {
             let _turn = server.turn_to_read().await;
@@ -317,13 +321,15 @@ impl ReadTables for MySqlSource {
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
-        let (server, layout) = (self.server(), self.registry.layout_to_read(table)?);
+        let server = self.server();
+        let layout = self.registry.layout_to_read(table)?;
         server.wait_until_binlog_is_confirmed().await;
         copy::scan(server, layout, rows, size_bytes).await
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {
-        let (server, layout) = (self.server(), self.registry.layout(table));
+        let server = self.server();
+        let layout = self.registry.layout(table);
         if !copy::needs_server(&layout, &keys) {
             return copy::sort_keys(None, &layout, &keys).await;
         }

@@ -64,7 +64,8 @@ impl<'a> Iterator for Tokens<'a> {
     type Item = Token<'a>;
 
     fn next(&mut self) -> Option<Token<'a>> {
-        let (before_dot, after_dot) = (take(&mut self.before_dot), take(&mut self.after_dot));
+        let before_dot = take(&mut self.before_dot);
+        let after_dot = take(&mut self.after_dot);
         self.skip_blanks();
         Some(match *self.rest {
             [] => return None,
@@ -73,7 +74,8 @@ impl<'a> Iterator for Tokens<'a> {
             [b'"', ..] if self.mode.ansi_quotes => Token::Name(self.quoted(false)),
             [b'"' | b'\'', ..] => Token::Text(self.quoted(!self.mode.no_backslash_escapes)),
             [b'.', next, ..] if is_word_byte(next) && (before_dot || !next.is_ascii_digit()) => {
-                (self.after_dot, self.rest) = (true, &self.rest[1..]);
+                self.after_dot = true;
+                self.rest = &self.rest[1..];
                 Token::Symbol(b'.')
             }
             [b'.', b'0'..=b'9', ..] => Token::Word(self.rest.split_off(..number_length(self.rest))?),
@@ -209,7 +211,8 @@ mod tests {
     #[test]
     fn numbers_are_whole_and_qualified_names_are_no_keywords() {
         let found: Vec<_> = tokens(b"1.5e-3 .5 1a view.1e2", Mode::default()).collect();
-        let (view, number) = (Token::Name(b"view".to_vec()), Token::Name(b"1e2".to_vec()));
+        let view = Token::Name(b"view".to_vec());
+        let number = Token::Name(b"1e2".to_vec());
         let words = [&b"1.5e-3"[..], b".5", b"1a"].map(Token::Word);
         assert_eq!(found, [&words[..], &[view, Token::Symbol(b'.'), number]].concat());
     }

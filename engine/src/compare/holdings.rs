@@ -113,7 +113,8 @@ impl Holdings {
     /// Says that the sink has forgotten the table's rows so far.
     pub fn empty(&mut self, name: &TableName) {
         if let Some(held) = self.tables.get_mut(name) {
-            (held.generation, held.reshapes) = (self.generations, Vec::new());
+            held.generation = self.generations;
+            held.reshapes = Vec::new();
             self.generations += 2;
         }
     }
@@ -163,7 +164,8 @@ impl Holdings {
             return Ok(());
         }
         // Such rows are their own keys, so they must all move.
-        let (old, mut from) = (held.generation, None);
+        let old = held.generation;
+        let mut from = None;
         self.empty(&table.name);
         loop {
             let page = self.page(old, from.as_deref())?;
@@ -336,7 +338,9 @@ impl Holdings {
 
     /// Some entries of a generation, from its start or from a key on.
     fn page(&mut self, generation: u64, from: Option<&[u8]>) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        let (prefix, mut page, mut size_bytes) = (generation.to_be_bytes(), Vec::new(), 0);
+        let prefix = generation.to_be_bytes();
+        let mut page = Vec::new();
+        let mut size_bytes = 0;
         self.scratch.scan(from.unwrap_or_default().max(&prefix), &mut |key, value| {
             let is_own = key.starts_with(&prefix);
             page.extend(is_own.then(|| (key.to_vec(), value.to_vec())));

@@ -107,7 +107,8 @@ impl<'a> Comparer<'a> {
         rewrite: Rewrite,
         report: impl Fn(Finding<'_>) + Send + Sync + 'a,
     ) -> Self {
-        let (waiting, mut skipped) = (VecDeque::new(), BTreeSet::new());
+        let waiting = VecDeque::new();
+        let mut skipped = BTreeSet::new();
         for (name, why) in holdings.given_up() {
             report(Finding::Skipped(name, why));
             skipped.insert(name.clone());
@@ -121,7 +122,8 @@ impl<'a> Comparer<'a> {
 
     /// The next part to deliver, until all that was taken is used up. Corrections get `unix_seconds` as their time.
     pub(crate) fn poll(&mut self, unix_seconds: u64) -> Result<Option<Part>> {
-        let (mut items, mut size_bytes) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut size_bytes = 0;
         while size_bytes < PART_BYTES
             && let Some(item) = self.waiting.pop_front()
         {
@@ -165,7 +167,8 @@ impl<'a> Comparer<'a> {
                 return Ok(Some(item));
             }
         };
-        let (position, report) = (transaction.end, &*self.report);
+        let position = transaction.end;
+        let report = &*self.report;
         let mut corrections = Corrections { table, position, report, changes: ChangesWriter::default() };
         match body {
             Body::Rows(_, changes) => corrections.follow(holdings, &holdings.as_kept(table, changes))?,

@@ -29,7 +29,9 @@ pub(super) async fn prepare(
     is_delivered: impl Fn(&TableName) -> bool,
     requested: &BTreeSet<TableName>,
 ) -> Result<Vec<TableId>> {
-    let (mut reread, mut known, mut schemas) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut reread = Vec::new();
+    let mut known = BTreeMap::new();
+    let mut schemas = Vec::new();
     for (&id, entry) in Arc::clone(&progress.tables).iter() {
         if is_kept(&id, entry) {
             let mut fresh = Arc::clone(entry);
@@ -40,7 +42,8 @@ pub(super) async fn prepare(
             }
         } else if entry.in_force().is_some() {
             // A table that ceases to be delivered may go on as an ancestor.
-            let (described, stage) = (entry.described.clone(), Stage::Live);
+            let described = entry.described.clone();
+            let stage = Stage::Live;
             known.insert(
                 entry.name.clone(),
                 Arc::new(Entry { described, stage, ..Entry::new(entry.name.clone()) }),
@@ -49,7 +52,8 @@ pub(super) async fn prepare(
     }
     known.extend(progress.ancestors.values().map(|entry| (entry.name.clone(), Arc::clone(entry))));
     if afresh {
-        (known, progress.kept) = (BTreeMap::new(), None);
+        known = BTreeMap::new();
+        progress.kept = None;
     }
     let find = |known: &BTreeMap<TableName, Arc<Entry>>| {
         let mut names = ancestors_of(schemas.iter(), &is_delivered, |name| known.get(name)?.in_force());

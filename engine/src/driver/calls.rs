@@ -70,7 +70,8 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
         }
     }
 
-    /// A second set of calls, for the cascade expander's fills, which shares this one's limit on rows. A fill has no other table to turn to when one is locked.
+    /// A second set of calls, for the cascade expander's fills, which shares this one's limit on rows. A fill has no other
+    /// table to turn to when one is locked.
     pub(super) fn sibling(&self) -> Self {
         Self { pace: self.pace.clone(), is_patient: true, ..Self::new(self.source, self.timer, self.options) }
     }
@@ -87,7 +88,8 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
 
     pub(super) fn request(&mut self, request: Request, machine: &Machine) {
         let Self { source, timer: Timer { clock, .. }, options, is_patient, .. } = *self;
-        let (limits, pace) = (options.effective_limits(), self.pace.clone());
+        let limits = options.effective_limits();
+        let pace = self.pace.clone();
         match request {
             Request::Prove => {
                 let pause = std::mem::replace(&mut self.proof_pause, PROOF_PAUSE);
@@ -99,8 +101,10 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
                 });
             }
             Request::Describe(scope) => {
-                let (in_force, (tables, ancestors, _)) = (machine.unchecked().clone(), machine.table_lists());
-                let (tables, ancestors) = (Arc::clone(tables), Arc::clone(ancestors));
+                let in_force = machine.unchecked().clone();
+                let (tables, ancestors, _) = machine.table_lists();
+                let tables = Arc::clone(tables);
+                let ancestors = Arc::clone(ancestors);
                 // Only this prepares new tables, so those that are gone are forgotten here.
                 let listed =
                     BTreeSet::from_iter(tables.values().chain(ancestors.values()).map(|entry| &entry.name));
@@ -206,7 +210,9 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
     }
 
     fn scan(&mut self, table: Arc<Table>, missed: u32) {
-        let (source, clock, limits) = (self.source, self.timer.clock, self.options.effective_limits());
+        let source = self.source;
+        let clock = self.timer.clock;
+        let limits = self.options.effective_limits();
         self.read_table(format!("opening a snapshot of {}", table.name), Refusable::Scan, async move {
             if missed > 0 {
                 clock.sleep(SCAN_PAUSE).await;

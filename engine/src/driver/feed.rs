@@ -39,7 +39,8 @@ pub(super) enum Question<S: Source> {
 pub(super) struct Feed<'a, S: Source> {
     pub(super) expander: CascadeExpander<'a>,
     queue: VecDeque<Queued<S>>,
-    /// The changes that the expander was last given, with their sort keys, if those had been fetched. It mostly gives them back whole.
+    /// The changes that the expander was last given, with their sort keys, if those had been fetched. It mostly gives them
+    /// back whole.
     sorted: Option<(Changes, Packed)>,
     asking: bool,
     /// Whether the machine has taken the stream's first boundary.

@@ -112,7 +112,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     async fn follow(&mut self, needs: &mut NextRunNeeds, commit_interval: Duration) -> Result<()> {
-        let (source, clock, shared, outputs) = (self.source, self.clock, self.shared, self.outputs.clone());
+        let source = self.source;
+        let clock = self.clock;
+        let shared = self.shared;
+        let outputs = self.outputs.clone();
         let mut stream = source.stream(self.machine.cursor().clone());
         let timer = self.timer();
         let mut calls = SourceCalls::new(source, timer, self.options);
@@ -259,7 +262,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     /// Waiting for a proof is right however long it takes, but a person should learn why.
     fn note_unproved(&mut self) {
-        let (low_mark, (before, ticks)) = (self.machine.unproved_from(), self.unproved);
+        let low_mark = self.machine.unproved_from();
+        let (before, ticks) = self.unproved;
         self.unproved = (low_mark, if low_mark == before { ticks + 1 } else { 0 });
         if self.unproved.1 == 0 {
             self.proving =
@@ -276,8 +280,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     /// Passes on the next output, and returns whether that ends a batch.
     fn send(&mut self, permit: Permit<'_, ToSave>) -> Result<bool> {
-        let (output, expander) =
-            (self.machine.poll_output().expect("the machine has output"), &mut self.feed.expander);
+        let output = self.machine.poll_output().expect("the machine has output");
+        let expander = &mut self.feed.expander;
         let (syncing, share) = match &output {
             Output::Seal { checkpoint, .. } | Output::Amend(checkpoint) => {
                 (expander.sync(checkpoint.progress.kept)?, None)

@@ -35,7 +35,8 @@ impl LagMeter {
         if self.asking || self.served == Some(catch_ups) {
             return None;
         }
-        (self.asking, self.served) = (true, Some(catch_ups));
+        self.asking = true;
+        self.served = Some(catch_ups);
         Some(LagProbe { asked_at: clock.now(), catch_ups })
     }
 

@@ -108,7 +108,8 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
 ) -> (Handle, impl Future<Output = ()> + Send + 'static) {
     let clock = Arc::new(clock);
     let shared = Arc::new(Shared::new(Arc::clone(&clock), &options));
-    let (handle, ending) = (Handle(Arc::clone(&shared)), Ending(Arc::clone(&shared)));
+    let handle = Handle(Arc::clone(&shared));
+    let ending = Ending(Arc::clone(&shared));
     let sink = RecordedSink::new(sink, Arc::clone(&shared));
     let source = Arc::new(source);
     let mut job = Job {
@@ -122,7 +123,8 @@ pub fn job<So: Source, St: Store, Si: Sink, C: Clock>(
         needs: NextRunNeeds::default(),
     };
     (handle, async move {
-        let (clock, shared) = (Arc::clone(&job.clock), Arc::clone(&job.shared));
+        let clock = Arc::clone(&job.clock);
+        let shared = Arc::clone(&job.shared);
         let outcome = tokio::select! {
             biased;
             outcome = Box::pin(job.run_with_retries()) => outcome,
@@ -254,7 +256,8 @@ mod tests {
 
     #[test]
     fn only_a_sink_that_asks_gets_large_batches() {
-        let (options, sink) = (Options::default(), SinkInfo::new("any", Guarantee::Atomic));
+        let options = Options::default();
+        let sink = SinkInfo::new("any", Guarantee::Atomic);
         assert_eq!(options.limits_for(&sink).batch_bytes, 4 << 20);
         assert_eq!(options.limits_for(&sink.large_batches()).batch_bytes, 64 << 20);
     }

@@ -22,7 +22,8 @@ impl Pace {
     pub(super) async fn rest(&self, clock: &impl Clock, rows: usize) {
         let Some(rate) = self.rows_per_second else { return };
         let owed = {
-            let (mut debt, now) = (self.debt.lock().unwrap_or_else(PoisonError::into_inner), clock.now());
+            let mut debt = self.debt.lock().unwrap_or_else(PoisonError::into_inner);
+            let now = clock.now();
             let left = debt.0.saturating_sub(now.duration_since(debt.1).unwrap_or_default());
             *debt = (left + Duration::from_secs_f64(rows as f64 / rate.get() as f64), now);
             debt.0

@@ -173,7 +173,8 @@ impl<S: Sink> Sink for RecordedSink<S> {
         let Some(committing) = batch.record_if_rejected(&self.shared, begun, Some(commit))? else {
             return Ok(None);
         };
-        let (shared, commit) = (Arc::clone(&self.shared), commit.clone());
+        let shared = Arc::clone(&self.shared);
+        let commit = commit.clone();
         Ok(Some(Box::pin(async move {
             let timer = shared.time_sink();
             let outcome = committing.await;

@@ -53,7 +53,8 @@ pub(super) async fn recover(
     // Batches are numbered afresh when the job starts over, so a backup from before that may seem to be ahead.
     let resumable = if info.volatile { Some(saved_batches(store).await?) } else { None };
     // A sink may keep its run for longer than the job lasts.
-    let (patterns, drop_removed) = (Arc::downgrade(source), options.drop_removed.clone());
+    let patterns = Arc::downgrade(source);
+    let drop_removed = options.drop_removed.clone();
     let droppable = TableFilter::new(move |name| {
         drop_removed.matches(name) || patterns.upgrade().is_some_and(|source| source.captures(name))
     });

@@ -24,7 +24,8 @@ pub enum Repair {
     /// The tables with these names, each as `database.table`.
     Tables(Vec<String>),
     /// Every table, from the end of the binlog of whichever server the job now reaches. This is the gentle way on where
-    /// the job cannot resume, as when the server has deleted the binlog that it needs. A table that cannot be compared, or whose key has changed, is copied again.
+    /// the job cannot resume, as when the server has deleted the binlog that it needs. A table that cannot be compared, or
+    /// whose key has changed, is copied again.
     AllFromEnd,
 }
 
@@ -45,7 +46,8 @@ pub(super) fn choose(
         Repair::Tables(names) => names.iter().any(|name| entry.name == **name),
         Repair::All | Repair::AllFromEnd => true,
     };
-    let (mut to_verify, mut skipped) = (Vec::new(), Vec::new());
+    let mut to_verify = Vec::new();
+    let mut skipped = Vec::new();
     for (&id, entry) in progress.tables.iter().filter(|(_, entry)| is_asked(entry) && !entry.is_removed) {
         let is_reread = options.only_compares && entry.is_withheld;
         let Some(why) =
@@ -60,8 +62,8 @@ pub(super) fn choose(
     Ok((to_verify, skipped))
 }
 
-/// Reads back what the sink holds of the tables that the run compares, and of those that the cascade expander lacks. Returns a comparer, if
-/// there is anything to compare. Call it before the sink is written to.
+/// Reads back what the sink holds of the tables that the run compares, and of those that the cascade expander lacks.
+/// Returns a comparer, if there is anything to compare. Call it before the sink is written to.
 pub(super) async fn read_back<'a>(
     (machine, expander): (&mut RecordedMachine<'_>, &mut CascadeExpander<'_>),
     (source, store, sink, clock): (&impl Source, &mut impl Store, &mut impl Sink, &impl Clock),
@@ -69,7 +71,8 @@ pub(super) async fn read_back<'a>(
     options: &'a Options,
     shared: &'a Shared,
 ) -> Result<Option<Comparer<'a>>> {
-    let (tables, restored) = (Arc::clone(machine.view().tables), expander.restorable(machine));
+    let tables = Arc::clone(machine.view().tables);
+    let restored = expander.restorable(machine);
     let compared = BTreeMap::from_iter(machine.compared().map(|id| (&tables[&id].name, (id, &tables[&id]))));
     let only_restored = Vec::from_iter(restored.iter().filter(|table| !compared.contains_key(&table.name)));
     if compared.is_empty() && restored.is_empty() {
@@ -84,7 +87,8 @@ pub(super) async fn read_back<'a>(
     let _wait = timer.begin("reading back what the sink holds");
     let mut holdings = sink.read_back(holdings).await?;
     for table in &restored {
-        let (is_held, mut from) = (holdings.is_trusted(&table.name), Vec::new());
+        let is_held = holdings.is_trusted(&table.name);
+        let mut from = Vec::new();
         expander.begin_restoring(&table.name, is_held)?;
         while let Some(rows) =
             is_held.then(|| holdings.list(table, &mut from)).transpose()?.filter(|rows| !rows.is_empty())

@@ -51,7 +51,8 @@ pub(super) async fn start(
         let cause = format!("the {} sink may lose its rows, so it cannot start without a copy", sink.kind);
         return Err(Error::new(ErrorKind::Config, cause).with_remedy("leave `start` out"));
     }
-    let (earlier, skips) = (current.map(|current| &current.progress).or(history), resumed.is_none());
+    let earlier = current.map(|current| &current.progress).or(history);
+    let skips = resumed.is_none();
     let cursor = match resumed {
         Some(cursor) => cursor,
         None => Cursor::at(timer.within(BRIEF, "reading the binlog's end", source.end()).await?),
@@ -77,7 +78,8 @@ pub(super) async fn start(
     // The same patterns may match less than they did in an earlier release.
     let is_removed = |entry: &Entry| !source.captures(&entry.name) || entry.is_removed && !has_new_patterns;
     let is_dropped = |entry: &Entry| is_removed(entry) && options.drop_removed.matches(&entry.name);
-    let (dropped, removed) = (chosen(&is_dropped), chosen(&|entry| is_removed(entry) && !is_dropped(entry)));
+    let dropped = chosen(&is_dropped);
+    let removed = chosen(&|entry| is_removed(entry) && !is_dropped(entry));
     for entry in removed.iter().map(|id| &old.tables[id]).filter(|entry| entry.described.is_some()) {
         tracing::info!(
             "{} is not captured any more: the sink keeps its rows until `drop_removed` names it",
@@ -116,8 +118,8 @@ pub(super) async fn start(
     let undelivered =
         old.tables.iter().filter(|(id, entry)| is_parked(id, entry)).map(|(_, entry)| &entry.name);
     let undelivered = BTreeSet::from_iter(undelivered.chain(&parked).cloned());
-    let (mut old, is_delivered) =
-        (old.clone(), |name: &TableName| source.captures(name) && !undelivered.contains(name));
+    let mut old = old.clone();
+    let is_delivered = |name: &TableName| source.captures(name) && !undelivered.contains(name);
     let preparing = ancestors::prepare(source, &mut old, afresh, is_kept, is_delivered, requested);
     let reread = timer.within(LONG, "preparing the tables", preparing).await?;
 
@@ -126,7 +128,8 @@ pub(super) async fn start(
         matches!(&options.repair, Some(Repair::Tables(names)) if !names.iter().all(is_listed));
     let surveyed = old.surveyed && !has_new_patterns && !afresh && !names_another;
     let progress = Progress { origin: Arc::new(origin), cursor, surveyed, ..old };
-    let (rewrite, on_schema_change) = (sink.rewrite, options.on_schema_change);
+    let rewrite = sink.rewrite;
+    let on_schema_change = options.on_schema_change;
     let start = Start::new(run.job(), run.epoch(), held, progress);
     let only_compares = options.only_compares;
     Ok(Start {

@@ -34,7 +34,8 @@ impl Versions {
 
     /// The saved checkpoint with its tables.
     pub(super) async fn complete(&self, store: &mut impl Store, saved: &Saved) -> Result<Arc<Checkpoint>> {
-        let (mut checkpoint, mut tables) = (Checkpoint::clone(&saved.checkpoint), BTreeMap::new());
+        let mut checkpoint = Checkpoint::clone(&saved.checkpoint);
+        let mut tables = BTreeMap::new();
         for (&id, numbers) in &self.0 {
             if let Some(&number) = numbers.range(..=checkpoint.batch.number).next_back() {
                 let entry = journal::load::<Option<Arc<Entry>>>(store, &key(id, number)).await?;
@@ -47,7 +48,8 @@ impl Versions {
 
     /// Keeps the records of `tables`, which are those of batch `number`, and returns the keys of all others.
     pub(super) fn keep(self, number: u64, tables: TableList) -> (SavedTables, Vec<String>) {
-        let (mut newest, mut stale) = (BTreeMap::new(), Vec::new());
+        let mut newest = BTreeMap::new();
+        let mut stale = Vec::new();
         for (id, mut numbers) in self.0 {
             let kept = numbers.range(..=number).next_back().copied().filter(|_| tables.contains_key(&id));
             newest.extend(kept.filter(|kept| numbers.remove(kept)).map(|kept| (id, kept)));
@@ -75,7 +77,8 @@ impl SavedTables {
         confirmed: u64,
         entries: &mut Vec<(String, Option<Vec<u8>>)>,
     ) {
-        let (number, new) = (checkpoint.batch.number, &checkpoint.progress.tables);
+        let number = checkpoint.batch.number;
+        let new = &checkpoint.progress.tables;
         let old = std::mem::replace(&mut self.tables, Arc::clone(new));
         if !Arc::ptr_eq(&old, new) {
             let gone = old.keys().filter(|id| !new.contains_key(id));

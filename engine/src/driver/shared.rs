@@ -207,7 +207,8 @@ impl Shared {
         let mut state = self.state();
         let position = state.progress.cursor.position;
         let furthest = state.outage.as_ref().map_or(position, |(_, earlier)| position.max(*earlier));
-        (state.outage, state.headway) = (Some((error, furthest)), false);
+        state.outage = Some((error, furthest));
+        state.headway = false;
     }
 
     /// Hold it through a call to the sink, so that the status can tell of one that hangs.
@@ -220,7 +221,8 @@ impl Shared {
     /// Says that the sink came back empty, at once, so that nobody takes a miss in it for a missing row.
     pub(super) fn sink_is_empty(&self) {
         let mut state = self.state();
-        (state.progress, state.current_as_of) = (Arc::default(), None);
+        state.progress = Arc::default();
+        state.current_as_of = None;
     }
 
     pub(super) fn begin_run(&self, run: &Run, progress: Progress) {
@@ -242,7 +244,9 @@ impl Shared {
 
     pub(super) fn count_batch(&self, changes: u64) {
         let mut state = self.state();
-        (state.changes, state.headway, state.outage) = (state.changes + changes, true, None);
+        state.changes += changes;
+        state.headway = true;
+        state.outage = None;
     }
 
     /// Says that the store knows the run's first batch to be committed. That batch has what was asked of the job, and until
@@ -274,7 +278,8 @@ impl Shared {
             state.catch_ups_served = probe.catch_ups;
             state.headway = state.headway || state.is_live();
         }
-        let (headway, position) = (state.headway, state.progress.cursor.position);
+        let headway = state.headway;
+        let position = state.progress.cursor.position;
         state.outage.take_if(|(_, furthest)| headway || position > *furthest);
         drop(state);
         self.changed.notify_waiters();

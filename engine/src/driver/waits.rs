@@ -102,7 +102,8 @@ impl<'a, C: Clock> Timer<'a, C> {
     pub(super) async fn keep_watch(self) -> std::convert::Infallible {
         loop {
             self.clock.sleep(LOOK_EVERY).await;
-            let (now, mut last) = (self.clock.now(), None);
+            let now = self.clock.now();
+            let mut last = None;
             for wait in self.waits.entries().values_mut().filter(|wait| wait.is_long(now)) {
                 if !std::mem::replace(&mut wait.is_logged, true)
                     && last.replace(wait.doing.clone()).as_ref() != Some(&wait.doing)

@@ -106,7 +106,8 @@ impl Cascades<'_, '_> {
 
     /// Takes changes up to the first that has consequences, which come before the rest.
     fn take_each(&mut self, node: NodeId, mut changes: Changes, cause: Cause) -> Result<()> {
-        let (mut taken, mut next) = (0, Vec::new());
+        let mut taken = 0;
+        let mut next = Vec::new();
         let kept = match &self.rows.tables[node] {
             Some(table) if cause != Cause::Applied => table.narrow(changes.clone()),
             _ => changes.clone(),
@@ -179,9 +180,10 @@ impl Cascades<'_, '_> {
 
     /// What a link has to do about a change to a row of its parent.
     fn set_off(&mut self, id: LinkId, before: Row<'_>, after: Option<Row<'_>>) -> Result<Option<Task>> {
-        let (link, cause) =
-            (&self.rows.graph.links[id], if after.is_some() { Write::Update } else { Write::Delete });
-        let (child, parent) = (link.child, self.rows.schema(link.parent));
+        let link = &self.rows.graph.links[id];
+        let cause = if after.is_some() { Write::Update } else { Write::Delete };
+        let child = link.child;
+        let parent = self.rows.schema(link.parent);
         if link.action(cause) == Action::None {
             return Ok(None);
         }
@@ -193,7 +195,8 @@ impl Cascades<'_, '_> {
         let Some(matched) = Some(before).filter(|_| !after.is_some_and(is_same)).and_then(key) else {
             return Ok(None);
         };
-        let (columns, moved_to) = (link.key.columns.clone(), after.and_then(key));
+        let columns = link.key.columns.clone();
+        let moved_to = after.and_then(key);
         let action = self.action(id, cause, before, after);
         let is_filling = self.is_filling(child);
         if let Some(fill) = self.fill.as_mut().filter(|_| is_filling) {
@@ -227,7 +230,8 @@ impl Cascades<'_, '_> {
             ));
         }
         let Some(after) = after else { return Some(ChildAction::Delete) };
-        let (child, parent) = (self.rows.schema(link.child), self.rows.schema(link.parent));
+        let child = self.rows.schema(link.child);
+        let parent = self.rows.schema(link.parent);
         let pairs = link.key.columns.iter().zip(link.referenced.as_ref()?);
         let changed = pairs.filter(|&(_, &column)| cell(before, column) != cell(after, column));
         let cells = changed.map(|(&own, &column)| {
@@ -246,8 +250,9 @@ impl Cascades<'_, '_> {
             return self.lose_below(node);
         };
         let before = search.clone();
-        let (found, mut changes, mut new) =
-            (search.next(table, ledger, size)?, ChangesWriter::default(), Vec::new());
+        let found = search.next(table, ledger, size)?;
+        let mut changes = ChangesWriter::default();
+        let mut new = Vec::new();
         match search.has_matched(&table.schema, matcher, &found) {
             Ok(true) => {}
             Ok(false) => return self.lose_below(node),

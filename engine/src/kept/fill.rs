@@ -132,7 +132,8 @@ fn note_key(rows: &KeptRows<'_>, kind: Note, link: LinkId, matched: &[u8]) -> Op
 
 impl Fill {
     pub(super) fn begin(rows: &mut KeptRows<'_>, nodes: Vec<NodeId>, recent: Recent) -> Result<Self> {
-        let (inner, mut members) = (inner_links(&rows.graph, &nodes), Vec::new());
+        let inner = inner_links(&rows.graph, &nodes);
+        let mut members = Vec::new();
         for &node in &nodes {
             let links = inner.iter().map(|&link| &rows.graph.links[link]).filter(|link| link.parent == node);
             rows.create(node, links.filter_map(|link| link.referenced.clone()).collect())?;
@@ -147,8 +148,16 @@ impl Fill {
 
     /// It has no tables until it has been [attached](Self::attach).
     pub(super) fn resume(saved: Saved, recent: Recent) -> Self {
-        let (nodes, inner, uncounted, checks, reported) = Default::default();
-        Self { saved, is_saved: true, nodes, inner, recent, uncounted, checks, reported }
+        Self {
+            saved,
+            is_saved: true,
+            nodes: Vec::new(),
+            inner: Vec::new(),
+            recent,
+            uncounted: None,
+            checks: None,
+            reported: BTreeSet::new(),
+        }
     }
 
     pub(super) fn members(&self) -> &[(TableName, u64, Ranges)] {
@@ -169,7 +178,8 @@ impl Fill {
         if let Some((node, _)) = &mut self.uncounted {
             *node = self.nodes[old.iter().position(|old| old == node).expect("it is a member")];
         }
-        (self.inner, self.checks) = (inner_links(&rows.graph, &self.nodes), None);
+        self.inner = inner_links(&rows.graph, &self.nodes);
+        self.checks = None;
         self.reported.clear();
         // A parent's columns may be matched otherwise now.
         self.inner.iter().map(|&link| &rows.graph.links[link]).all(|link| {
@@ -216,7 +226,8 @@ impl Fill {
     /// Whether a cycle is one in which a row with a parent may yet be wrong, so that no cascade must come during a fill.
     fn is_tangled(&self, rows: &KeptRows<'_>) -> bool {
         self.inner.iter().any(|&id| {
-            let (link, parent) = (&rows.graph.links[id], rows.schema(rows.graph.links[id].parent));
+            let link = &rows.graph.links[id];
+            let parent = rows.schema(rows.graph.links[id].parent);
             let is_unique = |referenced: &Vec<usize>| {
                 let mut indexes = parent.unique.iter().chain([&parent.key]);
                 indexes.any(|index| index.columns.iter().all(|column| referenced.contains(column)))
@@ -239,8 +250,10 @@ impl Fill {
         for node in rows.graph.reach(link, cause, &mut self.reported) {
             if self.has(node) { rows.report(node) } else { rows.miss(node)? }
         }
-        let (own, is_cyclic) = (&rows.graph.links[link], !self.inner.is_empty());
-        let (child, updates) = (own.child, own.effect(cause) == Some(Write::Update));
+        let own = &rows.graph.links[link];
+        let is_cyclic = !self.inner.is_empty();
+        let child = own.child;
+        let updates = own.effect(cause) == Some(Write::Update);
         let is_keyless = rows.schema(child).is_keyless();
         if is_cyclic && (self.is_tangled(rows) || updates && rows.graph.is_entangled(link))
             || is_keyless && updates && self.uncounted.is_some()
@@ -433,7 +446,8 @@ impl Fill {
         low: Position,
         next: &mut Vec<Task>,
     ) -> Result<bool> {
-        let (mut new, mut is_whole) = (Vec::with_capacity(chunk.len()), true);
+        let mut new = Vec::with_capacity(chunk.len());
+        let mut is_whole = true;
         for row in chunk.iter().filter_map(|record| record.after) {
             let may_be_stale = self.may_be_stale(rows, node, row, low);
             let Some((table, ledger, _)) = rows.open(node) else { return Ok(false) };
@@ -466,7 +480,8 @@ impl Fill {
             .checks
             .get_or_insert_with(|| due.map(|&link| (link, Search::default(), Vec::new())).collect());
         if let Some((id, search, from)) = checks.last_mut() {
-            let (id, is_blind) = (*id, self.saved.is_blind);
+            let id = *id;
+            let is_blind = self.saved.is_blind;
             let (values, is_done) = match is_blind {
                 true => referred(rows, id, search)?,
                 false => forgotten_parents(rows, id, self.saved.pass - 1, from)?,
@@ -499,18 +514,21 @@ impl Fill {
                 *ranges = Ranges::default();
             }
         }
-        let (pass, is_blind) = (pass + 1, is_next_blind);
+        let pass = pass + 1;
+        let is_blind = is_next_blind;
         self.saved =
             Saved { members, pass, is_blind, has_cascaded, has_known_rows: true, ..Saved::default() };
-        (self.is_saved, self.checks) = (false, None);
+        self.is_saved = false;
+        self.checks = None;
         Ok(false)
     }
 }
 
 /// The values that the next page of a link's children refer to, and whether that was the last.
 fn referred(rows: &mut KeptRows<'_>, link: LinkId, search: &mut Search) -> Result<(BTreeSet<Vec<u8>>, bool)> {
-    let (child, columns, size) =
-        (rows.graph.links[link].child, rows.graph.links[link].key.columns.clone(), rows.page);
+    let child = rows.graph.links[link].child;
+    let columns = rows.graph.links[link].key.columns.clone();
+    let size = rows.page;
     let Some((table, ledger, matcher)) = rows.open(child) else { return Ok((BTreeSet::new(), true)) };
     let before = search.clone();
     let page = search.next(table, ledger, size)?;
@@ -532,12 +550,15 @@ fn forgotten_parents(
     pass: u32,
     from: &mut Vec<u8>,
 ) -> Result<(BTreeSet<Vec<u8>>, bool)> {
-    let (mut values, mut left, start) = (BTreeSet::new(), rows.page.rows, std::mem::take(from));
+    let mut values = BTreeSet::new();
+    let mut left = rows.page.rows;
+    let start = std::mem::take(from);
     if let Some((prefix, ledger)) = note_key(rows, Note::ForgottenParent, link, &[]).zip(rows.ledger.as_mut())
     {
         ledger.scan(&prefix, &start, |key, noted| {
             values.extend((noted == pass.to_le_bytes()).then(|| key[prefix.len()..].to_vec()));
-            (*from, left) = ([key, &[0]].concat(), left - 1);
+            *from = [key, &[0]].concat();
+            left -= 1;
             left > 0
         })?;
     }

@@ -143,7 +143,9 @@ impl Graph {
         // An ancestor's own key counts only if what it does sets off a link that does.
         let mut next = 0;
         while let Some(below) = graph.links.get(next) {
-            let (key, referenced, node) = (below.key.clone(), below.referenced.clone(), below.parent);
+            let key = below.key.clone();
+            let referenced = below.referenced.clone();
+            let node = below.parent;
             let counts = |above: &ForeignKey| {
                 let updates = above.on_delete == Action::SetNull || above.on_update != Action::None;
                 above.on_delete == Action::Cascade && key.on_delete != Action::None
@@ -159,9 +161,15 @@ impl Graph {
 
     fn add_node(&mut self, name: &TableName, state: &impl Fn(&TableName) -> State) -> NodeId {
         self.find(name).unwrap_or_else(|| {
-            let (name, (parents, children, linked)) = (Arc::new(name.clone()), Default::default());
+            let name = Arc::new(name.clone());
             self.ids.insert(Arc::clone(&name), self.nodes.len());
-            self.nodes.push(Node { state: state(&name), name, parents, children, linked });
+            self.nodes.push(Node {
+                state: state(&name),
+                name,
+                parents: Vec::new(),
+                children: Vec::new(),
+                linked: Vec::new(),
+            });
             self.nodes.len() - 1
         })
     }
@@ -181,7 +189,8 @@ impl Graph {
             if self.nodes[child].parents.iter().any(is_same) {
                 continue;
             }
-            let (parent, link) = (self.add_node(&key.parent, state), self.links.len());
+            let parent = self.add_node(&key.parent, state);
+            let link = self.links.len();
             let referenced: Option<Vec<_>> = self.nodes[parent].schema().and_then(|above| {
                 let find = |(name, &own): (&String, &usize)| {
                     column_named(above, name)
@@ -225,7 +234,8 @@ impl Graph {
         cause: Write,
         seen: &mut BTreeSet<(LinkId, Write)>,
     ) -> Vec<NodeId> {
-        let (mut open, mut nodes) = (vec![(link, cause)], Vec::new());
+        let mut open = vec![(link, cause)];
+        let mut nodes = Vec::new();
         while let Some((link, cause)) = open.pop() {
             if let Some(effect) = self.links[link].effect(cause).filter(|_| seen.insert((link, cause))) {
                 nodes.push(self.links[link].child);
@@ -259,7 +269,8 @@ impl Graph {
         upward: bool,
         among: impl Fn(NodeId) -> bool,
     ) -> BTreeSet<NodeId> {
-        let (mut open, mut found) = (vec![node], BTreeSet::from([node]));
+        let mut open = vec![node];
+        let mut found = BTreeSet::from([node]);
         while let Some(node) = open.pop() {
             let Node { parents, children, .. } = &self.nodes[node];
             for link in (if upward { parents } else { children }).iter().map(|&link| &self.links[link]) {
@@ -285,7 +296,8 @@ impl Graph {
 
     /// Whether what `cause` makes `link` do to a row depends on the order in which the server takes its keys, or is not known.
     pub(super) fn is_uncertain(&self, link: LinkId, cause: Write) -> bool {
-        let (own, Node { parents, .. }) = (&self.links[link], &self.nodes[self.links[link].child]);
+        let own = &self.links[link];
+        let Node { parents, .. } = &self.nodes[self.links[link].child];
         let nulls_its_columns = |other: &LinkId| {
             let other = (*other != link).then(|| &self.links[*other].key);
             other.is_some_and(|other| {
@@ -310,7 +322,8 @@ pub(crate) fn ancestors_of<'a>(
     is_delivered: impl Fn(&TableName) -> bool,
     schema: impl Fn(&TableName) -> Option<&'a Arc<Table>>,
 ) -> BTreeSet<TableName> {
-    let (mut open, mut found) = (Vec::from_iter(tables), BTreeSet::new());
+    let mut open = Vec::from_iter(tables);
+    let mut found = BTreeSet::new();
     while let Some(table) = open.pop() {
         for parent in table.foreign_keys.iter().map(|key| &key.parent).filter(|parent| !is_delivered(parent))
         {

@@ -82,8 +82,8 @@ impl KnownTables {
         self.table_lists = Some((SeenList::of(tables), SeenList::of(ancestors), is_surveyed));
         let old = std::mem::take(&mut rows.tables).into_iter().flatten().chain(loaded);
         rows.graph = Graph::new(machine.table_lists(), rows.requested.iter(), captures);
-        (rows.tables, self.below_unreadable) =
-            (vec![None; rows.graph.nodes.len()], rows.graph.below_unreadable());
+        rows.tables = vec![None; rows.graph.nodes.len()];
+        self.below_unreadable = rows.graph.below_unreadable();
         rows.missed.clear();
         for table in old {
             let fits = |&node: &NodeId| {

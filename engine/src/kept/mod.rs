@@ -1,8 +1,8 @@
 //! Works out the cascades that a source does not log, from the rows that they change.
 //!
-//! The **cascade expander** stands between the stream and the machine. It keeps the rows of each table that a foreign key may change, and
-//! follows a parent's delete or update with its children's changes. So the machine sees the stream of a source that logs them, and
-//! copies and compares such a table as it does any other.
+//! The **cascade expander** stands between the stream and the machine. It keeps the rows of each table that a foreign key
+//! may change, and follows a parent's delete or update with its children's changes. So the machine sees the stream of a
+//! source that logs them, and copies and compares such a table as it does any other.
 //!
 //! Until a table's rows are kept and exact, the machine is blocked from reading it. A cascade that cannot be worked out is
 //! reported as missed, and the machine then has the table read again.
@@ -90,20 +90,19 @@ impl<'a> CascadeExpander<'a> {
             checks: limits.chunk_rows,
             applied: 0,
         };
-        let (tasks, fill, known_tables, unquiet_ticks, scan, may_check, cuts_high) = Default::default();
         Self {
             rows,
-            tasks,
-            fill,
+            tasks: Vec::new(),
+            fill: None,
             reader: Reader::new(limits),
-            known_tables,
+            known_tables: KnownTables::default(),
             captures,
             limits,
             only_compares,
-            unquiet_ticks,
-            scan,
-            may_check,
-            cuts_high,
+            unquiet_ticks: 0,
+            scan: None,
+            may_check: false,
+            cuts_high: Position::default(),
         }
     }
 
@@ -118,7 +117,8 @@ impl<'a> CascadeExpander<'a> {
             return Ok(());
         }
         self.known_tables.rebuild_graph(&mut self.rows, machine, self.captures, Vec::new())?;
-        let (mark, run) = (machine.progress().kept, machine.view().batch);
+        let mark = machine.progress().kept;
+        let run = machine.view().batch;
         if mark.is_none() && !self.wants_rows(machine) {
             return Ok(());
         }
@@ -175,8 +175,8 @@ impl<'a> CascadeExpander<'a> {
 
     /// Takes some of its rows, each with how many there are of it, unless the server must be asked first.
     pub(crate) fn restore(&mut self, name: &TableName, rows: &[(Vec<u8>, u64)]) -> Result<Option<Unmatched>> {
-        let (node, each) =
-            (self.rows.graph.find(name).expect("it is restorable"), || rows.iter().map(|(row, _)| Row(row)));
+        let node = self.rows.graph.find(name).expect("it is restorable");
+        let each = || rows.iter().map(|(row, _)| Row(row));
         let unmatched = self.rows.check(node, each);
         if let Some((table, ledger, matcher)) = self.rows.open(node).filter(|_| unmatched.is_none()) {
             match table.schema.is_keyless() {
@@ -356,7 +356,8 @@ impl<'a> CascadeExpander<'a> {
     }
 
     fn end_fill(&mut self) -> Result<()> {
-        (self.fill, self.rows.is_changed) = (None, true);
+        self.fill = None;
+        self.rows.is_changed = true;
         self.reader.cancel();
         self.rows.ledger.as_mut().map_or(Ok(()), |ledger| ledger.set_record(fill::RECORD, None::<&()>))
     }
@@ -373,7 +374,8 @@ impl<'a> CascadeExpander<'a> {
 
     pub(crate) fn tick(&mut self) {
         // Where there are too many to check them all, a small sample serves.
-        let (applied, most) = (std::mem::take(&mut self.rows.applied), self.limits.chunk_rows);
+        let applied = std::mem::take(&mut self.rows.applied);
+        let most = self.limits.chunk_rows;
         self.rows.checks = if applied > most { most.div_ceil(32) } else { most };
         self.rows.is_changed |= self.unquiet_ticks == 1;
         self.unquiet_ticks = self.unquiet_ticks.saturating_sub(1);
@@ -507,7 +509,8 @@ impl<'a> CascadeExpander<'a> {
     /// Gives up a fill that has lost rows, or whose tables are no longer just those of a cycle.
     fn check_fill(&mut self, machine: &Machine) -> Result<()> {
         let Some(fill) = &mut self.fill else { return Ok(()) };
-        let (is_whole, mut nodes) = (fill.attach(&self.rows), fill.nodes.clone());
+        let is_whole = fill.attach(&self.rows);
+        let mut nodes = fill.nodes.clone();
         nodes.sort_unstable();
         if is_whole && self.cycle(machine, nodes[0]).0 == nodes {
             return Ok(());

@@ -128,7 +128,9 @@ impl Reader {
             }
             _ if !may_select => None,
             How::Snapshots { missed, low, phase: phase @ ScanPhase::Idle } => {
-                (*low, *phase, self.is_scanning) = (low_mark, ScanPhase::Opening, true);
+                *low = low_mark;
+                *phase = ScanPhase::Opening;
+                self.is_scanning = true;
                 Some(Request::Scan { table: Arc::clone(table), missed: *missed })
             }
             How::Snapshots { .. } => None,
@@ -136,9 +138,11 @@ impl Reader {
                 let waiting = chunks.values().filter(|chunk| chunk.read.is_some()).count();
                 let has_room = self.limits.may_read(self.reading, waiting, *row_bytes)
                     && !Limits::awaits_row_size(self.reading, *row_bytes > 0);
-                let (readers, chunk_rows) = (self.limits.readers, self.limits.rows_for(*row_bytes));
+                let readers = self.limits.readers;
+                let chunk_rows = self.limits.rows_for(*row_bytes);
                 if let Some(range) = has_room.then(|| splitter.next_chunk()).flatten() {
-                    (*serial, self.reading) = (*serial + 1, self.reading + 1);
+                    *serial += 1;
+                    self.reading += 1;
                     chunks.insert(*serial, InFlight { range: range.clone(), low: low_mark, read: None });
                     let id = ChunkId { copy: *copy, serial: *serial };
                     return Some(Request::Read { id, table: Arc::clone(table), range, rows: chunk_rows });
@@ -258,7 +262,8 @@ fn count(
 ) -> Result<bool> {
     match phase {
         ScanPhase::Opened(window) if window.high <= position => {
-            (*missed, *low) = (missed.saturating_add(1), window.low.max(*low));
+            *missed = missed.saturating_add(1);
+            *low = window.low.max(*low);
             if !window.opened || *low < fill.recent.floor {
                 *phase = ScanPhase::Idle;
                 return Ok(true);

@@ -63,7 +63,8 @@ impl<'a> KeptRows<'a> {
     /// Gives the node no rows, which can also be searched by each of `more`.
     pub(super) fn create(&mut self, node: NodeId, more: Vec<Vec<usize>>) -> Result<()> {
         self.discard(node)?;
-        let ((searched, only), schema) = (self.layout(node), Arc::clone(self.schema(node)));
+        let (searched, only) = self.layout(node);
+        let schema = Arc::clone(self.schema(node));
         if let Some(ledger) = &mut self.ledger {
             self.tables[node] = Some(KeptTable::create(ledger, &schema, [searched, more].concat(), only)?);
         }

@@ -106,7 +106,8 @@ impl Search {
         matcher: &Matcher<'_>,
         page: &Changes,
     ) -> Result<bool, Unmatched> {
-        let (rows, mut key) = (|| page.iter().filter_map(|record| record.after), Vec::new());
+        let rows = || page.iter().filter_map(|record| record.after);
+        let mut key = Vec::new();
         matcher.check(schema, self.columns.iter().copied(), rows).map_or(Ok(()), Err)?;
         let matches = |row| {
             key.clear();
@@ -117,8 +118,9 @@ impl Search {
 
     /// Reads no more than a page takes, so that no row of a table with a key is left over to go stale.
     fn read(&mut self, table: &KeptTable, ledger: &mut Ledger, size: PageSize) -> Result<()> {
-        let (prefix, mut entries, mut size_bytes) =
-            (table.search_prefix(&self.columns, &self.matched), Vec::new(), 0);
+        let prefix = table.search_prefix(&self.columns, &self.matched);
+        let mut entries = Vec::new();
+        let mut size_bytes = 0;
         self.is_at_end = true;
         ledger.scan(&prefix, &self.from, |key, value| {
             self.is_at_end = size.has_room(entries.len(), size_bytes);
@@ -136,7 +138,8 @@ impl Search {
             let identity = &key[if is_indexed { prefix.len() } else { HEAD_BYTES }..];
             if is_indexed {
                 let Some(row) = ledger.get(&[&table.head(ROWS), identity].concat())? else {
-                    (self.is_dangling, self.is_at_end) = (true, true);
+                    self.is_dangling = true;
+                    self.is_at_end = true;
                     break;
                 };
                 value = row;
@@ -191,7 +194,8 @@ impl KeptTable {
         searched: Vec<Vec<usize>>,
         only: Option<Vec<usize>>,
     ) -> Result<Self> {
-        let (generation, schema) = (ledger.new_generation(), Arc::clone(schema));
+        let generation = ledger.new_generation();
+        let schema = Arc::clone(schema);
         let mut table =
             Self { generation, schema, reshapes: Vec::new(), indexes: Vec::new(), only, is_reshaped: false };
         for columns in searched {
@@ -236,7 +240,8 @@ impl KeptTable {
         }
         self.only.iter_mut().for_each(|only| *only = only.iter().filter_map(moved).collect());
         self.reshapes.extend((!reshape.keeps_rows()).then(|| reshape.clone()));
-        (self.schema, self.is_reshaped) = (Arc::clone(after), true);
+        self.schema = Arc::clone(after);
+        self.is_reshaped = true;
         self.save(ledger).map(|()| true)
     }
 
@@ -420,7 +425,8 @@ impl KeptTable {
         let [old_key, new_key, old, new] = &mut scratch;
         let key = |row, out: &mut _| self.push_row_key(row, out);
         let value = |row, out: &mut _| self.push_value(row, out);
-        let (old_key, new_key) = (encode(record.before, old_key, key), encode(record.after, new_key, key));
+        let old_key = encode(record.before, old_key, key);
+        let new_key = encode(record.after, new_key, key);
         let (old, new) =
             (held.or_else(|| encode(record.before, old, value)), encode(record.after, new, value));
         let is_moved = new_key != old_key;
@@ -508,7 +514,8 @@ impl KeptTable {
 
     /// Whether any row has this match key in these columns.
     pub(super) fn has(&self, ledger: &mut Ledger, columns: &[usize], matched: &[u8]) -> Result<bool> {
-        let (prefix, mut is_found) = (self.search_prefix(columns, matched), false);
+        let prefix = self.search_prefix(columns, matched);
+        let mut is_found = false;
         ledger.scan(&prefix, &[], |_, _| std::mem::replace(&mut is_found, true)).map(|()| is_found)
     }
 

@@ -48,28 +48,28 @@ pub(super) struct CatalogRead {
 
 impl CatalogRead {
     pub(super) fn new(floor: Position, surveyed: bool) -> Self {
-        let (recent, sighted, reading, unchecked, checking, lists_all) = Default::default();
-        let (retry_ticks, has_met_unlisted, unlogged, orphans) = Default::default();
         Self {
             floor,
             surveyed,
-            recent,
-            sighted,
-            reading,
-            unchecked,
-            checking,
-            lists_all,
-            retry_ticks,
-            has_met_unlisted,
-            unlogged,
-            orphans,
+            recent: Vec::new(),
+            sighted: BTreeMap::new(),
+            reading: None,
+            unchecked: BTreeSet::new(),
+            checking: BTreeSet::new(),
+            lists_all: false,
+            retry_ticks: 0,
+            has_met_unlisted: false,
+            unlogged: BTreeSet::new(),
+            orphans: BTreeSet::new(),
         }
     }
 
     /// Has these tables' schemas checked, and the catalog searched for others.
     pub(super) fn check(&mut self, names: BTreeSet<TableName>) {
         if !names.is_empty() {
-            (self.unchecked, self.lists_all, self.surveyed) = (names, self.surveyed, false);
+            self.unchecked = names;
+            self.lists_all = self.surveyed;
+            self.surveyed = false;
         }
     }
 
@@ -101,7 +101,8 @@ impl CatalogRead {
             let known = tables.known().filter(|name| !self.unchecked.contains(name));
             self.is_calm_overall().then(|| Scope::AllBut(known.cloned().collect()))?
         };
-        (self.floor, self.checking) = (low_mark, self.unchecked.clone());
+        self.floor = low_mark;
+        self.checking = self.unchecked.clone();
         self.sighted.retain(|_, end| *end > low_mark);
         self.reading = Some((scope.clone(), None));
         Some(scope)
@@ -151,7 +152,8 @@ impl CatalogRead {
 
     /// Has the catalog searched for tables again.
     pub(super) fn survey_again(&mut self) {
-        (self.surveyed, self.lists_all) = (false, false);
+        self.surveyed = false;
+        self.lists_all = false;
     }
 
     pub(super) fn mask(&mut self, mask: &mut impl Mask) {
@@ -256,12 +258,14 @@ impl Machine {
             self.catalog.orphans.insert(name.clone());
             refused.push((name, error));
         }
-        let (mut checked, mut has_taken_up) = (BTreeSet::new(), false);
+        let mut checked = BTreeSet::new();
+        let mut has_taken_up = false;
         for described in tables {
             let name = &described.table.name;
             let is_unlogged = self.catalog.unlogged.remove(name)
                 || self.catalog.lists_all && self.tables.find(name).is_none();
-            let (id, is_calm) = (self.tables.list(name), self.catalog.is_calm(name));
+            let id = self.tables.list(name);
+            let is_calm = self.catalog.is_calm(name);
             if self.catalog.checking.remove(name) {
                 if is_calm && self.catalog.unchecked.contains(name) {
                     self.check_shape(id, &described.table);
@@ -278,7 +282,8 @@ impl Machine {
                 self.copies.enqueue(id, &described.table, position);
                 self.tables.change(id, |entry| {
                     entry.previous = entry.described.replace(described).map(|old| old.table);
-                    (entry.stage, entry.refusal) = (Stage::Uncopied, None);
+                    entry.stage = Stage::Uncopied;
+                    entry.refusal = None;
                 });
                 if is_unlogged {
                     self.emit(id, Body::Unlogged);

@@ -139,7 +139,9 @@ impl Entry {
     }
 
     pub(crate) fn end_verification(&mut self) {
-        (self.is_being_verified, self.is_withheld, self.is_unsettled) = (false, false, false);
+        self.is_being_verified = false;
+        self.is_withheld = false;
+        self.is_unsettled = false;
     }
 
     /// The last schema that the sink was given.

@@ -37,8 +37,17 @@ pub(super) struct Copies {
 
 impl Copies {
     pub(super) fn new(limits: Limits, chosen: Option<BTreeSet<TableId>>) -> Self {
-        let (floors, waiting, under_way, keyless) = Default::default();
-        Self { limits, floors, waiting, under_way, keyless, scan: None, chosen, turns: 0, reading: 0 }
+        Self {
+            limits,
+            floors: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            under_way: BTreeMap::new(),
+            keyless: VecDeque::new(),
+            scan: None,
+            chosen,
+            turns: 0,
+            reading: 0,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -236,7 +236,8 @@ impl TableCopy {
             overlaid: chunk.overlay.as_ref().map(Overlay::keys),
             read: chunk.read.as_ref().map(|(rows, high)| (rows.len(), *high)),
         });
-        let (floor, tail_bytes) = (self.tail.floor(), self.tail.size_bytes());
+        let floor = self.tail.floor();
+        let tail_bytes = self.tail.size_bytes();
         CopyView { table: self.id.table, copied: &self.copied, floor, tail_bytes, chunks: chunks.collect() }
     }
 

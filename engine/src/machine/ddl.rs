@@ -9,7 +9,8 @@ use crate::{Error, ErrorKind, Reshape, Result};
 
 impl Machine {
     pub(super) fn ddl(&mut self, Ddl { target, effect }: Ddl) -> Result<()> {
-        let (end, covered) = (self.transaction().end, self.tables.covered(&target));
+        let end = self.transaction().end;
+        let covered = self.tables.covered(&target);
         self.check_takeover(&target, &effect)?;
         match &effect {
             Effect::Replace(reason) => self.check_may_recopy(covered.iter().copied(), reason)?,
@@ -70,7 +71,9 @@ impl Machine {
         }
         self.abandon(id);
         self.tables.change(id, |entry| {
-            (entry.stage, entry.is_inherited, entry.refusal) = (Stage::Unread, false, None);
+            entry.stage = Stage::Unread;
+            entry.is_inherited = false;
+            entry.refusal = None;
             entry.end_verification();
         });
     }

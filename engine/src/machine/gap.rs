@@ -26,7 +26,8 @@ impl Machine {
             return Ok(());
         }
         // A verification is there to find what a gap has left, so it compares no more than it was asked to.
-        let (ids, repairs) = (self.tables.covered(&Target::All), !self.only_compares);
+        let ids = self.tables.covered(&Target::All);
+        let repairs = !self.only_compares;
         // A new copy of everything is a person's choice, where consumers have to take it in.
         let is_choice = self.repairs.read_back == ReadBack::Nothing && !self.repairs.is_volatile;
         if repairs && is_choice && ids.iter().any(|&id| self.is_begun(id)) {

@@ -73,7 +73,8 @@ impl Limits {
     /// worst, and the output an eighth.
     #[must_use]
     pub fn within(self, memory_bytes: usize) -> Self {
-        let (default, readers) = (Self::default(), self.readers.max(Self::default().readers));
+        let default = Self::default();
+        let readers = self.readers.max(default.readers);
         let chunk_bytes = default.chunk_bytes.min(memory_bytes / 16 / readers);
         Self { chunk_bytes, tail_bytes: memory_bytes / 4 / readers, batch_bytes: memory_bytes / 64, ..self }
     }
@@ -155,27 +156,24 @@ pub struct Start {
 impl Start {
     /// A run that goes on from `progress`, with nothing else asked of it.
     pub fn new(job: u64, epoch: u64, held: Option<BatchId>, progress: Progress) -> Self {
-        let (dropped, resynced, takeover, rewrite, on_schema_change) = Default::default();
-        let (removed, parked, to_verify, has_skipped_gap, only_compares, read_back, is_volatile) =
-            Default::default();
         Self {
             job,
             epoch,
             held,
             progress,
-            dropped,
-            removed,
-            resynced,
-            parked,
-            to_verify,
+            dropped: Vec::new(),
+            removed: Vec::new(),
+            resynced: None,
+            parked: Vec::new(),
+            to_verify: Vec::new(),
             reread: Vec::new(),
-            has_skipped_gap,
-            only_compares,
-            takeover,
-            rewrite,
-            on_schema_change,
-            read_back,
-            is_volatile,
+            has_skipped_gap: false,
+            only_compares: false,
+            takeover: false,
+            rewrite: Rewrite::default(),
+            on_schema_change: OnSchemaChange::default(),
+            read_back: ReadBack::default(),
+            is_volatile: false,
         }
     }
 }

@@ -198,7 +198,8 @@ impl Machine {
         if self.is_live() {
             return None;
         }
-        let (position, low_mark) = (self.cursor.position, self.visibility.low_mark());
+        let position = self.cursor.position;
+        let low_mark = self.visibility.low_mark();
         if self.visibility.want_proof(position, self.horizon()) {
             return Some(Request::Prove);
         }
@@ -294,7 +295,8 @@ impl Machine {
             Input::Note(key, value) => self.notes.push((key, value)),
             Input::Commit => {
                 let transaction = self.open.take().expect("a commit follows its begin");
-                (self.unix_seconds, self.boundary) = (transaction.unix_seconds, None);
+                self.unix_seconds = transaction.unix_seconds;
+                self.boundary = None;
                 self.outbox.release();
                 self.advance(transaction.end);
                 self.seal_if_full();

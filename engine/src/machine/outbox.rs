@@ -112,7 +112,8 @@ impl Outbox {
 
     /// Makes a batch due, though it may hold nothing.
     pub(super) fn fill(&mut self) {
-        (self.filled, self.least_bytes) = (true, 0);
+        self.filled = true;
+        self.least_bytes = 0;
     }
 
     /// Has a new batch wait until it has this size. 0 ends the wait of any.
@@ -168,7 +169,8 @@ impl Outbox {
     }
 
     pub(super) fn tick(&mut self) {
-        (self.amend_due, self.least_bytes) = (self.unrecorded, 0);
+        self.amend_due = self.unrecorded;
+        self.least_bytes = 0;
     }
 
     pub(super) fn confirm(&mut self, number: u64) {
@@ -205,7 +207,8 @@ impl Outbox {
             Some(progress) if self.filled => self.seal(progress),
             Some(progress) => {
                 let (batch, previous) = self.sealed?;
-                (self.unrecorded, self.amend_due) = (false, false);
+                self.unrecorded = false;
+                self.amend_due = false;
                 self.queue.push_back(Output::Amend(Arc::new(Checkpoint { batch, previous, progress })));
             }
             None => {}
@@ -243,7 +246,12 @@ impl Outbox {
         let checkpoint = Arc::new(Checkpoint { batch, previous, progress });
         self.queue.extend(self.whole.take());
         self.queue.push_back(Output::Seal { checkpoint, confirmed: self.confirmed });
-        (self.sealed, self.filled_bytes, self.is_apart) = (Some((batch, previous)), 0, false);
-        (self.filled, self.unrecorded, self.amend_due, self.least_bytes) = (false, true, false, 0);
+        self.sealed = Some((batch, previous));
+        self.filled_bytes = 0;
+        self.is_apart = false;
+        self.filled = false;
+        self.unrecorded = true;
+        self.amend_due = false;
+        self.least_bytes = 0;
     }
 }

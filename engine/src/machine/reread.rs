@@ -3,8 +3,8 @@
 //! If the stream may lack the table's changes from here on, the table is **withheld**: its changes to a range are not delivered
 //! until that has been compared. If it has only lacked some, the stream goes on.
 //!
-//! A sink is read back only as a run starts. So a table that comes to need verifying is **postponed** to the next run, and this one ends:
-//! at once if the table's stream is to go on, and otherwise when there is nothing else to wait for.
+//! A sink is read back only as a run starts. So a table that comes to need verifying is **postponed** to the next run, and
+//! this one ends: at once if the table's stream is to go on, and otherwise when there is nothing else to wait for.
 
 use std::collections::BTreeSet;
 
@@ -110,7 +110,8 @@ impl Machine {
     pub(super) fn note_unlogged_write(&mut self, id: TableId) {
         self.repairs.quiet_ticks = 0;
         let entry = self.tables.entry(id);
-        let (is_being_verified, is_unsettled) = (entry.is_being_verified, entry.is_unsettled);
+        let is_being_verified = entry.is_being_verified;
+        let is_unsettled = entry.is_unsettled;
         if entry.stage == Stage::Unread {
             return;
         }
@@ -121,7 +122,10 @@ impl Machine {
             return self.recopy(id);
         }
         if !is_unsettled {
-            self.tables.change(id, |entry| (entry.is_being_verified, entry.is_unsettled) = (true, true));
+            self.tables.change(id, |entry| {
+                entry.is_being_verified = true;
+                entry.is_unsettled = true;
+            });
             self.force_batch();
         }
         if !is_being_verified {
@@ -143,7 +147,10 @@ impl Machine {
         self.repairs.settle(id);
         self.repairs.postponed.insert(id);
         if !self.tables.entry(id).is_withheld {
-            self.tables.change(id, |entry| (entry.is_being_verified, entry.is_withheld) = (true, true));
+            self.tables.change(id, |entry| {
+                entry.is_being_verified = true;
+                entry.is_withheld = true;
+            });
             self.force_batch();
         }
     }

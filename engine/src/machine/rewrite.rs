@@ -44,7 +44,8 @@ pub(super) fn keyed<'a>(
     let mut sort_keys = sort_keys.iter();
     changes.iter().flat_map(move |record| {
         let mut keys = record.images().map(|_| sort_keys.next().expect("each image has a sort key"));
-        let (first, second) = (keys.next().expect("a change has an image"), keys.next());
+        let first = keys.next().expect("a change has an image");
+        let second = keys.next();
         match halves(record, watched).zip(second) {
             Some(([delete, insert], second)) => [Some((delete, first)), Some((insert, second))],
             None => [Some((record, first)), None],
@@ -88,7 +89,8 @@ mod tests {
         let rewritten = all(changes.finish(), &[0]);
         let key = |row: Option<Row<'_>>| row?.get(0)?.as_i64();
         let found = rewritten.with_other_halves().map(|(record, other_half)| (record.op, key(other_half)));
-        let (delete, insert) = (Op::Delete, Op::Insert);
+        let delete = Op::Delete;
+        let insert = Op::Insert;
         assert_eq!(
             Vec::from_iter(found),
             [(delete, None), (insert, None), (delete, Some(4)), (insert, Some(3)), (insert, None)]

@@ -27,7 +27,8 @@ impl Machine {
     }
 
     pub(super) fn route(&mut self, id: TableId, changes: Changes, sort_keys: Option<&Packed>) {
-        let (transaction, watched) = (self.transaction(), self.tables.watched(id));
+        let transaction = self.transaction();
+        let watched = self.tables.watched(id);
         let &Entry { stage, is_being_verified, is_withheld, .. } = self.tables.entry(id);
         let in_copied = self.copies.get_mut(id).map(|copy| {
             let sort_keys = sort_keys.expect("a table that is being copied needs sort keys");

@@ -35,15 +35,14 @@ pub(super) struct Tables {
 
 impl Tables {
     pub(super) fn new(captured: TableList, rewrite: Rewrite) -> Self {
-        let (ids, unread, being_verified, watched) = Default::default();
         let mut tables = Self {
             captured: Arc::clone(&captured),
             ancestors: TableList::default(),
-            ids,
-            unread,
-            being_verified,
+            ids: BTreeMap::new(),
+            unread: BTreeSet::new(),
+            being_verified: BTreeSet::new(),
             rewrite,
-            watched,
+            watched: BTreeMap::new(),
         };
         captured.iter().for_each(|(&id, entry)| tables.index(id, entry));
         tables

@@ -48,7 +48,8 @@ impl Machine {
         if !self.catalog.is_done(&self.tables) {
             return;
         }
-        (self.cursor, self.unix_seconds) = (cursor.clone(), 0);
+        self.cursor = cursor.clone();
+        self.unix_seconds = 0;
         self.takeover = Some(Takeover::Done);
         for id in self.tables.covered(&Target::All) {
             if self.tables.entry(id).is_suspended {

@@ -1,7 +1,8 @@
 //! Compares a table that the sink holds with the source, by the same chunks, marks and merge as a copy.
 //!
-//! A table that is **being verified** is live, so all its changes are emitted, unless it is [withheld](super::reread). They also go into the tail, and a merged chunk is exact at the
-//! stream's position, where the sink should hold just those rows. The driver compares them, and emits the corrections.
+//! A table that is **being verified** is live, so all its changes are emitted, unless it is [withheld](super::reread). They
+//! also go into the tail, and a merged chunk is exact at the stream's position, where the sink should hold just those rows.
+//! The driver compares them, and emits the corrections.
 //!
 //! Whoever changed rows without logging it may have changed the table too, and its rows would then be misread.
 //! So no chunk of a table is read until the catalog has been compared with its schema in force.
@@ -93,8 +94,10 @@ impl Machine {
             self.seal_if_filled();
         }
         self.copies.enqueue(id, &described.table, self.cursor.position);
-        self.tables
-            .change(id, |entry| (entry.described, entry.stage) = (Some(described.clone()), Stage::Live));
+        self.tables.change(id, |entry| {
+            entry.described = Some(described.clone());
+            entry.stage = Stage::Live;
+        });
         if let Some(bridge) = bridge {
             self.emit(id, Body::Reshape(bridge));
             self.seal_if_filled();

@@ -163,10 +163,10 @@ pub enum Body {
     Recopy,
     /// [`Event::Drop`].
     Drop,
-    /// Rows that a doubted table has at this position. Those that are not [`Op::Read`] have just been streamed, into a
+    /// Rows that a table being verified has at this position. Those that are not [`Op::Read`] have just been streamed, into a
     /// range that has been compared.
     Checked(Position, Changes),
-    /// At this position it has no rows but those that were checked, and is not doubted any more.
+    /// At this position it has no rows but those that were checked, and is now verified.
     Verified(Position),
     /// The catalog shows it created, altered or dropped, though the binlog does not.
     Unlogged,

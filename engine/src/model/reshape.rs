@@ -53,7 +53,8 @@ impl Reshape {
         columns: impl IntoIterator<Item = Filling<'a>>,
         made_signed: Vec<usize>,
     ) -> Self {
-        let (mut was, mut fill) = (Vec::new(), Vec::new());
+        let mut was = Vec::new();
+        let mut fill = Vec::new();
         for column in columns {
             was.push(match column {
                 Filling::Was(index) => Some(index),
@@ -67,17 +68,16 @@ impl Reshape {
         let key =
             after.key.columns.iter().map(|column| was[*column].filter(|_| !made_signed.contains(column)));
         assert!(key.eq(before.key.columns.iter().copied().map(Some)), "the key's values stay the same");
-        let (is_provisional, conversions, converts, statement) = Default::default();
         let mut reshape = Self {
             before,
             after,
             was,
             fill,
             made_signed,
-            is_provisional,
-            conversions,
-            converts,
-            statement,
+            is_provisional: false,
+            conversions: Vec::new(),
+            converts: false,
+            statement: String::new(),
             is_news: false,
         };
         reshape.is_news = reshape.before != reshape.after && !reshape.shows();

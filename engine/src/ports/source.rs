@@ -128,7 +128,8 @@ pub trait ReadSchemas: Send + Sync {
                 let page = self.describe(&Scope::Only(std::mem::take(&mut whole.deferred).into())).await?;
                 whole.tables.extend(page.tables);
                 whole.refused.extend(page.refused);
-                (whole.deferred, whole.high) = (page.deferred, page.high);
+                whole.deferred = page.deferred;
+                whole.high = page.high;
             }
             Ok(whole)
         }

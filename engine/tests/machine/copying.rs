@@ -55,7 +55,8 @@ fn a_key_that_moves_between_a_copied_and_an_uncopied_range_is_split() {
 
 #[test]
 fn a_change_of_a_unique_value_is_split_for_a_sink_that_asks() {
-    let (moved, plain) = (update((1, 1, 0), (1, 2, 0)), update((1, 2, 0), (1, 2, 1)));
+    let moved = update((1, 1, 0), (1, 2, 0));
+    let plain = update((1, 2, 0), (1, 2, 1));
     let whole = vec![(Op::Update, moved), (Op::Update, plain)];
     let split = vec![(Op::Delete, delete((1, 1, 0))), (Op::Insert, insert((1, 2, 0))), (Op::Update, plain)];
     for (rewrite, wanted) in [
@@ -103,7 +104,8 @@ fn chunks_shrink_to_fit_wide_rows() {
     let (mut rig, [low, _]) = Rig::reading(Limits { chunk_bytes: 640, ..Limits::default() });
     rig.give(chunk(low, &[(1, 1, 0), (2, 2, 0)], Some(3), 0));
     rig.commit_all();
-    let (copy, table) = (low.copy, KEYED.described(0).table);
+    let copy = low.copy;
+    let table = KEYED.described(0).table;
     assert_eq!(rig.requests(), [Request::Cut { copy, table, range: range(Some(3), Some(10)), rows: 15 }]);
 }
 

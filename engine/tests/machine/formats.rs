@@ -19,8 +19,11 @@ fn a_row_of_every_tag_keeps_its_bytes() {
         (Value::Text("é"), &[5, 2, 0, 0, 0, 0xc3, 0xa9]),
         (Value::Bytes(&[255]), &[6, 1, 0, 0, 0, 255]),
     ];
-    let (values, stored) = (cells.map(|(value, _)| value), cells.map(|(_, bytes)| bytes).concat());
-    let (row, mut written, mut key) = (Row::from_bytes(&stored).unwrap(), Vec::new(), Vec::new());
+    let values = cells.map(|(value, _)| value);
+    let stored = cells.map(|(_, bytes)| bytes).concat();
+    let row = Row::from_bytes(&stored).unwrap();
+    let mut written = Vec::new();
+    let mut key = Vec::new();
     assert_eq!(Vec::from_iter(row.values()), values);
     values.into_iter().for_each(|value| RowWriter::new(&mut written).push(value));
     assert_eq!(written, row.as_bytes());
@@ -34,9 +37,11 @@ fn a_saved_part_of_format_1_gives_its_items() {
     let mut word = Column::new("word", "varchar(9)", false);
     word.collation = Some("utf8mb4_bin".to_owned());
     let mut key = UniqueIndex::new("PRIMARY", vec![0]);
-    (key.descending, key.prefixes) = (vec![0], [(0, 4)].into());
+    key.descending = vec![0];
+    key.prefixes = [(0, 4)].into();
     let mut before = Table::new(TableName::new("shop", "words"), vec![word], key);
-    (before.unique, before.hidden_columns) = (vec![UniqueIndex::new("whole", vec![0])], 1);
+    before.unique = vec![UniqueIndex::new("whole", vec![0])];
+    before.hidden_columns = 1;
     before.notes.insert("a".to_owned(), "note".to_owned());
     let mut after = before.clone();
     after.columns.push(Column::new("n", "int", true));
@@ -44,8 +49,9 @@ fn a_saved_part_of_format_1_gives_its_items() {
     let columns = [Filling::Was(0), Filling::Fill(Value::Int(7))];
     let reshape = Reshape::new(Arc::clone(&before), Arc::clone(&after), columns, Vec::new());
 
-    let (row, mut copied, mut streamed) =
-        (Row::from_bytes(b"\x05\x01\0\0\0w"), ChangesWriter::default(), ChangesWriter::default());
+    let row = Row::from_bytes(b"\x05\x01\0\0\0w");
+    let mut copied = ChangesWriter::default();
+    let mut streamed = ChangesWriter::default();
     copied.push(Record { op: Op::Read, before: None, after: row });
     for (op, before, after) in [(Op::Update, row, row), (Op::Delete, row, None), (Op::Insert, None, row)] {
         streamed.push(Record { op, before, after });

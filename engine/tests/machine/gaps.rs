@@ -25,7 +25,10 @@ fn a_table_whose_shape_has_changed_is_not_read_by_the_old_one() {
 
 fn following(read_back: ReadBack, is_volatile: bool) -> Rig {
     let mut rig = Rig::following(&Source::of(KEYED, &[1]));
-    rig.restart_with(|start| (start.read_back, start.is_volatile) = (read_back, is_volatile));
+    rig.restart_with(|start| {
+        start.read_back = read_back;
+        start.is_volatile = is_volatile;
+    });
     rig.transaction(&[insert((2, 2, 0))]);
     rig
 }

@@ -105,7 +105,8 @@ fn a_new_file_counts_as_progress_toward_a_mark() {
 
 #[test]
 fn only_so_many_unproved_transactions_are_remembered() {
-    let (mut rig, remembered) = (Rig::new(Limits::default()), 1 << 16);
+    let mut rig = Rig::new(Limits::default());
+    let remembered = 1 << 16;
     (0..=remembered).for_each(|_| rig.transaction(&[]));
     prove(&mut rig, proof(remembered + 1, remembered as u64 + 1, &[]));
     prove(&mut rig, proof(remembered + 1, remembered as u64, &[]));

@@ -60,7 +60,8 @@ fn a_table_can_be_parked_before_the_first_batch() {
 #[test]
 fn a_batch_shows_that_a_table_which_was_never_read_has_gone() {
     for is_logged in [false, true] {
-        let (source, start) = (Source::of(KEYED, &[1]), first_start(at(0), Rewrite::Key));
+        let source = Source::of(KEYED, &[1]);
+        let start = first_start(at(0), Rewrite::Key);
         let mut rig = Rig::starting(Start { parked: vec![name(1)], ..start }, Limits::default());
         rig.serve(&source);
         rig.restart_with(|start| start.resynced = Some(vec![0]));

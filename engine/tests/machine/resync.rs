@@ -17,7 +17,8 @@ fn two_tables() -> Source {
 /// Does to a start what the driver does when the patterns have changed.
 fn reselect(start: &mut Start, dropped: &[usize]) {
     start.progress.origin = Arc::new(Origin { selection: "new".to_owned(), ..Origin::default() });
-    (start.progress.surveyed, start.dropped) = (false, dropped.into());
+    start.progress.surveyed = false;
+    start.dropped = dropped.into();
 }
 
 #[test]
@@ -55,7 +56,8 @@ fn a_resync_that_tells_the_sink_nothing_still_makes_a_batch() {
 fn a_resync_of_everything_catches_up_with_the_ddl_that_it_skips() {
     let mut rig = Rig::following(&two_tables());
     rig.restart_with(|start| {
-        (start.progress.cursor, start.progress.surveyed) = (Cursor::at(at(9)), false);
+        start.progress.cursor = Cursor::at(at(9));
+        start.progress.surveyed = false;
         start.resynced = Some(vec![0, 1]);
     });
     assert_eq!(rig.told(), "recopy t0, recopy t1");

@@ -134,7 +134,9 @@ impl Rig {
 
     /// Answers every request as a quiet server would, and returns what the sink is [told](Self::told).
     pub fn serve(&mut self, source: &Source) -> String {
-        let (mut snapshot, mut parts, high) = (None, Vec::new(), self.streamed);
+        let mut snapshot = None;
+        let mut parts = Vec::new();
+        let high = self.streamed;
         for _ in 0..100 {
             let Some(request) = self.pending.pop().or_else(|| self.machine.poll_request()) else {
                 // Output that waits holds requests back.

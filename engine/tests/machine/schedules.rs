@@ -85,7 +85,9 @@ proptest! {
 
 /// Visits every state that any order of steps reaches, and returns how many there are.
 fn explore(script: &Script, crashes: u64) -> usize {
-    let (mut seen, mut frontier, mut ends) = (BTreeSet::new(), vec![World::new(script, 0, crashes)], 0);
+    let mut seen = BTreeSet::new();
+    let mut frontier = vec![World::new(script, 0, crashes)];
+    let mut ends = 0;
     while let Some(world) = frontier.pop() {
         let steps = world.steps(script);
         if steps.is_empty() {

@@ -54,7 +54,9 @@ impl Script {
     ) -> Self {
         let add = |source: Source, (table, (shape, keys)): (_, (_, Vec<_>))| source.with(table, shape, &keys);
         let mut source = tables.into_iter().enumerate().fold(Source::default(), add);
-        let (tables, mut history, mut version) = (source.0.len() + 1, vec![source.clone()], 0);
+        let tables = source.0.len() + 1;
+        let mut history = vec![source.clone()];
+        let mut version = 0;
         let transactions = transactions.iter().map(|deeds| {
             let events = deeds.iter().filter_map(|&(table, deed)| {
                 version += 1;

@@ -28,8 +28,8 @@ impl Sink {
                 assert!(old.is_none_or(|(phase, old)| phase != Phase::Complete && old.rows.is_empty()));
             }
             Event::Change(change) => {
-                let ((phase, Contents { shape, rows }), (before, after)) =
-                    (self.open(change.table), edit_of(&change));
+                let (phase, Contents { shape, rows }) = self.open(change.table);
+                let (before, after) = edit_of(&change);
                 assert!(change.op != Op::Read || *phase == Phase::Filling, "a row was copied after the copy");
                 let keeps_key = before.zip(after).is_none_or(|(before, after)| before.0 == after.0);
                 assert!(keeps_key || shape.keyless, "an update changed the key");
@@ -48,7 +48,8 @@ impl Sink {
             Event::Truncate(table) => self.open(table).1.rows.clear(),
             Event::Recopy(table) => {
                 let (phase, contents) = self.open(table);
-                (*phase, contents.rows) = (Phase::Forgotten, Vec::new());
+                *phase = Phase::Forgotten;
+                contents.rows = Vec::new();
             }
             Event::Drop(table) => assert!(self.0.remove(&number(&table.name)).is_some()),
             other => panic!("{other:?}"),

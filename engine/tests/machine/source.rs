@@ -65,7 +65,8 @@ impl Source {
                 };
                 let all = found.rows_in(range);
                 let (rows, rest) = all.split_at(all.len().min(*rows));
-                let (rows, rest) = (found.shape.reads(rows), rest.first().map(|row| bound(row.0)));
+                let rows = found.shape.reads(rows);
+                let rest = rest.first().map(|row| bound(row.0));
                 Input::Chunk { id: *id, chunk: Chunk { rows, rest, high: at(high) } }
             }
             Request::Prove | Request::Scan { .. } | Request::Page => {

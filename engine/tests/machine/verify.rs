@@ -14,7 +14,10 @@ fn two_tables() -> Source {
 /// A run that has been asked to repair table 0, and has committed that.
 fn verifying(source: &Source) -> Rig {
     let mut rig = Rig::following(source);
-    rig.restart_with(|start| (start.to_verify, start.resynced) = (vec![0], Some(Vec::new())));
+    rig.restart_with(|start| {
+        start.to_verify = vec![0];
+        start.resynced = Some(Vec::new());
+    });
     assert_eq!(rig.told(), "");
     rig
 }
@@ -112,8 +115,11 @@ fn a_table_with_no_key_is_checked_in_one_snapshot() {
 fn after_a_skipped_gap_only_a_table_whose_shape_has_changed_is_copied_again() {
     let mut rig = Rig::following(&two_tables());
     rig.restart_with(|start| {
-        (start.progress.cursor, start.progress.surveyed) = (Cursor::at(at(9)), false);
-        (start.to_verify, start.has_skipped_gap, start.resynced) = (vec![0, 1], true, Some(Vec::new()));
+        start.progress.cursor = Cursor::at(at(9));
+        start.progress.surveyed = false;
+        start.to_verify = vec![0, 1];
+        start.has_skipped_gap = true;
+        start.resynced = Some(Vec::new());
     });
     assert_eq!((rig.told(), rig.saved_stage(0)), ("".into(), Some(Stage::Unread)));
     rig.restart();
@@ -128,7 +134,10 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
     let mut rig = Rig::following(&two_tables());
     rig.restart_with(|start| start.resynced = Some(vec![1]));
     assert_eq!(rig.told(), "recopy t1");
-    rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0], true));
+    rig.restart_with(|start| {
+        start.to_verify = vec![0];
+        start.only_compares = true;
+    });
     assert!(!rig.machine.is_spent());
     assert_eq!(rig.serve(&two_tables()), "checked read t0 1.1.0 at 0, verified t0 at 0");
     assert!(rig.machine.is_spent());
@@ -138,7 +147,10 @@ fn a_run_that_only_compares_copies_nothing_and_ends() {
 fn nor_does_it_copy_a_table_being_verified_that_ddl_has_replaced() {
     for (effects, told) in [(vec![replace()], "recopy t1"), (vec![Effect::Drop, replace()], "drop t1")] {
         let mut rig = Rig::following(&two_tables());
-        rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0, 1], true));
+        rig.restart_with(|start| {
+            start.to_verify = vec![0, 1];
+            start.only_compares = true;
+        });
         effects.into_iter().for_each(|effect| rig.statement(table(1), effect));
         assert_eq!(rig.told(), told);
         let told = rig.serve(&two_tables());
@@ -150,7 +162,10 @@ fn nor_does_it_copy_a_table_being_verified_that_ddl_has_replaced() {
 #[test]
 fn a_verification_goes_on_beside_locked_tables_and_waits_for_one_that_was_made_unlogged() {
     let mut rig = Rig::following(&two_tables());
-    rig.restart_with(|start| (start.to_verify, start.only_compares) = (vec![0, 1], true));
+    rig.restart_with(|start| {
+        start.to_verify = vec![0, 1];
+        start.only_compares = true;
+    });
     rig.prove();
     let Input::Catalog(found) = catalog(1, 0) else { unreachable!() };
     rig.requests();

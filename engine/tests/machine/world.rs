@@ -246,7 +246,9 @@ impl World {
         if let Some(checkpoint) = &mut self.checkpoint {
             // Counts steer nothing, so runs that differ only in them need not be told apart.
             let Checkpoint { batch, previous, progress } = Arc::make_mut(checkpoint);
-            (batch.number, *previous, progress.copied_rows) = (1, None, 0);
+            batch.number = 1;
+            *previous = None;
+            progress.copied_rows = 0;
             progress.copying.values_mut().for_each(|copied| copied.rows = 0);
             let resynced = resynced.filter(|id| progress.tables.contains_key(id)).map(|id| vec![id]);
             start = Start { held: Some(*batch), progress: progress.clone(), resynced, ..start };

@@ -140,7 +140,8 @@ impl KeyValueSink {
     /// Writes the pending rows in one transaction, with the batch's name or without.
     async fn transact(&mut self, commit: &Commit, with_name: bool) -> Result<()> {
         let run = self.run.clone().expect("a sink is opened first");
-        let (commit, pending) = (commit.clone(), std::mem::take(&mut self.pending));
+        let commit = commit.clone();
+        let pending = std::mem::take(&mut self.pending);
         let transaction = move |stored: &mut Stored| {
             run.check_epoch(stored.epoch)?;
             commit.check_follows(stored.batch)?;

@@ -96,9 +96,10 @@ impl Contract {
         subject: U,
         store: impl Fn(&U) -> S,
     ) -> Result<(), Failure> {
-        let (mut plan, witness) =
-            (Plan::generate(seed.wrapping_mul(2) + 1).without_links(), Arc::new(Witness::default()));
-        (plan.schedule, plan.setup.stop_at_ddl) = (seed, false);
+        let mut plan = Plan::generate(seed.wrapping_mul(2) + 1).without_links();
+        let witness = Arc::new(Witness::default());
+        plan.schedule = seed;
+        plan.setup.stop_at_ddl = false;
         let plan = if self.rows_only { plan.rows_only() } else { with_each_event(plan) };
         let replica = Replica::new(&plan.setup, &self.tables);
         let oracle = Oracle::new(Arc::clone(&replica), Arc::clone(&witness));
@@ -130,7 +131,8 @@ struct Trial<'a, U> {
 fn with_each_event(mut plan: Plan) -> Plan {
     let choice = plan.schedule as u8;
     let (first, last) = (0, plan.setup.tables.len() as u8 - 1);
-    (plan.setup.tables[0].absent, plan.setup.tables[usize::from(last)].keyless) = (false, choice % 2 == 1);
+    plan.setup.tables[0].absent = false;
+    plan.setup.tables[usize::from(last)].keyless = choice % 2 == 1;
     let changes = [
         (first, Definition::AddColumn(choice)),
         (last, Definition::Reorder(choice)),
@@ -178,14 +180,16 @@ impl<U: Subject> Trial<'_, U> {
         // As the command does, it keeps a wish for a resync until a batch has carried it out.
         let mut unmet = None;
         for (round, sabotage) in kinds.into_iter().map(Some).chain([None]).enumerate() {
-            let (struck, commits_left) =
-                (Arc::new(Notify::new()), (self.plan.schedule as usize / 5 + round) % 3);
-            let (subject, oracle) = (Arc::clone(&self.subject), Arc::clone(&self.oracle));
+            let struck = Arc::new(Notify::new());
+            let commits_left = (self.plan.schedule as usize / 5 + round) % 3;
+            let subject = Arc::clone(&self.subject);
+            let oracle = Arc::clone(&self.oracle);
             let (asked, excluded) = self.request_for(round);
             let asked = asked.or(unmet.take());
             let resync = asked.as_ref().map(|asked| asked.to_option(&self.replica.database()));
             let mut intent = Intent::new(asked.clone(), false);
-            (intent.park, intent.may_park) = ((round == 1 && !self.rows_only).then_some(0), vec![0]);
+            intent.park = (round == 1 && !self.rows_only).then_some(0);
+            intent.may_park = vec![0];
             let park =
                 Vec::from_iter(intent.park.map(|table| self.replica.database().tables[table].name.clone()));
             let dropped = if self.plan.schedule % 4 < 2 { excluded.clone() } else { Vec::new() };

@@ -44,14 +44,16 @@ impl Binlog {
     }
 
     pub(super) fn append(&mut self, entry: usize) {
-        let (end, mut executed) = (self.last().end, self.last().executed.clone());
+        let end = self.last().end;
+        let mut executed = self.last().executed.clone();
         executed.insert(entry);
         let end = Position::new(end.file, end.offset + self.item_bytes);
         self.items.push(Item { entry: Some(entry), end, executed });
     }
 
     pub(super) fn rotate(&mut self) {
-        let (end, executed) = (Position::new(self.last().end.file + 1, 4), self.last().executed.clone());
+        let end = Position::new(self.last().end.file + 1, 4);
+        let executed = self.last().executed.clone();
         self.items.push(Item { entry: None, end, executed });
     }
 }

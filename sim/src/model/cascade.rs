@@ -34,13 +34,12 @@ impl Database {
             Statement::Orphan(key) => (vec![Statement::Delete(key)], Logging::Unchecked),
             other => (vec![other], Logging::Checked),
         };
-        let (mut logged, mut cascades) = (Vec::new(), Vec::new());
+        let mut logged = Vec::new();
+        let mut cascades = Vec::new();
         for part in parts {
             let may_cascade = logging == Logging::Checked && self.is_linked();
-            let (saved, count) = (
-                may_cascade.then(|| Vec::from_iter(self.tables.iter().map(TableData::save))),
-                cascades.len(),
-            );
+            let saved = may_cascade.then(|| Vec::from_iter(self.tables.iter().map(TableData::save)));
+            let count = cascades.len();
             let edits = self.tables[number].execute(self.entries.len(), part, self.statements);
             edits.iter().for_each(|edit| self.lock_values(number, edit));
             if let Some(saved) = saved

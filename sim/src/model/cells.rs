@@ -70,7 +70,8 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
 fn push(column: &Column, n: u32, upper: Option<bool>, out: &mut RowWriter<'_>) {
     let (name, details) = column.sql_type.split_once(['(', ' ']).unwrap_or((&column.sql_type, ""));
     let mut sizes = details.split([',', ')']).map(|size| size.parse::<usize>().ok());
-    let (first, second) = (sizes.next().flatten(), sizes.next().flatten());
+    let first = sizes.next().flatten();
+    let second = sizes.next().flatten();
     let fraction = |digits: Option<usize>| {
         digits.filter(|digits| *digits > 0).map_or(String::new(), |digits| format!(".{}", "5".repeat(digits)))
     };

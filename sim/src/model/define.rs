@@ -33,7 +33,8 @@ impl Database {
     }
 
     pub(super) fn actions(&mut self, number: usize, change: Definition) -> Option<Vec<Action>> {
-        let (entry, name) = (self.entries.len(), self.tables[number].base.name.clone());
+        let entry = self.entries.len();
+        let name = self.tables[number].base.name.clone();
         let schema = self.tables[number].schema.clone();
         let own = |effect| Action::Ddl(Ddl { target: Target::Table(name.clone()), effect });
         let action = match change {
@@ -88,7 +89,8 @@ impl Database {
 
     /// Gives every row new values, with no row events.
     fn rewrite(&mut self, number: usize, after: Arc<Table>) -> Option<Action> {
-        let (table, version) = (&mut self.tables[number], self.statements);
+        let table = &mut self.tables[number];
+        let version = self.statements;
         let before = table.schema.clone()?;
         let records: Vec<_> =
             table.records().into_iter().map(|record| Record { version, ..record }).collect();
@@ -97,11 +99,13 @@ impl Database {
     }
 
     fn reshape(&mut self, number: usize, before: Arc<Table>, change: Definition) -> Action {
-        let (table, entry) = (&mut self.tables[number], self.entries.len());
+        let table = &mut self.tables[number];
+        let entry = self.entries.len();
         let (after, fillings) = shapes::reshaped(&before, &table.base, change, self.statements);
         table.begin_era(entry, Some(Arc::clone(&after)));
         for image in table.rows.clone().into_iter().flatten() {
-            let (old, mut bytes) = (Row::from_bytes(&image.bytes).expect("the model wrote it"), Vec::new());
+            let old = Row::from_bytes(&image.bytes).expect("the model wrote it");
+            let mut bytes = Vec::new();
             for filling in &fillings {
                 RowWriter::new(&mut bytes).push(match *filling {
                     Filling::Was(column) => old.get(column).expect("the row has its columns"),
@@ -122,7 +126,8 @@ impl Database {
     }
 
     fn create(&mut self, number: usize, birth: Birth, rows: u8) -> Option<Vec<Action>> {
-        let (table, entry) = (&mut self.tables[number], self.entries.len());
+        let table = &mut self.tables[number];
+        let entry = self.entries.len();
         let target = Target::Table(table.base.name.clone());
         let own = |effect| Action::Ddl(Ddl { target, effect });
         if table.schema.is_some() {

@@ -31,7 +31,8 @@ pub(crate) fn in_effect(setup: &Setup) -> impl Iterator<Item = LinkSetup> {
 
 /// The table `sim.tN` of a setup with foreign keys, and how many keys it can have. If `id` refers, two rows can share its value.
 pub(super) fn table(setup: &Setup, number: usize) -> (Arc<Table>, u8) {
-    let (first, keyless) = (setup.tables[0], setup.tables[number].keyless);
+    let first = setup.tables[0];
+    let keyless = setup.tables[number].keyless;
     let span = first.keys.clamp(3, KEYS_MAX / 2);
     let column = |name: String, nullable| {
         let mut column = Column::new(name, if first.text_key { "varchar(8)" } else { "int" }, nullable);
@@ -75,7 +76,8 @@ pub(super) fn is_referring(column: &Column) -> bool {
 pub(super) fn cell(table: &Table, column: usize, record: Record) -> Option<Option<(u32, bool)>> {
     let span: u32 = table.notes.get(SPAN)?.parse().ok()?;
     let Record { key, upper, seat, version } = record;
-    let (key, seat) = (u32::from(key), u32::from(seat));
+    let key = u32::from(key);
+    let seat = u32::from(seat);
     if let [id, part] = table.key.columns[..]
         && (column == id || column == part)
     {

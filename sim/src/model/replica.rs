@@ -147,7 +147,8 @@ struct Reader {
 
 impl Reader {
     fn new(database: &Database, dump: Dump) -> Self {
-        let (binlog, noted) = (&database.servers[dump.server], Executed::noted(&dump.from));
+        let binlog = &database.servers[dump.server];
+        let noted = Executed::noted(&dump.from);
         let index = binlog.index_of(dump.from.position).expect("a stream begins at a transaction boundary");
 
         Self {
@@ -160,7 +161,8 @@ impl Reader {
 
     fn read(&mut self, database: &Database) -> Result<Packet> {
         check_server(database, self.dump.server)?;
-        let (binlog, mut events) = (database.binlog(), Vec::new());
+        let binlog = database.binlog();
+        let mut events = Vec::new();
         if binlog.items[self.next - 1].end.file < binlog.first_file {
             return Err(Error::new(ErrorKind::Source, Replica::PURGED));
         }
@@ -199,7 +201,8 @@ impl Reader {
         Some(match action {
             Action::Rows(.., Logging::Cascade(_)) => return None,
             Action::Rows(_, schema, edits, logging) => {
-                let (name, mut changes) = (captured(&schema.name)?, ChangesWriter::default());
+                let name = captured(&schema.name)?;
+                let mut changes = ChangesWriter::default();
                 for edit in edits {
                     let [before, after] =
                         [&edit.0, &edit.1].map(|image| Row::from_bytes(&image.as_ref()?.bytes));

@@ -36,7 +36,8 @@ pub(super) fn reshaped(
     change: Definition,
     serial: u32,
 ) -> (Arc<Table>, Vec<Filling<'static>>) {
-    let (mut new, count) = (old.clone(), old.columns.len());
+    let mut new = old.clone();
+    let count = old.columns.len();
     let mut columns: Vec<_> = old.columns.iter().cloned().zip((0..count).map(Filling::Was)).collect();
     let is_free = |column: &usize| {
         !old.key.columns.contains(column)

@@ -98,7 +98,8 @@ impl<T: Transport> Link<T> {
         range: &KeyRange,
         look: impl FnOnce(&View<'_>) -> A + Send + Sync + 'static,
     ) -> Result<A> {
-        let (table, range) = (self.prepared(table)?, range.clone());
+        let table = self.prepared(table)?;
+        let range = range.clone();
         let select = self.ask(move |database, now| {
             Ok(View::at(database, &table, &range, now).map(|view| (look(&view), view.is_garbled)))
         });
@@ -252,9 +253,11 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
             std::mem::replace(catalogs, *catalogs + 1)
         };
         self.0.witness.count_if(turn > 0, Situation::CatalogReadAgain);
-        let (scope, excluded) = (scope.clone(), self.0.unfollowed());
+        let scope = scope.clone();
+        let excluded = self.0.unfollowed();
         let read = self.0.ask(move |database, now| {
-            let (mut catalog, mut is_stale) = (Catalog::default(), false);
+            let mut catalog = Catalog::default();
+            let mut is_stale = false;
             let is_wanted = |name| scope.contains(name) && !excluded.contains(name);
             for own in database.tables.iter().filter(|table| is_wanted(&table.base.name)) {
                 let schema = own.schema_version_by(|entry| database.shows(entry, now)).schema.clone();
@@ -320,7 +323,8 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         }
         let Link { witness, calls, .. } = &*self.0;
         let serial = {
-            let (mut calls, start) = (lock(calls), (table.name.clone(), range.from.clone()));
+            let mut calls = lock(calls);
+            let start = (table.name.clone(), range.from.clone());
             witness.count_if(calls.chunks.contains(&start), Situation::ChunkReadAgain);
             calls.chunks.push(start);
             calls.chunks.len()
@@ -328,7 +332,8 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         let look =
             move |view: &View<'_>| (view.pages(rows, size_bytes).next().unwrap_or_default(), view.changes());
         let ((rows, rest), (last_change, hidden)) = self.0.select(table, range, look).await?;
-        let (own, own_range) = (table.clone(), range.clone());
+        let own = table.clone();
+        let own_range = range.clone();
         let high = self.0.ask(move |database, now| {
             Ok((
                 database.end(),
@@ -348,7 +353,8 @@ impl<T: Transport> ReadTables for ModelSource<T> {
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
-        let (link, table) = (Arc::clone(&self.0), self.0.prepared(table)?);
+        let link = Arc::clone(&self.0);
+        let table = self.0.prepared(table)?;
         link.witness.count_if(lock(&link.calls).scans.contains(&table.name), Situation::ScannedAgain);
         lock(&link.calls).scans.push(table.name.clone());
         let snapshot = link.ask(move |database, now| {

@@ -65,9 +65,10 @@ pub(crate) struct TableData {
 
 impl TableData {
     pub(super) fn new(base: Arc<Table>, keys: u8) -> Self {
-        let (name, schema_versions) =
-            (base.name.to_string(), vec![SchemaVersion { entry: 0, schema: None, is_unlogged: false }]);
-        let (versions, rows) = (vec![Vec::new(); keys.into()], vec![None; keys.into()]);
+        let name = base.name.to_string();
+        let schema_versions = vec![SchemaVersion { entry: 0, schema: None, is_unlogged: false }];
+        let versions = vec![Vec::new(); keys.into()];
+        let rows = vec![None; keys.into()];
         Self {
             base,
             name,
@@ -145,10 +146,12 @@ impl TableData {
         self.locks.extend([Lock::Key(before.record.key), Lock::Seat(before.record.seat)]);
         self.set(entry, before.record.key, None);
         let Some((column, value)) = set else { return Some((Some(before), None)) };
-        let (mut record, mut bytes) = (before.record, Vec::new());
+        let mut record = before.record;
+        let mut bytes = Vec::new();
         if self.schema.as_ref()?.key.columns.contains(&column) {
             let (id, upper) = links::meaning(value)?;
-            (record.key, record.upper) = (2 * id + record.key % 2, upper);
+            record.key = 2 * id + record.key % 2;
+            record.upper = upper;
             self.rows.get(usize::from(record.key)).filter(|row| row.is_none())?;
             self.locks.push(Lock::Key(record.key));
         }
@@ -164,7 +167,8 @@ impl TableData {
 
     /// Stores a row that has these bytes under the current schema.
     pub(super) fn put(&mut self, entry: usize, record: Record, bytes: Vec<u8>) -> Arc<Image> {
-        let (schema, mut identity) = (self.schema.as_ref().expect("a row has a table"), Vec::new());
+        let schema = self.schema.as_ref().expect("a row has a table");
+        let mut identity = Vec::new();
         Row::from_bytes(&bytes).expect("it was just written").project(&schema.key.columns, &mut identity);
         if !identity.is_empty() && !self.ranks.contains_key(&identity) {
             self.ranks.insert(identity.clone(), record.key);

@@ -35,8 +35,8 @@ impl<'a> View<'a> {
     ) -> Result<Self> {
         let refusal = || Error::new(ErrorKind::Source, format!("a SELECT does not fit {}", schema.name));
         let table = &database.tables[database.number(&schema.name).ok_or_else(refusal)?];
-        let (own, all) =
-            (table.schema_version_by(&sees).schema.as_deref().ok_or_else(refusal)?, table.versions.len());
+        let own = table.schema_version_by(&sees).schema.as_deref().ok_or_else(refusal)?;
+        let all = table.versions.len();
         let rank =
             |bound: &Option<Bound>, open| bound.as_ref().map_or(Some(open), |bound| table.rank(&bound.key));
         match rank(&range.from, 0).zip(rank(&range.to, all)).filter(|_| own == schema) {

@@ -30,8 +30,10 @@ impl<'a> Batch<'a> {
     pub(super) fn check(&self, claim: &mut Claim) -> Result<(), String> {
         let Self { database, witness, .. } = *self;
         let span = Span::new(database, self.previous, claim, witness);
-        let (mut delivered, mut forgotten) = (Vec::new(), vec![false; database.tables.len()]);
-        let (mut last_transaction, mut truncated) = (None, forgotten.clone());
+        let mut delivered = Vec::new();
+        let mut forgotten = vec![false; database.tables.len()];
+        let mut last_transaction = None;
+        let mut truncated = forgotten.clone();
         claim.is_troubled = self.is_troubled(claim);
         // Whether the last word on each table is a schema that has replaced another.
         let mut is_replaced = forgotten.clone();
@@ -206,7 +208,8 @@ impl<'a> Batch<'a> {
         span: &Span<'_>,
         is_again: bool,
     ) -> Result<(), &'static str> {
-        let (fate, shadow) = (span.fates[number], claim.shadows[number].as_ref());
+        let fate = span.fates[number];
+        let shadow = claim.shadows[number].as_ref();
         let schema_versions = &self.database.tables[number].schema_versions;
         // After a skipped gap, a table keeps its rows unless it was not whole, or has had DDL that the job did not follow.
         let is_skipped_over = match claim.flaw(number) {
@@ -302,7 +305,7 @@ impl<'a> Batch<'a> {
     /// The entry of the log that made a change.
     fn entry_of(&self, claim: &Claim, change: &Change<'_>) -> Option<usize> {
         let binlog = &self.database.servers[claim.server];
-        binlog.items[binlog.rank(change.transaction?.end)?].entry
+        binlog.items[binlog.index_of(change.transaction?.end)?].entry
     }
 
     /// A takeover's first batch finds the first rows in the sink, and adds none.

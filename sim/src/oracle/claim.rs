@@ -53,9 +53,11 @@ impl Claim {
     ) -> Result<Self, String> {
         let Progress { origin, cursor, tables, copying, .. } = &checkpoint.progress;
         let server: usize = origin.server.parse().map_err(|_| "it names no server")?;
-        let (binlog, position) = (&database.servers[server], cursor.position);
-        let rank = binlog.rank(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
-        let logged = &binlog.items[rank].executed;
+        let binlog = &database.servers[server];
+        let position = cursor.position;
+        let item =
+            binlog.index_of(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
+        let logged = &binlog.items[item].executed;
         // Only after a failover can a job have transactions that lie beyond its position.
         let executed = Executed::noted(cursor).unwrap_or_else(|| logged.clone());
         if !executed.covers(logged) || server == 0 && executed != *logged {
@@ -67,7 +69,8 @@ impl Claim {
         let mut begun = vec![false; copied.len()];
         for (id, entry) in tables.iter() {
             let number = database.number(&entry.name).ok_or("it lists a table that the source never had")?;
-            let (table, keys) = (&database.tables[number], &mut copied[number]);
+            let table = &database.tables[number];
+            let keys = &mut copied[number];
             keys.fill(entry.stage == Stage::Live);
             begun[number] = entry.stage == Stage::Live
                 || copying.get(id).is_some_and(|own| own.ranges.iter().next().is_some());
@@ -133,7 +136,8 @@ impl Claim {
                     _ => {}
                 }
             }
-            let (shadow, name) = (self.shadows[number].as_deref(), &table.name);
+            let shadow = self.shadows[number].as_deref();
+            let name = &table.name;
             let given = entry.and_then(|entry| entry.sink_schema());
             if !are_alike(given, shadow.map(|shadow| &shadow.schema)) {
                 return Err(format!(
@@ -211,10 +215,8 @@ impl Claim {
                     .as_ref()
                     .is_none_or(|shadow| shadow.told != Told::Copied && shadow.rows.is_empty());
             }
-            let (schema_version, rows) = (
-                table.schema_version_by(|entry| executed.contains(entry)),
-                rows_at(table, executed, |_| true),
-            );
+            let schema_version = table.schema_version_by(|entry| executed.contains(entry));
+            let rows = rows_at(table, executed, |_| true);
             match shadow {
                 None if self.left_out[number] => inherits_refusal(database, number, |table| {
                     Vec::from_iter(&table.schema_version_by(|entry| executed.contains(entry)).schema)
@@ -343,7 +345,8 @@ fn inherits_refusal<'a>(
     number: usize,
     schemas: impl Fn(&'a TableData) -> Vec<&'a Arc<Table>>,
 ) -> bool {
-    let (mut due, mut seen) = (vec![number], BTreeSet::new());
+    let mut due = vec![number];
+    let mut seen = BTreeSet::new();
     while let Some(number) = due.pop() {
         for schema in schemas(&database.tables[number]) {
             if is_refused(schema) {

@@ -104,7 +104,8 @@ impl Oracle {
             let wrong = (!is_adrift).then(|| wrong_keys(table, rows, source));
             Some((number, Compared { wrong, has_rows: !rows.is_empty(), has_differed: false }))
         });
-        let (is_repair, executed) = (epoch.is_some(), Some(claim.executed.clone()));
+        let is_repair = epoch.is_some();
+        let executed = Some(claim.executed.clone());
         let may_miss = claim.is_troubled || has_hard_links(&database) || !claim.is_copied();
         Ok(Comparison { is_repair, may_miss, executed, tables: tables.collect() })
     }
@@ -123,13 +124,15 @@ impl Oracle {
 
     /// The tables that a repair is under way for at batch `held`.
     pub(crate) fn being_verified(&self, held: BatchId) -> Result<Vec<TableName>> {
-        let (claim, database) = (self.claim(held)?, self.replica.database());
+        let claim = self.claim(held)?;
+        let database = self.replica.database();
         Ok(claim.being_verified.iter().map(|&number| database.tables[number].base.name.clone()).collect())
     }
 
     /// Whether the `rows` of each table that the sink has whole at batch `held` are the source's.
     pub(crate) fn is_exact(&self, held: BatchId, mut rows: impl FnMut(&TableName) -> Rows) -> Result<bool> {
-        let (claim, database) = (self.claim(held)?, self.replica.database());
+        let claim = self.claim(held)?;
+        let database = self.replica.database();
         Ok(database.tables.iter().zip(&claim.shadows).all(|(table, shadow)| {
             shadow.as_ref().is_none_or(|shadow| shadow.told != Told::Copied) || {
                 let held = rows(&table.base.name);
@@ -209,7 +212,9 @@ impl Comparison {
         }
         Ok(match finding {
             Finding::Difference(difference) => {
-                let (table, source, sink) = (difference.table, difference.source, difference.sink);
+                let table = difference.table;
+                let source = difference.source;
+                let sink = difference.sink;
                 if let Some(wrong) = &mut compared.wrong {
                     let key = key(table, difference.row().as_bytes());
                     wrong.swap_remove(wrong.iter().position(|own| *own == key).ok_or_else(|| {

@@ -76,11 +76,13 @@ impl Intent {
 
     /// Takes note that a run of the process has had a batch committed.
     pub(super) fn note_commit(&mut self) {
-        (self.is_resync_due, self.park) = (false, None);
+        self.is_resync_due = false;
+        self.park = None;
     }
 
     /// Takes note that the process knows its requests to be carried out, so that no later run may repeat them.
     pub(super) fn settle(&mut self) {
-        (self.resync, self.may_skip_gap) = (None, false);
+        self.resync = None;
+        self.may_skip_gap = false;
     }
 }

@@ -118,7 +118,8 @@ impl Oracle {
         if info.volatile {
             self.witness.count_if(held.is_none() && before.promised.is_some(), Situation::Refilled);
         } else if number(held) < number(before.promised) {
-            let (promised, held) = (name(before.promised), name(held));
+            let promised = name(before.promised);
+            let held = name(held);
             return Err(self.witness.breach(format_args!(
                 "the sink acknowledged {promised}, and now holds {held}: a commit must be durable before it returns"
             )));
@@ -126,7 +127,8 @@ impl Oracle {
         self.witness.count_if(number(held) > number(before.promised), Situation::CommitUnacknowledged);
         let moment = &mut lock(&self.ledger).moment;
         if epoch >= moment.opened {
-            (moment.opened, moment.promised) = (epoch, held);
+            moment.opened = epoch;
+            moment.promised = held;
         }
         Ok(())
     }
@@ -134,12 +136,14 @@ impl Oracle {
     /// Takes note of a run that opened the sink unwatched.
     pub(crate) fn rival_opened(&self, epoch: u64) {
         let moment = &mut lock(&self.ledger).moment;
-        (moment.opened, moment.opening) = (epoch, epoch);
+        moment.opened = epoch;
+        moment.opening = epoch;
     }
 
     /// Checks a batch by itself, before the sink has a say.
     fn offer(&self, commit: &Commit, parts: Vec<Part>, info: &SinkInfo) -> Result<()> {
-        let (id, checkpoint) = (commit.id(), commit.checkpoint());
+        let id = commit.id();
+        let checkpoint = commit.checkpoint();
         let breach =
             |what| self.witness.breach(format_args!("the engine's {} is wrong: {what}", name(Some(id))));
         if let Some((_, earlier)) = lock(&self.ledger).offered.get(&(id.epoch, id.number)) {
@@ -167,7 +171,8 @@ impl Oracle {
                 .any(|asked| asked.has(*number))
         };
         intent.may_resync = intent.waived.iter().copied().filter(was_asked).collect();
-        let (previous, witness) = (previous.as_deref(), &*self.witness);
+        let previous = previous.as_deref();
+        let witness = &*self.witness;
         let mut claim = Claim::new(&database, checkpoint, previous).map_err(breach)?;
         let has_lost_kept = lock(&self.ledger).has_lost_kept;
         let batch = Batch {
@@ -229,7 +234,8 @@ impl Oracle {
             self.witness.breach(format_args!("the sink cannot be read back {when}: {error}"))
         })?;
         let claim = held.map(|held| self.found(held, u64::MAX)).transpose()?;
-        let (is_preloaded, database) = (lock(&self.ledger).is_preloaded, self.replica.database());
+        let is_preloaded = lock(&self.ledger).is_preloaded;
+        let database = self.replica.database();
         let wanted = |number: usize, holds_any: bool| match &claim {
             Some(claim) => claim.rows(number, holds_any),
             None if is_preloaded => database.first_rows(number),

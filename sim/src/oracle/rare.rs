@@ -17,9 +17,8 @@ impl Batch<'_> {
         let Some(shadow) = &claim.shadows[number] else {
             return self.note_arrival(claim, number);
         };
-        let (is_live, has_equal_rows) = (shadow.told == Told::Copied, || {
-            shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes)
-        });
+        let is_live = shadow.told == Told::Copied;
+        let has_equal_rows = || shadow.rows.windows(2).any(|pair| pair[0].bytes == pair[1].bytes);
         let situation = match event {
             Event::Drop(table) if claim.excluded.contains(&table.name) => Situation::DeselectedDropped,
             Event::Schema(_) if self.previous.is_some_and(|then| then.was_excluded[number]) => {

@@ -107,8 +107,10 @@ pub(super) fn apply(
         (Event::Drop(_), _) => *slot = None,
         (_, Told::Recopy) => return Err("no new schema has followed the last Recopy"),
         (Event::Recopy(_), _) => {
-            (shadow.told, shadow.outdated, shadow.flaw, shadow.withheld) =
-                (Told::Recopy, std::mem::take(&mut shadow.rows), None, None)
+            shadow.told = Told::Recopy;
+            shadow.outdated = std::mem::take(&mut shadow.rows);
+            shadow.flaw = None;
+            shadow.withheld = None;
         }
         (Event::Copied(_), Told::Schema) => shadow.told = Told::Copied,
         (Event::Truncate(_), _) => shadow.rows.clear(),
@@ -149,7 +151,8 @@ impl Shadow {
     }
 
     fn change(&mut self, change: &Change<'_>, rewrite: &Rewrite) -> Result<(), &'static str> {
-        let (is_read, is_keyless) = (change.op == Op::Read, self.schema.is_keyless());
+        let is_read = change.op == Op::Read;
+        let is_keyless = self.schema.is_keyless();
         if is_read != change.transaction.is_none() {
             return Err("only a copied row has no transaction");
         }

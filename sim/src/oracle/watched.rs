@@ -57,7 +57,8 @@ impl<U: Subject> Watch<U> {
     async fn check_holds(&self, batch: Option<BatchId>, when: &str) -> Result<()> {
         let seen = self.oracle.check_contents(&*self.subject, when).await?;
         if !self.info.volatile && seen.map(|seen| seen.number) < batch.map(|batch| batch.number) {
-            let (batch, seen) = (name(batch), name(seen));
+            let batch = name(batch);
+            let seen = name(seen);
             return Err(self
                 .oracle
                 .witness
@@ -118,7 +119,8 @@ impl<S: Sink, U: Subject> Watched<S, U> {
     }
 
     fn offer(&mut self, commit: &Commit) -> Result<Offer> {
-        let (oracle, id) = (&self.watch.oracle, commit.id());
+        let oracle = &self.watch.oracle;
+        let id = commit.id();
         oracle.witness.trace(&commit.checkpoint());
         oracle.offer(commit, std::mem::take(&mut self.parts), &self.watch.info)?;
         oracle.waived(self.epoch, id, &self.waived);
@@ -193,7 +195,8 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
 
     /// Readers of a sink that is not atomic may see some of the next batch. So every other commit of such a sink is waited for.
     async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
-        let (mut offer, watch) = (self.offer(commit)?, Arc::clone(&self.watch));
+        let mut offer = self.offer(commit)?;
+        let watch = Arc::clone(&self.watch);
         let is_atomic = watch.info.guarantee == Guarantee::Atomic;
         let outcome = match self.sink.begin_commit(commit).await {
             Ok(Some(committing)) if is_atomic || offer.id.number % 2 == 0 => {

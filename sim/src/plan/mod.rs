@@ -149,7 +149,8 @@ pub enum SinkKind {
 impl Setup {
     /// The machine's limits.
     pub fn limits(&self) -> Limits {
-        let (wide, (chunks, tails, parts)) = (Limits::default(), self.tight);
+        let wide = Limits::default();
+        let (chunks, tails, parts) = self.tight;
         Limits {
             chunk_rows: self.chunk_rows,
             readers: self.readers,
@@ -179,8 +180,12 @@ impl Plan {
                     | PlanStep::LoseTail(..)
             )
         });
-        self.setup.tables.iter_mut().for_each(|table| (table.keyless, table.absent) = (false, false));
-        (self.setup.takeover, self.setup.excluded) = (false, 0);
+        self.setup.tables.iter_mut().for_each(|table| {
+            table.keyless = false;
+            table.absent = false;
+        });
+        self.setup.takeover = false;
+        self.setup.excluded = 0;
         self.without_links()
     }
 

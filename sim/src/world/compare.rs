@@ -43,7 +43,8 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     /// Has the oracle check each finding against `comparison`.
     pub(super) fn listener(&self, comparison: &Arc<Mutex<Comparison>>) -> Listener {
-        let (oracle, comparison) = (Arc::clone(&self.oracle), Arc::clone(comparison));
+        let oracle = Arc::clone(&self.oracle);
+        let comparison = Arc::clone(comparison);
         Listener(Arc::new(move |_, finding| oracle.check_finding(&mut lock(&comparison), finding)))
     }
 
@@ -75,7 +76,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// Starts a verification, unless the sink has no batch, is in the middle of one, or may have left rows out.
     pub(super) fn verify(self: &Arc<Self>, asked: &Asked, harms: &[(u8, Harm)]) -> Option<()> {
         let mut mirrored = self.mirrored().filter(|_| self.can_compare())?.read(Mirrored::clone);
-        let (held, (settings, options, _)) = (mirrored.batch()?, self.arguments());
+        let held = mirrored.batch()?;
+        let (settings, options, _) = self.arguments();
         self.store.read(|stored| !stored.entries.contains_key("waived")).then_some(())?;
         let mut due = self.oracle.comparable(held, asked).ok()?;
         due.retain(|table| !settings.excluded.contains(&table.name));
@@ -85,7 +87,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         let comparison = self.expect_of(&mut mirrored, held, due.iter());
         let comparison = Arc::new(Mutex::new(comparison.ok()?));
 
-        let (disk, stored) = (Disk::new(self.control.clone(), Arc::default()), self.store.read(Clone::clone));
+        let disk = Disk::new(self.control.clone(), Arc::default());
+        let stored = self.store.read(Clone::clone);
         disk.tamper(|copy| Clone::clone_from(copy, &stored));
         let store =
             SimStore { disk, witness: Arc::default(), epoch: Arc::default(), kept: Default::default() };
@@ -111,7 +114,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         let nodes = &mut lock(&self.verifiers).nodes;
         let node =
             self.runtime.create_node().ip(Ipv4Addr::from_bits(0x0a02_0001 + nodes.len() as u32).into());
-        let (node, world) = (node.build(), Arc::clone(self));
+        let node = node.build();
+        let world = Arc::clone(self);
         nodes.push(node.id());
         node.spawn(async move {
             job.await;

@@ -87,7 +87,8 @@ impl<T: Clone + Default + Send + 'static> Disk<T> {
         &self,
         change: impl FnOnce(&mut T) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        let (disk, (reply, answer)) = (self.clone(), oneshot::channel());
+        let disk = self.clone();
+        let (reply, answer) = oneshot::channel();
         let (mut fault, processes, is_slow) = {
             let mut faults = lock(&self.faults);
             (

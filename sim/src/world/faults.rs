@@ -18,7 +18,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         if !matches!(step, PlanStep::Write { .. } | PlanStep::Wait(_)) {
             self.tell(format_args!("{step:?}"));
         }
-        let (replica, newest) = (&self.server.replica, self.newest());
+        let replica = &self.server.replica;
+        let newest = self.newest();
         let disk = |target| match target {
             Target::Store => lock(&self.store.faults),
             Target::Sink => lock(&self.sink.faults),
@@ -147,7 +148,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn disarm(&self) {
         [&self.store.faults, &self.sink.faults].into_iter().for_each(|faults| lock(faults).next = None);
         let mut network = lock(&self.server.faults);
-        (network.cut_after, network.slow_call) = (None, None);
+        network.cut_after = None;
+        network.slow_call = None;
         let mut processes = lock(&self.processes);
         processes.next_fuse = None;
         processes.alive.iter().for_each(|process| *lock(&process.fuse) = None);
@@ -184,8 +186,10 @@ impl<T: Contained, U: Subject> World<T, U> {
     }
 
     async fn read_own_writes(self: Arc<Self>) -> Option<()> {
-        let (since, wipes) = (self.oracle.logged(), self.wipes.load(Relaxed));
-        let (excluded, entries) = (self.excluded(), self.server.replica.database().entries.len());
+        let since = self.oracle.logged();
+        let wipes = self.wipes.load(Relaxed);
+        let excluded = self.excluded();
+        let entries = self.server.replica.database().entries.len();
         // What a rival has filled the sink with says nothing of what this process knows.
         let filled = self.subject.read_back(&mut Contents::default()).await.ok()?;
         let was_filled =

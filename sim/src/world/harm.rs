@@ -18,7 +18,8 @@ pub(super) fn inflict(database: &Database, harms: &[(u8, Harm)], table: &Table, 
     let before = rows.clone();
     for &(_, harm) in own {
         let (Harm::Lose(choice) | Harm::Alter(choice) | Harm::Add(choice)) = harm;
-        let (rank, seat) = (usize::from(choice).checked_rem(rows.len()), FOREIGN_SEATS + choice % KEYS_MAX);
+        let rank = usize::from(choice).checked_rem(rows.len());
+        let seat = FOREIGN_SEATS + choice % KEYS_MAX;
         let (old, new) = match (harm, rank) {
             (Harm::Lose(_), Some(_)) => (rank, None),
             (Harm::Alter(_), Some(rank)) => (Some(rank), Some(altered(table, &rows[rank], seat))),
@@ -43,7 +44,8 @@ fn parse(row: &[u8]) -> Row<'_> {
 
 /// The row with another seat, since no DDL drops that column. In a table with no key, it is the first column.
 fn altered(table: &Table, row: &[u8], seat: u8) -> Arc<[u8]> {
-    let (column, mut bytes) = (table.unique.first().map_or(0, |index| index.columns[0]), Vec::new());
+    let column = table.unique.first().map_or(0, |index| index.columns[0]);
+    let mut bytes = Vec::new();
     let mut out = RowWriter::new(&mut bytes);
     for (rank, value) in parse(row).values().enumerate() {
         out.push(if rank == column { Value::Int(seat.into()) } else { value });

@@ -35,7 +35,8 @@ impl Backend for SimBackend {
     type Config = (Disk<Mirrored>, SinkInfo);
 
     async fn open(config: &Arc<Self::Config>, run: &Run) -> Result<(Self, Contents)> {
-        let (disk, info) = (config.0.clone(), config.1.clone());
+        let disk = config.0.clone();
+        let info = config.1.clone();
         let mut sink = SimSink::new(disk.clone(), info);
         let (batch, records) = sink.fence(run, false).await?;
         let tables =
@@ -178,8 +179,9 @@ impl Sink for OwnSink {
     async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
         let Self::Layered { sink, disk, run } = self else { return self.commit(commit).await.map(|()| None) };
         let committing = sink.begin_commit(commit).await?.expect("the layer does not wait for a commit");
-        let (disk, commit, run) =
-            (disk.clone(), commit.clone(), run.clone().expect("a sink is opened first"));
+        let disk = disk.clone();
+        let commit = commit.clone();
+        let run = run.clone().expect("a sink is opened first");
         Ok(Some(Box::pin(async move {
             committing.await?;
             let is_held = |mirrored: &Mirrored| mirrored.batch() == Some(commit.id());

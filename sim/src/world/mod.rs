@@ -125,8 +125,9 @@ impl<T: Contained, U: Subject> World<T, U> {
         subject: impl Fn(Disk<T>, &Setup) -> U,
         witness: Arc<Witness>,
     ) -> Arc<Self> {
-        let (runtime, replica, limits) =
-            (Handle::current(), Replica::new(&plan.setup, tables), plan.setup.limits());
+        let runtime = Handle::current();
+        let replica = Replica::new(&plan.setup, tables);
+        let limits = plan.setup.limits();
         let server = Arc::new(Server {
             replica: Arc::clone(&replica),
             faults: Mutex::default(),

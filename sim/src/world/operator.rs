@@ -61,7 +61,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         lock(&self.config).has_history |= self
             .store
             .read_durable(|stored| stored.entries.get("confirmed").is_some_and(|number| **number != *b"0"));
-        let (excluded, config) = (self.excluded(), lock(&self.config));
+        let excluded = self.excluded();
+        let config = lock(&self.config);
         let park = config.park.as_ref().filter(|(_, asked)| asked.contains(&next)).map(|(table, _)| *table);
         let parked = park.map(|table| self.server.replica.database().tables[table].name.clone());
         let once = config.resync_once.iter().filter(|(_, only)| *only == next);
@@ -94,8 +95,9 @@ impl<T: Contained, U: Subject> World<T, U> {
             ..Options::default()
         };
         let pace = (rate > 0).then_some(Pace { rows_per_second: rate, burst_rows });
-        (intent.may_skip_gap, intent.park, intent.may_park) =
-            (config.skips_gaps, park, config.ever_parked.clone());
+        intent.may_skip_gap = config.skips_gaps;
+        intent.park = park;
+        intent.may_park = config.ever_parked.clone();
         let settings = Settings {
             excluded,
             takeover: config.takeover,
@@ -123,7 +125,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn resync_once(self: &Arc<Self>, table: Option<u8>) {
         if !self.is_taking_over() {
             self.kill_all();
-            let (asked, next) = (self.asked(table), lock(&self.processes).started + 1);
+            let asked = self.asked(table);
+            let next = lock(&self.processes).started + 1;
             lock(&self.config).resync_once = Some((asked, next));
         }
     }
@@ -133,7 +136,8 @@ impl<T: Contained, U: Subject> World<T, U> {
             return;
         }
         self.kill_all();
-        let (next, table) = (lock(&self.processes).started + 1, self.server.replica.database().nth(table));
+        let next = lock(&self.processes).started + 1;
+        let table = self.server.replica.database().nth(table);
         let config = &mut *lock(&self.config);
         config.park = Some((table, next..=if insists { usize::MAX } else { next }));
         config.ever_parked.push(table);
@@ -143,7 +147,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn adopt(&self) {
         let config = &mut *lock(&self.config);
         if config.takeover && self.setup.skips_gaps && self.can_compare() {
-            (config.repair, config.skips_gaps) = (Some((Asked::All, 1)), true);
+            config.repair = Some((Asked::All, 1));
+            config.skips_gaps = true;
         }
     }
 
@@ -189,13 +194,15 @@ impl<T: Contained, U: Subject> World<T, U> {
     fn ask_resync(self: &Arc<Self>, asked: Asked) {
         self.kill_all();
         lock(&self.config).park.take_if(|(table, _)| asked.has(*table));
-        let (next, resync) = (lock(&self.processes).started + 1, &mut lock(&self.config).resync);
+        let next = lock(&self.processes).started + 1;
+        let resync = &mut lock(&self.config).resync;
         *resync = Some((asked.and(resync.take().map(|(earlier, _)| earlier)), next));
     }
 
     fn ask_repair(self: &Arc<Self>, asked: Asked) {
         self.kill_all();
-        let (next, repair) = (lock(&self.processes).started + 1, &mut lock(&self.config).repair);
+        let next = lock(&self.processes).started + 1;
+        let repair = &mut lock(&self.config).repair;
         *repair = Some((asked.and(repair.take().map(|(earlier, _)| earlier)), next));
     }
 
@@ -203,11 +210,12 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn note_resync(&self, process: &Process) {
         let is_done = !process.handle.status().resync_pending;
         lock(&self.config).park.take_if(|(_, asked)| is_done && asked.contains(&process.number));
-        let (is_done, config) =
-            (|(_, first): &mut (_, usize)| is_done && process.number >= *first, &mut *lock(&self.config));
+        let is_done = |(_, first): &mut (_, usize)| is_done && process.number >= *first;
+        let config = &mut *lock(&self.config);
         config.resync.take_if(is_done);
         if config.repair.take_if(is_done).is_some() {
-            (config.skips_gaps, config.harms) = (false, Vec::new());
+            config.skips_gaps = false;
+            config.harms = Vec::new();
         }
     }
 
@@ -218,8 +226,8 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// A job may stop by itself only for a reason that the plan gave it.
     pub(super) fn judge(self: &Arc<Self>, process: &Process, error: &Error) {
         let says = |words| error.cause().contains(words);
-        let (servers, harshly_purged) =
-            (self.server.replica.database().servers.len(), lock(&self.config).harshly_purged);
+        let servers = self.server.replica.database().servers.len();
+        let harshly_purged = lock(&self.config).harshly_purged;
         let situation = if says(disk::FULL) {
             Some(Situation::DiskFull)
         } else if self.is_fenced(process) {

@@ -153,7 +153,8 @@ impl<S: Source<Rows = LoggedRows>> ReadLog for PlantedSource<S> {
     }
 
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
-        let (mut to_lose, is_silent) = (self.1 == Some(Plant::LostEvent), self.1 == Some(Plant::SilentWrite));
+        let mut to_lose = self.1 == Some(Plant::LostEvent);
+        let is_silent = self.1 == Some(Plant::SilentWrite);
         let packets = self.0.stream(from).map_ok(move |mut events| {
             events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
             events.retain(|event| {

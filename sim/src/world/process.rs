@@ -87,8 +87,9 @@ impl<T: Contained, U: Subject> World<T, U> {
                 Some(Arc::new(ProcessRecorder { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
         }
         let mut sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
-        let (world, comparison, number) =
-            (Arc::clone(self), Arc::default(), lock(&self.processes).started + 1);
+        let world = Arc::clone(self);
+        let comparison = Arc::default();
+        let number = lock(&self.processes).started + 1;
         options.listener = Some(self.listener(&comparison));
         sink.inspector = Some(Box::new(move |epoch, held, wanted| {
             world.inspect(number, epoch, held, wanted).map(|expected| *lock(&comparison) = expected)
@@ -146,11 +147,12 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     /// Polls the job until it ends, or until its fuse has burnt down, which gives `None`.
     async fn live(&self, process: &Process, job: impl Future<Output = ()>) -> Option<Result<()>> {
-        let (mut job, mut outage) = (pin!(job), None);
+        let mut job = pin!(job);
+        let mut outage = None;
         let ended = std::future::poll_fn(|context| {
             let status = process.handle.status();
-            let (held, bound) =
-                (status.buffered_bytes, self.buffer_bound + self.server.packet_bytes.load(Relaxed));
+            let held = status.buffered_bytes;
+            let bound = self.buffer_bound + self.server.packet_bytes.load(Relaxed);
             if held > bound {
                 self.witness
                     .breach(format_args!("the job buffers {held} bytes, and its limits allow {bound}"));
@@ -213,7 +215,8 @@ impl<T: Contained, U: Subject> World<T, U> {
                 self.judge(process, &error);
             }
         }
-        let (world, node) = (Arc::clone(self), process.node);
+        let world = Arc::clone(self);
+        let node = process.node;
         // The process may be the caller, and nothing can kill its own node.
         self.control.spawn(async move {
             world.runtime.kill(node);

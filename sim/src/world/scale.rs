@@ -58,10 +58,12 @@ async fn costs(tables: usize) -> [(&'static str, usize); 4] {
     let table = TableSetup { text_key: false, keys: 2, filled: 4, keyless: false, absent: false };
     let setup = Setup { tables: vec![table], sink: SinkKind::Atomic, ..Plan::generate(0).rows_only().setup };
     let schemas: Vec<_> = (0..tables).map(|number| default_table(number, false, false)).collect();
-    let (replica, store) = (Replica::new(&setup, &schemas), Metered::default());
+    let replica = Replica::new(&setup, &schemas);
+    let store = Metered::default();
     let subject = OwnSubject::new(Disk::new(Handle::current().create_node().build(), Arc::default()), &setup);
     let start = || {
-        let (source, sink) = (ModelSource::new(Near(Arc::clone(&replica))), subject.connect().unwrap());
+        let source = ModelSource::new(Near(Arc::clone(&replica)));
+        let sink = subject.connect().unwrap();
         let (handle, job) = run::job(source, store.clone(), sink, SimClock, Options::default());
         madsim::task::spawn(job);
         handle

@@ -45,7 +45,8 @@ pub(crate) fn of_output(
         }
         Output::Amend(checkpoint) => Output::Amend(checkpoint.without_tables().into()),
         Output::Part(part) => {
-            let (mut table, mut watched) = (None, Vec::new());
+            let mut table = None;
+            let mut watched = Vec::new();
             for item in part.items() {
                 if table.replace(&raw const *item.table) != Some(&raw const *item.table) {
                     watched = watched_columns(&item.table, rewrite);
@@ -81,7 +82,8 @@ pub(crate) fn of_output(
 
 fn append_checkpoint(checkpoint: &Checkpoint, confirmed: Option<u64>, bytes: &mut Vec<u8>) {
     let Checkpoint { batch, previous, progress, .. } = checkpoint;
-    let (origin, cursor) = (&progress.origin, &progress.cursor);
+    let origin = &progress.origin;
+    let cursor = &progress.cursor;
     let batches = [Some(*batch), *previous].map(|id| id.map(|id| (id.job, id.epoch, id.number)));
     append(&(3u8, confirmed, batches, &origin.server, &origin.log_name, &origin.selection), bytes);
     append(

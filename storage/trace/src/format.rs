@@ -166,7 +166,8 @@ impl Frame {
         value: &impl Serialize,
         write: &mut impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<usize> {
-        let (mut size_bytes, mut crc) = (0, crc32fast::Hasher::new());
+        let mut size_bytes = 0;
+        let mut crc = crc32fast::Hasher::new();
         stream(value, |piece| {
             size_bytes += piece.len();
             crc.update(piece);
@@ -192,7 +193,8 @@ impl Frame {
         (rest_bytes, rest_crc): (usize, &crc32fast::Hasher),
         write: impl FnOnce(&[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let ((head, records), mut crc) = (self.0.split_at_mut(FRAME_HEAD_BYTES), crc32fast::Hasher::new());
+        let (head, records) = self.0.split_at_mut(FRAME_HEAD_BYTES);
+        let mut crc = crc32fast::Hasher::new();
         crc.update(records);
         crc.combine(rest_crc);
         let written = match u32::try_from(records.len() + rest_bytes) {
@@ -246,7 +248,8 @@ impl<R: Read> Records<R> {
     pub(crate) fn next(&mut self) -> Result<Option<Record>> {
         if self.read_bytes == self.frame.len() {
             let Some(frame) = read_frame(&mut self.frames).map_err(unreadable)? else { return Ok(None) };
-            (self.frame, self.read_bytes) = (frame, FRAME_HEAD_BYTES);
+            self.frame = frame;
+            self.read_bytes = FRAME_HEAD_BYTES;
         }
         let (record, rest) = postcard::take_from_bytes(&self.frame[self.read_bytes..])
             .map_err(|_| damaged("a record cannot be read"))?;

@@ -29,7 +29,8 @@ impl Trace {
         // The first pass only meets the sort keys.
         rewrite(self, &mut mask, |_| {})?;
         mask.ranks.values_mut().zip(0..).for_each(|(rank, ordinal)| *rank = ordinal);
-        let (mut packer, mut frame) = (Packer::new(), Frame::new());
+        let mut packer = Packer::new();
+        let mut frame = Frame::new();
         let mut finish = |frame: &mut Frame| {
             let pushed = frame.finish(|frame| {
                 packer.push(frame);
@@ -82,11 +83,13 @@ impl Observer for Inputs<'_> {
 }
 
 fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> Result<()> {
-    let (mut player, mut room) = (player(trace), Vec::new());
+    let mut player = player(trace);
+    let mut room = Vec::new();
     while let Some(mut record) = player.next_record()? {
         let mut inputs = Inputs(mask, None);
         let step = player.play(record.clone(), &mut inputs)?;
-        let (input, is_reproduced) = (inputs.1, player.divergence.take().is_none());
+        let input = inputs.1;
+        let is_reproduced = player.divergence.take().is_none();
         let is_whole = player.scene.form() == Form::Whole;
         mask.reduce = if is_whole { Reduce::Whole(mask.secret) } else { Reduce::Inflated };
         let rewrite =
@@ -119,7 +122,9 @@ fn rewrite(trace: &Trace, mask: &mut Redact, mut write: impl FnMut(&Record)) -> 
                 mask.error(&mut undecoded.error);
             }
             (Record::Rejected(rejected), _) => {
-                (rejected.parts, rejected.is_whole, rejected.commit) = (Vec::new(), false, None);
+                rejected.parts = Vec::new();
+                rejected.is_whole = false;
+                rejected.commit = None;
                 mask.rejection = Some(rejected.error.clone());
                 mask.error(&mut rejected.error);
             }
@@ -156,8 +161,15 @@ struct Redact {
 
 impl Redact {
     fn new() -> Self {
-        let (ranks, cells, counts, texts) = Default::default();
-        Self { secret: new_secret(), reduce: Reduce::Inflated, ranks, cells, counts, texts, rejection: None }
+        Self {
+            secret: new_secret(),
+            reduce: Reduce::Inflated,
+            ranks: BTreeMap::new(),
+            cells: HashMap::new(),
+            counts: HashMap::new(),
+            texts: HashMap::new(),
+            rejection: None,
+        }
     }
 
     /// There are never more cells of one length than numbers that fit in it.
@@ -165,7 +177,8 @@ impl Redact {
         let masked = self.cells.entry(cell.to_vec()).or_insert_with(|| {
             let is_string = matches!(value, Value::Text(_) | Value::Bytes(_));
             let count = self.counts.entry((is_string, cell.len())).or_default();
-            let (number, mut masked) = (std::mem::replace(count, *count + 1), Vec::new());
+            let number = std::mem::replace(count, *count + 1);
+            let mut masked = Vec::new();
             match value {
                 Value::Null => RowWriter::new(&mut masked).push(value),
                 Value::Float(_) => {

@@ -40,12 +40,14 @@ pub(crate) enum Reduce {
 impl Mask for Reduce {
     #[inline]
     fn row(&mut self, row: Row<'_>, watched: &[usize], out: &mut Vec<u8>) {
-        let (start, bytes) = (out.len(), row.as_bytes());
+        let start = out.len();
+        let bytes = row.as_bytes();
         for (column, cell) in row.cells().take(watched.last().map_or(0, |last| last + 1)).enumerate() {
             out.extend_from_slice(if watched.contains(&column) { cell } else { &[NULL] });
         }
         let spare = &bytes[out.len() - start..];
-        let (mut digest, kept_bytes) = ([0; DIGEST_BYTES], spare.len().min(DIGEST_BYTES));
+        let mut digest = [0; DIGEST_BYTES];
+        let kept_bytes = spare.len().min(DIGEST_BYTES);
         match self {
             Self::Whole(secret) => {
                 digest[..kept_bytes].copy_from_slice(&hash(*secret, bytes).to_le_bytes()[..kept_bytes])
@@ -91,7 +93,8 @@ mod tests {
     use super::*;
 
     fn masked(row: &[u8], watched: &[usize], mut mask: impl Mask) -> Vec<u8> {
-        let (mut out, mut changes) = (Vec::new(), ChangesWriter::default());
+        let mut out = Vec::new();
+        let mut changes = ChangesWriter::default();
         changes.start(Op::Read);
         changes.raw_image(|image| image.extend_from_slice(row));
         let changes: source::Changes = changes.finish();
@@ -106,12 +109,13 @@ mod tests {
             let figures = std::fs::read_to_string("/proc/self/statm").unwrap();
             figures.split(' ').nth(1).unwrap().parse::<usize>().unwrap()
         };
-        let (stand_in, mut out) =
-            ([&[NULL; DIGEST_BYTES][..], &(1u32 << 30).to_le_bytes()].concat(), Vec::new());
+        let stand_in = [&[NULL; DIGEST_BYTES][..], &(1u32 << 30).to_le_bytes()].concat();
+        let mut out = Vec::new();
         let mut changes = ChangesWriter::default();
         changes.start(Op::Read);
         changes.raw_image(|image| image.extend_from_slice(&stand_in));
-        let (changes, before) = (changes.finish(), resident_pages());
+        let changes = changes.finish();
+        let before = resident_pages();
         Inflate::default().row(changes.iter().next().unwrap().after.unwrap(), &[], &mut out);
         assert_eq!(out.len(), 1 << 30);
         assert!(resident_pages() < before + (64 << 20) / 4096);

@@ -30,8 +30,10 @@ impl Trace {
 
     /// Reads a trace file, and checks that it is whole.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
-        let (io, named) = (|why| cannot_read(path, &why), |error: Error| error.context(path.display()));
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
+        let io = |why| cannot_read(path, &why);
+        let named = |error: Error| error.context(path.display());
         let mut file = File::open(path).map_err(io)?;
         // A file of another kind may be of any size.
         (&mut file).take(format::HEAD_BYTES as u64).read_to_end(&mut bytes).map_err(io)?;
@@ -60,7 +62,8 @@ impl Trace {
 
     /// Keeps each segment up to its first frame that is torn. The next segment's count of records shows any loss.
     pub(crate) fn from_segments(segments: impl IntoIterator<Item = Vec<u8>>) -> Result<Self> {
-        let (mut packer, mut is_empty) = (Packer::new(), true);
+        let mut packer = Packer::new();
+        let mut is_empty = true;
         for segment in segments {
             let is_torn = segment.len() < format::HEAD_BYTES || segment[0] == 0;
             let mut frames = if is_torn { &[][..] } else { format::body(&segment)? };

@@ -81,7 +81,8 @@ fn whole_rows_are_shown_and_a_redacted_trace_draws_the_same_chunks() {
     let trace = crashed_copy(Tape::new(true, 1 << 30));
     let actions = "return { change: click(patches('overlaid')[0]), found: look('77'),
         chunks: [...new Set(patches('merge').map((patch) => click(patch).title))] };";
-    let (whole, redacted) = (visit(&trace, actions), visit(&trace.redacted().unwrap(), actions));
+    let whole = visit(&trace, actions);
+    let redacted = visit(&trace.redacted().unwrap(), actions);
     assert_eq!(whole["change"]["before"], r#"{"id":3,"version":1}"#);
     assert_eq!(whole["change"]["after"], r#"{"id":3,"version":2}"#);
     assert_eq!([&whole["found"], &redacted["found"]], ["Row shop.orders:[77]", "Nothing found"]);
@@ -163,7 +164,8 @@ fn every_kind_of_trouble_has_its_sign_across_a_failover() {
 fn a_repairs_correction_is_drawn_and_told() {
     let mut job = Job::on(Tape::new(true, 1 << 30), Server::new().with("orders", 0..30), 10);
     job.catch_up();
-    let (table, position) = (job.server.tables[0].clone(), job.server.end);
+    let table = job.server.tables[0].clone();
+    let position = job.server.end;
     let body = Body::Rows(None, changes([(Op::Insert, &[(12.into(), 1)][..])]));
     let trace = with_correction(&job.end(None, 0), position, &Item { table, body });
     let seen =
@@ -210,7 +212,8 @@ fn users_text_stays_text_and_the_page_loads_nothing() {
         const shown = [hostile, click(patches('error')[0]).advice, look('__proto__'), look(`shop.${hostile}:${hostile}`)];
         return { shown, after: press('updates the row').after, title: document.title, images: document.images.length,
             loaded: performance.getEntriesByType('resource').length };";
-    let (seen, key) = (browser::visit(&html, actions), json!(HOSTILE));
+    let seen = browser::visit(&html, actions);
+    let key = json!(HOSTILE);
     let rows = [format!("Row shop.{HOSTILE}:[\"__proto__\"]"), format!("Row shop.{HOSTILE}:[{key}]")];
     assert_eq!(
         seen,

@@ -16,7 +16,8 @@ pub(super) fn unsure_columns(table: &TableName, columns: &[&str], cause: String)
         // A pattern is split at its dots, and `?` matches one.
         serde_json::Value::from(parts.map(|part| part.replace('.', "?")).join(".")).to_string()
     }));
-    let (each, patterns) = (if columns.len() == 1 { "" } else { "each of " }, patterns.join(", "));
+    let each = if columns.len() == 1 { "" } else { "each of " };
+    let patterns = patterns.join(", ");
     Error::new(ErrorKind::Source, cause).with_remedy(format_args!(
         "in [columns], add {each}{patterns} to `exclude` or `mask`, or to `allow` if the sink may have it"
     ))
@@ -72,7 +73,8 @@ pub(super) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: b
     };
     for (was_at, hidden) in before.columns.iter().enumerate() {
         let origins = held(before, hidden);
-        let (is_lost, is_at) = (origins.is_disjoint(&accounted_for), index(after, &hidden.name));
+        let is_lost = origins.is_disjoint(&accounted_for);
+        let is_at = index(after, &hidden.name);
         if origins.is_empty() || !is_lost && !unseen {
             continue;
         }

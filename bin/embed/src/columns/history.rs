@@ -134,7 +134,9 @@ impl History {
     }
 
     fn screen(&self, whole: &Arc<Table>, unseen: bool) -> Result<Screen> {
-        let (rules, name, marks) = (&*self.rules, &whole.name, &self.tracker.marks(&whole.name));
+        let rules = &*self.rules;
+        let name = &whole.name;
+        let marks = &self.tracker.marks(&whole.name);
         let table = Subject { rules, name, marks, columns: &Definition::all_of(whole) };
         guards::check_named(table)?;
         guards::check_not_copy(table, self.tracker.marked())?;

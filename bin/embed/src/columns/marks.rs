@@ -131,7 +131,9 @@ pub(super) struct Subject<'a> {
 impl Subject<'_> {
     /// The hidden columns that this one is, or is made from, the closest first. None if it is shown.
     pub(super) fn origins(&self, column: &str) -> Origins {
-        let (mut found, mut seen, mut pending) = (Origins::new(), BTreeSet::new(), vec![column]);
+        let mut found = Origins::new();
+        let mut seen = BTreeSet::new();
+        let mut pending = vec![column];
         while let Some(name) = pending.pop() {
             if !seen.insert(name) {
                 continue;

@@ -42,8 +42,8 @@ pub(super) fn unpack(table: &Arc<Table>) -> Result<(Arc<Table>, Marks)> {
 
 impl Screen {
     pub(super) fn new(whole: Arc<Table>, marks: &Marks, rules: &Rules) -> Result<Self> {
-        let (name, columns) =
-            (&whole.name, &if rules.is_empty() { Vec::new() } else { Definition::all_of(&whole) });
+        let name = &whole.name;
+        let columns = &if rules.is_empty() { Vec::new() } else { Definition::all_of(&whole) };
         let subject = Subject { rules, name, marks, columns };
         let mut origins = Vec::from_iter(columns.iter().map(|column| subject.origins(&column.name)));
         origins.resize(whole.columns.len(), Origins::new());
@@ -173,7 +173,7 @@ impl Screen {
         }
         table.unique = self.whole.unique.iter().filter_map(|index| self.index(index)).collect();
         for key in &self.whole.foreign_keys {
-            let ordinal = |&column: &usize| match self.ordinal(column) {
+            let ordinal = |&column: &usize| match self.shown_index(column) {
                 Some(ordinal) if self.treatments[column] == Treatment::Keep => Ok(ordinal),
                 _ => Err(needed(name, key, format_args!("{name}.{}", self.whole.columns[column].name))),
             };
@@ -190,7 +190,7 @@ impl Screen {
     }
 
     /// The index of a column among those that are shown.
-    fn ordinal(&self, column: usize) -> Option<usize> {
+    fn shown_index(&self, column: usize) -> Option<usize> {
         let is_shown = |treatment: &&Treatment| **treatment != Treatment::Exclude;
         is_shown(&&self.treatments[column]).then(|| self.treatments[..column].iter().filter(is_shown).count())
     }
@@ -198,12 +198,12 @@ impl Screen {
     /// An index stays unique if a column is masked, but not if one is left out.
     fn index(&self, index: &UniqueIndex) -> Option<UniqueIndex> {
         let ordinals =
-            |columns: &[usize]| columns.iter().map(|&column| self.ordinal(column)).collect::<Option<_>>();
+            |columns: &[usize]| columns.iter().map(|&column| self.shown_index(column)).collect::<Option<_>>();
         let mut shown = UniqueIndex::new(&index.name, ordinals(&index.columns)?);
         shown.descending = ordinals(&index.descending)?;
         let kept = index.prefixes.iter().filter(|(column, _)| self.treatments[**column] == Treatment::Keep);
         shown.prefixes =
-            kept.filter_map(|(&column, &length)| Some((self.ordinal(column)?, length))).collect();
+            kept.filter_map(|(&column, &length)| Some((self.shown_index(column)?, length))).collect();
         Some(shown)
     }
 
@@ -234,7 +234,8 @@ impl Screen {
             _ => true,
         };
         if let Some(ordinal) = fillings.iter().zip(&new.treatments).position(|pair| !keeps_treatment(pair)) {
-            let (column, statement) = (&new.whole.columns[ordinal].name, reshape.statement());
+            let column = &new.whole.columns[ordinal].name;
+            let statement = reshape.statement();
             return Effect::Replace(format!("ALTER TABLE changes how {column} is hidden, in: {statement}"));
         }
         let hashes = Vec::from_iter(fillings.iter().map(|filling| match filling {
@@ -244,14 +245,14 @@ impl Screen {
         let columns = fillings.iter().zip(&hashes).zip(&new.treatments).filter_map(
             |((filling, hash), treatment)| match (*filling, treatment) {
                 (_, Treatment::Exclude) => None,
-                (Filling::Was(was), _) => self.ordinal(was).map(Filling::Was),
+                (Filling::Was(was), _) => self.shown_index(was).map(Filling::Was),
                 (_, Treatment::Mask) => Some(Filling::Fill(hash.as_deref().map_or(Value::Null, Value::Text))),
                 (filling, _) => Some(filling),
             },
         );
         let made_signed =
             reshape.made_signed().iter().filter(|&&column| new.treatments[column] == Treatment::Keep);
-        let made_signed = made_signed.filter_map(|&column| new.ordinal(column)).collect();
+        let made_signed = made_signed.filter_map(|&column| new.shown_index(column)).collect();
         Effect::Reshape(Arc::new(
             Reshape::new(Arc::clone(&self.shown), Arc::clone(&new.shown), columns, made_signed)
                 .made_by(reshape.statement()),

@@ -95,7 +95,8 @@ impl Screened {
     /// Fails if DDL before `high` has moved the table's columns. A SELECT goes by names, so it may then have read hidden
     /// values. The engine would discard them at that DDL, but only after it has recorded them.
     async fn confirm(&self, table: &Table, high: Position) -> Result<()> {
-        let (mut reached, mut is_outdated) = (self.reached.subscribe(), false);
+        let mut reached = self.reached.subscribe();
+        let mut is_outdated = false;
         if timeout(STREAM_WAIT_MAX, reached.wait_for(|reached| *reached >= high)).await.is_err() {
             let from = Cursor::at(*reached.borrow());
             self.source
@@ -206,8 +207,9 @@ impl ReadLog for Screened {
         if self.rules.is_empty() {
             return packets;
         }
-        let (source, history, reached) =
-            (Arc::clone(&self.source), Arc::clone(&self.history), self.reached.clone());
+        let source = Arc::clone(&self.source);
+        let history = Arc::clone(&self.history);
+        let reached = self.reached.clone();
         let follow = move |mut packet: Packet<Self>| {
             if let Some(LogEvent::Note(key, Some(text))) = packet.first()
                 && **key == *Lineage::NOTE
@@ -348,7 +350,8 @@ impl ReadTables for Screened {
     }
 
     async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
-        let (screen, rules) = (self.screen(table), Arc::clone(&self.rules));
+        let screen = self.screen(table);
+        let rules = Arc::clone(&self.rules);
         let (window, pages) = self.source.scan(whole(&screen, table), rows, size_bytes).await?;
         Ok((window, pages.map_ok(move |page| shown(&screen, page, &rules)).boxed()))
     }

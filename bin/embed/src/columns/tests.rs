@@ -87,11 +87,10 @@ fn a_stored_table_may_be_written_otherwise_but_not_hidden_otherwise() {
 
 #[test]
 fn marks_keep_their_stored_form() {
-    let (key, stored) = (
-        r#"hidden ["d","u"]"#,
-        r#"{"ancestors":[{"database":"d","table":"t"}],"columns":{"g":[{"link":"derived","table":null,"column":"a"}],"x":[{"link":"same","table":{"database":"d","table":"t"},"column":"a"}],"y":[{"link":"maybe","table":null,"column":"b"}]},"dropped":["b"],"is_copy":true,"gone_at":{"file":1,"offset":4}}"#,
-    );
-    let (mut cursor, mut saved) = (Cursor::default(), Cursor::default());
+    let key = r#"hidden ["d","u"]"#;
+    let stored = r#"{"ancestors":[{"database":"d","table":"t"}],"columns":{"g":[{"link":"derived","table":null,"column":"a"}],"x":[{"link":"same","table":{"database":"d","table":"t"},"column":"a"}],"y":[{"link":"maybe","table":null,"column":"b"}]},"dropped":["b"],"is_copy":true,"gone_at":{"file":1,"offset":4}}"#;
+    let mut cursor = Cursor::default();
+    let mut saved = Cursor::default();
     cursor.note(key.into(), Some(stored.into()));
     let mut tracker = Tracker::new(rules(&["d.t.a", "d.t.b"], &[], ""));
     tracker.load(&cursor).unwrap();
@@ -101,7 +100,8 @@ fn marks_keep_their_stored_form() {
 
 #[test]
 fn copies_that_come_and_go_leave_few_notes() {
-    let (mut tracker, mut cursor) = (Tracker::new(rules(&["d.t.a"], &[], "")), Cursor::default());
+    let mut tracker = Tracker::new(rules(&["d.t.a"], &[], ""));
+    let mut cursor = Cursor::default();
     let name = |number: u64| TableName::new("d", format!("copy_{number}"));
     for number in 0..500 {
         let from = Template::Like(TableName::new("d", "t"));

@@ -237,7 +237,9 @@ impl Tracker {
         all: &[Definition],
         may_be_renamed: bool,
     ) -> Origins {
-        let (mut hidden, mut is_shown, mut is_explained) = (Origins::new(), false, false);
+        let mut hidden = Origins::new();
+        let mut is_shown = false;
+        let mut is_explained = false;
         let mut in_twins = Vec::new();
         for (table, columns) in &self.columns {
             let Some(namesake) = columns.iter().find(|other| other.name == column.name) else { continue };

@@ -86,7 +86,8 @@ pub(super) struct Fingerprint(pub(super) Option<u32>);
 impl Fingerprint {
     /// Takes any event of the transaction.
     fn add(&mut self, event: &Event) {
-        let (kind, mut reader) = (event.header().event_type_raw(), Reader(event.data()));
+        let kind = event.header().event_type_raw();
+        let mut reader = Reader(event.data());
         // Each server has table ids of its own, and may spread the rows over events in another way.
         let header = match kind {
             kind::WRITE_ROWS_V1..=kind::DELETE_ROWS_V1 => read_header(&mut reader, kind).map(drop),
@@ -138,7 +139,8 @@ impl Assembler {
         event: &Event,
         wanted: impl FnOnce(Option<&Gtid>) -> bool,
     ) -> Result<Option<EventGroup>> {
-        let (kind, data) = (event.header().event_type_raw(), event.data());
+        let kind = event.header().event_type_raw();
+        let data = event.data();
         if let Some(open) = self.open.as_mut().filter(|_| self.rules.flavor == Flavor::MariaDb) {
             open.group.fingerprint.add(event);
         }
@@ -178,7 +180,8 @@ impl Assembler {
 
     /// Takes an event that neither begins nor ends a transaction.
     fn gather(&mut self, event: &Event) -> Result<()> {
-        let (kind, data) = (event.header().event_type_raw(), event.data());
+        let kind = event.header().event_type_raw();
+        let data = event.data();
         match kind {
             kind::TABLE_MAP => {
                 let open = opened(&mut self.open)?;
@@ -250,7 +253,8 @@ impl Assembler {
             let text = inflate::statement(query.query_raw()).ok_or_else(|| malformed(event))?;
             query = query.with_query(text);
         }
-        let (flags, unix_seconds) = (event.header().flags_raw(), event.header().timestamp());
+        let flags = event.header().flags_raw();
+        let unix_seconds = event.header().timestamp();
         let classified = ddl::classify(&query, Header { flags, unix_seconds }, &self.rules);
         open.group.may_rename |= matches!(&classified, Ok(Statement::Changes(changes)) if !changes.is_empty())
             && query.query_raw().windows(6).any(|word| word.eq_ignore_ascii_case(b"RENAME"));
@@ -319,8 +323,10 @@ fn opened(open: &mut Option<OpenGroup>) -> Result<&mut OpenGroup> {
 /// Reads an XA_PREPARE event. It gives `None` for one that ends a transaction which commits in one phase.
 fn prepared(event: &[u8]) -> Result<Option<(XaPhase, Xid)>, DecodeError> {
     let mut reader = Reader(event);
-    let (is_one_phase, format) = (reader.byte()? != 0, reader.le(4)?);
-    let (global_bytes, branch_bytes) = (reader.le(4)? as usize, reader.le(4)? as usize);
+    let is_one_phase = reader.byte()? != 0;
+    let format = reader.le(4)?;
+    let global_bytes = reader.le(4)? as usize;
+    let branch_bytes = reader.le(4)? as usize;
     let xid = Xid::new(format, reader.take(global_bytes)?, reader.take(branch_bytes)?);
     Ok((!is_one_phase).then_some((XaPhase::Prepare, xid)))
 }
@@ -344,7 +350,9 @@ impl OpenGroup {
         const HAS_COMMIT_ID: u8 = 2;
         const HAS_XID: u8 = 64 | 128;
         const STARTS_OR_UNDOES_ALTER: u8 = 2 | 8;
-        let (number, domain, flags) = (reader.le(8)?, reader.le(4)? as u32, reader.byte()?);
+        let number = reader.le(8)?;
+        let domain = reader.le(4)? as u32;
+        let flags = reader.byte()?;
         self.group.gtid =
             Some(Gtid { series: Series::MariaDb { domain, server_id: self.group.server_id }, number });
         // MariaDB logs no BEGIN.

@@ -54,7 +54,8 @@ impl Dump {
         spill_dir: &Path,
     ) -> Result<Self> {
         let mut link = server.pool.take().await?;
-        let (live_file, explain) = (server.ask_end(&mut link).await?.file, link.explainer(DOING));
+        let live_file = server.ask_end(&mut link).await?.file;
+        let explain = link.explainer(DOING);
         let mut wire = server.pool.wire().await?;
         server.pool.put(link);
         let heartbeat_ns = if at_end == AtEnd::WaitWithFastHeartbeats { 500_000_000 } else { 2_000_000_000 };
@@ -64,10 +65,8 @@ impl Dump {
              @master_binlog_checksum = 'ALL', @source_binlog_checksum = 'ALL', SESSION net_write_timeout = 28800"
         );
         wire.query(&set_up).await.map_err(&explain)?;
-        let (tracker, file) = (
-            PositionTracker::new(from, live_file, server.flavor == Flavor::MariaDb),
-            server.origin.file_name(from.file),
-        );
+        let tracker = PositionTracker::new(from, live_file, server.flavor == Flavor::MariaDb);
+        let file = server.origin.file_name(from.file);
         // The server ends a stream when another comes with the same id, so each draws its own.
         let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
         let flags = if at_end == AtEnd::Close {
@@ -79,17 +78,17 @@ impl Dump {
             .with_filename(file.as_bytes())
             .with_pos(tracker.read().offset as u32);
         wire.command(&wire::serialized(&request.with_flags(flags))).await.map_err(&explain)?;
-        let (server, spill_dir, (packet, spilled, payload, format)) =
-            (Arc::clone(server), spill_dir.to_owned(), Default::default());
+        let server = Arc::clone(server);
+        let spill_dir = spill_dir.to_owned();
         Ok(Self {
             server,
             wire,
             explain: Box::new(explain),
             spill_dir,
-            packet,
-            spilled,
-            payload,
-            format,
+            packet: Vec::new(),
+            spilled: None,
+            payload: None,
+            format: Format::default(),
             tracker,
         })
     }
@@ -146,7 +145,8 @@ impl Dump {
 
     #[inline]
     fn take_packet(&mut self) -> Result<Option<Event>> {
-        let (packet, origin) = (std::mem::take(&mut self.packet), &self.server.origin);
+        let packet = std::mem::take(&mut self.packet);
+        let origin = &self.server.origin;
         if let Some(mut spilled) = self.spilled.take() {
             spilled.append(&packet).map_err(spill_error)?;
             let (header, payload) = spilled.finish().map_err(|_| not_inflated())?;
@@ -233,7 +233,8 @@ impl PositionTracker {
     /// Moves past an event of the file that has passed its checksum. Returns whether to pass it on.
     fn pass(&mut self, header: &BinlogEventHeader, origin: &Origin) -> Result<bool> {
         let kind = header.event_type_raw();
-        (self.is_skipping, self.is_closed) = (self.read() < self.from, kind == kind::ROTATE);
+        self.is_skipping = self.read() < self.from;
+        self.is_closed = kind == kind::ROTATE;
         let has_moved = self.offsets.pass(header).map_err(|Discontinuity| {
             let at = origin.format_position(self.read());
             damaged(&format!("binlog events were skipped or repeated: the next does not begin at {at}"))

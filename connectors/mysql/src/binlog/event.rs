@@ -55,8 +55,8 @@ impl Format {
     #[inline]
     pub(super) fn read(&mut self, bytes: Bytes, is_inner: bool) -> io::Result<Event> {
         let header = header(&bytes)?;
-        let (is_description, mut footer_bytes) =
-            (header.event_type_raw() == kind::FORMAT_DESCRIPTION && !is_inner, 0);
+        let is_description = header.event_type_raw() == kind::FORMAT_DESCRIPTION && !is_inner;
+        let mut footer_bytes = 0;
         if is_description {
             let footer = BinlogEventFooter::read(&bytes[HEADER_BYTES..])?.get_checksum_alg();
             self.has_checksum = footer == Ok(Some(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32));
@@ -68,7 +68,8 @@ impl Format {
         if header.event_size() as usize != bytes.len() || bytes.len() < HEADER_BYTES + footer_bytes {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let (end, has_checksum) = (bytes.len() - footer_bytes, self.has_checksum && !is_inner);
+        let end = bytes.len() - footer_bytes;
+        let has_checksum = self.has_checksum && !is_inner;
         let event =
             Event { header, bytes, end, has_checksum, is_inner, description: Arc::clone(&self.description) };
         if is_description {

@@ -15,7 +15,8 @@ use super::event::Event;
 use super::offset::Reached;
 use super::relay::{DirectRead, Reader, Relay};
 
-/// A job that reads a relay log gets no heartbeats from the server, so it makes its own. The relay itself ends the stream if the server falls silent.
+/// A job that reads a relay log gets no heartbeats from the server, so it makes its own. The relay itself ends the stream
+/// if the server falls silent.
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) enum EventSource {
@@ -35,7 +36,8 @@ impl EventSource {
         let mut heartbeats =
             interval_at(Instant::now() + plimsoll_kit::on_beat(HEARTBEAT_EVERY), HEARTBEAT_EVERY);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (route, binlog) = (Route::open(binlog, &relay, from, at_end), binlog.clone());
+        let route = Route::open(binlog, &relay, from, at_end);
+        let binlog = binlog.clone();
         Ok(Self::ViaRelay(Box::new(ViaRelay { binlog, relay, at_end, route, heartbeats, created_at: None })))
     }
 
@@ -80,7 +82,8 @@ enum Route {
 
 impl Route {
     fn open(binlog: &Binlog, relay: &Relay, from: Position, at_end: AtEnd) -> Self {
-        let (Binlog { server, spill_dir, .. }, relay) = (binlog.clone(), relay.clone());
+        let Binlog { server, spill_dir, .. } = binlog.clone();
+        let relay = relay.clone();
         let route = async move {
             if let Some(reader) = relay.join(&server, from).await? {
                 return Ok(Self::Relayed(Box::new(reader)));

@@ -73,7 +73,8 @@ impl ExecutedGtids {
         if self.knowledge == Knowledge::Noted {
             self.set.lasts().for_each(|last| sender.note(notes::series_key(&last.series), None));
         }
-        (self.set, self.knowledge) = (GtidSet::default(), Knowledge::Wanted(None));
+        self.set = GtidSet::default();
+        self.knowledge = Knowledge::Wanted(None);
     }
 
     /// Writes the set into the notes once it is whole. Call it before each boundary is sent.

@@ -45,7 +45,8 @@ impl Fingerprints {
         if from.notes.keys().any(|key| key.starts_with(notes::LAST)) {
             return;
         }
-        let (files, mut left_bytes) = (binlog.files().await.unwrap_or_default(), LOOK_BACK_MAX_BYTES);
+        let files = binlog.files().await.unwrap_or_default();
+        let mut left_bytes = LOOK_BACK_MAX_BYTES;
         for file in files.into_iter().rev().filter(|&file| file <= from.position.file) {
             let is_too_far = |at: Position| at.file == file && at.offset > left_bytes;
             if is_too_far(from.position) {
@@ -56,7 +57,8 @@ impl Fingerprints {
             else {
                 return;
             };
-            let (mut found, mut read_bytes) = (BTreeMap::new(), 0);
+            let mut found = BTreeMap::new();
+            let mut read_bytes = 0;
             while reader.boundary.file == file && reader.boundary < from.position {
                 read_bytes = reader.boundary.offset;
                 match reader.next_without_changes().await {

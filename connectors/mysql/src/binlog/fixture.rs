@@ -52,7 +52,7 @@ fn assemble(events: &[Event], is_aliyun: bool) -> Result<Vec<CapturedChanges>> {
     let rules = Rules::of(Arc::new(Selection::new(&["d.*".to_owned()], &[])?));
     let mut assembler = Assembler::new(rules, std::env::temp_dir(), is_aliyun);
     let groups = events.iter().filter_map(|event| assembler.take(event, |_| true).transpose());
-    groups.map(|group| Ok(group?.work)).collect()
+    groups.map(|group| Ok(group?.captured)).collect()
 }
 
 /// The values that these events insert.
@@ -60,8 +60,9 @@ fn inserted(events: &[Event], is_aliyun: bool, key: &[usize]) -> Result<Vec<i64>
     let mut layout = Layout::of(&["int"]);
     Arc::make_mut(&mut layout.table).key = UniqueIndex::new("PRIMARY", key.to_vec());
     let mut values = Vec::new();
-    for rows in
-        assemble(events, is_aliyun)?.into_iter().flat_map(|work| work.rows.drain().expect("it is in memory"))
+    for rows in assemble(events, is_aliyun)?
+        .into_iter()
+        .flat_map(|captured| captured.rows.drain().expect("it is in memory"))
     {
         for record in decode(&layout, &rows.expect("it is in memory"))?.iter() {
             values.extend(record.images().flat_map(|row| row.values()).filter_map(|value| value.as_i64()));
@@ -96,7 +97,9 @@ fn aliyuns_hidden_key_is_skipped_only_there_and_only_on_a_table_with_no_key() {
 fn a_transaction_with_no_end_is_dropped_only_where_the_server_started_again() {
     let torn = |created: u8| {
         let mut description = vec![0; 57];
-        (description[0], description[52], description[56]) = (4, created, 19);
+        description[0] = 4;
+        description[52] = created;
+        description[56] = 19;
         [&insert(None)[..3], &[event(kind::FORMAT_DESCRIPTION, &description)], &insert(None)].concat()
     };
     assert_eq!(inserted(&torn(1), false, &[0]), Ok(vec![7]));

@@ -70,7 +70,8 @@ pub fn rows(input: &[u8]) -> usize {
     let picks = &picks[..1 + usize::from(choices >> 4) % 3];
     let (sql_types, encodings): (Vec<_>, Vec<_>) =
         picks.iter().map(|&pick| COLUMNS[usize::from(pick) % COLUMNS.len()]).unzip();
-    let (layout, kind) = (Layout::of(&sql_types), KINDS[usize::from(choices & 7)]);
+    let layout = Layout::of(&sql_types);
+    let kind = KINDS[usize::from(choices & 7)];
     let mut body = Vec::new();
     if choices & 8 == 0 {
         let is_old =
@@ -100,7 +101,8 @@ pub fn decoder(
     map: &[u8],
     inserts: Vec<u8>,
 ) -> impl Fn() -> plimsoll_engine::source::Changes + use<> {
-    let (mut maps, layout) = (TableMaps::new(false), Layout::of(sql_types));
+    let mut maps = TableMaps::new(false);
+    let layout = Layout::of(sql_types);
     let selection = Selection::new(&["*.*".to_owned()], &[]).expect("the pattern is sound");
     maps.take(map, &selection).expect("the table map is sound");
     let map =

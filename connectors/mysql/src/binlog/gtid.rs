@@ -77,7 +77,8 @@ impl GtidSet {
 
     fn parse_mysql(&mut self, uuid: &str, items: &str) -> Option<()> {
         let uuid = uuid.parse::<Hyphenated>().ok()?.into_uuid();
-        let (mut series, mut wants_run) = (Series::MySql { uuid, tag: "".into() }, true);
+        let mut series = Series::MySql { uuid, tag: "".into() };
+        let mut wants_run = true;
         for item in items.split(':').map(str::trim) {
             wants_run = item.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
             if wants_run {
@@ -110,7 +111,8 @@ impl GtidSet {
                 let mut reader = Reader(event.data());
                 // The count's top four bits are flags.
                 for _ in 0..reader.le(4)? & 0x0fff_ffff {
-                    let (domain, server_id) = (reader.le(4)? as u32, reader.le(4)? as u32);
+                    let domain = reader.le(4)? as u32;
+                    let server_id = reader.le(4)? as u32;
                     set.insert(&Gtid {
                         series: Series::MariaDb { domain, server_id },
                         number: reader.le(8)?,

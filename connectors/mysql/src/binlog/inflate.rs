@@ -61,7 +61,8 @@ mod tests {
 
     #[test]
     fn only_whole_text_of_the_stated_length_is_taken() {
-        let (text, mut deflated) = ([b'x'; 300], Vec::new());
+        let text = [b'x'; 300];
+        let mut deflated = Vec::new();
         ZlibEncoder::new(&text[..], Compression::default()).read_to_end(&mut deflated).unwrap();
         let inflated = |header: &[u8], deflated: &[u8]| statement(&[header, deflated].concat());
         assert_eq!(inflated(b"\x82\x01\x2c", &deflated).as_deref(), Some(&text[..]));

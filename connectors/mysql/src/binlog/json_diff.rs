@@ -35,9 +35,11 @@ pub(super) fn apply(document: &[u8], steps: &[u8]) -> Result<Vec<u8>, DecodeErro
     if steps.is_empty() {
         return Ok(document.to_vec());
     }
-    let (mut root, mut reader) = (Node::document(document)?, Reader(steps));
+    let mut root = Node::document(document)?;
+    let mut reader = Reader(steps);
     while !reader.0.is_empty() {
-        let (operation, path) = (reader.byte()?, legs(packed_bytes(&mut reader)?)?);
+        let operation = reader.byte()?;
+        let path = legs(packed_bytes(&mut reader)?)?;
         let (last, route) =
             path.split_last().filter(|_| path.len() <= DEPTH_MAX).ok_or(DecodeError::Malformed)?;
         let mut node = &mut root;
@@ -141,7 +143,8 @@ impl<'a> Node<'a> {
             let offset = (out.len() - start) as u32;
             out[slot..slot + 4].copy_from_slice(&offset.to_le_bytes());
         };
-        let (key_slots, value_slots) = (start + 8, start + 8 + 6 * keyed.len());
+        let key_slots = start + 8;
+        let value_slots = start + 8 + 6 * keyed.len();
         out.extend((members.len() as u32).to_le_bytes());
         out.resize(value_slots + 5 * members.len(), 0);
         for ((key, _), slot) in keyed.iter().zip((key_slots..).step_by(6)) {
@@ -176,7 +179,8 @@ fn members(is_object: bool, width: usize, data: &[u8]) -> Result<Vec<Member<'_>>
     let mut spare_bytes = data.len();
     let member = |_| {
         let key = if is_object { Reader(at(keys.le(width)?)?).take(keys.le(2)? as usize)? } else { &[] };
-        let (kind, slot) = (values.byte()?, values.take(width)?);
+        let kind = values.byte()?;
+        let slot = values.take(width)?;
         let node =
             Node::stored(kind, if is_inlined(kind, width) { slot } else { at(Reader(slot).le(width)?)? })?;
         if let Node::Stored(_, value) = node {
@@ -200,7 +204,8 @@ fn legs(path: &[u8]) -> Result<Vec<Leg>, DecodeError> {
 
 fn leg(rest: &mut &str) -> Option<Leg> {
     if let Some(quoted) = rest.strip_prefix(".\"") {
-        let (mut letters, mut key) = (quoted.chars(), String::new());
+        let mut letters = quoted.chars();
+        let mut key = String::new();
         loop {
             key.push(match letters.next()? {
                 '"' => break,

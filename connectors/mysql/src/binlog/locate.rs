@@ -96,10 +96,11 @@ impl Binlog {
         // A server may have transactions that were never in its binlog, such as those of a backup.
         let (mut executed, mut seen);
         if self.server.flavor == Flavor::MySql {
-            (executed, seen) =
-                (read_set(&mut link, "gtid_executed").await?, read_set(&mut link, "gtid_purged").await?);
+            executed = read_set(&mut link, "gtid_executed").await?;
+            seen = read_set(&mut link, "gtid_purged").await?;
         } else {
-            (executed, seen) = (read_set(&mut link, "gtid_binlog_state").await?, GtidSet::default());
+            executed = read_set(&mut link, "gtid_binlog_state").await?;
+            seen = GtidSet::default();
             let replicated = read_set(&mut link, "gtid_slave_pos").await?;
             let unlogged =
                 replicated.lasts().filter(|last| needed.contains(last) && !executed.contains(last));
@@ -121,8 +122,10 @@ impl Binlog {
             };
         seen.extend(&before);
 
-        let (mut from, mut from_created_at, mut delivered_until, mut has_met_new) =
-            (reader.boundary, created_at, reader.boundary, false);
+        let mut from = reader.boundary;
+        let mut from_created_at = created_at;
+        let mut delivered_until = reader.boundary;
+        let mut has_met_new = false;
         while let Some(gtid) = needed.beyond(&seen) {
             if reader.boundary >= end {
                 return Ok(Err(NotLocated::Lacks(gtid)));
@@ -147,7 +150,8 @@ impl Binlog {
                 delivered_until = reader.boundary;
             }
             if !has_met_new {
-                (from, from_created_at) = (reader.boundary, created_at);
+                from = reader.boundary;
+                from_created_at = created_at;
             }
         }
         self.server.wait_until_committed(delivered_until).await?;
@@ -170,7 +174,8 @@ impl Binlog {
         last: u32,
         objection: impl Fn(&FileHead) -> Option<T>,
     ) -> Result<Result<(TransactionReader, FileHead), T>> {
-        let (mut file, mut older) = (last, self.files().await?);
+        let mut file = last;
+        let mut older = self.files().await?;
         older.retain(|&file| file < last);
         loop {
             // A dump that waits leaves a thread on the server for a while, so only the chosen file gets one.

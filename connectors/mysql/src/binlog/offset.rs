@@ -69,7 +69,8 @@ impl Offsets {
     /// Moves past an event. Returns false for one that is not from this part of the file.
     #[inline]
     pub(super) fn pass(&mut self, header: &BinlogEventHeader) -> Result<bool, Discontinuity> {
-        let (kind, logged) = (header.event_type_raw(), header.log_pos());
+        let kind = header.event_type_raw();
+        let logged = header.log_pos();
         let least = self.reached.position.offset + u64::from(header.event_size());
         // A header has 32 bits for its position.
         let gap_bytes = u64::from(logged.wrapping_sub(least as u32));
@@ -106,7 +107,8 @@ mod tests {
 
     /// The exact offsets in a stream of events of 100 bytes, each given by its type and the position in its header.
     fn exact(from: u64, is_mariadb: bool, events: &[(u8, u64)]) -> Result<Vec<u64>, Discontinuity> {
-        let (mut offsets, mut found) = (Offsets::new(Position::new(1, from), is_mariadb), Vec::new());
+        let mut offsets = Offsets::new(Position::new(1, from), is_mariadb);
+        let mut found = Vec::new();
         for &(kind, end) in events {
             offsets.pass(&event_at(kind, 0, end as u32, &[0; 81]).header())?;
             found.extend(offsets.reached.is_exact().then_some(offsets.reached.position.offset));

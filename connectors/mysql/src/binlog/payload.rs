@@ -27,7 +27,9 @@ pub(super) struct Payload {
 impl Payload {
     /// `data` is that of its event.
     pub(super) fn open(mut data: impl BufRead + Send + Sync + 'static) -> io::Result<Self> {
-        let (mut size, mut method, mut inflated_size) = (0, NONE, 0);
+        let mut size = 0;
+        let mut method = NONE;
+        let mut inflated_size = 0;
         loop {
             let field = match data.read_lenenc_int()? {
                 END => break,

@@ -11,7 +11,8 @@ pub(crate) fn reproduction(layout: &Layout, rows: &RawRows) -> Vec<u8> {
     rmp_serde::to_vec_named(&(layout, rows)).expect("a layout is plain data")
 }
 
-/// Decodes the row event in a trace's reproduction, and returns what the decoder says. The outer error is for a damaged reproduction.
+/// Decodes the row event in a trace's reproduction, and returns what the decoder says. The outer error is for a damaged
+/// reproduction.
 #[doc(hidden)]
 pub fn decode_reproduction(reproduction: &[u8]) -> Result<Result<usize>> {
     let damaged = || Error::new(ErrorKind::State, "the trace is damaged: its row event cannot be read");

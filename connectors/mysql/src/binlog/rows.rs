@@ -79,7 +79,8 @@ pub(crate) fn decode(layout: &Layout, rows: &RawRows) -> Result<Changes> {
 
 /// The forms of the event's columns, its header, and its rows.
 fn open<'a>(layout: &Layout, rows: &'a RawRows) -> Result<(&'a [Encoding], Header<'a>, Reader<'a>)> {
-    let (encodings, mut reader) = (matching_wires(layout, &rows.map)?, Reader(&rows.body));
+    let encodings = matching_wires(layout, &rows.map)?;
+    let mut reader = Reader(&rows.body);
     let header = read_header(&mut reader, rows.kind).ok().filter(|header| header.columns == encodings.len());
     Ok((encodings, header.ok_or_else(|| damaged(layout))?, reader))
 }
@@ -115,7 +116,8 @@ impl<'a> Present<'a> {
         reader: &mut Reader<'a>,
         columns: usize,
     ) -> Result<impl Iterator<Item = bool> + use<'a>, DecodeError> {
-        let (nulls, mut index) = (reader.take(self.count.div_ceil(8))?, 0);
+        let nulls = reader.take(self.count.div_ceil(8))?;
+        let mut index = 0;
         Ok((0..columns).map(move |column| {
             (self.count == columns || is_set(self.bits, column)) && {
                 index += 1;
@@ -172,7 +174,8 @@ impl<'a> Decoder<'a> {
     /// Reads a change to a system-versioned table, and keeps what it does to the current rows. A delete is logged as an
     /// update that ends the row's period, and an update also inserts the old row as history.
     fn versioned(&mut self, op: Op, present: &[Present<'a>], row_end: usize) -> Result<()> {
-        let (mut ahead, mut current) = (self.reader, [None; 2]);
+        let mut ahead = self.reader;
+        let mut current = [None; 2];
         for (start, present) in current.iter_mut().zip(present) {
             let image = ahead;
             let values =
@@ -273,8 +276,10 @@ fn why_partial(layout: &Layout, header: &Header<'_>) -> Option<String> {
         layout.row_end == Some(column) || layout.fields.get(column).is_some_and(|field| !field.is_excluded)
     };
     let mut missing = (0..header.columns).filter(|&column| header.lacks(column) && is_needed(column));
-    let (first, table) = (missing.clone().next()?, &layout.table);
-    let (name, generated) = (&table.name, Notes::of(table).unwrap_or_default().generated);
+    let first = missing.clone().next()?;
+    let table = &layout.table;
+    let name = &table.name;
+    let generated = Notes::of(table).unwrap_or_default().generated;
     let is_generated = |column| generated.iter().any(|it| it.column == column);
     Some(match table.columns.get(first).filter(|_| missing.all(is_generated)) {
         // MariaDB 11.8 does so.

@@ -25,8 +25,8 @@ impl Savepoints {
     pub(super) fn set(&mut self, name: String, mark: Mark, folder: &Path) -> io::Result<()> {
         self.newer.pop_if(|(last, _)| *last == name);
         if self.newer.len() >= BLOCK {
-            let (start, bytes) =
-                (self.start_of(self.ends.len()), rmp_serde::to_vec(&self.newer).map_err(io::Error::other)?);
+            let start = self.start_of(self.ends.len());
+            let bytes = rmp_serde::to_vec(&self.newer).map_err(io::Error::other)?;
             let file = match &mut self.file {
                 Some(file) => file,
                 none => none.insert(tempfile::tempfile_in(folder)?),

@@ -114,7 +114,9 @@ impl Spool {
 }
 
 fn read(file: &mut impl Read, maps: &[Arc<TableMap>]) -> io::Result<RawRows> {
-    let (mut index, mut kind, mut length) = ([0; 4], [0; 2], [0; 4]);
+    let mut index = [0; 4];
+    let mut kind = [0; 2];
+    let mut length = [0; 4];
     [&mut index[..], &mut kind, &mut length].into_iter().try_for_each(|field| file.read_exact(field))?;
     let mut body = vec![0; u32::from_le_bytes(length) as usize];
     file.read_exact(&mut body)?;
@@ -133,34 +135,36 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(24))]
+            #![proptest_config(ProptestConfig::with_cases(24))]
 
-        #[test]
-        fn a_spool_gives_back_what_was_not_rolled_back(steps in proptest::collection::vec((0..5u8, 0..3usize), 0..24)) {
-            let folder = tempfile::tempdir().unwrap();
-            let maps = ["a", "b", "c"].map(|name| Arc::new(TableMap { name: Arc::new(TableName::new("d", name)), columns: None, may_end_in_row_id: false }));
-            let (mut spool, mut wanted, mut marks) = (Spool::default(), Vec::new(), Vec::new());
-            for (number, (step, table)) in (0u8..).zip(steps) {
-                match step {
-                    0 => marks.push((spool.mark(), wanted.len())),
-                    1 => {
-                        let (mark, count) = marks.pop().unwrap_or_default();
-                        spool.roll_back(mark);
-                        wanted.truncate(count);
-                    }
-                    _ => {
-                        let length = [1, 9, MEMORY_MAX_BYTES / 2][table];
-                        let maybe_stale = (step > 2).then_some(MaybeStale { is_first: step == 3, is_mapped_twice: table == 1 });
-                        wanted.push((maps[table].name.clone(), number, length, maybe_stale));
-                        spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length].into(), maybe_stale }, folder.path())?;
+            #[test]
+            fn a_spool_gives_back_what_was_not_rolled_back(steps in proptest::collection::vec((0..5u8, 0..3usize), 0..24)) {
+                let folder = tempfile::tempdir().unwrap();
+                let maps = ["a", "b", "c"].map(|name| Arc::new(TableMap { name: Arc::new(TableName::new("d", name)), columns: None, may_end_in_row_id: false }));
+            let mut spool = Spool::default();
+    let mut wanted = Vec::new();
+    let mut marks = Vec::new();
+                for (number, (step, table)) in (0u8..).zip(steps) {
+                    match step {
+                        0 => marks.push((spool.mark(), wanted.len())),
+                        1 => {
+                            let (mark, count) = marks.pop().unwrap_or_default();
+                            spool.roll_back(mark);
+                            wanted.truncate(count);
+                        }
+                        _ => {
+                            let length = [1, 9, MEMORY_MAX_BYTES / 2][table];
+                            let maybe_stale = (step > 2).then_some(MaybeStale { is_first: step == 3, is_mapped_twice: table == 1 });
+                            wanted.push((maps[table].name.clone(), number, length, maybe_stale));
+                            spool.push(RawRows { map: maps[table].clone(), kind: number, body: vec![number; length].into(), maybe_stale }, folder.path())?;
+                        }
                     }
                 }
+                let found = spool.drain()?.map(|rows| rows.unwrap()).map(|rows| {
+                    assert_eq!((rows.body.first(), rows.body.last()), (Some(&rows.kind), Some(&rows.kind)));
+                    (rows.map.name.clone(), rows.kind, rows.body.len(), rows.maybe_stale)
+                });
+                prop_assert_eq!(found.collect::<Vec<_>>(), wanted);
             }
-            let found = spool.drain()?.map(|rows| rows.unwrap()).map(|rows| {
-                assert_eq!((rows.body.first(), rows.body.last()), (Some(&rows.kind), Some(&rows.kind)));
-                (rows.map.name.clone(), rows.kind, rows.body.len(), rows.maybe_stale)
-            });
-            prop_assert_eq!(found.collect::<Vec<_>>(), wanted);
         }
-    }
 }

@@ -37,7 +37,8 @@ impl Binlog {
     pub(crate) fn stream(self, from: Cursor) -> BoxStream<'static, Result<Packet>> {
         self.server.reaches(from.position);
         self.server.is_binlog_unconfirmed.send_replace(true);
-        let ((mut sender, receiver), server) = (PacketSender::new(), Arc::clone(&self.server));
+        let (mut sender, receiver) = PacketSender::new();
+        let server = Arc::clone(&self.server);
         let task = Task::spawn(async move {
             let outcome = async { Stream::new(self, from, &mut sender)?.run().await }.await;
             sender.flush().await;
@@ -83,8 +84,8 @@ struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     fn new(binlog: Binlog, from: Cursor, sender: &'a mut PacketSender) -> Result<Self> {
-        let (executed, prepared) =
-            (ExecutedGtids::new(notes::read_gtids(&from)?), PreparedTransactions::new(&binlog, &from)?);
+        let executed = ExecutedGtids::new(notes::read_gtids(&from)?);
+        let prepared = PreparedTransactions::new(&binlog, &from)?;
         Ok(Self {
             delivered_until: notes::read_position(&from, notes::DELIVERED_UNTIL)?,
             sent: None,
@@ -107,15 +108,16 @@ impl<'a> Stream<'a> {
         }
         // The saved notes may show that the server left changes out of its binlog. The first boundary overwrites those
         // notes, so it must report that gap.
-        let (mut missed, (key, value)) =
-            (self.binlog.server.find_missed(&self.from).await?, self.binlog.server.logging.note());
+        let mut missed = self.binlog.server.find_missed(&self.from).await?;
+        let (key, value) = self.binlog.server.logging.note();
         if missed.is_some() {
             self.executed.forget(self.sender);
         }
         self.sender.note(key.into(), Some(value.into()));
         self.crashes.note_setting(&self.binlog, self.sender);
         let mut reader = TransactionReader::open(&self.binlog, self.from.position, AtEnd::Wait).await?;
-        let (mut upkeep_done_at, mut events_to_clock_read) = (Instant::now(), 0);
+        let mut upkeep_done_at = Instant::now();
+        let mut events_to_clock_read = 0;
         loop {
             let polled = reader.poll_next(&mut Context::from_waker(Waker::noop()), |gtid| self.is_new(gtid));
             let item = match polled {

@@ -60,7 +60,8 @@ impl TrustedSwaps {
                 self.0.insert(key(&working), starts);
             }
             SwapStep::Swap { table, working, check } => {
-                let (starts, mut alters) = (self.forget(&key(&working), sender), Vec::new());
+                let starts = self.forget(&key(&working), sender);
+                let mut alters = Vec::new();
                 for &start in &starts {
                     match fetch(binlog, &working, start, sender).await {
                         // The file was purged.

@@ -231,7 +231,8 @@ mod tests {
         \x0c\x02\x01\x09\x04\x02\x2c\x01\xee\x90\xf7\x01\x04\xfe";
 
     fn columns(event: &[u8]) -> Option<Vec<Encoding>> {
-        let (mut maps, selection) = (TableMaps::new(false), Selection::new(&["d.*".to_owned()], &[]).ok()?);
+        let mut maps = TableMaps::new(false);
+        let selection = Selection::new(&["d.*".to_owned()], &[]).ok()?;
         maps.take(event, &selection).ok()?;
         maps.find(event).ok()?.map.as_ref()?.columns.clone()
     }

@@ -73,7 +73,8 @@ impl Binlog {
         }
         let mut reader =
             TransactionReader::open(self, Position::new(position.file, FIRST_OFFSET), AtEnd::Wait).await?;
-        let (mut boundaries, mut created_at) = ([reader.boundary; 2], None);
+        let mut boundaries = [reader.boundary; 2];
+        let mut created_at = None;
         while created_at.is_none() || reader.boundary < position {
             match reader.next_without_changes().await? {
                 LogItem::KeepAlive => continue,
@@ -124,7 +125,8 @@ impl Binlog {
             last.series.domain() == gtid.series.domain() && gtid.number <= last.number
         };
         let is_meant = |gtid: &Gtid| named.lasts().any(|last| is_up_to(gtid, &last));
-        let (mut set, mut awaited) = (named.clone(), named.lasts().collect::<Vec<_>>());
+        let mut set = named.clone();
+        let mut awaited = named.lasts().collect::<Vec<_>>();
         let opened =
             self.newest_file(end.file, |head| head.before.lasts().find(|gtid| !is_meant(gtid))).await?;
         let Ok((mut reader, head)) = opened else { return Ok(set) };
@@ -145,7 +147,8 @@ impl Binlog {
 
     /// The position before the first transaction that was logged at or after `time`.
     async fn at_time(&self, time: Timestamp, end: Position) -> Result<Cursor> {
-        let (seconds, micros) = (time.as_second(), time.as_microsecond());
+        let seconds = time.as_second();
+        let micros = time.as_microsecond();
         // A file's time is rounded down, so one created in the very second may have been created after that time.
         let opened = self
             .newest_file(end.file, |head| (i64::from(head.created_at) >= seconds).then_some(head.created_at))

@@ -50,8 +50,8 @@ impl TransactionReader {
 
     /// Opens a file, and reads it up to its first transaction.
     pub(super) async fn open_file(binlog: &Binlog, file: u32, at_end: AtEnd) -> Result<(Self, FileHead)> {
-        let (mut reader, mut created_at) =
-            (Self::open(binlog, Position::new(file, FIRST_OFFSET), at_end).await?, 0);
+        let mut reader = Self::open(binlog, Position::new(file, FIRST_OFFSET), at_end).await?;
+        let mut created_at = 0;
         loop {
             match reader.next_without_changes().await? {
                 LogItem::KeepAlive => {}

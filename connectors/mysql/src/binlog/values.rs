@@ -60,7 +60,8 @@ pub(super) fn push(
             row.text_with(|out| date.write_with(time, digits, out));
         }
         (Encoding::Timestamp(digits), _) => {
-            let (seconds, fraction) = (reader.be(4)? as u32, reader.be(digits.div_ceil(2).into())?);
+            let seconds = reader.be(4)? as u32;
+            let fraction = reader.be(digits.div_ceil(2).into())?;
             let (date, time) = time::from_unix(seconds, micros(fraction, digits))?;
             row.text_with(|out| date.write_with(time, digits, out));
         }

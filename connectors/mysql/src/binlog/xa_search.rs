@@ -40,7 +40,8 @@ pub(super) async fn find(
     before: Position,
     sender: &mut PacketSender,
 ) -> Result<Found> {
-    let (mut found, mut ended_later) = (Found::default(), HashSet::new());
+    let mut found = Found::default();
+    let mut ended_later = HashSet::new();
     for file in binlog.files().await?.into_iter().rev().filter(|&file| file <= before.file) {
         let in_file = match read_file(binlog, file, &wanted, before, sender).await {
             // It has just been purged, or is damaged. Nothing in an older one can then be known to be the latest.

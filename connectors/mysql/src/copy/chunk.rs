@@ -22,7 +22,8 @@ pub(crate) async fn cut(
     range: &KeyRange,
     rows: usize,
 ) -> Result<Vec<Bound>> {
-    let (key, source) = (&layout.table.key, rows_in(layout, range)?);
+    let key = &layout.table.key;
+    let source = rows_in(layout, range)?;
     let list = select_list(layout, key.columns.iter().copied());
     let mut keys = Packed::default();
     let sql = format!("SELECT {list} {source} {} LIMIT 1 OFFSET {rows}", in_key_order(layout));
@@ -63,7 +64,8 @@ pub(crate) async fn read(
     let list = select_list(layout, columns.clone());
     let sql =
         format!("SELECT {list} {} {} LIMIT {}", rows_in(layout, range)?, in_key_order(layout), rows + 1);
-    let (mut chunk, mut rest) = (ChangesWriter::default(), Packed::default());
+    let mut chunk = ChangesWriter::default();
+    let mut rest = Packed::default();
     select(link, layout, &sql, |found| {
         if chunk.count() < rows && chunk.size_bytes() < size_bytes {
             if chunk.count() == SAMPLE_ROWS {

@@ -50,7 +50,8 @@ impl Collation {
             method: Method::Bare,
             ascii: Vec::new(),
         };
-        let (space, empty) = (collation.literal(" "), collation.literal(""));
+        let space = collation.literal(" ");
+        let empty = collation.literal("");
         let sql = format!("SELECT WEIGHT_STRING({space}), WEIGHT_STRING({empty} AS CHAR(1))");
         let (space, padding): (Vec<u8>, Vec<u8>) = link.row(DOING, &sql).await?;
         let padded = (!space.is_empty()).then_some(Method::Padded(space));

@@ -50,7 +50,8 @@ pub(crate) async fn sort_keys(mut link: Option<&mut Link>, layout: &Layout, keys
     for row in rows {
         sorted.push_with(|out| {
             for ((&column, collated), value) in index.columns.iter().zip(&collated).zip(row.values()) {
-                let (start, value) = (out.len(), indexed(&layout.fields[column], value));
+                let start = out.len();
+                let value = indexed(&layout.fields[column], value);
                 let pushed = match (&layout.fields[column].collation, value) {
                     (Some(collation), Value::Text(text)) if collation.push_known(text, out) => Some(()),
                     (Some(_), Value::Text(text)) => collated.as_ref().and_then(|(keys, texts)| {

@@ -28,7 +28,8 @@ pub(super) fn rows_in(layout: &Layout, range: &KeyRange) -> Result<String> {
     let side = |bound: &Option<Bound>, side| {
         bound.as_ref().map_or(Ok("TRUE".to_owned()), |bound| beside(layout, bound, side))
     };
-    let (table, index) = (sql::table(&layout.table.name), sql::name(&layout.table.key.name));
+    let table = sql::table(&layout.table.name);
+    let index = sql::name(&layout.table.key.name);
     let (from, to) = (side(&range.from, Side::From)?, side(&range.to, Side::Before)?);
     Ok(format!("FROM {table} FORCE INDEX ({index}) WHERE ({from}) AND ({to}){}", decoys(layout, range)))
 }
@@ -62,7 +63,8 @@ fn beside(layout: &Layout, bound: &Bound, side: Side) -> Result<String> {
     let key = &layout.table.key;
     let row =
         Row::from_bytes(&bound.key).ok_or_else(|| layout.explain(key.columns[0], &DecodeError::Malformed))?;
-    let (mut cases, mut equal) = (Vec::new(), String::new());
+    let mut cases = Vec::new();
+    let mut equal = String::new();
     for (part, (&column, value)) in key.columns.iter().zip(row.values()).enumerate() {
         let test = |operator| {
             condition(layout, column, operator, value)
@@ -84,8 +86,10 @@ fn beside(layout: &Layout, bound: &Bound, side: Side) -> Result<String> {
 
 /// Compares one part of the key. Where a search of the index could miss rows, it is written so as to allow none.
 fn condition(layout: &Layout, column: usize, operator: &str, value: Value<'_>) -> Option<String> {
-    let (field, described) = (&layout.fields[column], &layout.table.columns[column]);
-    let (name, value) = (sql::name(&described.name), indexed(field, value));
+    let field = &layout.fields[column];
+    let described = &layout.table.columns[column];
+    let name = sql::name(&described.name);
+    let value = indexed(field, value);
     // To search FLOAT(M,D), the server first rounds the bound and clamps it to M digits.
     if matches!(field.kind, Kind::Float | Kind::Double) && described.sql_type.contains(',') {
         return compare(&format!("{name} * 1e0"), field, operator, value);

@@ -35,7 +35,8 @@ pub(crate) async fn scan(
 
     // Most snapshots of a busy table are of no use. So nothing is read until a page is asked for, and the connection
     // is kept for the next try.
-    let ((go, asked), (pages, receiver)) = (oneshot::channel(), mpsc::channel(1));
+    let (go, asked) = oneshot::channel();
+    let (pages, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
         let read = match asked.await {
             Ok(()) => tokio::select! {
@@ -105,7 +106,8 @@ async fn read(
     size_bytes: usize,
     pages: &mpsc::Sender<Result<Option<Changes>>>,
 ) -> Result<()> {
-    let (columns, doing) = (0..layout.fields.len(), format!("copying {}", layout.table.name));
+    let columns = 0..layout.fields.len();
+    let doing = format!("copying {}", layout.table.name);
     let sql =
         format!("SELECT {} FROM {}", select_list(layout, columns.clone()), sql::table(&layout.table.name));
     let explain = link.explainer(&doing);

@@ -44,7 +44,8 @@ impl<'a> Cursor<'a> {
         let mut rest = self.rest.clone();
         let matches = keywords.all(|keyword| rest.next().is_some_and(|token| token.is(keyword)));
         if matches {
-            (self.ahead, self.rest) = (rest.next(), rest);
+            self.ahead = rest.next();
+            self.rest = rest;
         }
         matches
     }

@@ -142,7 +142,8 @@ pub(crate) fn classify(query: &QueryEvent<'_>, header: Header, rules: &Rules) ->
     if session.is_void {
         return Ok(Statement::Changes(Vec::new()));
     }
-    let (cursor, lower_case_names) = (Cursor::new(text, session.mode()), rules.lower_case_names);
+    let cursor = Cursor::new(text, session.mode());
+    let lower_case_names = rules.lower_case_names;
     let parser = Parser { cursor, session: &session, database: &query.schema(), lower_case_names };
     let (keywords, touched) = match parser.parse(text) {
         Parsed::Control(statement) => return Ok(statement),

@@ -16,7 +16,9 @@ pub(super) fn outline(text: &[u8], session: &Session) -> String {
         // Its quotes may have been read otherwise than the server read them.
         return cursor.keyword().unwrap_or_default() + " ...";
     }
-    let (mut shown, mut takes_size, mut is_joined) = (String::new(), false, true);
+    let mut shown = String::new();
+    let mut takes_size = false;
+    let mut is_joined = true;
     for token in cursor {
         if shown.len() > OUTLINE_MAX_BYTES {
             return shown + " ...";

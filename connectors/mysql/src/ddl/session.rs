@@ -83,7 +83,8 @@ impl Session {
             is_void: false,
             is_partial: false,
         };
-        let (mut reader, mut last) = (Reader(variables), 0);
+        let mut reader = Reader(variables);
+        let mut last = 0;
         while let Ok(code) = reader.byte() {
             if session.take(code, &mut reader).is_err() {
                 // MySQL writes them in rising order, and none after number 18 matters.

@@ -142,7 +142,8 @@ impl Parser<'_> {
 
     /// Each table and database that a word in the rest of the statement could name. `None` if they cannot all be read.
     fn nameable(&mut self) -> Option<Vec<Target>> {
-        let (mut tables, mut databases) = (BTreeSet::new(), BTreeSet::new());
+        let mut tables = BTreeSet::new();
+        let mut databases = BTreeSet::new();
         while let Some(token) = self.cursor.peek() {
             if matches!(token, Token::Symbol(_) | Token::Text(_)) {
                 self.cursor.next();
@@ -273,7 +274,9 @@ impl Parser<'_> {
 
     /// The table, its new name, and any table that it trades a partition with.
     fn altered(&mut self) -> Option<Vec<(Target, Touch)>> {
-        let (table, mut names, mut partners) = (self.table()?, Vec::new(), Vec::new());
+        let table = self.table()?;
+        let mut names = Vec::new();
+        let mut partners = Vec::new();
         // The end of a comment that never began shows that part of one has been read as clauses.
         let mut is_sure = true;
         while let Some(token) = self.cursor.next() {
@@ -303,8 +306,10 @@ impl Parser<'_> {
     fn renamed(&mut self, conditional: bool) -> Option<Vec<(Target, Touch)>> {
         // Whether each name was in use before the statement, and whether it is after.
         let mut names = BTreeMap::<TableName, (bool, bool)>::new();
-        let (mut touched, renamed) = (Vec::new(), replace(RENAMED));
-        let (mut is_swap, mut steps) = (false, Vec::new());
+        let mut touched = Vec::new();
+        let renamed = replace(RENAMED);
+        let mut is_swap = false;
+        let mut steps = Vec::new();
         loop {
             let from = self.table()?;
             self.cursor.find(|token| token.is("TO"))?;
@@ -423,7 +428,8 @@ impl Parser<'_> {
 
     /// The `effect` is `None` for a temporary table.
     fn create_select(&mut self, effect: Option<Effect>) -> Dml {
-        let (verb, target) = ("CREATE TABLE ... SELECT".to_owned(), self.table().unwrap_or(Target::All));
+        let verb = "CREATE TABLE ... SELECT".to_owned();
+        let target = self.table().unwrap_or(Target::All);
         let (table, effect) = match &target {
             Target::Table(name) => (Some(name.clone()), effect),
             _ => (None, effect.map(|_| Effect::Replace(format!("{verb} has a name that cannot be read")))),

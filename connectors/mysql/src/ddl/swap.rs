@@ -29,15 +29,18 @@ pub(crate) fn swap_step(query: &QueryEvent<'_>, flags: u16, rules: &Rules) -> Op
         return None;
     }
     // The session has no time, since a default of CURRENT_TIMESTAMP takes the time at which each row is copied.
-    let (text, session) = (query.query_raw(), Session::read(query.status_vars_raw(), rules.flavor));
-    let (cursor, lower_case_names) = (Cursor::new(text, session.mode()), rules.lower_case_names);
+    let text = query.query_raw();
+    let session = Session::read(query.status_vars_raw(), rules.flavor);
+    let cursor = Cursor::new(text, session.mode());
+    let lower_case_names = rules.lower_case_names;
     let parser = Parser { cursor, session: &session, database: &query.schema(), lower_case_names };
     let Parsed::Ddl(_, touched) = parser.parse(text) else { return None };
     let is_sure = query.error_code() == 0
         && flags & THREAD_SPECIFIC == 0
         && !session.is_partial
         && text.len() <= ALTER_MAX_BYTES;
-    let (is_void, mut reset) = (session.is_void, Vec::new());
+    let is_void = session.is_void;
+    let mut reset = Vec::new();
     for (target, touch) in touched.into_iter().filter(|_| !is_void) {
         let Target::Table(name) = target else { continue };
         match touch {

@@ -27,7 +27,8 @@ pub(crate) fn write_binary(
     if negative {
         out.push(b'-');
     }
-    let (start, mut left) = (out.len(), whole);
+    let start = out.len();
+    let mut left = whole;
     while left > 0 {
         let width = (left - 1) % 9 + 1;
         match (group(width)?, out.len() == start) {

@@ -87,11 +87,13 @@ impl Printer<'_> {
                 self.out.extend_from_slice(b", ");
             }
             if is_object {
-                let (offset, length) = (keys.le(width)?, keys.le(2)?);
+                let offset = keys.le(width)?;
+                let length = keys.le(2)?;
                 string(Reader(at(offset)?).take(length as usize)?, self.out);
                 self.out.extend_from_slice(b": ");
             }
-            let (kind, slot) = (values.byte()?, values.take(width)?);
+            let kind = values.byte()?;
+            let slot = values.take(width)?;
             let inlined = matches!(kind, 4..=6) || matches!(kind, 7 | 8) && width == 4;
             self.value(kind, if inlined { slot } else { at(Reader(slot).le(width)?)? }, depth + 1)?;
         }
@@ -174,7 +176,8 @@ fn shortest_digits(number: f64) -> (String, i32) {
 fn opaque(column_type: u8, data: &[u8], out: &mut Vec<u8>) -> Result<(), DecodeError> {
     let mut reader = Reader(data);
     if column_type == 246 {
-        let (precision, scale) = (reader.byte()?, reader.byte()?);
+        let precision = reader.byte()?;
+        let scale = reader.byte()?;
         return decimal::write_binary(&mut reader, precision, scale, out);
     }
     out.push(b'"');

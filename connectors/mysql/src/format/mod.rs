@@ -8,7 +8,8 @@ pub(crate) mod time;
 /// Appends the last `width` decimal digits of `number`.
 #[inline]
 fn digits(mut number: u32, width: usize, out: &mut Vec<u8>) {
-    let (mut text, end) = ([0; 9], out.len() + width);
+    let mut text = [0; 9];
+    let end = out.len() + width;
     for index in text[..width].iter_mut().rev() {
         *index = b'0' + (number % 10) as u8;
         number /= 10;

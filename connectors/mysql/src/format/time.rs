@@ -73,7 +73,8 @@ impl Time {
 /// From the server's packed form: year * 13 + month, then the day, above a time of day.
 #[inline]
 pub(crate) fn unpack_datetime(packed: u64) -> (Date, Time) {
-    let (year_month, day) = ((packed >> 46) as u32, (packed >> 41) as u32 & 31);
+    let year_month = (packed >> 46) as u32;
+    let day = (packed >> 41) as u32 & 31;
     (
         Date { year: year_month / 13, month: year_month % 13, day },
         Time::unpack((packed & ((1 << 41) - 1)) as i64),
@@ -89,6 +90,8 @@ pub(crate) fn from_unix(seconds: u32, micros: u32) -> Result<(Date, Time), Decod
     let instant = jiff::Timestamp::from_second(seconds.into()).map_err(|_| DecodeError::Malformed)?;
     let utc = jiff::tz::Offset::UTC.to_datetime(instant);
     let date = Date { year: utc.year() as u32, month: utc.month() as u32, day: utc.day() as u32 };
-    let (hour, minute, second) = (utc.hour() as u32, utc.minute() as u32, utc.second() as u32);
+    let hour = utc.hour() as u32;
+    let minute = utc.minute() as u32;
+    let second = utc.second() as u32;
     Ok((date, Time { negative: false, hour, minute, second, micros }))
 }

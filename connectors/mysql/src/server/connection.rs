@@ -50,8 +50,14 @@ pub(crate) struct Link {
 impl Link {
     async fn open(connector: &Connector, account: &Arc<str>) -> Result<Self> {
         let conn = connector.connect().await.map_err(|error| explain(error, "connecting", account))?;
-        let (instance, turn, is_impatient, siblings) = Default::default();
-        let mut link = Self { conn, account: Arc::clone(account), instance, turn, is_impatient, siblings };
+        let mut link = Self {
+            conn,
+            account: Arc::clone(account),
+            instance: Arc::default(),
+            turn: None,
+            is_impatient: false,
+            siblings: Weak::default(),
+        };
         link.run("setting up a connection", SET_UP).await?;
         if link.conn.server_version() < (8, 0, 0) {
             // A cached result may lack a transaction that is proved visible.
@@ -64,7 +70,8 @@ impl Link {
 
     /// Explains the errors of a call on this connection.
     pub(crate) fn explainer<'a>(&self, doing: &'a str) -> impl Fn(mysql_async::Error) -> Error + use<'a> {
-        let (account, siblings) = (Arc::clone(&self.account), Weak::clone(&self.siblings));
+        let account = Arc::clone(&self.account);
+        let siblings = Weak::clone(&self.siblings);
         move |error| {
             // A restart breaks them all, and each would cost some job a try.
             if let (mysql_async::Error::Io(_), Some(siblings)) = (&error, siblings.upgrade()) {
@@ -197,7 +204,8 @@ impl Pool {
         connector: Connector,
         connections: Option<Arc<SharedConnections>>,
     ) -> Result<Self> {
-        let (account, _turn) = (connector.to_string().into(), turn(connections.as_deref()).await);
+        let account = connector.to_string().into();
+        let _turn = turn(connections.as_deref()).await;
         let link = Link::open(&connector, &account).await?;
         let idle =
             connections.as_ref().map_or_else(Arc::default, |connections| Arc::clone(&connections.idle));

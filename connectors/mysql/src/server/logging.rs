@@ -165,7 +165,8 @@ impl Server {
                 (_, replicated) => replicated.has_moved_since(before)?,
             },
         };
-        let (mut found, delivered) = (has_replicated.then(missed), read_gtids(cursor)?);
+        let mut found = has_replicated.then(missed);
+        let delivered = read_gtids(cursor)?;
         // MySQL counts a transaction that it has not logged as purged. Others are purged only with their files.
         if self.flavor == Flavor::MySql
             && !delivered.is_empty()

@@ -31,7 +31,8 @@ impl Server {
     pub(super) fn accept_end(&self, end: Position, before: Position) -> Result<Position> {
         // A high mark from a binlog that was reset would count a chunk as exact at a position long past.
         if end < before {
-            let (end, before) = (self.origin.format_position(end), self.origin.format_position(before));
+            let end = self.origin.format_position(end);
+            let before = self.origin.format_position(before);
             let cause = format!(
                 "the binlog ends at {end}, but has reached {before}: it was reset, or this is another server"
             );

@@ -59,7 +59,8 @@ impl Retention {
             }
             Err(error) if is_rds || error.kind() == ErrorKind::Outage => return Err(error),
             Err(_) => {
-                let (seconds, days) = (number("binlog_expire_logs_seconds"), number("expire_logs_days"));
+                let seconds = number("binlog_expire_logs_seconds");
+                let days = number("expire_logs_days");
                 let purges =
                     variables.get("binlog_expire_logs_auto_purge").is_none_or(|purges| purges != "OFF");
                 let mut limits = seconds.into_iter().chain(days.map(|days| days * DAY_SECONDS));

@@ -38,7 +38,8 @@ impl Turns {
     }
 
     pub(crate) async fn take(&self) -> Turn {
-        let (permit, (held, ended)) = (Arc::clone(&self.permits).acquire_owned().await, oneshot::channel());
+        let permit = Arc::clone(&self.permits).acquire_owned().await;
+        let (held, ended) = oneshot::channel();
         let lapse = timeout(self.lasts, ended);
         tokio::spawn(async move { drop((lapse.await, permit)) });
         Turn { _held: held }
@@ -90,7 +91,8 @@ impl Server {
 
     /// One look serves all the jobs that called before it was taken.
     async fn shared_look(&self) -> Result<Look> {
-        let (called_at, before) = (Instant::now(), self.reaches(Position::default()));
+        let called_at = Instant::now();
+        let before = self.reaches(Position::default());
         let accept = |(end, logging): Look| Ok((self.accept_end(end, before)?, logging));
         let Some(connections) = self.relay.as_ref().map(|relay| &relay.connections) else {
             return accept(self.look().await?);

@@ -78,7 +78,8 @@ impl Connection for Wire {
 
 impl Wire {
     async fn log_in(&mut self, options: &Opts, greeting: &HandshakePacket<'_>) -> Result<()> {
-        let (password, is_secure) = (options.pass(), self.flags.contains(Flags::CLIENT_SSL));
+        let password = options.pass();
+        let is_secure = self.flags.contains(Flags::CLIENT_SSL);
         let answer = |plugin: &AuthPlugin<'_>, challenge: &[u8]| {
             plugin.gen_data(password, challenge).map_or_else(Vec::new, |data| serialized(&data))
         };
@@ -88,7 +89,8 @@ impl Wire {
             Some(AuthPlugin::CachingSha2Password) => AuthPlugin::CachingSha2Password,
             _ => AuthPlugin::MysqlNativePassword,
         };
-        let (first, user) = (answer(&plugin, &challenge), options.user().map(str::as_bytes));
+        let first = answer(&plugin, &challenge);
+        let user = options.user().map(str::as_bytes);
         let response = HandshakeResponse::new(
             Some(first),
             (8, 0, 0),
@@ -149,8 +151,8 @@ impl Wire {
     pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<u8>> {
         self.command(&[&[Command::COM_QUERY as u8], sql.as_bytes()].concat()).await?;
         // A result has its columns and then its rows, each with an end.
-        let (mut ends_left, mut value) =
-            (if self.read().await?.starts_with(&[OK]) { 0 } else { 2 }, Vec::new());
+        let mut ends_left = if self.read().await?.starts_with(&[OK]) { 0 } else { 2 };
+        let mut value = Vec::new();
         while ends_left > 0 {
             let packet = self.read().await?;
             match is_end(&packet) {

@@ -147,7 +147,9 @@ impl Server {
         }
         // Listing takes a privilege from 8.0 on.
         let mut may_list = link.conn.server_version() < (8, 0, 0);
-        let (begun, mut xids, mut threads) = (Instant::now(), None, None);
+        let begun = Instant::now();
+        let mut xids = None;
+        let mut threads = None;
         loop {
             if may_list && narrow(&mut xids, listed(link).await.map_err(unseen)?) {
                 return Ok(());
@@ -189,7 +191,8 @@ mod tests {
 
     #[test]
     fn a_listed_transaction_holds_a_proof_back_unless_the_stream_shows_it_prepared() {
-        let (xid, at) = (Xid::new(1, b"a", b""), |offset| Position::new(1, offset));
+        let xid = Xid::new(1, b"a", b"");
+        let at = |offset| Position::new(1, offset);
         let mut xa_state = XaState::default();
         let proof = |xa_state: &mut XaState, listed: &[&Xid]| {
             let proof = xa_state.prove(at(90), listed.iter().copied().cloned().collect());

@@ -157,7 +157,8 @@ async fn load_table(link: &mut Link, name: &str) -> Result<(usize, Form)> {
         }
     }
     let hexits = (0..16).map(|hexit| format!("SELECT {hexit} h")).collect::<Vec<_>>().join(" UNION ALL ");
-    let (mut single, mut longer) = (Box::<[_]>::from([None; 256]), HashMap::new());
+    let mut single = Box::<[_]>::from([None; 256]);
+    let mut longer = HashMap::new();
     for (first, step, count) in runs {
         let (sum, from) = match count {
             256 => ("a.h * 16 + b.h", format!("({hexits}) a, ({hexits}) b")),

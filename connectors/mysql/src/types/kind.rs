@@ -48,7 +48,9 @@ impl Kind {
     pub(crate) fn parse(sql_type: &str) -> Option<Self> {
         let mut tokens = sql::tokens(sql_type.as_bytes(), Mode::default());
         let Token::Word(name) = tokens.next()? else { return None };
-        let (mut numbers, mut labels, mut unsigned) = (Vec::<usize>::new(), Vec::new(), false);
+        let mut numbers = Vec::<usize>::new();
+        let mut labels = Vec::new();
+        let mut unsigned = false;
         for token in tokens {
             match token {
                 Token::Symbol(b'(' | b',' | b')') => {}

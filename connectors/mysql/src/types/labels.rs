@@ -84,13 +84,13 @@ impl Labels {
         if label.is_uncertain {
             return Err(DecodeError::UnknownLabel);
         }
-        if in_key && self.index(&label.text) != Some(index) {
+        if in_key && self.index_of(&label.text) != Some(index) {
             return Err(DecodeError::AmbiguousKey);
         }
         Ok(&label.text)
     }
 
-    fn index(&self, text: &str) -> Option<usize> {
+    fn index_of(&self, text: &str) -> Option<usize> {
         self.0.iter().position(|label| !label.is_uncertain && label.text == text)
     }
 
@@ -104,7 +104,7 @@ impl Labels {
     ) -> Result<(), DecodeError> {
         row.push(Value::Text(match number.checked_sub(1) {
             Some(index) => self.label(index as usize, in_key)?,
-            None if in_key && self.index("").is_some() => return Err(DecodeError::AmbiguousKey),
+            None if in_key && self.index_of("").is_some() => return Err(DecodeError::AmbiguousKey),
             None => "",
         }));
         Ok(())
@@ -136,12 +136,12 @@ impl Labels {
 
     /// The number of an ENUM value.
     pub(crate) fn number(&self, text: &str) -> Option<u64> {
-        self.index(text).map(|index| index as u64 + 1).or(text.is_empty().then_some(0))
+        self.index_of(text).map(|index| index as u64 + 1).or(text.is_empty().then_some(0))
     }
 
     /// The bits of a SET value.
     pub(crate) fn bits(&self, text: &str) -> Option<u64> {
-        text.split_terminator(',').try_fold(0, |bits, label| Some(bits | 1 << self.index(label)?))
+        text.split_terminator(',').try_fold(0, |bits, label| Some(bits | 1 << self.index_of(label)?))
     }
 }
 

@@ -84,8 +84,16 @@ impl Layout {
 impl Field {
     /// A field outside the key, with nothing yet that only the server knows.
     pub(crate) fn new(kind: Kind) -> Self {
-        let (charset, collation, in_key, prefix, unsigned_zero, bare_doubles) = Default::default();
-        Self { kind, charset, collation, in_key, prefix, unsigned_zero, bare_doubles, is_excluded: false }
+        Self {
+            kind,
+            charset: None,
+            collation: None,
+            in_key: false,
+            prefix: None,
+            unsigned_zero: false,
+            bare_doubles: false,
+            is_excluded: false,
+        }
     }
 
     /// A FLOAT or DOUBLE as a SELECT gives it.

@@ -52,7 +52,7 @@ impl Registry {
     }
 
     /// Notes on a table from the catalog how this server formats its values.
-    pub(crate) async fn stamp(&self, link: &mut Link, table: &mut Arc<Table>) -> Result<()> {
+    pub(crate) async fn note_formats(&self, link: &mut Link, table: &mut Arc<Table>) -> Result<()> {
         if self.known.lock().await.dialect(link).await?.bare_doubles {
             Arc::make_mut(table).notes.insert(BARE_DOUBLES.to_owned(), String::new());
         }
@@ -101,7 +101,8 @@ impl Registry {
             return Ok(());
         }
         let mut known = self.known.lock().await;
-        let (notes, mut fields) = (Notes::of(table), Vec::with_capacity(table.columns.len()));
+        let notes = Notes::of(table);
+        let mut fields = Vec::with_capacity(table.columns.len());
         let is_mysql_5 = !known.dialect(link).await?.is_mariadb && link.conn.server_version() < (8, 0, 0);
         if notes.as_ref().is_some_and(|notes| notes.row_end.is_some()) {
             check_present(link, table).await?;
@@ -121,8 +122,8 @@ impl Registry {
                     Some(older) => older.fields[index].kind.clone(),
                     None => parse(column)?,
                 };
-                let (in_key, prefix) =
-                    (table.key.columns.contains(&index), table.key.prefixes.get(&index).copied());
+                let in_key = table.key.columns.contains(&index);
+                let prefix = table.key.prefixes.get(&index).copied();
                 known.complete(link, table, column, Field { in_key, prefix, ..Field::new(kind) }).await
             };
             fields.push(field.await.map_err(|error| {
@@ -167,7 +168,8 @@ fn check_virtual<'a>(
     generated: impl Iterator<Item = &'a Generated>,
     is_mysql_5: bool,
 ) -> Result<()> {
-    let (mut whys, mut names) = (Vec::new(), Vec::new());
+    let mut whys = Vec::new();
+    let mut names = Vec::new();
     for generated in generated.filter(|generated| generated.is_virtual) {
         let column = &table.columns[generated.column];
         let why = if generated.is_unsteady {

@@ -70,14 +70,16 @@ mod tests {
 
     #[test]
     fn rows_are_kept_only_while_the_machine_holds_them() {
-        let (mut memo, held) = (Memo::default(), inserted(0));
+        let mut memo = Memo::default();
+        let held = inserted(0);
         let mut reduced = held.clone();
         memo.keeping(Reduce::Whole([1; 4])).changes(&mut reduced, &[0]);
         (1..100).for_each(|id| memo.keeping(Reduce::Whole([1; 4])).changes(&mut inserted(id), &[0]));
         assert_eq!(memo.0.len(), 2);
 
         // Another secret shows whether they are digested again.
-        let (mut recalled, mut equal) = (held.clone(), inserted(0));
+        let mut recalled = held.clone();
+        let mut equal = inserted(0);
         memo.recalling(Reduce::Whole([2; 4])).changes(&mut equal, &[0]);
         memo.recalling(Reduce::Whole([2; 4])).changes(&mut recalled, &[0]);
         assert!(recalled == reduced && equal != reduced && memo.0.is_empty());

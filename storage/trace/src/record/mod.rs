@@ -85,7 +85,9 @@ impl<S: SegmentStore> Recorder for Writer<S> {
     fn record(&self, activity: Activity<'_>) {
         let state = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Err(error) = state.record(activity) {
-            (state.reduce, state.frame, state.ticks_to_wait) = (None, Frame::new(), RETRY_TICKS);
+            state.reduce = None;
+            state.frame = Frame::new();
+            state.ticks_to_wait = RETRY_TICKS;
             state.memo = Memo::default();
             state.segment.records_before += 1;
             if !std::mem::replace(&mut state.has_warned, true) {
@@ -164,10 +166,12 @@ impl<S: SegmentStore> State<S> {
     /// Begins a segment if one is due, and this step can be its first.
     fn open_for(&mut self, activity: Activity<'_>) -> io::Result<()> {
         let is_past = |bytes| self.reduce.is_none() || self.size_bytes >= bytes;
-        let (is_due, is_overdue) = (is_past(self.due_bytes), is_past(self.due_bytes + self.due_bytes / 2));
+        let is_due = is_past(self.due_bytes);
+        let is_overdue = is_past(self.due_bytes + self.due_bytes / 2);
         match activity {
             Activity::Begin(start, _, sink) => {
-                (self.sink, self.rewrite) = (sink.kind.clone(), start.rewrite.clone());
+                self.sink = sink.kind.clone();
+                self.rewrite = start.rewrite.clone();
                 if is_due { self.begin_segment(None) } else { Ok(()) }
             }
             Activity::Outage(_) if is_due => self.begin_segment(None),
@@ -186,7 +190,8 @@ impl<S: SegmentStore> State<S> {
         let secret = self.store.begin()?;
         // A replay must be able to digest whole rows too.
         let secret = if self.segment.form == Form::Whole { Secret::default() } else { secret };
-        let (mut reduce, secret_id) = (*self.reduce.insert(Reduce::Whole(secret)), hash(secret, b""));
+        let mut reduce = *self.reduce.insert(Reduce::Whole(secret));
+        let secret_id = hash(secret, b"");
         if std::mem::replace(&mut self.segment.secret_id, secret_id) != secret_id {
             self.memo = Memo::default();
         }
@@ -203,7 +208,8 @@ impl<S: SegmentStore> State<S> {
             })))?;
         }
         // However large they are, snapshots take at most half of what is written.
-        (self.size_bytes, self.due_bytes) = (0, self.segment_bytes.max(self.size_bytes));
+        self.due_bytes = self.segment_bytes.max(self.size_bytes);
+        self.size_bytes = 0;
         self.flush()
     }
 

@@ -70,7 +70,8 @@ impl SegmentStore for Ring {
     fn begin(&mut self) -> io::Result<Secret> {
         let folder = &self.recording.folder;
         private::create_folder(folder)?;
-        let (secret, older) = (secret(folder)?, list(folder)?);
+        let secret = secret(folder)?;
+        let older = list(folder)?;
         let path =
             folder.join(format!("{:010}.{EXTENSION}", older.last().map_or(1, |(number, _)| number + 1)));
         self.segments.clear();
@@ -105,8 +106,8 @@ fn secret(folder: &Path) -> io::Result<Secret> {
     if let Some(secret) = fs::read(&path).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
         return Ok(secret);
     }
-    let (secret, file) =
-        (new_secret(), private::file_options().write(true).create(true).truncate(true).open(path)?);
+    let secret = new_secret();
+    let file = private::file_options().write(true).create(true).truncate(true).open(path)?;
     serde_json::to_writer(file, &secret)?;
     Ok(secret)
 }

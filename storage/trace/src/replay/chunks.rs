@@ -94,7 +94,8 @@ impl Chunks {
         let views = Vec::from_iter(machine.copy_views().flat_map(|copy| copy.chunks));
         self.in_flight.retain_mut(|(chunk, is_outgrown)| {
             if let Some(view) = views.iter().find(|view| view.id == chunk.id) {
-                (chunk.read, *is_outgrown) = (view.read, view.overlaid.is_none());
+                chunk.read = view.read;
+                *is_outgrown = view.overlaid.is_none();
                 return true;
             }
             let turn = match step {

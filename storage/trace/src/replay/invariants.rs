@@ -35,7 +35,8 @@ pub(crate) struct Invariants {
 
 impl Invariants {
     pub(crate) fn check(&mut self, scene: &Scene, step: &Replayed, turns: &[(Turn, Chunk)]) -> Vec<Breach> {
-        let (mut broken, mut rows) = (Vec::new(), Vec::new());
+        let mut broken = Vec::new();
+        let mut rows = Vec::new();
         let Some(machine) = &scene.machine else { return rows };
         match step {
             Replayed::Begin(start) => self.begin(scene, machine, start),
@@ -65,7 +66,8 @@ impl Invariants {
                 }
             }
             Replayed::Output(Output::Seal { checkpoint, .. }) => {
-                let (batch, position) = (checkpoint.batch, checkpoint.progress.cursor.position);
+                let batch = checkpoint.batch;
+                let position = checkpoint.progress.cursor.position;
                 if self.batches.last().is_some_and(|(last, _)| {
                     checkpoint.previous != Some(*last) || batch.number != last.number + 1
                 }) {
@@ -93,10 +95,13 @@ impl Invariants {
         if !is_known || self.basis != basis(scene, machine) {
             self.shadow = Shadow::default();
         }
-        let (held, position) = (start.held.map_or(0, |held| held.number), start.progress.cursor.position);
+        let held = start.held.map_or(0, |held| held.number);
+        let position = start.progress.cursor.position;
         self.shadow.begin(held, machine);
         self.batches = Vec::from_iter(start.held.map(|held| (held, position)));
-        (self.basis, self.filling, self.latest) = (basis(scene, machine), Some(held + 1), position);
+        self.basis = basis(scene, machine);
+        self.filling = Some(held + 1);
+        self.latest = position;
     }
 }
 
@@ -105,7 +110,8 @@ fn basis(scene: &Scene, machine: &Machine) -> Option<(Form, u64, Rewrite)> {
 }
 
 fn check_chunks(machine: &Machine, turns: &[(Turn, Chunk)]) -> Vec<String> {
-    let (view, mut broken) = (machine.view(), Vec::new());
+    let view = machine.view();
+    let mut broken = Vec::new();
     for (turn, chunk) in turns {
         let copy = machine.copy_views().find(|copy| copy.table == chunk.id.copy.table);
         let how = match (turn, copy) {

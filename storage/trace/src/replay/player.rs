@@ -94,8 +94,16 @@ pub(crate) struct Player<R> {
 }
 
 pub(crate) fn player(trace: &Trace) -> Player<impl Read> {
-    let (ahead, count, is_running, room, scene, divergence) = Default::default();
-    Player { records: trace.records(), ahead, count, is_running, has_ended: true, room, scene, divergence }
+    Player {
+        records: trace.records(),
+        ahead: None,
+        count: 0,
+        is_running: false,
+        has_ended: true,
+        room: Vec::new(),
+        scene: Scene::default(),
+        divergence: None,
+    }
 }
 
 /// Plays a trace up to its end, or to the first step that differs.
@@ -152,8 +160,8 @@ impl<R: Read> Player<R> {
             }
             Record::Begin(setting) => {
                 let (start, limits) = setting.state;
-                (self.scene.machine, self.scene.sink) =
-                    (Some(Machine::new(start.clone(), limits)), setting.sink);
+                self.scene.machine = Some(Machine::new(start.clone(), limits));
+                self.scene.sink = setting.sink;
                 self.is_running = true;
                 Replayed::Begin(Box::new(start))
             }
@@ -203,7 +211,8 @@ impl<R: Read> Player<R> {
                     self.diverge("the machine has no output, though one was recorded");
                     return Ok(None);
                 };
-                let (mut reduce, rewrite) = (self.scene.reduce(), machine(&self.scene).view().rewrite);
+                let mut reduce = self.scene.reduce();
+                let rewrite = machine(&self.scene).view().rewrite;
                 if digest::of_output(&output, rewrite, &mut reduce, &mut self.room) != wanted {
                     self.diverge("the machine's output differs from the one that was recorded");
                 }
@@ -222,7 +231,8 @@ impl<R: Read> Player<R> {
                 Replayed::Outage(error)
             }
             Record::End(error) => {
-                (self.is_running, self.has_ended) = (false, true);
+                self.is_running = false;
+                self.has_ended = true;
                 Replayed::End(error)
             }
         }))
@@ -238,7 +248,9 @@ impl<R: Read> Player<R> {
             _ => None,
         };
         self.is_running &= step.is_none();
-        (self.count, self.has_ended, self.scene.segment) = (segment.records_before, false, Some(segment));
+        self.count = segment.records_before;
+        self.has_ended = false;
+        self.scene.segment = Some(segment);
         step
     }
 

@@ -74,7 +74,9 @@ impl Shadow {
     }
 
     pub(super) fn take(&mut self, scene: &Scene, machine: &Machine, batch: u64, item: &Item) -> Vec<Misfit> {
-        let (Item { table, body }, mut undo, mut misfits) = (item, Vec::new(), Vec::new());
+        let Item { table, body } = item;
+        let mut undo = Vec::new();
+        let mut misfits = Vec::new();
         if matches!(body, Body::Verified(_) | Body::Recopy | Body::Drop) {
             self.being_verified.remove(&table.name);
         }

@@ -68,9 +68,12 @@ impl Trace {
             )
             .with_remedy("record the job with whole rows, from before the fault"));
         }
-        let (mut player, mut later) = (player(self), survey.held.into_iter().peekable());
+        let mut player = player(self);
+        let mut later = survey.held.into_iter().peekable();
         // The batch that the sink holds, and whether this run's output is given to it.
-        let (mut held, mut is_open, mut is_first) = (None, false, true);
+        let mut held = None;
+        let mut is_open = false;
+        let mut is_first = true;
         while let Some(step) = player.step(&mut Nobody)? {
             let opening = match step {
                 Replayed::Begin(start) => {
@@ -104,7 +107,8 @@ impl Trace {
                     Some(_) => sink.resume(&progress.schemas()).await?,
                     None => introduce(sink, &progress.schemas()).await?,
                 }
-                (is_open, is_first) = (true, false);
+                is_open = true;
+                is_first = false;
             }
         }
         Ok(())

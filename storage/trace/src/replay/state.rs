@@ -18,7 +18,8 @@ impl Observer for Chunks {
 impl Trace {
     /// Replays up to step `number`, and describes the machine's state after it. The first step is 1.
     pub fn state_at(&self, number: u64) -> Result<String> {
-        let (mut player, mut chunks) = (player(self), Chunks::default());
+        let mut player = player(self);
+        let mut chunks = Chunks::default();
         loop {
             if let Some(Divergence { number: at, .. }) = player.divergence {
                 let cause =

@@ -192,7 +192,8 @@ impl Names {
                 format!("the source gives {} in {}", count(bounds.len(), "cut"), table(&copy.table))
             }
             Input::Chunk { id, chunk } => {
-                let (rows, high) = (count(chunk.rows.len(), "row"), self.at(chunk.high));
+                let rows = count(chunk.rows.len(), "row");
+                let high = self.at(chunk.high);
                 format!("a chunk of {} has {rows}, and the high mark {high}", table(&id.copy.table))
             }
             Input::Window(window) if window.opened => {
@@ -207,7 +208,7 @@ impl Names {
                 format!("the stream passes a gap to {}: {}", self.at(*to), error.cause())
             }
             Input::Missed(id) => format!("a cascade into {} cannot be worked out", table(id)),
-            Input::Bar(ids) => format!("the rows of {} are yet to be kept", count(ids.len(), "table")),
+            Input::Block(ids) => format!("the rows of {} are yet to be kept", count(ids.len(), "table")),
             Input::Kept(_) => "the kept rows have changed".to_owned(),
             Input::Locked(_) => "a read gives up waiting for another session's lock".to_owned(),
             Input::Unreadable(id) => format!("the sink cannot say what it holds of {}", table(id)),

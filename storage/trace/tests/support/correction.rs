@@ -19,7 +19,8 @@ struct Named<'a>(#[serde(with = "named")] &'a Item);
 
 /// A trace of whole rows, with a correction as one more step.
 pub fn with_correction(trace: &Trace, position: Position, item: &Item) -> Trace {
-    let ((head, body), mut frames) = (trace.as_bytes().split_at(HEAD_BYTES), Vec::new());
+    let (head, body) = trace.as_bytes().split_at(HEAD_BYTES);
+    let mut frames = Vec::new();
     GzDecoder::new(body).read_to_end(&mut frames).expect("the trace is whole");
     let record = postcard::to_stdvec(&(CORRECTION, position, Named(item))).expect("a record is plain data");
     frames.extend(

@@ -44,13 +44,14 @@ impl Job {
     fn begin(&mut self) {
         let mut progress = self.held.as_ref().map(|held| held.progress.clone()).unwrap_or_default();
         if progress.origin != self.server.origin {
-            (progress.origin, progress.cursor) =
-                (Arc::clone(&self.server.origin), Cursor::at(self.server.end));
+            progress.origin = Arc::clone(&self.server.origin);
+            progress.cursor = Cursor::at(self.server.end);
         }
         self.epoch += 1;
         let start = Start::new(1, self.epoch, self.held.as_ref().map(|held| held.batch), progress);
         self.recorder.record(Activity::Begin(&start, self.limits, &SinkInfo::new("test", Guarantee::Atomic)));
-        (self.machine, self.requests) = (Machine::new(start, self.limits), Vec::new());
+        self.machine = Machine::new(start, self.limits);
+        self.requests = Vec::new();
     }
 
     /// The process is killed, and another begins.
@@ -118,7 +119,8 @@ impl Job {
     }
 
     fn decode(&self, table: usize, op: Op, images: &[Cells]) -> Input {
-        let (name, changes) = (&self.server.tables[table].name, changes([(op, images)]));
+        let name = &self.server.tables[table].name;
+        let changes = changes([(op, images)]);
         match self.machine.interest(name) {
             Interest::Unlisted | Interest::None => Input::Skipped(Arc::new(name.clone())),
             Interest::Mention(table) => Input::Mention(table),

@@ -93,8 +93,14 @@ pub struct Server {
 
 impl Server {
     pub fn new() -> Self {
-        let (tables, log, rows, page) = Default::default();
-        Self { origin: origin("first"), tables, log, end: Position::new(1, 1000), rows, page }
+        Self {
+            origin: origin("first"),
+            tables: Vec::new(),
+            log: Vec::new(),
+            end: Position::new(1, 1000),
+            rows: Vec::new(),
+            page: None,
+        }
     }
 
     /// Adds a table to the database `shop`.
@@ -148,7 +154,9 @@ impl Server {
 
     /// Another server takes over, whose positions are lower.
     pub fn fail_over(&mut self) {
-        (self.origin, self.log, self.end) = (origin("second"), Vec::new(), Position::new(1, 4));
+        self.origin = origin("second");
+        self.log = Vec::new();
+        self.end = Position::new(1, 4);
     }
 
     pub fn answer(&mut self, request: &Request) -> Input {

@@ -56,8 +56,8 @@ pub(super) struct State {
 
 impl Hub {
     pub(super) fn new(account: String, folder: PathBuf, max_bytes: u64, options: Connector) -> Self {
-        let (state, direct_reads) =
-            (Mutex::new(State { options, ..State::default() }), Turns::new(DIRECT_READS));
+        let state = Mutex::new(State { options, ..State::default() });
+        let direct_reads = Turns::new(DIRECT_READS);
         Self { account, folder, max_bytes, direct_reads, state, news: Notify::new(), asked: Notify::new() }
     }
 
@@ -68,7 +68,9 @@ impl Hub {
     /// Says that the server has just been heard, and that `index` can be read. Returns how many readers there are.
     pub(super) fn publish(&self, instance: &Arc<str>, index: &Index) -> usize {
         let mut state = self.state();
-        (state.instance, state.failure, state.heard) = (Some(Arc::clone(instance)), None, state.heard + 1);
+        state.instance = Some(Arc::clone(instance));
+        state.failure = None;
+        state.heard += 1;
         if state.index.extents != index.extents {
             state.index.clone_from(index);
             state.wake_readers();
@@ -80,8 +82,9 @@ impl Hub {
     /// Ends every reader's stream, as the loss of a connection of its own would.
     pub(super) fn fail(&self, error: Error, is_waiting_for_disk: bool) {
         let mut state = self.state();
-        (state.instance, state.failure, state.is_waiting_for_disk) =
-            (None, Some((state.attempt, error)), is_waiting_for_disk);
+        state.instance = None;
+        state.failure = Some((state.attempt, error));
+        state.is_waiting_for_disk = is_waiting_for_disk;
         state.wake_readers();
         self.news.notify_waiters();
     }

@@ -88,10 +88,19 @@ impl Log {
             }
         }
         extents.sort_by_key(|extent| extent.start);
-        let (folder, index) = (folder.to_owned(), Index { extents: extents.into(), ..Index::default() });
-        let (newest, chain, pending, precision) = Default::default();
-        let mut log =
-            Self { folder, max_bytes, identity, index, newest, chain, pending, precision, _lock: lock };
+        let folder = folder.to_owned();
+        let index = Index { extents: extents.into(), ..Index::default() };
+        let mut log = Self {
+            folder,
+            max_bytes,
+            identity,
+            index,
+            newest: None,
+            chain: Chain::default(),
+            pending: Vec::new(),
+            precision: Precision::default(),
+            _lock: lock,
+        };
         while let Some(&last) = log.index.extents.back() {
             match log.recover(last) {
                 Err(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
@@ -114,7 +123,9 @@ impl Log {
             return Err(io::Error::new(ErrorKind::InvalidData, "it is from another server"));
         }
         let first = segment.next(size_bytes)?;
-        let (description, mut next, mut whole) = (segment.decode(&first)?, Ok(first), None);
+        let description = segment.decode(&first)?;
+        let mut next = Ok(first);
+        let mut whole = None;
         while let Ok(entry) = next {
             if entry.end.is_exact() {
                 whole = Some((segment.read_bytes, entry.end.position, segment.chain));
@@ -163,7 +174,8 @@ impl Log {
         Head { identity: self.identity.binlog ^ self.identity.node, after: self.index.end }
             .write(&mut self.pending)?;
         self.index.extents.push_back(Extent { start, size_bytes: HEAD_BYTES });
-        (self.newest, self.chain) = (Some((file, description.clone())), Chain::default());
+        self.newest = Some((file, description.clone()));
+        self.chain = Chain::default();
         self.push(&description, end)
     }
 
@@ -171,7 +183,8 @@ impl Log {
         let before_bytes = self.pending.len();
         segment::encode(event, end, &mut self.chain, &mut self.pending)?;
         self.last().size_bytes += (self.pending.len() - before_bytes) as u64;
-        (self.index.end, self.precision) = (end.position, end.precision);
+        self.index.end = end.position;
+        self.precision = end.precision;
         if self.pending.len() >= PENDING_MAX_BYTES { self.write() } else { Ok(()) }
     }
 
@@ -225,8 +238,8 @@ mod tests {
     /// Opens a copy of a fixture's one segment.
     fn open(fixture: &str) -> (Log, tempfile::TempDir) {
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures").join(fixture);
-        let (file, folder) =
-            (fs::read_dir(&source).unwrap().next().unwrap().unwrap(), tempfile::tempdir().unwrap());
+        let file = fs::read_dir(&source).unwrap().next().unwrap().unwrap();
+        let folder = tempfile::tempdir().unwrap();
         fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
         let start = segment::start_of(file.file_name().to_str().unwrap()).unwrap();
         let Segment { head, chain, .. } = Segment::open(&source, start).unwrap();

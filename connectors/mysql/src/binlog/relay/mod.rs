@@ -98,7 +98,8 @@ impl Relays {
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
         let options = settings.connector()?;
-        let (account, files) = (options.to_string(), settings.tls.clone().unwrap_or_default());
+        let account = options.to_string();
+        let files = settings.tls.clone().unwrap_or_default();
         let files = serde_json::json!([
             files.ca.as_ref().map(|ca| ca.to_string_lossy()),
             files.server_name,

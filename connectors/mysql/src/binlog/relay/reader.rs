@@ -219,7 +219,8 @@ impl Reader {
                 self.damaged(&io::Error::new(io::ErrorKind::InvalidData, "a part of it is missing"))
             ));
         }
-        (self.segment, self.size_bytes) = (next, HEAD_BYTES);
+        self.segment = next;
+        self.size_bytes = HEAD_BYTES;
         Poll::Ready(Ok(()))
     }
 

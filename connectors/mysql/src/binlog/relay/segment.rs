@@ -128,9 +128,10 @@ impl Segment {
     pub(super) fn next(&mut self, size_bytes: u64) -> io::Result<Entry> {
         let frame: [u8; FRAME_BYTES] = take(&mut self.file)?;
         let mut fields = &frame[..];
-        let (body_bytes, offset) =
-            (u32::from_le_bytes(take(&mut fields)?), u64::from_le_bytes(take(&mut fields)?));
-        let ([flags], sum) = (take(&mut fields)?, u32::from_le_bytes(take(&mut fields)?));
+        let body_bytes = u32::from_le_bytes(take(&mut fields)?);
+        let offset = u64::from_le_bytes(take(&mut fields)?);
+        let [flags] = take(&mut fields)?;
+        let sum = u32::from_le_bytes(take(&mut fields)?);
         self.read_bytes += FRAME_BYTES as u64 + u64::from(body_bytes);
         if self.read_bytes > size_bytes {
             return Err(ErrorKind::UnexpectedEof.into());

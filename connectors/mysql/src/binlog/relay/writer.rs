@@ -57,7 +57,9 @@ pub(super) async fn run(hub: Arc<Hub>) {
 async fn connect_and_write(hub: &Hub, refused_at: &mut Option<Position>) -> Result<std::convert::Infallible> {
     let options = {
         let mut state = hub.state();
-        (state.attempt, state.is_waiting_for_disk, state.must_reconnect) = (state.attempt + 1, false, false);
+        state.attempt += 1;
+        state.is_waiting_for_disk = false;
+        state.must_reconnect = false;
         state.options.clone()
     };
     let (server, problems) = in_time(Server::connect(options, String::new(), None)).await?;
@@ -94,7 +96,8 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn follow(&mut self) -> Result<std::convert::Infallible> {
-        let (mut dump, mut quiet) = (in_time(self.open()).await?, Quiet::default());
+        let mut dump = in_time(self.open()).await?;
+        let mut quiet = Quiet::default();
         loop {
             self.log.flush().map_err(|why| unwritable(self.hub, &why))?;
             self.remove_damage()?;

@@ -61,7 +61,8 @@ pub(super) fn arrange(
         is_redefined: false,
     });
     let mut slots: Vec<_> = kept.collect();
-    let (mut edited, mut dropped) = (BTreeSet::new(), BTreeSet::new());
+    let mut edited = BTreeSet::new();
+    let mut dropped = BTreeSet::new();
     let mut turns: Vec<(Option<usize>, &Definition, bool)> = Vec::new();
     for edit in &clauses.edits {
         let old = match edit {
@@ -78,8 +79,8 @@ pub(super) fn arrange(
         expect(matches!(edit, Edit::Touch(_)) || edited.insert(index))?;
         match edit {
             Edit::Change(_, definition) => {
-                let (column, auto_increment) =
-                    (context.column(definition, collation)?.0, definition.auto_increment);
+                let column = context.column(definition, collation)?.0;
+                let auto_increment = definition.auto_increment;
                 slots[index] =
                     Slot { column, origin: Origin::Kept(index), auto_increment, is_redefined: true };
                 turns.extend(definition.position.is_some().then_some((Some(index), definition, false)));
@@ -140,7 +141,8 @@ pub(super) fn convert(slots: &mut [Slot], collation: &str, context: &Context<'_>
             }
             _ => {}
         }
-        (column.collation, slot.is_redefined) = (Some(collation.to_owned()), true);
+        column.collation = Some(collation.to_owned());
+        slot.is_redefined = true;
     }
     Ok(())
 }
@@ -193,7 +195,8 @@ fn position_generated_key(
 /// Halts unless the column keeps its values. Returns whether the server may have to copy the table for it.
 pub(super) fn check(before: &Table, notes: &Notes, slot: &Slot, context: &Context<'_>) -> Attempt<bool> {
     let (Some(was), new) = (slot.was(), &slot.column) else { return Ok(false) };
-    let (old, name) = (&before.columns[was], &new.name);
+    let old = &before.columns[was];
+    let name = &new.name;
     // In strict mode the statement fails if there is a NULL, but for one in a TIMESTAMP, which may become the time.
     let refuses_nulls = context.session.has(sql_mode::STRICT) && !old.sql_type.starts_with("timestamp");
     if old.nullable && !new.nullable && !refuses_nulls {

@@ -151,7 +151,8 @@ impl Context<'_> {
         let text = match str::from_utf8(bytes) {
             Ok(text) if is_surely_held(text, charset) => Some(text.to_owned()),
             _ => {
-                let (raw, charset) = (sql::bytes(bytes), sql::name(self.charset(charset)?.0));
+                let raw = sql::bytes(bytes);
+                let charset = sql::name(self.charset(charset)?.0);
                 let text = format!("CONVERT(CONVERT({raw} USING {charset}) USING utf8mb4)");
                 self.ask(format!("IF(HEX(CONVERT({text} USING {charset})) = HEX({raw}), {text}, NULL)"))?
             }
@@ -164,7 +165,8 @@ impl Context<'_> {
         if is_surely_held(text, charset) {
             return Ok(());
         }
-        let (text, charset) = (sql::text(text), sql::name(self.charset(charset)?.0));
+        let text = sql::text(text);
+        let charset = sql::name(self.charset(charset)?.0);
         let back = format!("CONVERT(CONVERT({text} USING {charset}) USING utf8mb4)");
         match self.ask(format!("IF(HEX({back}) = HEX({text}), '', NULL)"))? {
             Some(_) => Ok(()),

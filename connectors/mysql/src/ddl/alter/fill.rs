@@ -180,7 +180,8 @@ impl Context<'_> {
         else {
             return Ok(None);
         };
-        let (zone, whole) = (sql::text(zone), sql::text(whole));
+        let zone = sql::text(zone);
+        let whole = sql::text(whole);
         // The way back fails for a time that the zone skips. Near the type's limits, nothing is converted.
         let utc = format!("CONVERT_TZ({whole}, {zone}, '+00:00')");
         let is_sound = format!(

@@ -62,7 +62,8 @@ pub(super) fn apply(
     }
     let is_unsure = Notes::of(before).is_none_or(|old| old.has_foreign_keys);
     let keys = notes.foreign_keys.get_or_insert_with(|| ForeignKeys { is_unsure, ..ForeignKeys::default() });
-    let (table, is_mariadb) = (&before.name, context.session.is_mariadb());
+    let table = &before.name;
+    let is_mariadb = context.session.is_mariadb();
     let stem = format!("{}_ibfk_", table.table);
     let number_before = keys.last_number(&stem);
 
@@ -111,7 +112,10 @@ pub(super) fn apply(
         }
         match name {
             Some(name) if new.actions == (Action::None, Action::None) => keys.others.push(name),
-            None if new.actions == (Action::None, Action::None) => (keys.is_unsure, number) = (true, None),
+            None if new.actions == (Action::None, Action::None) => {
+                keys.is_unsure = true;
+                number = None;
+            }
             None => return give_up("adds a foreign key that cascades, and whose name is not certain"),
             Some(name) => {
                 let find = |name: &String| slots.iter().position(|slot| same_name(&slot.column.name, name));

@@ -125,7 +125,8 @@ fn add(notes: &mut Notes, old: &Notes, new: &NewIndex, slots: &[Slot], context: 
     let name = if new.kind == IndexKind::Primary { Some("PRIMARY") } else { new.name.as_deref() };
     if new.if_absent && new.kind != IndexKind::Implied {
         let name = name.unwrap_or(stem);
-        let (was, is) = (position(&old.indexes, name), position(&notes.indexes, name));
+        let was = position(&old.indexes, name);
+        let is = position(&notes.indexes, name);
         match is.map(|ordinal| &notes.indexes[ordinal]) {
             Some(known) if was.is_some() && !(known.may_not_exist && index.is_unique) => return Ok(()),
             None if was.is_none() => {}
@@ -179,7 +180,8 @@ fn length(kind: &Kind) -> Option<usize> {
 
 /// Whether MariaDB finds this unique index too long to hold as it is.
 fn is_hashed(index: &Index, columns: &[Column], context: &Context<'_>) -> Attempt<bool> {
-    let (mut least_bytes, mut scalars) = (0, 0);
+    let mut least_bytes = 0;
+    let mut scalars = 0;
     for part in &index.parts {
         let column = &columns[part.column.ok_or_else(not_understood)?];
         let kind = Kind::parse(&column.sql_type).ok_or_else(not_understood)?;

@@ -141,7 +141,8 @@ fn reshape(before: &Arc<Table>, text: Option<&[u8]>, context: &Context<'_>) -> A
     }
     let mut notes = old.clone();
     if clauses.charset.is_some() || clauses.collation.is_some() {
-        let (charset, collation) = (clauses.charset.as_deref(), clauses.collation.as_deref());
+        let charset = clauses.charset.as_deref();
+        let collation = clauses.collation.as_deref();
         notes.collation = Some(context.collation(charset, collation, false, old.collation.as_deref())?);
     }
     let mut slots = columns::arrange(before, &old, &clauses, notes.collation.as_deref(), context)?;

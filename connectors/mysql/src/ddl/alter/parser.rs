@@ -147,7 +147,8 @@ impl Parser<'_> {
             "ALTER" => return self.alter(),
             "MODIFY" => {
                 self.cursor.eat("COLUMN");
-                let (if_exists, definition) = (self.cursor.eat("IF EXISTS"), self.definition()?);
+                let if_exists = self.cursor.eat("IF EXISTS");
+                let definition = self.definition()?;
                 Edit::Change(OldName { name: definition.name.clone(), if_exists }, definition)
             }
             "CHANGE" => {
@@ -181,7 +182,8 @@ impl Parser<'_> {
         if !self.cursor.eat("COLUMN") && self.constraint()? {
             return Ok(());
         }
-        let (if_absent, is_list) = (self.cursor.eat("IF NOT EXISTS"), self.cursor.eat_symbol(b'('));
+        let if_absent = self.cursor.eat("IF NOT EXISTS");
+        let is_list = self.cursor.eat_symbol(b'(');
         loop {
             if !(is_list && self.constraint()?) {
                 let definition = self.definition()?;
@@ -296,17 +298,17 @@ impl Parser<'_> {
     // Definitions of columns, indexes and constraints.
 
     fn definition(&mut self) -> Attempt<Definition> {
-        let (name, written) = (self.qualified_name()?, self.written()?);
-        let (nullable, default, is_default_bare, auto_increment, is_indexed, ordinal) = Default::default();
+        let name = self.qualified_name()?;
+        let written = self.written()?;
         let mut column = Definition {
             name,
             written,
-            nullable,
-            default,
-            is_default_bare,
-            auto_increment,
-            is_indexed,
-            ordinal,
+            nullable: None,
+            default: None,
+            is_default_bare: false,
+            auto_increment: false,
+            is_indexed: false,
+            position: None,
         };
         while self.attribute(&mut column)? {
             self.check_size()?;
@@ -387,7 +389,9 @@ impl Parser<'_> {
             self.references(symbol.as_deref(), Some(&index))?;
             // Servers differ in which of two names they give the index.
             if symbol.is_some() && index.name.is_some() {
-                let (kind, name, parts) = (index.kind, symbol.clone(), index.parts.clone());
+                let kind = index.kind;
+                let name = symbol.clone();
+                let parts = index.parts.clone();
                 self.clauses.new_indexes.push(NewIndex { kind, name, parts, ..NewIndex::default() });
             }
         }
@@ -399,7 +403,8 @@ impl Parser<'_> {
     /// What follows CREATE.
     fn create_index(&mut self) -> Attempt<()> {
         let replaces = self.cursor.eat("OR REPLACE");
-        let (mut index, name) = (self.index_head()?, self.name()?);
+        let mut index = self.index_head()?;
+        let name = self.name()?;
         if replaces {
             self.clauses.index_edits.push(IndexEdit::Drop(OldName { name: name.clone(), if_exists: true }));
         }
@@ -424,7 +429,8 @@ impl Parser<'_> {
     fn check(&mut self) -> Attempt<()> {
         expect(self.cursor.eat("CHECK") && self.cursor.eat_parentheses())?;
         self.cursor.eat_any(&["ENFORCED", "NOT ENFORCED"]);
-        (self.clauses.adds_check, self.clauses.copies) = (true, true);
+        self.clauses.adds_check = true;
+        self.clauses.copies = true;
         Ok(())
     }
 
@@ -503,7 +509,9 @@ impl Parser<'_> {
     fn references(&mut self, symbol: Option<&str>, index: Option<&NewIndex>) -> Attempt<()> {
         expect(self.cursor.eat("REFERENCES"))?;
         self.cursor.eat_symbol(b'.');
-        let (mut database, mut parent, mut parent_columns) = (None, self.name()?, Vec::new());
+        let mut database = None;
+        let mut parent = self.name()?;
+        let mut parent_columns = Vec::new();
         if self.cursor.eat_symbol(b'.') {
             database = Some(std::mem::replace(&mut parent, self.name()?));
         }
@@ -561,7 +569,8 @@ impl Parser<'_> {
             } else if self.cursor.eat("UNSIGNED") {
                 written.unsigned = true;
             } else if self.cursor.eat("ZEROFILL") {
-                (written.unsigned, written.zerofill) = (true, true);
+                written.unsigned = true;
+                written.zerofill = true;
             } else if !self.cursor.eat("SIGNED") {
                 self.settle(&mut written);
                 return Ok(written);
@@ -591,7 +600,8 @@ impl Parser<'_> {
                 if national == "nchar" { "char" } else { "varchar" }
             }
             "json" if session.is_mariadb() => {
-                (written.charset, written.is_binary) = (Some("utf8mb4".to_owned()), true);
+                written.charset = Some("utf8mb4".to_owned());
+                written.is_binary = true;
                 "longtext"
             }
             "real" if session.has(sql_mode::REAL_AS_FLOAT) => "float",
@@ -794,7 +804,8 @@ impl Parser<'_> {
 
 /// Takes what a foreign key does on a delete and on an update. InnoDB treats SET DEFAULT as RESTRICT.
 fn actions(cursor: &mut Cursor<'_>) -> Attempt<(Action, Action)> {
-    let (mut on_delete, mut on_update) = (Action::None, Action::None);
+    let mut on_delete = Action::None;
+    let mut on_update = Action::None;
     loop {
         let action = match cursor.eat("ON DELETE") {
             true => &mut on_delete,

@@ -96,7 +96,8 @@ fn fixed_point(text: &str, scale: usize) -> Option<String> {
     let (whole, fraction) = str::from_utf8(&digits).ok()?.split_at(digits.len() - scale);
     let whole = Some(whole.trim_start_matches('0')).filter(|whole| !whole.is_empty()).unwrap_or("0");
     let is_zero = digits.iter().all(|&digit| digit == b'0');
-    let (sign, point) = (if text.starts_with('-') { "-" } else { "" }, if scale > 0 { "." } else { "" });
+    let sign = if text.starts_with('-') { "-" } else { "" };
+    let point = if scale > 0 { "." } else { "" };
     // Servers differ in whether they keep the sign of a zero.
     (!is_zero || sign.is_empty()).then(|| format!("{sign}{whole}{point}{fraction}"))
 }
@@ -151,7 +152,8 @@ fn date_time(text: &str, digits: u8) -> Option<(Date, Time)> {
         return date_time(&format!("{}-{month}-{day} {hour}:{minute}:{second}", &text[..4]), digits);
     }
     let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "0"));
-    let ([year, month, day], time) = (triple(date, '-', 4..=4)?, clock(time, digits)?);
+    let [year, month, day] = triple(date, '-', 4..=4)?;
+    let time = clock(time, digits)?;
     let is_real = year > 0 && jiff::civil::Date::new(year as i16, month as i8, day as i8).is_ok();
     let found = (Date { year, month, day }, time);
     (is_real && time.hour < 24 || found == Default::default()).then_some(found)

@@ -5,7 +5,6 @@ use plimsoll_engine::Column;
 use super::clauses::{Definition, Literal, WrittenType};
 use super::dialect::{charset_of, extends_ascii};
 use super::{Attempt, Context, expect, give_up, not_understood};
-use crate::ddl::session::sql_mode;
 use crate::types::Kind;
 
 /// Each integer type, and its display widths when signed and when not.
@@ -26,7 +25,8 @@ impl Context<'_> {
         let Definition { name, written, .. } = definition;
         let is_text =
             matches!(&*written.base, "char" | "varchar" | "enum" | "set") || written.base.ends_with("text");
-        let (charset, collation) = (written.charset.as_deref(), written.collation.as_deref());
+        let charset = written.charset.as_deref();
+        let collation = written.collation.as_deref();
         expect(is_text || (charset, collation, written.is_binary) == (None, None, false))?;
         let collation =
             is_text.then(|| self.collation(charset, collation, written.is_binary, inherited)).transpose()?;
@@ -58,7 +58,8 @@ impl Context<'_> {
     }
 
     fn other(&self, written: &WrittenType) -> Option<String> {
-        let (base, numbers) = (&*written.base, &written.numbers[..]);
+        let base = &*written.base;
+        let numbers = &written.numbers[..];
         let shows_widths = !self.is_mysql_from((8, 0, 19));
         let integer = INTEGERS.iter().find(|(name, _)| *name == base);
         let plain = match (base, numbers) {

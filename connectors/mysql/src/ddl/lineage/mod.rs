@@ -145,7 +145,8 @@ impl RawLineage {
         flavor: Flavor,
         ends_with_commit: bool,
     ) -> Option<Self> {
-        let (text, session) = (query.query_raw(), Session::read(query.status_vars_raw(), flavor));
+        let text = query.query_raw();
+        let session = Session::read(query.status_vars_raw(), flavor);
         let is_shadowed = flags & THREAD_SPECIFIC != 0 && !text.ends_with(super::GENERATED_BY_SERVER);
         let is_certain = query.error_code() == 0 && !is_shadowed && !session.is_partial;
         let raw = Self {
@@ -171,7 +172,8 @@ impl RawLineage {
             let id = self.session.client;
             let sql = format!("SELECT character_set_name FROM information_schema.collations WHERE id = {id}");
             let charset = link.rows::<String>(DOING, &sql).await?.pop().filter(|charset| charset != "binary");
-            let (bytes, charset) = (sql::bytes(&name), sql::name(charset.as_deref().unwrap_or("utf8mb4")));
+            let bytes = sql::bytes(&name);
+            let charset = sql::name(charset.as_deref().unwrap_or("utf8mb4"));
             let sql = format!("SELECT CONVERT(CONVERT({bytes} USING {charset}) USING utf8mb4)");
             let text: Option<Vec<u8>> = link.row(DOING, &sql).await?;
             let text = String::from_utf8_lossy(text.as_ref().unwrap_or(&name)).into_owned();

@@ -48,7 +48,8 @@ pub(super) fn steps(raw: &RawLineage, facts: &Facts) -> (Vec<TableOperation>, BT
     if is_rewritten {
         mode.lead_bytes = &[];
     }
-    let (cursor, unconverted) = (Cursor::new(&raw.text, mode), BTreeSet::new());
+    let cursor = Cursor::new(&raw.text, mode);
+    let unconverted = BTreeSet::new();
     let mut parser = Parser { cursor, raw, facts, is_rewritten, unconverted, steps: Vec::new() };
     parser.statement();
     (parser.steps, parser.unconverted)
@@ -135,7 +136,9 @@ impl Parser<'_> {
     }
 
     fn alter(&mut self) -> Option<()> {
-        let (table, mut edits, mut moves) = (self.table()?, Vec::new(), Vec::new());
+        let table = self.table()?;
+        let mut edits = Vec::new();
+        let mut moves = Vec::new();
         if !self.cursor.eat("NOWAIT") && self.cursor.eat("WAIT") {
             self.cursor.next();
         }

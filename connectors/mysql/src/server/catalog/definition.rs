@@ -29,7 +29,9 @@ pub(super) struct Definition {
 
 impl Definition {
     pub(super) fn read(text: &[u8], database: &str, columns: &[Column]) -> Self {
-        let (mut found, mut depth, mut item) = (Self::default(), 0usize, Vec::new());
+        let mut found = Self::default();
+        let mut depth = 0usize;
+        let mut item = Vec::new();
         let mut tokens = sql::tokens(text, Mode::default());
         for token in tokens.by_ref().skip_while(|token| *token != Token::Symbol(b'(')) {
             match token {
@@ -66,8 +68,8 @@ impl Definition {
         self.has_checks |= has("CHECK");
         match outer[..] {
             [_, Token::Name(name), ..] if has("FOREIGN") => {
-                let (key, keys) =
-                    (foreign_key(name, item, database, index), self.foreign_keys.get_or_insert_default());
+                let key = foreign_key(name, item, database, index);
+                let keys = self.foreign_keys.get_or_insert_default();
                 match (key.on_delete, key.on_update) {
                     (Action::None, Action::None) => keys.others.push(key.name),
                     _ => keys.cascading.push(key),

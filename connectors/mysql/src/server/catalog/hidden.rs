@@ -79,7 +79,8 @@ pub(super) async fn problems(
                 (false, true) => format!("{}.*", sql::name(database)),
                 (false, false) => sql::table(&name),
             };
-            let (text, account) = (pattern.text(), checks::account(link).await?);
+            let text = pattern.text();
+            let account = checks::account(link).await?;
             let cause = format!(
                 "the pattern \"{text}\" may match a table that the account {account} cannot see, since it lacks SELECT on {on}"
             );

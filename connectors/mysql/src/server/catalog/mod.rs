@@ -60,7 +60,8 @@ impl Server {
         found.retain(|listed| selection.captures(&listed.name) && scope.contains(&listed.name));
         // A new job must meet the tables that it refuses before it has begun.
         found.sort_by_key(|listed| (locked.get(&listed.name).copied(), listed.is_innodb));
-        let (mut left, began) = (&found[..found.len().min(PAGE_TABLES)], Instant::now());
+        let mut left = &found[..found.len().min(PAGE_TABLES)];
+        let began = Instant::now();
         catalog.deferred.extend(found[left.len()..].iter().map(|listed| listed.name.clone()));
         self.defaults.clear();
         link.set_impatient(true).await?;
@@ -124,7 +125,8 @@ impl Server {
     /// A problem for each pattern that matches nothing, or may match what the account cannot see. A wildcard may match
     /// tables that are yet to come, but only in a database that exists.
     pub(crate) async fn check_patterns(&self, link: &mut Link, selection: &Selection) -> Result<Vec<Error>> {
-        let (databases, mut problems) = (databases(link, selection).await?, Vec::new());
+        let databases = databases(link, selection).await?;
+        let mut problems = Vec::new();
         let unlisted = Unlisted::read(link).await?;
         let own = |pattern: &Pattern| {
             Vec::from_iter(databases.iter().filter(|database| pattern.matches_database(database)))
@@ -164,7 +166,8 @@ async fn denial(link: &mut Link, name: &TableName, selection: &Selection) -> Res
     if !is_denied(link, name).await? {
         return Ok(None);
     }
-    let (table, account) = (sql::table(name), checks::account(link).await?);
+    let table = sql::table(name);
+    let account = checks::account(link).await?;
     if selection.ancestors().any(|ancestor| ancestor == name) {
         let cause = format!("cascades come from {name}, but the account {account} cannot see it");
         return Ok(Some(
@@ -204,7 +207,8 @@ async fn list_all(link: &mut Link, selection: &Selection) -> Result<Vec<Listed>>
 }
 
 async fn list_named(link: &mut Link, names: impl IntoIterator<Item = &TableName>) -> Result<Vec<Listed>> {
-    let (names, mut tables) = (BTreeSet::from_iter(names), BTreeMap::<_, Vec<_>>::new());
+    let names = BTreeSet::from_iter(names);
+    let mut tables = BTreeMap::<_, Vec<_>>::new();
     names.iter().for_each(|name| tables.entry(&*name.database).or_default().push(&*name.table));
     let pages =
         tables.iter().flat_map(|(&database, own)| own.chunks(PAGE_TABLES).map(move |page| (database, page)));
@@ -230,8 +234,8 @@ async fn list(link: &mut Link, wanted: Vec<(&str, &[&str])>) -> Result<Vec<Liste
             name(database)
         )
     };
-    let (databases, mut found) =
-        (BTreeSet::from_iter(wanted.iter().map(|(database, _)| *database)), BTreeMap::new());
+    let databases = BTreeSet::from_iter(wanted.iter().map(|(database, _)| *database));
+    let mut found = BTreeMap::new();
     for row in link.all_rows(LISTING, &Vec::from_iter(wanted.iter().map(query))).await? {
         let (database, table, kind, collation, estimated_rows, estimated_row_bytes, is_innodb): (
             String,

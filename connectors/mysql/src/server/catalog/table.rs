@@ -74,7 +74,8 @@ impl Reading<'_> {
             );
         }
         self.defaults.note(name, shown);
-        let (mut columns, mut extras) = (Vec::with_capacity(shown.len()), Vec::<String>::new());
+        let mut columns = Vec::with_capacity(shown.len());
+        let mut extras = Vec::<String>::new();
         for row in shown {
             let (name, sql_type): (String, String) =
                 (field(row, "Field", doing)?, field(row, "Type", doing)?);
@@ -114,7 +115,8 @@ impl Reading<'_> {
 
     /// Gives every reason for a refusal at once.
     fn check(&self, name: &TableName, definition: &Definition, columns: &[Column]) -> Result<()> {
-        let (mut whys, mut remedies) = (Vec::new(), Vec::new());
+        let mut whys = Vec::new();
+        let mut remedies = Vec::new();
         if definition.engine != "InnoDB" {
             whys.push(format!(
                 "uses the engine {:?}, and only InnoDB can be read without locks",
@@ -143,7 +145,8 @@ fn indexes(parts: &[Row], columns: &[Column], doing: &str) -> Result<Vec<Index>>
     for part in parts {
         let text = |name| part.get_opt::<String, _>(name).and_then(Result::ok).unwrap_or_default();
         if field::<u32>(part, "Seq_in_index", doing)? == 1 {
-            let (is_unique, kind) = (!field::<bool>(part, "Non_unique", doing)?, text("Index_type"));
+            let is_unique = !field::<bool>(part, "Non_unique", doing)?;
+            let kind = text("Index_type");
             indexes.push(Index {
                 name: text("Key_name"),
                 is_unique,

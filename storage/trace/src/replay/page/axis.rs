@@ -73,7 +73,9 @@ impl Axis {
     pub(super) fn finish(self) -> (Ruler, Vec<X>) {
         let mut order = Vec::from_iter(self.moments.into_iter().zip(0..));
         order.sort();
-        let (mut ruler, mut indexes, mut file) = (Ruler::default(), vec![0; order.len()], None);
+        let mut ruler = Ruler::default();
+        let mut indexes = vec![0; order.len()];
+        let mut file = None;
         for (x, (Moment { era, position, step }, number)) in order.into_iter().enumerate() {
             if file.replace((era, position.file)) != Some((era, position.file)) {
                 let origin = era.checked_sub(1).map(|era| &self.origins[era]);

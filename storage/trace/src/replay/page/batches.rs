@@ -39,7 +39,8 @@ impl Batches {
                     .sum::<usize>();
             }
             Replayed::Output(Output::Seal { checkpoint, .. }) => {
-                let (x, batch) = (axis.at(scene, checkpoint.progress.cursor.position), checkpoint.batch);
+                let x = axis.at(scene, checkpoint.progress.cursor.position);
+                let batch = checkpoint.batch;
                 let rows = std::mem::take(&mut self.rows);
                 self.sealed.push(Batch { x, epoch: batch.epoch, number: batch.number, rows, outcome: None });
             }
@@ -54,9 +55,13 @@ impl Batches {
                     let is_held = start.held.is_some_and(|held| batch.number <= held.number);
                     batch.outcome = Some((scene.number, is_held));
                 }
-                (self.rows, self.unsettled) = (0, self.sealed.len());
+                self.rows = 0;
+                self.unsettled = self.sealed.len();
             }
-            Replayed::Gap => (self.rows, self.unsettled) = (0, self.sealed.len()),
+            Replayed::Gap => {
+                self.rows = 0;
+                self.unsettled = self.sealed.len();
+            }
             _ => {}
         }
     }

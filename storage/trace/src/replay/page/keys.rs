@@ -71,7 +71,8 @@ impl Keys {
 
     /// Gives the keys in order, one on each line and with no brackets, and each key's index among them.
     pub(super) fn finish<'a>(self, reads: impl Iterator<Item = Read<'a>>) -> (String, Vec<KeyId>) {
-        let (mut lines, mut indexes) = (String::new(), vec![0; self.keys.len()]);
+        let mut lines = String::new();
+        let mut indexes = vec![0; self.keys.len()];
         for (index, id) in self.with_the_rest(&self.thread(reads)).into_iter().enumerate() {
             let label = &self.keys[id].label;
             lines.push_str(&label[1..label.len() - 1]);
@@ -120,7 +121,8 @@ impl Keys {
         placed.iter().for_each(|&id| is_placed[id] = true);
         let mut rest = Vec::from_iter((0..self.keys.len()).filter(|&id| !is_placed[id]));
         rest.sort_by(|&one, &other| self.by_value(one, other));
-        let (mut order, mut placed) = (Vec::with_capacity(self.keys.len()), placed);
+        let mut order = Vec::with_capacity(self.keys.len());
+        let mut placed = placed;
         for id in rest {
             let (below, above) =
                 placed.split_at(placed.partition_point(|&other| self.by_value(other, id).is_lt()));

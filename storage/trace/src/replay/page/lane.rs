@@ -79,8 +79,14 @@ struct Columns {
 
 impl Lane {
     pub(super) fn new(name: &TableName) -> Self {
-        let (met, keys, chunks, changes) = Default::default();
-        Self { name: name.to_string(), table: name.table.clone(), met, keys, chunks, changes }
+        Self {
+            name: name.to_string(),
+            table: name.table.clone(),
+            met: Keys::default(),
+            keys: String::new(),
+            chunks: Vec::new(),
+            changes: Columns::default(),
+        }
     }
 
     /// `x` is at the chunk's low mark, its high mark or its end, as the turn has it.
@@ -94,7 +100,8 @@ impl Lane {
         let Some(window) = self.chunks.iter_mut().rfind(|window| window.number == chunk.number) else {
             return;
         };
-        (window.to, window.rows) = (to, chunk.read.map(|(rows, _)| rows));
+        window.to = to;
+        window.rows = chunk.read.map(|(rows, _)| rows);
         match turn {
             Turn::Asked => {}
             Turn::Read => {
@@ -103,7 +110,10 @@ impl Lane {
                 window.high = Some(x);
             }
             Turn::Merged => window.end = Some(x),
-            Turn::Discarded(why) => (window.end, window.discarded) = (Some(x), Some(why)),
+            Turn::Discarded(why) => {
+                window.end = Some(x);
+                window.discarded = Some(why);
+            }
         }
     }
 
@@ -118,7 +128,8 @@ impl Lane {
     ) {
         let images = [record.before, record.after];
         let placed = images.map(|image| {
-            let (row, (sort, fate)) = (image?, route());
+            let row = image?;
+            let (sort, fate) = route();
             Some(((!table.is_keyless()).then(|| self.met.of_row(table, row, sort)), fate))
         });
         let deeds = match placed {

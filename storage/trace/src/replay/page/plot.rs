@@ -72,7 +72,9 @@ impl Plot {
             self.mark(&scene, "divergence", format!("the replay ends here, since {how}"), None);
         }
         self.list_tables(&scene);
-        let (mut page, mut replay, (ruler, xs)) = (self.page, self.replay, self.axis.finish());
+        let mut page = self.page;
+        let mut replay = self.replay;
+        let (ruler, xs) = self.axis.finish();
         let mut indexes = BTreeMap::new();
         for (name, mut lane) in self.lanes {
             indexes.insert(name, (page.lanes.len(), lane.finish(&xs)));
@@ -82,11 +84,14 @@ impl Plot {
         for mark in &mut page.marks {
             mark.x = xs[mark.x];
             if let Some((lane, keys)) = mark.table.as_ref().and_then(|name| indexes.get(name)) {
-                (mark.lane, mark.key) = (Some(*lane), mark.key.map(|key| keys[key]));
+                mark.lane = Some(*lane);
+                mark.key = mark.key.map(|key| keys[key]);
             }
         }
-        (page.ruler, page.redacted) = (ruler, scene.form() == Form::Redacted);
-        (replay.scene, replay.divergence) = (scene, divergence);
+        page.ruler = ruler;
+        page.redacted = scene.form() == Form::Redacted;
+        replay.scene = scene;
+        replay.divergence = divergence;
         page.summary = replay.summary();
         if let Some(error) = replay.failure().map(|failure| failure.error()) {
             page.summary.push(("failure", error.cause().to_owned()));
@@ -115,7 +120,8 @@ impl Plot {
         table: Option<&TableName>,
     ) -> &mut Mark {
         let table = table.cloned().inspect(|name| _ = lane(&mut self.lanes, name));
-        let (x, marks) = (self.axis.now(scene), &mut self.page.marks);
+        let x = self.axis.now(scene);
+        let marks = &mut self.page.marks;
         marks.push(Mark { kind, x, text, advice: None, table, lane: None, key: None });
         marks.last_mut().expect("one has been pushed")
     }
@@ -146,7 +152,8 @@ impl Plot {
         let key = row.as_ref().and_then(|(table, key)| self.lanes.get(table)?.met.find(key));
         let text = row.as_ref().map_or(how.clone(), |(table, key)| format!("the row {table}:{key}: {how}"));
         let mark = self.mark(scene, "breach", text, row.as_ref().map(|(table, _)| table));
-        (mark.key, mark.advice) = (key, row.map(|_| UNLOGGED.to_owned()));
+        mark.key = key;
+        mark.advice = row.map(|_| UNLOGGED.to_owned());
         self.breaches += 1;
     }
 
@@ -182,7 +189,8 @@ impl Plot {
             (sort, fate)
         };
         self.with_room(scene, |plot, room_bytes| {
-            let (x, lane) = (plot.axis.now(scene), lane(&mut plot.lanes, &table.name));
+            let x = plot.axis.now(scene);
+            let lane = lane(&mut plot.lanes, &table.name);
             changes.iter().for_each(|record| lane.change(x, (table, record), &mut route, room_bytes));
         });
     }
@@ -237,7 +245,8 @@ impl Observer for Plot {
         }
         if let Replayed::Correction(position, item) = step {
             self.with_room(scene, |plot, room_bytes| {
-                let (x, lane) = (plot.axis.at(scene, *position), lane(&mut plot.lanes, &item.table.name));
+                let x = plot.axis.at(scene, *position);
+                let lane = lane(&mut plot.lanes, &item.table.name);
                 for record in item.body.changes().into_iter().flat_map(Changes::iter) {
                     lane.change(x, (&item.table, record), || (None, Fate::Correction), room_bytes);
                 }

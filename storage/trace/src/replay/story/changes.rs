@@ -17,7 +17,8 @@ impl StoryWriter {
         sort_keys: Option<&Packed>,
     ) {
         let view = machine.view();
-        let (entry, mut sort_keys) = (&view.tables[&id], sort_keys.into_iter().flat_map(Packed::iter));
+        let entry = &view.tables[&id];
+        let mut sort_keys = sort_keys.into_iter().flat_map(Packed::iter);
         let (Some(table), Some(open)) = (entry.schema().filter(|table| self.subject.is_in(table)), view.open)
         else {
             return;

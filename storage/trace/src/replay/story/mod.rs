@@ -42,21 +42,19 @@ impl Trace {
     /// values, written as in the changelog.
     pub fn story(&self, table: &str, key: &str) -> Result<String> {
         let subject = Subject::find(self, table, key)?;
-        let (chunks, invariants, lines, has_start, is_mentioned, tail) = Default::default();
-        let (overlaid, undecoded, given, sealed, last) = Default::default();
         let mut teller = StoryWriter {
             subject,
-            chunks,
-            invariants,
-            lines,
-            has_start,
-            is_mentioned,
-            tail,
-            overlaid,
-            undecoded,
-            given,
-            sealed,
-            last,
+            chunks: Chunks::default(),
+            invariants: Invariants::default(),
+            lines: Vec::new(),
+            has_start: None,
+            is_mentioned: false,
+            tail: Vec::new(),
+            overlaid: None,
+            undecoded: 0,
+            given: Vec::new(),
+            sealed: Vec::new(),
+            last: None,
         };
         let divergence = play(self, &mut teller)?.1;
         let mut lines = vec![format!("The story of {}\n", teller.subject.name())];
@@ -131,7 +129,8 @@ impl StoryWriter {
                     .find(|row| self.subject.is(&chunk.table, *row));
                 self.is_mentioned |= row.is_some();
                 let found = if row.is_some() { "finds" } else { "does not find" };
-                let (row, high) = (shown(scene, &chunk.table, row), scene.format_position(reply.high));
+                let row = shown(scene, &chunk.table, row);
+                let high = scene.format_position(reply.high);
                 format!("The SELECT of chunk {number} {found} it{row}. The high mark is {high}.")
             }
             Turn::Merged => {
@@ -194,7 +193,8 @@ impl StoryWriter {
                 || machine.copy_views().any(|copy| copy.table == *id)
         });
         self.has_start.get_or_insert(!is_begun);
-        (self.tail, self.overlaid) = (Vec::new(), None);
+        self.tail = Vec::new();
+        self.overlaid = None;
         if !std::mem::take(&mut self.sealed).is_empty() | !std::mem::take(&mut self.given).is_empty() {
             self.say(
                 scene,
@@ -277,7 +277,8 @@ impl Observer for StoryWriter {
                     record.after.map_or("has it, though the source does not", |_| "has it wrong")
                 });
                 let row = shown(scene, table, record.after);
-                (self.is_mentioned, self.last) = (true, None);
+                self.is_mentioned = true;
+                self.last = None;
                 self.given.push(("its correction".to_owned(), record.after.is_some()));
                 self.say(
                     scene,
