@@ -296,6 +296,11 @@ impl Run {
     pub fn spell(&self, position: Position) -> String {
         self.origin.format_position(position)
     }
+
+    /// The name of the log file that holds a position: `binlog.000002`. It is for a format that shows the file by itself.
+    pub fn log_file(&self, position: Position) -> String {
+        self.origin.file_name(position.file)
+    }
 }
 
 /// The end of a batch.

@@ -214,7 +214,7 @@ impl Debezium {
         out.extend_from_slice(self.table.as_bytes());
         let file = transaction.map_or("\"\"", |Transaction { end, .. }| {
             self.file.take_if(|(file, _)| *file != end.file);
-            let name = || quoted(run.spell(end).rsplit_once(':').map_or("", |(name, _)| name));
+            let name = || quoted(&run.log_file(end));
             &self.file.get_or_insert_with(|| (end.file, name())).1
         });
         out.extend_from_slice(file.as_bytes());
