@@ -103,6 +103,19 @@ pub struct Tls {
 }
 
 impl Tls {
+    /// What to change in `[sink.tls]`, if `error` is the text of a handshake that rustls or the server has refused.
+    pub fn remedy(error: &str) -> Option<&'static str> {
+        if error.contains("not valid for name") || error.contains("NotValidForName") {
+            Some("use a host name that the certificate bears, or set server_name in [sink.tls]")
+        } else if error.contains("invalid peer certificate") {
+            Some("check the CA file in [sink.tls]")
+        } else if error.contains("fatal alert") && !error.contains("InternalError") {
+            Some("the server may want another client certificate: check cert and key in [sink.tls]")
+        } else {
+            None
+        }
+    }
+
     /// The contents of [`ca`](Self::ca).
     #[doc(hidden)]
     pub fn read_ca(&self) -> Result<Option<String>> {

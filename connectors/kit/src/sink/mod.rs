@@ -19,10 +19,12 @@ mod operation;
 mod owner;
 mod planner;
 mod session;
+mod task;
 mod worker;
 
 pub use backend::{Backend, Contents, StoredTable};
 pub use net::{Net, NetTable};
 pub use operation::{Batch, Operation, Rows, Stage, TableState};
 pub use owner::{Owner, Relation};
+pub use task::{blocking, joined};
 pub use worker::LayeredSink;

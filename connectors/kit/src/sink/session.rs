@@ -16,6 +16,7 @@ const AUDIT_REST_FACTOR: u32 = 50;
 pub(super) struct Session<B> {
     pub(super) backend: B,
     pub(super) planner: Planner,
+    epoch: u64,
     /// There is none before the batch that parks or resyncs tables, if one is to come, since those may be the ones that are gone.
     next_audit: Option<Instant>,
 }
@@ -23,7 +24,7 @@ pub(super) struct Session<B> {
 impl<B: Backend> Session<B> {
     pub(super) fn new(backend: B, contents: Contents, run: Run, routes: Routes) -> Self {
         let next_audit = (!run.forgets_tables()).then(Instant::now);
-        Self { backend, planner: Planner::new(run, routes, contents), next_audit }
+        Self { backend, epoch: run.epoch(), planner: Planner::new(run, routes, contents), next_audit }
     }
 
     pub(super) async fn start_over_if_due(&mut self) -> Result<()> {
@@ -51,6 +52,10 @@ impl<B: Backend> Session<B> {
     pub(super) async fn commit(&mut self, commit: &Commit) -> Result<()> {
         let ending = self.planner.end(commit)?;
         self.end(&ending).await?;
+        // A batch that is sent again comes before the one that parks or resyncs a lost table.
+        if commit.id().epoch != self.epoch {
+            return Ok(());
+        }
         // A job that is never idle is never probed. An audit after the commit lets lost tables be parked one by one.
         self.next_audit.get_or_insert_with(Instant::now);
         self.audit_if_due().await
