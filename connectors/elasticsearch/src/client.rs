@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::{Backoff, Error, ErrorKind, Result};
 use plimsoll_kit::{Address, Target};
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
@@ -25,41 +25,45 @@ const UNBLOCK: &str =
     "let the job that is rebuilding the index finish, or if there is none, unset index.blocks.write";
 
 const REASON_MAX_CHARS: usize = 500;
-const PAUSE_MIN: Duration = Duration::from_millis(25);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
+/// For a server that answers 429.
+pub(crate) const BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), PAUSE_MAX);
 /// A server that stays too busy for this long counts as down.
 const PAUSES_MAX: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub(crate) struct Client {
     http: reqwest::Client,
     base: String,
     address: Address,
 }
 
-pub(crate) struct Reply {
+pub(crate) struct Reply<'a> {
+    client: &'a Client,
+    /// Its method and path, for errors.
+    request: String,
     pub(crate) status: u16,
     pub(crate) body: Vec<u8>,
 }
 
 /// Why the server refused a request, or one item of it.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct Fault {
+pub(crate) struct ServerError {
     #[serde(rename = "type", default)]
     pub(crate) kind: String,
     reason: Option<String>,
-    caused_by: Option<Box<Fault>>,
-}
-
-/// Growing pauses, for a server that answers 429.
-#[derive(Default)]
-pub(crate) struct Backoff {
-    paused: Duration,
+    caused_by: Option<Box<ServerError>>,
 }
 
 /// One segment of a path.
 pub(crate) fn escape(text: &str) -> impl fmt::Display {
     const SPECIAL: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(text, SPECIAL)
+}
+
+/// The path of an index or an alias, followed by `rest`.
+pub(crate) fn path(index: &str, rest: &str) -> String {
+    format!("/{}{rest}", escape(index))
 }
 
 impl Client {
@@ -76,17 +80,18 @@ impl Client {
         path: &str,
         body: Vec<u8>,
         limit_bytes: usize,
-    ) -> Result<Reply> {
+    ) -> Result<Reply<'_>> {
         let failure = |why| connection::failure(&self.address, why);
-        let mut request = self.http.request(method, format!("{}{path}", self.base));
+        let request = format!("{method} {}", path.split('?').next().unwrap_or(path));
+        let mut builder = self.http.request(method, format!("{}{path}", self.base));
         if !body.is_empty() {
-            request = request.header(CONTENT_TYPE, "application/json").body(body);
+            builder = builder.header(CONTENT_TYPE, "application/json").body(body);
         }
-        let mut response = request.send().await.map_err(failure)?;
-        let mut reply = Reply { status: response.status().as_u16(), body: Vec::new() };
+        let mut response = builder.send().await.map_err(failure)?;
+        let mut reply = Reply { client: self, request, status: response.status().as_u16(), body: Vec::new() };
         while let Some(chunk) = response.chunk().await.map_err(failure)? {
             if reply.body.len() + chunk.len() > limit_bytes {
-                return Ok(Reply { status: TOO_LARGE, body: Vec::new() });
+                return Ok(Reply { status: TOO_LARGE, body: Vec::new(), ..reply });
             }
             reply.body.extend_from_slice(&chunk);
         }
@@ -94,47 +99,62 @@ impl Client {
     }
 
     /// Sends a request until the server is not too busy for it. A `body` of null is none.
-    pub(crate) async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Reply> {
-        let (body, mut backoff) =
-            (if body.is_null() { String::new() } else { body.to_string() }, Backoff::default());
+    pub(crate) async fn call_within(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+        limit_bytes: usize,
+    ) -> Result<Reply<'_>> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let mut backoff = BACKOFF;
         loop {
-            let reply = self.send(method.clone(), path, body.clone().into(), usize::MAX).await?;
+            let reply = self.send(method.clone(), path, body.clone().into(), limit_bytes).await?;
             if reply.status != TOO_MANY {
                 return Ok(reply);
             }
-            backoff.pause(self, &reply.fault()).await?;
+            self.pause(&mut backoff, &reply.error()).await?;
         }
     }
 
-    /// The same, for a request that must succeed. `doing` follows the word "to".
-    pub(crate) async fn ask(&self, method: Method, path: &str, body: &Value, doing: &str) -> Result<Value> {
-        self.parse(&self.call(method, path, body).await?, doing)
+    /// The same, for an answer of any length.
+    pub(crate) async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Reply<'_>> {
+        self.call_within(method, path, body, usize::MAX).await
     }
 
-    /// The answer to a request that must have succeeded.
-    pub(crate) fn parse<'a, T: Deserialize<'a>>(&self, reply: &'a Reply, doing: &str) -> Result<T> {
-        if !(200..300).contains(&reply.status) {
-            return Err(self.refusal(reply.status, &reply.fault(), doing));
+    /// This and the next are for requests that must succeed.
+    pub(crate) async fn post(&self, path: &str, body: &Value) -> Result<Value> {
+        self.call(Method::POST, path, body).await?.parse()
+    }
+
+    pub(crate) async fn put(&self, path: &str, body: &Value) -> Result<Value> {
+        self.call(Method::PUT, path, body).await?.parse()
+    }
+
+    /// Waits for a server that is too busy.
+    pub(crate) async fn pause(&self, backoff: &mut Backoff, why: &ServerError) -> Result<()> {
+        if backoff.total() >= PAUSES_MAX {
+            return Err(self.refusal(TOO_MANY, why, "more work"));
         }
-        serde_json::from_slice(&reply.body).map_err(|_| self.strange(doing))
+        let pause = backoff.next_delay();
+        if pause == PAUSE_MAX {
+            tracing::warn!("{SYSTEM} is too busy{why}; trying again in {} s", pause.as_secs());
+        }
+        tokio::time::sleep(pause).await;
+        Ok(())
     }
 
-    pub(crate) fn strange(&self, doing: &str) -> Error {
-        let cause = format!("when asked to {doing}, {} does not answer as {SYSTEM} does", self.address);
-        Error::new(ErrorKind::Sink, cause).with_remedy("check the sink's URL")
-    }
-
-    pub(crate) fn refusal(&self, status: u16, fault: &Fault, doing: &str) -> Error {
-        let cause = format!("{SYSTEM} at {} refuses to {doing}, with status {status}{fault}", self.address);
+    pub(crate) fn refusal(&self, status: u16, error: &ServerError, what: &str) -> Error {
+        let cause = format!("{SYSTEM} at {} refuses {what}, with status {status}{error}", self.address);
         let (kind, remedy) = match status {
             408 | TOO_MANY | 500.. => (ErrorKind::Outage, "look at the cluster's health and load"),
             // What was there a moment ago is gone. Opening the sink again shows what that means.
-            NOT_FOUND if !fault.kind.is_empty() => {
+            NOT_FOUND if !error.kind.is_empty() => {
                 (ErrorKind::Outage, "leave the job's indexes and aliases alone")
             }
             401 => (ErrorKind::Sink, "check the user and password, or the API key, in the sink's URL"),
-            403 if fault.to_string().contains("FORBIDDEN/8/") => (ErrorKind::Outage, UNBLOCK),
-            403 if fault.kind == "cluster_block_exception" => (ErrorKind::Sink, "lift that block"),
+            403 if error.to_string().contains("FORBIDDEN/8/") => (ErrorKind::Outage, UNBLOCK),
+            403 if error.kind == "cluster_block_exception" => (ErrorKind::Sink, "lift that block"),
             403 => (ErrorKind::Sink, GRANT),
             300..=308 | NOT_FOUND => (ErrorKind::Sink, "check the sink's URL"),
             _ => (ErrorKind::Sink, "correct that in the cluster"),
@@ -158,48 +178,43 @@ impl fmt::Debug for Client {
     }
 }
 
-impl Reply {
-    pub(crate) fn fault(&self) -> Fault {
-        #[derive(Deserialize)]
-        struct Refusal {
-            error: Fault,
+impl Reply<'_> {
+    /// The answer to a request that must have succeeded.
+    pub(crate) fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        if !(200..300).contains(&self.status) {
+            return Err(self.client.refusal(self.status, &self.error(), &self.request));
         }
-        serde_json::from_slice(&self.body).map(|Refusal { error }| error).unwrap_or_default()
+        serde_json::from_slice(&self.body).map_err(|_| self.unexpected())
+    }
+
+    pub(crate) fn unexpected(&self) -> Error {
+        let cause = format!("{} does not answer {} as {SYSTEM} does", self.client.address, self.request);
+        Error::new(ErrorKind::Sink, cause).with_remedy("check the sink's URL")
+    }
+
+    pub(crate) fn error(&self) -> ServerError {
+        let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        ServerError::deserialize(&body["error"]).unwrap_or_default()
     }
 }
 
-impl Fault {
-    /// The number that follows `lead` in the reason. A key that the reason quotes comes first, so the last counts.
-    pub(crate) fn number_after(&self, lead: &str) -> Option<u64> {
-        let (_, rest) = self.reason.as_ref()?.rsplit_once(lead)?;
+impl ServerError {
+    /// The number that follows `prefix` in the reason. A key that the reason quotes comes first, so the last counts.
+    pub(crate) fn number_after(&self, prefix: &str) -> Option<u64> {
+        let (_, rest) = self.reason.as_ref()?.rsplit_once(prefix)?;
         rest.split(|char: char| !char.is_ascii_digit()).next()?.parse().ok()
     }
 }
 
 /// On one line, and after a colon unless there is nothing to say.
-impl fmt::Display for Fault {
+impl fmt::Display for ServerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let faults = std::iter::successors(Some(self), |fault| fault.caused_by.as_deref());
-        for text in faults.filter_map(|fault| fault.reason.as_ref()) {
+        let errors = std::iter::successors(Some(self), |error| error.caused_by.as_deref());
+        for text in errors.filter_map(|error| error.reason.as_ref()) {
             let line =
                 text.chars().take(REASON_MAX_CHARS).map(|char| if char.is_control() { ' ' } else { char });
             write!(f, ": {}", String::from_iter(line))?;
         }
-        Ok(())
-    }
-}
-
-impl Backoff {
-    pub(crate) async fn pause(&mut self, client: &Client, fault: &Fault) -> Result<()> {
-        if self.paused >= PAUSES_MAX {
-            return Err(client.refusal(TOO_MANY, fault, "take more work"));
-        }
-        let pause = self.paused.clamp(PAUSE_MIN, PAUSE_MAX);
-        if pause == PAUSE_MAX {
-            tracing::warn!("{SYSTEM} is too busy{fault}; trying again in {} s", pause.as_secs());
-        }
-        self.paused += pause;
-        tokio::time::sleep(pause).await;
         Ok(())
     }
 }

@@ -112,18 +112,10 @@ fn root_cause(why: &reqwest::Error) -> String {
 pub(crate) fn failure(address: &Address, why: reqwest::Error) -> Error {
     let why = root_cause(&why.without_url());
     let cause = format!("cannot reach Elasticsearch at {address}: {why}");
-    let has = |words: &[&str]| words.iter().any(|word| why.contains(word));
-    let remedy = if has(&["not valid for name", "NotValidForName"]) {
-        "use a host name that the certificate bears, or set server_name in [sink.tls]"
-    } else if has(&["invalid peer certificate"]) {
-        "check the CA file in [sink.tls]"
-    } else if has(&["fatal alert"]) && !has(&["InternalError"]) {
-        "the server may want another client certificate: check cert and key in [sink.tls]"
-    } else if has(&["corrupt message"]) {
-        "the server offers no TLS: turn it on there, or begin the URL with http://"
-    } else {
-        return Error::new(ErrorKind::Outage, cause)
-            .with_remedy("check that it runs, the URL's port, and whether it wants http:// or https://");
-    };
-    Error::new(ErrorKind::Sink, cause).with_remedy(remedy)
+    let no_tls = "the server offers no TLS: turn it on there, or begin the URL with http://";
+    match Tls::remedy(&why).or(why.contains("corrupt message").then_some(no_tls)) {
+        Some(remedy) => Error::new(ErrorKind::Sink, cause).with_remedy(remedy),
+        None => Error::new(ErrorKind::Outage, cause)
+            .with_remedy("check that it runs, the URL's port, and whether it wants http:// or https://"),
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table};
+use plimsoll_engine::{Error, ErrorKind, Guarantee, ReadBack, Result, SinkInfo, Table};
 use plimsoll_kit::{Destination, Existing, Report, Routes, Target};
 use serde::Deserialize;
 
 use crate::client::Client;
+use crate::record::JobRecord;
+use crate::state::StateIndex;
 use crate::{ElasticsearchSink, ElasticsearchView, check, names};
 
 /// What the user and the password of the URL are.
@@ -47,9 +49,11 @@ impl Default for Options {
 #[derive(Clone, Debug)]
 pub struct Elasticsearch(Arc<Cluster>);
 
+/// The way to a cluster, and the sink's settings.
 #[derive(Debug)]
-pub(crate) struct Cluster {
+pub struct Cluster {
     pub(crate) client: Client,
+    pub(crate) state: StateIndex,
     pub(crate) routes: Routes,
     pub(crate) existing: Existing,
     pub(crate) options: Options,
@@ -76,18 +80,26 @@ impl Destination for Elasticsearch {
                 .with_remedy("give a name of lower-case letters, digits and inner dashes"));
         }
         let client = Client::new(&target, options.auth)?;
-        Ok(Self(Arc::new(Cluster { client, routes: target.routes, existing: target.existing, options })))
+        let state = StateIndex { client: client.clone(), name: options.state_index.clone() };
+        let Target { routes, existing, .. } = target;
+        Ok(Self(Arc::new(Cluster { client, state, routes, existing, options })))
     }
 
     fn sink(&self) -> ElasticsearchSink {
-        ElasticsearchSink::new(Arc::clone(&self.0))
+        let info = SinkInfo::new("elasticsearch", Guarantee::Convergent).reads_back(ReadBack::Rows);
+        ElasticsearchSink::new(Arc::clone(&self.0), self.0.routes.clone(), info)
     }
 
     async fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
-        check::run(&self.0, job, tables).await
+        let mut report = Report::default();
+        let outcome = check::run(&self.0, job, tables, &mut report).await;
+        report.problems.extend(outcome.err());
+        report.warnings.dedup();
+        report
     }
 
     async fn view(&self, job: u64) -> Result<ElasticsearchView> {
-        ElasticsearchView::open(Arc::clone(&self.0), job).await
+        let record = JobRecord::load(&self.0.state, job).await?;
+        Ok(ElasticsearchView { cluster: Arc::clone(&self.0), job, record })
     }
 }

@@ -11,18 +11,18 @@ use crate::names::digest;
 const ID_MAX_BYTES: usize = 512;
 const HASHED: &str = "sha256:";
 
-/// The id for these values. Keys of the same forms have the same id only if they are equal.
+/// The id for these values. Keys of the same kinds have the same id only if they are equal.
 pub(crate) fn join(parts: &[Value<'_>]) -> Result<String> {
     let mut id = String::new();
-    for (place, part) in parts.iter().enumerate() {
-        id.extend((place > 0).then_some(':'));
+    for (position, part) in parts.iter().enumerate() {
+        id.extend((position > 0).then_some(':'));
         match part {
             Value::Text(text) if parts.len() > 1 => id += &text.replace('%', "%25").replace(':', "%3A"),
             Value::Text(text) => id += text,
             _ => {
-                let mut spelled = Vec::new();
-                write_value(*part, &mut spelled)?;
-                id += String::from_utf8_lossy(&spelled).trim_matches('"');
+                let mut json = Vec::new();
+                write_value(*part, &mut json)?;
+                id += String::from_utf8_lossy(&json).trim_matches('"');
             }
         }
     }
@@ -31,17 +31,17 @@ pub(crate) fn join(parts: &[Value<'_>]) -> Result<String> {
 }
 
 /// A row of the values that `id` may have been joined from, unless it is a hash.
-pub(crate) fn split(id: &str, forms: &[ValueKind]) -> Option<Vec<u8>> {
-    let parts = match forms.len() {
+pub(crate) fn split(id: &str, kinds: &[ValueKind]) -> Option<Vec<u8>> {
+    let parts = match kinds.len() {
         1 => vec![Cow::from(id)],
         _ => id.split(':').map(|part| part.replace("%3A", ":").replace("%25", "%").into()).collect(),
     };
-    if id.starts_with(HASHED) || parts.len() != forms.len() {
+    if id.starts_with(HASHED) || parts.len() != kinds.len() {
         return None;
     }
     let mut row = Vec::new();
-    for (part, form) in parts.iter().zip(forms) {
-        let json = match form {
+    for (part, kind) in parts.iter().zip(kinds) {
+        let json = match kind {
             ValueKind::Text => {
                 RowWriter::new(&mut row).push(Value::Text(part));
                 continue;
@@ -50,7 +50,7 @@ pub(crate) fn split(id: &str, forms: &[ValueKind]) -> Option<Vec<u8>> {
             _ if part == "null" => return None,
             _ => part.to_string(),
         };
-        read_value(*form, serde_json::from_str(&json).ok()?, &mut row)?;
+        read_value(*kind, serde_json::from_str(&json).ok()?, &mut row)?;
     }
     Some(row)
 }

@@ -6,7 +6,7 @@ use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use crate::client::{Client, NOT_FOUND, escape};
+use crate::client::{Client, NOT_FOUND, path};
 
 pub(crate) const WRITE_BLOCK: &str = "index.blocks.write";
 /// The beginnings of the settings that the server makes, or that tell of one index's past.
@@ -35,7 +35,8 @@ impl Index {
         let Value::Object(aliases) = take("aliases") else { return None };
         let alias = aliases.get(alias).cloned().unwrap_or_default();
         let mut index = Self { name, uuid: String::new(), mappings, settings, aliases, alias };
-        let (own, identity) = (index.server_uuid(), &index.note()["identity"]);
+        let own = index.server_uuid();
+        let identity = &index.meta()["identity"];
         let given = identity["uuid"].as_str().filter(|_| identity["for"] == *own);
         index.uuid = given.map_or(own, str::to_owned);
         Some(index)
@@ -49,33 +50,32 @@ impl Index {
     }
 
     /// What this sink keeps in the index's mapping.
-    pub(crate) fn note(&self) -> &Value {
+    pub(crate) fn meta(&self) -> &Value {
         &self.mappings["_meta"]["plimsoll"]
     }
 
     /// Sets a key of that, by way of `name`, which may be an alias.
-    pub(crate) async fn set_note(&self, client: &Client, name: &str, key: &str, value: Value) -> Result<()> {
+    pub(crate) async fn set_meta(&self, client: &Client, name: &str, key: &str, value: Value) -> Result<()> {
         let mut meta = self.mappings["_meta"].clone();
         meta["plimsoll"][key] = value;
-        let (path, doing) = (format!("/{}/_mapping", escape(name)), format!("mark the index {}", self.name));
-        client.ask(Method::PUT, &path, &json!({"_meta": meta}), &doing).await.map(drop)
+        client.put(&path(name, "/_mapping"), &json!({"_meta": meta})).await.map(drop)
     }
 
-    /// Has it known by `uuid` for as long as the server's own stays the same.
+    /// Gives it `uuid` as its identity, for as long as the server's own stays the same.
     pub(crate) async fn set_identity(&self, client: &Client, uuid: &str) -> Result<()> {
-        self.set_note(client, &self.name, "identity", json!({"uuid": uuid, "for": self.server_uuid()})).await
+        self.set_meta(client, &self.name, "identity", json!({"uuid": uuid, "for": self.server_uuid()})).await
     }
 
     /// The settings that another index can be made with.
     pub(crate) fn portable_settings(&self) -> Map<String, Value> {
         let mut settings = self.settings.as_object().cloned().unwrap_or_default();
         settings.retain(|key, _| {
-            !UNPORTABLE_SETTINGS.split(' ').any(|lead| key.trim_start_matches("index.").starts_with(lead))
+            !UNPORTABLE_SETTINGS.split(' ').any(|prefix| key.trim_start_matches("index.").starts_with(prefix))
         });
         settings
     }
 
-    /// For whoever keeps many.
+    /// Drops the mapping's fields, to save memory where many indexes are held.
     pub(crate) fn without_fields(self) -> Self {
         Self { mappings: json!({"_meta": self.mappings["_meta"]}), ..self }
     }
@@ -85,24 +85,21 @@ impl Index {
         let path = format!(
             "/{pattern}?flat_settings=true&expand_wildcards=all&filter_path=*.settings,*.mappings._meta"
         );
-        let (reply, doing) =
-            (client.call(Method::GET, &path, &Value::Null).await?, "describe the job's indexes");
-        let all = client.parse::<Map<String, Value>>(&reply, doing)?.into_iter();
-        all.map(|(name, found)| Self::new(name, found, "").ok_or_else(|| client.strange(doing))).collect()
+        let reply = client.call(Method::GET, &path, &Value::Null).await?;
+        let all = reply.parse::<Map<String, Value>>()?.into_iter();
+        all.map(|(name, found)| Self::new(name, found, "").ok_or_else(|| reply.unexpected())).collect()
     }
 
     /// The index with this name or alias.
     pub(crate) async fn find(client: &Client, name: &str) -> Result<Option<Self>> {
-        let reply =
-            client.call(Method::GET, &format!("/{}?flat_settings=true", escape(name)), &Value::Null).await?;
-        if reply.status == NOT_FOUND && reply.fault().kind == "index_not_found_exception" {
+        let reply = client.call(Method::GET, &path(name, "?flat_settings=true"), &Value::Null).await?;
+        if reply.status == NOT_FOUND && reply.error().kind == "index_not_found_exception" {
             return Ok(None);
         }
-        let doing = format!("describe the index {name}");
-        let mut all = client.parse::<Map<String, Value>>(&reply, &doing)?.into_iter();
+        let mut all = reply.parse::<Map<String, Value>>()?.into_iter();
         match (all.next(), all.next()) {
             (Some((own, found)), None) if found["data_stream"].is_null() => {
-                Self::new(own, found, name).map(Some).ok_or_else(|| client.strange(&doing))
+                Self::new(own, found, name).map(Some).ok_or_else(|| reply.unexpected())
             }
             _ => Err(Error::new(
                 ErrorKind::Sink,
@@ -121,9 +118,9 @@ impl Index {
         let index = match Self::find(client, name).await? {
             Some(found) => found,
             None => {
-                let reply = client.call(Method::PUT, &format!("/{}", escape(name)), body).await?;
-                if reply.fault().kind != "resource_already_exists_exception" {
-                    client.parse::<Value>(&reply, &format!("create the index {name}"))?;
+                let reply = client.call(Method::PUT, &path(name, ""), body).await?;
+                if reply.error().kind != "resource_already_exists_exception" {
+                    reply.parse::<Value>()?;
                 }
                 find_new().await?
             }
@@ -133,7 +130,8 @@ impl Index {
         }
         index.set_identity(client, &format!("{:016x}", RandomState::new().hash_one(name))).await?;
         let marked = Some(find_new().await?).filter(|index| !index.uuid.is_empty());
-        marked.ok_or_else(|| client.strange(&format!("mark the index {name}")))
+        let cause = format!("the index {name} has no uuid, and keeps none in its _meta");
+        marked.ok_or_else(|| Error::new(ErrorKind::Sink, cause).with_remedy("check the sink's URL"))
     }
 
     fn setting(&self, name: &str) -> Option<&str> {
@@ -177,7 +175,7 @@ impl Index {
         let risk = |what: String, remedy| {
             Error::new(ErrorKind::Sink, format!("the index {} {what}", self.name)).with_remedy(remedy)
         };
-        let brief = self.setting("index.gc_deletes").filter(|kept| is_brief(kept)).map(|kept| {
+        let short = self.setting("index.gc_deletes").filter(|kept| is_too_short(kept)).map(|kept| {
             let what =
                 format!("forgets a deleted document after {kept}, so a late request could bring one back");
             risk(what, "set its index.gc_deletes to 60s or more")
@@ -189,11 +187,11 @@ impl Index {
             );
             Some(risk(what, "make sure that it only adds fields"))
         });
-        brief.into_iter().chain(pipelines.into_iter().flatten()).collect()
+        short.into_iter().chain(pipelines.into_iter().flatten()).collect()
     }
 }
 
-fn is_brief(time: &str) -> bool {
+fn is_too_short(time: &str) -> bool {
     let (number, unit) = time.split_at(time.find(char::is_alphabetic).unwrap_or(time.len()));
     let seconds = match unit {
         "d" | "h" | "m" => GC_DELETES_MIN_SECONDS,

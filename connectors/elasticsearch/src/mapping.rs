@@ -1,13 +1,13 @@
 //! The fields that an index is given for a table. Those that somebody else has mapped stay as they are.
 
 use plimsoll_engine::{Column, DataType, Error, ErrorKind, Result, ValueKind};
-use plimsoll_kit::{ORIGIN_COLUMN, Place};
+use plimsoll_kit::ORIGIN_COLUMN;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use crate::client::{Client, escape};
+use crate::client::{Client, path};
+use crate::codec::Codec;
 use crate::index::Index;
-use crate::layout::Layout;
 use crate::names::MARK_FIELD;
 
 /// The first is the one in which the server prints dates.
@@ -81,9 +81,10 @@ fn find<'a>(mappings: &'a Value, field: &str) -> (bool, Option<&'a Value>) {
 }
 
 /// The fields that an index lacks for a table.
-pub(crate) fn missing(index: &Index, layout: &Layout, place: &Place) -> Result<Map<String, Value>> {
-    let (mut missing, name) = (Map::new(), &layout.table.name);
-    for own in [MARK_FIELD].into_iter().chain(place.merge.map(|_| ORIGIN_COLUMN)) {
+pub(crate) fn missing(index: &Index, codec: &Codec) -> Result<Map<String, Value>> {
+    let mut missing = Map::new();
+    let name = &codec.table.name;
+    for own in [MARK_FIELD].into_iter().chain(codec.place.merge.map(|_| ORIGIN_COLUMN)) {
         let is_exact = |field: &Value| {
             field["type"] == "keyword"
                 && ["index", "normalizer", "ignore_above", "null_value"]
@@ -100,7 +101,7 @@ pub(crate) fn missing(index: &Index, layout: &Layout, place: &Place) -> Result<M
             }
         }
     }
-    for (field, column) in layout.fields.iter().zip(&layout.table.columns) {
+    for (field, column) in codec.fields.iter().zip(&codec.table.columns) {
         if find(&index.mappings, field) == (true, None) {
             missing.insert(field.clone(), field_of(type_for(column)));
         }
@@ -109,15 +110,16 @@ pub(crate) fn missing(index: &Index, layout: &Layout, place: &Place) -> Result<M
 }
 
 /// Adds the fields that the index lacks.
-pub(crate) async fn extend(client: &Client, index: &Index, layout: &Layout, place: &Place) -> Result<()> {
-    let missing = missing(index, layout, place)?;
+pub(crate) async fn extend(client: &Client, index: &Index, codec: &Codec) -> Result<()> {
+    let missing = missing(index, codec)?;
     if missing.is_empty() {
         return Ok(());
     }
-    let (name, path) = (&layout.table.name, format!("/{}/_mapping", escape(&index.name)));
-    let reply = client.call(Method::PUT, &path, &json!({"properties": missing})).await?;
-    let doing = format!("map the columns of {name} in the index {}", index.name);
-    let Err(error) = client.parse::<Value>(&reply, &doing) else { return Ok(()) };
+    let name = &codec.table.name;
+    let reply =
+        client.call(Method::PUT, &path(&index.name, "/_mapping"), &json!({"properties": missing})).await?;
+    let Err(error) = reply.parse::<Value>() else { return Ok(()) };
+    let error = error.context(format_args!("mapping the columns of {name}"));
     match Index::find(client, &index.name).await? {
         Some(now) if now.mappings != index.mappings => {
             Err(client

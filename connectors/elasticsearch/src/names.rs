@@ -23,7 +23,7 @@ pub(crate) fn legal(name: &str) -> String {
     if name.is_empty() || name.starts_with(['-', '_', '+', '.']) { format!("x{name}") } else { name }
 }
 
-/// The index that is `place`.
+/// The index to which a route leads.
 pub(crate) fn index(place: &Place, table: &TableName, state_index: &str) -> Result<String> {
     let name = legal(&place.to_string());
     let why = match name.len() {
@@ -50,8 +50,8 @@ pub(crate) fn fields(table: &Table) -> Result<Vec<String>> {
             _ => name.replace('.', "%2E"),
         }
     };
-    let (fields, mut seen) =
-        (Vec::from_iter(table.columns.iter().map(|column| field(&column.name))), BTreeSet::new());
+    let fields = Vec::from_iter(table.columns.iter().map(|column| field(&column.name)));
+    let mut seen = BTreeSet::new();
     if let Some(twice) = fields.iter().find(|field| !seen.insert(*field)) {
         let cause = format!("two columns of {} would share the field {twice:?}", table.name);
         return Err(Error::new(ErrorKind::Sink, cause).with_parking_of(&table.name, "rename or exclude one"));
@@ -61,7 +61,7 @@ pub(crate) fn fields(table: &Table) -> Result<Vec<String>> {
 
 /// The SHA-256 of `text`, in hexadecimal.
 pub(crate) fn digest(text: &str) -> String {
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(text))
 }
 
 #[cfg(test)]

@@ -1,24 +1,26 @@
-//! Gathers writes into waves, and sends one wave while the next is gathered.
+//! Gathers writes into rounds, and sends one round while the next is gathered.
 //!
-//! A wave has only the last write to each document, and begins once the one before it is done. So a run's writes to a
+//! A round has only the last write to each document, and begins once the one before it is done. So a run's writes to a
 //! document are in order however long some are held up, with no help from the server's memory of deletes.
 
 use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Row};
-use tokio::task::{JoinError, JoinSet, spawn_blocking};
+use plimsoll_engine::{Result, Row};
+use plimsoll_kit::sink::{blocking, joined};
+use tokio::task::JoinSet;
 
-use crate::bulk::{self, Item, Outlet};
+use crate::bulk::{self, Item, Output};
 use crate::collisions::{self, Marks};
 use crate::destination::Cluster;
+use crate::scan::{Hit, Scan};
 use crate::versions::Conflicts;
 
 /// About what an item's first line takes.
 const ACTION_BYTES: usize = 150;
 
-pub(crate) enum Operation {
+pub(crate) enum Action {
     /// Writes the row with these bytes.
     Put(Vec<u8>),
     /// Deletes it.
@@ -28,9 +30,9 @@ pub(crate) enum Operation {
 }
 
 struct Pending {
-    outlet: Arc<Outlet>,
+    output: Arc<Output>,
     version: u64,
-    operation: Operation,
+    action: Action,
 }
 
 /// Dropping it ends the requests under way.
@@ -43,53 +45,69 @@ pub(crate) struct Pipeline {
     conflicts: Conflicts,
 }
 
-pub(crate) fn interrupted(why: JoinError) -> Error {
-    Error::new(ErrorKind::Sink, format!("a task of the sink ended early: {why}"))
-}
-
 impl Pipeline {
     pub(crate) fn new(cluster: Arc<Cluster>, marks: Marks) -> Self {
-        let (gathered, sending, conflicts) = Default::default();
-        Self { cluster, marks, gathered, gathered_bytes: 0, sending, conflicts }
+        Self {
+            cluster,
+            marks,
+            gathered: Vec::new(),
+            gathered_bytes: 0,
+            sending: JoinSet::new(),
+            conflicts: Conflicts::default(),
+        }
     }
 
-    pub(crate) async fn push(
-        &mut self,
-        outlet: &Arc<Outlet>,
-        version: u64,
-        operation: Operation,
-    ) -> Result<()> {
+    pub(crate) async fn push(&mut self, output: &Arc<Output>, version: u64, action: Action) -> Result<()> {
         self.gathered_bytes += ACTION_BYTES
-            + match &operation {
-                Operation::Put(row) => row.len() + outlet.layout.overhead_bytes(),
-                Operation::Delete(row) => row.len(),
-                Operation::Found { id, source, .. } => id.len() + source.as_ref().map_or(0, Vec::len),
+            + match &action {
+                Action::Put(row) => row.len() + output.codec.overhead_bytes(),
+                Action::Delete(row) => row.len(),
+                Action::Found { id, source, .. } => id.len() + source.as_ref().map_or(0, Vec::len),
             };
-        self.gathered.push(Pending { outlet: Arc::clone(outlet), version, operation });
+        self.gathered.push(Pending { output: Arc::clone(output), version, action });
         let options = &self.cluster.options;
         if self.gathered_bytes >= options.bulk_bytes * options.bulk_requests {
-            self.launch().await?;
+            self.send_round().await?;
         }
         Ok(())
+    }
+
+    /// Gives each document of a scan the version and the source that `replace` makes of it, or with no source deletes it.
+    pub(crate) async fn replace_all(
+        &mut self,
+        mut scan: Scan<'_>,
+        output: &Arc<Output>,
+        replace: impl Fn(&Hit) -> Result<(u64, Option<Vec<u8>>)> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let replace = Arc::new(replace);
+        while let Some(hits) = scan.next().await? {
+            let replace = Arc::clone(&replace);
+            let replaced = blocking(move || hits.into_iter().map(|hit| Ok((replace(&hit)?, hit))).collect());
+            let replaced: Vec<_> = replaced.await?;
+            for ((version, source), Hit { id, routing, .. }) in replaced {
+                self.push(output, version, Action::Found { id, routing, source }).await?;
+            }
+        }
+        self.drain().await.map(drop)
     }
 
     /// Returns once the server has made all writes so far durable, with the conflicts that the batch has met.
     pub(crate) async fn drain(&mut self) -> Result<&mut Conflicts> {
         if !self.gathered.is_empty() {
-            self.launch().await?;
+            self.send_round().await?;
         }
-        self.land(0).await?;
+        self.wait_for_requests(0).await?;
         Ok(&mut self.conflicts)
     }
 
-    async fn launch(&mut self) -> Result<()> {
-        let wave = std::mem::take(&mut self.gathered);
+    async fn send_round(&mut self) -> Result<()> {
+        let round = std::mem::take(&mut self.gathered);
         self.gathered_bytes = 0;
-        let items = spawn_blocking(move || encode(&wave)).await.map_err(interrupted)??;
-        self.land(0).await?;
-        let items = collisions::screen(&self.cluster.client, &self.marks, items).await?;
+        let items = blocking(move || encode(&round)).await?;
+        self.wait_for_requests(0).await?;
+        let items = collisions::resolve(&self.cluster.client, &self.marks, items).await?;
         for items in into_requests(items, self.cluster.options.bulk_bytes) {
-            self.land(self.cluster.options.bulk_requests - 1).await?;
+            self.wait_for_requests(self.cluster.options.bulk_requests - 1).await?;
             let cluster = Arc::clone(&self.cluster);
             self.sending.spawn(async move { bulk::send(&cluster.client, items).await });
         }
@@ -97,47 +115,50 @@ impl Pipeline {
     }
 
     /// Waits until no more than `most` requests are under way.
-    async fn land(&mut self, most: usize) -> Result<()> {
+    async fn wait_for_requests(&mut self, most: usize) -> Result<()> {
         while self.sending.len() > most
             && let Some(outcome) = self.sending.join_next().await
         {
-            self.conflicts.join(outcome.map_err(interrupted)??);
+            self.conflicts.join(joined(outcome)?);
         }
         Ok(())
     }
 }
 
-fn encode(wave: &[Pending]) -> Result<Vec<Item>> {
-    let (mut seen, mut items) = (HashSet::with_capacity(wave.len()), Vec::with_capacity(wave.len()));
-    for Pending { outlet, version, operation } in wave.iter().rev() {
+fn encode(round: &[Pending]) -> Result<Vec<Item>> {
+    let mut seen = HashSet::with_capacity(round.len());
+    let mut items = Vec::with_capacity(round.len());
+    for Pending { output, version, action } in round.iter().rev() {
         let row = |bytes| Row::from_bytes(bytes).expect("it was a row");
-        let (id, routing, verb) = match operation {
-            Operation::Put(bytes) => (outlet.layout.id(row(bytes))?, None, "index"),
-            Operation::Delete(bytes) => (outlet.layout.id(row(bytes))?, None, "delete"),
-            Operation::Found { id, routing, source } => {
+        let (id, routing, verb) = match action {
+            Action::Put(bytes) => (output.codec.id(row(bytes))?, None, "index"),
+            Action::Delete(bytes) => (output.codec.id(row(bytes))?, None, "delete"),
+            Action::Found { id, routing, source } => {
                 (id.clone(), routing.as_ref(), if source.is_some() { "index" } else { "delete" })
             }
         };
-        if !seen.insert((&outlet.alias, id.clone(), routing)) {
+        if !seen.insert((&output.alias, id.clone(), routing)) {
             continue;
         }
-        let mut lines = action(verb, &outlet.alias, &id, routing, *version).expect("text goes into a vector");
+        let mut lines =
+            action_line(verb, &output.alias, &id, routing, *version).expect("text goes into a vector");
         let start = lines.len();
-        match operation {
-            Operation::Put(bytes) => outlet.layout.write(row(bytes), &mut lines)?,
-            Operation::Found { source: Some(source), .. } => lines.extend_from_slice(source),
+        match action {
+            Action::Put(bytes) => output.codec.write(row(bytes), &mut lines)?,
+            Action::Found { source: Some(source), .. } => lines.extend_from_slice(source),
             _ => {}
         }
         let source = start..lines.len();
         lines.extend((!source.is_empty()).then_some(b'\n'));
-        items.push(Item { outlet: Arc::clone(outlet), id, version: *version, lines, source });
+        items.push(Item { output: Arc::clone(output), id, version: *version, lines, source });
     }
     items.reverse();
     Ok(items)
 }
 
 fn into_requests(items: Vec<Item>, limit_bytes: usize) -> Vec<Vec<Item>> {
-    let (mut requests, mut room_bytes) = (Vec::<Vec<Item>>::new(), 0);
+    let mut requests = Vec::<Vec<Item>>::new();
+    let mut room_bytes = 0;
     for item in items {
         let size_bytes = item.lines.len();
         match requests.last_mut().filter(|_| size_bytes <= room_bytes) {
@@ -153,7 +174,7 @@ fn into_requests(items: Vec<Item>, limit_bytes: usize) -> Vec<Vec<Item>> {
 }
 
 /// An equal version is written again: the first attempt may not have reached the replicas or the disk.
-fn action(
+fn action_line(
     verb: &str,
     alias: &str,
     id: &str,

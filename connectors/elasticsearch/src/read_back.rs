@@ -3,36 +3,28 @@
 use std::sync::Arc;
 
 use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row};
-use plimsoll_kit::{Existing, View};
-use tokio::task::spawn_blocking;
+use plimsoll_kit::View;
+use plimsoll_kit::sink::blocking;
 
+use crate::codec::Codec;
 use crate::destination::Cluster;
-use crate::layout::Layout;
 use crate::names::MARK_FIELD;
-use crate::pipeline::interrupted;
-use crate::record::{self, Entry, Record};
+use crate::owners;
+use crate::record::{JobRecord, TableRecord};
 use crate::scan::{Hit, Scan};
-use crate::state::Revision;
-use crate::sweep::scope;
+use crate::state::Document;
 
 /// What an [`Elasticsearch`](crate::Elasticsearch) cluster holds of one job.
 #[derive(Debug)]
 pub struct ElasticsearchView {
-    cluster: Arc<Cluster>,
-    job: u64,
-    found: Option<(Record, Revision)>,
-}
-
-impl ElasticsearchView {
-    pub(crate) async fn open(cluster: Arc<Cluster>, job: u64) -> Result<Self> {
-        let found = cluster.load(&record::id(job)).await?;
-        Ok(Self { cluster, job, found })
-    }
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) job: u64,
+    pub(crate) record: Document<JobRecord>,
 }
 
 impl View for ElasticsearchView {
     fn batch(&self) -> Option<BatchId> {
-        self.found.as_ref()?.0.batch
+        self.record.value.batch
     }
 
     fn is_snapshot(&self) -> bool {
@@ -40,82 +32,68 @@ impl View for ElasticsearchView {
     }
 
     async fn read_back(self, holdings: Holdings) -> Result<Holdings> {
-        let Self { cluster, job, found: Some((record, revision)) } = self else { return Ok(holdings) };
-        let unfinished = || {
-            Error::new(ErrorKind::Outage, "the sink holds a part of a batch, so it cannot be compared now")
-                .with_remedy("run the job until it has committed that batch, then try again")
-        };
-        if record.is_partial {
-            return Err(unfinished());
+        let Self { cluster, job, record } = self;
+        if !record.value.is_partial {
+            let holdings = read(&cluster, job, &record.value, holdings).await?;
+            if JobRecord::load(&cluster.state, job).await?.revision == record.revision {
+                return Ok(holdings);
+            }
         }
-        let holdings = read(&cluster, job, &record, holdings).await?;
-        match cluster.load::<Record>(&record::id(job)).await? {
-            Some((_, now)) if now == revision => Ok(holdings),
-            _ => Err(unfinished()),
-        }
+        Err(Error::new(ErrorKind::Outage, "the sink holds a part of a batch, so it cannot be compared now")
+            .with_remedy("run the job until it has committed that batch, then try again"))
     }
 }
 
 pub(crate) async fn read(
     cluster: &Cluster,
     job: u64,
-    record: &Record,
+    record: &JobRecord,
     mut holdings: Holdings,
 ) -> Result<Holdings> {
     for table in Vec::from_iter(holdings.tables().cloned()) {
-        let Some(Entry { name, mark, site, .. }) =
-            record.tables.iter().find(|entry| entry.name == table.name)
-        else {
-            continue;
+        let found = record.tables.iter().find(|own| own.name == table.name);
+        let Some(TableRecord { name, mark, target, .. }) = found else { continue };
+        let index = &owners::find_owned(cluster, job, name, target).await?.name;
+        let codec = Arc::new(Codec::new(&table, &target.place, mark)?);
+        let is_own = |hit: &&Hit| {
+            target.owns_unmarked(cluster.existing)
+                || hit.source().is_some_and(|source| source.contains_key(MARK_FIELD))
         };
-        cluster.routes.place(name).check_unmoved(&site.place, name)?;
-        let index = site.index(cluster).await?.ok_or_else(|| site.lost(name))?;
-        if !cluster.owners(&site.uuid).await?.0.iter().any(|owner| owner.is(job, name)) {
-            return Err(site.taken(name));
-        }
-        let layout = Arc::new(Layout::new(&table, &site.place, mark)?);
-        let takes_unmarked = site.has_unmarked || cluster.existing != Existing::Refuse;
-        let mut scan = Scan::start(&cluster.client, &index.name, site, scope(site), true).await?;
-        let mut strangers = 0;
-        while let Some(hits) = scan.next().await? {
-            let layout = Arc::clone(&layout);
-            let adding =
-                spawn_blocking(move || add(&layout, hits, &mut holdings).map(|misfits| (holdings, misfits)));
-            let misfits;
-            (holdings, misfits) = adding.await.map_err(interrupted)??;
+        let mut scan = Scan::start(&cluster.client, index, target, target.rows(), true).await?;
+        let mut left_out = 0;
+        while let Some(mut hits) = scan.next().await? {
+            let codec = Arc::clone(&codec);
+            (holdings, hits) = blocking(move || add(&codec, holdings, hits)).await?;
             // No correction could reach such a document, since corrections go by key.
-            if let Some(hit) = misfits.iter().find(|hit| {
-                takes_unmarked || hit.source().is_some_and(|source| source.contains_key(MARK_FIELD))
-            }) {
+            if let Some(Hit { id, .. }) = hits.iter().find(is_own) {
                 let cause = format!(
-                    "the document {:?} in the index {} is not stored under the id that a key of {name} gives",
-                    hit.id, index.name
+                    "the document {id:?} in the index {index} is not stored under the id that a key of {name} gives"
                 );
                 return Err(
                     Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "delete such documents, or")
                 );
             }
-            strangers += misfits.len();
+            left_out += hits.len();
         }
-        if strangers > 0 {
+        if left_out > 0 {
             tracing::warn!(
-                "{strangers} documents in the index {} are not rows of {name}, and are left out",
-                site.name
+                "{left_out} documents in the index {} are not rows of {name}, and are left out",
+                target.name
             );
         }
     }
     Ok(holdings)
 }
 
-/// Returns the documents that stand for no row.
-fn add(layout: &Layout, hits: Vec<Hit>, holdings: &mut Holdings) -> Result<Vec<Hit>> {
-    let mut misfits = Vec::new();
+/// Adds the documents that stand for rows, and returns the others.
+fn add(codec: &Codec, mut holdings: Holdings, hits: Vec<Hit>) -> Result<(Holdings, Vec<Hit>)> {
+    let mut others = Vec::new();
     for hit in hits {
-        let row = layout.read(&hit.id, &hit.source().unwrap_or_default()).filter(|_| hit.routing.is_none());
+        let row = codec.read(&hit.id, &hit.source().unwrap_or_default()).filter(|_| hit.routing.is_none());
         match row.as_deref().and_then(Row::from_bytes) {
-            Some(row) => holdings.add(&layout.table, row)?,
-            None => misfits.push(hit),
+            Some(row) => holdings.add(&codec.table, row)?,
+            None => others.push(hit),
         }
     }
-    Ok(misfits)
+    Ok((holdings, others))
 }

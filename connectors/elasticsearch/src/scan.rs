@@ -1,19 +1,23 @@
 //! Searches that see every write so far, and every document, or else fail.
 
+use std::collections::BTreeMap;
+
 use plimsoll_engine::Result;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::client::{Backoff, Client, TOO_LARGE, TOO_MANY, escape};
-use crate::layout::Source;
-use crate::record::Site;
+use crate::client::{Client, TOO_LARGE, path};
+use crate::record::TargetIndex;
 
 const PAGE_DOCUMENTS: usize = 1000;
 /// A scan that meets a longer page begins again with shorter ones.
 const PAGE_MAX_BYTES: usize = 32 << 20;
 const KEEP_FOR: &str = "10m";
+
+/// A document's fields as they are written. Going through a number type could round them.
+pub(crate) type Source<'a> = BTreeMap<String, &'a RawValue>;
 
 #[derive(Deserialize)]
 pub(crate) struct Hit {
@@ -70,6 +74,19 @@ impl Hit {
     }
 }
 
+pub(crate) fn has(field: &str) -> Value {
+    json!({"exists": {"field": field}})
+}
+
+pub(crate) fn term(field: &str, value: &str) -> Value {
+    json!({"term": {field: value}})
+}
+
+/// Matches what `query`, or each of a list of queries, does, and `excluded` does not.
+pub(crate) fn except(query: Value, excluded: Value) -> Value {
+    json!({"bool": {"filter": query, "must_not": excluded}})
+}
+
 fn check_whole(client: &Client, index: &str, shards: &Value, timed_out: bool) -> Result<()> {
     match shards["failed"] == 0 && shards["successful"] == shards["total"] && !timed_out {
         true => Ok(()),
@@ -78,8 +95,7 @@ fn check_whole(client: &Client, index: &str, shards: &Value, timed_out: bool) ->
 }
 
 async fn refresh(client: &Client, index: &str) -> Result<()> {
-    let (path, doing) = (format!("/{}/_refresh", escape(index)), format!("refresh the index {index}"));
-    let shards = client.ask(Method::POST, &path, &Value::Null, &doing).await?["_shards"].take();
+    let shards = client.post(&path(index, "/_refresh"), &Value::Null).await?["_shards"].take();
     // Replicas that no node holds count towards the total. A primary that is yet to start fails the search.
     match shards["failed"] == 0 && shards["successful"] != 0 {
         true => Ok(()),
@@ -89,26 +105,26 @@ async fn refresh(client: &Client, index: &str) -> Result<()> {
 
 pub(crate) async fn count(client: &Client, index: &str, query: &Value) -> Result<u64> {
     refresh(client, index).await?;
-    let (path, doing) = (format!("/{}/_count", escape(index)), format!("count the documents of {index}"));
-    let answer = client.ask(Method::POST, &path, &json!({"query": query}), &doing).await?;
+    let reply = client.call(Method::POST, &path(index, "/_count"), &json!({"query": query})).await?;
+    let answer: Value = reply.parse()?;
     check_whole(client, index, &answer["_shards"], false)?;
-    answer["count"].as_u64().ok_or_else(|| client.strange(&doing))
+    answer["count"].as_u64().ok_or_else(|| reply.unexpected())
 }
 
 impl<'a> Scan<'a> {
-    /// `index` is a name or an alias of the site's.
+    /// `index` is a name or an alias of the target's.
     pub(crate) async fn start(
         client: &'a Client,
         index: &'a str,
-        site: &Site,
+        target: &TargetIndex,
         query: Value,
         has_source: bool,
     ) -> Result<Self> {
         refresh(client, index).await?;
-        let preference = if site.has_late_replicas { "&preference=_primary" } else { "" };
-        let path = format!(
-            "/{}/_search?scroll={KEEP_FOR}&allow_partial_search_results=false{preference}",
-            escape(index)
+        let preference = if target.has_late_replicas { "&preference=_primary" } else { "" };
+        let path = path(
+            index,
+            &format!("/_search?scroll={KEEP_FOR}&allow_partial_search_results=false{preference}"),
         );
         let request = json!({"query": query, "sort": ["_doc"], "_source": has_source, "version": true});
         Ok(Self { client, index, path, request, page_documents: PAGE_DOCUMENTS, scroll: None })
@@ -116,33 +132,23 @@ impl<'a> Scan<'a> {
 
     /// The next documents, until there are no more.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Hit>>> {
-        let mut backoff = Backoff::default();
         loop {
             self.request["size"] = self.page_documents.into();
             let (path, body) = match &self.scroll {
-                None => (&*self.path, self.request.to_string()),
+                None => (&*self.path, self.request.clone()),
                 Some((_, 0)) => {
                     self.end().await;
                     return Ok(None);
                 }
-                Some((id, _)) => {
-                    ("/_search/scroll", json!({"scroll": KEEP_FOR, "scroll_id": id}).to_string())
-                }
+                Some((id, _)) => ("/_search/scroll", json!({"scroll": KEEP_FOR, "scroll_id": id})),
             };
             let limit_bytes = if self.page_documents > 1 { PAGE_MAX_BYTES } else { usize::MAX };
-            let reply = self.client.send(Method::POST, path, body.into(), limit_bytes).await?;
-            match reply.status {
-                TOO_LARGE if self.page_documents > 1 => {
-                    self.end().await;
-                    self.page_documents /= 10;
-                }
-                TOO_MANY => backoff.pause(self.client, &reply.fault()).await?,
-                _ => {
-                    return self
-                        .take(self.client.parse(&reply, &format!("search {}", self.index))?)
-                        .map(Some);
-                }
+            let reply = self.client.call_within(Method::POST, path, &body, limit_bytes).await?;
+            if reply.status != TOO_LARGE || self.page_documents == 1 {
+                return self.take(reply.parse()?).map(Some);
             }
+            self.end().await;
+            self.page_documents /= 10;
         }
     }
 
@@ -152,7 +158,7 @@ impl<'a> Scan<'a> {
         // A page that was refused may have moved the scroll on all the same.
         let Some(left) = left.checked_sub(hits.hits.len()).filter(|left| *left == 0 || !hits.hits.is_empty())
         else {
-            return Err(self.client.outage(format_args!("a search of {} has lost its place", self.index)));
+            return Err(self.client.outage(format_args!("a search of {} has lost its position", self.index)));
         };
         self.scroll = Some((scroll_id.unwrap_or_default(), left));
         Ok(hits.hits)

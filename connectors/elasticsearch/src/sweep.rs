@@ -1,183 +1,136 @@
-//! Deletes or rewrites a table's documents by their marks.
+//! Deletes the documents of a table that do not bear its current mark.
 //!
-//! Each write has the version of its event, so it cannot undo what the first attempt at a batch wrote after that event.
+//! Each delete has the version of its operation, so it cannot undo what the first attempt at a batch wrote after that.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use plimsoll_engine::{Error, ErrorKind, Reshape, Result, TableName};
-use plimsoll_kit::{Existing, ORIGIN_COLUMN};
+use plimsoll_engine::{Result, TableName};
+use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_kit::sink::Stage;
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
 
-use crate::bulk::Outlet;
+use crate::bulk::Output;
+use crate::destination::Cluster;
+use crate::fence::Fence;
 use crate::index::Index;
-use crate::layout::Layout;
 use crate::names::MARK_FIELD;
-use crate::owners::Owner;
-use crate::pipeline::{Operation, interrupted};
-use crate::record::{Entry, Site, Stage, mark_prefix};
-use crate::scan::{self, Hit, Scan};
-use crate::session::Session;
-
-/// Matches what readers take for the rows of the table at `site`.
-pub(crate) fn scope(site: &Site) -> Value {
-    match site.place.merge {
-        Some(_) => json!({"term": {ORIGIN_COLUMN: site.place.origin}}),
-        None => json!({"match_all": {}}),
-    }
-}
-
-fn has(field: &str) -> Value {
-    json!({"exists": {"field": field}})
-}
+use crate::owners::{self, Claim};
+use crate::pipeline::Pipeline;
+use crate::record::{TableRecord, TargetIndex, written_by};
+use crate::scan::{self, Scan, except, has};
 
 /// Which of a table's documents may be deleted.
 #[derive(Clone, Copy)]
-pub(crate) enum Reach {
+pub(crate) enum Scope {
     All,
     /// The record is old, and what others have written there since need not be the table's.
     Marked,
 }
 
-impl Session {
-    fn takes_unmarked(&self, site: &Site) -> bool {
-        site.has_unmarked || self.cluster.existing != Existing::Refuse
-    }
+pub(crate) struct Sweep<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) fence: &'a mut Fence,
+    pub(crate) pipeline: &'a mut Pipeline,
+    /// It gains the indexes that the table is swept out of.
+    pub(crate) vacated: &'a mut Vec<(TableName, String)>,
+    pub(crate) version: u64,
+    pub(crate) scope: Scope,
+}
 
-    /// Matches the table's own documents that do not bear `mark`.
-    fn others(&self, site: &Site, mark: &str) -> Value {
-        let marked = (!self.takes_unmarked(site)).then(|| has(MARK_FIELD));
-        let filter = Vec::from_iter([scope(site)].into_iter().chain(marked));
-        json!({"bool": {"filter": filter, "must_not": {"term": {MARK_FIELD: mark}}}})
-    }
-
-    /// Deletes every document of the table that does not bear the entry's mark.
-    pub(crate) async fn sweep(&mut self, entry: &mut Entry, reach: Reach) -> Result<()> {
-        for site in std::mem::take(&mut entry.former) {
+impl Sweep<'_> {
+    /// Sweeps `table`, which is one of the job's `tables`.
+    pub(crate) async fn run(
+        mut self,
+        table: &mut TableRecord,
+        tables: &mut BTreeMap<TableName, TableRecord>,
+    ) -> Result<()> {
+        let TableRecord { name, mark, target, former, .. } = table;
+        for old in std::mem::take(former) {
             // An attempt at this batch under other routes has left documents with the same mark.
-            let mut query = self.others(&site, if site.uuid == entry.site.uuid { &entry.mark } else { "" });
-            // Shards may have moved in since.
-            if site.place.merge.is_none() {
-                query = json!({"bool": {"filter": query, "must_not": has(ORIGIN_COLUMN)}});
-            }
-            self.delete(&entry.name, &site, query, reach).await?;
-            self.left.push((entry.name.clone(), site.uuid));
+            let query =
+                old.rows_without(if old.uuid == target.uuid { mark } else { "" }, self.cluster.existing);
+            self.delete(name, &old, except_later_shards(&old, query)).await?;
+            self.vacated.push((name.clone(), old.uuid));
         }
-        let site = &entry.site;
-        let mut query = self.others(site, &entry.mark);
+        let mut query = target.rows_without(mark, self.cluster.existing);
         // Another tool's documents may be any shard's, so they are served until the last is copied.
-        if site.place.merge.is_some() && site.has_unmarked {
-            let is_waiting = |other: &&mut Entry| {
-                other.name != entry.name && other.site.uuid == site.uuid && other.stage == Stage::Copying
+        if target.place.merge.is_some() && target.has_unmarked {
+            let is_copying = |other: &&mut TableRecord| {
+                other.name != *name && other.target.uuid == target.uuid && other.stage == Stage::Copying
             };
-            let waiting = Vec::from_iter(self.tables.values_mut().filter(is_waiting));
-            if waiting.is_empty() {
-                let nobodys = json!({"bool": {"must_not": [has(ORIGIN_COLUMN), has(MARK_FIELD)]}});
-                query = json!({"bool": {"should": [query, nobodys]}});
+            let copying = Vec::from_iter(tables.values_mut().filter(is_copying));
+            if copying.is_empty() {
+                let unowned = json!({"bool": {"must_not": [has(ORIGIN_COLUMN), has(MARK_FIELD)]}});
+                query = json!({"bool": {"should": [query, unowned]}});
             }
             // Whichever is last must know of them, though it may have been truncated on the way.
-            waiting.into_iter().for_each(|other| other.site.has_unmarked = true);
+            copying.into_iter().for_each(|other| other.target.has_unmarked = true);
         }
-        self.delete(&entry.name, site, query, reach).await?;
-        entry.site.has_unmarked = false;
+        self.delete(name, target, query).await?;
+        target.has_unmarked = false;
         Ok(())
     }
 
-    async fn delete(&mut self, table: &TableName, site: &Site, query: Value, reach: Reach) -> Result<()> {
-        match (self.alias(table, site).await?, reach) {
-            (Ok(_), Reach::All) => self.delete_all(table, site, query).await,
-            (Ok(_), Reach::Marked) => self.delete_marked(table, site, query, true).await,
-            (Err(_), _) => self.delete_restored(table, site, query).await,
+    async fn delete(&mut self, table: &TableName, target: &TargetIndex, query: Value) -> Result<()> {
+        match (self.fence.alias(table, target).await?, self.scope) {
+            (Ok(_), Scope::All) => self.delete_all(table, target, query).await,
+            (Ok(_), Scope::Marked) => self.delete_marked(table, target, query, true).await,
+            (Err(_), _) => self.delete_restored(table, target, query).await,
         }
     }
 
-    /// An index that is gone, or another job's by now, holds nothing of this one's. But one that has come in its place
-    /// may be its backup. It may as well be anybody's, so only documents with the job's marks go.
-    async fn delete_restored(&mut self, table: &TableName, old: &Site, query: Value) -> Result<()> {
-        let (cluster, job) = (Arc::clone(&self.cluster), self.run.job());
-        let Some(index) = Index::find(&cluster.client, &old.name).await? else { return Ok(()) };
-        let ((before, _), (now, _)) = (cluster.owners(&old.uuid).await?, cluster.owners(&index.uuid).await?);
-        let is_own = |owner: &Owner| owner.is(job, table);
-        let is_heir = |owner: &Owner| {
-            !is_own(owner) && (owner.place.merge.is_none() || owner.place.origin == old.place.origin)
+    /// An index that is gone, or another job's by now, holds nothing of this one's. But one that has replaced it may be its
+    /// backup. It may as well be anybody's, so only documents with the job's marks go.
+    async fn delete_restored(&mut self, table: &TableName, old: &TargetIndex, query: Value) -> Result<()> {
+        let Some(index) = Index::find(&self.cluster.client, &old.name).await? else { return Ok(()) };
+        let before = owners::load(self.cluster, &old.uuid).await?.value;
+        let now = owners::load(self.cluster, &index.uuid).await?.value;
+        let job = self.fence.run.job();
+        let is_own = |claim: &Claim| claim.is(job, table);
+        let is_successor = |claim: &Claim| {
+            !is_own(claim) && (claim.place.merge.is_none() || claim.place.origin == old.place.origin)
         };
-        if !before.iter().any(is_own) || now.iter().any(is_heir) {
+        if !before.iter().any(is_own) || now.iter().any(is_successor) {
             return Ok(());
         }
-        let site = Site { uuid: index.uuid, ..old.clone() };
+        let target = TargetIndex { uuid: index.uuid, ..old.clone() };
         // The alias fences this run's requests, whether or not the table owns the index.
-        drop(self.alias(table, &site).await?);
-        self.left.push((table.clone(), site.uuid.clone()));
+        drop(self.fence.alias(table, &target).await?);
+        self.vacated.push((table.clone(), target.uuid.clone()));
         let current = json!({"terms": {MARK_FIELD: self.pipeline.marks.current}});
-        // Shards may have moved into the index that has come.
-        let shards = old.place.merge.is_none().then(|| has(ORIGIN_COLUMN));
-        let spared = Vec::from_iter([current].into_iter().chain(shards));
-        let query = json!({"bool": {"filter": query, "must_not": spared}});
-        self.delete_marked(table, &site, query, old.has_unmarked && !now.iter().any(is_own)).await
+        let query = except(except_later_shards(old, query), current);
+        self.delete_marked(table, &target, query, old.has_unmarked && !now.iter().any(is_own)).await
     }
 
     /// Deletes the matches that the job wrote. If it `warns`, the others may be the table's rows.
     async fn delete_marked(
         &mut self,
         table: &TableName,
-        site: &Site,
+        target: &TargetIndex,
         query: Value,
         warns: bool,
     ) -> Result<()> {
-        let own = json!({"prefix": {MARK_FIELD: mark_prefix(self.run.job())}});
-        self.delete_all(table, site, json!({"bool": {"filter": [query, own]}})).await?;
-        if warns && scan::count(&self.cluster.client, &site.name, &query).await? > 0 {
+        let own = json!({"bool": {"filter": [query, written_by(self.fence.run.job())]}});
+        self.delete_all(table, target, own).await?;
+        if warns && scan::count(&self.cluster.client, &target.name, &query).await? > 0 {
             tracing::warn!(
                 "{table} has left the index {}, which others may have written to since: the documents that the job \
                  did not write stay there, so delete them if they are that table's rows",
-                site.name
+                target.name
             );
         }
         Ok(())
     }
 
-    async fn delete_all(&mut self, table: &TableName, site: &Site, query: Value) -> Result<()> {
-        let (layout, alias) = (Layout::bare(table, &site.place), self.alias_name(table, site));
-        let outlet = Arc::new(Outlet { layout, alias, shared: None, is_waived: false });
-        let cluster = Arc::clone(&self.cluster);
-        let mut scan = Scan::start(&cluster.client, &outlet.alias, site, query, false).await?;
-        while let Some(hits) = scan.next().await? {
-            for Hit { id, routing, .. } in hits {
-                self.pipeline
-                    .push(&outlet, self.version, Operation::Found { id, routing, source: None })
-                    .await?;
-            }
-        }
-        self.pipeline.drain().await.map(drop)
+    async fn delete_all(&mut self, table: &TableName, target: &TargetIndex, query: Value) -> Result<()> {
+        let output = Output::by_id(table, target, self.fence.alias_name(table, &target.uuid));
+        let scan = Scan::start(&self.cluster.client, &output.alias, target, query, false).await?;
+        let version = self.version;
+        self.pipeline.replace_all(scan, &output, move |_| Ok((version, None))).await
     }
+}
 
-    /// Brings the current documents of `old` into the new shape. Those that have it bear the new mark.
-    pub(crate) async fn rewrite(&mut self, old: &Entry, before: Layout, reshape: &Reshape) -> Result<()> {
-        let (outlet, cluster) = (self.outlet(reshape.after()).await?, Arc::clone(&self.cluster));
-        let query = match old.stage {
-            Stage::Live => self.others(&old.site, &self.tables[&old.name].mark),
-            _ => json!({"term": {MARK_FIELD: old.mark}}),
-        };
-        let shapes = Arc::new((before, reshape.clone(), Arc::clone(&outlet)));
-        let mut scan = Scan::start(&cluster.client, &outlet.alias, &old.site, query, true).await?;
-        while let Some(hits) = scan.next().await? {
-            let shapes = Arc::clone(&shapes);
-            let rewrite = move |hit: Hit| {
-                let (before, reshape, outlet) = &*shapes;
-                let Some(old) = hit.source() else {
-                    let name = &before.table.name;
-                    let cause =
-                        format!("the document {:?} of {name} cannot be read, to change its shape", hit.id);
-                    return Err(Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "to replace it,"));
-                };
-                let source = Some(outlet.layout.reshaped(before, reshape, &old)?);
-                Ok(Operation::Found { id: hit.id, routing: hit.routing, source })
-            };
-            let operations = spawn_blocking(|| hits.into_iter().map(rewrite).collect::<Result<Vec<_>>>());
-            for operation in operations.await.map_err(interrupted)?? {
-                self.pipeline.push(&outlet, self.version, operation).await?;
-            }
-        }
-        self.pipeline.drain().await.map(drop)
-    }
+/// Shards may have moved into an index since a table had it for itself.
+fn except_later_shards(old: &TargetIndex, query: Value) -> Value {
+    if old.place.merge.is_some() { query } else { except(query, has(ORIGIN_COLUMN)) }
 }

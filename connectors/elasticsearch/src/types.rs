@@ -13,17 +13,17 @@ use serde_json::Value;
 use crate::destination::Cluster;
 use crate::index::Index;
 use crate::mapping::{own_type, type_for};
-use crate::names;
-use crate::record::Site;
+use crate::record::TargetIndex;
+use crate::{names, owners};
 
 /// Fields, each with a type.
 pub(crate) type Types = BTreeMap<String, String>;
 
 /// For each field in which shards differ, the type that each origin needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Needs(BTreeMap<String, BTreeMap<String, String>>);
+struct ShardTypes(BTreeMap<String, BTreeMap<String, String>>);
 
-impl Needs {
+impl ShardTypes {
     /// Takes the types that some of the index's `owners` need now, and returns the fields to change.
     fn update(&mut self, mappings: &Value, shards: &[(&str, Types)], owners: &[&str]) -> Types {
         for (origin, wanted) in shards {
@@ -67,28 +67,29 @@ fn common_type(mut kinds: BTreeSet<&str>) -> Option<&str> {
     }
 }
 
-impl Cluster {
-    /// The fields of `index` that need another type, given these shapes of some of its tables.
-    pub(crate) async fn wrong_fields(&self, index: &Index, tables: &[(&Arc<Table>, &Site)]) -> Result<Types> {
-        let mut shards = Vec::new();
-        for (table, site) in tables {
-            let kinds = table.columns.iter().map(|column| type_for(column).to_owned());
-            shards.push((&*site.place.origin, names::fields(table)?.into_iter().zip(kinds).collect()));
-        }
-        if tables.iter().all(|(_, site)| site.place.merge.is_none()) {
-            let owners = Vec::from_iter(shards.iter().map(|(origin, _)| *origin));
-            return Ok(Needs::default().update(&index.mappings, &shards, &owners));
-        }
-        let id = format!("types-{}", index.uuid);
-        loop {
-            let (stored, read) = self.load::<Needs>(&id).await?.unzip();
-            let (stored, (owners, _)) = (stored.unwrap_or_default(), self.owners(&index.uuid).await?);
-            let (mut needs, owners) =
-                (stored.clone(), Vec::from_iter(owners.iter().map(|owner| &*owner.place.origin)));
-            let changes = needs.update(&index.mappings, &shards, &owners);
-            if needs == stored || self.store(&id, &needs, read).await?.is_some() {
-                return Ok(changes);
-            }
+/// The fields of `index` that need another type, given these schemas of some of its tables.
+pub(crate) async fn to_change(
+    cluster: &Cluster,
+    index: &Index,
+    tables: &[(&Arc<Table>, TargetIndex)],
+) -> Result<Types> {
+    let mut shards = Vec::new();
+    for (table, target) in tables {
+        let kinds = table.columns.iter().map(|column| type_for(column).to_owned());
+        shards.push((&*target.place.origin, names::fields(table)?.into_iter().zip(kinds).collect()));
+    }
+    if tables.iter().all(|(_, target)| target.place.merge.is_none()) {
+        let owners = Vec::from_iter(shards.iter().map(|(origin, _)| *origin));
+        return Ok(ShardTypes::default().update(&index.mappings, &shards, &owners));
+    }
+    loop {
+        let mut needs = cluster.state.load::<ShardTypes>(format!("types-{}", index.uuid)).await?;
+        let claims = owners::load(cluster, &index.uuid).await?.value;
+        let owners = Vec::from_iter(claims.iter().map(|claim| &*claim.place.origin));
+        let before = needs.value.clone();
+        let changes = needs.value.update(&index.mappings, &shards, &owners);
+        if needs.value == before || cluster.state.store(&mut needs).await? {
+            return Ok(changes);
         }
     }
 }
@@ -100,7 +101,7 @@ mod tests {
     use super::*;
 
     /// Returns the type that the field `n` is to get, if it is `mapped` so and `origin` comes to need `kind`.
-    fn update(needs: &mut Needs, mapped: &str, origin: &str, kind: &str) -> Option<String> {
+    fn update(needs: &mut ShardTypes, mapped: &str, origin: &str, kind: &str) -> Option<String> {
         let mappings = json!({"properties": {"n": {"type": mapped, "meta": {"by": "plimsoll"}}}});
         let wanted = Types::from([("n".to_owned(), kind.to_owned())]);
         needs.update(&mappings, &[(origin, wanted)], &["a", "b"]).remove("n")
@@ -108,12 +109,12 @@ mod tests {
 
     #[test]
     fn a_field_suits_all_shards_until_they_agree() {
-        let mut needs = Needs::default();
+        let mut needs = ShardTypes::default();
         assert_eq!(update(&mut needs, "long", "a", "float").unwrap(), "double");
         assert_eq!(json!(needs), json!({"n": {"a": "float", "b": "long"}}));
         assert_eq!(update(&mut needs, "double", "b", "long"), None);
         assert_eq!(update(&mut needs, "double", "b", "float").unwrap(), "float");
         assert_eq!(update(&mut needs, "float", "a", "float"), None);
-        assert_eq!(needs, Needs::default());
+        assert_eq!(needs, ShardTypes::default());
     }
 }

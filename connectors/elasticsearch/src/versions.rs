@@ -1,8 +1,8 @@
 //! The external versions of documents.
 //!
-//! Each event of a job has the next version, and the record keeps the count. So the server refuses a write only if the
-//! document has had a later event of the same batch, which is harmless, or has a version that the job did not give it.
-//! The job then lifts its count above that one, and has the batch sent again.
+//! Each change or other operation of a job has the next version, and the record keeps the count. So the server refuses a write only if the
+//! document has had a later one of the same batch, which is harmless, or has a version that the job did not give it.
+//! The job then raises its count above that one, and has the batch sent again.
 
 use std::time::SystemTime;
 
@@ -11,16 +11,16 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 /// An edit by hand adds one to a version. With this gap, it does not reach the job's next.
 pub(crate) const STEP: u64 = 1 << 10;
 /// Room for whatever else the other writer has written.
-const LIFT: u64 = 1 << 40;
-/// Leaves room for 10^14 events below the server's limit.
+const HEADROOM: u64 = 1 << 40;
+/// Leaves room for 10^14 changes below the server's limit.
 const FIRST_MAX: u64 = 9_000_000_000_000_000_000;
 
 /// A first version that is above `floor`. By the clock it is also above those of earlier jobs, and of tools that use the
-/// time. Nothing rests on that but the number of lifts.
+/// time. Nothing rests on that but how often the count is raised.
 pub(crate) fn first(job: u64, floor: u64) -> Result<u64> {
     let micros = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros();
     let by_clock = u64::try_from(micros).unwrap_or(u64::MAX).saturating_mul(STEP);
-    let least = by_clock.max(floor.saturating_add(LIFT));
+    let least = by_clock.max(floor.saturating_add(HEADROOM));
     if least > FIRST_MAX {
         return Err(Error::new(
             ErrorKind::Sink,
@@ -35,21 +35,24 @@ pub(crate) fn first(job: u64, floor: u64) -> Result<u64> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Conflicts {
     highest: u64,
-    has_odd: bool,
+    has_foreign: bool,
 }
 
 impl Conflicts {
-    pub(crate) fn note(&mut self, sent: u64, found: u64) {
-        self.join(Self { highest: found, has_odd: found % STEP != sent % STEP });
+    pub(crate) fn add(&mut self, sent: u64, found: u64) {
+        self.join(Self { highest: found, has_foreign: found % STEP != sent % STEP });
     }
 
     pub(crate) fn join(&mut self, other: Self) {
-        *self = Self { highest: self.highest.max(other.highest), has_odd: self.has_odd || other.has_odd };
+        *self = Self {
+            highest: self.highest.max(other.highest),
+            has_foreign: self.has_foreign || other.has_foreign,
+        };
     }
 
     /// The version to get above, unless all are those of a batch that ends before `next`.
     pub(crate) fn foreign(self, next: u64) -> Option<u64> {
-        (self.has_odd || self.highest >= next).then_some(self.highest.max(next))
+        (self.has_foreign || self.highest >= next).then_some(self.highest.max(next))
     }
 }
 
@@ -62,7 +65,7 @@ mod tests {
         let start = first(5, 0).unwrap();
         let foreign = |found| {
             let mut conflicts = Conflicts::default();
-            conflicts.note(start, found);
+            conflicts.add(start, found);
             conflicts.foreign(start + 3 * STEP)
         };
         assert_eq!(foreign(start + 2 * STEP), None);

@@ -3,72 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table};
+use plimsoll_engine::{Error, ErrorKind, Guarantee, ReadBack, Result, SinkInfo, Table};
 use plimsoll_kit::{Destination, Report, Target};
 
-use crate::link::Endpoint;
-use crate::options::Rules;
-use crate::registry::{Record, Registry};
+use crate::options::Config;
+use crate::registry::Registry;
 use crate::search::Search;
 use crate::server::Server;
-use crate::shape::Shape;
 use crate::{Options, RedisSink, RedisView, ledger};
 
 /// One database of a Redis server.
 #[derive(Debug)]
-pub struct Redis {
-    endpoint: Arc<Endpoint>,
-    rules: Arc<Rules>,
-}
-
-impl Redis {
-    async fn inspect(&self, job: u64, tables: &[Arc<Table>], report: &mut Report) -> Result<()> {
-        let mut link = self.endpoint.connect().await?;
-        let server = Server::read(&mut link).await?;
-        server.check_kind()?;
-        server.check_primary()?;
-        server.check_rights(&mut link).await?;
-        report.version = Some(server.version());
-        report.problems.extend(server.check_eviction().err());
-        report.warnings.extend(server.warnings(&mut link).await?);
-
-        let (mut registry, mut sought) = (Registry::read(&mut link, job).await?, Vec::new());
-        // The job drops the tables that it is told to before it claims keys for new ones.
-        let mut gone = BTreeSet::from_iter(registry.names());
-        gone.retain(|name| self.rules.drop_removed.iter().any(|pattern| pattern.matches(name)));
-        for table in tables {
-            gone.remove(&table.name);
-        }
-        let freed = gone.iter().filter_map(|name| registry.remove(name)).flatten().collect();
-        for table in tables {
-            let Ok(layout) = self.rules.layout(table) else { continue };
-            let old = registry.find(&table.name).map(|old| old.layout.clone());
-            // The source may have moved columns since the job's last batch.
-            let is_same = old.as_ref().is_some_and(|old| {
-                (old.to_string(), &old.place, old.format)
-                    == (layout.to_string(), &layout.place, layout.format)
-            });
-            if is_same {
-                continue;
-            }
-            report.warnings.extend(old.and_then(|old| layout.check_unmoved(&old, &table.name).err()));
-            let record = Record::new(job, &table.name, layout.clone());
-            let sets = record.sets();
-            match registry.claim(record, self.rules.replaces()) {
-                Ok(_) if self.rules.replaces() => {}
-                Ok(_) => sought.push((Shape::new(table, layout, Vec::new()), sets)),
-                Err(error) => report.problems.push(error),
-            }
-        }
-        let (mut search, mut named) = (Search::new(sought).without(freed), BTreeSet::new());
-        while let Some(page) = search.next(&mut link).await? {
-            let first =
-                page.iter().filter(|found| !found.is_own() && named.insert(found.shape.table.name.clone()));
-            report.problems.extend(first.map(|found| found.refusal()));
-        }
-        Ok(())
-    }
-}
+pub struct Redis(Arc<Config>);
 
 impl Destination for Redis {
     type Options = Options;
@@ -76,36 +22,81 @@ impl Destination for Redis {
     type View = RedisView;
 
     fn new(target: Target, options: Options) -> Result<Self> {
-        Ok(Self {
-            endpoint: Arc::new(Endpoint::new(&target)?),
-            rules: Arc::new(Rules::new(&target, &options)?),
-        })
+        Ok(Self(Arc::new(Config::new(&target, &options)?)))
     }
 
     fn sink(&self) -> RedisSink {
-        RedisSink::new(Arc::clone(&self.endpoint), Arc::clone(&self.rules))
+        // No update need be rewritten: each has both images, and so both keys, and they come in an order that the source's
+        // unique indexes allowed.
+        let info = SinkInfo::new("redis", Guarantee::ExactlyOnce).volatile().reads_back(ReadBack::Rows);
+        RedisSink::new(Arc::clone(&self.0), self.0.routes.clone(), info)
     }
 
     async fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
         let mut report = Report::default();
-        let outcome = self.inspect(job.unwrap_or_default(), tables, &mut report).await;
+        let outcome = check_server(&self.0, job.unwrap_or_default(), tables, &mut report).await;
         report.problems.extend(outcome.err());
-        report.problems.extend(tables.iter().filter_map(|table| self.rules.layout(table).err()));
-        for pattern in self.rules.patterns() {
+        report.problems.extend(tables.iter().filter_map(|table| self.0.layout(table).err()));
+        for pattern in self.0.patterns() {
             if !tables.is_empty() && !tables.iter().any(|table| pattern.matches(&table.name)) {
                 let cause = format!("the [[sink.table]] from {:?} matches no captured table", pattern.text());
-                report
-                    .warnings
-                    .push(Error::new(ErrorKind::Config, cause).with_remedy("correct it or remove it"));
+                let warning = Error::new(ErrorKind::Config, cause).with_remedy("correct it or remove it");
+                report.warnings.push(warning);
             }
         }
         report
     }
 
     async fn view(&self, job: u64) -> Result<RedisView> {
-        let mut link = self.endpoint.connect().await?;
-        Server::read(&mut link).await?.check_kind()?;
-        let (held, _) = ledger::peek(&mut link, job).await?;
-        Ok(RedisView { link, rules: Arc::clone(&self.rules), job, held })
+        let connection = self.0.endpoint.connect().await?;
+        Server::read(&connection).await?;
+        let (held, _) = ledger::peek(&connection, job).await?;
+        Ok(RedisView { connection, config: Arc::clone(&self.0), job, held })
     }
+}
+
+/// Checks the server's settings, and tries the tables' claims on a registry that is never saved.
+async fn check_server(config: &Config, job: u64, tables: &[Arc<Table>], report: &mut Report) -> Result<()> {
+    let connection = config.endpoint.connect().await?;
+    let server = Server::read(&connection).await?;
+    server.check_primary()?;
+    server.check_rights(&connection).await?;
+    report.version = Some(server.version());
+    report.problems.extend(server.check_eviction().err());
+    report.warnings.extend(server.warnings(&connection).await?);
+
+    let mut registry = Registry::read(&connection, job, config.existing).await?;
+    // The job drops the tables that it is told to before it claims keys for new ones.
+    let captured = BTreeSet::from_iter(tables.iter().map(|table| &table.name));
+    let mut dropped = Vec::from_iter(registry.records().map(|record| record.name.clone()));
+    dropped
+        .retain(|name| !captured.contains(name) && config.drop_removed.iter().any(|own| own.matches(name)));
+    let freed = dropped.iter().flat_map(|name| registry.remove(name)).collect();
+    let mut new_tables = Vec::new();
+    for table in tables {
+        let Ok(layout) = config.layout(table) else { continue };
+        if let Some(old) = registry.find(&table.name).map(|old| &old.layout) {
+            // The source may have moved columns since the job's last batch.
+            if old.to_string() == layout.to_string()
+                && old.place == layout.place
+                && old.format == layout.format
+            {
+                continue;
+            }
+            report.warnings.extend(layout.check_unmoved(old, &table.name).err());
+        }
+        match registry.claim(&table.name, layout) {
+            Ok(_) if config.replaces() => {}
+            Ok(_) => new_tables.push(registry.codec(table, config)?),
+            Err(error) => report.problems.push(error),
+        }
+    }
+    let mut search = Search::new(new_tables, freed);
+    let mut reported = BTreeSet::new();
+    while let Some(page) = search.next(&connection).await? {
+        let first =
+            page.iter().filter(|found| !found.is_own() && reported.insert(found.codec.table.name.clone()));
+        report.problems.extend(first.filter_map(|found| found.check_may_take(config.existing).err()));
+    }
+    Ok(())
 }

@@ -1,10 +1,11 @@
 //! Which keys a table has.
 //!
 //! A key is segments between colons, each with at most one value, in which colons are escaped. So a key can be read in only
-//! one way, and two tables' keys can meet only if their segments do, one by one.
+//! one way, and two tables' keys can collide only if their segments do, one by one.
 
 use std::fmt;
 
+use percent_encoding::percent_encode_byte;
 use plimsoll_engine::{Error, ErrorKind, Filling, Reshape, Result, TableName};
 use plimsoll_kit::{Merge, Place};
 use serde::{Deserialize, Serialize};
@@ -26,14 +27,14 @@ impl Segment {
         (self.column.is_some() || value.is_empty()).then_some(value)
     }
 
-    pub(crate) fn admits(&self, text: &str) -> bool {
+    pub(crate) fn matches(&self, text: &str) -> bool {
         self.value(text.as_bytes()).is_some()
     }
 
-    fn meets(&self, other: &Self) -> bool {
+    fn overlaps(&self, other: &Self) -> bool {
         match (self.column, other.column) {
-            (None, _) => other.admits(&self.before),
-            (_, None) => self.admits(&other.before),
+            (None, _) => other.matches(&self.before),
+            (_, None) => self.matches(&other.before),
             _ => {
                 (self.before.starts_with(&other.before) || other.before.starts_with(&self.before))
                     && (self.after.ends_with(&other.after) || other.after.ends_with(&self.after))
@@ -42,7 +43,7 @@ impl Segment {
     }
 }
 
-/// How a table's rows lie in the server. It displays as its keys, with a star for each value.
+/// How a table's rows are stored. It displays as its keys, with a star for each value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub(crate) place: Place,
@@ -54,7 +55,7 @@ impl Layout {
     /// Whether some key could belong to both.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.segments.len() == other.segments.len()
-            && self.segments.iter().zip(&other.segments).all(|(own, other)| own.meets(other))
+            && self.segments.iter().zip(&other.segments).all(|(own, other)| own.overlaps(other))
     }
 
     /// Whether other shards may have keys among its own, so that only a row's origin says whose it is.
@@ -62,7 +63,7 @@ impl Layout {
         self.place.merge == Some(Merge::Column)
     }
 
-    pub(crate) fn is_shard_beside(&self, other: &Self) -> bool {
+    pub(crate) fn is_other_shard_of(&self, other: &Self) -> bool {
         let (own, others) = (&self.place, &other.place);
         self.is_shared()
             && other.is_shared()
@@ -71,7 +72,7 @@ impl Layout {
     }
 
     /// What each of its keys begins with.
-    pub(crate) fn head(&self) -> String {
+    pub(crate) fn prefix(&self) -> String {
         let count = self.segments.iter().take_while(|segment| segment.column.is_none()).count() + 1;
         Vec::from_iter(self.segments.iter().take(count).map(|segment| &*segment.before)).join(":")
     }
@@ -102,10 +103,10 @@ impl Layout {
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spell = |Segment { before, column, after }: &Segment| {
+        let pattern = |Segment { before, column, after }: &Segment| {
             format!("{before}{}{after}", if column.is_some() { "*" } else { "" })
         };
-        write!(f, "{:?}", Vec::from_iter(self.segments.iter().map(spell)).join(":"))
+        write!(f, "{:?}", Vec::from_iter(self.segments.iter().map(pattern)).join(":"))
     }
 }
 
@@ -113,7 +114,7 @@ impl fmt::Display for Layout {
 pub(crate) fn escape(value: &[u8], reserved: &[u8], out: &mut Vec<u8>) {
     for byte in value {
         match reserved.contains(byte) {
-            true => out.extend_from_slice(format!("%{byte:02X}").as_bytes()),
+            true => out.extend_from_slice(percent_encode_byte(*byte).as_bytes()),
             false => out.push(*byte),
         }
     }
@@ -124,6 +125,6 @@ pub(crate) fn escape_text(text: &str) -> String {
 }
 
 /// A key, for a message.
-pub(crate) fn shown(key: &[u8]) -> String {
+pub(crate) fn quoted(key: &[u8]) -> String {
     format!("{:?}", String::from_iter(String::from_utf8_lossy(key).chars().take(200)))
 }

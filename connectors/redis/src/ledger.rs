@@ -1,182 +1,220 @@
-//! Calls `lua/batch.lua`, which keeps a job's epoch and last batch, and turns its replies into errors.
+//! Cuts a batch into steps, and has `lua/batch.lua` stage, commit and apply them. That script keeps a job's epoch and last batch.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Result, Row, Run};
+use plimsoll_engine::{BatchId, Error, ErrorKind, Result, Row, Run, Transaction};
 use plimsoll_kit::rejected;
 use redis::Script;
 
-use crate::layout::shown;
-use crate::link::{self, Link};
-use crate::step::Step;
-use crate::{OWN_PREFIX, VERSION};
+use crate::codec::Codec;
+use crate::connection::{Connection, server_error};
+use crate::layout::quoted;
+use crate::step::{Command, Size, Step};
+use crate::{OWN_PREFIX, VERSION, server};
+
+const STEP_BYTES: usize = 4 << 20;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 static SCRIPT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(concat!(include_str!("lua/operations.lua"), include_str!("lua/batch.lua"))));
+    LazyLock::new(|| Script::new(concat!(include_str!("lua/commands.lua"), include_str!("lua/batch.lua"))));
 
 pub(crate) fn job_name(job: u64) -> String {
     format!("{job:016x}")
 }
 
-pub(crate) fn later_version(server: &str, found: impl std::fmt::Display) -> Error {
-    let cause =
-        format!("Redis at {server} has records of version {found}, and this Plimsoll knows only {VERSION}");
-    Error::new(ErrorKind::Sink, cause).with_remedy("use the newer Plimsoll that wrote them")
+pub(crate) fn check_version(server: &str, found: u64) -> Result<()> {
+    Error::check_format(format_args!("a record in Redis at {server}"), found, VERSION..=VERSION)
 }
 
-fn batch(text: &[u8]) -> Result<Option<BatchId>> {
-    (!text.is_empty()).then(|| String::from_utf8_lossy(text).parse()).transpose()
+/// The script has an empty text for no batch.
+fn parse_batch(text: &str) -> Result<Option<BatchId>> {
+    (!text.is_empty()).then(|| text.parse()).transpose()
+}
+
+fn format_batch(batch: Option<BatchId>) -> String {
+    batch.map(|batch| batch.to_string()).unwrap_or_default()
 }
 
 /// A job's last batch, and whether all of it is applied. It changes nothing.
-pub(crate) async fn peek(link: &mut Link, job: u64) -> Result<(Option<BatchId>, bool)> {
+pub(crate) async fn peek(connection: &Connection, job: u64) -> Result<(Option<BatchId>, bool)> {
     let mut reads = redis::pipe();
     reads.hmget(format!("{OWN_PREFIX}job:{}", job_name(job)), &["version", "batch"]);
     reads.sismember(format!("{OWN_PREFIX}unfinished"), job_name(job));
-    let ((version, held), is_unfinished): ((Option<String>, Option<String>), bool) =
-        link.pipe(&reads).await?;
-    match version.filter(|version| *version != VERSION.to_string()) {
-        Some(version) => Err(later_version(&link.server, version)),
-        None => Ok((batch(held.unwrap_or_default().as_bytes())?, !is_unfinished)),
-    }
+    let ((version, held), is_unfinished): ((Option<u64>, Option<String>), bool) =
+        connection.pipe(&reads).await?;
+    check_version(&connection.server, version.unwrap_or(VERSION))?;
+    Ok((parse_batch(&held.unwrap_or_default())?, !is_unfinished))
 }
 
 /// Makes the server hold no batch of the job, whose next run then copies every table again.
-pub(crate) async fn forget(link: &mut Link, job: u64) -> Result<()> {
+pub(crate) async fn forget(connection: &Connection, job: u64) -> Result<()> {
     // Records of a later version are not this one's to change.
-    peek(link, job).await?;
-    link.query(&redis::Cmd::hdel(format!("{OWN_PREFIX}job:{}", job_name(job)), &["batch", "open"])).await
+    peek(connection, job).await?;
+    connection
+        .query(&redis::Cmd::hdel(format!("{OWN_PREFIX}job:{}", job_name(job)), &["batch", "open"]))
+        .await
 }
 
-pub(crate) enum Outcome {
-    Committed,
-    /// Nothing is committed, since the server holds this batch and not the one before.
-    Holds(Option<BatchId>),
-    /// Nothing is committed, since the tables' records have changed.
-    Revised,
-}
-
-#[derive(Clone, Debug)]
 pub(crate) struct Ledger {
-    pub(crate) link: Link,
-    pub(crate) run: Run,
+    connection: Connection,
+    run: Run,
+    job: String,
     step_keys: usize,
-    staged: usize,
-    has_staged_rows: bool,
+    argument_bytes_max: usize,
+    held: Option<BatchId>,
+    open: OpenBatch,
+}
+
+#[derive(Default)]
+struct OpenBatch {
+    staged_steps: usize,
+    writes_rows: bool,
+    /// The one that is being filled.
+    step: Step,
+    /// The source transaction under way, and what the step held before it.
+    transaction: Option<Transaction>,
+    transaction_start: Size,
 }
 
 impl Ledger {
-    /// Fences older runs, finishes the last batch, and gives it.
-    pub(crate) async fn open(link: Link, run: &Run, step_keys: usize) -> Result<(Self, Option<BatchId>)> {
-        let mut ledger = Self { link, run: run.clone(), step_keys, staged: 0, has_staged_rows: false };
-        let job = job_name(run.job());
-        let reply = ledger.call("open", &job, &[VERSION.to_string().as_bytes()]).await?;
-        let held = ledger.held(&reply)?;
-        ledger.finish(&job).await?;
-        Ok((ledger, held))
+    /// Fences older runs, and applies the rest of the last batch.
+    pub(crate) async fn open(connection: Connection, run: &Run, step_keys: usize) -> Result<Self> {
+        let mut ledger = Self {
+            argument_bytes_max: server::argument_bytes_max(&connection).await?,
+            connection,
+            run: run.clone(),
+            job: job_name(run.job()),
+            step_keys,
+            held: None,
+            open: OpenBatch::default(),
+        };
+        ledger.held = parse_batch(&ledger.call("open", &ledger.job, VERSION).await?.text(1))?;
+        ledger.finish(&ledger.job).await?;
+        Ok(ledger)
     }
 
-    pub(crate) async fn probe(&mut self) -> Result<Option<BatchId>> {
-        let reply = self.call("probe", &job_name(self.run.job()), &[]).await?;
-        self.held(&reply)
+    /// The last batch committed.
+    pub(crate) fn held(&self) -> Option<BatchId> {
+        self.held
     }
 
-    /// Drops what the run has staged. It can commit nothing after this.
-    pub(crate) async fn close(mut self) -> Result<()> {
-        self.call("close", &job_name(self.run.job()), &[]).await.map(drop)
+    pub(crate) async fn probe(&self) -> Result<()> {
+        self.call("probe", &self.job, format_batch(self.held)).await.map(drop)
     }
 
-    pub(crate) fn has_staged(&self) -> bool {
-        self.staged > 0
+    /// Drops the staged steps, which may be what has filled the server. If that fails, the next `open` drops them.
+    pub(crate) async fn close(self) {
+        drop(tokio::time::timeout(CLOSE_TIMEOUT, self.call("close", &self.job, "")).await);
     }
 
-    pub(crate) async fn stage(&mut self, step: &Step) -> Result<()> {
-        let (job, staged) = (job_name(self.run.job()), self.staged.to_string());
-        let reply = self.call("stage", &job, &[staged.as_bytes(), step.bytes()]).await?;
-        (self.staged, self.has_staged_rows) = (self.staged + 1, self.has_staged_rows || step.writes_rows());
-        if reply.word() == "done" { Ok(()) } else { Err(self.failure(&reply, step)) }
+    /// For commands that readers must see together with those before them.
+    pub(crate) fn step(&mut self) -> &mut Step {
+        &mut self.open.step
     }
 
-    /// Commits what is staged, or else `step`, and applies all of it.
-    pub(crate) async fn commit(
-        &mut self,
-        step: &Step,
-        [previous, id]: [Option<BatchId>; 2],
-        changes: &str,
-    ) -> Result<Outcome> {
-        let (job, staged) = (job_name(self.run.job()), self.staged.to_string());
-        let [previous, id] = [previous, id].map(|id| id.map(|id| id.to_string()).unwrap_or_default());
-        let writes_rows = if self.has_staged_rows || step.writes_rows() { b"1" } else { b"0" };
-        let arguments = [
-            staged.as_bytes(),
-            step.bytes(),
-            previous.as_bytes(),
-            id.as_bytes(),
-            writes_rows,
-            changes.as_bytes(),
-        ];
-        let reply = self.call("commit", &job, &arguments).await?;
-        match &*reply.word() {
-            "follows" => return batch(reply.item(1)).map(Outcome::Holds),
-            "revised" => return Ok(Outcome::Revised),
-            "more" => self.finish(&job).await?,
-            "done" => {}
-            _ => return Err(self.failure(&reply, step)),
+    /// Adds a command that may begin a new step.
+    pub(crate) async fn add(&mut self, header: &[u8], command: Command, key: Option<&[u8]>) -> Result<()> {
+        self.make_room(None).await?;
+        self.open.step.add(header, command, key);
+        Ok(())
+    }
+
+    /// Adds a row to the step, unless it is too large.
+    pub(crate) fn write(&mut self, codec: &Arc<Codec>, key: &[u8], row: Row<'_>) -> Result<()> {
+        let reject = |why: String| rejected("Redis", &codec.table, row, why);
+        let limit = self.argument_bytes_max / 4;
+        self.open.writes_rows = true;
+        match self.open.step.write(codec, key, row).map_err(|why| reject(why.to_string()))? {
+            bytes if bytes <= limit => Ok(()),
+            bytes => Err(reject(format!(
+                "it takes {bytes} bytes, and the limit is {limit}, a quarter of proto-max-bulk-len"
+            ))),
         }
-        (self.staged, self.has_staged_rows) = (0, false);
-        Ok(Outcome::Committed)
+    }
+
+    /// Stages a step that is full: between two transactions, unless one fills a step by itself.
+    pub(crate) async fn make_room(&mut self, transaction: Option<Transaction>) -> Result<()> {
+        let is_new = transaction.is_none() || transaction != self.open.transaction;
+        let start = if is_new { Size::default() } else { self.open.transaction_start };
+        let size = self.open.step.size();
+        let bytes_max = STEP_BYTES.min(self.argument_bytes_max / 8);
+        if size.keys - start.keys >= self.step_keys || size.bytes - start.bytes >= bytes_max {
+            self.stage().await?;
+        }
+        if is_new {
+            self.open.transaction = transaction;
+            self.open.transaction_start = self.open.step.size();
+        }
+        Ok(())
+    }
+
+    async fn stage(&mut self) -> Result<()> {
+        self.call("stage", &self.job, (self.open.staged_steps, self.open.step.bytes())).await?;
+        self.open.staged_steps += 1;
+        self.open.step = Step::default();
+        self.open.transaction_start = Size::default();
+        Ok(())
+    }
+
+    /// Commits the batch with these `changes` to the registry, and applies all of it. It does nothing, and returns false, if
+    /// another job has changed the registry since those were checked.
+    pub(crate) async fn commit(&mut self, id: Option<BatchId>, changes: &str) -> Result<bool> {
+        if self.open.staged_steps > 0 && self.open.step.size().keys > 0 {
+            self.stage().await?;
+        }
+        let OpenBatch { staged_steps, step, writes_rows, .. } = &self.open;
+        let arguments =
+            (staged_steps, step.bytes(), format_batch(self.held), format_batch(id), writes_rows, changes);
+        match &*self.call("commit", &self.job, arguments).await?.text(0) {
+            "revised" => return Ok(false),
+            "more" => self.finish(&self.job).await?,
+            _ => {}
+        }
+        self.held = id;
+        self.open = OpenBatch::default();
+        Ok(true)
     }
 
     /// Applies what is left of every job's last batch.
-    pub(crate) async fn finish_all(&mut self) -> Result<()> {
+    pub(crate) async fn finish_all(&self) -> Result<()> {
         let unfinished = redis::Cmd::smembers(format!("{OWN_PREFIX}unfinished"));
-        for job in self.link.query::<Vec<String>>(&unfinished).await? {
+        for job in self.connection.query::<Vec<String>>(&unfinished).await? {
             self.finish(&job).await?;
         }
         Ok(())
     }
 
-    async fn finish(&mut self, job: &str) -> Result<()> {
-        loop {
-            let reply = self.call("finish", job, &[VERSION.to_string().as_bytes()]).await?;
-            match &*reply.word() {
-                "done" => return Ok(()),
-                "more" => {}
-                _ => return Err(self.failure(&reply, &Step::default())),
-            }
-        }
+    async fn finish(&self, job: &str) -> Result<()> {
+        while self.call("finish", job, VERSION).await?.text(0) == "more" {}
+        Ok(())
     }
 
-    async fn call(&mut self, verb: &str, job: &str, arguments: &[&[u8]]) -> Result<Reply> {
+    /// Runs the script. Only the replies `done`, `more` and `revised` are no errors.
+    async fn call(&self, verb: &str, job: &str, arguments: impl redis::ToRedisArgs) -> Result<Reply> {
         let mut call = SCRIPT.arg(verb);
         call.arg(job).arg(self.step_keys).arg(self.run.epoch()).arg(arguments);
-        self.link.run(&call).await.map(Reply)
-    }
-
-    fn held(&self, reply: &Reply) -> Result<Option<BatchId>> {
-        if reply.word() == "done" { batch(reply.item(1)) } else { Err(self.failure(reply, &Step::default())) }
-    }
-
-    fn failure(&self, reply: &Reply, step: &Step) -> Error {
-        let server = &self.link.server;
-        let written = reply.text(1).parse().ok().and_then(|number| step.written(number));
-        match (&*reply.word(), written) {
-            ("fenced", _) => {
-                self.run.check_epoch(reply.text(1).parse().unwrap_or(0)).err().unwrap_or_else(|| {
-                    let cause =
-                        format!("Redis at {server} was emptied, or another job has taken a table over");
-                    Error::new(ErrorKind::Outage, cause)
-                })
+        let reply = Reply(self.connection.run(&call).await?);
+        let server = &self.connection.server;
+        let outage = |what: &str| Error::new(ErrorKind::Outage, format!("Redis at {server} {what}"));
+        let number = reply.text(1).parse().unwrap_or(0);
+        Err(match &*reply.text(0) {
+            "done" | "more" | "revised" => return Ok(reply),
+            "fenced" => {
+                self.run.check_epoch(number)?;
+                outage("was emptied, or another job has taken a table over")
             }
-            ("version", _) => later_version(server, reply.text(1)),
-            ("failed", _) => link::reply(server, &reply.text(1)),
-            ("rejected", Some((shape, row))) => {
-                let row = Row::from_bytes(&row).expect("it was made as a row");
-                rejected("Redis", &shape.table, row, reply.obstacle(2))
+            "holds" => {
+                outage(&format!("holds the batch {:?}, and not {:?}", reply.text(1), format_batch(self.held)))
             }
-            ("blocked", _) => {
+            "version" => {
+                check_version(server, number)?;
+                server_error(server, &reply.text(1))
+            }
+            "rejected" => self.open.step.rejection(number as usize, reply.conflict(2)),
+            "blocked" => {
                 let cause =
-                    format!("Redis at {server} cannot finish a committed batch: {}", reply.obstacle(1));
+                    format!("Redis at {server} cannot finish a committed batch: {}", reply.conflict(1));
                 Error::new(ErrorKind::Sink, cause).with_remedy(match &*reply.text(1) {
                     // Removing the key would cost the other shard its row, unknown to its job.
                     "shard" => {
@@ -185,29 +223,22 @@ impl Ledger {
                     _ => "rename or remove that key, and start the job again",
                 })
             }
-            (word, _) => link::reply(server, word),
-        }
+            _ => server_error(server, &reply.text(1)),
+        })
     }
 }
 
+/// A status, and its details.
 struct Reply(Vec<Vec<u8>>);
 
 impl Reply {
-    fn item(&self, index: usize) -> &[u8] {
-        self.0.get(index).map_or(&[], Vec::as_slice)
-    }
-
     fn text(&self, index: usize) -> String {
-        String::from_utf8_lossy(self.item(index)).into_owned()
+        self.0.get(index).map(|item| String::from_utf8_lossy(item).into_owned()).unwrap_or_default()
     }
 
-    fn word(&self) -> String {
-        self.text(0)
-    }
-
-    /// What is in a row's way, which the items from `first` on say.
-    fn obstacle(&self, first: usize) -> String {
-        let key = shown(self.item(first + 1));
+    /// Why a row cannot be written, which the items from `first` on say.
+    fn conflict(&self, first: usize) -> String {
+        let key = quoted(self.text(first + 1).as_bytes());
         match &*self.text(first) {
             "shard" => format!("the key {key} holds a row of {}", self.text(first + 2)),
             "denied" => format!("the user's ACL does not allow the key {key}"),

@@ -1,9 +1,12 @@
 //! The sink's own keys in the config, and what they say about each table.
 
+use std::sync::atomic::AtomicBool;
+
 use plimsoll_engine::{Error, ErrorKind, Result, Table};
 use plimsoll_kit::{Existing, Pattern, Routes, Target};
 use serde::{Deserialize, Serialize};
 
+use crate::connection::Endpoint;
 use crate::layout::Layout;
 use crate::template::Template;
 
@@ -17,7 +20,7 @@ pub enum Format {
     /// A hash with a field for each column that is not NULL.
     #[default]
     Hash,
-    /// A string with a JSON object, spelled as in the changelog.
+    /// A string with a JSON object, encoded as in the changelog.
     Json,
 }
 
@@ -26,7 +29,7 @@ pub enum Format {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Options {
-    /// The template of a row's key. By default the table's place, its origin if that is part of the key, and its key.
+    /// The template of a row's key. By default the table's name after the routes, its origin if that is part of the key, and its key.
     pub key: Option<String>,
     /// What a key holds.
     pub format: Format,
@@ -49,19 +52,22 @@ pub struct TableOptions {
     pub format: Option<Format>,
 }
 
-/// The options, checked.
+/// The sink's settings, checked.
 #[derive(Debug)]
-pub(crate) struct Rules {
+pub struct Config {
+    pub(crate) endpoint: Endpoint,
+    /// Whether a run has found a primary there.
+    pub(crate) has_reached_primary: AtomicBool,
     pub(crate) existing: Existing,
     pub(crate) step_keys: usize,
     pub(crate) drop_removed: Vec<Pattern>,
-    routes: Routes,
+    pub(crate) routes: Routes,
     key: Option<Template>,
     format: Format,
     tables: Vec<(Pattern, Option<Template>, Option<Format>)>,
 }
 
-impl Rules {
+impl Config {
     pub(crate) fn new(target: &Target, options: &Options) -> Result<Self> {
         let step_keys = options.step_keys.unwrap_or(STEP_KEYS);
         if step_keys == 0 {
@@ -72,6 +78,8 @@ impl Rules {
         let tables =
             options.table.iter().map(|own| Ok((Pattern::new(&own.from)?, parse(&own.key)?, own.format)));
         Ok(Self {
+            endpoint: Endpoint::new(target)?,
+            has_reached_primary: AtomicBool::new(false),
             existing: target.existing,
             step_keys,
             drop_removed: target.drop_removed()?,
@@ -97,9 +105,6 @@ impl Rules {
         let place = self.routes.place(&table.name);
         let default = Template::default_for(&place);
         let template = own.and_then(|(_, key, _)| key.as_ref()).or(self.key.as_ref()).unwrap_or(&default);
-        let segments = template
-            .bind(table, &place)
-            .map_err(|(cause, fix)| Error::new(ErrorKind::Sink, cause).with_parking_of(&table.name, fix))?;
-        Ok(Layout { place, format, segments })
+        Ok(Layout { segments: template.bind(table, &place)?, place, format })
     }
 }

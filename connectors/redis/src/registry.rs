@@ -1,20 +1,24 @@
 //! Every job's tables, and the keys that each has claimed.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
-use plimsoll_kit::Routes;
+use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
+use plimsoll_kit::{Existing, Routes};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use crate::codec::Codec;
+use crate::connection::Connection;
 use crate::layout::Layout;
-use crate::ledger::{job_name, later_version};
-use crate::link::Link;
+use crate::ledger::{check_version, job_name};
+use crate::options::Config;
 use crate::{OWN_PREFIX, VERSION, step};
 
 /// One table of one job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Record {
-    version: u32,
+    version: u64,
     job: String,
     pub(crate) name: TableName,
     pub(crate) layout: Layout,
@@ -23,19 +27,6 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn new(job: u64, name: &TableName, layout: Layout) -> Self {
-        Self { version: VERSION, job: job_name(job), name: name.clone(), layout, former: Vec::new() }
-    }
-
-    /// Takes on the keys of `old`.
-    pub(crate) fn succeed(&mut self, old: &Self) {
-        for layout in old.layouts() {
-            if !self.layouts().any(|own| own == layout) {
-                self.former.push(layout.clone());
-            }
-        }
-    }
-
     fn layouts(&self) -> impl Iterator<Item = &Layout> {
         [&self.layout].into_iter().chain(&self.former)
     }
@@ -54,80 +45,74 @@ impl Record {
         ["live", "stale"].map(|kind| format!("{OWN_PREFIX}{kind}:{}", self.field()))
     }
 
-    /// The operation that comes before the others on this table.
-    pub(crate) fn context(&self, replaces: bool) -> Vec<u8> {
-        let (id, mut context) = (self.id(), Vec::new());
+    /// The command that tells the script which table the next ones are about.
+    pub(crate) fn header(&self, replaces: bool) -> Vec<u8> {
+        let id = self.id();
         let source = self.layout.place.origin.strip_suffix(&id).unwrap_or_default();
         let is_shared = self.layouts().any(Layout::is_shared);
         let origins = self.layouts().filter(|_| is_shared).map(|layout| &*layout.place.origin);
         let items = ["table", &id, if replaces { "1" } else { "0" }, source].into_iter().chain(origins);
-        step::pack(items.map(str::as_bytes), &mut context);
-        context
+        let mut header = Vec::new();
+        step::pack(items.map(str::as_bytes), &mut header);
+        header
     }
 }
 
-/// What a batch does to the records, as `lua/batch.lua` reads it.
-#[derive(Default, Serialize)]
+/// What the open batch does to the records. The script removes fields before it writes any.
+#[derive(Default)]
 struct Changes {
-    /// What the claims were checked against, if there are any.
-    revision: String,
     written: BTreeMap<String, String>,
     removed: Vec<String>,
-    ousted: Vec<String>,
+    claimed: BTreeSet<TableName>,
+    /// The records that other jobs lose by those claims.
+    rivals: Vec<Record>,
 }
 
-#[derive(Debug)]
 pub(crate) struct Registry {
     job: u64,
+    existing: Existing,
+    /// It grows with each change to any job's records.
     revision: u64,
     own: HashMap<TableName, Record>,
     others: Vec<Record>,
-    /// The fields that the batch changes, each with its table.
-    changed: BTreeMap<String, TableName>,
-    claimed: BTreeSet<TableName>,
-    ousted: Vec<Record>,
+    changes: Changes,
 }
 
 impl Registry {
-    pub(crate) async fn read(link: &mut Link, job: u64) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
+    pub(crate) async fn read(connection: &Connection, job: u64, existing: Existing) -> Result<Self> {
         let mut reads = redis::pipe();
         // The revision comes first, so that it is never newer than the records. A full server would refuse a MULTI.
         reads.get(format!("{OWN_PREFIX}revision")).hvals(format!("{OWN_PREFIX}tables"));
-        let (revision, texts): (Option<u64>, Vec<Vec<u8>>) = link.pipe(&reads).await?;
+        let (revision, texts): (Option<u64>, Vec<Vec<u8>>) = connection.pipe(&reads).await?;
+        let server = &connection.server;
         let damaged = |why| {
-            let cause = format!("Redis at {} has a damaged record in {OWN_PREFIX}tables: {why}", link.server);
+            let cause = format!("Redis at {server} has a damaged record in {OWN_PREFIX}tables: {why}");
             Error::new(ErrorKind::Sink, cause).with_remedy("restore the database, or empty it")
         };
         let (mut own, mut others) = (HashMap::new(), Vec::new());
         for text in texts {
-            let Versioned { version } = serde_json::from_slice(&text).map_err(damaged)?;
-            if version != VERSION {
-                return Err(later_version(&link.server, version));
-            }
-            let record: Record = serde_json::from_slice(&text).map_err(damaged)?;
+            let record: Value = serde_json::from_slice(&text).map_err(damaged)?;
+            check_version(server, record["version"].as_u64().unwrap_or(VERSION))?;
+            let record = Record::deserialize(record).map_err(damaged)?;
             match record.job == job_name(job) {
                 true => drop(own.insert(record.name.clone(), record)),
                 false => others.push(record),
             }
         }
-        let (changed, claimed, ousted) = Default::default();
-        Ok(Self { job, revision: revision.unwrap_or(0), own, others, changed, claimed, ousted })
+        Ok(Self { job, existing, revision: revision.unwrap_or(0), own, others, changes: Changes::default() })
     }
 
     /// Reads the other jobs' records again, and fails unless the batch's claims still stand.
-    pub(crate) async fn refresh(&mut self, link: &mut Link, replaces: bool) -> Result<()> {
-        let Self { revision, others, .. } = Self::read(link, self.job).await?;
-        let mut is_settled = self.ousted.iter().all(|record| others.contains(record));
-        (self.revision, self.others) = (revision, others);
-        self.others.retain(|record| !self.ousted.contains(record));
-        for record in self.claimed.iter().filter_map(|name| self.own.get(name)) {
-            is_settled &= self.rivals(record, replaces)?.is_empty();
+    pub(crate) async fn refresh(&mut self, connection: &Connection) -> Result<()> {
+        let Self { revision, mut others, .. } = Self::read(connection, self.job, self.existing).await?;
+        let mut claims_stand = self.changes.rivals.iter().all(|rival| others.contains(rival));
+        others.retain(|record| !self.changes.rivals.contains(record));
+        self.revision = revision;
+        self.others = others;
+        for record in self.changes.claimed.iter().filter_map(|name| self.own.get(name)) {
+            claims_stand &= self.rivals(&record.name, &record.layout)?.is_empty();
         }
-        match is_settled {
+        match claims_stand {
             true => Ok(()),
             false => {
                 Err(Error::new(ErrorKind::Outage, "another job has just claimed the same keys in Redis"))
@@ -136,11 +121,12 @@ impl Registry {
     }
 
     pub(crate) fn has_claims(&self) -> bool {
-        !self.claimed.is_empty()
+        !self.changes.claimed.is_empty()
     }
 
-    pub(crate) fn names(&self) -> Vec<TableName> {
-        self.own.keys().cloned().collect()
+    /// This job's.
+    pub(crate) fn records(&self) -> impl Iterator<Item = &Record> {
+        self.own.values()
     }
 
     pub(crate) fn find(&self, name: &TableName) -> Option<&Record> {
@@ -149,92 +135,92 @@ impl Registry {
 
     pub(crate) fn get(&self, name: &TableName) -> Result<&Record> {
         self.find(name).ok_or_else(|| {
-            let cause = format!(
-                "the keys of {name} in Redis are not this job's any more: another has taken them over"
-            );
-            Error::new(ErrorKind::Sink, cause).with_parking_of(name, "exclude the table from this job")
+            Error::new(ErrorKind::Sink, format!("another job has taken the keys of {name} in Redis over"))
+                .with_parking_of(name, "exclude the table from this job")
         })
     }
 
-    /// Gives the keys of its layout to this table, and returns the records that other jobs lose by that.
-    pub(crate) fn claim(&mut self, mut record: Record, replaces: bool) -> Result<Vec<Record>> {
-        let ousted = self.rivals(&record, replaces)?;
-        self.own.get(&record.name).into_iter().chain(&ousted).for_each(|old| record.succeed(old));
-        self.others.retain(|other| !ousted.contains(other));
-        self.ousted.extend(ousted.iter().cloned());
-        self.claimed.insert(record.name.clone());
-        self.put(record);
-        Ok(ousted)
+    /// Fails unless the job has the table, with the layout that the config gives it.
+    pub(crate) fn codec(&self, table: &Arc<Table>, config: &Config) -> Result<Arc<Codec>> {
+        let record = self.get(&table.name)?;
+        config.layout(table)?.check_unmoved(&record.layout, &table.name)?;
+        Ok(Codec::new(table, record, config.replaces()))
+    }
+
+    /// The same for each of these.
+    pub(crate) fn codecs<'a>(
+        &self,
+        tables: impl Iterator<Item = &'a Arc<Table>>,
+        config: &Config,
+    ) -> Result<Vec<Arc<Codec>>> {
+        tables.map(|table| self.codec(table, config)).collect()
+    }
+
+    /// Gives the keys of `layout` to this table, and returns the records that other jobs lose by that.
+    pub(crate) fn claim(&mut self, name: &TableName, layout: Layout) -> Result<Vec<Record>> {
+        let rivals = self.rivals(name, &layout)?;
+        let mut former = Vec::new();
+        for old in self.own.get(name).into_iter().chain(&rivals).flat_map(Record::layouts) {
+            if *old != layout && !former.contains(old) {
+                former.push(old.clone());
+            }
+        }
+        self.others.retain(|other| !rivals.contains(other));
+        self.changes.removed.extend(rivals.iter().map(Record::field));
+        self.changes.rivals.extend(rivals.iter().cloned());
+        self.changes.claimed.insert(name.clone());
+        self.put(Record { version: VERSION, job: job_name(self.job), name: name.clone(), layout, former });
+        Ok(rivals)
     }
 
     pub(crate) fn put(&mut self, record: Record) {
-        self.changed.insert(record.field(), record.name.clone());
+        self.changes.written.insert(record.field(), json!(record).to_string());
         self.own.insert(record.name.clone(), record);
     }
 
-    /// Gives the table's sets, if the job had it.
-    pub(crate) fn remove(&mut self, name: &TableName) -> Option<[String; 2]> {
-        let record = self.own.remove(name)?;
-        self.changed.insert(record.field(), name.clone());
-        Some(record.sets())
+    /// Returns the table's sets, if the job had it.
+    pub(crate) fn remove(&mut self, name: &TableName) -> Vec<String> {
+        let Some(record) = self.own.remove(name) else { return Vec::new() };
+        self.changes.written.remove(&record.field());
+        self.changes.removed.push(record.field());
+        record.sets().into()
     }
 
+    /// The batch's changes, as `lua/batch.lua` reads them. With claims, they have the revision that those were checked against.
     pub(crate) fn changes(&self) -> String {
-        let mut changes = Changes {
-            revision: if self.has_claims() { self.revision.to_string() } else { String::new() },
-            removed: self.ousted.iter().map(Record::field).collect(),
-            ousted: self.ousted.iter().map(|record| record.job.clone()).collect(),
-            ..Changes::default()
-        };
-        for (field, name) in &self.changed {
-            match self.own.get(name) {
-                Some(record) => drop(changes.written.insert(field.clone(), json(record))),
-                None => changes.removed.push(field.clone()),
-            }
-        }
-        json(&changes)
+        let Changes { written, removed, rivals, .. } = &self.changes;
+        let revision = if self.has_claims() { self.revision.to_string() } else { String::new() };
+        let rivals = Vec::from_iter(rivals.iter().map(|rival| &rival.job));
+        json!({"revision": revision, "written": written, "removed": removed, "rivals": rivals}).to_string()
     }
 
-    /// Takes note that the changes are committed.
-    pub(crate) fn settle(&mut self) {
-        (self.changed, self.claimed, self.ousted) = Default::default();
+    /// Takes note that they are committed.
+    pub(crate) fn forget_changes(&mut self) {
+        self.changes = Changes::default();
     }
 
     /// The same table in other jobs, with the same keys. It fails for any other that could have one of them.
-    fn rivals(&self, record: &Record, replaces: bool) -> Result<Vec<Record>> {
-        let (Record { name, layout, .. }, mut rivals) = (record, Vec::new());
+    fn rivals(&self, name: &TableName, layout: &Layout) -> Result<Vec<Record>> {
+        let mut rivals = Vec::new();
         for other in self.own.values().filter(|own| own.name != *name).chain(&self.others) {
-            let Some(met) = other.layouts().find(|met| met.overlaps(layout) && !met.is_shard_beside(layout))
-            else {
-                continue;
-            };
-            let is_elsewhere = other.job != record.job;
-            let is_same_table = is_elsewhere && met.place.origin == layout.place.origin;
-            if is_same_table && replaces {
-                rivals.push(other.clone());
-                continue;
-            }
-            let whose = if is_elsewhere { format!(" in the job {}", other.job) } else { String::new() };
-            let cause = format!(
-                "the keys {layout} of {name} could meet the keys {met} of {}{whose}",
-                met.place.origin
-            );
-            let fix = match is_same_table {
-                true => {
-                    "set existing = \"replace\" to take them over, give each job's source a `name` and a route"
+            let collides = |met: &&Layout| met.overlaps(layout) && !met.is_other_shard_of(layout);
+            let Some(met) = other.layouts().find(collides) else { continue };
+            let origin = &met.place.origin;
+            let mut cause =
+                format!("the keys {layout} of {name} could collide with the keys {met} of {origin}");
+            let mut fix = "give one of them another key template or route".to_owned();
+            if other.job == job_name(self.job) {
+                fix += &format!(", name {} in `drop_removed` if it is not captured any more", other.name);
+            } else {
+                cause += &format!(" in another job, {}", other.job);
+                if *origin == layout.place.origin {
+                    self.existing.check_may_take(cause, "give each job's source a `name` and a route")?;
+                    rivals.push(other.clone());
+                    continue;
                 }
-                false if !is_elsewhere => &format!(
-                    "give one of them another key template or route, name {} in `drop_removed` if it is not captured any more",
-                    other.name
-                ),
-                false => "give one of them another key template or route",
-            };
+            }
             return Err(Error::new(ErrorKind::Sink, cause).with_parking_of(name, fix));
         }
         Ok(rivals)
     }
-}
-
-fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("it is plain data")
 }

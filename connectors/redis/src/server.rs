@@ -6,7 +6,7 @@ use plimsoll_engine::{Error, ErrorKind, Result};
 use redis::{InfoDict, Script, cmd};
 
 use crate::OWN_PREFIX;
-use crate::link::Link;
+use crate::connection::Connection;
 
 const BULK_BYTES: usize = 512 << 20;
 /// Every command that a script calls. One that was denied half-way would leave a batch unfinished. Each has a number of
@@ -35,8 +35,19 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) async fn read(link: &mut Link) -> Result<Self> {
-        Ok(Self { name: link.server.clone(), info: link.query(&cmd("INFO")).await? })
+    /// Fails for a server that cannot even be asked what it holds.
+    pub(crate) async fn read(connection: &Connection) -> Result<Self> {
+        let server = Self { name: connection.server.clone(), info: connection.query(&cmd("INFO")).await? };
+        let version = server.get("redis_version");
+        if server.get("cluster_enabled") == "1" {
+            Err(cluster(&server.name))
+        } else if ["redis_mode", "server_mode"].iter().any(|field| server.get(field) == "sentinel") {
+            Err(server.error("is a Sentinel", "give the address of the primary"))
+        } else if version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0) < 7 {
+            Err(server.error(&format!("has version {version}"), "use Redis 7.0 or later"))
+        } else {
+            Ok(server)
+        }
     }
 
     fn get(&self, field: &str) -> String {
@@ -50,28 +61,14 @@ impl Server {
         }
     }
 
-    fn finding(&self, what: &str, remedy: &str) -> Error {
+    fn error(&self, what: &str, remedy: &str) -> Error {
         Error::new(ErrorKind::Sink, format!("Redis at {} {what}", self.name)).with_remedy(remedy)
-    }
-
-    /// Fails for a server that cannot even be asked what it holds.
-    pub(crate) fn check_kind(&self) -> Result<()> {
-        let version = self.get("redis_version");
-        if self.get("cluster_enabled") == "1" {
-            Err(cluster(&self.name))
-        } else if ["redis_mode", "server_mode"].iter().any(|field| self.get(field) == "sentinel") {
-            Err(self.finding("is a Sentinel", "give the address of the primary"))
-        } else if version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0) < 7 {
-            Err(self.finding(&format!("has version {version}"), "use Redis 7.0 or later"))
-        } else {
-            Ok(())
-        }
     }
 
     pub(crate) fn check_primary(&self) -> Result<()> {
         match &*self.get("role") {
             "master" => Ok(()),
-            _ => Err(self.finding("is a read-only replica", "give the address of the primary")),
+            _ => Err(self.error("is a read-only replica", "give the address of the primary")),
         }
     }
 
@@ -81,51 +78,54 @@ impl Server {
         if !policy.starts_with("allkeys") || self.get("maxmemory") == "0" {
             return Ok(());
         }
-        let what = format!("has the eviction policy {policy}, so it may drop any row without a word");
-        Err(self.finding(&what, "set maxmemory-policy to noeviction, or to a volatile one"))
+        let what = format!("has the eviction policy {policy}, so it may silently drop any row");
+        Err(self.error(&what, "set maxmemory-policy to noeviction, or to a volatile one"))
     }
 
-    pub(crate) async fn check_rights(&self, link: &mut Link) -> Result<()> {
+    pub(crate) async fn check_rights(&self, connection: &Connection) -> Result<()> {
         let script = Script::new(DENIED);
-        let denied: Vec<String> = link.run(script.key(format!("{OWN_PREFIX}tables")).arg(SCRIPTED)).await?;
+        let denied: Vec<String> =
+            connection.run(script.key(format!("{OWN_PREFIX}tables")).arg(SCRIPTED)).await?;
         match denied.is_empty() {
             true => Ok(()),
-            false => Err(self.finding(&format!("denies the user {}", denied.join(", ")), &grant())),
+            false => Err(self.error(&format!("denies the user {}", denied.join(", ")), &grant())),
         }
     }
 
-    pub(crate) async fn warnings(&self, link: &mut Link) -> Result<Vec<Error>> {
-        let (mut warnings, policy) = (Vec::new(), self.get("maxmemory_policy"));
+    pub(crate) async fn warnings(&self, connection: &Connection) -> Result<Vec<Error>> {
+        let mut warnings = Vec::new();
+        let policy = self.get("maxmemory_policy");
         if policy != "noeviction" && self.check_eviction().is_ok() {
             let when =
                 if policy.starts_with("allkeys") { "it has a maxmemory" } else { "they have an expiry" };
             let what = format!("has the eviction policy {policy}, so it may drop rows once {when}");
-            warnings.push(self.finding(&what, "set maxmemory-policy to noeviction"));
+            warnings.push(self.error(&what, "set maxmemory-policy to noeviction"));
         }
         let loss = "a crash loses its latest batches, and then every table is copied again";
         if self.get("aof_enabled") != "1" {
             let remedy = "set appendonly to yes and appendfsync to always";
-            warnings.push(self.finding(&format!("has no append-only file: {loss}"), remedy));
-        } else if let Some(sync) = setting(link, "appendfsync").await?.filter(|sync| sync != "always") {
+            warnings.push(self.error(&format!("has no append-only file: {loss}"), remedy));
+        } else if let Some(sync) = setting(connection, "appendfsync").await?.filter(|sync| sync != "always") {
             warnings
-                .push(self.finding(&format!("has appendfsync {sync}: {loss}"), "set appendfsync to always"));
+                .push(self.error(&format!("has appendfsync {sync}: {loss}"), "set appendfsync to always"));
         }
         Ok(warnings)
     }
 }
 
 /// The longest argument that the server takes.
-pub(crate) async fn argument_bytes_max(link: &mut Link) -> Result<usize> {
+pub(crate) async fn argument_bytes_max(connection: &Connection) -> Result<usize> {
     let mut least = BULK_BYTES;
     for name in ["proto-max-bulk-len", "client-query-buffer-limit"] {
-        least = least.min(setting(link, name).await?.and_then(|text| text.parse().ok()).unwrap_or(least));
+        least =
+            least.min(setting(connection, name).await?.and_then(|text| text.parse().ok()).unwrap_or(least));
     }
     Ok(least)
 }
 
 /// Hosted servers and most ACLs deny CONFIG, which the sink can do without.
-async fn setting(link: &mut Link, name: &str) -> Result<Option<String>> {
-    match link.query::<HashMap<String, String>>(cmd("CONFIG").arg("GET").arg(name)).await {
+async fn setting(connection: &Connection, name: &str) -> Result<Option<String>> {
+    match connection.query::<HashMap<String, String>>(cmd("CONFIG").arg("GET").arg(name)).await {
         Ok(mut found) => Ok(found.remove(name)),
         Err(error) if error.kind() == ErrorKind::Outage => Err(error),
         Err(_) => Ok(None),

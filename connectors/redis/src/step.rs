@@ -1,16 +1,42 @@
-//! The operations that one script applies, as `lua/operations.lua` reads them: MessagePack arrays of strings.
+//! The commands that one script applies, as `lua/commands.lua` reads them: MessagePack arrays of strings.
 
 use std::sync::Arc;
 
 use plimsoll_engine::source::{Packed, RowWriter};
-use plimsoll_engine::{Result, Row, Value};
+use plimsoll_engine::{Error, Result, Row, Value};
+use plimsoll_kit::rejected;
 
 use crate::Format;
-use crate::shape::Shape;
+use crate::codec::Codec;
 
 const ARRAY_32: u8 = 0xdd;
 
-/// Appends one operation.
+/// The commands that carry no row. `lua/commands.lua` says what each does.
+#[derive(Clone, Copy)]
+pub(crate) enum Command {
+    Remove,
+    RemoveStale,
+    MarkLive,
+    MarkStale,
+    MarkAllStale,
+    Sweep,
+}
+
+impl Command {
+    /// Steps are stored, and other jobs may finish them, so these names are part of the format.
+    fn stored_name(self) -> &'static str {
+        match self {
+            Self::Remove => "remove",
+            Self::RemoveStale => "remove_stale",
+            Self::MarkLive => "keep",
+            Self::MarkStale => "doubt",
+            Self::MarkAllStale => "pour",
+            Self::Sweep => "sweep",
+        }
+    }
+}
+
+/// Appends one command.
 pub(crate) fn pack<'a>(items: impl IntoIterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
     let mut array = Array::new(out);
     items.into_iter().for_each(|item| array.push(item));
@@ -49,16 +75,17 @@ pub(crate) struct Size {
     pub(crate) bytes: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Step {
     bytes: Vec<u8>,
     keys: usize,
-    context: Vec<u8>,
+    /// That of the last command's table.
+    header: Vec<u8>,
     /// The key's values of each row that is written, for the error if it is rejected.
     written: Packed,
-    /// Their shapes, each with the number of its first row.
-    shapes: Vec<(usize, Arc<Shape>)>,
-    room: Vec<u8>,
+    /// Their codecs, each with the number of its first row.
+    codecs: Vec<(usize, Arc<Codec>)>,
+    buffer: Vec<u8>,
 }
 
 impl Step {
@@ -70,53 +97,53 @@ impl Step {
         Size { keys: self.keys, bytes: self.bytes.len() }
     }
 
-    pub(crate) fn writes_rows(&self) -> bool {
-        !self.written.is_empty()
+    /// Adds a command on the table that has this header.
+    pub(crate) fn add(&mut self, header: &[u8], command: Command, key: Option<&[u8]>) {
+        self.begin_command(header);
+        pack([command.stored_name().as_bytes()].into_iter().chain(key), &mut self.bytes);
     }
 
-    /// Adds an operation on the table that has this context.
-    pub(crate) fn add(&mut self, context: &[u8], name: &str, arguments: &[&[u8]]) {
-        self.enter(context);
-        pack([name.as_bytes()].into_iter().chain(arguments.iter().copied()), &mut self.bytes);
-    }
-
-    pub(crate) fn write(&mut self, shape: &Arc<Shape>, key: &[u8], row: Row<'_>) -> Result<()> {
-        if self.shapes.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, shape)) {
-            self.shapes.push((self.written.len(), Arc::clone(shape)));
+    /// Returns the bytes that the row takes.
+    pub(crate) fn write(&mut self, codec: &Arc<Codec>, key: &[u8], row: Row<'_>) -> Result<usize> {
+        if self.codecs.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, codec)) {
+            self.codecs.push((self.written.len(), Arc::clone(codec)));
         }
-        self.written.push_with(|out| row.project(&shape.table.key.columns, out));
-        self.add_row(["hash", "string"], shape, key, row)
+        self.written.push_with(|out| row.project(&codec.table.key.columns, out));
+        let start = self.bytes.len();
+        self.add_row(["hash", "string"], codec, key, row).map(|()| self.bytes.len() - start)
     }
 
     /// Removes the key only if it holds this row.
-    pub(crate) fn remove_if_held(&mut self, shape: &Shape, key: &[u8], row: Row<'_>) -> Result<()> {
-        self.add_row(["remove_hash", "remove_string"], shape, key, row)
+    pub(crate) fn remove_if_held(&mut self, codec: &Codec, key: &[u8], row: Row<'_>) -> Result<()> {
+        self.add_row(["remove_hash", "remove_string"], codec, key, row)
     }
 
-    /// The shape of the row that was written with this number, and a row with its key.
-    pub(crate) fn written(&self, number: usize) -> Option<(&Shape, Vec<u8>)> {
-        let (_, shape) = self.shapes.iter().rfind(|(first, _)| *first <= number)?;
-        let (key, mut row) = (Row::from_bytes(self.written.iter().nth(number)?)?, Vec::new());
-        for column in 0..shape.table.columns.len() {
-            let at = shape.table.key.columns.iter().position(|own| *own == column);
+    /// The error for the row that was written with this number.
+    pub(crate) fn rejection(&self, number: usize, reason: String) -> Error {
+        const WRITTEN: &str = "the script rejects only a row of the step that it was given";
+        let (_, codec) = self.codecs.iter().rfind(|(first, _)| *first <= number).expect(WRITTEN);
+        let key = self.written.iter().nth(number).and_then(Row::from_bytes).expect(WRITTEN);
+        let mut row = Vec::new();
+        for column in 0..codec.table.columns.len() {
+            let at = codec.table.key.columns.iter().position(|own| *own == column);
             RowWriter::new(&mut row).push(at.and_then(|at| key.get(at)).unwrap_or(Value::Null));
         }
-        Some((shape, row))
+        rejected("Redis", &codec.table, Row::from_bytes(&row).expect("it was made as a row"), reason)
     }
 
-    fn add_row(&mut self, [hash, json]: [&str; 2], shape: &Shape, key: &[u8], row: Row<'_>) -> Result<()> {
-        self.enter(&shape.context);
+    fn add_row(&mut self, [hash, json]: [&str; 2], codec: &Codec, key: &[u8], row: Row<'_>) -> Result<()> {
+        self.begin_command(&codec.header);
         let mut array = Array::new(&mut self.bytes);
-        array.push(if shape.layout.format == Format::Hash { hash } else { json }.as_bytes());
+        array.push(if codec.layout.format == Format::Hash { hash } else { json }.as_bytes());
         array.push(key);
-        shape.encode(row, &mut self.room, |item| array.push(item))
+        codec.encode(row, &mut self.buffer, |item| array.push(item))
     }
 
-    fn enter(&mut self, context: &[u8]) {
+    fn begin_command(&mut self, header: &[u8]) {
         self.keys += 1;
-        if self.context != context {
-            self.bytes.extend_from_slice(context);
-            context.clone_into(&mut self.context);
+        if self.header != header {
+            self.bytes.extend_from_slice(header);
+            header.clone_into(&mut self.header);
         }
     }
 }

@@ -22,9 +22,6 @@ pub(crate) struct Template {
     pieces: Vec<Piece>,
 }
 
-/// What is wrong, and what to do about it.
-type Unfit = (String, String);
-
 impl Template {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let refuse = |why: &str| {
@@ -33,7 +30,8 @@ impl Template {
                  a brace that is text",
             )
         };
-        let (mut pieces, mut rest) = (Vec::new(), text);
+        let mut pieces = Vec::new();
+        let mut rest = text;
         while let Some(at) = rest.find(['{', '}']) {
             pieces.push(Piece::Text(rest[..at].to_owned()));
             let (brace, after) = rest[at..].split_at(1);
@@ -53,7 +51,7 @@ impl Template {
                 "@origin" => Piece::Origin,
                 "@key" => Piece::Key,
                 _ if name.is_empty() || name.starts_with('@') => {
-                    return Err(refuse(&format!("{{{name}}} stands for nothing")));
+                    return Err(refuse(&format!("{{{name}}} is not a placeholder")));
                 }
                 _ => Piece::Column(name.to_owned()),
             });
@@ -71,25 +69,27 @@ impl Template {
         Self::parse(text).expect("the defaults are valid")
     }
 
-    pub(crate) fn bind(&self, table: &Table, place: &Place) -> Result<Vec<Segment>, Unfit> {
+    /// The segments of this table's keys.
+    pub(crate) fn bind(&self, table: &Table, place: &Place) -> Result<Vec<Segment>> {
         let name = &table.name;
-        let unfit = |why: &str, fix: &str| {
-            (format!("the key template {:?} does not fit {name}: {why}", self.text), fix.to_owned())
+        let refuse = |cause: String, fix: &str| Error::new(ErrorKind::Sink, cause).with_parking_of(name, fix);
+        let unfit = |why: &str, fix| {
+            refuse(format!("the key template {:?} does not fit {name}: {why}", self.text), fix)
         };
         if table.is_keyless() {
             let cause = format!("{name} has no key, so its rows cannot have keys of their own in Redis");
-            return Err((cause, "give it a primary key, exclude it".to_owned()));
+            return Err(refuse(cause, "give it a primary key, exclude it"));
         }
         if place.merge.is_some() && table.column(ORIGIN_COLUMN).is_some() {
             let cause = format!("{name} has a column {ORIGIN_COLUMN}, where a merged row keeps its origin");
-            return Err((cause, "exclude that column".to_owned()));
+            return Err(refuse(cause, "exclude that column"));
         }
         if place.merge == Some(Merge::Key) && !self.pieces.contains(&Piece::Origin) {
             let fix = "add {@origin} to it, or give the route origin = \"column\" if no two shards have the same key";
             return Err(unfit("the table is merged with others, and the key lacks its origin", fix));
         }
         let mut segments = Segments(vec![Segment::default()]);
-        let crowded = || unfit("two columns have no colon between them", "put one there");
+        let no_colon = || unfit("two columns have no colon between them", "put one there");
         for piece in &self.pieces {
             match piece {
                 Piece::Text(text) => segments.text(text),
@@ -102,12 +102,12 @@ impl Template {
                 Piece::Origin => segments.text(&place.origin.replace(':', "%3A")),
                 Piece::Column(column) => {
                     let absent = || unfit(&format!("it has no column {column:?}"), "correct the template");
-                    segments.column(table.column(column).ok_or_else(absent)?).ok_or_else(crowded)?;
+                    segments.column(table.column(column).ok_or_else(absent)?).ok_or_else(no_colon)?;
                 }
                 Piece::Key => {
                     for (index, &column) in table.key.columns.iter().enumerate() {
                         segments.text(if index > 0 { ":" } else { "" });
-                        segments.column(column).ok_or_else(crowded)?;
+                        segments.column(column).ok_or_else(no_colon)?;
                     }
                 }
             }
@@ -119,7 +119,7 @@ impl Template {
             let why = "its columns cover no unique index, so two rows could have the same key";
             return Err(unfit(why, "use {@key} or every column of a unique index"));
         }
-        if segments.len() > 1 && segments[0].admits(OWN_PREFIX.trim_end_matches(':')) {
+        if segments.len() > 1 && segments[0].matches(OWN_PREFIX.trim_end_matches(':')) {
             return Err(unfit(
                 &format!("a key could begin with {OWN_PREFIX}"),
                 "begin it with a word of your own",

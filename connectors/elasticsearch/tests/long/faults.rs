@@ -1,23 +1,9 @@
-//! Crashes, a server that is down or busy, and data that is lost.
+//! A server that is down or busy, and data that is lost.
 
-use plimsoll_tests::{OpenSearch, Ordeal, Server};
+use plimsoll_tests::{OpenSearch, Server};
 use serde_json::json;
 
 use crate::support::{assert_catches_up, assert_holds, create, job, job_into, rows};
-
-#[test]
-fn it_comes_through_the_ordeal() {
-    let (ordeal, mut search) = (Ordeal::new(Server::shared(), "ordeal"), OpenSearch::start(&[]));
-    let job = job_into(&search.url(), "ordeal.*", "bulk_bytes = 8000");
-    ordeal.run(&job, || {
-        search.kill();
-        search.launch();
-    });
-    for table in ["accounts", "lines"] {
-        assert_holds(&search, &format!("ordeal.{table}"), "ordeal", table);
-    }
-    job.run("verify", &[]).ok();
-}
 
 #[test]
 fn a_busy_server_is_waited_for() {

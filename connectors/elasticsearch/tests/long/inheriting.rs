@@ -3,10 +3,10 @@
 use plimsoll_tests::{Job, OpenSearch, Server};
 use serde_json::json;
 
-use crate::merging::{assert_merges, route};
+use super::merging::{assert_merges, route};
 use crate::support::{assert_catches_up, create, job};
 
-fn heir(pattern: &str, sink: &str) -> Job {
+fn job_without_copy(pattern: &str, sink: &str) -> Job {
     let job = job(pattern, &format!("existing = \"replace\"\n{sink}"));
     job.edit("tables =", "start = \"now\"\ntables =");
     job
@@ -19,15 +19,15 @@ fn change(database: &str) {
 
 #[test]
 fn documents_under_their_keys_are_inherited() {
-    create("heir", 3);
-    let (search, job) = (OpenSearch::shared(), heir("heir.*", ""));
+    create("kept", 3);
+    let (search, job) = (OpenSearch::shared(), job_without_copy("kept.*", ""));
     for id in 1..=3 {
-        search.call("PUT", &format!("/heir.t/_doc/{id}"), json!({"id": id, "n": id.to_string()}));
+        search.call("PUT", &format!("/kept.t/_doc/{id}"), json!({"id": id, "n": id.to_string()}));
     }
     job.sync().ok();
-    change("heir");
-    assert_catches_up(&job, "heir");
-    assert_eq!(search.call("GET", "/heir.t/_doc/3", json!(null))["_version"], 1);
+    change("kept");
+    assert_catches_up(&job, "kept");
+    assert_eq!(search.call("GET", "/kept.t/_doc/3", json!(null))["_version"], 1);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn documents_that_no_change_would_reach_are_refused_until_a_copy_replaces_them()
     let search = OpenSearch::shared();
     for (database, id) in [("unfit_a", "abc"), ("unfit_b", "7"), ("unfit_c", "2?routing=x")] {
         create(database, 2);
-        let (job, index) = (heir(&format!("{database}.*"), ""), format!("{database}.t"));
+        let (job, index) = (job_without_copy(&format!("{database}.*"), ""), format!("{database}.t"));
         search.call("PUT", &format!("/{index}/_doc/1"), json!({"id": 1, "n": "1"}));
         search.call("PUT", &format!("/{index}/_doc/{id}"), json!({"id": 2, "n": "2"}));
         for _ in 0..2 {
@@ -52,7 +52,7 @@ fn another_jobs_shards_are_inherited_only_with_the_same_origin_mode() {
     ["mode_1", "mode_2"].into_iter().for_each(|database| create(database, 3));
     let route = route("*.t", "modes");
     job("mode_*.*", &route).sync().ok();
-    let same = heir("mode_*.*", &route);
+    let same = job_without_copy("mode_*.*", &route);
     same.sync().ok();
     change("mode_1");
     same.sync().ok();
@@ -61,6 +61,6 @@ fn another_jobs_shards_are_inherited_only_with_the_same_origin_mode() {
     create("lone", 3);
     let route = route.replace("modes", "lone");
     job("lone.*", &route).sync().ok();
-    let other = heir("lone.*", &(route + "origin = \"column\""));
+    let other = job_without_copy("lone.*", &(route + "origin = \"column\""));
     other.sync().fails(1, &["the document \"lone.t:", "is not stored under the id"]);
 }

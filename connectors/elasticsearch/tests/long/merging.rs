@@ -80,9 +80,11 @@ fn a_job_takes_anothers_index_only_when_told_to() {
     let (old, new) = (job("owned.*", ""), job("owned.*", "existing = \"refuse\""));
     let mut running = old.start("sync", &[]);
     running.wait_until("the copy", |_| old.status()["tables"][0]["state"] == "live");
-    assert!(new.run("check", &[]).stdout.contains("belongs to another job"));
-    new.sync().fails(1, &["owned.t", "belongs to another job", "existing"]);
-    named("far", job("owned.*", "existing = \"replace\"")).sync().fails(1, &["owned.t, of another job"]);
+    assert!(new.run("check", &[]).stdout.contains("holds owned.t for another job"));
+    new.sync().fails(1, &["owned.t", "holds owned.t for another job", "existing"]);
+    named("far", job("owned.*", "existing = \"replace\""))
+        .sync()
+        .fails(1, &["far/owned.t and owned.t of the job", "do not merge"]);
 
     Server::shared().run("SET sql_log_bin = 0; DELETE FROM owned.t WHERE id = 1");
     new.edit("refuse", "replace");

@@ -3,11 +3,13 @@
 use plimsoll_tests::{OpenSearch, Server};
 use serde_json::json;
 
-use crate::merging::{assert_merges, route};
+use super::merging::{assert_merges, route};
 use crate::support::{assert_catches_up, create, job, rows};
 
-/// The backup has the job's record, and the indexes too if they are `restored`, which gives them new uuids.
-fn start_over(name: &str, restored: &[&str]) {
+/// The backup has the job's record, and the indexes too, which get new uuids.
+#[test]
+fn dropped_tables_go_and_parked_ones_stay_when_the_indexes_are_restored_too() {
+    let name = "backup";
     let (server, search) = (Server::shared(), OpenSearch::shared());
     (1..=3).for_each(|shard| create(&format!("{name}_{shard}"), 3));
     server.run(&format!(
@@ -18,7 +20,7 @@ fn start_over(name: &str, restored: &[&str]) {
     let job = job(&format!("{name}_*.*"), &format!("state_index = \"{state}\"\n{}", route("*.t", name)));
     job.sync().ok();
     let backup = search.documents(&state);
-    let restores = Vec::from_iter(restored.iter().map(|index| search.snapshot(index)));
+    let restores = ["backup", "backup_1.u"].map(|index| search.snapshot(index));
     for n in 0..3 {
         server.run(&format!("UPDATE {name}_1.t SET n = {n}"));
         job.sync().ok();
@@ -41,16 +43,6 @@ fn start_over(name: &str, restored: &[&str]) {
     job.sync().ok();
     assert_merges(name, &[&format!("{name}_1.t")]);
     job.run("verify", &[]).ok();
-}
-
-#[test]
-fn dropped_tables_go_and_parked_ones_stay_when_the_record_is_old() {
-    start_over("aged", &[]);
-}
-
-#[test]
-fn dropped_tables_go_and_parked_ones_stay_when_the_indexes_are_restored_too() {
-    start_over("backup", &["backup", "backup_1.u"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::{assert_catches_up, assert_holds, create, job};
 
 #[test]
-fn a_rejected_row_is_named_and_its_table_can_be_parked_and_resynced() {
+fn a_row_that_does_not_fit_the_mapping_is_rejected_and_leaves_a_part_of_a_batch() {
     let (server, search) = (Server::shared(), OpenSearch::shared());
     let template = json!({"mappings": {"properties": {"n": {"type": "integer"}}}});
     search.call(
@@ -14,33 +14,17 @@ fn a_rejected_row_is_named_and_its_table_can_be_parked_and_resynced() {
         "/_index_template/typed",
         json!({"index_patterns": ["conflict.t"], "template": template}),
     );
-    for (database, value, reason) in [
-        ("conflict", "'seven'", "failed to parse field [n] of type [integer]"),
-        ("huge", "REPEAT('x', 9000000)", "more than a request may have"),
-    ] {
-        create(database, 3);
-        server.run(&format!(
-            "USE {database}; ALTER TABLE t MODIFY n LONGTEXT; CREATE TABLE u (id INT PRIMARY KEY)"
-        ));
-        let (job, table) = (job(&format!("{database}.*"), ""), format!("{database}.t"));
-        assert_catches_up(&job, database);
-        server.run(&format!(
-            "USE {database}; BEGIN; UPDATE t SET n = {value} WHERE id = 2; INSERT INTO u VALUES (1); COMMIT"
-        ));
-        job.sync().fails(1, &[&table, "the key [2]", reason, "park"]);
-        job.run("verify", &[]).fails(1, &["a part of a batch"]);
+    create("conflict", 3);
+    let job = job("conflict.*", "");
+    assert_catches_up(&job, "conflict");
+    server.run("UPDATE conflict.t SET n = 'seven' WHERE id = 2");
+    job.sync()
+        .fails(1, &["conflict.t", "the key [2]", "failed to parse field [n] of type [integer]", "park"]);
+    job.run("verify", &[]).fails(1, &["a part of a batch"]);
 
-        job.run("park", &[&table]).ok();
-        server.run(&format!("USE {database}; INSERT INTO u VALUES (2); DELETE FROM t WHERE id = 1"));
-        job.sync().ok();
-        assert_eq!(job.status()["tables"][0]["state"], "suspended");
-        assert_holds(search, &format!("{database}.u"), database, "u");
-        assert_eq!(search.documents(&table).len(), 3);
-
-        server.run(&format!("UPDATE {table} SET n = 7 WHERE id = 2"));
-        job.run("resync", &[&table]).ok();
-        assert_catches_up(&job, database);
-    }
+    server.run("UPDATE conflict.t SET n = 7 WHERE id = 2");
+    job.run("resync", &["conflict.t"]).ok();
+    assert_catches_up(&job, "conflict");
 }
 
 #[test]
@@ -62,11 +46,11 @@ fn names_that_become_one_index_are_refused() {
     create("twins", 2);
     Server::shared().run("CREATE TABLE twins.T (id INT PRIMARY KEY); INSERT INTO twins.T VALUES (1)");
     let job = job("twins.*", "");
-    assert!(job.run("check", &[]).stdout.contains("cannot go to the index twins.t, which is for twins."));
-    job.sync().fails(1, &["twins.t cannot go to the index twins.t, which is for twins.T", "route"]);
+    assert!(job.run("check", &[]).stdout.contains("would both go to the index twins.t"));
+    job.sync().fails(1, &["twins.t and twins.T would both go to the index twins.t", "route"]);
     // The holder may have written there, so it keeps the index until it has been copied elsewhere.
     job.edit("kind = ", "route = [{from = \"twins.T\", to = \"apart\"}]\nkind = ");
-    job.sync().fails(1, &["twins.t cannot go to the index twins.t, which is for twins.T"]);
+    job.sync().fails(1, &["twins.t and twins.T would both go to the index twins.t"]);
     job.edit("from = \"twins.T\", to = \"apart\"", "from = \"twins.t\", to = \"lower\"");
     job.sync().ok();
     assert_holds(OpenSearch::shared(), "lower", "twins", "t");

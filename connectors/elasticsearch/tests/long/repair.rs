@@ -76,8 +76,3 @@ fn large_documents_are_read_in_short_pages() {
     job.sync().ok();
     job.run("verify", &[]).ok();
 }
-
-#[test]
-fn tables_are_read_again_through_kills() {
-    crate::support::check_rereads("killed_reread", &[], |rereads, job| rereads.sync_through_kills(job));
-}

@@ -1,6 +1,5 @@
 //! TLS and credentials. This build of OpenSearch has no security plugin, so a gateway in front of it asks for them.
 
-use std::fs;
 use std::io::{self, BufReader};
 use std::net::TcpListener;
 use std::path::Path;
@@ -8,8 +7,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use plimsoll_tests::{PASSWORD, Server};
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use plimsoll_tests::{Authority, PASSWORD, Server, X509Version};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -17,19 +15,6 @@ use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
 use crate::support::gateway::{Request, serve};
 use crate::support::{assert_catches_up, create, job_into};
-
-/// Writes `NAME.pem` and `NAME.key`: an authority's if there is no `issuer`.
-fn issue(folder: &Path, name: &str, issuer: Option<&Issuer<'_, KeyPair>>) -> Issuer<'static, KeyPair> {
-    let (key, mut params) =
-        (KeyPair::generate().unwrap(), CertificateParams::new([format!("{name}.test")]).unwrap());
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.is_ca = issuer.map_or(IsCa::Ca(BasicConstraints::Unconstrained), |_| IsCa::NoCa);
-    let certificate =
-        issuer.map_or_else(|| params.self_signed(&key), |issuer| params.signed_by(&key, issuer));
-    fs::write(folder.join(format!("{name}.pem")), certificate.unwrap().pem()).unwrap();
-    fs::write(folder.join(format!("{name}.key")), key.serialize_pem()).unwrap();
-    Issuer::new(params, key)
-}
 
 /// Returns its port.
 fn start_gateway(folder: &Path) -> u16 {
@@ -75,9 +60,12 @@ fn answer(mut request: Request) -> (u16, String) {
 #[test]
 fn only_the_right_certificates_and_credentials_will_do() {
     let folder = tempfile::tempdir().unwrap();
-    let (authority, at) = (issue(folder.path(), "ca", None), folder.path().display());
-    issue(folder.path(), "stranger", None);
-    ["server", "client"].iter().for_each(|name| drop(issue(folder.path(), name, Some(&authority))));
+    let at = folder.path().display();
+    let [authority, _] =
+        ["ca", "untrusted"].map(|name| Authority::new(folder.path(), name, X509Version::Three));
+    for name in ["server", "client"] {
+        authority.issue(name);
+    }
     create("secure", 3);
     let (port, client) =
         (start_gateway(folder.path()), format!("cert = \"{at}/client.pem\"\nkey = \"{at}/client.key\""));
@@ -87,12 +75,12 @@ fn only_the_right_certificates_and_credentials_will_do() {
     let job = job_into(&format!("https://writer:{PASSWORD}@127.0.0.1:{port}/search/"), "secure.*", &tls);
     assert_catches_up(&job, "secure");
     for (right, wrong, code, words) in [
-        ("ca.pem", "stranger.pem", 1, &["certificate", "check the CA file"][..]),
+        ("ca.pem", "untrusted.pem", 1, &["certificate", "check the CA file"][..]),
         ("ca =", "# ca =", 1, &["certificate", "check the CA file"]),
         ("server.test", "other.test", 1, &["other.test", "server_name"]),
         ("server_name", "# server_name", 1, &["127.0.0.1", "server_name"]),
         (&client, "# no certificate", 1, &["client certificate"]),
-        ("/client.", "/stranger.", 1, &["client certificate"]),
+        ("/client.", "/untrusted.", 1, &["client certificate"]),
         ("writer:", "reader:", 1, &["401", "check the user and password"]),
         ("\"basic\"", "\"api_key\"", 1, &["401"]),
         ("https://writer", "http://writer", 2, &["https://"]),

@@ -3,9 +3,9 @@
 use plimsoll_tests::{OpenSearch, Server};
 use serde_json::{Value, json};
 
+use super::types::found;
 use crate::support::gateway::{self, Request};
 use crate::support::{assert_catches_up, create, job_into};
-use crate::types::found;
 
 fn refusal(status: u16, kind: &str, reason: &str) -> (u16, String) {
     (status, json!({"error": {"type": kind, "reason": reason}}).to_string())

@@ -1,46 +1,33 @@
 //! The contract suite's view of the server. It reads the documents by itself.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use plimsoll_elasticsearch::{Elasticsearch, ElasticsearchSink, Options};
 use plimsoll_engine::{
-    BatchId, Column, Commit, Event, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
-    UniqueIndex, Value,
+    BatchId, Column, Commit, Event, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName, Value,
 };
-use plimsoll_kit::{Destination, Route, Routes, Target};
-use plimsoll_sim::{Contents, Contract, Subject};
+use plimsoll_kit::{Destination, Routes, Target};
+use plimsoll_sim::{Contents, Subject};
 use plimsoll_tests::OpenSearch;
 use serde_json::json;
 
 type Schemas = Arc<Mutex<BTreeMap<String, Arc<Table>>>>;
 
-struct Indexes {
+pub struct Indexes {
     prefix: String,
-    is_merged: bool,
+    routes: Routes,
     schemas: Schemas,
 }
 
 /// Notes the order of each table's columns, which documents do not have.
-struct Noting(ElasticsearchSink, Schemas);
+pub struct Noting(ElasticsearchSink, Schemas);
 
-/// Runs the suite with an index for each table, or with one for all. The tables have keys, as this sink demands.
-pub fn check(seeds: u64, is_merged: bool) {
-    static COUNT: AtomicUsize = AtomicUsize::new(0);
-    let table = |(number, key_type)| {
-        let columns = [("k", key_type), ("seat", "int"), ("version", "int"), ("note", "text")];
-        let columns = columns.map(|(name, sql_type)| Column::new(name, sql_type, name == "note")).into();
-        Table::new(TableName::new("sim", format!("t{number}")), columns, UniqueIndex::new("PRIMARY", vec![0]))
-    };
-    let contract =
-        Contract::new().seeds(seeds).tables([(0, "varchar(8)"), (1, "int"), (2, "bigint")].map(table));
-    let subject = async || {
-        let prefix = format!("contract-{}-", COUNT.fetch_add(1, Ordering::Relaxed));
-        Indexes { prefix, is_merged, schemas: Schemas::default() }
-    };
-    OpenSearch::shared();
-    tokio::runtime::Runtime::new().unwrap().block_on(contract.check(subject)).unwrap();
+impl Indexes {
+    /// The `routes` lead to indexes whose names begin with `prefix` and a dot.
+    pub fn new(prefix: &str, routes: Routes) -> Self {
+        Self { prefix: format!("{prefix}."), routes, schemas: Schemas::default() }
+    }
 }
 
 impl Subject for Indexes {
@@ -48,11 +35,11 @@ impl Subject for Indexes {
 
     fn connect(&self) -> Result<Noting> {
         let (mut target, mut options) = (Target::new(OpenSearch::shared().url()), Options::default());
-        let to = format!("{}{}", self.prefix, if self.is_merged { "all" } else { "{table}" });
-        target.routes = Routes::new(None, vec![Route::new("sim.*", &to)?])?;
-        // Batches must take several waves of several requests.
-        (options.state_index, options.bulk_bytes, options.bulk_requests) =
-            (format!("{}state", self.prefix), 1024, 2);
+        target.routes = self.routes.clone();
+        // Batches must take several rounds of several requests.
+        options.bulk_bytes = 1024;
+        options.bulk_requests = 2;
+        options.state_index = format!("{}state", self.prefix);
         Ok(Noting(Elasticsearch::new(target, options)?.sink(), Arc::clone(&self.schemas)))
     }
 
@@ -83,9 +70,14 @@ impl Subject for Indexes {
                 continue;
             }
             let table = Arc::clone(&self.schemas.lock().unwrap()[&name]);
-            let own_fields = 1 + usize::from(self.is_merged);
-            assert_eq!(source.as_object().unwrap().len(), table.columns.len() + own_fields, "{source}");
-            let value = |column: &Column| match source.get(&column.name).unwrap() {
+            let own_fields = 1 + usize::from(self.routes.place(&table.name).merge.is_some());
+            let has_columns = table.columns.iter().all(|column| source.get(&column.name).is_some());
+            if !has_columns || source.as_object().unwrap().len() != table.columns.len() + own_fields {
+                // A crash may leave a document in its old shape. Anywhere else the oracle refuses this, as it is no row.
+                contents.add(&name, [Value::Text(&source.to_string())]);
+                continue;
+            }
+            let value = |column: &Column| match &source[&column.name] {
                 serde_json::Value::Null => Value::Null,
                 serde_json::Value::String(text) => Value::Text(text),
                 number => Value::Int(number.as_i64().unwrap()),

@@ -1,9 +1,11 @@
 //! What both test targets use.
 
-pub mod contract;
+mod contract;
+mod fixture;
 pub mod gateway;
 
-use plimsoll_tests::{Job, OpenSearch, Rereads, Row, Server, assert_same_rows};
+pub use fixture::SearchFixture;
+use plimsoll_tests::{Job, OpenSearch, Row, Server, assert_same_rows};
 
 /// A job for the tables that match `pattern`. `sink` has further lines for `[sink]` and what follows it.
 pub fn job_into(url: &str, pattern: &str, sink: &str) -> Job {
@@ -54,25 +56,4 @@ pub fn assert_catches_up(job: &Job, database: &str) {
     for table in Server::shared().tables(database) {
         assert_holds(OpenSearch::shared(), &format!("{database}.{table}"), database, &table);
     }
-}
-
-/// Runs the migrations of [`Rereads`] but those that are `left_out`. A document whose row stays as it is must keep its version.
-pub fn check_rereads(database: &str, left_out: &[&str], sync: impl Fn(&Rereads<'_>, &Job)) {
-    let rereads = Rereads::new(Server::shared(), database, &[left_out, &["keyless"]].concat());
-    let job = job(&format!("{database}.*"), "");
-    let version = |table| {
-        let found = OpenSearch::shared().call(
-            "GET",
-            &format!("/{database}.{table}/_doc/99"),
-            serde_json::Value::Null,
-        );
-        found["_version"].as_u64().unwrap()
-    };
-    let versions = || ["same", "partition", "scale", "unsigned"].map(version);
-    job.sync().ok();
-    let before = versions();
-    rereads.migrate();
-    sync(&rereads, &job);
-    assert_catches_up(&job, database);
-    assert_eq!(versions(), before);
 }

@@ -1,4 +1,4 @@
--- Opens a job, and stages, commits and applies its batches. It follows operations.lua.
+-- Opens a job, and stages, commits and applies its batches. It follows commands.lua.
 --
 -- ARGV begins with the verb, the job, the budget and the epoch. A server that is out of memory refuses only a script's first
 -- write, and only one that may take memory. So each verb chooses its first write with care.
@@ -17,15 +17,16 @@ local function is_unfinished(id)
 end
 
 -- `open` is the epoch too, until the run ends or another job takes over one of the tables.
-local function fence(staged)
-  local newest, open = unpack(call('HMGET', RECORD, 'epoch', 'open'))
+local function fence(staged, previous)
+  local newest, open, held = unpack(call('HMGET', RECORD, 'epoch', 'open', 'batch'))
   if open ~= epoch or is_unfinished(job) or call('LLEN', STEPS) ~= tonumber(staged) then
     return {'fenced', newest or '0'}
   end
+  if previous and previous ~= (held or '') then return {'holds', held or ''} end
 end
 
-local function keep_place(place)
-  call('HSET', RECORD, 'at', place.at, 'table', place.table)
+local function save_cursor(cursor)
+  call('HSET', RECORD, 'at', cursor.at, 'table', cursor.table)
   call('SADD', UNFINISHED, job)
 end
 
@@ -50,8 +51,8 @@ function VERBS.close()
   return {'done'}
 end
 
-function VERBS.probe()
-  return fence(0) or {'done', call('HGET', RECORD, 'batch') or ''}
+function VERBS.probe(previous)
+  return fence(0, previous) or {'done'}
 end
 
 function VERBS.stage(staged, step)
@@ -59,29 +60,27 @@ function VERBS.stage(staged, step)
     get = function(field) return call('HGET', PLANS, field) end,
     set = function(field, value) call('HSET', PLANS, field, value) end,
   }
-  local halt = fence(staged)
-  if halt then return halt end
+  local reply = fence(staged)
+  if reply then return reply end
   call('RPUSH', STEPS, step)
   return check(decode(step, 0), plans) or {'done'}
 end
 
 -- The batch is the steps that are staged, or else `step`. `changes` is what it does to the tables' records.
 function VERBS.commit(staged, step, previous, batch, writes_rows, changes)
-  local halt = fence(staged)
-  if halt then return halt end
-  local held = call('HGET', RECORD, 'batch') or ''
-  if held ~= previous then return {'follows', held} end
+  local reply = fence(staged, previous)
+  if reply then return reply end
   changes = cjson.decode(changes)
   if changes.revision ~= '' and changes.revision ~= (call('GET', REVISION) or '0') then return {'revised'} end
-  for _, other in ipairs(changes.ousted) do
+  for _, other in ipairs(changes.rivals) do
     if is_unfinished(other) then return {'revised'} end
   end
-  local planned, ops, starts = {}, decode(step, 0)
-  halt = check(ops, {
+  local planned, commands, starts = {}, decode(step, 0)
+  reply = check(commands, {
     get = function(field) return planned[field] end,
     set = function(field, value) planned[field] = value end,
   })
-  if halt then return halt end
+  if reply then return reply end
 
   -- A batch that only removes keys must get through to a server that is full.
   if writes_rows ~= '1' then call('UNLINK', PLANS) end
@@ -89,17 +88,17 @@ function VERBS.commit(staged, step, previous, batch, writes_rows, changes)
   call('UNLINK', PLANS)
   for _, field in ipairs(changes.removed) do call('HDEL', TABLES, field) end
   for field, record in pairs(changes.written) do call('HSET', TABLES, field, record) end
-  for _, other in ipairs(changes.ousted) do call('HDEL', PREFIX .. 'job:' .. other, 'open') end
+  for _, other in ipairs(changes.rivals) do call('HDEL', PREFIX .. 'job:' .. other, 'open') end
   if #changes.removed > 0 or next(changes.written) then call('INCR', REVISION) end
 
-  local place = {at = 0, table = 0}
+  local cursor = {at = 0, table = 0}
   if staged == '0' then
-    halt = apply(step, place, ops, starts)
-    if not halt then return {'done'} end
+    reply = apply(step, cursor, commands, starts)
+    if not reply then return {'done'} end
     call('RPUSH', STEPS, step)
   end
-  keep_place(place)
-  return halt or {'more'}
+  save_cursor(cursor)
+  return reply or {'more'}
 end
 
 -- Applies some more of a committed batch. Any run of any job may, since there is only one outcome.
@@ -114,15 +113,15 @@ function VERBS.finish(version)
     call('SREM', UNFINISHED, job)
     return {'fenced', '0'}
   end
-  local place = {at = tonumber(at), table = tonumber(table_at)}
-  local halt = apply(step, place)
-  if halt then
-    keep_place(place)
-    return halt
+  local cursor = {at = tonumber(at), table = tonumber(table_at)}
+  local reply = apply(step, cursor)
+  if reply then
+    save_cursor(cursor)
+    return reply
   end
   call('LTRIM', STEPS, 1, -1)
   if call('EXISTS', STEPS) == 1 then
-    keep_place({at = 0, table = 0})
+    save_cursor({at = 0, table = 0})
     return {'more'}
   end
   call('SREM', UNFINISHED, job)

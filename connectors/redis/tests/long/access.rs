@@ -1,36 +1,21 @@
 //! TLS, accounts, and servers that will not do.
 
 use std::fs;
-use std::path::Path;
 
-use plimsoll_tests::{PASSWORD, RedisServer};
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use plimsoll_tests::{Authority, PASSWORD, RedisServer, X509Version};
 
 use crate::support::{Wanted, ask, connect, job, read, source, tell};
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)";
 
-/// Writes `NAME.pem` and `NAME.key`: an authority's if there is no `issuer`.
-fn issue(folder: &Path, name: &str, issuer: Option<&Issuer<'_, KeyPair>>) -> Issuer<'static, KeyPair> {
-    let (key, mut params) =
-        (KeyPair::generate().unwrap(), CertificateParams::new([format!("{name}.test")]).unwrap());
-    params.distinguished_name.push(DnType::CommonName, name);
-    if issuer.is_none() {
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    }
-    let certificate =
-        issuer.map_or_else(|| params.self_signed(&key), |issuer| params.signed_by(&key, issuer));
-    fs::write(folder.join(format!("{name}.pem")), certificate.unwrap().pem()).unwrap();
-    fs::write(folder.join(format!("{name}.key")), key.serialize_pem()).unwrap();
-    Issuer::new(params, key)
-}
-
 #[test]
 fn only_the_right_certificates_will_do() {
     let folder = tempfile::tempdir().unwrap();
-    let (authority, at) = (issue(folder.path(), "ca", None), folder.path().display());
-    for (name, issuer) in [("stranger", None), ("server", Some(&authority)), ("client", Some(&authority))] {
-        issue(folder.path(), name, issuer);
+    let at = folder.path().display();
+    let [authority, _] =
+        ["ca", "untrusted"].map(|name| Authority::new(folder.path(), name, X509Version::Three));
+    for name in ["server", "client"] {
+        authority.issue(name);
     }
     let flags = format!(
         "--port 0 --tls-port {{port}} --tls-ca-cert-file {at}/ca.pem --tls-cert-file {at}/server.pem --tls-key-file {at}/server.key"
@@ -43,9 +28,9 @@ fn only_the_right_certificates_will_do() {
     job.edit("redis://", "rediss://");
     job.edit("[sink]", "retry_seconds = 1\n[sink]");
     for (right, wrong, words) in [
-        ("ca.pem", "stranger.pem", "check the CA file"),
+        ("ca.pem", "untrusted.pem", "check the CA file"),
         ("server.test", "other.test", "server_name"),
-        ("/client.", "/stranger.", "client certificate"),
+        ("/client.", "/untrusted.", "client certificate"),
         (&client, "# no certificate\n", "client certificate"),
         (&tls, "# public authorities\n", "check the CA file"),
     ] {

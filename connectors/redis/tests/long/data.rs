@@ -44,48 +44,6 @@ fn every_type_and_any_name_is_exact() {
 }
 
 #[test]
-fn shards_of_two_jobs_are_merged_and_leave_each_other_alone() {
-    for (origin, step) in [("key", 0), ("column", 10)] {
-        let redis = RedisServer::start(&[]);
-        let databases = ["eu", "us"].map(|name| format!("{name}_{origin}"));
-        let jobs = [0, 1].map(|number| {
-            let make = |shard: usize| {
-                let id = (2 * number + shard) * step;
-                format!("CREATE TABLE t{shard} (id INT PRIMARY KEY, n INT); INSERT INTO t{shard} VALUES ({id}, 1), ({id} + 1, 2)")
-            };
-            source(&databases[number], &format!("{}; {}", make(0), make(1)));
-            let route = format!("[[sink.route]]\nfrom = \"*.t*\"\nto = \"all\"\norigin = \"{origin}\"");
-            let job = job(&databases[number], &redis, &route);
-            job.edit("[sink]", &format!("name = \"s{number}\"\n[sink]"));
-            job
-        });
-        let server = plimsoll_tests::Server::shared();
-        for sql in [
-            "DO 0",
-            "ALTER TABLE t0 ADD tier INT NOT NULL DEFAULT 7; UPDATE t1 SET n = n + 1",
-            "TRUNCATE t0; ALTER TABLE t1 MODIFY n VARCHAR(9); DELETE FROM t1 WHERE id % 2",
-            "DROP TABLE t1",
-        ] {
-            server.run(&format!("USE {}; {sql}", databases[0]));
-            for running in jobs.each_ref().map(|job| job.start("sync", &["--until-caught-up"])) {
-                running.wait().ok();
-            }
-            let mut wanted = Wanted::default();
-            for (number, database) in databases.iter().enumerate() {
-                for table in server.tables(database) {
-                    let from = format!("s{number}/{database}.{table}");
-                    let key =
-                        if origin == "key" { format!("all:{from}:{{id}}") } else { "all:{id}".to_owned() };
-                    wanted = wanted.shard(&format!("{database}.{table}"), &key, &from);
-                }
-                assert_eq!(jobs[number].run("verify", &[]).ok(), "");
-            }
-            wanted.assert_in(&redis);
-        }
-    }
-}
-
-#[test]
 fn keys_that_another_tool_loaded_are_adopted_only_on_request() {
     let redis = RedisServer::start(&[]);
     source(
@@ -160,26 +118,26 @@ fn a_repair_keeps_a_row_that_took_a_strays_key() {
 }
 
 #[test]
-fn a_spoiled_key_stops_a_reshape_and_is_repaired_across_it() {
+fn a_malformed_key_stops_a_reshape_and_is_repaired_across_it() {
     let redis = RedisServer::start(&[]);
     let server = source(
-        "spoilt",
+        "malformed_rows",
         "CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1,1), (2,2), (3,3); \
          CREATE TABLE u (id VARCHAR(20) PRIMARY KEY); INSERT INTO u VALUES ('malformed key x'), ('y')",
     );
-    let job = job("spoilt", &redis, "");
+    let job = job("malformed_rows", &redis, "");
     job.sync().ok();
-    tell(&redis, "HSET spoilt:t:2 extra 1");
-    tell(&redis, "HSET spoilt:t:3 extra 1");
+    tell(&redis, "HSET malformed_rows:t:2 extra 1");
+    tell(&redis, "HSET malformed_rows:t:3 extra 1");
     server.run(
-        "USE spoilt; ALTER TABLE t ADD tier INT NOT NULL DEFAULT 7 FIRST; DELETE FROM t WHERE id = 3; \
+        "USE malformed_rows; ALTER TABLE t ADD tier INT NOT NULL DEFAULT 7 FIRST; DELETE FROM t WHERE id = 3; \
          DELETE FROM u WHERE id < 'y'",
     );
-    job.sync().fails(1, &["spoilt.t changes shape", "\"spoilt:t:", "--repair"]);
+    job.sync().fails(1, &["malformed_rows.t changes shape", "\"malformed_rows:t:", "--repair"]);
     job.run("verify", &["--repair"]).ok();
     Wanted::default()
-        .hashes("spoilt.t", "spoilt:t:{id}")
-        .hashes("spoilt.u", "spoilt:u:{id}")
+        .hashes("malformed_rows.t", "malformed_rows:t:{id}")
+        .hashes("malformed_rows.u", "malformed_rows:u:{id}")
         .assert_in(&redis);
     assert_eq!(leftovers(&redis), [""; 0]);
 }

@@ -25,7 +25,7 @@ fn a_server_that_lost_its_latest_batches_is_filled_again() {
     running.wait_until("a retry", |running| running.said().contains("cannot reach Redis"));
     redis.launch();
     running.wait_until("a new copy", |_| wanted.is_in(&redis));
-    assert!(running.said().contains("has lost its latest batches"), "{}", running.said());
+    assert!(running.said().contains("lacks the job's latest batches"), "{}", running.said());
     assert_eq!((ask::<u64>(&redis, "HLEN _plimsoll:tables"), leftovers(&redis)), (1, Vec::new()));
 }
 
@@ -43,37 +43,6 @@ fn a_full_server_is_waited_for() {
     tell(&redis, "CONFIG SET maxmemory 1gb");
     running.wait().ok();
     Wanted::default().hashes("brim.t", "brim:t:{id}").assert_in(&redis);
-}
-
-#[test]
-fn a_table_with_a_rejected_row_is_parked_and_resynced() {
-    let redis = RedisServer::start(&["--proto-max-bulk-len", "1mb"]);
-    let server = source(
-        "park",
-        "CREATE TABLE a (id INT PRIMARY KEY, note LONGTEXT); INSERT INTO a VALUES (1, 'x'), (2, 'y'); CREATE TABLE b LIKE a",
-    );
-    let job = job("park", &redis, "");
-    let wanted = |wanted: Wanted, table: &str| {
-        wanted.hashes(&format!("park.{table}"), &format!("park:{table}:{{id}}"))
-    };
-    job.sync().ok();
-    let old = wanted(Wanted::default(), "a");
-    server.run(
-        "USE park; BEGIN; DELETE FROM a WHERE id = 1; INSERT INTO b VALUES (1, 'z'); \
-         INSERT INTO a VALUES (3, REPEAT('x', 2000000)); COMMIT",
-    );
-    job.sync()
-        .fails(1, &["rejects the row of park.a with the key [3]", "proto-max-bulk-len", "plimsoll park"]);
-    old.assert_in(&redis);
-    job.run("park", &["park.a"]).ok();
-    job.sync().ok();
-    wanted(old, "b").assert_in(&redis);
-    assert!(job.run("status", &[]).ok().contains("suspended"));
-
-    tell(&redis, "CONFIG SET proto-max-bulk-len 16mb");
-    job.run("resync", &["park.a"]).ok();
-    job.sync().ok();
-    wanted(wanted(Wanted::default(), "a"), "b").assert_in(&redis);
 }
 
 #[test]

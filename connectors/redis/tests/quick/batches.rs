@@ -5,7 +5,7 @@ use plimsoll_engine::{ErrorKind, Op, Sink};
 use plimsoll_kit::{Existing, Target};
 use plimsoll_tests::RedisServer;
 
-use crate::hand::{Hand, copy, event, keys, rows};
+use super::hand::{Hand, copy, event, keys, rows};
 use crate::support::{leftovers, tell};
 
 #[tokio::test]
@@ -60,12 +60,10 @@ async fn a_run_that_ends_drops_only_its_own_staged_steps() {
     let mut new = Hand::new(Target::new(redis.url()), 1, 2).await;
     new.open().await.unwrap();
     new.write(copy("a", 1..6)).await.unwrap();
-    new.write([]).await.unwrap();
     old.sink.close().await.unwrap();
     new.commit([]).await.unwrap();
 
     new.write([rows("a", Op::Insert, 6..12)]).await.unwrap();
-    new.write([]).await.unwrap();
     assert_eq!(leftovers(&redis), ["_plimsoll:steps:0000000000000001"]);
     new.sink.close().await.unwrap();
     assert_eq!((&*keys(&redis), leftovers(&redis)), ("d:a:1 d:a:2 d:a:3 d:a:4 d:a:5", Vec::new()));
@@ -78,7 +76,7 @@ async fn another_jobs_batch_of_a_later_version_is_not_applied() {
     tell(&redis, "SADD _plimsoll:unfinished later");
     tell(&redis, "RPUSH _plimsoll:steps:later unknown");
     let error = Hand::new(Target::new(redis.url()), 1, 100).await.commit(copy("a", [1])).await.unwrap_err();
-    assert!(error.cause().contains("records of version 2"), "{error}");
+    assert!(error.cause().contains("has format 2, and this release reads format 1"), "{error}");
 }
 
 #[tokio::test]
@@ -104,16 +102,21 @@ async fn another_job_takes_a_table_over_only_if_told_to() {
         (Hand::new(target.clone(), 1, 100).await, Hand::new(target.clone(), 2, 100).await);
     // Both have looked before either commits.
     new.write(copy("a", [3])).await.unwrap();
-    new.write([]).await.unwrap();
     old.commit(copy("a", [1, 2]).into_iter().chain(copy("b", [1]))).await.unwrap();
     let error = new.commit([]).await.unwrap_err();
-    assert!(error.cause().contains("of d.a in the job 0000000000000001"), "{error}");
+    assert!(error.cause().contains("of d.a in another job, 0000000000000001"), "{error}");
 
     target.existing = Existing::Replace;
     Hand::new(target, 3, 100).await.commit(copy("a", [2, 3])).await.unwrap();
     assert_eq!(old.commit([rows("a", Op::Delete, [2])]).await.unwrap_err().kind(), ErrorKind::Outage);
     old.open().await.unwrap();
-    assert!(old.commit([rows("a", Op::Delete, [2])]).await.unwrap_err().cause().contains("taken them over"));
+    assert!(
+        old.commit([rows("a", Op::Delete, [2])])
+            .await
+            .unwrap_err()
+            .cause()
+            .contains("another job has taken it over")
+    );
     old.open().await.unwrap();
     old.commit([event("a", Body::Drop), rows("b", Op::Insert, [2])]).await.unwrap();
     assert_eq!(keys(&redis), "d:a:2 d:a:3 d:b:1 d:b:2");
@@ -136,8 +139,13 @@ async fn version_1_is_read_and_a_later_one_is_refused() {
     tell(&redis, "HSET d:a:1 id 1");
     tell(&redis, "SADD _plimsoll:live:0000000000000001:d.a d:a:1");
     tell(&redis, "SADD _plimsoll:unfinished 0000000000000001");
-    let step = b"\x94\xa5table\xa3d.a\xa10\xa0\x94\xa4hash\xa5d:a:2\xa2id\xa12";
-    let staging = redis::Cmd::rpush("_plimsoll:steps:0000000000000001", step);
+    // The step makes every key stale, writes key 2, marks key 1 as live and key 4 as stale, and sweeps.
+    for command in ["HSET d:a:3 id 3", "HSET d:a:4 id 4", "SADD _plimsoll:live:0000000000000001:d.a d:a:3"] {
+        tell(&redis, command);
+    }
+    let step = b"\x94\xa5table\xa3d.a\xa10\xa0\x91\xa4pour\x94\xa4hash\xa5d:a:2\xa2id\xa12\
+        \x92\xa4keep\xa5d:a:1\x92\xa5doubt\xa5d:a:4\x91\xa5sweep";
+    let staging = redis::Cmd::rpush("_plimsoll:steps:0000000000000001", &step[..]);
     staging.exec(&mut crate::support::connect(&redis)).unwrap();
 
     let mut hand = Hand::new(Target::new(redis.url()), 1, 100).await;
@@ -147,6 +155,6 @@ async fn version_1_is_read_and_a_later_one_is_refused() {
     for later in ["_plimsoll:tables 2:d.b {\"version\":2}", "_plimsoll:job:0000000000000001 version 3"] {
         tell(&redis, &format!("HSET {later}"));
         let version = later.trim_end_matches('}').chars().last().unwrap();
-        assert!(hand.open().await.unwrap_err().cause().contains(&format!("records of version {version}")));
+        assert!(hand.open().await.unwrap_err().cause().contains(&format!("has format {version}")));
     }
 }

@@ -10,7 +10,7 @@ use plimsoll_redis::{Redis, RedisSink};
 use plimsoll_tests::RedisServer;
 use serde_json::json;
 
-use crate::keys::table;
+use super::keys::table;
 use crate::support::ask;
 
 pub struct Hand {
@@ -35,7 +35,9 @@ impl Hand {
     }
 
     pub async fn write(&mut self, items: impl IntoIterator<Item = Item>) -> Result<()> {
-        self.sink.write(&Part::from_items(items.into_iter().collect())).await
+        self.sink.write(&Part::from_items(items.into_iter().collect())).await?;
+        // A write is only queued. This call is answered after it.
+        self.sink.resume(&[]).await
     }
 
     pub async fn commit(&mut self, items: impl IntoIterator<Item = Item>) -> Result<()> {

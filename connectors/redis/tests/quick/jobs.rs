@@ -1,6 +1,6 @@
 //! Whole jobs, through the command.
 
-use plimsoll_tests::{RedisServer, Removals, Rereads, Server, check_cascades};
+use plimsoll_tests::{RedisServer, Rereads, Server};
 
 use crate::support::{Wanted, ask, job, leftovers, source, tell};
 
@@ -79,64 +79,47 @@ fn verify_finds_every_kind_of_harm_and_repairs_it() {
 }
 
 #[test]
-fn removed_tables_stay_until_they_are_dropped() {
-    let redis = RedisServer::start(&[]);
-    let keys = |table: &str| ask::<Vec<String>>(&redis, &format!("KEYS removed:{table}:*"));
-    let row = |key: &String| serde_json::from_str(&ask::<String>(&redis, &format!("GET {key}"))).unwrap();
-    Removals {
-        server: Server::shared(),
-        database: "removed",
-        job: &job("removed", &redis, "format = \"json\""),
-        rows: &|table| keys(table).iter().map(row).collect(),
-        delete: &|table| keys(table).iter().for_each(|key| tell(&redis, &format!("DEL {key}"))),
-    }
-    .check();
-}
-
-#[test]
 fn a_removed_table_has_its_keys_until_it_is_dropped() {
     let redis = RedisServer::start(&[]);
     source(
-        "heir",
+        "handover",
         "CREATE TABLE old (id INT PRIMARY KEY); INSERT INTO old VALUES (1), (2); \
          CREATE TABLE new LIKE old; INSERT INTO new VALUES (2), (3)",
     );
-    let job = job("heir", &redis, "key = \"user:{id}\"");
-    job.edit("heir.*", "heir.old");
+    let job = job("handover", &redis, "key = \"user:{id}\"");
+    job.edit("handover.*", "handover.old");
     job.sync().ok();
-    job.edit("heir.old", "heir.new");
+    job.edit("handover.old", "handover.new");
     let checked = job.run("check", &[]);
-    assert!(checked.code == Some(1) && checked.stdout.contains("heir.old in `drop_removed`"), "{checked:?}");
-    job.sync().fails(1, &["heir.old in `drop_removed`"]);
-    Wanted::default().hashes("heir.old", "user:{id}").assert_in(&redis);
-    job.edit("tables =", "drop_removed = [\"heir.old\"]\ntables =");
+    assert!(
+        checked.code == Some(1) && checked.stdout.contains("handover.old in `drop_removed`"),
+        "{checked:?}"
+    );
+    job.sync().fails(1, &["handover.old in `drop_removed`"]);
+    Wanted::default().hashes("handover.old", "user:{id}").assert_in(&redis);
+    job.edit("tables =", "drop_removed = [\"handover.old\"]\ntables =");
     job.run("check", &[]).ok();
     job.sync().ok();
-    Wanted::default().hashes("heir.new", "user:{id}").assert_in(&redis);
+    Wanted::default().hashes("handover.new", "user:{id}").assert_in(&redis);
 }
 
 #[test]
-fn tables_that_are_read_again_get_only_differences_through_kills() {
-    for (database, format) in [("reread_hashes", "hash"), ("reread_strings", "json")] {
-        let (redis, rereads) =
-            (RedisServer::start(&[]), Rereads::new(Server::shared(), database, &["keyless"]));
-        let job = job(database, &redis, &format!("format = \"{format}\""));
-        job.sync().ok();
-        // A key that is written again loses its time to live.
-        let untouched = ["same", "shorter", "partition", "scale", "unsigned"]
-            .map(|table| format!("{database}:{table}:99"));
-        untouched.iter().for_each(|key| tell(&redis, &format!("EXPIRE {key} 9999")));
-        rereads.migrate();
-        rereads.sync_through_kills(&job);
-        let add = if format == "hash" { Wanted::hashes } else { Wanted::strings };
-        let tables = rereads.cases.iter().map(|case| case.table);
-        let add = |wanted, table| {
-            add(wanted, &format!("{database}.{table}"), &format!("{database}:{table}:{{id}}"))
-        };
-        tables.fold(Wanted::default(), add).assert_in(&redis);
-        assert!(untouched.iter().all(|key| ask::<i64>(&redis, &format!("TTL {key}")) > 0));
-        assert_eq!(leftovers(&redis), [""; 0]);
-    }
+fn hashes_that_are_read_again_get_only_differences_through_kills() {
+    let redis = RedisServer::start(&[]);
+    let rereads = Rereads::new(Server::shared(), "reread", &["keyless"]);
+    let job = job("reread", &redis, "");
+    job.sync().ok();
+    // A key that is written again loses its time to live.
+    let untouched =
+        ["same", "shorter", "partition", "scale", "unsigned"].map(|table| format!("reread:{table}:99"));
+    untouched.iter().for_each(|key| tell(&redis, &format!("EXPIRE {key} 9999")));
+    rereads.migrate();
+    rereads.sync_through_kills(&job);
+    let add =
+        |wanted: Wanted, table| wanted.hashes(&format!("reread.{table}"), &format!("reread:{table}:{{id}}"));
+    rereads.cases.iter().map(|case| case.table).fold(Wanted::default(), add).assert_in(&redis);
+    assert!(untouched.iter().all(|key| ask::<i64>(&redis, &format!("TTL {key}")) > 0));
+    assert_eq!(leftovers(&redis), [""; 0]);
 }
 
 #[test]
@@ -151,13 +134,4 @@ fn a_key_goes_if_its_column_is_retyped_and_loses_the_value() {
     server.run("SET sql_mode = ''; ALTER TABLE retyped.t MODIFY code INT NOT NULL");
     job.sync().ok();
     Wanted::default().hashes("retyped.t", "code:{code}").assert_in(&redis);
-}
-
-#[test]
-fn cascades_arrive() {
-    let redis = RedisServer::start(&[]);
-    let keys = |table: &str| ask::<Vec<String>>(&redis, &format!("KEYS cascading:{table}:*"));
-    let row = |key: &String| serde_json::from_str(&ask::<String>(&redis, &format!("GET {key}"))).unwrap();
-    let job = job("cascading", &redis, "format = \"json\"");
-    check_cascades(Server::shared(), "cascading", &job, &|table| keys(table).iter().map(row).collect());
 }

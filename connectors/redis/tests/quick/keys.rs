@@ -53,9 +53,9 @@ async fn no_two_rows_can_share_a_key() {
         ("a:{id}", "a:{note}:{id}", &[]),
         ("a:x{id}", "a:y{id}", &[]),
         ("{{a}}:{id}.x", "{{a}}:{id}.y", &[]),
-        ("a:{id}", "a:{email}", &["could meet"]),
-        ("a:{id}", "a:x{id}", &["could meet"]),
-        ("a:x:{id}", "a:{email}:{id}", &["could meet"]),
+        ("a:{id}", "a:{email}", &["could collide"]),
+        ("a:{id}", "a:x{id}", &["could collide"]),
+        ("a:x:{id}", "a:{email}:{id}", &["could collide"]),
         ("a:{note}", "b:{id}-{email}", &["no unique index", "no colon"]),
         ("a:{absent}", "{email}:job", &["no column", "_plimsoll:"]),
     ] {

@@ -1,4 +1,4 @@
-//! Tables whose keys could meet.
+//! Tables whose keys could collide.
 
 use plimsoll_engine::Op;
 use plimsoll_engine::machine::Body;
@@ -6,8 +6,8 @@ use plimsoll_kit::{Captured, Destination, Merge, Route, Routes, Target};
 use plimsoll_redis::{Options, Redis};
 use plimsoll_tests::RedisServer;
 
-use crate::hand::{Hand, copy, event, keys, rows};
-use crate::keys::table;
+use super::hand::{Hand, copy, event, keys, rows};
+use super::keys::table;
 use crate::support::{ask, leftovers, tell};
 
 fn routed(redis: &RedisServer, route: Route) -> Target {

@@ -1,12 +1,14 @@
 //! What both targets share: a job between two servers, and a reader that uses none of the sink's code.
 #![allow(dead_code, reason = "each target uses a part")]
 
-pub mod subject;
+mod fixture;
+mod subject;
 
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+pub use fixture::RedisFixture;
 use plimsoll_tests::{Job, RedisServer, Row, Server};
 use redis::{Client, Connection, FromRedisValue};
 use serde_json::Value;
@@ -81,24 +83,14 @@ pub struct Wanted(pub Keys);
 impl Wanted {
     /// Adds the rows of `database.table` as hashes, under a template of columns.
     pub fn hashes(self, table: &str, key: &str) -> Self {
-        self.rows(table, key, |value| (!value.is_null()).then(|| text(value)), None)
+        self.rows(table, key, |value| (!value.is_null()).then(|| text(value)))
     }
 
     pub fn strings(self, table: &str, key: &str) -> Self {
-        self.rows(table, key, |value| Some(value.to_string()), None)
+        self.rows(table, key, |value| Some(value.to_string()))
     }
 
-    pub fn shard(self, table: &str, key: &str, origin: &str) -> Self {
-        self.rows(table, key, |value| (!value.is_null()).then(|| text(value)), Some(origin))
-    }
-
-    fn rows(
-        mut self,
-        table: &str,
-        key: &str,
-        spell: fn(&Value) -> Option<String>,
-        origin: Option<&str>,
-    ) -> Self {
+    fn rows(mut self, table: &str, key: &str, format: fn(&Value) -> Option<String>) -> Self {
         let (database, table) = table.split_once('.').unwrap();
         for row in Server::shared().rows(database, table) {
             let key = row.iter().fold(key.to_owned(), |key, (name, value)| {
@@ -106,8 +98,7 @@ impl Wanted {
                 let escaped = || text(value).replace('%', "%25").replace(':', "%3A");
                 key.replace(&format!("{{{name}}}"), &if value.is_null() { null() } else { escaped() })
             });
-            let fields = row.iter().filter_map(|(name, value)| Some((name.clone(), spell(value)?)));
-            let fields = fields.chain(origin.map(|origin| ("_origin".to_owned(), origin.to_owned())));
+            let fields = row.iter().filter_map(|(name, value)| Some((name.clone(), format(value)?)));
             assert_eq!(self.0.insert(key.as_bytes().escape_ascii().to_string(), fields.collect()), None);
         }
         self

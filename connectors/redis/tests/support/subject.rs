@@ -1,57 +1,40 @@
 //! The server, for the contract suite.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use plimsoll_engine::machine::{Progress, Stage};
-use plimsoll_engine::{
-    BatchId, Column, Commit, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName, UniqueIndex,
-    Value,
-};
-use plimsoll_kit::{Destination, Target};
+use plimsoll_engine::{BatchId, Commit, Holdings, Part, Result, Run, Sink, SinkInfo, Value};
+use plimsoll_kit::{Destination, Routes, Target};
 use plimsoll_redis::{Redis, RedisSink};
-use plimsoll_sim::{Contents, Contract, Subject};
+use plimsoll_sim::{Contents, Subject};
 use plimsoll_tests::RedisServer;
 use redis::Commands;
 use serde_json::json;
 
-/// Runs the contract suite. The seeds take turns in format, step size, and whether each crash empties the server.
-pub async fn check_contract(seeds: u64, turns: Range<usize>) {
-    let redis = Arc::new(RedisServer::start(&[]));
-    let mut turns = turns.cycle();
-    let subject = async || {
-        let turn = turns.next().unwrap();
-        super::tell(&redis, "FLUSHALL");
-        let options = json!({
-            "format": if turn.is_multiple_of(2) { "hash" } else { "json" },
-            "step_keys": ([2, 10_000, 7][turn % 3]),
-            "table": [{"from": "sim.t[01]", "key": "{@place}:seat:{seat}"}],
-        });
-        let sink = Redis::new(Target::new(redis.url()), serde_json::from_value(options).unwrap()).unwrap();
-        Cache { redis: Arc::clone(&redis), sink, is_wiped: turn % 5 == 4, batches: Arc::default() }
-    };
-    Contract::new().seeds(seeds).tables((0..3).map(table)).check(subject).await.unwrap();
-}
-
-fn table(number: usize) -> Table {
-    let key = if number == 0 { "int" } else { "varchar(8)" };
-    let columns =
-        [("k", key, false), ("seat", "int", false), ("version", "int", false), ("note", "text", true)];
-    let columns = columns.map(|(name, sql_type, nullable)| Column::new(name, sql_type, nullable)).into();
-    let name = TableName::new("sim", format!("t{number}"));
-    let mut table = Table::new(name, columns, UniqueIndex::new("PRIMARY", vec![0]));
-    table.unique.push(UniqueIndex::new("seat", vec![1]));
-    table
-}
-
 type Batches = Arc<Mutex<HashMap<BatchId, Progress>>>;
 
-struct Cache {
+pub struct Cache {
     redis: Arc<RedisServer>,
     sink: Redis,
     is_wiped: bool,
     batches: Batches,
+}
+
+impl Cache {
+    /// Empties the server. The seeds take turns in format, step size, and whether each crash empties it again.
+    pub fn new(redis: &Arc<RedisServer>, routes: Routes, seed: u64) -> Self {
+        super::tell(redis, "FLUSHALL");
+        let options = json!({
+            "format": if seed.is_multiple_of(2) { "hash" } else { "json" },
+            "step_keys": ([7, 2, 10_000][seed as usize % 3]),
+            "table": [{"from": "sim.t[01]", "key": "{@place}:{@origin}:seat:{seat}"}],
+        });
+        let mut target = Target::new(redis.url());
+        target.routes = routes;
+        let sink = Redis::new(target, serde_json::from_value(options).unwrap()).unwrap();
+        Self { redis: Arc::clone(redis), sink, is_wiped: seed % 5 == 2, batches: Arc::default() }
+    }
 }
 
 impl Subject for Cache {
@@ -85,17 +68,18 @@ impl Subject for Cache {
                 let (table, fields) =
                     (entry.schema().unwrap(), &keys[&key.as_bytes().escape_ascii().to_string()]);
                 let is_json = redis.key_type::<_, String>(&key).unwrap() == "string";
-                assert!(fields.keys().all(|name| table.column(name).is_some()), "{key} has {fields:?}");
+                let is_known = |name: &String| name == "_origin" || table.column(name).is_some();
+                assert!(fields.keys().all(is_known), "{key} has {fields:?}");
                 let texts =
                     Vec::from_iter(table.columns.iter().map(|column| match fields.get(&column.name) {
-                        _ if is_json && column.sql_type != "int" => {
+                        _ if is_json && !column.sql_type.contains("int") => {
                             serde_json::from_str(&fields[&column.name]).unwrap()
                         }
                         field => field.filter(|text| *text != "null").cloned(),
                     }));
                 let values = table.columns.iter().zip(&texts).map(|(column, text)| match text {
                     None => Value::Null,
-                    Some(text) if column.sql_type == "int" => Value::Int(text.parse().unwrap()),
+                    Some(text) if column.sql_type.contains("int") => Value::Int(text.parse().unwrap()),
                     Some(text) => Value::Text(text),
                 });
                 contents.add(&entry.name.to_string(), values);
@@ -111,7 +95,7 @@ impl Subject for Cache {
 }
 
 /// Notes each batch's tables, which the keys do not describe.
-struct Noting {
+pub struct Noting {
     sink: RedisSink,
     is_wiped: bool,
     batches: Batches,

@@ -1,6 +1,5 @@
 //! How one table's rows become documents, and the way back.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use plimsoll_engine::source::RowWriter;
@@ -15,22 +14,19 @@ use serde_json::value::RawValue;
 use crate::client::SYSTEM;
 use crate::id;
 use crate::names::{self, MARK_FIELD};
+use crate::scan::{Hit, Source};
 
-/// A document's fields as they are written. Going through a number type could round them.
-pub(crate) type Source<'a> = BTreeMap<String, &'a RawValue>;
-
-pub(crate) struct Layout {
+pub(crate) struct Codec {
     pub(crate) table: Arc<Table>,
+    pub(crate) place: Place,
     pub(crate) fields: Vec<String>,
-    forms: Vec<ValueKind>,
+    kinds: Vec<ValueKind>,
     format: RowFormat,
-    /// The origin, if ids begin with it.
-    key_origin: Option<String>,
     /// The fields that follow the columns, and the closing brace.
     tail: String,
 }
 
-impl Layout {
+impl Codec {
     /// Its documents bear `mark`.
     pub(crate) fn new(table: &Arc<Table>, place: &Place, mark: &str) -> Result<Self> {
         if table.is_keyless() {
@@ -43,8 +39,7 @@ impl Layout {
         Ok(Self::with_fields(table, names::fields(table)?, place, mark))
     }
 
-    /// One that is only for deletes by id, and so needs no schema.
-    pub(crate) fn bare(name: &TableName, place: &Place) -> Self {
+    pub(crate) fn without_columns(name: &TableName, place: &Place) -> Self {
         let table = Table::new(name.clone(), Vec::new(), UniqueIndex::new("", Vec::new()));
         Self::with_fields(&Arc::new(table), Vec::new(), place, "")
     }
@@ -56,9 +51,9 @@ impl Layout {
         Self {
             table: Arc::clone(table),
             fields,
-            forms: table.columns.iter().map(|column| column.data_type().value_kind()).collect(),
+            kinds: table.columns.iter().map(|column| column.data_type().value_kind()).collect(),
             format: RowFormat::new(&renamed),
-            key_origin: (place.merge == Some(Merge::Key)).then(|| place.origin.clone()),
+            place: place.clone(),
             tail: format!("{},\"{MARK_FIELD}\":\"{mark}\"}}", origin.unwrap_or_default()),
         }
     }
@@ -68,9 +63,14 @@ impl Layout {
         self.tail.len() + self.fields.iter().map(|field| field.len() + 4).sum::<usize>()
     }
 
+    /// The origin, if ids begin with it.
+    fn key_origin(&self) -> Option<&str> {
+        (self.place.merge == Some(Merge::Key)).then_some(&self.place.origin)
+    }
+
     pub(crate) fn id(&self, row: Row<'_>) -> Result<String> {
         let key = self.table.key.columns.iter().map(|&column| row.get(column).unwrap_or(Value::Null));
-        id::join(&Vec::from_iter(self.key_origin.as_deref().map(Value::Text).into_iter().chain(key)))
+        id::join(&Vec::from_iter(self.key_origin().map(Value::Text).into_iter().chain(key)))
     }
 
     pub(crate) fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
@@ -80,10 +80,15 @@ impl Layout {
         Ok(())
     }
 
-    /// `source`, which has the `old` layout, in this one. Fields that are no columns stay.
-    pub(crate) fn reshaped(&self, old: &Self, reshape: &Reshape, source: &Source<'_>) -> Result<Vec<u8>> {
+    /// A document of the `old` shape in this one. Fields that are no columns stay.
+    pub(crate) fn reshaped(&self, old: &Self, reshape: &Reshape, hit: &Hit) -> Result<Vec<u8>> {
+        let source = &hit.source().ok_or_else(|| {
+            let name = &self.table.name;
+            let cause = format!("the document {:?} of {name} cannot be read, to change its shape", hit.id);
+            Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "to replace it,")
+        })?;
         let mut out = Vec::new();
-        let lead = |field: &String, out: &mut Vec<u8>| {
+        let begin_field = |field: &String, out: &mut Vec<u8>| {
             out.push(if out.is_empty() { b'{' } else { b',' });
             out.extend_from_slice(format!("{}:", json!(field)).as_bytes());
         };
@@ -96,7 +101,7 @@ impl Layout {
         }
         let mut converted = Row::from_bytes(&converted).expect("it is a row").values();
         for (field, filling) in self.fields.iter().zip(reshape.columns()) {
-            lead(field, &mut out);
+            begin_field(field, &mut out);
             let converted = converted.next();
             match filling {
                 Filling::Was(was) => copy(source.get(&old.fields[was]).unwrap_or(&RawValue::NULL), &mut out),
@@ -112,7 +117,7 @@ impl Layout {
                 || self.fields.contains(field)
         };
         for (field, cell) in source.iter().filter(|(field, _)| !is_known(field)) {
-            lead(field, &mut out);
+            begin_field(field, &mut out);
             copy(cell, &mut out);
         }
         out.extend_from_slice(self.tail.as_bytes());
@@ -127,35 +132,35 @@ impl Layout {
             return Some(row);
         }
         // A correction finds the document by the key in its id. The value at the end makes sure that there is one.
-        let forms = self.table.key.columns.iter().map(|&column| self.forms[column]);
+        let kinds = self.table.key.columns.iter().map(|&column| self.kinds[column]);
         let key =
-            id::split(id, &Vec::from_iter(self.key_origin.iter().map(|_| ValueKind::Text).chain(forms)))?;
+            id::split(id, &Vec::from_iter(self.key_origin().iter().map(|_| ValueKind::Text).chain(kinds)))?;
         let mut values = Vec::from_iter(Row::from_bytes(&row)?.values());
-        let key_values = Row::from_bytes(&key)?.values().skip(self.key_origin.iter().len());
+        let key_values = Row::from_bytes(&key)?.values().skip(self.key_origin().iter().len());
         self.table.key.columns.iter().zip(key_values).for_each(|(&column, value)| values[column] = value);
-        let mut mended = Vec::new();
-        values.into_iter().chain([Value::Null]).for_each(|value| RowWriter::new(&mut mended).push(value));
-        self.is_key_of(id, &mended).then_some(mended)
+        let mut keyed = Vec::new();
+        values.into_iter().chain([Value::Null]).for_each(|value| RowWriter::new(&mut keyed).push(value));
+        self.is_key_of(id, &keyed).then_some(keyed)
     }
 
-    /// Whether `id` is the one that the document's own key fields give.
-    pub(crate) fn is_id_of(&self, id: &str, source: &Source<'_>) -> bool {
-        self.is_key_of(id, &self.cells(source))
+    /// Whether the document has no routing, and the id that its own key fields give.
+    pub(crate) fn is_found_by_key(&self, hit: &Hit) -> bool {
+        hit.routing.is_none() && self.is_key_of(&hit.id, &self.cells(&hit.source().unwrap_or_default()))
     }
 
     fn cells(&self, source: &Source<'_>) -> Vec<u8> {
         let mut row = Vec::new();
-        for (field, form) in self.fields.iter().zip(&self.forms) {
-            read_cell(*form, source.get(field).unwrap_or(&RawValue::NULL), &mut row);
+        for (field, kind) in self.fields.iter().zip(&self.kinds) {
+            read_cell(*kind, source.get(field).unwrap_or(&RawValue::NULL), &mut row);
         }
         row
     }
 
     fn is_key_of(&self, id: &str, row: &[u8]) -> bool {
         let Some(row) = Row::from_bytes(row) else { return false };
-        let has_form = |&column: &usize| {
+        let has_kind = |&column: &usize| {
             matches!(
-                (self.forms[column], row.get(column)),
+                (self.kinds[column], row.get(column)),
                 (ValueKind::Int | ValueKind::UInt, Some(Value::Int(_) | Value::UInt(_)))
                     | (ValueKind::Float, Some(Value::Float(_)))
                     | (ValueKind::Double, Some(Value::Double(_)))
@@ -163,21 +168,22 @@ impl Layout {
                     | (ValueKind::Bytes, Some(Value::Bytes(_)))
             )
         };
-        self.table.key.columns.iter().all(has_form) && self.id(row).is_ok_and(|own| own == id)
+        self.table.key.columns.iter().all(has_kind) && self.id(row).is_ok_and(|own| own == id)
     }
 }
 
-/// A cell that does not fit its column becomes a value of another form, which shows it as well as may be.
-fn read_cell(form: ValueKind, cell: &RawValue, row: &mut Vec<u8>) {
-    let (start, text) = (row.len(), cell.get());
+/// A cell that does not fit its column becomes a value of another kind, which shows it as well as may be.
+fn read_cell(kind: ValueKind, cell: &RawValue, row: &mut Vec<u8>) {
+    let start = row.len();
+    let text = cell.get();
     // A number that is out of range would read as infinite, which cannot be shown.
-    let overflows = match form {
+    let overflows = match kind {
         ValueKind::Float => text.parse().is_ok_and(f32::is_infinite),
         _ => text.parse().is_ok_and(f64::is_infinite),
     };
-    if overflows || read_value(form, cell, row).is_none() {
+    if overflows || read_value(kind, cell, row).is_none() {
         row.truncate(start);
-        RowWriter::new(row).push(match (form, text.parse()) {
+        RowWriter::new(row).push(match (kind, text.parse()) {
             (ValueKind::Text, Ok(number)) if !overflows => Value::Double(number),
             (ValueKind::Text, _) => Value::Bytes(text.as_bytes()),
             _ => Value::Text(text),

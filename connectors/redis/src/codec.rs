@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::Format;
 use crate::layout::{Layout, escape};
+use crate::registry::Record;
 
 /// No escaped value begins like this. Any number of rows may have NULL in a unique index, so the row's key follows.
 const NULL_MARK: &[u8] = b"%null";
@@ -37,20 +38,30 @@ fn members(text: &[u8]) -> Option<HashMap<String, &RawValue>> {
     serde_json::from_slice(text).ok()
 }
 
-#[derive(Debug)]
-pub(crate) struct Shape {
+pub(crate) struct Codec {
     pub(crate) table: Arc<Table>,
     pub(crate) layout: Layout,
-    /// What the scripts must know of the table, as an operation.
-    pub(crate) context: Vec<u8>,
-    forms: Vec<ValueKind>,
+    /// See [`Record::header`] and [`Record::sets`].
+    pub(crate) header: Vec<u8>,
+    pub(crate) live_set: String,
+    pub(crate) stale_set: String,
+    kinds: Vec<ValueKind>,
     json: RowFormat,
 }
 
-impl Shape {
-    pub(crate) fn new(table: &Arc<Table>, layout: Layout, context: Vec<u8>) -> Arc<Self> {
-        let forms = table.columns.iter().map(|column| column.data_type().value_kind()).collect();
-        Arc::new(Self { table: Arc::clone(table), layout, context, forms, json: RowFormat::new(table) })
+impl Codec {
+    pub(crate) fn new(table: &Arc<Table>, record: &Record, replaces: bool) -> Arc<Self> {
+        let [live_set, stale_set] = record.sets();
+        let kinds = table.columns.iter().map(|column| column.data_type().value_kind()).collect();
+        Arc::new(Self {
+            table: Arc::clone(table),
+            layout: record.layout.clone(),
+            header: record.header(replaces),
+            live_set,
+            stale_set,
+            kinds,
+            json: RowFormat::new(table),
+        })
     }
 
     pub(crate) fn origin(&self) -> Option<&str> {
@@ -64,7 +75,8 @@ impl Shape {
     }
 
     pub(crate) fn key(&self, row: Row<'_>) -> Result<Vec<u8>> {
-        let (mut key, mut room) = (Vec::with_capacity(64), Vec::new());
+        let mut key = Vec::with_capacity(64);
+        let mut buffer = Vec::new();
         let value = |column| row.get(column).unwrap_or(Value::Null);
         for (index, segment) in self.layout.segments.iter().enumerate() {
             key.extend((index > 0).then_some(b':'));
@@ -75,10 +87,10 @@ impl Shape {
                     key.extend_from_slice(NULL_MARK);
                     for &column in &self.table.key.columns {
                         key.push(b',');
-                        escape(plain(value(column), &mut room)?, b"%:,", &mut key);
+                        escape(plain(value(column), &mut buffer)?, b"%:,", &mut key);
                     }
                 }
-                Some(value) => escape(plain(value, &mut room)?, b"%:", &mut key),
+                Some(value) => escape(plain(value, &mut buffer)?, b"%:", &mut key),
             }
             key.extend_from_slice(segment.after.as_bytes());
         }
@@ -86,11 +98,12 @@ impl Shape {
     }
 
     /// Whether some row could have this key. With an integer column, `user:count` is none of `user:{id}`.
-    pub(crate) fn admits(&self, key: &[u8]) -> bool {
-        let (segments, texts) = (&self.layout.segments, Vec::from_iter(key.split(|byte| *byte == b':')));
+    pub(crate) fn matches(&self, key: &[u8]) -> bool {
+        let segments = &self.layout.segments;
+        let texts = Vec::from_iter(key.split(|byte| *byte == b':'));
         let fits = |value: &[u8], column: usize| {
             let digits = value.strip_prefix(b"-").unwrap_or(value);
-            !matches!(self.forms[column], ValueKind::Int | ValueKind::UInt)
+            !matches!(self.kinds[column], ValueKind::Int | ValueKind::UInt)
                 || value.starts_with(NULL_MARK)
                 || !digits.is_empty() && digits.iter().all(u8::is_ascii_digit)
         };
@@ -103,26 +116,31 @@ impl Shape {
     }
 
     /// Gives `emit` each field and its value, or the one string.
-    pub(crate) fn encode(&self, row: Row<'_>, room: &mut Vec<u8>, mut emit: impl FnMut(&[u8])) -> Result<()> {
+    pub(crate) fn encode(
+        &self,
+        row: Row<'_>,
+        buffer: &mut Vec<u8>,
+        mut emit: impl FnMut(&[u8]),
+    ) -> Result<()> {
         match self.layout.format {
             Format::Hash => {
                 let origin = self.origin().map(|origin| (ORIGIN_COLUMN, Value::Text(origin)));
                 let columns = self.table.columns.iter().map(|column| &*column.name).zip(row.values());
                 for (name, value) in columns.filter(|(_, value)| *value != Value::Null).chain(origin) {
                     emit(name.as_bytes());
-                    emit(plain(value, room)?);
+                    emit(plain(value, buffer)?);
                 }
             }
             Format::Json => {
-                room.clear();
-                self.json.write(row, room).map_err(|_| unspellable())?;
+                buffer.clear();
+                self.json.write(row, buffer).map_err(|_| not_finite())?;
                 if let Some(origin) = self.origin() {
-                    room.pop();
-                    room.extend_from_slice(format!(",\"{ORIGIN_COLUMN}\":").as_bytes());
-                    write_value(Value::Text(origin), room)?;
-                    room.push(b'}');
+                    buffer.pop();
+                    buffer.extend_from_slice(format!(",\"{ORIGIN_COLUMN}\":").as_bytes());
+                    write_value(Value::Text(origin), buffer)?;
+                    buffer.push(b'}');
                 }
-                emit(room);
+                emit(buffer);
             }
         }
         Ok(())
@@ -131,23 +149,24 @@ impl Shape {
     /// The row that would be written exactly like this, under this key, if there is one.
     pub(crate) fn decode<'a>(&self, key: &[u8], stored: &Stored, out: &'a mut Vec<u8>) -> Option<Row<'a>> {
         out.clear();
-        let columns = self.table.columns.iter().zip(&self.forms);
+        let columns = self.table.columns.iter().zip(&self.kinds);
         match (self.layout.format, stored) {
             (Format::Hash, Stored::Hash(fields)) => {
-                for (column, form) in columns {
+                for (column, kind) in columns {
                     let field = fields.get(column.name.as_bytes());
-                    RowWriter::new(out).push(field.map_or(Some(Value::Null), |field| parse(*form, field))?);
+                    RowWriter::new(out).push(field.map_or(Some(Value::Null), |field| parse(*kind, field))?);
                 }
             }
             (Format::Json, Stored::Text(text)) => {
                 let members = members(text)?;
-                for (column, form) in columns {
-                    read_value(*form, members.get(&column.name)?, out)?;
+                for (column, kind) in columns {
+                    read_value(*kind, members.get(&column.name)?, out)?;
                 }
             }
             _ => return None,
         }
-        let (row, mut again) = (Row::from_bytes(out)?, Packed::default());
+        let row = Row::from_bytes(out)?;
+        let mut again = Packed::default();
         self.encode(row, &mut Vec::new(), |item| again.push_with(|out| out.extend_from_slice(item))).ok()?;
         let again = Vec::from_iter(again.iter());
         let is_same = match stored {
@@ -164,22 +183,22 @@ impl Shape {
 }
 
 /// A value that is not NULL, as a field or a key has it.
-fn plain<'a>(value: Value<'a>, room: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+fn plain<'a>(value: Value<'a>, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
     Ok(match value {
         Value::Text(text) => text.as_bytes(),
         Value::Bytes(bytes) => bytes,
         number => {
-            room.clear();
-            write_value(number, room).map_err(|_| unspellable())?;
-            room
+            buffer.clear();
+            write_value(number, buffer).map_err(|_| not_finite())?;
+            buffer
         }
     })
 }
 
-fn parse(form: ValueKind, field: &[u8]) -> Option<Value<'_>> {
+fn parse(kind: ValueKind, field: &[u8]) -> Option<Value<'_>> {
     let text = || str::from_utf8(field).ok();
-    Some(match form {
-        ValueKind::Int | ValueKind::UInt => form.parse_integer(text()?)?,
+    Some(match kind {
+        ValueKind::Int | ValueKind::UInt => kind.parse_integer(text()?)?,
         ValueKind::Float => Value::Float(text()?.parse().ok()?),
         ValueKind::Double => Value::Double(text()?.parse().ok()?),
         ValueKind::Text => Value::Text(text()?),
@@ -187,6 +206,6 @@ fn parse(form: ValueKind, field: &[u8]) -> Option<Value<'_>> {
     })
 }
 
-fn unspellable() -> Error {
+fn not_finite() -> Error {
     Error::new(ErrorKind::Sink, "it has a number that is not finite")
 }

@@ -16,13 +16,13 @@ const PORT: u16 = 6379;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 /// What a server says while it cannot take writes, but may later.
-const PASSING: [&str; 8] =
+const TRANSIENT: [&str; 8] =
     ["BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "NOSCRIPT", "READONLY", "TRYAGAIN"];
 
 /// Where the server is, and how to get in.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
-    pub(crate) address: Address,
+    address: Address,
     database: u32,
     tls: Option<Tls>,
 }
@@ -41,23 +41,18 @@ impl Endpoint {
         Ok(Self { address, database, tls })
     }
 
-    pub(crate) async fn connect(&self) -> Result<Link> {
+    pub(crate) async fn connect(&self) -> Result<Connection> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(REPLY_TIMEOUT))
             .set_dns_resolver(Host(self.address.host.clone()));
         let server = self.address.to_string();
-        let connecting = async {
-            let mut connection = self.client()?.get_multiplexed_async_connection_with_config(&config).await;
-            // With no password there is no handshake, so only this shows that the server will talk.
-            if let Ok(made) = &mut connection
-                && let Err(error) = redis::cmd("PING").exec_async(made).await
-            {
-                connection = Err(error);
-            }
-            connection.map_err(|error| self.refusal(&server, &error))
-        };
-        Ok(Link { connection: connecting.await?, server })
+        let failed = |error| self.connect_error(&server, &error);
+        let client = self.client()?;
+        let mut inner = client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
+        // With no password there is no handshake, so only this shows that the server will talk.
+        redis::cmd("PING").exec_async(&mut inner).await.map_err(failed)?;
+        Ok(Connection { inner, server })
     }
 
     fn client(&self) -> Result<Client> {
@@ -92,16 +87,14 @@ impl Endpoint {
         Client::build_with_tls(info(address)?, certificates).map_err(unusable)
     }
 
-    fn refusal(&self, server: &str, error: &RedisError) -> Error {
+    fn connect_error(&self, server: &str, error: &RedisError) -> Error {
         let text = error.to_string();
         let refuse = |remedy| {
             Error::new(ErrorKind::Sink, format!("cannot connect to Redis at {server}: {text}"))
                 .with_remedy(remedy)
         };
-        if text.contains("invalid peer certificate") {
-            refuse("check the CA file and the server_name in [sink.tls]")
-        } else if text.contains("received fatal alert") {
-            refuse("give a client certificate that the server trusts, as cert and key in [sink.tls]")
+        if let Some(remedy) = Tls::remedy(&text) {
+            refuse(remedy)
         } else if text.contains("switch database") && text.contains("cluster") {
             crate::server::cluster(server)
         } else if text.contains("DB index is out of range") {
@@ -135,22 +128,22 @@ impl AsyncDNSResolver for Host {
 
 /// One connection. It never reconnects, so that a restart of the server cannot go unnoticed.
 #[derive(Clone, Debug)]
-pub(crate) struct Link {
-    connection: MultiplexedConnection,
+pub(crate) struct Connection {
+    inner: MultiplexedConnection,
     pub(crate) server: String,
 }
 
-impl Link {
-    pub(crate) async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
-        command.query_async(&mut self.connection).await.map_err(|error| failure(&self.server, &error))
+impl Connection {
+    pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        command.query_async(&mut self.inner.clone()).await.map_err(|error| failure(&self.server, &error))
     }
 
-    pub(crate) async fn pipe<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T> {
-        commands.query_async(&mut self.connection).await.map_err(|error| failure(&self.server, &error))
+    pub(crate) async fn pipe<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
+        commands.query_async(&mut self.inner.clone()).await.map_err(|error| failure(&self.server, &error))
     }
 
-    pub(crate) async fn run<T: FromRedisValue>(&mut self, script: &ScriptInvocation<'_>) -> Result<T> {
-        script.invoke_async(&mut self.connection).await.map_err(|error| failure(&self.server, &error))
+    pub(crate) async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T> {
+        script.invoke_async(&mut self.inner.clone()).await.map_err(|error| failure(&self.server, &error))
     }
 }
 
@@ -158,12 +151,12 @@ fn failure(server: &str, error: &RedisError) -> Error {
     match error.clone().into_server_errors().as_deref() {
         Some([(_, first), ..]) if first.code() == "NOAUTH" || first.code() == "WRONGPASS" => denied(server),
         Some([(_, first), ..]) => {
-            reply(server, &format!("{} {}", first.code(), first.details().unwrap_or_default()))
+            server_error(server, &format!("{} {}", first.code(), first.details().unwrap_or_default()))
         }
         // The server's own words are left out, since one that lacks AUTH repeats the password.
         _ if error.kind() == redis::ErrorKind::AuthenticationFailed => match error.to_string() {
             text if text.contains("max number of clients") => {
-                reply(server, "ERR max number of clients reached")
+                server_error(server, "ERR max number of clients reached")
             }
             _ => denied(server),
         },
@@ -178,13 +171,15 @@ fn denied(server: &str) -> Error {
         .with_remedy("check the user and the password in the sink's URL")
 }
 
-/// The error for one that the server has given.
-pub(crate) fn reply(server: &str, text: &str) -> Error {
+/// What an error reply means for the job.
+pub(crate) fn server_error(server: &str, text: &str) -> Error {
     let text = text.split(" script: ").next().unwrap_or(text);
     let error = |kind| Error::new(kind, format!("Redis at {server} says: {text}"));
     match text.split(' ').next().unwrap_or_default() {
         "OOM" => error(ErrorKind::Outage).with_remedy("raise its maxmemory"),
-        code if PASSING.contains(&code) || text.contains("max number of clients") => error(ErrorKind::Outage),
+        code if TRANSIENT.contains(&code) || text.contains("max number of clients") => {
+            error(ErrorKind::Outage)
+        }
         code if code == "NOPERM"
             || text.contains("user executing the script")
             || text.contains("ACL failure") =>
