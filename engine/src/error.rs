@@ -90,8 +90,7 @@ impl Error {
         self.with_structured_remedy(remedy)
     }
 
-    /// The same, where only this table need be copied again.
-    #[doc(hidden)]
+    /// Adds the remedy of copying this table again, after `lead`, which ends in a word such as "or".
     #[must_use]
     pub fn with_new_copy_of(self, table: &TableName, lead: impl fmt::Display) -> Self {
         let remedy = Remedy::from(format!("{lead} run ")).command(Command::Resync(Some(table.to_string())));

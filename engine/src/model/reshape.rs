@@ -112,7 +112,6 @@ impl Reshape {
 
     /// The same change for a sink that can hold any value in any column, and whose readers are better off with an old value
     /// than with a placeholder. Such a value may not fit its type. A key's bytes change if its sign does.
-    #[doc(hidden)]
     #[must_use]
     pub fn converting(&self) -> Self {
         let columns = self.columns().enumerate().map(|(index, filling)| match self.conversion(index) {
