@@ -4,18 +4,20 @@
 mod check;
 mod client;
 mod destination;
-mod fold;
 mod format;
+mod job_state;
 mod options;
 mod partition;
-mod read_back;
+mod replay;
+mod reshape;
 mod session;
 mod settings;
-mod sink;
 mod state;
+mod timeout;
+mod view;
+mod writer;
 
-pub use destination::Kafka;
-#[doc(hidden)]
-pub use destination::KafkaView;
+pub use destination::{Kafka, KafkaSink};
 pub use options::{Compression, Decimals, Format, Options, PartitionBy, Sasl};
-pub use sink::KafkaSink;
+#[doc(hidden)]
+pub use view::KafkaView;

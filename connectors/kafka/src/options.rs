@@ -18,7 +18,7 @@ pub enum Format {
     Canal,
 }
 
-/// How Debezium's format spells a DECIMAL.
+/// How Debezium's format writes a DECIMAL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -82,7 +82,7 @@ pub struct Options {
     pub format: Format,
     /// Whether Debezium's keys and values carry their schemas.
     pub schemas: bool,
-    /// How Debezium's format spells a DECIMAL.
+    /// How Debezium's format writes a DECIMAL.
     pub decimals: Decimals,
     /// Whether a tombstone follows each of Debezium's deletes.
     pub tombstones: bool,

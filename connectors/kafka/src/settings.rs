@@ -1,11 +1,14 @@
 //! The settings once they are checked, and the topic that they give each table.
 
+use std::sync::atomic::AtomicUsize;
+
 use plimsoll_engine::{Error, ErrorKind, MemoryStore, Result, Scratch, Store, TableName};
-use plimsoll_kit::{Address, Existing, MakeScratch, Pattern, Routes, Target};
+use plimsoll_kit::{Address, Existing, MakeScratch, Pattern, Routes};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-use crate::state::{Layout, Seat};
+use crate::client::{BATCH_BYTES, sink_error};
+use crate::state::{Layout, Target};
 use crate::{Decimals, Format, Options, Sasl};
 
 const DEFAULT_PORT: u16 = 9092;
@@ -13,13 +16,16 @@ const TOPIC_MAX_BYTES: usize = 249;
 /// The client takes milliseconds in 31 bits.
 const TRANSACTION_MAX_SECONDS: u32 = 2_000_000;
 
-pub(crate) struct Settings {
+/// The sink's checked settings.
+pub struct Settings {
     pub(crate) address: Address,
     pub(crate) options: Options,
     pub(crate) existing: Existing,
     pub(crate) has_tls: bool,
     pub(crate) drop_removed: Vec<Pattern>,
-    routes: Routes,
+    pub(crate) routes: Routes,
+    /// The size up to which a new producer sends records together. It shrinks when a topic is found to take less.
+    pub(crate) batch_bytes: AtomicUsize,
     allow_truncate: Vec<Pattern>,
     allow_reshape: Vec<Pattern>,
     client: ClientConfig,
@@ -27,7 +33,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(target: Target, options: Options) -> Result<Self> {
+    pub(crate) fn new(target: plimsoll_kit::Target, options: Options) -> Result<Self> {
         let mut address = Address::parse(&target.url, "sink", &["kafka"])?;
         address.port.get_or_insert(DEFAULT_PORT);
         if !address.path.is_empty() {
@@ -49,6 +55,7 @@ impl Settings {
             has_tls: target.tls.is_some(),
             existing: target.existing,
             routes: target.routes,
+            batch_bytes: AtomicUsize::new(BATCH_BYTES),
             scratch: target.scratch,
             address,
             options,
@@ -77,7 +84,7 @@ impl Settings {
     }
 
     /// Where and how the config has this table written.
-    pub(crate) fn seat(&self, name: &TableName) -> Result<Seat> {
+    pub(crate) fn target(&self, name: &TableName) -> Result<Target> {
         let Options { format, schemas, decimals, partition_by, ref prefix, .. } = self.options;
         let place = self.routes.place(name);
         let topic = match &self.options.topic {
@@ -86,14 +93,13 @@ impl Settings {
             None => format!("{prefix}.{}", escape(&place.to_string())),
         };
         if !is_topic(&topic) || topic == self.options.state_topic {
-            return Err(Error::new(ErrorKind::Sink, format!("{name} cannot go to a topic named {topic}"))
-                .with_parking_of(
-                    name,
-                    format_args!("route it to a free name of at most {TOPIC_MAX_BYTES} letters"),
-                ));
+            let lead = format!("route it to a free name of at most {TOPIC_MAX_BYTES} letters");
+            return Err(
+                sink_error(format!("{name} cannot go to a topic named {topic}")).with_parking_of(name, lead)
+            );
         }
         let layout = Layout { format, schemas, decimals, partition_by };
-        Ok(Seat { topic, is_shared: self.options.topic.is_some(), place, layout })
+        Ok(Target { topic, is_shared: self.options.topic.is_some(), place, layout })
     }
 }
 
@@ -163,7 +169,7 @@ fn check(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn client(address: &Address, target: &Target, options: &Options) -> Result<ClientConfig> {
+fn client(address: &Address, target: &plimsoll_kit::Target, options: &Options) -> Result<ClientConfig> {
     let mut config = ClientConfig::new();
     let protocol = match (address.user.is_some(), target.tls.is_some()) {
         (false, false) => "plaintext",
@@ -218,7 +224,7 @@ mod tests {
     use super::*;
 
     fn settings(url: &str, options: &str) -> Result<Settings> {
-        Settings::new(Target::new(url), serde_json::from_str(options).unwrap())
+        Settings::new(plimsoll_kit::Target::new(url), serde_json::from_str(options).unwrap())
     }
 
     #[test]
@@ -226,8 +232,8 @@ mod tests {
         let topic = |options, table: &str| {
             settings("kafka://host", options)
                 .unwrap()
-                .seat(&TableName::new("d", table))
-                .map(|seat| seat.topic)
+                .target(&TableName::new("d", table))
+                .map(|target| target.topic)
         };
         assert_eq!(topic("{}", "a_b-c").unwrap(), "plimsoll.d.a_b-c");
         assert_eq!(topic(r#"{"prefix":""}"#, "é /").unwrap(), "d.-c3-a9-20-2f");
@@ -238,7 +244,7 @@ mod tests {
 
     #[test]
     fn adoption_is_refused() {
-        let mut target = Target::new("kafka://host");
+        let mut target = plimsoll_kit::Target::new("kafka://host");
         target.existing = Existing::Adopt;
         let error = Settings::new(target, serde_json::from_str("{}").unwrap()).err().unwrap();
         assert!(error.kind() == ErrorKind::Config && error.cause().contains("cannot adopt"), "{error}");

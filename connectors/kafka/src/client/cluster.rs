@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigSource, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::trouble::{Listener, failure, judge, outage};
-use super::{PATIENCE, SETTLING, settled};
+use super::errors::{Listener, classify, failure, outage};
+use super::{CALL_TIMEOUT, Isolation, RETRY_TIMEOUT, Reader, with_retries};
 use crate::settings::Settings;
 
 /// What matters about a topic that exists.
@@ -36,55 +36,55 @@ pub(crate) struct NewTopic<'a> {
 }
 
 pub(crate) struct Cluster {
-    settings: Arc<Settings>,
+    pub(crate) settings: Arc<Settings>,
     /// It reads uncommitted, so that it is told where each log really ends.
-    scout: BaseConsumer<Listener>,
+    consumer: BaseConsumer<Listener>,
     admin: AdminClient<Listener>,
+    /// Reads the committed records of the state topic.
+    pub(crate) state: Reader,
 }
 
 impl Cluster {
     pub(crate) fn connect(settings: &Arc<Settings>) -> Result<Self> {
         let failed = |error| failure("connect to Kafka", &error);
         let config = settings.client(&[("isolation.level", "read_uncommitted")]);
-        let scout: BaseConsumer<_> = config.create_with_context(Listener::default()).map_err(failed)?;
-        // The waits begin short, since a refusal is heard only between them.
-        let (start, mut wait) = (Instant::now(), Duration::from_millis(100));
-        while let Err(error) = scout.fetch_metadata(Some(&settings.options.state_topic), wait) {
-            while scout.poll(Duration::from_millis(1)).is_some() {}
-            let heard = scout.context().heard();
-            if let Some(refusal) = heard.refusal {
+        let consumer: BaseConsumer<_> = config.create_with_context(Listener::default()).map_err(failed)?;
+        // The waits begin short, since a refusal is reported only between them.
+        let start = Instant::now();
+        let mut wait = Duration::from_millis(100);
+        while let Err(error) = consumer.fetch_metadata(Some(&settings.options.state_topic), wait) {
+            while consumer.poll(Duration::from_millis(1)).is_some() {}
+            let reports = consumer.context().reports();
+            if let Some(refusal) = reports.refusal {
                 return Err(refusal);
             }
-            if heard.is_all_down || start.elapsed() > SETTLING {
-                let why = heard.last.unwrap_or_else(|| error.to_string());
+            if reports.is_all_down || start.elapsed() > RETRY_TIMEOUT {
+                let why = reports.last.unwrap_or_else(|| error.to_string());
                 return Err(outage(format_args!("cannot reach Kafka at {}: {why}", settings.address))
                     .with_remedy("check the sink's URL, and whether that port wants TLS or a login"));
             }
             wait *= 2;
         }
         let admin = settings.client(&[]).create_with_context(Listener::default()).map_err(failed)?;
-        Ok(Self { settings: Arc::clone(settings), scout, admin })
-    }
-
-    pub(crate) fn settings(&self) -> &Arc<Settings> {
-        &self.settings
+        let state = Reader::new(settings, &settings.options.state_topic, Isolation::Committed)?;
+        Ok(Self { settings: Arc::clone(settings), consumer, admin, state })
     }
 
     /// Every topic, with its number of partitions.
     pub(crate) fn list(&self) -> Result<BTreeMap<String, usize>> {
-        // What it has heard would pile up otherwise.
-        while self.scout.poll(Duration::ZERO).is_some() {}
+        // Its events would pile up otherwise.
+        while self.consumer.poll(Duration::ZERO).is_some() {}
         let found = self
-            .scout
-            .fetch_metadata(None, SETTLING)
+            .consumer
+            .fetch_metadata(None, RETRY_TIMEOUT)
             .map_err(|error| failure("list Kafka's topics", &error))?;
         Ok(found.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
     }
 
-    /// Returns whether it was this call that made the topic. With `is_trial` it only asks whether it could.
-    pub(crate) fn create(&self, topic: &NewTopic<'_>, is_trial: bool) -> Result<bool> {
+    /// Returns whether it was this call that made the topic. With `is_dry_run` it only asks whether it could.
+    pub(crate) fn create(&self, topic: &NewTopic<'_>, is_dry_run: bool) -> Result<bool> {
         let doing = format!("create the topic {}", topic.name);
-        let options = admin_options().validate_only(is_trial);
+        let options = admin_options().validate_only(is_dry_run);
         let mut configs = topic.configs.iter().peekable();
         loop {
             let new = admin::NewTopic {
@@ -99,7 +99,7 @@ impl Cluster {
                 Some(Err((_, Code::PolicyViolation | Code::InvalidConfig))) if configs.peek().is_some() => {
                     continue;
                 }
-                Some(Err((_, code))) => Err(judge(doing, code, code)),
+                Some(Err((_, code))) => Err(classify(doing, code, code)),
                 None => Err(outage(format_args!("cannot {doing}: there is no answer"))),
             };
         }
@@ -111,7 +111,7 @@ impl Cluster {
             return Ok(BTreeMap::new());
         }
         let wanted = Vec::from_iter(names.iter().map(|name| ResourceSpecifier::Topic(name)));
-        settled(|| {
+        with_retries(|| {
             let listed = self.list()?;
             let answers = wait("describe topics", self.admin.describe_configs(&wanted, &admin_options()))?;
             let describe = |name: &&str| {
@@ -148,12 +148,12 @@ impl Cluster {
 
     /// Where each of these partitions ends.
     pub(crate) fn ends(&self, partitions: &[(&str, usize)]) -> Result<Vec<i64>> {
-        settled(|| offsets(&self.scout, partitions, Offset::End))
+        with_retries(|| offsets(&self.consumer, partitions, Offset::End))
     }
 
-    /// Where each of these partitions begins, now that its older records have expired.
-    pub(crate) fn starts(&self, partitions: &[(&str, usize)]) -> Result<Vec<i64>> {
-        settled(|| offsets(&self.scout, partitions, Offset::Beginning))
+    /// Where this partition of the state topic ends, open transactions included.
+    pub(crate) fn state_end(&self, partition: usize) -> Result<i64> {
+        Ok(self.ends(&[(&self.settings.options.state_topic, partition)])?[0])
     }
 
     /// Where each of a topic's first `count` partitions ends.
@@ -161,15 +161,16 @@ impl Cluster {
         self.ends(&Vec::from_iter((0..count).map(|partition| (name, partition))))
     }
 
-    pub(crate) fn has_records(&self, name: &str, topic: &Topic) -> Result<bool> {
-        // Consumers may still hold rows whose records have expired.
-        Ok(self.ends_of(name, topic.partitions)?.iter().any(|end| *end > 0))
+    /// Where each of those begins, now that its older records have expired.
+    pub(crate) fn starts_of(&self, name: &str, count: usize) -> Result<Vec<i64>> {
+        let partitions = Vec::from_iter((0..count).map(|partition| (name, partition)));
+        with_retries(|| offsets(&self.consumer, &partitions, Offset::Beginning))
     }
 
     /// The number of brokers, and the settings of one of them as far as the user may see them.
     pub(crate) fn brokers(&self) -> Result<(usize, BTreeMap<String, String>)> {
         let doing = "describe Kafka's brokers";
-        let found = self.scout.fetch_metadata(Some(&self.settings.options.state_topic), SETTLING);
+        let found = self.consumer.fetch_metadata(Some(&self.settings.options.state_topic), RETRY_TIMEOUT);
         let found = found.map_err(|error| failure(doing, &error))?;
         let wanted = found.brokers().first().map(|broker| ResourceSpecifier::Broker(broker.id()));
         let answers = wait(doing, self.admin.describe_configs(&wanted, &admin_options()))?;
@@ -191,7 +192,7 @@ pub(super) fn offsets(
     for (topic, partition) in partitions {
         list.add_partition_offset(topic, *partition as i32, which).map_err(failed)?;
     }
-    let found = consumer.offsets_for_times(list, SETTLING).map_err(failed)?;
+    let found = consumer.offsets_for_times(list, RETRY_TIMEOUT).map_err(failed)?;
     let offset = |&(topic, partition): &(&str, usize)| {
         let entry = found.find_partition(topic, partition as i32);
         match entry.map(|entry| entry.error().map(|()| entry.offset())).transpose().map_err(failed)? {
@@ -203,11 +204,9 @@ pub(super) fn offsets(
 }
 
 fn admin_options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(SETTLING))
+    AdminOptions::new().request_timeout(Some(CALL_TIMEOUT)).operation_timeout(Some(RETRY_TIMEOUT))
 }
 
 fn wait<T>(doing: &str, answer: impl Future<Output = Result<T, KafkaError>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().build();
-    let runtime = runtime.map_err(|why| Error::new(ErrorKind::Sink, format!("cannot {doing}: {why}")))?;
-    runtime.block_on(answer).map_err(|error| failure(doing, &error))
+    futures_executor::block_on(answer).map_err(|error| failure(doing, &error))
 }

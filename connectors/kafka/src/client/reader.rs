@@ -8,8 +8,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::cluster::offsets;
-use super::trouble::{Listener, failure, outage};
-use super::{Cluster, PATIENCE, settled};
+use super::errors::{Listener, failure, outage};
+use super::{CALL_TIMEOUT, with_retries};
 use crate::settings::Settings;
 
 /// Which records a reader is shown.
@@ -26,12 +26,7 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Reads the committed records of the state topic.
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
-        Self::of(settings, &settings.options.state_topic, Isolation::Committed)
-    }
-
-    pub(crate) fn of(settings: &Settings, topic: &str, isolation: Isolation) -> Result<Self> {
+    pub(crate) fn new(settings: &Settings, topic: &str, isolation: Isolation) -> Result<Self> {
         let level = match isolation {
             Isolation::Committed => "read_committed",
             Isolation::Uncommitted => "read_uncommitted",
@@ -59,31 +54,17 @@ impl Reader {
 
     /// The offset below which every transaction has ended.
     pub(crate) fn stable_end(&self, partition: usize) -> Result<i64> {
-        Ok(settled(|| offsets(&self.consumer, &[(&self.topic, partition)], Offset::End))?[0])
+        Ok(with_retries(|| offsets(&self.consumer, &[(&self.topic, partition)], Offset::End))?[0])
     }
 
-    /// The log's real end, once every transaction below it has ended. A consumer is shown nothing beyond the start of an
-    /// open one, so one job's crash could otherwise hide another's last batch.
-    pub(crate) fn true_end(&self, cluster: &Cluster, partition: usize) -> Result<i64> {
-        self.true_end_within(cluster, partition, PATIENCE)?.ok_or_else(|| self.left_open())
-    }
-
-    pub(crate) fn true_end_within(
-        &self,
-        cluster: &Cluster,
-        partition: usize,
-        limit: Duration,
-    ) -> Result<Option<i64>> {
-        let end = cluster.ends(&[(&self.topic, partition)])?[0];
-        Ok(self.becomes_stable(partition, end, limit)?.then_some(end))
-    }
-
-    /// Waits until the reader is shown all that lies below `end`.
+    /// Waits until every transaction below `end` has ended. A consumer is shown nothing beyond the start of an open one, so
+    /// one job's crash could otherwise hide another's last batch.
     pub(crate) fn wait_for(&self, partition: usize, end: i64) -> Result<()> {
-        self.becomes_stable(partition, end, PATIENCE)?.then_some(()).ok_or_else(|| self.left_open())
+        self.becomes_stable(partition, end, CALL_TIMEOUT)?.then_some(()).ok_or_else(|| self.left_open())
     }
 
-    fn becomes_stable(&self, partition: usize, end: i64, limit: Duration) -> Result<bool> {
+    /// Whether that happens within `limit`.
+    pub(crate) fn becomes_stable(&self, partition: usize, end: i64, limit: Duration) -> Result<bool> {
         let start = Instant::now();
         while self.stable_end(partition)? < end {
             if start.elapsed() > limit {
@@ -134,7 +115,7 @@ impl Reader {
                 | None => {}
                 Some(Err(error)) => return Err(failed(error)),
             }
-            if progress.elapsed() > PATIENCE {
+            if progress.elapsed() > CALL_TIMEOUT {
                 return Err(outage(format_args!("Kafka does not send the topic {}", self.topic)));
             }
         }

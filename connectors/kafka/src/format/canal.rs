@@ -1,12 +1,11 @@
 //! Canal's flat JSON, with one row in each record.
 
-use plimsoll_engine::{Change, DataType, Op, Row, Table, ValueKind};
+use plimsoll_engine::{DataType, Op, Row, Table, ValueKind};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 
 use super::fields::Fields;
-use super::spelling::Spelling;
-use super::{Refusal, Restated, Scratch, number, quoted, unknown};
-use crate::state::Seat;
+use super::{Buffer, Derived, Reason, RowChange, number, origin_field, quoted, unknown};
+use crate::state::Target;
 
 const VARCHAR: i32 = 12;
 
@@ -19,59 +18,54 @@ pub(super) struct Canal {
     table: String,
     /// Each field's name in quotes, and its JDBC type.
     codes: Vec<(String, i32)>,
-    spelled_codes: String,
+    codes_json: String,
     /// The unsigned columns, each with the value from which Canal gives it a wider type, and that type.
     widenings: Vec<(usize, u64, i32)>,
     /// The table as a statement names it.
-    target: String,
+    sql_name: String,
     /// The `data` of a truncate record, which says whose rows go if the table is merged.
     truncated: String,
 }
 
 impl Canal {
-    pub(super) fn new(seat: &Seat, table: &Table) -> Self {
-        let extras = Vec::from_iter(seat.place.merge.map(|_| (ORIGIN_COLUMN, seat.place.origin.clone())));
-        let (mut spellings, mut types, mut codes, mut widenings) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (place, column) in table.columns.iter().enumerate() {
+    pub(super) fn new(target: &Target, table: &Table) -> Self {
+        let origin = origin_field(target);
+        let mut types = Vec::new();
+        let mut codes = Vec::new();
+        let mut widenings = Vec::new();
+        for (index, column) in table.columns.iter().enumerate() {
             let data_type = column.data_type();
             types.push(format!("{}:{}", quoted(&column.name), quoted(&column.sql_type)));
             codes.push((quoted(&column.name), code(&data_type)));
             if let DataType::Integer { bits: bits @ (8 | 16 | 32 | 64), is_unsigned: true } = data_type {
-                widenings.push((place, 1 << (bits - 1), integer_code(bits + 1)));
+                widenings.push((index, 1 << (bits - 1), integer_code(bits + 1)));
             }
-            spellings.push(match data_type {
-                DataType::Enum(labels) => Spelling::EnumIndex(labels.into()),
-                DataType::Set(labels) => Spelling::SetMask(labels.into()),
-                DataType::Year => Spelling::Year,
-                _ => Spelling::Canal,
-            });
         }
-        for (name, _) in &extras {
+        if let Some((name, _)) = &origin {
             types.push(format!(r#""{name}":"varchar(255)""#));
             codes.push((quoted(name), VARCHAR));
         }
         let mut key =
             Vec::from_iter(table.key.columns.iter().map(|&column| quoted(&table.columns[column].name)));
-        key.extend((seat.place.merge == Some(Merge::Key)).then(|| quoted(ORIGIN_COLUMN)));
+        key.extend((target.place.merge == Some(Merge::Key)).then(|| quoted(ORIGIN_COLUMN)));
         let key = if table.is_keyless() { "null".to_owned() } else { format!("[{}]", key.join(",")) };
         let [database, name] = [&table.name.database, &table.name.table];
-        let origin = extras.first().map(|(name, origin)| format!(r#"[{{"{name}":{}}}]"#, quoted(origin)));
+        let origin = origin.map(|(name, origin)| format!(r#"[{{"{name}":{}}}]"#, quoted(&origin)));
         Self {
-            rows: Fields::new(table, &spellings, &extras),
+            rows: Fields::new(target, table),
             database: format!(r#","database":{},"es":"#, quoted(database)),
             types: format!(r#","isDdl":false,"mysqlType":{{{}}},"old":"#, types.join(",")),
             key_names: format!(r#","pkNames":{key},"sql":"","sqlType":"#),
             table: format!(r#","table":{},"ts":"#, quoted(name)),
-            spelled_codes: spell_codes(&codes),
+            codes_json: codes_json(&codes),
             codes,
             widenings,
-            target: [database, name].map(|name| format!("`{}`", name.replace('`', "``"))).join("."),
+            sql_name: [database, name].map(|name| format!("`{}`", name.replace('`', "``"))).join("."),
             truncated: origin.unwrap_or_else(|| "null".to_owned()),
         }
     }
 
-    pub(super) fn change(&self, change: &Change<'_>, scratch: &mut Scratch) -> Result<(), Refusal> {
+    pub(super) fn change(&self, change: &RowChange<'_>, buffer: &mut Buffer) -> Result<(), Reason> {
         let (kind, row) = match (change.op, change.before, change.after) {
             (Op::Read | Op::Insert, _, Some(row)) => ("INSERT", row),
             (Op::Update, _, Some(row)) => ("UPDATE", row),
@@ -79,9 +73,9 @@ impl Canal {
             (other, ..) => return Err(unknown(&other)),
         };
         let source_ms =
-            change.transaction.map_or(scratch.now_ms, |transaction| transaction.unix_seconds * 1000);
-        self.begin(row, source_ms, scratch)?;
-        let out = &mut scratch.value;
+            change.transaction.map_or(buffer.now_ms, |transaction| transaction.unix_seconds * 1000);
+        self.begin(row, source_ms, buffer)?;
+        let out = &mut buffer.value;
         match change.before.zip(change.after) {
             Some((before, after)) => {
                 out.push(b'[');
@@ -90,59 +84,58 @@ impl Canal {
             }
             None => out.extend_from_slice(b"null"),
         }
-        self.end(kind, row, scratch);
+        self.end(kind, row, buffer);
         Ok(())
     }
 
-    pub(super) fn restate(&self, restated: Restated<'_>, scratch: &mut Scratch) -> Result<(), Refusal> {
-        let (kind, row, old) = match restated {
-            Restated::Delete { row, types } => {
-                scratch.value.extend(format!(r#"{{"data":[{row}]"#).bytes());
-                self.source(scratch.now_ms, scratch);
-                scratch.value.extend(format!(r#","isDdl":false,{types}"#).bytes());
-                self.finish("DELETE", scratch);
-                return Ok(());
+    pub(super) fn derived(&self, change: Derived<'_>, buffer: &mut Buffer) -> Result<(), Reason> {
+        match change {
+            Derived::Delete { row, types } => {
+                buffer.value.extend(format!(r#"{{"data":[{row}]"#).bytes());
+                self.source(buffer.now_ms, buffer);
+                buffer.value.extend(format!(r#","isDdl":false,{types}"#).bytes());
+                self.finish("DELETE", buffer);
             }
-            Restated::Update { after, changed, .. } => ("UPDATE", after, format!("[{changed}]")),
-            Restated::Insert(row) => ("INSERT", row, "null".to_owned()),
-        };
-        self.begin(row, scratch.now_ms, scratch)?;
-        scratch.value.extend_from_slice(old.as_bytes());
-        self.end(kind, row, scratch);
+            Derived::Update { after, changed, .. } => {
+                self.begin(after, buffer.now_ms, buffer)?;
+                buffer.value.extend(format!("[{changed}]").bytes());
+                self.end("UPDATE", after, buffer);
+            }
+        }
         Ok(())
     }
 
     /// Writes a row's record up to the value of `old`.
     #[inline]
-    fn begin(&self, row: Row<'_>, source_ms: u64, scratch: &mut Scratch) -> Result<(), Refusal> {
-        scratch.value.extend_from_slice(br#"{"data":["#);
-        self.rows.write(row, &mut scratch.value)?;
-        scratch.value.push(b']');
-        self.source(source_ms, scratch);
-        scratch.value.extend_from_slice(self.types.as_bytes());
+    fn begin(&self, row: Row<'_>, source_ms: u64, buffer: &mut Buffer) -> Result<(), Reason> {
+        buffer.value.extend_from_slice(br#"{"data":["#);
+        self.rows.write(row, &mut buffer.value)?;
+        buffer.value.push(b']');
+        self.source(source_ms, buffer);
+        buffer.value.extend_from_slice(self.types.as_bytes());
         Ok(())
     }
 
     #[inline]
-    fn end(&self, kind: &str, row: Row<'_>, scratch: &mut Scratch) {
-        scratch.value.extend_from_slice(self.key_names.as_bytes());
-        self.codes(row, &mut scratch.value);
-        self.finish(kind, scratch);
+    fn end(&self, kind: &str, row: Row<'_>, buffer: &mut Buffer) {
+        buffer.value.extend_from_slice(self.key_names.as_bytes());
+        self.codes(row, &mut buffer.value);
+        self.finish(kind, buffer);
     }
 
-    pub(super) fn truncate(&self, is_drop: bool, scratch: &mut Scratch) {
+    pub(super) fn truncate(&self, is_drop: bool, buffer: &mut Buffer) {
         let (kind, verb) = if is_drop { ("ERASE", "DROP") } else { ("TRUNCATE", "TRUNCATE") };
-        scratch.value.extend(format!(r#"{{"data":{}"#, self.truncated).bytes());
-        self.source(scratch.now_ms, scratch);
-        let sql = quoted(&format!("{verb} TABLE {}", self.target));
-        scratch.value.extend(
+        buffer.value.extend(format!(r#"{{"data":{}"#, self.truncated).bytes());
+        self.source(buffer.now_ms, buffer);
+        let sql = quoted(&format!("{verb} TABLE {}", self.sql_name));
+        buffer.value.extend(
             format!(r#","isDdl":true,"mysqlType":null,"old":null,"pkNames":null,"sql":{sql},"sqlType":null"#)
                 .bytes(),
         );
-        self.finish(kind, scratch);
+        self.finish(kind, buffer);
     }
 
-    fn source(&self, source_ms: u64, Scratch { value: out, batch, .. }: &mut Scratch) {
+    fn source(&self, source_ms: u64, Buffer { value: out, batch, .. }: &mut Buffer) {
         out.extend_from_slice(self.database.as_bytes());
         number(source_ms, out);
         out.extend_from_slice(br#","gtid":"","id":"#);
@@ -157,12 +150,12 @@ impl Canal {
             }
         }
         match widened {
-            Some(codes) => out.extend_from_slice(spell_codes(&codes).as_bytes()),
-            None => out.extend_from_slice(self.spelled_codes.as_bytes()),
+            Some(codes) => out.extend_from_slice(codes_json(&codes).as_bytes()),
+            None => out.extend_from_slice(self.codes_json.as_bytes()),
         }
     }
 
-    fn finish(&self, kind: &str, Scratch { value: out, now_ms, .. }: &mut Scratch) {
+    fn finish(&self, kind: &str, Buffer { value: out, now_ms, .. }: &mut Buffer) {
         out.extend_from_slice(self.table.as_bytes());
         number(*now_ms, out);
         for piece in [r#","type":""#, kind, "\"}"] {
@@ -171,7 +164,7 @@ impl Canal {
     }
 }
 
-fn spell_codes(codes: &[(String, i32)]) -> String {
+fn codes_json(codes: &[(String, i32)]) -> String {
     format!("{{{}}}", Vec::from_iter(codes.iter().map(|(name, code)| format!("{name}:{code}"))).join(","))
 }
 

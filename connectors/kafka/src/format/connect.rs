@@ -4,12 +4,12 @@
 use plimsoll_engine::{Column, DataType, GeometryKind, ValueKind};
 use plimsoll_kit::ORIGIN_COLUMN;
 
+use super::encoding::{Encoding, Temporal, ZeroDate};
 use super::quoted;
-use super::spelling::{Spelling, Temporal, ZeroDate};
 use crate::Decimals;
 
 pub(super) struct ConnectType {
-    pub(super) spelling: Spelling,
+    pub(super) encoding: Encoding,
     /// The attributes that go before `optional`, and those that go after it.
     kind: String,
     logical: String,
@@ -25,14 +25,14 @@ fn logical(name: &str, parameters: &[(&str, String)]) -> String {
 impl ConnectType {
     pub(super) fn of(column: &Column, decimals: Decimals) -> Self {
         let new =
-            |spelling, kind: &str, logical| Self { spelling, kind: format!(r#""type":"{kind}""#), logical };
-        let bare = |kind| new(Spelling::Connect, kind, String::new());
+            |encoding, kind: &str, logical| Self { encoding, kind: format!(r#""type":"{kind}""#), logical };
+        let bare = |kind| new(Encoding::Connect, kind, String::new());
         let debezium = |name: &str, parameters: &[_]| logical(&format!("io.debezium.{name}"), parameters);
         let zero = if column.nullable { ZeroDate::Null } else { ZeroDate::Epoch };
-        let time = |temporal, kind, name| new(Spelling::Temporal(temporal, zero), kind, debezium(name, &[]));
+        let time = |temporal, kind, name| new(Encoding::Temporal(temporal, zero), kind, debezium(name, &[]));
         let labelled = |name, labels: &[String]| {
             let allowed = Vec::from_iter(labels.iter().map(|label| label.replace(',', "\\,"))).join(",");
-            new(Spelling::Connect, "string", debezium(name, &[("allowed", allowed)]))
+            new(Encoding::Connect, "string", debezium(name, &[("allowed", allowed)]))
         };
         match column.data_type() {
             // An unsigned integer needs one more bit, and none has over 64.
@@ -44,28 +44,28 @@ impl ConnectType {
             },
             DataType::Float => bare("float"),
             DataType::Double => bare("double"),
-            DataType::Bit(..=1) => new(Spelling::Boolean, "boolean", String::new()),
+            DataType::Bit(..=1) => new(Encoding::Boolean, "boolean", String::new()),
             DataType::Bit(bits) => {
                 let length = [("length", bits.to_string())];
-                new(Spelling::Bits(bits.div_ceil(8) as usize), "bytes", debezium("data.Bits", &length))
+                new(Encoding::Bits(bits.div_ceil(8) as usize), "bytes", debezium("data.Bits", &length))
             }
             DataType::Decimal { precision, scale } if decimals == Decimals::Precise => {
                 let parameters =
                     [("scale", scale.to_string()), ("connect.decimal.precision", precision.to_string())];
                 let logical = logical("org.apache.kafka.connect.data.Decimal", &parameters);
-                new(Spelling::Unscaled { scale: scale as usize }, "bytes", logical)
+                new(Encoding::Unscaled { scale: scale as usize }, "bytes", logical)
             }
-            DataType::Json => new(Spelling::Connect, "string", debezium("data.Json", &[])),
+            DataType::Json => new(Encoding::Connect, "string", debezium("data.Json", &[])),
             DataType::Enum(labels) => labelled("data.Enum", &labels),
             DataType::Set(labels) => labelled("data.EnumSet", &labels),
-            DataType::Year => new(Spelling::Connect, "int32", debezium("time.Year", &[])),
+            DataType::Year => new(Encoding::Connect, "int32", debezium("time.Year", &[])),
             DataType::Date => time(Temporal::Days, "int32", "time.Date"),
             DataType::Time(_) => time(Temporal::Span, "int64", "time.MicroTime"),
             DataType::DateTime(..=3) => time(Temporal::Milliseconds, "int64", "time.Timestamp"),
             DataType::DateTime(_) => time(Temporal::Microseconds, "int64", "time.MicroTimestamp"),
             DataType::Timestamp(_) => time(Temporal::Zoned, "string", "time.ZonedTimestamp"),
             DataType::Vector(_) => Self {
-                spelling: Spelling::Vector,
+                encoding: Encoding::Vector,
                 kind: r#""type":"array","items":{"type":"float","optional":false}"#.to_owned(),
                 logical: debezium("data.FloatVector", &[]),
             },
@@ -88,7 +88,7 @@ impl ConnectType {
         let (name, version, doc) =
             if is_point { ("Point", 1, "Geometry (POINT)") } else { ("Geometry", 2, "Geometry") };
         Self {
-            spelling: Spelling::Geometry { is_point },
+            encoding: Encoding::Geometry { is_point },
             kind: structure(&fields),
             logical: format!(
                 r#","name":"io.debezium.data.geometry.{name}","version":{version},"doc":"{doc}""#

@@ -1,13 +1,12 @@
 //! Debezium's JSON.
 
 use plimsoll_engine::source::RawValue;
-use plimsoll_engine::{Change, Op, Row, Run, Table, Transaction, Value};
-use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_engine::{Column, Op, Row, Run, Table, Transaction, Value};
 
 use super::connect::{self, ConnectType};
-use super::fields::{Fields, Key};
-use super::{Refusal, Restated, Scratch, number, quoted, unknown};
-use crate::state::Seat;
+use super::fields::Fields;
+use super::{Buffer, Derived, Extra, Reason, RowChange, number, origin_field, quoted, unknown};
+use crate::state::Target;
 
 pub(super) struct Debezium {
     /// Up to the value of `before`.
@@ -24,7 +23,8 @@ pub(super) struct Debezium {
     middle: Vec<u8>,
     /// What follows that value.
     end: Vec<u8>,
-    spelled: Option<(Option<Transaction>, bool, u64)>,
+    /// The transaction, whether its rows are copied, and the time for which those two were written.
+    encoded_for: Option<(Option<Transaction>, bool, u64)>,
     /// A binlog file's number, and its name in quotes.
     file: Option<(u32, String)>,
 }
@@ -39,10 +39,6 @@ struct Loose {
 }
 
 impl Loose {
-    fn lead_from(&self, before: &[String]) -> String {
-        lead(&connect::envelope(&self.name, before, &self.fields, self.is_merged))
-    }
-
     fn is_needed_by(&self, row: Row<'_>) -> bool {
         let mut cells = row.raw_values().zip(&self.are_required);
         cells.any(|(value, is_required)| *is_required && value == RawValue::Other(Value::Null))
@@ -57,48 +53,50 @@ fn lead(schema: &str) -> String {
     }
 }
 
+/// What the names of the table's schemas begin with.
+fn schema_name(target: &Target) -> String {
+    if target.is_shared { format!("{}.{}", target.topic, target.place) } else { target.topic.clone() }
+}
+
+/// The schemas of these columns, and then of the extra fields.
+fn field_schemas<'a>(
+    target: &Target,
+    columns: impl Iterator<Item = &'a Column>,
+    extras: &[Extra],
+    are_all_optional: bool,
+) -> Vec<String> {
+    let own = columns.map(|column| {
+        ConnectType::of(column, target.layout.decimals).field(column, column.nullable || are_all_optional)
+    });
+    own.chain(extras.iter().map(|(name, _)| connect::plain("string", false, name))).collect()
+}
+
+pub(super) fn key_schema(target: &Target, table: &Table, extras: &[Extra]) -> String {
+    let columns = table.key.columns.iter().map(|&index| &table.columns[index]);
+    connect::key(&schema_name(target), &field_schemas(target, columns, extras, false))
+}
+
 impl Debezium {
-    pub(super) fn new(
-        prefix: &str,
-        seat: &Seat,
-        table: &Table,
-        key_extras: &[(&str, String)],
-    ) -> (Key, Self) {
-        let types =
-            Vec::from_iter(table.columns.iter().map(|column| ConnectType::of(column, seat.layout.decimals)));
-        let spellings = Vec::from_iter(types.iter().map(|connect| connect.spelling.clone()));
-        let extras = Vec::from_iter(seat.place.merge.map(|_| (ORIGIN_COLUMN, seat.place.origin.clone())));
-        let name = if seat.is_shared { format!("{}.{}", seat.topic, seat.place) } else { seat.topic.clone() };
-        let fields = |columns: &mut dyn Iterator<Item = usize>, extras: &[(&str, String)], is_loose| {
-            let columns = columns.map(|place| {
-                let column = &table.columns[place];
-                types[place].field(column, column.nullable || is_loose)
-            });
-            Vec::from_iter(
-                columns.chain(extras.iter().map(|(name, _)| connect::plain("string", false, name))),
-            )
-        };
-        let key_schema =
-            || connect::key(&name, &fields(&mut table.key.columns.iter().copied(), key_extras, false));
-        let key = Key::new(table, &spellings, key_extras, seat.layout.schemas.then(key_schema));
-        let is_merged = !extras.is_empty();
-        let schema = |is_loose| {
-            let fields = fields(&mut (0..types.len()), &extras, is_loose);
-            (connect::envelope(&name, &fields, &fields, is_merged), fields)
-        };
-        let loose = seat.layout.schemas.then(|| {
-            let (schema, fields) = schema(true);
-            let are_required = table.columns.iter().map(|column| !column.nullable).collect();
-            Loose { name: name.clone(), fields, is_merged, are_required, lead: lead(&schema) }
+    pub(super) fn new(prefix: &str, target: &Target, table: &Table) -> Self {
+        let origin = origin_field(target);
+        let fields = |is_loose| field_schemas(target, table.columns.iter(), origin.as_slice(), is_loose);
+        let schema =
+            |fields: &[String]| connect::envelope(&schema_name(target), fields, fields, origin.is_some());
+        let loose = target.layout.schemas.then(|| Loose {
+            name: schema_name(target),
+            fields: fields(true),
+            is_merged: origin.is_some(),
+            are_required: table.columns.iter().map(|column| !column.nullable).collect(),
+            lead: lead(&schema(&fields(true))),
         });
         let version = env!("CARGO_PKG_VERSION");
         // A truncate record has no row to say whose rows go.
         let origin =
-            String::from_iter(extras.iter().map(|(name, text)| format!(r#","{name}":{}"#, quoted(text))));
-        let debezium = Self {
-            lead: lead(&if seat.layout.schemas { schema(false).0 } else { String::new() }),
+            String::from_iter(origin.iter().map(|(name, text)| format!(r#","{name}":{}"#, quoted(text))));
+        Self {
+            lead: lead(&if target.layout.schemas { schema(&fields(false)) } else { String::new() }),
             loose,
-            rows: Fields::new(table, &spellings, &extras),
+            rows: Fields::new(target, table),
             source_lead: format!(
                 r#","source":{{"version":"{version}","connector":"mysql","name":{},"ts_ms":"#,
                 quoted(prefix)
@@ -108,18 +106,17 @@ impl Debezium {
             source_end: format!(r#","row":0,"thread":null,"query":null{origin}}},"transaction":null,"op":""#),
             middle: Vec::new(),
             end: Vec::new(),
-            spelled: None,
+            encoded_for: None,
             file: None,
-        };
-        (key, debezium)
+        }
     }
 
     pub(super) fn change(
         &mut self,
-        change: &Change<'_>,
+        change: &RowChange<'_>,
         run: &Run,
-        scratch: &mut Scratch,
-    ) -> Result<(), Refusal> {
+        buffer: &mut Buffer,
+    ) -> Result<(), Reason> {
         let op = match change.op {
             Op::Read => b'r',
             Op::Insert => b'c',
@@ -127,61 +124,49 @@ impl Debezium {
             Op::Delete => b'd',
             other => return Err(unknown(&other)),
         };
-        let out = &mut scratch.value;
-        out.extend_from_slice(self.lead_for(change.before.into_iter().chain(change.after)).as_bytes());
+        let out = &mut buffer.value;
+        let mut rows = change.before.into_iter().chain(change.after);
+        let loose = self.loose.as_ref().filter(|loose| rows.any(|row| loose.is_needed_by(row)));
+        out.extend_from_slice(loose.map_or(&self.lead, |loose| &loose.lead).as_bytes());
         self.rows.write_or_null(change.before, out)?;
         out.extend_from_slice(br#","after":"#);
         self.rows.write_or_null(change.after, out)?;
-        self.finish(op, change.transaction, self.loose.is_some(), run, scratch);
+        self.finish(op, change.transaction, self.loose.is_some(), run, buffer);
         Ok(())
     }
 
-    #[inline]
-    fn lead_for<'a>(&self, mut rows: impl Iterator<Item = Row<'a>>) -> &str {
-        let loose = self.loose.as_ref().filter(|loose| rows.any(|row| loose.is_needed_by(row)));
-        loose.map_or(&self.lead, |loose| &loose.lead)
-    }
-
-    /// Has its restated updates describe their before-images as rows of `old`.
+    /// Has its derived updates describe their before-images as rows of `old`.
     pub(super) fn follow(&mut self, old: &Self) {
         if let Some((own, old)) = self.loose.as_mut().zip(old.loose.as_ref()) {
-            own.lead = own.lead_from(&old.fields);
+            own.lead = lead(&connect::envelope(&own.name, &old.fields, &own.fields, own.is_merged));
         }
     }
 
-    pub(super) fn restate(
+    pub(super) fn derived(
         &mut self,
-        restated: Restated<'_>,
+        change: Derived<'_>,
         run: &Run,
-        scratch: &mut Scratch,
-    ) -> Result<(), Refusal> {
-        let (out, mut is_wrapped) = (&mut scratch.value, self.loose.is_some());
-        let (op, before, after) = match restated {
-            Restated::Delete { row, types } => {
-                out.extend_from_slice(lead(types).as_bytes());
-                is_wrapped = !types.is_empty();
-                (b'd', row, None)
+        buffer: &mut Buffer,
+    ) -> Result<(), Reason> {
+        match change {
+            Derived::Delete { row, types } => {
+                buffer.value.extend(format!(r#"{}{row},"after":null"#, lead(types)).bytes());
+                self.finish(b'd', None, !types.is_empty(), run, buffer);
             }
-            Restated::Update { before, after, .. } => {
-                out.extend_from_slice(self.loose.as_ref().map_or(&self.lead, |loose| &loose.lead).as_bytes());
-                (b'u', before, Some(after))
+            Derived::Update { before, after, .. } => {
+                let lead = self.loose.as_ref().map_or(&self.lead, |loose| &loose.lead);
+                buffer.value.extend(format!(r#"{lead}{before},"after":"#).bytes());
+                self.rows.write(after, &mut buffer.value)?;
+                self.finish(b'u', None, self.loose.is_some(), run, buffer);
             }
-            Restated::Insert(row) => {
-                out.extend_from_slice(self.lead_for(std::iter::once(row)).as_bytes());
-                (b'c', "null", Some(row))
-            }
-        };
-        out.extend_from_slice(before.as_bytes());
-        out.extend_from_slice(br#","after":"#);
-        self.rows.write_or_null(after, out)?;
-        self.finish(op, None, is_wrapped, run, scratch);
+        }
         Ok(())
     }
 
-    pub(super) fn truncate(&mut self, run: &Run, scratch: &mut Scratch) {
-        scratch.value.extend_from_slice(self.lead.as_bytes());
-        scratch.value.extend_from_slice(br#"null,"after":null"#);
-        self.finish(b't', None, self.loose.is_some(), run, scratch);
+    pub(super) fn truncate(&mut self, run: &Run, buffer: &mut Buffer) {
+        buffer.value.extend_from_slice(self.lead.as_bytes());
+        buffer.value.extend_from_slice(br#"null,"after":null"#);
+        self.finish(b't', None, self.loose.is_some(), run, buffer);
     }
 
     fn finish(
@@ -190,21 +175,25 @@ impl Debezium {
         transaction: Option<Transaction>,
         is_wrapped: bool,
         run: &Run,
-        scratch: &mut Scratch,
+        buffer: &mut Buffer,
     ) {
-        let wanted = (transaction, op == b'r', scratch.now_ms);
-        if self.spelled.replace(wanted) != Some(wanted) {
-            self.spell(wanted, run);
+        let wanted = (transaction, op == b'r', buffer.now_ms);
+        if self.encoded_for.replace(wanted) != Some(wanted) {
+            self.encode_source(wanted, run);
         }
-        scratch.value.extend_from_slice(&self.middle);
-        scratch.value.push(op);
-        scratch.value.extend_from_slice(&self.end);
-        scratch.value.extend(is_wrapped.then_some(b'}'));
+        buffer.value.extend_from_slice(&self.middle);
+        buffer.value.push(op);
+        buffer.value.extend_from_slice(&self.end);
+        buffer.value.extend(is_wrapped.then_some(b'}'));
     }
 
-    fn spell(&mut self, (transaction, is_copied, now_ms): (Option<Transaction>, bool, u64), run: &Run) {
-        let (out, source_ms) =
-            (&mut self.middle, transaction.map_or(now_ms, |transaction| transaction.unix_seconds * 1000));
+    fn encode_source(
+        &mut self,
+        (transaction, is_copied, now_ms): (Option<Transaction>, bool, u64),
+        run: &Run,
+    ) {
+        let source_ms = transaction.map_or(now_ms, |transaction| transaction.unix_seconds * 1000);
+        let out = &mut self.middle;
         out.clear();
         out.extend_from_slice(self.source_lead.as_bytes());
         number(source_ms, out);

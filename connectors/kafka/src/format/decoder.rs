@@ -1,5 +1,7 @@
 //! Reads a row back from a record's fields.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use plimsoll_engine::source::{Conversion, RawValue, RowWriter};
@@ -11,9 +13,10 @@ use serde_json::value::RawValue as Json;
 
 use super::Object;
 use super::connect::ConnectType;
+use super::encoding::{Encoding, Temporal, ZeroDate, leading_date};
 use super::object::Text;
-use super::spelling::{Spelling, Temporal, ZeroDate, leading_date};
 use crate::Decimals;
+use crate::state::Layout;
 
 const ZERO_DATE: &str = "0000-00-00 00:00:00";
 
@@ -22,7 +25,7 @@ pub(crate) struct Decoder(Vec<Cell>);
 
 struct Cell {
     name: String,
-    spelling: Spelling,
+    encoding: Encoding,
     kind: ValueKind,
     /// Those of a time's fraction.
     digits: usize,
@@ -32,22 +35,15 @@ struct Cell {
 pub(crate) struct Unknown<'a>(pub(crate) &'a str);
 
 impl Decoder {
-    pub(super) fn new<'a>(table: &Table, spellings: impl Iterator<Item = &'a Spelling>) -> Self {
-        Self(
-            table
-                .columns
-                .iter()
-                .zip(spellings)
-                .map(|(column, spelling)| Cell::new(column, spelling.clone()))
-                .collect(),
-        )
+    pub(crate) fn new(layout: Layout, table: &Table) -> Self {
+        Self(table.columns.iter().map(|column| Cell::new(column, Encoding::of(layout, column))).collect())
     }
 
     /// Fails with the first column whose field is no value of its type.
     pub(crate) fn row<'a>(&self, fields: &Object<'_>, out: &'a mut Vec<u8>) -> Result<Row<'a>, Unknown<'_>> {
         out.clear();
-        for (place, cell) in self.0.iter().enumerate() {
-            cell.read(fields.get_near(place, &cell.name), out).ok_or(Unknown(&cell.name))?;
+        for (index, cell) in self.0.iter().enumerate() {
+            cell.read(fields.get_near(index, &cell.name), out).ok_or(Unknown(&cell.name))?;
         }
         Ok(Row::from_bytes(out).expect("cells make a row"))
     }
@@ -62,8 +58,9 @@ impl Decoder {
         out: &'a mut Vec<u8>,
     ) -> Result<Row<'a>, Unknown<'_>> {
         out.clear();
-        for (place, (cell, filling)) in self.0.iter().zip(reshape.columns()).enumerate() {
-            let (length, conversion) = (out.len(), reshape.conversion(place));
+        for (index, (cell, filling)) in self.0.iter().zip(reshape.columns()).enumerate() {
+            let length = out.len();
+            let conversion = reshape.conversion(index);
             let taken = match conversion.map_or(filling, |conversion| Filling::Was(conversion.was)) {
                 Filling::Was(was) => {
                     let field = fields.get_near(was, &old.0[was].name);
@@ -90,9 +87,9 @@ pub(crate) fn as_debezium_keeps(table: &Table, row: Row<'_>, out: &mut Vec<u8>) 
     for (column, value) in table.columns.iter().zip(row.values()) {
         let is_zero = |text: &str| leading_date(text.as_bytes()).is_some_and(Date::is_zero);
         let is_replaced = value.as_str().is_some_and(is_zero) && {
-            let spelling = ConnectType::of(column, Decimals::String).spelling;
-            matches!(spelling, Spelling::Temporal(..))
-                && Cell::new(column, spelling).take(value, out).is_some()
+            let encoding = ConnectType::of(column, Decimals::String).encoding;
+            matches!(encoding, Encoding::Temporal(..))
+                && Cell::new(column, encoding).take(value, out).is_some()
         };
         if !is_replaced {
             RowWriter::new(out).push(value);
@@ -101,31 +98,31 @@ pub(crate) fn as_debezium_keeps(table: &Table, row: Row<'_>, out: &mut Vec<u8>) 
 }
 
 impl Cell {
-    fn new(column: &Column, spelling: Spelling) -> Self {
+    fn new(column: &Column, encoding: Encoding) -> Self {
         let data_type = column.data_type();
         let digits = match data_type {
             DataType::Time(digits) | DataType::DateTime(digits) => digits as usize,
             _ => 0,
         };
-        Self { name: column.name.clone(), spelling, kind: data_type.value_kind(), digits }
+        Self { name: column.name.clone(), encoding, kind: data_type.value_kind(), digits }
     }
 
     /// Appends the value that is written as `field`, if there is one.
     fn read(&self, field: &Json, out: &mut Vec<u8>) -> Option<()> {
         let start = out.len();
         self.parse(field, out)?;
-        if self.spelling == Spelling::Changelog {
+        if self.encoding == Encoding::Changelog {
             return Some(());
         }
         let mut again = Vec::with_capacity(field.get().len());
-        self.spelling.write(Row::from_bytes(&out[start..])?.raw_values().next()?, &mut again).ok()?;
+        self.encoding.write(Row::from_bytes(&out[start..])?.raw_values().next()?, &mut again).ok()?;
         (again == field.get().as_bytes()).then_some(())
     }
 
     /// Appends `value` as it would be read back.
     fn take(&self, value: Value<'_>, out: &mut Vec<u8>) -> Option<()> {
-        let rescaled = match (&self.spelling, value) {
-            (&Spelling::Unscaled { scale }, Value::Text(text)) => {
+        let rescaled = match (&self.encoding, value) {
+            (&Encoding::Unscaled { scale }, Value::Text(text)) => {
                 let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
                 Some(format!("{whole}.{fraction:0<scale$.scale$}"))
             }
@@ -133,7 +130,7 @@ impl Cell {
         };
         let mut field = Vec::new();
         let text = rescaled.as_deref().or(value.as_str());
-        self.spelling
+        self.encoding
             .write(text.map_or(RawValue::Other(value), |text| RawValue::Text(text.as_bytes())), &mut field)
             .ok()?;
         self.read(serde_json::from_slice(&field).ok()?, out)
@@ -148,8 +145,8 @@ impl Cell {
         may_guess: bool,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        if let (Spelling::Temporal(temporal, was), Spelling::Temporal(_, now)) =
-            (&old.spelling, &self.spelling)
+        if let (Encoding::Temporal(temporal, was), Encoding::Temporal(_, now)) =
+            (&old.encoding, &self.encoding)
             && was != now
             && *temporal != Temporal::Span
         {
@@ -164,7 +161,8 @@ impl Cell {
         }
         let mut held = Vec::new();
         old.read(field, &mut held)?;
-        let (value, mut converted) = (Row::from_bytes(&held)?.get(0)?, Vec::new());
+        let value = Row::from_bytes(&held)?.get(0)?;
+        let mut converted = Vec::new();
         match conversion
             .is_some_and(|conversion| conversion.into.push(value, &mut RowWriter::new(&mut converted)))
         {
@@ -174,71 +172,77 @@ impl Cell {
     }
 
     fn parse(&self, field: &Json, out: &mut Vec<u8>) -> Option<()> {
-        let text = || serde_json::from_str(field.get()).ok().map(|Text(text)| text);
-        let bytes = || STANDARD.decode(&*text()?).ok();
-        let push = |value: Value<'_>, out: &mut Vec<u8>| RowWriter::new(out).push(value);
-        match &self.spelling {
-            _ if field.get() == "null" => push(Value::Null, out),
-            Spelling::Changelog | Spelling::Connect => read_value(self.kind, field, out)?,
-            Spelling::Boolean => push(Value::UInt(field.get().parse::<bool>().ok()?.into()), out),
-            Spelling::Bits(_) => {
-                push(Value::UInt(bytes()?.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))), out);
+        let owned_text;
+        let owned_bytes;
+        let value = match (&self.encoding, self.kind) {
+            _ if field.get() == "null" => Value::Null,
+            (Encoding::Changelog | Encoding::Connect, kind) => return read_value(kind, field, out),
+            (Encoding::Boolean, _) => Value::UInt(field.get().parse::<bool>().ok()?.into()),
+            (Encoding::Bits(_), _) => {
+                Value::UInt(bytes(field)?.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
             }
-            Spelling::Unscaled { scale } => {
-                push(Value::Text(&Decimal::from_unscaled(&bytes()?, *scale)?.to_string()), out)
+            (_, ValueKind::Int) => Value::Int(text(field)?.parse().ok()?),
+            (_, ValueKind::UInt) => Value::UInt(text(field)?.parse().ok()?),
+            (_, ValueKind::Float) => Value::Float(text(field)?.parse().ok()?),
+            (_, ValueKind::Double) => Value::Double(text(field)?.parse().ok()?),
+            (_, ValueKind::Text) => {
+                owned_text = self.parse_text(field)?;
+                Value::Text(&owned_text)
             }
-            Spelling::Temporal(Temporal::Zoned, _) => {
-                push(Value::Text(&text()?.strip_suffix('Z')?.replacen('T', " ", 1)), out);
+            (_, ValueKind::Bytes) => {
+                owned_bytes = self.parse_bytes(field)?;
+                Value::Bytes(&owned_bytes)
             }
-            Spelling::Temporal(temporal, _) => {
-                let count: i64 = field.get().parse().ok()?;
-                let digits = self.digits;
-                let datetime = |count| Some(format!("{:.digits$}", DateTime::from_unix_microseconds(count)?));
-                let text = match temporal {
-                    Temporal::Days => Date::from_unix_days(count)?.to_string(),
-                    Temporal::Span => format!("{:.digits$}", Time { microseconds: count }),
-                    Temporal::Milliseconds => datetime(count.checked_mul(1000)?)?,
-                    _ => datetime(count)?,
-                };
-                push(Value::Text(&text), out);
-            }
-            Spelling::Geometry { .. } => {
-                let parts = Object::parse(field.get())?;
-                let srid: Option<u32> = serde_json::from_str(parts.get("srid").get()).ok()?;
-                let wkb = STANDARD
-                    .decode(&*serde_json::from_str::<Text<'_>>(parts.get("wkb").get()).ok()?.0)
-                    .ok()?;
-                push(Value::Bytes(&[&srid.unwrap_or(0).to_le_bytes(), &*wkb].concat()), out);
-            }
-            Spelling::Vector => {
-                let entries: Vec<&Json> = serde_json::from_str(field.get()).ok()?;
-                let entries = entries.iter().map(|entry| entry.get().parse().ok().map(f32::to_le_bytes));
-                push(Value::Bytes(entries.collect::<Option<Vec<_>>>()?.as_flattened()), out);
-            }
-            Spelling::Canal | Spelling::Year => {
-                let text = text()?;
-                match self.kind {
-                    ValueKind::Int => push(Value::Int(text.parse().ok()?), out),
-                    ValueKind::UInt => push(Value::UInt(text.parse().ok()?), out),
-                    ValueKind::Float => push(Value::Float(text.parse().ok()?), out),
-                    ValueKind::Double => push(Value::Double(text.parse().ok()?), out),
-                    ValueKind::Text => push(Value::Text(&text), out),
-                    ValueKind::Bytes => {
-                        let bytes = text.chars().map(|char| u8::try_from(char).ok());
-                        push(Value::Bytes(&bytes.collect::<Option<Vec<_>>>()?), out);
-                    }
-                }
-            }
-            Spelling::EnumIndex(labels) => match text()?.parse::<usize>().ok()?.checked_sub(1) {
-                Some(place) => push(Value::Text(labels.get(place)?), out),
-                None => push(Value::Text(""), out),
-            },
-            Spelling::SetMask(labels) => {
-                let mask: u64 = text()?.parse().ok()?;
-                let members = labels.iter().enumerate().filter(|(place, _)| mask >> place & 1 == 1);
-                push(Value::Text(&Vec::from_iter(members.map(|(_, label)| &**label)).join(",")), out);
-            }
-        }
+        };
+        RowWriter::new(out).push(value);
         Some(())
     }
+
+    fn parse_text(&self, field: &Json) -> Option<String> {
+        let digits = self.digits;
+        let count = || field.get().parse::<i64>().ok();
+        let datetime = |count| Some(format!("{:.digits$}", DateTime::from_unix_microseconds(count)?));
+        Some(match &self.encoding {
+            Encoding::Unscaled { scale } => Decimal::from_unscaled(&bytes(field)?, *scale)?.to_string(),
+            Encoding::Temporal(Temporal::Zoned, _) => text(field)?.strip_suffix('Z')?.replacen('T', " ", 1),
+            Encoding::Temporal(Temporal::Days, _) => Date::from_unix_days(count()?)?.to_string(),
+            Encoding::Temporal(Temporal::Span, _) => format!("{:.digits$}", Time { microseconds: count()? }),
+            Encoding::Temporal(Temporal::Milliseconds, _) => datetime(count()?.checked_mul(1000)?)?,
+            Encoding::Temporal(Temporal::Microseconds, _) => datetime(count()?)?,
+            Encoding::EnumIndex(labels) => match text(field)?.parse::<usize>().ok()?.checked_sub(1) {
+                Some(index) => labels.get(index)?.clone(),
+                None => String::new(),
+            },
+            Encoding::SetMask(labels) => {
+                let mask: u64 = text(field)?.parse().ok()?;
+                let members = labels.iter().enumerate().filter(|(index, _)| mask >> index & 1 == 1);
+                Vec::from_iter(members.map(|(_, label)| &**label)).join(",")
+            }
+            _ => text(field)?.into_owned(),
+        })
+    }
+
+    fn parse_bytes(&self, field: &Json) -> Option<Vec<u8>> {
+        match self.encoding {
+            Encoding::Geometry { .. } => {
+                let parts = Object::parse(field.get())?;
+                let srid: Option<u32> = serde_json::from_str(parts.get("srid").get()).ok()?;
+                Some([&srid.unwrap_or(0).to_le_bytes(), &*bytes(parts.get("wkb"))?].concat())
+            }
+            Encoding::Vector => {
+                let entries: Vec<&Json> = serde_json::from_str(field.get()).ok()?;
+                let entries = entries.iter().map(|entry| entry.get().parse().ok().map(f32::to_le_bytes));
+                Some(entries.collect::<Option<Vec<_>>>()?.into_flattened())
+            }
+            _ => text(field)?.chars().map(|char| u8::try_from(char).ok()).collect(),
+        }
+    }
+}
+
+fn text(field: &Json) -> Option<Cow<'_, str>> {
+    serde_json::from_str(field.get()).ok().map(|Text(text)| text)
+}
+
+fn bytes(field: &Json) -> Option<Vec<u8>> {
+    STANDARD.decode(&*text(field)?).ok()
 }

@@ -1,38 +1,50 @@
 //! Writes a row, or its key, as a JSON object.
 
+use plimsoll_engine::source::RawValue;
 use plimsoll_engine::{Row, Table};
 
-use super::spelling::Spelling;
-use super::{Refusal, quoted};
+use super::{Encoding, Extra, Reason, origin_field, quoted};
+use crate::Format;
+use crate::state::Target;
 
+#[derive(PartialEq)]
 struct Field {
     /// `,"name":`
     lead: Vec<u8>,
-    spelling: Spelling,
+    encoding: Encoding,
 }
 
 impl Field {
-    fn new(name: &str, spelling: &Spelling) -> Self {
-        Self { lead: format!(",{}:", quoted(name)).into_bytes(), spelling: spelling.clone() }
-    }
-
-    fn blame(&self, why: Refusal) -> Refusal {
-        format!("its column {} {why}", String::from_utf8_lossy(&self.lead[1..self.lead.len() - 1]))
+    fn new(name: &str, encoding: Encoding) -> Self {
+        Self { lead: format!(",{}:", quoted(name)).into_bytes(), encoding }
     }
 }
 
 /// The fields that follow the columns, and the end of the object.
-fn tail(extras: &[(&str, String)]) -> Vec<u8> {
+fn tail(extras: &[Extra]) -> Vec<u8> {
     let fields = extras.iter().map(|(name, text)| format!(",{}:{}", quoted(name), quoted(text)));
     (fields.collect::<String>() + "}").into_bytes()
 }
 
-/// Turns the comma before the first field into the start of the object.
-fn open(start: usize, out: &mut Vec<u8>) {
+#[inline]
+fn write_object<'a>(
+    cells: impl Iterator<Item = (&'a Field, RawValue<'a>)>,
+    tail: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<(), Reason> {
+    let start = out.len();
+    for (Field { lead, encoding }, value) in cells {
+        out.extend_from_slice(lead);
+        let name = || String::from_utf8_lossy(&lead[1..lead.len() - 1]);
+        encoding.write(value, out).map_err(|why| format!("its column {} {why}", name()))?;
+    }
+    out.extend_from_slice(tail);
+    // The comma before the first field becomes the start of the object.
     match out[start] {
         b',' => out[start] = b'{',
         _ => out.insert(start, b'{'),
     }
+    Ok(())
 }
 
 pub(super) struct Fields {
@@ -41,28 +53,17 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    pub(super) fn new(table: &Table, spellings: &[Spelling], extras: &[(&str, String)]) -> Self {
+    pub(super) fn new(target: &Target, table: &Table) -> Self {
         let fields =
-            table.columns.iter().zip(spellings).map(|(column, spelling)| Field::new(&column.name, spelling));
-        Self { fields: fields.collect(), tail: tail(extras) }
+            table.columns.iter().map(|column| Field::new(&column.name, Encoding::of(target.layout, column)));
+        Self { fields: fields.collect(), tail: tail(origin_field(target).as_slice()) }
     }
 
-    pub(super) fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        let start = out.len();
-        for (field, value) in self.fields.iter().zip(row.raw_values()) {
-            out.extend_from_slice(&field.lead);
-            field.spelling.write(value, out).map_err(|why| field.blame(why))?;
-        }
-        out.extend_from_slice(&self.tail);
-        open(start, out);
-        Ok(())
+    pub(super) fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Reason> {
+        write_object(self.fields.iter().zip(row.raw_values()), &self.tail, out)
     }
 
-    pub(super) fn spelling(&self, column: usize) -> &Spelling {
-        &self.fields[column].spelling
-    }
-
-    pub(super) fn write_or_null(&self, row: Option<Row<'_>>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn write_or_null(&self, row: Option<Row<'_>>, out: &mut Vec<u8>) -> Result<(), Reason> {
         match row {
             Some(row) => return self.write(row, out),
             None => out.extend_from_slice(b"null"),
@@ -76,53 +77,44 @@ impl Fields {
         row: Row<'_>,
         other: Row<'_>,
         out: &mut Vec<u8>,
-    ) -> Result<(), Refusal> {
-        let (start, differs) = (out.len(), row.cells().zip(other.cells()).map(|(own, other)| own != other));
-        for ((field, value), _) in
-            self.fields.iter().zip(row.raw_values()).zip(differs).filter(|(_, differs)| *differs)
-        {
-            out.extend_from_slice(&field.lead);
-            field.spelling.write(value, out).map_err(|why| field.blame(why))?;
-        }
-        out.push(b'}');
-        open(start, out);
-        Ok(())
+    ) -> Result<(), Reason> {
+        let differs = row.cells().zip(other.cells()).map(|(own, other)| own != other);
+        let cells = self.fields.iter().zip(row.raw_values()).zip(differs);
+        write_object(cells.filter_map(|(cell, differs)| differs.then_some(cell)), b"}", out)
     }
 }
 
 pub(super) struct Key {
-    /// Each with its place in the row.
-    fields: Vec<(usize, Field)>,
+    fields: Vec<Field>,
+    /// The index of each in the row.
+    columns: Vec<usize>,
     tail: Vec<u8>,
     /// `{"schema":...,"payload":`, or nothing.
     wrapper: Vec<u8>,
 }
 
 impl Key {
-    pub(super) fn new(
-        table: &Table,
-        spellings: &[Spelling],
-        extras: &[(&str, String)],
-        schema: Option<String>,
-    ) -> Self {
-        let field =
-            |&column: &usize| (column, Field::new(&table.columns[column].name, &spellings[column].for_key()));
+    pub(super) fn new(target: &Target, table: &Table, extras: &[Extra], schema: Option<String>) -> Self {
+        let columns = table.key.columns.iter().map(|&index| &table.columns[index]);
+        let fields = columns.map(|column| match target.layout.format {
+            Format::Debezium => Field::new(&column.name, Encoding::of(target.layout, column).for_key()),
+            _ => Field::new(&column.name, Encoding::Changelog),
+        });
         let wrapper = schema.map(|schema| format!(r#"{{"schema":{schema},"payload":"#)).unwrap_or_default();
         Self {
-            fields: table.key.columns.iter().map(field).collect(),
+            fields: fields.collect(),
+            columns: table.key.columns.clone(),
             tail: tail(extras),
             wrapper: wrapper.into_bytes(),
         }
     }
 
     pub(super) fn looks_like(&self, other: &Self) -> bool {
-        let [own, others] =
-            [self, other].map(|key| key.fields.iter().map(|(_, field)| (&field.lead, &field.spelling)));
-        own.eq(others) && (self.fields.is_empty() || self.wrapper == other.wrapper)
+        self.fields == other.fields && (self.fields.is_empty() || self.wrapper == other.wrapper)
     }
 
     /// Writes nothing if the table has no key.
-    pub(super) fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Reason> {
         if !self.fields.is_empty() {
             out.extend_from_slice(&self.wrapper);
             self.write_payload(row, out)?;
@@ -131,15 +123,15 @@ impl Key {
         Ok(())
     }
 
-    pub(super) fn write_payload(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        let start = out.len();
-        for (column, field) in &self.fields {
-            out.extend_from_slice(&field.lead);
-            let value = row.raw_values().nth(*column).expect("a row has its key's columns");
-            field.spelling.write(value, out).map_err(|why| field.blame(why))?;
+    pub(super) fn write_payload(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Reason> {
+        let value = |&column: &usize| row.raw_values().nth(column).expect("a row has its key's columns");
+        write_object(self.fields.iter().zip(self.columns.iter().map(value)), &self.tail, out)
+    }
+
+    pub(super) fn for_mark(&self, id: &str) -> String {
+        match self.wrapper.is_empty() {
+            true => format!(r#"{{"_mark":"{id}"}}"#),
+            false => format!(r#"{{"schema":null,"payload":{{"_mark":"{id}"}}}}"#),
         }
-        out.extend_from_slice(&self.tail);
-        open(start, out);
-        Ok(())
     }
 }

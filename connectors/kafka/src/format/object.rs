@@ -30,14 +30,14 @@ impl<'a> Object<'a> {
     }
 
     /// The same, for a field that is likely to be at this place.
-    pub(super) fn get_near(&self, place: usize, name: &str) -> &'a RawValue {
-        self.0.get(place).filter(|(own, _)| own == name).map_or_else(|| self.get(name), |(_, value)| value)
+    pub(super) fn get_near(&self, index: usize, name: &str) -> &'a RawValue {
+        self.0.get(index).filter(|(own, _)| own == name).map_or_else(|| self.get(name), |(_, value)| value)
     }
 
     /// What it has in each field in which `other` differs.
-    pub(crate) fn apart_from(&self, other: &Self) -> Self {
-        let differs = |(place, (name, value)): &(usize, &(Cow<'_, str>, &RawValue))| {
-            other.get_near(*place, name).get() != value.get()
+    pub(crate) fn differences(&self, other: &Self) -> Self {
+        let differs = |(index, (name, value)): &(usize, &(Cow<'_, str>, &RawValue))| {
+            other.get_near(*index, name).get() != value.get()
         };
         let own = self.0.iter().enumerate().filter(differs).map(|(_, field)| field.clone());
         let added = other.0.iter().filter(|(name, value)| value.get() != "null" && !self.has(name));
@@ -45,7 +45,7 @@ impl<'a> Object<'a> {
     }
 
     /// It, with the fields of `other` in place of its own.
-    pub(super) fn under(&self, other: &Self) -> Self {
+    pub(super) fn overlaid_with(&self, other: &Self) -> Self {
         let kept = self.0.iter().filter(|(name, _)| !other.has(name));
         Self(kept.chain(&other.0).cloned().collect())
     }

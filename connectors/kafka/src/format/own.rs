@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Op, Result, Row, Run, Table};
+use plimsoll_engine::{Op, Result, Run, Table};
 use plimsoll_kit::json::{self, RowFormat, TransactionFields};
 
-use super::{Mark, Refusal, quoted, unknown};
-use crate::state::Seat;
+use super::{Mark, Reason, RowChange, quoted, unknown};
+use crate::state::Target;
 
 pub(super) struct Own {
     table: Arc<Table>,
@@ -19,8 +19,8 @@ pub(super) struct Own {
 }
 
 impl Own {
-    pub(super) fn new(seat: &Seat, table: &Arc<Table>) -> Self {
-        let origin = seat.place.merge.map(|_| format!(r#","origin":{}"#, quoted(&seat.place.origin)));
+    pub(super) fn new(target: &Target, table: &Arc<Table>) -> Self {
+        let origin = target.place.merge.map(|_| format!(r#","origin":{}"#, quoted(&target.place.origin)));
         Self {
             table: Arc::clone(table),
             name: format!(r#","table":{}"#, quoted(&table.name.to_string())),
@@ -32,11 +32,11 @@ impl Own {
 
     pub(super) fn change(
         &mut self,
-        change: &Change<'_>,
+        change: &RowChange<'_>,
         run: &Run,
         out: &mut Vec<u8>,
-    ) -> Result<(), Refusal> {
-        let refusal = |error: plimsoll_engine::Error| error.cause().to_owned();
+    ) -> Result<(), Reason> {
+        let reason = |error: plimsoll_engine::Error| error.cause().to_owned();
         let op = match change.op {
             Op::Read => "read",
             Op::Insert => "insert",
@@ -48,21 +48,12 @@ impl Own {
         for (lead, row) in [(r#","before":"#, change.before), (r#","after":"#, change.after)] {
             if let Some(row) = row {
                 out.extend_from_slice(lead.as_bytes());
-                self.rows.write(row, out).map_err(refusal)?;
+                self.rows.write(row, out).map_err(reason)?;
             }
         }
         if let Some(transaction) = change.transaction {
-            out.extend_from_slice(self.transaction.of(transaction, run).map_err(refusal)?);
+            out.extend_from_slice(self.transaction.of(transaction, run).map_err(reason)?);
         }
-        self.end(out);
-        Ok(())
-    }
-
-    /// Writes a row of a copy that the sink makes from its own records.
-    pub(super) fn copy(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        self.begin("read", out);
-        out.extend_from_slice(br#","after":"#);
-        self.rows.write(row, out).map_err(|error| error.cause().to_owned())?;
         self.end(out);
         Ok(())
     }

@@ -147,11 +147,11 @@ impl<'a> Flat<'a> {
         let rows = Vec::from_iter(self.data.iter().flatten().map(|row| row.get()));
         let first = rows.first().map_or(Some(Object::default()), |row| Object::parse(row))?;
         let origin = serde_json::from_str::<Text<'a>>(first.get(ORIGIN_COLUMN).get()).ok();
-        let images = |(place, &row): (usize, &&'a str)| match self.kind {
+        let images = |(index, &row): (usize, &&'a str)| match self.kind {
             "INSERT" => Some((None, Some(row))),
             "DELETE" => Some((Some(row.into()), None)),
             _ => Some((
-                Some(Object::parse(row)?.under(self.old.as_ref()?.get(place)?).to_string().into()),
+                Some(Object::parse(row)?.overlaid_with(self.old.as_ref()?.get(index)?).to_string().into()),
                 Some(row),
             )),
         };

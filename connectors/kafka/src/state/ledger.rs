@@ -5,15 +5,16 @@ use std::ops::Range;
 use std::time::Duration;
 
 use plimsoll_engine::{BatchId, Result, TableName};
+use plimsoll_kit::sink::{Stage, StoredTable};
 use serde::{Deserialize, Serialize};
 
-use super::{PARTITIONS, Seat, decode, encode};
+use super::{PARTITIONS, Target, decode, encode};
 use crate::PartitionBy;
-use crate::client::{Cluster, Message, Outlet, Reader};
+use crate::client::{Cluster, Producer};
 use crate::partition::partition;
 use crate::settings::Settings;
 
-const SURVEY_PATIENCE: Duration = Duration::from_secs(3);
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -35,7 +36,7 @@ pub(super) struct Timeout {
 /// What consumers hold of a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Rows {
+pub(crate) enum ConsumerRows {
     None,
     Current,
     /// Rows that the job no longer keeps up. They are told so when the new copy begins.
@@ -43,16 +44,17 @@ pub(crate) enum Rows {
 }
 
 /// A table as of its last schema.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Held {
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TableRecord {
     pub(crate) name: TableName,
-    pub(crate) seat: Seat,
-    /// The offset of the claim by which it has that seat.
+    #[serde(rename = "seat")]
+    pub(crate) target: Target,
+    /// The offset of the claim by which it has that target.
     pub(crate) claim: i64,
     /// How many the topic had. Using later ones would send a key's records down two of them, in no order.
     pub(crate) partitions: usize,
     pub(crate) is_keyless: bool,
-    pub(crate) rows: Rows,
+    pub(crate) rows: ConsumerRows,
     /// Whether its copy has yet to end.
     pub(crate) is_copying: bool,
     /// A record that was stored without it gets it with the job's next batch.
@@ -91,11 +93,19 @@ impl Log {
     }
 }
 
-impl Held {
+impl TableRecord {
     /// Whether the job must stop as soon as the topic is lost. Any other table is stopped by its next event instead: the job
-    /// may park it or copy it again with no word to the sink, and must be able to commit that.
+    /// may park it or copy it again without telling the sink, and must be able to commit that.
     pub(crate) fn needs_topic(&self) -> bool {
-        self.rows == Rows::Current || self.rows == Rows::None && !self.is_copying
+        self.rows == ConsumerRows::Current || self.rows == ConsumerRows::None && !self.is_copying
+    }
+
+    pub(crate) fn shapes(&self) -> Shapes {
+        self.log.as_ref().map_or(Shapes::Unknown, |log| log.shapes)
+    }
+
+    pub(crate) fn set_shapes(&mut self, shapes: Shapes) {
+        self.log.iter_mut().for_each(|log| log.shapes = shapes);
     }
 
     pub(crate) fn start(&self, partition: usize) -> i64 {
@@ -104,33 +114,32 @@ impl Held {
 
     /// The partitions that its records may go to.
     pub(crate) fn used_partitions(&self) -> Range<usize> {
-        if self.seat.layout.partition_by == PartitionBy::Key && !self.is_keyless {
+        if self.target.layout.partition_by == PartitionBy::Key && !self.is_keyless {
             return 0..self.partitions;
         }
-        let only = partition(self.seat.place.to_string().as_bytes(), self.partitions);
+        let only = partition(self.target.place.to_string().as_bytes(), self.partitions);
         only..only + 1
     }
 
-    /// Fails unless another of the job's tables can have `seat` beside this one.
-    pub(crate) fn check_leaves_room(&self, seat: &Seat, name: &TableName) -> Result<()> {
-        seat.check_beside(&self.seat, name).map_err(|error| {
-            let lead = format!(
-                "route it elsewhere, merge both with the same `origin` and format, \
-                 name {} in `drop_removed` if it is not captured any more",
-                self.name
-            );
-            error.with_parking_of(name, lead)
-        })
+    /// What the sink layer is told. A table that the sink has made stale by itself stays live there until the job retires it.
+    pub(crate) fn stored(&self) -> StoredTable {
+        let stage = match (self.is_copying, self.rows) {
+            (true, ConsumerRows::Stale) => Stage::Stale,
+            (true, _) => Stage::Copying,
+            (false, _) => Stage::Live,
+        };
+        StoredTable::new(self.name.clone(), stage, self.target.place.clone())
     }
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct Ledger {
-    job: u64,
+    pub(crate) job: u64,
     next_offset: i64,
     pub(crate) head: Head,
     /// The timeout that its transactions need, if a batch has outlasted the usual one.
     pub(crate) timeout_seconds: Option<u32>,
-    tables: BTreeMap<TableName, Held>,
+    tables: BTreeMap<TableName, TableRecord>,
     ends: BTreeMap<String, Vec<i64>>,
     /// Each record that is still to be written, with its value unless it is deleted.
     unwritten: BTreeMap<String, Option<Vec<u8>>>,
@@ -138,42 +147,41 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(job: u64) -> Self {
-        let (tables, ends, unwritten) = Default::default();
-        Self { job, next_offset: 0, head: Head::default(), timeout_seconds: None, tables, ends, unwritten }
+        Self { job, ..Self::default() }
     }
 
     fn partition(&self) -> usize {
         1 + (self.job % (PARTITIONS as u64 - 1)) as usize
     }
 
-    /// Reads what is in sight. It does not wait for an open transaction, and so may miss later batches.
-    pub(crate) fn glance(&mut self, reader: &Reader) -> Result<()> {
-        self.read(reader, reader.stable_end(self.partition())?)
+    /// Reads up to the first open transaction, and so may miss later batches.
+    pub(crate) fn read_stable(&mut self, cluster: &Cluster) -> Result<()> {
+        self.read(cluster, cluster.state.stable_end(self.partition())?)
     }
 
     /// Reads all that has been committed.
-    pub(crate) fn catch_up(&mut self, cluster: &Cluster, reader: &Reader) -> Result<()> {
-        self.read(reader, reader.true_end(cluster, self.partition())?)
+    pub(crate) fn catch_up(&mut self, cluster: &Cluster) -> Result<()> {
+        let end = cluster.state_end(self.partition())?;
+        cluster.state.wait_for(self.partition(), end)?;
+        self.read(cluster, end)
     }
 
     /// Reads for someone who fences nobody. The job may have crashed in a transaction, which only its next run ends.
     /// Returns whether it has seen every batch.
-    pub(crate) fn survey(&mut self, cluster: &Cluster, reader: &Reader) -> Result<bool> {
-        match reader.true_end_within(cluster, self.partition(), SURVEY_PATIENCE)? {
-            Some(end) => self.read(reader, end).map(|()| true),
-            None => {
-                tracing::warn!(
-                    "a transaction is open in the state topic, and may hide the job's last batches"
-                );
-                self.glance(reader).map(|()| false)
-            }
+    pub(crate) fn inspect(&mut self, cluster: &Cluster) -> Result<bool> {
+        let end = cluster.state_end(self.partition())?;
+        if cluster.state.becomes_stable(self.partition(), end, INSPECT_TIMEOUT)? {
+            return self.read(cluster, end).map(|()| true);
         }
+        tracing::warn!("a transaction is open in the state topic, and may hide the job's last batches");
+        self.read_stable(cluster).map(|()| false)
     }
 
-    fn read(&mut self, reader: &Reader, end: i64) -> Result<()> {
-        let (lead, mut last) = (format!("{:016x}/", self.job), BTreeMap::new());
+    fn read(&mut self, cluster: &Cluster, end: i64) -> Result<()> {
+        let lead = format!("{:016x}/", self.job);
+        let mut last = BTreeMap::new();
         let timeout_key = self.timeout_key();
-        reader.read(self.partition(), &mut self.next_offset, end, |_, key, value| {
+        cluster.state.read(self.partition(), &mut self.next_offset, end, |_, key, value| {
             if key == timeout_key.as_bytes() {
                 let timeout = value.map(|value| decode::<Timeout>(&timeout_key, value)).transpose()?;
                 self.timeout_seconds = timeout.map(|timeout| timeout.seconds);
@@ -185,8 +193,8 @@ impl Ledger {
         for (key, value) in last {
             match (key.split_once('/'), value) {
                 (Some(("table", _)), Some(value)) => {
-                    let held: Held = decode(&key, &value)?;
-                    self.tables.insert(held.name.clone(), held);
+                    let record: TableRecord = decode(&key, &value)?;
+                    self.tables.insert(record.name.clone(), record);
                 }
                 (Some(("table", _)), None) => self.tables.retain(|name, _| table_key(name) != key),
                 (Some(("ends", topic)), Some(value)) => {
@@ -199,39 +207,35 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn tables(&self) -> impl Iterator<Item = &Held> {
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &TableRecord> {
         self.tables.values()
     }
 
     pub(crate) fn topics(&self) -> BTreeSet<&str> {
-        self.tables().map(|held| &*held.seat.topic).collect()
+        self.tables().map(|record| &*record.target.topic).collect()
     }
 
-    pub(crate) fn table(&self, name: &TableName) -> Option<&Held> {
+    pub(crate) fn table(&self, name: &TableName) -> Option<&TableRecord> {
         self.tables.get(name)
     }
 
-    pub(crate) fn set_table(&mut self, held: Held) {
-        self.unwritten.insert(table_key(&held.name), Some(encode(&held)));
-        self.tables.insert(held.name.clone(), held);
+    pub(crate) fn set_table(&mut self, record: TableRecord) {
+        self.unwritten.insert(table_key(&record.name), Some(encode(&record)));
+        self.tables.insert(record.name.clone(), record);
     }
 
-    pub(crate) fn set_rows(&mut self, name: &TableName, rows: Rows) {
-        if let Some(held) = self.tables.get(name).filter(|held| held.rows != rows) {
-            self.set_table(Held { rows, ..held.clone() });
+    /// Changes the table's record, if it has one.
+    pub(crate) fn update(&mut self, name: &TableName, change: impl FnOnce(&mut TableRecord)) {
+        let Some(record) = self.tables.get_mut(name) else { return };
+        let before = record.clone();
+        change(record);
+        if *record != before {
+            self.unwritten.insert(table_key(name), Some(encode(record)));
         }
     }
 
-    pub(crate) fn set_copying(&mut self, name: &TableName, is_copying: bool) {
-        if let Some(held) = self.tables.get(name) {
-            self.set_table(Held { is_copying, ..held.clone() });
-        }
-    }
-
-    pub(crate) fn set_log(&mut self, name: &TableName, log: Log) {
-        if let Some(held) = self.tables.get(name) {
-            self.set_table(Held { log: Some(log), ..held.clone() });
-        }
+    pub(crate) fn update_all(&mut self, change: impl Fn(&mut TableRecord)) {
+        Vec::from_iter(self.tables.keys().cloned()).iter().for_each(|name| self.update(name, &change));
     }
 
     pub(crate) fn remove_table(&mut self, name: &TableName) {
@@ -266,24 +270,17 @@ impl Ledger {
 
     /// Writes it at once, outside any transaction, since the job's own has just failed.
     pub(crate) fn write_timeout(&mut self, settings: &Settings, seconds: Option<u32>) -> Result<()> {
-        let (key, value) = (self.timeout_key(), seconds.map(|seconds| encode(&Timeout { seconds })));
-        let mut outlet = Outlet::plain(settings)?;
-        let topic = outlet.topic(&settings.options.state_topic);
-        let message = Message { key: Some(key.as_bytes()), value: value.as_deref(), header: None };
-        outlet.send(topic, self.partition(), &message)?;
+        let record = (self.timeout_key(), seconds.map(|seconds| encode(&Timeout { seconds })));
         self.timeout_seconds = seconds;
-        outlet.flush()
+        Producer::write_state(settings, self.partition(), &[record])
     }
 
     /// Adds what has changed to the open transaction.
-    pub(crate) fn write(&mut self, outlet: &mut Outlet, state_topic: &str) -> Result<()> {
-        let topic = outlet.topic(state_topic);
-        for (key, value) in std::mem::take(&mut self.unwritten) {
-            let key = format!("{:016x}/{key}", self.job);
-            let message = Message { key: Some(key.as_bytes()), value: value.as_deref(), header: None };
-            outlet.send(topic, self.partition(), &message)?;
-        }
-        Ok(())
+    pub(crate) fn write(&mut self, producer: &mut Producer) -> Result<()> {
+        let unwritten = std::mem::take(&mut self.unwritten).into_iter();
+        let records =
+            Vec::from_iter(unwritten.map(|(key, value)| (format!("{:016x}/{key}", self.job), value)));
+        producer.send_state(self.partition(), &records)
     }
 }
 

@@ -6,23 +6,24 @@
 mod claims;
 mod ledger;
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
-use plimsoll_kit::Place;
+use plimsoll_engine::{Error, Result, Table, TableName};
+use plimsoll_kit::sink::{Owner, Relation};
+use plimsoll_kit::{Existing, Place};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::claims::{Claim, Claims, Found};
-pub(crate) use self::ledger::{Head, Held, Ledger, Log, Rows, Shapes};
-use crate::client::{NewTopic, Topic};
+pub(crate) use self::ledger::{ConsumerRows, Head, Ledger, Log, Shapes, TableRecord};
+use crate::client::{NewTopic, Topic, sink_error};
 use crate::{Decimals, Format, PartitionBy};
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 /// A job that crashes holds up the start of others in its partition, so they are spread. The number must never change.
 const PARTITIONS: usize = 16;
 
 /// Where and how one table is written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Seat {
+pub(crate) struct Target {
     pub(crate) topic: String,
     /// Whether the topic is one for all tables.
     pub(crate) is_shared: bool,
@@ -38,43 +39,29 @@ pub(crate) struct Layout {
     pub(crate) partition_by: PartitionBy,
 }
 
-impl Seat {
-    /// Whether the two have the same table's rows in the same topic.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        self.topic == other.topic && self.place.origin == other.place.origin
+impl Target {
+    /// The table `name` of `job`, as an owner of rows here.
+    pub(crate) fn owner<'a>(&'a self, job: u64, name: &'a TableName) -> TopicOwner<'a> {
+        TopicOwner { target: self, owner: Owner { job, table: name, place: &self.place } }
     }
 
-    /// Fails unless consumers of `other`, the same table's seat in another job, would understand this one's records as
-    /// being about the rows that they hold.
-    pub(crate) fn check_succeeds(&self, other: &Self, name: &TableName) -> Result<()> {
-        let way = |seat: &Self| (seat.layout, seat.is_shared, seat.place.merge, seat.place.to_string());
-        if way(self) == way(other) {
+    /// Whether the table's records have keys. Canal gives none, but a merged row must show its origin there too.
+    pub(crate) fn has_keys(&self, table: &Table) -> bool {
+        !table.is_keyless() && (self.layout.format != Format::Canal || self.place.merge.is_some())
+    }
+
+    /// Whether the format has a record for each thing that can happen to a whole table.
+    pub(crate) fn has_marks(&self) -> bool {
+        self.layout.format == Format::Plimsoll
+    }
+
+    pub(crate) fn check_compaction(&self, table: &Table, is_compacted: bool) -> Result<()> {
+        if !is_compacted || self.has_keys(table) {
             return Ok(());
         }
         let cause =
-            format!("the topic {} has {name} from another job, which wrote it in another way", self.topic);
-        Err(Error::new(ErrorKind::Sink, cause).with_remedy(
-            "use that job's format, partitioning and routes, use another topic, or delete this one",
-        ))
-    }
-
-    /// Fails if `other`, another table's seat, leaves no room for this one.
-    pub(crate) fn check_beside(&self, other: &Self, name: &TableName) -> Result<()> {
-        let are_apart = self.is_shared && self.place.to_string() != other.place.to_string();
-        let merge = self.place.merge.is_some() && self.place.merge == other.place.merge;
-        let are_alike = self.is_shared == other.is_shared
-            && self.layout == Layout { partition_by: self.layout.partition_by, ..other.layout };
-        if self.topic != other.topic || are_alike && (are_apart || merge) {
-            return Ok(());
-        }
-        let how = if are_alike {
-            "and the two are not merged in the same way"
-        } else {
-            "which is written in another way"
-        };
-        let cause = format!("{name} would share the topic {} with {}, {how}", self.topic, other.place.origin);
-        Err(Error::new(ErrorKind::Sink, cause)
-            .with_parking_of(name, "route it elsewhere, or merge both with the same `origin` and format"))
+            format!("the topic {} is compacted, but the records of {} have no key", self.topic, table.name);
+        Err(sink_error(cause).with_parking_of(&table.name, "set the topic's cleanup.policy to delete"))
     }
 
     /// Fails unless the table was last written as the config says now.
@@ -87,7 +74,49 @@ impl Seat {
             "the config's topic, format or partitioning for {name} is not that by which it was sent to {}",
             recorded.topic
         );
-        Err(Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "put the settings back, or"))
+        Err(sink_error(cause).with_new_copy_of(name, "put the settings back, or"))
+    }
+}
+
+/// One table of one job, with its target.
+#[derive(Clone, Copy)]
+pub(crate) struct TopicOwner<'a> {
+    target: &'a Target,
+    owner: Owner<'a>,
+}
+
+impl TopicOwner<'_> {
+    /// What `other` is to this table, if their rows meet. It fails if the two cannot be in one topic.
+    pub(crate) fn relation_to(self, other: TopicOwner<'_>, existing: Existing) -> Result<Option<Relation>> {
+        let (own, theirs) = (self.target, other.target);
+        if own.topic != theirs.topic {
+            return Ok(None);
+        }
+        let has_same_name = own.place.to_string() == theirs.place.to_string();
+        // In a topic for all tables, the name in each key keeps the rows apart.
+        let relation = match own.is_shared && !has_same_name && own.place.origin != theirs.place.origin {
+            true => None,
+            false => Some(self.owner.relation_to(
+                &other.owner,
+                format_args!("the topic {}", own.topic),
+                existing,
+            )?),
+        };
+        let is_alike = match relation {
+            Some(Relation::Same) => return Ok(relation),
+            // Consumers must take the new records for changes to the rows that they hold.
+            Some(Relation::Rival) => {
+                own.layout == theirs.layout && own.place.merge == theirs.place.merge && has_same_name
+            }
+            _ => own.layout == Layout { partition_by: own.layout.partition_by, ..theirs.layout },
+        };
+        if is_alike && own.is_shared == theirs.is_shared {
+            return Ok(relation);
+        }
+        let cause =
+            format!("the topic {} has {}, whose job wrote it in another way", own.topic, theirs.place.origin);
+        let lead = "use that job's format, partitioning and routes, use another topic, delete this one";
+        Err(sink_error(cause).with_parking_of(self.owner.table, lead))
     }
 }
 
@@ -115,12 +144,12 @@ pub(crate) fn check_topic(name: &str, topic: &Topic) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::new(ErrorKind::Sink, format!("the state topic {name} {fault}")).with_remedy(remedy))
+    Err(sink_error(format!("the state topic {name} {fault}")).with_remedy(remedy))
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
-    version: u32,
+    version: u64,
     #[serde(flatten)]
     record: T,
 }
@@ -132,19 +161,14 @@ fn encode(record: &impl Serialize) -> Vec<u8> {
 fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
-        version: u32,
+        version: u64,
     }
     let unreadable = |why| {
-        Error::new(ErrorKind::Sink, format!("the state topic's record {key:?} is not readable: {why}"))
+        sink_error(format!("the state topic's record {key:?} is not readable: {why}"))
             .with_remedy("set `state_topic` to a topic that only Plimsoll writes to")
     };
     let Versioned { version } = serde_json::from_slice(value).map_err(unreadable)?;
-    if version != VERSION {
-        let cause = format!(
-            "the state topic's record {key:?} has version {version}, and this program knows {VERSION}"
-        );
-        return Err(Error::new(ErrorKind::Sink, cause).with_remedy("use the newer Plimsoll that wrote it"));
-    }
+    Error::check_format(format_args!("the state topic's record {key:?}"), version, 1..=VERSION)?;
     serde_json::from_slice(value).map(|stored: Stored<T>| stored.record).map_err(unreadable)
 }
 
@@ -153,7 +177,7 @@ mod tests {
     use super::ledger::{Ends, Timeout};
     use super::*;
 
-    const SEAT: &str = r#""seat":{"topic":"orders","is_shared":false,"place":{"database":null,"table":"orders","is_routed":true,"origin":"eu/shop.orders","merge":"key"},"layout":{"format":"debezium","schemas":true,"decimals":"precise","partition_by":"key"}}"#;
+    const TARGET: &str = r#""seat":{"topic":"orders","is_shared":false,"place":{"database":null,"table":"orders","is_routed":true,"origin":"eu/shop.orders","merge":"key"},"layout":{"format":"debezium","schemas":true,"decimals":"precise","partition_by":"key"}}"#;
 
     fn round_trip<T: Serialize + DeserializeOwned>(fields: &str) {
         let text = format!(r#"{{"version":1,{fields}}}"#);
@@ -165,18 +189,18 @@ mod tests {
         round_trip::<Head>(r#""epoch":3,"batch":{"job":18446744073709551615,"epoch":2,"number":7}"#);
         round_trip::<Ends>(r#""ends":[5,0,9]"#);
         round_trip::<Timeout>(r#""seconds":80"#);
-        round_trip::<Claim>(&format!(r#""job":255,"epoch":2,{SEAT},"found":"job","ousted":[9]"#));
-        round_trip::<Held>(&format!(
-            r#""name":{{"database":"shop","table":"orders"}},{SEAT},"claim":4,"partitions":3,"is_keyless":false,"rows":"stale","is_copying":true"#
+        round_trip::<Claim>(&format!(r#""job":255,"epoch":2,{TARGET},"found":"job","ousted":[9]"#));
+        round_trip::<TableRecord>(&format!(
+            r#""name":{{"database":"shop","table":"orders"}},{TARGET},"claim":4,"partitions":3,"is_keyless":false,"rows":"stale","is_copying":true"#
         ));
-        round_trip::<Held>(&format!(
-            r#""name":{{"database":"shop","table":"orders"}},{SEAT},"claim":4,"partitions":2,"is_keyless":true,"rows":"current","is_copying":false,"log":{{"starts":[7,0],"is_partial":false,"shapes":"behind"}}"#
+        round_trip::<TableRecord>(&format!(
+            r#""name":{{"database":"shop","table":"orders"}},{TARGET},"claim":4,"partitions":2,"is_keyless":true,"rows":"current","is_copying":false,"log":{{"starts":[7,0],"is_partial":false,"shapes":"behind"}}"#
         ));
     }
 
     #[test]
     fn a_later_version_is_refused() {
         let error = decode::<Head>("k", br#"{"version":2,"epoch":3}"#).err().unwrap();
-        assert!(error.cause().contains("has version 2"), "{error}");
+        assert!(error.cause().contains("has format 2"), "{error}");
     }
 }

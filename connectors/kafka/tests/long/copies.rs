@@ -70,7 +70,7 @@ fn rows(list: &[(Op, i64)]) -> Body {
 }
 
 #[test]
-fn halves_of_two_updates_are_not_taken_for_one_change_of_key() {
+fn a_delete_and_an_insert_are_no_change_of_key_unless_they_say_so() {
     let mut rig = Rig::new(1);
     rig.run([Body::Schema, rows(&[(Op::Read, 1), (Op::Read, 3)])]).unwrap();
     // One row has moved out of the range that is copied, and another into it.
@@ -81,8 +81,8 @@ fn halves_of_two_updates_are_not_taken_for_one_change_of_key() {
         r#"{"id":1} d"#,
         r#"{"id":2} c"#,
         r#"{"id":3} r"#,
-        r#"{"id":3} d {"id":4}"#,
-        r#"{"id":4} c {"id":3}"#,
+        r#"{"id":3} d"#,
+        r#"{"id":4} c"#,
     ];
     assert_eq!(rig.outline(), wanted);
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::support::{Consumer, Fold, block_on, kafka, scene, slow_scene};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn run(job: u64, epoch: u64) -> Run {
     Run::new(job, epoch, Origin::default())
@@ -23,7 +23,7 @@ fn producer(consumer: &Consumer, id: &str, timeout_ms: &str) -> BaseProducer {
     let mut config = consumer.config.clone();
     let producer: BaseProducer =
         config.set("transactional.id", id).set("transaction.timeout.ms", timeout_ms).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     producer
 }
 
@@ -76,14 +76,14 @@ fn the_last_batch_is_found_behind_another_jobs_open_transaction() {
     let earlier = block_on(kafka.view(id)).unwrap().batch().unwrap();
     let watcher: BaseConsumer =
         consumer.config.clone().set("isolation.level", "read_committed").create().unwrap();
-    let stable_end = || watcher.fetch_watermarks("plimsoll.behind.t", 0, PATIENCE).unwrap().1;
+    let stable_end = || watcher.fetch_watermarks("plimsoll.behind.t", 0, TIMEOUT).unwrap().1;
     let (end, mut running) = (stable_end(), job.start("sync", &[]));
     running.wait_until("its start", |running| running.said().contains("resuming after"));
 
     let other = producer(&consumer, "other", "600000");
     other.begin_transaction().unwrap();
     other.send(BaseRecord::to("behind").partition(partition).key("0/head").payload("{}")).unwrap();
-    other.flush(PATIENCE).unwrap();
+    other.flush(TIMEOUT).unwrap();
     server.run("INSERT INTO behind.t VALUES (2)");
     running.wait_until("a commit", |_| stable_end() > end);
     drop(running);
@@ -92,7 +92,7 @@ fn the_last_batch_is_found_behind_another_jobs_open_transaction() {
     let opening = std::thread::spawn(move || block_on(kafka.sink().open(&run(id, 99))));
     // Time for a sink that does not wait to give the wrong answer.
     std::thread::sleep(Duration::from_secs(5));
-    other.abort_transaction(PATIENCE).unwrap();
+    other.abort_transaction(TIMEOUT).unwrap();
     assert_eq!(opening.join().unwrap().unwrap().unwrap().number, earlier.number + 1);
 }
 

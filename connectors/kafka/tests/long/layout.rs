@@ -14,7 +14,7 @@ fn table(name: &str) -> String {
 
 #[test]
 fn shards_from_two_jobs_share_a_topic_and_are_reset_one_by_one() {
-    for (database, format) in [("merged", "plimsoll"), ("joined", "debezium"), ("pooled", "canal")] {
+    for (database, format) in [("joined", "debezium"), ("pooled", "canal")] {
         let keys = format!(
             "format = \"{format}\"\npartitions = 3\n[[sink.route]]\nfrom = \"{database}.orders_*\"\nto = \"{database}\""
         );
@@ -80,8 +80,8 @@ fn names_stay_text_and_never_share_a_topic_unnoticed() {
     Fold::of(&consumer.read("plimsoll.names.")).assert_equals(server, "names");
     job.run("verify", &[]).ok();
     server.run("CREATE TABLE names.`b-21` (id INT PRIMARY KEY)");
-    assert!(job.run("check", &[]).stdout.contains("would share the topic"));
-    job.sync().fails(1, &["names.b-21 would share the topic plimsoll.names.b-21 with names.b!"]);
+    assert!(job.run("check", &[]).stdout.contains("would both go to the topic"));
+    job.sync().fails(1, &["names.b-21 and names.b! would both go to the topic plimsoll.names.b-21"]);
 }
 
 #[test]

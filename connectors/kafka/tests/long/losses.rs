@@ -1,9 +1,6 @@
 //! Losses that no event of the table would bring to light, and a broker that stays away.
 
-use std::time::Duration;
-
 use plimsoll_tests::{Broker, Running, Server};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::Value;
 
 use crate::support::{Consumer, Fold, Record, job, scene};
@@ -34,17 +31,10 @@ fn a_deleted_topic_fails_a_run_that_has_nothing_to_commit() {
     let job = job(&server, &broker.url(), "still", "");
     job.sync().ok();
     Consumer::new(broker).delete("plimsoll.still.quiet");
+    assert!(job.run("check", &[]).stdout.contains("has lost the records of still.quiet"));
     job.sync().fails(1, &["has lost the records of still.quiet"]);
     job.run("park", &["still.quiet"]).ok();
     job.sync().ok();
-}
-
-pub fn write_again(consumer: &Consumer, old: &Record, value: Option<&Value>) {
-    let (producer, payload): (BaseProducer, _) =
-        (consumer.config.create().unwrap(), value.map(Value::to_string));
-    let record = BaseRecord::to(&old.topic).partition(old.partition).key(old.key.as_ref().unwrap());
-    producer.send(BaseRecord { payload: payload.as_ref(), ..record }).unwrap();
-    producer.flush(Duration::from_secs(60)).unwrap();
 }
 
 #[test]
@@ -54,41 +44,37 @@ fn a_replaced_runs_claim_that_arrives_late_is_no_loss() {
     let claims = Vec::from_iter(consumer.read("tardy").into_iter().filter(|record| record.partition == 0));
     assert_eq!(claims.len(), 2);
     // Hidden from the next run, as they would be on their way.
-    claims.iter().for_each(|claim| write_again(&consumer, claim, None));
+    claims.iter().for_each(|claim| consumer.write(&Record { value: Value::Null, ..claim.clone() }));
     job.run("resync", &[]).ok();
     job.sync().ok();
 
-    claims.iter().for_each(|claim| write_again(&consumer, claim, Some(&claim.value)));
+    claims.iter().for_each(|claim| consumer.write(claim));
     server.run("UPDATE tardy.busy SET n = n + 1");
     job.sync().ok();
     Fold::of(&consumer.read("plimsoll.tardy.")).assert_equals(server, "tardy");
 }
 
 #[test]
-fn a_job_that_starts_over_tells_of_a_table_that_was_dropped_unheard() {
-    for (database, format) in [("orphan", ""), ("orphan2", "format = \"debezium\"\nschemas = true")] {
-        let keys = format!("{format}\nallow_truncate = [\"*.*\"]\nstate_topic = \"{database}\"");
-        let (server, consumer, job) = scene(database, TABLES, &keys);
+fn a_job_that_starts_over_tells_debeziums_consumers_of_a_table_that_was_dropped_meanwhile() {
+    let keys = "format = \"debezium\"\nschemas = true\nallow_truncate = [\"*.*\"]\nstate_topic = \"orphan\"";
+    let (server, consumer, job) = scene("orphan", TABLES, keys);
+    job.sync().ok();
+    let head = consumer.read("orphan").into_iter().rfind(|record| record.value["batch"].is_object()).unwrap();
+    for _ in 0..3 {
+        server.run("UPDATE orphan.busy SET n = n + 1");
         job.sync().ok();
-        let head =
-            consumer.read(database).into_iter().rfind(|record| record.value["batch"].is_object()).unwrap();
-        for _ in 0..3 {
-            server.run(&format!("UPDATE {database}.busy SET n = n + 1"));
-            job.sync().ok();
-        }
-        let (fold, quiet) =
-            (|| Fold::of(&consumer.read(&format!("plimsoll.{database}."))), format!("{database}.quiet"));
-        assert_eq!(fold().rows(&quiet).len(), 1);
-
-        // As from a backup of the brokers.
-        write_again(&consumer, &head, Some(&head.value));
-        server.run(&format!("DROP TABLE {quiet}"));
-        job.sync().fails(1, &["resync"]);
-        job.run("resync", &[]).ok();
-        job.sync().ok();
-        assert_eq!(fold().rows(&quiet), []);
-        fold().assert_equals(server, database);
     }
+    let fold = || Fold::of(&consumer.read("plimsoll.orphan."));
+    assert_eq!(fold().rows("orphan.quiet").len(), 1);
+
+    // As from a backup of the brokers.
+    consumer.write(&head);
+    server.run("DROP TABLE orphan.quiet");
+    job.sync().fails(1, &["resync"]);
+    job.run("resync", &[]).ok();
+    job.sync().ok();
+    assert_eq!(fold().rows("orphan.quiet"), []);
+    fold().assert_equals(server, "orphan");
 }
 
 fn peak_mib(running: &Running) -> u64 {

@@ -8,7 +8,7 @@ use plimsoll_tests::{Broker, PASSWORD, Running, Server};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::peers::java;
+use super::peers::java;
 use crate::support::scene;
 
 const PACKAGES: [&str; 3] = ["wagtail==7.0.3", "django==5.2.8", "pymysql[rsa]==1.1.2"];

@@ -84,7 +84,7 @@ fn rows_move_to_their_new_keys() {
 }
 
 #[test]
-fn a_date_that_may_be_zero_stops_the_job_when_it_gets_another_spelling() {
+fn a_date_that_may_be_zero_stops_the_job_when_it_gets_another_encoding() {
     let sql = "SET sql_mode = ''; CREATE TABLE t (id INT PRIMARY KEY, kind ENUM('a') NOT NULL, day DATE NOT NULL, other DATE NOT NULL, \
         at TIMESTAMP NOT NULL DEFAULT 0); INSERT INTO t VALUES (1, 'a', '0000-00-00', '2024-02-29', 0)";
     let audience = Audience::new("respelled", sql, &[DEBEZIUM, CANAL]);
@@ -189,7 +189,7 @@ fn a_table_that_was_stored_with_no_log_is_read_back_and_then_emptied() {
         .rfind(|record| record.value["log"].is_object())
         .unwrap();
     held.value.as_object_mut().unwrap().remove("log");
-    crate::losses::write_again(&audience.consumer, &held, Some(&held.value));
+    audience.consumer.write(&held);
     audience.each("verify", &[], 0);
     assert_eq!(audience.run("ALTER TABLE t DROP n; TRUNCATE t"), ["2 d, 2 u"]);
 }

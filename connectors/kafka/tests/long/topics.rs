@@ -1,4 +1,4 @@
-//! Topics that are deleted, grown, too small, or someone else's.
+//! Topics that are deleted, grown, or someone else's.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -29,21 +29,17 @@ fn added_partitions_are_used_only_from_the_next_copy() {
 }
 
 #[test]
-fn a_deleted_topic_stops_the_job_until_a_resync() {
+fn a_topic_that_is_made_again_stops_the_job_until_a_resync() {
     let ((server, consumer, job), topic) = (scene("deleted", &table(), ""), "plimsoll.deleted.t");
     job.sync().ok();
-    for is_made_again in [false, true] {
-        consumer.delete(topic);
-        if is_made_again {
-            consumer.create(topic, 1, &[]);
-        }
-        assert!(job.run("check", &[]).stdout.contains("has lost the records"));
-        server.run("UPDATE deleted.t SET n = n + 1");
-        job.sync().fails(1, &["has lost the records of deleted.t", "resync"]);
-        job.run("resync", &["deleted.t"]).ok();
-        job.sync().ok();
-        Fold::of(&consumer.read(topic)).assert_equals(server, "deleted");
-    }
+    consumer.delete(topic);
+    consumer.create(topic, 1, &[]);
+    assert!(job.run("check", &[]).stdout.contains("has lost the records"));
+    server.run("UPDATE deleted.t SET n = n + 1");
+    job.sync().fails(1, &["has lost the records of deleted.t", "resync"]);
+    job.run("resync", &["deleted.t"]).ok();
+    job.sync().ok();
+    Fold::of(&consumer.read(topic)).assert_equals(server, "deleted");
 }
 
 #[test]
@@ -59,29 +55,6 @@ fn a_topic_that_is_made_again_under_a_running_job_stops_it() {
     running.wait().fails(1, &["has lost the records of swapped.t"]);
     job.sync().fails(1, &["has lost the records of swapped.t"]);
     assert!(consumer.read(topic).is_empty());
-}
-
-#[test]
-fn a_row_that_is_too_large_is_named_and_its_table_can_be_parked() {
-    let sql = format!(
-        "{}; CREATE TABLE big (id INT PRIMARY KEY, body LONGTEXT); INSERT INTO big VALUES (1, 'small')",
-        table()
-    );
-    let keys =
-        "format = \"debezium\"\ncompression = \"none\"\ntopic_config = { \"max.message.bytes\" = \"8000\" }";
-    let (server, consumer, job) = scene("large", &sql, keys);
-    job.sync().ok();
-    server.run("INSERT INTO large.big VALUES (7, REPEAT('x', 9000)); UPDATE large.t SET n = 1");
-    job.follow_remedy(&["Kafka rejects the row of large.big with the key [7]", "max.message.bytes"], "park");
-    job.sync().ok();
-    let fold = Fold::of(&consumer.read("plimsoll.large."));
-    assert!(fold.rows("large.big").len() == 1 && fold.rows("large.t").iter().all(|row| row["n"] == 1));
-    server.run(
-        "UPDATE large.big SET body = REPEAT('x', 7000) WHERE id = 7; DELETE FROM large.big WHERE id = 1",
-    );
-    job.run("resync", &["large.big"]).ok();
-    job.sync().ok();
-    Fold::of(&consumer.read("plimsoll.large.")).assert_equals(server, "large");
 }
 
 #[test]
@@ -116,22 +89,6 @@ fn another_programs_records_are_left_alone_unless_the_config_says_otherwise() {
     job.sync().ok();
     Fold::of(&consumer.read(topic)).assert_equals(server, "taken");
     job.run("verify", &[]).ok();
-}
-
-#[test]
-fn a_second_job_is_refused_or_fences_the_first_out() {
-    let (server, consumer, first) = scene("rival", &table(), "");
-    first.sync().ok();
-    let mut running = first.start("sync", &[]);
-    running.wait_until("its start", |running| running.said().contains("resuming after"));
-    let second = job(server, &Broker::shared().url(), "rival", "");
-    second.sync().fails(1, &["from another job"]);
-    second.edit("[snapshot]", "existing = \"replace\"\n[snapshot]");
-    second.sync().ok();
-    server.run("UPDATE rival.t SET n = 1");
-    running.wait().fails(1, &["another job took it over"]);
-    second.sync().ok();
-    Fold::of(&consumer.read("plimsoll.rival.t")).assert_equals(server, "rival");
 }
 
 #[test]

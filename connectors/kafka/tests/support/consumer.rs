@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use plimsoll_tests::{Broker, wait_for};
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::KafkaError;
 use rdkafka::message::Headers;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use super::block_on;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -33,7 +36,7 @@ pub struct Consumer {
 }
 
 /// The next offset in each topic and partition.
-pub type Places = BTreeMap<(String, i32), i64>;
+pub type Offsets = BTreeMap<(String, i32), i64>;
 
 impl Consumer {
     pub fn new(broker: &Broker) -> Self {
@@ -54,7 +57,7 @@ impl Consumer {
 
     /// The partitions of the topics with this name, or with names that begin so if it ends in a dot.
     pub fn partitions(&self, name: &str) -> Vec<(String, i32)> {
-        let found = self.committed.fetch_metadata(None, PATIENCE).unwrap();
+        let found = self.committed.fetch_metadata(None, TIMEOUT).unwrap();
         let topics = found
             .topics()
             .iter()
@@ -68,16 +71,16 @@ impl Consumer {
 
     /// All of their committed records, once no transaction is open in them.
     pub fn read(&self, name: &str) -> Vec<Record> {
-        self.read_on(name, &mut Places::new())
+        self.read_on(name, &mut Offsets::new())
     }
 
-    pub fn read_on(&self, name: &str, places: &mut Places) -> Vec<Record> {
+    pub fn read_on(&self, name: &str, places: &mut Offsets) -> Vec<Record> {
         let partitions = self.partitions(name);
         if partitions.is_empty() {
             return Vec::new();
         }
         let wanted = wait_for("the topics' ends", || ends(&self.uncommitted, &partitions));
-        let is_stable = |stable: &Places| stable.iter().all(|(place, end)| *end >= wanted[place]);
+        let is_stable = |stable: &Offsets| stable.iter().all(|(place, end)| *end >= wanted[place]);
         wait_for("the transactions to end", || ends(&self.committed, &partitions).filter(is_stable));
         let (mut list, mut records) = (TopicPartitionList::new(), Vec::new());
         for (place, end) in &wanted {
@@ -89,7 +92,7 @@ impl Consumer {
         self.committed.assign(&list).unwrap();
         let mut open = list.count();
         while open > 0 {
-            match self.committed.poll(PATIENCE).expect("the broker answers") {
+            match self.committed.poll(TIMEOUT).expect("the broker answers") {
                 Err(KafkaError::PartitionEOF(_)) => open -= 1,
                 message => {
                     let message = message.unwrap();
@@ -122,7 +125,7 @@ impl Consumer {
 
     /// The first offset that a topic's first partition still has.
     pub fn start(&self, topic: &str) -> i64 {
-        self.uncommitted.fetch_watermarks(topic, 0, PATIENCE).unwrap().0
+        self.uncommitted.fetch_watermarks(topic, 0, TIMEOUT).unwrap().0
     }
 
     /// The offset below which a topic's first partition has no open transaction, or 0 if there is no such topic.
@@ -160,6 +163,26 @@ impl Consumer {
         self.wait_for_partitions(name, partitions);
     }
 
+    /// Gives a topic this setting, and the brokers' default for every other.
+    pub fn configure(&self, name: &str, key: &str, value: &str) {
+        let topic = || ResourceSpecifier::Topic(name);
+        let config = AlterConfig::new(topic()).set(key, value);
+        block_on(self.admin().alter_configs([&config], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_for("the setting to show", || {
+            let found = block_on(self.admin().describe_configs([&topic()], &AdminOptions::new())).ok()?;
+            (found[0].as_ref().ok()?.get(key)?.value.as_deref() == Some(value)).then_some(())
+        });
+    }
+
+    /// Writes a record, as another program would.
+    pub fn write(&self, Record { topic, partition, key, value, .. }: &Record) {
+        let producer: BaseProducer = self.config.create().unwrap();
+        let payload = (!value.is_null()).then(|| value.to_string());
+        let record = BaseRecord::to(topic).partition(*partition).key(key.as_ref().unwrap());
+        producer.send(BaseRecord { payload: payload.as_ref(), ..record }).unwrap();
+        producer.flush(TIMEOUT).unwrap();
+    }
+
     pub fn grow(&self, name: &str, partitions: usize) {
         block_on(
             self.admin().create_partitions([&NewPartitions::new(name, partitions)], &AdminOptions::new()),
@@ -184,12 +207,12 @@ impl Consumer {
     }
 }
 
-fn ends(consumer: &BaseConsumer, partitions: &[(String, i32)]) -> Option<Places> {
+fn ends(consumer: &BaseConsumer, partitions: &[(String, i32)]) -> Option<Offsets> {
     let mut list = TopicPartitionList::new();
     partitions
         .iter()
         .for_each(|(topic, partition)| list.add_partition_offset(topic, *partition, Offset::End).unwrap());
-    let found = consumer.offsets_for_times(list, PATIENCE).ok()?;
+    let found = consumer.offsets_for_times(list, TIMEOUT).ok()?;
     let end = |entry: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
         Some((
             (entry.topic().to_owned(), entry.partition()),

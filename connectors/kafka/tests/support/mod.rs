@@ -4,8 +4,9 @@
 
 mod audience;
 mod consumer;
+mod contract;
+mod fixture;
 mod fold;
-mod subject;
 
 use plimsoll_kafka::Kafka;
 use plimsoll_kit::{Destination, Target};
@@ -14,8 +15,8 @@ use plimsoll_tests::{Broker, Job, Server};
 #[allow(unused_imports, reason = "each target uses some of the formats")]
 pub use self::audience::{Audience, CANAL, DEBEZIUM, OWN, WRAPPED};
 pub use self::consumer::{Consumer, Record};
+pub use self::fixture::KafkaFixture;
 pub use self::fold::Fold;
-pub use self::subject::contract;
 
 /// A job that sends every table of `database`, with `keys` in its `[sink]`.
 pub fn job(server: &Server, url: &str, database: &str, keys: &str) -> Job {

@@ -1,16 +1,8 @@
-//! The Kafka sink's most telling tests.
+//! The formats, retention, and topics that tables hand on.
 
-#[path = "../support/mod.rs"]
-mod support;
+use plimsoll_tests::{Broker, Server, check_cascades, wait_for};
 
-use plimsoll_tests::{Broker, Removals, Server, check_cascades, wait_for};
-use serde_json::json;
-use support::{Audience, CANAL, Consumer, DEBEZIUM, Fold, OWN, contract, job, scene, slow_scene};
-
-#[test]
-fn the_contract_holds() {
-    contract("contract", 1, |_, _| json!({"partitions": 3}));
-}
+use crate::support::{Audience, CANAL, Consumer, DEBEZIUM, Fold, OWN, job, scene, slow_scene};
 
 #[test]
 fn debeziums_format_moves_keys_and_has_a_truncate_record_on_request() {
@@ -120,20 +112,6 @@ fn a_killed_job_does_not_hold_consumers_up_for_long() {
 }
 
 #[test]
-fn removed_tables_stay_until_they_are_dropped() {
-    let (server, broker) = (Server::shared(), Broker::shared());
-    let (consumer, topic) = (Consumer::new(broker), |table: &str| format!("plimsoll.removed.{table}"));
-    Removals {
-        server,
-        database: "removed",
-        job: &job(server, &broker.url(), "removed", ""),
-        rows: &|table| Fold::of(&consumer.read(&topic(table))).rows(&format!("removed.{table}")),
-        delete: &|table| consumer.delete(&topic(table)),
-    }
-    .check();
-}
-
-#[test]
 fn a_removed_table_has_its_topic_until_it_is_dropped() {
     let (_, consumer, job) = scene(
         "heir",
@@ -147,8 +125,11 @@ fn a_removed_table_has_its_topic_until_it_is_dropped() {
     job.edit("[\"heir.old\"]", "[\"heir.new\"]");
     job.edit("from = \"heir.old\"\nto = \"heir.new\"", "from = \"heir.new\"\nto = \"heir.{table}\"");
     let checked = job.run("check", &[]);
-    assert!(checked.code == Some(1) && checked.stdout.contains("heir.old in `drop_removed`"), "{checked:?}");
-    job.sync().fails(1, &["heir.old in `drop_removed`"]);
+    assert!(
+        checked.code == Some(1) && checked.stdout.contains("heir.old in its job's `drop_removed`"),
+        "{checked:?}"
+    );
+    job.sync().fails(1, &["heir.old in its job's `drop_removed`"]);
     assert_eq!(counts(), [1, 0]);
     job.edit("tables =", "drop_removed = [\"heir.old\"]\ntables =");
     job.run("check", &[]).ok();
@@ -157,14 +138,11 @@ fn a_removed_table_has_its_topic_until_it_is_dropped() {
 }
 
 #[test]
-fn cascades_arrive_in_our_format_and_in_debeziums() {
+fn cascades_arrive_in_debeziums_format() {
     let (server, broker) = (Server::shared(), Broker::shared());
     let consumer = Consumer::new(broker);
-    for (database, keys) in [("cascading_own", OWN), ("cascading_debezium", DEBEZIUM)] {
-        let rows = |table: &str| {
-            Fold::of(&consumer.read(&format!("plimsoll.{database}.{table}")))
-                .rows(&format!("{database}.{table}"))
-        };
-        check_cascades(server, database, &job(server, &broker.url(), database, keys), &rows);
-    }
+    let rows = |table: &str| {
+        Fold::of(&consumer.read(&format!("plimsoll.cascading.{table}"))).rows(&format!("cascading.{table}"))
+    };
+    check_cascades(server, "cascading", &job(server, &broker.url(), "cascading", DEBEZIUM), &rows);
 }

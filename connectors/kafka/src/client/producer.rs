@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 use plimsoll_engine::{Error, Result};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig};
+use rdkafka::producer::{
+    BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig,
+};
 use rdkafka::{ClientContext, Message as _};
 
-use super::trouble::{failure, lock, outage};
-use super::{PATIENCE, SETTLING};
+use super::errors::{classify, failure, lock, outage};
+use super::{CALL_TIMEOUT, RETRY_TIMEOUT};
 use crate::Compression;
 use crate::settings::Settings;
 
@@ -23,19 +25,23 @@ const QUEUE_MAX_BYTES: usize = 8 << 20;
 /// About what the client keeps for a record beside its value.
 const RECORD_BYTES: usize = 256;
 const SERVE_EVERY_RECORDS: usize = 1024;
-const NAP: Duration = Duration::from_micros(500);
+const POLL_PAUSE: Duration = Duration::from_micros(500);
 
+#[derive(Clone, Copy)]
 pub(crate) struct Message<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
     pub(crate) header: Option<(&'a str, &'a [u8])>,
 }
 
-#[derive(Default)]
-struct Receipts(Mutex<Received>);
+/// A key in the state topic, and its value unless it is deleted.
+pub(crate) type StateRecord = (String, Option<Vec<u8>>);
 
 #[derive(Default)]
-struct Received {
+struct Deliveries(Mutex<Delivered>);
+
+#[derive(Default)]
+struct Delivered {
     bytes: usize,
     /// For each partition, the offset after the last record that it is known to hold.
     ends: Vec<Vec<i64>>,
@@ -47,46 +53,51 @@ struct Received {
     failure: Option<Error>,
 }
 
-impl ClientContext for Receipts {}
+impl ClientContext for Deliveries {}
 
-impl ProducerContext for Receipts {
+impl ProducerContext for Deliveries {
     /// The topic's number.
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, topic: usize) {
-        let received = &mut *lock(&self.0);
+        let delivered = &mut *lock(&self.0);
         let (Ok(message) | Err((_, message))) = result;
-        received.bytes += message.payload_len() + RECORD_BYTES;
+        delivered.bytes += message.payload_len() + RECORD_BYTES;
         if let Err((error, _)) = result {
-            received
+            delivered
                 .failure
                 .get_or_insert_with(|| failure(format_args!("write to {}", message.topic()), error));
             return;
         }
-        let (ends, partition) = (&mut received.ends[topic], message.partition() as usize);
+        let ends = &mut delivered.ends[topic];
+        let partition = message.partition() as usize;
         if ends.len() <= partition {
             ends.resize(partition + 1, 0);
         }
         if message.offset() >= ends[partition] {
             ends[partition] = message.offset() + 1;
-            received.grown.insert(topic);
-            received.firsts.entry((topic, partition)).or_insert(message.offset());
+            delivered.grown.insert(topic);
+            delivered.firsts.entry((topic, partition)).or_insert(message.offset());
         } else if message.offset() < 0 {
-            // That may befall a record that was sent twice. The job could not find it again.
+            // That may happen to a record that was sent twice. The job could not find it again.
             let cause = format_args!("Kafka does not say where it has put a record of {}", message.topic());
-            received.failure.get_or_insert_with(|| outage(cause));
+            delivered.failure.get_or_insert_with(|| outage(cause));
         } else {
-            received.rewound.insert(topic);
+            delivered.rewound.insert(topic);
             let cause = format_args!("the topic {} has lost records that the job gave it", message.topic());
-            received.failure = Some(outage(cause));
+            delivered.failure = Some(outage(cause));
         }
     }
 }
 
-pub(crate) struct Outlet {
-    producer: BaseProducer<Receipts>,
+pub(crate) struct Producer {
+    client: BaseProducer<Deliveries>,
+    /// By their numbers. The first is the state topic.
     topics: Vec<String>,
+    /// The size up to which it sends records together.
+    pub(crate) batch_bytes: usize,
     sent_bytes: usize,
+    /// What has been sent since deliveries were last taken.
     unserved_records: usize,
     unserved_bytes: usize,
     /// When the open transaction began.
@@ -95,10 +106,16 @@ pub(crate) struct Outlet {
     stamp_ms: Option<i64>,
 }
 
-impl Outlet {
-    /// A producer with no transactions.
-    pub(crate) fn plain(settings: &Settings) -> Result<Self> {
-        Self::new(settings, &[("acks", "all"), ("max.in.flight", "1"), ("linger.ms", "0")])
+impl Producer {
+    /// Writes records to a partition of the state topic at once, outside any transaction.
+    pub(crate) fn write_state(settings: &Settings, partition: usize, records: &[StateRecord]) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let mut producer =
+            Self::new(settings, &[("acks", "all"), ("max.in.flight", "1"), ("linger.ms", "0")])?;
+        producer.send_state(partition, records)?;
+        producer.flush()
     }
 
     /// The job's producer. Once this returns, every earlier one is fenced, and its transaction has been decided.
@@ -114,7 +131,7 @@ impl Outlet {
             Compression::Snappy => "snappy",
             Compression::Lz4 => "lz4",
         };
-        let outlet = Self::new(
+        let mut producer = Self::new(
             settings,
             &[
                 ("transactional.id", &format!("plimsoll-{job:016x}")),
@@ -126,11 +143,12 @@ impl Outlet {
                 ("linger.ms", "10"),
             ],
         )?;
-        outlet
-            .producer
-            .init_transactions(PATIENCE)
+        producer.batch_bytes = batch_bytes;
+        producer
+            .client
+            .init_transactions(CALL_TIMEOUT)
             .map_err(|error| failure("begin Kafka transactions", &error))?;
-        Ok(outlet)
+        Ok(producer)
     }
 
     fn new(settings: &Settings, own: &[(&str, &str)]) -> Result<Self> {
@@ -138,24 +156,25 @@ impl Outlet {
         let unbounded = [("message.max.bytes", "1000000000"), ("queue.buffering.max.kbytes", "2147483647")];
         let mut config = settings.client(&[own, &unbounded].concat());
         config.set("queue.buffering.max.messages", "0");
-        let producer = config.create_with_context(Receipts::default());
-        let producer = producer.map_err(|error| failure("connect to Kafka", &error))?;
-        let outlet = Self {
-            producer,
+        let client = config.create_with_context(Deliveries::default());
+        let mut producer = Self {
+            client: client.map_err(|error| failure("connect to Kafka", &error))?,
             topics: Vec::new(),
+            batch_bytes: 0,
             sent_bytes: 0,
             unserved_records: 0,
             unserved_bytes: 0,
             begun: None,
             stamp_ms: None,
         };
-        outlet.learn_topics()?;
-        Ok(outlet)
+        producer.topic(&settings.options.state_topic);
+        producer.learn_topics()?;
+        Ok(producer)
     }
 
     /// Spares the first record for a topic a wait for the client's next round of questions.
     pub(crate) fn learn_topics(&self) -> Result<()> {
-        let found = self.producer.client().fetch_metadata(None, SETTLING);
+        let found = self.client.client().fetch_metadata(None, RETRY_TIMEOUT);
         found.map(drop).map_err(|error| failure("list Kafka's topics", &error))
     }
 
@@ -163,7 +182,7 @@ impl Outlet {
     pub(crate) fn topic(&mut self, name: &str) -> usize {
         self.topics.iter().position(|known| known == name).unwrap_or_else(|| {
             self.topics.push(name.to_owned());
-            lock(&self.producer.context().0).ends.push(Vec::new());
+            lock(&self.client.context().0).ends.push(Vec::new());
             self.topics.len() - 1
         })
     }
@@ -171,34 +190,34 @@ impl Outlet {
     /// From here on, a record that lands below one of these ends fails its transaction.
     pub(crate) fn expect_ends(&mut self, name: &str, ends: Vec<i64>) {
         let topic = self.topic(name);
-        lock(&self.producer.context().0).ends[topic] = ends;
+        lock(&self.client.context().0).ends[topic] = ends;
     }
 
-    /// The ends of the topics that have been written to since the last call.
+    /// The ends of the tables' topics that have been written to since the last call.
     pub(crate) fn take_grown(&mut self) -> BTreeMap<String, Vec<i64>> {
-        let received = &mut *lock(&self.producer.context().0);
-        let grown = std::mem::take(&mut received.grown).into_iter();
-        grown.map(|topic| (self.topics[topic].clone(), received.ends[topic].clone())).collect()
+        let delivered = &mut *lock(&self.client.context().0);
+        let grown = std::mem::take(&mut delivered.grown).into_iter().filter(|topic| *topic != 0);
+        grown.map(|topic| (self.topics[topic].clone(), delivered.ends[topic].clone())).collect()
     }
 
     /// For each partition of the topic that the open transaction has written to, the offsets that hold its records.
     pub(crate) fn uncommitted(&mut self, name: &str) -> Result<BTreeMap<usize, Range<i64>>> {
         self.flush()?;
         let topic = self.topic(name);
-        let Received { ends, firsts, .. } = &*lock(&self.producer.context().0);
+        let Delivered { ends, firsts, .. } = &*lock(&self.client.context().0);
         let own = firsts.range((topic, 0)..(topic + 1, 0));
         Ok(own.map(|(&(_, partition), &first)| (partition, first..ends[topic][partition])).collect())
     }
 
     pub(crate) fn rewound(&self) -> Vec<String> {
-        lock(&self.producer.context().0).rewound.iter().map(|topic| self.topics[*topic].clone()).collect()
+        lock(&self.client.context().0).rewound.iter().map(|topic| self.topics[*topic].clone()).collect()
     }
 
-    /// Opens a transaction unless one is open. The records that follow bear the time of this call.
-    pub(crate) fn begin(&mut self) -> Result<()> {
-        self.stamp_ms = Some(jiff::Timestamp::now().as_millisecond());
+    /// Opens a transaction unless one is open. The records that follow bear the time `now_ms`.
+    pub(crate) fn begin(&mut self, now_ms: i64) -> Result<()> {
+        self.stamp_ms = Some(now_ms);
         if self.begun.is_none() {
-            self.producer
+            self.client
                 .begin_transaction()
                 .map_err(|error| self.failed("begin a Kafka transaction", &error))?;
             self.begun = Some(Instant::now());
@@ -223,7 +242,7 @@ impl Outlet {
             timestamp: self.stamp_ms,
             delivery_opaque: topic,
         };
-        if let Err((error, _)) = self.producer.send(record) {
+        if let Err((error, _)) = self.client.send(record) {
             return Err(self.failed(&format!("write to {}", self.topics[topic]), &error));
         }
         let bytes = message.value.map_or(0, <[u8]>::len) + RECORD_BYTES;
@@ -231,10 +250,19 @@ impl Outlet {
         self.unserved_bytes += bytes;
         self.unserved_records += 1;
         if self.unserved_records >= SERVE_EVERY_RECORDS || self.unserved_bytes >= QUEUE_MAX_BYTES / 8 {
-            (self.unserved_records, self.unserved_bytes) = (0, 0);
+            self.unserved_records = 0;
+            self.unserved_bytes = 0;
             self.serve_until(QUEUE_MAX_BYTES)?;
         }
         Ok(())
+    }
+
+    /// Sends records to a partition of the state topic.
+    pub(crate) fn send_state(&mut self, partition: usize, records: &[StateRecord]) -> Result<()> {
+        records.iter().try_for_each(|(key, value)| {
+            let message = Message { key: Some(key.as_bytes()), value: value.as_deref(), header: None };
+            self.send(0, partition, &message)
+        })
     }
 
     /// Returns once the brokers hold every record sent.
@@ -242,15 +270,17 @@ impl Outlet {
         self.serve_until(0)
     }
 
-    /// Takes receipts until at most `queued_max_bytes` lack one. The client's own waits run their full length.
+    /// Takes delivery reports until at most `queued_max_bytes` lack one. The client's own waits run their full length.
     fn serve_until(&self, queued_max_bytes: usize) -> Result<()> {
-        let (mut progress, mut naps, mut last_bytes) = (Instant::now(), 0, None);
+        let mut progress = Instant::now();
+        let mut last_bytes = None;
+        let mut pauses = 0;
         loop {
-            self.producer.poll(Duration::ZERO);
-            let received = lock(&self.producer.context().0);
-            received.failure.clone().map_or(Ok(()), Err)?;
-            let queued_bytes = self.sent_bytes - received.bytes;
-            drop(received);
+            self.client.poll(Duration::ZERO);
+            let delivered = lock(&self.client.context().0);
+            delivered.failure.clone().map_or(Ok(()), Err)?;
+            let queued_bytes = self.sent_bytes - delivered.bytes;
+            drop(delivered);
             if last_bytes.replace(queued_bytes) != Some(queued_bytes) {
                 progress = Instant::now();
                 continue;
@@ -258,43 +288,52 @@ impl Outlet {
             if queued_bytes <= queued_max_bytes {
                 return Ok(());
             }
-            if progress.elapsed() > PATIENCE {
-                return Err(outage(format_args!("Kafka has taken no record for {} s", PATIENCE.as_secs())));
+            if progress.elapsed() > CALL_TIMEOUT {
+                return Err(outage(format_args!(
+                    "Kafka has taken no record for {} s",
+                    CALL_TIMEOUT.as_secs()
+                )));
             }
             // This ends the wait for more records to send along, though only if a broker's thread wakes in time.
-            if queued_max_bytes == 0 && naps < 8 {
-                drop(self.producer.flush(Duration::ZERO));
+            if queued_max_bytes == 0 && pauses < 8 {
+                drop(self.client.flush(Duration::ZERO));
             }
-            naps += 1;
-            std::thread::sleep(if naps < 200 { NAP } else { 10 * NAP });
+            pauses += 1;
+            std::thread::sleep(if pauses < 200 { POLL_PAUSE } else { 10 * POLL_PAUSE });
         }
     }
 
     pub(crate) fn commit(&mut self) -> Result<()> {
         self.flush()?;
-        self.producer
-            .commit_transaction(PATIENCE)
+        self.client
+            .commit_transaction(CALL_TIMEOUT)
             .map_err(|error| self.failed("commit a Kafka transaction", &error))?;
         self.begun = None;
-        lock(&self.producer.context().0).firsts.clear();
+        lock(&self.client.context().0).firsts.clear();
         Ok(())
     }
 
     /// Frees consumers from waiting for the open transaction. If it fails, the next run or the timeout does that.
     pub(crate) fn abort(&mut self) {
         if self.begun.take().is_some() {
-            self.producer.purge(PurgeConfig::default().queue());
-            drop(self.producer.flush(Duration::from_secs(1)));
-            drop(self.producer.abort_transaction(Duration::from_secs(2)));
+            self.client.purge(PurgeConfig::default().queue());
+            drop(self.client.flush(Duration::from_secs(1)));
+            drop(self.client.abort_transaction(Duration::from_secs(2)));
         }
     }
 
     /// A call on a producer that has failed says only that, so the first failure is looked for.
     fn failed(&self, doing: &str, error: &KafkaError) -> Error {
-        self.producer.poll(Duration::from_millis(20));
-        match self.producer.client().fatal_error() {
-            Some((code, why)) => super::trouble::judge(doing, code, why),
-            None => lock(&self.producer.context().0).failure.clone().unwrap_or_else(|| failure(doing, error)),
+        self.client.poll(Duration::from_millis(20));
+        match self.client.client().fatal_error() {
+            Some((code, why)) => classify(doing, code, why),
+            None => lock(&self.client.context().0).failure.clone().unwrap_or_else(|| failure(doing, error)),
         }
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        self.abort();
     }
 }

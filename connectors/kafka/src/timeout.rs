@@ -5,13 +5,13 @@
 
 use std::time::{Duration, Instant};
 
-const SHORT_SECONDS: u32 = 20;
+pub(crate) const SHORT_SECONDS: u32 = 20;
 const GROWTH: u32 = 4;
 /// How long a run waits for the slow batch, which need not be its first.
 const SLOW_BATCH_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Timeout {
+pub(crate) struct Timeout {
     seconds: u32,
     max_seconds: u32,
     needed_until: Instant,
@@ -19,27 +19,27 @@ pub(super) struct Timeout {
 
 impl Timeout {
     /// `recorded` is what an earlier run has found to be needed.
-    pub(super) fn new(recorded: Option<u32>, max_seconds: u32, now: Instant) -> Self {
+    pub(crate) fn new(recorded: Option<u32>, max_seconds: u32, now: Instant) -> Self {
         let seconds = recorded.unwrap_or(SHORT_SECONDS).clamp(1, max_seconds);
         Self { seconds, max_seconds, needed_until: now + SLOW_BATCH_WAIT }
     }
 
-    pub(super) fn seconds(&self) -> u32 {
+    pub(crate) fn seconds(&self) -> u32 {
         self.seconds
     }
 
     /// The timeout for the next try at a batch that has outlasted this one, if there may be a longer one.
-    pub(super) fn longer(&self) -> Option<u32> {
+    pub(crate) fn longer(&self) -> Option<u32> {
         (self.seconds < self.max_seconds).then(|| self.max_seconds.min(self.seconds * GROWTH))
     }
 
-    pub(super) fn note_commit(&mut self, took: Duration, now: Instant) {
+    pub(crate) fn note_commit(&mut self, took: Duration, now: Instant) {
         if took.as_secs() >= u64::from(SHORT_SECONDS / 2) {
             self.needed_until = now + Duration::from_secs(self.seconds.into());
         }
     }
 
-    pub(super) fn is_too_long(&self, now: Instant) -> bool {
+    pub(crate) fn is_too_long(&self, now: Instant) -> bool {
         self.seconds > SHORT_SECONDS && now >= self.needed_until
     }
 }

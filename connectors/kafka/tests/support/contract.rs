@@ -5,38 +5,35 @@ use std::sync::Mutex;
 
 use plimsoll_engine::{BatchId, Result};
 use plimsoll_kafka::{Kafka, KafkaSink};
-use plimsoll_kit::Destination;
-use plimsoll_sim::{Contents, Contract, Subject};
+use plimsoll_kit::{Destination, Routes, Target};
+use plimsoll_sim::{Contents, Subject};
 use plimsoll_tests::Broker;
 use serde_json::{Value, json};
 
-use super::consumer::Places;
-use super::{Consumer, Fold, block_on, kafka};
+use super::consumer::Offsets;
+use super::{Consumer, Fold};
 
-struct Topics {
+pub struct Topics {
     kafka: Kafka,
     consumer: Consumer,
     /// It ends in a dot, and begins the name of each.
     prefix: String,
-    seen: Mutex<(Places, Fold, BTreeMap<String, Value>)>,
+    seen: Mutex<(Offsets, Fold, BTreeMap<String, Value>)>,
 }
 
-/// Runs the suite with the options that `options` gives for each seed's prefix and number.
-pub fn contract(name: &str, seeds: u64, options: impl Fn(&str, u64) -> Value) {
-    let (broker, mut seed) = (Broker::shared(), 0);
-    let subject = async || {
-        let prefix = format!("{name}{seed}");
-        let mut options = options(&prefix, seed);
-        (options["prefix"], options["state_topic"]) = (json!(prefix), json!(format!("{prefix}.state")));
-        seed += 1;
-        Topics {
-            kafka: kafka(broker, options),
-            consumer: Consumer::new(broker),
-            prefix: prefix + ".",
+impl Topics {
+    /// `name` and a dot begin the name of each topic to which `routes` and `options` lead.
+    pub fn new(name: &str, routes: Routes, mut options: Value) -> Self {
+        options["state_topic"] = json!(format!("{name}.state"));
+        let mut target = Target::new(Broker::shared().url());
+        target.routes = routes;
+        Self {
+            kafka: Kafka::new(target, serde_json::from_value(options).unwrap()).unwrap(),
+            consumer: Consumer::new(Broker::shared()),
+            prefix: format!("{name}."),
             seen: Mutex::default(),
         }
-    };
-    block_on(Contract::new().seeds(seeds).check(subject)).unwrap();
+    }
 }
 
 impl Subject for Topics {

@@ -12,30 +12,36 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) fn outage(cause: impl Display) -> Error {
+/// An error after which the job tries again.
+pub(crate) fn outage(cause: impl Display) -> Error {
     Error::new(ErrorKind::Outage, cause)
+}
+
+/// An error that stops the job.
+pub(crate) fn sink_error(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Sink, cause)
 }
 
 /// What a client has said about its connections, which its calls report only as timeouts.
 #[derive(Default)]
-pub(super) struct Listener(Mutex<Heard>);
+pub(super) struct Listener(Mutex<Reports>);
 
 #[derive(Clone, Default)]
-pub(super) struct Heard {
+pub(super) struct Reports {
     pub(super) last: Option<String>,
     pub(super) refusal: Option<Error>,
     pub(super) is_all_down: bool,
 }
 
 impl Listener {
-    pub(super) fn heard(&self) -> Heard {
+    pub(super) fn reports(&self) -> Reports {
         lock(&self.0).clone()
     }
 }
 
 impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut heard = lock(&self.0);
+        let mut reports = lock(&self.0);
         let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
         let refusal = |remedy| {
             Some(
@@ -45,22 +51,22 @@ impl ClientContext for Listener {
         };
         match error.rdkafka_error_code() {
             Some(Code::PartitionEOF | Code::GroupAuthorizationFailed) => {}
-            Some(Code::AllBrokersDown) => heard.is_all_down = true,
+            Some(Code::AllBrokersDown) => reports.is_all_down = true,
             // A broker that goes down in the middle of a login gives the same code.
             Some(Code::Authentication)
                 if !has(&["transport failure", "Disconnected", "Timed out", "destroyed"]) =>
             {
-                heard.refusal = refusal("check the user and password in the sink's URL, and its `sasl`");
+                reports.refusal = refusal("check the user and password in the sink's URL, and its `sasl`");
             }
             _ if has(&["certificate verify failed"]) => {
-                heard.refusal = refusal(
+                reports.refusal = refusal(
                     "set `ca` in [sink.tls] to the brokers' authority, and use a host that their certificates name",
                 );
             }
             _ if has(&["alert bad certificate", "alert certificate", "alert unknown ca"]) => {
-                heard.refusal = refusal("give a client certificate that the brokers trust in [sink.tls]");
+                reports.refusal = refusal("give a client certificate that the brokers trust in [sink.tls]");
             }
-            _ => heard.last = Some(reason.to_owned()),
+            _ => reports.last = Some(reason.to_owned()),
         }
     }
 }
@@ -70,8 +76,8 @@ impl ConsumerContext for Listener {}
 /// The error for a call that failed while `doing` something.
 pub(super) fn failure(doing: impl Display, error: &KafkaError) -> Error {
     match error {
-        KafkaError::Transaction(error) => judge(doing, error.code(), error.string()),
-        KafkaError::AdminOp(code) => judge(doing, *code, code),
+        KafkaError::Transaction(error) => classify(doing, error.code(), error.string()),
+        KafkaError::AdminOp(code) => classify(doing, *code, code),
         // The error's own text would show the value, which may be a secret.
         KafkaError::ClientConfig(_, _, key, _) => {
             unusable(format_args!("it does not take the setting {key}"))
@@ -79,7 +85,7 @@ pub(super) fn failure(doing: impl Display, error: &KafkaError) -> Error {
         KafkaError::ClientCreation(why) => unusable(why),
         KafkaError::Nul(_) => unusable("a setting holds a NUL"),
         other => match other.rdkafka_error_code() {
-            Some(code) => judge(doing, code, code),
+            Some(code) => classify(doing, code, code),
             None => outage(format_args!("cannot {doing}: {other}")),
         },
     }
@@ -90,7 +96,7 @@ fn unusable(why: impl Display) -> Error {
         .with_remedy("check the sink's URL and TLS files")
 }
 
-pub(super) fn judge(doing: impl Display, code: Code, why: impl Display) -> Error {
+pub(super) fn classify(doing: impl Display, code: Code, why: impl Display) -> Error {
     let remedy = match code {
         Code::TopicAuthorizationFailed
         | Code::TransactionalIdAuthorizationFailed
@@ -119,5 +125,5 @@ pub(super) fn judge(doing: impl Display, code: Code, why: impl Display) -> Error
         }
         _ => return outage(format_args!("cannot {doing}: {why}")),
     };
-    Error::new(ErrorKind::Sink, format!("cannot {doing}: {why}")).with_remedy(remedy)
+    sink_error(format_args!("cannot {doing}: {why}")).with_remedy(remedy)
 }

@@ -2,15 +2,20 @@
 
 use std::fmt::{Debug, LowerExp};
 use std::io::Write;
-use std::sync::Arc;
 
 use plimsoll_engine::source::RawValue;
-use plimsoll_engine::{Date, DateTime, Decimal, Time, Value};
+use plimsoll_engine::{Column, DataType, Date, DateTime, Decimal, Time, Value};
 
-use super::{Refusal, number};
+use super::connect::ConnectType;
+use super::{Reason, number};
+use crate::Format;
+use crate::state::Layout;
+
+const NOT_IN_CALENDAR: &str =
+    "holds a date that is not in the calendar, which Debezium's format cannot express";
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Spelling {
+pub(crate) enum Encoding {
     Changelog,
     /// The same but for the escapes in text.
     Connect,
@@ -29,12 +34,12 @@ pub(super) enum Spelling {
     /// Everything as a string.
     Canal,
     Year,
-    EnumIndex(Arc<[String]>),
-    SetMask(Arc<[String]>),
+    EnumIndex(Vec<String>),
+    SetMask(Vec<String>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Temporal {
+pub(crate) enum Temporal {
     Days,
     Span,
     Milliseconds,
@@ -44,23 +49,35 @@ pub(super) enum Temporal {
 
 /// What stands for a date whose month or day is zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum ZeroDate {
+pub(crate) enum ZeroDate {
     Null,
     Epoch,
     Refuse,
 }
 
-impl Spelling {
-    /// A stand-in for a zero date would give two rows the same key.
-    pub(super) fn for_key(&self) -> Self {
-        match self {
-            Self::Temporal(temporal, _) => Self::Temporal(*temporal, ZeroDate::Refuse),
-            other => other.clone(),
+impl Encoding {
+    /// That of the column in a record's value.
+    pub(crate) fn of(layout: Layout, column: &Column) -> Self {
+        match (layout.format, column.data_type()) {
+            (Format::Plimsoll, _) => Self::Changelog,
+            (Format::Debezium, _) => ConnectType::of(column, layout.decimals).encoding,
+            (Format::Canal, DataType::Enum(labels)) => Self::EnumIndex(labels),
+            (Format::Canal, DataType::Set(labels)) => Self::SetMask(labels),
+            (Format::Canal, DataType::Year) => Self::Year,
+            (Format::Canal, _) => Self::Canal,
         }
     }
 
-    /// Whether it spells each value that `old` takes as that does.
-    pub(super) fn extends(&self, old: &Self) -> bool {
+    /// A stand-in for a zero date would give two rows the same key.
+    pub(super) fn for_key(self) -> Self {
+        match self {
+            Self::Temporal(temporal, _) => Self::Temporal(temporal, ZeroDate::Refuse),
+            other => other,
+        }
+    }
+
+    /// Whether it writes each value that `old` takes as that does.
+    pub(crate) fn extends(&self, old: &Self) -> bool {
         match (self, old) {
             (Self::EnumIndex(labels), Self::EnumIndex(old)) | (Self::SetMask(labels), Self::SetMask(old)) => {
                 labels.starts_with(old)
@@ -70,7 +87,7 @@ impl Spelling {
     }
 
     #[inline(always)]
-    pub(super) fn write(&self, value: RawValue<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub(super) fn write(&self, value: RawValue<'_>, out: &mut Vec<u8>) -> Result<(), Reason> {
         match (self, value) {
             (_, RawValue::Other(Value::Null)) => out.extend_from_slice(b"null"),
             (Self::Connect | Self::Canal, RawValue::Text(value)) => text(value, out),
@@ -82,41 +99,42 @@ impl Spelling {
         Ok(())
     }
 
-    fn convert_text(&self, value: &[u8], out: &mut Vec<u8>) -> Result<(), Refusal> {
-        let place =
+    fn convert_text(&self, value: &[u8], out: &mut Vec<u8>) -> Result<(), Reason> {
+        let index_of =
             |labels: &[String], label: &[u8]| labels.iter().position(|known| known.as_bytes() == label);
         let unlisted = || "holds a label that its type does not list".to_owned();
         match self {
             Self::Changelog => {
-                return changelog(Value::Text(str::from_utf8(value).map_err(|_| misfit())?), out);
+                return changelog(Value::Text(str::from_utf8(value).map_err(|_| mismatch())?), out);
             }
             Self::Unscaled { .. } => {
-                return changelog(Value::Bytes(Decimal::parse(value).ok_or_else(misfit)?.unscaled()), out);
+                return changelog(Value::Bytes(Decimal::parse(value).ok_or_else(mismatch)?.unscaled()), out);
             }
             Self::Temporal(temporal, zero) => return temporal.write(value, *zero, out),
             // The server stores an invalid label as index 0, and shows that as an empty one.
-            Self::EnumIndex(labels) => match place(labels, value) {
+            Self::EnumIndex(labels) => match index_of(labels, value) {
                 None if !value.is_empty() => return Err(unlisted()),
-                place => in_quotes(place.map_or(0, |place| place + 1), out),
+                index => in_quotes(index.map_or(0, |index| index + 1), out),
             },
             Self::SetMask(labels) => {
                 let mut members = value.split(|byte| *byte == b',').filter(|_| !value.is_empty());
-                let mask = members.try_fold(0, |mask, member| Some(mask | 1_u64 << place(labels, member)?));
+                let mask =
+                    members.try_fold(0, |mask, member| Some(mask | 1_u64 << index_of(labels, member)?));
                 in_quotes(mask.ok_or_else(unlisted)?, out);
             }
-            _ => return Err(misfit()),
+            _ => return Err(mismatch()),
         }
         Ok(())
     }
 
-    fn convert(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn convert(&self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Reason> {
         match (self, value) {
             (Self::Changelog | Self::Connect, value) => return changelog(value, out),
             (Self::Boolean, Value::UInt(bit)) => {
                 out.extend_from_slice(if bit == 0 { b"false" } else { b"true" })
             }
             (Self::Bits(length), Value::UInt(bits)) => {
-                return changelog(Value::Bytes(bits.to_le_bytes().get(..*length).ok_or_else(misfit)?), out);
+                return changelog(Value::Bytes(bits.to_le_bytes().get(..*length).ok_or_else(mismatch)?), out);
             }
             (Self::Geometry { is_point }, Value::Bytes(bytes)) => return geometry(bytes, *is_point, out),
             (Self::Vector, Value::Bytes(bytes)) => {
@@ -136,14 +154,14 @@ impl Spelling {
             (Self::Canal, Value::Bytes(bytes)) => {
                 text(String::from_iter(bytes.iter().copied().map(char::from)).as_bytes(), out)
             }
-            _ => return Err(misfit()),
+            _ => return Err(mismatch()),
         }
         Ok(())
     }
 }
 
 impl Temporal {
-    fn write(self, value: &[u8], zero: ZeroDate, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn write(self, value: &[u8], zero: ZeroDate, out: &mut Vec<u8>) -> Result<(), Reason> {
         let count = match self {
             Self::Days | Self::Zoned => leading_date(value).and_then(Date::unix_days),
             Self::Span => Time::parse(value).map(|time| time.microseconds),
@@ -154,7 +172,7 @@ impl Temporal {
         let is_zero = || self != Self::Span && leading_date(value).is_some_and(Date::is_zero);
         match (count, zero) {
             (Some(_), _) if self == Self::Zoned => {
-                let (date, time) = value.get(..10).zip(value.get(11..)).ok_or_else(misfit)?;
+                let (date, time) = value.get(..10).zip(value.get(11..)).ok_or_else(mismatch)?;
                 [b"\"", date, b"T", time, b"Z\""].iter().for_each(|piece| out.extend_from_slice(piece));
             }
             (Some(count), _) if self == Self::Milliseconds => number(count.div_euclid(1000), out),
@@ -163,12 +181,7 @@ impl Temporal {
             (None, ZeroDate::Epoch) if is_zero() => {
                 out.extend_from_slice(if self == Self::Zoned { b"\"1970-01-01T00:00:00Z\"" } else { b"0" });
             }
-            (None, _) => {
-                return Err(
-                    "holds a date that is not in the calendar, which Debezium's format cannot express"
-                        .to_owned(),
-                );
-            }
+            (None, _) => return Err(NOT_IN_CALENDAR.to_owned()),
         }
         Ok(())
     }
@@ -180,11 +193,11 @@ pub(super) fn leading_date(text: &[u8]) -> Option<Date> {
     Date::parse(text.get(..10)?)
 }
 
-fn misfit() -> Refusal {
+fn mismatch() -> Reason {
     "holds a value that does not fit its type".to_owned()
 }
 
-fn changelog(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+fn changelog(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Reason> {
     plimsoll_kit::json::write_value(value, out).map_err(|_| "holds a value that JSON cannot".to_owned())
 }
 
@@ -226,12 +239,12 @@ fn escape(value: &[u8], out: &mut Vec<u8>) {
 }
 
 /// The server keeps a geometry as its SRID and then its WKB, both with the lowest byte first.
-fn geometry(bytes: &[u8], is_point: bool, out: &mut Vec<u8>) -> Result<(), Refusal> {
-    let (srid, wkb) = bytes.split_first_chunk().ok_or_else(misfit)?;
+fn geometry(bytes: &[u8], is_point: bool, out: &mut Vec<u8>) -> Result<(), Reason> {
+    let (srid, wkb) = bytes.split_first_chunk().ok_or_else(mismatch)?;
     out.push(b'{');
     for (lead, at) in [("\"x\":", 5), ("\"y\":", 13)].into_iter().filter(|_| is_point) {
         out.extend_from_slice(lead.as_bytes());
-        let axis = wkb.get(at..).and_then(<[u8]>::first_chunk).ok_or_else(misfit)?;
+        let axis = wkb.get(at..).and_then(<[u8]>::first_chunk).ok_or_else(mismatch)?;
         changelog(Value::Double(f64::from_le_bytes(*axis)), out)?;
         out.push(b',');
     }
@@ -263,39 +276,39 @@ mod tests {
 
     use super::*;
 
-    fn spelled(spelling: &Spelling, value: RawValue<'_>) -> Result<String, Refusal> {
+    fn encoded(encoding: &Encoding, value: RawValue<'_>) -> Result<String, Reason> {
         let mut out = Vec::new();
-        spelling.write(value, &mut out).map(|()| serde_json::from_slice(&out).unwrap())
+        encoding.write(value, &mut out).map(|()| serde_json::from_slice(&out).unwrap())
     }
 
     #[test]
     fn a_decimal_is_base64() {
-        let text = spelled(&Spelling::Unscaled { scale: 2 }, RawValue::Text(b"-1.29")).unwrap();
+        let text = encoded(&Encoding::Unscaled { scale: 2 }, RawValue::Text(b"-1.29")).unwrap();
         assert_eq!(STANDARD.decode(text).unwrap(), [255, 127]);
     }
 
     #[test]
     fn any_text_reads_back() {
         let all = String::from_iter(('\0'..'\u{900}').chain(['\u{ffff}', '😀']));
-        assert_eq!(spelled(&Spelling::Connect, RawValue::Text(all.as_bytes())).unwrap(), all);
+        assert_eq!(encoded(&Encoding::Connect, RawValue::Text(all.as_bytes())).unwrap(), all);
     }
 
     #[test]
-    fn canal_spells_as_java_does() {
-        let double = |value| spelled(&Spelling::Canal, RawValue::Other(Value::Double(value))).unwrap();
+    fn canal_writes_as_java_does() {
+        let double = |value| encoded(&Encoding::Canal, RawValue::Other(Value::Double(value))).unwrap();
         assert_eq!([0.0, 2.0, 0.001, 1e7, -1.5e-4].map(double), ["0.0", "2.0", "0.001", "1.0E7", "-1.5E-4"]);
-        assert_eq!(spelled(&Spelling::Canal, RawValue::Other(Value::Bytes(b"a\xff"))).unwrap(), "aÿ");
-        let labels: Arc<[String]> = ["a", "b", "c"].map(String::from).into();
-        assert_eq!(spelled(&Spelling::SetMask(labels.clone()), RawValue::Text(b"a,c")).unwrap(), "5");
-        assert_eq!(spelled(&Spelling::EnumIndex(labels.clone()), RawValue::Text(b"c")).unwrap(), "3");
-        assert!(spelled(&Spelling::EnumIndex(labels), RawValue::Text(b"d")).is_err());
+        assert_eq!(encoded(&Encoding::Canal, RawValue::Other(Value::Bytes(b"a\xff"))).unwrap(), "aÿ");
+        let labels: Vec<String> = ["a", "b", "c"].map(String::from).into();
+        assert_eq!(encoded(&Encoding::SetMask(labels.clone()), RawValue::Text(b"a,c")).unwrap(), "5");
+        assert_eq!(encoded(&Encoding::EnumIndex(labels.clone()), RawValue::Text(b"c")).unwrap(), "3");
+        assert!(encoded(&Encoding::EnumIndex(labels), RawValue::Text(b"d")).is_err());
     }
 
     #[test]
     fn a_zero_date_is_no_key() {
-        let (spelling, zero) =
-            (Spelling::Temporal(Temporal::Zoned, ZeroDate::Epoch), RawValue::Text(b"0000-00-00 00:00:00"));
-        assert_eq!(spelled(&spelling, zero).unwrap(), "1970-01-01T00:00:00Z");
-        assert!(spelled(&spelling.for_key(), zero).is_err());
+        let encoding = Encoding::Temporal(Temporal::Zoned, ZeroDate::Epoch);
+        let zero = RawValue::Text(b"0000-00-00 00:00:00");
+        assert_eq!(encoded(&encoding, zero).unwrap(), "1970-01-01T00:00:00Z");
+        assert!(encoded(&encoding.for_key(), zero).is_err());
     }
 }
