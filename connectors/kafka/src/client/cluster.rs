@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::Result;
+use plimsoll_engine::{Backoff, Result};
 use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigSource, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -51,8 +51,10 @@ impl Cluster {
         let consumer: BaseConsumer<_> = config.create_with_context(Listener::default()).map_err(failed)?;
         // The waits begin short, since a refusal is reported only between them.
         let start = Instant::now();
-        let mut wait = Duration::from_millis(100);
-        while let Err(error) = consumer.fetch_metadata(Some(&settings.options.state_topic), wait) {
+        let mut waits = Backoff::new(Duration::from_millis(100), RETRY_TIMEOUT);
+        while let Err(error) =
+            consumer.fetch_metadata(Some(&settings.options.state_topic), waits.next_delay())
+        {
             while consumer.poll(Duration::from_millis(1)).is_some() {}
             let reports = consumer.context().reports();
             if let Some(refusal) = reports.refusal {
@@ -63,7 +65,6 @@ impl Cluster {
                 return Err(outage(format_args!("cannot reach Kafka at {}: {why}", settings.address))
                     .with_remedy("check the sink's URL, and whether that port wants TLS or a login"));
             }
-            wait *= 2;
         }
         let admin = settings.client(&[]).create_with_context(Listener::default()).map_err(failed)?;
         let state = Reader::new(settings, &settings.options.state_topic, Isolation::Committed)?;

@@ -8,7 +8,7 @@ mod reader;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::{ErrorKind, Result};
+use plimsoll_engine::{Backoff, ErrorKind, Result};
 use tokio::sync::oneshot;
 
 pub(crate) use self::cluster::{Cluster, NewTopic, Topic};
@@ -25,10 +25,11 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Tries again for a short while, as long as `attempt` meets an outage.
 fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
     loop {
         match attempt() {
             Err(error) if error.kind() == ErrorKind::Outage && start.elapsed() < RETRY_TIMEOUT => {
-                std::thread::sleep(Duration::from_millis(10) + start.elapsed() / 8);
+                std::thread::sleep(backoff.next_delay());
             }
             outcome => return outcome,
         }

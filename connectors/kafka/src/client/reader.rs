@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::{Error, Result};
+use plimsoll_engine::{Backoff, Error, Result};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -66,11 +66,12 @@ impl Reader {
     /// Whether that happens within `limit`.
     pub(crate) fn becomes_stable(&self, partition: usize, end: i64, limit: Duration) -> Result<bool> {
         let start = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(50));
         while self.stable_end(partition)? < end {
             if start.elapsed() > limit {
                 return Ok(false);
             }
-            std::thread::sleep(Duration::from_millis(2) + start.elapsed() / 16);
+            std::thread::sleep(backoff.next_delay());
         }
         Ok(true)
     }
