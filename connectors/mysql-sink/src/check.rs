@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
+use plimsoll_engine::{Error, Result, Table, TableName};
+use plimsoll_kit::sink::Owner;
 use plimsoll_kit::{Existing, Merge, Place, Report};
 
-use crate::places::{Desk, Holding, Stage, meeting};
 use crate::schema::Layout;
-use crate::server::{Grants, with_some_remedy};
+use crate::server::{Grants, refusal, with_some_remedy};
 use crate::settings::Settings;
+use crate::tables::{Catalog, Claim, Stage};
 
 const DOING: &str = "checking the sink";
 const PACKET_MIN_BYTES: usize = 16 << 20;
@@ -24,7 +25,7 @@ pub(crate) async fn run(settings: &Arc<Settings>, job: Option<u64>, tables: &[Ar
 }
 
 fn finding(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Sink, cause).with_remedy(remedy)
+    refusal(cause).with_remedy(remedy)
 }
 
 async fn survey(
@@ -33,24 +34,25 @@ async fn survey(
     tables: &[Arc<Table>],
     report: &mut Report,
 ) -> Result<()> {
-    let mut desk = Desk::connect(settings, job.unwrap_or_default()).await?;
-    let version = &desk.dialect.version;
-    report.version = Some(if desk.dialect.is_mariadb { version.clone() } else { format!("MySQL {version}") });
-    let variables = Variables::from_iter(desk.link.rows(DOING, "SHOW GLOBAL VARIABLES").await?);
+    let mut catalog = Catalog::connect(settings, job.unwrap_or_default()).await?;
+    let version = &catalog.dialect.version;
+    report.version =
+        Some(if catalog.dialect.is_mariadb { version.clone() } else { format!("MySQL {version}") });
+    let variables = Variables::from_iter(catalog.link.rows(DOING, "SHOW GLOBAL VARIABLES").await?);
     check_variables(&variables, report);
     let sql =
         "SELECT 1 FROM information_schema.engines WHERE engine = 'InnoDB' AND support IN ('YES', 'DEFAULT')";
-    if desk.link.rows::<u8>(DOING, sql).await?.is_empty() {
+    if catalog.link.rows::<u8>(DOING, sql).await?.is_empty() {
         report
             .problems
             .push(finding("the sink has no InnoDB, so it has no transactions", "turn that engine on"));
     }
-    report.problems.extend(desk.look_for_feedback().await.err());
+    report.problems.extend(catalog.check_feedback().await.err());
 
-    let grants = Grants::read(&mut desk.link).await?;
-    let targets = tables.iter().filter_map(|table| desk.locate(&table.name).ok()).map(|(_, target)| target);
+    let grants = Grants::read(&mut catalog.link).await?;
+    let targets = tables.iter().filter_map(|table| catalog.route(&table.name).ok()).map(|(_, target)| target);
     let mut denied = BTreeSet::new();
-    for target in [settings.own("")].into_iter().chain(targets) {
+    for target in [settings.state_table("")].into_iter().chain(targets) {
         let lacking = grants.lacking(&target).join(", ");
         if !lacking.is_empty() && denied.insert(target.database.clone()) {
             let database = plimsoll_mysql_client::quote::name(&target.database);
@@ -63,11 +65,11 @@ async fn survey(
     if denied.contains(&settings.state_database) {
         return Ok(());
     }
-    desk.job_record(false).await?;
+    catalog.job_record(false).await?;
     let mut shards = BTreeMap::new();
     for table in tables {
-        if !desk.locate(&table.name).is_ok_and(|(_, target)| denied.contains(&target.database)) {
-            let outcome = check_table(&mut desk, table, &variables, &mut shards, report).await;
+        if !catalog.route(&table.name).is_ok_and(|(_, target)| denied.contains(&target.database)) {
+            let outcome = check_table(&mut catalog, table, &variables, &mut shards, report).await;
             let error = outcome.err().filter(|error| !report.problems.contains(error));
             report.problems.extend(error.map(|error| match error.remedy() {
                 Some(_) => error,
@@ -111,59 +113,60 @@ fn check_variables(variables: &Variables, report: &mut Report) {
     }
 }
 
-/// `shards` has the tables that were checked so far, by their targets.
-async fn check_table(
-    desk: &mut Desk,
-    table: &Table,
+/// `shards` has, for each target so far, the first table that goes there, and the layout that all of them need.
+async fn check_table<'a>(
+    catalog: &mut Catalog,
+    table: &'a Table,
     variables: &Variables,
-    shards: &mut BTreeMap<TableName, (Place, Vec<Layout>)>,
+    shards: &mut BTreeMap<TableName, (&'a TableName, Place, Layout)>,
     report: &mut Report,
 ) -> Result<()> {
-    let (name, claim) = (&table.name, desk.claim(table).await?);
-    let (Place { origin, merge, .. }, target) = (&claim.place, &claim.target);
-    let (first, layouts) = shards.entry(target.clone()).or_insert_with(|| (claim.place.clone(), Vec::new()));
-    if !layouts.is_empty() && (merge.is_none() || first.merge != *merge) {
-        return Err(meeting(origin, &first.origin, target));
+    let (name, claim) = (&table.name, Claim::new(catalog, table).await?);
+    let Claim { place, target, .. } = &claim;
+    if let Some((first, first_place, layout)) = shards.get_mut(target) {
+        let other = Owner { job: 0, table: first, place: first_place };
+        Owner { job: 0, table: name, place }.relation_to(&other, target, catalog.settings.existing)?;
+        *layout = Layout::union(&[layout.clone(), claim.layout.clone()], &catalog.dialect)
+            .map_err(|why| why.context(format_args!("merging {name} into {target}")))?;
+    } else {
+        shards.insert(target.clone(), (name, place.clone(), claim.layout.clone()));
     }
-    layouts.push(claim.layout.clone());
-    let union = Layout::union(layouts, &desk.dialect);
-    *layouts = vec![union.map_err(|why| why.context(format_args!("merging {name} into {target}")))?];
 
-    match desk.holdings_of(name).await?.into_iter().find(Holding::is_current) {
-        Some(holding) if holding.stage == Stage::Ousted => drop(desk.recorded(name).await?),
-        Some(holding) => {
-            claim.place.check_unmoved(&holding.place, name)?;
-            if holding.stage == Stage::Live && holding.reshape.is_none() {
-                desk.check_fit(&holding.table).await?;
+    match catalog.current_copy(name).await? {
+        Some(copy) => {
+            place.check_unmoved(&copy.place, name)?;
+            if copy.stage == Stage::Live && copy.reshape.is_none() {
+                catalog.check_unaltered(name).await?;
             }
         }
         None if !claim.is_served => {}
-        None if desk.settings.existing == Existing::Adopt => desk.check_adoptable(table, &claim).await?,
+        None if catalog.settings.existing == Existing::Adopt => claim.check_adoptable(catalog, table).await?,
         None => report.warnings.push(finding(
             format_args!("the rows that {target} has now will be replaced by a copy of {name}"),
             "if they are to be kept, route the table elsewhere",
         )),
     }
-    if let Some(setting) = requires_key(variables, table, *merge) {
+    if let Some(setting) = requires_key(variables, table, place.merge) {
         return Err(finding(
             format_args!("{name} has no primary key, and the sink requires one, by its {setting}"),
             "give it one, or exclude it",
         ));
     }
     if claim.found.is_none()
-        && claim.layout.is_too_wide(&desk.dialect)
+        && claim.layout.is_too_wide(&catalog.dialect)
         && variables.get("innodb_strict_mode").is_some_and(|mode| mode == "ON")
     {
-        desk.link
+        catalog
+            .link
             .allow_wide_tables()
             .await
             .map_err(|why| why.error.context(format_args!("making a table for {name}")))?;
     }
     let collations = table.columns.iter().filter_map(|column| column.collation.as_deref());
-    for collation in collations.filter(|collation| desk.dialect.same_collation(collation).is_none()) {
+    for collation in collations.filter(|collation| catalog.dialect.same_collation(collation).is_none()) {
         let cause = format!(
             "the sink has no collation {collation}, so such text gets {}",
-            desk.dialect.collation(Some(collation))
+            catalog.dialect.collation(Some(collation))
         );
         let warning = finding(cause, "give COLLATE in the queries that should ignore case");
         report.warnings.extend((!report.warnings.contains(&warning)).then_some(warning));

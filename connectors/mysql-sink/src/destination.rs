@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Result, Table};
+use plimsoll_engine::{Guarantee, ReadBack, Result, SinkInfo, Table};
+use plimsoll_kit::sink::LayeredSink;
 use plimsoll_kit::{Destination, Report, Target};
 
 use crate::server::with_some_remedy;
+use crate::session::Session;
 use crate::settings::Settings;
-use crate::{MySqlSink, MySqlView, Options, check};
+use crate::{MySqlView, Options, check};
+
+/// Writes one job's tables. An error in a `write` may come out of a later one, or out of the `commit`.
+pub type MySqlSink = LayeredSink<Session>;
 
 /// A MySQL or MariaDB server that jobs write tables to.
 #[derive(Clone, Debug)]
@@ -23,7 +28,8 @@ impl Destination for MySql {
     }
 
     fn sink(&self) -> MySqlSink {
-        MySqlSink::new(Arc::clone(&self.0))
+        let info = SinkInfo::new("mysql", Guarantee::Atomic).reads_back(ReadBack::Rows);
+        LayeredSink::new(Arc::clone(&self.0), self.0.routes.clone(), info)
     }
 
     async fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> Report {

@@ -1,12 +1,10 @@
 //! What the config says, checked.
 
-use std::fmt;
-
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::{Address, Existing, Place, Routes, Target};
 use serde::Deserialize;
 
-use crate::server::{Dialer, Source};
+use crate::server::{CapturedSource, Endpoint};
 
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 const NAME_MAX_CHARS: usize = 64;
@@ -28,21 +26,17 @@ impl Default for Options {
     }
 }
 
-pub(crate) struct Settings {
-    pub(crate) dialer: Dialer,
+/// Its `Debug` form has no password.
+#[derive(Debug)]
+pub struct Settings {
+    pub(crate) endpoint: Endpoint,
     pub(crate) routes: Routes,
     pub(crate) existing: Existing,
-    pub(crate) source: Option<Source>,
+    pub(crate) source: Option<CapturedSource>,
     pub(crate) state_database: String,
     pub(crate) secondary_indexes: bool,
     /// The URL's database, for routes that name none.
     database: Option<String>,
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dialer.fmt(f)
-    }
 }
 
 impl Settings {
@@ -51,16 +45,14 @@ impl Settings {
         Options { state_database, secondary_indexes }: Options,
     ) -> Result<Self> {
         if !is_name(&state_database) || is_system(&state_database) {
-            return Err(Error::new(
-                ErrorKind::Config,
-                format!("`state_database` cannot be {state_database:?}"),
-            )
-            .with_remedy("name a database that is for Plimsoll alone"));
+            let cause = format!("`state_database` cannot be {state_database:?}");
+            return Err(Error::new(ErrorKind::Config, cause)
+                .with_remedy("name a database that is for Plimsoll alone"));
         }
         let path = Address::parse(&target.url, "sink", &["mysql", "mariadb"])?.path;
         Ok(Self {
-            dialer: Dialer::new(&target.url, target.tls.as_ref(), "sink")?,
-            source: target.captured.as_ref().map(Source::new).transpose()?,
+            endpoint: Endpoint::new(&target.url, target.tls.as_ref(), "sink")?,
+            source: target.captured.as_ref().map(CapturedSource::new).transpose()?,
             routes: target.routes,
             existing: target.existing,
             state_database,
@@ -69,7 +61,7 @@ impl Settings {
         })
     }
 
-    /// The table that `name` goes to, spelled as a server that `folds_names` would list it.
+    /// The table that `name` goes to, named as a server that `folds_names` would list it.
     pub(crate) fn target(&self, name: &TableName, place: &Place, folds_names: bool) -> Result<TableName> {
         let Some(database) = place.database.as_ref().or(self.database.as_ref()) else {
             return Err(Error::new(ErrorKind::Config, format!("the route of {name} names no database"))
@@ -89,7 +81,7 @@ impl Settings {
     }
 
     /// A table of the state database.
-    pub(crate) fn own(&self, table: &str) -> TableName {
+    pub(crate) fn state_table(&self, table: &str) -> TableName {
         TableName::new(&self.state_database, table)
     }
 }

@@ -1,18 +1,18 @@
-//! Reads a job's rows back from one snapshot, each value as the source would spell it.
+//! Reads a job's rows back from one snapshot, each value as the source would give it.
 
 use std::sync::Arc;
 
 use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Packed, RowWriter};
-use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row, Table, Value};
-use plimsoll_kit::{ORIGIN_COLUMN, View};
+use plimsoll_engine::{BatchId, Holdings, Result, Table, Value};
+use plimsoll_kit::View;
 use plimsoll_mysql_client::quote as sql;
 
-use crate::places::{Desk, Stage, altered, missing};
-use crate::rows::quoted;
+use crate::rows::row;
 use crate::schema::{Family, Type};
-use crate::server::{Link, with_some_remedy};
+use crate::server::{Link, crashed, if_exists, needs_resync, with_some_remedy};
 use crate::settings::Settings;
+use crate::tables::Catalog;
 
 const PAGE_BYTES: usize = 1 << 20;
 const OPENING: &str = "opening a snapshot";
@@ -20,59 +20,46 @@ const OPENING: &str = "opening a snapshot";
 /// A snapshot of one job's tables. DDL on them waits until it has been read or dropped.
 #[derive(Debug)]
 pub struct MySqlView {
-    desk: Desk,
+    catalog: Catalog,
     batch: Option<BatchId>,
 }
 
 impl MySqlView {
     pub(crate) async fn open(settings: &Arc<Settings>, job: u64) -> Result<Self> {
-        let mut desk = Desk::connect(settings, job).await?;
+        let mut catalog = Catalog::connect(settings, job).await?;
         let sql = "COMMIT; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; \
             START TRANSACTION WITH CONSISTENT SNAPSHOT";
-        desk.link.run(OPENING, sql).await?;
-        let batch = desk.job_record(false).await?.and_then(|record| record.batch);
+        catalog.link.run(OPENING, sql).await?;
+        let batch = catalog.job_record(false).await?.batch;
         // A snapshot does not cover DDL, but a table that it has touched cannot have any.
-        for holding in desk.own_holdings().await?.iter().filter(|holding| holding.is_current()) {
-            let sql = format!("SELECT 1 FROM {} LIMIT 0", sql::table(&desk.home(holding)));
-            match desk.link.run(OPENING, sql).await {
-                Err(failure) if !failure.is_absent() => return Err(failure.error),
-                _ => {}
-            }
+        for copy in catalog.copies().await?.iter().filter(|copy| copy.is_current()) {
+            let sql = format!("SELECT 1 FROM {} LIMIT 0", sql::table(&catalog.location(copy)));
+            if_exists(catalog.link.run(OPENING, sql).await)?;
         }
-        Ok(Self { desk, batch })
+        Ok(Self { catalog, batch })
     }
 
     /// The query for a table's rows. There is none if a re-read could not correct them: the source's expression for a
     /// generated column may have changed, and an adopted table has its own.
     async fn select(&mut self, table: &Table) -> Result<Option<String>> {
-        let (name, holding) = (&table.name, self.desk.recorded(&table.name).await?);
-        let mut home = self.desk.home(&holding);
-        if holding.stage == Stage::Swapping && self.desk.describe(&home).await?.is_none() {
-            home = holding.target;
-        }
-        let found = self.desk.describe(&home).await?.ok_or_else(|| missing(&home, name))?;
-        if holding.is_reread && found.has_generated() {
+        let copy = self.catalog.readable_copy(&table.name).await?;
+        let location = match self.catalog.is_swapped_in(&copy).await? {
+            true => copy.target.clone(),
+            false => self.catalog.location(&copy),
+        };
+        let found = self.catalog.describe_existing(&location, &table.name).await?;
+        if copy.is_reread && found.has_generated() {
             return Ok(None);
         }
-        let fields = found
-            .fields_for(table, holding.place.merge.is_some(), &self.desk.dialect)
-            .map_err(|why| altered(why, &home, name))?;
+        let fields = found.unaltered_fields(table, &copy.place, &self.catalog.dialect)?;
         let expressions = fields.iter().map(|field| match (field.kind.family, sql::name(&field.name)) {
             // The text of a FLOAT is rounded, and that of a DOUBLE is not.
-            (Family::Real, name) => format!("{name} * 1e0"),
+            (Family::Float, name) => format!("{name} * 1e0"),
             (Family::Bit, name) => format!("CAST({name} AS UNSIGNED)"),
             (_, name) => name,
         });
-        let own = holding
-            .place
-            .merge
-            .map(|_| format!(" WHERE {ORIGIN_COLUMN} = {}", quoted(&holding.place.origin)));
-        Ok(Some(format!(
-            "SELECT {} FROM {}{}",
-            Vec::from_iter(expressions).join(","),
-            sql::table(&home),
-            own.unwrap_or_default()
-        )))
+        let expressions = Vec::from_iter(expressions).join(",");
+        Ok(Some(format!("SELECT {expressions} FROM {}{}", sql::table(&location), copy.where_own())))
     }
 
     async fn read(&mut self, table: &Arc<Table>, mut holdings: Holdings) -> Result<Holdings> {
@@ -81,11 +68,10 @@ impl MySqlView {
             return Ok(holdings);
         };
         let doing = &format!("reading back {}", table.name);
-        let kinds =
-            Arc::new(Vec::from_iter(table.columns.iter().map(|column| Type::parse(&column.sql_type))));
-        let Link { conn, dialer } = &mut self.desk.link;
+        let kinds = Arc::new(Vec::from_iter(table.columns.iter().map(Type::of)));
+        let Link { conn, endpoint } = &mut self.catalog.link;
         let id = conn.id();
-        let mut result = dialer.watch(id, doing, conn.query_iter(sql)).await?;
+        let mut result = endpoint.watch(id, doing, conn.query_iter(sql)).await?;
         loop {
             let next_page = async {
                 let (mut page, mut size_bytes) = (Vec::new(), 0);
@@ -93,15 +79,15 @@ impl MySqlView {
                     && let Some(row) = result.next().await?
                 {
                     size_bytes += (0..row.len())
-                        .map(|place| {
-                            size_of::<mysql_async::Value>() + cell(&row, place).map_or(0, <[u8]>::len)
+                        .map(|position| {
+                            size_of::<mysql_async::Value>() + cell(&row, position).map_or(0, <[u8]>::len)
                         })
                         .sum::<usize>();
                     page.push(row);
                 }
                 Ok(page)
             };
-            let page = dialer.watch(id, doing, next_page).await?;
+            let page = endpoint.watch(id, doing, next_page).await?;
             if page.is_empty() {
                 return Ok(holdings);
             }
@@ -109,7 +95,7 @@ impl MySqlView {
             let adding = tokio::task::spawn_blocking(move || {
                 add(&page, &table, &kinds, &mut holdings).map(|()| holdings)
             });
-            holdings = adding.await.map_err(crate::sink::crashed)??;
+            holdings = adding.await.map_err(crashed)??;
         }
     }
 }
@@ -127,12 +113,12 @@ impl View for MySqlView {
         for table in Vec::from_iter(holdings.tables().cloned()) {
             holdings = self.read(&table, holdings).await.map_err(with_some_remedy)?;
         }
-        self.desk.link.commit().await.map(|()| holdings)
+        self.catalog.link.commit().await.map(|()| holdings)
     }
 }
 
-fn cell(row: &mysql_async::Row, place: usize) -> Option<&[u8]> {
-    match row.as_ref(place)? {
+fn cell(row: &mysql_async::Row, position: usize) -> Option<&[u8]> {
+    match row.as_ref(position)? {
         mysql_async::Value::Bytes(bytes) => Some(bytes),
         _ => None,
     }
@@ -143,17 +129,17 @@ fn add(page: &[mysql_async::Row], table: &Table, kinds: &[Type], holdings: &mut 
     for row in page {
         let odd = rows.push_with(|out| {
             let mut out = RowWriter::new(out);
-            (0..kinds.len()).find(|&place| push(cell(row, place), &kinds[place], &mut out).is_none())
+            (0..kinds.len()).find(|&position| push(cell(row, position), &kinds[position], &mut out).is_none())
         });
-        if let Some(place) = odd {
+        if let Some(position) = odd {
             let cause = format!(
                 "the sink has a value that {}.{} could not have",
-                table.name, table.columns[place].name
+                table.name, table.columns[position].name
             );
-            return Err(Error::new(ErrorKind::Sink, cause).with_new_copy_of(&table.name, "to go on,"));
+            return Err(needs_resync(&table.name, cause));
         }
     }
-    rows.iter().try_for_each(|row| holdings.add(table, Row::from_bytes(row).expect("it was just written")))
+    rows.iter().try_for_each(|bytes| holdings.add(table, row(bytes)))
 }
 
 /// `kind` is the source's type. The sink's may be wider.
@@ -162,32 +148,31 @@ fn push(raw: Option<&[u8]>, kind: &Type, out: &mut RowWriter<'_>) -> Option<()> 
         out.push(Value::Null);
         return Some(());
     };
-    let (text, escaped) =
-        (|| str::from_utf8(raw).ok(), |text: &str| text.replace('\n', "\\n").replace('\u{1f}', "\\u001f"));
+    let text = || str::from_utf8(raw).ok();
     let json;
     out.push(match kind.family {
         Family::Bytes | Family::Geometry | Family::Vector => Value::Bytes(raw),
         Family::Integer | Family::Year | Family::Bit => {
             // A shard that is being read again may have numbers of its old sign.
             let digits = with_scale(text()?, 0);
-            let (signed, unsigned) =
-                (digits.parse().ok().map(Value::Int), digits.parse().ok().map(Value::UInt));
+            let signed = digits.parse().ok().map(Value::Int);
+            let unsigned = digits.parse().ok().map(Value::UInt);
             if kind.family == Family::Integer && !kind.is_unsigned {
                 signed.or(unsigned)?
             } else {
                 unsigned.or(signed)?
             }
         }
-        Family::Real if kind.name == "float" => Value::Float(text()?.parse::<f64>().ok()? as f32),
-        Family::Real => Value::Double(text()?.parse().ok()?),
+        Family::Float if kind.name == "float" => Value::Float(text()?.parse::<f64>().ok()? as f32),
+        Family::Float => Value::Double(text()?.parse().ok()?),
         Family::Decimal => {
             let zeros = raw.windows(2).take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit()).count();
             Value::Text(with_scale(&text()?[zeros..], kind.size(1)))
         }
-        Family::Time | Family::Moment => Value::Text(with_scale(text()?, kind.size(0))),
+        Family::Time | Family::DateTime => Value::Text(with_scale(text()?, kind.size(0))),
         // MySQL 5.7 leaves these two unescaped.
         Family::Json => {
-            json = escaped(text()?);
+            json = text()?.replace('\n', "\\n").replace('\u{1f}', "\\u001f");
             Value::Text(&json)
         }
         _ => Value::Text(text()?),

@@ -11,9 +11,9 @@ const EXACT_DIGITS: usize = 15;
 const NEGATIVE_ZERO: &str = "-0";
 
 pub(super) fn push(document: &[u8], out: &mut Vec<u8>) {
-    let is_doubtful = |token: &[u8]| matches!(token[0], b'-' | b'0'..=b'9') && !is_parsed_exactly(token);
+    let is_inexact = |token: &[u8]| matches!(token[0], b'-' | b'0'..=b'9') && !is_parsed_exactly(token);
     let start = out.len();
-    if !tokens(document).any(is_doubtful) || push_built(document, out).is_none() {
+    if !tokens(document).any(is_inexact) || push_built(document, out).is_none() {
         out.truncate(start);
         push_text(document, out);
     }
@@ -88,11 +88,11 @@ fn tokens(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn string_length(text: &[u8]) -> usize {
     let mut end = 1;
-    while let Some(place) = text.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if text[end + place] == b'"' {
-            return end + place + 1;
+    while let Some(position) = text.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if text[end + position] == b'"' {
+            return end + position + 1;
         }
-        end += place + 2;
+        end += position + 2;
     }
     text.len()
 }
@@ -108,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_document_with_a_doubtful_number_is_built() {
+    fn only_a_document_with_an_inexact_number_is_built() {
         assert_eq!(written(r#"{"a\"1.50": [1, -2.5, 3.0]}"#), r#"'{"a\\"1.50": [1, -2.5, 3.0]}'"#);
         assert_eq!(
             written(r#"{"it's": [1.50, 0.30000000000000004, 1e-20, null]}"#),

@@ -30,7 +30,7 @@ impl Style {
             Family::Text | Family::Bytes => Self::Text,
             Family::Json => Self::Json,
             Family::Enum if !sink.labels.contains(&String::new()) => Self::Labelled,
-            Family::Real if sink.sizes.len() == 2 => {
+            Family::Float if sink.sizes.len() == 2 => {
                 let power = |exponent: u32| (0..exponent).fold(1.0, |power: f64, _| power * 10.0);
                 Self::Bounded(power(sink.size(0).saturating_sub(sink.size(1))) - 1.0 / power(sink.size(1)))
             }
@@ -67,8 +67,8 @@ impl Style {
             Value::Int(number) => digits(itoa::Buffer::new().format(number)),
             Value::UInt(number) => digits(itoa::Buffer::new().format(number)),
             // The server reads every number as a double, and a FLOAT's own digits would be rounded twice.
-            Value::Float(number) => self.push_real(number.into(), out),
-            Value::Double(number) => self.push_real(number, out),
+            Value::Float(number) => self.push_float(number.into(), out),
+            Value::Double(number) => self.push_float(number, out),
             Value::Bytes(bytes) => {
                 out.extend_from_slice(b"X'");
                 out.extend(
@@ -83,7 +83,7 @@ impl Style {
         }
     }
 
-    fn push_real(self, number: f64, out: &mut Vec<u8>) {
+    fn push_float(self, number: f64, out: &mut Vec<u8>) {
         let number = if let Self::Bounded(max) = self { number.clamp(-max, max) } else { number };
         let mut buffer = ryu::Buffer::new();
         let text = buffer.format(number);
@@ -95,7 +95,7 @@ impl Style {
     }
 
     /// The literal, and what [`push`](Self::push) returns.
-    pub(crate) fn spell(self, value: Value<'_>) -> (String, bool) {
+    pub(crate) fn format(self, value: Value<'_>) -> (String, bool) {
         let mut out = Vec::new();
         let warns = self.push(RawValue::Other(value), &mut out);
         (String::from_utf8(out).expect("a literal is text"), warns)
@@ -112,17 +112,17 @@ fn is_decimal(text: &[u8]) -> bool {
 #[inline]
 pub(super) fn push_text(mut text: &[u8], out: &mut Vec<u8>) {
     out.push(b'\'');
-    while let Some(place) = memchr::memchr2(b'\'', b'\\', text) {
-        out.extend_from_slice(&text[..=place]);
-        out.push(text[place]);
-        text = &text[place + 1..];
+    while let Some(position) = memchr::memchr2(b'\'', b'\\', text) {
+        out.extend_from_slice(&text[..=position]);
+        out.push(text[position]);
+        text = &text[position + 1..];
     }
     out.extend_from_slice(text);
     out.push(b'\'');
 }
 
 pub(crate) fn quoted(text: &str) -> String {
-    Style::Plain.spell(Value::Text(text)).0
+    Style::Plain.format(Value::Text(text)).0
 }
 
 #[cfg(test)]
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn text_stays_text() {
         assert_eq!(quoted(r"a'); --\"), r"'a''); --\\'");
-        assert_eq!(Style::Decimal.spell(Value::Text("-0.50")).0, "-0.50");
-        assert_eq!(Style::Decimal.spell(Value::Text("1--1")).0, "'1--1'");
+        assert_eq!(Style::Decimal.format(Value::Text("-0.50")).0, "-0.50");
+        assert_eq!(Style::Decimal.format(Value::Text("1--1")).0, "'1--1'");
     }
 }

@@ -4,40 +4,51 @@
 //! equal row that is right. After a crash the table is compared again, so these rows need not be stored.
 
 use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use plimsoll_engine::{Reshape, Row};
 
 const MAX_BYTES: usize = 64 << 20;
 
-/// The source never has two equal rows that a unique index covers.
+/// Its clones share the rows.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Postponed(Arc<Mutex<Waiting>>);
+
 #[derive(Debug, Default)]
-pub(crate) struct Postponed {
+struct Waiting {
+    /// The source never has two equal rows that a unique index covers.
     rows: HashSet<Vec<u8>>,
     size_bytes: usize,
 }
 
 impl Postponed {
     /// Returns whether it could.
-    pub(super) fn add(&mut self, row: Row<'_>) -> bool {
-        self.size_bytes += row.as_bytes().len();
-        self.size_bytes <= MAX_BYTES && self.rows.insert(row.as_bytes().to_vec())
+    pub(super) fn add(&self, row: Row<'_>) -> bool {
+        let mut waiting = self.lock();
+        waiting.size_bytes += row.as_bytes().len();
+        waiting.size_bytes <= MAX_BYTES && waiting.rows.insert(row.as_bytes().to_vec())
     }
 
     /// Returns whether the row was here.
-    pub(super) fn remove(&mut self, row: Row<'_>) -> bool {
-        self.rows.take(row.as_bytes()).map(|row| self.size_bytes -= row.len()).is_some()
+    pub(super) fn remove(&self, row: Row<'_>) -> bool {
+        let mut waiting = self.lock();
+        waiting.rows.take(row.as_bytes()).map(|row| waiting.size_bytes -= row.len()).is_some()
     }
 
-    pub(crate) fn reshape(&mut self, reshape: &Reshape) {
-        let rows = HashSet::from_iter(self.rows().map(|row| {
+    pub(super) fn reshape(&self, reshape: &Reshape) {
+        let rows = HashSet::from_iter(self.take().iter().map(|old| {
             let mut new = Vec::new();
-            reshape.apply(row, &mut new);
+            reshape.apply(super::row(old), &mut new);
             new
         }));
-        *self = Self { size_bytes: rows.iter().map(Vec::len).sum(), rows };
+        *self.lock() = Waiting { size_bytes: rows.iter().map(Vec::len).sum(), rows };
     }
 
-    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.rows.iter().map(|row| Row::from_bytes(row).expect("it was a row"))
+    pub(super) fn take(&self) -> HashSet<Vec<u8>> {
+        std::mem::take(&mut *self.lock()).rows
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

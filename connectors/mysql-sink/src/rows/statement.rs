@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use plimsoll_engine::source::Packed;
-use plimsoll_engine::{Error, ErrorKind, Result, Row, TableName};
+use plimsoll_engine::{Error, Result, Row};
 use plimsoll_kit::rejected;
 
 use super::{Postponed, Writer};
-use crate::server::{Failure, Link};
+use crate::server::{Failure, Link, needs_resync, refusal};
 
 /// A longer statement is no faster.
 const FULL_BYTES: usize = 512 << 10;
@@ -19,7 +19,7 @@ const WARNINGS_MAX: usize = 30_000;
 const SPARE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
+pub(super) enum Verb {
     Insert,
     Delete,
     /// Deletes so many equal rows of a table with no key.
@@ -29,7 +29,7 @@ pub(crate) enum Verb {
 }
 
 #[derive(Debug)]
-pub(crate) struct Statement {
+pub(super) struct Statement {
     writer: Arc<Writer>,
     verb: Verb,
     sql: Vec<u8>,
@@ -40,23 +40,33 @@ pub(crate) struct Statement {
 }
 
 impl Statement {
-    pub(crate) fn new(writer: &Arc<Writer>, verb: Verb) -> Self {
+    pub(super) fn new(writer: &Arc<Writer>, verb: Verb) -> Self {
         let head = if verb == Verb::Insert { &writer.insert } else { &writer.delete };
         let (sql, rows) = (head.as_bytes().to_vec(), Packed::default());
         Self { writer: Arc::clone(writer), verb, sql, rows, warned: Vec::new() }
     }
 
-    pub(crate) fn is_for(&self, writer: &Arc<Writer>) -> bool {
+    pub(super) fn is_for(&self, writer: &Arc<Writer>) -> bool {
         Arc::ptr_eq(&self.writer, writer)
     }
 
-    pub(crate) fn table(&self) -> &TableName {
-        &self.writer.table.name
+    /// As few statements as take these rows.
+    pub(super) fn all<'a>(
+        writer: &Arc<Writer>,
+        verb: Verb,
+        rows: impl IntoIterator<Item = Row<'a>>,
+    ) -> Result<Vec<Self>> {
+        let (mut statements, mut open) = (Vec::new(), None);
+        for row in rows {
+            statements.extend(open.get_or_insert_with(|| Self::new(writer, verb)).push(row)?);
+        }
+        statements.extend(open);
+        Ok(statements)
     }
 
     /// Adds a row. If that needs a new statement, this becomes it, and the old one is returned.
     #[inline]
-    pub(crate) fn push(&mut self, row: Row<'_>) -> Result<Option<Self>> {
+    pub(super) fn push(&mut self, row: Row<'_>) -> Result<Option<Self>> {
         let is_full = match self.verb {
             Verb::Insert => self.warned.len() >= WARNINGS_MAX,
             _ => self.rows.len() >= KEYS_MAX,
@@ -101,26 +111,30 @@ impl Statement {
         true
     }
 
-    /// After an error, the transaction must not be committed. A table has `postponed` rows while it is being repaired.
-    pub(crate) async fn run(mut self, link: &mut Link, mut postponed: Option<&mut Postponed>) -> Result<()> {
+    /// After an error, the transaction must not be committed.
+    pub(super) async fn run(mut self, link: &mut Link) -> Result<()> {
         let (count, end) = match self.verb {
             Verb::Insert => (self.rows.len() as u64, String::new()),
             Verb::Delete | Verb::DeleteClashing => (self.rows.len() as u64, ")".to_owned()),
             Verb::DeleteEqual(count) => {
-                let first = postponed.as_mut().zip(self.rows().next());
+                let first = self.writer.postponed.as_ref().zip(self.rows().next());
                 let count = count - u64::from(first.is_some_and(|(postponed, row)| postponed.remove(row)));
                 (count, format!(") LIMIT {count}"))
             }
         };
         self.sql.extend_from_slice(end.as_bytes());
-        let Writer { table, target, is_repairing, .. } = &*self.writer;
+        let Writer { table, target, is_repairing, postponed, .. } = &*self.writer;
         let doing = &format!("writing to {target}");
         let mut outcome = link.run(doing, &self.sql).await;
-        if let Some(postponed) = postponed.filter(|_| outcome.as_ref().is_err_and(Failure::is_duplicate)) {
+        if let Some(postponed) =
+            postponed.as_ref().filter(|_| outcome.as_ref().is_err_and(Failure::is_duplicate))
+        {
             if table.is_keyless() {
                 return self.postpone_clashing(link, postponed).await;
             }
-            self.delete_clashing(link).await?;
+            for delete in Self::all(&self.writer, Verb::DeleteClashing, self.rows())? {
+                Box::pin(delete.run(link)).await?;
+            }
             outcome = link.run(doing, &self.sql).await;
         }
         let found = match outcome {
@@ -134,54 +148,48 @@ impl Statement {
             Err(failure) => return Err(self.find_refused(link, doing).await?.unwrap_or(failure.error)),
         };
         if self.verb == Verb::Insert && usize::from(link.conn.get_warnings()) != self.warned.len() {
-            return Err(self.blame(&link.warnings().await?));
+            return Err(self.explain_warnings(&link.warnings().await?));
         }
         let is_foreseen = *is_repairing && found < count || self.verb == Verb::DeleteClashing;
         if found != count && !is_foreseen {
             let cause =
                 format!("{target} has drifted from {}: a change to {count} rows found {found}", table.name);
-            return Err(Error::new(ErrorKind::Sink, cause)
-                .with_new_copy_of(&table.name, "run `plimsoll verify CONFIG --repair`, or"));
+            return Err(
+                refusal(cause).with_new_copy_of(&table.name, "run `plimsoll verify CONFIG --repair`, or")
+            );
         }
         Ok(())
     }
 
-    async fn delete_clashing(&self, link: &mut Link) -> Result<()> {
-        let mut open = Self::new(&self.writer, Verb::DeleteClashing);
-        for row in self.rows() {
-            if let Some(full) = open.push(row)? {
-                Box::pin(full.run(link, None)).await?;
-            }
-        }
-        Box::pin(open.run(link, None)).await
-    }
-
     /// The server has taken all the rows back, so they are sent one by one.
-    async fn postpone_clashing(&self, link: &mut Link, postponed: &mut Postponed) -> Result<()> {
+    async fn postpone_clashing(&self, link: &mut Link, postponed: &Postponed) -> Result<()> {
         for row in self.rows() {
             if self.rows.len() > 1 {
-                let mut single = Self::new(&self.writer, self.verb);
-                single.append(row);
-                Box::pin(single.run(link, Some(postponed))).await?;
+                Box::pin(self.only(row).run(link)).await?;
             } else if !postponed.add(row) {
                 let cause =
                     format!("too many rows of {} have unique values that others need", self.writer.target);
-                return Err(Error::new(ErrorKind::Sink, cause).with_new_copy_of(self.table(), "to go on,"));
+                return Err(needs_resync(&self.writer.table.name, cause));
             }
         }
         Ok(())
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.rows.iter().map(|row| Row::from_bytes(row).expect("it was a row"))
+        self.rows.iter().map(super::row)
+    }
+
+    /// The same statement for one of its rows.
+    fn only(&self, row: Row<'_>) -> Self {
+        let mut single = Self::new(&self.writer, self.verb);
+        single.append(row);
+        single
     }
 
     /// The server does not say which row it refused, and has taken them all back, so they are sent one by one.
     async fn find_refused(&self, link: &mut Link, doing: &str) -> Result<Option<Error>> {
         for row in self.rows() {
-            let mut single = Self::new(&self.writer, self.verb);
-            single.append(row);
-            match link.run(doing, &single.sql).await {
+            match link.run(doing, &self.only(row).sql).await {
                 Ok(_) => {}
                 Err(Failure { error, .. }) if error.remedy().is_some() => return Err(error),
                 Err(failure) => return Ok(Some(rejected("MySQL", &self.writer.table, row, failure.error))),
@@ -191,7 +199,7 @@ impl Statement {
     }
 
     /// A warning about a value ends in the number of its row.
-    fn blame(&self, warnings: &[String]) -> Error {
+    fn explain_warnings(&self, warnings: &[String]) -> Error {
         let number = |warning: &String| warning.rsplit_once(" row ")?.1.parse::<usize>().ok();
         let is_foreseen =
             |warning: &&String| number(warning).is_some_and(|number| self.warned.contains(&number));

@@ -6,7 +6,7 @@ use plimsoll_engine::TableName;
 use plimsoll_mysql_client::quote as sql;
 
 use super::layout::{Index, Part, Role};
-use super::{Family, Field, Found, Layout, same_name};
+use super::{Family, Field, Layout, SinkTable, same_name};
 use crate::rows::quoted;
 use crate::server::Dialect;
 
@@ -30,7 +30,7 @@ pub(crate) struct Moves {
 
 impl Moves {
     /// A column whose values are needed, and that the table does not have.
-    pub(crate) fn lacking(&self, found: &Found) -> Option<&str> {
+    pub(crate) fn lacking(&self, found: &SinkTable) -> Option<&str> {
         let mut needed = self.origins.iter().filter_map(|origin| match origin {
             Origin::Was(name) => Some(&**name),
             Origin::New(_) => None,
@@ -56,8 +56,7 @@ pub(crate) fn create(name: &TableName, layout: &Layout, comment: &str) -> String
 /// `None` if nothing is left to do. Only columns and indexes that are among the `known` are dropped, since the others are
 /// the readers' own, and any secondary index that cannot hold a column's new type. Without `moves`, columns stay in their order.
 pub(crate) fn alter(
-    name: &TableName,
-    found: &Found,
+    found: &SinkTable,
     wanted: &Layout,
     known: &[Layout],
     moves: Option<&Moves>,
@@ -66,16 +65,16 @@ pub(crate) fn alter(
     if moves.is_some_and(|moves| found.comments.contains(&moves.mark)) {
         return None;
     }
-    let source = |(place, field): (usize, &Field)| match moves.map(|moves| &moves.origins[place]) {
+    let source = |(position, field): (usize, &Field)| match moves.map(|moves| &moves.origins[position]) {
         Some(Origin::Was(name)) => found.layout.field(name),
         Some(Origin::New(_)) => None,
         None => found.layout.field(&field.name),
     };
     let sources = Vec::from_iter(wanted.fields.iter().enumerate().map(source));
     let new_name = |old: &str| {
-        let place =
+        let position =
             sources.iter().position(|source| source.is_some_and(|field| same_name(&field.name, old)))?;
-        Some(&wanted.fields[place].name)
+        Some(&wanted.fields[position].name)
     };
     let is_dropped =
         |old: &str| new_name(old).is_none() && known.iter().any(|layout| layout.field(old).is_some());
@@ -111,28 +110,28 @@ pub(crate) fn alter(
 
     let mut in_order =
         VecDeque::from_iter(found.layout.fields.iter().filter(|old| new_name(&old.name).is_some()));
-    for (place, (field, source)) in wanted.fields.iter().zip(&sources).enumerate() {
-        let position = match place.checked_sub(1) {
+    for (position, (field, source)) in wanted.fields.iter().zip(&sources).enumerate() {
+        let placement = match position.checked_sub(1) {
             Some(before) => format!(" AFTER {}", sql::name(&wanted.fields[before].name)),
             None => " FIRST".to_owned(),
         };
         let mark = moves.map(|moves| format!(" COMMENT {}", quoted(&moves.mark))).unwrap_or_default();
         let Some(old) = *source else {
-            let default = match moves.map(|moves| &moves.origins[place]) {
+            let default = match moves.map(|moves| &moves.origins[position]) {
                 Some(Origin::New(Some(literal))) => format!(" DEFAULT {literal}"),
                 _ => String::new(),
             };
-            clauses.push(format!("ADD COLUMN {}{default}{mark}{position}", definition(field)));
+            clauses.push(format!("ADD COLUMN {}{default}{mark}{placement}", definition(field)));
             continue;
         };
         let is_moved = moves.is_some() && in_order.front() != Some(&old);
         in_order.retain(|other| *other != old);
         let is_renamed = moves.is_some() && old.name != field.name;
         if is_moved || is_renamed || !is_same(old, field) {
-            let (mark, position) =
-                (if is_renamed { &*mark } else { "" }, if is_moved { &*position } else { "" });
+            let (mark, placement) =
+                (if is_renamed { &*mark } else { "" }, if is_moved { &*placement } else { "" });
             clauses.push(format!(
-                "CHANGE COLUMN {} {}{mark}{position}",
+                "CHANGE COLUMN {} {}{mark}{placement}",
                 sql::name(&old.name),
                 definition(field)
             ));
@@ -140,11 +139,11 @@ pub(crate) fn alter(
     }
     let added = wanted.indexes.iter().filter(|index| !kept.has(index));
     clauses.extend(added.map(|index| format!("ADD {}", index_definition(index, &mut names))));
-    (!clauses.is_empty()).then(|| format!("ALTER TABLE {} {}", sql::table(name), clauses.join(", ")))
+    (!clauses.is_empty()).then(|| format!("ALTER TABLE {} {}", sql::table(&found.name), clauses.join(", ")))
 }
 
 /// Deletes the rows that would share their key with another once the table is as `wanted`, whose first index is that key.
-pub(crate) fn delete_twins(name: &TableName, wanted: &Layout, moves: &Moves) -> String {
+pub(crate) fn delete_duplicates(name: &TableName, wanted: &Layout, moves: &Moves) -> String {
     let value = |part: &Part| {
         let mut fields = wanted.fields.iter().zip(&moves.origins);
         let (field, Origin::Was(old)) = fields.find(|(field, _)| field.name == part.column)? else {
@@ -168,7 +167,7 @@ pub(crate) fn delete_twins(name: &TableName, wanted: &Layout, moves: &Moves) -> 
     };
     let values = Vec::from_iter(wanted.indexes[0].parts.iter().filter_map(value));
     let each = |write: fn(usize, &str) -> String, separator| {
-        Vec::from_iter(values.iter().enumerate().map(|(place, value)| write(place + 1, value)))
+        Vec::from_iter(values.iter().enumerate().map(|(position, value)| write(position + 1, value)))
             .join(separator)
     };
     format!(

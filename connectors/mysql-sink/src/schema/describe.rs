@@ -1,22 +1,24 @@
 //! Reads what one of the sink's tables is like.
 
 use mysql_async::Row;
-use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
-use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use plimsoll_mysql_client::quote as sql;
 
 use super::join::covers;
-use super::layout::{Index, Part, Role, has_twins};
+use super::layout::{Index, Part, Role, has_case_duplicates};
 use super::secondary::BUILT;
 use super::{Field, Layout, Type, same_name};
-use crate::server::{Dialect, Link, unexpected};
+use crate::rows::quoted;
+use crate::server::{Dialect, Link, if_exists, refusal, unexpected};
 
 /// A table as the sink has it. One that was adopted may have what Plimsoll would not make.
 #[derive(Debug)]
-pub(crate) struct Found {
+pub(crate) struct SinkTable {
+    pub(crate) name: TableName,
     /// It leaves out the indexes on expressions and vectors.
     pub(crate) layout: Layout,
-    pub(crate) is_innodb: bool,
+    is_innodb: bool,
     /// That of the table itself.
     pub(crate) comment: String,
     pub(super) index_names: Vec<String>,
@@ -29,25 +31,31 @@ pub(crate) struct Found {
 }
 
 /// `None` if there is no such table.
-pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option<Found>> {
+pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option<SinkTable>> {
     let (doing, table) = (&format!("looking at {name}"), sql::table(name));
     // This keeps DDL off the table until the transaction ends, so that the answers below agree.
-    match link.run(doing, format!("SELECT 1 FROM {table} LIMIT 0")).await {
-        Err(failure) if failure.is_absent() => return Ok(None),
-        touched => touched?,
-    };
+    if if_exists(link.run(doing, format!("SELECT 1 FROM {table} LIMIT 0")).await)?.is_none() {
+        return Ok(None);
+    }
     let columns: Vec<Row> = link.rows(doing, &format!("SHOW FULL COLUMNS FROM {table}")).await?;
     let sql = format!(
         "SELECT engine <=> 'InnoDB', IFNULL(table_comment, '') FROM information_schema.tables \
          WHERE table_schema = {} AND table_name = {}",
-        crate::rows::quoted(&name.database),
-        crate::rows::quoted(&name.table),
+        quoted(&name.database),
+        quoted(&name.table),
     );
     let (is_innodb, comment) = link.rows::<(bool, Vec<u8>)>(doing, &sql).await?.pop().unwrap_or_default();
-    let comment = String::from_utf8_lossy(&comment).into_owned();
-    let (layout, index_names, built, comments, generated, self_updating) = Default::default();
-    let mut found =
-        Found { layout, is_innodb, comment, index_names, built, comments, generated, self_updating };
+    let mut found = SinkTable {
+        name: name.clone(),
+        layout: Layout::default(),
+        is_innodb,
+        comment: String::from_utf8_lossy(&comment).into_owned(),
+        index_names: Vec::new(),
+        built: Vec::new(),
+        comments: Vec::new(),
+        generated: Vec::new(),
+        self_updating: Vec::new(),
+    };
     for column in &columns {
         let name = text(column, "Field").ok_or_else(|| unexpected(doing))?;
         let extra = text(column, "Extra").unwrap_or_default().to_lowercase();
@@ -78,10 +86,7 @@ pub(crate) async fn definition(link: &mut Link, name: &TableName) -> Result<Opti
     let (doing, table) = (&format!("looking at {name}"), sql::table(name));
     // With a reader's lock, an ALTER could begin, and then deadlock with the first write.
     let sql = format!("SELECT 1 FROM {table} LIMIT 0 FOR UPDATE; SHOW CREATE TABLE {table}");
-    let mut rows = match link.second_rows(doing, &sql).await {
-        Err(failure) if failure.is_absent() => return Ok(None),
-        rows => rows?,
-    };
+    let Some(mut rows) = if_exists(link.second_rows(doing, &sql).await)? else { return Ok(None) };
     let shown: Vec<u8> = rows.pop().and_then(|row| row.get_opt(1)?.ok()).ok_or_else(|| unexpected(doing))?;
     // An adopted table's counter moves with its rows.
     let words = shown.split(|byte| *byte == b' ').filter(|word| !word.starts_with(b"AUTO_INCREMENT="));
@@ -114,7 +119,7 @@ fn index(parts: &[Row]) -> Option<Index> {
     Some(Index { name, role, parts: parts.iter().map(part).collect::<Option<_>>()? })
 }
 
-impl Found {
+impl SinkTable {
     /// Whether the server works the column out, and takes no value for it.
     pub(crate) fn is_generated(&self, column: &str) -> bool {
         self.generated.iter().any(|name| same_name(name, column))
@@ -135,34 +140,48 @@ impl Found {
         is_merged: bool,
         dialect: &Dialect,
     ) -> Result<Vec<&Field>> {
-        let refuse = |why: String| Error::new(ErrorKind::Sink, why);
         if !self.is_innodb {
-            return Err(refuse("it is not an InnoDB table, so it has no transactions".to_owned()));
+            return Err(refusal("it is not an InnoDB table, so it has no transactions"));
         }
         if is_merged && !self.has_origin() {
-            return Err(refuse(format!("it has no column {ORIGIN_COLUMN}")));
+            return Err(refusal(format!("it has no column {ORIGIN_COLUMN}")));
         }
         let mut fields = Vec::new();
         for column in &table.columns {
             let name = &column.name;
-            let field = self.layout.field(name).ok_or_else(|| refuse(format!("it has no column {name}")))?;
-            let is_own_type = field.kind.is_like(&Type::parse(&column.sql_type));
+            let field = self.layout.field(name).ok_or_else(|| refusal(format!("it has no column {name}")))?;
+            let is_own_type = field.kind.is_like(&Type::of(column));
             if !is_own_type && !covers(field, &Field::of(column, dialect), dialect) {
-                return Err(refuse(format!("its column {name} is {}, not {}", field.kind, column.sql_type)));
+                return Err(refusal(format!("its column {name} is {}, not {}", field.kind, column.sql_type)));
             }
             let minds_case =
                 |name: &String| name == "binary" || name.ends_with("_bin") || name.contains("_cs");
-            if has_twins(&field.kind.labels) && !field.collation.as_ref().is_some_and(minds_case) {
-                return Err(refuse(format!(
+            if has_case_duplicates(&field.kind.labels) && !field.collation.as_ref().is_some_and(minds_case) {
+                return Err(refusal(format!(
                     "its column {name} has labels that differ only in case, and ignores case"
                 )));
             }
             if column.nullable && !field.is_nullable {
-                return Err(refuse(format!("its column {name} is NOT NULL")));
+                return Err(refusal(format!("its column {name} is NOT NULL")));
             }
             fields.push(field);
         }
         Ok(fields)
+    }
+
+    /// The same for a table that has held the rows of `table` so far. Putting a column back does not bring back what it has rounded.
+    pub(crate) fn unaltered_fields(
+        &self,
+        table: &Table,
+        place: &Place,
+        dialect: &Dialect,
+    ) -> Result<Vec<&Field>> {
+        self.fields_for(table, place.merge.is_some(), dialect).map_err(|why| {
+            why.context(format_args!("{} cannot hold the rows of {}", self.name, table.name)).with_new_copy_of(
+                &table.name,
+                "it may have lost values, so put it back as it was and then run `plimsoll verify CONFIG --repair`, or",
+            )
+        })
     }
 
     /// Whether no two rows of one origin can have the same key.

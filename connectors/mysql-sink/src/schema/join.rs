@@ -77,15 +77,15 @@ fn same_family(one: &Type, other: &Type) -> Option<Type> {
         }
         (Family::Integer | Family::Decimal, Family::Bit) => same_family(other, one),
         (family, another) if family != another => None,
-        (Family::Real, _) => Some(Type::new("double", &[])),
+        (Family::Float, _) => Some(Type::new("double", &[])),
         (Family::Geometry, _) => Some(Type::new("geometry", &[])),
-        (Family::Moment, _) if one.name != other.name => Some(Type::new("datetime", longest)),
-        (Family::Bit | Family::Time | Family::Moment, _) => Some(Type::new(&one.name, longest)),
+        (Family::DateTime, _) if one.name != other.name => Some(Type::new("datetime", longest)),
+        (Family::Bit | Family::Time | Family::DateTime, _) => Some(Type::new(&one.name, longest)),
         (Family::Text, _) if one.name == "char" && other.name == "char" => Some(Type::new("char", longest)),
         (Family::Enum, _) => {
             let mut joined = one.clone();
             joined.labels.extend(other.labels.iter().filter(|label| !one.labels.contains(label)).cloned());
-            Some(joined).filter(|joined| !super::layout::has_twins(&joined.labels))
+            Some(joined).filter(|joined| !super::layout::has_case_duplicates(&joined.labels))
         }
         // The order of its labels shows in a SET's text.
         (Family::Set, _) if one.labels.starts_with(&other.labels) => Some(one.clone()),

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_engine::{Column, Error, ErrorKind, Result, Table, UniqueIndex};
+use plimsoll_engine::{Column, Result, Table, UniqueIndex};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Found, Type};
-use crate::server::Dialect;
+use super::{Family, SinkTable, Type};
+use crate::server::{Dialect, refusal};
 
 /// It leaves three quarters of an index's length to the rest of the key.
 pub(crate) const ORIGIN_MAX_CHARS: u32 = 191;
@@ -61,7 +61,7 @@ pub(crate) fn same_name(one: &str, other: &str) -> bool {
 }
 
 /// Whether the server might take one label for another.
-pub(super) fn has_twins(labels: &[String]) -> bool {
+pub(super) fn has_case_duplicates(labels: &[String]) -> bool {
     BTreeSet::from_iter(labels.iter().map(|label| label.to_lowercase())).len() < labels.len()
 }
 
@@ -96,19 +96,21 @@ impl Index {
 impl Field {
     /// An expression for its value, which the column `into` takes with no rounding.
     pub(crate) fn value_for(&self, into: &Self) -> String {
-        let is_printed = self.kind.family == Family::Real && into.kind.family != Family::Real;
+        let is_printed = self.kind.family == Family::Float && into.kind.family != Family::Float;
         plimsoll_mysql_client::quote::name(&self.name) + if is_printed { " * 1e0" } else { "" }
     }
 
     /// The same type if this server has it, or else one that keeps the same text or bytes.
     pub(crate) fn of(column: &Column, dialect: &Dialect) -> Self {
-        let kind = Type::parse(&column.sql_type);
+        let kind = Type::of(column);
         let collation = column.collation.as_deref();
-        // The catalog shows `?` for a character that it cannot spell, and a SET's text hides an empty label.
+        // The catalog shows `?` for a character that it cannot show, and a SET's text hides an empty label.
         let is_unsure =
             |label: &String| label.contains('?') || label.is_empty() && kind.family == Family::Set;
         let (kind, collation) = match kind.family {
-            Family::Enum | Family::Set if kind.labels.iter().any(is_unsure) || has_twins(&kind.labels) => {
+            Family::Enum | Family::Set
+                if kind.labels.iter().any(is_unsure) || has_case_duplicates(&kind.labels) =>
+            {
                 let collation = collation.filter(|name| *name != "binary").unwrap_or("utf8mb4_bin");
                 (Type::new("varchar", &[kind.text_chars()]), Some(dialect.finer_collation(&[collation])))
             }
@@ -129,10 +131,10 @@ impl Layout {
     pub(crate) fn of(table: &Table, merge: Option<Merge>, dialect: &Dialect) -> Result<Self> {
         let fields = table.columns.iter().map(|column| Field::of(column, dialect)).collect();
         let mut layout = Self { fields, indexes: Vec::new() };
-        if let Some(place) = layout.fields.iter().position(|field| field.kind.family == Family::Unknown) {
-            let Column { name, sql_type, .. } = &table.columns[place];
+        if let Some(position) = layout.fields.iter().position(|field| field.kind.family == Family::Unknown) {
+            let Column { name, sql_type, .. } = &table.columns[position];
             let cause = format!("the sink does not know the type {sql_type} of {}.{name}", table.name);
-            return Err(Error::new(ErrorKind::Sink, cause));
+            return Err(refusal(cause));
         }
         let role = if merge.is_some() || table.key.name == "PRIMARY" { Role::Primary } else { Role::Unique };
         let key = if table.is_keyless() { layout.lookup() } else { index(table, &table.key, role) };
@@ -151,10 +153,10 @@ impl Layout {
     fn add_origin(&mut self, table: &Table, merge: Merge, dialect: &Dialect) -> Result<()> {
         if self.field(ORIGIN_COLUMN).is_some() {
             let cause = format!("{} is merged, but has a column {ORIGIN_COLUMN} of its own", table.name);
-            return Err(Error::new(ErrorKind::Sink, cause).with_remedy("exclude that column in [columns]"));
+            return Err(refusal(cause).with_remedy("exclude that column in [columns]"));
         }
-        for (place, field) in self.fields.iter_mut().enumerate() {
-            field.is_nullable = !table.key.columns.contains(&place);
+        for (position, field) in self.fields.iter_mut().enumerate() {
+            field.is_nullable = !table.key.columns.contains(&position);
         }
         let (kind, collation) = (Type::new("varchar", &[ORIGIN_MAX_CHARS]), Some(dialect.collation(None)));
         self.fields.push(Field { name: ORIGIN_COLUMN.to_owned(), kind, collation, is_nullable: false });
@@ -172,7 +174,7 @@ impl Layout {
     /// Without it, each change to a table with no key would read the whole table.
     fn lookup(&self) -> Index {
         let part = |field: &Field| match field.kind.family {
-            Family::Integer | Family::Decimal | Family::Date | Family::Time | Family::Moment => {
+            Family::Integer | Family::Decimal | Family::Date | Family::Time | Family::DateTime => {
                 Some(Part::whole(&field.name))
             }
             Family::Text | Family::Bytes if field.kind.size(0) > 0 => {
@@ -230,8 +232,8 @@ impl Layout {
     ) {
         let is_same =
             |part: &Part| is_kept(&part.column) && old.field(&part.column) == self.field(&part.column);
-        let holds = |(place, index): &(usize, &Index)| {
-            *place == 0 && !is_keyless
+        let holds = |(position, index): &(usize, &Index)| {
+            *position == 0 && !is_keyless
                 || !index.is_unique()
                 || old.has(index) && index.parts.iter().all(is_same)
         };
@@ -240,7 +242,7 @@ impl Layout {
     }
 
     /// Takes on the indexes that were added to `found` for its readers, as far as their columns are the same.
-    pub(crate) fn keep_indexes_of(&mut self, found: &Found) {
+    pub(crate) fn keep_indexes_of(&mut self, found: &SinkTable) {
         let old = &found.layout;
         let is_added = |index: &&Index| {
             index.role == Role::Plain && !index.name.starts_with(LOOKUP) && !found.built.contains(&index.name)

@@ -1,11 +1,11 @@
 //! The layout of a table that holds the rows of several.
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 
 use super::join::join;
 use super::layout::{Index, Role};
 use super::{Family, Field, Layout, Type, same_name};
-use crate::server::Dialect;
+use crate::server::{Dialect, refusal};
 
 impl Field {
     /// Whether the server may change a string on its way from here `into` that column, with no warning: it rounds the numbers
@@ -27,9 +27,9 @@ impl Layout {
             let mut next = 0;
             for field in &shard.fields {
                 match union.fields.iter().position(|own| same_name(&own.name, &field.name)) {
-                    Some(place) => {
-                        union.fields[place] = joined(&union.fields[place], field, dialect)?;
-                        next = place + 1;
+                    Some(position) => {
+                        union.fields[position] = joined(&union.fields[position], field, dialect)?;
+                        next = position + 1;
                     }
                     None => {
                         union.fields.insert(next, field.clone());
@@ -72,8 +72,8 @@ impl Layout {
     /// This with DOUBLE for each FLOAT or the like that is a string in `next`. Only a plain DOUBLE has exact text.
     pub(crate) fn on_the_way_to(&self, next: &Self) -> Self {
         let mut layout = self.clone();
-        for field in layout.fields.iter_mut().filter(|field| field.kind.family == Family::Real) {
-            if next.field(&field.name).is_some_and(|new| new.kind.family != Family::Real) {
+        for field in layout.fields.iter_mut().filter(|field| field.kind.family == Family::Float) {
+            if next.field(&field.name).is_some_and(|new| new.kind.family != Family::Float) {
                 field.kind = Type::new("double", &[]);
             }
         }
@@ -108,6 +108,6 @@ fn joined(one: &Field, other: &Field, dialect: &Dialect) -> Result<Field> {
             "the column {name} is {kind} in one shard and {} in another, and no type holds both",
             other.kind
         );
-        Error::new(ErrorKind::Sink, cause)
+        refusal(cause)
     })
 }

@@ -6,7 +6,7 @@ use plimsoll_mysql_client::quote as sql;
 
 use super::alter::index_definition;
 use super::layout::{Part, Role};
-use super::{Family, Found, Index, Layout, Type};
+use super::{Family, Index, Layout, SinkTable, Type};
 use crate::server::Dialect;
 
 pub(super) const BUILT: &str = "plimsoll";
@@ -16,7 +16,7 @@ const PREFIX_CHARS: u32 = 191;
 pub(crate) fn secondary_indexes(table: &Table) -> Vec<Index> {
     let index = |SecondaryIndex { name, is_special, parts, .. }| {
         let first = &table.columns[parts.first()?.column];
-        let role = match Type::parse(&first.sql_type).family {
+        let role = match Type::of(first).family {
             _ if !is_special => Role::Plain,
             Family::Text => Role::Fulltext,
             Family::Geometry => Role::Spatial,
@@ -45,7 +45,7 @@ pub(crate) struct IndexChanges {
 
 impl IndexChanges {
     pub(crate) fn new<'a>(
-        found: &Found,
+        found: &SinkTable,
         indexes: impl Iterator<Item = &'a Index>,
         dialect: &Dialect,
     ) -> Self {

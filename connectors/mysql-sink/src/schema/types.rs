@@ -1,6 +1,9 @@
-//! Column types, as `SHOW COLUMNS` writes them.
+//! Column types, with the details that MySQL's DDL needs.
 
 use std::fmt;
+
+use plimsoll_engine::source::DeclaredType;
+use plimsoll_engine::{Column, DataType};
 
 use crate::rows::quoted;
 
@@ -13,12 +16,13 @@ pub(crate) enum Family {
     Integer,
     Year,
     Bit,
-    Real,
+    /// FLOAT and DOUBLE.
+    Float,
     Decimal,
     Date,
     Time,
     /// DATETIME and TIMESTAMP.
-    Moment,
+    DateTime,
     Text,
     Bytes,
     Enum,
@@ -43,56 +47,21 @@ pub(crate) struct Type {
 
 impl Type {
     pub(super) fn new(name: &str, sizes: &[u32]) -> Self {
-        let family = match name {
-            _ if INTEGERS.contains(&name) => Family::Integer,
-            _ if TEXTS.contains(&name) => Family::Text,
-            _ if BLOBS.contains(&name) => Family::Bytes,
-            "char" | "varchar" => Family::Text,
-            "binary" | "varbinary" => Family::Bytes,
-            "year" => Family::Year,
-            "bit" => Family::Bit,
-            "float" | "double" => Family::Real,
-            "decimal" => Family::Decimal,
-            "date" => Family::Date,
-            "time" => Family::Time,
-            "datetime" | "timestamp" => Family::Moment,
-            "enum" => Family::Enum,
-            "set" => Family::Set,
-            "json" => Family::Json,
-            "geometry" | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring"
-            | "multipolygon" | "geometrycollection" => Family::Geometry,
-            "geomcollection" => return Self::new("geometrycollection", sizes),
-            "vector" => Family::Vector,
-            "uuid" | "inet4" | "inet6" => Family::Address,
-            _ => Family::Unknown,
-        };
-        let (name, sizes) = (name.to_owned(), sizes.to_vec());
-        Self { family, name, sizes, labels: Vec::new(), is_unsigned: false, is_zerofill: false }
+        DeclaredType { name: name.to_owned(), sizes: sizes.to_vec(), ..DeclaredType::default() }.into()
+    }
+
+    /// A column's type in the source.
+    pub(crate) fn of(column: &Column) -> Self {
+        Self::parse(&column.sql_type)
     }
 
     /// Only what is understood goes back into a statement, so a type of [`Family::Unknown`] never does.
-    pub(crate) fn parse(text: &str) -> Self {
-        let (name, mut rest) = text.split_at(text.find(['(', ' ']).unwrap_or(text.len()));
-        let mut found = Self::new(name, &[]);
-        while let Some(after) = rest.strip_prefix(['(', ',']) {
-            if let Some((label, after)) = after.strip_prefix('\'').and_then(label) {
-                found.labels.push(label);
-                rest = after;
-            } else if let Some((Ok(size), end)) =
-                after.find([',', ')']).map(|end| (after[..end].parse(), end))
-            {
-                found.sizes.push(size);
-                rest = &after[end..];
-            } else {
-                return Self::new("", &[]);
-            }
-        }
-        (found.is_unsigned, found.is_zerofill) = (rest.contains(" unsigned"), rest.contains(" zerofill"));
-        found
+    pub(super) fn parse(text: &str) -> Self {
+        DeclaredType::parse(text).unwrap_or_default().into()
     }
 
-    pub(crate) fn size(&self, place: usize) -> u32 {
-        self.sizes.get(place).copied().unwrap_or(0)
+    pub(crate) fn size(&self, position: usize) -> u32 {
+        self.sizes.get(position).copied().unwrap_or(0)
     }
 
     /// The least and the greatest value of an integer or a BIT.
@@ -133,21 +102,31 @@ impl Type {
     }
 }
 
-/// Splits off a label whose opening quote is gone.
-fn label(text: &str) -> Option<(String, &str)> {
-    let (mut label, mut chars) = (String::new(), text.chars());
-    loop {
-        label.push(match chars.next()? {
-            '\'' if chars.as_str().starts_with('\'') => chars.next()?,
-            '\'' => return Some((label, chars.as_str())),
-            '\\' => match chars.next()? {
-                '0' => '\0',
-                'n' => '\n',
-                'r' => '\r',
-                other => other,
-            },
-            other => other,
-        });
+impl From<DeclaredType> for Type {
+    fn from(declared: DeclaredType) -> Self {
+        let family = match declared.data_type() {
+            DataType::Integer { .. } => Family::Integer,
+            DataType::Char(_) | DataType::VarChar(_) | DataType::Text(_) => Family::Text,
+            DataType::Binary(_) | DataType::VarBinary(_) | DataType::Blob(_) => Family::Bytes,
+            DataType::Year => Family::Year,
+            DataType::Bit(_) => Family::Bit,
+            DataType::Float | DataType::Double => Family::Float,
+            DataType::Decimal { .. } => Family::Decimal,
+            DataType::Date => Family::Date,
+            DataType::Time(_) => Family::Time,
+            DataType::DateTime(_) | DataType::Timestamp(_) => Family::DateTime,
+            DataType::Enum(_) => Family::Enum,
+            DataType::Set(_) => Family::Set,
+            DataType::Json => Family::Json,
+            DataType::Geometry(_) => Family::Geometry,
+            DataType::Vector(_) => Family::Vector,
+            DataType::Uuid | DataType::Inet4 | DataType::Inet6 => Family::Address,
+            _ => Family::Unknown,
+        };
+        let DeclaredType { name, sizes, labels, is_unsigned, is_zerofill } = declared;
+        // Only MySQL 8 knows the short name.
+        let name = if name == "geomcollection" { "geometrycollection".to_owned() } else { name };
+        Self { family, name, sizes, labels, is_unsigned, is_zerofill }
     }
 }
 

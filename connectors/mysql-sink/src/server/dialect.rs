@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 
-use super::Link;
+use super::{Link, refusal};
 
 const DOING: &str = "identifying the sink";
 /// It takes any text, and calls no two texts equal but for spaces at their ends.
@@ -36,7 +36,7 @@ impl Dialect {
             Vec::from_iter(version.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok()));
         let is_from = |mysql: [u32; 2], mariadb| number[..] >= (if is_mariadb { mariadb } else { mysql })[..];
         if !is_from([5, 7], [10, 11]) {
-            return Err(Error::new(ErrorKind::Sink, format!("the sink's version is {version}"))
+            return Err(refusal(format!("the sink's version is {version}"))
                 .with_remedy("use MySQL 5.7 or MariaDB 10.11, or later"));
         }
         let name = if is_mariadb { "full_collation_name" } else { "collation_name" };

@@ -1,6 +1,9 @@
 //! Sorts the client's errors into outages and things that need a person, and names the remedy.
 
-use plimsoll_engine::{Error, ErrorKind};
+use std::fmt::Display;
+
+use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use tokio::task::JoinError;
 
 pub(super) const REACH: &str = "check that the sink is up, can be reached and takes writes";
 const LOG_IN: &str = "check the user and the password in the sink URL, the account's authentication plugin, and whether \
@@ -77,18 +80,41 @@ fn classify(code: u16) -> (ErrorKind, Option<&'static str>) {
     (ErrorKind::Sink, Some(remedy))
 }
 
+/// `None` in place of the failure that a table or its database does not exist.
+pub(crate) fn if_exists<T>(outcome: Result<T, Failure>) -> Result<Option<T>> {
+    match outcome {
+        Err(failure) if failure.is_absent() => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
+}
+
+/// An error that trying again does not cure.
+pub(crate) fn refusal(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Sink, cause)
+}
+
+/// One that only a new copy of the source's table `name` cures.
+pub(crate) fn needs_resync(name: &TableName, cause: impl Display) -> Error {
+    refusal(cause).with_new_copy_of(name, "to go on,")
+}
+
+/// A panic goes on. Otherwise the runtime is shutting down.
+pub(crate) fn crashed(error: JoinError) -> Error {
+    match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::new(ErrorKind::Stopped, "the sink's task was cancelled"),
+    }
+}
+
 /// Gives an error that nothing was known about a remedy all the same.
 pub(crate) fn with_some_remedy(error: Error) -> Error {
-    match error.remedy() {
-        Some(_) => error,
-        None if error.kind() == ErrorKind::Sink => {
-            error.with_remedy("correct this on the sink, then start the job again")
-        }
-        None => error,
+    match (error.kind(), error.remedy()) {
+        (ErrorKind::Sink, None) => error.with_remedy("correct this on the sink, then start the job again"),
+        _ => error,
     }
 }
 
 pub(crate) fn unexpected(doing: &str) -> Error {
-    Error::new(ErrorKind::Sink, format!("{doing}: the sink's answer has an unexpected form"))
+    refusal(format!("{doing}: the sink's answer has an unexpected form"))
         .with_remedy("check that the sink URL names a MySQL or MariaDB server itself, not a proxy")
 }

@@ -5,23 +5,23 @@ use std::hash::{BuildHasher, RandomState};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::{Captured, Pattern};
 
-use super::{Dialect, Dialer, Failure, Link};
+use super::{Dialect, Endpoint, Failure, Link};
 
 const DOING: &str = "checking whether the sink is the source";
 
 /// The server that the job reads, and its patterns.
 #[derive(Debug)]
-pub(crate) struct Source {
-    dialer: Dialer,
+pub(crate) struct CapturedSource {
+    endpoint: Endpoint,
     tables: Vec<Pattern>,
     exclude: Vec<Pattern>,
 }
 
-impl Source {
+impl CapturedSource {
     pub(crate) fn new(captured: &Captured) -> Result<Self> {
         let compile = |texts: &[String]| texts.iter().map(|text| Pattern::new(text)).collect::<Result<_>>();
         Ok(Self {
-            dialer: Dialer::new(&captured.url, captured.tls.as_ref(), "source")?,
+            endpoint: Endpoint::new(&captured.url, captured.tls.as_ref(), "source")?,
             tables: compile(&captured.tables)?,
             exclude: compile(&captured.exclude)?,
         })
@@ -38,7 +38,8 @@ impl Source {
         let found = if dialect.has_named_locks {
             let lock = format!("'plimsoll:{:016x}'", RandomState::new().hash_one(sink.conn.id()));
             sink.run(DOING, format!("DO GET_LOCK({lock}, 0)")).await?;
-            let found = self.dialer.ask(DOING, &format!("SELECT IS_USED_LOCK({lock}) IS NOT NULL")).await;
+            let found =
+                self.endpoint.query_once(DOING, &format!("SELECT IS_USED_LOCK({lock}) IS NOT NULL")).await;
             sink.run(DOING, format!("DO RELEASE_LOCK({lock})")).await?;
             found.map(|found| found == Some(true))
         } else {
@@ -58,7 +59,7 @@ impl Source {
         for name in ["wsrep_cluster_state_uuid", "wsrep_incoming_addresses"] {
             let sql = format!("SHOW GLOBAL STATUS LIKE '{name}'");
             let own: Option<(String, String)> = sink.rows(DOING, &sql).await?.pop();
-            match self.dialer.ask(DOING, &sql).await {
+            match self.endpoint.query_once(DOING, &sql).await {
                 Ok(theirs) if own.is_some() && theirs == own => {}
                 other => return Ok(other.map(|_| false)),
             }

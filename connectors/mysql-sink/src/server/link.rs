@@ -1,6 +1,5 @@
 //! A connection whose session stores and shows values in one way, and whose every wait is watched.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use plimsoll_kit::Tls;
 use plimsoll_mysql_client::Connector;
 use tokio::time::{sleep, timeout};
 
-use super::errors::{Failure, REACH, unexpected};
+use super::errors::{Failure, REACH, refusal, unexpected};
 
 /// Not strict, since an ENUM's invalid value can be stored in no other way. Warnings are counted instead.
 const MODE: &str = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
@@ -35,43 +34,37 @@ fn set_up() -> String {
     )
 }
 
-/// Makes connections to one server. Its `Debug` form is `user@host:port`.
-#[derive(Clone)]
-pub(crate) struct Dialer {
+/// Makes connections to one server.
+#[derive(Clone, Debug)]
+pub(crate) struct Endpoint {
     connector: Connector,
     account: Arc<str>,
 }
 
-impl fmt::Debug for Dialer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.account)
-    }
-}
-
-impl Dialer {
+impl Endpoint {
     pub(crate) fn new(url: &str, tls: Option<&Tls>, role: &str) -> Result<Self> {
         let connector = Connector::new(url, tls, role)?;
         Ok(Self { account: connector.to_string().into(), connector })
     }
 
-    pub(crate) async fn dial(&self) -> Result<Link> {
-        let conn = self.briefly("connecting", self.connector.connect()).await?;
-        let mut link = Link { conn, dialer: self.clone() };
+    pub(crate) async fn connect(&self) -> Result<Link> {
+        let conn = self.with_timeout("connecting", self.connector.connect()).await?;
+        let mut link = Link { conn, endpoint: self.clone() };
         link.run("setting up a connection", set_up()).await?;
         Ok(link)
     }
 
     /// The first row of a query, on a connection of its own.
-    pub(super) async fn ask<T: FromRow + Send + 'static>(
+    pub(super) async fn query_once<T: FromRow + Send + 'static>(
         &self,
         doing: &str,
         sql: &str,
     ) -> Result<Option<T>, Failure> {
-        let mut conn = self.briefly("connecting", self.connector.connect()).await?;
-        self.briefly(doing, conn.query_first(sql)).await
+        let mut conn = self.with_timeout("connecting", self.connector.connect()).await?;
+        self.with_timeout(doing, conn.query_first(sql)).await
     }
 
-    async fn briefly<T>(
+    async fn with_timeout<T>(
         &self,
         doing: &str,
         work: impl Future<Output = mysql_async::Result<T>>,
@@ -100,7 +93,7 @@ impl Dialer {
                 let sql = format!(
                     "SELECT 1 FROM information_schema.processlist WHERE id = {id} AND command <> 'Sleep'"
                 );
-                match Box::pin(self.ask::<Row>(doing, &sql)).await {
+                match Box::pin(self.query_once::<Row>(doing, &sql)).await {
                     // A server that refuses one more connection is alive too.
                     Ok(Some(_)) | Err(Failure { code: Some(_), .. }) => {
                         tracing::info!("the sink is still {doing}");
@@ -123,24 +116,24 @@ impl Dialer {
 #[derive(Debug)]
 pub(crate) struct Link {
     pub(crate) conn: Conn,
-    pub(crate) dialer: Dialer,
+    pub(crate) endpoint: Endpoint,
 }
 
 impl Link {
     /// Returns how many rows the statement found.
     pub(crate) async fn run(&mut self, doing: &str, sql: impl AsRef<[u8]>) -> Result<u64, Failure> {
-        self.dialer.watch(self.conn.id(), doing, self.conn.query_drop(sql.as_ref())).await?;
+        self.endpoint.watch(self.conn.id(), doing, self.conn.query_drop(sql.as_ref())).await?;
         Ok(self.conn.affected_rows())
     }
 
-    /// The same, where a warning means that a value was changed on its way.
-    pub(crate) async fn run_exactly(&mut self, doing: &str, sql: &str) -> Result<u64> {
-        let found = self.run(doing, sql).await?;
+    /// Runs a statement for which a warning means that a value was changed on its way.
+    pub(crate) async fn run_exactly(&mut self, doing: &str, sql: &str) -> Result<()> {
+        self.run(doing, sql).await?;
         if self.conn.get_warnings() == 0 {
-            return Ok(found);
+            return Ok(());
         }
         let warning = self.warnings().await?.into_iter().next().unwrap_or_default();
-        Err(Error::new(ErrorKind::Sink, format!("{doing}: {warning}")))
+        Err(refusal(format!("{doing}: {warning}")))
     }
 
     /// Those of the last statement.
@@ -150,7 +143,7 @@ impl Link {
     }
 
     pub(crate) async fn rows<T: FromRow>(&mut self, doing: &str, sql: &str) -> Result<Vec<T>, Failure> {
-        let rows: Vec<Row> = self.dialer.watch(self.conn.id(), doing, self.conn.query(sql)).await?;
+        let rows: Vec<Row> = self.endpoint.watch(self.conn.id(), doing, self.conn.query(sql)).await?;
         let read = |row| T::from_row_opt(row).map_err(|_| Failure { code: None, error: unexpected(doing) });
         rows.into_iter().map(read).collect()
     }
@@ -163,7 +156,7 @@ impl Link {
             result.collect::<Row>().await?;
             result.collect_and_drop().await
         };
-        self.dialer.watch(id, doing, work).await
+        self.endpoint.watch(id, doing, work).await
     }
 
     pub(crate) async fn row<T: FromRow>(&mut self, doing: &str, sql: &str) -> Result<T> {
@@ -176,13 +169,13 @@ impl Link {
     }
 
     /// Runs DDL, which commits. It is strict, so that it fails where it would change a value or a type.
-    pub(crate) async fn define(&mut self, doing: &str, sql: &str) -> Result<()> {
-        Ok(self.define_in(&format!("STRICT_ALL_TABLES,{MODE}"), doing, sql).await?)
+    pub(crate) async fn run_ddl(&mut self, doing: &str, sql: &str) -> Result<()> {
+        Ok(self.run_ddl_in_mode(&format!("STRICT_ALL_TABLES,{MODE}"), doing, sql).await?)
     }
 
     /// The same for rows that are about to be compared with the source. The server changes the values that do not fit.
-    pub(crate) async fn define_laxly(&mut self, doing: &str, sql: &str) -> Result<(), Failure> {
-        self.define_in(MODE, doing, sql).await
+    pub(crate) async fn run_lenient_ddl(&mut self, doing: &str, sql: &str) -> Result<(), Failure> {
+        self.run_ddl_in_mode(MODE, doing, sql).await
     }
 
     /// Lets this connection make a table of which not every conceivable row fits a page. A row that does not is still refused.
@@ -191,13 +184,13 @@ impl Link {
             Err(Failure { code: code @ Some(1227), error }) => {
                 let remedy = "run GRANT SESSION_VARIABLES_ADMIN ON *.* TO ... on the sink, so that the job can turn \
                     innodb_strict_mode off for itself";
-                Err(Failure { code, error: Error::new(ErrorKind::Sink, error.cause()).with_remedy(remedy) })
+                Err(Failure { code, error: refusal(error.cause()).with_remedy(remedy) })
             }
             outcome => outcome.map(drop),
         }
     }
 
-    async fn define_in(&mut self, mode: &str, doing: &str, sql: &str) -> Result<(), Failure> {
+    async fn run_ddl_in_mode(&mut self, mode: &str, doing: &str, sql: &str) -> Result<(), Failure> {
         self.set_mode(mode, DDL_LOCK_SECONDS).await?;
         let mut outcome = self.run_patiently(doing, sql).await;
         if outcome.as_ref().is_err_and(Failure::is_row_too_large) {

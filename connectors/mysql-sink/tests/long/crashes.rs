@@ -75,7 +75,7 @@ fn a_sink_that_was_put_back_from_a_backup_is_filled_again() {
     job.run("resync", &[]).ok();
     assert_follows(&job, "restored");
     run("UPDATE restored_state.jobs SET format = 2; INSERT INTO restored.t VALUES (5)");
-    job.sync().fails(1, &["format 2", "newer"]);
+    job.sync().fails(1, &["has format 2, and this release reads format 1"]);
     assert_eq!(count("restored_copy.t"), 4);
 }
 

@@ -33,5 +33,8 @@ fn the_first_format_is_resumed_and_a_newer_one_refused() {
     assert!(findings.all(|finding| finding.cause().contains("sync_binlog")), "{report:?}");
 
     run("UPDATE first_format.holdings SET format = 2");
-    assert_eq!(open(4).unwrap_err().cause(), "the sink has a record of format 2, and this version reads 1");
+    assert_eq!(
+        open(4).unwrap_err().cause(),
+        "a record in the sink has format 2, and this release reads format 1"
+    );
 }

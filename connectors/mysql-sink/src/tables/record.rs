@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Reshape, Table, TableName};
-use plimsoll_kit::Place;
+use plimsoll_engine::{Reshape, Result, Table, TableName};
+use plimsoll_kit::{ORIGIN_COLUMN, Place, sink};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::name_digest;
-use crate::schema::{Found, Index};
+use crate::rows::quoted;
+use crate::schema::{Index, Layout, SinkTable};
+use crate::server::Dialect;
 
-/// Ends the id of a holding whose table was made with a [mark](Holding::mark). An adopted table has none.
+/// Ends the id of a copy whose table was made with a [mark](TableCopy::mark). An adopted table has none.
 pub(super) const MARKED: &str = "_m";
 
 /// A source table has at most one that takes its changes, and one more whose rows are still served.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Holding {
+pub(crate) struct TableCopy {
     /// The job, the epoch and a serial number. It is also the name of the shadow, the table that the copy begins in.
     pub(crate) id: String,
     pub(crate) stage: Stage,
@@ -30,8 +32,8 @@ pub(crate) struct Holding {
     /// How many changes of shape the rows have had.
     pub(crate) reshapes: u64,
     /// Whether the rows have changed shape during a repair that has not ended, and so may break their table's constraints.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) is_lax: bool,
+    #[serde(rename = "is_lax", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_lenient: bool,
     /// Whether the table was adopted, and its source is being read again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_reread: bool,
@@ -47,9 +49,11 @@ pub(crate) struct Holding {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Stage {
     /// The rows are in the shadow, while readers keep older ones.
-    Filling,
+    #[serde(rename = "filling")]
+    Copying,
     /// They are in the shadow, and are to be shown.
-    Filled,
+    #[serde(rename = "filled")]
+    Copied,
     /// They may have been renamed into the target, and have if the shadow is gone.
     Swapping,
     /// They are in the target.
@@ -59,27 +63,28 @@ pub(crate) enum Stage {
     /// They are in the target, and are to be removed.
     Dropped,
     /// They have been removed from a merged table, which may still have columns for them.
-    Gone,
+    #[serde(rename = "gone")]
+    RowsDeleted,
     /// Another job has taken them over.
-    Ousted,
+    #[serde(rename = "ousted")]
+    TakenOver,
 }
 
-impl Holding {
+impl TableCopy {
     pub(super) fn new(id: String, stage: Stage, table: &Table, place: Place, target: TableName) -> Self {
-        let (reshape, former, reshapes, is_lax, is_reread, indexes, needs_indexing) = Default::default();
         Self {
             id,
             stage,
             table: bare(table),
             place,
             target,
-            reshape,
-            former,
-            reshapes,
-            is_lax,
-            is_reread,
-            indexes,
-            needs_indexing,
+            reshape: None,
+            former: None,
+            reshapes: 0,
+            is_lenient: false,
+            is_reread: false,
+            indexes: Vec::new(),
+            needs_indexing: false,
         }
     }
 
@@ -87,7 +92,7 @@ impl Holding {
         self.id.split('_').next().unwrap_or_default()
     }
 
-    pub(super) fn name(&self) -> &TableName {
+    pub(crate) fn name(&self) -> &TableName {
         &self.table.name
     }
 
@@ -97,14 +102,14 @@ impl Holding {
     }
 
     /// Whether the target is surely the table that it was. A merged one may have been made by another job.
-    pub(super) fn is_own(&self, target: &Found) -> bool {
+    pub(super) fn is_own(&self, target: &SinkTable) -> bool {
         target.comment.contains(&self.mark())
             || self.place.merge.is_some()
                 && (target.has_origin() || target.comment.contains(&name_digest(&self.target)[..16]))
     }
 
     /// Whether its rows are about to go, and the target is surely somebody else's table by now.
-    pub(super) fn is_replaced_by(&self, target: &Found) -> bool {
+    pub(super) fn is_replaced_by(&self, target: &SinkTable) -> bool {
         matches!(self.stage, Stage::Stale | Stage::Dropped)
             && self.id.ends_with(MARKED)
             && !self.is_own(target)
@@ -112,11 +117,11 @@ impl Holding {
 
     /// Whether the source table's changes come here.
     pub(crate) fn is_current(&self) -> bool {
-        !matches!(self.stage, Stage::Stale | Stage::Dropped | Stage::Gone)
+        !matches!(self.stage, Stage::Stale | Stage::Dropped | Stage::RowsDeleted)
     }
 
     pub(crate) fn is_in_shadow(&self) -> bool {
-        matches!(self.stage, Stage::Filling | Stage::Filled | Stage::Swapping)
+        matches!(self.stage, Stage::Copying | Stage::Copied | Stage::Swapping)
     }
 
     /// Whether its rows lie where those of others may.
@@ -130,25 +135,58 @@ impl Holding {
     }
 
     /// Whether it calls for work after the commit.
-    pub(super) fn is_due(&self) -> bool {
-        matches!(self.stage, Stage::Filled | Stage::Swapping | Stage::Dropped | Stage::Gone)
+    pub(super) fn has_pending_ddl(&self) -> bool {
+        matches!(self.stage, Stage::Copied | Stage::Swapping | Stage::Dropped | Stage::RowsDeleted)
             || self.reshape.is_some()
             || self.former.is_some()
             || self.needs_indexing
     }
 
-    pub(super) fn shapes(&self) -> impl Iterator<Item = &Arc<Table>> {
-        [&self.table].into_iter().chain(self.reshape.as_ref().map(Reshape::after))
+    /// What the sink layer calls its stage, unless its rows are on their way out. A write to one that was taken over fails later.
+    pub(crate) fn layer_stage(&self) -> Option<sink::Stage> {
+        match self.stage {
+            Stage::Copying => Some(sink::Stage::Copying),
+            Stage::Copied | Stage::Swapping | Stage::Live | Stage::TakenOver => Some(sink::Stage::Live),
+            Stage::Stale => Some(sink::Stage::Stale),
+            Stage::Dropped | Stage::RowsDeleted => None,
+        }
     }
 
-    pub(super) fn begin(&mut self, reshape: &Reshape) {
+    /// The WHERE clause that picks its rows out of a merged table, after a space. Otherwise it is empty.
+    pub(crate) fn where_own(&self) -> String {
+        let clause = |_| format!(" WHERE {ORIGIN_COLUMN} = {}", quoted(&self.place.origin));
+        self.place.merge.map(clause).unwrap_or_default()
+    }
+
+    pub(super) fn begin_reshape(&mut self, reshape: &Reshape) {
         let (before, after) = (bare(reshape.before()), bare(reshape.after()));
         let conversions =
-            (0..after.columns.len()).filter_map(|place| reshape.conversion(place).copied()).collect();
+            (0..after.columns.len()).filter_map(|column| reshape.conversion(column).copied()).collect();
         let bare = Reshape::new(before, after, reshape.columns(), reshape.made_signed().to_vec());
         self.reshape = Some(if reshape.is_provisional() { bare.provisional(conversions) } else { bare });
-        self.is_lax |= reshape.is_provisional();
+        self.is_lenient |= reshape.is_provisional();
     }
+}
+
+/// The layouts of these copies, each by itself. One that is changing shape has two.
+pub(super) fn layouts<'a>(
+    copies: impl IntoIterator<Item = &'a TableCopy>,
+    dialect: &Dialect,
+) -> Result<Vec<Layout>> {
+    let shapes = |copy: &'a TableCopy| {
+        let tables = [&copy.table].into_iter().chain(copy.reshape.as_ref().map(Reshape::after));
+        tables.map(|table| Layout::of(table, copy.place.merge, dialect))
+    };
+    copies.into_iter().flat_map(shapes).collect()
+}
+
+/// Stands for a name in an index, where no collation can take it for another.
+pub(super) fn digest(parts: &[&str]) -> String {
+    format!("{:x}", Sha256::digest(serde_json::to_vec(parts).expect("text is plain data")))
+}
+
+pub(super) fn name_digest(name: &TableName) -> String {
+    digest(&[&name.database, &name.table])
 }
 
 /// The source's notes are not for a sink, and name the columns that are excluded.
@@ -168,10 +206,10 @@ mod tests {
     #[test]
     fn a_record_of_the_first_format_is_read_and_written_alike() {
         let stored = include_str!("../../tests/fixtures/holding-1.json").trim();
-        let holding: Holding = serde_json::from_str(stored).expect("it is a record");
-        assert_eq!((holding.job(), holding.stage), ("00000000000000ff", Stage::Live));
-        let fillings = Vec::from_iter(holding.reshape.iter().flat_map(Reshape::columns));
+        let copy: TableCopy = serde_json::from_str(stored).expect("it is a record");
+        assert_eq!((copy.job(), copy.stage), ("00000000000000ff", Stage::Live));
+        let fillings = Vec::from_iter(copy.reshape.iter().flat_map(Reshape::columns));
         assert_eq!(fillings, [Filling::Was(0), Filling::Fill(Value::Int(7))]);
-        assert_eq!(serde_json::to_string(&holding).expect("it is plain data"), stored);
+        assert_eq!(serde_json::to_string(&copy).expect("it is plain data"), stored);
     }
 }
