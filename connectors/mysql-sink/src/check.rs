@@ -121,7 +121,8 @@ async fn check_table<'a>(
     shards: &mut BTreeMap<TableName, (&'a TableName, Place, Layout)>,
     report: &mut Report,
 ) -> Result<()> {
-    let (name, claim) = (&table.name, Claim::new(catalog, table).await?);
+    let name = &table.name;
+    let claim = Claim::new(catalog, table).await?;
     let Claim { place, target, .. } = &claim;
     if let Some((first, first_place, layout)) = shards.get_mut(target) {
         let other = Owner { job: 0, table: first, place: first_place };

@@ -74,7 +74,8 @@ impl MySqlView {
         let mut result = endpoint.watch(id, doing, conn.query_iter(sql)).await?;
         loop {
             let next_page = async {
-                let (mut page, mut size_bytes) = (Vec::new(), 0);
+                let mut page = Vec::new();
+                let mut size_bytes = 0;
                 while size_bytes < PAGE_BYTES
                     && let Some(row) = result.next().await?
                 {

@@ -142,7 +142,8 @@ impl Loader {
 
     /// For a table's first change in a batch. It takes one round trip if the table has not been altered.
     async fn check_writer(&mut self, table: &Arc<Table>) -> Result<Arc<Writer>> {
-        let (name, catalog) = (&table.name, &mut *self.catalog().await?);
+        let name = &table.name;
+        let catalog = &mut *self.catalog().await?;
         if let Some(cached) = self.writers.get_mut(name)
             && definition(&mut catalog.link, &cached.location).await?.as_ref() == Some(&cached.definition)
         {

@@ -42,7 +42,8 @@ pub(super) struct Statement {
 impl Statement {
     pub(super) fn new(writer: &Arc<Writer>, verb: Verb) -> Self {
         let head = if verb == Verb::Insert { &writer.insert } else { &writer.delete };
-        let (sql, rows) = (head.as_bytes().to_vec(), Packed::default());
+        let sql = head.as_bytes().to_vec();
+        let rows = Packed::default();
         Self { writer: Arc::clone(writer), verb, sql, rows, warned: Vec::new() }
     }
 
@@ -56,7 +57,8 @@ impl Statement {
         verb: Verb,
         rows: impl IntoIterator<Item = Row<'a>>,
     ) -> Result<Vec<Self>> {
-        let (mut statements, mut open) = (Vec::new(), None);
+        let mut statements = Vec::new();
+        let mut open = None;
         for row in rows {
             statements.extend(open.get_or_insert_with(|| Self::new(writer, verb)).push(row)?);
         }
@@ -89,7 +91,8 @@ impl Statement {
     /// Returns whether the row fitted.
     #[inline]
     fn append(&mut self, row: Row<'_>) -> bool {
-        let (start, mut warnings) = (self.sql.len(), 0);
+        let start = self.sql.len();
+        let mut warnings = 0;
         if !self.rows.is_empty() {
             self.sql.extend_from_slice(if self.verb == Verb::Insert {
                 b","

@@ -135,7 +135,8 @@ impl Writer {
 
     /// Appends what finds the rows that this one would clash with in the source.
     pub(super) fn push_clashes(&self, row: Row<'_>, out: &mut Vec<u8>) {
-        let (key, values) = (&self.table.key, Vec::from_iter(row.raw_values()));
+        let key = &self.table.key;
+        let values = Vec::from_iter(row.raw_values());
         let adds_to_key = |index: &&UniqueIndex| {
             !index.prefixes.is_empty() || !key.columns.iter().all(|column| index.columns.contains(column))
         };
@@ -144,7 +145,8 @@ impl Writer {
         {
             out.extend_from_slice(if count == 0 { b"TRUE" } else { b" OR TRUE" });
             for position in &index.columns {
-                let (column, value) = (&self.columns[*position], values[*position]);
+                let column = &self.columns[*position];
+                let value = values[*position];
                 out.extend_from_slice(b" AND ");
                 match index.prefixes.get(position) {
                     _ if matches!(value, RawValue::Other(Value::Null)) => out.extend_from_slice(b"FALSE"),

@@ -79,7 +79,9 @@ pub(crate) fn alter(
     let is_dropped =
         |old: &str| new_name(old).is_none() && known.iter().any(|layout| layout.field(old).is_some());
 
-    let (mut clauses, mut kept, mut names) = (Vec::new(), Layout::default(), found.index_names.clone());
+    let mut clauses = Vec::new();
+    let mut kept = Layout::default();
+    let mut names = found.index_names.clone();
     for index in &found.layout.indexes {
         let part = |part: &Part| Part {
             column: new_name(&part.column).unwrap_or(&part.column).clone(),
@@ -128,8 +130,8 @@ pub(crate) fn alter(
         in_order.retain(|other| *other != old);
         let is_renamed = moves.is_some() && old.name != field.name;
         if is_moved || is_renamed || !is_same(old, field) {
-            let (mark, placement) =
-                (if is_renamed { &*mark } else { "" }, if is_moved { &*placement } else { "" });
+            let mark = if is_renamed { &*mark } else { "" };
+            let placement = if is_moved { &*placement } else { "" };
             clauses.push(format!(
                 "CHANGE COLUMN {} {}{mark}{placement}",
                 sql::name(&old.name),
@@ -149,8 +151,8 @@ pub(crate) fn delete_duplicates(name: &TableName, wanted: &Layout, moves: &Moves
         let (field, Origin::Was(old)) = fields.find(|(field, _)| field.name == part.column)? else {
             return None;
         };
-        let (old, length) =
-            (format!("{}.{}", sql::table(name), sql::name(old)), part.prefix.unwrap_or(field.kind.size(0)));
+        let old = format!("{}.{}", sql::table(name), sql::name(old));
+        let length = part.prefix.unwrap_or(field.kind.size(0));
         Some(match (field.kind.range(), field.kind.family, &field.collation) {
             (Some((min, max)), ..) => format!("LEAST(GREATEST(CAST({old} AS DECIMAL(20)), {min}), {max})"),
             (_, Family::Text, Some(collation)) => {
@@ -171,10 +173,10 @@ pub(crate) fn delete_duplicates(name: &TableName, wanted: &Layout, moves: &Moves
             .join(separator)
     };
     format!(
-        "DELETE {table} FROM {table} JOIN (SELECT {} FROM {table} GROUP BY {} HAVING COUNT(*) > 1) AS twins ON {}",
+        "DELETE {table} FROM {table} JOIN (SELECT {} FROM {table} GROUP BY {} HAVING COUNT(*) > 1) AS duplicates ON {}",
         each(|number, value| format!("{value} AS _plimsoll_{number}"), ", "),
         each(|number, _| number.to_string(), ", "),
-        each(|number, value| format!("{value} = twins._plimsoll_{number}"), " AND "),
+        each(|number, value| format!("{value} = duplicates._plimsoll_{number}"), " AND "),
         table = sql::table(name),
     )
 }

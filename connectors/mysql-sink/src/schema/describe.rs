@@ -32,7 +32,8 @@ pub(crate) struct SinkTable {
 
 /// `None` if there is no such table.
 pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option<SinkTable>> {
-    let (doing, table) = (&format!("looking at {name}"), sql::table(name));
+    let doing = &format!("looking at {name}");
+    let table = sql::table(name);
     // This keeps DDL off the table until the transaction ends, so that the answers below agree.
     if if_exists(link.run(doing, format!("SELECT 1 FROM {table} LIMIT 0")).await)?.is_none() {
         return Ok(None);
@@ -83,7 +84,8 @@ pub(crate) async fn describe(link: &mut Link, name: &TableName) -> Result<Option
 ///
 /// A result's metadata would not do, since it shows no labels, collations or engine.
 pub(crate) async fn definition(link: &mut Link, name: &TableName) -> Result<Option<Vec<u8>>> {
-    let (doing, table) = (&format!("looking at {name}"), sql::table(name));
+    let doing = &format!("looking at {name}");
+    let table = sql::table(name);
     // With a reader's lock, an ALTER could begin, and then deadlock with the first write.
     let sql = format!("SELECT 1 FROM {table} LIMIT 0 FOR UPDATE; SHOW CREATE TABLE {table}");
     let Some(mut rows) = if_exists(link.second_rows(doing, &sql).await)? else { return Ok(None) };

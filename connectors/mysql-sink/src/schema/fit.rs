@@ -82,9 +82,10 @@ impl Field {
     }
 
     fn declared_bytes(&self, dialect: &Dialect) -> u32 {
-        let (kind, labels) = (&self.kind, self.kind.labels.len() as u32);
-        let (digits, fraction) =
-            (|count: u32| count / 9 * 4 + (count % 9).div_ceil(2), kind.size(0).div_ceil(2));
+        let kind = &self.kind;
+        let labels = self.kind.labels.len() as u32;
+        let digits = |count: u32| count / 9 * 4 + (count % 9).div_ceil(2);
+        let fraction = kind.size(0).div_ceil(2);
         match (kind.family, self.string_bytes(dialect)) {
             (_, Some(bytes)) if kind.name.starts_with("var") => {
                 bytes + 1 + u32::from(bytes > SHORT_MAX_BYTES)

@@ -132,8 +132,8 @@ fn string(fields: [&Field; 2], collation: Option<&str>, dialect: &Dialect) -> Ty
         None if field.kind.is_long() => u64::MAX,
         None => u64::from(length(&field.kind)) * char_bytes,
     };
-    let (most_bytes, longest) =
-        (bytes(fields[0]).max(bytes(fields[1])), fields.map(|field| length(&field.kind)));
+    let most_bytes = bytes(fields[0]).max(bytes(fields[1]));
+    let longest = fields.map(|field| length(&field.kind));
     let longest = longest[0].max(longest[1]);
     let is_declared = fields.iter().any(|field| {
         field.kind.name == varying && field.kind.size(0) == longest && field.collation.as_deref() == collation

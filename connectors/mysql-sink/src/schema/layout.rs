@@ -158,7 +158,8 @@ impl Layout {
         for (position, field) in self.fields.iter_mut().enumerate() {
             field.is_nullable = !table.key.columns.contains(&position);
         }
-        let (kind, collation) = (Type::new("varchar", &[ORIGIN_MAX_CHARS]), Some(dialect.collation(None)));
+        let kind = Type::new("varchar", &[ORIGIN_MAX_CHARS]);
+        let collation = Some(dialect.collation(None));
         self.fields.push(Field { name: ORIGIN_COLUMN.to_owned(), kind, collation, is_nullable: false });
         for index in self.indexes.iter_mut().filter(|index| merge == Merge::Key || index.role == Role::Plain)
         {

@@ -49,7 +49,8 @@ impl IndexChanges {
         indexes: impl Iterator<Item = &'a Index>,
         dialect: &Dialect,
     ) -> Self {
-        let (mut changes, mut wanted) = (Self::default(), Layout::default());
+        let mut changes = Self::default();
+        let mut wanted = Layout::default();
         for index in indexes {
             match adapted(index, &found.layout, dialect) {
                 Some(index) if wanted.has(&index) => {}

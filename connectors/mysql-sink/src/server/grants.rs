@@ -52,7 +52,8 @@ fn name(text: &str) -> Option<(Option<String>, &str)> {
     if let Some(rest) = text.strip_prefix('*') {
         return Some((None, rest));
     }
-    let (mut name, mut rest) = (String::new(), text);
+    let mut name = String::new();
+    let mut rest = text;
     while let Some(inside) = rest.strip_prefix('`') {
         let (piece, after) = inside.split_once('`')?;
         name += piece;

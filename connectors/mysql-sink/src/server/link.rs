@@ -150,7 +150,8 @@ impl Link {
 
     /// Runs two statements in one round trip, and returns the rows of the second.
     pub(crate) async fn second_rows(&mut self, doing: &str, sql: &str) -> Result<Vec<Row>, Failure> {
-        let (id, conn) = (self.conn.id(), &mut self.conn);
+        let id = self.conn.id();
+        let conn = &mut self.conn;
         let work = async {
             let mut result = conn.query_iter(sql).await?;
             result.collect::<Row>().await?;

@@ -136,7 +136,8 @@ impl Catalog {
 
     /// With `locks`, nobody else changes it until the transaction ends.
     pub(crate) async fn job_record(&mut self, locks: bool) -> Result<JobRecord> {
-        let (jobs, lock) = (self.state_table("jobs"), if locks { " FOR UPDATE" } else { "" });
+        let jobs = self.state_table("jobs");
+        let lock = if locks { " FOR UPDATE" } else { "" };
         let sql =
             format!("SELECT format, epoch, batch, takeovers FROM {jobs} WHERE job = '{}'{lock}", self.job);
         let found = if_exists(self.link.rows::<(u64, u64, Option<String>, u64)>(READING, &sql).await)?;

@@ -38,7 +38,9 @@ impl Claim {
                 && !found.as_ref().is_some_and(|found| holder.is_replaced_by(found))
         });
         let own = Owner { job: job_number(&catalog.job), table: &table.name, place: &place };
-        let (mut rivals, mut shards, mut is_served) = (Vec::new(), vec![layout.clone()], false);
+        let mut rivals = Vec::new();
+        let mut shards = vec![layout.clone()];
+        let mut is_served = false;
         for holder in
             holders.iter().filter(|holder| holder.job() != catalog.job || holder.stage != Stage::Dropped)
         {

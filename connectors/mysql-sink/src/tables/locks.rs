@@ -49,7 +49,8 @@ impl Locks {
         if self.held.contains(&lock) {
             return Ok(());
         }
-        let (doing, locks) = (format!("waiting for other jobs in {target}"), catalog.state_table("locks"));
+        let doing = format!("waiting for other jobs in {target}");
+        let locks = catalog.state_table("locks");
         if let Some(locker) = &mut self.row_locker {
             locker.run(&doing, format!("INSERT INTO {locks} VALUES ({lock})")).await?;
         } else {

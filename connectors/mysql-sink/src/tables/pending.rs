@@ -204,7 +204,8 @@ impl Migration<'_> {
     /// A merged table has the secondary indexes of all its shards. No row depends on one, so a refusal only gives a warning.
     async fn build_indexes(self) -> Result<()> {
         let Self { catalog, copy, others } = self;
-        let (location, target) = (catalog.location(&copy), &copy.target);
+        let location = catalog.location(&copy);
+        let target = &copy.target;
         if let Some(found) = catalog.describe(&location).await?.filter(|found| !copy.is_replaced_by(found)) {
             let shards = [&copy].into_iter().chain(others.iter().filter(|_| copy.is_shared()));
             let indexes = shards.flat_map(|shard| &shard.indexes);

@@ -216,7 +216,8 @@ fn rearrangement(
     known: &[Layout],
     converts: bool,
 ) -> Result<(Layout, Moves)> {
-    let (mut wanted, mut origins) = (known[1].clone(), Vec::new());
+    let mut wanted = known[1].clone();
+    let mut origins = Vec::new();
     let was = |position: usize| Origin::Was(reshape.before().columns[position].name.clone());
     for (position, (filling, field)) in reshape.columns().zip(&mut wanted.fields).enumerate() {
         origins.push(match (filling, reshape.conversion(position).filter(|_| converts)) {
