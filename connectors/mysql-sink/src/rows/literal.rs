@@ -6,8 +6,6 @@ use plimsoll_engine::source::RawValue;
 use super::json;
 use crate::schema::{Family, Type};
 
-const HEXITS: &[u8; 16] = b"0123456789abcdef";
-
 /// How the values of one column are written, given its type in the source and its type in the sink.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Style {
@@ -71,11 +69,9 @@ impl Style {
             Value::Double(number) => self.push_float(number, out),
             Value::Bytes(bytes) => {
                 out.extend_from_slice(b"X'");
-                out.extend(
-                    bytes
-                        .iter()
-                        .flat_map(|byte| [byte >> 4, byte & 15].map(|half| HEXITS[usize::from(half)])),
-                );
+                let start = out.len();
+                out.resize(start + 2 * bytes.len(), 0);
+                hex::encode_to_slice(bytes, &mut out[start..]).expect("each byte has room for two digits");
                 out.push(b'\'');
             }
             Value::Null => out.extend_from_slice(b"NULL"),
@@ -132,6 +128,7 @@ mod tests {
     #[test]
     fn text_stays_text() {
         assert_eq!(quoted(r"a'); --\"), r"'a''); --\\'");
+        assert_eq!(Style::Plain.format(Value::Bytes(b"'\xf0")).0, "X'27f0'");
         assert_eq!(Style::Decimal.format(Value::Text("-0.50")).0, "-0.50");
         assert_eq!(Style::Decimal.format(Value::Text("1--1")).0, "'1--1'");
     }
