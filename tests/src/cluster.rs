@@ -92,7 +92,7 @@ impl Cluster {
         });
     }
 
-    /// Has each fault strike a node with all the jobs that can move. Returns how long they took to flow again after each.
+    /// Injects each fault into a node with all the jobs that can move. Returns how long they took to flow again after each.
     pub fn go_through_faults(&mut self) -> Vec<(&'static str, Duration)> {
         let mut times = Vec::new();
         for fault in

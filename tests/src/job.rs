@@ -81,7 +81,7 @@ impl Job {
         self.run("sync", &["--until-caught-up"])
     }
 
-    /// Has it stop with `words`, and pastes the command with this verb from its remedy.
+    /// Runs it until it stops with `words`, and pastes the command with this verb from its remedy.
     #[track_caller]
     pub fn follow_remedy(&self, words: &[&str], verb: &str) {
         let ended = self.sync();

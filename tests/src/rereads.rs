@@ -104,7 +104,7 @@ impl<'a> Rereads<'a> {
         }
     }
 
-    /// Has `job` catch up, and kills it each time a little later until it does.
+    /// Runs `job`, and kills it each time a little later, until it catches up.
     pub fn sync_through_kills(&self, job: &Job) {
         let mut delay = Duration::from_millis(10);
         for kills in 0.. {

@@ -44,7 +44,7 @@ pub fn measure(bench: &mut Bench, work: Work, jobs: &[Job], rows: u32, script: &
     Ok(())
 }
 
-/// Has each job take one change, so that none has the end of its copy still to do in a timed run.
+/// Gives each job one change, so that none has the end of its copy still to do in a timed run.
 fn begin_streaming(bench: &Bench, jobs: &[Job], database: &str) -> Result<()> {
     bench.source.server.run(&source::update(database, 0));
     for job in jobs.iter().filter(|job| job.contender != Contender::Floors) {

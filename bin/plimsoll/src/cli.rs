@@ -137,7 +137,7 @@ pub(crate) enum Command {
         #[arg(value_name = "DB.TABLE")]
         table: String,
     },
-    /// Have these tables, or all, copied again
+    /// Copy these tables, or all, again
     ///
     /// Needs no server. A running job begins within a second or two, and a stopped one at its next start. Other
     /// tables keep streaming. With no table named, the job also gives up its position in the binlog: that is the
@@ -153,7 +153,7 @@ pub(crate) enum Command {
     /// Suspend these tables, while the others flow
     ///
     /// This is the way past a row that the sink rejects. The sink gets nothing more of them, and `plimsoll status`
-    /// shows them as suspended, until `plimsoll resync` has them copied again. It needs no server.
+    /// shows them as suspended, until `plimsoll resync` copies them again. It needs no server.
     #[command(after_long_help = "Example:\n  plimsoll park job.toml shop.orders")]
     Park {
         /// The job's TOML file

@@ -65,7 +65,7 @@ fn split_row(row: &str) -> Result<(&str, &str)> {
     Ok((&row[..index], &row[index + 1..]))
 }
 
-/// Has the decoder, or a new sink of the same kind, meet what the job failed on.
+/// Gives what the job failed on to the decoder, or to a new sink of the same kind.
 fn reproduce(failure: &Failure) -> Result<Option<String>> {
     if let Some((table, reproduction, recorded)) = failure.undecoded() {
         return Ok(Some(match plimsoll_embed::decode_reproduction(reproduction)? {

@@ -37,7 +37,7 @@ impl<'a> Case<'a> {
         self.server.run(&format!("USE {}; {}", self.database, sql.replace("$table", &format!("`{TABLE}`"))));
     }
 
-    /// Has the job stop with `words`, does what is to be done `first`, and runs the remedy's command that has this `verb`.
+    /// Runs the job until it stops with `words`, does what is to be done `first`, and runs the remedy's command that has this `verb`.
     #[track_caller]
     fn follow(&self, words: &str, first: &str, verb: &str) {
         self.run("UPDATE other SET note = CONCAT(note, '!')");

@@ -1,4 +1,4 @@
-//! Statements that change values with no row event, or whose result is not certain. Each has its table read again.
+//! Statements that change values with no row event, or whose result is not certain. Each causes a re-read of its table.
 
 use plimsoll_tests::{Job, Server};
 

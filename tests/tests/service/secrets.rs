@@ -198,7 +198,7 @@ fn an_open_tree_in_format_1_is_protected_once_its_last_old_node_has_gone() {
     }
     let stores = stranger.walk("/plimsoll/state");
 
-    // A lone node stands in for the old one's API.
+    // A standalone node plays the old one's API.
     let old_api = Service::start(&[]);
     let old_address = free_address();
     let to_old = Sniffer::default();

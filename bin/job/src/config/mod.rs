@@ -92,7 +92,7 @@ impl Config {
         table.to_string()
     }
 
-    /// Has the job read its source through these.
+    /// Makes the job read its source through these.
     pub fn share(&mut self, relays: &Relays) {
         self.source.relays = Some(relays.clone());
     }

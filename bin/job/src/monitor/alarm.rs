@@ -195,12 +195,12 @@ impl Alarm {
         }
     }
 
-    /// Has an outage told as a stop once it has lasted this long.
+    /// Reports an outage as a stop once it has lasted this long.
     pub fn report_outage_after(&mut self, limit: Duration) {
         self.notified.retry_for = Some(limit.max(SETTLE_FOR));
     }
 
-    /// Has the next stop told even if the job has not run since the last.
+    /// Reports the next stop even if the job has not run since the last.
     pub(super) fn forget_stop(&mut self) {
         self.notified.stopped = None;
     }

@@ -1,4 +1,4 @@
-//! `plimsoll verify`: compares the sink with the source in a run of its own, and has the job repair what differs.
+//! `plimsoll verify`: compares the sink with the source in a run of its own, and asks the job to repair what differs.
 
 mod listing;
 

@@ -50,7 +50,7 @@ pub(super) fn brief_login(token: &Token) -> HeaderMap {
 }
 
 impl Api {
-    /// A lone node's is good only there, since no other would hear of its end.
+    /// A standalone node's is good only there, since no other would hear of its end.
     fn cookie(&self, login: &str) -> String {
         let scope = if self.jobs.is_clustered { "cluster" } else { &self.jobs.node.member().id };
         format!("{login}.{}", signature(&self.token, &format!("console login {login} at {scope}")))
