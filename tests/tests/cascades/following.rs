@@ -46,8 +46,13 @@ fn children_change_in_their_parents_transaction() {
     assert!(jobs[0].run("check", &[]).ok().contains("in the state folder, to follow cascades into 4 tables"));
     jobs.iter().for_each(|job| drop(job.sync().ok()));
     assert_eq!(fs::metadata(jobs[0].path("state/kept")).unwrap().permissions().mode() & 0o077, 0);
-    for file in fs::read_dir(jobs[0].path("state/kept")).unwrap() {
-        assert!(!String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).contains("not captured"));
+    let mut unread = vec![jobs[0].path("state/kept")];
+    while let Some(path) = unread.pop() {
+        if path.is_dir() {
+            unread.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else {
+            assert!(!String::from_utf8_lossy(&fs::read(path).unwrap()).contains("not captured"));
+        }
     }
 
     assert_follow("DELETE FROM other.regions WHERE id = 1");
