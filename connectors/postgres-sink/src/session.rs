@@ -253,25 +253,20 @@ impl Session {
     /// Makes the target fit the copy, none of whose rows are in it. It loses the `spent` columns that no other shard has.
     async fn show(&self, record: &mut Record, copy: TableCopy, mut spent: Vec<String>) -> Result<()> {
         let (connection, target) = (&self.records.connection, &copy.target);
-        let shards = self.shards(record, target).await?;
-        spent.retain(|name| shards.iter().all(|shard| shard.layout.type_of(name).is_none()));
-        let is_alone = shards.is_empty()
-            && (connection.describe(target).await?.is_none()
-                || !connection.has_any(&format!("SELECT FROM {target} LIMIT 1"), &[]).await?);
-        if !is_alone {
+        let (shards, found) = (self.shards(record, target).await?, connection.describe(target).await?);
+        for (shard, is_current) in &shards {
+            spent.retain(|name| shard.layout.type_of(name).is_none());
             // A column that was dropped behind the job's back would come back empty, and nothing would show the loss any more.
-            let found = connection.describe(target).await?.unwrap_or_default();
-            shards
-                .iter()
-                .try_for_each(|shard| found.check_holds(&shard.layout).map_err(|why| (shard, why)))
-                .map_err(|(shard, why)| {
-                    Error::new(
-                        ErrorKind::Sink,
-                        format!("{target} no longer holds the rows of {}: {why}", shard.place.origin),
-                    )
-                    .with_remedy("resync every shard in it, each with its own job's config")
-                })?;
+            if let (true, Err(why)) =
+                (is_current, found.clone().unwrap_or_default().check_holds(&shard.layout))
+            {
+                let cause = format!("{target} no longer holds the rows of {}: {why}", shard.place.origin);
+                return Err(Error::new(ErrorKind::Sink, cause).with_remedy("resync each of its shards"));
+            }
         }
+        let has_rows =
+            found.is_some() && connection.has_any(&format!("SELECT FROM {target} LIMIT 1"), &[]).await?;
+        let is_alone = !has_rows && shards.iter().all(|(_, is_current)| !is_current);
         connection.create_schema(&copy.schema).await?;
         connection.conform(target, &copy.layout, &spent, is_alone).await?;
         connection.mark(target).await?;
@@ -279,16 +274,13 @@ impl Session {
         Ok(())
     }
 
-    /// The copies of other tables that are in `target`, and take changes.
-    async fn shards(&self, own: &Record, target: &str) -> Result<Vec<TableCopy>> {
-        let others = self
-            .records
-            .at(target)
-            .await?
-            .into_iter()
-            .filter(|other| (other.job, &other.name) != (own.job, &own.name));
-        let current = others.filter(|other| other.stage != Stage::Stale && other.staged.is_none());
-        Ok(current.filter_map(|other| other.shown).collect())
+    /// The copies of other tables that are in `target`, and whether each takes changes.
+    async fn shards(&self, own: &Record, target: &str) -> Result<Vec<(TableCopy, bool)>> {
+        let mut others = self.records.at(target).await?;
+        others.retain(|other| (other.job, &other.name) != (own.job, &own.name));
+        let shown =
+            |other: Record| Some((other.shown?, other.stage != Stage::Stale && other.staged.is_none()));
+        Ok(others.into_iter().filter_map(shown).filter(|(copy, _)| copy.target == target).collect())
     }
 
     /// Puts the staged rows, if any, in place of those that readers have.

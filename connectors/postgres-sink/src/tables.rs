@@ -126,10 +126,9 @@ impl Connection {
         let found = found.unwrap_or_default();
         if let Err(why) = found.check_key(wanted) {
             if !is_exact {
-                return Err(Error::new(
-                    ErrorKind::Sink,
-                    format!("{table} has other shards' rows, and {why}"),
-                ));
+                let cause = format!("{table} has other shards' rows, and {why}");
+                let remedy = "give all its shards the same key, drop it, and resync each of them";
+                return Err(Error::new(ErrorKind::Sink, cause).with_remedy(remedy));
             }
             let sql = "SELECT quote_ident(conname) FROM pg_constraint WHERE conrelid = to_regclass($1) AND contype = 'p'";
             changes.extend(

@@ -58,6 +58,17 @@ fn a_column_that_would_round_and_a_row_that_is_gone_stop_the_job() {
 }
 
 #[test]
+fn changes_to_rows_that_a_statement_has_written_are_taken_until_the_repair() {
+    let (job, run) = job("statements");
+    run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1), (2, 2)");
+    job.sync().ok();
+    run("SET binlog_format = STATEMENT; INSERT INTO t VALUES (3, 3); DELETE FROM t WHERE id = 1; \
+         SET binlog_format = ROW; UPDATE t SET n = 7; INSERT INTO t VALUES (1, 9)");
+    assert_verified(&job);
+    assert_eq!(SERVER.run("SELECT * FROM statements.t ORDER BY id"), "1|9\n2|7\n3|7");
+}
+
+#[test]
 fn records_of_format_1_are_read_and_later_ones_refused() {
     let (job, run) = job("recorded");
     run("CREATE TABLE t (id INT PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'a')");
