@@ -82,6 +82,8 @@ fn options(memory: Memory) -> [Options; 3] {
     let mut rows = indexes.clone();
     // Each new file of indexes overlaps all others.
     indexes.set_compaction_style(DBCompactionStyle::Universal);
+    // A new file is not in the page cache, and a copy reads it from end to end.
+    others.set_advise_random_on_open(false);
     rows.set_block_based_table_factory(&with_filters(files));
     [others, indexes, rows]
 }
@@ -176,8 +178,17 @@ impl Database {
     }
 
     fn write(&self, edits: &Edits) -> Result<()> {
-        let (mut batch, mut by_family) = (WriteBatch::default(), [const { Vec::new() }; 3]);
-        edits.iter().for_each(|edit| by_family[place(edit.0)].push(edit));
+        // Keys are read several times. Unless they lie close together, each read misses the cache.
+        let mut gathered = [const { (Vec::new(), Vec::new()) }; 3];
+        for (key, value) in edits.iter() {
+            let (keys, values) = &mut gathered[place(key)];
+            keys.extend_from_slice(key);
+            values.push((keys.len() - key.len()..keys.len(), value));
+        }
+        let by_family = gathered.each_mut().map(|(keys, values)| {
+            Vec::from_iter(std::mem::take(values).into_iter().map(|(key, value)| (&keys[key], value)))
+        });
+        let mut batch = WriteBatch::default();
         let (large, small): (Vec<_>, Vec<_>) =
             by_family.into_iter().enumerate().partition(|(_, edits)| edits.len() >= INGESTED_MIN);
         for (family, edits) in small {
@@ -198,15 +209,7 @@ impl Database {
     }
 
     /// Adds the changes to one column family as a file, which spares them the log, the memtable and its flush.
-    fn ingest(&self, family: usize, edits: Vec<Edit<'_>>) -> Result<()> {
-        // Those of indexes are read in no order. Unless they lie close together, each misses the cache.
-        let close: Edits;
-        let mut edits = if family == place(&[KEPT_INDEXES]) {
-            close = edits.into_iter().collect();
-            Vec::from_iter(close.iter())
-        } else {
-            edits
-        };
+    fn ingest(&self, family: usize, mut edits: Vec<Edit<'_>>) -> Result<()> {
         sort(&mut edits);
         let mut edits = edits.chunk_by(|edit, next| edit.0 == next.0).map(|same| same[same.len() - 1]);
         let path = self.state_dir.join(FOLDER).join(FAMILIES[family]);
@@ -276,6 +279,8 @@ impl KeptStore for RocksKept {
         let (database, mut options) = (self.settled()?, ReadOptions::default());
         // Without it, a search would walk over every deleted entry that follows.
         options.set_iterate_upper_bound(to);
+        // Most scans of rows are a copy's, which reads each block once.
+        options.fill_cache(from.first() != Some(&KEPT_ROWS));
         let mut entries = database.rocks.raw_iterator_cf_opt(database.family(from), options);
         entries.seek(from);
         while entries.item().is_some_and(|(key, value)| visit(key, value)) {
