@@ -40,7 +40,7 @@ test: ## Lint, then run the tests, each real-server suite on one server
 	@$(MAKE) --no-print-directory lint
 	scripts/test
 
-test-sinks: ## Test the Kafka, MySQL, Redis and Elasticsearch sinks, and failover, at length
+test-sinks: ## Test the Kafka, MySQL, PostgreSQL, Redis and Elasticsearch sinks, and failover, at length
 	@scripts/setup sinks
 	scripts/test sinks
 
