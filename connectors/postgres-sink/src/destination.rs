@@ -50,10 +50,11 @@ pub struct Settings {
 /// What is in a target that a table may have.
 pub(crate) struct Claim {
     /// The same table in other jobs.
-    pub(crate) rivals: Vec<Record>,
+    pub(crate) rivals: Vec<(u64, TableName)>,
     /// Whether readers have rows there that a copy is to replace.
     pub(crate) has_rows: bool,
-    /// Whether no job has the table, and none can share it.
+    /// Whether it tells the rows of shards apart, and whether it does not and no job has written to it.
+    pub(crate) is_mergeable: bool,
     pub(crate) is_foreign: bool,
 }
 
@@ -84,12 +85,13 @@ impl Settings {
             let is_in_target = other.shown.as_ref().is_some_and(|shown| shown.target == *target);
             has_owner |= is_in_target;
             is_shown |= is_in_target && !relations.contains(&Relation::Shard);
-            rivals.extend(relations.contains(&Relation::Rival).then_some(other));
+            rivals.extend(relations.contains(&Relation::Rival).then_some((other.job, other.name)));
         }
         let Some(found) = connection.describe(target).await? else {
-            return Ok(Claim { rivals, has_rows: false, is_foreign: false });
+            return Ok(Claim { rivals, has_rows: false, is_mergeable: false, is_foreign: false });
         };
-        if !connection.is_marked(target).await? {
+        let is_marked = connection.is_marked(target).await?;
+        if !is_marked {
             has_owner = false;
             is_shown = false;
         }
@@ -103,7 +105,7 @@ impl Settings {
             let cause = format!("the sink has {target} already, with data that no job put there");
             self.existing.check_may_take(cause, "drop that table, route the source's elsewhere")?;
         }
-        Ok(Claim { rivals, has_rows, is_foreign: !has_owner && !is_mergeable })
+        Ok(Claim { rivals, has_rows, is_mergeable, is_foreign: !is_marked && !is_mergeable })
     }
 
     /// Fails unless the table that is there can take the source's changes as it is.
@@ -222,17 +224,25 @@ pub struct Snapshot {
 impl Snapshot {
     pub(crate) async fn open(settings: &Settings, job: u64) -> Result<Self> {
         let records = settings.connect(job, "plimsoll verify").await?;
-        records.connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
-        let (batch, all) = if records.exist().await? {
-            (records.head().await?.1, records.all().await?)
-        } else {
-            (None, Vec::new())
+        let read = async || match records.exist().await? {
+            true => Ok::<_, Error>((records.head().await?.1, records.all().await?)),
+            false => Ok((None, Vec::new())),
         };
-        // A snapshot does not cover DDL.
-        for (home, _) in all.iter().map(Record::newest) {
+        // A table that is rewritten looks empty to an earlier snapshot, so the locks come first.
+        let (listed_at, listed) = read().await?;
+        let mut begin = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY".to_owned();
+        for (home, _) in listed.iter().map(Record::newest) {
             if records.connection.describe(home).await?.is_some() {
-                records.connection.run(&format!("LOCK {home} IN ACCESS SHARE MODE")).await?;
+                begin += &format!("; LOCK {home} IN ACCESS SHARE MODE");
             }
+        }
+        records.connection.run(&begin).await?;
+        let (batch, all) = read().await?;
+        if batch != listed_at {
+            return Err(Error::new(
+                ErrorKind::Outage,
+                "the job has committed a batch while its tables were being locked",
+            ));
         }
         Ok(Self {
             connection: records.connection,

@@ -121,12 +121,10 @@ impl Records {
         self.select("job = $1", &[&format!("{:016x}", self.job)]).await
     }
 
-    /// That of one of the job's tables. No other job can take the table over until the transaction ends.
-    pub(crate) async fn lock(&self, name: &TableName) -> Result<Option<Record>> {
-        Ok(self
-            .select("job = $1 AND source = $2 FOR UPDATE", &[&format!("{:016x}", self.job), &json(name)])
-            .await?
-            .pop())
+    /// That of one job's table. Nobody else can change it, and so take the table over, until the transaction ends.
+    pub(crate) async fn lock(&self, job: u64, name: &TableName) -> Result<Option<Record>> {
+        let key = [&*format!("{job:016x}"), &json(name)];
+        Ok(self.select("job = $1 AND source = $2 FOR UPDATE", &key).await?.pop())
     }
 
     /// Those of any job that have a copy in this target, or on its way there.
@@ -148,13 +146,15 @@ impl Records {
     /// One that has no copy left is removed.
     pub(crate) async fn save(&self, record: &Record) -> Result<()> {
         let (schema, job, source) = (&self.schema, format!("{:016x}", record.job), json(&record.name));
-        self.connection
-            .query(&format!("DELETE FROM {schema}.tables WHERE job = $1 AND source = $2"), &[&job, &source])
-            .await?;
-        let sql =
-            format!("INSERT INTO {schema}.tables SELECT $1, $2, $3, $4, {FORMAT}, $5 WHERE $3 || $4 <> ''");
         let shown_in = record.shown.as_ref().map_or("", |copy| &copy.target);
         let staged_for = record.staged.as_ref().map_or("", |(_, copy)| &copy.target);
+        let sql = match (shown_in, staged_for) {
+            ("", "") => format!("DELETE FROM {schema}.tables WHERE job = $1 AND source = $2"),
+            _ => format!(
+                "INSERT INTO {schema}.tables VALUES ($1, $2, $3, $4, {FORMAT}, $5) \
+                 ON CONFLICT (job, source) DO UPDATE SET (shown_in, staged_for, record) = ($3, $4, $5)"
+            ),
+        };
         self.connection.query(&sql, &[&job, &source, shown_in, staged_for, &json(record)]).await.map(drop)
     }
 }

@@ -74,14 +74,13 @@ impl TableRows {
         );
         arrays.push(rows.iter().map(|(_, count)| Some(count.to_string())).collect());
 
-        let names = Vec::from_iter(columns.iter().map(|&column| &copy.layout.columns[column].0));
-        let held = join(names.iter().map(|name| format!("t.{name}")));
-        let given = join(
-            names
-                .iter()
-                .zip(0..)
-                .map(|(name, at)| format!("g.c{at}::{}", self.found.type_of(name).unwrap_or_default())),
-        );
+        // A column that has become text for another shard may have one value in several forms.
+        let typed = Vec::from_iter(columns.iter().map(|&column| {
+            let (name, own) = &copy.layout.columns[column];
+            (name, self.found.type_of(name).filter(|found| *found != "text").unwrap_or(own))
+        }));
+        let held = join(typed.iter().map(|(name, kind)| format!("t.{name}::{kind}")));
+        let given = join(typed.iter().zip(0..).map(|((_, kind), at)| format!("g.c{at}::{kind}")));
         let from = format!(
             "unnest({}) WITH ORDINALITY g ({}, wanted, ordinal)",
             join((1..=arrays.len()).map(|number| format!("${number}"))),
@@ -93,11 +92,12 @@ impl TableRows {
                 "DELETE FROM {home} t USING {from} WHERE ({held}) = ({given}) AND {own_rows} RETURNING 1"
             ),
             true => format!(
-                "DELETE FROM {home} WHERE ctid = ANY (ARRAY (SELECT id FROM (SELECT t.ctid id, g.wanted::bigint, \
+                "DELETE FROM {home} d USING (SELECT t.tableoid part, t.ctid id, g.wanted::bigint, \
                  row_number() OVER (PARTITION BY g.ordinal) FROM {home} t JOIN {from} ON ROW({held})::text = ROW({given})::text \
-                 WHERE {own_rows}) matches WHERE row_number <= wanted)) RETURNING 1"
+                 WHERE {own_rows}) m WHERE d.tableoid = m.part AND d.ctid = m.id AND m.row_number <= m.wanted RETURNING 1"
             ),
         };
+        connection.check_unreferenced(home).await?;
         let sql = format!("WITH deleted AS ({sql}) SELECT count(*) FROM deleted");
         let parameters =
             Vec::from_iter(arrays.iter().map(|array| (array as &(dyn ToSql + Sync), Type::TEXT_ARRAY)));

@@ -8,7 +8,7 @@ use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Reshape, Result, Run,
 use plimsoll_kit::sink::{Backend, Batch, Contents, Net, Operation, Stage, StoredTable};
 use plimsoll_kit::{Place, View};
 
-use crate::destination::{Settings, Snapshot};
+use crate::destination::{Claim, Settings, Snapshot};
 use crate::records::{FORMAT, Record, Records, TableCopy};
 use crate::rows::TableRows;
 
@@ -80,7 +80,7 @@ impl Backend for Session {
         self.flush().await?;
         self.opened.clear();
         let name = operation.table_name();
-        let record = self.records.lock(name).await?;
+        let record = self.records.lock(self.run.job(), name).await?;
         let current = match operation {
             Operation::Alter(reshape) => Some(reshape.before()),
             Operation::Clear(table) | Operation::Publish(table) => Some(table),
@@ -101,7 +101,7 @@ impl Backend for Session {
             Operation::Create(table, place) => self.create(&mut record, table, place, false).await?,
             Operation::Adopt(table, place) => self.create(&mut record, table, place, true).await?,
             Operation::Alter(reshape) => self.alter(&mut record, reshape).await?,
-            Operation::Clear(_) => self.delete_rows(record.newest()).await?,
+            Operation::Clear(_) => self.delete_rows(record.newest().0, &record.newest().1.own_rows()).await?,
             Operation::Publish(_) => {
                 self.publish(&mut record).await?;
                 record.stage = Stage::Live;
@@ -187,7 +187,7 @@ impl Session {
         for changes in net.tables() {
             let (table, name) = (changes.table(), &changes.table().name);
             if !self.opened.contains_key(name) {
-                let record = self.records.lock(name).await?;
+                let record = self.records.lock(self.run.job(), name).await?;
                 self.opened.insert(name.clone(), TableRows::open(connection, table, record.as_ref()).await?);
             }
             let is_repairing = self.repairing.contains(name);
@@ -217,13 +217,7 @@ impl Session {
     async fn create(&self, record: &mut Record, table: &Table, place: &Place, adopts: bool) -> Result<()> {
         let (connection, copy) = (&self.records.connection, TableCopy::new(table, place));
         self.retire(record).await?;
-        connection.lock_name(&copy.target).await?;
-        let claim = self.settings.claim(&self.records, &table.name, &copy).await?;
-        for mut rival in claim.rivals {
-            self.retire(&mut rival).await?;
-            rival.shown.take_if(|shown| shown.target == copy.target);
-            self.records.save(&rival).await?;
-        }
+        let claim = self.take_target(&table.name, &copy).await?;
         record.stage = Stage::Copying;
         if adopts && claim.has_rows {
             Settings::check_adoptable(connection, &copy).await?;
@@ -238,6 +232,19 @@ impl Session {
             self.show(record, copy, Vec::new()).await?;
         }
         Ok(())
+    }
+
+    /// Locks the copy's target, and fences out any job that has the same table there.
+    async fn take_target(&self, name: &TableName, copy: &TableCopy) -> Result<Claim> {
+        self.records.connection.lock_name(&copy.target).await?;
+        let claim = self.settings.claim(&self.records, name, copy).await?;
+        for (job, name) in &claim.rivals {
+            let Some(mut rival) = self.records.lock(*job, name).await? else { continue };
+            self.retire(&mut rival).await?;
+            rival.shown.take_if(|shown| shown.target == copy.target);
+            self.records.save(&rival).await?;
+        }
+        Ok(claim)
     }
 
     /// Gives the copy an empty staging table.
@@ -287,15 +294,16 @@ impl Session {
     async fn publish(&self, record: &mut Record) -> Result<()> {
         let Some((staging, copy)) = record.staged.take() else { return Ok(()) };
         let (connection, target) = (&self.records.connection, &copy.target);
-        connection.lock_name(target).await?;
         // The target may have come, or got rows, since the copy began.
-        let claim = self.settings.claim(&self.records, &record.name, &copy).await?;
+        let claim = self.take_target(&record.name, &copy).await?;
         let old = record.shown.take_if(|old| old.target == *target);
         self.remove_shown(record).await?;
         if claim.is_foreign {
             connection.run(&format!("DROP TABLE {target}")).await?;
         } else if claim.has_rows {
-            self.delete_rows((target, old.as_ref().unwrap_or(&copy))).await?;
+            let is_shared = claim.is_mergeable && old.as_ref().is_none_or(|old| old.place.merge.is_some());
+            let rows = if is_shared { old.as_ref().unwrap_or(&copy).own_rows() } else { "TRUE".to_owned() };
+            self.delete_rows(target, &rows).await?;
         }
         let spent = old.into_iter().flat_map(|old| old.layout.columns).map(|(name, _)| name);
         self.show(record, copy.clone(), spent.collect()).await?;
@@ -341,13 +349,14 @@ impl Session {
             .has_any(&format!("SELECT FROM {target} WHERE ({}) IS NOT TRUE LIMIT 1", copy.own_rows()), &[])
             .await?;
         match has_other_rows || !self.shards(record, target).await?.is_empty() {
-            true => self.delete_rows((target, &copy)).await,
+            true => self.delete_rows(target, &copy.own_rows()).await,
             false => connection.run(&format!("DROP TABLE {target}")).await,
         }
     }
 
     /// TRUNCATE would hold up readers, and hide the rows from their snapshots.
-    async fn delete_rows(&self, (home, copy): (&str, &TableCopy)) -> Result<()> {
-        self.records.connection.run(&format!("DELETE FROM {home} WHERE {}", copy.own_rows())).await
+    async fn delete_rows(&self, table: &str, condition: &str) -> Result<()> {
+        self.records.connection.check_unreferenced(table).await?;
+        self.records.connection.run(&format!("DELETE FROM {table} WHERE {condition}")).await
     }
 }

@@ -96,6 +96,19 @@ impl Connection {
         self.run(&format!("COMMENT ON TABLE {table} IS {comment}")).await
     }
 
+    /// Fails if a foreign key refers to the table. A row is deleted at each update, so that could delete other rows unnoticed.
+    pub(crate) async fn check_unreferenced(&self, table: &str) -> Result<()> {
+        let sql = "SELECT conname::text, conrelid::regclass::text FROM pg_constraint WHERE confrelid = to_regclass($1)";
+        let Some(key) = self.query(sql, &[table]).await?.pop() else { return Ok(()) };
+        let cause = format!(
+            "the foreign key {} of {} refers to {table}",
+            key.get::<_, &str>(0),
+            key.get::<_, &str>(1)
+        );
+        Err(Error::new(ErrorKind::Sink, cause)
+            .with_remedy("drop that key: an update reaches the sink as a delete and an insert"))
+    }
+
     /// Keeps other jobs from claiming or altering what has this name, until the transaction ends.
     pub(crate) async fn lock_name(&self, name: &str) -> Result<()> {
         self.query("SELECT FROM pg_advisory_xact_lock(hashtextextended($1, 0))", &[name]).await.map(drop)

@@ -69,6 +69,47 @@ fn changes_to_rows_that_a_statement_has_written_are_taken_until_the_repair() {
 }
 
 #[test]
+fn a_foreign_key_of_a_user_stops_the_job_before_it_deletes_rows() {
+    let (job, run) = job("referred");
+    run("CREATE TABLE t (id INT PRIMARY KEY, n INT); CREATE TABLE child (id INT PRIMARY KEY); \
+         INSERT INTO t VALUES (1, 1); INSERT INTO child VALUES (1)");
+    job.sync().ok();
+    SERVER.run("ALTER TABLE referred.child ADD CONSTRAINT own FOREIGN KEY (id) REFERENCES referred.t ON DELETE CASCADE");
+    run("UPDATE t SET n = 2");
+    job.sync().fails(1, &["the foreign key own of referred.child", "drop that key"]);
+    SERVER.run("ALTER TABLE referred.child DROP CONSTRAINT own");
+    assert_verified(&job);
+}
+
+#[test]
+fn a_job_that_takes_a_table_over_keeps_its_views() {
+    let (first, run) = job("taken");
+    run("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    first.sync().ok();
+    SERVER.run("CREATE VIEW taken.total AS SELECT sum(id) FROM taken.t");
+    run("INSERT INTO t VALUES (2)");
+    let second =
+        Job::new(&(std::fs::read_to_string(first.path("job.toml")).unwrap() + "existing = 'replace'"));
+    assert_verified(&second);
+    assert_eq!(SERVER.run("TABLE taken.total"), "3");
+}
+
+#[test]
+fn shards_with_no_key_and_no_common_type_lose_the_right_rows() {
+    let (job, run) = job("mixed");
+    job.edit("[sink]", "[[sink.route]]\nfrom = 'mixed.*'\nto = 'mixed.both'\n[sink]");
+    run("CREATE TABLE a (n FLOAT); INSERT INTO a VALUES (1.5), (1.5), (2)");
+    job.sync().ok();
+    run("CREATE TABLE b (n DATE); INSERT INTO b VALUES ('2024-01-01'); DELETE FROM a WHERE n = 2");
+    assert_verified(&job);
+    run("DELETE FROM a LIMIT 1; INSERT INTO a VALUES (3)");
+    assert_verified(&job);
+    run("DELETE FROM a WHERE n = 3");
+    assert_verified(&job);
+    assert_eq!(SERVER.run("SELECT n FROM mixed.both ORDER BY _origin"), "1.5\n2024-01-01");
+}
+
+#[test]
 fn records_of_format_1_are_read_and_later_ones_refused() {
     let (job, run) = job("recorded");
     run("CREATE TABLE t (id INT PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'a')");
