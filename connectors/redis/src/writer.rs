@@ -41,6 +41,9 @@ pub struct Writer {
 impl Backend for Writer {
     type Config = Config;
 
+    /// Keys that are evicted between two audits are lost unnoticed.
+    const AUDIT_EVERY: std::time::Duration = std::time::Duration::from_secs(2);
+
     async fn open(config: &Arc<Config>, run: &Run) -> Result<(Self, Contents)> {
         let connection = config.endpoint.connect().await?;
         check_server(config, &connection, run.job()).await?.check_rights(&connection).await?;

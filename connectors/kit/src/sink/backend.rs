@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use plimsoll_engine::{BatchId, Error, Holdings, Result, Run, Table, TableName};
 
@@ -55,6 +56,9 @@ pub trait Backend: Sized + Send + 'static {
     /// How to reach the server, and the sink's settings.
     type Config: Send + Sync + 'static;
 
+    /// How often [`audit`](Self::audit) is called, unless it is slow.
+    const AUDIT_EVERY: Duration = Duration::from_secs(5);
+
     /// Connects, fails unless [`Run::check_epoch`] passes, durably records the run's epoch, and *then* reads what the server holds.
     /// It forgets what older runs did not commit.
     fn open(config: &Arc<Self::Config>, run: &Run) -> impl Future<Output = Result<(Self, Contents)>> + Send;
@@ -89,8 +93,7 @@ pub trait Backend: Sized + Send + 'static {
         async { Ok(()) }
     }
 
-    /// Fails if a live table has been removed behind the job's back. It is called between batches every five seconds, or less often
-    /// if it is slow.
+    /// Fails if a live table has been removed behind the job's back. It is called between batches, whether or not the job is idle.
     fn audit(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }

@@ -11,7 +11,8 @@
 //! | [`Net`] | Folds many changes into the rows to delete and the rows to insert. |
 //!
 //! A table's life is `Create`, rows, `Publish`, and then rows, `Alter` and `Clear` in any order. `Retire` ends it while readers keep
-//! its rows, and `Discard` ends it for them too.
+//! its rows, and `Discard` ends it for them too. A table is retired before a new copy, and when it is **at rest**: parked by a person, not
+//! captured any more, or left out since the source cannot follow it.
 
 mod backend;
 mod net;

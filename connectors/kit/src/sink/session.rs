@@ -1,6 +1,6 @@
 //! One run of a sink: carries out the planner's decisions on a backend.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use plimsoll_engine::machine::Body;
 use plimsoll_engine::{Commit, ErrorKind, Part, Result, Run};
@@ -9,7 +9,6 @@ use super::planner::{Ending, Planner};
 use super::{Backend, Contents, Operation};
 use crate::Routes;
 
-const AUDIT_EVERY: Duration = Duration::from_secs(5);
 /// With very many tables, the next audit waits so many times as long as the last one took.
 const AUDIT_REST_FACTOR: u32 = 50;
 
@@ -77,7 +76,7 @@ impl<B: Backend> Session<B> {
         let start = Instant::now();
         if self.next_audit.is_some_and(|next| next <= start) {
             self.backend.audit().await?;
-            self.next_audit = Some(start + AUDIT_EVERY.max(start.elapsed() * AUDIT_REST_FACTOR));
+            self.next_audit = Some(start + B::AUDIT_EVERY.max(start.elapsed() * AUDIT_REST_FACTOR));
         }
         Ok(())
     }

@@ -115,12 +115,12 @@ async fn work<B: Backend>(
     let mut session = Session::new(backend, contents, run, routes);
     let ending = tokio::select! {
         biased;
-        closed = close => Ok(closed.is_ok()),
+        closed = &mut close => Ok(closed.is_ok()),
         served = serve(&mut session, &mut calls) => served.map(|()| false),
     };
     match ending {
-        Ok(true) => session.backend.close().await,
-        Ok(false) => Ok(()),
+        Ok(is_closed) if is_closed || close.try_recv().is_ok() => session.backend.close().await,
+        Ok(_) => Ok(()),
         Err(error) => Err(session.backend.fail(error).await),
     }
 }
@@ -130,7 +130,8 @@ async fn serve<B: Backend>(session: &mut Session<B>, calls: &mut mpsc::Receiver<
     fn answer<T>(reply: Reply<T>, answer: T) {
         drop(reply.send(answer));
     }
-    while let Some(call) = calls.recv().await {
+    // A backend that blocks never yields, so nothing else would keep it from the calls that are left.
+    while let Some(call) = calls.recv().await.filter(|_| !calls.is_closed()) {
         match call {
             Call::Open(reply) => {
                 session.start_over_if_due().await?;
@@ -203,12 +204,13 @@ impl<B: Backend> Sink for LayeredSink<B> {
 
     /// An outage does not keep the job from stopping.
     async fn close(&mut self) -> Result<()> {
-        let Some(Worker { calls: _calls, close, ended }) = self.worker.take() else { return Ok(()) };
+        let Some(Worker { calls, close, ended }) = self.worker.take() else { return Ok(()) };
         // Its error has been reported.
         if ended.peek().is_some() {
             return Ok(());
         }
         let _ = close.send(());
+        drop(calls);
         match ended.await {
             Ok(Err(error)) if error.kind() == ErrorKind::Sink => Err(error),
             _ => Ok(()),

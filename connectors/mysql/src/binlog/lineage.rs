@@ -1,4 +1,4 @@
-//! Reads the lineage, which says where DDL moves columns, of a part of the binlog that the job's stream skips, or has not reached.
+//! Finds where DDL has moved columns, in a part of the binlog that the job skips or has not reached. Hidden columns stay hidden by it.
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Result};
