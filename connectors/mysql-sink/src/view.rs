@@ -6,11 +6,12 @@ use mysql_async::prelude::Queryable;
 use plimsoll_engine::source::{Packed, RowWriter};
 use plimsoll_engine::{BatchId, Holdings, Result, Table, Value};
 use plimsoll_kit::View;
+use plimsoll_kit::sink::blocking;
 use plimsoll_mysql_client::quote as sql;
 
 use crate::rows::row;
 use crate::schema::{Family, Type};
-use crate::server::{Link, crashed, if_exists, needs_resync, with_some_remedy};
+use crate::server::{Link, if_exists, needs_resync, with_some_remedy};
 use crate::settings::Settings;
 use crate::tables::Catalog;
 
@@ -93,10 +94,7 @@ impl MySqlView {
                 return Ok(holdings);
             }
             let (table, kinds) = (Arc::clone(table), Arc::clone(&kinds));
-            let adding = tokio::task::spawn_blocking(move || {
-                add(&page, &table, &kinds, &mut holdings).map(|()| holdings)
-            });
-            holdings = adding.await.map_err(crashed)??;
+            holdings = blocking(move || add(&page, &table, &kinds, &mut holdings).map(|()| holdings)).await?;
         }
     }
 }

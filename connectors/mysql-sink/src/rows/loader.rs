@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use plimsoll_engine::{Op, Result, Table, TableName};
-use plimsoll_kit::sink::{Net, Operation, Rows, TableState};
+use plimsoll_kit::sink::{Net, Operation, Rows, TableState, joined};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
 use super::{Postponed, Statement, Verb, Writer};
 use crate::schema::definition;
-use crate::server::{crashed, with_some_remedy};
+use crate::server::with_some_remedy;
 use crate::tables::{Catalog, missing};
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl Loader {
     /// The connection, once the running statement has succeeded.
     pub(crate) async fn catalog(&mut self) -> Result<OwnedMutexGuard<Catalog>> {
         if let Some(ended) = self.running.join_next().await {
-            ended.map_err(crashed)?.map_err(with_some_remedy)?;
+            joined(ended).map_err(with_some_remedy)?;
         }
         Ok(self.idle_catalog().expect("no statement is running"))
     }

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
-use tokio::task::JoinError;
 
 pub(super) const REACH: &str = "check that the sink is up, can be reached and takes writes";
 const LOG_IN: &str = "check the user and the password in the sink URL, the account's authentication plugin, and whether \
@@ -96,14 +95,6 @@ pub(crate) fn refusal(cause: impl Display) -> Error {
 /// One that only a new copy of the source's table `name` cures.
 pub(crate) fn needs_resync(name: &TableName, cause: impl Display) -> Error {
     refusal(cause).with_new_copy_of(name, "to go on,")
-}
-
-/// A panic goes on. Otherwise the runtime is shutting down.
-pub(crate) fn crashed(error: JoinError) -> Error {
-    match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::new(ErrorKind::Stopped, "the sink's task was cancelled"),
-    }
 }
 
 /// Gives an error that nothing was known about a remedy all the same.
