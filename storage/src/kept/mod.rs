@@ -82,8 +82,6 @@ fn options(memory: Memory) -> [Options; 3] {
     let mut rows = indexes.clone();
     // Each new file of indexes overlaps all others.
     indexes.set_compaction_style(DBCompactionStyle::Universal);
-    // A new file is not in the page cache, and a copy reads it from end to end.
-    others.set_advise_random_on_open(false);
     rows.set_block_based_table_factory(&with_filters(files));
     [others, indexes, rows]
 }
