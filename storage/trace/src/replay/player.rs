@@ -8,7 +8,7 @@ use plimsoll_engine::{Error, Position, Result};
 
 use crate::format::{self, Form, RELEASE, Record, Records, Rejected, Segment, Undecoded};
 use crate::redact::wordless;
-use crate::stand_in::{Inflate, Reduce, Secret};
+use crate::stand_in::{Inflate, Reduce, Secret, Unpair};
 use crate::{Trace, digest};
 
 /// What happened in one step. Its rows are whole, or stand-ins of the same length.
@@ -168,6 +168,7 @@ impl<R: Read> Player<R> {
             Record::Snapshot(mut setting) => {
                 if !is_whole {
                     setting.state.mask(&mut Inflate::default());
+                    self.scene.machine.iter_mut().for_each(|replayed| replayed.mask(&mut Unpair));
                 }
                 let older = self.scene.machine.replace(setting.state);
                 self.scene.sink = setting.sink;
