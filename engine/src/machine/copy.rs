@@ -238,7 +238,14 @@ impl TableCopy {
         });
         let floor = self.tail.floor();
         let tail_bytes = self.tail.size_bytes();
-        CopyView { table: self.id.table, copied: &self.copied, floor, tail_bytes, chunks: chunks.collect() }
+        CopyView {
+            table: self.id.table,
+            copied: &self.copied,
+            floor,
+            tail_bytes,
+            tail: &self.tail,
+            chunks: chunks.collect(),
+        }
     }
 
     pub(super) fn mask(&mut self, watched: &[usize], mask: &mut impl Mask) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::copy::TableCopy;
+use super::tail::Tail;
 use super::{ChunkId, Copied, Limits, Machine, TableId, TableList};
 use crate::source::{KeyRange, Origin};
 use crate::{BatchId, Position, Rewrite, Transaction};
@@ -41,8 +42,16 @@ pub struct CopyView<'a> {
     pub floor: Position,
     /// The size of its tail.
     pub tail_bytes: usize,
+    pub(super) tail: &'a Tail,
     /// Its chunks in flight.
     pub chunks: Vec<ChunkView<'a>>,
+}
+
+impl CopyView<'_> {
+    /// How much of its tail counts toward the limit, which is all but the largest row. It goes through the tail.
+    pub fn counted_tail_bytes(&self) -> usize {
+        self.tail_bytes - self.tail.images().map(|image| image.size_bytes()).max().unwrap_or(0)
+    }
 }
 
 /// A chunk between its low mark and its merge.

@@ -118,7 +118,7 @@ fn check_chunks(machine: &Machine, turns: &[(Turn, Chunk)]) -> Vec<String> {
             (Turn::Asked, Some(copy)) if chunk.low.is_some_and(|low| low < copy.floor) => {
                 "is read before its low mark has reached the floor"
             }
-            (Turn::Asked, Some(copy)) if copy.tail_bytes > view.limits.tail_bytes => {
+            (Turn::Asked, Some(copy)) if copy.counted_tail_bytes() > view.limits.tail_bytes => {
                 "is read with a tail past its limit"
             }
             (Turn::Asked, Some(copy)) if copy.chunks.len() > 2 * view.limits.readers => {
