@@ -275,7 +275,12 @@ impl Session {
             found.is_some() && connection.has_any(&format!("SELECT FROM {target} LIMIT 1"), &[]).await?;
         let is_alone = !has_rows && shards.iter().all(|(_, is_current)| !is_current);
         connection.create_schema(&copy.schema).await?;
-        connection.conform(target, &copy.layout, &spent, is_alone).await?;
+        // It has a key only while all its shards have the same.
+        let mut wanted = copy.layout.clone();
+        if !is_alone && shards.iter().any(|(shard, _)| shard.layout.check_key(&wanted).is_err()) {
+            wanted.key.clear();
+        }
+        connection.conform(target, &wanted, &spent, is_alone).await?;
         connection.mark(target).await?;
         record.shown = Some(copy);
         Ok(())

@@ -49,7 +49,8 @@ impl Layout {
                 return Err(format!("its column {name} is {found}, and not {kind}"));
             }
         }
-        self.check_key(wanted)
+        let is_merged = wanted.type_of(&identifier(ORIGIN_COLUMN)).is_some();
+        if is_merged && self.key.is_empty() { Ok(()) } else { self.check_key(wanted) }
     }
 
     pub(crate) fn check_key(&self, wanted: &Self) -> Result<(), String> {
@@ -137,12 +138,7 @@ impl Connection {
             self.run(&format!("CREATE TABLE {table} ()")).await?;
         }
         let found = found.unwrap_or_default();
-        if let Err(why) = found.check_key(wanted) {
-            if !is_exact {
-                let cause = format!("{table} has other shards' rows, and {why}");
-                let remedy = "give all its shards the same key, drop it, and resync each of them";
-                return Err(Error::new(ErrorKind::Sink, cause).with_remedy(remedy));
-            }
+        if found.check_key(wanted).is_err() {
             let sql = "SELECT quote_ident(conname) FROM pg_constraint WHERE conrelid = to_regclass($1) AND contype = 'p'";
             changes.extend(
                 self.query(sql, &[table])
