@@ -47,7 +47,7 @@ fn assert_matches(database: &str, filter: &str) -> Vec<String> {
         let own = |table: &str| format!("CONVERT({table}.t USING {charset}) COLLATE {collation}");
         let texts: Vec<String> = connection
             .query(&format!("SELECT CONVERT({} USING utf8mb4) FROM texts ORDER BY id", own("texts")));
-        // With `=` MySQL makes a hash join, whose hash of latin2_czech_cs tells apart texts that a foreign key takes to be equal.
+        // In this join MySQL's `=` tells apart texts of latin2_czech_cs that STRCMP and a foreign key take to be equal.
         let equal = connection.query(&format!(
             "SELECT a.id, b.id FROM texts a, texts b WHERE STRCMP({}, {}) = 0",
             own("a"),
