@@ -89,11 +89,12 @@ impl Cascades<'_, '_> {
                     fill.forget(self.rows, node, record.before.expect("it is a delete"), self.tasks)?
                 }
                 Some(fill) => fill.apply(self.rows, node, record, true)?,
-                None if cause == Cause::Cascade => self.apply(node, record)?,
+                None if cause == Cause::Cascade => self.apply(node, record, false)?,
                 None => {}
             }
         }
         if cause == Cause::Cascade {
+            self.rows.has_cascaded = true;
             if !self.rows.graph.nodes[node].children.is_empty() {
                 self.tasks.push(Task::Changes(node, changes.clone(), Cause::Applied));
             }
@@ -130,7 +131,7 @@ impl Cascades<'_, '_> {
                     }
                     fill.apply(self.rows, node, record, false)?;
                 }
-                None => self.apply(node, record)?,
+                None => self.apply(node, record, self.rows.has_cascaded)?,
             }
             taken += 1;
             if let Some(before) = record.before.filter(|_| may_cascade) {
@@ -156,8 +157,8 @@ impl Cascades<'_, '_> {
     }
 
     /// Applies a change to rows that should be exact, if there are any.
-    fn apply(&mut self, node: NodeId, record: Record<'_>) -> Result<()> {
-        let is_trusted = self.rows.applied >= self.rows.checks && !self.is_lenient;
+    fn apply(&mut self, node: NodeId, record: Record<'_>, must_check: bool) -> Result<()> {
+        let is_trusted = !must_check && self.rows.applied >= self.rows.checks && !self.is_lenient;
         self.rows.applied += usize::from(self.rows.tables[node].is_some());
         let Some((table, ledger, matcher)) = self.rows.open(node) else { return Ok(()) };
         if is_trusted && table.can_trust() {

@@ -89,6 +89,7 @@ impl<'a> CascadeExpander<'a> {
             missed: BTreeSet::new(),
             checks: limits.chunk_rows,
             applied: 0,
+            has_cascaded: false,
         };
         Self {
             rows,
@@ -227,6 +228,7 @@ impl<'a> CascadeExpander<'a> {
         match input {
             Input::Begin(transaction) => {
                 self.rows.missed.clear();
+                self.rows.has_cascaded = false;
                 if let Some(fill) = &mut self.fill {
                     self.reader.visibility.take_transaction(machine.cursor().position, transaction.end);
                     fill.recent.now = transaction.end;

@@ -40,6 +40,9 @@ pub(super) struct KeptRows<'a> {
     pub(super) checks: usize,
     /// How many have been applied since the last tick.
     pub(super) applied: usize,
+    /// Whether the open transaction has had a cascade. Its later changes are all checked, since a statement that reaches a row after
+    /// its own cascade logs that row too.
+    pub(super) has_cascaded: bool,
 }
 
 impl<'a> KeptRows<'a> {

@@ -121,3 +121,21 @@ fn random_statements_on_random_foreign_keys_are_followed() {
         assert!(statements.iter().filter(&mut is_done).count() > statements.len() / 2);
     });
 }
+
+/// So many changes come first that the job has ceased to hold each against the kept rows.
+#[test]
+fn such_a_row_is_deleted_once_in_a_backlog_too() {
+    let server = Server::shared();
+    server.run(
+        "CREATE DATABASE backlog; USE backlog; CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1), (2); \
+         CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE); \
+         INSERT INTO c VALUES (0, 2)",
+    );
+    let job = Job::jsonl(&server.url(), "backlog", 10);
+    job.sync().ok();
+    let rows = Vec::from_iter((1..100).map(|id| format!("({id}, 1)"))).join(",");
+    server.run(&format!(
+        "USE backlog; INSERT INTO c VALUES {rows}; DELETE p, c FROM p STRAIGHT_JOIN c ON c.p = p.id WHERE p.id = 2"
+    ));
+    assert_catches_up(&job, server, "backlog");
+}
