@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Result, Run};
 
-use crate::scan::{self, Damage, Extent};
+use crate::commits::{self, Damage, Extent};
 
 const SEND_BYTES: u64 = 512 << 10;
 
@@ -65,7 +65,7 @@ fn check_regular(path: &Path) -> Result<()> {
 }
 
 fn committed(path: &Path, file: &File) -> Result<(Option<BatchId>, Extent)> {
-    scan::committed(file).or_else(|damage| match damage {
+    commits::committed(file).or_else(|damage| match damage {
         Damage::Io(error) => Err(failed(path, &error)),
         Damage::Edited(how) => Err(edited(path, how)),
         Damage::Foreign => refuse(
@@ -142,7 +142,7 @@ impl Changelog {
         // Otherwise a power cut could keep the commit line and lose rows before it.
         self.output.sync()?;
         let position = self.run.spell(commit.position());
-        self.output.append(&scan::commit_line(commit.id(), &position, &self.output.written))?;
+        self.output.append(&commits::commit_line(commit.id(), &position, &self.output.written))?;
         // Readers may have seen the line by now, so it is not taken back even if the rest fails.
         (self.held, self.committed) = (Some(commit.id()), self.output.written.clone());
         self.output.sync()

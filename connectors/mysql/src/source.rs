@@ -320,11 +320,11 @@ impl ReadTables for MySqlSource {
         reader.join().await
     }
 
-    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+    async fn open_snapshot(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
         let server = self.server();
         let layout = self.registry.layout_to_read(table)?;
         server.wait_until_binlog_is_confirmed().await;
-        copy::scan(server, layout, rows, size_bytes).await
+        copy::open_snapshot(server, layout, rows, size_bytes).await
     }
 
     async fn sort_keys(&self, table: &Table, keys: Packed) -> Result<Packed> {

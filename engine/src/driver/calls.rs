@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
 const PROOF_PAUSE: Duration = Duration::from_millis(10);
 /// The stream stands still for this long before a table with no key is tried again, so that what it has shown of
 /// that table becomes visible.
-const SCAN_PAUSE: Duration = Duration::from_millis(20);
+const SNAPSHOT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) enum Reply {
     Input(Input),
@@ -157,7 +157,7 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
                     },
                 );
             }
-            Request::Scan { table, missed } => self.scan(table, missed),
+            Request::OpenSnapshot { table, missed } => self.open_snapshot(table, missed),
             Request::Page => {
                 let mut pages = self.pages.take().expect("a snapshot is open");
                 self.start(LONG, "reading a table with no key", async move {
@@ -209,17 +209,22 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
         );
     }
 
-    fn scan(&mut self, table: Arc<Table>, missed: u32) {
+    fn open_snapshot(&mut self, table: Arc<Table>, missed: u32) {
         let source = self.source;
         let clock = self.timer.clock;
         let limits = self.options.effective_limits();
-        self.read_table(format!("opening a snapshot of {}", table.name), Refusable::Scan, async move {
-            if missed > 0 {
-                clock.sleep(SCAN_PAUSE).await;
-            }
-            let (window, pages) = source.scan(&table, limits.chunk_rows, limits.chunk_bytes).await?;
-            Ok(Reply::Snapshot(Input::Window(window), pages))
-        });
+        self.read_table(
+            format!("opening a snapshot of {}", table.name),
+            Refusable::OpenSnapshot,
+            async move {
+                if missed > 0 {
+                    clock.sleep(SNAPSHOT_PAUSE).await;
+                }
+                let (window, pages) =
+                    source.open_snapshot(&table, limits.chunk_rows, limits.chunk_bytes).await?;
+                Ok(Reply::Snapshot(Input::Window(window), pages))
+            },
+        );
     }
 
     /// Starts a call on a table that DDL ahead of the stream may have changed. The machine judges its failure.

@@ -225,7 +225,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     ) -> Result<()> {
         let expander = &mut self.feed.expander;
         // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
-        calls.pages.take_if(|_| self.machine.scanned().is_none());
+        calls.pages.take_if(|_| self.machine.snapshot_table().is_none());
         fills.pages.take_if(|_| !expander.needs_snapshot());
         for request in self.machine.poll_requests() {
             match expander.answer(&self.machine, &request)? {

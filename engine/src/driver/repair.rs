@@ -49,9 +49,10 @@ pub(super) fn choose(
     let mut to_verify = Vec::new();
     let mut skipped = Vec::new();
     for (&id, entry) in progress.tables.iter().filter(|(_, entry)| is_asked(entry) && !entry.is_removed) {
-        let is_reread = options.only_compares && entry.is_withheld;
-        let Some(why) =
-            entry.why_incomparable(sink.read_back).or(is_reread.then_some("it is being read again"))
+        let is_being_read_again = options.only_compares && entry.is_withheld;
+        let Some(why) = entry
+            .why_incomparable(sink.read_back)
+            .or(is_being_read_again.then_some("it is being read again"))
         else {
             to_verify.push(id);
             continue;

@@ -40,7 +40,7 @@ use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Win
 use crate::{BatchId, Filling, KeptStore, Position, Result, Row, Table, TableName};
 
 /// A table with no key is kept for its copy once so many of its snapshots have met a write.
-const SCAN_MISSES_MAX: u32 = 2;
+const SNAPSHOT_MISSES_MAX: u32 = 2;
 /// No fill begins until there has been no unlogged write for so many ticks, since the next would spoil it.
 const QUIET_TICKS: u32 = 2;
 
@@ -62,7 +62,7 @@ pub(crate) struct CascadeExpander<'a> {
     only_compares: bool,
     unquiet_ticks: u32,
     /// The table with no key that the machine is reading from the kept rows.
-    scan: Option<(TableName, Search)>,
+    snapshot: Option<(TableName, Search)>,
     /// Whether a pass may check another page before the driver has had a turn.
     may_check: bool,
     /// The high mark of the machine's cuts. DDL up to there may have garbled them.
@@ -101,7 +101,7 @@ impl<'a> CascadeExpander<'a> {
             limits,
             only_compares,
             unquiet_ticks: 0,
-            scan: None,
+            snapshot: None,
             may_check: false,
             cuts_high: Position::default(),
         }
@@ -416,14 +416,14 @@ impl<'a> CascadeExpander<'a> {
         let size = PageSize { rows: self.limits.chunk_rows, size_bytes: self.limits.chunk_bytes };
         Ok(match request {
             // A verification has its rows from the sink.
-            Request::Scan { table, missed } if !self.only_compares => {
-                self.scan = exact(self, &table.name).map(|_| (table.name.clone(), Search::default()));
-                let gives_up = self.scan.is_none() && *missed >= SCAN_MISSES_MAX;
+            Request::OpenSnapshot { table, missed } if !self.only_compares => {
+                self.snapshot = exact(self, &table.name).map(|_| (table.name.clone(), Search::default()));
+                let gives_up = self.snapshot.is_none() && *missed >= SNAPSHOT_MISSES_MAX;
                 if gives_up {
                     self.rows.requested.insert(table.name.clone());
                     self.rows.is_changed = true;
                 }
-                (gives_up || self.scan.is_some()).then_some(Input::Window(Window {
+                (gives_up || self.snapshot.is_some()).then_some(Input::Window(Window {
                     opened: !gives_up,
                     low,
                     high,
@@ -435,12 +435,12 @@ impl<'a> CascadeExpander<'a> {
                 let high = high.max(self.cuts_high);
                 rows.map(|rows| Input::Chunk { id: *id, chunk: Chunk { rows, rest: None, high } })
             }
-            Request::Page if self.scan.is_some() => {
-                let node = self.scan.as_ref().and_then(|(name, _)| exact(self, name));
+            Request::Page if self.snapshot.is_some() => {
+                let node = self.snapshot.as_ref().and_then(|(name, _)| exact(self, name));
                 let (table, ledger, _) =
-                    node.and_then(|node| self.rows.open(node)).expect("losing them ends the scan");
+                    node.and_then(|node| self.rows.open(node)).expect("losing them ends the snapshot");
                 let page =
-                    self.scan.as_mut().map(|(_, search)| search.next(table, ledger, size)).transpose()?;
+                    self.snapshot.as_mut().map(|(_, search)| search.next(table, ledger, size)).transpose()?;
                 Some(Input::Page(page.filter(|page| !page.is_empty())))
             }
             _ => None,
@@ -470,9 +470,9 @@ impl<'a> CascadeExpander<'a> {
 
     fn is_wanted(&self, machine: &Machine, node: NodeId) -> bool {
         let own = &self.rows.graph.nodes[node];
-        let awaits_scan =
+        let awaits_snapshot =
             |id: TableId| self.rows.schema(node).is_keyless() && !is_whole(&machine.table_lists().0[&id]);
-        let has_reason = || !own.parents.is_empty() || own.delivered().is_some_and(awaits_scan);
+        let has_reason = || !own.parents.is_empty() || own.delivered().is_some_and(awaits_snapshot);
         own.schema().is_some()
             && (self.rows.graph.needs_rows(node) || self.rows.requested.contains(&*own.name) && has_reason())
     }

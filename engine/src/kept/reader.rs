@@ -21,7 +21,7 @@ pub(super) struct Reader {
     turns: u64,
     /// How many chunks the source is reading, and whether it is asked about a snapshot, for turns that have ended too.
     reading: usize,
-    is_scanning: bool,
+    is_reading_snapshot: bool,
 }
 
 struct Turn {
@@ -34,7 +34,7 @@ struct Turn {
 
 enum How {
     Chunks { splitter: Splitter, chunks: BTreeMap<u64, InFlight>, serial: u64, row_bytes: usize },
-    Snapshots { missed: u32, low: Position, phase: ScanPhase },
+    Snapshots { missed: u32, low: Position, phase: SnapshotPhase },
 }
 
 struct InFlight {
@@ -43,7 +43,7 @@ struct InFlight {
     read: Option<(Changes, Position)>,
 }
 
-enum ScanPhase {
+enum SnapshotPhase {
     Idle,
     Opening,
     Opened(Window),
@@ -62,7 +62,7 @@ impl Reader {
             turn: None,
             turns: 0,
             reading: 0,
-            is_scanning: false,
+            is_reading_snapshot: false,
         }
     }
 
@@ -71,18 +71,18 @@ impl Reader {
         self.turn = None;
     }
 
-    fn phase(&self) -> Option<&ScanPhase> {
+    fn phase(&self) -> Option<&SnapshotPhase> {
         if let How::Snapshots { phase, .. } = &self.turn.as_ref()?.how { Some(phase) } else { None }
     }
 
     pub(super) fn needs_snapshot(&self) -> bool {
-        self.phase().is_some_and(|phase| !matches!(phase, ScanPhase::Idle))
+        self.phase().is_some_and(|phase| !matches!(phase, SnapshotPhase::Idle))
     }
 
     /// A cascade that updates rows spoils their counts, so none is let in where those are common.
     pub(super) fn holds_stream(&self) -> bool {
         let nulls = |turn: &Turn| turn.table.foreign_keys.iter().any(|key| key.on_delete == Action::SetNull);
-        matches!(self.phase(), Some(ScanPhase::Counting { .. })) && self.turn.as_ref().is_some_and(nulls)
+        matches!(self.phase(), Some(SnapshotPhase::Counting { .. })) && self.turn.as_ref().is_some_and(nulls)
     }
 
     /// The next request, with the stream at `position` and its changes known up to `horizon`.
@@ -103,11 +103,11 @@ impl Reader {
             _ => None,
         };
         fill.recent.forget(needed.map_or(low_mark, |needed| needed.min(low_mark)));
-        if self.turn.is_none() && !self.is_scanning {
+        if self.turn.is_none() && !self.is_reading_snapshot {
             let (node, ranges) = fill.unread()?;
             let table = Arc::clone(rows.schema(node));
             let how = match table.is_keyless() {
-                true => How::Snapshots { missed: 0, low: low_mark, phase: ScanPhase::Idle },
+                true => How::Snapshots { missed: 0, low: low_mark, phase: SnapshotPhase::Idle },
                 false => How::Chunks {
                     splitter: Splitter::new(ranges.gaps()),
                     chunks: BTreeMap::new(),
@@ -123,15 +123,15 @@ impl Reader {
         let may_select = low_mark >= fill.recent.floor
             && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
         match how {
-            How::Snapshots { phase: ScanPhase::Counting { page: None, .. }, .. } => {
-                (!std::mem::replace(&mut self.is_scanning, true)).then_some(Request::Page)
+            How::Snapshots { phase: SnapshotPhase::Counting { page: None, .. }, .. } => {
+                (!std::mem::replace(&mut self.is_reading_snapshot, true)).then_some(Request::Page)
             }
             _ if !may_select => None,
-            How::Snapshots { missed, low, phase: phase @ ScanPhase::Idle } => {
+            How::Snapshots { missed, low, phase: phase @ SnapshotPhase::Idle } => {
                 *low = low_mark;
-                *phase = ScanPhase::Opening;
-                self.is_scanning = true;
-                Some(Request::Scan { table: Arc::clone(table), missed: *missed })
+                *phase = SnapshotPhase::Opening;
+                self.is_reading_snapshot = true;
+                Some(Request::OpenSnapshot { table: Arc::clone(table), missed: *missed })
             }
             How::Snapshots { .. } => None,
             How::Chunks { splitter, chunks, serial, row_bytes } => {
@@ -171,7 +171,7 @@ impl Reader {
             }
             // No turn begins while one of these is awaited.
             _ => {
-                self.is_scanning = false;
+                self.is_reading_snapshot = false;
                 None
             }
         };
@@ -196,8 +196,8 @@ impl Reader {
                 }
                 own.read = Some((chunk.rows, chunk.high));
             }
-            (Input::Window(window), How::Snapshots { phase, .. }) => *phase = ScanPhase::Opened(window),
-            (Input::Page(rows), How::Snapshots { phase: ScanPhase::Counting { page, .. }, .. }) => {
+            (Input::Window(window), How::Snapshots { phase, .. }) => *phase = SnapshotPhase::Opened(window),
+            (Input::Page(rows), How::Snapshots { phase: SnapshotPhase::Counting { page, .. }, .. }) => {
                 *page = Some(rows)
             }
             _ => unreachable!("it is given only the answers to its requests"),
@@ -257,32 +257,32 @@ fn count(
     rows: &mut KeptRows<'_>,
     fill: &mut Fill,
     node: NodeId,
-    (missed, low, phase): (&mut u32, &mut Position, &mut ScanPhase),
+    (missed, low, phase): (&mut u32, &mut Position, &mut SnapshotPhase),
     position: Position,
 ) -> Result<bool> {
     match phase {
-        ScanPhase::Opened(window) if window.high <= position => {
+        SnapshotPhase::Opened(window) if window.high <= position => {
             *missed = missed.saturating_add(1);
             *low = window.low.max(*low);
             if !window.opened || *low < fill.recent.floor {
-                *phase = ScanPhase::Idle;
+                *phase = SnapshotPhase::Idle;
                 return Ok(true);
             }
             let wanted = fill.uncounted.take().map(|(_, keys)| keys);
             let changed = fill.recent.rows_of(rows.tables[node].as_ref().expect("it is being filled"), *low);
             let uncounted = changed.filter(|key| wanted.as_ref().is_none_or(|wanted| wanted.contains(*key)));
             fill.uncounted = Some((node, uncounted.cloned().collect()));
-            *phase = ScanPhase::Counting { wanted, page: None };
+            *phase = SnapshotPhase::Counting { wanted, page: None };
         }
         // It has lost track of the cascades since the snapshot.
-        ScanPhase::Counting { .. } if *low < fill.recent.floor => rows.discard(node)?,
-        ScanPhase::Counting { page: Some(None), .. } => {
+        SnapshotPhase::Counting { .. } if *low < fill.recent.floor => rows.discard(node)?,
+        SnapshotPhase::Counting { page: Some(None), .. } => {
             if fill.uncounted.as_ref().is_none_or(|(_, keys)| keys.is_empty()) {
                 fill.count_read(node, KeyRange::default());
             }
-            *phase = ScanPhase::Idle;
+            *phase = SnapshotPhase::Idle;
         }
-        ScanPhase::Counting { wanted, page: page @ Some(Some(_)) } => {
+        SnapshotPhase::Counting { wanted, page: page @ Some(Some(_)) } => {
             let read = page.iter().flatten().next().expect("it has a page");
             let Some(read) = matched(rows, node, read) else { return Ok(true) };
             for row in read.iter().filter_map(|record| record.after) {

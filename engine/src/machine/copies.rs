@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::copy::TableCopy;
+use super::keyless::KeylessCopy;
 use super::mask::Mask;
-use super::scan::Scan;
 use super::tables::Tables;
 use super::{ChunkId, Copied, CopyId, Limits, Refusable, Request, TableId};
 use crate::source::{Bound, Changes, Chunk, Described};
@@ -27,7 +27,8 @@ pub(super) struct Copies {
     /// other up. None is tried before the low mark has reached its position, since until then a SELECT may still see
     /// its previous shape.
     keyless: VecDeque<(TableId, u32, Position)>,
-    pub(super) scan: Option<Scan>,
+    #[serde(rename = "scan")]
+    pub(super) keyless_copy: Option<KeylessCopy>,
     /// If there is a choice, the only tables that ever get a turn.
     chosen: Option<BTreeSet<TableId>>,
     turns: u64,
@@ -43,7 +44,7 @@ impl Copies {
             waiting: BTreeSet::new(),
             under_way: BTreeMap::new(),
             keyless: VecDeque::new(),
-            scan: None,
+            keyless_copy: None,
             chosen,
             turns: 0,
             reading: 0,
@@ -79,7 +80,7 @@ impl Copies {
         self.under_way.remove(&id);
         if self.floors.remove(&id).is_some() && !self.waiting.remove(&id) {
             self.keyless.retain(|(other, ..)| *other != id);
-            self.scan.take_if(|scan| scan.table == id);
+            self.keyless_copy.take_if(|copy| copy.table == id);
         }
     }
 
@@ -123,7 +124,7 @@ impl Copies {
 
     pub(super) fn mask(&mut self, tables: &Tables, mask: &mut impl Mask) {
         self.under_way.iter_mut().for_each(|(&id, copy)| copy.mask(tables.watched(id), mask));
-        self.scan.iter_mut().for_each(|scan| scan.mask(mask));
+        self.keyless_copy.iter_mut().for_each(|copy| copy.mask(mask));
     }
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -143,13 +144,13 @@ impl Copies {
         may_begin: impl Fn(TableId) -> bool,
     ) -> Option<Request> {
         if has_room
-            && self.scan.is_none()
+            && self.keyless_copy.is_none()
             && let Some(index) = self.keyless.iter().position(|(id, ..)| may_begin(*id))
             && self.keyless[index].2 <= low_mark
             && let Some((id, missed, _)) = self.keyless.remove(index)
         {
-            self.scan = Some(Scan::new(id, missed, low_mark));
-            return Some(Request::Scan { table: Arc::clone(tables.schema(id)), missed });
+            self.keyless_copy = Some(KeylessCopy::new(id, missed, low_mark));
+            return Some(Request::OpenSnapshot { table: Arc::clone(tables.schema(id)), missed });
         }
         let copies = || self.under_way.values();
         let waiting = copies().map(TableCopy::chunks_waiting).sum();
@@ -184,7 +185,7 @@ impl Copies {
 
     pub(super) fn take_refusal(&mut self, of: Refusable, error: Error, high: Position) {
         let id = match of {
-            Refusable::Scan => return self.scan().take_refusal(error, high),
+            Refusable::OpenSnapshot => return self.keyless_copy().take_refusal(error, high),
             Refusable::Cut(id) => id,
             Refusable::Read(id) => {
                 self.reading -= 1;
@@ -198,7 +199,7 @@ impl Copies {
 
     pub(super) fn take_lock(&mut self, of: Refusable) {
         let (id, serial) = match of {
-            Refusable::Scan => unreachable!("a snapshot that meets a lock is not opened"),
+            Refusable::OpenSnapshot => unreachable!("a snapshot that meets a lock is not opened"),
             Refusable::Cut(id) => (id, None),
             Refusable::Read(id) => (id.copy, Some(id.serial)),
         };
@@ -212,8 +213,8 @@ impl Copies {
         self.under_way.iter().filter(|(_, copy)| copy.is_locked()).map(|(&id, _)| id)
     }
 
-    pub(super) fn scan(&mut self) -> &mut Scan {
-        self.scan.as_mut().expect("no DDL ends a scan while the stream stands still for it")
+    pub(super) fn keyless_copy(&mut self) -> &mut KeylessCopy {
+        self.keyless_copy.as_mut().expect("no DDL ends a snapshot while the stream stands still for it")
     }
 
     /// Merges a chunk whose high mark the stream has passed. Also returns whether its table is now wholly copied.
@@ -230,11 +231,11 @@ impl Copies {
     /// Judges the refusals and the snapshot whose high marks the stream has passed.
     pub(super) fn judge(&mut self, position: Position) -> Result<()> {
         self.under_way.values().try_for_each(|copy| copy.check_refusal(position))?;
-        if let Some(scan) = &mut self.scan
-            && scan.is_missed(position, self.floors[&scan.table])?
+        if let Some(copy) = &mut self.keyless_copy
+            && copy.is_missed(position, self.floors[&copy.table])?
         {
-            self.keyless.push_back((scan.table, scan.missed.saturating_add(1), Position::default()));
-            self.scan = None;
+            self.keyless.push_back((copy.table, copy.missed.saturating_add(1), Position::default()));
+            self.keyless_copy = None;
         }
         Ok(())
     }

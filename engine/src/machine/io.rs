@@ -238,7 +238,7 @@ pub enum Input {
         /// What it found.
         chunk: Chunk,
     },
-    /// The answer to [`Request::Scan`].
+    /// The answer to [`Request::OpenSnapshot`].
     Window(Window),
     /// The answer to [`Request::Page`]: `None` after the last.
     Page(Option<Changes>),
@@ -286,8 +286,9 @@ pub enum Refusable {
     Cut(CopyId),
     /// [`Request::Read`].
     Read(ChunkId),
-    /// [`Request::Scan`].
-    Scan,
+    /// [`Request::OpenSnapshot`].
+    #[serde(rename = "Scan")]
+    OpenSnapshot,
 }
 
 /// A call to make on the [`Source`](crate::source::Source). It must start after it was polled.
@@ -319,10 +320,10 @@ pub enum Request {
         /// The most rows to return.
         rows: usize,
     },
-    /// Open a snapshot of a table with no key. It is needed for as long as [`Machine::scanned`] names the table.
+    /// Open a snapshot of a table with no key. It is needed for as long as [`Machine::snapshot_table`] names the table.
     ///
-    /// [`Machine::scanned`]: super::Machine::scanned
-    Scan {
+    /// [`Machine::snapshot_table`]: super::Machine::snapshot_table
+    OpenSnapshot {
         /// The table.
         table: Arc<Table>,
         /// How many earlier snapshots of it were of no use.

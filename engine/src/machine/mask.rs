@@ -82,7 +82,7 @@ impl Machine {
                 mask.changes(&mut chunk.rows, if is_due { watched(id.copy.table) } else { &[] });
                 chunk.rest.iter_mut().for_each(|rest| bound(rest, mask));
             }
-            Input::Page(Some(rows)) => mask.changes(rows, self.scanned().map_or(&[], watched)),
+            Input::Page(Some(rows)) => mask.changes(rows, self.snapshot_table().map_or(&[], watched)),
             Input::Cuts { bounds, .. } => bounds.iter_mut().for_each(|cut| bound(cut, mask)),
             Input::Catalog(found) => catalog(found, mask),
             Input::Ddl(Ddl { effect: Effect::Reshape(reshape), .. }) => Arc::make_mut(reshape).mask(mask),
@@ -132,7 +132,7 @@ impl Request {
                 mask.table(table);
                 range(keys, mask);
             }
-            Self::Scan { table, .. } => mask.table(table),
+            Self::OpenSnapshot { table, .. } => mask.table(table),
             Self::Prove | Self::Describe(_) | Self::Page => {}
         }
     }

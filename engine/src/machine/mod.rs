@@ -12,6 +12,7 @@ mod copy;
 mod ddl;
 mod gap;
 mod io;
+mod keyless;
 mod mask;
 mod merge;
 mod outbox;
@@ -19,7 +20,6 @@ mod ranges;
 mod reread;
 mod rewrite;
 mod rows;
-mod scan;
 mod split;
 mod tables;
 mod tail;
@@ -46,9 +46,9 @@ use serde::{Deserialize, Serialize};
 
 use self::catalog::CatalogRead;
 use self::copies::Copies;
+use self::keyless::KeylessCopy;
 use self::outbox::Outbox;
 use self::reread::Repairs;
-use self::scan::Scan;
 pub(crate) use self::split::Splitter;
 use self::tables::Tables;
 pub(crate) use self::tables::{FIRST_ANCESTOR, is_ancestor};
@@ -178,12 +178,12 @@ impl Machine {
 
     /// Whether the machine takes the stream's next step now. Ask before each.
     pub fn wants_stream(&self) -> bool {
-        !self.is_spent() && !self.copies.scan.as_ref().is_some_and(Scan::holds_stream)
+        !self.is_spent() && !self.copies.keyless_copy.as_ref().is_some_and(KeylessCopy::holds_stream)
     }
 
     /// The table whose snapshot the machine may still need.
-    pub fn scanned(&self) -> Option<TableId> {
-        self.copies.scan.as_ref().map(|scan| scan.table)
+    pub fn snapshot_table(&self) -> Option<TableId> {
+        self.copies.keyless_copy.as_ref().map(|copy| copy.table)
     }
 
     /// Takes one input. An error means that the guarantee cannot be kept past this point.
@@ -210,8 +210,8 @@ impl Machine {
             return None;
         }
         let is_backed_up = self.outbox.is_backed_up();
-        if let Some(scan) = self.copies.scan.as_mut().filter(|scan| scan.is_draining()) {
-            return (!is_backed_up && scan.want_page()).then_some(Request::Page);
+        if let Some(copy) = self.copies.keyless_copy.as_mut().filter(|copy| copy.is_draining()) {
+            return (!is_backed_up && copy.want_page()).then_some(Request::Page);
         }
         let has_room =
             !is_backed_up && !self.visibility.is_far_behind(position, self.limits.far_behind_bytes);
@@ -306,7 +306,7 @@ impl Machine {
             Input::Catalog(catalog) => self.catalog.take_reply(catalog),
             Input::Cuts { copy, bounds } => self.copies.take_cuts(copy, bounds)?,
             Input::Chunk { id, chunk } => self.copies.take_chunk(id, chunk),
-            Input::Window(window) => self.copies.scan().take_window(window),
+            Input::Window(window) => self.copies.keyless_copy().take_window(window),
             Input::Page(page) => self.take_page(page),
             Input::Refused { of, error, high } => self.copies.take_refusal(of, error, high),
             Input::Locked(of) => self.copies.take_lock(of),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::scan::Scan;
+use super::keyless::KeylessCopy;
 use super::{Entry, Interest, Machine, Stage, TableId, is_ancestor, rewrite};
 use crate::TableName;
 use crate::model::batch::{Body, Item};
@@ -74,9 +74,9 @@ impl Machine {
     }
 
     pub(super) fn take_page(&mut self, page: Option<Changes>) {
-        let scan = self.copies.scan();
-        scan.take_page(page.as_ref().map_or(0, Changes::len));
-        let Scan { table, rows, .. } = *scan;
+        let copy = self.copies.keyless_copy();
+        copy.take_page(page.as_ref().map_or(0, Changes::len));
+        let KeylessCopy { table, rows, .. } = *copy;
         if self.tables.entry(table).previous.is_some() {
             self.boundary = Some(Box::new(self.progress()));
             self.begin_new_copy(table);
@@ -148,6 +148,6 @@ impl Machine {
     }
 
     pub(super) fn is_output_whole(&self) -> bool {
-        self.open.is_none() && !self.copies.scan.as_ref().is_some_and(Scan::is_draining)
+        self.open.is_none() && !self.copies.keyless_copy.as_ref().is_some_and(KeylessCopy::is_draining)
     }
 }

@@ -174,7 +174,7 @@ pub trait ReadTables: Send + Sync {
 
     /// Opens one snapshot of a table with no key, without waiting long for a lock. Its pages are bounded as chunks
     /// are. Dropping them ends the snapshot.
-    fn scan(
+    fn open_snapshot(
         &self,
         table: &Table,
         rows: usize,

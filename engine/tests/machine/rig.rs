@@ -150,7 +150,7 @@ impl Rig {
             self.give(match request {
                 Request::Prove => proof(high, 0, &[]),
                 Request::Page => Input::Page(snapshot.take()),
-                Request::Scan { table, .. } => {
+                Request::OpenSnapshot { table, .. } => {
                     snapshot = Some(Shape::of(&table).reads(&source.0[&number(&table.name)].rows));
                     window(0, high)
                 }

@@ -69,7 +69,7 @@ impl Source {
                 let rest = rest.first().map(|row| bound(row.0));
                 Input::Chunk { id: *id, chunk: Chunk { rows, rest, high: at(high) } }
             }
-            Request::Prove | Request::Scan { .. } | Request::Page => {
+            Request::Prove | Request::OpenSnapshot { .. } | Request::Page => {
                 panic!("{request:?} needs more than tables")
             }
         }

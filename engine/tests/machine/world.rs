@@ -175,22 +175,22 @@ impl World {
             SourceCall::Asked(read @ Request::Read { .. }) => {
                 return self.calls[index] = SourceCall::Begun(read, self.visible);
             }
-            SourceCall::Asked(scan @ Request::Scan { .. }) => {
-                return self.calls[index] = SourceCall::Begun(scan, self.visible);
+            SourceCall::Asked(request @ Request::OpenSnapshot { .. }) => {
+                return self.calls[index] = SourceCall::Begun(request, self.visible);
             }
             SourceCall::Asked(Request::Page) => Input::Page(self.pages.pop_front()),
             SourceCall::Asked(request) => script.history[self.visible].answer(&request, self.logged),
             SourceCall::Begun(read @ Request::Read { .. }, visible) => {
                 script.history[visible].answer(&read, self.logged)
             }
-            SourceCall::Begun(Request::Scan { table, .. }, visible) => {
+            SourceCall::Begun(Request::OpenSnapshot { table, .. }, visible) => {
                 let found = script.history[visible].find(&table);
                 let pages =
                     found.iter().flat_map(|found| found.rows.chunks(2).map(|rows| found.shape.reads(rows)));
                 self.pages = pages.collect();
                 // Some servers say where in the binlog a snapshot stands.
                 let (low, high) = if script.gtids { (0, self.logged) } else { (visible, visible) };
-                found.map_or_else(|| refusal(Refusable::Scan, self.logged), |_| window(low, high))
+                found.map_or_else(|| refusal(Refusable::OpenSnapshot, self.logged), |_| window(low, high))
             }
             SourceCall::Begun(_, end) if script.gtids => {
                 let owned: Vec<String> = (self.visible..self.logged).map(|gtid| gtid.to_string()).collect();

@@ -22,7 +22,7 @@ pub(super) struct RunCalls {
     pub(super) chunks: Vec<(TableName, Option<Bound>)>,
     pub(super) last_answered: usize,
     /// The table of each snapshot.
-    pub(super) scans: Vec<TableName>,
+    pub(super) snapshots: Vec<TableName>,
     /// By how many rows the copy was ahead of its rate, and when.
     ahead: Option<(f64, Instant)>,
 }

@@ -352,11 +352,11 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         Ok(Some(Chunk { rows, rest, high }))
     }
 
-    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+    async fn open_snapshot(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
         let link = Arc::clone(&self.0);
         let table = self.0.prepared(table)?;
-        link.witness.count_if(lock(&link.calls).scans.contains(&table.name), Situation::ScannedAgain);
-        lock(&link.calls).scans.push(table.name.clone());
+        link.witness.count_if(lock(&link.calls).snapshots.contains(&table.name), Situation::SnapshotRetried);
+        lock(&link.calls).snapshots.push(table.name.clone());
         let snapshot = link.ask(move |database, now| {
             Ok((super::view::snapshot(database, &table, (rows, size_bytes), now)?, database.end()))
         });
@@ -370,7 +370,7 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         let pages = futures::stream::iter(pages).enumerate().then(move |(number, page)| {
             let link = Arc::clone(&link);
             async move {
-                let unfinished = link.witness.count_on_drop(number > 0, Situation::ScanCutShort);
+                let unfinished = link.witness.count_on_drop(number > 0, Situation::SnapshotCutShort);
                 link.ask(|_, _| Ok(())).await?;
                 unfinished.cancel();
                 link.count_rows(&page);

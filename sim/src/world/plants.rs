@@ -234,8 +234,8 @@ impl<S: Source<Rows = LoggedRows>> ReadTables for PlantedSource<S> {
         Ok(Some(Chunk { rows, rest: rest.map(|bound| self.sorted(bound)), high: early.unwrap_or(high) }))
     }
 
-    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
-        let (window, pages) = self.0.scan(table, rows, size_bytes).await?;
+    async fn open_snapshot(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+        let (window, pages) = self.0.open_snapshot(table, rows, size_bytes).await?;
         let low = if self.1 == Some(Plant::LyingWindow) { window.high } else { window.low };
         Ok((Window { low, ..window }, pages))
     }

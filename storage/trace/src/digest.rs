@@ -24,7 +24,7 @@ pub(crate) fn of_requests(requests: &[Request], mask: &mut impl Mask) -> u64 {
             Request::Read { id, table, range, rows } => {
                 append(&(3u8, id, &table.name, range, rows), &mut bytes)
             }
-            Request::Scan { table, missed } => append(&(4u8, &table.name, missed), &mut bytes),
+            Request::OpenSnapshot { table, missed } => append(&(4u8, &table.name, missed), &mut bytes),
             Request::Page => append(&5u8, &mut bytes),
         }
     }

@@ -114,7 +114,7 @@ impl ReadTables for Quiet {
         Ok(Some(Chunk { rows: Changes::default(), rest: None, high: self.end().await? }))
     }
 
-    async fn scan(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
+    async fn open_snapshot(&self, _: &Table, _: usize, _: usize) -> Result<(Window, Pages)> {
         unreachable!("the table has a key")
     }
 

@@ -349,10 +349,10 @@ impl ReadTables for Screened {
         Ok(Some(Chunk { rows: shown(&screen, chunk.rows, &self.rules), ..chunk }))
     }
 
-    async fn scan(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
+    async fn open_snapshot(&self, table: &Table, rows: usize, size_bytes: usize) -> Result<(Window, Pages)> {
         let screen = self.screen(table);
         let rules = Arc::clone(&self.rules);
-        let (window, pages) = self.source.scan(whole(&screen, table), rows, size_bytes).await?;
+        let (window, pages) = self.source.open_snapshot(whole(&screen, table), rows, size_bytes).await?;
         Ok((window, pages.map_ok(move |page| shown(&screen, page, &rules)).boxed()))
     }
 

@@ -19,7 +19,7 @@ const EXPANSION_MAX: usize = 18;
 
 /// Texts on which the ways to build a sort key differ: padding, controls, case, accents, and characters that
 /// expand or contract.
-const PROBES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
+const SAMPLES: &str = "| |\t|\0|\u{7f}|\u{a0}|\u{301}|\u{e48}|-|a|a |a  |a\t|a\0|a \t|a\u{301}|a b|a  b|a-b|ab|aB|Ab|A|A |\
     A\t|á|á\t|áb|b|c|ch|h|ı|ss|ß|ßa|st|я|中|あ|ア|ก|เก";
 
 #[derive(Debug)]
@@ -77,17 +77,17 @@ impl Collation {
         let pairs = Vec::from_iter(
             all.chars().map(|first| String::from_iter(all.chars().flat_map(|next| [first, next]))),
         );
-        let probes = Vec::from_iter(
-            pairs.iter().map(String::as_str).chain(PROBES.split('|').filter(|probe| probe.is_ascii())),
+        let samples = Vec::from_iter(
+            pairs.iter().map(String::as_str).chain(SAMPLES.split('|').filter(|sample| sample.is_ascii())),
         );
-        let texts = Vec::from_iter((0..all.len()).map(|at| &all[at..=at]).chain(probes.iter().copied()));
+        let texts = Vec::from_iter((0..all.len()).map(|at| &all[at..=at]).chain(samples.iter().copied()));
         self.ascii = self.weights(link, &texts).await?;
         let theirs = self.ascii.split_off(all.len());
         let agrees = |(text, weights): (&&str, &Vec<u8>)| {
             let mut own = Vec::new();
             self.push_known(text, &mut own) && own == self.key(weights)
         };
-        if !probes.iter().zip(&theirs).all(agrees) {
+        if !samples.iter().zip(&theirs).all(agrees) {
             self.ascii.clear();
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Collation {
         !self.ascii.is_empty() && text.is_ascii()
     }
 
-    /// Refuses what no probe can show: an index that disagrees with the server's own comparisons.
+    /// Refuses what no sample can show: an index that disagrees with the server's own comparisons.
     pub(crate) fn check_type(name: &str, kind: &Kind, is_mariadb: bool) -> Result<()> {
         // MariaDB's index compares a CHAR with its padding, and its WHERE without. That matters under NO PAD, and
         // in Thai, which moves tone marks behind the padding.
@@ -137,8 +137,8 @@ impl Collation {
     }
 
     async fn agrees(&self, link: &mut Link) -> Result<bool> {
-        let probes: Vec<_> = PROBES.split('|').collect();
-        let mut sorted: Vec<_> = self.sort_keys(link, &probes).await?.into_iter().zip(probes).collect();
+        let samples: Vec<_> = SAMPLES.split('|').collect();
+        let mut sorted: Vec<_> = self.sort_keys(link, &samples).await?.into_iter().zip(samples).collect();
         sorted.sort();
         let compare =
             |pair: &[(_, &str)]| format!("STRCMP({}, {})", self.literal(pair[0].1), self.literal(pair[1].1));

@@ -13,4 +13,4 @@ pub(crate) use chunk::{cut, read};
 pub(crate) use collation::Collation;
 pub(crate) use matching::Matchers;
 pub(crate) use order::{needs_server, sort_keys};
-pub(crate) use snapshot::scan;
+pub(crate) use snapshot::open_snapshot;

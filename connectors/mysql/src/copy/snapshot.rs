@@ -17,7 +17,7 @@ use crate::types::Layout;
 
 const DOING: &str = "opening a snapshot";
 
-pub(crate) async fn scan(
+pub(crate) async fn open_snapshot(
     server: Arc<Server>,
     layout: Arc<Layout>,
     rows: usize,

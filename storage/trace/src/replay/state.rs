@@ -71,7 +71,9 @@ fn describe(scene: &Scene, step: &Replayed, chunks: &Chunks) -> String {
                 (Stage::Live, _) if entry.is_being_verified => "is live, and under repair",
                 (Stage::Live, _) => "is live",
                 (Stage::Uncopied, Some(_)) => "is being copied",
-                (Stage::Uncopied, None) if machine.scanned() == Some(*id) => "is being read in one snapshot",
+                (Stage::Uncopied, None) if machine.snapshot_table() == Some(*id) => {
+                    "is being read in one snapshot"
+                }
                 (Stage::Uncopied, None) => "waits for its copy",
             };
             lines.push(format!("\n{} {stage}", entry.name));

@@ -245,7 +245,7 @@ fn request(request: &Request) -> String {
         Request::Describe(_) => "the catalog".to_owned(),
         Request::Cut { table, range: keys, .. } => format!("cuts in {} of {}", range(keys), table.name),
         Request::Read { table, range: keys, .. } => format!("a chunk with {} of {}", range(keys), table.name),
-        Request::Scan { table, .. } => format!("a snapshot of {}", table.name),
+        Request::OpenSnapshot { table, .. } => format!("a snapshot of {}", table.name),
         Request::Page => "the snapshot's next page".to_owned(),
     }
 }

@@ -179,7 +179,7 @@ impl Server {
                 let rest = found.next().map(|(key, _)| key.bound());
                 Input::Chunk { id: *id, chunk: Chunk { rows, rest, high } }
             }
-            Request::Scan { table, .. } => {
+            Request::OpenSnapshot { table, .. } => {
                 self.page = Some(reads(self.rows_in(table, &KeyRange::default())));
                 Input::Window(Window { opened: true, low: high, high })
             }

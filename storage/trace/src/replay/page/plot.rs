@@ -208,7 +208,7 @@ impl Observer for Plot {
                     "a snapshot of the table opens, with the high mark {}",
                     scene.format_position(window.high)
                 );
-                self.mark(scene, "snapshot", text, machine.scanned().and_then(name));
+                self.mark(scene, "snapshot", text, machine.snapshot_table().and_then(name));
                 return;
             }
             Input::Mention(id) => name(*id),

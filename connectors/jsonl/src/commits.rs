@@ -71,10 +71,10 @@ impl From<io::Error> for Damage {
 
 /// The last batch in the file, and the file up to the end of its commit line.
 pub(crate) fn committed(file: &File) -> Result<(Option<BatchId>, Extent), Damage> {
-    scan(file, CHECKED_BYTES)
+    committed_checking(file, CHECKED_BYTES)
 }
 
-fn scan(file: &File, checked_bytes: u64) -> Result<(Option<BatchId>, Extent), Damage> {
+fn committed_checking(file: &File, checked_bytes: u64) -> Result<(Option<BatchId>, Extent), Damage> {
     let length = file.metadata()?.len();
     let (mut batch, mut extent) = (None, Extent::default());
     if let Some(last) = last_commit(file, length)? {
@@ -191,10 +191,10 @@ mod tests {
         (bytes, ends)
     }
 
-    fn scanned(bytes: &[u8], checked_bytes: u64) -> Result<(u64, usize), Damage> {
+    fn last_batch(bytes: &[u8], checked_bytes: u64) -> Result<(u64, usize), Damage> {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(bytes).unwrap();
-        let (batch, extent) = scan(&file, checked_bytes)?;
+        let (batch, extent) = committed_checking(&file, checked_bytes)?;
         assert_eq!(extent.crc.finalize(), crc32fast::hash(&bytes[..extent.length as usize]));
         Ok((batch.map_or(0, |batch| batch.number), extent.length as usize))
     }
@@ -205,8 +205,8 @@ mod tests {
             for cut in 0..=bytes.len() {
                 let whole = ends.iter().filter(|end| **end <= cut).count();
                 let wanted = (whole as u64, whole.checked_sub(1).map_or(0, |last| ends[last]));
-                assert_eq!(scanned(&bytes[..cut], CHECKED_BYTES).unwrap(), wanted);
-                assert_eq!(scanned(&bytes[..cut], 10).unwrap(), wanted);
+                assert_eq!(last_batch(&bytes[..cut], CHECKED_BYTES).unwrap(), wanted);
+                assert_eq!(last_batch(&bytes[..cut], 10).unwrap(), wanted);
             }
         }
     }
@@ -215,7 +215,7 @@ mod tests {
     fn a_commit_line_is_found_across_a_block_boundary() {
         let (bytes, ends) = changelog(&[1, 2 * BLOCK_BYTES as usize]);
         for cut in ends[0] + BLOCK_BYTES as usize - 160..ends[0] + BLOCK_BYTES as usize + 10 {
-            assert_eq!(scanned(&bytes[..cut], CHECKED_BYTES).unwrap(), (1, ends[0]));
+            assert_eq!(last_batch(&bytes[..cut], CHECKED_BYTES).unwrap(), (1, ends[0]));
         }
     }
 
@@ -227,7 +227,7 @@ mod tests {
             changed[place] ^= 1;
             shortened.remove(place);
             for edited in [changed, shortened] {
-                assert!(!matches!(scanned(&edited, CHECKED_BYTES), Ok((2, _))), "byte {place}");
+                assert!(!matches!(last_batch(&edited, CHECKED_BYTES), Ok((2, _))), "byte {place}");
             }
         }
     }
@@ -236,10 +236,10 @@ mod tests {
     fn text_that_is_not_ours_is_never_offered_for_cutting() {
         let (bytes, _) = changelog(&[1]);
         let appended = [&bytes[..], b"my notes\n"].concat();
-        assert!(matches!(scanned(&appended, CHECKED_BYTES), Err(Damage::Edited(_))));
+        assert!(matches!(last_batch(&appended, CHECKED_BYTES), Err(Damage::Edited(_))));
         for text in [&b"my notes\n"[..], b"{\"op\":\"c\"}\n", b"\0\0\0\x18ftyp"] {
-            assert!(matches!(scanned(text, CHECKED_BYTES), Err(Damage::Foreign)));
+            assert!(matches!(last_batch(text, CHECKED_BYTES), Err(Damage::Foreign)));
         }
-        assert_eq!(scanned(&[0; 99], CHECKED_BYTES).unwrap(), (0, 0));
+        assert_eq!(last_batch(&[0; 99], CHECKED_BYTES).unwrap(), (0, 0));
     }
 }

@@ -7,8 +7,8 @@ use crate::fixture::*;
 use crate::rig::Rig;
 use crate::source::Source;
 
-fn scan(table: usize, missed: u32) -> Request {
-    Request::Scan { table: KEYLESS.described(table).table, missed }
+fn open_snapshot(table: usize, missed: u32) -> Request {
+    Request::OpenSnapshot { table: KEYLESS.described(table).table, missed }
 }
 
 fn page(keys: &[u8]) -> Input {
@@ -27,7 +27,7 @@ fn knowing(source: &Source, limits: Limits) -> Rig {
 /// A machine that has asked for a snapshot of its one table.
 fn opening(limits: Limits) -> Rig {
     let mut rig = knowing(&Source::of(KEYLESS, &[]), limits);
-    assert_eq!(rig.requests(), [scan(0, 0)]);
+    assert_eq!(rig.requests(), [open_snapshot(0, 0)]);
     rig
 }
 
@@ -45,7 +45,7 @@ fn asked(rig: &mut Rig) -> Vec<Request> {
 #[test]
 fn a_quiet_table_goes_out_as_one_batch_while_the_stream_stands_still() {
     let mut rig = opening(Limits::default());
-    assert_eq!((rig.machine.wants_stream(), rig.machine.scanned()), (false, Some(0)));
+    assert_eq!((rig.machine.wants_stream(), rig.machine.snapshot_table()), (false, Some(0)));
     rig.give(window(0, 1));
     assert_eq!((rig.machine.wants_stream(), asked(&mut rig)), (true, vec![]));
     assert_eq!(rig.machine.interest(&name(0)), Interest::Mention(0));
@@ -58,7 +58,7 @@ fn a_quiet_table_goes_out_as_one_batch_while_the_stream_stands_still() {
         rig.give(answer);
     }
     assert_eq!(rig.told(), "read t0 1.1.0, read t0 1.1.0, read t0 2.2.0, copied t0");
-    assert_eq!((rig.machine.wants_stream(), rig.machine.scanned()), (true, None));
+    assert_eq!((rig.machine.wants_stream(), rig.machine.snapshot_table()), (true, None));
     rig.restart();
     assert_eq!((rig.machine.progress().copied_rows, rig.requests()), (3, vec![]));
 }
@@ -70,18 +70,18 @@ fn a_snapshot_with_a_change_in_its_window_is_tried_again_at_its_high_mark() {
     write(&mut rig);
     assert_eq!(asked(&mut rig), []);
     rig.statement(table(1), Effect::Drop);
-    assert_eq!((rig.machine.scanned(), asked(&mut rig)), (None, vec![scan(0, 1)]));
+    assert_eq!((rig.machine.snapshot_table(), asked(&mut rig)), (None, vec![open_snapshot(0, 1)]));
 }
 
 #[test]
 fn a_change_that_is_streamed_but_not_proved_visible_spoils_a_snapshot() {
     let mut rig = knowing(&Source::of(KEYLESS, &[]), Limits::default());
     write(&mut rig);
-    assert_eq!(asked(&mut rig), [scan(0, 0)]);
+    assert_eq!(asked(&mut rig), [open_snapshot(0, 0)]);
     // This proof came after the snapshot was asked for, so it may be of a later moment.
     rig.give(proof(1, 0, &[]));
     rig.give(window(0, 1));
-    assert_eq!(asked(&mut rig), [scan(0, 1)]);
+    assert_eq!(asked(&mut rig), [open_snapshot(0, 1)]);
     rig.give(window(0, 1));
     assert_eq!(asked(&mut rig), [Request::Page]);
 }
@@ -98,26 +98,29 @@ fn a_snapshot_whose_position_the_server_reports_needs_no_quiet() {
 fn a_snapshot_is_not_judged_inside_a_transaction() {
     let mut rig = knowing(&Source::of(KEYLESS, &[]), Limits::default());
     rig.begin();
-    assert_eq!(asked(&mut rig), [scan(0, 0)]);
+    assert_eq!(asked(&mut rig), [open_snapshot(0, 0)]);
     rig.give(window(0, 0));
     assert_eq!(asked(&mut rig), []);
     feed(&mut rig.machine, 0, KEYLESS, &[insert((1, 1, 0))]);
     rig.give(Input::Commit);
-    assert_eq!(asked(&mut rig), [scan(0, 1)]);
+    assert_eq!(asked(&mut rig), [open_snapshot(0, 1)]);
 }
 
 #[test]
 fn a_table_whose_snapshot_cannot_be_opened_lets_the_next_one_try() {
     let mut rig = knowing(&Source::of(KEYLESS, &[]).with(1, KEYLESS, &[]), Limits::default());
     for (table, missed) in [(0, 0), (1, 0), (0, 1), (1, 1), (0, 2)] {
-        assert_eq!((asked(&mut rig), rig.machine.scanned()), (vec![scan(table, missed)], Some(table)));
+        assert_eq!(
+            (asked(&mut rig), rig.machine.snapshot_table()),
+            (vec![open_snapshot(table, missed)], Some(table))
+        );
         rig.give(Input::Window(Window { opened: false, low: at(0), high: at(0) }));
     }
 }
 
 #[test]
 fn ddl_ends_a_snapshot_and_explains_its_refusal() {
-    for answer in [window(0, 1), refusal(Refusable::Scan, 1)] {
+    for answer in [window(0, 1), refusal(Refusable::OpenSnapshot, 1)] {
         for crash in [false, true] {
             for (effect, after, told, later) in [
                 (KEYLESS.rotation(0), KEYLESS.rotated(), "reshape t0", "read t0 2.2.0, copied t0"),
@@ -128,7 +131,7 @@ fn ddl_ends_a_snapshot_and_explains_its_refusal() {
                 let mut rig = opening(Limits::default());
                 rig.give(answer.clone());
                 rig.statement(table(0), effect);
-                assert_eq!((rig.machine.scanned(), &*rig.told()), (None, told));
+                assert_eq!((rig.machine.snapshot_table(), &*rig.told()), (None, told));
                 crash.then(|| rig.restart());
                 assert_eq!(rig.serve(&Source::of(after, &[2])), later);
             }
@@ -141,12 +144,12 @@ fn no_snapshot_is_opened_until_a_reshape_is_visible() {
     for was_open in [false, true] {
         let mut rig = knowing(&Source::of(KEYLESS, &[]), Limits::default());
         if was_open {
-            assert_eq!(rig.requests(), [scan(0, 0)]);
+            assert_eq!(rig.requests(), [open_snapshot(0, 0)]);
             rig.give(window(0, 1));
         }
         rig.statement(table(0), KEYLESS.rotation(0));
         rig.commit_all();
-        rig.prove_for(Request::Scan { table: KEYLESS.rotated().described(0).table, missed: 0 });
+        rig.prove_for(Request::OpenSnapshot { table: KEYLESS.rotated().described(0).table, missed: 0 });
     }
 }
 
@@ -154,7 +157,7 @@ fn no_snapshot_is_opened_until_a_reshape_is_visible() {
 fn no_snapshot_is_opened_until_the_start_of_the_run_is_visible() {
     let mut rig = knowing(&Source::of(KEYLESS, &[]), Limits::default());
     rig.restart();
-    rig.prove_for(scan(0, 0));
+    rig.prove_for(open_snapshot(0, 0));
 }
 
 #[test]
@@ -169,7 +172,7 @@ fn a_snapshot_that_waits_for_a_proof_holds_no_chunk_up() {
 fn ddl_on_a_table_that_waits_leaves_the_snapshot_and_the_queue_be() {
     let source = Source::of(KEYLESS, &[]).with(1, KEYLESS, &[]).with(2, KEYLESS, &[2]);
     let mut rig = knowing(&source, Limits::default());
-    assert_eq!(asked(&mut rig), [scan(0, 0)]);
+    assert_eq!(asked(&mut rig), [open_snapshot(0, 0)]);
     rig.give(window(0, 1));
     rig.statement(table(1), Effect::Drop);
     assert_eq!(asked(&mut rig), [Request::Page]);
@@ -180,7 +183,7 @@ fn ddl_on_a_table_that_waits_leaves_the_snapshot_and_the_queue_be() {
 #[test]
 fn any_other_refusal_stops_the_job_at_its_high_mark() {
     let mut rig = opening(Limits::default());
-    rig.give(refusal(Refusable::Scan, 1));
+    rig.give(refusal(Refusable::OpenSnapshot, 1));
     rig.begin();
     assert_eq!(rig.machine.handle(Input::Commit), Err(denied()));
 }
@@ -204,7 +207,10 @@ fn no_snapshot_is_opened_while_output_waits() {
     let mut rig = Rig::new(Limits { part_bytes: 1, ..Limits::default() });
     rig.prove_for(survey());
     rig.give(Source::of(KEYLESS, &[]).answer(&survey(), 0));
-    assert_eq!((rig.requests(), rig.told(), rig.requests()), (vec![], "schema t0".into(), vec![scan(0, 0)]));
+    assert_eq!(
+        (rig.requests(), rig.told(), rig.requests()),
+        (vec![], "schema t0".into(), vec![open_snapshot(0, 0)])
+    );
 }
 
 #[test]
