@@ -34,6 +34,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     cause: String,
+    #[serde(flatten, with = "crate::remedy::fields")]
     remedy: Option<Box<Remedy>>,
 }
 
@@ -52,18 +53,17 @@ impl Error {
         Err(Self::new(ErrorKind::State, cause).with_remedy("use the release that wrote it, or a later one"))
     }
 
-    /// Adds what a person can do about it.
+    /// Adds what a person can do about it. Anything that is `Display` will do.
     #[must_use]
-    pub fn with_remedy(self, remedy: impl fmt::Display) -> Self {
-        self.with_structured_remedy(Remedy::from(remedy.to_string()))
+    pub fn with_remedy(mut self, remedy: impl Into<Remedy>) -> Self {
+        self.remedy = Some(Box::new(remedy.into()));
+        self
     }
 
-    /// Adds a remedy whose commands are data already.
-    #[doc(hidden)]
+    /// Adds a remedy that has the command to copy every table again between `lead`, which ends in a word such as "run", and `rest`.
     #[must_use]
-    pub fn with_structured_remedy(mut self, remedy: Remedy) -> Self {
-        self.remedy = Some(Box::new(remedy));
-        self
+    pub fn with_resync(self, lead: impl Into<Remedy>, rest: &str) -> Self {
+        self.with_remedy(lead.into().text(" ").command(Command::Resync(None)).text(rest))
     }
 
     /// Adds the remedy for a job that cannot go on from where it is.
@@ -76,8 +76,8 @@ impl Error {
     /// Adds that remedy after `lead`, which ends in a word such as "or" or "then".
     #[doc(hidden)]
     #[must_use]
-    pub fn with_new_copy(self, lead: impl fmt::Display) -> Self {
-        let lead = Remedy::from(lead.to_string());
+    pub fn with_new_copy(self, lead: impl Into<Remedy>) -> Self {
+        let lead = lead.into();
         let remedy = match self.kind {
             ErrorKind::Source => lead
                 .text(" run ")
@@ -87,21 +87,27 @@ impl Error {
                 .text(", which delivers only the rows that differ"),
             _ => lead.text(" copy afresh, with a new state folder and an empty sink"),
         };
-        self.with_structured_remedy(remedy)
+        self.with_remedy(remedy)
     }
 
     /// Adds the remedy of copying this table again, after `lead`, which ends in a word such as "or".
     #[must_use]
-    pub fn with_new_copy_of(self, table: &TableName, lead: impl fmt::Display) -> Self {
-        let remedy = Remedy::from(format!("{lead} run ")).command(Command::Resync(Some(table.to_string())));
-        self.with_structured_remedy(remedy.text(", which has it copied again"))
+    pub fn with_new_copy_of(self, table: &TableName, lead: impl Into<Remedy>) -> Self {
+        let remedy = lead.into().text(" run ").command(Command::Resync(Some(table.to_string())));
+        self.with_remedy(remedy.text(", which has it copied again"))
+    }
+
+    /// Adds the remedies for a table that the sink has wrong: a repair, after `lead`, which ends in a word such as "run", or a new copy.
+    #[must_use]
+    pub fn with_repair_of(self, table: &TableName, lead: impl Into<Remedy>) -> Self {
+        self.with_new_copy_of(table, lead.into().text(" ").command(Command::Repair).text(", or"))
     }
 
     /// Adds the remedy for a sink that refuses something about this table for good.
     #[must_use]
-    pub fn with_parking_of(self, table: &TableName, lead: impl fmt::Display) -> Self {
-        let remedy = Remedy::from(format!("{lead}, or run ")).command(Command::Park(table.to_string()));
-        self.with_structured_remedy(remedy.text(", which suspends it while the other tables flow"))
+    pub fn with_parking_of(self, table: &TableName, lead: impl Into<Remedy>) -> Self {
+        let remedy = lead.into().text(", or run ").command(Command::Park(table.to_string()));
+        self.with_remedy(remedy.text(", which suspends it while the other tables flow"))
     }
 
     /// The same error with each of its texts replaced, for a redacted recording.
@@ -150,7 +156,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+        self.remedy().iter().try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }
 

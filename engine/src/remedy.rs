@@ -2,8 +2,6 @@
 //!
 //! The engine does not know how a job is run, so its text shows a command with `CONFIG` in place of a path. The
 //! command line and the service each format the same [`Command`] in their own way.
-//!
-//! A remedy is stored as its text. A command in stored or free text is recognised when the remedy is made from it.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -12,7 +10,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// Something that an operator can ask of a job. A table is named as `database.table`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// Copy this table again, or every table.
     Resync(Option<String>),
@@ -31,24 +29,6 @@ impl Command {
             Self::Repair => None,
         }
     }
-
-    /// The command that `text` begins with, which is in backticks.
-    fn parse(text: &str) -> Option<Self> {
-        let (verb, rest) = text.strip_prefix("`plimsoll ")?.split_once(" CONFIG")?;
-        // A table's name may hold a backtick too, so the clause that explains the command is the surer end.
-        let table = || {
-            let rest = rest.strip_prefix(' ')?;
-            let (table, _) = rest.split_once("`, which ").or_else(|| rest.split_once('`'))?;
-            Some(table.to_owned())
-        };
-        match verb {
-            "resync" if rest.starts_with('`') => Some(Self::Resync(None)),
-            "resync" => Some(Self::Resync(Some(table()?))),
-            "park" => Some(Self::Park(table()?)),
-            "verify" if rest.starts_with(" --repair`") => Some(Self::Repair),
-            _ => None,
-        }
-    }
 }
 
 impl fmt::Display for Command {
@@ -62,9 +42,9 @@ impl fmt::Display for Command {
     }
 }
 
-/// What a person can do about an error. Two remedies are equal if their texts are.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
+/// What a person can do about an error. Any text converts into one with no commands. Two are equal if their texts are.
+// It is not `Display`, so that `format!` cannot turn its commands into words.
+#[derive(Clone, Debug)]
 pub struct Remedy {
     text: String,
     /// Each with the bytes of `text` that show it, in order.
@@ -74,8 +54,8 @@ pub struct Remedy {
 impl Remedy {
     /// Appends words.
     #[must_use]
-    pub fn text(mut self, text: &str) -> Self {
-        self.text.push_str(text);
+    pub fn text(mut self, text: impl fmt::Display) -> Self {
+        self.text += &text.to_string();
         self
     }
 
@@ -111,30 +91,9 @@ impl Remedy {
     }
 }
 
-impl From<String> for Remedy {
-    fn from(text: String) -> Self {
-        let mut remedy = Self::default();
-        while let Some(offset) = text[remedy.text.len()..].find('`') {
-            let start = remedy.text.len();
-            remedy = remedy.text(&text[start..start + offset]);
-            remedy = match Command::parse(&text[start + offset..]) {
-                Some(command) => remedy.command(command),
-                None => remedy.text("`"),
-            };
-        }
-        Self { text, commands: remedy.commands }
-    }
-}
-
-impl From<Remedy> for String {
-    fn from(remedy: Remedy) -> Self {
-        remedy.text
-    }
-}
-
-impl fmt::Display for Remedy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+impl<T: fmt::Display> From<T> for Remedy {
+    fn from(text: T) -> Self {
+        Self { text: text.to_string(), commands: Vec::new() }
     }
 }
 
@@ -152,8 +111,42 @@ impl Hash for Remedy {
     }
 }
 
+/// Stores a remedy as two fields of its owner, for `#[serde(flatten, with = "fields")]`. `remedy` is its text or null, and
+/// `commands` is left out if it has none.
+pub mod fields {
+    use serde::de::Error as _;
+    use serde::{Deserializer, Serializer};
+
+    use super::{Command, Deserialize, Range, Remedy, Serialize};
+
+    #[derive(Serialize, Deserialize)]
+    struct Fields {
+        remedy: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        commands: Vec<(Range<usize>, Command)>,
+    }
+
+    /// Writes the fields.
+    pub fn serialize<S: Serializer>(remedy: &Option<Box<Remedy>>, to: S) -> Result<S::Ok, S::Error> {
+        let (text, commands) = remedy.clone().map(|remedy| (remedy.text, remedy.commands)).unzip();
+        Fields { remedy: text, commands: commands.unwrap_or_default() }.serialize(to)
+    }
+
+    /// Reads them, and fails unless the commands lie in the text, in order.
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Box<Remedy>>, D::Error> {
+        let Fields { remedy: Some(text), commands } = Fields::deserialize(from)? else { return Ok(None) };
+        let are_in_text = commands.iter().all(|(bytes, _)| text.get(bytes.clone()).is_some());
+        if !are_in_text || !commands.is_sorted_by(|(first, _), (next, _)| first.end <= next.start) {
+            return Err(D::Error::custom("a remedy's commands do not fit its text"));
+        }
+        Ok(Some(Box::new(Remedy { text, commands })))
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::{Error, ErrorKind, TableName};
 
@@ -162,23 +155,21 @@ mod tests {
     }
 
     #[test]
-    fn an_error_is_stored_as_three_fields_and_read_back_with_its_commands() {
+    fn an_error_is_read_back_with_its_commands() {
         let name = TableName::new("shop", "or`dérs");
         for (error, advice) in [
             (lost().needing_new_copy(), Some(Command::Resync(None))),
+            (lost().with_resync("run", " now"), Some(Command::Resync(None))),
             (lost().with_new_copy_of(&name, "set `a`, or"), Some(Command::Resync(Some(name.to_string())))),
             (lost().with_parking_of(&name, "make room"), Some(Command::Park(name.to_string()))),
-            (lost().with_remedy("run `plimsoll resync CONFIG` now"), Some(Command::Resync(None))),
-            (lost().with_remedy("see `plimsoll status CONFIG`, or `plimsoll park CONFIG "), None),
+            (lost().with_remedy("words such as `plimsoll resync CONFIG`"), None),
             (lost(), None),
         ] {
-            let positional = postcard::to_stdvec(&(error.kind(), "lost", error.remedy())).unwrap();
-            let named = serde_json::json!({ "kind": "Source", "cause": "lost", "remedy": error.remedy() });
-            assert_eq!(postcard::to_stdvec(&error).unwrap(), positional);
-            assert_eq!(serde_json::to_value(&error).unwrap(), named);
-            assert_eq!(error.advice(), advice.as_ref());
-            for read in [postcard::from_bytes(&positional).unwrap(), Error::deserialize(named).unwrap()] {
-                assert_eq!(read, error);
+            let json = serde_json::to_value(&error).unwrap();
+            let packed = rmp_serde::to_vec_named(&error).unwrap();
+            assert_eq!(json["remedy"], json!(error.remedy()));
+            for read in [Error::deserialize(json).unwrap(), rmp_serde::from_slice(&packed).unwrap()] {
+                assert_eq!((&read, read.advice()), (&error, advice.as_ref()));
                 let commands = |error: &Error| error.structured_remedy().map(|own| own.commands.clone());
                 assert_eq!(commands(&read), commands(&error));
             }
@@ -186,19 +177,36 @@ mod tests {
     }
 
     #[test]
-    fn a_table_that_is_named_like_a_command_stays_a_name() {
-        let name = TableName::new("shop", "`plimsoll resync CONFIG`");
-        assert_eq!(lost().with_parking_of(&name, "wait").advice(), Some(&Command::Park(name.to_string())));
+    fn an_error_with_no_commands_has_three_fields() {
+        for error in [lost(), lost().with_remedy("wait")] {
+            let stored = json!({ "kind": "Source", "cause": "lost", "remedy": error.remedy() });
+            assert_eq!(serde_json::to_value(&error).unwrap(), stored);
+            assert_eq!(Error::deserialize(stored).unwrap(), error);
+        }
+    }
+
+    #[test]
+    fn stored_commands_must_fit_their_text() {
+        let read = |ranges: &[(usize, usize)]| {
+            let commands =
+                ranges.iter().map(|(start, end)| json!([{ "start": start, "end": end }, "Repair"]));
+            let commands = Vec::from_iter(commands);
+            Error::deserialize(json!({ "kind": "Sink", "cause": "", "remedy": "éab", "commands": commands }))
+        };
+        read(&[(0, 2), (2, 4)]).unwrap();
+        for ranges in [&[(0, 5)][..], &[(1, 3)], &[(3, 2)], &[(0, 3), (2, 4)]] {
+            assert!(read(ranges).unwrap_err().to_string().contains("do not fit"), "{ranges:?}");
+        }
     }
 
     #[test]
     fn every_command_is_formatted_and_no_other_word() {
-        let lead = "keep `a`, run `plimsoll verify CONFIG --repair`, or";
-        let error = lost().with_new_copy_of(&TableName::new("d", "t"), lead);
+        let error =
+            lost().with_repair_of(&TableName::new("d", "t"), "keep `plimsoll resync CONFIG`, and run");
         let remedy = error.structured_remedy().unwrap().format_commands(|command| format!("{command:?}"));
         assert_eq!(
             remedy.as_str(),
-            r#"keep `a`, run `Repair`, or run `Resync(Some("d.t"))`, which has it copied again"#
+            r#"keep `plimsoll resync CONFIG`, and run `Repair`, or run `Resync(Some("d.t"))`, which has it copied again"#
         );
     }
 }

@@ -173,8 +173,12 @@ impl Sink for ReadOnlySink {
             Some(Rows::Remote(view, _pause)) => {
                 // A view is read once. After an outage the run would try again, and find every row missing.
                 return view.read_back(holdings).await.map_err(|error| match error.kind() {
-                    ErrorKind::Outage => Error::new(ErrorKind::Sink, error.cause())
-                        .with_remedy(error.remedy().unwrap_or("verify again once the sink is back")),
+                    ErrorKind::Outage => Error::new(ErrorKind::Sink, error.cause()).with_remedy(
+                        error
+                            .structured_remedy()
+                            .cloned()
+                            .unwrap_or("verify again once the sink is back".into()),
+                    ),
                     _ => error,
                 });
             }

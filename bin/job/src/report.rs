@@ -129,7 +129,8 @@ pub enum TableState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ErrorReport {
     pub cause: String,
-    pub remedy: Option<Remedy>,
+    #[serde(flatten, with = "plimsoll_engine::remedy::fields")]
+    pub remedy: Option<Box<Remedy>>,
 }
 
 impl ErrorReport {
@@ -138,12 +139,12 @@ impl ErrorReport {
         self.remedy.as_ref()?.advice()
     }
 
-    /// The same report, with each command in its remedy as `format` gives it.
+    /// The same report, with each command in its remedy as `format` gives it. Only such a report is shown, since its JSON has no `commands`.
     #[must_use]
     pub fn format_commands(&self, format: impl Fn(&Command) -> String) -> Self {
         Self {
             cause: self.cause.clone(),
-            remedy: self.remedy.as_ref().map(|own| own.format_commands(format)),
+            remedy: self.remedy.as_ref().map(|own| Box::new(own.format_commands(format))),
         }
     }
 }
@@ -155,9 +156,17 @@ pub struct LeftOut {
     pub why: ErrorReport,
 }
 
+impl LeftOut {
+    /// The same, with each command in its remedy as `format` gives it.
+    #[must_use]
+    pub fn format_commands(&self, format: impl Fn(&Command) -> String) -> Self {
+        Self { table: self.table.clone(), why: self.why.format_commands(format) }
+    }
+}
+
 impl From<&Error> for ErrorReport {
     fn from(error: &Error) -> Self {
-        Self { cause: error.cause().to_owned(), remedy: error.structured_remedy().cloned() }
+        Self { cause: error.cause().to_owned(), remedy: error.structured_remedy().cloned().map(Box::new) }
     }
 }
 
@@ -274,7 +283,7 @@ impl Report {
         Err(match self.left_out.iter().find(|own| own.table == *unknown) {
             Some(LeftOut { why, .. }) => {
                 let error = Error::new(ErrorKind::Config, format!("{unknown} is left out: {}", why.cause));
-                why.remedy.iter().cloned().fold(error, Error::with_structured_remedy)
+                why.remedy.as_deref().cloned().into_iter().fold(error, Error::with_remedy)
             }
             None => Error::new(ErrorKind::Config, format!("the job has no table named {unknown}"))
                 .with_remedy(
@@ -291,7 +300,7 @@ impl Report {
             ErrorKind::Source,
             format!("the job has caught up, but has left out {names}: {}", why.cause),
         );
-        Err(why.remedy.iter().cloned().fold(error, Error::with_structured_remedy))
+        Err(why.remedy.as_deref().cloned().into_iter().fold(error, Error::with_remedy))
     }
 
     pub fn fail(&mut self, error: &Error) {

@@ -46,7 +46,7 @@ fn print(findings: &Findings, sink: Option<String>, config: &Path, out: &mut imp
                 writeln!(
                     out,
                     "fix       {}",
-                    fix.format_commands(|command| remedy::for_shell(command, config))
+                    fix.format_commands(|command| remedy::for_shell(command, config)).as_str()
                 )?;
             }
         }

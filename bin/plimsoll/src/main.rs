@@ -103,7 +103,7 @@ fn with<T>(path: &Path, umask: Umask, command: impl FnOnce(&Config) -> Result<T>
     command(&config).map_err(|error| {
         let Some(own) = error.structured_remedy() else { return error };
         let formatted = own.format_commands(|command| remedy::for_shell(command, path));
-        error.with_structured_remedy(formatted)
+        error.with_remedy(formatted)
     })
 }
 

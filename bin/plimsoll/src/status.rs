@@ -105,7 +105,7 @@ fn print(
         ("park", park.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("repair", repair.as_ref().map(|wanted| format!("asked for {wanted}"))),
         ("error", error.map(|error| error.cause.clone())),
-        ("remedy", error.and_then(|error| error.remedy.clone().map(String::from))),
+        ("remedy", error.and_then(|error| Some(error.remedy.as_ref()?.as_str().to_owned()))),
         ("next", next.clone()),
     ] {
         value.iter().try_for_each(|value| writeln!(out, "{label:<9} {value}"))?;
@@ -126,7 +126,7 @@ fn print(
         writeln!(out, "{:<width$}  {progress}", table.table, width = width.unwrap_or(0))?;
     }
     for LeftOut { table, why } in &report.left_out {
-        let remedy = why.remedy.as_ref().map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        let remedy = why.remedy.as_ref().map(|remedy| format!("; {}", remedy.as_str())).unwrap_or_default();
         writeln!(out, "{table:<width$}  left out: {}{remedy}", why.cause, width = width.unwrap_or(0))?;
     }
     Ok(())

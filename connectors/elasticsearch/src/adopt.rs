@@ -35,9 +35,8 @@ pub(crate) async fn check(client: &Client, target: &TargetIndex, codec: Codec) -
                  under the id that its key fields give, or has a routing"
             );
             // The job has committed no table yet, so none can be named.
-            let remedy =
-                "run `plimsoll resync CONFIG`, which has every table copied and such documents replaced";
-            return Err(Error::new(ErrorKind::Sink, cause).with_remedy(remedy));
+            return Err(Error::new(ErrorKind::Sink, cause)
+                .with_resync("run", ", which has every table copied and such documents replaced"));
         }
     }
     Ok(())

@@ -47,9 +47,7 @@ fn edited(path: &Path, how: &str) -> Error {
         ErrorKind::Sink,
         format!("the changelog {} was edited, or is not this job's: {how}", path.display()),
     )
-    .with_remedy(
-        "put the file back as it was, or move it away and run `plimsoll resync CONFIG` to write a new one",
-    )
+    .with_resync("put the file back as it was, or move it away and run", " to write a new one")
 }
 
 fn refuse<T>(path: &Path, what: &str, remedy: &str) -> Result<T> {

@@ -169,9 +169,7 @@ fn table_of(line: &[u8]) -> Option<&str> {
 pub(crate) fn read_back(path: &Path, batch: BatchId, holdings: Holdings) -> Result<Holdings> {
     let failed = |why: &dyn fmt::Display| {
         Error::new(ErrorKind::Sink, format!("cannot read the changelog {} back: {why}", path.display()))
-            .with_remedy(
-                "if it was edited, put it back as it was, or move it away and run `plimsoll resync CONFIG`",
-            )
+            .with_resync("if it was edited, put it back as it was, or move it away and run", "")
     };
     let mut tables = HashMap::new();
     for table in holdings.tables() {

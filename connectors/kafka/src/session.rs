@@ -257,7 +257,7 @@ impl Session {
                     error.cause(),
                     other.cause()
                 ))
-                .with_remedy("run `plimsoll resync CONFIG` for the tables in that topic");
+                .with_resync("run", " for the tables in that topic");
             }
         }
         let run = &self.output.run;

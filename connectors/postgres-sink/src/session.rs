@@ -200,7 +200,7 @@ impl Session {
                     ErrorKind::Sink,
                     format!("the sink lacks a row of {name} that the job has given it"),
                 )
-                .with_new_copy_of(name, "run `plimsoll verify CONFIG --repair`, or"));
+                .with_repair_of(name, "run"));
             }
         }
         for changes in net.tables() {

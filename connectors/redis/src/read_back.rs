@@ -75,7 +75,8 @@ impl RedisView {
         }
         let cause =
             format!("Redis at {} is in the middle of a batch, or was just emptied", self.connection.server);
-        Err(Error::new(ErrorKind::Outage, cause).with_remedy("let `plimsoll sync CONFIG` catch up first"))
+        Err(Error::new(ErrorKind::Outage, cause)
+            .with_remedy("run the job until it has caught up, and verify again"))
     }
 }
 

@@ -309,7 +309,7 @@ fn malformed(name: &TableName, key: &[u8]) -> Error {
     let key = quoted(key);
     let cause =
         format!("{name} changes shape, but its key {key} in Redis does not hold a row as the job wrote it");
-    Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "run `plimsoll verify CONFIG --repair`, or")
+    Error::new(ErrorKind::Sink, cause).with_repair_of(name, "run")
 }
 
 /// Whether every key would be written as it is. A hash has no order, and no field for a NULL.

@@ -9,6 +9,7 @@ use super::shared::Shared;
 use super::waits::{BRIEF, Timer};
 use super::{Options, Resync, park, resume, saved_tables};
 use crate::machine::{Progress, Start};
+use crate::remedy::{Command, Remedy};
 use crate::run::{Clock, TableFilter};
 use crate::source::Source;
 use crate::{
@@ -184,27 +185,29 @@ async fn find_checkpoint(
     kind: &str,
     may_be_empty: bool,
 ) -> Result<Option<Saved>> {
+    let refill =
+        |lead| Remedy::from(lead).text(", run ").command(Command::Resync(None)).text(" to fill it again");
     let (cause, restore) = match held {
         None if confirmed == 0 || may_be_empty => return Ok(None),
         None => (
             format!(
                 "the {kind} sink is empty, but the job has committed {confirmed} batches: it was removed or emptied"
             ),
-            "put the sink's data back, run `plimsoll resync CONFIG` to fill it again",
+            refill("put the sink's data back"),
         ),
         Some(held) if held.job != job => (
             format!(
                 "the {kind} sink holds batch {} of another job, or of one whose state was removed",
                 held.number
             ),
-            "use the state folder that belongs to it",
+            "use the state folder that belongs to it".into(),
         ),
         Some(held) if held.number < confirmed => (
             format!(
                 "the {kind} sink ends at batch {}, but the job has committed batch {confirmed} to it",
                 held.number
             ),
-            "put the sink's newer data back, run `plimsoll resync CONFIG` to fill it again (move a changelog aside first)",
+            refill("put the sink's newer data back").text(" (move a changelog aside first)"),
         ),
         Some(held) => match journal::load::<Saved>(store, &journal::checkpoint_key(held.number)).await? {
             Some(saved) if saved.checkpoint.batch == held => return Ok(Some(saved)),
@@ -213,11 +216,11 @@ async fn find_checkpoint(
                     "the {kind} sink holds batch {}, of which the job's state knows nothing",
                     held.number
                 ),
-                "put the newer state back",
+                "put the newer state back".into(),
             ),
         },
     };
-    Err(Error::new(ErrorKind::Sink, cause).with_new_copy(format_args!("{restore}, or")))
+    Err(Error::new(ErrorKind::Sink, cause).with_new_copy(restore.text(", or")))
 }
 
 /// The saved batches that follow `held`. A sink that is not atomic may hold any part of them.

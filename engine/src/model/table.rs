@@ -180,10 +180,12 @@ impl Table {
 impl ForeignKey {
     /// Why its cascades into `child` cannot be followed, given the `refusal` of its parent.
     pub(crate) fn unfollowed(&self, child: &TableName, refusal: &crate::Error) -> crate::Error {
-        let (key, own) =
-            (&self.name, refusal.remedy().map(|remedy| format!("{remedy}, or ")).unwrap_or_default());
+        let key = &self.name;
+        let lead = refusal.structured_remedy().map_or("".into(), |own| own.clone().text(", or "));
         refusal.clone().context(format_args!("following the cascades of {child}.{key}")).with_remedy(
-            format_args!("{own}add \"{child}.{key}\" to accept_cascades if the sink can do without them"),
+            lead.text(format_args!(
+                "add \"{child}.{key}\" to accept_cascades if the sink can do without them"
+            )),
         )
     }
 }

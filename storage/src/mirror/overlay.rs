@@ -7,6 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
+use plimsoll_engine::remedy::{Command, Remedy};
 use plimsoll_engine::{BatchId, Error, ErrorKind, Result, Row, StoreWrite};
 use rocksdb::{WriteBatch, WriteBatchIterator};
 
@@ -101,7 +102,9 @@ impl Pending {
                         "the mirror lacks a row that the source has removed",
                     )
                     .with_remedy(
-                        "run `plimsoll verify CONFIG --repair`, which delivers the rows that differ",
+                        Remedy::from("run ")
+                            .command(Command::Repair)
+                            .text(", which delivers the rows that differ"),
                     ));
                 }
                 Some(0) => entries.delete(key),

@@ -63,8 +63,8 @@ struct Message<'a> {
     lag_limit_seconds: Option<u64>,
     table_count: usize,
     suspended_table_count: usize,
-    left_out: &'a [LeftOut],
-    error: Option<&'a ErrorReport>,
+    left_out: Vec<LeftOut>,
+    error: Option<ErrorReport>,
     /// Chat services show this field, and read markup in it. So it leaves out the error, which may quote a table or a key.
     text: String,
 }
@@ -186,8 +186,12 @@ impl Alarm {
                 lag_limit_seconds,
                 table_count,
                 suspended_table_count,
-                left_out: &report.left_out,
-                error: report.error.as_ref(),
+                left_out: report
+                    .left_out
+                    .iter()
+                    .map(|own| own.format_commands(ToString::to_string))
+                    .collect(),
+                error: report.error.as_ref().map(|error| error.format_commands(ToString::to_string)),
                 text: format!("Plimsoll job {job} {what}"),
             };
             let body = serde_json::to_vec(&message).expect("an event is plain data");

@@ -27,7 +27,7 @@ pub(super) struct ApiError(StatusCode, ErrorReport);
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, cause: impl Display, remedy: impl Display) -> Self {
-        Self(status, ErrorReport { cause: cause.to_string(), remedy: Some(remedy.to_string().into()) })
+        Self(status, ErrorReport { cause: cause.to_string(), remedy: Some(Box::new(remedy.into())) })
     }
 
     pub(super) fn no_job(name: &str) -> Self {
@@ -52,7 +52,7 @@ impl From<Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.0, Json(json!({ "error": self.1 }))).into_response()
+        (self.0, Json(json!({ "error": self.1.format_commands(ToString::to_string) }))).into_response()
     }
 }
 

@@ -12,7 +12,7 @@ use plimsoll_cluster::Job;
 use plimsoll_embed::Trace;
 use plimsoll_job::config::{Config, secrets};
 use plimsoll_job::remedy;
-use plimsoll_job::report::{ErrorReport, LeftOut, State};
+use plimsoll_job::report::{ErrorReport, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -94,7 +94,8 @@ impl Api {
         let own = answer.and_then(|mut answer| answer.remove(name)).filter(|own| own.id == job.id);
         shown["config"] = secrets::mask(&job.config).into();
         let JobStatus { tables, left_out, waiting, .. } = own.unwrap_or_default();
-        let left_out = left_out.into_iter().map(|own| LeftOut { why: for_api(&own.why, name), ..own });
+        let left_out =
+            left_out.iter().map(|own| own.format_commands(|command| remedy::for_api(command, name)));
         let requests = job.requests.iter().map(|own| json!({ "kind": own.kind, "tables": own.tables }));
         shown["tables"] = json!(tables);
         shown["left_out"] = json!(Vec::from_iter(left_out));

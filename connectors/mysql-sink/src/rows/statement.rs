@@ -157,9 +157,7 @@ impl Statement {
         if found != count && !is_foreseen {
             let cause =
                 format!("{target} has drifted from {}: a change to {count} rows found {found}", table.name);
-            return Err(
-                refusal(cause).with_new_copy_of(&table.name, "run `plimsoll verify CONFIG --repair`, or")
-            );
+            return Err(refusal(cause).with_repair_of(&table.name, "run"));
         }
         Ok(())
     }

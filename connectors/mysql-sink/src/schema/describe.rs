@@ -179,10 +179,8 @@ impl SinkTable {
         dialect: &Dialect,
     ) -> Result<Vec<&Field>> {
         self.fields_for(table, place.merge.is_some(), dialect).map_err(|why| {
-            why.context(format_args!("{} cannot hold the rows of {}", self.name, table.name)).with_new_copy_of(
-                &table.name,
-                "it may have lost values, so put it back as it was and then run `plimsoll verify CONFIG --repair`, or",
-            )
+            why.context(format_args!("{} cannot hold the rows of {}", self.name, table.name))
+                .with_repair_of(&table.name, "it may have lost values, so put it back as it was and then run")
         })
     }
 

@@ -85,10 +85,10 @@ impl CrashDetector {
             sender.note(notes::UNSYNCED.into(), None);
         }
         Ok(cause.filter(|_| !binlog.accept_crashes.contains(&name)).map(|cause| {
-            Error::new(ErrorKind::Source, cause).with_remedy(format_args!(
+            Error::new(ErrorKind::Source, cause).with_resync(format_args!(
                 "if only the server's process died, and it is known to have lost nothing, add \"{name}\" to `accept_crashes`; \
-                 otherwise run `plimsoll resync CONFIG`, which has every table copied again"
-            ))
+                 otherwise run"
+            ), ", which has every table copied again")
         }))
     }
 

@@ -114,9 +114,9 @@ fn parse(position: &str) -> Option<GtidSet> {
 
 fn missed() -> Error {
     let cause = "the server has replicated changes, and may have left them out of its binlog";
-    Error::new(ErrorKind::Source, cause).with_remedy(
+    Error::new(ErrorKind::Source, cause).with_resync(
         "if it is to be a replica, start it with --log-slave-updates; the job then repairs its sink as it starts, or if \
-         that cannot be read back, run `plimsoll resync CONFIG`, which has every table copied again",
+         that cannot be read back, run", ", which has every table copied again",
     )
 }
 
