@@ -8,7 +8,8 @@ mod writer;
 use std::sync::{Arc, mpsc};
 
 use plimsoll_engine::{
-    BatchId, Commit, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink, SinkInfo,
+    BatchId, Commit, Committing, Error, ErrorKind, Guarantee, Holdings, Part, ReadBack, Result, Run, Sink,
+    SinkInfo,
 };
 pub(crate) use records::Head;
 pub use snapshot::Snapshot;
@@ -53,16 +54,17 @@ impl Mirror {
         Self { db, run: None, calls }
     }
 
-    /// Runs `work` on the mirror's thread, unless a later run has opened the mirror.
-    async fn call<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Db, &mut Option<Writer>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let run = self.run.clone().ok_or_else(not_open)?;
+    /// Queues `work` for the mirror's thread, which runs it unless a later run has opened the mirror. Returns its outcome.
+    fn call<T: Send + 'static, Work>(&self, work: Work) -> impl Future<Output = Result<T>> + use<T, Work>
+    where
+        Work: FnOnce(&Db, &mut Option<Writer>) -> Result<T> + Send + 'static,
+    {
+        let run = self.run.clone().ok_or_else(not_open);
         let db = Arc::clone(&self.db);
         let (reply, answer) = oneshot::channel();
         drop(self.calls.send(Box::new(move |state| {
-            let outcome = run.check_epoch(state.epoch).and_then(|()| {
+            let outcome = run.and_then(|run| {
+                run.check_epoch(state.epoch)?;
                 state.epoch = run.epoch();
                 // Half of a part or a commit must never be built on.
                 work(&db, &mut state.writer).inspect_err(|_| state.writer = None)
@@ -71,7 +73,12 @@ impl Mirror {
             drop(db);
             drop(reply.send(outcome));
         })));
-        answer.await.map_err(|_| Error::new(ErrorKind::Sink, "the mirror's thread has ended"))?
+        async { answer.await.map_err(|_| Error::new(ErrorKind::Sink, "the mirror's thread has ended"))? }
+    }
+
+    fn queue_commit(&self, commit: &Commit) -> Committing {
+        let commit = commit.clone();
+        Box::pin(self.call(move |db, writer| writer.as_mut().ok_or_else(not_open)?.commit(db, &commit)))
     }
 }
 
@@ -100,8 +107,12 @@ impl Sink for Mirror {
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let commit = commit.clone();
-        self.call(move |db, writer| writer.as_mut().ok_or_else(not_open)?.commit(db, &commit)).await
+        self.queue_commit(commit).await
+    }
+
+    /// A commit that fails drops the writer, so no part that is queued behind it is applied.
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
+        Ok(Some(self.queue_commit(commit)))
     }
 
     /// Waits for any call that was dropped, since that keeps the database open.
