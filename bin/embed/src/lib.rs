@@ -23,6 +23,7 @@
 //! needs a durable [`Store`], such as the one in `plimsoll-storage`.
 
 mod columns;
+mod settings;
 mod source;
 
 use std::num::NonZeroU64;
@@ -39,13 +40,16 @@ pub use plimsoll_engine::{
     TableStatus, Time, Transaction, UniqueIndex, Value, ValueKind,
 };
 use plimsoll_kit::Pattern;
-pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Relays, Retention, Settings, Start, Tls, TlsMode};
+pub use plimsoll_kit::{Tls, TlsMode};
+pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Retention, Start};
 pub use plimsoll_trace::{Failure, Recording, Replay, Trace};
 use tracing::Instrument;
 
 pub use self::columns::Columns;
 use self::columns::Rules;
+pub use self::settings::Settings;
 use self::source::AnySource;
+pub use self::source::Relays;
 #[doc(hidden)]
 pub use self::source::decode_reproduction;
 

@@ -26,8 +26,7 @@ use crate::server::{Connector, SharedConnections};
 
 /// The relay logs of one process, each in a folder of its own. Clones share them.
 ///
-/// Jobs whose [`Settings::relays`] are these share one binlog connection and one pool of other connections for each host,
-/// port, user and TLS setting.
+/// The relay logs in one folder: one for each host, port, user and TLS setting.
 #[derive(Clone)]
 pub struct Relays(Arc<Registry>);
 
@@ -92,8 +91,7 @@ impl Relays {
         Self(Arc::new(Registry { folder: folder.into(), max_bytes, known: Mutex::default() }))
     }
 
-    /// The relay of this server, which is started on the current tokio runtime if need be. Keep it while a job is stopped,
-    /// and that job can resume from a position that the server has purged.
+    /// The relay of this server, which is started on the current tokio runtime if need be.
     pub fn keep(&self, settings: &Settings) -> Result<Relay> {
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
