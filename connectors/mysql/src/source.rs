@@ -200,7 +200,7 @@ impl Connect for MySqlSource {
     }
 
     async fn resume(&self, _: Option<&Progress>, mut cursor: Cursor, _: bool) -> Result<Cursor> {
-        if self.unlogged_cascades.recall(&mut cursor) {
+        if self.unlogged_cascades.save_and_check(&mut cursor) {
             self.edit_followed(|selection| selection.expects_logged_cascades = false);
         }
         Ok(cursor)

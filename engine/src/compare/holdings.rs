@@ -18,7 +18,8 @@ use crate::{Error, ErrorKind, Reshape, Result, Row, Table, TableName, Value};
 const NUMBER_BYTES: usize = 8;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// Collects what a sink holds, for [`Sink::read_back`](crate::Sink::read_back).
+/// A temporary copy of the rows that a sink holds. [`Sink::read_back`](crate::Sink::read_back) fills it, and the job then compares
+/// it with the source.
 ///
 /// A sink that keeps rows calls [`add`](Self::add) for each. One that keeps a log plays it from its start. Tables that are
 /// not [wanted](Self::wants) are ignored. The calls may block on a disk.

@@ -1,8 +1,8 @@
 //! Decides which tables a run parks.
 //!
-//! A sink that is not atomic is sent its unfinished batches again, with the very row that it rejected. So it is allowed to
-//! leave out of them a table that is to be parked or resynced. That is written down first, with which of the two it was:
-//! from then on it must be done, even if a crash loses the request.
+//! To **park** a table is to stop delivering it. A sink that is not atomic is first sent its unfinished batches again, with the very
+//! row that it rejected. So it is told to ignore errors on each table that is to be parked or resynced, which is a **waiver**. The
+//! sink may then lack rows, so the waiver is saved first: the table is parked or resynced even if a crash loses the request.
 
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ impl Waivers {
         self.0.iter().filter(move |waiver| number <= waiver.last).cloned()
     }
 
-    /// Takes note that the sink holds batch `number`. A batch after a waiver's last has had its table forgotten.
+    /// Takes note that the sink holds batch `number`. A batch after a waiver's last has parked or resynced its table.
     pub(super) fn settle(&mut self, number: u64) {
         self.0 = self.of_batch(number).map(|waiver| Waiver { last: number, ..waiver }).collect();
     }

@@ -49,7 +49,7 @@ pub trait Sink: Send + 'static {
         async { Ok(()) }
     }
 
-    /// Tells `holdings` what the sink holds as of the batch that `open` returned, and gives it back. It is called
+    /// Adds the sink's rows to `holdings`, as of the batch that `open` returned, and gives it back. It is called
     /// between `resume` and the first `write`, for a [`Repair`](crate::Repair) of a sink that
     /// [says it can](SinkInfo::reads_back). Each value must be exactly the one that the sink was given.
     fn read_back(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send {
@@ -57,9 +57,11 @@ pub trait Sink: Send + 'static {
         async { Err(Error::new(ErrorKind::Sink, "the sink cannot be read back")) }
     }
 
-    /// Says that the batch that comes next is sent again, and that these tables are about to be parked or resynced. Until the next
-    /// call, a [convergent](Guarantee::Convergent) sink may leave out whatever it cannot apply to them, such as the row
-    /// that it rejected. It is then told to forget their rows.
+    /// Tells a [convergent](Guarantee::Convergent) sink to ignore its errors on these tables, until the next call.
+    ///
+    /// Such a sink is sent its unfinished batch again, with any row that it rejected. The operator's way past that row is to park or
+    /// resync its table, which can begin only after that batch. So the sink may skip whatever it cannot apply to these tables. An
+    /// [`Event::Recopy`](crate::Event::Recopy) for each follows.
     fn waive(&mut self, tables: &[TableName]) {
         let _ = tables;
     }
@@ -77,8 +79,8 @@ pub trait Sink: Send + 'static {
         async { self.commit(commit).await.map(|()| None) }
     }
 
-    /// Looks whether the sink still holds the last batch, and fails with an outage if not. It is called between batches,
-    /// every few seconds while there are none, so that an idle job notices a cache that was emptied.
+    /// A health check: fails with an outage unless the sink still holds the last batch. It is called every few seconds while the job
+    /// is idle, and never during a batch, so that an idle job notices a cache that was emptied.
     fn probe(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
@@ -263,8 +265,10 @@ impl Run {
         self.droppable.as_ref().is_none_or(|tables| tables.matches(name))
     }
 
-    /// Whether the run parks or resyncs tables, in a first batch that comes at once. If `open` cannot finish what the last
-    /// batch left to do to some table, it may then leave that until the end of the next commit.
+    /// Whether this run begins by parking or resyncing some tables, in a batch that comes at once.
+    ///
+    /// The operator may be doing so to get past a table that the sink is stuck on. So if `open` fails to finish work on a table
+    /// that the last batch left pending, such as DDL, it may put that work off until the end of the next commit.
     pub fn forgets_tables(&self) -> bool {
         self.forgets_tables
     }

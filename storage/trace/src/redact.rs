@@ -49,28 +49,6 @@ impl Trace {
     }
 }
 
-/// The machine without its errors' words. Those that it words itself are redacted in a snapshot, but not as it is replayed.
-pub(crate) fn wordless(mut machine: Machine) -> Machine {
-    struct Wordless;
-
-    impl Mask for Wordless {
-        fn row(&mut self, row: Row<'_>, _: &[usize], out: &mut Vec<u8>) {
-            out.extend_from_slice(row.as_bytes());
-        }
-
-        fn error(&mut self, error: &mut Error) {
-            *error = error.reworded(|_| String::new());
-        }
-
-        fn is_for_rows_only(&self) -> bool {
-            false
-        }
-    }
-
-    machine.mask(&mut Wordless);
-    machine
-}
-
 /// Masks each input while the machine is still as it was before it.
 struct Inputs<'a>(&'a mut Redact, Option<Input>);
 

@@ -84,15 +84,6 @@ impl Mask for Inflate {
     }
 }
 
-/// Keeps each row, and like any mask has the halves of a split update become a plain delete and insert.
-pub(crate) struct Unpair;
-
-impl Mask for Unpair {
-    fn row(&mut self, row: Row<'_>, _: &[usize], out: &mut Vec<u8>) {
-        out.extend_from_slice(row.as_bytes());
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use plimsoll_engine::Value;

@@ -1,8 +1,15 @@
-//! Keeps the GTIDs of all that the job has in its cursor's notes, so that it can find its position on another server.
+//! Tracks the GTID set of the transactions that the job has delivered, and saves it in the cursor's notes. A file position means
+//! nothing on another server, so after a failover [`locate`](super::locate) finds the job's position from this set.
 //!
-//! A job that starts at a position does not know them. The server's executed set, read once everything before the
-//! stream is in it, reaches no further than the binlog's end read after that. From that end on, the job has just that
-//! set and what it has streamed.
+//! A job that starts at a file position does not know which GTIDs come before that. It works them out while it streams:
+//!
+//! 1. It waits for the commits that are under way, so that the server's executed set covers all that is before the stream.
+//! 2. It reads that set, and then the end of the binlog. The set may also have transactions that the job has yet to stream, but
+//!    none that is past this end.
+//! 3. When the stream reaches this end, the job has delivered exactly that set plus what it has streamed. It saves the result, and
+//!    from then on adds each transaction's GTID.
+//!
+//! A transaction with no GTID makes the set useless. It is dropped, and worked out again once the server logs GTIDs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,45 +26,48 @@ const DOING: &str = "reading the server's GTIDs";
 const PAUSE: Duration = Duration::from_millis(5);
 const PAUSES_MAX: usize = 20;
 
+/// How far the set has been worked out.
 #[derive(Debug, PartialEq, Eq)]
-enum Knowledge {
+enum SetState {
     /// The server logs transactions with no GTID.
     Anonymous,
-    /// The server must be asked, once these transactions are finished. `None` before it is asked which those are.
-    Wanted(Option<Vec<String>>),
-    /// The set is whole from this position on.
-    From(Position),
-    Noted,
+    /// The server's set is read once these transactions have finished. `None` until the server has been asked which those are.
+    Unread(Option<Vec<String>>),
+    /// The set is exact once the stream has reached this position.
+    ExactFrom(Position),
+    /// It is exact, and is in the notes.
+    Saved,
 }
 
 #[derive(Debug)]
 pub(super) struct ExecutedGtids {
     pub(super) set: GtidSet,
-    knowledge: Knowledge,
-    /// The last series that was noted and its key, since one server makes most transactions.
+    state: SetState,
+    /// The series of the last GTID that was saved, and the key of its note. Most transactions come from one server.
     last: Option<(Series, Arc<str>)>,
+    /// A buffer for that note's text.
     members: String,
 }
 
 impl ExecutedGtids {
     pub(super) fn new(set: GtidSet) -> Self {
-        let knowledge = if set.is_empty() { Knowledge::Wanted(None) } else { Knowledge::Noted };
-        Self { set, knowledge, last: None, members: String::new() }
+        let state = if set.is_empty() { SetState::Unread(None) } else { SetState::Saved };
+        Self { set, state, last: None, members: String::new() }
     }
 
-    /// Takes the GTID of a transaction that is about to be sent.
-    pub(super) fn take(&mut self, gtid: Option<&Gtid>, sender: &mut PacketSender) {
+    /// Adds the GTID of a transaction that is about to be sent.
+    pub(super) fn add(&mut self, gtid: Option<&Gtid>, sender: &mut PacketSender) {
         let Some(gtid) = gtid else {
             // No set can say whether another server has this one.
-            self.forget(sender);
-            self.knowledge = Knowledge::Anonymous;
+            self.reset(sender);
+            self.state = SetState::Anonymous;
             return;
         };
         self.set.insert(gtid);
-        match self.knowledge {
-            Knowledge::Anonymous => self.knowledge = Knowledge::Wanted(None),
-            Knowledge::Wanted(_) | Knowledge::From(_) => {}
-            Knowledge::Noted => {
+        match self.state {
+            SetState::Anonymous => self.state = SetState::Unread(None),
+            SetState::Unread(_) | SetState::ExactFrom(_) => {}
+            SetState::Saved => {
                 self.last.take_if(|(series, _)| *series != gtid.series);
                 let (series, key) =
                     self.last.get_or_insert_with(|| (gtid.series.clone(), notes::series_key(&gtid.series)));
@@ -68,29 +78,29 @@ impl ExecutedGtids {
         }
     }
 
-    /// Drops the set and its notes, so that [`learn`](Self::learn) reads it from the server again.
-    pub(super) fn forget(&mut self, sender: &mut PacketSender) {
-        if self.knowledge == Knowledge::Noted {
+    /// Drops the set and its notes, so that [`read_if_unknown`](Self::read_if_unknown) reads it from the server again.
+    pub(super) fn reset(&mut self, sender: &mut PacketSender) {
+        if self.state == SetState::Saved {
             self.set.lasts().for_each(|last| sender.note(notes::series_key(&last.series), None));
         }
         self.set = GtidSet::default();
-        self.knowledge = Knowledge::Wanted(None);
+        self.state = SetState::Unread(None);
     }
 
-    /// Writes the set into the notes once it is whole. Call it before each boundary is sent.
-    pub(super) fn reach(&mut self, position: Position, sender: &mut PacketSender) {
-        if matches!(self.knowledge, Knowledge::From(from) if from <= position) {
-            self.knowledge = Knowledge::Noted;
+    /// Writes the set into the notes once it is exact. Call it before each boundary is sent.
+    pub(super) fn save_if_exact(&mut self, position: Position, sender: &mut PacketSender) {
+        if matches!(self.state, SetState::ExactFrom(from) if from <= position) {
+            self.state = SetState::Saved;
             notes::write_gtids(&self.set).for_each(|(key, members)| sender.note(key, Some(members)));
         }
     }
 
-    /// Asks the server, if the set is not known and can be.
-    pub(super) async fn learn(&mut self, server: &Server) -> Result<()> {
-        let Knowledge::Wanted(unfinished) = &mut self.knowledge else { return Ok(()) };
+    /// Reads the server's executed set, unless it has been read or the server logs no GTIDs.
+    pub(super) async fn read_if_unknown(&mut self, server: &Server) -> Result<()> {
+        let SetState::Unread(unfinished) = &mut self.state else { return Ok(()) };
         let mut link = server.pool.take().await?;
         if !has_gtids(server, &mut link).await? {
-            self.knowledge = Knowledge::Anonymous;
+            self.state = SetState::Anonymous;
         } else if server.flavor == Flavor::MariaDb || are_finished(unfinished, server, &mut link).await? {
             let variable = match server.flavor {
                 Flavor::MySql => "gtid_executed",
@@ -98,7 +108,7 @@ impl ExecutedGtids {
                 Flavor::MariaDb => "gtid_binlog_state",
             };
             self.set.extend(&read_set(&mut link, variable).await?);
-            self.knowledge = Knowledge::From(server.end(&mut link).await?);
+            self.state = SetState::ExactFrom(server.end(&mut link).await?);
         }
         server.pool.put(link);
         Ok(())

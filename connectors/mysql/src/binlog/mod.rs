@@ -24,8 +24,8 @@
 //!
 //! # Reading beside the stream
 //!
-//! These open a short-lived [`TransactionReader`](transactions::TransactionReader) of their own: [`takeover`] finds the
-//! position that a job's `start` names, [`locate`] finds the job's position on another server after a failover, [`xa_search`]
+//! These open a short-lived [`TransactionReader`](transactions::TransactionReader) of their own: [`takeover`] finds where
+//! a job with a `start` begins, [`locate`] finds the job's position on another server after a failover, [`xa_search`]
 //! looks back for the PREPARE of an XA transaction, and [`lineage`] reads the DDL in a part that the job skips.
 
 mod assemble;

@@ -1,7 +1,11 @@
-//! Decodes row events ahead of time on the stream's own task, so that the engine's task need not.
+//! One row event, from the task that reads the binlog to the engine's task.
 //!
-//! That task does not know which schema is in force at its position, so it takes the table's newest layout. The result
-//! counts only if the machine then asks for the same one.
+//! A row event has no column names, signs or character sets. Decoding it needs a **layout**: the table's schema, with how to read each
+//! column. Only the engine knows which schema is in force at the event's position, since it applies the DDL in the stream.
+//!
+//! So that the two tasks share the work, the reading task guesses. It decodes a small event at once, with the table's newest layout.
+//! The engine later asks for the event's changes, and gives the right layout. If the guess was wrong, as just after an ALTER, the
+//! event is decoded again from its bytes.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,7 +17,7 @@ use super::spool::spill_error;
 use super::stale_images::TouchedRows;
 use crate::types::{Layout, Registry};
 
-/// A larger event is not held in both forms while it waits.
+/// A larger event is not decoded early, since it would wait in memory both as bytes and as changes.
 const PREDECODE_MAX_BYTES: usize = 64 << 10;
 
 /// One row event of a captured table, on its way to the machine.
@@ -22,7 +26,7 @@ pub struct RowEvent {
     pub(crate) raw: RawRows,
     predecoded: Option<(Arc<Layout>, Changes)>,
     lacks_columns: bool,
-    /// For an event that may be stale, what its statement has done before it.
+    /// The rows that its statement has changed so far, if its own rows may need [correcting](super::stale_images).
     touched: Option<Arc<Mutex<TouchedRows>>>,
 }
 

@@ -101,7 +101,7 @@ impl<'a> Stream<'a> {
     }
 
     async fn run(mut self) -> Result<()> {
-        self.executed.learn(&self.binlog.server).await?;
+        self.executed.read_if_unknown(&self.binlog.server).await?;
         if let Some(node) = node(&self.binlog.server) {
             self.fingerprints.look_back(&self.binlog, &self.from, self.sender).await;
             self.sender.note(notes::NODE.into(), Some(Arc::clone(node)));
@@ -111,7 +111,7 @@ impl<'a> Stream<'a> {
         let mut missed = self.binlog.server.find_missed(&self.from).await?;
         let (key, value) = self.binlog.server.logging.note();
         if missed.is_some() {
-            self.executed.forget(self.sender);
+            self.executed.reset(self.sender);
         }
         self.sender.note(key.into(), Some(value.into()));
         self.crashes.note_setting(&self.binlog, self.sender);
@@ -142,7 +142,7 @@ impl<'a> Stream<'a> {
                 Err(error) => {
                     let next = self.crashes.skip_truncated_file(&self.binlog, error).await?;
                     // The server may give the GTIDs that it has lost out again.
-                    self.executed.forget(self.sender);
+                    self.executed.reset(self.sender);
                     reader = TransactionReader::open(&self.binlog, next, AtEnd::Wait).await?;
                 }
             }
@@ -154,7 +154,7 @@ impl<'a> Stream<'a> {
                     self.sender.advance(sent, None).await;
                 }
                 self.sender.keep_alive().await;
-                self.executed.learn(&self.binlog.server).await?;
+                self.executed.read_if_unknown(&self.binlog.server).await?;
                 self.prepared.resolve_unknown(reader.boundary, self.sender).await?;
                 upkeep_done_at = Instant::now();
             }
@@ -223,7 +223,7 @@ impl<'a> Stream<'a> {
             }
         };
         if captured.has_unlogged_cascades && self.binlog.rules.selection.expects_logged_cascades {
-            return Err(self.binlog.unlogged_cascades.meet());
+            return Err(self.binlog.unlogged_cascades.record());
         }
         if let Some(step) = group.swap {
             Box::pin(self.swaps.take(&self.binlog, (start, step), &mut captured, self.sender)).await?;
@@ -239,7 +239,7 @@ impl<'a> Stream<'a> {
             let text = serde_json::to_string(&lineage).expect("a lineage is plain data");
             self.sender.note(Lineage::NOTE.into(), Some(text.into()));
         }
-        self.executed.take(group.gtid.as_ref(), self.sender);
+        self.executed.add(group.gtid.as_ref(), self.sender);
         self.reach(end);
         self.sender.send(Transaction::new(end, group.unix_seconds.into()), captured, &self.binlog).await
     }
@@ -247,7 +247,7 @@ impl<'a> Stream<'a> {
     /// Updates the notes that depend on the position. Call it before each boundary is sent.
     fn reach(&mut self, position: Position) {
         self.sent = Some(position);
-        self.executed.reach(position, self.sender);
+        self.executed.save_if_exact(position, self.sender);
         if self.delivered_until.take_if(|delivered_until| *delivered_until <= position).is_some() {
             self.sender.note(notes::DELIVERED_UNTIL.into(), None);
         }

@@ -1,4 +1,14 @@
-//! Finds the position that a job's `start` names.
+//! Turns a job's `start` setting into the cursor at which it begins to stream.
+//!
+//! With a `start`, a new job copies nothing. It **takes over** a sink that another tool has filled up to that point, so the cursor must be
+//! exactly there. A point that is purged, in the future or inside a transaction is refused, and is never moved to a nearby one.
+//!
+//! | `start` | The cursor is |
+//! |---|---|
+//! | `now` | the end of the binlog |
+//! | A file and an offset | that position, once a read of the file has shown that a transaction begins or ends there |
+//! | A GTID set | before the first transaction that is not in the set, which [`locate`](super::locate) finds as after a failover |
+//! | A time | before the first transaction that was logged at or after it |
 
 use std::fmt::Display;
 
@@ -15,6 +25,7 @@ use super::{Binlog, notes};
 use crate::server::Flavor;
 use crate::start::{Start, StartPoint};
 
+/// The two usual remedies.
 const LATER: &str = "start at a later position, or with start = \"copy\"";
 const CORRECT: &str = "correct `start`, or point the job at the server that it belongs to";
 
@@ -23,6 +34,7 @@ fn refuse<T>(why: impl Display, remedy: &str) -> Result<T> {
         .with_remedy(remedy))
 }
 
+/// The file's creation time tells it from a later file of the same name.
 fn cursor(position: Position, created_at: u32) -> Cursor {
     let mut cursor = Cursor::at(position);
     cursor.note(notes::FILE_CREATED_AT.into(), Some(created_at.to_string().into()));

@@ -3,13 +3,39 @@
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use plimsoll_engine::machine::{Input, Item, Machine, Output, Request, Start};
-use plimsoll_engine::{Error, Position, Result};
+use plimsoll_engine::machine::{Input, Item, Machine, Mask, Output, Request, Start};
+use plimsoll_engine::{Error, Position, Result, Row};
 
 use crate::format::{self, Form, RELEASE, Record, Records, Rejected, Segment, Undecoded};
-use crate::redact::wordless;
-use crate::stand_in::{Inflate, Reduce, Secret, Unpair};
+use crate::stand_in::{Inflate, Reduce, Secret};
 use crate::{Trace, digest};
+
+/// Takes out of a machine what a snapshot of this form has lost: which changes are the halves of one update, as any mask does, and
+/// if it is redacted the words of errors.
+struct Comparable(Form);
+
+impl Comparable {
+    fn of(mut self, mut machine: Machine) -> Machine {
+        machine.mask(&mut self);
+        machine
+    }
+}
+
+impl Mask for Comparable {
+    fn row(&mut self, row: Row<'_>, _: &[usize], out: &mut Vec<u8>) {
+        out.extend_from_slice(row.as_bytes());
+    }
+
+    fn error(&mut self, error: &mut Error) {
+        if self.0 == Form::Redacted {
+            *error = error.reworded(|_| String::new());
+        }
+    }
+
+    fn is_for_rows_only(&self) -> bool {
+        self.0 != Form::Redacted
+    }
+}
 
 /// What happened in one step. Its rows are whole, or stand-ins of the same length.
 #[derive(Clone, Debug)]
@@ -168,14 +194,16 @@ impl<R: Read> Player<R> {
             Record::Snapshot(mut setting) => {
                 if !is_whole {
                     setting.state.mask(&mut Inflate::default());
-                    self.scene.machine.iter_mut().for_each(|replayed| replayed.mask(&mut Unpair));
                 }
                 let older = self.scene.machine.replace(setting.state);
                 self.scene.sink = setting.sink;
                 if std::mem::replace(&mut self.is_running, true) {
                     let is_alike = match self.scene.form() {
-                        Form::Redacted => older.map(wordless) == self.scene.machine.clone().map(wordless),
-                        _ => older == self.scene.machine,
+                        Form::Whole => older == self.scene.machine,
+                        form => {
+                            let comparable = |machine| Comparable(form).of(machine);
+                            older.map(comparable) == self.scene.machine.clone().map(comparable)
+                        }
                     };
                     if !is_alike {
                         self.diverge(
