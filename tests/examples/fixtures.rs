@@ -12,8 +12,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use plimsoll_embed::{
-    BatchId, Commit, Error, ErrorKind, Event, MemoryStore, Part, Recording, Result, Run, Settings, Sink,
-    SinkInfo, Table, Trace,
+    BatchId, Commit, Error, ErrorKind, Event, Guarantee, MemoryStore, Part, Recording, Result, Run, Settings,
+    Sink, SinkInfo, Table, Trace,
 };
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::StateFolder;
@@ -42,6 +42,31 @@ impl Sink for Failing {
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         if self.1 < 0 { Err(Error::new(ErrorKind::Sink, "far enough")) } else { self.0.commit(commit).await }
+    }
+}
+
+/// The same, for which the job saves each batch's parts.
+struct Convergent(Failing);
+
+impl Sink for Convergent {
+    fn info(&self) -> SinkInfo {
+        SinkInfo::new("jsonl", Guarantee::Convergent)
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        self.0.open(run).await
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.0.resume(tables).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        self.0.write(part).await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        self.0.commit(commit).await
     }
 }
 
@@ -169,6 +194,30 @@ fn cascading(server: &Server) -> Job {
     job
 }
 
+/// A store with a saved batch that changes a row's key, and a trace of whole rows that ends as the sink rejects that batch.
+fn split(server: &Server) -> Job {
+    server.run(
+        "DROP DATABASE shop; CREATE DATABASE shop; CREATE TABLE shop.words (id INT PRIMARY KEY); \
+         INSERT INTO shop.words VALUES (1)",
+    );
+    let job = Job::jsonl(&server.url(), "shop", 100);
+    job.edit("shop.*", "shop.words");
+    let recording = tempfile::tempdir().unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let started = runtime.block_on(async {
+        let sink = Convergent(Failing(JsonLines::new(job.path("changes.jsonl")), 1));
+        let handle = plimsoll_embed::Job::new(Settings::new(server.url(), ["shop.words"]))
+            .record(Recording::new(recording.path()).whole_rows(true))
+            .start(StateFolder::lock(job.path("state"))?.store()?, sink)?;
+        handle.catch_up().await.map(|()| handle)
+    });
+    server.run("UPDATE shop.words SET id = 2");
+    assert_eq!(runtime.block_on(started.unwrap().wait()).unwrap_err().cause(), "far enough");
+    drop(runtime);
+    fs::write(job.path("job.trace"), Trace::pack(recording.path()).unwrap().as_bytes()).unwrap();
+    job
+}
+
 fn main() {
     let folder = std::env::args().nth(1).expect("name a folder");
     fs::create_dir(&folder).unwrap();
@@ -184,6 +233,7 @@ fn main() {
     save("kept", kept(&server));
     keep(&service(&server).path(""), &Path::new(&folder).join("service"));
     save("cascading", cascading(&server));
+    save("split", split(&server));
 }
 
 fn keep(from: &Path, to: &Path) {

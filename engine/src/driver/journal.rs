@@ -25,7 +25,8 @@ use crate::source::Cursor;
 use crate::{BatchId, Error, ErrorKind, Part, Result, Store, StoreWrite};
 
 /// The version of everything above, rows and sort keys included. Version 1 lacks some fields, whose defaults are right for it.
-pub(super) const FORMAT: u32 = 2;
+/// Before version 3, a part does not flag the halves of a split update.
+pub(super) const FORMAT: u32 = 3;
 
 pub(super) const JOB: &str = "job";
 pub(super) const OWNER: &str = "owner";

@@ -14,7 +14,8 @@ use plimsoll_engine::{Error, ErrorKind, Part, Position, Result, Table};
 use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8; 15] = b"plimsoll trace\n";
-const VERSION: u32 = 1;
+/// Version 1 does not flag the halves of a split update in whole rows, and is otherwise the same.
+const VERSION: u32 = 2;
 pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const HEAD_BYTES: usize = MAGIC.len() + 4;
 const FRAME_HEAD_BYTES: usize = 8;
@@ -105,7 +106,7 @@ pub(crate) fn body(bytes: &[u8]) -> Result<&[u8]> {
             "make one with `plimsoll trace CONFIG --out FILE`, and if it was sent in an archive, unpack that",
         ));
     };
-    Error::check_format("the trace", u32::from_le_bytes(*version).into(), VERSION.into()..=VERSION.into())?;
+    Error::check_format("the trace", u32::from_le_bytes(*version).into(), 1..=VERSION.into())?;
     Ok(body)
 }
 

@@ -178,7 +178,7 @@ fn a_file_that_is_no_whole_trace_gets_a_message_and_none_is_written_over() {
         (trace[..trace.len() - 1].to_vec(), "cut short"),
         ([&trace[..], b"\n"].concat(), "follows its end"),
         (edited(trace.len() / 2, 1), "damaged"),
-        (edited(15, 3), "format 2"),
+        (edited(15, 1), "has format 3, and this release reads format 2"),
         (job.output(), "not a Plimsoll trace"),
     ] {
         fs::write(&other, bytes).unwrap();

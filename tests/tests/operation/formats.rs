@@ -4,11 +4,12 @@
 //! and a request for a resync. `changelog` ends in the middle of its copy, with a checkpoint saved that its file never got.
 //! `hidden` has `[columns]`, a repair and a row that could not be decoded. `rejected.trace` is of a ring that has wrapped.
 //! `kept` has a table that is not captured any more, and one that awaits the first rows of a new copy. `cascading` has kept rows.
+//! `split` has a store of format 3 and a trace of format 2, each with an uncommitted batch that changes a row's key.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
@@ -19,7 +20,10 @@ use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Connect, Cursor, Effect, FollowCascades, KeyRange, LogEvent, Origin,
     Packed, Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Window,
 };
-use plimsoll_engine::{Edits, KeptStore, Position, Result, Row, Store, StoreWrite, Table, TableName, Value};
+use plimsoll_engine::{
+    BatchId, Commit, Edits, Event, Guarantee, KeptStore, Op, Part, Position, Result, Row, Run, Sink,
+    SinkInfo, Store, StoreWrite, Table, TableName, Value,
+};
 use plimsoll_jsonl::JsonLines;
 use plimsoll_storage::{RocksKept, StateFolder};
 use plimsoll_tests::{Changelog, Job, replay};
@@ -139,9 +143,44 @@ impl Clock for Quiet {
     }
 }
 
+/// A changelog that is sent its unfinished batches again. It notes each change's op, and the key of its other half.
+struct Halves(JsonLines, mpsc::Sender<(Op, Option<i64>)>);
+
+impl Sink for Halves {
+    fn info(&self) -> SinkInfo {
+        SinkInfo::new("jsonl", Guarantee::Convergent)
+    }
+
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        self.0.open(run).await
+    }
+
+    async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.0.resume(tables).await
+    }
+
+    async fn write(&mut self, part: &Part) -> Result<()> {
+        for event in part.events() {
+            if let Event::Change(change) = event {
+                let key = change.other_half.and_then(|row| row.get(0));
+                let key = if let Some(Value::Int(key)) = key { Some(key) } else { None };
+                self.1.send((change.op, key)).unwrap();
+            }
+        }
+        self.0.write(part).await
+    }
+
+    async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        self.0.commit(commit).await
+    }
+}
+
 async fn resume(job: &Job, source: &Quiet) -> Result<()> {
+    resume_into(job, source, JsonLines::new(job.path("changes.jsonl"))).await
+}
+
+async fn resume_into(job: &Job, source: &Quiet, sink: impl Sink) -> Result<()> {
     let store = StateFolder::lock(job.path("state"))?.store()?;
-    let sink = JsonLines::new(job.path("changes.jsonl"));
     let (handle, work) = run::job(source.clone(), store, sink, source.clone(), Options::default());
     tokio::spawn(work);
     handle.catch_up().await.and(handle.stop().await)
@@ -236,6 +275,21 @@ async fn a_store_of_format_2_keeps_its_removed_table_and_begins_its_new_copy() {
 }
 
 #[tokio::test]
+async fn a_store_of_format_3_and_a_trace_of_format_2_give_the_halves_of_a_split_update() {
+    let job = fixture("v3/split");
+    let (sender, noted) = mpsc::channel();
+    let sink = |file| Halves(JsonLines::new(job.path(file)), sender.clone());
+    let halves = [(Op::Delete, Some(2)), (Op::Insert, Some(1))];
+    resume_into(&job, &Quiet::default(), sink("changes.jsonl")).await.unwrap();
+    assert_eq!(Vec::from_iter(noted.try_iter()), halves);
+
+    let replay = Trace::read(job.path("job.trace")).unwrap().replay().unwrap();
+    assert!(replay.is_sound(), "{replay}");
+    replay.failure().unwrap().play_into(&mut sink("played.jsonl")).await.unwrap();
+    assert_eq!(Vec::from_iter(noted.try_iter()), halves);
+}
+
+#[tokio::test]
 async fn kept_rows_of_format_3_are_taken_up_and_those_of_another_are_built_again() {
     for (name, is_taken_up) in [("v3/cascading", true), ("v2/cascading", false)] {
         let job = fixture(name);
@@ -272,9 +326,9 @@ async fn a_later_format_is_refused_by_its_number() {
     let mut store = StateFolder::lock(job.path("state")).unwrap().store().unwrap();
     let mut write = StoreWrite::default();
     write.epoch = store.claim().await.unwrap();
-    write.entries.push(("job".to_owned(), Some(br#"{"format":3,"job":"of another shape"}"#.to_vec())));
+    write.entries.push(("job".to_owned(), Some(br#"{"format":4,"job":"of another shape"}"#.to_vec())));
     store.write(write).await.unwrap();
     drop(store);
     let error = resume(&job, &Quiet::default()).await.unwrap_err();
-    assert!(error.cause().contains("has format 3, and this release reads format 2"), "{error}");
+    assert!(error.cause().contains("has format 4, and this release reads format 3"), "{error}");
 }
