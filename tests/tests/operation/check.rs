@@ -208,3 +208,22 @@ fn generated_columns_are_warned_of_where_the_server_leaves_them_out() {
     job.sync().ok();
     job.assert_equals(server, "worked_out");
 }
+
+#[test]
+fn an_action_on_update_is_warned_of_on_mysql_5() {
+    let server = Server::shared();
+    create(server, "skipping", 2);
+    let job = Job::jsonl(&server.url(), "skipping", 2);
+    let add_child = |name: &str, action: &str| {
+        server.run(&format!(
+            "CREATE TABLE skipping.{name} (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES skipping.t (id) {action})"
+        ));
+    };
+    add_child("a", "ON DELETE CASCADE");
+    assert_found(&job, "warning", &[]);
+    add_child("b", "ON UPDATE CASCADE");
+    add_child("c", "ON UPDATE SET NULL");
+    let cause = "skipping.b has a foreign key with ON UPDATE CASCADE or SET NULL, as in 1 more of the tables";
+    let repair = format!("`plimsoll verify {} --repair`", job.path("job.toml").display());
+    assert_found(&job, "warning", server.is_mysql_5().then_some([cause, &repair]).as_slice());
+}
