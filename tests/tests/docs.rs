@@ -5,22 +5,41 @@
 //! | Fence | What the test does |
 //! |---|---|
 //! | `sql run` | Runs it as root. |
+//! | `sql run postgres` | Runs each line on PostgreSQL, as its superuser. |
 //! | `sh run` | Runs it in bash. Every command must succeed. |
 //! | `console run` | Runs each line that begins with `$ `, whose output must end with the lines that follow. `...` is any text. |
 //! | `toml run FILE` | Writes the file. |
 //! | `toml add FILE` | Appends to the file. |
 //!
 //! `setup` in place of `run` marks the tutorial's first blocks. Every page begins with those, in a folder of its own.
+//! A block that names a server's usual port on 127.0.0.1, such as 6379, gets a real server of that kind.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-use plimsoll_tests::{Job, Running, Server, built};
+use plimsoll_tests::{
+    Broker, Job, OpenSearch, PostgresServer, RedisServer, Running, Server, ZooKeeper, built,
+};
 use toml::{Table, Value};
 
 const TUTORIAL: &str = "docs/tutorial.md";
+/// The pages that need no example which runs here. They are for look-up, or are about the code.
+const REFERENCE: [&str; 9] = [
+    "architecture",
+    "compatibility",
+    "development",
+    "glossary",
+    "guarantee",
+    "simulator",
+    "sinks",
+    "speed",
+    "writing-a-sink",
+];
+/// Cargo has built that program along with the tests.
+const CARGO_RUN_CACHE: &str = "cargo run -q -p plimsoll-embed --example cache --";
 /// `verify` and `replay` exit with it when they find differences.
 const DIFFERS: i32 = 3;
 
@@ -61,22 +80,65 @@ fn blocks(page: &str) -> Vec<Block> {
     blocks
 }
 
-/// What a reader of one page has: a server, a folder and a shell.
+/// The source, and the other servers. Each of those is started when a page first names it.
+struct Servers {
+    source: Server,
+    elasticsearch: OnceCell<OpenSearch>,
+    kafka: OnceCell<Broker>,
+    postgres: OnceCell<PostgresServer>,
+    redis: OnceCell<RedisServer>,
+    zookeeper: OnceCell<ZooKeeper>,
+}
+
+impl Servers {
+    fn new() -> Self {
+        Self {
+            source: Server::start(&[]),
+            elasticsearch: OnceCell::new(),
+            kafka: OnceCell::new(),
+            postgres: OnceCell::new(),
+            redis: OnceCell::new(),
+            zookeeper: OnceCell::new(),
+        }
+    }
+
+    fn postgres(&self) -> &PostgresServer {
+        self.postgres.get_or_init(|| PostgresServer::start(&[]))
+    }
+
+    /// The port of the server that the docs show on `usual`.
+    fn port(&self, usual: &str) -> Option<u16> {
+        Some(match usual {
+            "2181" => {
+                self.zookeeper.get_or_init(ZooKeeper::start).address.rsplit_once(':')?.1.parse().ok()?
+            }
+            "3306" | "3307" => self.source.port,
+            "5432" => self.postgres().port,
+            "6379" => self.redis.get_or_init(|| RedisServer::start(&[])).port,
+            "9092" => self.kafka.get_or_init(Broker::start).port,
+            "9200" => self.elasticsearch.get_or_init(|| OpenSearch::start(&[])).port,
+            _ => return None,
+        })
+    }
+}
+
+/// What a reader of one page has: servers, a folder and a shell.
 struct Reader<'a> {
     page: &'a str,
-    server: &'a Server,
+    servers: &'a Servers,
     folder: tempfile::TempDir,
-    http_port: u16,
+    http_ports: [u16; 2],
 }
 
 impl<'a> Reader<'a> {
-    fn new(page: &'a str, server: &'a Server) -> Self {
+    fn new(page: &'a str, servers: &'a Servers) -> Self {
+        let server = &servers.source;
         server.run("DROP DATABASE IF EXISTS shop; DROP USER IF EXISTS cdc");
         let folder = tempfile::tempdir().unwrap();
         fs::copy(server.folder.join("data/ca.pem"), folder.path().join("ca.pem")).unwrap();
         fs::write(folder.path().join(".env"), "").unwrap();
-        let http_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        Self { page, server, folder, http_port }
+        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        Self { page, servers, folder, http_ports: free.map(|free| free.local_addr().unwrap().port()) }
     }
 
     /// The text, with the test's own ports in place of those that the docs show.
@@ -86,9 +148,12 @@ impl<'a> Reader<'a> {
         for part in parts {
             let rest = part.trim_start_matches(|char: char| char.is_ascii_digit());
             let port = match &part[..part.len() - rest.len()] {
-                "3306" | "3307" => self.server.port,
-                "7070" | "7071" => self.http_port,
-                other => panic!("{}: the test has nothing on port {other}", self.page),
+                "7070" => self.http_ports[0],
+                "7071" => self.http_ports[1],
+                other => self
+                    .servers
+                    .port(other)
+                    .unwrap_or_else(|| panic!("{}: the test has nothing on port {other}", self.page)),
             };
             own += &format!("127.0.0.1:{port}{rest}");
         }
@@ -96,9 +161,12 @@ impl<'a> Reader<'a> {
     }
 
     fn follow(&self, block: &Block) {
-        let text = self.with_own_ports(&block.text);
+        let text = self.with_own_ports(&block.text).replace(CARGO_RUN_CACHE, "cache");
         match block.marks()[..] {
-            ["sql", "run" | "setup"] => self.server.run(&text),
+            ["sql", "run" | "setup"] => self.servers.source.run(&text),
+            ["sql", "run", "postgres"] => {
+                text.lines().for_each(|line| drop(self.servers.postgres().psql("admin", "postgres", line)));
+            }
             ["sh", "run" | "setup"] => self.shell(&text, &[]),
             ["console", "run"] => {
                 for step in format!("\n{text}").split("\n$ ").skip(1) {
@@ -118,12 +186,17 @@ impl<'a> Reader<'a> {
     /// Exported variables last to the next call. What the script leaves in the background is stopped.
     fn shell(&self, script: &str, shown: &[&str]) {
         let ending = "trap 'export -p >.env; for job in $(jobs -p); do kill $job; done; wait' EXIT";
-        let programs = built("plimsoll").with_file_name("");
+        let postgres =
+            std::env::var_os("PLIMSOLL_POSTGRES").expect("PLIMSOLL_POSTGRES is set: run `make test`");
+        let folders =
+            [built("plimsoll"), built("examples/cache"), postgres.into()].map(|own| own.with_file_name(""));
+        let path =
+            std::env::join_paths(folders.into_iter().chain(["/usr/bin".into(), "/bin".into()])).unwrap();
         let mut bash = Command::new("bash");
         bash.args(["-euo", "pipefail", "-c", &format!(". ./.env\n{ending}\n{script}")])
             .current_dir(&self.folder)
             .env_clear()
-            .env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
+            .env("PATH", path);
         let ended = Running::start(&mut bash).wait();
         // Data goes to standard output, and a summary to standard error.
         let is_shown = [&ended.stdout, &ended.stderr].iter().any(|output| ends_with(output, shown));
@@ -148,23 +221,20 @@ fn ends_with(output: &str, shown: &[&str]) -> bool {
 
 #[test]
 fn the_marked_examples_run_as_shown() {
-    let server = Server::start(&[]);
+    let servers = Servers::new();
     let mut setup = blocks(TUTORIAL);
     setup.retain(|block| block.marks().contains(&"setup"));
-    let mut followed = Vec::new();
     for page in pages() {
         let mut examples = blocks(&page);
         examples.retain(|block| block.marks.len() > 1 && !block.marks().contains(&"setup"));
-        if !examples.is_empty() {
-            let reader = Reader::new(&page, &server);
-            setup.iter().chain(&examples).for_each(|block| reader.follow(block));
-            followed.push(page.clone());
+        if examples.is_empty() {
+            let is_reference = REFERENCE.iter().any(|name| page == format!("docs/{name}.md"));
+            assert!(is_reference, "{page} has no example that runs");
+            continue;
         }
+        let reader = Reader::new(&page, &servers);
+        setup.iter().chain(&examples).for_each(|block| reader.follow(block));
     }
-    assert!(
-        [TUTORIAL, "README.md"].iter().all(|page| followed.iter().any(|own| own == page)),
-        "{followed:?}"
-    );
 }
 
 /// Adds a part of a config to the whole. A sink of a named kind replaces the one before, and keys under no heading are the sink's.
