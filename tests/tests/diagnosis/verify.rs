@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use plimsoll_tests::support::{both, create, kill, purge, tables_with, wait_for_state};
-use plimsoll_tests::{Changelog, Job, Server};
+use plimsoll_tests::{Changelog, Job, RedisServer, Server};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -25,11 +25,16 @@ pub fn differences(job: &Job, args: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn it_is_silent_twenty_times_under_writes_and_changes_of_shape() {
+fn it_is_silent_ten_times_for_each_sink_under_writes_and_changes_of_shape() {
     let server = Server::shared();
     create(server, "busy", 600);
     server.run("USE busy; CREATE TABLE w (word VARCHAR(9) PRIMARY KEY, n INT); INSERT INTO w SELECT CONCAT('é', id), n FROM t");
-    let jobs = both(server, "busy", 40);
+    // Redis has no snapshot, so there `verify` must pause the job between its pipelined batches.
+    let redis = RedisServer::start(&[]);
+    let cached = Job::mirror(&server.url(), "busy", 40);
+    cached.edit("[snapshot]", &format!("[sink]\nkind = \"redis\"\nurl = \"{}\"\n[snapshot]", redis.url()));
+    let [first, second] = both(server, "busy", 40);
+    let jobs = [first, second, cached];
     let done = &AtomicBool::new(false);
     let mut running = jobs.each_ref().map(|job| job.start("sync", &[]));
     running.iter_mut().zip(&jobs).for_each(|(running, job)| wait_for_state(running, job, "following"));
@@ -50,8 +55,8 @@ fn it_is_silent_twenty_times_under_writes_and_changes_of_shape() {
             }
         });
         let rounds = std::panic::catch_unwind(|| {
-            for round in 0..20 {
-                let ended = jobs[round % 2].run("verify", &[]);
+            for job in jobs.iter().cycle().take(30) {
+                let ended = job.run("verify", &[]);
                 assert!(ended.stderr.contains("compared 2 tables: no differences"), "{ended:#?}");
                 assert_eq!(ended.ok(), "");
             }
