@@ -26,7 +26,7 @@ pub use model::data_type::{DataType, GeometryKind};
 pub use model::decimal::Decimal;
 pub use model::position::Position;
 pub use model::reshape::{Filling, Reshape};
-pub use model::row::{Row, Value};
+pub use model::row::{OwnedRow, Row, Value};
 pub use model::table::{Column, Table, TableName, UniqueIndex};
 pub use model::temporal::{Date, DateTime, Time};
 pub use ports::kept::{Durable, Edit, Edits, KEPT_INDEXES, KEPT_ROWS, KeptStore};

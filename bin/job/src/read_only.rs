@@ -7,11 +7,12 @@ use plimsoll_embed::{
     Scratch, Sink, SinkInfo, Store, StoreWrite,
 };
 use plimsoll_jsonl::JsonLines;
+use plimsoll_kit::View;
 use plimsoll_storage::{RocksScratch, Snapshot};
 use tokio::task::spawn_blocking;
 
 use crate::config::{Config, SinkChoice};
-use crate::remote::{AnyView, Gate, PausedJob};
+use crate::remote::{Gate, PausedJob};
 
 pub struct ReadOnlyStore {
     entries: MemoryStore,
@@ -32,7 +33,7 @@ pub struct ReadOnlySink {
 enum Rows {
     Mirror(Box<Snapshot>),
     Jsonl(PathBuf, BatchId),
-    Remote(Box<dyn AnyView>, Option<PausedJob>),
+    Remote(View, Option<PausedJob>),
 }
 
 /// What the state folder holds at one moment.
@@ -107,8 +108,8 @@ pub async fn open(config: &Config) -> Result<(ReadOnlyStore, ReadOnlySink)> {
                 Some(job) => Some(destination.view(job).await?),
                 None => None,
             };
-            let held = view.as_ref().and_then(|view| view.batch());
-            let pause = pause.filter(|_| view.as_ref().is_some_and(|view| !view.is_snapshot()));
+            let held = view.as_ref().and_then(|view| view.batch);
+            let pause = pause.filter(|_| view.as_ref().is_some_and(|view| !view.is_snapshot));
             (info, held, view.map(|view| Rows::Remote(view, pause)))
         }
     };

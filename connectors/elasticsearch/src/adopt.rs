@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_kit::sink::blocking;
+use plimsoll_kit::sink::{blocking, finding, refusal};
 use serde_json::json;
 
 use crate::client::Client;
@@ -23,7 +23,7 @@ pub(crate) async fn check(client: &Client, target: &TargetIndex, codec: Codec) -
     {
         let cause = format!("{table} cannot be merged into {index}, where documents have no {ORIGIN_COLUMN}");
         let remedy = "give them one, or copy afresh with a new state folder and existing = \"replace\"";
-        return Err(Error::new(ErrorKind::Sink, cause).with_remedy(remedy));
+        return Err(finding(cause, remedy));
     }
     let mut scan = Scan::start(client, index, target, target.rows(), true).await?;
     while let Some(hits) = scan.next().await? {
@@ -35,7 +35,7 @@ pub(crate) async fn check(client: &Client, target: &TargetIndex, codec: Codec) -
                  under the id that its key fields give, or has a routing"
             );
             // The job has committed no table yet, so none can be named.
-            return Err(Error::new(ErrorKind::Sink, cause)
+            return Err(refusal(cause)
                 .with_resync("run", ", which has every table copied and such documents replaced"));
         }
     }

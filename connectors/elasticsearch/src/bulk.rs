@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Row, TableName};
+use plimsoll_engine::{ErrorKind, Result, TableName};
 use plimsoll_kit::rejected;
+use plimsoll_kit::sink::refusal;
 use reqwest::Method;
 use serde::Deserialize;
 
@@ -69,12 +70,12 @@ impl Item {
             return Ok(());
         }
         let source = serde_json::from_slice(&self.lines[self.source.clone()]).unwrap_or_default();
-        if let Some(row) = codec.read(&self.id, &source).as_deref().and_then(Row::from_bytes) {
-            return Err(rejected(SYSTEM, &codec.table, row, reason));
+        if let Some(row) = codec.read(&self.id, &source) {
+            return Err(rejected(SYSTEM, &codec.table, row.as_row(), reason));
         }
         let name = &codec.table.name;
         let cause = format!("{SYSTEM} rejects the document {:?} of {name}: {reason}", self.id);
-        Err(Error::new(ErrorKind::Sink, cause).with_parking_of(name, "make the sink accept it"))
+        Err(refusal(cause).with_parking_of(name, "make the sink accept it"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Error, ErrorKind, Result, Table};
 use plimsoll_kit::Report;
-use plimsoll_kit::sink::Stage;
+use plimsoll_kit::sink::{Stage, refusal};
 use reqwest::Method;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ pub(crate) async fn run(
     report.version = Some(format!("{product} {number}"));
     if number.split('.').map_while(|part| part.parse::<u32>().ok()).lt(least) {
         let remedy = format!("use {product} {}.{} or later", least[0], least[1]);
-        let problem = Error::new(ErrorKind::Sink, format!("{product} {number} is too old"));
+        let problem = refusal(format!("{product} {number} is too old"));
         report.problems.push(problem.with_remedy(remedy));
     }
     let records = match job {

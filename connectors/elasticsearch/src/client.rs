@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use plimsoll_engine::{Backoff, Error, ErrorKind, Result};
+use plimsoll_kit::sink::{finding, outage};
 use plimsoll_kit::{Address, Target};
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
@@ -167,7 +168,7 @@ impl Client {
     }
 
     pub(crate) fn outage(&self, what: impl fmt::Display) -> Error {
-        Error::new(ErrorKind::Outage, format!("in {SYSTEM} at {}, {what}", self.address))
+        outage(format!("in {SYSTEM} at {}, {what}", self.address))
             .with_remedy("look at the cluster's health, and at what else writes to it")
     }
 }
@@ -189,7 +190,7 @@ impl Reply<'_> {
 
     pub(crate) fn unexpected(&self) -> Error {
         let cause = format!("{} does not answer {} as {SYSTEM} does", self.client.address, self.request);
-        Error::new(ErrorKind::Sink, cause).with_remedy("check the sink's URL")
+        finding(cause, "check the sink's URL")
     }
 
     pub(crate) fn error(&self) -> ServerError {

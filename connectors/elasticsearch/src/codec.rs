@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{
-    Error, ErrorKind, Filling, Reshape, Result, Row, Table, TableName, UniqueIndex, Value, ValueKind,
-};
+use plimsoll_engine::{Filling, OwnedRow, Reshape, Result, Row, Table, TableName, Value, ValueKind};
 use plimsoll_kit::json::{RowFormat, read_value, write_value};
+use plimsoll_kit::sink::refusal;
 use plimsoll_kit::{Merge, ORIGIN_COLUMN, Place};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -32,16 +31,13 @@ impl Codec {
         if table.is_keyless() {
             let cause =
                 format!("{SYSTEM} cannot hold {}: it has no key to make a document's id from", table.name);
-            return Err(
-                Error::new(ErrorKind::Sink, cause).with_parking_of(&table.name, "give it a primary key")
-            );
+            return Err(refusal(cause).with_parking_of(&table.name, "give it a primary key"));
         }
         Ok(Self::with_fields(table, names::fields(table)?, place, mark))
     }
 
     pub(crate) fn without_columns(name: &TableName, place: &Place) -> Self {
-        let table = Table::new(name.clone(), Vec::new(), UniqueIndex::new("", Vec::new()));
-        Self::with_fields(&Arc::new(table), Vec::new(), place, "")
+        Self::with_fields(&Arc::new(Table::without_columns(name.clone())), Vec::new(), place, "")
     }
 
     fn with_fields(table: &Arc<Table>, fields: Vec<String>, place: &Place, mark: &str) -> Self {
@@ -85,7 +81,7 @@ impl Codec {
         let source = &hit.source().ok_or_else(|| {
             let name = &self.table.name;
             let cause = format!("the document {:?} of {name} cannot be read, to change its shape", hit.id);
-            Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "to replace it,")
+            refusal(cause).with_new_copy_of(name, "to replace it,")
         })?;
         let mut out = Vec::new();
         let begin_field = |field: &String, out: &mut Vec<u8>| {
@@ -95,11 +91,8 @@ impl Codec {
         // A bulk request has a document on each line, and one that a person wrote may have several lines.
         let copy =
             |cell: &RawValue, out: &mut Vec<u8>| out.extend(cell.get().bytes().filter(|byte| *byte != b'\n'));
-        let mut converted = Vec::new();
-        if reshape.is_provisional() {
-            reshape.apply(Row::from_bytes(&old.cells(source)).expect("it is a row"), &mut converted);
-        }
-        let mut converted = Row::from_bytes(&converted).expect("it is a row").values();
+        let converted = reshape.is_provisional().then(|| reshape.applied(old.cells(source).as_row()));
+        let mut converted = converted.iter().flat_map(|row| row.as_row().values());
         for (field, filling) in self.fields.iter().zip(reshape.columns()) {
             begin_field(field, &mut out);
             let converted = converted.next();
@@ -107,7 +100,7 @@ impl Codec {
                 Filling::Was(was) => copy(source.get(&old.fields[was]).unwrap_or(&RawValue::NULL), &mut out),
                 Filling::Fill(value) => write_value(converted.unwrap_or(value), &mut out)?,
                 other => {
-                    return Err(Error::new(ErrorKind::Sink, format!("the sink does not know {other:?}")));
+                    return Err(refusal(format!("the sink does not know {other:?}")));
                 }
             }
         }
@@ -126,7 +119,7 @@ impl Codec {
 
     /// The row that a document stands for, unless no row has its id. It equals no row of the source's if a field is not
     /// as this sink writes it. A missing field is NULL, as it is to a search.
-    pub(crate) fn read(&self, id: &str, source: &Source<'_>) -> Option<Vec<u8>> {
+    pub(crate) fn read(&self, id: &str, source: &Source<'_>) -> Option<OwnedRow> {
         let row = self.cells(source);
         if self.is_key_of(id, &row) {
             return Some(row);
@@ -135,11 +128,10 @@ impl Codec {
         let kinds = self.table.key.columns.iter().map(|&column| self.kinds[column]);
         let key =
             id::split(id, &Vec::from_iter(self.key_origin().iter().map(|_| ValueKind::Text).chain(kinds)))?;
-        let mut values = Vec::from_iter(Row::from_bytes(&row)?.values());
+        let mut values = Vec::from_iter(row.as_row().values());
         let key_values = Row::from_bytes(&key)?.values().skip(self.key_origin().iter().len());
         self.table.key.columns.iter().zip(key_values).for_each(|(&column, value)| values[column] = value);
-        let mut keyed = Vec::new();
-        values.into_iter().chain([Value::Null]).for_each(|value| RowWriter::new(&mut keyed).push(value));
+        let keyed = values.into_iter().chain([Value::Null]).collect();
         self.is_key_of(id, &keyed).then_some(keyed)
     }
 
@@ -148,16 +140,16 @@ impl Codec {
         hit.routing.is_none() && self.is_key_of(&hit.id, &self.cells(&hit.source().unwrap_or_default()))
     }
 
-    fn cells(&self, source: &Source<'_>) -> Vec<u8> {
+    fn cells(&self, source: &Source<'_>) -> OwnedRow {
         let mut row = Vec::new();
         for (field, kind) in self.fields.iter().zip(&self.kinds) {
             read_cell(*kind, source.get(field).unwrap_or(&RawValue::NULL), &mut row);
         }
-        row
+        Row::from_bytes(&row).expect("cells make a row").into()
     }
 
-    fn is_key_of(&self, id: &str, row: &[u8]) -> bool {
-        let Some(row) = Row::from_bytes(row) else { return false };
+    fn is_key_of(&self, id: &str, row: &OwnedRow) -> bool {
+        let row = row.as_row();
         let has_kind = |&column: &usize| {
             matches!(
                 (self.kinds[column], row.get(column)),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::{Error, Result};
+use plimsoll_kit::sink::{bad_config, finding, outage};
 use plimsoll_kit::{Address, Tls};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -40,8 +41,10 @@ pub(crate) fn build(address: &Address, tls: Option<&Tls>, auth: Auth) -> Result<
     let mut named = address.clone();
     if let Some(tls) = tls {
         if address.scheme != "https" {
-            return Err(Error::new(ErrorKind::Config, "the sink has TLS settings, and a URL with no TLS")
-                .with_remedy("begin the URL with https://"));
+            return Err(bad_config(
+                "the sink has TLS settings, and a URL with no TLS",
+                "begin the URL with https://",
+            ));
         }
         builder = with_certificates(builder, tls)?;
         if let Some(name) = tls.server_name.as_ref().filter(|name| **name != address.host) {
@@ -50,8 +53,10 @@ pub(crate) fn build(address: &Address, tls: Option<&Tls>, auth: Auth) -> Result<
                 && reqwest::Url::parse(&format!("https://{name}"))
                     .is_ok_and(|url| url.domain().is_some_and(|domain| domain.eq_ignore_ascii_case(name)));
             if !is_name {
-                return Err(Error::new(ErrorKind::Config, format!("server_name cannot be {name:?}"))
-                    .with_remedy("give a DNS name that the certificate bears"));
+                return Err(bad_config(
+                    format!("server_name cannot be {name:?}"),
+                    "give a DNS name that the certificate bears",
+                ));
             }
             builder = builder.dns_resolver(Arc::new(Host(address.host.clone())));
             named.host.clone_from(name);
@@ -60,18 +65,18 @@ pub(crate) fn build(address: &Address, tls: Option<&Tls>, auth: Auth) -> Result<
     let prefix =
         address.path.split('/').filter(|part| !part.is_empty()).map(|part| format!("/{}", escape(part)));
     let base = format!("{}://{named}{}", address.scheme, String::from_iter(prefix));
-    Ok((builder.build().map_err(|why| unusable(&why))?, base))
+    Ok((builder.build().map_err(unusable)?, base))
 }
 
 fn with_certificates(mut builder: ClientBuilder, tls: &Tls) -> Result<ClientBuilder> {
     if let Some(pem) = tls.read_ca()? {
-        let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(|why| unusable(&why))?;
+        let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?;
         let bare = builder.tls_built_in_root_certs(false);
         builder = authorities.into_iter().fold(bare, ClientBuilder::add_root_certificate);
     }
     if let Some((certificate, key)) = tls.read_client()? {
         let identity = Identity::from_pem(format!("{certificate}\n{key}").as_bytes());
-        builder = builder.identity(identity.map_err(|why| unusable(&why))?);
+        builder = builder.identity(identity.map_err(unusable)?);
     }
     Ok(builder)
 }
@@ -82,14 +87,18 @@ fn credentials(address: &Address, auth: Auth) -> Result<HeaderMap> {
         (Auth::Basic, None, None) => return Ok(HeaderMap::new()),
         (Auth::Basic, Some(user), password) => format!("Basic {}", pair(user, password.unwrap_or_default())),
         (Auth::Basic, None, Some(_)) => {
-            return Err(Error::new(ErrorKind::Config, "the sink URL has a password and no user")
-                .with_remedy("add the user, or for an API key set auth = \"api_key\""));
+            return Err(bad_config(
+                "the sink URL has a password and no user",
+                "add the user, or for an API key set auth = \"api_key\"",
+            ));
         }
         (Auth::ApiKey, Some(id), Some(secret)) => format!("ApiKey {}", pair(id, secret)),
         (Auth::ApiKey, None, Some(encoded)) => format!("ApiKey {encoded}"),
         (Auth::ApiKey, _, None) => {
-            return Err(Error::new(ErrorKind::Config, "the sink URL holds no API key")
-                .with_remedy("write it as https://ID:SECRET@host:port or https://:ENCODED@host:port"));
+            return Err(bad_config(
+                "the sink URL holds no API key",
+                "write it as https://ID:SECRET@host:port or https://:ENCODED@host:port",
+            ));
         }
     };
     let mut value = HeaderValue::from_str(&text)
@@ -98,9 +107,8 @@ fn credentials(address: &Address, auth: Auth) -> Result<HeaderMap> {
     Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
 }
 
-fn unusable(why: &reqwest::Error) -> Error {
-    Error::new(ErrorKind::Config, format!("cannot use the sink's TLS files: {}", root_cause(why)))
-        .with_remedy("give certificates and a matching key in PEM form")
+fn unusable(why: reqwest::Error) -> Error {
+    Tls::unusable(root_cause(&why))
 }
 
 fn root_cause(why: &reqwest::Error) -> String {
@@ -114,8 +122,8 @@ pub(crate) fn failure(address: &Address, why: reqwest::Error) -> Error {
     let cause = format!("cannot reach Elasticsearch at {address}: {why}");
     let no_tls = "the server offers no TLS: turn it on there, or begin the URL with http://";
     match Tls::remedy(&why).or(why.contains("corrupt message").then_some(no_tls)) {
-        Some(remedy) => Error::new(ErrorKind::Sink, cause).with_remedy(remedy),
-        None => Error::new(ErrorKind::Outage, cause)
+        Some(remedy) => finding(cause, remedy),
+        None => outage(cause)
             .with_remedy("check that it runs, the URL's port, and whether it wants http:// or https://"),
     }
 }

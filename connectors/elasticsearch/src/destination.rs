@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Guarantee, ReadBack, Result, SinkInfo, Table};
-use plimsoll_kit::{Destination, Existing, Report, Routes, Target};
+use plimsoll_engine::{Guarantee, ReadBack, Result, SinkInfo, Table};
+use plimsoll_kit::sink::bad_config;
+use plimsoll_kit::{Destination, Existing, Report, Routes, Target, View};
 use serde::Deserialize;
 
 use crate::client::Client;
-use crate::record::JobRecord;
 use crate::state::StateIndex;
-use crate::{ElasticsearchSink, ElasticsearchView, check, names};
+use crate::{ElasticsearchSink, check, names, read_back};
 
 /// What the user and the password of the URL are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -62,7 +62,6 @@ pub struct Cluster {
 impl Destination for Elasticsearch {
     type Options = Options;
     type Sink = ElasticsearchSink;
-    type View = ElasticsearchView;
 
     fn new(target: Target, options: Options) -> Result<Self> {
         for (key, value, least, most) in [
@@ -70,14 +69,15 @@ impl Destination for Elasticsearch {
             ("bulk_requests", options.bulk_requests, 1, 32),
         ] {
             if !(least..=most).contains(&value) {
-                return Err(Error::new(ErrorKind::Config, format!("{key} cannot be {value}"))
-                    .with_remedy(format_args!("give a number from {least} to {most}")));
+                return Err(bad_config(
+                    format!("{key} cannot be {value}"),
+                    format_args!("give a number from {least} to {most}"),
+                ));
             }
         }
         if names::legal(&options.state_index) != options.state_index {
             let cause = format!("state_index cannot be {:?}", options.state_index);
-            return Err(Error::new(ErrorKind::Config, cause)
-                .with_remedy("give a name of lower-case letters, digits and inner dashes"));
+            return Err(bad_config(cause, "give a name of lower-case letters, digits and inner dashes"));
         }
         let client = Client::new(&target, options.auth)?;
         let state = StateIndex { client: client.clone(), name: options.state_index.clone() };
@@ -90,16 +90,11 @@ impl Destination for Elasticsearch {
         ElasticsearchSink::new(Arc::clone(&self.0), self.0.routes.clone(), info)
     }
 
-    async fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
-        let mut report = Report::default();
-        let outcome = check::run(&self.0, job, tables, &mut report).await;
-        report.problems.extend(outcome.err());
-        report.warnings.dedup();
-        report
+    async fn survey(&self, job: Option<u64>, tables: &[Arc<Table>], report: &mut Report) -> Result<()> {
+        check::run(&self.0, job, tables, report).await
     }
 
-    async fn view(&self, job: u64) -> Result<ElasticsearchView> {
-        let record = JobRecord::load(&self.0.state, job).await?;
-        Ok(ElasticsearchView { cluster: Arc::clone(&self.0), job, record })
+    async fn view(&self, job: u64) -> Result<View> {
+        read_back::view(Arc::clone(&self.0), job).await
     }
 }

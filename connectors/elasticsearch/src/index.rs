@@ -2,7 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_engine::{Error, Result, TableName};
+use plimsoll_kit::sink::{finding, refusal};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
@@ -101,11 +102,10 @@ impl Index {
             (Some((own, found)), None) if found["data_stream"].is_null() => {
                 Self::new(own, found, name).map(Some).ok_or_else(|| reply.unexpected())
             }
-            _ => Err(Error::new(
-                ErrorKind::Sink,
+            _ => Err(finding(
                 format!("{name} is a data stream, or an alias of several indexes"),
-            )
-            .with_remedy("route its tables to an index, or to an alias of one")),
+                "route its tables to an index, or to an alias of one",
+            )),
         }
     }
 
@@ -131,7 +131,7 @@ impl Index {
         index.set_identity(client, &format!("{:016x}", RandomState::new().hash_one(name))).await?;
         let marked = Some(find_new().await?).filter(|index| !index.uuid.is_empty());
         let cause = format!("the index {name} has no uuid, and keeps none in its _meta");
-        marked.ok_or_else(|| Error::new(ErrorKind::Sink, cause).with_remedy("check the sink's URL"))
+        marked.ok_or_else(|| finding(cause, "check the sink's URL"))
     }
 
     fn setting(&self, name: &str) -> Option<&str> {
@@ -166,15 +166,12 @@ impl Index {
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::Sink, format!("the index {}, for {table}, {why}", self.name))
-            .with_parking_of(table, remedy))
+        Err(refusal(format!("the index {}, for {table}, {why}", self.name)).with_parking_of(table, remedy))
     }
 
     /// The settings with which a job can run, at some risk.
     pub(crate) fn risks(&self) -> Vec<Error> {
-        let risk = |what: String, remedy| {
-            Error::new(ErrorKind::Sink, format!("the index {} {what}", self.name)).with_remedy(remedy)
-        };
+        let risk = |what: String, remedy| finding(format!("the index {} {what}", self.name), remedy);
         let short = self.setting("index.gc_deletes").filter(|kept| is_too_short(kept)).map(|kept| {
             let what =
                 format!("forgets a deleted document after {kept}, so a late request could bring one back");

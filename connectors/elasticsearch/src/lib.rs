@@ -31,8 +31,6 @@ mod types;
 mod versions;
 
 pub use destination::{Auth, Elasticsearch, Options};
-#[doc(hidden)]
-pub use read_back::ElasticsearchView;
 
 /// Writes one job's rows to an [`Elasticsearch`] cluster.
 pub type ElasticsearchSink = plimsoll_kit::sink::LayeredSink<session::Session>;

@@ -1,7 +1,8 @@
 //! The fields that an index is given for a table. Those that somebody else has mapped stay as they are.
 
-use plimsoll_engine::{Column, DataType, Error, ErrorKind, Result, ValueKind};
+use plimsoll_engine::{Column, DataType, Result, ValueKind};
 use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_kit::sink::refusal;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
@@ -96,7 +97,7 @@ pub(crate) fn missing(index: &Index, codec: &Codec) -> Result<Map<String, Value>
             Some(field) if is_exact(field) => {}
             Some(_) => {
                 let cause = format!("in the index {}, the field {own} is not a plain keyword", index.name);
-                return Err(Error::new(ErrorKind::Sink, cause)
+                return Err(refusal(cause)
                     .with_parking_of(name, "send the table to an index where it is one, or is not mapped"));
             }
         }

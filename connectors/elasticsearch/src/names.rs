@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
+use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::sink::refusal;
 use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use sha2::{Digest, Sha256};
 
@@ -31,7 +32,7 @@ pub(crate) fn index(place: &Place, table: &TableName, state_index: &str) -> Resu
         0..=INDEX_MAX_BYTES => return Ok(name),
         _ => "that name is longer than 255 bytes",
     };
-    Err(Error::new(ErrorKind::Sink, format!("{table} cannot go to the index {name}: {why}"))
+    Err(refusal(format!("{table} cannot go to the index {name}: {why}"))
         .with_parking_of(table, "give it a route to another"))
 }
 
@@ -54,7 +55,7 @@ pub(crate) fn fields(table: &Table) -> Result<Vec<String>> {
     let mut seen = BTreeSet::new();
     if let Some(twice) = fields.iter().find(|field| !seen.insert(*field)) {
         let cause = format!("two columns of {} would share the field {twice:?}", table.name);
-        return Err(Error::new(ErrorKind::Sink, cause).with_parking_of(&table.name, "rename or exclude one"));
+        return Err(refusal(cause).with_parking_of(&table.name, "rename or exclude one"));
     }
     Ok(fields)
 }

@@ -1,7 +1,7 @@
 //! Which tables of which jobs an index holds.
 
-use plimsoll_engine::{Error, ErrorKind, Result, Run, TableName};
-use plimsoll_kit::sink::{Owner, Relation};
+use plimsoll_engine::{Result, Run, TableName};
+use plimsoll_kit::sink::{Owner, Relation, refusal, taken_over};
 use plimsoll_kit::{Existing, ORIGIN_COLUMN, Place};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,11 +29,8 @@ pub(crate) async fn load(cluster: &Cluster, uuid: &str) -> Result<Document<Vec<C
 
 /// Fails unless the job's `table` has one of the `claims` to its `target`.
 pub(crate) fn check_owned(claims: &[Claim], job: u64, table: &TableName, target: &TargetIndex) -> Result<()> {
-    if claims.iter().any(|claim| claim.is(job, table)) {
-        return Ok(());
-    }
-    let cause = format!("another job has taken {table} over in the index {}", target.name);
-    Err(Error::new(ErrorKind::Sink, cause).with_parking_of(table, "stop capturing it"))
+    let is_owned = claims.iter().any(|claim| claim.is(job, table));
+    is_owned.then_some(()).ok_or_else(|| taken_over(table, format_args!("the index {}", target.name)))
 }
 
 /// Returns the index that the table was written to, if that still exists, is the job's, and is where the routes lead.
@@ -93,8 +90,7 @@ impl Claim {
             "{} cannot go to the index {name}, which holds {} by another route",
             self.table, other.place.origin
         );
-        Err(Error::new(ErrorKind::Sink, cause)
-            .with_parking_of(&self.table, "give it a route to another index"))
+        Err(refusal(cause).with_parking_of(&self.table, "give it a route to another index"))
     }
 
     /// Fails unless it may be added to the `claims` to an index. Those of its job's tables in `leaving` do not count.

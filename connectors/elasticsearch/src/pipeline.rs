@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
-use plimsoll_engine::{Result, Row};
+use plimsoll_engine::{OwnedRow, Result};
 use plimsoll_kit::sink::{blocking, joined};
 use tokio::task::JoinSet;
 
@@ -21,12 +21,14 @@ use crate::versions::Conflicts;
 const ACTION_BYTES: usize = 150;
 
 pub(crate) enum Action {
-    /// Writes the row with these bytes.
-    Put(Vec<u8>),
-    /// Deletes it.
-    Delete(Vec<u8>),
+    Put(OwnedRow),
+    Delete(OwnedRow),
     /// Replaces a document that a search has found, or with no `source` deletes it.
-    Found { id: String, routing: Option<String>, source: Option<Vec<u8>> },
+    Found {
+        id: String,
+        routing: Option<String>,
+        source: Option<Vec<u8>>,
+    },
 }
 
 struct Pending {
@@ -60,8 +62,8 @@ impl Pipeline {
     pub(crate) async fn push(&mut self, output: &Arc<Output>, version: u64, action: Action) -> Result<()> {
         self.gathered_bytes += ACTION_BYTES
             + match &action {
-                Action::Put(row) => row.len() + output.codec.overhead_bytes(),
-                Action::Delete(row) => row.len(),
+                Action::Put(row) => row.as_row().as_bytes().len() + output.codec.overhead_bytes(),
+                Action::Delete(row) => row.as_row().as_bytes().len(),
                 Action::Found { id, source, .. } => id.len() + source.as_ref().map_or(0, Vec::len),
             };
         self.gathered.push(Pending { output: Arc::clone(output), version, action });
@@ -129,10 +131,9 @@ fn encode(round: &[Pending]) -> Result<Vec<Item>> {
     let mut seen = HashSet::with_capacity(round.len());
     let mut items = Vec::with_capacity(round.len());
     for Pending { output, version, action } in round.iter().rev() {
-        let row = |bytes| Row::from_bytes(bytes).expect("it was a row");
         let (id, routing, verb) = match action {
-            Action::Put(bytes) => (output.codec.id(row(bytes))?, None, "index"),
-            Action::Delete(bytes) => (output.codec.id(row(bytes))?, None, "delete"),
+            Action::Put(row) => (output.codec.id(row.as_row())?, None, "index"),
+            Action::Delete(row) => (output.codec.id(row.as_row())?, None, "delete"),
             Action::Found { id, routing, source } => {
                 (id.clone(), routing.as_ref(), if source.is_some() { "index" } else { "delete" })
             }
@@ -144,7 +145,7 @@ fn encode(round: &[Pending]) -> Result<Vec<Item>> {
             action_line(verb, &output.alias, &id, routing, *version).expect("text goes into a vector");
         let start = lines.len();
         match action {
-            Action::Put(bytes) => output.codec.write(row(bytes), &mut lines)?,
+            Action::Put(row) => output.codec.write(row.as_row(), &mut lines)?,
             Action::Found { source: Some(source), .. } => lines.extend_from_slice(source),
             _ => {}
         }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row};
+use plimsoll_engine::{Holdings, Result};
 use plimsoll_kit::View;
-use plimsoll_kit::sink::blocking;
+use plimsoll_kit::sink::{blocking, outage, refusal};
 
 use crate::codec::Codec;
 use crate::destination::Cluster;
@@ -12,36 +12,20 @@ use crate::names::MARK_FIELD;
 use crate::owners;
 use crate::record::{JobRecord, TableRecord};
 use crate::scan::{Hit, Scan};
-use crate::state::Document;
 
-/// What an [`Elasticsearch`](crate::Elasticsearch) cluster holds of one job.
-#[derive(Debug)]
-pub struct ElasticsearchView {
-    pub(crate) cluster: Arc<Cluster>,
-    pub(crate) job: u64,
-    pub(crate) record: Document<JobRecord>,
-}
-
-impl View for ElasticsearchView {
-    fn batch(&self) -> Option<BatchId> {
-        self.record.value.batch
-    }
-
-    fn is_snapshot(&self) -> bool {
-        false
-    }
-
-    async fn read_back(self, holdings: Holdings) -> Result<Holdings> {
-        let Self { cluster, job, record } = self;
+/// What the cluster holds of one job.
+pub(crate) async fn view(cluster: Arc<Cluster>, job: u64) -> Result<View> {
+    let record = JobRecord::load(&cluster.state, job).await?;
+    Ok(View::new(record.value.batch, false, async move |holdings| {
         if !record.value.is_partial {
             let holdings = read(&cluster, job, &record.value, holdings).await?;
             if JobRecord::load(&cluster.state, job).await?.revision == record.revision {
                 return Ok(holdings);
             }
         }
-        Err(Error::new(ErrorKind::Outage, "the sink holds a part of a batch, so it cannot be compared now")
+        Err(outage("the sink holds a part of a batch, so it cannot be compared now")
             .with_remedy("run the job until it has committed that batch, then try again"))
-    }
+    }))
 }
 
 pub(crate) async fn read(
@@ -69,9 +53,7 @@ pub(crate) async fn read(
                 let cause = format!(
                     "the document {id:?} in the index {index} is not stored under the id that a key of {name} gives"
                 );
-                return Err(
-                    Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "delete such documents, or")
-                );
+                return Err(refusal(cause).with_new_copy_of(name, "delete such documents, or"));
             }
             left_out += hits.len();
         }
@@ -90,8 +72,8 @@ fn add(codec: &Codec, mut holdings: Holdings, hits: Vec<Hit>) -> Result<(Holding
     let mut others = Vec::new();
     for hit in hits {
         let row = codec.read(&hit.id, &hit.source().unwrap_or_default()).filter(|_| hit.routing.is_none());
-        match row.as_deref().and_then(Row::from_bytes) {
-            Some(row) => holdings.add(&codec.table, row)?,
+        match row {
+            Some(row) => holdings.add(&codec.table, row.as_row())?,
             None => others.push(hit),
         }
     }

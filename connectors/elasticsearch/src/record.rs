@@ -3,8 +3,8 @@
 //! The tables and the counters change only together with the batch, so a batch that is sent again meets what it met
 //! the first time, and gives each document the same version and mark.
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Result, TableName};
-use plimsoll_kit::sink::Stage;
+use plimsoll_engine::{BatchId, Error, Result, TableName};
+use plimsoll_kit::sink::{Stage, refusal};
 use plimsoll_kit::{Existing, ORIGIN_COLUMN, Place};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -101,7 +101,7 @@ impl TargetIndex {
     /// The error for an index that is gone.
     pub(crate) fn lost(&self, table: &TableName) -> Error {
         let cause = format!("the index {}, which held {table}, was deleted or replaced", self.name);
-        Error::new(ErrorKind::Sink, cause).with_new_copy_of(table, "to fill it again,")
+        refusal(cause).with_new_copy_of(table, "to fill it again,")
     }
 
     /// Whether the job may rewrite and delete documents with no mark.

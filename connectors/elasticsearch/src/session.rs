@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use plimsoll_engine::{Error, ErrorKind, Filling, Holdings, Reshape, Result, Run, Table, TableName};
-use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Rows, Stage, StoredTable};
+use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Rows, Stage, StoredTable, needs_resync};
 use plimsoll_kit::{Existing, Merge, Place};
 use serde_json::{Value, json};
 
@@ -177,8 +177,8 @@ impl Session {
         };
         for change in rows.changes() {
             // An update leaves the key as it is, so its new document replaces the old.
-            let put = change.after.map(|row| Action::Put(row.as_bytes().to_vec()));
-            let action = put.or_else(|| change.before.map(|row| Action::Delete(row.as_bytes().to_vec())));
+            let put = change.after.map(|row| Action::Put(row.into()));
+            let action = put.or_else(|| change.before.map(|row| Action::Delete(row.into())));
             if let Some((output, action)) = output.as_ref().zip(action) {
                 self.pipeline.push(output, self.version, action).await?;
             }
@@ -355,10 +355,9 @@ impl Session {
 
     /// The record of a table whose documents may be written.
     fn current(&self, name: &TableName) -> Result<TableRecord> {
-        let table = self.tables.get(name).filter(|table| table.stage != Stage::Stale).ok_or_else(|| {
-            Error::new(ErrorKind::Sink, format!("the sink has no current copy of {name}"))
-                .with_new_copy_of(name, "to go on,")
-        })?;
+        let table = self.tables.get(name).filter(|table| table.stage != Stage::Stale);
+        let table =
+            table.ok_or_else(|| needs_resync(name, format!("the sink has no current copy of {name}")))?;
         self.fence.check_target(table).map(|()| table.clone())
     }
 

@@ -1,6 +1,7 @@
 //! The index in which jobs keep their records. One is replaced only by whoever has read its latest revision.
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
+use plimsoll_kit::sink::read_record;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -33,12 +34,8 @@ pub(crate) struct Revision {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(id: &str, source: &Value) -> Result<T> {
-    let what = format!("the sink's record {id}");
-    Error::check_format(&what, source["format"].as_u64().unwrap_or(FORMAT), FORMAT..=FORMAT)?;
-    T::deserialize(&source["record"]).map_err(|why| {
-        Error::new(ErrorKind::Sink, format!("{what} is damaged: {why}"))
-            .with_remedy("to go on, copy afresh, with a new state folder and an empty sink")
-    })
+    let format = source["format"].as_u64().unwrap_or(FORMAT);
+    read_record(&format!("the sink's record {id}"), format, FORMAT, source["record"].to_string().as_bytes())
 }
 
 impl StateIndex {

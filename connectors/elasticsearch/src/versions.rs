@@ -6,7 +6,8 @@
 
 use std::time::SystemTime;
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
+use plimsoll_kit::sink::finding;
 
 /// An edit by hand adds one to a version. With this gap, it does not reach the job's next.
 pub(crate) const STEP: u64 = 1 << 10;
@@ -22,11 +23,10 @@ pub(crate) fn first(job: u64, floor: u64) -> Result<u64> {
     let by_clock = u64::try_from(micros).unwrap_or(u64::MAX).saturating_mul(STEP);
     let least = by_clock.max(floor.saturating_add(HEADROOM));
     if least > FIRST_MAX {
-        return Err(Error::new(
-            ErrorKind::Sink,
+        return Err(finding(
             format!("a document has the version {floor}, which leaves none above it"),
-        )
-        .with_remedy("delete its index, and have the table copied again"));
+            "delete its index, and have the table copied again",
+        ));
     }
     Ok(least.next_multiple_of(STEP) + job % STEP)
 }

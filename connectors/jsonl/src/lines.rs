@@ -3,23 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Event, Op, Part, Result, Row, Run, Table, TableName};
-use plimsoll_kit::json::{self, PIECE_BYTES, RowFormat, TransactionFields, unwritable};
+use plimsoll_engine::{Change, Event, Part, Result, Run, Table, TableName};
+use plimsoll_kit::json::{self, ChangeFormat, PIECE_BYTES, TransactionFields, unwritable};
 
 #[derive(Debug)]
 struct TableFormat {
     table: Arc<Table>,
-    /// `","table":"shop.t"`, which follows the op's name.
-    lead: Vec<u8>,
-    rows: RowFormat,
-}
-
-impl TableFormat {
-    fn new(table: &Arc<Table>) -> Arc<Self> {
-        let mut lead = b"\",\"table\":".to_vec();
-        json::write(&table.name.to_string(), &mut lead);
-        Arc::new(Self { table: Arc::clone(table), lead, rows: RowFormat::new(table) })
-    }
+    changes: ChangeFormat,
 }
 
 /// Writes a run's parts. It keeps what successive lines share.
@@ -100,31 +90,16 @@ impl Lines {
             Some(format) if is_current(format) => format,
             last => {
                 if !self.formats.get(&change.table.name).is_some_and(is_current) {
-                    self.formats.insert(change.table.name.clone(), TableFormat::new(change.table));
+                    let format = TableFormat {
+                        table: Arc::clone(change.table),
+                        changes: ChangeFormat::new(change.table),
+                    };
+                    self.formats.insert(change.table.name.clone(), Arc::new(format));
                 }
                 last.insert(Arc::clone(&self.formats[&change.table.name]))
             }
         };
-        match change.op {
-            Op::Read => out.extend_from_slice(b"{\"op\":\"read"),
-            Op::Insert => out.extend_from_slice(b"{\"op\":\"insert"),
-            Op::Update => out.extend_from_slice(b"{\"op\":\"update"),
-            Op::Delete => out.extend_from_slice(b"{\"op\":\"delete"),
-            other => return Err(unwritable(&other)),
-        }
-        out.extend_from_slice(&format.lead);
-        let mut write = |row: Row<'_>, out: &mut Vec<u8>| match row.as_bytes().len() {
-            ..=PIECE_BYTES => format.rows.write(row, out),
-            _ => format.rows.write_in_pieces(row, out, take),
-        };
-        if let Some(before) = change.before {
-            out.extend_from_slice(b",\"before\":");
-            write(before, out)?;
-        }
-        if let Some(after) = change.after {
-            out.extend_from_slice(b",\"after\":");
-            write(after, out)?;
-        }
+        format.changes.begin(change.op, change.before, change.after, out, Some(take))?;
         if let Some(transaction) = change.transaction {
             out.extend_from_slice(self.transaction.of(transaction, &self.run)?);
         }

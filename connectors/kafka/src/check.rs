@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Error, Result, Table};
 use plimsoll_kit::Report;
+use plimsoll_kit::sink::{finding, refusal};
 
-use crate::client::{Cluster, sink_error};
+use crate::client::Cluster;
 use crate::format::Encoder;
 use crate::job_state::{JobState, expiry, new_topic};
 use crate::settings::Settings;
@@ -14,20 +15,9 @@ use crate::state::{self, ConsumerRows, TableRecord, Target};
 
 pub(crate) fn run(cluster: &Cluster, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
     let mut report = Report::default();
-    if let Err(error) = brokers(cluster, &mut report).and_then(|()| topics(cluster, job, tables, &mut report))
-    {
-        report.problems.push(error);
-    }
-    // Tables that share a topic share its faults.
-    for list in [&mut report.problems, &mut report.warnings] {
-        let mut seen = BTreeSet::new();
-        list.retain(|error| seen.insert(error.cause().to_owned()));
-    }
+    let outcome = brokers(cluster, &mut report).and_then(|()| topics(cluster, job, tables, &mut report));
+    report.problems.extend(outcome.err());
     report
-}
-
-fn finding(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
-    sink_error(cause).with_remedy(remedy)
 }
 
 fn brokers(cluster: &Cluster, report: &mut Report) -> Result<()> {
@@ -128,7 +118,7 @@ fn check_table(
             "{} has {now} partitions, and {name} stays in the first {used} to keep its order",
             target.topic
         );
-        warnings.push(sink_error(cause).with_new_copy_of(name, "to use them all,"));
+        warnings.push(refusal(cause).with_new_copy_of(name, "to use them all,"));
     }
     Ok(())
 }

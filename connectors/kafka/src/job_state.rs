@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_engine::{Error, Result, TableName};
 use plimsoll_kit::Existing;
+use plimsoll_kit::sink::{finding, needs_resync, outage, refusal};
 
-use crate::client::{BATCH_BYTES, Cluster, NewTopic, Producer, Topic, outage, sink_error};
+use crate::client::{BATCH_BYTES, Cluster, NewTopic, Producer, Topic};
 use crate::settings::Settings;
 use crate::state::{Claim, Claims, ConsumerRows, Found, Ledger, TableRecord, Target};
 use crate::timeout::SHORT_SECONDS;
@@ -120,8 +121,7 @@ impl JobState {
     /// The table's record, if the job may go on writing where that says.
     pub(crate) fn current(&self, settings: &Settings, name: &TableName) -> Result<&TableRecord> {
         let Some(record) = self.ledger.table(name).filter(|record| record.rows != ConsumerRows::Stale) else {
-            let cause = format!("the state topic has no current record of {name}");
-            return Err(sink_error(cause).with_new_copy_of(name, "to go on,"));
+            return Err(needs_resync(name, format!("the state topic has no current record of {name}")));
         };
         if self.lost.contains(name) {
             return Err(lost_records(record));
@@ -259,7 +259,7 @@ impl JobState {
         // No change and no new copy of a merged table would ever reach those rows.
         if target.place.merge.is_some() {
             let cause = format!("{cause}, and {name} cannot replace them, since they have no origin");
-            return Err(sink_error(cause).with_remedy("merge the tables into a new topic"));
+            return Err(finding(cause, "merge the tables into a new topic"));
         }
         existing.check_may_take(cause, "delete the topic, use another")?;
         Ok(Some((Found::Foreign, rivals)))
@@ -275,7 +275,7 @@ pub(crate) fn lost_records(TableRecord { name, target, .. }: &TableRecord) -> Er
         true => "park the table, or",
         false => "park the table, or have `allow_truncate` cover it and",
     };
-    sink_error(cause).with_new_copy_of(name, lead)
+    refusal(cause).with_new_copy_of(name, lead)
 }
 
 pub(crate) fn new_topic<'a>(settings: &'a Settings, name: &'a str) -> NewTopic<'a> {
@@ -296,7 +296,8 @@ pub(crate) fn expiry<'a>(topics: impl IntoIterator<Item = (&'a String, &'a Topic
     let cause = format!(
         "the brokers' retention deletes old records of the topic {first}{others}, so a consumer that starts late misses rows"
     );
-    Some(sink_error(cause).with_remedy(
+    Some(finding(
+        cause,
         "set retention.ms and retention.bytes on each, to -1 to keep all, and resync the tables that have lost records",
     ))
 }

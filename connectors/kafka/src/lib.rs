@@ -19,5 +19,3 @@ mod writer;
 
 pub use destination::{Kafka, KafkaSink};
 pub use options::{Compression, Decimals, Format, Options, PartitionBy, Sasl};
-#[doc(hidden)]
-pub use view::KafkaView;

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{Error, ErrorKind, Result, Row, Scratch, Value};
+use plimsoll_engine::{Error, ErrorKind, OwnedRow, Result, Row, Scratch, Value};
 use plimsoll_kit::Merge;
 
 use crate::Format;
@@ -209,7 +208,7 @@ impl Replay {
                     rows.overdrawn = rows.overdrawn + u64::from(count < 0) - u64::from(old_count < 0);
                 }
                 let stored = (count != 0).then(|| pack(count, shape, key, row, types));
-                self.scratch.set(&scratch_key, stored.as_deref())?;
+                self.scratch.set(&scratch_key, stored.as_ref().map(|row| row.as_row().as_bytes()))?;
             }
         }
         Ok(())
@@ -223,13 +222,11 @@ fn partitions_of(
     partitions.range((table, 0)..(table + 1, 0)).map(|(&(_, partition), rows)| (partition, rows))
 }
 
-fn pack(count: i64, shape: u64, key: Option<&[u8]>, row: &str, types: usize) -> Vec<u8> {
+fn pack(count: i64, shape: u64, key: Option<&[u8]>, row: &str, types: usize) -> OwnedRow {
     let key = key.map_or(Value::Null, Value::Bytes);
-    let mut stored = Vec::new();
-    for value in [Value::Int(count), Value::UInt(shape), key, Value::Text(row), Value::UInt(types as u64)] {
-        RowWriter::new(&mut stored).push(value);
-    }
-    stored
+    [Value::Int(count), Value::UInt(shape), key, Value::Text(row), Value::UInt(types as u64)]
+        .into_iter()
+        .collect()
 }
 
 fn unpack<'a>(

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use plimsoll_engine::{Error, Filling, Reshape, Result, Row, Value};
+use plimsoll_kit::sink::refusal;
 
-use crate::client::sink_error;
 use crate::format::{Decoder, Encoder, Encoding, Unknown};
 use crate::replay::{HeldRow, Replay};
 use crate::state::{Shapes, Target};
@@ -97,12 +97,11 @@ impl<'a> ShapeChange<'a> {
             ),
         };
         if !self.keeps_keys {
-            let key = Vec::from_iter(table.key.columns.iter().map(|&column| &*table.columns[column].name))
-                .join(", ");
+            let key = Vec::from_iter(table.key_columns().map(|column| &*column.name)).join(", ");
             let cause = format!(
                 "the records of {name} would get other keys, since a statement has changed its key ({key}), and {why}"
             );
-            return sink_error(cause).with_new_copy_of(name, format_args!("to go on,{first}"));
+            return refusal(cause).with_new_copy_of(name, format_args!("to go on,{first}"));
         }
         let columns = Vec::from_iter(self.changed_columns.iter().copied()).join(", ");
         let cause = format!(
@@ -111,6 +110,6 @@ impl<'a> ShapeChange<'a> {
         let lead = format!(
             "add \"{name}\" to the sink's `allow_reshape` once its consumers have made the same change, or{first}"
         );
-        sink_error(cause).with_new_copy_of(name, lead)
+        refusal(cause).with_new_copy_of(name, lead)
     }
 }

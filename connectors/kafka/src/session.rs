@@ -7,12 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use plimsoll_engine::{
-    BatchId, Change, Error, ErrorKind, Holdings, Op, Reshape, Result, Run, Table, TableName, UniqueIndex,
+    BatchId, Change, Error, ErrorKind, Holdings, Op, Reshape, Result, Run, Table, TableName,
 };
-use plimsoll_kit::View;
-use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Rows};
+use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Rows, finding, outage, refusal};
 
-use crate::client::{self, Cluster, Producer, outage, sink_error};
+use crate::client::{self, Cluster, Producer};
 use crate::format::{Buffer, Mark, RowChange};
 use crate::job_state::{JobState, expiry, lost_records};
 use crate::replay::{Bounds, Replay};
@@ -21,7 +20,7 @@ use crate::settings::Settings;
 use crate::state::{self, ConsumerRows, Found, Head, Ledger, Log, Shapes, TableRecord};
 use crate::timeout::Timeout;
 use crate::writer::{Output, TableWriter};
-use crate::{KafkaView, PartitionBy};
+use crate::{PartitionBy, view};
 
 /// One run's connection to Kafka.
 pub struct Session {
@@ -102,11 +101,7 @@ impl Backend for Session {
             }),
             Operation::Discard(table) => self.discard(table)?,
             Operation::DiscardLeftover(name) => {
-                self.discard(&Arc::new(Table::new(
-                    name.clone(),
-                    Vec::new(),
-                    UniqueIndex::new("", Vec::new()),
-                )))?;
+                self.discard(&Arc::new(Table::without_columns(name.clone())))?
             }
         }
         self.writers.remove(operation.table_name());
@@ -135,11 +130,8 @@ impl Backend for Session {
         self.state.audit(&self.cluster)
     }
 
-    /// It reads on another thread, so that the job can stop meanwhile.
     async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
-        let view =
-            KafkaView { settings: Arc::clone(&self.settings), state: self.state.clone(), incomplete: None };
-        view.read_back(holdings).await
+        view::read(&self.settings, self.state.clone(), holdings).await
     }
 
     async fn fail(mut self, error: Error) -> Error {
@@ -252,7 +244,7 @@ impl Session {
         // The aborted records may have filled such a topic so far that the next run would see nothing wrong.
         for topic in self.output.producer.rewound() {
             if let Err(other) = self.state.revoke_claims(&self.cluster, &topic) {
-                return sink_error(format_args!(
+                return refusal(format_args!(
                     "{}, and that cannot be recorded: {}",
                     error.cause(),
                     other.cause()
@@ -278,7 +270,8 @@ impl Session {
                     .with_remedy("start the job again, if it does not try again by itself")
             }),
             // Another try at the same batch would end in the same way.
-            None => sink_error(format_args!("{cause}: {}", error.cause())).with_remedy(
+            None => finding(
+                format_args!("{cause}: {}", error.cause()),
                 "raise the sink's `transaction_timeout_seconds`, and the brokers' transaction.max.timeout.ms to match",
             ),
         }
@@ -540,9 +533,8 @@ fn cannot_delete(name: &TableName, mark: Mark<'_>, why: &str) -> Error {
         Mark::Recopy => "is to be copied again",
         _ => "was dropped or moved",
     };
-    let error = sink_error(format_args!(
-        "{name} {what}, and the job cannot send a delete for each of its rows: {why}"
-    ));
+    let error =
+        refusal(format_args!("{name} {what}, and the job cannot send a delete for each of its rows: {why}"));
     let lead = format!(
         "add \"{name}\" to the sink's `allow_truncate` once its consumers act on a truncate record or will be rebuilt"
     );

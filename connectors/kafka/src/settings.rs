@@ -2,12 +2,13 @@
 
 use std::sync::atomic::AtomicUsize;
 
-use plimsoll_engine::{Error, ErrorKind, MemoryStore, Result, Scratch, Store, TableName};
+use plimsoll_engine::{MemoryStore, Result, Scratch, Store, TableName};
+use plimsoll_kit::sink::{bad_config, refusal};
 use plimsoll_kit::{Address, Existing, MakeScratch, Pattern, Routes};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-use crate::client::{BATCH_BYTES, sink_error};
+use crate::client::BATCH_BYTES;
 use crate::state::{Layout, Target};
 use crate::{Decimals, Format, Options, Sasl};
 
@@ -41,7 +42,7 @@ impl Settings {
         }
         check(&options)?;
         if target.existing == Existing::Adopt {
-            return Err(refusal(
+            return Err(bad_config(
                 "the Kafka sink cannot adopt rows, since it compares only the records that the job has written",
                 "set existing = \"replace\", with a `start` to write on after the records that are there",
             ));
@@ -95,7 +96,7 @@ impl Settings {
         if !is_topic(&topic) || topic == self.options.state_topic {
             let lead = format!("route it to a free name of at most {TOPIC_MAX_BYTES} letters");
             return Err(
-                sink_error(format!("{name} cannot go to a topic named {topic}")).with_parking_of(name, lead)
+                refusal(format!("{name} cannot go to a topic named {topic}")).with_parking_of(name, lead)
             );
         }
         let layout = Layout { format, schemas, decimals, partition_by };
@@ -118,10 +119,6 @@ fn escape(name: &str) -> String {
     name.bytes().map(piece).collect()
 }
 
-fn refusal(cause: impl std::fmt::Display, remedy: &str) -> Error {
-    Error::new(ErrorKind::Config, cause).with_remedy(remedy)
-}
-
 fn check(options: &Options) -> Result<()> {
     let names = [
         ("prefix", Some(&options.prefix).filter(|prefix| !prefix.is_empty())),
@@ -131,7 +128,7 @@ fn check(options: &Options) -> Result<()> {
     for (key, name) in names {
         if let Some(name) = name.filter(|name| !is_topic(name)) {
             let cause = format!("the sink's `{key}` is {name:?}, which Kafka does not take for a topic");
-            return Err(refusal(
+            return Err(bad_config(
                 cause,
                 "use at most 249 ASCII letters, digits, dots, dashes and underscores",
             ));
@@ -146,17 +143,17 @@ fn check(options: &Options) -> Result<()> {
         for_debezium.iter().find(|(_, is_set)| *is_set && options.format != Format::Debezium)
     {
         let cause = format!("the sink's `{key}` is only for Debezium's format");
-        return Err(refusal(cause, "remove it, or set format = \"debezium\""));
+        return Err(bad_config(cause, "remove it, or set format = \"debezium\""));
     }
     if options.partitions == Some(0) || options.replicas == Some(0) {
-        return Err(refusal(
+        return Err(bad_config(
             "a topic needs a partition and a replica",
             "set `partitions` and `replicas` to 1 or more",
         ));
     }
     if !(1..=TRANSACTION_MAX_SECONDS).contains(&options.transaction_timeout_seconds) {
         let cause = "the sink's `transaction_timeout_seconds` is out of range";
-        return Err(refusal(cause, &format!("set it from 1 to {TRANSACTION_MAX_SECONDS}")));
+        return Err(bad_config(cause, format!("set it from 1 to {TRANSACTION_MAX_SECONDS}")));
     }
     // It is not shown, since a URL put here by mistake may hold a password.
     let is_broker = |text: &String| {
@@ -164,7 +161,7 @@ fn check(options: &Options) -> Result<()> {
             && text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
     };
     if !options.brokers.iter().all(is_broker) {
-        return Err(refusal("one of the sink's `brokers` is not valid", "write each as host:port"));
+        return Err(bad_config("one of the sink's `brokers` is not valid", "write each as host:port"));
     }
     Ok(())
 }
@@ -206,7 +203,7 @@ fn client(address: &Address, target: &plimsoll_kit::Target, options: &Options) -
     let Some(tls) = &target.tls else { return Ok(config) };
     if tls.server_name.is_some() {
         let cause = "the Kafka sink takes no `server_name`, since each broker's certificate must bear that broker's name";
-        return Err(refusal(cause, "remove it"));
+        return Err(bad_config(cause, "remove it"));
     }
     config.set("ssl.endpoint.identification.algorithm", "https");
     match tls.read_ca()? {
@@ -221,6 +218,8 @@ fn client(address: &Address, target: &plimsoll_kit::Target, options: &Options) -
 
 #[cfg(test)]
 mod tests {
+    use plimsoll_engine::ErrorKind;
+
     use super::*;
 
     fn settings(url: &str, options: &str) -> Result<Settings> {

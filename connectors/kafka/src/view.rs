@@ -1,10 +1,9 @@
 //! Tells a comparison which rows consumers hold, as of the job's last batch.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
-use plimsoll_engine::{BatchId, Error, Holdings, Result, Table};
+use plimsoll_engine::{Holdings, Result, Table};
 use plimsoll_kit::View;
 
 use crate::Format;
@@ -16,45 +15,22 @@ use crate::settings::Settings;
 use crate::state::{ConsumerRows, Shapes};
 
 /// A job's last batch in Kafka, and its records up to that.
-pub struct KafkaView {
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) state: JobState,
-    /// Why the state may not be that of the last batch.
-    pub(crate) incomplete: Option<Error>,
+pub(crate) fn open(cluster: &Cluster, job: u64) -> Result<View> {
+    let (state, is_complete) = JobState::inspect(cluster, Some(job))?;
+    let complete = is_complete.then_some(()).ok_or_else(|| cluster.state.left_open());
+    let settings = Arc::clone(&cluster.settings);
+    // Compaction would remove a record for one that the job adds later.
+    let is_snapshot = state.topics.values().all(|topic| !topic.is_compacted);
+    Ok(View::new(state.ledger.head.batch, is_snapshot, async move |holdings| {
+        complete?;
+        read(&settings, state, holdings).await
+    }))
 }
 
-impl KafkaView {
-    pub(crate) fn new(cluster: &Cluster, job: u64) -> Result<Self> {
-        let (state, is_complete) = JobState::inspect(cluster, Some(job))?;
-        let incomplete = (!is_complete).then(|| cluster.state.left_open());
-        Ok(Self { settings: Arc::clone(&cluster.settings), state, incomplete })
-    }
-}
-
-impl View for KafkaView {
-    fn batch(&self) -> Option<BatchId> {
-        self.state.ledger.head.batch
-    }
-
-    /// Compaction would remove a record for one that the job adds later.
-    fn is_snapshot(&self) -> bool {
-        self.state.topics.values().all(|topic| !topic.is_compacted)
-    }
-
-    async fn read_back(self, holdings: Holdings) -> Result<Holdings> {
-        let Self { settings, state, incomplete } = self;
-        incomplete.map_or(Ok(()), Err)?;
-        with_cluster(&settings, move |cluster, is_abandoned| {
-            read_back(cluster, &state, holdings, is_abandoned)
-        })
+/// It reads on another thread, so that the job can stop meanwhile.
+pub(crate) async fn read(settings: &Arc<Settings>, state: JobState, holdings: Holdings) -> Result<Holdings> {
+    with_cluster(settings, move |cluster, is_abandoned| read_back(cluster, &state, holdings, is_abandoned))
         .await
-    }
-}
-
-impl fmt::Debug for KafkaView {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KafkaView").field("batch", &self.batch()).finish_non_exhaustive()
-    }
 }
 
 fn read_back(

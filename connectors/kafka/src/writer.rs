@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use plimsoll_engine::{Op, Result, Row, Run, Table};
 use plimsoll_kit::rejected;
+use plimsoll_kit::sink::{outage, refusal};
 
 use crate::Format;
-use crate::client::{Message, Producer, Topic, outage, sink_error};
+use crate::client::{Message, Producer, Topic};
 use crate::format::{Buffer, Derived, Encoder, Mark, Object, RowChange};
 use crate::partition::partition;
 use crate::replay::HeldRow;
@@ -148,7 +149,7 @@ impl TableWriter {
             encoded.and_then(|()| self.check_size(held.key.map_or(0, <[u8]>::len) + value.len()))
         {
             let cause = format!("Kafka rejects the change to a row of {name} that consumers hold: {why}");
-            return Err(sink_error(cause).with_parking_of(name, "raise the topic's max.message.bytes"));
+            return Err(refusal(cause).with_parking_of(name, "raise the topic's max.message.bytes"));
         }
         let message = Message { key: held.key, value: Some(value), header: None };
         let is_delete = matches!(change, Derived::Delete { .. });
@@ -171,7 +172,7 @@ impl TableWriter {
         if key.len() + value.len() > self.record_max_bytes {
             let name = &self.table.name;
             let cause = format!("the description of {name} is too large for the topic {}", self.topic_name);
-            return Err(sink_error(cause).with_parking_of(name, "raise its max.message.bytes"));
+            return Err(refusal(cause).with_parking_of(name, "raise its max.message.bytes"));
         }
         let message = Message { key: self.marks_have_keys.then_some(key), value: Some(value), header: None };
         self.partitions.clone().try_for_each(|partition| producer.send(self.topic, partition, &message))

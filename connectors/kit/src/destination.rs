@@ -1,12 +1,16 @@
 //! A sink that is a server, as the `plimsoll` command uses it.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use plimsoll_engine::{BatchId, Error, Holdings, Result, Scratch, Sink, Table};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::sink::with_some_remedy;
 use crate::{Routes, Tls};
 
 /// What a sink does about rows in one of its target tables that this job did not put there.
@@ -115,9 +119,6 @@ pub trait Destination: Sized + Send + Sync + 'static {
     type Options: DeserializeOwned + Clone + Send + Sync + 'static;
     /// What writes to it.
     type Sink: Sink;
-    /// What reads from it.
-    #[doc(hidden)]
-    type View: View;
 
     /// Checks the settings. It connects to nothing.
     fn new(target: Target, options: Self::Options) -> Result<Self>;
@@ -127,21 +128,61 @@ pub trait Destination: Sized + Send + Sync + 'static {
 
     /// Lists what would stop a job with these tables, and what is risky. It changes nothing and fences nobody. `job` is the
     /// job's id, unless it has not begun. A server that cannot be reached is one of the problems.
-    fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> impl Future<Output = Report> + Send;
+    fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> impl Future<Output = Report> + Send {
+        async move {
+            let mut report = Report::default();
+            let outcome = self.survey(job, tables, &mut report).await;
+            report.problems.extend(outcome.err().map(with_some_remedy));
+            // Tables that share a target share its faults.
+            for list in [&mut report.problems, &mut report.warnings] {
+                let mut seen = HashSet::new();
+                list.retain(|error| seen.insert(error.cause().to_owned()));
+            }
+            report
+        }
+    }
+
+    /// Fills in the report for [`check`](Self::check), and fails with a problem that keeps it from going on.
+    #[doc(hidden)]
+    fn survey(
+        &self,
+        job: Option<u64>,
+        tables: &[Arc<Table>],
+        report: &mut Report,
+    ) -> impl Future<Output = Result<()>> + Send;
 
     /// What the server holds of this job, which writes nothing meanwhile. It changes nothing and fences nobody.
     #[doc(hidden)]
-    fn view(&self, job: u64) -> impl Future<Output = Result<Self::View>> + Send;
+    fn view(&self, job: u64) -> impl Future<Output = Result<View>> + Send;
 }
 
 /// What a [`Destination`] holds of one job.
-pub trait View: Send + 'static {
+pub struct View {
     /// The last batch committed.
-    fn batch(&self) -> Option<BatchId>;
-
+    pub batch: Option<BatchId>,
     /// Whether it stays as it is when the job goes on. If not, the job is held up until it has been read.
-    fn is_snapshot(&self) -> bool;
+    pub is_snapshot: bool,
+    read: Box<dyn FnOnce(Holdings) -> BoxFuture<'static, Result<Holdings>> + Send>,
+}
 
-    /// As [`Sink::read_back`]. It fails with an outage if the server also holds a part of the next batch.
-    fn read_back(self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send;
+impl View {
+    /// `read` does as [`Sink::read_back`]. It fails with an outage if the server also holds a part of the next batch.
+    pub fn new<F: Future<Output = Result<Holdings>> + Send + 'static>(
+        batch: Option<BatchId>,
+        is_snapshot: bool,
+        read: impl FnOnce(Holdings) -> F + Send + 'static,
+    ) -> Self {
+        Self { batch, is_snapshot, read: Box::new(|holdings| read(holdings).boxed()) }
+    }
+
+    /// Gives `holdings` the rows.
+    pub async fn read_back(self, holdings: Holdings) -> Result<Holdings> {
+        (self.read)(holdings).await.map_err(with_some_remedy)
+    }
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("batch", &self.batch).finish_non_exhaustive()
+    }
 }

@@ -116,6 +116,13 @@ impl Tls {
         }
     }
 
+    /// The error for files that a client library does not take.
+    pub fn unusable(why: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Config, format!("cannot use the TLS files: {why}")).with_remedy(
+            "check that each is whole, and that the key is the certificate's and has no passphrase",
+        )
+    }
+
     /// The contents of [`ca`](Self::ca).
     #[doc(hidden)]
     pub fn read_ca(&self) -> Result<Option<String>> {

@@ -10,7 +10,7 @@ use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
 use openssl::stack::Stack;
 use openssl::x509::X509;
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 use plimsoll_kit::{Tls, TlsMode};
 use tokio_native_tls::{TlsConnector, native_tls};
 
@@ -45,11 +45,7 @@ pub(crate) fn prepare(mode: TlsMode, tls: &Tls) -> Result<Arc<PreparedTls>> {
     if let Some(known) = kept.iter().find(|known| known.context == context) {
         return Ok(Arc::clone(known));
     }
-    let prepared = Arc::new(PreparedTls::new(context).map_err(|why| {
-        Error::new(ErrorKind::Config, format!("cannot use the TLS files: {why}")).with_remedy(
-            "check that each is whole, and that the key is the certificate's and has no passphrase",
-        )
-    })?);
+    let prepared = Arc::new(PreparedTls::new(context).map_err(Tls::unusable)?);
     kept.truncate(KEPT_MAX - 1);
     kept.insert(0, Arc::clone(&prepared));
     Ok(prepared)

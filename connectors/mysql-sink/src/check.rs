@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, Result, Table, TableName};
-use plimsoll_kit::sink::Owner;
+use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::sink::{Owner, finding};
 use plimsoll_kit::{Existing, Merge, Place, Report};
 
 use crate::schema::Layout;
-use crate::server::{Grants, refusal, with_some_remedy};
+use crate::server::Grants;
 use crate::settings::Settings;
 use crate::tables::{Catalog, Claim, Stage};
 
@@ -17,18 +17,7 @@ const PACKET_MIN_BYTES: usize = 16 << 20;
 
 type Variables = BTreeMap<String, String>;
 
-pub(crate) async fn run(settings: &Arc<Settings>, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
-    let mut report = Report::default();
-    let outcome = Box::pin(survey(settings, job, tables, &mut report)).await;
-    report.problems.extend(outcome.err().map(with_some_remedy));
-    report
-}
-
-fn finding(cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Error {
-    refusal(cause).with_remedy(remedy)
-}
-
-async fn survey(
+pub(crate) async fn run(
     settings: &Arc<Settings>,
     job: Option<u64>,
     tables: &[Arc<Table>],
@@ -70,8 +59,7 @@ async fn survey(
     for table in tables {
         if !catalog.route(&table.name).is_ok_and(|(_, target)| denied.contains(&target.database)) {
             let outcome = check_table(&mut catalog, table, &variables, &mut shards, report).await;
-            let error = outcome.err().filter(|error| !report.problems.contains(error));
-            report.problems.extend(error.map(|error| match error.remedy() {
+            report.problems.extend(outcome.err().map(|error| match error.remedy() {
                 Some(_) => error,
                 None => error.with_remedy(format_args!("correct that, or exclude {}", table.name)),
             }));
@@ -169,8 +157,7 @@ async fn check_table<'a>(
             "the sink has no collation {collation}, so such text gets {}",
             catalog.dialect.collation(Some(collation))
         );
-        let warning = finding(cause, "give COLLATE in the queries that should ignore case");
-        report.warnings.extend((!report.warnings.contains(&warning)).then_some(warning));
+        report.warnings.push(finding(cause, "give COLLATE in the queries that should ignore case"));
     }
     Ok(())
 }

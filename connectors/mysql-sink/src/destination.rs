@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Guarantee, ReadBack, Result, SinkInfo, Table};
 use plimsoll_kit::sink::LayeredSink;
-use plimsoll_kit::{Destination, Report, Target};
+use plimsoll_kit::{Destination, Report, Target, View};
 
-use crate::server::with_some_remedy;
 use crate::session::Session;
 use crate::settings::Settings;
-use crate::{MySqlView, Options, check};
+use crate::{Options, check, view};
 
 /// Writes one job's tables. An error in a `write` may come out of a later one, or out of the `commit`.
 pub type MySqlSink = LayeredSink<Session>;
@@ -21,7 +20,6 @@ pub struct MySql(Arc<Settings>);
 impl Destination for MySql {
     type Options = Options;
     type Sink = MySqlSink;
-    type View = MySqlView;
 
     fn new(target: Target, options: Options) -> Result<Self> {
         Settings::new(target, options).map(Arc::new).map(Self)
@@ -32,11 +30,11 @@ impl Destination for MySql {
         LayeredSink::new(Arc::clone(&self.0), self.0.routes.clone(), info)
     }
 
-    async fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
-        check::run(&self.0, job, tables).await
+    async fn survey(&self, job: Option<u64>, tables: &[Arc<Table>], report: &mut Report) -> Result<()> {
+        Box::pin(check::run(&self.0, job, tables, report)).await
     }
 
-    async fn view(&self, job: u64) -> Result<MySqlView> {
-        MySqlView::open(&self.0, job).await.map_err(with_some_remedy)
+    async fn view(&self, job: u64) -> Result<View> {
+        view::open(&self.0, job).await
     }
 }

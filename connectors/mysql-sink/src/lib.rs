@@ -15,5 +15,3 @@ mod view;
 
 pub use destination::{MySql, MySqlSink};
 pub use settings::Options;
-#[doc(hidden)]
-pub use view::MySqlView;

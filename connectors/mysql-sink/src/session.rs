@@ -5,15 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_engine::{Error, ErrorKind, Holdings, Result, Run};
-use plimsoll_kit::View;
 use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, StoredTable};
 use tokio::time::timeout;
 
-use crate::MySqlView;
 use crate::rows::Loader;
-use crate::server::with_some_remedy;
 use crate::settings::Settings;
 use crate::tables::{Catalog, Fence, Lifecycle};
+use crate::view;
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
@@ -78,7 +76,7 @@ impl Backend for Session {
     type Config = Settings;
 
     async fn open(settings: &Arc<Settings>, run: &Run) -> Result<(Self, Contents)> {
-        Box::pin(Self::connect(settings, run)).await.map_err(with_some_remedy)
+        Box::pin(Self::connect(settings, run)).await
     }
 
     async fn apply(&mut self, operation: Operation<'_>) -> Result<()> {
@@ -108,7 +106,7 @@ impl Backend for Session {
 
     async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
         holdings.tables().for_each(|table| self.loader.begin_repair(&table.name));
-        MySqlView::open(&self.settings, self.fence.job()).await?.read_back(holdings).await
+        view::open(&self.settings, self.fence.job()).await?.read_back(holdings).await
     }
 
     async fn audit(&mut self) -> Result<()> {
@@ -121,7 +119,7 @@ impl Backend for Session {
             Some(mut catalog) => self.fence.check(&mut catalog).await.err(),
             None => None,
         };
-        with_some_remedy(fenced.unwrap_or(error))
+        fenced.unwrap_or(error)
     }
 
     /// A job that had nothing to write must not end as if all were well while a table is gone. The look needs a connection of its own,
@@ -134,7 +132,7 @@ impl Backend for Session {
             async { Catalog::connect(&self.settings, self.fence.job()).await?.check_targets_exist().await };
         match timeout(CLOSE_WITHIN, audit).await {
             Ok(Ok(())) => {}
-            Ok(Err(error)) if error.kind() == ErrorKind::Sink => return Err(with_some_remedy(error)),
+            Ok(Err(error)) if error.kind() == ErrorKind::Sink => return Err(error),
             _ => tracing::warn!("could not check that the sink still has the job's tables"),
         }
         Ok(())

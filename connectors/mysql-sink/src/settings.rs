@@ -1,6 +1,7 @@
 //! What the config says, checked.
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_engine::{Result, TableName};
+use plimsoll_kit::sink::bad_config;
 use plimsoll_kit::{Address, Existing, Place, Routes, Target};
 use serde::Deserialize;
 
@@ -46,8 +47,7 @@ impl Settings {
     ) -> Result<Self> {
         if !is_name(&state_database) || is_system(&state_database) {
             let cause = format!("`state_database` cannot be {state_database:?}");
-            return Err(Error::new(ErrorKind::Config, cause)
-                .with_remedy("name a database that is for Plimsoll alone"));
+            return Err(bad_config(cause, "name a database that is for Plimsoll alone"));
         }
         let path = Address::parse(&target.url, "sink", &["mysql", "mariadb"])?.path;
         Ok(Self {
@@ -64,8 +64,10 @@ impl Settings {
     /// The table that `name` goes to, named as a server that `folds_names` would list it.
     pub(crate) fn target(&self, name: &TableName, place: &Place, folds_names: bool) -> Result<TableName> {
         let Some(database) = place.database.as_ref().or(self.database.as_ref()) else {
-            return Err(Error::new(ErrorKind::Config, format!("the route of {name} names no database"))
-                .with_remedy("write its `to` as database.table, or end the sink URL in /database"));
+            return Err(bad_config(
+                format!("the route of {name} names no database"),
+                "write its `to` as database.table, or end the sink URL in /database",
+            ));
         };
         let fold = |part: &String| if folds_names { part.to_lowercase() } else { part.clone() };
         let target = TableName::new(fold(database), fold(&place.table));
@@ -76,8 +78,7 @@ impl Settings {
         } else {
             return Ok(target);
         };
-        Err(Error::new(ErrorKind::Config, format!("{name} cannot go to {target}: {why}"))
-            .with_remedy("route it elsewhere"))
+        Err(bad_config(format!("{name} cannot go to {target}: {why}"), "route it elsewhere"))
     }
 
     /// A table of the state database.

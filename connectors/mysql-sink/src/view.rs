@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use mysql_async::prelude::Queryable;
-use plimsoll_engine::source::{Packed, RowWriter};
-use plimsoll_engine::{BatchId, Holdings, Result, Table, Value};
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{Column, DataType, Holdings, Result, Row, Table, Value};
 use plimsoll_kit::View;
-use plimsoll_kit::sink::blocking;
+use plimsoll_kit::sink::{blocking, needs_resync};
 use plimsoll_mysql_client::quote as sql;
 
-use crate::rows::row;
-use crate::schema::{Family, Type};
-use crate::server::{Link, if_exists, needs_resync, with_some_remedy};
+use crate::schema::Family;
+use crate::server::{Link, if_exists};
 use crate::settings::Settings;
 use crate::tables::Catalog;
 
@@ -19,100 +18,74 @@ const PAGE_BYTES: usize = 1 << 20;
 const OPENING: &str = "opening a snapshot";
 
 /// A snapshot of one job's tables. DDL on them waits until it has been read or dropped.
-#[derive(Debug)]
-pub struct MySqlView {
-    catalog: Catalog,
-    batch: Option<BatchId>,
-}
-
-impl MySqlView {
-    pub(crate) async fn open(settings: &Arc<Settings>, job: u64) -> Result<Self> {
-        let mut catalog = Catalog::connect(settings, job).await?;
-        let sql = "COMMIT; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; \
-            START TRANSACTION WITH CONSISTENT SNAPSHOT";
-        catalog.link.run(OPENING, sql).await?;
-        let batch = catalog.job_record(false).await?.batch;
-        // A snapshot does not cover DDL, but a table that it has touched cannot have any.
-        for copy in catalog.copies().await?.iter().filter(|copy| copy.is_current()) {
-            let sql = format!("SELECT 1 FROM {} LIMIT 0", sql::table(&catalog.location(copy)));
-            if_exists(catalog.link.run(OPENING, sql).await)?;
-        }
-        Ok(Self { catalog, batch })
+pub(crate) async fn open(settings: &Arc<Settings>, job: u64) -> Result<View> {
+    let mut catalog = Catalog::connect(settings, job).await?;
+    let sql = "COMMIT; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; \
+        START TRANSACTION WITH CONSISTENT SNAPSHOT";
+    catalog.link.run(OPENING, sql).await?;
+    let batch = catalog.job_record(false).await?.batch;
+    // A snapshot does not cover DDL, but a table that it has touched cannot have any.
+    for copy in catalog.copies().await?.iter().filter(|copy| copy.is_current()) {
+        let sql = format!("SELECT 1 FROM {} LIMIT 0", sql::table(&catalog.location(copy)));
+        if_exists(catalog.link.run(OPENING, sql).await)?;
     }
-
-    /// The query for a table's rows. There is none if a re-read could not correct them: the source's expression for a
-    /// generated column may have changed, and an adopted table has its own.
-    async fn select(&mut self, table: &Table) -> Result<Option<String>> {
-        let copy = self.catalog.readable_copy(&table.name).await?;
-        let location = match self.catalog.is_swapped_in(&copy).await? {
-            true => copy.target.clone(),
-            false => self.catalog.location(&copy),
-        };
-        let found = self.catalog.describe_existing(&location, &table.name).await?;
-        if copy.is_reread && found.has_generated() {
-            return Ok(None);
-        }
-        let fields = found.unaltered_fields(table, &copy.place, &self.catalog.dialect)?;
-        let expressions = fields.iter().map(|field| match (field.kind.family, sql::name(&field.name)) {
-            // The text of a FLOAT is rounded, and that of a DOUBLE is not.
-            (Family::Float, name) => format!("{name} * 1e0"),
-            (Family::Bit, name) => format!("CAST({name} AS UNSIGNED)"),
-            (_, name) => name,
-        });
-        let expressions = Vec::from_iter(expressions).join(",");
-        Ok(Some(format!("SELECT {expressions} FROM {}{}", sql::table(&location), copy.where_own())))
-    }
-
-    async fn read(&mut self, table: &Arc<Table>, mut holdings: Holdings) -> Result<Holdings> {
-        let Some(sql) = self.select(table).await? else {
-            holdings.give_up(&table.name, "the sink works out some of its columns by itself");
-            return Ok(holdings);
-        };
-        let doing = &format!("reading back {}", table.name);
-        let kinds = Arc::new(Vec::from_iter(table.columns.iter().map(Type::of)));
-        let Link { conn, endpoint } = &mut self.catalog.link;
-        let id = conn.id();
-        let mut result = endpoint.watch(id, doing, conn.query_iter(sql)).await?;
-        loop {
-            let next_page = async {
-                let mut page = Vec::new();
-                let mut size_bytes = 0;
-                while size_bytes < PAGE_BYTES
-                    && let Some(row) = result.next().await?
-                {
-                    size_bytes += (0..row.len())
-                        .map(|position| {
-                            size_of::<mysql_async::Value>() + cell(&row, position).map_or(0, <[u8]>::len)
-                        })
-                        .sum::<usize>();
-                    page.push(row);
-                }
-                Ok(page)
-            };
-            let page = endpoint.watch(id, doing, next_page).await?;
-            if page.is_empty() {
-                return Ok(holdings);
-            }
-            let (table, kinds) = (Arc::clone(table), Arc::clone(&kinds));
-            holdings = blocking(move || add(&page, &table, &kinds, &mut holdings).map(|()| holdings)).await?;
-        }
-    }
-}
-
-impl View for MySqlView {
-    fn batch(&self) -> Option<BatchId> {
-        self.batch
-    }
-
-    fn is_snapshot(&self) -> bool {
-        true
-    }
-
-    async fn read_back(mut self, mut holdings: Holdings) -> Result<Holdings> {
+    Ok(View::new(batch, true, async move |mut holdings: Holdings| {
         for table in Vec::from_iter(holdings.tables().cloned()) {
-            holdings = self.read(&table, holdings).await.map_err(with_some_remedy)?;
+            match select(&mut catalog, &table).await? {
+                Some(sql) => holdings = read(&mut catalog.link, sql, &table, holdings).await?,
+                None => holdings.give_up(&table.name, "the sink works out some of its columns by itself"),
+            }
         }
-        self.catalog.link.commit().await.map(|()| holdings)
+        catalog.link.commit().await.map(|()| holdings)
+    }))
+}
+
+/// The query for a table's rows. There is none if a re-read could not correct them: the source's expression for a
+/// generated column may have changed, and an adopted table has its own.
+async fn select(catalog: &mut Catalog, table: &Table) -> Result<Option<String>> {
+    let copy = catalog.readable_copy(&table.name).await?;
+    let location =
+        if catalog.is_swapped_in(&copy).await? { copy.target.clone() } else { catalog.location(&copy) };
+    let found = catalog.describe_existing(&location, &table.name).await?;
+    if copy.is_reread && found.has_generated() {
+        return Ok(None);
+    }
+    let fields = found.unaltered_fields(table, &copy.place, &catalog.dialect)?;
+    let expressions = fields.iter().map(|field| match (field.kind.family, sql::name(&field.name)) {
+        // The text of a FLOAT is rounded, and that of a DOUBLE is not.
+        (Family::Float, name) => format!("{name} * 1e0"),
+        (Family::Bit, name) => format!("CAST({name} AS UNSIGNED)"),
+        (_, name) => name,
+    });
+    let expressions = Vec::from_iter(expressions).join(",");
+    Ok(Some(format!("SELECT {expressions} FROM {}{}", sql::table(&location), copy.where_own())))
+}
+
+async fn read(link: &mut Link, sql: String, table: &Arc<Table>, mut holdings: Holdings) -> Result<Holdings> {
+    let doing = &format!("reading back {}", table.name);
+    let Link { conn, endpoint } = link;
+    let id = conn.id();
+    let mut result = endpoint.watch(id, doing, conn.query_iter(sql)).await?;
+    loop {
+        let next_page = async {
+            let mut page = Vec::new();
+            let mut size_bytes = 0;
+            while size_bytes < PAGE_BYTES
+                && let Some(row) = result.next().await?
+            {
+                let cells = (0..row.len()).filter_map(|position| cell(&row, position));
+                size_bytes +=
+                    row.len() * size_of::<mysql_async::Value>() + cells.map(<[u8]>::len).sum::<usize>();
+                page.push(row);
+            }
+            Ok(page)
+        };
+        let page = endpoint.watch(id, doing, next_page).await?;
+        if page.is_empty() {
+            return Ok(holdings);
+        }
+        let table = Arc::clone(table);
+        holdings = blocking(move || add(&page, &table, &mut holdings).map(|()| holdings)).await?;
     }
 }
 
@@ -123,58 +96,50 @@ fn cell(row: &mysql_async::Row, position: usize) -> Option<&[u8]> {
     }
 }
 
-fn add(page: &[mysql_async::Row], table: &Table, kinds: &[Type], holdings: &mut Holdings) -> Result<()> {
-    let mut rows = Packed::default();
+fn add(page: &[mysql_async::Row], table: &Table, holdings: &mut Holdings) -> Result<()> {
+    let types = Vec::from_iter(table.columns.iter().map(Column::data_type));
+    let mut bytes = Vec::new();
     for row in page {
-        let odd = rows.push_with(|out| {
-            let mut out = RowWriter::new(out);
-            (0..kinds.len()).find(|&position| push(cell(row, position), &kinds[position], &mut out).is_none())
-        });
-        if let Some(position) = odd {
-            let cause = format!(
-                "the sink has a value that {}.{} could not have",
-                table.name, table.columns[position].name
-            );
-            return Err(needs_resync(&table.name, cause));
+        bytes.clear();
+        for (position, Column { name, .. }) in table.columns.iter().enumerate() {
+            push(cell(row, position), &types[position], &mut RowWriter::new(&mut bytes)).ok_or_else(
+                || {
+                    needs_resync(
+                        &table.name,
+                        format!("the sink has a value that {}.{name} could not have", table.name),
+                    )
+                },
+            )?;
         }
+        holdings.add(table, Row::from_bytes(&bytes).expect("it was just written"))?;
     }
-    rows.iter().try_for_each(|bytes| holdings.add(table, row(bytes)))
+    Ok(())
 }
 
-/// `kind` is the source's type. The sink's may be wider.
-fn push(raw: Option<&[u8]>, kind: &Type, out: &mut RowWriter<'_>) -> Option<()> {
+/// `source` is the type in the source. The sink's may be wider.
+fn push(raw: Option<&[u8]>, source: &DataType, out: &mut RowWriter<'_>) -> Option<()> {
     let Some(raw) = raw else {
         out.push(Value::Null);
         return Some(());
     };
     let text = || str::from_utf8(raw).ok();
     let json;
-    out.push(match kind.family {
-        Family::Bytes | Family::Geometry | Family::Vector => Value::Bytes(raw),
-        Family::Integer | Family::Year | Family::Bit => {
-            // A shard that is being read again may have numbers of its old sign.
-            let digits = with_scale(text()?, 0);
-            let signed = digits.parse().ok().map(Value::Int);
-            let unsigned = digits.parse().ok().map(Value::UInt);
-            if kind.family == Family::Integer && !kind.is_unsigned {
-                signed.or(unsigned)?
-            } else {
-                unsigned.or(signed)?
-            }
-        }
-        Family::Float if kind.name == "float" => Value::Float(text()?.parse::<f64>().ok()? as f32),
-        Family::Float => Value::Double(text()?.parse().ok()?),
-        Family::Decimal => {
+    out.push(match (source, source.value_kind()) {
+        (_, kind) if kind.is_integer() => kind.parse(with_scale(text()?, 0).as_bytes())?,
+        (DataType::Float, _) => Value::Float(text()?.parse::<f64>().ok()? as f32),
+        (DataType::Decimal { scale, .. }, _) => {
             let zeros = raw.windows(2).take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit()).count();
-            Value::Text(with_scale(&text()?[zeros..], kind.size(1)))
+            Value::Text(with_scale(&text()?[zeros..], *scale))
         }
-        Family::Time | Family::DateTime => Value::Text(with_scale(text()?, kind.size(0))),
+        (DataType::Time(digits) | DataType::DateTime(digits) | DataType::Timestamp(digits), _) => {
+            Value::Text(with_scale(text()?, *digits))
+        }
         // MySQL 5.7 leaves these two unescaped.
-        Family::Json => {
+        (DataType::Json, _) => {
             json = text()?.replace('\n', "\\n").replace('\u{1f}', "\\u001f");
             Value::Text(&json)
         }
-        _ => Value::Text(text()?),
+        (_, kind) => kind.parse(raw)?,
     });
     Some(())
 }

@@ -8,7 +8,8 @@ use openssl::pkey::PKey;
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::{Error, Result};
+use plimsoll_kit::sink::{finding, outage, refusal};
 use plimsoll_kit::{Address, Target, Tls, TlsMode};
 use postgres_openssl::MakeTlsConnector;
 use tokio::task::JoinSet;
@@ -25,8 +26,9 @@ const SETTINGS: &str = "SET TimeZone = UTC; SET DateStyle = ISO; SET IntervalSty
     SET jit = off; SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// How to reach the server.
+#[derive(Debug)]
 pub(crate) struct Connector {
-    pub(crate) address: Address,
+    address: Address,
     mode: TlsMode,
     tls: Tls,
 }
@@ -47,11 +49,12 @@ impl Connector {
         Ok(Self { address, mode, tls: target.tls.clone().unwrap_or_default() })
     }
 
-    /// `name` is the connection's `application_name`.
     pub(crate) async fn connect(&self, name: &str) -> Result<Connection> {
-        let (Address { host, port, user, password, path, .. }, mut config) = (&self.address, Config::new());
-        let (port, doing) = (port.unwrap_or(5432), format!("connecting to PostgreSQL at {}", self.address));
-        let outage = |why: &dyn Display| Error::new(ErrorKind::Outage, format!("{doing}: {why}"));
+        let Address { host, port, user, password, path, .. } = &self.address;
+        let port = port.unwrap_or(5432);
+        let doing = format!("connecting to PostgreSQL at {}", self.address);
+        let unreached = |why: &dyn Display| outage(format!("{doing}: {why}"));
+        let mut config = Config::new();
         config.user(user.as_deref().unwrap_or_default()).dbname(path).port(port).application_name(name);
         config.keepalives_idle(SILENCE_MAX / 2).tcp_user_timeout(SILENCE_MAX).ssl_mode(match self.mode {
             TlsMode::Disabled => SslMode::Disable,
@@ -62,25 +65,18 @@ impl Connector {
             config.password(password);
         }
         // The client dials each address, and checks the name beside it.
-        for address in tokio::net::lookup_host((&**host, port)).await.map_err(|why| outage(&why))? {
+        for address in tokio::net::lookup_host((&**host, port)).await.map_err(|why| unreached(&why))? {
             config.hostaddr(address.ip()).host(self.tls.server_name.as_ref().unwrap_or(host));
         }
-        let tls = self.tls(self.tls.read_ca()?, self.tls.read_client()?).map_err(|why| {
-            Error::new(ErrorKind::Config, format!("cannot use the TLS files: {why}")).with_remedy(
-                "check that each is whole, and that the key is the certificate's and has no passphrase",
-            )
-        })?;
+        let tls = self.tls(self.tls.read_ca()?, self.tls.read_client()?).map_err(Tls::unusable)?;
         let connected = tokio::time::timeout(CONNECT_WITHIN, config.connect(tls)).await;
-        let (client, connection) = connected.map_err(|why| outage(&why))?.map_err(failed(&doing))?;
+        let (client, connection) = connected.map_err(|why| unreached(&why))?.map_err(failed(&doing))?;
         let connection = Connection { client, _task: JoinSet::from_iter([connection]) };
         connection.run(SETTINGS).await?;
         let encoding: String = connection.query("SHOW server_encoding", &[]).await?[0].get(0);
         if encoding != "UTF8" {
-            return Err(Error::new(
-                ErrorKind::Sink,
-                format!("the sink's database has the encoding {encoding}"),
-            )
-            .with_remedy("use one that was made with ENCODING 'UTF8'"));
+            let cause = format!("the sink's database has the encoding {encoding}");
+            return Err(finding(cause, "use one that was made with ENCODING 'UTF8'"));
         }
         Ok(connection)
     }
@@ -108,8 +104,8 @@ impl Connector {
             // With no passphrase at all, OpenSSL would ask for one on the terminal.
             builder.set_private_key(&*PKey::private_key_from_pem_passphrase(key.as_bytes(), b"")?)?;
         }
-        let (mut tls, checks_name) =
-            (MakeTlsConnector::new(builder.build()), self.mode == TlsMode::VerifyIdentity);
+        let mut tls = MakeTlsConnector::new(builder.build());
+        let checks_name = self.mode == TlsMode::VerifyIdentity;
         tls.set_callback(move |configuration, _| {
             configuration.set_verify_hostname(checks_name);
             Ok(())
@@ -138,19 +134,17 @@ impl Connection {
 /// The server's detail is left out, since it may hold a whole row.
 pub(crate) fn failed(doing: impl Display) -> impl FnOnce(tokio_postgres::Error) -> Error {
     move |error| {
-        let Some(refusal) = error.as_db_error() else {
-            let cause =
-                std::error::Error::source(&error).map(|source| format!(": {source}")).unwrap_or_default();
-            let cause = format!("{doing}: {error}{cause}");
-            return match ["certificate", "does not support TLS", "password missing"]
-                .iter()
-                .any(|sign| cause.contains(sign))
-            {
-                true => Error::new(ErrorKind::Sink, cause).with_remedy("check the sink's URL and [sink.tls]"),
-                false => Error::new(ErrorKind::Outage, cause),
+        let Some(refused) = error.as_db_error() else {
+            let source = std::error::Error::source(&error).map(|source| format!(": {source}"));
+            let cause = format!("{doing}: {error}{}", source.unwrap_or_default());
+            let signs = ["certificate", "does not support TLS", "password missing"];
+            return match signs.iter().any(|sign| cause.contains(sign)) {
+                true => finding(cause, "check the sink's URL and [sink.tls]"),
+                false => outage(cause),
             };
         };
-        let (code, cause) = (refusal.code().code(), format!("{doing}: {}", refusal.message()));
+        let code = refused.code().code();
+        let cause = format!("{doing}: {}", refused.message());
         let remedy = match (code, &code[..2]) {
             ("53200", _) => "give the server more memory, or a higher max_locks_per_transaction",
             ("53100", _) => "make room on the server's disk",
@@ -164,11 +158,9 @@ pub(crate) fn failed(doing: impl Display) -> impl FnOnce(tokio_postgres::Error) 
                 "check the user, the password and the database in the sink's URL, and pg_hba.conf"
             }
             // A lock, a standby, a lost connection, a deadlock, too many connections, or a shutdown.
-            ("55P03" | "25006", _) | (_, "08" | "40" | "53" | "57") => {
-                return Error::new(ErrorKind::Outage, cause);
-            }
-            _ => return Error::new(ErrorKind::Sink, cause),
+            ("55P03" | "25006", _) | (_, "08" | "40" | "53" | "57") => return outage(cause),
+            _ => return refusal(cause),
         };
-        Error::new(ErrorKind::Sink, cause).with_remedy(remedy)
+        finding(cause, remedy)
     }
 }

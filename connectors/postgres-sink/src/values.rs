@@ -21,11 +21,8 @@ const ZERO_DATE: &str = "-infinity";
 /// A quoted name. One that the server would cut short ends in its checksum, and that of a system column in `_`.
 pub(crate) fn identifier(name: &str) -> String {
     if name.len() <= NAME_MAX_BYTES {
-        return escape_identifier(&if SYSTEM_COLUMNS.contains(&name) {
-            format!("{name}_")
-        } else {
-            name.to_owned()
-        });
+        let suffix = if SYSTEM_COLUMNS.contains(&name) { "_" } else { "" };
+        return escape_identifier(&format!("{name}{suffix}"));
     }
     let end = (0..=NAME_MAX_BYTES - 9).rfind(|end| name.is_char_boundary(*end)).unwrap_or_default();
     escape_identifier(&format!("{}_{:08x}", &name[..end], crc32fast::hash(name.as_bytes())))
@@ -79,7 +76,7 @@ pub(crate) fn encode(value: Value<'_>, source: &DataType, out: &mut Vec<u8>) {
         Value::Text(text) if is_dated && !text.bytes().any(|byte| matches!(byte, b'1'..=b'9')) => {
             out.write_all(ZERO_DATE.as_bytes())
         }
-        Value::Text(text) if !text.bytes().any(|byte| byte == 0 || byte == 0xef) => {
+        Value::Text(text) if !text.bytes().any(|byte| matches!(byte, 0 | 0xef)) => {
             out.write_all(text.as_bytes())
         }
         Value::Text(text) => text.chars().try_for_each(|char| match char {
@@ -92,23 +89,27 @@ pub(crate) fn encode(value: Value<'_>, source: &DataType, out: &mut Vec<u8>) {
     written.expect("a vector takes any bytes");
 }
 
+/// The same as a text of its own, unless it is NULL.
+pub(crate) fn to_text(value: Value<'_>, source: &DataType) -> Option<String> {
+    let mut text = Vec::new();
+    (value != Value::Null).then(|| encode(value, source, &mut text))?;
+    String::from_utf8(text).ok()
+}
+
 /// Appends the value that the server prints as `text`. One that the source could not have is given as text, and so differs.
-pub(crate) fn decode(text: &str, source: &DataType, out: &mut RowWriter<'_>) {
+pub(crate) fn decode(text: Option<&str>, source: &DataType, out: &mut RowWriter<'_>) {
+    let Some(text) = text else { return out.push(Value::Null) };
     let (bytes, restored);
     let value = match source.value_kind() {
-        // The old rows of a table that is being read again may have numbers of the other sign.
-        ValueKind::Int => text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok(),
-        ValueKind::UInt => text.parse().map(Value::UInt).or_else(|_| text.parse().map(Value::Int)).ok(),
-        ValueKind::Float => text.parse().map(Value::Float).ok(),
-        ValueKind::Double => text.parse().map(Value::Double).ok(),
         ValueKind::Bytes => {
             bytes = text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok());
             bytes.as_deref().map(Value::Bytes)
         }
-        _ => {
+        ValueKind::Text => {
             restored = restore(text, source);
             Some(Value::Text(&restored))
         }
+        number => number.parse(text.as_bytes()),
     };
     out.push(value.unwrap_or(Value::Text(text)));
 }
@@ -125,10 +126,10 @@ fn restore<'a>(text: &'a str, source: &DataType) -> Cow<'a, str> {
         }
         _ if text.contains([NUL, ESCAPE]) => {
             let mut chars = text.chars();
-            let next = || {
-                chars.next().and_then(|char| {
-                    if char == ESCAPE { chars.next() } else { Some(if char == NUL { '\0' } else { char }) }
-                })
+            let next = || match chars.next()? {
+                ESCAPE => chars.next(),
+                NUL => Some('\0'),
+                char => Some(char),
             };
             return std::iter::from_fn(next).collect();
         }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use plimsoll_engine::source::{Packed, RowWriter};
-use plimsoll_engine::{Error, ErrorKind, Result, Row, Table, Value, ValueKind};
+use plimsoll_engine::{Error, Result, Row, Table, Value, ValueKind};
 use plimsoll_kit::ORIGIN_COLUMN;
 use plimsoll_kit::json::{RowFormat, read_value, write_value};
+use plimsoll_kit::sink::refusal;
 use serde_json::value::RawValue;
 
 use crate::Format;
@@ -154,7 +155,7 @@ impl Codec {
             (Format::Hash, Stored::Hash(fields)) => {
                 for (column, kind) in columns {
                     let field = fields.get(column.name.as_bytes());
-                    RowWriter::new(out).push(field.map_or(Some(Value::Null), |field| parse(*kind, field))?);
+                    RowWriter::new(out).push(field.map_or(Some(Value::Null), |field| kind.parse(field))?);
                 }
             }
             (Format::Json, Stored::Text(text)) => {
@@ -195,17 +196,6 @@ fn plain<'a>(value: Value<'a>, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
     })
 }
 
-fn parse(kind: ValueKind, field: &[u8]) -> Option<Value<'_>> {
-    let text = || str::from_utf8(field).ok();
-    Some(match kind {
-        ValueKind::Int | ValueKind::UInt => kind.parse_integer(text()?)?,
-        ValueKind::Float => Value::Float(text()?.parse().ok()?),
-        ValueKind::Double => Value::Double(text()?.parse().ok()?),
-        ValueKind::Text => Value::Text(text()?),
-        ValueKind::Bytes => Value::Bytes(field),
-    })
-}
-
 fn not_finite() -> Error {
-    Error::new(ErrorKind::Sink, "it has a number that is not finite")
+    refusal("it has a number that is not finite")
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_kit::sink::{finding, outage};
 use plimsoll_kit::{Address, Target, Tls};
 use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
@@ -64,18 +65,13 @@ impl Endpoint {
         }
         login = password.iter().fold(login, RedisConnectionInfo::set_password);
         let port = port.unwrap_or(PORT);
-        let unusable = |why: RedisError| {
-            Error::new(ErrorKind::Config, format!("cannot set up the connection to Redis: {why}"))
-                .with_remedy("check the files in [sink.tls]")
-        };
         let info = |address: ConnectionAddr| {
-            address
-                .into_connection_info()
-                .map(|info| info.set_redis_settings(login.clone()))
-                .map_err(unusable)
+            address.into_connection_info().map(|info| info.set_redis_settings(login))
         };
         let Some(tls) = &self.tls else {
-            return Client::open(info(ConnectionAddr::Tcp(host.clone(), port))?).map_err(unusable);
+            return info(ConnectionAddr::Tcp(host.clone(), port))
+                .and_then(Client::open)
+                .map_err(Tls::unusable);
         };
         let client_tls = tls.read_client()?.map(|(certificate, key)| ClientTlsConfig {
             client_cert: certificate.into(),
@@ -84,15 +80,12 @@ impl Endpoint {
         let certificates = TlsCertificates { client_tls, root_cert: tls.read_ca()?.map(String::into_bytes) };
         let host = tls.server_name.as_ref().unwrap_or(host).clone();
         let address = ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None };
-        Client::build_with_tls(info(address)?, certificates).map_err(unusable)
+        info(address).and_then(|info| Client::build_with_tls(info, certificates)).map_err(Tls::unusable)
     }
 
     fn connect_error(&self, server: &str, error: &RedisError) -> Error {
         let text = error.to_string();
-        let refuse = |remedy| {
-            Error::new(ErrorKind::Sink, format!("cannot connect to Redis at {server}: {text}"))
-                .with_remedy(remedy)
-        };
+        let refuse = |remedy| finding(format!("cannot connect to Redis at {server}: {text}"), remedy);
         if let Some(remedy) = Tls::remedy(&text) {
             refuse(remedy)
         } else if text.contains("switch database") && text.contains("cluster") {
@@ -106,7 +99,7 @@ impl Endpoint {
                 }
                 None => "check that it runs there, and whether it wants TLS",
             };
-            Error::new(ErrorKind::Outage, format!("cannot reach Redis at {server}: {text}")).with_remedy(hint)
+            outage(format!("cannot reach Redis at {server}: {text}")).with_remedy(hint)
         } else {
             failure(server, error)
         }
@@ -160,15 +153,16 @@ fn failure(server: &str, error: &RedisError) -> Error {
             }
             _ => denied(server),
         },
-        _ if error.is_io_error() => Error::new(ErrorKind::Outage, format!("lost Redis at {server}: {error}")),
-        _ => Error::new(ErrorKind::Sink, format!("cannot use the reply of Redis at {server}: {error}"))
-            .with_remedy("check that the sink's URL leads to Redis 7.0 or later"),
+        _ if error.is_io_error() => outage(format!("lost Redis at {server}: {error}")),
+        _ => finding(
+            format!("cannot use the reply of Redis at {server}: {error}"),
+            "check that the sink's URL leads to Redis 7.0 or later",
+        ),
     }
 }
 
 fn denied(server: &str) -> Error {
-    Error::new(ErrorKind::Sink, format!("Redis at {server} denies access"))
-        .with_remedy("check the user and the password in the sink's URL")
+    finding(format!("Redis at {server} denies access"), "check the user and the password in the sink's URL")
 }
 
 /// What an error reply means for the job.

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Guarantee, ReadBack, Result, SinkInfo, Table};
-use plimsoll_kit::{Destination, Report, Target};
+use plimsoll_engine::{Guarantee, ReadBack, Result, SinkInfo, Table};
+use plimsoll_kit::sink::bad_config;
+use plimsoll_kit::{Destination, Report, Target, View};
 
 use crate::options::Config;
 use crate::registry::Registry;
 use crate::search::Search;
 use crate::server::Server;
-use crate::{Options, RedisSink, RedisView, ledger};
+use crate::{Options, RedisSink, read_back};
 
 /// One database of a Redis server.
 #[derive(Debug)]
@@ -19,7 +20,6 @@ pub struct Redis(Arc<Config>);
 impl Destination for Redis {
     type Options = Options;
     type Sink = RedisSink;
-    type View = RedisView;
 
     fn new(target: Target, options: Options) -> Result<Self> {
         Ok(Self(Arc::new(Config::new(&target, &options)?)))
@@ -32,26 +32,19 @@ impl Destination for Redis {
         RedisSink::new(Arc::clone(&self.0), self.0.routes.clone(), info)
     }
 
-    async fn check(&self, job: Option<u64>, tables: &[Arc<Table>]) -> Report {
-        let mut report = Report::default();
-        let outcome = check_server(&self.0, job.unwrap_or_default(), tables, &mut report).await;
-        report.problems.extend(outcome.err());
+    async fn survey(&self, job: Option<u64>, tables: &[Arc<Table>], report: &mut Report) -> Result<()> {
         report.problems.extend(tables.iter().filter_map(|table| self.0.layout(table).err()));
         for pattern in self.0.patterns() {
             if !tables.is_empty() && !tables.iter().any(|table| pattern.matches(&table.name)) {
                 let cause = format!("the [[sink.table]] from {:?} matches no captured table", pattern.text());
-                let warning = Error::new(ErrorKind::Config, cause).with_remedy("correct it or remove it");
-                report.warnings.push(warning);
+                report.warnings.push(bad_config(cause, "correct it or remove it"));
             }
         }
-        report
+        check_server(&self.0, job.unwrap_or_default(), tables, report).await
     }
 
-    async fn view(&self, job: u64) -> Result<RedisView> {
-        let connection = self.0.endpoint.connect().await?;
-        Server::read(&connection).await?;
-        let (held, _) = ledger::peek(&connection, job).await?;
-        Ok(RedisView { connection, config: Arc::clone(&self.0), job, held })
+    async fn view(&self, job: u64) -> Result<View> {
+        read_back::view(Arc::clone(&self.0), job).await
     }
 }
 

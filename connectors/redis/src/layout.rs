@@ -6,7 +6,8 @@
 use std::fmt;
 
 use percent_encoding::percent_encode_byte;
-use plimsoll_engine::{Error, ErrorKind, Filling, Reshape, Result, TableName};
+use plimsoll_engine::{Filling, Reshape, Result, TableName};
+use plimsoll_kit::sink::refusal;
 use plimsoll_kit::{Merge, Place};
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +98,7 @@ impl Layout {
         }
         let cause =
             format!("the config's key or format for {name} is not the one that its keys {recorded} have");
-        Err(Error::new(ErrorKind::Sink, cause).with_new_copy_of(name, "put it back, or"))
+        Err(refusal(cause).with_new_copy_of(name, "put it back, or"))
     }
 }
 

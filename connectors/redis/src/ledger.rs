@@ -3,8 +3,9 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Result, Row, Run, Transaction};
+use plimsoll_engine::{BatchId, Error, Result, Row, Run, Transaction};
 use plimsoll_kit::rejected;
+use plimsoll_kit::sink::{finding, outage};
 use redis::Script;
 
 use crate::codec::Codec;
@@ -196,17 +197,19 @@ impl Ledger {
         call.arg(job).arg(self.step_keys).arg(self.run.epoch()).arg(arguments);
         let reply = Reply(self.connection.run(&call).await?);
         let server = &self.connection.server;
-        let outage = |what: &str| Error::new(ErrorKind::Outage, format!("Redis at {server} {what}"));
+        let changed = |what: &str| outage(format!("Redis at {server} {what}"));
         let number = reply.text(1).parse().unwrap_or(0);
         Err(match &*reply.text(0) {
             "done" | "more" | "revised" => return Ok(reply),
             "fenced" => {
                 self.run.check_epoch(number)?;
-                outage("was emptied, or another job has taken a table over")
+                changed("was emptied, or another job has taken a table over")
             }
-            "holds" => {
-                outage(&format!("holds the batch {:?}, and not {:?}", reply.text(1), format_batch(self.held)))
-            }
+            "holds" => changed(&format!(
+                "holds the batch {:?}, and not {:?}",
+                reply.text(1),
+                format_batch(self.held)
+            )),
             "version" => {
                 check_version(server, number)?;
                 server_error(server, &reply.text(1))
@@ -215,13 +218,16 @@ impl Ledger {
             "blocked" => {
                 let cause =
                     format!("Redis at {server} cannot finish a committed batch: {}", reply.conflict(1));
-                Error::new(ErrorKind::Sink, cause).with_remedy(match &*reply.text(1) {
-                    // Removing the key would cost the other shard its row, unknown to its job.
-                    "shard" => {
-                        "empty the database, and give the shards distinct keys or the route origin = \"key\""
-                    }
-                    _ => "rename or remove that key, and start the job again",
-                })
+                finding(
+                    cause,
+                    match &*reply.text(1) {
+                        // Removing the key would cost the other shard its row, unknown to its job.
+                        "shard" => {
+                            "empty the database, and give the shards distinct keys or the route origin = \"key\""
+                        }
+                        _ => "rename or remove that key, and start the job again",
+                    },
+                )
             }
             _ => server_error(server, &reply.text(1)),
         })

@@ -20,8 +20,6 @@ mod writer;
 
 pub use destination::Redis;
 pub use options::{Format, Options, TableOptions};
-#[doc(hidden)]
-pub use read_back::RedisView;
 
 /// Writes one job's rows to Redis.
 pub type RedisSink = plimsoll_kit::sink::LayeredSink<writer::Writer>;

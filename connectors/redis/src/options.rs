@@ -2,7 +2,8 @@
 
 use std::sync::atomic::AtomicBool;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table};
+use plimsoll_engine::{Result, Table};
+use plimsoll_kit::sink::bad_config;
 use plimsoll_kit::{Existing, Pattern, Routes, Target};
 use serde::{Deserialize, Serialize};
 
@@ -71,8 +72,10 @@ impl Config {
     pub(crate) fn new(target: &Target, options: &Options) -> Result<Self> {
         let step_keys = options.step_keys.unwrap_or(STEP_KEYS);
         if step_keys == 0 {
-            return Err(Error::new(ErrorKind::Config, "the sink's step_keys is 0")
-                .with_remedy(format_args!("make it at least 1, or leave it out for {STEP_KEYS}")));
+            return Err(bad_config(
+                "the sink's step_keys is 0",
+                format_args!("make it at least 1, or leave it out for {STEP_KEYS}"),
+            ));
         }
         let parse = |key: &Option<String>| key.as_deref().map(Template::parse).transpose();
         let tables =

@@ -6,10 +6,9 @@
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{BatchId, Error, ErrorKind, Holdings, Result, Row, Table, Value};
+use plimsoll_engine::{BatchId, Holdings, OwnedRow, Result, Row, Table, Value};
 use plimsoll_kit::View;
-use plimsoll_kit::sink::blocking;
+use plimsoll_kit::sink::{blocking, outage};
 
 use crate::connection::Connection;
 use crate::layout::escape;
@@ -17,10 +16,11 @@ use crate::ledger;
 use crate::options::Config;
 use crate::registry::Registry;
 use crate::search::{Found, Search};
+use crate::server::Server;
 
 const PLACEHOLDER: &str = "malformed key ";
 
-fn placeholder(table: &Table, key: &[u8]) -> Vec<u8> {
+fn placeholder(table: &Table, key: &[u8]) -> OwnedRow {
     let mut text = PLACEHOLDER.as_bytes().to_vec();
     for chunk in key.utf8_chunks() {
         escape(chunk.valid().as_bytes(), b"%", &mut text);
@@ -29,9 +29,7 @@ fn placeholder(table: &Table, key: &[u8]) -> Vec<u8> {
     let text = String::from_utf8_lossy(&text);
     let mut values = vec![Value::Null; table.columns.len()];
     values[table.key.columns[0]] = Value::Text(&text);
-    let mut row = Vec::new();
-    values.into_iter().for_each(|value| RowWriter::new(&mut row).push(value));
-    row
+    values.into_iter().collect()
 }
 
 /// The Redis key that this row names, if it is a placeholder. Only its key tells, since a reshape may fill its other columns.
@@ -51,7 +49,7 @@ pub(crate) async fn add_page(mut holdings: Holdings, mut page: Vec<Found>) -> Re
                 *holds_row = true;
                 holdings.add(table, row)?;
             } else {
-                holdings.add(table, Row::from_bytes(&placeholder(table, key)).expect("it is a row"))?;
+                holdings.add(table, placeholder(table, key).as_row())?;
             }
         }
         Ok((holdings, page))
@@ -60,42 +58,25 @@ pub(crate) async fn add_page(mut holdings: Holdings, mut page: Vec<Found>) -> Re
 }
 
 /// What a server holds of one job.
-#[derive(Debug)]
-pub struct RedisView {
-    pub(crate) connection: Connection,
-    pub(crate) config: Arc<Config>,
-    pub(crate) job: u64,
-    pub(crate) held: Option<BatchId>,
-}
-
-impl RedisView {
-    async fn check_unchanged(&self) -> Result<()> {
-        if ledger::peek(&self.connection, self.job).await? == (self.held, true) {
-            return Ok(());
-        }
-        let cause =
-            format!("Redis at {} is in the middle of a batch, or was just emptied", self.connection.server);
-        Err(Error::new(ErrorKind::Outage, cause)
-            .with_remedy("run the job until it has caught up, and verify again"))
-    }
-}
-
-impl View for RedisView {
-    fn batch(&self) -> Option<BatchId> {
-        self.held
-    }
-
-    fn is_snapshot(&self) -> bool {
-        false
-    }
-
-    async fn read_back(self, mut holdings: Holdings) -> Result<Holdings> {
-        self.check_unchanged().await?;
-        let registry = Registry::read(&self.connection, self.job, self.config.existing).await?;
-        let mut search = Search::new(registry.codecs(holdings.tables(), &self.config)?, Vec::new());
-        while let Some(page) = search.next(&self.connection).await? {
+pub(crate) async fn view(config: Arc<Config>, job: u64) -> Result<View> {
+    let connection = config.endpoint.connect().await?;
+    Server::read(&connection).await?;
+    let (held, _) = ledger::peek(&connection, job).await?;
+    Ok(View::new(held, false, async move |mut holdings: Holdings| {
+        check_unchanged(&connection, job, held).await?;
+        let registry = Registry::read(&connection, job, config.existing).await?;
+        let mut search = Search::new(registry.codecs(holdings.tables(), &config)?, Vec::new());
+        while let Some(page) = search.next(&connection).await? {
             (holdings, _) = add_page(holdings, page).await?;
         }
-        self.check_unchanged().await.map(|()| holdings)
+        check_unchanged(&connection, job, held).await.map(|()| holdings)
+    }))
+}
+
+async fn check_unchanged(connection: &Connection, job: u64, held: Option<BatchId>) -> Result<()> {
+    if ledger::peek(connection, job).await? == (held, true) {
+        return Ok(());
     }
+    let cause = format!("Redis at {} is in the middle of a batch, or was just emptied", connection.server);
+    Err(outage(cause).with_remedy("run the job until it has caught up, and verify again"))
 }

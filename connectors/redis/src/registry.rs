@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
+use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::sink::{outage, read_record, refusal, taken_over};
 use plimsoll_kit::{Existing, Routes};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use crate::codec::Codec;
 use crate::connection::Connection;
 use crate::layout::Layout;
-use crate::ledger::{check_version, job_name};
+use crate::ledger::job_name;
 use crate::options::Config;
 use crate::{OWN_PREFIX, VERSION, step};
 
@@ -84,16 +85,12 @@ impl Registry {
         // The revision comes first, so that it is never newer than the records. A full server would refuse a MULTI.
         reads.get(format!("{OWN_PREFIX}revision")).hvals(format!("{OWN_PREFIX}tables"));
         let (revision, texts): (Option<u64>, Vec<Vec<u8>>) = connection.pipe(&reads).await?;
-        let server = &connection.server;
-        let damaged = |why| {
-            let cause = format!("Redis at {server} has a damaged record in {OWN_PREFIX}tables: {why}");
-            Error::new(ErrorKind::Sink, cause).with_remedy("restore the database, or empty it")
-        };
-        let (mut own, mut others) = (HashMap::new(), Vec::new());
+        let what = &format!("a record of {OWN_PREFIX}tables in Redis at {}", connection.server);
+        let mut own = HashMap::new();
+        let mut others = Vec::new();
         for text in texts {
-            let record: Value = serde_json::from_slice(&text).map_err(damaged)?;
-            check_version(server, record["version"].as_u64().unwrap_or(VERSION))?;
-            let record = Record::deserialize(record).map_err(damaged)?;
+            let version = serde_json::from_slice::<Value>(&text).unwrap_or_default()["version"].as_u64();
+            let record: Record = read_record(what, version.unwrap_or(VERSION), VERSION, &text)?;
             match record.job == job_name(job) {
                 true => drop(own.insert(record.name.clone(), record)),
                 false => others.push(record),
@@ -112,12 +109,9 @@ impl Registry {
         for record in self.changes.claimed.iter().filter_map(|name| self.own.get(name)) {
             claims_stand &= self.rivals(&record.name, &record.layout)?.is_empty();
         }
-        match claims_stand {
-            true => Ok(()),
-            false => {
-                Err(Error::new(ErrorKind::Outage, "another job has just claimed the same keys in Redis"))
-            }
-        }
+        claims_stand
+            .then_some(())
+            .ok_or_else(|| outage("another job has just claimed the same keys in Redis"))
     }
 
     pub(crate) fn has_claims(&self) -> bool {
@@ -134,10 +128,7 @@ impl Registry {
     }
 
     pub(crate) fn get(&self, name: &TableName) -> Result<&Record> {
-        self.find(name).ok_or_else(|| {
-            Error::new(ErrorKind::Sink, format!("another job has taken the keys of {name} in Redis over"))
-                .with_parking_of(name, "exclude the table from this job")
-        })
+        self.find(name).ok_or_else(|| taken_over(name, "Redis"))
     }
 
     /// Fails unless the job has the table, with the layout that the config gives it.
@@ -219,7 +210,7 @@ impl Registry {
                     continue;
                 }
             }
-            return Err(Error::new(ErrorKind::Sink, cause).with_parking_of(name, fix));
+            return Err(refusal(cause).with_parking_of(name, fix));
         }
         Ok(rivals)
     }

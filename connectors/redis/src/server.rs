@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_kit::sink::finding;
 use redis::{InfoDict, Script, cmd};
 
 use crate::OWN_PREFIX;
@@ -26,7 +27,7 @@ pub(crate) fn grant() -> String {
 pub(crate) fn cluster(server: &str) -> Error {
     let cause =
         format!("Redis at {server} is part of a Redis Cluster, where a batch cannot commit atomically");
-    Error::new(ErrorKind::Sink, cause).with_remedy("use a server with `cluster-enabled no`")
+    finding(cause, "use a server with `cluster-enabled no`")
 }
 
 pub(crate) struct Server {
@@ -62,7 +63,7 @@ impl Server {
     }
 
     fn error(&self, what: &str, remedy: &str) -> Error {
-        Error::new(ErrorKind::Sink, format!("Redis at {} {what}", self.name)).with_remedy(remedy)
+        finding(format!("Redis at {} {what}", self.name), remedy)
     }
 
     pub(crate) fn check_primary(&self) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::source::{Packed, RowWriter};
-use plimsoll_engine::{Error, Result, Row, Value};
+use plimsoll_engine::source::Packed;
+use plimsoll_engine::{Error, OwnedRow, Result, Row, Value};
 use plimsoll_kit::rejected;
 
 use crate::Format;
@@ -123,12 +123,11 @@ impl Step {
         const WRITTEN: &str = "the script rejects only a row of the step that it was given";
         let (_, codec) = self.codecs.iter().rfind(|(first, _)| *first <= number).expect(WRITTEN);
         let key = self.written.iter().nth(number).and_then(Row::from_bytes).expect(WRITTEN);
-        let mut row = Vec::new();
-        for column in 0..codec.table.columns.len() {
-            let at = codec.table.key.columns.iter().position(|own| *own == column);
-            RowWriter::new(&mut row).push(at.and_then(|at| key.get(at)).unwrap_or(Value::Null));
-        }
-        rejected("Redis", &codec.table, Row::from_bytes(&row).expect("it was made as a row"), reason)
+        let value = |column| key.get(codec.table.key.columns.iter().position(|own| *own == column)?);
+        let row = OwnedRow::from_iter(
+            (0..codec.table.columns.len()).map(|column| value(column).unwrap_or(Value::Null)),
+        );
+        rejected("Redis", &codec.table, row.as_row(), reason)
     }
 
     fn add_row(&mut self, [hash, json]: [&str; 2], codec: &Codec, key: &[u8], row: Row<'_>) -> Result<()> {

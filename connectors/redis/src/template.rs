@@ -1,6 +1,7 @@
 //! Reads a key template, and makes sure that it gives each of a table's rows a key of its own.
 
-use plimsoll_engine::{Error, ErrorKind, Result, Table};
+use plimsoll_engine::{Result, Table};
+use plimsoll_kit::sink::{bad_config, refusal};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN, Place};
 
 use crate::OWN_PREFIX;
@@ -25,7 +26,8 @@ pub(crate) struct Template {
 impl Template {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let refuse = |why: &str| {
-            Error::new(ErrorKind::Config, format!("the key template {text:?} is not valid: {why}")).with_remedy(
+            bad_config(
+                format!("the key template {text:?} is not valid: {why}"),
                 "write one such as \"user:{email}\", from columns, {@key}, {@place}, {@table} and {@origin}, and double \
                  a brace that is text",
             )
@@ -72,7 +74,7 @@ impl Template {
     /// The segments of this table's keys.
     pub(crate) fn bind(&self, table: &Table, place: &Place) -> Result<Vec<Segment>> {
         let name = &table.name;
-        let refuse = |cause: String, fix: &str| Error::new(ErrorKind::Sink, cause).with_parking_of(name, fix);
+        let refuse = |cause: String, fix: &str| refusal(cause).with_parking_of(name, fix);
         let unfit = |why: &str, fix| {
             refuse(format!("the key template {:?} does not fit {name}: {why}", self.text), fix)
         };

@@ -1,14 +1,16 @@
 //! The backend: turns the sink layer's operations into commands for the scripts.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use plimsoll_engine::{
-    Change, Error, ErrorKind, Filling, Holdings, Reshape, Result, Row, Run, Table, TableName, Value,
+    Change, Error, Filling, Holdings, OwnedRow, Reshape, Result, Row, Run, Table, TableName, Value,
 };
 use plimsoll_kit::rejected;
-use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Stage, StoredTable};
+use plimsoll_kit::sink::{
+    Backend, Batch, Contents, Operation, Stage, StoredTable, lacks_rows, needs_resync, outage, refusal,
+};
 
 use crate::Format;
 use crate::codec::Codec;
@@ -30,8 +32,6 @@ pub struct Writer {
     ledger: Ledger,
     registry: Registry,
     codecs: HashMap<TableName, Arc<Codec>>,
-    /// The tables that were read back in this run.
-    repaired: HashSet<TableName>,
     /// The new tables that have yet to be searched for keys that the job did not write. One SCAN serves them all.
     unsearched: BTreeMap<TableName, Arc<Table>>,
     /// The sets of the tables that give up keys in this batch.
@@ -58,7 +58,6 @@ impl Backend for Writer {
             ledger,
             registry,
             codecs: HashMap::new(),
-            repaired: HashSet::new(),
             unsearched: BTreeMap::new(),
             freed: Vec::new(),
         };
@@ -68,12 +67,12 @@ impl Backend for Writer {
     async fn apply(&mut self, operation: Operation<'_>) -> Result<()> {
         match operation {
             Operation::Create(table, _) => self.create(table).await,
-            Operation::Adopt(..) => Err(Error::new(ErrorKind::Sink, "Redis cannot start without a copy")),
+            Operation::Adopt(..) => Err(refusal("Redis cannot start without a copy")),
             Operation::Write(rows) => {
                 let codec = self.codec(rows.table()).await?;
                 for change in rows.changes() {
                     self.ledger.make_room(change.transaction).await?;
-                    self.write(&codec, change)?;
+                    self.write(&codec, change, rows.is_repairing())?;
                 }
                 Ok(())
             }
@@ -107,7 +106,6 @@ impl Backend for Writer {
 
     /// A key that holds no row becomes stale. Its removal then spares a row that the repair writes there first.
     async fn scan(&mut self, mut holdings: Holdings) -> Result<Holdings> {
-        self.repaired.extend(holdings.tables().map(|table| table.name.clone()));
         let mut search = Search::new(self.registry.codecs(holdings.tables(), &self.config)?, Vec::new());
         while let Some(mut page) = search.next(&self.connection).await? {
             (holdings, page) = read_back::add_page(holdings, page).await?;
@@ -162,18 +160,18 @@ impl Writer {
         Ok(())
     }
 
-    fn write(&mut self, codec: &Arc<Codec>, Change { table, before, after, .. }: Change<'_>) -> Result<()> {
+    fn write(&mut self, codec: &Arc<Codec>, change: Change<'_>, is_repairing: bool) -> Result<()> {
+        let Change { table, before, after, .. } = change;
         let key = |row| codec.key(row).map_err(|why| rejected("Redis", table, row, why));
         let new_key = after.map(key).transpose()?;
         let step = self.ledger.step();
         if let Some(before) = before {
-            let is_repaired = !self.repaired.is_empty() && self.repaired.contains(&table.name);
             let old_key = key(before)?;
             // A real row may look like a placeholder, so it is removed as both.
-            let malformed_key = is_repaired.then(|| key_of_placeholder(table, before)).flatten();
+            let malformed_key = is_repairing.then(|| key_of_placeholder(table, before)).flatten();
             malformed_key.iter().for_each(|key| step.add(&codec.header, Command::RemoveStale, Some(key)));
             // A row that is wrong may have lost its key to one that is right.
-            let may_have_lost_key = malformed_key.is_some() || is_repaired && !codec.is_keyed_by_row();
+            let may_have_lost_key = malformed_key.is_some() || is_repairing && !codec.is_keyed_by_row();
             match (Some(&old_key) == new_key.as_ref(), may_have_lost_key) {
                 (true, _) => {}
                 (_, true) => step.remove_if_held(codec, &old_key, before)?,
@@ -189,10 +187,8 @@ impl Writer {
         let mut record = self.registry.get(name)?.clone();
         let old = Codec::new(reshape.before(), &record, self.config.replaces());
         record.layout = self.config.layout(reshape.after())?;
-        let expected = old.layout.reshaped(reshape).ok_or_else(|| {
-            Error::new(ErrorKind::Sink, format!("{name} has lost a column of its keys {}", old.layout))
-                .with_new_copy_of(name, "to go on,")
-        })?;
+        let lost = || needs_resync(name, format!("{name} has lost a column of its keys {}", old.layout));
+        let expected = old.layout.reshaped(reshape).ok_or_else(lost)?;
         record.layout.check_unmoved(&expected, name)?;
         self.registry.put(record);
         self.codecs.remove(name);
@@ -201,18 +197,14 @@ impl Writer {
             return Ok(());
         }
         let mut pages = Pages::of_set(&old.live_set);
-        let (mut before, mut after) = (Vec::new(), Vec::new());
+        let mut before = Vec::new();
         while let Some(page) = pages.next(&self.connection, |_| true).await? {
             for (key, stored) in page {
-                after.clear();
-                let row = old.decode(&key, &stored, &mut before).map(|row| {
-                    reshape.apply(row, &mut after);
-                    Row::from_bytes(&after).expect("a reshape makes a row")
-                });
+                let row = old.decode(&key, &stored, &mut before).map(|row| reshape.applied(row));
                 let keeps_key =
                     |row: &Row<'_>| !reshape.is_provisional() || new.key(*row).is_ok_and(|own| own == key);
                 self.ledger.make_room(None).await?;
-                match row.filter(keeps_key) {
+                match row.as_ref().map(OwnedRow::as_row).filter(keeps_key) {
                     Some(row) => self.ledger.write(&new, &key, row)?,
                     // The repair might not take such a key for one of the table's. It writes the row anew.
                     None if reshape.is_provisional() => {
@@ -294,7 +286,7 @@ async fn check_server(config: &Config, connection: &Connection, job: u64) -> Res
     let server = Server::read(connection).await?;
     // After a failover, the name may lead to the old primary for a while.
     server.check_primary().map_err(|error| match config.has_reached_primary.load(Ordering::Relaxed) {
-        true => Error::new(ErrorKind::Outage, error),
+        true => outage(error),
         false => error,
     })?;
     config.has_reached_primary.store(true, Ordering::Relaxed);
@@ -309,7 +301,7 @@ fn malformed(name: &TableName, key: &[u8]) -> Error {
     let key = quoted(key);
     let cause =
         format!("{name} changes shape, but its key {key} in Redis does not hold a row as the job wrote it");
-    Error::new(ErrorKind::Sink, cause).with_repair_of(name, "run")
+    lacks_rows(name, cause)
 }
 
 /// Whether every key would be written as it is. A hash has no order, and no field for a NULL.

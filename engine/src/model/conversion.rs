@@ -48,13 +48,21 @@ impl ValueKind {
         matches!(self, Self::Int | Self::UInt)
     }
 
-    /// Reads an integer of this kind. One that cannot have this sign has the other: a sink may hold such a value while its
-    /// table is read again.
-    #[doc(hidden)]
-    pub fn parse_integer(self, digits: &str) -> Option<Value<'static>> {
-        let signed = || digits.parse().ok().map(Value::Int);
-        let unsigned = || digits.parse().ok().map(Value::UInt);
-        if self == Self::UInt { unsigned().or_else(signed) } else { signed().or_else(unsigned) }
+    /// Reads a value of this kind: a number from its digits, and a string as it is. An integer that cannot have this sign has the
+    /// other, since a sink may hold such a value while its table is read again.
+    #[inline]
+    pub fn parse(self, raw: &[u8]) -> Option<Value<'_>> {
+        let text = || str::from_utf8(raw).ok();
+        let signed = || text()?.parse().ok().map(Value::Int);
+        let unsigned = || text()?.parse().ok().map(Value::UInt);
+        match self {
+            Self::Int => signed().or_else(unsigned),
+            Self::UInt => unsigned().or_else(signed),
+            Self::Float => text()?.parse().ok().map(Value::Float),
+            Self::Double => text()?.parse().ok().map(Value::Double),
+            Self::Text => text().map(Value::Text),
+            Self::Bytes => Some(Value::Bytes(raw)),
+        }
     }
 
     /// Appends `value` as this kind. Returns false, and appends nothing, if it cannot be one.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::conversion::Conversion;
-use super::row::{Row, RowWriter, Value};
+use super::row::{OwnedRow, Row, RowWriter, Value};
 use super::table::Table;
 use crate::machine::Mask;
 
@@ -191,6 +191,13 @@ impl Reshape {
                 Filling::Fill(value) => value,
             });
         }
+    }
+
+    /// The same, as a row of its own.
+    pub fn applied(&self, row: Row<'_>) -> OwnedRow {
+        let mut new = OwnedRow::default();
+        self.apply(row, &mut new.0);
+        new
     }
 
     pub(crate) fn mask(&mut self, mask: &mut impl Mask) {

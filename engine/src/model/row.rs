@@ -163,6 +163,31 @@ impl<'a> Row<'a> {
     }
 }
 
+/// A [`Row`] that owns its bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OwnedRow(pub(crate) Vec<u8>);
+
+impl OwnedRow {
+    /// The row.
+    pub fn as_row(&self) -> Row<'_> {
+        Row(&self.0)
+    }
+}
+
+impl From<Row<'_>> for OwnedRow {
+    fn from(row: Row<'_>) -> Self {
+        Self(row.0.to_vec())
+    }
+}
+
+impl<'a> FromIterator<Value<'a>> for OwnedRow {
+    fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
+        let mut bytes = Vec::new();
+        values.into_iter().for_each(|value| RowWriter::new(&mut bytes).push(value));
+        Self(bytes)
+    }
+}
+
 impl fmt::Debug for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A recording's stand-in for a row ends in bytes that are no cells.

@@ -152,6 +152,16 @@ impl Table {
         Self { name, columns, key, unique, foreign_keys, hidden_columns, notes }
     }
 
+    /// A stand-in for a table of which only the name is known.
+    pub fn without_columns(name: TableName) -> Self {
+        Self::new(name, Vec::new(), UniqueIndex::new("", Vec::new()))
+    }
+
+    /// The columns of its [key](Self::key), in that key's order.
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.columns.iter().map(|&column| &self.columns[column])
+    }
+
     /// Whether it has no [key](Self::key).
     pub fn is_keyless(&self) -> bool {
         self.key.columns.is_empty()

@@ -7,9 +7,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
-use plimsoll_embed::{BatchId, Holdings, Result, Table};
+use futures::{FutureExt, TryFutureExt};
+use plimsoll_embed::{Result, Table};
+use plimsoll_kit::sink::with_some_remedy;
 use plimsoll_kit::{Destination, Report, Target, View};
 use plimsoll_storage::RocksScratch;
 
@@ -56,7 +57,7 @@ impl fmt::Debug for Remote {
 pub(crate) trait AnyDestination: Send + Sync {
     fn sink(&self) -> Box<dyn AnySink>;
     fn check<'a>(&'a self, job: Option<u64>, tables: &'a [Arc<Table>]) -> BoxFuture<'a, Report>;
-    fn view(&self, job: u64) -> BoxFuture<'_, Result<Box<dyn AnyView>>>;
+    fn view(&self, job: u64) -> BoxFuture<'_, Result<View>>;
 }
 
 impl<D: Destination> AnyDestination for D {
@@ -68,27 +69,7 @@ impl<D: Destination> AnyDestination for D {
         Destination::check(self, job, tables).boxed()
     }
 
-    fn view(&self, job: u64) -> BoxFuture<'_, Result<Box<dyn AnyView>>> {
-        async move { Ok(Box::new(Destination::view(self, job).await?) as Box<dyn AnyView>) }.boxed()
-    }
-}
-
-pub(crate) trait AnyView: Send {
-    fn batch(&self) -> Option<BatchId>;
-    fn is_snapshot(&self) -> bool;
-    fn read_back(self: Box<Self>, holdings: Holdings) -> BoxFuture<'static, Result<Holdings>>;
-}
-
-impl<V: View> AnyView for V {
-    fn batch(&self) -> Option<BatchId> {
-        View::batch(self)
-    }
-
-    fn is_snapshot(&self) -> bool {
-        View::is_snapshot(self)
-    }
-
-    fn read_back(self: Box<Self>, holdings: Holdings) -> BoxFuture<'static, Result<Holdings>> {
-        View::read_back(*self, holdings).boxed()
+    fn view(&self, job: u64) -> BoxFuture<'_, Result<View>> {
+        Destination::view(self, job).map_err(with_some_remedy).boxed()
     }
 }

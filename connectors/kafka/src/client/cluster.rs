@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Backoff, Result};
+use plimsoll_kit::sink::{outage, refusal};
 use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigSource, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::errors::{Listener, classify, failure, outage};
+use super::errors::{Listener, classify, failure};
 use super::{CALL_TIMEOUT, Isolation, RETRY_TIMEOUT, Reader, with_retries};
 use crate::settings::Settings;
 

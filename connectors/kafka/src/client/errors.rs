@@ -3,23 +3,14 @@
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use plimsoll_engine::{Error, ErrorKind};
+use plimsoll_engine::Error;
+use plimsoll_kit::sink::{bad_config, finding, outage};
 use rdkafka::ClientContext;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// An error after which the job tries again.
-pub(crate) fn outage(cause: impl Display) -> Error {
-    Error::new(ErrorKind::Outage, cause)
-}
-
-/// An error that stops the job.
-pub(crate) fn sink_error(cause: impl Display) -> Error {
-    Error::new(ErrorKind::Sink, cause)
 }
 
 /// What a client has said about its connections, which its calls report only as timeouts.
@@ -43,12 +34,8 @@ impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
         let mut reports = lock(&self.0);
         let has = |words: &[&str]| words.iter().any(|word| reason.contains(word));
-        let refusal = |remedy| {
-            Some(
-                Error::new(ErrorKind::Config, format!("the connection to Kafka is refused: {reason}"))
-                    .with_remedy(remedy),
-            )
-        };
+        let refused =
+            |remedy| Some(bad_config(format!("the connection to Kafka is refused: {reason}"), remedy));
         match error.rdkafka_error_code() {
             Some(Code::PartitionEOF | Code::GroupAuthorizationFailed) => {}
             Some(Code::AllBrokersDown) => reports.is_all_down = true,
@@ -56,15 +43,15 @@ impl ClientContext for Listener {
             Some(Code::Authentication)
                 if !has(&["transport failure", "Disconnected", "Timed out", "destroyed"]) =>
             {
-                reports.refusal = refusal("check the user and password in the sink's URL, and its `sasl`");
+                reports.refusal = refused("check the user and password in the sink's URL, and its `sasl`");
             }
             _ if has(&["certificate verify failed"]) => {
-                reports.refusal = refusal(
+                reports.refusal = refused(
                     "set `ca` in [sink.tls] to the brokers' authority, and use a host that their certificates name",
                 );
             }
             _ if has(&["alert bad certificate", "alert certificate", "alert unknown ca"]) => {
-                reports.refusal = refusal("give a client certificate that the brokers trust in [sink.tls]");
+                reports.refusal = refused("give a client certificate that the brokers trust in [sink.tls]");
             }
             _ => reports.last = Some(reason.to_owned()),
         }
@@ -92,8 +79,7 @@ pub(super) fn failure(doing: impl Display, error: &KafkaError) -> Error {
 }
 
 fn unusable(why: impl Display) -> Error {
-    Error::new(ErrorKind::Config, format!("cannot set the Kafka client up: {why}"))
-        .with_remedy("check the sink's URL and TLS files")
+    bad_config(format!("cannot set the Kafka client up: {why}"), "check the sink's URL and TLS files")
 }
 
 pub(super) fn classify(doing: impl Display, code: Code, why: impl Display) -> Error {
@@ -125,5 +111,5 @@ pub(super) fn classify(doing: impl Display, code: Code, why: impl Display) -> Er
         }
         _ => return outage(format_args!("cannot {doing}: {why}")),
     };
-    sink_error(format_args!("cannot {doing}: {why}")).with_remedy(remedy)
+    finding(format_args!("cannot {doing}: {why}"), remedy)
 }

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Backoff, ErrorKind, Result};
+use plimsoll_kit::sink::{outage, refusal};
 use tokio::sync::oneshot;
 
 pub(crate) use self::cluster::{Cluster, NewTopic, Topic};
-pub(crate) use self::errors::{outage, sink_error};
 pub(crate) use self::producer::{BATCH_BYTES, Message, Producer};
 pub(crate) use self::reader::{Isolation, Reader};
 use crate::settings::Settings;
@@ -53,5 +53,5 @@ pub(crate) async fn with_cluster<T: Send + 'static>(
         let outcome = Cluster::connect(&settings).and_then(|cluster| work(&cluster, &|| sender.is_closed()));
         drop(sender.send(outcome));
     })?;
-    receiver.await.unwrap_or_else(|_| Err(sink_error("the Kafka sink's thread has ended")))
+    receiver.await.unwrap_or_else(|_| Err(refusal("the Kafka sink's thread has ended")))
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Error, Result};
+use plimsoll_kit::sink::outage;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{
@@ -13,7 +14,7 @@ use rdkafka::producer::{
 };
 use rdkafka::{ClientContext, Message as _};
 
-use super::errors::{classify, failure, lock, outage};
+use super::errors::{classify, failure, lock};
 use super::{CALL_TIMEOUT, RETRY_TIMEOUT};
 use crate::Compression;
 use crate::settings::Settings;

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Backoff, Error, Result};
+use plimsoll_kit::sink::outage;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::cluster::offsets;
-use super::errors::{Listener, failure, outage};
+use super::errors::{Listener, failure};
 use super::{CALL_TIMEOUT, with_retries};
 use crate::settings::Settings;
 

@@ -45,8 +45,7 @@ impl Canal {
             types.push(format!(r#""{name}":"varchar(255)""#));
             codes.push((quoted(name), VARCHAR));
         }
-        let mut key =
-            Vec::from_iter(table.key.columns.iter().map(|&column| quoted(&table.columns[column].name)));
+        let mut key = Vec::from_iter(table.key_columns().map(|column| quoted(&column.name)));
         key.extend((target.place.merge == Some(Merge::Key)).then(|| quoted(ORIGIN_COLUMN)));
         let key = if table.is_keyless() { "null".to_owned() } else { format!("[{}]", key.join(",")) };
         let [database, name] = [&table.name.database, &table.name.table];

@@ -72,8 +72,7 @@ fn field_schemas<'a>(
 }
 
 pub(super) fn key_schema(target: &Target, table: &Table, extras: &[Extra]) -> String {
-    let columns = table.key.columns.iter().map(|&index| &table.columns[index]);
-    connect::key(&schema_name(target), &field_schemas(target, columns, extras, false))
+    connect::key(&schema_name(target), &field_schemas(target, table.key_columns(), extras, false))
 }
 
 impl Debezium {

@@ -181,10 +181,6 @@ impl Cell {
             (Encoding::Bits(_), _) => {
                 Value::UInt(bytes(field)?.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
             }
-            (_, ValueKind::Int) => Value::Int(text(field)?.parse().ok()?),
-            (_, ValueKind::UInt) => Value::UInt(text(field)?.parse().ok()?),
-            (_, ValueKind::Float) => Value::Float(text(field)?.parse().ok()?),
-            (_, ValueKind::Double) => Value::Double(text(field)?.parse().ok()?),
             (_, ValueKind::Text) => {
                 owned_text = self.parse_text(field)?;
                 Value::Text(&owned_text)
@@ -193,6 +189,7 @@ impl Cell {
                 owned_bytes = self.parse_bytes(field)?;
                 Value::Bytes(&owned_bytes)
             }
+            (_, number) => return read_value(number, serde_json::from_str(&text(field)?).ok()?, out),
         };
         RowWriter::new(out).push(value);
         Some(())

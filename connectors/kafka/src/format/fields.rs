@@ -95,8 +95,7 @@ pub(super) struct Key {
 
 impl Key {
     pub(super) fn new(target: &Target, table: &Table, extras: &[Extra], schema: Option<String>) -> Self {
-        let columns = table.key.columns.iter().map(|&index| &table.columns[index]);
-        let fields = columns.map(|column| match target.layout.format {
+        let fields = table.key_columns().map(|column| match target.layout.format {
             Format::Debezium => Field::new(&column.name, Encoding::of(target.layout, column).for_key()),
             _ => Field::new(&column.name, Encoding::Changelog),
         });

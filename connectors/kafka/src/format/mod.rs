@@ -13,6 +13,7 @@ mod record;
 use std::sync::Arc;
 
 use plimsoll_engine::{Op, Reshape, Result, Row, Run, Table, Transaction};
+use plimsoll_kit::sink::refusal;
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 
 use self::canal::Canal;
@@ -23,7 +24,6 @@ use self::fields::Key;
 pub(crate) use self::object::Object;
 use self::own::Own;
 pub(crate) use self::record::{Changes, Effect, Field, Record};
-use crate::client::sink_error;
 use crate::state::Target;
 use crate::{Format, Options};
 
@@ -102,7 +102,7 @@ impl Encoder {
             let name = &table.name;
             let cause =
                 format!("{name} has a column {field}, and its records need that name to tell tables apart");
-            return Err(sink_error(cause).with_parking_of(name, "give it a topic of its own"));
+            return Err(refusal(cause).with_parking_of(name, "give it a topic of its own"));
         }
         let mut extras = Vec::from_iter(origin_field(target).filter(|_| place.merge == Some(Merge::Key)));
         extras.extend(target.is_shared.then(|| (TABLE_FIELD, place.to_string())));
@@ -134,7 +134,7 @@ impl Encoder {
             self.key.write_payload(row, &mut buffer.other_key)?;
         }
         match &mut self.body {
-            Body::Own(own) => own.change(change, run, &mut buffer.value),
+            Body::Own(own) => own.change(change, run, &mut buffer.value).map_err(|why| why.to_string()),
             Body::Debezium(debezium) => debezium.change(change, run, buffer),
             Body::Canal(canal) => canal.change(change, buffer),
         }

@@ -2,59 +2,38 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Op, Result, Run, Table};
-use plimsoll_kit::json::{self, RowFormat, TransactionFields};
+use plimsoll_engine::{Result, Run, Table};
+use plimsoll_kit::json::{self, ChangeFormat, TransactionFields};
 
-use super::{Mark, Reason, RowChange, quoted, unknown};
+use super::{Mark, RowChange, quoted};
 use crate::state::Target;
 
 pub(super) struct Own {
     table: Arc<Table>,
-    /// `,"table":"shop.t"`
-    name: String,
-    /// `,"origin":"shop.t"` if it is merged.
-    origin: String,
-    rows: RowFormat,
+    changes: ChangeFormat,
     transaction: TransactionFields,
+    /// `,"origin":"shop.t"` if it is merged, and the closing brace.
+    end: String,
 }
 
 impl Own {
     pub(super) fn new(target: &Target, table: &Arc<Table>) -> Self {
         let origin = target.place.merge.map(|_| format!(r#","origin":{}"#, quoted(&target.place.origin)));
+        let end = origin.unwrap_or_default() + "}";
         Self {
             table: Arc::clone(table),
-            name: format!(r#","table":{}"#, quoted(&table.name.to_string())),
-            origin: origin.unwrap_or_default(),
-            rows: RowFormat::new(table),
+            changes: ChangeFormat::new(table),
             transaction: TransactionFields::default(),
+            end,
         }
     }
 
-    pub(super) fn change(
-        &mut self,
-        change: &RowChange<'_>,
-        run: &Run,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Reason> {
-        let reason = |error: plimsoll_engine::Error| error.cause().to_owned();
-        let op = match change.op {
-            Op::Read => "read",
-            Op::Insert => "insert",
-            Op::Update => "update",
-            Op::Delete => "delete",
-            other => return Err(unknown(&other)),
-        };
-        self.begin(op, out);
-        for (lead, row) in [(r#","before":"#, change.before), (r#","after":"#, change.after)] {
-            if let Some(row) = row {
-                out.extend_from_slice(lead.as_bytes());
-                self.rows.write(row, out).map_err(reason)?;
-            }
-        }
+    pub(super) fn change(&mut self, change: &RowChange<'_>, run: &Run, out: &mut Vec<u8>) -> Result<()> {
+        self.changes.begin(change.op, change.before, change.after, out, None)?;
         if let Some(transaction) = change.transaction {
-            out.extend_from_slice(self.transaction.of(transaction, run).map_err(reason)?);
+            out.extend_from_slice(self.transaction.of(transaction, run)?);
         }
-        self.end(out);
+        out.extend_from_slice(self.end.as_bytes());
         Ok(())
     }
 
@@ -63,27 +42,14 @@ impl Own {
             Mark::Schema => json::write_schema(&self.table, out)?,
             Mark::Inherit => json::write_inherited_schema(&self.table, out)?,
             Mark::Reshape(reshape) => json::write_reshaped_schema(reshape, out)?,
-            Mark::Copied => self.begin("copied", out),
-            Mark::Truncate => self.begin("truncate", out),
-            Mark::Recopy => self.begin("recopy", out),
-            Mark::Drop => self.begin("drop", out),
+            Mark::Copied => json::begin_line("copied", &self.table, out),
+            Mark::Truncate => json::begin_line("truncate", &self.table, out),
+            Mark::Recopy => json::begin_line("recopy", &self.table, out),
+            Mark::Drop => json::begin_line("drop", &self.table, out),
         }
         // A schema comes as a whole object, which is opened again for the origin.
         out.pop_if(|last| *last == b'}');
-        self.end(out);
+        out.extend_from_slice(self.end.as_bytes());
         Ok(())
-    }
-
-    #[inline]
-    fn begin(&self, op: &str, out: &mut Vec<u8>) {
-        for piece in [r#"{"op":""#, op, "\"", &self.name] {
-            out.extend_from_slice(piece.as_bytes());
-        }
-    }
-
-    #[inline]
-    fn end(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.origin.as_bytes());
-        out.push(b'}');
     }
 }

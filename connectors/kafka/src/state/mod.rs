@@ -6,15 +6,15 @@
 mod claims;
 mod ledger;
 
-use plimsoll_engine::{Error, Result, Table, TableName};
-use plimsoll_kit::sink::{Owner, Relation};
+use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::sink::{Owner, Relation, finding, read_record, refusal};
 use plimsoll_kit::{Existing, Place};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::claims::{Claim, Claims, Found};
 pub(crate) use self::ledger::{ConsumerRows, Head, Ledger, Log, Shapes, TableRecord};
-use crate::client::{NewTopic, Topic, sink_error};
+use crate::client::{NewTopic, Topic};
 use crate::{Decimals, Format, PartitionBy};
 
 const VERSION: u64 = 1;
@@ -61,7 +61,7 @@ impl Target {
         }
         let cause =
             format!("the topic {} is compacted, but the records of {} have no key", self.topic, table.name);
-        Err(sink_error(cause).with_parking_of(&table.name, "set the topic's cleanup.policy to delete"))
+        Err(refusal(cause).with_parking_of(&table.name, "set the topic's cleanup.policy to delete"))
     }
 
     /// Fails unless the table was last written as the config says now.
@@ -74,7 +74,7 @@ impl Target {
             "the config's topic, format or partitioning for {name} is not that by which it was sent to {}",
             recorded.topic
         );
-        Err(sink_error(cause).with_new_copy_of(name, "put the settings back, or"))
+        Err(refusal(cause).with_new_copy_of(name, "put the settings back, or"))
     }
 }
 
@@ -116,7 +116,7 @@ impl TopicOwner<'_> {
         let cause =
             format!("the topic {} has {}, whose job wrote it in another way", own.topic, theirs.place.origin);
         let lead = "use that job's format, partitioning and routes, use another topic, delete this one";
-        Err(sink_error(cause).with_parking_of(self.owner.table, lead))
+        Err(refusal(cause).with_parking_of(self.owner.table, lead))
     }
 }
 
@@ -144,10 +144,10 @@ pub(crate) fn check_topic(name: &str, topic: &Topic) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(sink_error(format!("the state topic {name} {fault}")).with_remedy(remedy))
+    Err(finding(format!("the state topic {name} {fault}"), remedy))
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Stored<T> {
     version: u64,
     #[serde(flatten)]
@@ -163,13 +163,14 @@ fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
     struct Versioned {
         version: u64,
     }
-    let unreadable = |why| {
-        sink_error(format!("the state topic's record {key:?} is not readable: {why}"))
-            .with_remedy("set `state_topic` to a topic that only Plimsoll writes to")
-    };
-    let Versioned { version } = serde_json::from_slice(value).map_err(unreadable)?;
-    Error::check_format(format_args!("the state topic's record {key:?}"), version, 1..=VERSION)?;
-    serde_json::from_slice(value).map(|stored: Stored<T>| stored.record).map_err(unreadable)
+    let what = format!("the state topic's record {key:?}");
+    let Versioned { version } = serde_json::from_slice(value).map_err(|why| {
+        finding(
+            format!("{what} is not readable: {why}"),
+            "set `state_topic` to a topic that only Plimsoll writes to",
+        )
+    })?;
+    read_record(&what, version, VERSION, value)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{ErrorKind, Run, Sink};
-use plimsoll_kit::{Destination, View};
+use plimsoll_kit::Destination;
 use plimsoll_tests::Broker;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -73,7 +73,7 @@ fn the_last_batch_is_found_behind_another_jobs_open_transaction() {
     job.sync().ok();
     let (id, partition) = only_job(&consumer, "behind");
     let kafka = kafka(Broker::shared(), json!({"state_topic": "behind"}));
-    let earlier = block_on(kafka.view(id)).unwrap().batch().unwrap();
+    let earlier = block_on(kafka.view(id)).unwrap().batch.unwrap();
     let watcher: BaseConsumer =
         consumer.config.clone().set("isolation.level", "read_committed").create().unwrap();
     let stable_end = || watcher.fetch_watermarks("plimsoll.behind.t", 0, TIMEOUT).unwrap().1;
@@ -87,7 +87,7 @@ fn the_last_batch_is_found_behind_another_jobs_open_transaction() {
     server.run("INSERT INTO behind.t VALUES (2)");
     running.wait_until("a commit", |_| stable_end() > end);
     drop(running);
-    assert_eq!(block_on(kafka.view(id)).unwrap().batch(), Some(earlier), "the later batch is hidden");
+    assert_eq!(block_on(kafka.view(id)).unwrap().batch, Some(earlier), "the later batch is hidden");
 
     let opening = std::thread::spawn(move || block_on(kafka.sink().open(&run(id, 99))));
     // Time for a sink that does not wait to give the wrong answer.

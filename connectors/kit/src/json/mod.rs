@@ -1,9 +1,11 @@
 //! Rows and schemas as JSON, as the changelog has them. Numbers keep all their digits, and binary values are base64.
 
+mod change;
 mod rows;
 mod schema;
 mod transaction;
 
+pub use change::ChangeFormat;
 use plimsoll_engine::{Error, ErrorKind};
 pub use rows::{PIECE_BYTES, RowFormat, read_value, write_value};
 pub use schema::{begin_line, write_inherited_schema, write_reshaped_schema, write_schema};

@@ -64,8 +64,7 @@ impl RowFormat {
     }
 
     /// The same, but `out` is given to `take` after each piece of a long value, so that the whole is never held.
-    #[doc(hidden)]
-    pub fn write_in_pieces(
+    pub(super) fn write_in_pieces(
         &self,
         row: Row<'_>,
         out: &mut Vec<u8>,
@@ -156,11 +155,9 @@ pub fn read_value(kind: ValueKind, cell: &RawJson, row: &mut Vec<u8>) -> Option<
     let mut row = RowWriter::new(row);
     match kind {
         _ if cell == "null" => row.push(Value::Null),
-        ValueKind::Int | ValueKind::UInt => row.push(kind.parse_integer(cell)?),
-        ValueKind::Float => row.push(Value::Float(cell.parse().ok()?)),
-        ValueKind::Double => row.push(Value::Double(cell.parse().ok()?)),
         ValueKind::Text => row.push(Value::Text(&text()?)),
         ValueKind::Bytes => row.bytes_with(|out| STANDARD.decode_vec(text()?.as_bytes(), out).ok())?,
+        number => row.push(number.parse(cell.as_bytes())?),
     }
     Some(())
 }

@@ -8,6 +8,7 @@
 //! | The planner | Turns events into [`Operation`]s, and adds those that no event calls for. It has no I/O. |
 //! | [`Backend`] | Fences older runs, applies operations, commits, and reads rows back. |
 //! | [`Owner`] | Decides whether two tables may share a target. |
+//! | [`staging`] | Decides where each copy of a table goes, for a database whose transactions cover DDL. |
 //! | [`Net`] | Folds many changes into the rows to delete and the rows to insert. |
 //!
 //! A table's life is `Create`, rows, `Publish`, and then rows, `Alter` and `Clear` in any order. `Retire` ends it while readers keep
@@ -15,15 +16,21 @@
 //! captured any more, or left out since the source cannot follow it.
 
 mod backend;
+mod errors;
 mod net;
 mod operation;
 mod owner;
 mod planner;
 mod session;
+pub mod staging;
 mod task;
 mod worker;
 
 pub use backend::{Backend, Contents, StoredTable};
+pub use errors::{
+    bad_config, finding, lacks_rows, needs_resync, outage, read_record, record_changed, refusal, taken_over,
+    target_gone, with_some_remedy,
+};
 pub use net::{Net, NetTable};
 pub use operation::{Batch, Operation, Rows, Stage, TableState};
 pub use owner::{Owner, Relation};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Row, Table, TableName};
+use plimsoll_engine::{Change, OwnedRow, Row, Table, TableName};
 
 const FULL_BYTES: usize = 4 << 20;
 /// About what an entry takes beside its rows.
@@ -24,6 +24,7 @@ pub struct Net {
 #[derive(Debug)]
 pub struct NetTable {
     table: Arc<Table>,
+    is_repairing: bool,
     /// In the order of their first changes, which for new rows is mostly that of the key.
     entries: Vec<Entry>,
     /// By key, or with none by the whole row.
@@ -32,8 +33,8 @@ pub struct NetTable {
 
 #[derive(Debug)]
 struct Entry {
-    before: Option<Vec<u8>>,
-    after: Option<Vec<u8>>,
+    before: Option<OwnedRow>,
+    after: Option<OwnedRow>,
     /// With no key: how many more rows equal `after` than did.
     gain: i64,
 }
@@ -49,29 +50,34 @@ impl Net {
         self.size_bytes >= FULL_BYTES
     }
 
-    /// Takes a change. Its table must have the same shape as at its earlier ones.
-    pub fn add(&mut self, Change { table, before, after, .. }: Change<'_>) {
+    /// Takes a change, and whether its table [is being repaired](super::Rows::is_repairing). That table must have the same shape
+    /// as at its earlier changes.
+    pub fn add(&mut self, Change { table, before, after, .. }: Change<'_>, is_repairing: bool) {
         let position = self.positions.get(&table.name).copied().unwrap_or_else(|| {
             self.positions.insert(table.name.clone(), self.tables.len());
+            let table = Arc::clone(table);
             self.tables.push(NetTable {
-                table: Arc::clone(table),
+                table,
+                is_repairing,
                 entries: Vec::new(),
                 positions: HashMap::new(),
             });
             self.tables.len() - 1
         });
-        let (net, own) = (&mut self.tables[position], |row: Row<'_>| row.as_bytes().to_vec());
+        let net = &mut self.tables[position];
         self.size_bytes +=
             before.iter().chain(&after).map(|row| ENTRY_BYTES + row.as_bytes().len()).sum::<usize>();
         if table.is_keyless() {
             for (row, gain) in before.map(|row| (row, -1)).into_iter().chain(after.map(|row| (row, 1))) {
-                net.entry(own(row), || Entry { before: None, after: Some(own(row)), gain: 0 }).gain += gain;
+                let first = || Entry { before: None, after: Some(row.into()), gain: 0 };
+                net.entry(row.as_bytes().to_vec(), first).gain += gain;
             }
             return;
         }
         let mut key = Vec::new();
         before.or(after).expect("a change has an image").project(&table.key.columns, &mut key);
-        net.entry(key, || Entry { before: before.map(own), after: None, gain: 0 }).after = after.map(own);
+        let first = || Entry { before: before.map(OwnedRow::from), after: None, gain: 0 };
+        net.entry(key, first).after = after.map(OwnedRow::from);
     }
 
     /// Its tables, in the order of their first changes.
@@ -86,23 +92,29 @@ impl NetTable {
         &self.table
     }
 
-    /// The rows to delete, each with how many of it. That is 1 in a table with a key. A row that ends as it began is left out,
-    /// unless it is to be `rewritten`, as in a repair.
-    pub fn deleted(&self, rewritten: bool) -> impl Iterator<Item = (Row<'_>, u64)> {
-        self.entries.iter().filter_map(move |entry| match entry.gain {
-            ..0 => Some((row(entry.after.as_ref()?), entry.gain.unsigned_abs())),
-            _ => Some((row(entry.before.as_ref().filter(|_| rewritten || entry.before != entry.after)?), 1)),
+    /// Whether it is being repaired.
+    pub fn is_repairing(&self) -> bool {
+        self.is_repairing
+    }
+
+    /// The rows to delete, each with how many of it. That is 1 in a table with a key.
+    pub fn deleted(&self) -> impl Iterator<Item = (Row<'_>, u64)> {
+        self.written().filter_map(|entry| match entry.gain {
+            ..0 => Some((entry.after.as_ref()?.as_row(), entry.gain.unsigned_abs())),
+            _ => Some((entry.before.as_ref()?.as_row(), 1)),
         })
     }
 
-    /// The rows to insert, likewise.
-    pub fn inserted(&self, rewritten: bool) -> impl Iterator<Item = Row<'_>> {
-        let count = move |entry: &Entry| match self.table.is_keyless() {
-            true => entry.gain.max(0) as usize,
-            false => usize::from(rewritten || entry.before != entry.after),
-        };
-        let rows = self.entries.iter().flat_map(move |entry| std::iter::repeat_n(&entry.after, count(entry)));
-        rows.flatten().map(|bytes| row(bytes))
+    /// The rows to insert.
+    pub fn inserted(&self) -> impl Iterator<Item = Row<'_>> {
+        let count = |entry: &Entry| if self.table.is_keyless() { entry.gain.max(0) as usize } else { 1 };
+        let rows = self.written().flat_map(move |entry| std::iter::repeat_n(&entry.after, count(entry)));
+        rows.flatten().map(OwnedRow::as_row)
+    }
+
+    /// A row that ends as it began is left out, but for a repair, in which the sink may not hold it.
+    fn written(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| self.is_repairing || entry.before != entry.after)
     }
 
     fn entry(&mut self, identity: Vec<u8>, first: impl FnOnce() -> Entry) -> &mut Entry {
@@ -112,8 +124,4 @@ impl NetTable {
         });
         &mut self.entries[position]
     }
-}
-
-fn row(bytes: &[u8]) -> Row<'_> {
-    Row::from_bytes(bytes).expect("it was a row")
 }

@@ -64,17 +64,26 @@ impl<'a> Operation<'a> {
 
 /// Changes to one table, which are all copied or all of one transaction. There is at least one.
 #[derive(Clone, Copy, Debug)]
-pub struct Rows<'a>(pub(super) &'a Item);
+pub struct Rows<'a> {
+    pub(super) item: &'a Item,
+    pub(super) is_repairing: bool,
+}
 
 impl<'a> Rows<'a> {
     /// Their table.
     pub fn table(self) -> &'a Arc<Table> {
-        &self.0.table
+        &self.item.table
     }
 
     /// The changes, in order.
     pub fn changes(self) -> impl Iterator<Item = Change<'a>> {
-        self.0.changes()
+        self.item.changes()
+    }
+
+    /// Whether the table has been [scanned](super::Backend::scan) and is not yet corrected, so that the sink's rows may differ
+    /// from those that the changes take for granted.
+    pub fn is_repairing(self) -> bool {
+        self.is_repairing
     }
 }
 

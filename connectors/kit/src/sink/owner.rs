@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_engine::{Result, TableName};
 
+use super::refusal;
 use crate::{Existing, Place};
 
 /// One table of one job, as the owner of some rows in a target.
@@ -58,7 +59,7 @@ impl Owner<'_> {
              name {} in its job's `drop_removed` if it is not captured any more",
             other.table
         );
-        Err(Error::new(ErrorKind::Sink, cause).with_parking_of(self.table, lead))
+        Err(refusal(cause).with_parking_of(self.table, lead))
     }
 }
 
@@ -68,7 +69,7 @@ impl Existing {
         if self != Self::Refuse {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::Sink, cause).with_remedy(format_args!(
+        Err(refusal(cause).with_remedy(format_args!(
             "{other_way}, or set existing = \"replace\" in [sink] to take it over"
         )))
     }

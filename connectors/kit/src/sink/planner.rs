@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use plimsoll_engine::machine::{self, Body, Entry, Item, TableList};
-use plimsoll_engine::{BatchId, Commit, Error, ErrorKind, Result, Run, TableName};
+use plimsoll_engine::{BatchId, Commit, Holdings, Result, Run, TableName};
 
-use super::{Batch, Contents, Operation, Rows, Stage, TableState};
+use super::{Batch, Contents, Operation, Rows, Stage, TableState, refusal};
 use crate::{Place, Routes};
 
 pub(super) struct Planner {
@@ -17,6 +17,7 @@ pub(super) struct Planner {
     tables: BTreeMap<TableName, Known>,
     /// The tables whose operations go unchecked, since the job is about to give them up.
     waived: Vec<TableName>,
+    repairing: BTreeSet<TableName>,
     /// The job's own list of tables, as of the last batch.
     listed: TableList,
     has_found_leftovers: bool,
@@ -57,6 +58,7 @@ impl Planner {
             held: contents.batch,
             tables: tables.collect(),
             waived: Vec::new(),
+            repairing: BTreeSet::new(),
             listed: TableList::default(),
             has_found_leftovers: false,
         }
@@ -68,6 +70,10 @@ impl Planner {
 
     pub(super) fn waive(&mut self, tables: Vec<TableName>) {
         self.waived = tables;
+    }
+
+    pub(super) fn begin_repair(&mut self, holdings: &Holdings) {
+        self.repairing.extend(holdings.tables().map(|table| table.name.clone()));
     }
 
     /// If the sink has lost batches and the job is ready to fill it again, the commit that makes every table stale.
@@ -89,7 +95,10 @@ impl Planner {
             Body::Schema => Operation::Create(table, self.begin(name)),
             Body::Inherit => Operation::Adopt(table, self.begin(name)),
             Body::Rows(_, changes) if changes.is_empty() => return Ok(None),
-            Body::Rows(..) => self.check_current(name).map(|()| Operation::Write(Rows(item)))?,
+            Body::Rows(..) => {
+                self.check_current(name)?;
+                Operation::Write(Rows { item, is_repairing: self.repairing.contains(name) })
+            }
             Body::Reshape(reshape) => self.check_current(name).map(|()| Operation::Alter(reshape))?,
             Body::Truncate => self.check_current(name).map(|()| Operation::Clear(table))?,
             Body::Copied => {
@@ -128,8 +137,9 @@ impl Planner {
         }
         let Some(known) = self.tables.get_mut(name).filter(|known| known.stage != Stage::Stale) else {
             let cause = format!("the sink has no current copy of {name}, or another job has taken it over");
-            return Err(Error::new(ErrorKind::Sink, cause)
-                .with_new_copy_of(name, "leave the table to that job and exclude it here, or"));
+            return Err(
+                refusal(cause).with_new_copy_of(name, "leave the table to that job and exclude it here, or")
+            );
         };
         if !known.is_route_checked {
             self.routes.place(name).check_unmoved(&known.place, name)?;
@@ -148,6 +158,10 @@ impl Planner {
         let changed = Vec::from_iter(
             changed.filter(|(id, entry)| last.get(id) != Some(entry)).map(|(_, entry)| &**entry),
         );
+
+        for entry in changed.iter().filter(|entry| !entry.is_being_verified) {
+            self.repairing.remove(&entry.name);
+        }
 
         // A table that is parked or removed before its first row gets no event.
         let is_current = |name| self.tables.get(name).is_some_and(|known| known.stage != Stage::Stale);

@@ -1,7 +1,9 @@
 //! For a backend that hands work to other tasks and threads.
 
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 use tokio::task::JoinError;
+
+use super::refusal;
 
 /// Runs heavy work, such as decoding a page of rows, on a thread where it holds up no other task.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -10,5 +12,5 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 
 /// A task's result, or an error if it has panicked or was cancelled.
 pub fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
-    outcome.map_err(|why| Error::new(ErrorKind::Sink, format!("a task of the sink ended early: {why}")))?
+    outcome.map_err(|why| refusal(format!("a task of the sink ended early: {why}")))?
 }

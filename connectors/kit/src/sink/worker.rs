@@ -11,8 +11,8 @@ use plimsoll_engine::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-use super::Backend;
 use super::session::Session;
+use super::{Backend, outage, refusal, with_some_remedy};
 use crate::Routes;
 
 const CALLS_AHEAD: usize = 2;
@@ -85,7 +85,7 @@ impl<B: Backend> LayeredSink<B> {
     }
 
     fn worker(&self) -> Result<&Worker> {
-        let not_open = || Error::new(ErrorKind::Outage, format!("the {} sink is not open", self.info.kind));
+        let not_open = || outage(format!("the {} sink is not open", self.info.kind));
         self.worker.as_ref().ok_or_else(not_open)
     }
 }
@@ -95,7 +95,7 @@ impl Worker {
     fn failure(&self) -> impl Future<Output = Error> + use<> {
         self.ended.clone().map(|ended| {
             let error = ended.ok().and_then(Result::err);
-            error.unwrap_or_else(|| Error::new(ErrorKind::Sink, "the sink's worker has ended"))
+            error.unwrap_or_else(|| refusal("the sink's worker has ended"))
         })
     }
 }
@@ -138,7 +138,10 @@ async fn serve<B: Backend>(session: &mut Session<B>, calls: &mut mpsc::Receiver<
                 answer(reply, session.planner.held());
             }
             Call::Resume(tables, reply) => answer(reply, session.backend.resume(&tables).await?),
-            Call::Scan(holdings, reply) => answer(reply, session.backend.scan(holdings).await?),
+            Call::Scan(holdings, reply) => {
+                session.planner.begin_repair(&holdings);
+                answer(reply, session.backend.scan(holdings).await?);
+            }
             Call::Waive(tables) => {
                 session.backend.waive(&tables);
                 session.planner.waive(tables);
@@ -166,7 +169,7 @@ impl<B: Backend> Sink for LayeredSink<B> {
         self.worker = Some(Worker { calls, close, ended: ended.shared() });
         self.waived = None;
         let work = work::<B>(Arc::clone(&self.config), (run.clone(), self.routes.clone()), to_serve, closed);
-        B::spawn(Box::pin(async { drop(end.send(work.await)) }))?;
+        B::spawn(Box::pin(async { drop(end.send(work.await.map_err(with_some_remedy))) }))?;
         self.ask(Call::Open).await
     }
 

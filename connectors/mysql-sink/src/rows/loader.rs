@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use plimsoll_engine::{Op, Result, Table, TableName};
-use plimsoll_kit::sink::{Net, Operation, Rows, TableState, joined};
+use plimsoll_engine::{Op, OwnedRow, Result, Table, TableName};
+use plimsoll_kit::sink::{Net, Operation, Rows, TableState, joined, target_gone, with_some_remedy};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
 use super::{Postponed, Statement, Verb, Writer};
 use crate::schema::definition;
-use crate::server::with_some_remedy;
-use crate::tables::{Catalog, missing};
+use crate::tables::Catalog;
 
 #[derive(Debug)]
 pub(crate) struct Loader {
@@ -75,7 +74,7 @@ impl Loader {
         let writer = self.writer(rows.table()).await?;
         for change in rows.changes() {
             let (Op::Read, Some(row)) = (change.op, change.after) else {
-                self.net.add(change);
+                self.net.add(change, rows.is_repairing());
                 if self.net.is_full() {
                     self.send_gathered().await?;
                 }
@@ -118,8 +117,7 @@ impl Loader {
             let rows = postponed.take();
             if let Some(table) = state.schema.filter(|_| !rows.is_empty()) {
                 let writer = self.writer(table).await?;
-                self.send(Statement::all(&writer, Verb::Insert, rows.iter().map(|row| super::row(row)))?)
-                    .await?;
+                self.send(Statement::all(&writer, Verb::Insert, rows.iter().map(OwnedRow::as_row))?).await?;
             }
         }
         Ok(())
@@ -153,7 +151,7 @@ impl Loader {
         let copy = catalog.writable_copy(name).await?;
         let location = catalog.location(&copy);
         let definition =
-            definition(&mut catalog.link, &location).await?.ok_or_else(|| missing(&location, name))?;
+            definition(&mut catalog.link, &location).await?.ok_or_else(|| target_gone(name, &location))?;
         let found = catalog.describe_existing(&location, name).await?;
         let postponed = self.repairs.get(name).cloned();
         let writer = Arc::new(Writer::new(table, &copy, &found, &catalog.dialect, postponed)?);
@@ -170,8 +168,7 @@ impl Loader {
         let (mut deletes, mut inserts) = (Vec::new(), Vec::new());
         for changed in net.tables() {
             let writer = &self.writers[&changed.table().name].writer;
-            // In a repair, the sink may have deleted a row that it is taken to hold.
-            let deleted = changed.deleted(writer.is_repairing);
+            let deleted = changed.deleted();
             if writer.table.is_keyless() {
                 for (row, count) in deleted {
                     deletes.extend(Statement::all(writer, Verb::DeleteEqual(count), [row])?);
@@ -179,7 +176,7 @@ impl Loader {
             } else {
                 deletes.extend(Statement::all(writer, Verb::Delete, deleted.map(|(row, _)| row))?);
             }
-            inserts.extend(Statement::all(writer, Verb::Insert, changed.inserted(writer.is_repairing))?);
+            inserts.extend(Statement::all(writer, Verb::Insert, changed.inserted())?);
         }
         self.send(deletes.into_iter().chain(inserts)).await
     }

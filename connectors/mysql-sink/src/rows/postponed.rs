@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use plimsoll_engine::{Reshape, Row};
+use plimsoll_engine::{OwnedRow, Reshape, Row};
 
 const MAX_BYTES: usize = 64 << 20;
 
@@ -17,7 +17,7 @@ pub(super) struct Postponed(Arc<Mutex<Waiting>>);
 #[derive(Debug, Default)]
 struct Waiting {
     /// The source never has two equal rows that a unique index covers.
-    rows: HashSet<Vec<u8>>,
+    rows: HashSet<OwnedRow>,
     size_bytes: usize,
 }
 
@@ -26,25 +26,22 @@ impl Postponed {
     pub(super) fn add(&self, row: Row<'_>) -> bool {
         let mut waiting = self.lock();
         waiting.size_bytes += row.as_bytes().len();
-        waiting.size_bytes <= MAX_BYTES && waiting.rows.insert(row.as_bytes().to_vec())
+        waiting.size_bytes <= MAX_BYTES && waiting.rows.insert(row.into())
     }
 
     /// Returns whether the row was here.
     pub(super) fn remove(&self, row: Row<'_>) -> bool {
         let mut waiting = self.lock();
-        waiting.rows.take(row.as_bytes()).map(|row| waiting.size_bytes -= row.len()).is_some()
+        waiting.rows.take(&row.into()).map(|_| waiting.size_bytes -= row.as_bytes().len()).is_some()
     }
 
     pub(super) fn reshape(&self, reshape: &Reshape) {
-        let rows = HashSet::from_iter(self.take().iter().map(|old| {
-            let mut new = Vec::new();
-            reshape.apply(super::row(old), &mut new);
-            new
-        }));
-        *self.lock() = Waiting { size_bytes: rows.iter().map(Vec::len).sum(), rows };
+        let rows = HashSet::from_iter(self.take().iter().map(|old| reshape.applied(old.as_row())));
+        let size_bytes = rows.iter().map(|row| row.as_row().as_bytes().len()).sum();
+        *self.lock() = Waiting { rows, size_bytes };
     }
 
-    pub(super) fn take(&self) -> HashSet<Vec<u8>> {
+    pub(super) fn take(&self) -> HashSet<OwnedRow> {
         std::mem::take(&mut *self.lock()).rows
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use plimsoll_engine::source::Packed;
 use plimsoll_engine::{Error, Result, Row};
 use plimsoll_kit::rejected;
+use plimsoll_kit::sink::{lacks_rows, needs_resync};
 
 use super::{Postponed, Writer};
-use crate::server::{Failure, Link, needs_resync, refusal};
+use crate::server::{Failure, Link};
 
 /// A longer statement is no faster.
 const FULL_BYTES: usize = 512 << 10;
@@ -157,7 +158,7 @@ impl Statement {
         if found != count && !is_foreseen {
             let cause =
                 format!("{target} has drifted from {}: a change to {count} rows found {found}", table.name);
-            return Err(refusal(cause).with_repair_of(&table.name, "run"));
+            return Err(lacks_rows(&table.name, cause));
         }
         Ok(())
     }
@@ -177,7 +178,7 @@ impl Statement {
     }
 
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.rows.iter().map(super::row)
+        self.rows.iter().map(|bytes| Row::from_bytes(bytes).expect("it was a row"))
     }
 
     /// The same statement for one of its rows.

@@ -2,6 +2,7 @@
 
 use mysql_async::Row;
 use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::sink::refusal;
 use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use plimsoll_mysql_client::quote as sql;
 
@@ -10,7 +11,7 @@ use super::layout::{Index, Part, Role, has_case_duplicates};
 use super::secondary::BUILT;
 use super::{Field, Layout, Type, same_name};
 use crate::rows::quoted;
-use crate::server::{Dialect, Link, if_exists, refusal, unexpected};
+use crate::server::{Dialect, Link, if_exists, unexpected};
 
 /// A table as the sink has it. One that was adopted may have what Plimsoll would not make.
 #[derive(Debug)]
@@ -186,7 +187,7 @@ impl SinkTable {
 
     /// Whether no two rows of one origin can have the same key.
     pub(crate) fn has_key_of(&self, table: &Table) -> bool {
-        let key = Vec::from_iter(table.key.columns.iter().map(|column| &*table.columns[*column].name));
+        let key = Vec::from_iter(table.key_columns().map(|column| &*column.name));
         let is_in_key =
             |part: &Part| key.iter().chain([&ORIGIN_COLUMN]).any(|name| same_name(name, &part.column));
         table.is_keyless()

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use plimsoll_engine::{Column, Result, Table, UniqueIndex};
+use plimsoll_kit::sink::{finding, refusal};
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 use serde::{Deserialize, Serialize};
 
 use super::{Family, SinkTable, Type};
-use crate::server::{Dialect, refusal};
+use crate::server::Dialect;
 
 /// It leaves three quarters of an index's length to the rest of the key.
 pub(crate) const ORIGIN_MAX_CHARS: u32 = 191;
@@ -153,7 +154,7 @@ impl Layout {
     fn add_origin(&mut self, table: &Table, merge: Merge, dialect: &Dialect) -> Result<()> {
         if self.field(ORIGIN_COLUMN).is_some() {
             let cause = format!("{} is merged, but has a column {ORIGIN_COLUMN} of its own", table.name);
-            return Err(refusal(cause).with_remedy("exclude that column in [columns]"));
+            return Err(finding(cause, "exclude that column in [columns]"));
         }
         for (position, field) in self.fields.iter_mut().enumerate() {
             field.is_nullable = !table.key.columns.contains(&position);

@@ -1,11 +1,12 @@
 //! The layout of a table that holds the rows of several.
 
 use plimsoll_engine::Result;
+use plimsoll_kit::sink::refusal;
 
 use super::join::join;
 use super::layout::{Index, Role};
 use super::{Family, Field, Layout, Type, same_name};
-use crate::server::{Dialect, refusal};
+use crate::server::Dialect;
 
 impl Field {
     /// Whether the server may change a string on its way from here `into` that column, with no warning: it rounds the numbers

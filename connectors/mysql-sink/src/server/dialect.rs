@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use plimsoll_engine::Result;
+use plimsoll_kit::sink::finding;
 
-use super::{Link, refusal};
+use super::Link;
 
 const DOING: &str = "identifying the sink";
 /// It takes any text, and calls no two texts equal but for spaces at their ends.
@@ -36,8 +37,10 @@ impl Dialect {
             Vec::from_iter(version.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok()));
         let is_from = |mysql: [u32; 2], mariadb| number[..] >= (if is_mariadb { mariadb } else { mysql })[..];
         if !is_from([5, 7], [10, 11]) {
-            return Err(refusal(format!("the sink's version is {version}"))
-                .with_remedy("use MySQL 5.7 or MariaDB 10.11, or later"));
+            return Err(finding(
+                format!("the sink's version is {version}"),
+                "use MySQL 5.7 or MariaDB 10.11, or later",
+            ));
         }
         let name = if is_mariadb { "full_collation_name" } else { "collation_name" };
         let sql = format!(

@@ -1,8 +1,7 @@
 //! Sorts the client's errors into outages and things that need a person, and names the remedy.
 
-use std::fmt::Display;
-
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_kit::sink::finding;
 
 pub(super) const REACH: &str = "check that the sink is up, can be reached and takes writes";
 const LOG_IN: &str = "check the user and the password in the sink URL, the account's authentication plugin, and whether \
@@ -87,25 +86,9 @@ pub(crate) fn if_exists<T>(outcome: Result<T, Failure>) -> Result<Option<T>> {
     }
 }
 
-/// An error that trying again does not cure.
-pub(crate) fn refusal(cause: impl Display) -> Error {
-    Error::new(ErrorKind::Sink, cause)
-}
-
-/// One that only a new copy of the source's table `name` cures.
-pub(crate) fn needs_resync(name: &TableName, cause: impl Display) -> Error {
-    refusal(cause).with_new_copy_of(name, "to go on,")
-}
-
-/// Gives an error that nothing was known about a remedy all the same.
-pub(crate) fn with_some_remedy(error: Error) -> Error {
-    match (error.kind(), error.remedy()) {
-        (ErrorKind::Sink, None) => error.with_remedy("correct this on the sink, then start the job again"),
-        _ => error,
-    }
-}
-
 pub(crate) fn unexpected(doing: &str) -> Error {
-    refusal(format!("{doing}: the sink's answer has an unexpected form"))
-        .with_remedy("check that the sink URL names a MySQL or MariaDB server itself, not a proxy")
+    finding(
+        format!("{doing}: the sink's answer has an unexpected form"),
+        "check that the sink URL names a MySQL or MariaDB server itself, not a proxy",
+    )
 }

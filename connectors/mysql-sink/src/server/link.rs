@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Row};
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::Result;
 use plimsoll_kit::Tls;
+use plimsoll_kit::sink::{finding, outage, refusal};
 use plimsoll_mysql_client::Connector;
 use tokio::time::{sleep, timeout};
 
-use super::errors::{Failure, REACH, refusal, unexpected};
+use super::errors::{Failure, REACH, unexpected};
 
 /// Not strict, since an ENUM's invalid value can be stored in no other way. Warnings are counted instead.
 const MODE: &str = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
@@ -75,7 +76,7 @@ impl Endpoint {
 
     fn silent(&self, doing: &str) -> Failure {
         let cause = format!("{doing} as {}: the server does not answer", self.account);
-        Failure { code: None, error: Error::new(ErrorKind::Outage, cause).with_remedy(REACH) }
+        Failure { code: None, error: outage(cause).with_remedy(REACH) }
     }
 
     /// Waits for `work` on the connection `id`. An ALTER may take hours, so the limit is not on the time, but on how long
@@ -185,7 +186,7 @@ impl Link {
             Err(Failure { code: code @ Some(1227), error }) => {
                 let remedy = "run GRANT SESSION_VARIABLES_ADMIN ON *.* TO ... on the sink, so that the job can turn \
                     innodb_strict_mode off for itself";
-                Err(Failure { code, error: refusal(error.cause()).with_remedy(remedy) })
+                Err(Failure { code, error: finding(error.cause(), remedy) })
             }
             outcome => outcome.map(drop),
         }

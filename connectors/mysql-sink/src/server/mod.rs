@@ -7,7 +7,7 @@ mod grants;
 mod link;
 
 pub(crate) use dialect::Dialect;
-pub(crate) use errors::{Failure, if_exists, needs_resync, refusal, unexpected, with_some_remedy};
+pub(crate) use errors::{Failure, if_exists, unexpected};
 pub(crate) use feedback::CapturedSource;
 pub(crate) use grants::Grants;
 pub(crate) use link::{Endpoint, Link};

@@ -5,7 +5,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Result, TableName};
+use plimsoll_engine::{BatchId, Error, Result, TableName};
+use plimsoll_kit::sink::{bad_config, needs_resync, read_record, refusal, taken_over, target_gone};
 use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use plimsoll_mysql_client::quote as sql;
 
@@ -13,7 +14,7 @@ use super::record::name_digest;
 use super::{Stage, TableCopy};
 use crate::rows::quoted;
 use crate::schema::{ORIGIN_MAX_CHARS, SinkTable, describe};
-use crate::server::{Dialect, Link, if_exists, needs_resync, refusal};
+use crate::server::{Dialect, Link, if_exists};
 use crate::settings::Settings;
 
 pub(super) const FORMAT: u64 = 1;
@@ -80,10 +81,13 @@ impl Catalog {
         let cause = format!(
             "the sink is the source's own server, and the job would capture what it writes to {target}"
         );
-        Err(Error::new(ErrorKind::Config, cause).with_remedy(format_args!(
-            "use another server, route the tables to another database, or add \"{}.*\" to `exclude`",
-            target.database
-        )))
+        Err(bad_config(
+            cause,
+            format_args!(
+                "use another server, route the tables to another database, or add \"{}.*\" to `exclude`",
+                target.database
+            ),
+        ))
     }
 
     /// Where the routes send a source table, and the table that readers know it as.
@@ -93,7 +97,7 @@ impl Catalog {
         self.check_uncaptured(&target)?;
         if place.merge.is_some() && place.origin.chars().count() > ORIGIN_MAX_CHARS as usize {
             let cause = format!("the origin {} is longer than {ORIGIN_MAX_CHARS} characters", place.origin);
-            return Err(Error::new(ErrorKind::Config, cause).with_remedy("give the source a shorter name"));
+            return Err(bad_config(cause, "give the source a shorter name"));
         }
         Ok((place, target))
     }
@@ -144,7 +148,7 @@ impl Catalog {
         let Some((format, epoch, batch, takeovers)) = found.and_then(|mut rows| rows.pop()) else {
             return Ok(JobRecord::default());
         };
-        check_format(format)?;
+        Error::check_format("a record in the sink", format, 1..=FORMAT)?;
         Ok(JobRecord { epoch, batch: batch.map(|batch| batch.parse()).transpose()?, takeovers })
     }
 
@@ -152,13 +156,8 @@ impl Catalog {
         let table = self.state_table("holdings");
         let sql = format!("SELECT format, record FROM {table} WHERE {condition} ORDER BY id");
         let rows = if_exists(self.link.rows(READING, &sql).await)?.unwrap_or_default();
-        let read = |(format, record): (u64, String)| {
-            check_format(format)?;
-            serde_json::from_str(&record).map_err(|why| {
-                refusal(format!("a record in {table} is damaged: {why}"))
-                    .with_new_copy("put it back from a backup, or")
-            })
-        };
+        let what = &format!("a record in {table}");
+        let read = |(format, record): (u64, String)| read_record(what, format, FORMAT, record.as_bytes());
         rows.into_iter().map(read).collect()
     }
 
@@ -185,10 +184,7 @@ impl Catalog {
     /// The copy that a table's changes go to, if any. It fails if another job has taken that over.
     pub(crate) async fn current_copy(&mut self, name: &TableName) -> Result<Option<TableCopy>> {
         match self.copies_of(&[name]).await?.into_iter().find(TableCopy::is_current) {
-            Some(TableCopy { stage: Stage::TakenOver, target, .. }) => {
-                Err(refusal(format!("another job has taken over the rows of {name} in {target}"))
-                    .with_parking_of(name, "leave this job stopped, exclude that table"))
-            }
+            Some(TableCopy { stage: Stage::TakenOver, target, .. }) => Err(taken_over(name, target)),
             copy => Ok(copy),
         }
     }
@@ -290,7 +286,7 @@ impl Catalog {
         table: &TableName,
         name: &TableName,
     ) -> Result<SinkTable> {
-        self.describe(table).await?.ok_or_else(|| missing(table, name))
+        self.describe(table).await?.ok_or_else(|| target_gone(name, table))
     }
 
     /// Fails unless a copy's table still holds each of its values. It takes no lock that a read-only server refuses.
@@ -342,15 +338,7 @@ impl Catalog {
     }
 }
 
-fn check_format(format: u64) -> Result<()> {
-    Error::check_format("a record in the sink", format, FORMAT..=FORMAT)
-}
-
 fn unfinished(copy: &TableCopy) -> Error {
     refusal(format!("the job has yet to finish its last change to {}", copy.target))
         .with_parking_of(copy.name(), "start the job, which goes on with it")
-}
-
-pub(crate) fn missing(table: &TableName, name: &TableName) -> Error {
-    refusal(format!("the sink's table {table} is gone")).with_new_copy_of(name, "to make it anew,")
 }

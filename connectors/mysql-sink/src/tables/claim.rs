@@ -1,7 +1,7 @@
 //! Decides whether a source table may have its target.
 
 use plimsoll_engine::{Result, Table, TableName};
-use plimsoll_kit::sink::{Owner, Relation};
+use plimsoll_kit::sink::{Owner, Relation, finding};
 use plimsoll_kit::{Existing, Place};
 use plimsoll_mysql_client::quote as sql;
 
@@ -9,7 +9,7 @@ use super::record::layouts;
 use super::{Catalog, Stage, TableCopy};
 use crate::rows::quoted;
 use crate::schema::{Layout, SinkTable};
-use crate::server::{Grants, refusal};
+use crate::server::Grants;
 
 /// What is in a target that a source table may have.
 #[derive(Debug)]
@@ -89,10 +89,11 @@ impl Claim {
                 );
                 let remedy =
                     format!("run GRANT TRIGGER ON {}.* TO ... on the sink", sql::name(&target.database));
-                return Err(refusal(cause).with_remedy(remedy));
+                return Err(finding(cause, remedy));
             }
         };
-        Err(refusal(format!("{target} cannot be adopted for {}: {why}", table.name)).with_remedy(
+        Err(finding(
+            format!("{target} cannot be adopted for {}: {why}", table.name),
             "correct that, or have it copied: set existing = \"replace\", and leave `start` out",
         ))
     }

@@ -3,7 +3,8 @@
 //! Each commit checks the epoch. That cannot stop DDL, nor free the locks of a run that hangs. So the next run also ends
 //! the older one's connections. A run never makes another connection to write on.
 
-use plimsoll_engine::{BatchId, Error, ErrorKind, Result, Run};
+use plimsoll_engine::{BatchId, ErrorKind, Result, Run};
+use plimsoll_kit::sink::record_changed;
 
 use super::catalog::{FORMAT, JobRecord, WRITING};
 use super::locks::Locks;
@@ -77,7 +78,7 @@ impl Fence {
             literal(batch),
         );
         if catalog.link.run(WRITING, sql).await? != 1 {
-            return Err(self.check(catalog).await.err().unwrap_or_else(changed));
+            return Err(self.check(catalog).await.err().unwrap_or_else(record_changed));
         }
         catalog.link.commit().await?;
         self.record.batch = id;
@@ -104,7 +105,7 @@ impl Fence {
     pub(crate) async fn check(&self, catalog: &mut Catalog) -> Result<()> {
         let found = catalog.job_record(false).await?;
         self.run.check_epoch(found.epoch)?;
-        if found == self.record { Ok(()) } else { Err(changed()) }
+        if found == self.record { Ok(()) } else { Err(record_changed()) }
     }
 
     /// The same between batches, which also keeps the connections from timing out.
@@ -114,14 +115,6 @@ impl Fence {
         self.locks.keep_alive().await?;
         catalog.link.commit().await
     }
-}
-
-/// Opening the sink again shows what has happened.
-fn changed() -> Error {
-    Error::new(
-        ErrorKind::Outage,
-        "the job's record in the sink was changed, as by a restore or by another job",
-    )
 }
 
 fn literal(batch: Option<BatchId>) -> String {

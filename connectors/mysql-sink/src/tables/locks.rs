@@ -6,7 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use plimsoll_engine::{Error, ErrorKind, Result, TableName};
+use plimsoll_engine::{Error, Result, TableName};
+use plimsoll_kit::sink::outage;
 
 use super::Catalog;
 use super::record::{digest, name_digest};
@@ -56,7 +57,7 @@ impl Locks {
         } else {
             let sql = format!("SELECT GET_LOCK({lock}, {TABLE_WAIT_SECONDS})");
             if catalog.link.row::<Option<bool>>(&doing, &sql).await? != Some(true) {
-                return Err(Error::new(ErrorKind::Outage, format!("another job is still changing {target}")));
+                return Err(outage(format!("another job is still changing {target}")));
             }
         }
         self.held.push(lock);
@@ -146,6 +147,6 @@ async fn kill(link: &mut Link, id: u64) -> Result<()> {
 }
 
 fn still_connected() -> Error {
-    Error::new(ErrorKind::Outage, "an older run of the job still has a connection to the sink")
+    outage("an older run of the job still has a connection to the sink")
         .with_remedy("wait until it has rolled back, or if it has another account, stop it")
 }

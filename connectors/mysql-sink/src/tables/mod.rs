@@ -17,7 +17,7 @@ mod pending;
 mod record;
 mod reshape;
 
-pub(crate) use self::catalog::{Catalog, missing};
+pub(crate) use self::catalog::Catalog;
 pub(crate) use self::claim::Claim;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::lifecycle::Lifecycle;

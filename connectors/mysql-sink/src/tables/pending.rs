@@ -2,13 +2,13 @@
 
 use plimsoll_engine::{Error, ErrorKind, Result};
 use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_kit::sink::{refusal, target_gone};
 use plimsoll_mysql_client::quote as sql;
 
 use super::claim::check_may_take_foreign;
 use super::locks::Locks;
-use super::{Catalog, Stage, TableCopy, missing, reshape};
+use super::{Catalog, Stage, TableCopy, reshape};
 use crate::schema::{Field, IndexChanges, SinkTable};
-use crate::server::refusal;
 
 /// A table that fails for good does not hold up the others.
 pub(super) async fn run(catalog: &mut Catalog, locks: &mut Locks) -> Result<()> {
@@ -136,7 +136,7 @@ impl Migration<'_> {
         let garbage =
             match (self.catalog.describe(&shadow).await?, self.catalog.describe(&self.copy.target).await?) {
                 (None, _) if self.copy.stage == Stage::Swapping => None,
-                (None, _) => return Err(missing(&shadow, self.copy.name())),
+                (None, _) => return Err(target_gone(self.copy.name(), shadow)),
                 (Some(_), None) => self.swap(false).await?,
                 (Some(_), Some(found)) => {
                     if old.iter().chain(&self.others).all(|other| other.is_replaced_by(&found)) {

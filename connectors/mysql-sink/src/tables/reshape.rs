@@ -8,6 +8,7 @@
 use plimsoll_engine::source::Conversion;
 use plimsoll_engine::{Column, ErrorKind, Filling, Reshape, Result, Value};
 use plimsoll_kit::ORIGIN_COLUMN;
+use plimsoll_kit::sink::{needs_resync, refusal};
 use plimsoll_mysql_client::quote as sql;
 
 use super::record::layouts;
@@ -16,7 +17,7 @@ use crate::rows::Style;
 use crate::schema::{
     Family, Field, Layout, Moves, Origin, SinkTable, Type, alter, delete_duplicates, same_name,
 };
-use crate::server::{Link, needs_resync, refusal};
+use crate::server::Link;
 
 /// One assignment of an UPDATE.
 struct Assignment<'a> {

@@ -35,6 +35,6 @@ fn the_first_format_is_resumed_and_a_newer_one_refused() {
     run("UPDATE first_format.holdings SET format = 2");
     assert_eq!(
         open(4).unwrap_err().cause(),
-        "a record in the sink has format 2, and this release reads format 1"
+        "a record in `first_format`.`holdings` has format 2, and this release reads format 1"
     );
 }

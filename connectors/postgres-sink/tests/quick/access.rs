@@ -63,3 +63,20 @@ fn tls_checks_what_its_mode_asks_for() {
     job.edit("wrong.test", "server.test");
     assert_verified(&job);
 }
+
+#[test]
+fn a_database_in_another_encoding_is_refused() {
+    let (job, run) = job("encoded");
+    run("CREATE TABLE t (id INT PRIMARY KEY)");
+    let create = |name: &str, encoding: &str| {
+        let sql =
+            format!("CREATE DATABASE {name} OWNER sink TEMPLATE template0 LOCALE 'C' ENCODING '{encoding}'");
+        SERVER.psql("admin", "reports", &sql);
+    };
+    create("latin", "LATIN1");
+    job.edit("/reports", "/latin");
+    job.sync().fails(1, &["has the encoding LATIN1", "ENCODING 'UTF8'"]);
+    create("unicode", "UTF8");
+    job.edit("/latin", "/unicode");
+    assert_verified(&job);
+}

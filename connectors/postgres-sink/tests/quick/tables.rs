@@ -124,3 +124,29 @@ fn records_of_format_1_are_read_and_later_ones_refused() {
     SERVER.run(&format!("UPDATE plimsoll.tables SET format = 2 {own}"));
     job.sync().fails(1, &["has format 2"]);
 }
+
+#[test]
+fn a_target_is_adopted_once_it_fits() {
+    let (job, run) = job("unfit");
+    run("CREATE TABLE t (id INT PRIMARY KEY, n BIGINT); INSERT INTO t VALUES (1, 1e10)");
+    SERVER.run("CREATE SCHEMA unfit; CREATE TABLE unfit.t (id int PRIMARY KEY, n int); INSERT INTO unfit.t VALUES (2, 2)");
+    job.edit("[sink]\n", "[sink]\nexisting = 'adopt'\n");
+    job.run("verify", &["--repair"])
+        .fails(1, &["cannot be adopted", "is integer, and not bigint", "correct that"]);
+    SERVER.run("ALTER TABLE unfit.t ALTER n TYPE bigint");
+    job.run("verify", &["--repair"]).ok();
+    assert_eq!(SERVER.run("TABLE unfit.t"), "1|10000000000");
+}
+
+#[test]
+fn a_merged_table_that_has_lost_a_column_is_filled_again() {
+    let (job, run) = job("emptied");
+    job.edit("[sink]", "[[sink.route]]\nfrom = 'emptied.*'\nto = 'emptied.both'\n[sink]");
+    run("CREATE TABLE a (id INT PRIMARY KEY, n INT); INSERT INTO a VALUES (1, 7)");
+    job.sync().ok();
+    SERVER.run("ALTER TABLE emptied.both DROP n");
+    run("CREATE TABLE b LIKE a; INSERT INTO b VALUES (2, 8)");
+    job.follow_remedy(&["no longer holds the rows of emptied.a"], "resync");
+    assert_verified(&job);
+    assert_eq!(SERVER.run("SELECT n FROM emptied.both ORDER BY id"), "7\n8");
+}

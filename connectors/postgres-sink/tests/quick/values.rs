@@ -118,6 +118,12 @@ fn a_date_that_no_calendar_has_is_rejected_by_its_key() {
         "CREATE TABLE t (id INT PRIMARY KEY, day DATE); INSERT INTO t VALUES (1, '2024-01-01'), (2, '2024-00-15')",
     );
     job.sync().fails(1, &["PostgreSQL rejects the row of dates.t with the key [2]", "2024-00-15", "park"]);
+    job.run("park", &["dates.t"]).ok();
+    job.sync().ok();
+    run("UPDATE t SET day = '2024-01-15' WHERE id = 2");
+    job.run("resync", &["dates.t"]).ok();
+    assert_verified(&job);
+    assert_eq!(SERVER.run("SELECT day FROM dates.t ORDER BY id"), "2024-01-01\n2024-01-15");
 }
 
 #[test]
