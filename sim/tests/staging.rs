@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use futures::FutureExt;
 use plimsoll_engine::{Column, Filling, Reshape, Result, Table, TableName, UniqueIndex, Value};
 use plimsoll_kit::sink::staging::{Database, Found, Holds, Record, Selection, Staging, TableCopy};
-use plimsoll_kit::sink::{Operation, Stage};
+use plimsoll_kit::sink::{CopyState, Operation};
 use plimsoll_kit::{Existing, Merge, Place, Route, Routes};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -215,7 +215,7 @@ impl Database for Model {
 #[derive(Clone, Debug)]
 struct Belief {
     table: Arc<Table>,
-    stage: Stage,
+    stage: CopyState,
     place: Place,
     /// The numbers of the rows of its newest copy.
     rows: BTreeSet<u32>,
@@ -261,7 +261,8 @@ impl World {
         let staging = Staging { database: self.model.clone(), job, existing };
         let key = (job, name.clone());
         let before = self.model.state().clone();
-        let outcome = match self.beliefs.get(&key).filter(|belief| belief.stage != Stage::Stale).cloned() {
+        let outcome = match self.beliefs.get(&key).filter(|belief| belief.stage != CopyState::Stale).cloned()
+        {
             Some(belief) => self.go_on(&staging, belief).await,
             None => self.begin(&staging, &name).await,
         };
@@ -281,7 +282,7 @@ impl World {
                 });
                 *self.model.state() = before.clone();
                 staging.apply(Operation::Retire(&name)).await.unwrap();
-                self.beliefs.entry(key.clone()).and_modify(|belief| belief.stage = Stage::Stale);
+                self.beliefs.entry(key.clone()).and_modify(|belief| belief.stage = CopyState::Stale);
             }
         }
         self.check_nothing_else_is_lost(&before, &key, existing);
@@ -292,7 +293,7 @@ impl World {
         let route = if self.pick(&[true, true, false]) { route.merge(Merge::Key) } else { route };
         let place = Routes::new(None, vec![route])?.place(name);
         let table = table_with(name, ["id".to_owned()]);
-        let mut belief = Belief { table, stage: Stage::Copying, place, rows: BTreeSet::new() };
+        let mut belief = Belief { table, stage: CopyState::Copying, place, rows: BTreeSet::new() };
         let act = self.pick(&["create", "create", "create", "adopt", "discard"]);
         self.story.push(act.to_owned());
         match act {
@@ -308,7 +309,7 @@ impl World {
                     .iter()
                     .map(|row| row.number)
                     .collect();
-                belief.stage = Stage::Live;
+                belief.stage = CopyState::Live;
                 self.reached.extend((!belief.rows.is_empty()).then_some("adoption"));
             }
             _ => return staging.apply(Operation::DiscardLeftover(name)).await.map(|()| None),
@@ -333,7 +334,7 @@ impl World {
             }
             "publish" => {
                 staging.apply(Operation::Publish(&table)).await?;
-                belief.stage = Stage::Live;
+                belief.stage = CopyState::Live;
             }
             "alter" => {
                 let added = format!("c{}", self.pick(&[1, 2]));
@@ -355,12 +356,12 @@ impl World {
             }
             "retire" => {
                 staging.apply(Operation::Retire(&table.name)).await?;
-                belief.stage = Stage::Stale;
+                belief.stage = CopyState::Stale;
             }
             _ => return staging.apply(Operation::Discard(&table)).await.map(|()| None),
         }
         // Only a job that has been told nothing believes in a copy that is not there.
-        if belief.stage != Stage::Stale {
+        if belief.stage != CopyState::Stale {
             let record = self.model.lock_record(staging.job, &table.name).await?.unwrap();
             assert_eq!(
                 (record.stage, &record.newest().1.place),
@@ -377,7 +378,7 @@ impl World {
         let after = self.model.state();
         let origin = key.1.to_string();
         let own = before.records.get(key).and_then(|record| record.shown.as_ref());
-        let is_copying = self.beliefs.get(key).is_some_and(|belief| belief.stage == Stage::Copying);
+        let is_copying = self.beliefs.get(key).is_some_and(|belief| belief.stage == CopyState::Copying);
         let is_staged = after.records.get(key).is_some_and(|record| record.staged.is_some());
         for (target, old) in before.tables.iter().filter(|(name, _)| TARGETS.contains(&name.as_str())) {
             let now = after.tables.get(target).map_or(&[][..], |table| &table.rows);
@@ -395,9 +396,8 @@ impl World {
                 }
                 let is_own = own.is_some_and(|own| own.target == *target && selects(own.own_rows(), row));
                 let is_other_shards = holder.is_some_and(|holder| holder.place.origin != origin);
-                let may_go = !(is_copying && is_staged)
-                    && !is_other_shards
-                    && (is_own || existing != Existing::Refuse);
+                let is_served = is_other_shards || is_copying && is_staged;
+                let may_go = !is_served && (is_own || existing != Existing::Refuse);
                 assert!(may_go, "{target} has lost {row:?}\n{}", self.story.join("\n"));
             }
         }
@@ -406,7 +406,7 @@ impl World {
     /// Each copy that takes changes has just its rows, each with all of its values, and no staging table is left over.
     fn check_copies(&self) {
         let state = self.model.state();
-        for (key, record) in state.records.iter().filter(|(_, record)| record.stage != Stage::Stale) {
+        for (key, record) in state.records.iter().filter(|(_, record)| record.stage != CopyState::Stale) {
             let (location, copy) = record.newest();
             let rows = state.rows(location, copy.own_rows());
             let numbers = Vec::from_iter(rows.iter().map(|row| row.number));

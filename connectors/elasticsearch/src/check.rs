@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Error, ErrorKind, Result, Table};
 use plimsoll_kit::Report;
-use plimsoll_kit::sink::{Stage, refusal};
+use plimsoll_kit::sink::{CopyState, refusal};
 use reqwest::Method;
 use serde_json::Value;
 
@@ -43,7 +43,8 @@ pub(crate) async fn run(
     for table in tables {
         let place = cluster.routes.place(&table.name);
         let claim = Claim { job: job.unwrap_or_default(), epoch: 0, table: table.name.clone(), place };
-        let record = records.iter().find(|record| record.name == table.name && record.stage != Stage::Stale);
+        let record =
+            records.iter().find(|record| record.name == table.name && record.stage != CopyState::Stale);
         match check_table(cluster, table, &claim, record, &mut firsts, &mut report.warnings).await {
             Err(error) if error.kind() == ErrorKind::Outage => return Err(error),
             outcome => report.problems.extend(outcome.err()),

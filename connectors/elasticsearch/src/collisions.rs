@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use plimsoll_engine::Result;
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_kit::sink::Stage;
+use plimsoll_kit::sink::CopyState;
 use serde_json::{Value, json};
 
 use crate::bulk::Item;
@@ -26,7 +26,7 @@ pub(crate) struct Marks {
 impl Marks {
     pub(crate) fn new(job: u64, tables: &[TableRecord]) -> Self {
         let current =
-            tables.iter().filter(|table| table.stage != Stage::Stale).map(|table| table.mark.clone());
+            tables.iter().filter(|table| table.stage != CopyState::Stale).map(|table| table.mark.clone());
         Self { prefix: mark_prefix(job), current: current.collect() }
     }
 

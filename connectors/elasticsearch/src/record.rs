@@ -4,7 +4,7 @@
 //! the first time, and gives each document the same version and mark.
 
 use plimsoll_engine::{BatchId, Error, Result, TableName};
-use plimsoll_kit::sink::{Stage, refusal};
+use plimsoll_kit::sink::{CopyState, refusal};
 use plimsoll_kit::{Existing, ORIGIN_COLUMN, Place};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ pub(crate) struct JobRecord {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableRecord {
     pub(crate) name: TableName,
-    pub(crate) stage: Stage,
+    pub(crate) stage: CopyState,
     /// What its current documents bear. Until it is live, those with another mark are of an earlier copy.
     pub(crate) mark: String,
     #[serde(rename = "site")]
@@ -137,7 +137,7 @@ mod tests {
     fn format_1_is_read_and_written_as_it_was() {
         let [job, index]: [Value; 2] = serde_json::from_str(include_str!("../tests/format-1.json")).unwrap();
         let record: JobRecord = decode("job", &job).unwrap();
-        assert_eq!((record.batch, record.tables[0].stage), (Some(BatchId::new(255, 2, 7)), Stage::Live));
+        assert_eq!((record.batch, record.tables[0].stage), (Some(BatchId::new(255, 2, 7)), CopyState::Live));
         assert_eq!(json!(record), job["record"]);
         assert_eq!(json!(decode::<Vec<Claim>>("index", &index).unwrap()), index["record"]);
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use plimsoll_engine::{Error, ErrorKind, Filling, Holdings, Reshape, Result, Run, Table, TableName};
-use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Rows, Stage, StoredTable, needs_resync};
+use plimsoll_kit::sink::{Backend, Batch, Contents, CopyState, Operation, Rows, StoredTable, needs_resync};
 use plimsoll_kit::{Existing, Merge, Place};
 use serde_json::{Value, json};
 
@@ -105,8 +105,8 @@ impl Backend for Session {
         self.generation += 1;
         let outcome = match operation {
             Operation::Write(_) => unreachable!("it is applied above"),
-            Operation::Create(table, place) => self.begin(table, place, Stage::Copying).await,
-            Operation::Adopt(table, place) => self.begin(table, place, Stage::Live).await,
+            Operation::Create(table, place) => self.begin(table, place, CopyState::Copying).await,
+            Operation::Adopt(table, place) => self.begin(table, place, CopyState::Live).await,
             Operation::Alter(reshape) => self.alter(&reshape.converting()).await,
             Operation::Clear(table) => self.clear(&table.name).await,
             Operation::Publish(table) => self.publish(&table.name).await,
@@ -129,7 +129,7 @@ impl Backend for Session {
             let what = "a document has a version that the job did not give it, so the batch is sent again with higher ones";
             return Err(self.cluster.client.outage(what));
         }
-        // An audit comes only after a commit, and an index may have ceased to be durable since the last run.
+        // The layer checks targets only after a commit, and an index may have ceased to be durable since the last run.
         if !std::mem::replace(&mut self.has_committed, true) {
             self.check_indexes().await?;
         }
@@ -153,11 +153,11 @@ impl Backend for Session {
         self.fence.check_record().await
     }
 
-    async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         read_back::read(&self.cluster, self.fence.run.job(), &self.fence.record.value, holdings).await
     }
 
-    async fn audit(&mut self) -> Result<()> {
+    async fn check_targets(&mut self) -> Result<()> {
         self.check_live_tables()?;
         self.fence.check_aliases().await?;
         self.check_indexes().await
@@ -187,7 +187,7 @@ impl Session {
         Ok(())
     }
 
-    async fn begin(&mut self, table: &Arc<Table>, place: &Place, stage: Stage) -> Result<()> {
+    async fn begin(&mut self, table: &Arc<Table>, place: &Place, stage: CopyState) -> Result<()> {
         let cluster = Arc::clone(&self.cluster);
         let name = &table.name;
         let mark = self.new_mark(place);
@@ -214,7 +214,7 @@ impl Session {
         self.fence.renew_alias(name, &target).await?;
         self.retype(&index, &[(table, target.clone())]).await?;
         // Only now is the job that wrote them fenced out.
-        if stage == Stage::Live {
+        if stage == CopyState::Live {
             adopt::check(&cluster.client, &target, codec).await?;
         }
 
@@ -239,7 +239,7 @@ impl Session {
         let mut leaving = Vec::from_iter(vacated.map(|(table, _)| table.clone()));
         leaving.retain(|table| !self.tables.get(table).is_some_and(|own| own.uses(&index.uuid)));
         for other in self.tables.values_mut() {
-            if other.stage != Stage::Stale || other.name == *name || other.target.uuid != index.uuid {
+            if other.stage != CopyState::Stale || other.name == *name || other.target.uuid != index.uuid {
                 continue;
             }
             let routed = self.cluster.routes.place(&other.name);
@@ -273,7 +273,7 @@ impl Session {
         // The documents that have the new shape bear the new mark.
         let mark = self.new_mark(&target.place);
         let query = match old.stage {
-            Stage::Live => target.rows_without(&mark, cluster.existing),
+            CopyState::Live => target.rows_without(&mark, cluster.existing),
             _ => term(names::MARK_FIELD, &old.mark),
         };
         self.put(TableRecord { mark, ..old.clone() });
@@ -296,9 +296,9 @@ impl Session {
 
     async fn publish(&mut self, name: &TableName) -> Result<()> {
         let mut table = self.current(name)?;
-        if table.stage == Stage::Copying {
+        if table.stage == CopyState::Copying {
             self.sweep(&mut table, Scope::All).await?;
-            self.put(TableRecord { stage: Stage::Live, ..table });
+            self.put(TableRecord { stage: CopyState::Live, ..table });
         }
         Ok(())
     }
@@ -306,7 +306,7 @@ impl Session {
     fn retire(&mut self, name: &TableName) {
         self.outputs.remove(name);
         if let Some(table) = self.tables.get_mut(name) {
-            table.stage = Stage::Stale;
+            table.stage = CopyState::Stale;
             self.pipeline.marks.current.remove(&table.mark);
         }
     }
@@ -355,7 +355,7 @@ impl Session {
 
     /// The record of a table whose documents may be written.
     fn current(&self, name: &TableName) -> Result<TableRecord> {
-        let table = self.tables.get(name).filter(|table| table.stage != Stage::Stale);
+        let table = self.tables.get(name).filter(|table| table.stage != CopyState::Stale);
         let table =
             table.ok_or_else(|| needs_resync(name, format!("the sink has no current copy of {name}")))?;
         self.fence.check_target(table).map(|()| table.clone())
@@ -389,13 +389,13 @@ impl Session {
 
     /// It cannot be asked as the run opens, since a resync must get through.
     fn check_live_tables(&self) -> Result<()> {
-        let mut live = self.tables.values().filter(|table| table.stage == Stage::Live);
+        let mut live = self.tables.values().filter(|table| table.stage == CopyState::Live);
         live.try_for_each(|table| self.fence.check_target(table))
     }
 
     async fn check_indexes(&self) -> Result<()> {
         let is_written =
-            |table: &&TableRecord| table.stage != Stage::Stale && !self.waived.contains(&table.name);
+            |table: &&TableRecord| table.stage != CopyState::Stale && !self.waived.contains(&table.name);
         self.fence.check_indexes(&Vec::from_iter(self.tables.values().filter(is_written))).await
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_engine::{Result, TableName};
 use plimsoll_kit::ORIGIN_COLUMN;
-use plimsoll_kit::sink::Stage;
+use plimsoll_kit::sink::CopyState;
 use serde_json::{Value, json};
 
 use crate::bulk::Output;
@@ -56,7 +56,7 @@ impl Sweep<'_> {
         // Another tool's documents may be any shard's, so they are served until the last is copied.
         if target.place.merge.is_some() && target.has_unmarked {
             let is_copying = |other: &&mut TableRecord| {
-                other.name != *name && other.target.uuid == target.uuid && other.stage == Stage::Copying
+                other.name != *name && other.target.uuid == target.uuid && other.stage == CopyState::Copying
             };
             let copying = Vec::from_iter(tables.values_mut().filter(is_copying));
             if copying.is_empty() {

@@ -106,7 +106,7 @@ impl JobState {
     }
 
     /// Fails if a topic has been deleted or cut short since the state was loaded. The next run finds its tables lost.
-    pub(crate) fn audit(&self, cluster: &Cluster) -> Result<()> {
+    pub(crate) fn check_targets(&self, cluster: &Cluster) -> Result<()> {
         self.check_none_lost()?;
         let listed = cluster.list()?;
         let mut needed =

@@ -126,11 +126,11 @@ impl Backend for Session {
         self.shorten_timeout_if_due()
     }
 
-    async fn audit(&mut self) -> Result<()> {
-        self.state.audit(&self.cluster)
+    async fn check_targets(&mut self) -> Result<()> {
+        self.state.check_targets(&self.cluster)
     }
 
-    async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         view::read(&self.settings, self.state.clone(), holdings).await
     }
 

@@ -10,7 +10,7 @@ use plimsoll_kit::{Existing, Merge, Place, Report};
 use crate::schema::Layout;
 use crate::server::Grants;
 use crate::settings::Settings;
-use crate::tables::{Catalog, Claim, Stage};
+use crate::tables::{Catalog, Claim, CopyStep};
 
 const DOING: &str = "checking the sink";
 const PACKET_MIN_BYTES: usize = 16 << 20;
@@ -124,7 +124,7 @@ async fn check_table<'a>(
     match catalog.current_copy(name).await? {
         Some(copy) => {
             place.check_unmoved(&copy.place, name)?;
-            if copy.stage == Stage::Live && copy.reshape.is_none() {
+            if copy.stage == CopyStep::Live && copy.reshape.is_none() {
                 catalog.check_unaltered(name).await?;
             }
         }

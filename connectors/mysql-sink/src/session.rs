@@ -104,12 +104,12 @@ impl Backend for Session {
         self.fence.probe(&mut *self.loader.catalog().await?).await
     }
 
-    async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         holdings.tables().for_each(|table| self.loader.begin_repair(&table.name));
         view::open(&self.settings, self.fence.job()).await?.read_back(holdings).await
     }
 
-    async fn audit(&mut self) -> Result<()> {
+    async fn check_targets(&mut self) -> Result<()> {
         self.loader.catalog().await?.check_targets_exist().await
     }
 
@@ -128,9 +128,9 @@ impl Backend for Session {
         if self.is_changing_tables {
             return Ok(());
         }
-        let audit =
+        let check =
             async { Catalog::connect(&self.settings, self.fence.job()).await?.check_targets_exist().await };
-        match timeout(CLOSE_WITHIN, audit).await {
+        match timeout(CLOSE_WITHIN, check).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) if error.kind() == ErrorKind::Sink => return Err(error),
             _ => tracing::warn!("could not check that the sink still has the job's tables"),

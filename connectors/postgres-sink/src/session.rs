@@ -7,7 +7,7 @@ use std::time::Duration;
 use plimsoll_engine::{BatchId, Holdings, Result, Run, TableName};
 use plimsoll_kit::sink::staging::Staging;
 use plimsoll_kit::sink::{
-    Backend, Batch, Contents, Net, Operation, Stage, StoredTable, record_changed, target_gone,
+    Backend, Batch, Contents, CopyState, Net, Operation, StoredTable, record_changed, target_gone,
 };
 
 use crate::catalog::{Catalog, FORMAT, Record};
@@ -101,14 +101,14 @@ impl Backend for Session {
         if (epoch, held) == (self.run.epoch(), self.held) { Ok(()) } else { Err(record_changed()) }
     }
 
-    async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         view::open(&self.settings, self.run.job()).await?.read_back(holdings).await
     }
 
-    async fn audit(&mut self) -> Result<()> {
+    async fn check_targets(&mut self) -> Result<()> {
         let is_gone = "staged_for = '' AND to_regclass(nullif(shown_in, '')) IS NULL";
         let gone = self.staging.database.records_of(self.run.job(), is_gone).await?;
-        let lost = gone.iter().find(|record| record.stage == Stage::Live);
+        let lost = gone.iter().find(|record| record.stage == CopyState::Live);
         lost.map_or(Ok(()), |record| Err(target_gone(&record.name, record.newest().0)))
     }
 
@@ -116,7 +116,7 @@ impl Backend for Session {
     async fn close(mut self) -> Result<()> {
         match self.is_in_batch {
             true => Ok(()),
-            false => tokio::time::timeout(CLOSE_WITHIN, self.audit()).await.unwrap_or(Ok(())),
+            false => tokio::time::timeout(CLOSE_WITHIN, self.check_targets()).await.unwrap_or(Ok(())),
         }
     }
 }

@@ -9,7 +9,7 @@ use plimsoll_engine::{
 };
 use plimsoll_kit::rejected;
 use plimsoll_kit::sink::{
-    Backend, Batch, Contents, Operation, Stage, StoredTable, lacks_rows, needs_resync, outage, refusal,
+    Backend, Batch, Contents, CopyState, Operation, StoredTable, lacks_rows, needs_resync, outage, refusal,
 };
 
 use crate::Format;
@@ -41,15 +41,16 @@ pub struct Writer {
 impl Backend for Writer {
     type Config = Config;
 
-    /// Keys that are evicted between two audits are lost unnoticed.
-    const AUDIT_EVERY: std::time::Duration = std::time::Duration::from_secs(2);
+    /// Keys that are evicted between two checks are lost unnoticed.
+    const CHECK_TARGETS_EVERY: std::time::Duration = std::time::Duration::from_secs(2);
 
     async fn open(config: &Arc<Config>, run: &Run) -> Result<(Self, Contents)> {
         let connection = config.endpoint.connect().await?;
         check_server(config, &connection, run.job()).await?.check_rights(&connection).await?;
         let ledger = Ledger::open(connection.clone(), run, config.step_keys).await?;
         let registry = Registry::read(&connection, run.job(), config.existing).await?;
-        let stored = |own: &Record| StoredTable::new(own.name.clone(), Stage::Live, own.layout.place.clone());
+        let stored =
+            |own: &Record| StoredTable::new(own.name.clone(), CopyState::Live, own.layout.place.clone());
         let contents = Contents::new(ledger.held(), registry.records().map(stored));
         let writer = Self {
             config: Arc::clone(config),
@@ -105,7 +106,7 @@ impl Backend for Writer {
     }
 
     /// A key that holds no row becomes stale. Its removal then spares a row that the repair writes there first.
-    async fn scan(&mut self, mut holdings: Holdings) -> Result<Holdings> {
+    async fn read_back(&mut self, mut holdings: Holdings) -> Result<Holdings> {
         let mut search = Search::new(self.registry.codecs(holdings.tables(), &self.config)?, Vec::new());
         while let Some(mut page) = search.next(&self.connection).await? {
             (holdings, page) = read_back::add_page(holdings, page).await?;
@@ -123,7 +124,7 @@ impl Backend for Writer {
     }
 
     /// Eviction can be turned on at any time, and nothing else would show it.
-    async fn audit(&mut self) -> Result<()> {
+    async fn check_targets(&mut self) -> Result<()> {
         check_server(&self.config, &self.connection, self.job).await.map(drop)
     }
 

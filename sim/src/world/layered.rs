@@ -9,14 +9,14 @@ use plimsoll_engine::{
     BatchId, Commit, Committing, Error, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table,
     TableName,
 };
-use plimsoll_kit::sink::{Backend, Batch, Contents, LayeredSink, Operation, Stage, StoredTable};
+use plimsoll_kit::sink::{Backend, Batch, Contents, CopyState, LayeredSink, Operation, StoredTable};
 use plimsoll_kit::{Place, Routes};
 
 use super::Disk;
 use super::sinks::{Edit, Mirrored, SimSink};
 use crate::witness::Situation;
 
-pub(super) type Records = BTreeMap<TableName, (Stage, Place)>;
+pub(super) type Records = BTreeMap<TableName, (CopyState, Place)>;
 
 pub(crate) struct SimBackend {
     sink: SimSink,
@@ -26,7 +26,7 @@ pub(crate) struct SimBackend {
 }
 
 impl SimBackend {
-    fn set_stage(&mut self, name: &TableName, stage: Stage) {
+    fn set_stage(&mut self, name: &TableName, stage: CopyState) {
         self.records.get_mut(name).into_iter().for_each(|(own, _)| *own = stage);
     }
 }
@@ -49,18 +49,18 @@ impl Backend for SimBackend {
         let edit = match operation {
             Operation::Write(rows) => return self.sink.edit(rows.changes().map(Edit::from).collect()).await,
             Operation::Create(_, place) | Operation::Adopt(_, place) => {
-                self.records.insert(name.clone(), (Stage::Copying, place.clone()));
+                self.records.insert(name.clone(), (CopyState::Copying, place.clone()));
                 Edit::Nothing
             }
             Operation::Publish(_) => {
-                self.set_stage(name, Stage::Live);
+                self.set_stage(name, CopyState::Live);
                 Edit::Nothing
             }
             Operation::Alter(reshape) => Edit::Reshape(Box::new(reshape.clone())),
             Operation::Clear(_) => Edit::Clear(name.clone()),
             // The oracle knows only the rows that are current.
             Operation::Retire(_) => {
-                self.set_stage(name, Stage::Stale);
+                self.set_stage(name, CopyState::Stale);
                 Edit::Clear(name.clone())
             }
             Operation::Discard(_) | Operation::DiscardLeftover(_) => {
@@ -87,7 +87,7 @@ impl Backend for SimBackend {
         self.sink.probe().await
     }
 
-    async fn scan(&mut self, holdings: Holdings) -> Result<Holdings> {
+    async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
         self.sink.read_back(holdings).await
     }
 
@@ -122,10 +122,10 @@ fn fault(records: &Records, commit: &Commit, run: &Run) -> Option<String> {
     let progress = &commit.checkpoint().progress;
     let stage = |name| records.get(name).map(|(stage, _)| *stage);
     for entry in progress.tables.values() {
-        if entry.stage == machine::Stage::Live && stage(&entry.name) != Some(Stage::Live) {
+        if entry.stage == machine::Stage::Live && stage(&entry.name) != Some(CopyState::Live) {
             return Some(format!("{} is copied, but not published", entry.name));
         }
-        if entry.is_at_rest() && stage(&entry.name).is_some_and(|stage| stage != Stage::Stale) {
+        if entry.is_at_rest() && stage(&entry.name).is_some_and(|stage| stage != CopyState::Stale) {
             return Some(format!("{} gets no changes, but is not retired", entry.name));
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::{Backoff, Result};
-use plimsoll_kit::sink::{outage, refusal};
+use plimsoll_kit::sink::outage;
 use rdkafka::admin::{self, AdminClient, AdminOptions, ConfigSource, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};

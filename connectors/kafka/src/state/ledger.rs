@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use plimsoll_engine::{BatchId, Result, TableName};
-use plimsoll_kit::sink::{Stage, StoredTable};
+use plimsoll_kit::sink::{CopyState, StoredTable};
 use serde::{Deserialize, Serialize};
 
 use super::{PARTITIONS, Target, decode, encode};
@@ -124,9 +124,9 @@ impl TableRecord {
     /// What the sink layer is told. A table that the sink has made stale by itself stays live there until the job retires it.
     pub(crate) fn stored(&self) -> StoredTable {
         let stage = match (self.is_copying, self.rows) {
-            (true, ConsumerRows::Stale) => Stage::Stale,
-            (true, _) => Stage::Copying,
-            (false, _) => Stage::Live,
+            (true, ConsumerRows::Stale) => CopyState::Stale,
+            (true, _) => CopyState::Copying,
+            (false, _) => CopyState::Live,
         };
         StoredTable::new(self.name.clone(), stage, self.target.place.clone())
     }

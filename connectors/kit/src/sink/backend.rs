@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use plimsoll_engine::{BatchId, Error, Holdings, Result, Run, Table, TableName};
 
-use super::{Batch, Operation, Stage};
+use super::{Batch, CopyState, Operation};
 use crate::Place;
 
 /// What a server holds of one job.
@@ -32,15 +32,15 @@ impl Contents {
 pub struct StoredTable {
     /// Its name in the source.
     pub name: TableName,
-    /// How far it has got. A backend that does not record this gives [`Stage::Live`].
-    pub stage: Stage,
+    /// How far it has got. A backend that does not record this gives [`CopyState::Live`].
+    pub stage: CopyState,
     /// Where its last [`Create`](Operation::Create) or [`Adopt`](Operation::Adopt) sent it.
     pub place: Place,
 }
 
 impl StoredTable {
     /// That table.
-    pub fn new(name: TableName, stage: Stage, place: Place) -> Self {
+    pub fn new(name: TableName, stage: CopyState, place: Place) -> Self {
         Self { name, stage, place }
     }
 }
@@ -50,14 +50,14 @@ impl StoredTable {
 /// The calls come in this order: `open`, `resume`, then any number of batches (`apply` for each operation, then `commit`), then
 /// `close`. After an error only `fail` is called. A call may also be dropped, and then `close` or nothing follows.
 ///
-/// The layer has checked that each batch follows the last, and that each operation fits its table's [`Stage`] and route. The backend
+/// The layer has checked that each batch follows the last, and that each operation fits its table's [`CopyState`] and route. The backend
 /// keeps the three rules of [`Sink`](plimsoll_engine::Sink): it stores a batch's name with its rows, gives that name back, and fences.
 pub trait Backend: Sized + Send + 'static {
     /// How to reach the server, and the sink's settings.
     type Config: Send + Sync + 'static;
 
-    /// How often [`audit`](Self::audit) is called, unless it is slow.
-    const AUDIT_EVERY: Duration = Duration::from_secs(5);
+    /// How often [`check_targets`](Self::check_targets) is called, unless it is slow.
+    const CHECK_TARGETS_EVERY: Duration = Duration::from_secs(5);
 
     /// Connects, fails unless [`Run::check_epoch`] passes, durably records the run's epoch, and *then* reads what the server holds.
     /// It forgets what older runs did not commit.
@@ -74,7 +74,7 @@ pub trait Backend: Sized + Send + 'static {
     fn probe(&mut self) -> impl Future<Output = Result<()>> + Send;
 
     /// As [`Sink::read_back`](plimsoll_engine::Sink::read_back). Corrections to these tables follow.
-    fn scan(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send;
+    fn read_back(&mut self, holdings: Holdings) -> impl Future<Output = Result<Holdings>> + Send;
 
     /// As [`Sink::resume`](plimsoll_engine::Sink::resume).
     fn resume(&mut self, tables: &[Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
@@ -94,7 +94,7 @@ pub trait Backend: Sized + Send + 'static {
     }
 
     /// Fails if a live table has been removed behind the job's back. It is called between batches, whether or not the job is idle.
-    fn audit(&mut self) -> impl Future<Output = Result<()>> + Send {
+    fn check_targets(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 

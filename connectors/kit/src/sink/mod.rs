@@ -32,7 +32,7 @@ pub use errors::{
     target_gone, with_some_remedy,
 };
 pub use net::{Net, NetTable};
-pub use operation::{Batch, Operation, Rows, Stage, TableState};
+pub use operation::{Batch, CopyState, Operation, Rows, TableState};
 pub use owner::{Owner, Relation};
 pub use task::{blocking, joined};
 pub use worker::LayeredSink;

@@ -11,7 +11,7 @@ use crate::Place;
 /// How far a table has got in a sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Stage {
+pub enum CopyState {
     /// Its copy has begun. Readers may still have the rows of an earlier one.
     Copying,
     /// The sink has all of its rows.
@@ -80,7 +80,7 @@ impl<'a> Rows<'a> {
         self.item.changes()
     }
 
-    /// Whether the table has been [scanned](super::Backend::scan) and is not yet corrected, so that the sink's rows may differ
+    /// Whether the table has been [read back](super::Backend::read_back) and is not yet corrected, so that the sink's rows may differ
     /// from those that the changes take for granted.
     pub fn is_repairing(self) -> bool {
         self.is_repairing

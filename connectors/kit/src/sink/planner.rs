@@ -6,7 +6,7 @@ use std::sync::Arc;
 use plimsoll_engine::machine::{self, Body, Entry, Item, TableList};
 use plimsoll_engine::{BatchId, Commit, Holdings, Result, Run, TableName};
 
-use super::{Batch, Contents, Operation, Rows, Stage, TableState, refusal};
+use super::{Batch, Contents, CopyState, Operation, Rows, TableState, refusal};
 use crate::{Place, Routes};
 
 pub(super) struct Planner {
@@ -24,7 +24,7 @@ pub(super) struct Planner {
 }
 
 struct Known {
-    stage: Stage,
+    stage: CopyState,
     place: Place,
     /// Whether the routes have been seen to lead to that place still.
     is_route_checked: bool,
@@ -78,7 +78,7 @@ impl Planner {
 
     /// If the sink has lost batches and the job is ready to fill it again, the commit that makes every table stale.
     pub(super) fn start_over(&mut self) -> Option<Ending<'static>> {
-        let current = self.tables.iter().filter(|(_, known)| known.stage != Stage::Stale);
+        let current = self.tables.iter().filter(|(_, known)| known.stage != CopyState::Stale);
         let retired = Vec::from_iter(current.map(|(name, _)| name.clone()));
         if !self.held.map_or(!retired.is_empty(), |held| self.run.may_start_over(held)) {
             return None;
@@ -103,7 +103,7 @@ impl Planner {
             Body::Truncate => self.check_current(name).map(|()| Operation::Clear(table))?,
             Body::Copied => {
                 self.check_current(name)?;
-                self.tables.get_mut(name).into_iter().for_each(|known| known.stage = Stage::Live);
+                self.tables.get_mut(name).into_iter().for_each(|known| known.stage = CopyState::Live);
                 Operation::Publish(table)
             }
             Body::Recopy => {
@@ -121,13 +121,14 @@ impl Planner {
     }
 
     fn begin(&mut self, name: &TableName) -> &Place {
-        let known = Known { stage: Stage::Copying, place: self.routes.place(name), is_route_checked: true };
+        let known =
+            Known { stage: CopyState::Copying, place: self.routes.place(name), is_route_checked: true };
         self.tables.insert(name.clone(), known);
         &self.tables[name].place
     }
 
     fn retire(&mut self, name: &TableName) {
-        self.tables.get_mut(name).into_iter().for_each(|known| known.stage = Stage::Stale);
+        self.tables.get_mut(name).into_iter().for_each(|known| known.stage = CopyState::Stale);
     }
 
     /// Fails unless the sink has a copy of the table that takes changes, in the place to which the routes lead.
@@ -135,7 +136,7 @@ impl Planner {
         if self.waived.contains(name) {
             return Ok(());
         }
-        let Some(known) = self.tables.get_mut(name).filter(|known| known.stage != Stage::Stale) else {
+        let Some(known) = self.tables.get_mut(name).filter(|known| known.stage != CopyState::Stale) else {
             let cause = format!("the sink has no current copy of {name}, or another job has taken it over");
             return Err(
                 refusal(cause).with_new_copy_of(name, "leave the table to that job and exclude it here, or")
@@ -164,7 +165,7 @@ impl Planner {
         }
 
         // A table that is parked or removed before its first row gets no event.
-        let is_current = |name| self.tables.get(name).is_some_and(|known| known.stage != Stage::Stale);
+        let is_current = |name| self.tables.get(name).is_some_and(|known| known.stage != CopyState::Stale);
         let resting = changed.iter().filter(|entry| entry.is_at_rest() && is_current(&entry.name));
         let retired = Vec::from_iter(resting.map(|entry| entry.name.clone()));
         retired.iter().for_each(|name| self.retire(name));

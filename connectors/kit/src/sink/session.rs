@@ -9,21 +9,21 @@ use super::planner::{Ending, Planner};
 use super::{Backend, Contents, Operation};
 use crate::Routes;
 
-/// With very many tables, the next audit waits so many times as long as the last one took.
-const AUDIT_REST_FACTOR: u32 = 50;
+/// With very many tables, the next check of the targets waits so many times as long as the last one took.
+const CHECK_REST_FACTOR: u32 = 50;
 
 pub(super) struct Session<B> {
     pub(super) backend: B,
     pub(super) planner: Planner,
     epoch: u64,
     /// There is none before the batch that parks or resyncs tables, if one is to come, since those may be the ones that are gone.
-    next_audit: Option<Instant>,
+    next_check: Option<Instant>,
 }
 
 impl<B: Backend> Session<B> {
     pub(super) fn new(backend: B, contents: Contents, run: Run, routes: Routes) -> Self {
-        let next_audit = (!run.forgets_tables()).then(Instant::now);
-        Self { backend, epoch: run.epoch(), planner: Planner::new(run, routes, contents), next_audit }
+        let next_check = (!run.forgets_tables()).then(Instant::now);
+        Self { backend, epoch: run.epoch(), planner: Planner::new(run, routes, contents), next_check }
     }
 
     pub(super) async fn start_over_if_due(&mut self) -> Result<()> {
@@ -55,9 +55,9 @@ impl<B: Backend> Session<B> {
         if commit.id().epoch != self.epoch {
             return Ok(());
         }
-        // A job that is never idle is never probed. An audit after the commit lets lost tables be parked one by one.
-        self.next_audit.get_or_insert_with(Instant::now);
-        self.audit_if_due().await
+        // A job that is never idle is never probed. A check after the commit lets lost tables be parked one by one.
+        self.next_check.get_or_insert_with(Instant::now);
+        self.check_targets_if_due().await
     }
 
     async fn end(&mut self, ending: &Ending<'_>) -> Result<()> {
@@ -69,14 +69,14 @@ impl<B: Backend> Session<B> {
 
     pub(super) async fn probe(&mut self) -> Result<()> {
         self.backend.probe().await?;
-        self.audit_if_due().await
+        self.check_targets_if_due().await
     }
 
-    async fn audit_if_due(&mut self) -> Result<()> {
+    async fn check_targets_if_due(&mut self) -> Result<()> {
         let start = Instant::now();
-        if self.next_audit.is_some_and(|next| next <= start) {
-            self.backend.audit().await?;
-            self.next_audit = Some(start + B::AUDIT_EVERY.max(start.elapsed() * AUDIT_REST_FACTOR));
+        if self.next_check.is_some_and(|next| next <= start) {
+            self.backend.check_targets().await?;
+            self.next_check = Some(start + B::CHECK_TARGETS_EVERY.max(start.elapsed() * CHECK_REST_FACTOR));
         }
         Ok(())
     }

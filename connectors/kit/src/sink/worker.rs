@@ -42,7 +42,7 @@ type Reply<T = ()> = oneshot::Sender<T>;
 enum Call {
     Open(Reply<Option<BatchId>>),
     Resume(Vec<Arc<Table>>, Reply),
-    Scan(Holdings, Reply<Holdings>),
+    ReadBack(Holdings, Reply<Holdings>),
     Waive(Vec<TableName>),
     Write(Part, Option<Reply>),
     Commit(Commit, Reply),
@@ -138,9 +138,9 @@ async fn serve<B: Backend>(session: &mut Session<B>, calls: &mut mpsc::Receiver<
                 answer(reply, session.planner.held());
             }
             Call::Resume(tables, reply) => answer(reply, session.backend.resume(&tables).await?),
-            Call::Scan(holdings, reply) => {
+            Call::ReadBack(holdings, reply) => {
                 session.planner.begin_repair(&holdings);
-                answer(reply, session.backend.scan(holdings).await?);
+                answer(reply, session.backend.read_back(holdings).await?);
             }
             Call::Waive(tables) => {
                 session.backend.waive(&tables);
@@ -178,7 +178,7 @@ impl<B: Backend> Sink for LayeredSink<B> {
     }
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
-        self.ask(|reply| Call::Scan(holdings, reply)).await
+        self.ask(|reply| Call::ReadBack(holdings, reply)).await
     }
 
     fn waive(&mut self, tables: &[TableName]) {

@@ -11,7 +11,7 @@ use plimsoll_kit::{ORIGIN_COLUMN, Place};
 use plimsoll_mysql_client::quote as sql;
 
 use super::record::name_digest;
-use super::{Stage, TableCopy};
+use super::{CopyStep, TableCopy};
 use crate::rows::quoted;
 use crate::schema::{ORIGIN_MAX_CHARS, SinkTable, describe};
 use crate::server::{Dialect, Link, if_exists};
@@ -184,7 +184,7 @@ impl Catalog {
     /// The copy that a table's changes go to, if any. It fails if another job has taken that over.
     pub(crate) async fn current_copy(&mut self, name: &TableName) -> Result<Option<TableCopy>> {
         match self.copies_of(&[name]).await?.into_iter().find(TableCopy::is_current) {
-            Some(TableCopy { stage: Stage::TakenOver, target, .. }) => Err(taken_over(name, target)),
+            Some(TableCopy { stage: CopyStep::TakenOver, target, .. }) => Err(taken_over(name, target)),
             copy => Ok(copy),
         }
     }
@@ -206,7 +206,7 @@ impl Catalog {
                 format!("the sink URL's database is not the one in which {name} was sent to {}", copy.target);
             return Err(refusal(cause).with_new_copy_of(name, "put it back, or"));
         }
-        if copy.stage == Stage::Swapping { Err(unfinished(&copy)) } else { Ok(copy) }
+        if copy.stage == CopyStep::Swapping { Err(unfinished(&copy)) } else { Ok(copy) }
     }
 
     pub(super) async fn save(&mut self, copy: &TableCopy) -> Result<()> {
@@ -247,13 +247,14 @@ impl Catalog {
         for old in replaces {
             self.remove(old).await?;
         }
-        for old in self.copies_of(&[new.name()]).await?.into_iter().filter(|old| old.stage == Stage::Stale) {
+        for old in self.copies_of(&[new.name()]).await?.into_iter().filter(|old| old.stage == CopyStep::Stale)
+        {
             match old.target == new.target {
                 true => self.remove(&old).await?,
-                false => self.save(&TableCopy { stage: Stage::Dropped, ..old }).await?,
+                false => self.save(&TableCopy { stage: CopyStep::Dropped, ..old }).await?,
             }
         }
-        self.save(&TableCopy { stage: Stage::Live, ..new }).await
+        self.save(&TableCopy { stage: CopyStep::Live, ..new }).await
     }
 
     /// Finds the shadows of batches that were never committed, and the tables that were swapped out.
@@ -273,7 +274,7 @@ impl Catalog {
 
     /// Whether readers have the rows of a copy that was being swapped in.
     pub(crate) async fn is_swapped_in(&mut self, copy: &TableCopy) -> Result<bool> {
-        Ok(copy.stage == Stage::Swapping && self.describe(&self.location(copy)).await?.is_none())
+        Ok(copy.stage == CopyStep::Swapping && self.describe(&self.location(copy)).await?.is_none())
     }
 
     pub(crate) async fn describe(&mut self, table: &TableName) -> Result<Option<SinkTable>> {
@@ -300,7 +301,7 @@ impl Catalog {
     /// Fails if the target of a live copy is gone. Call it between batches.
     pub(crate) async fn check_targets_exist(&mut self) -> Result<()> {
         let mut live = self.copies().await?;
-        live.retain(|copy| copy.stage == Stage::Live);
+        live.retain(|copy| copy.stage == CopyStep::Live);
         if !live.is_empty() {
             let databases = BTreeSet::from_iter(live.iter().map(|copy| quoted(&copy.target.database)));
             let sql = format!(

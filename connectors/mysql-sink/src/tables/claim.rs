@@ -6,7 +6,7 @@ use plimsoll_kit::{Existing, Place};
 use plimsoll_mysql_client::quote as sql;
 
 use super::record::layouts;
-use super::{Catalog, Stage, TableCopy};
+use super::{Catalog, CopyStep, TableCopy};
 use crate::rows::quoted;
 use crate::schema::{Layout, SinkTable};
 use crate::server::Grants;
@@ -34,7 +34,7 @@ impl Claim {
         let mut holders = catalog.copies_at(&target).await?;
         let found = catalog.describe(&target).await?;
         holders.retain(|holder| {
-            !matches!(holder.stage, Stage::RowsDeleted | Stage::TakenOver)
+            !matches!(holder.stage, CopyStep::RowsDeleted | CopyStep::TakenOver)
                 && !found.as_ref().is_some_and(|found| holder.is_replaced_by(found))
         });
         let own = Owner { job: job_number(&catalog.job), table: &table.name, place: &place };
@@ -42,7 +42,7 @@ impl Claim {
         let mut shards = vec![layout.clone()];
         let mut is_served = false;
         for holder in
-            holders.iter().filter(|holder| holder.job() != catalog.job || holder.stage != Stage::Dropped)
+            holders.iter().filter(|holder| holder.job() != catalog.job || holder.stage != CopyStep::Dropped)
         {
             let other = Owner { job: job_number(holder.job()), table: holder.name(), place: &holder.place };
             let relation = own.relation_to(&other, &target, catalog.settings.existing)?;

@@ -8,7 +8,7 @@ use plimsoll_kit::sink::TableState;
 
 use super::catalog::WRITING;
 use super::record::{MARKED, layouts};
-use super::{Catalog, Claim, Fence, Stage, TableCopy};
+use super::{Catalog, Claim, CopyStep, Fence, TableCopy};
 use crate::rows::quoted;
 use crate::schema::{create, secondary_indexes};
 
@@ -29,15 +29,15 @@ impl Lifecycle<'_> {
         let mut claim = Claim::new(self.catalog, table).await?;
         self.take_over(&claim.rivals, name).await?;
         let id = self.fence.next_id(self.catalog);
-        let mut copy = TableCopy::new(id, Stage::Copied, table, claim.place.clone(), target);
+        let mut copy = TableCopy::new(id, CopyStep::Copied, table, claim.place.clone(), target);
         if adopts && claim.is_served && claim.found.is_some() {
             claim.check_adoptable(self.catalog, table).await?;
             return self.catalog.save_as_live(copy, &[]).await;
         }
         // With no older rows to serve, readers may as well watch the copy grow.
-        let has_stale = self.catalog.copies_of(&[name]).await?.iter().any(|old| old.stage == Stage::Stale);
+        let has_stale = self.catalog.copies_of(&[name]).await?.iter().any(|old| old.stage == CopyStep::Stale);
         if !adopts && (claim.is_served || has_stale) {
-            copy.stage = Stage::Copying;
+            copy.stage = CopyStep::Copying;
         }
         // The copy of one shard among others is never swapped in.
         if let Some(found) = claim.found.as_ref().filter(|_| !claim.has_other_shards) {
@@ -60,7 +60,7 @@ impl Lifecycle<'_> {
             copies.retain(|copy| {
                 copy.job() == job
                     && copy.place.origin == rivals[0].place.origin
-                    && copy.stage != Stage::RowsDeleted
+                    && copy.stage != CopyStep::RowsDeleted
             });
             for theirs in copies {
                 self.catalog.remove(&theirs).await?;
@@ -68,13 +68,20 @@ impl Lifecycle<'_> {
                     let mut table = Table::clone(&theirs.table);
                     table.name = name.clone();
                     let id = self.fence.next_id(self.catalog);
-                    let own =
-                        TableCopy::new(id, Stage::Stale, &table, theirs.place.clone(), theirs.target.clone());
+                    let own = TableCopy::new(
+                        id,
+                        CopyStep::Stale,
+                        &table,
+                        theirs.place.clone(),
+                        theirs.target.clone(),
+                    );
                     self.catalog.save(&own).await?;
                 }
                 if theirs.is_current() {
                     let TableCopy { id, table, place, target, .. } = theirs;
-                    self.catalog.save(&TableCopy::new(id, Stage::TakenOver, &table, place, target)).await?;
+                    self.catalog
+                        .save(&TableCopy::new(id, CopyStep::TakenOver, &table, place, target))
+                        .await?;
                 }
             }
         }
@@ -83,8 +90,8 @@ impl Lifecycle<'_> {
 
     pub(crate) async fn publish(&mut self, name: &TableName) -> Result<()> {
         match self.catalog.writable_copy(name).await? {
-            copy if copy.stage == Stage::Copying => {
-                self.catalog.save(&TableCopy { stage: Stage::Copied, ..copy }).await
+            copy if copy.stage == CopyStep::Copying => {
+                self.catalog.save(&TableCopy { stage: CopyStep::Copied, ..copy }).await
             }
             _ => Ok(()),
         }
@@ -108,8 +115,10 @@ impl Lifecycle<'_> {
     /// Stops writing to the table, and keeps the rows that readers have.
     pub(crate) async fn retire(&mut self, name: &TableName) -> Result<()> {
         for copy in self.catalog.copies_of(&[name]).await?.into_iter().filter(TableCopy::is_current) {
-            match copy.stage == Stage::Live || self.catalog.is_swapped_in(&copy).await? {
-                true => self.catalog.save(&TableCopy { stage: Stage::Stale, reshape: None, ..copy }).await?,
+            match copy.stage == CopyStep::Live || self.catalog.is_swapped_in(&copy).await? {
+                true => {
+                    self.catalog.save(&TableCopy { stage: CopyStep::Stale, reshape: None, ..copy }).await?
+                }
                 false => self.catalog.remove(&copy).await?,
             }
         }
@@ -120,13 +129,13 @@ impl Lifecycle<'_> {
     pub(crate) async fn discard(&mut self, name: &TableName, is_leftover: bool) -> Result<()> {
         self.retire(name).await?;
         for copy in
-            self.catalog.copies_of(&[name]).await?.into_iter().filter(|copy| copy.stage == Stage::Stale)
+            self.catalog.copies_of(&[name]).await?.into_iter().filter(|copy| copy.stage == CopyStep::Stale)
         {
             match is_leftover
                 && self.catalog.describe(&copy.target).await?.is_some_and(|found| !copy.is_own(&found))
             {
                 true => self.catalog.disown(&copy).await?,
-                false => self.catalog.save(&TableCopy { stage: Stage::Dropped, ..copy }).await?,
+                false => self.catalog.save(&TableCopy { stage: CopyStep::Dropped, ..copy }).await?,
             }
         }
         Ok(())
@@ -138,7 +147,7 @@ impl Lifecycle<'_> {
         for some in changed.chunks(TABLES_A_QUERY) {
             let states: HashMap<_, _> = some.iter().map(|state| (state.name, *state)).collect();
             let mut copies = self.catalog.copies_of(&Vec::from_iter(states.keys().copied())).await?;
-            copies.retain(|copy| copy.is_current() && copy.stage != Stage::TakenOver);
+            copies.retain(|copy| copy.is_current() && copy.stage != CopyStep::TakenOver);
             for copy in copies {
                 let updated = self.updated(copy.clone(), states[copy.name()]);
                 if updated != copy {

@@ -21,4 +21,4 @@ pub(crate) use self::catalog::Catalog;
 pub(crate) use self::claim::Claim;
 pub(crate) use self::fence::Fence;
 pub(crate) use self::lifecycle::Lifecycle;
-pub(crate) use self::record::{Stage, TableCopy};
+pub(crate) use self::record::{CopyStep, TableCopy};

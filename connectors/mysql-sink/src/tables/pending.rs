@@ -7,7 +7,7 @@ use plimsoll_mysql_client::quote as sql;
 
 use super::claim::check_may_take_foreign;
 use super::locks::Locks;
-use super::{Catalog, Stage, TableCopy, reshape};
+use super::{Catalog, CopyStep, TableCopy, reshape};
 use crate::schema::{Field, IndexChanges, SinkTable};
 
 /// A table that fails for good does not hold up the others.
@@ -17,7 +17,7 @@ pub(super) async fn run(catalog: &mut Catalog, locks: &mut Locks) -> Result<()> 
     while std::mem::take(&mut catalog.has_pending_ddl) {
         let mut pending = catalog.copies_with_pending_ddl().await?;
         // A table that was dropped and made again needs its target free.
-        pending.sort_by_key(|copy| copy.stage != Stage::Dropped);
+        pending.sort_by_key(|copy| copy.stage != CopyStep::Dropped);
         pending.retain(|copy| failures.iter().all(|(id, _)| *id != copy.id));
         catalog.link.commit().await?;
         for copy in pending {
@@ -65,12 +65,12 @@ impl Migration<'_> {
             step.check_shards_are_whole().await?;
         }
         match step.copy.stage {
-            Stage::Dropped => step.drop_rows().await,
+            CopyStep::Dropped => step.drop_rows().await,
             _ if step.copy.reshape.is_some() => reshape::apply(step.catalog, step.copy, &step.others).await,
             // Readers are never without their indexes.
-            Stage::Copied if step.copy.needs_indexing && !is_merged => step.build_indexes().await,
-            Stage::Copied | Stage::Swapping => step.publish().await,
-            stage if stage == Stage::RowsDeleted || step.copy.former.is_some() => {
+            CopyStep::Copied if step.copy.needs_indexing && !is_merged => step.build_indexes().await,
+            CopyStep::Copied | CopyStep::Swapping => step.publish().await,
+            stage if stage == CopyStep::RowsDeleted || step.copy.former.is_some() => {
                 reshape::narrow(step.catalog, step.copy, &step.others).await
             }
             _ => step.build_indexes().await,
@@ -82,7 +82,7 @@ impl Migration<'_> {
     async fn check_shards_are_whole(&mut self) -> Result<()> {
         let target = &self.copy.target;
         let found = self.catalog.describe(target).await?;
-        for shard in self.others.iter().chain([&self.copy]).filter(|shard| shard.stage == Stage::Live) {
+        for shard in self.others.iter().chain([&self.copy]).filter(|shard| shard.stage == CopyStep::Live) {
             let why =
                 match found.as_ref().map(|found| found.fields_for(&shard.table, true, &self.catalog.dialect))
                 {
@@ -118,7 +118,7 @@ impl Migration<'_> {
         }
         if self.has_other_rows(&found, &[]).await? {
             self.catalog.delete_rows(&found.name, &self.copy).await?;
-            return self.catalog.save(&TableCopy { stage: Stage::RowsDeleted, ..self.copy }).await;
+            return self.catalog.save(&TableCopy { stage: CopyStep::RowsDeleted, ..self.copy }).await;
         }
         let sql = format!("DROP TABLE {}", sql::table(&found.name));
         self.catalog.link.run_ddl(&format!("dropping {}", found.name), &sql).await?;
@@ -130,12 +130,12 @@ impl Migration<'_> {
         let shadow = self.catalog.location(&self.copy);
         let is_old = |other: &mut TableCopy| {
             other.job() == self.copy.job()
-                && (other.name() == self.copy.name() || other.stage == Stage::Dropped)
+                && (other.name() == self.copy.name() || other.stage == CopyStep::Dropped)
         };
         let old = Vec::from_iter(self.others.extract_if(.., is_old));
         let garbage =
             match (self.catalog.describe(&shadow).await?, self.catalog.describe(&self.copy.target).await?) {
-                (None, _) if self.copy.stage == Stage::Swapping => None,
+                (None, _) if self.copy.stage == CopyStep::Swapping => None,
                 (None, _) => return Err(target_gone(self.copy.name(), shadow)),
                 (Some(_), None) => self.swap(false).await?,
                 (Some(_), Some(found)) => {
@@ -160,7 +160,7 @@ impl Migration<'_> {
     /// Renames the shadow to the target. Returns the name that the old table has now.
     async fn swap(&mut self, has_old: bool) -> Result<Option<String>> {
         let Self { catalog, copy, .. } = self;
-        copy.stage = Stage::Swapping;
+        copy.stage = CopyStep::Swapping;
         catalog.save(copy).await?;
         catalog.link.commit().await?;
         catalog.create_database(&copy.target.database).await?;

@@ -19,7 +19,7 @@ pub(super) const MARKED: &str = "_m";
 pub(crate) struct TableCopy {
     /// The job, the epoch and a serial number. It is also the name of the shadow, the table that the copy begins in.
     pub(crate) id: String,
-    pub(crate) stage: Stage,
+    pub(crate) stage: CopyStep,
     /// The shape that its rows have.
     pub(crate) table: Arc<Table>,
     pub(crate) place: Place,
@@ -47,7 +47,7 @@ pub(crate) struct TableCopy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Stage {
+pub(crate) enum CopyStep {
     /// The rows are in the shadow, while readers keep older ones.
     #[serde(rename = "filling")]
     Copying,
@@ -71,7 +71,7 @@ pub(crate) enum Stage {
 }
 
 impl TableCopy {
-    pub(super) fn new(id: String, stage: Stage, table: &Table, place: Place, target: TableName) -> Self {
+    pub(super) fn new(id: String, stage: CopyStep, table: &Table, place: Place, target: TableName) -> Self {
         Self {
             id,
             stage,
@@ -110,18 +110,18 @@ impl TableCopy {
 
     /// Whether its rows are about to go, and the target is surely somebody else's table by now.
     pub(super) fn is_replaced_by(&self, target: &SinkTable) -> bool {
-        matches!(self.stage, Stage::Stale | Stage::Dropped)
+        matches!(self.stage, CopyStep::Stale | CopyStep::Dropped)
             && self.id.ends_with(MARKED)
             && !self.is_own(target)
     }
 
     /// Whether the source table's changes come here.
     pub(crate) fn is_current(&self) -> bool {
-        !matches!(self.stage, Stage::Stale | Stage::Dropped | Stage::RowsDeleted)
+        !matches!(self.stage, CopyStep::Stale | CopyStep::Dropped | CopyStep::RowsDeleted)
     }
 
     pub(crate) fn is_in_shadow(&self) -> bool {
-        matches!(self.stage, Stage::Copying | Stage::Copied | Stage::Swapping)
+        matches!(self.stage, CopyStep::Copying | CopyStep::Copied | CopyStep::Swapping)
     }
 
     /// Whether its rows lie where those of others may.
@@ -131,24 +131,28 @@ impl TableCopy {
 
     /// Whether the target may have its rows.
     pub(super) fn is_in_target(&self) -> bool {
-        matches!(self.stage, Stage::Swapping | Stage::Live | Stage::Stale | Stage::Dropped)
+        matches!(self.stage, CopyStep::Swapping | CopyStep::Live | CopyStep::Stale | CopyStep::Dropped)
     }
 
     /// Whether it calls for work after the commit.
     pub(super) fn has_pending_ddl(&self) -> bool {
-        matches!(self.stage, Stage::Copied | Stage::Swapping | Stage::Dropped | Stage::RowsDeleted)
-            || self.reshape.is_some()
+        matches!(
+            self.stage,
+            CopyStep::Copied | CopyStep::Swapping | CopyStep::Dropped | CopyStep::RowsDeleted
+        ) || self.reshape.is_some()
             || self.former.is_some()
             || self.needs_indexing
     }
 
     /// What the sink layer calls its stage, unless its rows are on their way out. A write to one that was taken over fails later.
-    pub(crate) fn layer_stage(&self) -> Option<sink::Stage> {
+    pub(crate) fn layer_stage(&self) -> Option<sink::CopyState> {
         match self.stage {
-            Stage::Copying => Some(sink::Stage::Copying),
-            Stage::Copied | Stage::Swapping | Stage::Live | Stage::TakenOver => Some(sink::Stage::Live),
-            Stage::Stale => Some(sink::Stage::Stale),
-            Stage::Dropped | Stage::RowsDeleted => None,
+            CopyStep::Copying => Some(sink::CopyState::Copying),
+            CopyStep::Copied | CopyStep::Swapping | CopyStep::Live | CopyStep::TakenOver => {
+                Some(sink::CopyState::Live)
+            }
+            CopyStep::Stale => Some(sink::CopyState::Stale),
+            CopyStep::Dropped | CopyStep::RowsDeleted => None,
         }
     }
 
@@ -207,7 +211,7 @@ mod tests {
     fn a_record_of_the_first_format_is_read_and_written_alike() {
         let stored = include_str!("../../tests/fixtures/holding-1.json").trim();
         let copy: TableCopy = serde_json::from_str(stored).expect("it is a record");
-        assert_eq!((copy.job(), copy.stage), ("00000000000000ff", Stage::Live));
+        assert_eq!((copy.job(), copy.stage), ("00000000000000ff", CopyStep::Live));
         let fillings = Vec::from_iter(copy.reshape.iter().flat_map(Reshape::columns));
         assert_eq!(fillings, [Filling::Was(0), Filling::Fill(Value::Int(7))]);
         assert_eq!(serde_json::to_string(&copy).expect("it is plain data"), stored);

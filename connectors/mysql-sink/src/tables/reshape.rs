@@ -12,7 +12,7 @@ use plimsoll_kit::sink::{needs_resync, refusal};
 use plimsoll_mysql_client::quote as sql;
 
 use super::record::layouts;
-use super::{Catalog, Stage, TableCopy};
+use super::{Catalog, CopyStep, TableCopy};
 use crate::rows::Style;
 use crate::schema::{
     Family, Field, Layout, Moves, Origin, SinkTable, Type, alter, delete_duplicates, same_name,
@@ -171,7 +171,7 @@ async fn assign(
 
 /// The third step. Drops the columns and indexes that no rows need any more, and adds the constraints that all of them now meet.
 pub(super) async fn narrow(catalog: &mut Catalog, copy: TableCopy, others: &[TableCopy]) -> Result<()> {
-    let has_rows = copy.stage != Stage::RowsDeleted;
+    let has_rows = copy.stage != CopyStep::RowsDeleted;
     let others = if copy.is_shared() { others } else { &[] };
     let staying = Vec::from_iter(others.iter().chain(has_rows.then_some(&copy)));
     let shards = layouts(staying.iter().copied(), &catalog.dialect)?;

@@ -13,7 +13,7 @@ use plimsoll_engine::{Error, Reshape, Result, Table, TableName};
 
 pub use self::database::{Database, Found, Holds, Selection};
 pub use self::record::{Record, TableCopy};
-use super::{Operation, Owner, Relation, Stage, needs_resync, refusal, taken_over};
+use super::{CopyState, Operation, Owner, Relation, needs_resync, refusal, taken_over};
 use crate::{Existing, Place, Routes};
 
 /// One job's tables in a [`Database`].
@@ -59,8 +59,13 @@ impl<D: Database> Staging<D> {
             }
             _ => {}
         }
-        let new =
-            || Record { job: self.job, name: name.clone(), stage: Stage::Stale, shown: None, staged: None };
+        let new = || Record {
+            job: self.job,
+            name: name.clone(),
+            stage: CopyState::Stale,
+            shown: None,
+            staged: None,
+        };
         let record = &mut stored.unwrap_or_else(new);
         match operation {
             Operation::Create(table, place) => self.create(record, table, place, false).await?,
@@ -72,7 +77,7 @@ impl<D: Database> Staging<D> {
             }
             Operation::Publish(_) => {
                 self.publish(record).await?;
-                record.stage = Stage::Live;
+                record.stage = CopyState::Live;
             }
             Operation::Retire(_) => self.retire(record).await?,
             Operation::Discard(_) | Operation::DiscardLeftover(_) => {
@@ -92,7 +97,7 @@ impl<D: Database> Staging<D> {
     /// The same with a record that has been read already, as in a snapshot.
     pub async fn open(&self, table: &Table, record: Option<&Record<D::Layout>>) -> Result<Opened<D::Layout>> {
         let name = &table.name;
-        let current = record.filter(|record| record.stage != Stage::Stale);
+        let current = record.filter(|record| record.stage != CopyState::Stale);
         let (location, copy) = current.ok_or_else(|| taken_over(name, "the sink"))?.newest();
         let harmed = |why| needs_resync(name, format!("{location} cannot hold the rows of {name}: {why}"));
         let found =
@@ -182,7 +187,7 @@ impl<D: Database> Staging<D> {
         let copy = self.database.plan(table, place)?;
         self.retire(record).await?;
         let claim = self.take_target(&table.name, &copy).await?;
-        record.stage = Stage::Copying;
+        record.stage = CopyState::Copying;
         match claim.found.filter(|_| claim.has_rows) {
             Some(found) if adopts => self.adopt(record, copy, &found.layout).await,
             None if record.shown.is_none() => self.show(record, copy, None).await,
@@ -224,7 +229,7 @@ impl<D: Database> Staging<D> {
         self.set_shown(record, copy.clone()).await?;
         let found = self.database.find(target).await?;
         let shards = self.shards(record, target).await?;
-        let current = shards.iter().filter(|other| other.stage != Stage::Stale && other.staged.is_none());
+        let current = shards.iter().filter(|other| other.stage != CopyState::Stale && other.staged.is_none());
         let current = Vec::from_iter(current.map(|other| (other.newest().1, &other.name)));
         // A column that was dropped behind the job's back would come back empty, and nothing would show the loss any more.
         for (shard, name) in &current {
@@ -295,7 +300,7 @@ impl<D: Database> Staging<D> {
     }
 
     async fn retire(&self, record: &mut Record<D::Layout>) -> Result<()> {
-        record.stage = Stage::Stale;
+        record.stage = CopyState::Stale;
         let Some((staging, _)) = record.staged.take() else { return Ok(()) };
         self.database.drop_table(&staging).await
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Selection;
 use crate::Place;
-use crate::sink::{Owner, Stage};
+use crate::sink::{CopyState, Owner};
 
 /// One source table in one job. `L` is a [`Database::Layout`](super::Database::Layout).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Record<L> {
     /// The table's name in the source.
     pub name: TableName,
     /// How far its newest copy has got.
-    pub stage: Stage,
+    pub stage: CopyState,
     /// The copy that is in its target, where readers see it.
     pub shown: Option<TableCopy<L>>,
     /// A newer copy, and the staging table that it is in.
