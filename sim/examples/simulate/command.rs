@@ -1,15 +1,19 @@
 //! Parses the arguments, runs seeds or a plan, and says how to run a failure again.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Instant, SystemTime};
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use plimsoll_sim::campaign::{self, Campaign, Plant};
 use plimsoll_sim::plan::Plan;
 use plimsoll_trace::Tape;
+
+use crate::tally::{self, Block};
 
 /// A campaign of at least this many seeds must reach every rare situation.
 const THOROUGH_SEEDS: u64 = 5000;
@@ -20,7 +24,7 @@ const SEGMENT_BYTES: usize = 1 << 20;
 #[derive(Parser)]
 #[command(name = "make sim ARGS=", bin_name = "simulate")]
 struct Args {
-    /// Run this many seeds
+    /// Run this many seeds, or with --forever so many in a block
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u64).range(1..1 << 62))]
     seeds: u64,
     /// The first of them
@@ -29,6 +33,15 @@ struct Args {
     /// Go on past failures, and print the first line of each in place of shrinking it
     #[arg(long, conflicts_with = "one")]
     keep_going: bool,
+    /// Run blocks of fresh seeds until it is stopped, shrink and save each failure, and add each block to this file
+    #[arg(long, value_name = "TALLY", requires = "revision", conflicts_with_all = ["one", "from", "keep_going"])]
+    forever: Option<PathBuf>,
+    /// What the tally calls the code, such as a commit
+    #[arg(long, value_name = "NAME", requires = "forever")]
+    revision: Option<String>,
+    /// Add up these tallies
+    #[arg(long, value_name = "TALLY", num_args = 1.., exclusive = true)]
+    sum: Vec<PathBuf>,
     /// Run one seed, and print the hash of its inputs and outputs
     #[arg(long, group = "one", conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -61,7 +74,10 @@ pub(crate) fn main() -> ExitCode {
         }
         (Some(path), _) => args.run_plan(path),
         (None, Some(seed)) => args.run_seed(seed),
-        (None, None) => args.run_campaign(),
+        _ if !args.sum.is_empty() => tally::print_sum(&args.sum),
+        (None, None) => {
+            args.forever.as_ref().map_or_else(|| args.run_campaign(), |path| args.run_forever(path))
+        }
     };
     ExitCode::from(outcome.map_or_else(
         |error| {
@@ -126,9 +142,39 @@ impl Args {
         self.run_one(&Plan::generate(seed))?.map_or(Ok(true), |_| self.explain(seed))
     }
 
+    fn threads(&self) -> usize {
+        self.threads.map_or(std::thread::available_parallelism().map_or(1, usize::from), usize::from)
+    }
+
+    /// Each block begins at a random seed, so machines need not agree on who runs which.
+    fn run_forever(&self, path: &Path) -> Result<bool, String> {
+        loop {
+            let from = RandomState::new().hash_one(SystemTime::now()) >> 2;
+            let failed = Mutex::new(Vec::new());
+            let campaign = Campaign::run(from..from + self.seeds, self.threads(), |plan| {
+                let mut outcome = self.run(plan);
+                failed
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .extend(outcome.breach.take().map(|_| plan.schedule));
+                outcome
+            });
+            let block = Block {
+                format: tally::FORMAT,
+                revision: self.revision.clone().unwrap_or_default(),
+                from,
+                seeds: campaign.runs,
+                failed: failed.into_inner().unwrap_or_else(PoisonError::into_inner),
+                reached: campaign.reached.iter().map(|(name, runs)| ((*name).to_owned(), *runs)).collect(),
+            };
+            block.append_to(path)?;
+            println!("{} seeds from {from}: {} failed", block.seeds, block.failed.len());
+            block.failed.iter().try_for_each(|seed| self.explain(*seed).map(drop))?;
+        }
+    }
+
     fn run_campaign(&self) -> Result<bool, String> {
-        let threads =
-            self.threads.map_or(std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+        let threads = self.threads();
         let began = Instant::now();
         let failed = AtomicU64::new(0);
         let campaign = Campaign::run(self.from..self.from + self.seeds, threads, |plan| {

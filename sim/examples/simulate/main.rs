@@ -2,6 +2,8 @@
 
 #[cfg(madsim)]
 mod command;
+#[cfg(madsim)]
+mod tally;
 
 #[cfg(madsim)]
 use command::main as run;
