@@ -52,6 +52,13 @@ impl Contents {
         self.rows(table).push_with(|out| out.extend_from_slice(row));
     }
 
+    /// A table's rows, in the order of their bytes.
+    pub(crate) fn sorted_rows(&self, table: &str) -> Vec<&[u8]> {
+        let mut rows = Vec::from_iter(self.0.get(table).into_iter().flat_map(Packed::iter));
+        rows.sort_unstable();
+        rows
+    }
+
     fn rows(&mut self, table: &str) -> &mut Packed {
         if !self.0.contains_key(table) {
             self.0.insert(table.to_owned(), Packed::default());

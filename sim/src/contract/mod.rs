@@ -1,17 +1,21 @@
 //! The contract suite, for sinks that do real I/O. It needs no madsim, no RocksDB and no MySQL.
 
+mod kill;
 mod saboteur;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use plimsoll_engine::run::{self, Options, TableFilter};
-use plimsoll_engine::{Guarantee, MemoryStore, Result, Sink, Store, Table, TableName};
+use plimsoll_engine::run::{self, Listener, Options, TableFilter};
+use plimsoll_engine::{
+    Difference, Finding, Guarantee, MemoryStore, ReadBack, Repair, Result, Row, Run, Sink, Store, Table,
+    TableName,
+};
 use tokio::sync::Notify;
 
 use self::saboteur::{Sabotage, Saboteur};
 use crate::model::{Direct, ModelSource, Replica, Settings, TokioClock};
-use crate::oracle::{Asked, Intent, Oracle, Watched};
+use crate::oracle::{Asked, Intent, Oracle, Watched, show_row};
 use crate::plan::{Definition, Plan, PlanStep};
 use crate::witness::Witness;
 use crate::{Contents, Failure, Subject};
@@ -19,8 +23,8 @@ use crate::{Contents, Failure, Subject};
 /// Only keeps a sink that hangs from hanging the test.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Runs seeded workloads through the real engine into a sink, with DDL, resyncs, parking, crashes and rival runs, and checks every commit
-/// by reading the sink back.
+/// Runs seeded workloads through the real engine into a sink, with DDL, resyncs, parking, crashes and rival runs, and checks commits
+/// by reading the sink back. [`check_kills`](Self::check_kills) adds processes that are really killed.
 ///
 /// ```no_run
 /// # async fn test<U: plimsoll_sim::Subject>(empty_database: impl AsyncFnMut() -> U) -> Result<(), plimsoll_sim::Failure> {
@@ -163,7 +167,7 @@ impl<U: Subject> Trial<'_, U> {
     }
 
     /// Runs one process for each kind of sabotage, and a last one in peace.
-    async fn run<S: Store>(&self, store: impl Fn(&U) -> S) -> Result<()> {
+    async fn run<S: Store>(&self, store_for: impl Fn(&U) -> S) -> Result<()> {
         let mut steps = self.plan.steps.iter().filter(|step| match step {
             PlanStep::Ddl { change, .. } => !matches!(change, Definition::Spoil(_) | Definition::Unlogged(_)),
             step => matches!(step, PlanStep::Write { .. }),
@@ -195,7 +199,9 @@ impl<U: Subject> Trial<'_, U> {
             let dropped = if self.plan.schedule % 4 < 2 { excluded.clone() } else { Vec::new() };
             intent.drop_removed.clone_from(&dropped);
             let drop_removed = TableFilter::new(move |name| dropped.contains(name));
-            let sink = Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle), intent);
+            let mut sink =
+                Watched::new(subject.connect()?, Arc::clone(&subject), Arc::clone(&oracle), intent);
+            sink.may_block_readers = true;
             let watched = Arc::clone(&sink.job);
             let sink = Saboteur {
                 sink,
@@ -218,7 +224,7 @@ impl<U: Subject> Trial<'_, U> {
                 ..Options::default()
             };
             // A rival may have used the next epoch without claiming it.
-            let mut store = store(&self.subject);
+            let mut store = store_for(&self.subject);
             let earlier_epoch = store.claim().await?;
             let (handle, job) = run::job(source, store, sink, TokioClock, options);
             watched.get_or_init(|| handle.clone());
@@ -249,10 +255,53 @@ impl<U: Subject> Trial<'_, U> {
                 let held = self.subject.read_back(&mut Contents::default()).await?;
                 unmet = asked.filter(|_| held.is_none_or(|held| held.epoch <= earlier_epoch));
             }
+            if sabotage.is_none() {
+                return self.check_read_back(&store_for, excluded).await;
+            }
             if volatile {
                 self.subject.wipe();
             }
         }
         Ok(())
+    }
+
+    /// Has a job that has caught up repair every table. The sink is right, so any difference is a fault of its `read_back`.
+    async fn check_read_back<S: Store>(
+        &self,
+        store: impl Fn(&U) -> S,
+        excluded: Vec<TableName>,
+    ) -> Result<()> {
+        let sink = self.subject.connect()?;
+        if sink.info().read_back == ReadBack::Nothing {
+            return Ok(());
+        }
+        let mut intent = Intent::default();
+        intent.may_park = vec![0];
+        let mut sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
+        sink.may_block_readers = true;
+        let witness = Arc::clone(&self.oracle.witness);
+        let listener = move |_: &Run, finding: Finding<'_>| {
+            let Finding::Difference(Difference { table, source, sink, .. }) = finding else { return };
+            let show = |row: Option<Row<'_>>| {
+                row.map_or("no row".to_owned(), |row| show_row(Some(table), row.as_bytes()))
+            };
+            let what = format!(
+                "the sink's `read_back` gives {} of {}, where readers see {}",
+                show(sink),
+                table.name,
+                show(source)
+            );
+            drop(witness.breach(what));
+        };
+        let options = Options {
+            limits: self.plan.setup.limits(),
+            repair: Some(Repair::All),
+            listener: Some(Listener(Arc::new(listener))),
+            ..Options::default()
+        };
+        let settings = Settings { excluded, ..Settings::default() };
+        let source = ModelSource::watched(Direct(Arc::clone(&self.replica)), settings, Arc::default());
+        let (handle, job) = run::job(source, store(&self.subject), sink, TokioClock, options);
+        tokio::join!(async { handle.catch_up().await.and(handle.stop().await) }, job).0
     }
 }

@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use plimsoll_engine::{BatchId, Commit, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName};
+use plimsoll_engine::{
+    BatchId, Commit, Committing, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
+};
 use tokio::sync::Notify;
 
 use crate::Subject;
@@ -113,9 +115,16 @@ impl<U: Subject> Sink for Saboteur<U> {
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        match self.begin_commit(commit).await? {
+            Some(committing) => committing.await,
+            None => Ok(()),
+        }
+    }
+
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
         let Some(sabotage) = self.sabotage.filter(|_| self.commits_left == 0) else {
             self.commits_left = self.commits_left.saturating_sub(1);
-            return self.sink.commit(commit).await;
+            return self.sink.begin_commit(commit).await;
         };
         self.strike(sabotage, commit).await?;
         self.struck.notify_one();

@@ -184,7 +184,8 @@ impl Claim {
             }
             if self.flaw(number).is_none() {
                 let wanted = rows_at(table, &self.executed, |key| self.copied[number][key]);
-                differ(name, bytes(shadow), wanted).map_err(|difference| format!("after it {difference}"))?;
+                differ(name, schema.map(Arc::as_ref), bytes(shadow), wanted)
+                    .map_err(|difference| format!("after it {difference}"))?;
             }
         }
         if progress.is_live() && !self.is_whole_at(database, &self.executed, &self.excluded) {
@@ -300,14 +301,24 @@ pub(super) fn rows_at<'a>(
     rows
 }
 
+/// A row's values, each after its column's name if that is known.
+pub(crate) fn show_row(schema: Option<&Table>, row: &[u8]) -> String {
+    let Some(row) = Row::from_bytes(row) else { return "bytes that are no row".to_owned() };
+    let name =
+        |index: usize| schema.and_then(|schema| schema.columns.get(index)).map_or("?", |column| &column.name);
+    let cells = row.values().enumerate().map(|(index, value)| format!("{}: {value:?}", name(index)));
+    format!("({})", Vec::from_iter(cells).join(", "))
+}
+
 /// Names a row that two sorted multisets do not share.
-fn differ<'a>(
+pub(crate) fn differ<'a>(
     table: &str,
-    mut held: impl Iterator<Item = &'a [u8]>,
+    schema: Option<&Table>,
+    held: impl IntoIterator<Item = &'a [u8]>,
     wanted: Vec<&[u8]>,
 ) -> Result<(), String> {
-    let show =
-        |row| Row::from_bytes(row).map_or("bytes that are no row".to_owned(), |row| format!("{row:?}"));
+    let mut held = held.into_iter();
+    let show = |row: &[u8]| show_row(schema, row);
     let stray =
         |row| Err(format!("{table} holds {}, which the source's copied ranges do not have there", show(row)));
     for wanted in wanted {
@@ -323,6 +334,7 @@ fn differ<'a>(
 /// Says how `contents` differs from the rows `wanted` of each table, given whether it holds any.
 pub(super) fn compare<'a>(
     database: &Database,
+    claim: Option<&Claim>,
     contents: &Contents,
     wanted: impl Fn(usize, bool) -> Vec<&'a [u8]>,
 ) -> Result<(), String> {
@@ -332,10 +344,10 @@ pub(super) fn compare<'a>(
         return Err(format!("it holds rows of {name}, which the source does not have"));
     }
     database.tables.iter().enumerate().try_for_each(|(number, table)| {
-        let mut held: Vec<_> = contents.0.get(&table.name).into_iter().flat_map(|rows| rows.iter()).collect();
-        held.sort_unstable();
+        let held = contents.sorted_rows(&table.name);
         let wanted = wanted(number, !held.is_empty());
-        differ(&table.name, held.into_iter(), wanted)
+        let schema = claim.and_then(|claim| claim.shadows[number].as_ref()).map(|shadow| &*shadow.schema);
+        differ(&table.name, schema.or(Some(&table.base)), held, wanted)
     })
 }
 

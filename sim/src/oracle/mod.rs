@@ -18,6 +18,7 @@ mod watched;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use claim::{differ, show_row};
 #[cfg(madsim)]
 pub(crate) use comparison::{Comparison, Rows};
 pub(crate) use intent::{Asked, Intent};
@@ -53,6 +54,9 @@ struct Ledger {
     /// Whether a run may have found its kept rows gone.
     has_lost_kept: bool,
 }
+
+/// A table's schema, and its rows in the order of their bytes.
+pub(crate) type HeldTable = (Arc<Table>, Vec<Vec<u8>>);
 
 /// The source's transactions at one moment.
 #[derive(Clone, Debug)]
@@ -219,7 +223,17 @@ impl Oracle {
         })
     }
 
-    /// The same, with the harms that a run of this epoch finds.
+    /// The schema and the rows of each table that the sink holds at a batch, by its name.
+    pub(crate) fn tables_at(&self, id: BatchId) -> Result<BTreeMap<String, HeldTable>> {
+        let claim = self.claim(id)?;
+        let held = claim.shadows.iter().flatten().map(|shadow| {
+            let rows = shadow.rows.iter().map(|row| row.bytes.clone()).collect();
+            (shadow.schema.name.to_string(), (Arc::clone(&shadow.schema), rows))
+        });
+        Ok(held.collect())
+    }
+
+    /// The same as [`claim`](Self::claim), with the harms that a run of this epoch finds.
     fn found(&self, id: BatchId, epoch: u64) -> Result<Arc<Claim>> {
         let is_found = |(batch, from, _): &&(BatchId, u64, _)| *batch == id && *from <= epoch;
         let harmed = lock(&self.ledger).harmed.iter().rfind(is_found).map(|(.., claim)| Arc::clone(claim));
@@ -241,7 +255,7 @@ impl Oracle {
             None if is_preloaded => database.first_rows(number),
             None => Vec::new(),
         };
-        claim::compare(&database, &contents, wanted).map_err(|difference| {
+        claim::compare(&database, claim.as_deref(), &contents, wanted).map_err(|difference| {
             self.witness.breach(format_args!("{when}, the sink names {}, but {difference}", name(held)))
         })?;
         Ok(held)

@@ -25,6 +25,8 @@ pub(crate) struct Watched<S, U> {
     waived: Vec<TableName>,
     pub(crate) inspector: Option<Inspector>,
     pub(crate) job: Arc<OnceLock<Handle>>,
+    /// Whether a reader may have to wait for an open batch, as for DDL in a real database.
+    pub(crate) may_block_readers: bool,
 }
 
 /// What the end of a commit needs, while the sink takes the next batch.
@@ -111,6 +113,7 @@ impl<S: Sink, U: Subject> Watched<S, U> {
             waived: Vec::new(),
             inspector: None,
             job: Arc::default(),
+            may_block_readers: false,
         }
     }
 
@@ -193,14 +196,15 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         self.watch.end_commit(offer, outcome).await
     }
 
-    /// Readers of a sink that is not atomic may see some of the next batch. So every other commit of such a sink is waited for.
+    /// Readers of a sink that is not atomic may see some of the next batch, and those of a real one may wait for it. So every
+    /// other commit of such a sink is waited for, and only those are read back.
     async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
         let mut offer = self.offer(commit)?;
         let watch = Arc::clone(&self.watch);
-        let is_atomic = watch.info.guarantee == Guarantee::Atomic;
+        let is_readable = watch.info.guarantee == Guarantee::Atomic && !self.may_block_readers;
         let outcome = match self.sink.begin_commit(commit).await {
-            Ok(Some(committing)) if is_atomic || offer.id.number % 2 == 0 => {
-                offer.is_exact &= is_atomic;
+            Ok(Some(committing)) if is_readable || offer.id.number % 2 == 0 => {
+                offer.is_exact &= is_readable;
                 return Ok(Some(Box::pin(async move { watch.end_commit(offer, committing.await).await })));
             }
             Ok(Some(committing)) => committing.await,

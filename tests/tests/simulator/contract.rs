@@ -1,5 +1,6 @@
 //! The contract suite, on the changelog and the mirror, and on sinks that break it.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
@@ -36,14 +37,14 @@ fn orders() -> Table {
     table
 }
 
-struct File(TempDir);
+struct File<F = TempDir>(F);
 
-impl Subject for File {
+impl<F: AsRef<Path> + Send + Sync + 'static> Subject for File<F> {
     type Sink = JsonLines;
 
     fn connect(&self) -> Result<JsonLines> {
         // A process that has died holds no lock, but the thread of a dropped sink holds it for a moment.
-        let path = self.0.path().join("changes.jsonl");
+        let path = self.0.as_ref().join("changes.jsonl");
         let is_free = || std::fs::File::open(&path).map_or(true, |file| file.try_lock().is_ok());
         (0..100)
             .take_while(|_| !is_free())
@@ -52,7 +53,7 @@ impl Subject for File {
     }
 
     async fn read_back(&self, contents: &mut Contents) -> Result<Option<BatchId>> {
-        let text = std::fs::read(self.0.path().join("changes.jsonl")).unwrap();
+        let text = std::fs::read(self.0.as_ref().join("changes.jsonl")).unwrap();
         let mut held = None;
         let log = Changelog::fold(Changelog::committed(&text), |_, line| {
             held = line["id"].as_str().map(str::parse)
@@ -86,6 +87,11 @@ impl Subject for File {
 async fn the_changelog_keeps_the_contract() -> Result<(), Failure> {
     Contract::new().seeds(5).check(async || File(TempDir::new().unwrap())).await?;
     Contract::new().seeds(5).tables([orders()]).check(async || File(TempDir::new().unwrap())).await
+}
+
+#[tokio::test]
+async fn the_changelog_is_whole_after_a_kill() -> Result<(), Failure> {
+    Contract::new().seeds(5).check_kills(async |folder: &Path| File(folder.to_owned())).await
 }
 
 struct Folder(TempDir, Mutex<Option<RocksStore>>);

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use plimsoll_elasticsearch::{Elasticsearch, ElasticsearchSink, Options};
 use plimsoll_engine::{
-    BatchId, Column, Commit, Event, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName, Value,
+    BatchId, Column, Commit, Committing, Event, Holdings, Part, Result, Run, Sink, SinkInfo, Table,
+    TableName, Value,
 };
 use plimsoll_kit::{Destination, Routes, Target};
 use plimsoll_sim::{Contents, Subject};
@@ -119,6 +120,10 @@ impl Sink for Noting {
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.0.commit(commit).await
+    }
+
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
+        self.0.begin_commit(commit).await
     }
 
     async fn close(&mut self) -> Result<()> {

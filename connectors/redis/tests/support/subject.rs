@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use plimsoll_engine::machine::{Progress, Stage};
-use plimsoll_engine::{BatchId, Commit, Holdings, Part, Result, Run, Sink, SinkInfo, Value};
+use plimsoll_engine::{BatchId, Commit, Committing, Holdings, Part, Result, Run, Sink, SinkInfo, Value};
 use plimsoll_kit::{Destination, Routes, Target};
 use plimsoll_redis::{Redis, RedisSink};
 use plimsoll_sim::{Contents, Subject};
@@ -122,7 +122,11 @@ impl Sink for Noting {
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
+        self.begin_commit(commit).await?.unwrap().await
+    }
+
+    async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
         self.batches.lock().unwrap().insert(commit.id(), commit.checkpoint().progress.clone());
-        self.sink.commit(commit).await
+        self.sink.begin_commit(commit).await
     }
 }
