@@ -181,6 +181,10 @@ impl Cell {
             (Encoding::Bits(_), _) => {
                 Value::UInt(bytes(field)?.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
             }
+            (_, ValueKind::Int) => Value::Int(text(field)?.parse().ok()?),
+            (_, ValueKind::UInt) => Value::UInt(text(field)?.parse().ok()?),
+            (_, ValueKind::Float) => Value::Float(text(field)?.parse().ok()?),
+            (_, ValueKind::Double) => Value::Double(text(field)?.parse().ok()?),
             (_, ValueKind::Text) => {
                 owned_text = self.parse_text(field)?;
                 Value::Text(&owned_text)
@@ -189,7 +193,6 @@ impl Cell {
                 owned_bytes = self.parse_bytes(field)?;
                 Value::Bytes(&owned_bytes)
             }
-            (_, number) => return read_value(number, serde_json::from_str(&text(field)?).ok()?, out),
         };
         RowWriter::new(out).push(value);
         Some(())
@@ -242,4 +245,17 @@ fn text(field: &Json) -> Option<Cow<'_, str>> {
 
 fn bytes(field: &Json) -> Option<Vec<u8>> {
     STANDARD.decode(&*text(field)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zero_year_reads_back() {
+        let cell = Cell::new(&Column::new("born", "year", true), Encoding::Year);
+        let mut row = Vec::new();
+        cell.read(serde_json::from_str(r#""0000""#).unwrap(), &mut row).unwrap();
+        assert_eq!(Row::from_bytes(&row).unwrap().get(0), Some(Value::UInt(0)));
+    }
 }
