@@ -43,7 +43,12 @@ pub struct Edits(pub(crate) Vec<Bytes>);
 impl Edits {
     /// Each of them, in order.
     pub fn iter(&self) -> impl Iterator<Item = Edit<'_>> {
-        self.0.iter().flat_map(|bytes| edits_in(bytes))
+        const CACHE_LINE_BYTES: usize = 64;
+        self.0.iter().flat_map(|bytes| {
+            // An edit is found only by the length of the last, so each would wait for memory in turn. These reads overlap.
+            std::hint::black_box(bytes.iter().step_by(CACHE_LINE_BYTES).fold(0, |sum, byte| sum ^ byte));
+            edits_in(bytes)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The database of the rows that foreign keys may change. It is apart from the checkpoints, since the job can build it again.
 
 mod log;
+mod sorted;
 mod worker;
 
 use std::panic::resume_unwind;
@@ -10,13 +11,14 @@ use std::sync::Arc;
 use std::{fmt, fs, io, thread};
 
 use bytes::Bytes;
-use plimsoll_engine::{Durable, Edit, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
+use plimsoll_engine::{Durable, Edits, Error, ErrorKind, KEPT_INDEXES, KEPT_ROWS, KeptStore, Result};
 use rocksdb::{
     ColumnFamily, DB, DBCompactionStyle, DBCompressionType, DEFAULT_COLUMN_FAMILY_NAME,
     IngestExternalFileOptions, Options, Range, ReadOptions, SstFileWriter, WriteBatch,
 };
 
 use self::log::Appender;
+use self::sorted::Gathered;
 use self::worker::Worker;
 use crate::db::{Memory, failed, file_options, with_filters};
 
@@ -176,22 +178,14 @@ impl Database {
     }
 
     fn write(&self, edits: &Edits) -> Result<()> {
-        // Keys are read several times. Unless they lie close together, each read misses the cache.
-        let mut gathered = [const { (Vec::new(), Vec::new()) }; 3];
-        for (key, value) in edits.iter() {
-            let (keys, values) = &mut gathered[place(key)];
-            keys.extend_from_slice(key);
-            values.push((keys.len() - key.len()..keys.len(), value));
-        }
-        let by_family = gathered.each_mut().map(|(keys, values)| {
-            Vec::from_iter(std::mem::take(values).into_iter().map(|(key, value)| (&keys[key], value)))
-        });
+        let mut by_family: [Gathered<'_>; 3] = Default::default();
+        edits.iter().for_each(|edit| by_family[place(edit.0)].push(edit));
         let mut batch = WriteBatch::default();
         let (large, small): (Vec<_>, Vec<_>) =
             by_family.into_iter().enumerate().partition(|(_, edits)| edits.len() >= INGESTED_MIN);
         for (family, edits) in small {
             let family = self.families()[family];
-            edits.into_iter().for_each(|(key, value)| match value {
+            edits.iter().for_each(|(key, value)| match value {
                 Some(value) => batch.put_cf(family, key, value),
                 None => batch.delete_cf(family, key),
             });
@@ -207,18 +201,16 @@ impl Database {
     }
 
     /// Adds the changes to one column family as a file, which spares them the log, the memtable and its flush.
-    fn ingest(&self, family: usize, mut edits: Vec<Edit<'_>>) -> Result<()> {
-        sort(&mut edits);
-        let mut edits = edits.chunk_by(|edit, next| edit.0 == next.0).map(|same| same[same.len() - 1]);
+    fn ingest(&self, family: usize, edits: Gathered<'_>) -> Result<()> {
         let path = self.state_dir.join(FOLDER).join(FAMILIES[family]);
         // A crash may have left it linked to a file that is in use.
         if path.exists() {
             fs::remove_file(&path).map_err(|why| failed(&self.state_dir, why))?;
         }
-        let mut ingest = || {
+        let ingest = || {
             let mut file = SstFileWriter::create(&self.ingested[family]);
             file.open(&path)?;
-            edits.try_for_each(|(key, value)| match value {
+            edits.visit_sorted(|(key, value)| match value {
                 Some(value) => file.put(key, value),
                 None => file.delete(key),
             })?;
@@ -249,22 +241,6 @@ fn place(key: &[u8]) -> usize {
         Some(&KEPT_ROWS) => 2,
         _ => 0,
     }
-}
-
-/// Sorts by key, and keeps the order of each key's edits. Keys begin alike, and mostly differ soon after, so a number stands for them.
-fn sort(edits: &mut [Edit<'_>]) {
-    if edits.is_sorted_by_key(|(key, _)| *key) {
-        return;
-    }
-    let first = edits.first().map_or(&[][..], |(key, _)| key);
-    let shared = edits.iter().fold(first, |shared, (key, _)| {
-        &shared[..shared.iter().zip(*key).take_while(|(own, other)| own == other).count()]
-    });
-    edits.sort_by_cached_key(|&(key, _)| {
-        let (mut number, rest) = ([0; 16], &key[shared.len()..]);
-        number.iter_mut().zip(rest).for_each(|(own, byte)| *own = *byte);
-        (u128::from_be_bytes(number), rest)
-    });
 }
 
 impl KeptStore for RocksKept {
