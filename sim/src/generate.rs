@@ -42,7 +42,11 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let (hot_keys, hidden, pace, fate) = mix.new_tree(&mut runner).expect("nothing is filtered").current();
     let fault = some(faults(), 1, &mut runner);
 
-    let statement = some(statements(hot_keys), if is_linked { 6 } else { 2 }, &mut runner);
+    let mut statement = some(statements(hot_keys), if is_linked { 6 } else { 2 }, &mut runner);
+    // It excuses a re-read, so most runs are without it.
+    if is_linked && fate % 4 == 3 {
+        statement = statement.or(key(hot_keys).prop_map(Statement::DeleteJoined).boxed());
+    }
 
     let is_restless = seed % 2 == 1;
     let upheaval = some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner);
@@ -89,6 +93,25 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
                 setup.links =
                     Vec::from([0, 1].map(|parent| LinkSetup { child: parent + 1, parent, ..first }));
                 setup.excluded = 0b010;
+            }
+            // Nor would one often reach a table while a single pass keeps and copies it.
+            if is_linked && fate % 16 >= 14 {
+                let first = setup.links[0];
+                let on_delete = if fate % 16 == 15 { Action::Cascade } else { first.on_delete };
+                setup.links[0] = LinkSetup {
+                    child: 0,
+                    parent: 1,
+                    on_delete,
+                    is_in_key: first.is_in_key && fate % 16 == 14,
+                    has_dependents: false,
+                    ..first
+                };
+                setup
+                    .links
+                    .retain(|link| link.child < link.parent && usize::from(link.parent) < setup.tables.len());
+                setup.tables[0].keys = setup.tables[0].keys.max(20);
+                setup.tables[..2].iter_mut().for_each(|table| table.keyless = false);
+                setup.rows_per_second = 40;
             }
             let mut steps: Vec<_> = stretches.into_iter().flatten().flatten().collect();
             // Left to chance, a job would seldom gain a table while it keeps others.

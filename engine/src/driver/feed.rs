@@ -108,7 +108,10 @@ impl<'a, S: Source> Feed<'a, S> {
             }
         }
         // The machine may have adopted tables, and is asked for requests next.
-        self.expander.reconcile(machine)?.map_or(Ok(()), |input| machine.handle(input)).map(|()| None)
+        while let Some(input) = self.expander.reconcile(machine)? {
+            machine.handle(input)?;
+        }
+        Ok(None)
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use super::fill::Fill;
 use super::graph::{LinkId, NodeId, Write};
 use super::matching::cell;
+use super::overtaken::{self, Overtaken};
 use super::rows::{KeptRows, Yield};
 use super::table::Search;
 use crate::source::{Action, Changes, ChangesWriter, Record, RowWriter};
@@ -98,7 +99,8 @@ impl Cascades<'_, '_> {
             if !self.rows.graph.nodes[node].children.is_empty() {
                 self.tasks.push(Task::Changes(node, changes.clone(), Cause::Applied));
             }
-            if !is_filling && self.rows.tables[node].is_some() {
+            let is_shared = self.fill.as_ref().is_some_and(|fill| fill.shared.is_some());
+            if (!is_filling || is_shared) && self.rows.tables[node].is_some() {
                 self.deliver(node, changes);
             }
         }
@@ -108,6 +110,7 @@ impl Cascades<'_, '_> {
     /// Takes changes up to the first that has consequences, which come before the rest.
     fn take_each(&mut self, node: NodeId, mut changes: Changes, cause: Cause) -> Result<()> {
         let mut taken = 0;
+        let mut is_repeat = false;
         let mut next = Vec::new();
         let kept = match &self.rows.tables[node] {
             Some(table) if cause != Cause::Applied => table.narrow(changes.clone()),
@@ -122,8 +125,15 @@ impl Cascades<'_, '_> {
                 break;
             }
             let is_filling = self.is_filling(node);
+            let overtaken =
+                if cause == Cause::Applied { None } else { overtaken::check(self.rows, node, record)? };
             match self.fill.as_mut().filter(|_| is_filling) {
                 _ if cause == Cause::Applied => {}
+                // It is taken by itself.
+                _ if overtaken.is_some() && taken > 0 => break,
+                _ if overtaken == Some(Overtaken::Uncertain) => self.lose_below(node)?,
+                // The cascade has delivered this delete if the row was known, and has its chunk read again if not.
+                _ if overtaken == Some(Overtaken::Repeat) => is_repeat = true,
                 Some(fill) => {
                     fill.make_way(self.rows, node, record, &mut next)?;
                     if !next.is_empty() {
@@ -143,12 +153,12 @@ impl Cascades<'_, '_> {
                     )?);
                 }
             }
-            if !next.is_empty() {
+            if is_repeat || !next.is_empty() {
                 break;
             }
         }
         let head = changes.split_to(taken);
-        if cause != Cause::Applied {
+        if cause != Cause::Applied && !is_repeat {
             self.deliver(node, head);
         }
         self.tasks.extend((!changes.is_empty()).then_some(Task::Changes(node, changes, cause)));
@@ -200,7 +210,12 @@ impl Cascades<'_, '_> {
         let moved_to = after.and_then(key);
         let action = self.action(id, cause, before, after);
         let is_filling = self.is_filling(child);
-        if let Some(fill) = self.fill.as_mut().filter(|_| is_filling) {
+        let fill = self.fill.as_mut().filter(|_| is_filling);
+        // The fill of a cycle forgets rows, so one that it lacks may have had a change since the cascade.
+        if fill.as_ref().map_or(self.is_lenient, |fill| !fill.is_cyclic()) {
+            overtaken::note_cascade(self.rows, id, &matched, moved_to.as_deref())?;
+        }
+        if let Some(fill) = fill {
             fill.take_cascade(self.rows, id, cause, &matched, moved_to)?;
         }
         if let Some((table, ledger, _)) = self.rows.open(child) {

@@ -1,4 +1,4 @@
-//! Fills the kept rows of a table, or of a cycle of tables, from the source, while the stream goes on. Nothing is delivered.
+//! Fills the kept rows of a table, or of a cycle of tables, from the source, while the stream goes on.
 //!
 //! A row is **known** once a chunk or the log has shown it, and the stream then keeps it current. A chunk's row is passed over if
 //! the log has changed it since the chunk's low mark. If a cascade may have, its range is read again.
@@ -11,6 +11,10 @@
 //!   all below them. The next pass finds those that still exist, and has to check only the children of what was forgotten.
 //!
 //! Each pass thus leaves fewer uncertain rows than the last, however many cascades there are.
+//!
+//! Where neither can happen, a range is exact once it has been read. If the machine has yet to copy such a table, the fill is
+//! **shared**: it takes the machine's chunks, and the cascades into known rows are delivered. The ranges read are then the ranges
+//! copied, in every checkpoint. Any other fill reads for itself, and delivers nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +24,7 @@ use super::cascade::{Cause, ChildAction, Task};
 use super::graph::{Graph, LinkId, NodeId, Write};
 use super::rows::{KeptRows, Yield};
 use super::table::{KeptTable, Note, Search};
-use crate::machine::Ranges;
+use crate::machine::{Machine, Ranges, TableId};
 use crate::source::{Action, Changes, ChangesWriter, KeyRange, Record};
 use crate::{Op, Position, Result, Row, TableName};
 
@@ -56,6 +60,8 @@ pub(super) struct Fill {
     /// The links that the end of this pass has yet to check, and how far it is with the last.
     checks: Option<Vec<(LinkId, Search, Vec<u8>)>>,
     pub(super) reported: BTreeSet<(LinkId, Write)>,
+    /// The machine's id of its table, if it is shared.
+    pub(super) shared: Option<TableId>,
 }
 
 /// The rows and values that the stream has changed lately, each with the end of its last such transaction.
@@ -123,13 +129,6 @@ fn forgetting(node: NodeId, row: Row<'_>) -> Task {
     Task::Changes(node, changes.finish(), Cause::Forgotten)
 }
 
-/// The key of a note about the children of `link`.
-fn note_key(rows: &KeptRows<'_>, kind: Note, link: LinkId, matched: &[u8]) -> Option<Vec<u8>> {
-    let link = &rows.graph.links[link];
-    let number = rows.schema(link.child).foreign_keys.iter().position(|key| *key == link.key)?;
-    Some(rows.tables[link.child].as_ref()?.note_key(kind, number, matched))
-}
-
 impl Fill {
     pub(super) fn begin(rows: &mut KeptRows<'_>, nodes: Vec<NodeId>, recent: Recent) -> Result<Self> {
         let inner = inner_links(&rows.graph, &nodes);
@@ -157,6 +156,7 @@ impl Fill {
             uncounted: None,
             checks: None,
             reported: BTreeSet::new(),
+            shared: None,
         }
     }
 
@@ -186,6 +186,26 @@ impl Fill {
             let parent = rows.tables[link.parent].as_ref().expect("it was just found");
             parent.serves(&parent.schema, link.referenced.as_slice(), Some(&[]))
         })
+    }
+
+    /// The machine's id of its table, if it can be shared from here on.
+    pub(super) fn shareable(&self, rows: &KeptRows<'_>, machine: &Machine) -> Option<TableId> {
+        let (&[node], [(.., ranges)]) = (&*self.nodes, &*self.saved.members) else { return None };
+        let may_move_keys = |&id: &LinkId| {
+            let link = &rows.graph.links[id];
+            [Write::Delete, Write::Update].into_iter().any(|cause| link.effect(cause) == Some(Write::Update))
+                && (rows.graph.moves_keys(id) || link.key.has_dependents)
+        };
+        let takes_one_pass = self.saved.pass == 0
+            && !self.saved.is_short
+            && !self.is_cyclic()
+            && !rows.schema(node).is_keyless()
+            && !rows.graph.nodes[node].parents.iter().any(may_move_keys);
+        rows.graph.nodes[node].delivered().filter(|&id| takes_one_pass && machine.has_copied_just(id, ranges))
+    }
+
+    pub(super) fn is_cyclic(&self) -> bool {
+        !self.inner.is_empty()
     }
 
     pub(super) fn has(&self, node: NodeId) -> bool {
@@ -248,10 +268,14 @@ impl Fill {
         moved_to: Option<Vec<u8>>,
     ) -> Result<()> {
         for node in rows.graph.reach(link, cause, &mut self.reported) {
-            if self.has(node) { rows.report(node) } else { rows.miss(node)? }
+            if !self.has(node) {
+                rows.miss(node)?;
+            } else if self.shared.is_none() {
+                rows.report(node);
+            }
         }
         let own = &rows.graph.links[link];
-        let is_cyclic = !self.inner.is_empty();
+        let is_cyclic = self.is_cyclic();
         let child = own.child;
         let updates = own.effect(cause) == Some(Write::Update);
         let is_keyless = rows.schema(child).is_keyless();
@@ -292,14 +316,14 @@ impl Fill {
         link: LinkId,
         matched: &[u8],
     ) -> Result<Option<u32>> {
-        let Some((key, ledger)) = note_key(rows, kind, link, matched).zip(rows.ledger.as_mut()) else {
+        let Some((key, ledger)) = rows.note_key(kind, link, matched).zip(rows.ledger.as_mut()) else {
             return Ok(None);
         };
         Ok(ledger.get(&key)?.and_then(|pass| pass.try_into().ok()).map(u32::from_le_bytes))
     }
 
     fn note(&self, rows: &mut KeptRows<'_>, kind: Note, link: LinkId, matched: &[u8]) -> Result<()> {
-        let Some((key, ledger)) = note_key(rows, kind, link, matched).zip(rows.ledger.as_mut()) else {
+        let Some((key, ledger)) = rows.note_key(kind, link, matched).zip(rows.ledger.as_mut()) else {
             return Ok(());
         };
         let old = ledger.get(&key)?;
@@ -389,6 +413,10 @@ impl Fill {
         row: Row<'_>,
         next: &mut Vec<Task>,
     ) -> Result<()> {
+        // The sink may have the wrong row too.
+        if self.shared.is_some() {
+            return rows.lose(node);
+        }
         let Some((table, ledger, matcher)) = rows.open(node) else { return Ok(()) };
         if table.schema.is_keyless() || !table.apply(ledger, matcher, delete(row))? {
             return Ok(());
@@ -398,7 +426,7 @@ impl Fill {
             self.recent.forget(changed);
         }
         self.raise(|saved| &mut saved.is_short);
-        if self.inner.is_empty() {
+        if !self.is_cyclic() {
             self.raise(|saved| &mut saved.is_next_blind);
         }
         for &id in &self.inner {
@@ -456,9 +484,9 @@ impl Fill {
                     continue;
                 }
                 if let Some(held) = table.get(ledger, row)? {
-                    next.extend(
-                        (!may_be_stale && held != row.as_bytes()).then(|| forgetting(node, Row(&held))),
-                    );
+                    let is_wrong = !may_be_stale && held != row.as_bytes();
+                    next.extend(is_wrong.then(|| forgetting(node, Row(&held))));
+                    is_whole &= !is_wrong || self.shared.is_none();
                     continue;
                 }
             }
@@ -553,7 +581,7 @@ fn forgotten_parents(
     let mut values = BTreeSet::new();
     let mut left = rows.page.rows;
     let start = std::mem::take(from);
-    if let Some((prefix, ledger)) = note_key(rows, Note::ForgottenParent, link, &[]).zip(rows.ledger.as_mut())
+    if let Some((prefix, ledger)) = rows.note_key(Note::ForgottenParent, link, &[]).zip(rows.ledger.as_mut())
     {
         ledger.scan(&prefix, &start, |key, noted| {
             values.extend((noted == pass.to_le_bytes()).then(|| key[prefix.len()..].to_vec()));

@@ -17,6 +17,8 @@ pub(super) struct KnownTables {
     pub(super) below_unreadable: BTreeSet<NodeId>,
     /// The tables that the machine was last told not to read.
     pub(super) blocked: Vec<TableId>,
+    /// The table whose chunks it was last told to share.
+    pub(super) shared: Option<TableId>,
     /// The tables that the sink could not give in this run.
     pub(super) unrestorable: BTreeSet<TableName>,
     pub(super) needs_new_run: bool,

@@ -1,7 +1,7 @@
 //! The [`KeptStore`] with a write buffer and a [log](super::log), so that it can return to the state that a checkpoint names.
 //!
 //! A batch costs one append to the log. The map is written only when the buffer is full, and only edits that the sink may yet lack
-//! need an undo then. Edits that fill the buffer between two batches, as those of a fill do, go to the map alone.
+//! need an undo then. Edits that fill the buffer between two batches, as those of a fill that delivers nothing do, go to the map alone.
 //!
 //! | Key | Value |
 //! |---|---|
@@ -202,6 +202,10 @@ impl Ledger {
             fresh: 0,
             retired: Vec::new(),
         })
+    }
+
+    pub(super) fn set_limit(&mut self, limit_bytes: usize) {
+        self.limit_bytes = limit_bytes;
     }
 
     pub(super) fn clear(mut self) -> Result<()> {

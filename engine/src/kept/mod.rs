@@ -4,8 +4,8 @@
 //! may change, and follows a parent's delete or update with its children's changes. So the machine sees the stream of a
 //! source that logs them, and copies and compares such a table as it does any other.
 //!
-//! Until a table's rows are kept and exact, the machine is blocked from reading it. A cascade that cannot be worked out is
-//! reported as missed, and the machine then has the table read again.
+//! Until a table's rows are kept and exact, the machine shares its chunks with their [fill], or else is blocked from reading it. A
+//! cascade that cannot be worked out is reported as missed, and the machine then has the table read again.
 
 mod cascade;
 mod fill;
@@ -14,6 +14,7 @@ mod known;
 mod ledger;
 mod log;
 mod matching;
+mod overtaken;
 mod reader;
 mod rows;
 mod table;
@@ -32,10 +33,11 @@ use self::graph::{Captures, Graph, NodeId, State, column_named};
 use self::known::{KnownTables, is_whole};
 use self::ledger::Ledger;
 use self::matching::Matcher;
-use self::reader::Reader;
+use self::overtaken::Overtaking;
+use self::reader::{Reader, matched};
 use self::rows::KeptRows;
 use self::table::{KeptTable, PageSize, Search};
-use crate::machine::{Input, Limits, Machine, Request, Stage, TableId};
+use crate::machine::{Input, Limits, Machine, Request, SharedChunk, Stage, TableId};
 use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Window};
 use crate::{BatchId, Filling, KeptStore, Position, Result, Row, Table, TableName};
 
@@ -90,6 +92,7 @@ impl<'a> CascadeExpander<'a> {
             checks: limits.chunk_rows,
             applied: 0,
             has_cascaded: false,
+            overtaking: Overtaking::default(),
         };
         Self {
             rows,
@@ -123,8 +126,7 @@ impl<'a> CascadeExpander<'a> {
         if mark.is_none() && !self.wants_rows(machine) {
             return Ok(());
         }
-        let mut ledger =
-            Ledger::open(store()?, mark, run, 4 * self.limits.batch_bytes.min(self.limits.chunk_bytes))?;
+        let mut ledger = Ledger::open(store()?, mark, run, self.buffer_bytes(false))?;
         let tables = KeptTable::load_all(&mut ledger)?;
         ledger.keep_only(tables.iter().map(|table| table.generation).collect())?;
         self.fill =
@@ -152,6 +154,11 @@ impl<'a> CascadeExpander<'a> {
             self.rows.yields.push_back(Yield::Input(Input::Kept(None)));
         }
         Ok(())
+    }
+
+    /// The limit of the ledger's buffer. While a fill `is_shared`, the machine's chunks and batches take memory beside it.
+    fn buffer_bytes(&self, is_shared: bool) -> usize {
+        (if is_shared { 2 } else { 4 }) * self.limits.batch_bytes.min(self.limits.chunk_bytes)
     }
 
     fn recent(&self, machine: &Machine) -> Recent {
@@ -229,6 +236,7 @@ impl<'a> CascadeExpander<'a> {
             Input::Begin(transaction) => {
                 self.rows.missed.clear();
                 self.rows.has_cascaded = false;
+                self.rows.overtaking = Overtaking::in_transaction(transaction.end);
                 if let Some(fill) = &mut self.fill {
                     self.reader.visibility.take_transaction(machine.cursor().position, transaction.end);
                     fill.recent.now = transaction.end;
@@ -248,8 +256,13 @@ impl<'a> CascadeExpander<'a> {
     }
 
     fn mark(&mut self) -> Result<Option<Input>> {
+        Ok(self.save()?.map(|mark| Input::Kept(Some(mark))))
+    }
+
+    /// Gives the present state a name, if it has changed since the last.
+    fn save(&mut self) -> Result<Option<BatchId>> {
         self.fill.iter_mut().try_for_each(|fill| fill.save(&mut self.rows))?;
-        Ok(self.rows.ledger.as_mut().and_then(Ledger::mark).map(|mark| Input::Kept(Some(mark))))
+        Ok(self.rows.ledger.as_mut().and_then(Ledger::mark))
     }
 
     fn take_ddl(&mut self, machine: &Machine, Ddl { target, effect }: &Ddl) -> Result<()> {
@@ -260,11 +273,14 @@ impl<'a> CascadeExpander<'a> {
         {
             match effect {
                 Effect::Reshape(reshape) => {
-                    let is_filling = self.fill.as_ref().is_some_and(|fill| fill.has(node));
+                    let fill = self.fill.as_mut().filter(|fill| fill.has(node));
+                    // The machine drops its reads, and keeps its ranges. A shared fill must do the same.
+                    let may_reshape = fill.as_ref().is_none_or(|fill| fill.shared.is_some());
+                    fill.into_iter().for_each(|fill| fill.recent.forget(fill.recent.now));
                     let kept = self.rows.tables[node]
                         .as_mut()
                         .zip(self.rows.ledger.as_mut())
-                        .filter(|_| !is_filling);
+                        .filter(|_| may_reshape);
                     if !kept.map_or(Ok(false), |(table, ledger)| table.reshape(ledger, reshape))? {
                         self.rows.discard(node)?;
                     }
@@ -345,6 +361,11 @@ impl<'a> CascadeExpander<'a> {
     /// Returns whether it has done something.
     fn go_on_filling(&mut self, machine: &Machine) -> Result<bool> {
         let Some(fill) = &mut self.fill else { return Ok(false) };
+        if let Some(table) = fill.shared {
+            return machine
+                .shared_chunk(table)
+                .map_or(Ok(false), |chunk| self.take_shared(table, &chunk).map(|()| true));
+        }
         if fill.unread().is_some() {
             return self.reader.merge(&mut self.rows, fill, machine.cursor().position, &mut self.tasks);
         }
@@ -355,6 +376,29 @@ impl<'a> CascadeExpander<'a> {
             self.end_fill()?;
         }
         Ok(true)
+    }
+
+    /// Takes one of the machine's chunks into a shared fill.
+    fn take_shared(&mut self, table: TableId, chunk: &SharedChunk<'_>) -> Result<()> {
+        let fill = self.fill.as_mut().expect("it is shared");
+        let node = fill.nodes[0];
+        if chunk.low < fill.recent.floor {
+            // It has lost track of the cascades since, so the machine must wait for a later low mark.
+            self.rows.yields.push_back(Yield::Input(Input::Share(Some(table))));
+            return Ok(());
+        }
+        let Some(read) = matched(&mut self.rows, node, chunk.rows) else { return Ok(()) };
+        let is_whole = fill.take_chunk(&mut self.rows, node, &read, chunk.low, &mut self.tasks)?;
+        self.rows.matcher.trim();
+        if is_whole {
+            fill.count_read(node, chunk.range.clone());
+        }
+        if fill.unread().is_none() {
+            self.end_fill()?;
+        }
+        let kept = self.save()?;
+        self.rows.yields.push_back(Yield::Input(Input::Taken { table, is_whole, kept }));
+        Ok(())
     }
 
     fn end_fill(&mut self) -> Result<()> {
@@ -386,6 +430,10 @@ impl<'a> CascadeExpander<'a> {
     /// The next thing to ask of the source for a fill. Its answer goes to [`take_answer`](Self::take_answer).
     pub(crate) fn poll_request(&mut self, machine: &Machine) -> Option<Request> {
         let fill = self.fill.as_mut().filter(|_| !self.rows.is_changed)?;
+        if let Some(table) = fill.shared {
+            fill.recent.forget(machine.shared_low_mark(table));
+            return None;
+        }
         self.reader.poll(&self.rows, fill, machine.cursor().position, machine.horizon())
     }
 
@@ -521,7 +569,7 @@ impl<'a> CascadeExpander<'a> {
         self.end_fill()
     }
 
-    /// Catches up with any change to the tables or their rows, and returns an input that the machine must take at once.
+    /// Catches up with any change to the tables or their rows, and returns the next input that the machine must take at once.
     #[inline]
     pub(crate) fn reconcile(&mut self, machine: &Machine) -> Result<Option<Input>> {
         if !self.tasks.is_empty() || machine.is_taking_over() {
@@ -561,7 +609,13 @@ impl<'a> CascadeExpander<'a> {
         {
             self.begin_fill(machine, &lacking)?;
         }
-        self.rows.is_changed = false;
+        let shared = self.share_fill(machine);
+        self.rows.is_changed = std::mem::replace(&mut self.known_tables.shared, shared) != shared;
+        if self.rows.is_changed {
+            let limit_bytes = self.buffer_bytes(shared.is_some());
+            self.rows.ledger.iter_mut().for_each(|ledger| ledger.set_limit(limit_bytes));
+            return Ok(Some(Input::Share(shared)));
+        }
 
         // A verification gets no new run, and so no store. It passes over a table that a cascade reaches.
         let awaited = lacking.iter().filter(|_| !self.only_compares || self.rows.ledger.is_some());
@@ -569,12 +623,21 @@ impl<'a> CascadeExpander<'a> {
             .chain(&self.known_tables.below_unreadable)
             .chain(self.fill.iter().flat_map(|fill| &fill.nodes));
         let blocked = Vec::from_iter(BTreeSet::from_iter(
-            unready.filter_map(|&node| self.rows.graph.nodes[node].delivered()),
+            unready
+                .filter_map(|&node| self.rows.graph.nodes[node].delivered())
+                .filter(|&id| Some(id) != shared),
         ));
         Ok((blocked != self.known_tables.blocked).then(|| {
             self.known_tables.blocked.clone_from(&blocked);
             Input::Block(blocked)
         }))
+    }
+
+    /// Has the fill take the machine's chunks if it can, and returns their table.
+    fn share_fill(&mut self, machine: &Machine) -> Option<TableId> {
+        let fill = self.fill.as_mut().filter(|_| !self.only_compares)?;
+        fill.shared = fill.shareable(&self.rows, machine);
+        fill.shared.inspect(|_| self.reader.cancel())
     }
 
     fn lacks_ancestor(&self, machine: &Machine) -> bool {

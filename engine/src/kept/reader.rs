@@ -244,7 +244,7 @@ impl Reader {
 }
 
 /// The rows as they are kept, unless the server must first be asked to match them.
-fn matched(rows: &mut KeptRows<'_>, node: NodeId, read: &Changes) -> Option<Changes> {
+pub(super) fn matched(rows: &mut KeptRows<'_>, node: NodeId, read: &Changes) -> Option<Changes> {
     if let Some(unmatched) = rows.check(node, || read.iter().filter_map(|record| record.after)) {
         rows.yields.push_back(Yield::Ask(unmatched));
         return None;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::graph::{Graph, LinkId, NodeId, Write};
 use super::ledger::Ledger;
 use super::matching::{Matcher, Unmatched};
-use super::table::{KeptTable, PageSize};
+use super::overtaken::Overtaking;
+use super::table::{KeptTable, Note, PageSize};
 use crate::machine::Input;
 use crate::source::Changes;
 use crate::{Result, Row, Table, TableName};
@@ -43,6 +44,7 @@ pub(super) struct KeptRows<'a> {
     /// Whether the open transaction has had a cascade. Its later changes are all checked, since a statement that reaches a row after
     /// its own cascade logs that row too.
     pub(super) has_cascaded: bool,
+    pub(super) overtaking: Overtaking,
 }
 
 impl<'a> KeptRows<'a> {
@@ -91,6 +93,13 @@ impl<'a> KeptRows<'a> {
         let linked = &self.graph.nodes[node].linked;
         let columns = linked.iter().copied().chain(indexed.filter(|column| !linked.contains(column)));
         self.matcher.check(self.schema(node), columns, rows)
+    }
+
+    /// The key of a note about the children of `link`.
+    pub(super) fn note_key(&self, kind: Note, link: LinkId, matched: &[u8]) -> Option<Vec<u8>> {
+        let link = &self.graph.links[link];
+        let number = self.schema(link.child).foreign_keys.iter().position(|key| *key == link.key)?;
+        Some(self.tables[link.child].as_ref()?.note_key(kind, number, matched))
     }
 
     /// Tells the machine that it may lack changes to the node.

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 0 and a row's identity: its key, or the whole row if the table has none | The shape that the row has, and the row; or how many there are of it |
 //! | An index's number, a match key and a row's identity | Nothing |
-//! | A [`Note`], a foreign key's number and a match key | The pass of the fill that made it |
+//! | A [`Note`], a foreign key's number and a match key | The pass of the fill that made it, or the end of the transaction |
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -26,9 +26,11 @@ const SHAPE_BYTES: usize = 4;
 /// What [`Changes`] take for a read row beside its bytes.
 const CHANGE_BYTES: usize = 5;
 
-/// What a [fill](super::fill) notes about a value. The numbers are above those of any index.
+/// What is noted about a value. The numbers are above those of any index.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Note {
+    /// A cascade has reached the rows that refer to it, and may have [overtaken](super::overtaken) a change in its transaction.
+    Cascaded = 252,
     /// The parent that has it was forgotten.
     ForgottenParent = 253,
     /// Rows that were never read may have moved to it.

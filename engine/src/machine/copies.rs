@@ -31,6 +31,9 @@ pub(super) struct Copies {
     pub(super) keyless_copy: Option<KeylessCopy>,
     /// If there is a choice, the only tables that ever get a turn.
     chosen: Option<BTreeSet<TableId>>,
+    /// The table whose chunks are [shared](super::sharing).
+    #[serde(default)]
+    pub(super) shared: Option<TableId>,
     turns: u64,
     /// How many chunks the source is reading, those of ended turns too.
     reading: usize,
@@ -46,6 +49,7 @@ impl Copies {
             keyless: VecDeque::new(),
             keyless_copy: None,
             chosen,
+            shared: None,
             turns: 0,
             reading: 0,
         }
@@ -165,8 +169,8 @@ impl Copies {
             let floor = self.floors.remove(&id).expect("a table that waits has a floor");
             self.begin(id, tables.described(id), Copied::default(), floor);
         }
-        self.under_way.values_mut().find_map(|copy| {
-            let read = may_read.then(|| copy.poll_read(low_mark)).flatten();
+        self.under_way.iter_mut().find_map(|(&id, copy)| {
+            let read = may_read.then(|| copy.poll_read(low_mark, self.shared == Some(id))).flatten();
             self.reading += usize::from(read.is_some());
             read.or_else(|| copy.poll_cut(low_mark))
         })

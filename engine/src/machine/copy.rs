@@ -9,7 +9,7 @@ use super::mask::{self, Mask};
 use super::merge::Overlay;
 use super::split::Splitter;
 use super::tail::{Image, Tail};
-use super::{ChunkId, ChunkView, Copied, CopyId, CopyView, Limits, Request};
+use super::{ChunkId, ChunkView, Copied, CopyId, CopyView, Limits, Request, SharedChunk};
 use crate::source::{Bound, Changes, ChangesWriter, Chunk, Described, KeyRange, Record};
 use crate::{Error, ErrorKind, Position, Result, Table};
 
@@ -39,13 +39,21 @@ pub(super) struct TableCopy {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct InFlight {
     range: KeyRange,
-    /// `None` once it has outgrown its limit. The chunk is then read again.
+    /// `None` once it has outgrown its limit, or may lack a cascade. The chunk is then read again.
     overlay: Option<Overlay>,
     /// The rows and the high mark, once the SELECT has ended.
     read: Option<(Changes, Position)>,
+    /// The low mark, while it is [shared](super::sharing) and has not been taken.
+    #[serde(default)]
+    shared_low: Option<Position>,
 }
 
 impl InFlight {
+    /// Its rows, if the stream has passed its high mark.
+    fn rows_at(&self, position: Position) -> Option<&Changes> {
+        self.read.as_ref().filter(|(_, high)| *high <= position).map(|(rows, _)| rows)
+    }
+
     fn lay(&mut self, image: &Arc<Image>, limit_bytes: usize) {
         if let Some(overlay) = self.overlay.as_mut().filter(|_| self.range.contains(&image.sort)) {
             overlay.lay(image);
@@ -127,13 +135,18 @@ impl TableCopy {
     }
 
     /// Starts a chunk whose low mark is `low_mark`, if one is ready and the low mark has reached the floor.
-    pub(super) fn poll_read(&mut self, low_mark: Position) -> Option<Request> {
+    pub(super) fn poll_read(&mut self, low_mark: Position, is_shared: bool) -> Option<Request> {
         let awaits_row_size = Limits::awaits_row_size(self.chunks.len(), self.is_measured);
         if self.is_locked || awaits_row_size || !self.may_select(low_mark) {
             return None;
         }
         let range = self.splitter.next_chunk()?;
-        let mut chunk = InFlight { range: range.clone(), overlay: Some(Overlay::default()), read: None };
+        let mut chunk = InFlight {
+            range: range.clone(),
+            overlay: Some(Overlay::default()),
+            read: None,
+            shared_low: is_shared.then_some(low_mark),
+        };
         self.tail.images().for_each(|image| chunk.lay(image, self.limits.tail_bytes));
         let serial = self.next_serial;
         self.next_serial += 1;
@@ -187,13 +200,30 @@ impl TableCopy {
         }
     }
 
+    pub(super) fn shared_chunk(&self, position: Position) -> Option<SharedChunk<'_>> {
+        let oldest = self.chunks.values().next().filter(|chunk| chunk.overlay.is_some())?;
+        Some(SharedChunk { range: &oldest.range, rows: oldest.rows_at(position)?, low: oldest.shared_low? })
+    }
+
+    pub(super) fn shared_low_mark(&self) -> Option<Position> {
+        self.chunks.values().find_map(|chunk| chunk.shared_low)
+    }
+
+    pub(super) fn end_taking(&mut self, is_whole: bool) {
+        let oldest = self.chunks.values_mut().next().expect("it has shared a chunk");
+        assert!(oldest.shared_low.take().is_some(), "a chunk is taken once");
+        oldest.overlay.take_if(|_| !is_whole);
+    }
+
     /// Merges the oldest chunk if the stream has passed its high mark, and counts its range as copied from `position`
     /// on. Later ones wait for it, because a sink takes rows much faster in key order.
     pub(super) fn merge_one(&mut self, position: Position) -> Option<Changes> {
         loop {
-            let is_due = |chunk: &InFlight| chunk.read.as_ref().is_some_and(|(_, high)| *high <= position);
+            let is_due = |chunk: &InFlight| {
+                chunk.rows_at(position).is_some() && (chunk.shared_low.is_none() || chunk.overlay.is_none())
+            };
             let oldest = self.chunks.first_entry().filter(|chunk| is_due(chunk.get()))?;
-            let InFlight { range, overlay, read } = oldest.remove();
+            let InFlight { range, overlay, read, .. } = oldest.remove();
             let Some((overlay, (rows, _))) = overlay.zip(read) else {
                 self.splitter.put_back(range);
                 continue;
@@ -253,7 +283,7 @@ impl TableCopy {
         let ranges = self.copied.ranges.iter_mut().chain(self.splitter.ranges_mut());
         ranges.for_each(|range| mask::range(range, mask));
         self.tail.mask(watched, mask);
-        for InFlight { range, overlay, read } in self.chunks.values_mut() {
+        for InFlight { range, overlay, read, .. } in self.chunks.values_mut() {
             mask::range(range, mask);
             overlay.iter_mut().for_each(|overlay| overlay.mask(watched, mask));
             read.iter_mut().for_each(|(rows, _)| mask.changes(rows, watched));

@@ -277,6 +277,18 @@ pub enum Input {
     Unreadable(TableId),
     /// A cut or a read has given up waiting for another session's lock on its table.
     Locked(Refusable),
+    /// From now on each chunk of just this table waits for [`Taken`](Self::Taken), since it fills the kept rows too. The reads under
+    /// way are dropped, for this table and for the last such one.
+    Share(Option<TableId>),
+    /// The kept rows have taken the oldest such chunk. It comes between transactions, once the stream has passed the high mark.
+    Taken {
+        /// The chunk's table.
+        table: TableId,
+        /// Whether they have all its rows. Otherwise a cascade may have changed some, and it is read again.
+        is_whole: bool,
+        /// The name of their state, if that has changed.
+        kept: Option<BatchId>,
+    },
 }
 
 /// A request that reads a table.

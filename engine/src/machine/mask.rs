@@ -111,6 +111,8 @@ impl Machine {
             | Input::Block(_)
             | Input::Unreadable(_)
             | Input::Locked(_)
+            | Input::Share(_)
+            | Input::Taken { .. }
             | Input::Kept(_)
             | Input::Tick => {}
         }

@@ -20,6 +20,7 @@ mod ranges;
 mod reread;
 mod rewrite;
 mod rows;
+mod sharing;
 mod split;
 mod tables;
 mod tail;
@@ -49,6 +50,7 @@ use self::copies::Copies;
 use self::keyless::KeylessCopy;
 use self::outbox::Outbox;
 use self::reread::Repairs;
+pub(crate) use self::sharing::SharedChunk;
 pub(crate) use self::split::Splitter;
 use self::tables::Tables;
 pub(crate) use self::tables::{FIRST_ANCESTOR, is_ancestor};
@@ -323,6 +325,8 @@ impl Machine {
                 self.kept = kept;
                 self.outbox.touch();
             }
+            Input::Share(table) => self.share(table),
+            Input::Taken { table, is_whole, kept } => self.end_taking(table, is_whole, kept),
             Input::Gap { to, error, catalog } => self.pass_gap(to, error, &catalog)?,
         }
         Ok(())

@@ -188,7 +188,7 @@ impl SinkInfo {
     }
 
     /// Asks for batches to end at least this far apart, for a sink in which each commit leaves something behind, such as a file. One
-    /// still ends early if it is full, at a schema change, or as the job stops.
+    /// still ends early if it is full, before a large transaction, at a schema change or a re-read, or as the job stops.
     #[must_use]
     pub fn commit_interval(mut self, interval: Duration) -> Self {
         self.commit_interval = interval;

@@ -15,6 +15,7 @@ mod resync;
 mod rig;
 mod schedules;
 mod script;
+mod sharing;
 mod sightings;
 mod sink;
 mod source;

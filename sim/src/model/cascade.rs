@@ -21,6 +21,12 @@ fn matched(image: &Image, column: usize) -> Option<u8> {
     Some(links::meaning(value(image, column))?.0)
 }
 
+/// What a DELETE that joins a parent to its children logs of a child that the parent's cascade has removed.
+fn repeat(cascade: &Action) -> Option<Action> {
+    let Action::Rows(child, schema, edits, Logging::Cascade(1)) = cascade else { return None };
+    edits[0].1.is_none().then(|| Action::Rows(*child, Arc::clone(schema), edits.clone(), Logging::Repeated))
+}
+
 impl Database {
     /// The change to a row is left out if a cascade from it would be refused.
     pub(super) fn execute(&mut self, number: usize, statement: Statement) -> Vec<Action> {
@@ -32,6 +38,7 @@ impl Database {
                 Logging::Checked,
             ),
             Statement::Orphan(key) => (vec![Statement::Delete(key)], Logging::Unchecked),
+            Statement::DeleteJoined(key) => (vec![Statement::Delete(key)], Logging::Checked),
             other => (vec![other], Logging::Checked),
         };
         let mut logged = Vec::new();
@@ -51,11 +58,14 @@ impl Database {
             }
             logged.extend(edits);
         }
+        let is_joined = matches!(statement, Statement::DeleteJoined(_));
+        let repeats = Vec::from_iter(cascades.iter().filter(|_| is_joined).filter_map(repeat));
         let schema = self.tables[number].schema.clone().filter(|_| !logged.is_empty());
         schema
             .map(|schema| Action::Rows(number, schema, logged, logging))
             .into_iter()
             .chain(cascades)
+            .chain(repeats)
             .collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use plimsoll_engine::source::{Ddl, Effect};
 use plimsoll_engine::{Position, Table, TableName};
@@ -43,12 +43,15 @@ pub(crate) enum Logging {
     Unchecked,
     /// By a cascade at this depth, which is not logged.
     Cascade(usize),
+    /// They are logged, though a cascade has already made them.
+    Repeated,
 }
 
 /// A transaction.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub(crate) actions: Vec<Action>,
+    pub(crate) logged_at: Instant,
     pub(crate) visible_at: SystemTime,
     locks: Vec<(usize, Lock)>,
 }
@@ -114,6 +117,7 @@ impl Database {
             tables,
             entries: vec![Entry {
                 actions: Vec::new(),
+                logged_at: Instant::now(),
                 visible_at: SystemTime::UNIX_EPOCH,
                 locks: Vec::new(),
             }],
@@ -223,7 +227,7 @@ impl Database {
     pub(super) fn commit(&mut self, actions: Vec<Action>, visible_at: SystemTime) {
         let tables = self.tables.iter_mut().enumerate();
         let locks = tables.flat_map(|(number, table)| table.locks.drain(..).map(move |lock| (number, lock)));
-        let mut entry = Entry { actions, visible_at, locks: locks.collect() };
+        let mut entry = Entry { actions, logged_at: Instant::now(), visible_at, locks: locks.collect() };
         for earlier in &self.entries {
             if earlier.visible_at > entry.visible_at && (!self.setup.unordered || earlier.conflicts(&entry)) {
                 entry.visible_at = earlier.visible_at;

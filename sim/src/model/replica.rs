@@ -214,7 +214,7 @@ impl Reader {
                     LoggedRows {
                         schema: Arc::clone(schema),
                         changes: changes.finish(),
-                        may_cascade: *logging == Logging::Checked && edits[0].0.is_some(),
+                        may_cascade: *logging != Logging::Unchecked && edits[0].0.is_some(),
                     },
                 )
             }

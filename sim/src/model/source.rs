@@ -334,7 +334,11 @@ impl<T: Transport> ReadTables for ModelSource<T> {
         let ((rows, rest), (last_change, hidden)) = self.0.select(table, range, look).await?;
         let own = table.clone();
         let own_range = range.clone();
+        let is_last = range.to.is_none() && rest.is_none();
         let high = self.0.ask(move |database, now| {
+            if let Some(number) = database.number(&own.name).filter(|_| is_last) {
+                database.tables[number].was_read_to_end.store(true, Relaxed);
+            }
             Ok((
                 database.end(),
                 View::at(database, &own, &own_range, now).ok().and_then(|view| view.changes().0),

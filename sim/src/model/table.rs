@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Row, Table, Value};
@@ -61,6 +62,8 @@ pub(crate) struct TableData {
     pub(super) rows: Vec<Option<Arc<Image>>>,
     /// What the open transaction has locked.
     pub(super) locks: Vec<Lock>,
+    /// Whether any run has read a last chunk of it.
+    pub(crate) was_read_to_end: AtomicBool,
 }
 
 impl TableData {
@@ -78,6 +81,7 @@ impl TableData {
             schema: None,
             rows,
             locks: Vec::new(),
+            was_read_to_end: AtomicBool::new(false),
         }
     }
 
@@ -234,7 +238,9 @@ impl TableData {
                 update(self, key % keys, &|row| Some(Record { upper: !row.upper, ..row }))
             }
             Statement::Delete(key) => update(self, key % keys, &|_| None),
-            Statement::Purge(..) | Statement::Orphan(_) => unreachable!("these are run as deletes"),
+            Statement::Purge(..) | Statement::Orphan(_) | Statement::DeleteJoined(_) => {
+                unreachable!("these are run as deletes")
+            }
             Statement::Swap(a, b) => {
                 if let Some((a, b)) = record(self, a).zip(record(self, b)).filter(|(a, b)| a.key != b.key) {
                     for (key, seat) in [(a.key, SPARE_SEAT), (b.key, a.seat), (a.key, b.seat)] {

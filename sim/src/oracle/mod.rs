@@ -12,6 +12,7 @@ mod parking;
 mod rare;
 mod reread;
 mod shadow;
+mod spacing;
 mod span;
 mod watched;
 

@@ -1,5 +1,7 @@
 //! Counts the rare situations that a batch shows. Nothing here can fail a run.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use plimsoll_engine::Event;
 use plimsoll_engine::source::{Effect, Target};
 
@@ -97,12 +99,15 @@ pub(super) fn note_cascade(
     (entry, action): (usize, &Action),
     witness: &Witness,
 ) {
-    let &Action::Rows(table, ref schema, ref edits, Logging::Cascade(depth)) = action else { return };
+    let &Action::Rows(table, ref schema, ref edits, logging) = action else { return };
     let [(Some(before), after)] = &edits[..] else { return };
     let key = if schema.is_keyless() { 0 } else { usize::from(before.record.key) };
-    if [then, now].iter().any(|claim| !claim.copied[table][key] || claim.being_verified.contains(&table)) {
+    let is_whole = |claim: &Claim| claim.copied[table][key] && !claim.being_verified.contains(&table);
+    witness.count_if(logging == Logging::Repeated && is_whole(then), Situation::DeleteRepeated);
+    if !is_whole(then) || !is_whole(now) {
         return;
     }
+    let Logging::Cascade(depth) = logging else { return };
     witness.count(match after {
         None => Situation::CascadeDeleted,
         Some(after) if after.identity == before.identity => Situation::CascadeUpdated,
@@ -110,7 +115,10 @@ pub(super) fn note_cascade(
     });
     witness.count_if(depth >= 3, Situation::CascadeDeep);
     witness.count_if(schema.is_keyless(), Situation::CascadeKeyless);
-    witness.count_if(now.copied[table].contains(&false), Situation::CascadeMidCopy);
+    let is_mid_copy = now.copied[table].contains(&false);
+    let is_in_one_pass = is_mid_copy && !database.tables[table].was_read_to_end.load(Relaxed);
+    witness.count_if(is_mid_copy, Situation::CascadeMidCopy);
+    witness.count_if(is_in_one_pass, Situation::CascadeInOnePass);
     let [Action::Rows(_, first, ..), Action::Rows(_, second, _, Logging::Cascade(_)), ..] =
         &database.entries[entry].actions[..]
     else {

@@ -9,13 +9,19 @@ use super::batch::Batch;
 use super::claim::Claim;
 use super::shadow::{Flaw, Shadow, Told};
 use super::span::{Fate, Span};
-use crate::model::{Action, Database, bridge, links_in_effect};
+use crate::model::{Action, Database, Logging, bridge, links_in_effect};
 use crate::witness::Situation;
 
 /// Whether a cascade may be missed even in a calm run: the first of a foreign key that deletes nothing, or one into columns that others
 /// follow from.
 pub(super) fn has_hard_links(database: &Database) -> bool {
     links_in_effect(&database.setup).any(|link| link.on_delete == Reaction::None || link.has_dependents)
+}
+
+/// Whether the binlog has a delete of a row that is gone. The job takes that for a sign of an unlogged change.
+fn has_repeat(database: &Database) -> bool {
+    let mut actions = database.entries.iter().flat_map(|entry| &entry.actions);
+    actions.any(|action| matches!(action, Action::Rows(.., Logging::Repeated)))
 }
 
 impl Batch<'_> {
@@ -41,7 +47,8 @@ impl Batch<'_> {
 
     /// Whether the job may have been unable to work out a cascade into the table.
     pub(super) fn may_miss(&self, claim: &Claim, number: usize) -> bool {
-        self.database.was_child(number) && (claim.is_troubled || has_hard_links(self.database))
+        self.database.was_child(number)
+            && (claim.is_troubled || has_hard_links(self.database) || has_repeat(self.database))
     }
 
     /// Takes note of the tables that the batch begins to read again.

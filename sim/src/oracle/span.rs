@@ -5,7 +5,7 @@ use plimsoll_engine::source::{Ddl, Effect, Target};
 
 use super::claim::Claim;
 use super::rare::{note_cascade, note_ddl, note_update};
-use crate::model::{Action, Database, is_refused};
+use crate::model::{Action, Database, Logging, is_refused};
 use crate::witness::Witness;
 
 /// One image that a transaction removed or added.
@@ -98,7 +98,7 @@ impl<'a> Span<'a> {
         for entry in database.servers[claim.server].entries().filter(is_new) {
             span.has_gap |= database.entries[entry].is_gap();
             for action in &database.entries[entry].actions {
-                let &Action::Rows(table, ref schema, ref edits, _) = action else {
+                let &Action::Rows(table, ref schema, ref edits, logging) = action else {
                     previous
                         .iter()
                         .for_each(|previous| note_ddl(database, previous, (entry, action), witness));
@@ -113,7 +113,8 @@ impl<'a> Span<'a> {
                 };
                 let Some(previous) = previous else { continue };
                 note_cascade(database, [previous, claim], (entry, action), witness);
-                for (before, after) in edits.iter().filter(|_| span.fates[table] == Fate::Kept) {
+                let is_due = span.fates[table] == Fate::Kept && logging != Logging::Repeated;
+                for (before, after) in edits.iter().filter(|_| is_due) {
                     for (image, is_added) in before
                         .iter()
                         .map(|image| (image, false))

@@ -7,6 +7,7 @@ use plimsoll_engine::{
     Table, TableName,
 };
 
+use super::spacing::Spacing;
 use super::{Intent, Moment, Oracle, name};
 use crate::witness::Situation;
 use crate::{Subject, lock};
@@ -23,6 +24,8 @@ pub(crate) struct Watched<S, U> {
     epoch: u64,
     parts: Vec<Part>,
     waived: Vec<TableName>,
+    /// There is none outside the simulation, where the job's clock may be another.
+    spacing: Option<Spacing>,
     pub(crate) inspector: Option<Inspector>,
     pub(crate) job: Arc<OnceLock<Handle>>,
     /// Whether a reader may have to wait for an open batch, as for DDL in a real database.
@@ -111,6 +114,7 @@ impl<S: Sink, U: Subject> Watched<S, U> {
             epoch: 0,
             parts: Vec::new(),
             waived: Vec::new(),
+            spacing: None,
             inspector: None,
             job: Arc::default(),
             may_block_readers: false,
@@ -126,6 +130,18 @@ impl<S: Sink, U: Subject> Watched<S, U> {
         let id = commit.id();
         oracle.witness.trace(&commit.checkpoint());
         oracle.offer(commit, std::mem::take(&mut self.parts), &self.watch.info)?;
+        if let Some(spacing) = self.spacing.as_mut().filter(|_| id.epoch == self.epoch) {
+            let claim = oracle.claim(id)?;
+            let checkpoint = commit.checkpoint();
+            let checked = spacing.check(
+                &oracle.replica.database(),
+                claim,
+                &checkpoint.progress.tables,
+                &oracle.witness,
+            );
+            checked
+                .map_err(|why| oracle.witness.breach(format_args!("{} {why}", name(checkpoint.previous))))?;
+        }
         oracle.waived(self.epoch, id, &self.waived);
         Ok(Offer { id, epoch: self.epoch, before: oracle.moment(), is_exact: self.waived.is_empty() })
     }
@@ -144,6 +160,7 @@ impl<S: Sink, U: Subject> Sink for Watched<S, U> {
         let Watch { info, oracle, .. } = &*self.watch;
         self.epoch = run.epoch();
         self.parts.clear();
+        self.spacing = cfg!(madsim).then(|| Spacing::new(info.commit_interval));
         let before = {
             let intent = &mut lock(&self.watch.run).intent;
             if intent.is_resync_due && !run.forgets_tables() {

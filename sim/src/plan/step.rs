@@ -141,6 +141,8 @@ pub enum Statement {
     Purge(u8, u8),
     /// Deletes this key with foreign key checks off, so that its children stay.
     Orphan(u8),
+    /// Deletes this key in a multi-table DELETE, which then logs each child that the cascade has removed.
+    DeleteJoined(u8),
 }
 
 /// DDL. The numbers choose a column, a position or a type.

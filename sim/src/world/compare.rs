@@ -109,7 +109,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             comparison: Arc::clone(&comparison),
             due,
         };
-        let (handle, job) = run::job(PlantedSource(source, self.plant), store, sink, SimClock, options);
+        let (handle, job) = run::job(PlantedSource::new(source, self.plant), store, sink, SimClock, options);
 
         let nodes = &mut lock(&self.verifiers).nodes;
         let node =

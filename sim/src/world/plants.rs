@@ -1,6 +1,6 @@
 //! Planted bugs, which test the checks. Each is a wrapper around a port: the engine has no hook for any.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -15,7 +15,7 @@ use plimsoll_engine::{
 };
 
 use crate::model::LoggedRows;
-use crate::{Contents, Subject};
+use crate::{Contents, Subject, lock};
 
 /// A bug to plant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,11 +66,13 @@ pub enum Plant {
     NoBridge,
     /// The source acknowledges the binlog's end, which no checkpoint may have reached.
     AcknowledgedEnd,
+    /// A child table's chunk that is read again still has the rows that a cascade has since changed.
+    RepeatedChunk,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 23] = [
+    pub const ALL: [(&str, Self); 24] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -94,12 +96,33 @@ impl Plant {
         ("silent-write", Self::SilentWrite),
         ("no-bridge", Self::NoBridge),
         ("acknowledged-end", Self::AcknowledgedEnd),
+        ("repeated-chunk", Self::RepeatedChunk),
     ];
 }
 
-pub(super) struct PlantedSource<S>(pub(super) S, pub(super) Option<Plant>);
+/// It keeps the run's chunks for [`Plant::RepeatedChunk`].
+pub(super) struct PlantedSource<S>(S, Option<Plant>, Mutex<Vec<(Table, KeyRange, Chunk)>>);
 
 impl<S> PlantedSource<S> {
+    pub(super) fn new(source: S, plant: Option<Plant>) -> Self {
+        Self(source, plant, Mutex::default())
+    }
+
+    /// The first chunk that the run has read of this range, with the high mark of the latest.
+    fn repeated(&self, table: &Table, range: &KeyRange, latest: Chunk) -> Chunk {
+        if self.1 != Some(Plant::RepeatedChunk) || table.foreign_keys.is_empty() {
+            return latest;
+        }
+        let mut chunks = lock(&self.2);
+        if let Some((.., first)) =
+            chunks.iter().find(|(own, own_range, _)| own == table && own_range == range)
+        {
+            return Chunk { high: latest.high, ..first.clone() };
+        }
+        chunks.push((table.clone(), range.clone(), latest.clone()));
+        latest
+    }
+
     fn sorted(&self, bound: Bound) -> Bound {
         if self.1 == Some(Plant::ByteOrderKeys) { Bound { sort: bound.key.clone(), ..bound } } else { bound }
     }
@@ -107,6 +130,7 @@ impl<S> PlantedSource<S> {
 
 impl<S: Source<Rows = LoggedRows>> Connect for PlantedSource<S> {
     async fn connect(&self) -> Result<Origin> {
+        lock(&self.2).clear();
         self.0.connect().await
     }
 
@@ -228,9 +252,8 @@ impl<S: Source<Rows = LoggedRows>> ReadTables for PlantedSource<S> {
         size_bytes: usize,
     ) -> Result<Option<Chunk>> {
         let early = if self.1 == Some(Plant::EarlyHighMark) { Some(self.0.end().await?) } else { None };
-        let Some(Chunk { rows, rest, high }) = self.0.read(table, range, rows, size_bytes).await? else {
-            return Ok(None);
-        };
+        let Some(chunk) = self.0.read(table, range, rows, size_bytes).await? else { return Ok(None) };
+        let Chunk { rows, rest, high } = self.repeated(table, range, chunk);
         Ok(Some(Chunk { rows, rest: rest.map(|bound| self.sorted(bound)), high: early.unwrap_or(high) }))
     }
 

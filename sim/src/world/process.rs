@@ -95,7 +95,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             world.inspect(number, epoch, held, wanted).map(|expected| *lock(&comparison) = expected)
         }));
         let epoch = Arc::clone(&settings.epoch);
-        let source = PlantedSource(
+        let source = PlantedSource::new(
             ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
             self.plant,
         );

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use plimsoll_tests::support::{assert_catches_up, both, tables_with};
+use plimsoll_tests::support::{assert_catches_up, both, kill, tables_with, wait_for_line};
 use plimsoll_tests::{Changelog, Job, PASSWORD, Server};
 
 /// A server that logs no cascades. Only `shop` is captured.
@@ -119,4 +119,35 @@ fn a_key_that_cannot_be_followed_is_refused_until_it_is_accepted() {
     accepting.edit("[\"shop.*\"]\ntables", "[]\ntables");
     assert_catches_up(&accepting, &server, "shop");
     assert_eq!(tables_with(&accepting, "truncate"), [""; 0]);
+}
+
+#[test]
+fn a_child_is_delivered_while_it_is_kept_and_follows_cascades_and_a_kill_meanwhile() {
+    let server = Server::start(&["--loose-innodb-native-foreign-keys=ON"]);
+    let parents = Vec::from_iter((0..50).map(|id| format!("({id})"))).join(",");
+    server.run(&format!(
+        "CREATE DATABASE other; CREATE TABLE other.p (id INT PRIMARY KEY); INSERT INTO other.p VALUES {parents}; \
+         CREATE DATABASE once; USE once; CREATE TABLE c (id VARCHAR(9) PRIMARY KEY, p INT, \
+           FOREIGN KEY (p) REFERENCES other.p (id) ON DELETE CASCADE ON UPDATE CASCADE); \
+         INSERT INTO c SELECT CONCAT(a.id, 'x', b.id), b.id FROM other.p a, other.p b"
+    ));
+    let job = Job::jsonl(&server.url(), "once", 10);
+    // At this rate, a second pass would not begin before the test gives up waiting.
+    job.edit("chunk_rows", "rows_per_second = 10\nchunk_rows");
+    let mut running = job.start("sync", &[]);
+    wait_for_line(&mut running, &job, r#""id":"0x10""#);
+    server.run(
+        "USE once; UPDATE other.p SET id = 100 WHERE id = 0; ALTER TABLE c ADD COLUMN n INT; \
+         DELETE p, c FROM other.p p STRAIGHT_JOIN c ON c.p = p.id WHERE p.id = 1",
+    );
+    wait_for_line(&mut running, &job, r#""op":"delete""#);
+    assert!(!running.said().contains(" again"), "{}", running.said());
+    kill(running);
+
+    server.run("DELETE FROM other.p WHERE id IN (10, 100)");
+    job.edit("rows_per_second = 10\n", "");
+    assert_catches_up(&job, &server, "once");
+    server.run("DELETE FROM other.p WHERE id > 20");
+    assert_catches_up(&job, &server, "once");
+    assert_eq!(tables_with(&job, "truncate"), [""; 0]);
 }

@@ -55,7 +55,9 @@ fn sql(name: &str, table: TableSetup, statement: Statement, version: u32) -> Str
             update(", k = IF(ASCII(k) < 97, LOWER(k), UPPER(k))", &only(own))
         }
         Statement::ChangeKeyCase(own) => update("", &only(own)),
-        Statement::Delete(own) | Statement::Orphan(own) => format!("DELETE FROM {name} WHERE {}", only(own)),
+        Statement::Delete(own) | Statement::Orphan(own) | Statement::DeleteJoined(own) => {
+            format!("DELETE FROM {name} WHERE {}", only(own))
+        }
         Statement::Purge(own, more) => format!("DELETE FROM {name} WHERE {} ORDER BY k", from(own, more)),
         Statement::Swap(a, b) => {
             let seat = |own| format!("(SELECT seat FROM {name} WHERE {})", only(own));

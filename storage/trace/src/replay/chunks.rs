@@ -106,6 +106,9 @@ impl Chunks {
                 Replayed::Input(Input::Missed(_) | Input::Gap { .. }, _) => {
                     Turn::Discarded("its table may have changed unlogged")
                 }
+                Replayed::Input(Input::Share(_) | Input::Taken { is_whole: false, .. }, _) => {
+                    Turn::Discarded("it may lack a cascade, so it is read again")
+                }
                 _ if *is_outgrown => {
                     Turn::Discarded("too many of its rows changed meanwhile, so it is read again")
                 }

@@ -209,6 +209,12 @@ impl Names {
             }
             Input::Missed(id) => format!("a cascade into {} cannot be worked out", table(id)),
             Input::Block(ids) => format!("the rows of {} are yet to be kept", count(ids.len(), "table")),
+            Input::Share(Some(id)) => format!("the chunks of {} fill its kept rows too", table(id)),
+            Input::Share(None) => "no table's chunks fill its kept rows".to_owned(),
+            Input::Taken { table: id, is_whole, .. } => {
+                let share = if *is_whole { "all" } else { "only some" };
+                format!("the kept rows take {share} of a chunk of {}", table(id))
+            }
             Input::Kept(_) => "the kept rows have changed".to_owned(),
             Input::Locked(_) => "a read gives up waiting for another session's lock".to_owned(),
             Input::Unreadable(id) => format!("the sink cannot say what it holds of {}", table(id)),

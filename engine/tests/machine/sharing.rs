@@ -1,0 +1,52 @@
+//! Chunks that fill the kept rows too.
+
+use plimsoll_engine::machine::{ChunkId, Input, Limits, Request};
+use plimsoll_engine::{BatchId, Rewrite};
+
+use crate::fixture::*;
+use crate::rig::Rig;
+
+/// A machine that is reading all of its one table as a shared chunk.
+fn sharing() -> (Rig, ChunkId) {
+    let mut rig = Rig::with_tables(1, Limits::default(), Rewrite::Key);
+    rig.give(Input::Share(Some(0)));
+    rig.cut(&[]);
+    let (id, _) = rig.read();
+    (rig, id)
+}
+
+#[test]
+fn a_shared_chunk_is_merged_together_with_the_mark_of_its_kept_rows() {
+    let (mut rig, id) = sharing();
+    rig.give(chunk(id, &[(1, 1, 0)], None, 0));
+    rig.transaction(&[update((1, 1, 0), (1, 1, 1))]);
+    assert_eq!(rig.copied(), []);
+    let kept = Some(BatchId::new(1, 1, 7));
+    rig.give(Input::Taken { table: 0, is_whole: true, kept });
+    assert_eq!(rig.machine.progress().kept, kept);
+    assert_eq!(rig.copied(), [(1, 1, 1)]);
+}
+
+#[test]
+fn one_that_may_lack_a_cascade_is_read_again() {
+    let (mut rig, id) = sharing();
+    rig.give(chunk(id, &[(1, 1, 0)], None, 0));
+    rig.give(Input::Taken { table: 0, is_whole: false, kept: None });
+    assert_eq!(rig.copied(), []);
+    assert_eq!(rig.cut(&[]), range(None, None));
+}
+
+#[test]
+fn when_sharing_ends_no_chunk_from_before_counts() {
+    let (mut rig, id) = sharing();
+    rig.transaction(&[]);
+    rig.give(Input::Share(None));
+    rig.give(chunk(id, &[(1, 1, 0)], None, 1));
+    assert_eq!(rig.copied(), []);
+    assert_eq!(rig.requests(), [Request::Prove]);
+    rig.give(proof(1, 0, &[]));
+    rig.cut(&[]);
+    let (id, _) = rig.read();
+    rig.give(chunk(id, &[(2, 2, 0)], None, 1));
+    assert_eq!(rig.copied(), [(2, 2, 0)]);
+}
