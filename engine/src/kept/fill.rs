@@ -386,7 +386,11 @@ impl Fill {
             let is_known = record.before.map(|row| table.get(ledger, row)).transpose()?.flatten().is_some();
             let record = Record { before: record.before.filter(|_| is_known), ..record };
             let fits = record.images().next().is_none() || table.apply(ledger, matcher, record)?;
-            return if fits { Ok(()) } else { rows.discard(node) };
+            return match self.shared {
+                _ if fits => Ok(()),
+                Some(_) => rows.lose(node),
+                None => rows.discard(node),
+            };
         }
         for (row, by) in [(record.before, -1), (record.after, 1)] {
             let Some((row, key)) = row.map(|row| (row, table.row_key(row))) else { continue };

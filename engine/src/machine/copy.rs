@@ -54,7 +54,12 @@ impl InFlight {
         self.read.as_ref().filter(|(_, high)| *high <= position).map(|(rows, _)| rows)
     }
 
-    fn lay(&mut self, image: &Arc<Image>, limit_bytes: usize) {
+    /// Lays over it what the transaction that ends at `end` left under a key.
+    fn lay(&mut self, end: Position, image: &Arc<Image>, limit_bytes: usize) {
+        // The SELECT has seen that change, and any cascade into the row since, which the stream lacks if the row is not kept.
+        if self.shared_low.is_some_and(|low| end <= low) {
+            return;
+        }
         if let Some(overlay) = self.overlay.as_mut().filter(|_| self.range.contains(&image.sort)) {
             overlay.lay(image);
             self.overlay.take_if(|overlay| overlay.exceeds(limit_bytes));
@@ -106,7 +111,7 @@ impl TableCopy {
                 .project(&self.table.key.columns, &mut identity);
             let row = record.after.map(|row| row.as_bytes().to_vec());
             let image = Arc::new(Image { sort: sort.to_vec(), identity, row });
-            self.chunks.values_mut().for_each(|chunk| chunk.lay(&image, self.limits.tail_bytes));
+            self.chunks.values_mut().for_each(|chunk| chunk.lay(end, &image, self.limits.tail_bytes));
             self.tail.push(end, image);
         }
         emitted.finish()
@@ -147,7 +152,7 @@ impl TableCopy {
             read: None,
             shared_low: is_shared.then_some(low_mark),
         };
-        self.tail.images().for_each(|image| chunk.lay(image, self.limits.tail_bytes));
+        self.tail.images().for_each(|(end, image)| chunk.lay(end, image, self.limits.tail_bytes));
         let serial = self.next_serial;
         self.next_serial += 1;
         self.chunks.insert(serial, chunk);

@@ -75,8 +75,8 @@ impl Tail {
         let is_last = Vec::from_iter(self.images.iter().rev().map(|(_, image)| seen.insert(&image.identity)));
         let mut is_last = is_last.into_iter().rev();
         self.images.retain(|_| is_last.next() == Some(true));
-        self.size_bytes = self.images().map(|image| image.size_bytes()).sum();
-        self.allowed_bytes = self.images().map(|image| image.size_bytes()).max().unwrap_or(0);
+        self.size_bytes = self.images().map(|(_, image)| image.size_bytes()).sum();
+        self.allowed_bytes = self.images().map(|(_, image)| image.size_bytes()).max().unwrap_or(0);
         if self.size_bytes > self.limit_bytes / 2 + self.allowed_bytes {
             *self = Self::new(end, self.limit_bytes);
         }
@@ -104,8 +104,8 @@ impl Tail {
         self.images.iter_mut().for_each(|(_, image)| image.mask(watched, mask));
     }
 
-    pub(super) fn images(&self) -> impl Iterator<Item = &Arc<Image>> {
-        self.images.iter().map(|(_, image)| image)
+    pub(super) fn images(&self) -> impl Iterator<Item = (Position, &Arc<Image>)> {
+        self.images.iter().map(|(end, image)| (*end, image))
     }
 
     pub(super) fn size_bytes(&self) -> usize {

@@ -50,7 +50,7 @@ pub struct CopyView<'a> {
 impl CopyView<'_> {
     /// How much of its tail counts toward the limit, which is all but the largest row. It goes through the tail.
     pub fn counted_tail_bytes(&self) -> usize {
-        self.tail_bytes - self.tail.images().map(|image| image.size_bytes()).max().unwrap_or(0)
+        self.tail_bytes - self.tail.images().map(|(_, image)| image.size_bytes()).max().unwrap_or(0)
     }
 }
 

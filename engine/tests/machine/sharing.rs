@@ -50,3 +50,21 @@ fn when_sharing_ends_no_chunk_from_before_counts() {
     rig.give(chunk(id, &[(2, 2, 0)], None, 1));
     assert_eq!(rig.copied(), [(2, 2, 0)]);
 }
+
+#[test]
+fn a_change_from_before_the_low_mark_does_not_bring_back_a_row_that_a_cascade_took() {
+    let mut rig = Rig::with_tables(1, Limits::default(), Rewrite::Key);
+    rig.transaction(&[]);
+    rig.give(Input::Share(Some(0)));
+    assert_eq!(rig.requests(), [Request::Prove]);
+    rig.give(proof(4, 0, &[]));
+    rig.cut(&[]);
+    rig.transaction(&[insert((1, 1, 0))]);
+    let (id, _) = rig.read();
+    rig.transaction(&[insert((2, 2, 0))]);
+    // The cascade, which the stream lacks since neither row is kept.
+    rig.transaction(&[]);
+    rig.give(chunk(id, &[(3, 3, 0)], None, 4));
+    rig.give(Input::Taken { table: 0, is_whole: true, kept: None });
+    assert_eq!(rig.copied(), [(3, 3, 0)]);
+}
