@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures::FutureExt;
 use plimsoll_engine::{Column, Filling, Reshape, Result, Table, TableName, UniqueIndex, Value};
-use plimsoll_kit::sink::staging::{Database, Found, Holds, Record, Selection, Staging, TableCopy};
+use plimsoll_kit::sink::staging::{Database, Found, Record, Selection, Staging, TableCopy, TableLayout};
 use plimsoll_kit::sink::{CopyState, Operation};
 use plimsoll_kit::{Existing, Merge, Place, Route, Routes};
 use proptest::prelude::Rng;
@@ -22,7 +22,7 @@ struct Layout {
     has_origin: bool,
 }
 
-impl Holds for Layout {
+impl TableLayout for Layout {
     fn check_holds(&self, wanted: &Self) -> Result<(), String> {
         let holds = self.columns.is_superset(&wanted.columns) && self.has_origin >= wanted.has_origin;
         holds.then_some(()).ok_or_else(|| "it lacks a column".to_owned())
@@ -225,6 +225,8 @@ struct World {
     random: TestRng,
     model: Model,
     beliefs: BTreeMap<(u64, TableName), Belief>,
+    /// The numbers of the rows that no job wrote.
+    foreign: BTreeSet<u32>,
     story: Vec<String>,
     reached: BTreeSet<&'static str>,
 }
@@ -245,6 +247,7 @@ impl World {
         let origin = self.pick(&[None, Some("d.a"), Some("other")]).map(String::from);
         let layout = Layout { columns: ["id".to_owned()].into(), has_origin: origin.is_some() };
         let row = Row { number: self.model.state().next_number(), origin, columns: layout.columns.clone() };
+        self.foreign.insert(row.number);
         self.story.push(format!("a user offers {target} with {row:?}"));
         self.model.state().tables.entry(target.to_owned()).or_insert(Stored {
             layout,
@@ -381,6 +384,16 @@ impl World {
         let is_copying = self.beliefs.get(key).is_some_and(|belief| belief.stage == CopyState::Copying);
         let is_staged = after.records.get(key).is_some_and(|record| record.staged.is_some());
         for (target, old) in before.tables.iter().filter(|(name, _)| TARGETS.contains(&name.as_str())) {
+            let is_awaited = after
+                .records
+                .values()
+                .flat_map(|record| &record.staged)
+                .any(|(_, copy)| copy.target == *target);
+            assert!(
+                !is_awaited || after.tables.contains_key(target),
+                "{target} is dropped\n{}",
+                self.story.join("\n")
+            );
             let now = after.tables.get(target).map_or(&[][..], |table| &table.rows);
             let shown = before
                 .records
@@ -403,7 +416,7 @@ impl World {
         }
     }
 
-    /// Each copy that takes changes has just its rows, each with all of its values, and no staging table is left over.
+    /// Each copy that takes changes has just its rows, each with all of its values, and no row or staging table is left over.
     fn check_copies(&self) {
         let state = self.model.state();
         for (key, record) in state.records.iter().filter(|(_, record)| record.stage != CopyState::Stale) {
@@ -415,6 +428,19 @@ impl World {
             let is_right =
                 numbers.len() == wanted.len() && numbers.iter().all(|number| wanted.contains(number));
             assert!(is_right && is_whole, "{key:?} has {rows:?}, not {wanted:?}\n{}", self.story.join("\n"));
+        }
+        for target in TARGETS.into_iter().filter(|target| state.tables.contains_key(*target)) {
+            let shown = state
+                .records
+                .values()
+                .flat_map(|record| &record.shown)
+                .filter(|shown| shown.target == target);
+            for row in
+                state.rows(target, Selection::All).iter().filter(|row| !self.foreign.contains(&row.number))
+            {
+                let is_owned = shown.clone().any(|shown| selects(shown.own_rows(), row));
+                assert!(is_owned, "{row:?} is left in {target}\n{}", self.story.join("\n"));
+            }
         }
         let staged = state.records.values().filter_map(|record| record.staged.as_ref().map(|(name, _)| name));
         let stagings = state.tables.keys().filter(|name| name.starts_with("staging"));
@@ -428,7 +454,14 @@ fn each_copy_keeps_its_rows_and_takes_no_others() {
     for seed in 0..SEEDS {
         let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
         let story = vec![format!("seed {seed}")];
-        let mut world = World { random, model: Model::default(), beliefs: BTreeMap::new(), story, reached };
+        let mut world = World {
+            random,
+            model: Model::default(),
+            beliefs: BTreeMap::new(),
+            foreign: BTreeSet::new(),
+            story,
+            reached,
+        };
         for _ in 0..STEPS {
             match world.random.next_u32() % 20 {
                 0 => world.make_foreign_table(),

@@ -2,7 +2,7 @@
 
 use plimsoll_engine::{ErrorKind, Filling, Reshape, Result, Table};
 use plimsoll_kit::sink::refusal;
-use plimsoll_kit::sink::staging::Holds;
+use plimsoll_kit::sink::staging::TableLayout;
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::{Deserialize, Serialize};
@@ -153,7 +153,7 @@ impl Layout {
     }
 }
 
-impl Holds for Layout {
+impl TableLayout for Layout {
     /// The server would round some values with no error.
     fn check_holds(&self, wanted: &Self) -> Result<(), String> {
         for (name, kind) in &wanted.columns {

@@ -56,7 +56,7 @@ pub trait Backend: Sized + Send + 'static {
     /// How to reach the server, and the sink's settings.
     type Config: Send + Sync + 'static;
 
-    /// How often [`check_targets`](Self::check_targets) is called, unless it is slow.
+    /// How often [`check_targets`](Self::check_targets) is called. A slow check is run less often.
     const CHECK_TARGETS_EVERY: Duration = Duration::from_secs(5);
 
     /// Connects, fails unless [`Run::check_epoch`] passes, durably records the run's epoch, and *then* reads what the server holds.

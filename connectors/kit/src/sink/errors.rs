@@ -51,7 +51,7 @@ pub fn record_changed() -> Error {
     outage("the job's record in the sink was changed, as by a restore or by another job")
 }
 
-/// Gives a refusal that nothing is known about a remedy all the same.
+/// Adds a default remedy to a refusal that has none.
 pub fn with_some_remedy(error: Error) -> Error {
     match (error.kind(), error.remedy()) {
         (ErrorKind::Sink, None) => error.with_remedy("correct this on the sink, then start the job again"),

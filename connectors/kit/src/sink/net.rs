@@ -112,7 +112,7 @@ impl NetTable {
         rows.flatten().map(OwnedRow::as_row)
     }
 
-    /// A row that ends as it began is left out, but for a repair, in which the sink may not hold it.
+    /// A row that ends as it began is left out, except during a repair, when the sink may lack it.
     fn written(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| self.is_repairing || entry.before != entry.after)
     }

@@ -101,7 +101,7 @@ pub struct Batch<'a> {
     pub changed: Vec<TableState<'a>>,
 }
 
-/// What no operation tells about a table.
+/// A table's status at the end of a batch.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct TableState<'a> {

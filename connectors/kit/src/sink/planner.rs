@@ -1,4 +1,4 @@
-//! Decides what a backend is to do. It knows each table's stage and place, and does no I/O.
+//! Decides what a backend is to do. It knows each table's copy state and place, and does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -28,7 +28,7 @@ pub struct Found<L> {
 }
 
 /// A table's columns and key, in a database's own terms.
-pub trait Holds: Clone + PartialEq + Send + Sync {
+pub trait TableLayout: Clone + PartialEq + Send + Sync {
     /// Says why a table with this layout cannot hold every row of `wanted` exactly, if it cannot.
     fn check_holds(&self, wanted: &Self) -> Result<(), String>;
 }
@@ -36,7 +36,7 @@ pub trait Holds: Clone + PartialEq + Send + Sync {
 /// A connection to a database whose transactions cover DDL. Each call is part of the open one, and each lock lasts until that ends.
 pub trait Database: Sync {
     /// How it describes a table.
-    type Layout: Holds;
+    type Layout: TableLayout;
 
     /// Where a table that is routed to `place` goes, and how. It fails if that is not allowed.
     fn plan(&self, table: &Table, place: &Place) -> Result<TableCopy<Self::Layout>>;
@@ -60,7 +60,7 @@ pub trait Database: Sync {
     /// Describes a table, if there is one.
     fn find(&self, table: &str) -> impl Future<Output = Result<Option<Found<Self::Layout>>>> + Send;
 
-    /// The same, and keeps everybody from altering it. The transaction is given up if there is none.
+    /// The same, and keeps everybody from altering it. If there is none, the transaction need not be usable afterwards.
     fn lock_table(&self, table: &str) -> impl Future<Output = Result<Option<Found<Self::Layout>>>> + Send;
 
     /// Whether the table has any such row.
@@ -73,7 +73,8 @@ pub trait Database: Sync {
     fn create_staging(&self, layout: &Self::Layout) -> impl Future<Output = Result<String>> + Send;
 
     /// Makes or alters the copy's target so that it holds that copy, none of whose rows are in it, and marks it. It loses the columns
-    /// that only `former` has. `shards` are the layouts of its other copies, which need not be kept if the copy `is_alone`.
+    /// that only `former` has. `shards` are the layouts of its other copies. If `is_alone` it has no rows, and its columns take just
+    /// this copy's types.
     fn fit_target(
         &self,
         copy: &TableCopy<Self::Layout>,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use plimsoll_engine::{Error, Reshape, Result, Table, TableName};
 
-pub use self::database::{Database, Found, Holds, Selection};
+pub use self::database::{Database, Found, Selection, TableLayout};
 pub use self::record::{Record, TableCopy};
 use super::{CopyState, Operation, Owner, Relation, needs_resync, refusal, taken_over};
 use crate::{Existing, Place, Routes};
@@ -43,8 +43,10 @@ struct Claim<L> {
     /// The same table in other jobs.
     rivals: Vec<(u64, TableName)>,
     found: Option<Found<L>>,
-    /// Whether readers have rows there that a copy is to replace.
-    has_rows: bool,
+    /// The copies of this table that are in it, of this job or a rival.
+    earlier: Vec<TableCopy<L>>,
+    /// Whether what is there must make way for a copy: those, rows with its origin, or a table that it cannot share.
+    needs_replacing: bool,
 }
 
 impl<D: Database> Staging<D> {
@@ -131,29 +133,35 @@ impl<D: Database> Staging<D> {
         let found = self.database.find(target).await?;
         let own = Owner { job: self.job, table: name, place: &copy.place };
         let mut rivals = Vec::new();
-        // Whether any job's rows are in the target, and whether those of this table are.
+        let mut earlier = Vec::new();
         let mut has_owner = false;
-        let mut is_shown = false;
         for other in self.database.records_at(target).await? {
             let relations = other.owners(target).map(|owner| own.relation_to(&owner, target, self.existing));
             let relations = relations.collect::<Result<Vec<_>>>()?;
             let is_in_target =
                 other.is_shown_in(target) && found.as_ref().is_some_and(|found| found.is_marked);
             has_owner |= is_in_target;
-            is_shown |= is_in_target && !relations.contains(&Relation::Shard);
+            earlier.extend(other.shown.filter(|_| is_in_target && !relations.contains(&Relation::Shard)));
             rivals.extend(relations.contains(&Relation::Rival).then_some((other.job, other.name)));
         }
-        let Some(table) = &found else { return Ok(Claim { rivals, found, has_rows: false }) };
-        let has_rows =
-            is_shown || !can_share(table, copy) || self.database.has_rows(target, copy.own_rows()).await?;
-        if !has_owner || has_rows && !is_shown {
+        let Some(table) = &found else { return Ok(Claim { rivals, found, earlier, needs_replacing: false }) };
+        let needs_replacing = !earlier.is_empty()
+            || !can_share(table, copy)
+            || self.database.has_rows(target, copy.own_rows()).await?;
+        // A copy that cannot share the target replaces all its rows, of which merged copies had only their own.
+        let origins = Vec::from_iter(earlier.iter().map(|old| &*old.place.origin));
+        let takes_other_rows = !can_share(table, copy)
+            && table.has_origin
+            && earlier.iter().all(|old| old.place.merge.is_some())
+            && self.database.has_rows(target, Selection::NotOf(&origins)).await?;
+        if !has_owner || takes_other_rows || needs_replacing && earlier.is_empty() {
             let cause = format!("the sink has {target} already, with data that no job put there");
             self.existing.check_may_take(cause, "drop that table, route the source's elsewhere")?;
         }
-        Ok(Claim { rivals, found, has_rows })
+        Ok(Claim { rivals, found, earlier, needs_replacing })
     }
 
-    /// Locks the copy's target, and fences out any job that has the same table there. Its rows stay its own until they are replaced.
+    /// Locks the copy's target, and fences out any job that has the same table there. That job owns its rows until the copy is published.
     async fn take_target(&self, name: &TableName, copy: &TableCopy<D::Layout>) -> Result<Claim<D::Layout>> {
         self.database.lock_target(&copy.target).await?;
         let claim = self.claim(name, copy).await?;
@@ -188,8 +196,8 @@ impl<D: Database> Staging<D> {
         self.retire(record).await?;
         let claim = self.take_target(&table.name, &copy).await?;
         record.stage = CopyState::Copying;
-        match claim.found.filter(|_| claim.has_rows) {
-            Some(found) if adopts => self.adopt(record, copy, &found.layout).await,
+        match claim.found.filter(|_| claim.needs_replacing) {
+            Some(found) if adopts => self.adopt(record, copy, &found.layout, &claim.earlier).await,
             None if record.shown.is_none() => self.show(record, copy, None).await,
             _ => self.stage(record, copy).await,
         }
@@ -200,9 +208,14 @@ impl<D: Database> Staging<D> {
         record: &mut Record<D::Layout>,
         copy: TableCopy<D::Layout>,
         found: &D::Layout,
+        earlier: &[TableCopy<D::Layout>],
     ) -> Result<()> {
         let target = &copy.target;
-        self.database.adopt(target).await?.and(found.check_holds(&copy.layout)).map_err(|why| {
+        let mut fit = self.database.adopt(target).await?.and(found.check_holds(&copy.layout));
+        if copy.place.merge.is_some() && earlier.iter().any(|old| old.own_rows() != copy.own_rows()) {
+            fit = Err(format!("its rows do not have the origin {}", copy.place.origin));
+        }
+        fit.map_err(|why| {
             refusal(format!("{target} cannot be adopted: {why}")).with_remedy(
                 "correct that, or have it copied: set existing = \"replace\", and leave `start` out",
             )
@@ -241,7 +254,7 @@ impl<D: Database> Staging<D> {
         }
         let shown = shards.iter().flat_map(|other| &other.shown);
         let has_rows = found.is_some() && self.database.has_rows(target, Selection::All).await?;
-        // No record has the layout of rows that no job has claimed, so they may need any column.
+        // Rows that no job owns may use any column, so then none is dropped.
         let origins = Vec::from_iter(shown.clone().map(|shown| &*shown.place.origin));
         let mut former = former.filter(|former| **former != copy.layout);
         if former.is_some() && has_rows && self.database.has_rows(target, Selection::NotOf(&origins)).await? {
@@ -266,9 +279,12 @@ impl<D: Database> Staging<D> {
         let claim = self.take_target(&record.name, &copy).await?;
         let old = record.shown.take_if(|old| old.target == *target);
         self.remove_shown(record).await?;
-        match claim.found.filter(|_| claim.has_rows) {
+        match claim.found.filter(|_| claim.needs_replacing) {
             Some(found) if can_share(&found, &copy) => {
-                self.database.delete_rows(target, old.as_ref().unwrap_or(&copy).own_rows()).await?;
+                let others = claim.earlier.iter().filter(|old| old.own_rows() != copy.own_rows());
+                for replaced in others.chain([&copy]) {
+                    self.database.delete_rows(target, replaced.own_rows()).await?;
+                }
             }
             Some(found) if found.is_marked => self.database.delete_rows(target, Selection::All).await?,
             Some(_) => self.database.drop_table(target).await?,
@@ -305,7 +321,7 @@ impl<D: Database> Staging<D> {
         self.database.drop_table(&staging).await
     }
 
-    /// Removes the rows that readers have, and their table unless it has others. One that has lost its mark is not the job's any more.
+    /// Removes the rows that readers have, and their table unless it has or awaits others. One that has lost its mark is not the job's any more.
     async fn remove_shown(&self, record: &mut Record<D::Layout>) -> Result<()> {
         let Some(copy) = record.shown.take() else { return Ok(()) };
         let target = &copy.target;
@@ -315,7 +331,8 @@ impl<D: Database> Staging<D> {
         }
         let has_other_rows = copy.place.merge.is_some()
             && self.database.has_rows(target, Selection::NotOf(&[&copy.place.origin])).await?;
-        match has_other_rows || !self.shards(record, target).await?.is_empty() {
+        let is_other = |other: &Record<_>| (other.job, &other.name) != (record.job, &record.name);
+        match has_other_rows || self.database.records_at(target).await?.iter().any(is_other) {
             true => self.database.delete_rows(target, copy.own_rows()).await,
             false => self.database.drop_table(target).await,
         }
