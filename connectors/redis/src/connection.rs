@@ -71,7 +71,7 @@ impl Endpoint {
         let Some(tls) = &self.tls else {
             return info(ConnectionAddr::Tcp(host.clone(), port))
                 .and_then(Client::open)
-                .map_err(Tls::unusable);
+                .map_err(|why| Address::refusal("sink", "redis", why));
         };
         let client_tls = tls.read_client()?.map(|(certificate, key)| ClientTlsConfig {
             client_cert: certificate.into(),

@@ -90,7 +90,7 @@ fn a_job_takes_anothers_index_only_when_told_to() {
     new.edit("refuse", "replace");
     new.run("resync", &[]).ok();
     assert_catches_up(&new, "owned");
-    running.wait().fails(1, &["another job has taken owned.t over"]);
+    running.wait().fails(1, &["another job has taken over the rows of owned.t"]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Finds where DDL has moved columns, in a part of the binlog that the job skips or has not reached. Hidden columns stay hidden by it.
+//! Finds where DDL has moved columns, in a part of the binlog that the job skips or has not reached. So a column that the config hides
+//! stays hidden under a new name.
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Result};

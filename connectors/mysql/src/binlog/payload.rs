@@ -1,4 +1,4 @@
-//! A transaction that MySQL has compressed. It is inflated an event at a time, and waits in a file if it is large as it is.
+//! A transaction that MySQL has compressed. It is inflated an event at a time, and waits in a file if it is large even when compressed.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read, Seek, Write};
