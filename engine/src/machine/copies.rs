@@ -100,10 +100,15 @@ impl Copies {
     pub(super) fn restart(&mut self, id: TableId, described: &Described, end: Position) {
         if let Some(copy) = self.under_way.remove(&id) {
             self.begin(id, described, copy.copied().clone(), end);
-        } else if self.floors.contains_key(&id) {
+        } else if self.has_floor(id) {
             self.cancel(id);
             self.enqueue(id, &described.table, end);
         }
+    }
+
+    /// Whether the table waits for its turn, or is read in a snapshot.
+    pub(super) fn has_floor(&self, id: TableId) -> bool {
+        self.floors.contains_key(&id)
     }
 
     pub(super) fn raise_floor(&mut self, id: TableId, end: Position) {

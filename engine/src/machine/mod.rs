@@ -320,7 +320,7 @@ impl Machine {
             }
             Input::Missed(id) => self.miss(id)?,
             Input::Unreadable(id) => self.recopy(id),
-            Input::Block(ids) => self.repairs.blocked = ids.into_iter().collect(),
+            Input::Block(ids) => self.block(ids.into_iter().collect()),
             Input::Kept(kept) => {
                 self.kept = kept;
                 self.outbox.touch();

@@ -106,6 +106,17 @@ impl Machine {
         Ok(())
     }
 
+    /// A table may have changed unlogged for as long as it was blocked, so no read of it from before that ends counts.
+    pub(super) fn block(&mut self, blocked: BTreeSet<TableId>) {
+        let horizon = self.horizon();
+        for &id in self.repairs.blocked.difference(&blocked) {
+            if self.copies.has_floor(id) {
+                self.copies.raise_floor(id, horizon);
+            }
+        }
+        self.repairs.blocked = blocked;
+    }
+
     /// Takes note of a write to the table that may have been logged without its rows.
     pub(super) fn note_unlogged_write(&mut self, id: TableId) {
         self.repairs.quiet_ticks = 0;

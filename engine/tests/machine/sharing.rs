@@ -1,4 +1,4 @@
-//! Chunks that fill the kept rows too.
+//! Copies of tables that cascades reach, and chunks that fill the kept rows too.
 
 use plimsoll_engine::machine::{ChunkId, Input, Limits, Request};
 use plimsoll_engine::{BatchId, Rewrite};
@@ -67,4 +67,16 @@ fn a_change_from_before_the_low_mark_does_not_bring_back_a_row_that_a_cascade_to
     rig.give(chunk(id, &[(3, 3, 0)], None, 4));
     rig.give(Input::Taken { table: 0, is_whole: true, kept: None });
     assert_eq!(rig.copied(), [(3, 3, 0)]);
+}
+
+#[test]
+fn a_table_that_was_blocked_is_read_only_once_all_of_that_time_is_visible() {
+    let mut rig = Rig::with_tables(1, Limits::default(), Rewrite::Key);
+    rig.give(Input::Block(vec![0]));
+    // It may have cascaded into the table.
+    rig.transaction(&[]);
+    rig.give(Input::Block(vec![]));
+    assert_eq!(rig.requests(), [Request::Prove]);
+    rig.give(proof(1, 0, &[]));
+    assert_eq!(rig.cut(&[]), range(None, None));
 }
