@@ -199,7 +199,8 @@ impl Mask for Redact {
 
     fn table(&mut self, table: &mut Arc<Table>) {
         let table = Arc::make_mut(table);
-        table.notes.clear();
+        // After a gap the machine compares them.
+        table.notes.values_mut().for_each(|note| self.text(note));
         for column in &mut table.columns {
             if let Some((kind, _)) =
                 column.sql_type.clone().split_once('(').filter(|(_, rest)| rest.contains('\''))
