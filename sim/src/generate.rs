@@ -10,7 +10,7 @@ use proptest::strategy::{Union, ValueTree};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use crate::plan::{
-    Birth, Definition, Harm, KEYS_MAX, LinkSetup, Plan, PlanStep, Refuser, Setup, SinkKind, Statement,
+    Birth, Definition, Harm, KEYS_MAX, LinkSetup, Plan, PlanStep, Refuser, Setup, Shape, SinkKind, Statement,
     TableSetup, Target,
 };
 
@@ -18,6 +18,8 @@ use crate::plan::{
 const WRITES: usize = 100;
 /// One fault comes in each stretch of this many writes.
 const STRETCH: usize = 20;
+/// Steps name a table modulo their number, and this is a multiple of each usual one.
+const TABLES_MAX: u8 = 6;
 
 impl Plan {
     /// The plan that `seed` stands for. In that of an even seed no DDL touches the tables. Two seeds in five have foreign keys.
@@ -52,7 +54,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let upheaval = some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner);
     let upheavals = usize::from(is_restless);
 
-    let write = (vec((0..3u8, statement), 0..=3), 0..=hidden, 0..=pace);
+    let write = (vec((0..TABLES_MAX, statement), 0..=3), 0..=hidden, 0..=pace);
     let write = write.prop_map(|(statements, hidden, then)| PlanStep::Write { statements, hidden, then });
     let chore = prop_oneof![
         3 => Just(PlanStep::Rotate),
@@ -163,6 +165,17 @@ fn links(is_linked: bool) -> impl Strategy<Value = Vec<LinkSetup>> {
     vec(link, if is_linked { 1..=4 } else { 0..=0 })
 }
 
+fn shape() -> impl Strategy<Value = Shape> + Clone {
+    [0.3, 0.25, 0.15, 0.02].map(proptest::bool::weighted).prop_map(
+        |[composite_key, composite_unique, long_rows, wide]| Shape {
+            composite_key,
+            composite_unique,
+            long_rows,
+            wide,
+        },
+    )
+}
+
 fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
     let restless = move |chance| proptest::bool::weighted(if is_restless { chance } else { 0.0 });
     let keyless = proptest::bool::weighted(if is_linked {
@@ -178,15 +191,19 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
         if is_linked { 3..=4 } else { 0..=4u8 },
         keyless,
         restless(if is_linked { 0.05 } else { 0.15 }),
+        shape(),
     );
-    let table = table.prop_map(|(text_key, keys, filled, keyless, absent)| TableSetup {
+    let table = table.prop_map(|(text_key, keys, filled, keyless, absent, shape)| TableSetup {
         text_key,
         keys,
         filled,
         keyless,
         absent,
+        shape,
     });
-    let tables = vec(table, 1 + usize::from(is_linked)..=3);
+    let most = if is_linked { 3 } else { TABLES_MAX.into() };
+    let tables =
+        prop_oneof![9 => vec(table.clone(), 1 + usize::from(is_linked)..=3), 1 => vec(table, 3..=most)];
     let rarely = || proptest::bool::weighted(0.25);
     let sink = select(
         &[
@@ -261,7 +278,7 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
 /// What changes the tables, the job's config or the server.
 fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrategy<PlanStep>> {
     let ddl = move |change: BoxedStrategy<Definition>| {
-        (0..3u8, change, 0..=hidden + 8)
+        (0..TABLES_MAX, change, 0..=hidden + 8)
             .prop_map(|(table, change, hidden)| PlanStep::Ddl { table, change, hidden })
             .boxed()
     };
@@ -283,12 +300,12 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
         // A table that is gone takes no writes, so it should soon be back.
         ddl(prop_oneof![9 => create.clone(), 2 => Just(Definition::Drop), 1 => Just(Definition::DropDatabase)].boxed()),
         ddl(prop_oneof![3 => create, 1 => Just(Definition::Drop)].boxed()),
-        ddl(prop_oneof![3 => (0..3u8).prop_map(Definition::Swap), 1 => statement.clone().prop_map(Definition::LostXa)].boxed()),
-        prop_oneof![weighted(0.6, 0..3u8).prop_map(PlanStep::Resync), (0..8u8).prop_map(PlanStep::Exclude)].boxed(),
-        (weighted(0.6, 0..3u8), 4..24u8).prop_map(|(table, crash)| PlanStep::ResyncOnce(table, crash)).boxed(),
-        prop_oneof![2 => (0..8u8).prop_map(PlanStep::Exclude), 1 => (0..8u8).prop_map(PlanStep::DropRemoved)].boxed(),
-        (0..150u16, vec((0..3u8, statement), 0..=4), weighted(0.3, (0..3u8, lost_ddl))).prop_map(|(down, lost, ddl)| PlanStep::LoseTail(down, lost, ddl)).boxed(),
-        prop_oneof![(0..3u8, weighted(0.7, 0..24u8)).prop_map(|(table, crash)| PlanStep::Park(table, crash)), weighted(0.8, 0..3u8).prop_map(PlanStep::Resync)].boxed(),
+        ddl(prop_oneof![3 => (0..TABLES_MAX).prop_map(Definition::Swap), 1 => statement.clone().prop_map(Definition::LostXa)].boxed()),
+        prop_oneof![weighted(0.6, 0..TABLES_MAX).prop_map(PlanStep::Resync), (0..1u8 << TABLES_MAX).prop_map(PlanStep::Exclude)].boxed(),
+        (weighted(0.6, 0..TABLES_MAX), 4..24u8).prop_map(|(table, crash)| PlanStep::ResyncOnce(table, crash)).boxed(),
+        prop_oneof![2 => (0..1u8 << TABLES_MAX).prop_map(PlanStep::Exclude), 1 => (0..1u8 << TABLES_MAX).prop_map(PlanStep::DropRemoved)].boxed(),
+        (0..150u16, vec((0..TABLES_MAX, statement), 0..=4), weighted(0.3, (0..TABLES_MAX, lost_ddl))).prop_map(|(down, lost, ddl)| PlanStep::LoseTail(down, lost, ddl)).boxed(),
+        prop_oneof![(0..TABLES_MAX, weighted(0.7, 0..24u8)).prop_map(|(table, crash)| PlanStep::Park(table, crash)), weighted(0.8, 0..TABLES_MAX).prop_map(PlanStep::Resync)].boxed(),
         (any::<u8>(), select(&[0, 0, 0, 1, 5][..])).prop_map(|(shuffle, lost)| PlanStep::Failover { shuffle, lost }).boxed(),
     ]
 }
@@ -300,8 +317,9 @@ fn key(hot_keys: u8) -> impl Strategy<Value = u8> {
 
 fn comparison(hot_keys: u8, is_harmless: bool) -> impl Strategy<Value = PlanStep> {
     let harm = (select(&[Harm::Lose as fn(u8) -> Harm, Harm::Alter, Harm::Add][..]), key(hot_keys));
-    let harms = vec((0..3u8, harm.prop_map(|(harm, key)| harm(key))), 0..=if is_harmless { 0 } else { 6 });
-    (any::<bool>(), weighted(0.3, 0..3u8), harms).prop_map(|(repairs, table, harms)| match repairs {
+    let harms =
+        vec((0..TABLES_MAX, harm.prop_map(|(harm, key)| harm(key))), 0..=if is_harmless { 0 } else { 6 });
+    (any::<bool>(), weighted(0.3, 0..TABLES_MAX), harms).prop_map(|(repairs, table, harms)| match repairs {
         true => PlanStep::Repair(table, harms),
         false => PlanStep::Verify(table, harms),
     })

@@ -60,7 +60,7 @@ impl Simulation {
     {
         let fit = |plan: &Plan| {
             let mut plan =
-                if self.rows_only { plan.clone().rows_only() } else { plan.clone().without_links() };
+                if self.rows_only { plan.clone().rows_only() } else { plan.clone().with_plain_tables() };
             // A subject begins empty, and so matches the source for a takeover only if that is empty too.
             let takeover = plan.setup.takeover;
             plan.setup.tables.iter_mut().filter(|_| takeover).for_each(|table| table.filled = 0);

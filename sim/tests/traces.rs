@@ -67,7 +67,14 @@ fn traces_with_digests_replay() {
 /// A SELECT that runs into DDL may give garbage, which the machine drops at once, even inside a transaction.
 #[test]
 fn a_garbled_chunk_is_not_taken_for_a_merged_one() {
-    let table = TableSetup { text_key: false, keys: 48, filled: 4, keyless: false, absent: false };
+    let table = TableSetup {
+        text_key: false,
+        keys: 48,
+        filled: 4,
+        keyless: false,
+        absent: false,
+        shape: Default::default(),
+    };
     let write = PlanStep::Write { statements: vec![(0, Statement::Update(0, 9)); 3], hidden: 0, then: 0 };
     let alter = PlanStep::Ddl { table: 0, change: Definition::AddColumn(0), hidden: 0 };
     let mut plan = Plan::generate(0);

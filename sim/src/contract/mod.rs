@@ -100,7 +100,7 @@ impl Contract {
         subject: U,
         store: impl Fn(&U) -> S,
     ) -> Result<(), Failure> {
-        let mut plan = Plan::generate(seed.wrapping_mul(2) + 1).without_links();
+        let mut plan = Plan::generate(seed.wrapping_mul(2) + 1).with_plain_tables();
         let witness = Arc::new(Witness::default());
         plan.schedule = seed;
         plan.setup.stop_at_ddl = false;

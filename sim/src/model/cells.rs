@@ -6,6 +6,15 @@ use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Column, Table, TableName, UniqueIndex, Value};
 
 use super::links;
+use crate::plan::Shape;
+
+/// The columns that hold a quarter of the key's rank and of the seat, where those take two. The other column has the remainder.
+const REGION: &str = "region";
+const AISLE: &str = "aisle";
+/// The column that is sometimes long. It may be renamed, to a name that begins like this.
+const ESSAY: &str = "essay";
+pub(crate) const ESSAY_MAX_BYTES: usize = 900;
+const WIDE_COLUMNS: usize = 66;
 
 /// A row as the model sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +45,30 @@ pub fn default_table(number: usize, text_key: bool, keyless: bool) -> Arc<Table>
     Arc::new(table)
 }
 
+/// That table in another shape.
+pub(super) fn shaped(plain: &Table, shape: Shape) -> Arc<Table> {
+    let mut table = plain.clone();
+    let mut columns = std::mem::take(&mut table.columns);
+    let mut add = |name: &str, sql_type, nullable| {
+        columns.push(Column::new(name, sql_type, nullable));
+        columns.len() - 1
+    };
+    if shape.composite_key && !table.is_keyless() {
+        table.key.columns.insert(0, add(REGION, "int", false));
+    }
+    if let Some(index) = table.unique.first_mut().filter(|_| shape.composite_unique) {
+        index.columns.push(add(AISLE, "int", true));
+    }
+    if shape.long_rows {
+        add(ESSAY, "text", true);
+    }
+    for number in (0..WIDE_COLUMNS).filter(|_| shape.wide) {
+        add(&format!("c{number}"), "tinyint", true);
+    }
+    table.columns = columns;
+    Arc::new(table)
+}
+
 /// Whether the column holds the seat.
 pub(super) fn is_seat(table: &Table, column: usize) -> bool {
     !table.key.columns.contains(&column) && table.unique.iter().any(|index| index.columns.contains(&column))
@@ -47,6 +80,18 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
     let mut out = RowWriter::new(&mut bytes);
     // The rows that one statement writes to a table with no key are of two kinds.
     let version = record.version + u32::from(table.is_keyless() && record.key % 3 == 1);
+    // A user's own schema may have such a name too, and then still gets a distinct value for each key and seat.
+    let part = |first: &str, index: &UniqueIndex, column: &Column, n: u8| {
+        let is_split =
+            index.columns.len() > 1 && index.columns.iter().any(|&own| table.columns[own].name == first);
+        u32::from(if !is_split {
+            n
+        } else if column.name == first {
+            n / 4
+        } else {
+            n % 4
+        })
+    };
     for (rank, column) in table.columns.iter().enumerate() {
         if let Some(cell) = links::cell(table, rank, record) {
             match cell {
@@ -54,9 +99,15 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
                 None => out.push(Value::Null),
             }
         } else if table.key.columns.contains(&rank) {
-            push(column, record.key.into(), Some(record.upper), &mut out);
-        } else if is_seat(table, rank) {
-            push(column, record.seat.into(), Some(false), &mut out);
+            push(column, part(REGION, &table.key, column, record.key), Some(record.upper), &mut out);
+        } else if column.name == AISLE && column.nullable && record.seat % 8 < 3 {
+            // Rows that have NULL in a unique index do not clash, though their other cells there are equal.
+            out.push(Value::Null);
+        } else if let Some(index) = table.unique.iter().find(|index| index.columns.contains(&rank)) {
+            push(column, part(AISLE, index, column, record.seat), Some(false), &mut out);
+        } else if column.name.starts_with(ESSAY) && column.sql_type == "text" && version % 3 == 0 {
+            let length = 1 + (version as usize * 131 + usize::from(record.key) * 17) % ESSAY_MAX_BYTES;
+            out.push(Value::Text(&format!("{version:>length$}")));
         } else if column.nullable && (version as usize + rank).is_multiple_of(5) {
             out.push(Value::Null);
         } else {

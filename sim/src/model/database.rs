@@ -94,9 +94,10 @@ impl Database {
         let tables = setup.tables.iter().cycle().take(count).enumerate().map(|(number, own)| {
             let (base, keys) = match schemas.get(number) {
                 Some(schema) => (Arc::clone(schema), own.keys),
-                None if setup.links.is_empty() => {
-                    (cells::default_table(number, own.text_key, own.keyless), own.keys)
-                }
+                None if setup.links.is_empty() => (
+                    cells::shaped(&cells::default_table(number, own.text_key, own.keyless), own.shape),
+                    own.keys,
+                ),
                 None => links::table(setup, number),
             };
             let mut table = TableData::new(base, keys);

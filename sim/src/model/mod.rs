@@ -18,6 +18,8 @@ mod view;
 
 #[cfg(madsim)]
 pub(crate) use calls::Pace;
+#[cfg(madsim)]
+pub(crate) use cells::ESSAY_MAX_BYTES;
 pub use cells::{Record, default_table, row};
 pub use database::Alter;
 pub(crate) use database::{Action, Database, Logging};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::{Change, Event, Op, Reshape, Rewrite, Row, Table};
+use plimsoll_engine::{Change, Event, Op, Reshape, Rewrite, Row, Table, Value};
 
 use crate::model::Executed;
 
@@ -26,6 +26,10 @@ impl Kept {
             });
         Ok(Arc::new(Self { bytes: row.as_bytes().to_vec(), indexes: indexes.collect() }))
     }
+}
+
+fn has_null(cells: &[u8]) -> bool {
+    Row::from_bytes(cells).is_some_and(|cells| cells.values().any(|value| value == Value::Null))
 }
 
 /// What the sink has been told about a table's copy.
@@ -131,8 +135,9 @@ impl Shadow {
         // A row that a skipped gap has left behind may have a unique value that is another's by now.
         let indexes =
             if matches!(self.flaw, None | Some(Flaw::Harmed | Flaw::Outdated)) { usize::MAX } else { 1 };
-        let clashes =
-            |other: &Kept| other.indexes.iter().zip(&new.indexes).take(indexes).any(|(a, b)| a == b);
+        let clashes = |other: &Kept| {
+            other.indexes.iter().zip(&new.indexes).take(indexes).any(|(a, b)| a == b && !has_null(a))
+        };
         if self.rows.iter().any(|other| clashes(other)) {
             return Err("the row is delivered twice, or violates a unique index");
         }

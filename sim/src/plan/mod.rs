@@ -131,6 +131,23 @@ pub struct TableSetup {
     /// Whether it has yet to be created.
     #[serde(default)]
     pub absent: bool,
+    /// What its schema has beyond the plain one. A setup with foreign keys ignores it.
+    #[serde(default)]
+    pub shape: Shape,
+}
+
+/// The ways in which a table may differ from `(k, seat UNIQUE, version)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shape {
+    /// Its key has two columns, neither of which is unique alone.
+    pub composite_key: bool,
+    /// So has its unique index, and one of those may be NULL.
+    pub composite_unique: bool,
+    /// Some rows have a text that is longer than any of the tight limits.
+    pub long_rows: bool,
+    /// It has more columns than a word has bits.
+    pub wide: bool,
 }
 
 /// The simulated sinks.
@@ -186,13 +203,15 @@ impl Plan {
         });
         self.setup.takeover = false;
         self.setup.excluded = 0;
-        self.without_links()
+        self.with_plain_tables()
     }
 
-    /// The plan without foreign keys. To a sink, their cascades are changes like any other.
+    /// The plan with at most three tables, of the plain shape and with no foreign keys. To a sink, cascades are changes like any other.
     #[must_use]
-    pub fn without_links(mut self) -> Self {
+    pub fn with_plain_tables(mut self) -> Self {
         self.setup.links.clear();
+        self.setup.tables.truncate(3);
+        self.setup.tables.iter_mut().for_each(|table| table.shape = Shape::default());
         self
     }
 

@@ -341,8 +341,9 @@ impl<T: Contained, U: Subject> World<T, U> {
 /// The most that the limits let the machine hold besides one packet's output, whatever the size of the tables or of the backlog.
 fn buffer_bound(limits: &Limits, replica: &Replica) -> usize {
     let database = replica.database();
-    let row_bytes =
-        database.tables.iter().map(|table| 40 * (table.base.columns.len() + 3)).max().unwrap_or(0);
+    let columns = database.tables.iter().map(|table| table.base.columns.len()).max().unwrap_or(0);
+    let has_long_rows = database.setup.tables.iter().any(|table| table.shape.long_rows);
+    let row_bytes = 40 * (columns + 3) + if has_long_rows { crate::model::ESSAY_MAX_BYTES } else { 0 };
     let chunk_bytes = limits.chunk_bytes.min(limits.chunk_rows * row_bytes) + row_bytes;
     let chunks = 2 * limits.readers * (chunk_bytes + limits.tail_bytes + row_bytes);
     database.tables.len() * (limits.tail_bytes + row_bytes + 100) + 2 * chunks + 2 * limits.part_bytes

@@ -55,7 +55,14 @@ impl Store for Metered {
 
 /// The bytes stored for each table by the copy, and then in all by 20 updates, by an ALTER and by a restart.
 async fn costs(tables: usize) -> [(&'static str, usize); 4] {
-    let table = TableSetup { text_key: false, keys: 2, filled: 4, keyless: false, absent: false };
+    let table = TableSetup {
+        text_key: false,
+        keys: 2,
+        filled: 4,
+        keyless: false,
+        absent: false,
+        shape: Default::default(),
+    };
     let setup = Setup { tables: vec![table], sink: SinkKind::Atomic, ..Plan::generate(0).rows_only().setup };
     let schemas: Vec<_> = (0..tables).map(|number| default_table(number, false, false)).collect();
     let replica = Replica::new(&setup, &schemas);
