@@ -54,7 +54,10 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     let upheaval = some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner);
     let upheavals = usize::from(is_restless);
 
-    let write = (vec((0..TABLES_MAX, statement), 0..=3), 0..=hidden, 0..=pace);
+    // Left to chance, no commit would stay invisible for as long as a restart takes.
+    let factor = if hidden == 25 && fate % 2 == 0 { 40 } else { 1 };
+    let invisible = prop_oneof![8 => 0..=hidden, 1 => (0..=hidden).prop_map(move |ms| ms * factor)];
+    let write = (vec((0..TABLES_MAX, statement), 0..=3), invisible, 0..=pace);
     let write = write.prop_map(|(statements, hidden, then)| PlanStep::Write { statements, hidden, then });
     let chore = prop_oneof![
         3 => Just(PlanStep::Rotate),
