@@ -10,7 +10,9 @@ pub(crate) struct Executed(Vec<u64>);
 
 impl Executed {
     /// The name of the cursor's note that holds the set.
-    pub(crate) const NOTE: &str = "executed";
+    const NOTE: &str = "executed";
+    /// A note that comes and goes, as that of a prepared transaction does. It is there while the set's size is odd.
+    const ODD_NOTE: &str = "odd";
 
     pub(crate) fn contains(&self, entry: usize) -> bool {
         self.0.get(entry / 64).is_some_and(|word| word >> (entry % 64) & 1 == 1)
@@ -32,8 +34,11 @@ impl Executed {
         Self(words)
     }
 
-    pub(crate) fn to_note(&self) -> Arc<str> {
-        self.0.iter().map(|word| format!("{word:x}")).collect::<Vec<_>>().join(" ").into()
+    /// The notes that a cursor has just after these transactions, and those that it lacks.
+    pub(crate) fn notes(&self) -> [(&'static str, Option<Arc<str>>); 2] {
+        let words = Vec::from_iter(self.0.iter().map(|word| format!("{word:x}")));
+        let is_odd = self.0.iter().map(|word| word.count_ones()).sum::<u32>() % 2 == 1;
+        [(Self::NOTE, Some(words.join(" ").into())), (Self::ODD_NOTE, is_odd.then(|| "yes".into()))]
     }
 
     pub(crate) fn noted(cursor: &Cursor) -> Option<Self> {

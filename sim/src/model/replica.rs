@@ -167,7 +167,8 @@ impl Reader {
             return Err(Error::new(ErrorKind::Source, Replica::PURGED));
         }
         let note = |executed: &Executed| {
-            database.setup.gtids.then(|| LogEvent::Note(Executed::NOTE.into(), Some(executed.to_note())))
+            let notes = database.setup.gtids.then(|| executed.notes()).into_iter().flatten();
+            notes.map(|(name, value)| LogEvent::Note(name.into(), value))
         };
         if !std::mem::replace(&mut self.has_begun, true) {
             events.extend(note(&self.executed));

@@ -59,8 +59,13 @@ impl Claim {
             binlog.index_of(position).ok_or_else(|| format!("{position:?} is no transaction boundary"))?;
         let logged = &binlog.items[item].executed;
         // Only after a failover can a job have transactions that lie beyond its position.
-        let executed = Executed::noted(cursor).unwrap_or_else(|| logged.clone());
-        if !executed.covers(logged) || server == 0 && executed != *logged {
+        let noted = Executed::noted(cursor);
+        let has_each = noted
+            .iter()
+            .flat_map(Executed::notes)
+            .all(|(name, value)| cursor.notes.get(name) == value.as_ref());
+        let executed = noted.unwrap_or_else(|| logged.clone());
+        if !has_each || !executed.covers(logged) || server == 0 && executed != *logged {
             return Err("its cursor's notes are not those of its position".to_owned());
         }
 
