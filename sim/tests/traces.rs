@@ -20,9 +20,14 @@ fn replay(trace: &Trace, seed: u64, form: &str) -> u64 {
 
 /// Whether the trace tells the story of the first table's first key. It may decline only for want of such a key.
 fn tells_story(trace: &Trace, plan: &Plan, form: &str) -> bool {
-    let key = if plan.setup.tables[0].text_key { r#"["a00"]"# } else { "[0]" };
+    let key = if plan.setup.tables[0].text_key { r#""a00""# } else { "0" };
     let excuses = ["has no table named", "has no key", "has 2 columns"];
-    let story = trace.story("sim.t0", key).inspect_err(|error| {
+    let story = trace.story("sim.t0", &format!("[{key}]")).or_else(|error| {
+        let is_composite = plan.setup.tables[0].shape.composite_key && plan.setup.links.is_empty();
+        let has_region = is_composite && error.cause().contains("has 2 columns");
+        if has_region { trace.story("sim.t0", &format!("[0, {key}]")) } else { Err(error) }
+    });
+    let story = story.inspect_err(|error| {
         let is_excused = excuses.iter().any(|excuse| error.cause().contains(excuse));
         assert!(is_excused, "seed {}, {form}: {error}", plan.schedule);
     });

@@ -278,6 +278,7 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
                     None => {}
                 }
             }
+            catalog.deferred.sort();
             Ok((catalog, is_stale))
         });
         let (catalog, is_stale) = read.await?;

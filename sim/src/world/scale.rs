@@ -63,7 +63,12 @@ async fn costs(tables: usize) -> [(&'static str, usize); 4] {
         absent: false,
         shape: Default::default(),
     };
-    let setup = Setup { tables: vec![table], sink: SinkKind::Atomic, ..Plan::generate(0).rows_only().setup };
+    let setup = Setup {
+        tables: vec![table],
+        sink: SinkKind::Atomic,
+        paged_catalog: false,
+        ..Plan::generate(0).rows_only().setup
+    };
     let schemas: Vec<_> = (0..tables).map(|number| default_table(number, false, false)).collect();
     let replica = Replica::new(&setup, &schemas);
     let store = Metered::default();
