@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use plimsoll_engine::machine::Body;
-use plimsoll_engine::{Commit, ErrorKind, Part, Result, Run};
+use plimsoll_engine::{BatchId, Commit, ErrorKind, Holdings, Part, Result, Run, TableName};
 
 use super::planner::{Ending, Planner};
 use super::{Backend, Contents, Operation};
@@ -14,7 +14,7 @@ const CHECK_REST_FACTOR: u32 = 50;
 
 pub(super) struct Session<B> {
     pub(super) backend: B,
-    pub(super) planner: Planner,
+    planner: Planner,
     epoch: u64,
     /// There is none before the batch that parks or resyncs tables, if one is to come, since those may be the ones that are gone.
     next_check: Option<Instant>,
@@ -26,15 +26,26 @@ impl<B: Backend> Session<B> {
         Self { backend, epoch: run.epoch(), planner: Planner::new(run, routes, contents), next_check }
     }
 
-    pub(super) async fn start_over_if_due(&mut self) -> Result<()> {
-        let Some(ending) = self.planner.start_over() else { return Ok(()) };
+    /// Starts over if that is due, and returns the batch that the sink then holds.
+    pub(super) async fn open(&mut self) -> Result<Option<BatchId>> {
+        let Some(ending) = self.planner.start_over() else { return Ok(self.planner.held()) };
         if ending.batch.previous.is_some() {
             tracing::warn!("the sink lacks the job's latest batches, so every table is copied again");
         }
-        self.end(&ending).await
+        self.end(&ending).await.map(|()| None)
     }
 
-    pub(super) async fn write(&mut self, part: &Part) -> Result<()> {
+    pub(super) async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
+        self.planner.begin_repair(&holdings);
+        self.backend.read_back(holdings).await
+    }
+
+    pub(super) fn waive(&mut self, tables: Vec<TableName>) {
+        self.backend.waive(&tables);
+        self.planner.waive(tables);
+    }
+
+    pub(super) async fn write(&mut self, part: Part) -> Result<()> {
         let new = part.items().iter().filter(|item| matches!(item.body, Body::Schema | Body::Inherit));
         let new = Vec::from_iter(new.map(|item| &item.table));
         if !new.is_empty() {
@@ -48,8 +59,8 @@ impl<B: Backend> Session<B> {
         Ok(())
     }
 
-    pub(super) async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        let ending = self.planner.end(commit)?;
+    pub(super) async fn commit(&mut self, commit: Commit) -> Result<()> {
+        let ending = self.planner.end(&commit)?;
         self.end(&ending).await?;
         // A batch that is sent again comes before the one that parks or resyncs a lost table.
         if commit.id().epoch != self.epoch {

@@ -3,11 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::Shared;
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryFutureExt};
 use plimsoll_engine::{
-    BatchId, Commit, Committing, Error, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table,
-    TableName,
+    BatchId, Commit, Committing, ErrorKind, Holdings, Part, Result, Run, Sink, SinkInfo, Table, TableName,
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -24,30 +23,20 @@ pub struct LayeredSink<B: Backend> {
     config: Arc<B::Config>,
     routes: Routes,
     info: SinkInfo,
-    worker: Option<Worker>,
+    worker: Option<Worker<B>>,
     /// To be passed on with the next call.
     waived: Option<Vec<TableName>>,
 }
 
 /// Dropping it ends the work.
-struct Worker {
-    calls: mpsc::Sender<Call>,
+struct Worker<B> {
+    calls: mpsc::Sender<Call<B>>,
     close: oneshot::Sender<()>,
     ended: Shared<oneshot::Receiver<Result<()>>>,
 }
 
-/// A reply that is dropped means that the worker has ended.
-type Reply<T = ()> = oneshot::Sender<T>;
-
-enum Call {
-    Open(Reply<Option<BatchId>>),
-    Resume(Vec<Arc<Table>>, Reply),
-    ReadBack(Holdings, Reply<Holdings>),
-    Waive(Vec<TableName>),
-    Write(Part, Option<Reply>),
-    Commit(Commit, Reply),
-    Probe(Reply),
-}
+/// Work on the session, which sends its own answer. If it is dropped without one, the worker has ended.
+type Call<B> = Box<dyn FnOnce(&mut Session<B>) -> BoxFuture<'_, Result<()>> + Send>;
 
 impl<B: Backend> LayeredSink<B> {
     /// A sink that opens a backend with `config` for each run.
@@ -55,48 +44,27 @@ impl<B: Backend> LayeredSink<B> {
         Self { config, routes, info, worker: None, waived: None }
     }
 
-    async fn send(&mut self, call: Call) -> Result<()> {
-        for call in self.waived.take().map(Call::Waive).into_iter().chain([call]) {
-            if self.worker()?.calls.send(call).await.is_err() {
-                return Err(self.worker()?.failure().await);
-            }
-        }
-        Ok(())
-    }
-
-    /// Queues a call, and returns its answer.
-    async fn begin<T, Make: FnOnce(Reply<T>) -> Call>(
+    /// Queues a call, and returns its answer to come.
+    async fn queue<T: Send + 'static>(
         &mut self,
-        call: Make,
-    ) -> Result<impl Future<Output = Result<T>> + use<B, T, Make>> {
-        let (reply, answer) = oneshot::channel();
-        self.send(call(reply)).await?;
-        let failure = self.worker()?.failure();
-        Ok(async {
-            match answer.await {
-                Ok(answer) => Ok(answer),
-                Err(_) => Err(failure.await),
-            }
-        })
-    }
-
-    async fn ask<T>(&mut self, call: impl FnOnce(Reply<T>) -> Call) -> Result<T> {
-        self.begin(call).await?.await
-    }
-
-    fn worker(&self) -> Result<&Worker> {
+        call: impl FnOnce(&mut Session<B>) -> BoxFuture<'_, Result<T>> + Send + 'static,
+    ) -> Result<BoxFuture<'static, Result<T>>> {
         let not_open = || outage(format!("the {} sink is not open", self.info.kind));
-        self.worker.as_ref().ok_or_else(not_open)
-    }
-}
-
-impl Worker {
-    /// Why it has ended.
-    fn failure(&self) -> impl Future<Output = Error> + use<> {
-        self.ended.clone().map(|ended| {
-            let error = ended.ok().and_then(Result::err);
-            error.unwrap_or_else(|| refusal("the sink's worker has ended"))
-        })
+        let Worker { calls, ended, .. } = self.worker.as_ref().ok_or_else(not_open)?;
+        let failure = ended.clone().map(|ended| {
+            ended.ok().and_then(Result::err).unwrap_or_else(|| refusal("the sink's worker has ended"))
+        });
+        let waived = self.waived.take();
+        let (reply, answer) = oneshot::channel();
+        let call: Call<B> = Box::new(move |session| {
+            waived.into_iter().for_each(|tables| session.waive(tables));
+            // A caller that has stopped waiting takes no reply.
+            call(session).map_ok(|answer| drop(reply.send(answer))).boxed()
+        });
+        if calls.send(call).await.is_err() {
+            return Err(failure.await);
+        }
+        Ok(answer.or_else(|_| failure.map(Err)).boxed())
     }
 }
 
@@ -104,7 +72,7 @@ impl Worker {
 async fn work<B: Backend>(
     config: Arc<B::Config>,
     (run, routes): (Run, Routes),
-    mut calls: mpsc::Receiver<Call>,
+    mut calls: mpsc::Receiver<Call<B>>,
     mut close: oneshot::Receiver<()>,
 ) -> Result<()> {
     let (backend, contents) = tokio::select! {
@@ -113,48 +81,23 @@ async fn work<B: Backend>(
         opened = B::open(&config, &run) => opened?,
     };
     let mut session = Session::new(backend, contents, run, routes);
+    let serve = async {
+        // A backend that blocks never yields, so nothing else would keep it from the calls that are left.
+        while let Some(call) = calls.recv().await.filter(|_| !calls.is_closed()) {
+            call(&mut session).await?;
+        }
+        Ok(false)
+    };
     let ending = tokio::select! {
         biased;
         closed = &mut close => Ok(closed.is_ok()),
-        served = serve(&mut session, &mut calls) => served.map(|()| false),
+        served = serve => served,
     };
     match ending {
         Ok(is_closed) if is_closed || close.try_recv().is_ok() => session.backend.close().await,
         Ok(_) => Ok(()),
         Err(error) => Err(session.backend.fail(error).await),
     }
-}
-
-async fn serve<B: Backend>(session: &mut Session<B>, calls: &mut mpsc::Receiver<Call>) -> Result<()> {
-    // A caller that was dropped takes no reply.
-    fn answer<T>(reply: Reply<T>, answer: T) {
-        drop(reply.send(answer));
-    }
-    // A backend that blocks never yields, so nothing else would keep it from the calls that are left.
-    while let Some(call) = calls.recv().await.filter(|_| !calls.is_closed()) {
-        match call {
-            Call::Open(reply) => {
-                session.start_over_if_due().await?;
-                answer(reply, session.planner.held());
-            }
-            Call::Resume(tables, reply) => answer(reply, session.backend.resume(&tables).await?),
-            Call::ReadBack(holdings, reply) => {
-                session.planner.begin_repair(&holdings);
-                answer(reply, session.backend.read_back(holdings).await?);
-            }
-            Call::Waive(tables) => {
-                session.backend.waive(&tables);
-                session.planner.waive(tables);
-            }
-            Call::Write(part, reply) => {
-                session.write(&part).await?;
-                reply.into_iter().for_each(|reply| answer(reply, ()));
-            }
-            Call::Commit(commit, reply) => answer(reply, session.commit(&commit).await?),
-            Call::Probe(reply) => answer(reply, session.probe().await?),
-        }
-    }
-    Ok(())
 }
 
 impl<B: Backend> Sink for LayeredSink<B> {
@@ -170,15 +113,16 @@ impl<B: Backend> Sink for LayeredSink<B> {
         self.waived = None;
         let work = work::<B>(Arc::clone(&self.config), (run.clone(), self.routes.clone()), to_serve, closed);
         B::spawn(Box::pin(async { drop(end.send(work.await.map_err(with_some_remedy))) }))?;
-        self.ask(Call::Open).await
+        self.queue(|session| session.open().boxed()).await?.await
     }
 
     async fn resume(&mut self, tables: &[Arc<Table>]) -> Result<()> {
-        self.ask(|reply| Call::Resume(tables.to_vec(), reply)).await
+        let tables = tables.to_vec();
+        self.queue(|session| async move { session.backend.resume(&tables).await }.boxed()).await?.await
     }
 
     async fn read_back(&mut self, holdings: Holdings) -> Result<Holdings> {
-        self.ask(|reply| Call::ReadBack(holdings, reply)).await
+        self.queue(|session| session.read_back(holdings).boxed()).await?.await
     }
 
     fn waive(&mut self, tables: &[TableName]) {
@@ -186,23 +130,23 @@ impl<B: Backend> Sink for LayeredSink<B> {
     }
 
     async fn write(&mut self, part: &Part) -> Result<()> {
-        match part.size_bytes() > AHEAD_MAX_BYTES {
-            true => self.ask(|reply| Call::Write(part.clone(), Some(reply))).await,
-            false => self.send(Call::Write(part.clone(), None)).await,
-        }
+        let queued = part.clone();
+        let written = self.queue(|session| session.write(queued).boxed()).await?;
+        if part.size_bytes() > AHEAD_MAX_BYTES { written.await } else { Ok(()) }
     }
 
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
-        self.ask(|reply| Call::Commit(commit.clone(), reply)).await
+        let commit = commit.clone();
+        self.queue(|session| session.commit(commit).boxed()).await?.await
     }
 
     async fn begin_commit(&mut self, commit: &Commit) -> Result<Option<Committing>> {
         let commit = commit.clone();
-        Ok(Some(Box::pin(self.begin(|reply| Call::Commit(commit, reply)).await?)))
+        self.queue(|session| session.commit(commit).boxed()).await.map(Some)
     }
 
     async fn probe(&mut self) -> Result<()> {
-        self.ask(Call::Probe).await
+        self.queue(|session| session.probe().boxed()).await?.await
     }
 
     /// An outage does not keep the job from stopping.
