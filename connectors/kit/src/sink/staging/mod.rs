@@ -42,11 +42,10 @@ pub struct Opened<L> {
 struct Claim<L> {
     /// The same table in other jobs.
     rivals: Vec<(u64, TableName)>,
-    found: Option<Found<L>>,
     /// The copies of this table that are in it, of this job or a rival.
     earlier: Vec<TableCopy<L>>,
-    /// Whether what is there must make way for a copy: those, rows with its origin, or a table that it cannot share.
-    needs_replacing: bool,
+    /// The target, if what is there must make way for a copy: those, rows with its origin, or a table that it cannot share.
+    replaced: Option<Found<L>>,
 }
 
 impl<D: Database> Staging<D> {
@@ -144,21 +143,24 @@ impl<D: Database> Staging<D> {
             earlier.extend(other.shown.filter(|_| is_in_target && !relations.contains(&Relation::Shard)));
             rivals.extend(relations.contains(&Relation::Rival).then_some((other.job, other.name)));
         }
-        let Some(table) = &found else { return Ok(Claim { rivals, found, earlier, needs_replacing: false }) };
-        let needs_replacing = !earlier.is_empty()
-            || !can_share(table, copy)
-            || self.database.has_rows(target, copy.own_rows()).await?;
-        // A copy that cannot share the target replaces all its rows, of which merged copies had only their own.
-        let origins = Vec::from_iter(earlier.iter().map(|old| &*old.place.origin));
-        let takes_other_rows = !can_share(table, copy)
-            && table.has_origin
-            && earlier.iter().all(|old| old.place.merge.is_some())
-            && self.database.has_rows(target, Selection::NotOf(&origins)).await?;
-        if !has_owner || takes_other_rows || needs_replacing && earlier.is_empty() {
+        let Some(table) = &found else { return Ok(Claim { rivals, earlier, replaced: None }) };
+        // Whether the copy would replace rows that are not those of its earlier copies.
+        let takes_other_rows = if can_share(table, copy) {
+            earlier.is_empty() && self.database.has_rows(target, copy.own_rows()).await?
+        } else if earlier.is_empty() {
+            true
+        } else if table.has_origin && earlier.iter().all(|old| old.place.merge.is_some()) {
+            // It replaces all the rows, of which merged copies had only their own.
+            let origins = Vec::from_iter(earlier.iter().map(|old| &*old.place.origin));
+            self.database.has_rows(target, Selection::NotOf(&origins)).await?
+        } else {
+            false
+        };
+        if !has_owner || takes_other_rows {
             let cause = format!("the sink has {target} already, with data that no job put there");
             self.existing.check_may_take(cause, "drop that table, route the source's elsewhere")?;
         }
-        Ok(Claim { rivals, found, earlier, needs_replacing })
+        Ok(Claim { replaced: found.filter(|_| takes_other_rows || !earlier.is_empty()), rivals, earlier })
     }
 
     /// Locks the copy's target, and fences out any job that has the same table there. That job owns its rows until the copy is published.
@@ -196,7 +198,7 @@ impl<D: Database> Staging<D> {
         self.retire(record).await?;
         let claim = self.take_target(&table.name, &copy).await?;
         record.stage = CopyState::Copying;
-        match claim.found.filter(|_| claim.needs_replacing) {
+        match claim.replaced {
             Some(found) if adopts => self.adopt(record, copy, &found.layout, &claim.earlier).await,
             None if record.shown.is_none() => self.show(record, copy, None).await,
             _ => self.stage(record, copy).await,
@@ -279,7 +281,7 @@ impl<D: Database> Staging<D> {
         let claim = self.take_target(&record.name, &copy).await?;
         let old = record.shown.take_if(|old| old.target == *target);
         self.remove_shown(record).await?;
-        match claim.found.filter(|_| claim.needs_replacing) {
+        match claim.replaced {
             Some(found) if can_share(&found, &copy) => {
                 let others = claim.earlier.iter().filter(|old| old.own_rows() != copy.own_rows());
                 for replaced in others.chain([&copy]) {
