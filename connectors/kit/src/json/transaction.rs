@@ -4,14 +4,12 @@ use plimsoll_engine::{Result, Run, Transaction};
 
 use super::{unwritable, write};
 
-/// Gives `,"position":...,"time":...`. It keeps the last such text, since the next mostly differs only in its offset.
+/// Gives `,"position":...,"time":...`. It keeps the last such text, since the next change mostly has the same, or the same time.
 #[derive(Debug, Default)]
 pub struct TransactionFields {
     transaction: Option<Transaction>,
     text: Vec<u8>,
-    /// Where the offset begins in `text`, and what follows it.
-    offset_at: usize,
-    after_offset: String,
+    time: String,
 }
 
 impl TransactionFields {
@@ -21,20 +19,15 @@ impl TransactionFields {
         if last == Some(transaction) {
             return Ok(&self.text);
         }
-        if last.is_none_or(|last| last.end.file != transaction.end.file) {
-            self.text = b",\"position\":".to_vec();
-            write(&run.spell(transaction.end), &mut self.text);
-            self.offset_at =
-                self.text.iter().rposition(|byte| *byte == b':').expect("a position has an offset") + 1;
-        }
         if last.is_none_or(|last| last.unix_seconds != transaction.unix_seconds) {
             let time = jiff::Timestamp::from_second(transaction.unix_seconds as i64)
                 .map_err(|_| unwritable(&transaction))?;
-            self.after_offset = format!("\",\"time\":\"{time}\"");
+            self.time = format!(",\"time\":\"{time}\"");
         }
-        self.text.truncate(self.offset_at);
-        self.text.extend_from_slice(itoa::Buffer::new().format(transaction.end.offset).as_bytes());
-        self.text.extend_from_slice(self.after_offset.as_bytes());
+        self.text.clear();
+        self.text.extend_from_slice(b",\"position\":");
+        write(&run.spell(transaction.end), &mut self.text);
+        self.text.extend_from_slice(self.time.as_bytes());
         Ok(&self.text)
     }
 }
