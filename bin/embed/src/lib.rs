@@ -154,9 +154,7 @@ impl Job {
     }
 
     fn droppable(&self) -> Result<TableFilter> {
-        let patterns: Vec<_> =
-            self.drop_removed.iter().map(|text| Pattern::new(text)).collect::<Result<_>>()?;
-        Ok(TableFilter::new(move |name| patterns.iter().any(|pattern| pattern.matches(name))))
+        Pattern::any_of(&self.drop_removed)
     }
 
     /// Has these tables compared with the source as the job starts, and the rows that differ corrected. The sink must be

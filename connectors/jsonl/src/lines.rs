@@ -48,14 +48,12 @@ impl Lines {
                 Event::Change(change) => self.change(&change, out, &mut take)?,
                 Event::Schema(table) => {
                     if self.outdated.remove(&table.name) {
-                        bare("truncate", table, out);
+                        json::write_event(Event::Truncate(table), out)?;
                         out.push(b'\n');
                     }
-                    json::write_schema(table, out)?;
+                    json::write_event(event, out)?;
                 }
-                Event::Inherit(table) => json::write_inherited_schema(table, out)?,
-                Event::Reshape(reshape) => json::write_reshaped_schema(reshape, out)?,
-                Event::Truncate(table) => bare("truncate", table, out),
+                Event::Inherit(_) | Event::Reshape(_) | Event::Truncate(_) => json::write_event(event, out)?,
                 // Consumers keep their rows until the new copy begins.
                 Event::Recopy(table) => {
                     self.outdated.insert(table.name.clone());
@@ -64,7 +62,7 @@ impl Lines {
                 Event::Drop(table) => {
                     self.formats.remove(&table.name);
                     self.outdated.remove(&table.name);
-                    bare("drop", table, out);
+                    json::write_event(event, out)?;
                 }
                 // The format has no line for it, and a strict consumer refuses an `op` that it does not know.
                 Event::Copied(_) => continue,
@@ -106,9 +104,4 @@ impl Lines {
         out.push(b'}');
         Ok(())
     }
-}
-
-fn bare(op: &str, table: &Table, out: &mut Vec<u8>) {
-    json::begin_line(op, table, out);
-    out.push(b'}');
 }

@@ -81,9 +81,10 @@ fn topics(cluster: &Cluster, job: Option<u64>, tables: &[Arc<Table>], report: &m
     // A table that is not captured any more keeps its topic until it is dropped.
     let job = state.ledger.job;
     let captured = BTreeSet::from_iter(tables.iter().map(|table| &table.name));
-    let kept = state.ledger.tables().filter(|TableRecord { name, .. }| {
-        !captured.contains(name) && !settings.drop_removed.iter().any(|pattern| pattern.matches(name))
-    });
+    let kept = state
+        .ledger
+        .tables()
+        .filter(|TableRecord { name, .. }| !captured.contains(name) && !settings.drop_removed.matches(name));
     let mut owners = Vec::from_iter(kept.map(|record| record.target.owner(job, &record.name)));
     for (table, target) in &targets {
         let own = target.owner(job, &table.name);

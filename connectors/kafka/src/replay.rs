@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use plimsoll_engine::{Error, ErrorKind, OwnedRow, Result, Row, Scratch, Value};
+use plimsoll_engine::{Error, ErrorKind, Result, Scratch};
 use plimsoll_kit::Merge;
+use serde::{Deserialize, Serialize};
 
 use crate::Format;
 use crate::client::{Cluster, Isolation, Reader, Topic};
@@ -44,16 +45,22 @@ struct PartitionRows {
     overdrawn: u64,
 }
 
-/// A row that consumers hold, as its last record had it.
+/// A row that consumers hold, as its last record had it. This is also its form in the scratch.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct HeldRow<'a> {
     pub(crate) partition: usize,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) row: &'a str,
+    /// The index of its [`types`](Self::types), and how many shapes had come before it.
+    types_index: usize,
+    shape: usize,
+    #[serde(skip)]
     pub(crate) types: &'a str,
     /// How many such rows there are. In our own format it is negative for those that were removed in a later shape than they
     /// were added in.
     pub(crate) count: i64,
     /// The shapes that it has been given since.
+    #[serde(skip)]
     shapes: &'a [Vec<Field>],
 }
 
@@ -146,13 +153,16 @@ impl Replay {
         table: usize,
         mut take: impl FnMut(HeldRow<'_>) -> Result<()>,
     ) -> Result<()> {
-        for (partition, rows) in partitions_of(&self.partitions, table) {
+        for (_, rows) in partitions_of(&self.partitions, table) {
             let prefix = rows.generation.to_be_bytes();
             let mut outcome = Ok(());
             self.scratch.scan(&prefix, &mut |scratch_key, stored| {
                 let is_own = scratch_key.starts_with(&prefix);
                 if is_own {
-                    outcome = unpack(stored, partition, &rows.shapes, &self.types).and_then(&mut take);
+                    outcome = unpack(stored).and_then(|held| {
+                        let shapes = &rows.shapes[held.shape..];
+                        take(HeldRow { types: &self.types[held.types_index], shapes, ..held })
+                    });
                 }
                 is_own && outcome.is_ok()
             })?;
@@ -175,16 +185,16 @@ impl Replay {
         changes: &Changes<'_>,
     ) -> Result<()> {
         let PartitionRows { generation, ref shapes, .. } = *self.rows(table, partition);
-        let shape = shapes.len() as u64;
+        let shape = shapes.len();
         let is_keyless = key.is_none() && changes.key_names.is_empty();
-        let types = self.types.iter().rposition(|known| *known == changes.types).unwrap_or_else(|| {
+        let types_index = self.types.iter().rposition(|known| *known == changes.types).unwrap_or_else(|| {
             self.types.push(changes.types.to_string());
             self.types.len() - 1
         });
         let fields = |row| Object::parse(row).unwrap_or_default();
         let identity = |row| match key {
             Some(key) => key.to_vec(),
-            None if is_keyless => [&shape.to_be_bytes(), fields(row).identity().as_bytes()].concat(),
+            None if is_keyless => [&shape.to_be_bytes()[..], fields(row).identity().as_bytes()].concat(),
             None => {
                 let fields = fields(row);
                 let values = changes.key_names.iter().map(|name| (name.into(), fields.get(name)));
@@ -199,16 +209,15 @@ impl Replay {
                 let scratch_key = [&generation.to_be_bytes(), &*identity(row)].concat();
                 let mut count = by.max(0);
                 if is_keyless {
-                    let old_count = match self.scratch.get(&scratch_key)? {
-                        Some(stored) => unpack(&stored, partition, &[], &self.types)?.count,
-                        None => 0,
-                    };
+                    let stored = self.scratch.get(&scratch_key)?;
+                    let old_count = stored.as_deref().map(unpack).transpose()?.map_or(0, |held| held.count);
                     count = old_count + by;
                     let rows = self.rows(table, partition);
                     rows.overdrawn = rows.overdrawn + u64::from(count < 0) - u64::from(old_count < 0);
                 }
-                let stored = (count != 0).then(|| pack(count, shape, key, row, types));
-                self.scratch.set(&scratch_key, stored.as_ref().map(|row| row.as_row().as_bytes()))?;
+                let held = HeldRow { partition, key, row, types_index, shape, count, ..HeldRow::default() };
+                let stored = (count != 0).then(|| postcard::to_stdvec(&held).expect("a row is plain data"));
+                self.scratch.set(&scratch_key, stored.as_deref())?;
             }
         }
         Ok(())
@@ -222,34 +231,9 @@ fn partitions_of(
     partitions.range((table, 0)..(table + 1, 0)).map(|(&(_, partition), rows)| (partition, rows))
 }
 
-fn pack(count: i64, shape: u64, key: Option<&[u8]>, row: &str, types: usize) -> OwnedRow {
-    let key = key.map_or(Value::Null, Value::Bytes);
-    [Value::Int(count), Value::UInt(shape), key, Value::Text(row), Value::UInt(types as u64)]
-        .into_iter()
-        .collect()
-}
-
-fn unpack<'a>(
-    stored: &'a [u8],
-    partition: usize,
-    shapes: &'a [Vec<Field>],
-    all_types: &'a [String],
-) -> Result<HeldRow<'a>> {
-    let values = Vec::from_iter(Row::from_bytes(stored).into_iter().flat_map(Row::values));
-    let [Value::Int(count), Value::UInt(shape), key, Value::Text(row), Value::UInt(types)] = values[..]
-    else {
-        return Err(Error::new(ErrorKind::State, "the scratch of a topic's rows is damaged"));
-    };
-    let key = key.as_bytes();
-    let types = &all_types[types as usize];
-    Ok(HeldRow {
-        partition,
-        key,
-        row,
-        types,
-        count,
-        shapes: shapes.get(shape as usize..).unwrap_or_default(),
-    })
+fn unpack(stored: &[u8]) -> Result<HeldRow<'_>> {
+    let damaged = |_| Error::new(ErrorKind::State, "the scratch of a topic's rows is damaged");
+    postcard::from_bytes(stored).map_err(damaged)
 }
 
 impl Bounds {

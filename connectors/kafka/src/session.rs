@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use plimsoll_engine::{
-    BatchId, Change, Error, ErrorKind, Holdings, Op, Reshape, Result, Run, Table, TableName,
+    BatchId, Change, Error, ErrorKind, Event, Holdings, Op, Reshape, Result, Run, Table, TableName,
 };
 use plimsoll_kit::sink::{Backend, Batch, Contents, Operation, Rows, finding, outage, refusal};
 
 use crate::client::{self, Cluster, Producer};
-use crate::format::{Buffer, Mark, RowChange};
+use crate::format::{Buffer, RowChange};
 use crate::job_state::{JobState, expiry, lost_records};
 use crate::replay::{Bounds, Replay};
 use crate::reshape::ShapeChange;
@@ -46,7 +46,7 @@ impl Backend for Session {
 
         let mut state = JobState::new(run.job());
         let (producer, timeout) = fence_earlier_runs(&cluster, run, &mut state.ledger)?;
-        let output = Output { run: run.clone(), producer, buffer: Buffer::default(), marks: 0 };
+        let output = Output { producer, buffer: Buffer::new(run.clone()) };
         let mut session =
             Self { settings: Arc::clone(settings), output, timeout, cluster, state, writers: HashMap::new() };
         let batch = session.state.ledger.head.batch;
@@ -64,7 +64,7 @@ impl Backend for Session {
     async fn resume(&mut self, _: &[Arc<Table>]) -> Result<()> {
         self.state.ledger.update_all(|record| {
             let is_partial =
-                self.output.run.has_inherited(&record.name) || record.rows == ConsumerRows::Stale;
+                self.output.buffer.run.has_inherited(&record.name) || record.rows == ConsumerRows::Stale;
             record.log.get_or_insert(Log::unknown(is_partial));
         });
         Ok(())
@@ -83,12 +83,12 @@ impl Backend for Session {
             Operation::Adopt(table, _) => self.begin_table(table, false)?,
             Operation::Alter(reshape) => self.alter(reshape)?,
             Operation::Publish(table) => {
-                self.mark(&self.current(&table.name)?, table, Mark::Copied)?;
+                self.mark(&self.current(&table.name)?, table, Event::Copied(table))?;
                 self.state.ledger.update(&table.name, |record| record.is_copying = false);
             }
             Operation::Clear(table) => {
                 let record = self.current(&table.name)?;
-                self.remove_rows(&record, table, Mark::Truncate, None)?;
+                self.remove_rows(&record, table, Event::Truncate(table), None)?;
                 let log = Some(self.empty_log(&record)?);
                 self.state.ledger.set_table(TableRecord { rows: ConsumerRows::None, log, ..record });
             }
@@ -199,12 +199,12 @@ impl Session {
 
     fn commit_as(&mut self, batch: Option<BatchId>) -> Result<()> {
         self.begin()?;
-        let Output { run, producer, .. } = &mut self.output;
+        let Output { producer, buffer: Buffer { run, .. } } = &mut self.output;
         let ledger = &mut self.state.ledger;
         ledger.set_head(Head { epoch: run.epoch(), batch });
         ledger.write(producer)?;
         producer.flush()?;
-        for (topic, ends) in producer.take_grown() {
+        for (topic, ends) in producer.grown() {
             ledger.set_ends(&topic, ends);
         }
         ledger.write(producer)?;
@@ -226,7 +226,7 @@ impl Session {
         }
         self.forget_timeout()?;
         (self.output.producer, self.timeout) =
-            fence_earlier_runs(&self.cluster, &self.output.run, &mut self.state.ledger)?;
+            fence_earlier_runs(&self.cluster, &self.output.buffer.run, &mut self.state.ledger)?;
         tracing::info!("batches are quick again, so Kafka transactions get {} s", self.timeout.seconds());
         self.writers.clear();
         // Another job may have taken a topic over, and fenced only the old producer.
@@ -252,7 +252,7 @@ impl Session {
                 .with_resync("run", " for the tables in that topic");
             }
         }
-        let run = &self.output.run;
+        let run = &self.output.buffer.run;
         let mut ledger = Ledger::new(run.job());
         if let Ok(Err(replaced)) =
             ledger.read_stable(&self.cluster).map(|()| run.check_epoch(ledger.head.epoch))
@@ -298,7 +298,7 @@ impl Session {
         TableWriter::new(&self.settings, record, table, topic, &mut self.output.producer)
     }
 
-    fn mark(&mut self, record: &TableRecord, table: &Arc<Table>, mark: Mark<'_>) -> Result<()> {
+    fn mark(&mut self, record: &TableRecord, table: &Arc<Table>, mark: Event<'_>) -> Result<()> {
         self.writer(record, table)?.mark(mark, &mut self.output)
     }
 
@@ -322,7 +322,7 @@ impl Session {
     fn begin_table(&mut self, table: &Arc<Table>, is_copied: bool) -> Result<()> {
         let name = &table.name;
         let target = self.settings.target(name)?;
-        let job = self.output.run.job();
+        let job = self.output.buffer.run.job();
         for other in self.state.ledger.tables().filter(|other| other.name != *name) {
             target
                 .owner(job, name)
@@ -346,7 +346,7 @@ impl Session {
         if is_copied {
             new.log = Some(self.remove_earlier_rows(&new, table, found)?);
         }
-        self.mark(&new, table, if is_copied { Mark::Schema } else { Mark::Inherit })?;
+        self.mark(&new, table, if is_copied { Event::Schema(table) } else { Event::Inherit(table) })?;
         self.state.lost.remove(name);
         self.state.ledger.set_table(new);
         Ok(())
@@ -362,8 +362,8 @@ impl Session {
         }
         // A partition that the new copy does not reach would wait for its end for ever.
         let mark_for = |old: &TableRecord| match old.used_partitions() == new.used_partitions() {
-            true => Mark::Recopy,
-            false => Mark::Drop,
+            true => Event::Recopy(table),
+            false => Event::Drop(table),
         };
         if found != Found::Nothing && old.as_ref().is_none_or(|old| old.claim != new.claim) {
             // Rows that this job did not write may be in any partition.
@@ -382,8 +382,8 @@ impl Session {
             if old.target.topic == *topic {
                 old.partitions = old.partitions.min(new.partitions);
             }
-            match if old.target == new.target { mark_for(&old) } else { Mark::Drop } {
-                Mark::Recopy if old.rows == ConsumerRows::None => {}
+            match if old.target == new.target { mark_for(&old) } else { Event::Drop(table) } {
+                Event::Recopy(_) if old.rows == ConsumerRows::None => {}
                 mark => self.remove_rows(&old, table, mark, None)?,
             }
         }
@@ -393,7 +393,7 @@ impl Session {
     fn discard(&mut self, table: &Arc<Table>) -> Result<()> {
         let is_lost = self.state.lost.remove(&table.name);
         match self.state.ledger.table(&table.name).cloned() {
-            Some(record) if !is_lost => self.remove_rows(&record, table, Mark::Drop, None)?,
+            Some(record) if !is_lost => self.remove_rows(&record, table, Event::Drop(table), None)?,
             Some(record) if record.rows == ConsumerRows::Current => return Err(lost_records(&record)),
             _ => {}
         }
@@ -407,14 +407,14 @@ impl Session {
         &mut self,
         record: &TableRecord,
         table: &Arc<Table>,
-        mark: Mark<'_>,
+        mark: Event<'_>,
         ends: Option<Vec<i64>>,
     ) -> Result<()> {
         if !record.target.has_marks() && record.rows == ConsumerRows::None {
             return Ok(());
         }
         let name = &record.name;
-        if record.target.has_marks() || self.settings.allows_truncate(name) {
+        if record.target.has_marks() || self.settings.allow_truncate.matches(name) {
             return self.mark(record, table, mark);
         }
         tracing::info!(
@@ -459,15 +459,15 @@ impl Session {
         if record.rows == ConsumerRows::None
             || change.keeps_keys && (has_marks || change.changed_columns.is_empty())
         {
-            return self.mark(&record, reshape.after(), Mark::Reshape(reshape));
+            return self.mark(&record, reshape.after(), Event::Reshape(reshape));
         }
-        if !change.keeps_keys || !self.settings.allows_reshape(name) {
+        if !change.keeps_keys || !self.settings.allow_reshape.matches(name) {
             let topic = &record.target.topic;
             tracing::info!("reading the topic {topic} back, to give the rows of {name} their new shape");
             let mut replay = self.replay(&record, None)?;
             let unreadable = replay.fault(0);
             // A new copy begins with a delete for each row, and those come from the topic too.
-            let can_copy = unreadable.is_none() || has_marks || self.settings.allows_truncate(name);
+            let can_copy = unreadable.is_none() || has_marks || self.settings.allow_truncate.matches(name);
             let fault = match unreadable {
                 None => change.find_fault(&mut replay, record.shapes())?,
                 fault => fault,
@@ -499,9 +499,9 @@ impl Session {
         writer.encoder.follow(&change.old_encoder);
         if has_marks {
             // Consumers of our own format get the rows under their new keys as a new copy.
-            self.mark(&record, reshape.before(), Mark::Recopy)?;
+            self.mark(&record, reshape.before(), Event::Recopy(reshape.before()))?;
             record.log = Some(self.empty_log(&record)?);
-            writer.mark(Mark::Schema, &mut self.output)?;
+            writer.mark(Event::Schema(reshape.after()), &mut self.output)?;
         } else if !change.keeps_keys {
             // A row's new key may be another's old one.
             replay.visit(0, |held| writer.delete(&held, &mut self.output))?;
@@ -517,7 +517,7 @@ impl Session {
             }
         })?;
         if has_marks && !record.is_copying {
-            writer.mark(Mark::Copied, &mut self.output)?;
+            writer.mark(Event::Copied(reshape.after()), &mut self.output)?;
         }
         if !reshape.is_provisional() {
             record.set_shapes(Shapes::Current);
@@ -527,10 +527,10 @@ impl Session {
     }
 }
 
-fn cannot_delete(name: &TableName, mark: Mark<'_>, why: &str) -> Error {
+fn cannot_delete(name: &TableName, mark: Event<'_>, why: &str) -> Error {
     let what = match mark {
-        Mark::Truncate => "was truncated",
-        Mark::Recopy => "is to be copied again",
+        Event::Truncate(_) => "was truncated",
+        Event::Recopy(_) => "is to be copied again",
         _ => "was dropped or moved",
     };
     let error =
@@ -538,5 +538,5 @@ fn cannot_delete(name: &TableName, mark: Mark<'_>, why: &str) -> Error {
     let lead = format!(
         "add \"{name}\" to the sink's `allow_truncate` once its consumers act on a truncate record or will be rebuilt"
     );
-    if matches!(mark, Mark::Drop) { error.with_remedy(lead) } else { error.with_parking_of(name, lead) }
+    if matches!(mark, Event::Drop(_)) { error.with_remedy(lead) } else { error.with_parking_of(name, lead) }
 }

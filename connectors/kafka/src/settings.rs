@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 
+use plimsoll_engine::run::TableFilter;
 use plimsoll_engine::{MemoryStore, Result, Scratch, Store, TableName};
 use plimsoll_kit::sink::{bad_config, refusal};
 use plimsoll_kit::{Address, Existing, MakeScratch, Pattern, Routes};
@@ -23,12 +24,12 @@ pub struct Settings {
     pub(crate) options: Options,
     pub(crate) existing: Existing,
     pub(crate) has_tls: bool,
-    pub(crate) drop_removed: Vec<Pattern>,
+    pub(crate) drop_removed: TableFilter,
     pub(crate) routes: Routes,
     /// The size up to which a new producer sends records together. It shrinks when a topic is found to take less.
     pub(crate) batch_bytes: AtomicUsize,
-    allow_truncate: Vec<Pattern>,
-    allow_reshape: Vec<Pattern>,
+    pub(crate) allow_truncate: TableFilter,
+    pub(crate) allow_reshape: TableFilter,
     client: ClientConfig,
     scratch: Option<MakeScratch>,
 }
@@ -47,11 +48,10 @@ impl Settings {
                 "set existing = \"replace\", with a `start` to write on after the records that are there",
             ));
         }
-        let patterns = |texts: &[String]| texts.iter().map(|text| Pattern::new(text)).collect::<Result<_>>();
         Ok(Self {
             client: client(&address, &target, &options)?,
-            allow_truncate: patterns(&options.allow_truncate)?,
-            allow_reshape: patterns(&options.allow_reshape)?,
+            allow_truncate: Pattern::any_of(&options.allow_truncate)?,
+            allow_reshape: Pattern::any_of(&options.allow_reshape)?,
             drop_removed: target.drop_removed()?,
             has_tls: target.tls.is_some(),
             existing: target.existing,
@@ -74,14 +74,6 @@ impl Settings {
 
     pub(crate) fn scratch(&self) -> Result<Box<dyn Scratch>> {
         self.scratch.as_ref().map_or_else(|| MemoryStore::default().scratch(), |make| make())
-    }
-
-    pub(crate) fn allows_truncate(&self, name: &TableName) -> bool {
-        self.allow_truncate.iter().any(|pattern| pattern.matches(name))
-    }
-
-    pub(crate) fn allows_reshape(&self, name: &TableName) -> bool {
-        self.allow_reshape.iter().any(|pattern| pattern.matches(name))
     }
 
     /// Where and how the config has this table written.

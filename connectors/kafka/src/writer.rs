@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use plimsoll_engine::{Op, Result, Row, Run, Table};
+use plimsoll_engine::{Event, Op, Result, Row, Table};
 use plimsoll_kit::rejected;
 use plimsoll_kit::sink::{outage, refusal};
 
 use crate::Format;
 use crate::client::{Message, Producer, Topic};
-use crate::format::{Buffer, Derived, Encoder, Mark, Object, RowChange};
+use crate::format::{Buffer, Derived, Encoder, Object, RowChange};
 use crate::partition::partition;
 use crate::replay::HeldRow;
 use crate::settings::Settings;
@@ -21,11 +21,8 @@ const FRAME_BYTES: usize = 256;
 
 /// What the writers of one run share.
 pub(crate) struct Output {
-    pub(crate) run: Run,
     pub(crate) producer: Producer,
     pub(crate) buffer: Buffer,
-    /// How many marks the run has written.
-    pub(crate) marks: u64,
 }
 
 pub(crate) struct TableWriter {
@@ -84,7 +81,7 @@ impl TableWriter {
         change.other_half = change.other_half.filter(|_| self.has_headers);
         let row = change.after.or(change.before).expect("a change has an image");
         let refuse = |reason| rejected("Kafka", &self.table, row, reason);
-        self.encoder.change(&change, &output.run, &mut output.buffer).map_err(refuse)?;
+        self.encoder.change(&change, &mut output.buffer).map_err(refuse)?;
         let Buffer { key, value, other_key, .. } = &output.buffer;
         self.check_size(key.len() + value.len() + other_key.len()).map_err(refuse)?;
         let is_delete = change.op == Op::Delete;
@@ -143,7 +140,7 @@ impl TableWriter {
     /// Sends a record with the key and the partition of the row's last, once for each such row.
     fn send_derived(&mut self, change: Derived<'_>, held: &HeldRow<'_>, output: &mut Output) -> Result<()> {
         let name = &self.table.name;
-        let encoded = self.encoder.derived(change, &output.run, &mut output.buffer);
+        let encoded = self.encoder.derived(change, &mut output.buffer);
         let value = &output.buffer.value;
         if let Err(why) =
             encoded.and_then(|()| self.check_size(held.key.map_or(0, <[u8]>::len) + value.len()))
@@ -158,14 +155,8 @@ impl TableWriter {
     }
 
     /// Each partition gets the mark, since there is no order between them. A new key keeps it from being compacted away.
-    pub(crate) fn mark(
-        &mut self,
-        mark: Mark<'_>,
-        Output { run, producer, buffer, marks }: &mut Output,
-    ) -> Result<()> {
-        *marks += 1;
-        let id = format!("{:016x}-{}-{marks}", run.job(), run.epoch());
-        if !self.encoder.mark(mark, &id, run, buffer)? {
+    pub(crate) fn mark(&mut self, mark: Event<'_>, Output { producer, buffer }: &mut Output) -> Result<()> {
+        if !self.encoder.mark(mark, buffer)? {
             return Ok(());
         }
         let Buffer { key, value, .. } = &*buffer;

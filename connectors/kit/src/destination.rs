@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use plimsoll_engine::run::TableFilter;
 use plimsoll_engine::{BatchId, Error, Holdings, Result, Scratch, Sink, Table};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::sink::with_some_remedy;
-use crate::{Routes, Tls};
+use crate::{Pattern, Routes, Tls};
 
 /// What a sink does about rows in one of its target tables that this job did not put there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -87,9 +88,8 @@ impl Target {
 
     /// The tables that the sink will be told to drop, if they are not captured. It keeps any other.
     #[doc(hidden)]
-    pub fn drop_removed(&self) -> Result<Vec<crate::Pattern>> {
-        let texts = self.captured.iter().flat_map(|captured| &captured.drop_removed);
-        texts.map(|text| crate::Pattern::new(text)).collect()
+    pub fn drop_removed(&self) -> Result<TableFilter> {
+        Pattern::any_of(self.captured.as_ref().map_or(&[], |captured| &captured.drop_removed))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::str::Chars;
 
+use plimsoll_engine::run::TableFilter;
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
 use crate::Glob;
@@ -39,6 +40,12 @@ impl Pattern {
         let (database, table) = parts.ok_or_else(|| refuse(&"it needs a database and a table"))?;
         let glob = |part| Glob::new(part).map_err(|why| refuse(&why));
         Ok(Self { text: text.to_owned(), database: glob(database)?, table: glob(table)? })
+    }
+
+    /// Reads some, and chooses the tables that any of them matches.
+    pub fn any_of(texts: &[String]) -> Result<TableFilter> {
+        let patterns = texts.iter().map(|text| Self::new(text)).collect::<Result<Vec<_>>>()?;
+        Ok(TableFilter::new(move |name| patterns.iter().any(|pattern| pattern.matches(name))))
     }
 
     /// As it was written.

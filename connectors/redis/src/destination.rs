@@ -62,8 +62,7 @@ async fn check_server(config: &Config, job: u64, tables: &[Arc<Table>], report: 
     // The job drops the tables that it is told to before it claims keys for new ones.
     let captured = BTreeSet::from_iter(tables.iter().map(|table| &table.name));
     let mut dropped = Vec::from_iter(registry.records().map(|record| record.name.clone()));
-    dropped
-        .retain(|name| !captured.contains(name) && config.drop_removed.iter().any(|own| own.matches(name)));
+    dropped.retain(|name| !captured.contains(name) && config.drop_removed.matches(name));
     let freed = dropped.iter().flat_map(|name| registry.remove(name)).collect();
     let mut new_tables = Vec::new();
     for table in tables {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
+use plimsoll_engine::run::TableFilter;
 use plimsoll_engine::{Result, Table};
 use plimsoll_kit::sink::bad_config;
 use plimsoll_kit::{Existing, Pattern, Routes, Target};
@@ -61,7 +62,7 @@ pub struct Config {
     pub(crate) has_reached_primary: AtomicBool,
     pub(crate) existing: Existing,
     pub(crate) step_keys: usize,
-    pub(crate) drop_removed: Vec<Pattern>,
+    pub(crate) drop_removed: TableFilter,
     pub(crate) routes: Routes,
     key: Option<Template>,
     format: Format,

@@ -46,7 +46,6 @@ struct Delivered {
     bytes: usize,
     /// For each partition, the offset after the last record that it is known to hold.
     ends: Vec<Vec<i64>>,
-    grown: BTreeSet<usize>,
     /// For each topic and partition, the first offset of the open transaction.
     firsts: BTreeMap<(usize, usize), i64>,
     /// The topics that put a record where they had one already.
@@ -77,7 +76,6 @@ impl ProducerContext for Deliveries {
         }
         if message.offset() >= ends[partition] {
             ends[partition] = message.offset() + 1;
-            delivered.grown.insert(topic);
             delivered.firsts.entry((topic, partition)).or_insert(message.offset());
         } else if message.offset() < 0 {
             // That may happen to a record that was sent twice. The job could not find it again.
@@ -194,11 +192,11 @@ impl Producer {
         lock(&self.client.context().0).ends[topic] = ends;
     }
 
-    /// The ends of the tables' topics that have been written to since the last call.
-    pub(crate) fn take_grown(&mut self) -> BTreeMap<String, Vec<i64>> {
-        let delivered = &mut *lock(&self.client.context().0);
-        let grown = std::mem::take(&mut delivered.grown).into_iter().filter(|topic| *topic != 0);
-        grown.map(|topic| (self.topics[topic].clone(), delivered.ends[topic].clone())).collect()
+    /// The ends of the tables' topics that the open transaction has written to.
+    pub(crate) fn grown(&self) -> BTreeMap<String, Vec<i64>> {
+        let Delivered { ends, firsts, .. } = &*lock(&self.client.context().0);
+        let grown = BTreeSet::from_iter(firsts.range((1, 0)..).map(|(&(topic, _), _)| topic));
+        grown.into_iter().map(|topic| (self.topics[topic].clone(), ends[topic].clone())).collect()
     }
 
     /// For each partition of the topic that the open transaction has written to, the offsets that hold its records.

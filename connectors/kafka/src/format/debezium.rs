@@ -1,7 +1,7 @@
 //! Debezium's JSON.
 
 use plimsoll_engine::source::RawValue;
-use plimsoll_engine::{Column, Op, Row, Run, Table, Transaction, Value};
+use plimsoll_engine::{Column, Op, Row, Table, Transaction, Value};
 
 use super::connect::{self, ConnectType};
 use super::fields::Fields;
@@ -110,12 +110,7 @@ impl Debezium {
         }
     }
 
-    pub(super) fn change(
-        &mut self,
-        change: &RowChange<'_>,
-        run: &Run,
-        buffer: &mut Buffer,
-    ) -> Result<(), Reason> {
+    pub(super) fn change(&mut self, change: &RowChange<'_>, buffer: &mut Buffer) -> Result<(), Reason> {
         let op = match change.op {
             Op::Read => b'r',
             Op::Insert => b'c',
@@ -130,7 +125,7 @@ impl Debezium {
         self.rows.write_or_null(change.before, out)?;
         out.extend_from_slice(br#","after":"#);
         self.rows.write_or_null(change.after, out)?;
-        self.finish(op, change.transaction, self.loose.is_some(), run, buffer);
+        self.finish(op, change.transaction, self.loose.is_some(), buffer);
         Ok(())
     }
 
@@ -141,44 +136,32 @@ impl Debezium {
         }
     }
 
-    pub(super) fn derived(
-        &mut self,
-        change: Derived<'_>,
-        run: &Run,
-        buffer: &mut Buffer,
-    ) -> Result<(), Reason> {
+    pub(super) fn derived(&mut self, change: Derived<'_>, buffer: &mut Buffer) -> Result<(), Reason> {
         match change {
             Derived::Delete { row, types } => {
                 buffer.value.extend(format!(r#"{}{row},"after":null"#, lead(types)).bytes());
-                self.finish(b'd', None, !types.is_empty(), run, buffer);
+                self.finish(b'd', None, !types.is_empty(), buffer);
             }
             Derived::Update { before, after, .. } => {
                 let lead = self.loose.as_ref().map_or(&self.lead, |loose| &loose.lead);
                 buffer.value.extend(format!(r#"{lead}{before},"after":"#).bytes());
                 self.rows.write(after, &mut buffer.value)?;
-                self.finish(b'u', None, self.loose.is_some(), run, buffer);
+                self.finish(b'u', None, self.loose.is_some(), buffer);
             }
         }
         Ok(())
     }
 
-    pub(super) fn truncate(&mut self, run: &Run, buffer: &mut Buffer) {
+    pub(super) fn truncate(&mut self, buffer: &mut Buffer) {
         buffer.value.extend_from_slice(self.lead.as_bytes());
         buffer.value.extend_from_slice(br#"null,"after":null"#);
-        self.finish(b't', None, self.loose.is_some(), run, buffer);
+        self.finish(b't', None, self.loose.is_some(), buffer);
     }
 
-    fn finish(
-        &mut self,
-        op: u8,
-        transaction: Option<Transaction>,
-        is_wrapped: bool,
-        run: &Run,
-        buffer: &mut Buffer,
-    ) {
+    fn finish(&mut self, op: u8, transaction: Option<Transaction>, is_wrapped: bool, buffer: &mut Buffer) {
         let wanted = (transaction, op == b'r', buffer.now_ms);
         if self.encoded_for.replace(wanted) != Some(wanted) {
-            self.encode_source(wanted, run);
+            self.encode_source(transaction, op == b'r', buffer);
         }
         buffer.value.extend_from_slice(&self.middle);
         buffer.value.push(op);
@@ -186,11 +169,8 @@ impl Debezium {
         buffer.value.extend(is_wrapped.then_some(b'}'));
     }
 
-    fn encode_source(
-        &mut self,
-        (transaction, is_copied, now_ms): (Option<Transaction>, bool, u64),
-        run: &Run,
-    ) {
+    fn encode_source(&mut self, transaction: Option<Transaction>, is_copied: bool, buffer: &Buffer) {
+        let Buffer { ref run, now_ms, .. } = *buffer;
         let source_ms = transaction.map_or(now_ms, |transaction| transaction.unix_seconds * 1000);
         let out = &mut self.middle;
         out.clear();

@@ -10,9 +10,7 @@ mod object;
 mod own;
 mod record;
 
-use std::sync::Arc;
-
-use plimsoll_engine::{Op, Reshape, Result, Row, Run, Table, Transaction};
+use plimsoll_engine::{Event, Op, Result, Row, Run, Table, Transaction};
 use plimsoll_kit::sink::refusal;
 use plimsoll_kit::{Merge, ORIGIN_COLUMN};
 
@@ -32,19 +30,6 @@ const TABLE_FIELD: &str = "_table";
 
 /// Why a row cannot be written.
 type Reason = String;
-
-/// A record about a whole table.
-#[derive(Clone, Copy)]
-pub(crate) enum Mark<'a> {
-    Schema,
-    /// The schema of a table whose rows consumers have from elsewhere.
-    Inherit,
-    Reshape(&'a Reshape),
-    Copied,
-    Truncate,
-    Recopy,
-    Drop,
-}
 
 /// A change to a row, from the source or from the sink itself.
 #[derive(Clone, Copy)]
@@ -67,8 +52,8 @@ pub(crate) enum Derived<'a> {
 }
 
 /// The record that was encoded last, and what the next records share.
-#[derive(Default)]
 pub(crate) struct Buffer {
+    pub(crate) run: Run,
     pub(crate) key: Vec<u8>,
     pub(crate) value: Vec<u8>,
     /// After an update of the key, that of the other half.
@@ -76,6 +61,14 @@ pub(crate) struct Buffer {
     /// The number of the open batch.
     pub(crate) batch: u64,
     pub(crate) now_ms: u64,
+    /// How many marks the run has written.
+    marks: u64,
+}
+
+impl Buffer {
+    pub(crate) fn new(run: Run) -> Self {
+        Self { run, key: Vec::new(), value: Vec::new(), other_key: Vec::new(), batch: 0, now_ms: 0, marks: 0 }
+    }
 }
 
 /// Encodes the records of one table in one shape.
@@ -91,7 +84,7 @@ enum Body {
 }
 
 impl Encoder {
-    pub(crate) fn new(options: &Options, target: &Target, table: &Arc<Table>) -> Result<Self> {
+    pub(crate) fn new(options: &Options, target: &Target, table: &Table) -> Result<Self> {
         let place = &target.place;
         let in_key = |field| table.column(field).is_some_and(|column| table.key.columns.contains(&column));
         let taken = match () {
@@ -120,12 +113,7 @@ impl Encoder {
         self.key.looks_like(&other.key)
     }
 
-    pub(crate) fn change(
-        &mut self,
-        change: &RowChange<'_>,
-        run: &Run,
-        buffer: &mut Buffer,
-    ) -> Result<(), Reason> {
+    pub(crate) fn change(&mut self, change: &RowChange<'_>, buffer: &mut Buffer) -> Result<(), Reason> {
         [&mut buffer.key, &mut buffer.value, &mut buffer.other_key].into_iter().for_each(Vec::clear);
         if let Some(row) = change.after.or(change.before) {
             self.key.write(row, &mut buffer.key)?;
@@ -134,8 +122,8 @@ impl Encoder {
             self.key.write_payload(row, &mut buffer.other_key)?;
         }
         match &mut self.body {
-            Body::Own(own) => own.change(change, run, &mut buffer.value).map_err(|why| why.to_string()),
-            Body::Debezium(debezium) => debezium.change(change, run, buffer),
+            Body::Own(own) => own.change(change, buffer).map_err(|why| why.to_string()),
+            Body::Debezium(debezium) => debezium.change(change, buffer),
             Body::Canal(canal) => canal.change(change, buffer),
         }
     }
@@ -156,29 +144,28 @@ impl Encoder {
     }
 
     /// Encodes only the value. The key is that of the row's last record.
-    pub(crate) fn derived(
-        &mut self,
-        change: Derived<'_>,
-        run: &Run,
-        buffer: &mut Buffer,
-    ) -> Result<(), Reason> {
+    pub(crate) fn derived(&mut self, change: Derived<'_>, buffer: &mut Buffer) -> Result<(), Reason> {
         buffer.value.clear();
         match &mut self.body {
             Body::Own(_) => unreachable!("our own format changes held rows by marks"),
-            Body::Debezium(debezium) => debezium.derived(change, run, buffer),
+            Body::Debezium(debezium) => debezium.derived(change, buffer),
             Body::Canal(canal) => canal.derived(change, buffer),
         }
     }
 
-    /// Returns whether the format has a record for it. `id` goes into its key.
-    pub(crate) fn mark(&mut self, mark: Mark<'_>, id: &str, run: &Run, buffer: &mut Buffer) -> Result<bool> {
-        buffer.key = self.key.for_mark(id).into_bytes();
+    /// Encodes a **mark**: an event about the whole table. Returns whether the format has a record for it.
+    pub(crate) fn mark(&mut self, mark: Event<'_>, buffer: &mut Buffer) -> Result<bool> {
+        buffer.marks += 1;
+        let id = format!("{:016x}-{}-{}", buffer.run.job(), buffer.run.epoch(), buffer.marks);
+        buffer.key = self.key.for_mark(&id).into_bytes();
         buffer.value.clear();
         match (&mut self.body, mark) {
             (Body::Own(own), _) => own.mark(mark, &mut buffer.value)?,
-            (_, Mark::Schema | Mark::Inherit | Mark::Reshape(_) | Mark::Copied) => return Ok(false),
-            (Body::Debezium(debezium), _) => debezium.truncate(run, buffer),
-            (Body::Canal(canal), _) => canal.truncate(matches!(mark, Mark::Drop), buffer),
+            (_, Event::Schema(_) | Event::Inherit(_) | Event::Reshape(_) | Event::Copied(_)) => {
+                return Ok(false);
+            }
+            (Body::Debezium(debezium), _) => debezium.truncate(buffer),
+            (Body::Canal(canal), _) => canal.truncate(matches!(mark, Event::Drop(_)), buffer),
         }
         Ok(true)
     }

@@ -1,14 +1,14 @@
 //! Rows and schemas as JSON, as the changelog has them. Numbers keep all their digits, and binary values are base64.
 
 mod change;
+mod event;
 mod rows;
-mod schema;
 mod transaction;
 
 pub use change::ChangeFormat;
+pub use event::write_event;
 use plimsoll_engine::{Error, ErrorKind};
 pub use rows::{PIECE_BYTES, RowFormat, read_value, write_value};
-pub use schema::{begin_line, write_inherited_schema, write_reshaped_schema, write_schema};
 use serde::Serialize;
 pub use transaction::TransactionFields;
 

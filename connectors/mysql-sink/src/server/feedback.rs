@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use plimsoll_engine::run::TableFilter;
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::{Captured, Pattern};
 
@@ -13,23 +14,21 @@ const DOING: &str = "checking whether the sink is the source";
 #[derive(Debug)]
 pub(crate) struct CapturedSource {
     endpoint: Endpoint,
-    tables: Vec<Pattern>,
-    exclude: Vec<Pattern>,
+    tables: TableFilter,
+    exclude: TableFilter,
 }
 
 impl CapturedSource {
     pub(crate) fn new(captured: &Captured) -> Result<Self> {
-        let compile = |texts: &[String]| texts.iter().map(|text| Pattern::new(text)).collect::<Result<_>>();
         Ok(Self {
             endpoint: Endpoint::new(&captured.url, captured.tls.as_ref(), "source")?,
-            tables: compile(&captured.tables)?,
-            exclude: compile(&captured.exclude)?,
+            tables: Pattern::any_of(&captured.tables)?,
+            exclude: Pattern::any_of(&captured.exclude)?,
         })
     }
 
     pub(crate) fn captures(&self, name: &TableName) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        any(&self.tables) && !any(&self.exclude)
+        self.tables.matches(name) && !self.exclude.matches(name)
     }
 
     /// Whether `sink` leads to this server. One server has many addresses, and clones share their ids, but only it shows a
