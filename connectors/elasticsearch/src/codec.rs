@@ -99,9 +99,7 @@ impl Codec {
             match filling {
                 Filling::Was(was) => copy(source.get(&old.fields[was]).unwrap_or(&RawValue::NULL), &mut out),
                 Filling::Fill(value) => write_value(converted.unwrap_or(value), &mut out)?,
-                other => {
-                    return Err(refusal(format!("the sink does not know {other:?}")));
-                }
+                other => return Err(refusal(format!("the sink does not know {other:?}"))),
             }
         }
         let is_known = |field: &String| {

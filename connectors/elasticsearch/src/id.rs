@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Result, Value, ValueKind};
-use plimsoll_kit::json::{read_value, write_value};
+use plimsoll_kit::json::write_value;
 
 use crate::names::digest;
 
@@ -41,16 +43,10 @@ pub(crate) fn split(id: &str, kinds: &[ValueKind]) -> Option<Vec<u8>> {
     }
     let mut row = Vec::new();
     for (part, kind) in parts.iter().zip(kinds) {
-        let json = match kind {
-            ValueKind::Text => {
-                RowWriter::new(&mut row).push(Value::Text(part));
-                continue;
-            }
-            ValueKind::Bytes => serde_json::to_string(part).ok()?,
-            _ if part == "null" => return None,
-            _ => part.to_string(),
-        };
-        read_value(*kind, serde_json::from_str(&json).ok()?, &mut row)?;
+        match kind {
+            ValueKind::Bytes => RowWriter::new(&mut row).push(Value::Bytes(&STANDARD.decode(&**part).ok()?)),
+            _ => RowWriter::new(&mut row).push(kind.parse(part.as_bytes())?),
+        }
     }
     Some(row)
 }

@@ -8,6 +8,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use plimsoll_engine::{OwnedRow, Result};
+use plimsoll_kit::json;
 use plimsoll_kit::sink::{blocking, joined};
 use tokio::task::JoinSet;
 
@@ -141,8 +142,20 @@ fn encode(round: &[Pending]) -> Result<Vec<Item>> {
         if !seen.insert((&output.alias, id.clone(), routing)) {
             continue;
         }
-        let mut lines =
-            action_line(verb, &output.alias, &id, routing, *version).expect("text goes into a vector");
+        let mut lines = Vec::with_capacity(2 * ACTION_BYTES);
+        // An equal version is written again: the first attempt may not have reached the replicas or the disk.
+        let alias = &output.alias;
+        write!(
+            lines,
+            r#"{{"{verb}":{{"_index":"{alias}","version_type":"external_gte","version":{version},"_id":"#
+        )
+        .expect("text goes into a vector");
+        json::write(&id, &mut lines);
+        if let Some(routing) = routing {
+            lines.extend_from_slice(br#","routing":"#);
+            json::write(routing, &mut lines);
+        }
+        lines.extend_from_slice(b"}}\n");
         let start = lines.len();
         match action {
             Action::Put(row) => output.codec.write(row.as_row(), &mut lines)?,
@@ -172,26 +185,4 @@ fn into_requests(items: Vec<Item>, limit_bytes: usize) -> Vec<Vec<Item>> {
         room_bytes = room_bytes.saturating_sub(size_bytes);
     }
     requests
-}
-
-/// An equal version is written again: the first attempt may not have reached the replicas or the disk.
-fn action_line(
-    verb: &str,
-    alias: &str,
-    id: &str,
-    routing: Option<&String>,
-    version: u64,
-) -> std::io::Result<Vec<u8>> {
-    let mut line = Vec::with_capacity(2 * ACTION_BYTES);
-    write!(
-        line,
-        r#"{{"{verb}":{{"_index":"{alias}","version_type":"external_gte","version":{version},"_id":"#
-    )?;
-    serde_json::to_writer(&mut line, id)?;
-    if let Some(routing) = routing {
-        line.extend_from_slice(br#","routing":"#);
-        serde_json::to_writer(&mut line, routing)?;
-    }
-    line.extend_from_slice(b"}}\n");
-    Ok(line)
 }

@@ -330,8 +330,8 @@ impl Session {
     }
 
     async fn sweep(&mut self, table: &mut TableRecord, scope: Scope) -> Result<()> {
-        let Self { cluster, fence, pipeline, vacated, tables, version, .. } = self;
-        Sweep { cluster, fence, pipeline, vacated, version: *version, scope }.run(table, tables).await
+        let Self { fence, pipeline, vacated, tables, version, .. } = self;
+        Sweep { fence, pipeline, vacated, version: *version, scope }.run(table, tables).await
     }
 
     /// Rebuilds `index` if searches would miss values of these tables. No write may be under way.

@@ -10,7 +10,6 @@ use plimsoll_kit::sink::CopyState;
 use serde_json::{Value, json};
 
 use crate::bulk::Output;
-use crate::destination::Cluster;
 use crate::fence::Fence;
 use crate::index::Index;
 use crate::names::MARK_FIELD;
@@ -28,7 +27,6 @@ pub(crate) enum Scope {
 }
 
 pub(crate) struct Sweep<'a> {
-    pub(crate) cluster: &'a Cluster,
     pub(crate) fence: &'a mut Fence,
     pub(crate) pipeline: &'a mut Pipeline,
     /// It gains the indexes that the table is swept out of.
@@ -47,12 +45,12 @@ impl Sweep<'_> {
         let TableRecord { name, mark, target, former, .. } = table;
         for old in std::mem::take(former) {
             // An attempt at this batch under other routes has left documents with the same mark.
-            let query =
-                old.rows_without(if old.uuid == target.uuid { mark } else { "" }, self.cluster.existing);
+            let query = old
+                .rows_without(if old.uuid == target.uuid { mark } else { "" }, self.fence.cluster.existing);
             self.delete(name, &old, except_later_shards(&old, query)).await?;
             self.vacated.push((name.clone(), old.uuid));
         }
-        let mut query = target.rows_without(mark, self.cluster.existing);
+        let mut query = target.rows_without(mark, self.fence.cluster.existing);
         // Another tool's documents may be any shard's, so they are served until the last is copied.
         if target.place.merge.is_some() && target.has_unmarked {
             let is_copying = |other: &&mut TableRecord| {
@@ -82,9 +80,9 @@ impl Sweep<'_> {
     /// An index that is gone, or another job's by now, holds nothing of this one's. But one that has replaced it may be its
     /// backup. It may as well be anybody's, so only documents with the job's marks go.
     async fn delete_restored(&mut self, table: &TableName, old: &TargetIndex, query: Value) -> Result<()> {
-        let Some(index) = Index::find(&self.cluster.client, &old.name).await? else { return Ok(()) };
-        let before = owners::load(self.cluster, &old.uuid).await?.value;
-        let now = owners::load(self.cluster, &index.uuid).await?.value;
+        let Some(index) = Index::find(&self.fence.cluster.client, &old.name).await? else { return Ok(()) };
+        let before = owners::load(&self.fence.cluster, &old.uuid).await?.value;
+        let now = owners::load(&self.fence.cluster, &index.uuid).await?.value;
         let job = self.fence.run.job();
         let is_own = |claim: &Claim| claim.is(job, table);
         let is_successor = |claim: &Claim| {
@@ -112,7 +110,7 @@ impl Sweep<'_> {
     ) -> Result<()> {
         let own = json!({"bool": {"filter": [query, written_by(self.fence.run.job())]}});
         self.delete_all(table, target, own).await?;
-        if warns && scan::count(&self.cluster.client, &target.name, &query).await? > 0 {
+        if warns && scan::count(&self.fence.cluster.client, &target.name, &query).await? > 0 {
             tracing::warn!(
                 "{table} has left the index {}, which others may have written to since: the documents that the job \
                  did not write stay there, so delete them if they are that table's rows",
@@ -124,7 +122,7 @@ impl Sweep<'_> {
 
     async fn delete_all(&mut self, table: &TableName, target: &TargetIndex, query: Value) -> Result<()> {
         let output = Output::by_id(table, target, self.fence.alias_name(table, &target.uuid));
-        let scan = Scan::start(&self.cluster.client, &output.alias, target, query, false).await?;
+        let scan = Scan::start(&self.fence.cluster.client, &output.alias, target, query, false).await?;
         let version = self.version;
         self.pipeline.replace_all(scan, &output, move |_| Ok((version, None))).await
     }

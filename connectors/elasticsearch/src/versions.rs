@@ -44,10 +44,8 @@ impl Conflicts {
     }
 
     pub(crate) fn join(&mut self, other: Self) {
-        *self = Self {
-            highest: self.highest.max(other.highest),
-            has_foreign: self.has_foreign || other.has_foreign,
-        };
+        self.highest = self.highest.max(other.highest);
+        self.has_foreign |= other.has_foreign;
     }
 
     /// The version to get above, unless all are those of a batch that ends before `next`.

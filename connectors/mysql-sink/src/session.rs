@@ -52,24 +52,6 @@ impl Session {
         };
         Ok((session, contents))
     }
-
-    /// Applies an operation that is about a whole table.
-    async fn change_table(&mut self, operation: Operation<'_>) -> Result<()> {
-        let catalog = &mut *self.loader.flush().await?;
-        self.loader.note(operation);
-        let mut tables = Lifecycle { catalog, fence: &mut self.fence };
-        match operation {
-            Operation::Create(table, _) => tables.create(table, false).await,
-            Operation::Adopt(table, _) => tables.create(table, true).await,
-            Operation::Alter(reshape) => tables.alter(reshape).await,
-            Operation::Clear(table) => tables.clear(&table.name).await,
-            Operation::Publish(table) => tables.publish(&table.name).await,
-            Operation::Retire(name) => tables.retire(name).await,
-            Operation::Discard(table) => tables.discard(&table.name, false).await,
-            Operation::DiscardLeftover(name) => tables.discard(name, true).await,
-            Operation::Write(_) => unreachable!("the loader takes rows"),
-        }
-    }
 }
 
 impl Backend for Session {
@@ -81,10 +63,12 @@ impl Backend for Session {
 
     async fn apply(&mut self, operation: Operation<'_>) -> Result<()> {
         self.is_changing_tables = true;
-        match operation {
-            Operation::Write(rows) => self.loader.write(rows).await,
-            _ => Box::pin(self.change_table(operation)).await,
+        if let Operation::Write(rows) = operation {
+            return self.loader.write(rows).await;
         }
+        let catalog = &mut *self.loader.flush().await?;
+        self.loader.note(operation);
+        Box::pin(Lifecycle { catalog, fence: &mut self.fence }.apply(operation)).await
     }
 
     async fn commit(&mut self, batch: &Batch<'_>) -> Result<()> {

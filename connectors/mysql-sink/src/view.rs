@@ -99,32 +99,26 @@ fn cell(row: &mysql_async::Row, position: usize) -> Option<&[u8]> {
 fn add(page: &[mysql_async::Row], table: &Table, holdings: &mut Holdings) -> Result<()> {
     let types = Vec::from_iter(table.columns.iter().map(Column::data_type));
     let mut bytes = Vec::new();
+    let mut json = String::new();
     for row in page {
         bytes.clear();
         for (position, Column { name, .. }) in table.columns.iter().enumerate() {
-            push(cell(row, position), &types[position], &mut RowWriter::new(&mut bytes)).ok_or_else(
-                || {
-                    needs_resync(
-                        &table.name,
-                        format!("the sink has a value that {}.{name} could not have", table.name),
-                    )
-                },
-            )?;
+            let value = cell(row, position).map(|raw| parse(raw, &types[position], &mut json));
+            let Some(value) = value.unwrap_or(Some(Value::Null)) else {
+                let cause = format!("the sink has a value that {}.{name} could not have", table.name);
+                return Err(needs_resync(&table.name, cause));
+            };
+            RowWriter::new(&mut bytes).push(value);
         }
         holdings.add(table, Row::from_bytes(&bytes).expect("it was just written"))?;
     }
     Ok(())
 }
 
-/// `source` is the type in the source. The sink's may be wider.
-fn push(raw: Option<&[u8]>, source: &DataType, out: &mut RowWriter<'_>) -> Option<()> {
-    let Some(raw) = raw else {
-        out.push(Value::Null);
-        return Some(());
-    };
+/// `source` is the type in the source. The sink's may be wider. `json` is room for a document.
+fn parse<'a>(raw: &'a [u8], source: &DataType, json: &'a mut String) -> Option<Value<'a>> {
     let text = || str::from_utf8(raw).ok();
-    let json;
-    out.push(match (source, source.value_kind()) {
+    Some(match (source, source.value_kind()) {
         (_, kind) if kind.is_integer() => kind.parse(with_scale(text()?, 0).as_bytes())?,
         (DataType::Float, _) => Value::Float(text()?.parse::<f64>().ok()? as f32),
         (DataType::Decimal { scale, .. }, _) => {
@@ -136,12 +130,11 @@ fn push(raw: Option<&[u8]>, source: &DataType, out: &mut RowWriter<'_>) -> Optio
         }
         // MySQL 5.7 leaves these two unescaped.
         (DataType::Json, _) => {
-            json = text()?.replace('\n', "\\n").replace('\u{1f}', "\\u001f");
-            Value::Text(&json)
+            *json = text()?.replace('\n', "\\n").replace('\u{1f}', "\\u001f");
+            Value::Text(json)
         }
         (_, kind) => kind.parse(raw)?,
-    });
-    Some(())
+    })
 }
 
 /// Drops the zeros that a column with more fractional digits has added.

@@ -11,29 +11,18 @@ use crate::codec::Codec;
 
 const ARRAY_32: u8 = 0xdd;
 
-/// The commands that carry no row. `lua/commands.lua` says what each does.
+/// A command that carries no row. `lua/commands.lua` says what each does.
 #[derive(Clone, Copy)]
-pub(crate) enum Command {
-    Remove,
-    RemoveStale,
-    MarkLive,
-    MarkStale,
-    MarkAllStale,
-    Sweep,
-}
+pub(crate) struct Command(&'static str);
 
+/// Steps are stored, and other jobs may finish them, so these names are part of the format.
 impl Command {
-    /// Steps are stored, and other jobs may finish them, so these names are part of the format.
-    fn stored_name(self) -> &'static str {
-        match self {
-            Self::Remove => "remove",
-            Self::RemoveStale => "remove_stale",
-            Self::MarkLive => "keep",
-            Self::MarkStale => "doubt",
-            Self::MarkAllStale => "pour",
-            Self::Sweep => "sweep",
-        }
-    }
+    pub(crate) const REMOVE: Self = Self("remove");
+    pub(crate) const REMOVE_STALE: Self = Self("remove_stale");
+    pub(crate) const MARK_LIVE: Self = Self("keep");
+    pub(crate) const MARK_STALE: Self = Self("doubt");
+    pub(crate) const MARK_ALL_STALE: Self = Self("pour");
+    pub(crate) const SWEEP: Self = Self("sweep");
 }
 
 /// Appends one command.
@@ -100,7 +89,7 @@ impl Step {
     /// Adds a command on the table that has this header.
     pub(crate) fn add(&mut self, header: &[u8], command: Command, key: Option<&[u8]>) {
         self.begin_command(header);
-        pack([command.stored_name().as_bytes()].into_iter().chain(key), &mut self.bytes);
+        pack([command.0.as_bytes()].into_iter().chain(key), &mut self.bytes);
     }
 
     /// Returns the bytes that the row takes.

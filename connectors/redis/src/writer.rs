@@ -80,10 +80,10 @@ impl Backend for Writer {
             Operation::Alter(reshape) => self.alter(&reshape.converting()).await,
             Operation::Clear(table) => {
                 self.codec(table).await?;
-                self.on_table(&table.name, &[Command::MarkAllStale, Command::Sweep]).await
+                self.on_table(&table.name, &[Command::MARK_ALL_STALE, Command::SWEEP]).await
             }
             Operation::Publish(table) => self.publish(table).await,
-            Operation::Retire(name) => self.on_table(name, &[Command::MarkAllStale]).await,
+            Operation::Retire(name) => self.on_table(name, &[Command::MARK_ALL_STALE]).await,
             // A sweep removes only keys that the job has recorded as its own.
             Operation::Discard(_) | Operation::DiscardLeftover(_) => {
                 self.discard(operation.table_name()).await
@@ -113,7 +113,7 @@ impl Backend for Writer {
             for found in page {
                 found.check_may_take(self.config.existing)?;
                 if !(found.holds_row && found.is_live) {
-                    let command = if found.holds_row { Command::MarkLive } else { Command::MarkStale };
+                    let command = if found.holds_row { Command::MARK_LIVE } else { Command::MARK_STALE };
                     self.ledger.add(&found.codec.header, command, Some(&found.key)).await?;
                 }
             }
@@ -153,10 +153,10 @@ impl Writer {
         }
         let rivals = self.registry.claim(name, layout)?;
         self.codecs.remove(name);
-        self.on_table(name, &[Command::MarkAllStale]).await?;
+        self.on_table(name, &[Command::MARK_ALL_STALE]).await?;
         let header = self.registry.get(name)?.header(self.config.replaces());
         for set in rivals.iter().flat_map(Record::sets) {
-            self.ledger.add(&header, Command::MarkAllStale, Some(set.as_bytes())).await?;
+            self.ledger.add(&header, Command::MARK_ALL_STALE, Some(set.as_bytes())).await?;
         }
         Ok(())
     }
@@ -170,13 +170,13 @@ impl Writer {
             let old_key = key(before)?;
             // A real row may look like a placeholder, so it is removed as both.
             let malformed_key = is_repairing.then(|| key_of_placeholder(table, before)).flatten();
-            malformed_key.iter().for_each(|key| step.add(&codec.header, Command::RemoveStale, Some(key)));
+            malformed_key.iter().for_each(|key| step.add(&codec.header, Command::REMOVE_STALE, Some(key)));
             // A row that is wrong may have lost its key to one that is right.
             let may_have_lost_key = malformed_key.is_some() || is_repairing && !codec.is_keyed_by_row();
             match (Some(&old_key) == new_key.as_ref(), may_have_lost_key) {
                 (true, _) => {}
                 (_, true) => step.remove_if_held(codec, &old_key, before)?,
-                (_, false) => step.add(&codec.header, Command::Remove, Some(&old_key)),
+                (_, false) => step.add(&codec.header, Command::REMOVE, Some(&old_key)),
             }
         }
         after.zip(new_key).map_or(Ok(()), |(row, key)| self.ledger.write(codec, &key, row))
@@ -209,7 +209,7 @@ impl Writer {
                     Some(row) => self.ledger.write(&new, &key, row)?,
                     // The repair might not take such a key for one of the table's. It writes the row anew.
                     None if reshape.is_provisional() => {
-                        self.ledger.step().add(&new.header, Command::Remove, Some(&key));
+                        self.ledger.step().add(&new.header, Command::REMOVE, Some(&key));
                     }
                     None => return Err(malformed(name, &key)),
                 }
@@ -220,7 +220,7 @@ impl Writer {
 
     async fn publish(&mut self, table: &Arc<Table>) -> Result<()> {
         self.codec(table).await?;
-        self.on_table(&table.name, &[Command::Sweep]).await?;
+        self.on_table(&table.name, &[Command::SWEEP]).await?;
         let mut record = self.registry.get(&table.name)?.clone();
         if !std::mem::take(&mut record.former).is_empty() {
             self.freed.extend(record.sets());
@@ -231,7 +231,7 @@ impl Writer {
     }
 
     async fn discard(&mut self, name: &TableName) -> Result<()> {
-        self.on_table(name, &[Command::MarkAllStale, Command::Sweep]).await?;
+        self.on_table(name, &[Command::MARK_ALL_STALE, Command::SWEEP]).await?;
         self.unsearched.remove(name);
         self.codecs.remove(name);
         self.freed.extend(self.registry.remove(name));
@@ -259,7 +259,7 @@ impl Writer {
         while let Some(page) = search.next(&self.connection).await? {
             for found in page.iter().filter(|found| !found.is_own()) {
                 found.check_may_take(self.config.existing)?;
-                self.ledger.add(&found.codec.header, Command::MarkStale, Some(&found.key)).await?;
+                self.ledger.add(&found.codec.header, Command::MARK_STALE, Some(&found.key)).await?;
             }
         }
         Ok(())

@@ -176,6 +176,11 @@ impl Catalog {
         self.copies_where(&format!("job = '{}' AND source IN ('{digests}')", self.job)).await
     }
 
+    /// Those of one of them that readers have until a new copy replaces them.
+    pub(super) async fn stale_copies(&mut self, name: &TableName) -> Result<Vec<TableCopy>> {
+        Ok(self.copies_of(&[name]).await?.into_iter().filter(|copy| copy.stage == CopyStep::Stale).collect())
+    }
+
     /// Those of any job that lead to this table.
     pub(super) async fn copies_at(&mut self, target: &TableName) -> Result<Vec<TableCopy>> {
         self.copies_where(&format!("target = '{}'", name_digest(target))).await
@@ -247,8 +252,7 @@ impl Catalog {
         for old in replaces {
             self.remove(old).await?;
         }
-        for old in self.copies_of(&[new.name()]).await?.into_iter().filter(|old| old.stage == CopyStep::Stale)
-        {
+        for old in self.stale_copies(new.name()).await? {
             match old.target == new.target {
                 true => self.remove(&old).await?,
                 false => self.save(&TableCopy { stage: CopyStep::Dropped, ..old }).await?,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use plimsoll_engine::{Reshape, Result, Table, TableName};
-use plimsoll_kit::sink::TableState;
+use plimsoll_engine::{Result, Table, TableName};
+use plimsoll_kit::sink::{Operation, TableState};
 
 use super::catalog::WRITING;
 use super::record::{MARKED, layouts};
@@ -20,8 +20,38 @@ pub(crate) struct Lifecycle<'a> {
 }
 
 impl Lifecycle<'_> {
+    /// Applies any operation but a write.
+    pub(crate) async fn apply(&mut self, operation: Operation<'_>) -> Result<()> {
+        let name = operation.table_name();
+        match operation {
+            Operation::Create(table, _) => self.create(table, false).await,
+            Operation::Adopt(table, _) => self.create(table, true).await,
+            Operation::Alter(reshape) => {
+                // The ALTER would put back a column that someone has narrowed, and so hide what that has rounded.
+                let mut copy = self.catalog.check_unaltered(name).await?;
+                copy.begin_reshape(reshape);
+                // What can be known to fail should do so before the commit.
+                layouts([&copy], &self.catalog.dialect)?;
+                self.catalog.save(&copy).await
+            }
+            // TRUNCATE would commit, and in a merged table take the other shards' rows.
+            Operation::Clear(_) => {
+                let copy = self.catalog.writable_copy(name).await?;
+                self.catalog.delete_rows(&self.catalog.location(&copy), &copy).await
+            }
+            Operation::Publish(_) => match self.catalog.writable_copy(name).await? {
+                copy if copy.stage != CopyStep::Copying => Ok(()),
+                copy => self.catalog.save(&TableCopy { stage: CopyStep::Copied, ..copy }).await,
+            },
+            Operation::Retire(_) => self.retire(name).await,
+            Operation::Discard(_) => self.discard(name, false).await,
+            Operation::DiscardLeftover(_) => self.discard(name, true).await,
+            Operation::Write(_) => unreachable!("the loader takes rows"),
+        }
+    }
+
     /// Begins a copy. With `adopts`, any rows that the target has are that copy.
-    pub(crate) async fn create(&mut self, table: &Table, adopts: bool) -> Result<()> {
+    async fn create(&mut self, table: &Table, adopts: bool) -> Result<()> {
         let name = &table.name;
         self.retire(name).await?;
         let (_, target) = self.catalog.route(name)?;
@@ -35,7 +65,7 @@ impl Lifecycle<'_> {
             return self.catalog.save_as_live(copy, &[]).await;
         }
         // With no older rows to serve, readers may as well watch the copy grow.
-        let has_stale = self.catalog.copies_of(&[name]).await?.iter().any(|old| old.stage == CopyStep::Stale);
+        let has_stale = !self.catalog.stale_copies(name).await?.is_empty();
         if !adopts && (claim.is_served || has_stale) {
             copy.stage = CopyStep::Copying;
         }
@@ -88,32 +118,8 @@ impl Lifecycle<'_> {
         Ok(())
     }
 
-    pub(crate) async fn publish(&mut self, name: &TableName) -> Result<()> {
-        match self.catalog.writable_copy(name).await? {
-            copy if copy.stage == CopyStep::Copying => {
-                self.catalog.save(&TableCopy { stage: CopyStep::Copied, ..copy }).await
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) async fn alter(&mut self, reshape: &Reshape) -> Result<()> {
-        // The ALTER would put back a column that someone has narrowed, and so hide what that has rounded.
-        let mut copy = self.catalog.check_unaltered(&reshape.after().name).await?;
-        copy.begin_reshape(reshape);
-        // What can be known to fail should do so before the commit.
-        layouts([&copy], &self.catalog.dialect)?;
-        self.catalog.save(&copy).await
-    }
-
-    /// TRUNCATE would commit, and in a merged table take the other shards' rows.
-    pub(crate) async fn clear(&mut self, name: &TableName) -> Result<()> {
-        let copy = self.catalog.writable_copy(name).await?;
-        self.catalog.delete_rows(&self.catalog.location(&copy), &copy).await
-    }
-
     /// Stops writing to the table, and keeps the rows that readers have.
-    pub(crate) async fn retire(&mut self, name: &TableName) -> Result<()> {
+    async fn retire(&mut self, name: &TableName) -> Result<()> {
         for copy in self.catalog.copies_of(&[name]).await?.into_iter().filter(TableCopy::is_current) {
             match copy.stage == CopyStep::Live || self.catalog.is_swapped_in(&copy).await? {
                 true => {
@@ -126,11 +132,9 @@ impl Lifecycle<'_> {
     }
 
     /// The record of a leftover table is old, and someone else may have used its target's name since.
-    pub(crate) async fn discard(&mut self, name: &TableName, is_leftover: bool) -> Result<()> {
+    async fn discard(&mut self, name: &TableName, is_leftover: bool) -> Result<()> {
         self.retire(name).await?;
-        for copy in
-            self.catalog.copies_of(&[name]).await?.into_iter().filter(|copy| copy.stage == CopyStep::Stale)
-        {
+        for copy in self.catalog.stale_copies(name).await? {
             match is_leftover
                 && self.catalog.describe(&copy.target).await?.is_some_and(|found| !copy.is_own(&found))
             {

@@ -17,7 +17,7 @@ use crate::rows::Style;
 use crate::schema::{
     Family, Field, Layout, Moves, Origin, SinkTable, Type, alter, delete_duplicates, same_name,
 };
-use crate::server::Link;
+use crate::server::{Failure, Link};
 
 /// One assignment of an UPDATE.
 struct Assignment<'a> {
@@ -32,9 +32,17 @@ struct Assignment<'a> {
 pub(super) async fn apply(catalog: &mut Catalog, copy: TableCopy, others: &[TableCopy]) -> Result<()> {
     let reshape = copy.reshape.as_ref().expect("a change is due");
     let found = catalog.describe_existing(&catalog.location(&copy), copy.name()).await?;
-    let found = match copy.is_shared() {
-        true => widen(catalog, &found, &Vec::from_iter(others.iter().chain([&copy]))).await?,
-        false => rearrange(catalog, &found, &copy, reshape).await?,
+    let found = if copy.is_shared() {
+        widen(catalog, &found, &Vec::from_iter(others.iter().chain([&copy]))).await?
+    } else {
+        match rearrange(catalog, &found, &copy, true).await {
+            // The server refuses some values in any mode, such as text that is no JSON.
+            Err(error) if copy.is_lenient && reshape.is_provisional() && error.remedy().is_none() => {
+                rearrange(catalog, &found, &copy, false).await?
+            }
+            outcome => outcome?,
+        }
+        catalog.describe_existing(&found.name, copy.name()).await?
     };
     let mut assignments = assignments(&copy, reshape, &found);
     assignments.retain(|assignment| !found.is_generated(assignment.column));
@@ -49,52 +57,28 @@ pub(super) async fn apply(catalog: &mut Catalog, copy: TableCopy, others: &[Tabl
     catalog.save(&reshaped).await
 }
 
-/// Alters a table that has the rows of this copy alone.
-async fn rearrange(
-    catalog: &mut Catalog,
-    found: &SinkTable,
-    copy: &TableCopy,
-    reshape: &Reshape,
-) -> Result<SinkTable> {
-    let known = layouts([copy], &catalog.dialect)?;
-    let (wanted, moves) = rearrangement(copy, reshape, &known, true)?;
+/// Alters a table that has the rows of this copy alone. `converts` is as for [`rearrangement`].
+async fn rearrange(catalog: &mut Catalog, found: &SinkTable, copy: &TableCopy, converts: bool) -> Result<()> {
+    let Catalog { link, dialect, .. } = catalog;
+    let reshape = copy.reshape.as_ref().expect("a change is due");
+    let known = layouts([copy], dialect)?;
+    let (wanted, moves) = rearrangement(copy, reshape, &known, converts)?;
     if let Some(column) = moves.lacking(found) {
         return Err(needs_resync(copy.name(), format!("{} has lost its column {column}", found.name)));
     }
-    if copy.is_lenient {
-        match convert(catalog, found, reshape, &known[..1], (wanted, moves)).await {
-            // It refuses some values in any mode, such as text that is no JSON.
-            Err(error) if reshape.is_provisional() && error.remedy().is_none() => {
-                let placeholders = rearrangement(copy, reshape, &known, false)?;
-                convert(catalog, found, reshape, &known[..1], placeholders).await?;
-            }
-            outcome => outcome?,
-        }
-    } else {
-        run_alter(catalog, found, &wanted, &known[..1], Some(&moves)).await?;
-    }
-    catalog.describe_existing(&found.name, copy.name()).await
-}
-
-/// Alters a table whose rows a repair is to correct. That brings back any row that has to go for its new key.
-async fn convert(
-    catalog: &mut Catalog,
-    found: &SinkTable,
-    reshape: &Reshape,
-    known: &[Layout],
-    (wanted, moves): (Layout, Moves),
-) -> Result<()> {
-    let Some(sql) = alter(found, &wanted, known, Some(&moves), &catalog.dialect) else { return Ok(()) };
+    let Some(sql) = alter(found, &wanted, &known[..1], Some(&moves), dialect) else { return Ok(()) };
     let doing = &format!("altering {}", found.name);
-    match catalog.link.run_lenient_ddl(doing, &sql).await {
-        Err(failure)
-            if failure.is_duplicate() && reshape.is_provisional() && !reshape.after().is_keyless() =>
-        {
-            catalog.link.run(doing, delete_duplicates(&found.name, &wanted, &moves)).await?;
-            Ok(catalog.link.run_lenient_ddl(doing, &sql).await?)
-        }
-        outcome => Ok(outcome?),
+    if !copy.is_lenient {
+        return link.run_ddl(doing, &sql).await;
     }
+    let mut outcome = link.run_lenient_ddl(doing, &sql).await;
+    // The repair brings back any row that has to go for its new key.
+    let may_delete = reshape.is_provisional() && !reshape.after().is_keyless();
+    if may_delete && outcome.as_ref().is_err_and(Failure::is_duplicate) {
+        link.run(doing, delete_duplicates(&found.name, &wanted, &moves)).await?;
+        outcome = link.run_lenient_ddl(doing, &sql).await;
+    }
+    Ok(outcome?)
 }
 
 /// Makes room in a merged table for every shape of these copies.
@@ -107,19 +91,14 @@ pub(super) async fn widen(
     let wanted = Layout::union(&shards, &catalog.dialect)
         .and_then(|all| all.no_narrower_than(&found.layout, &catalog.dialect))
         .map_err(|why| why.context(format_args!("altering {}", found.name)))?;
-    run_alter(catalog, found, &found.layout.on_the_way_to(&wanted), &[], None).await?;
-    run_alter(catalog, found, &wanted, &shards, None).await?;
+    conform(catalog, found, &found.layout.on_the_way_to(&wanted), &[]).await?;
+    conform(catalog, found, &wanted, &shards).await?;
     catalog.describe_existing(&found.name, copies[0].name()).await
 }
 
-async fn run_alter(
-    catalog: &mut Catalog,
-    found: &SinkTable,
-    wanted: &Layout,
-    known: &[Layout],
-    moves: Option<&Moves>,
-) -> Result<()> {
-    match alter(found, wanted, known, moves, &catalog.dialect) {
+/// Gives a table the `wanted` layout, with no column renamed or moved.
+async fn conform(catalog: &mut Catalog, found: &SinkTable, wanted: &Layout, known: &[Layout]) -> Result<()> {
+    match alter(found, wanted, known, None, &catalog.dialect) {
         Some(sql) => catalog.link.run_ddl(&format!("altering {}", found.name), &sql).await,
         None => Ok(()),
     }
@@ -191,7 +170,7 @@ pub(super) async fn narrow(catalog: &mut Catalog, copy: TableCopy, others: &[Tab
                 true => wanted.no_narrower_than(&found.layout, &catalog.dialect)?,
                 false => wanted.keeping_strings_of(&found.layout),
             };
-            run_alter(catalog, &found, &wanted, &known, None).await
+            conform(catalog, &found, &wanted, &known).await
         };
         match narrowing.await {
             // The table holds every row exactly as it is.
@@ -232,9 +211,7 @@ fn rearrangement(
                 field.is_nullable |= default.is_none() && !is_empty;
                 Origin::New(default)
             }
-            _ => {
-                return Err(refusal("the MySQL sink does not know this change of shape"));
-            }
+            _ => return Err(refusal("the MySQL sink does not know this change of shape")),
         });
     }
     origins.extend(copy.place.merge.map(|_| Origin::Was(ORIGIN_COLUMN.to_owned())));
