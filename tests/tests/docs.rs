@@ -27,19 +27,11 @@ use toml::{Table, Value};
 
 const TUTORIAL: &str = "docs/tutorial.md";
 /// The pages that need no example which runs here. They are for look-up, or are about the code.
-const REFERENCE: [&str; 9] = [
-    "architecture",
-    "compatibility",
-    "development",
-    "glossary",
-    "guarantee",
-    "simulator",
-    "sinks",
-    "speed",
-    "writing-a-sink",
-];
-/// Cargo has built that program along with the tests.
+const REFERENCE: [&str; 7] =
+    ["architecture", "compatibility", "development", "glossary", "guarantee", "simulator", "speed"];
+/// Cargo has built those programs along with the tests.
 const CARGO_RUN_CACHE: &str = "cargo run -q -p plimsoll-embed --example cache --";
+const CARGO_RUN_COUNTS: &str = "cargo run -q -p plimsoll-kit --example counts --";
 /// `verify` and `replay` exit with it when they find differences.
 const DIFFERS: i32 = 3;
 
@@ -161,7 +153,10 @@ impl<'a> Reader<'a> {
     }
 
     fn follow(&self, block: &Block) {
-        let text = self.with_own_ports(&block.text).replace(CARGO_RUN_CACHE, "cache");
+        let text = self
+            .with_own_ports(&block.text)
+            .replace(CARGO_RUN_CACHE, "cache")
+            .replace(CARGO_RUN_COUNTS, "counts");
         match block.marks()[..] {
             ["sql", "run" | "setup"] => self.servers.source.run(&text),
             ["sql", "run", "postgres"] => {
