@@ -205,7 +205,7 @@ fn rearrangement(
             (_, Some(conversion)) => was(conversion.was),
             (Filling::Fill(value), _) => {
                 let default = default(copy, value, &reshape.after().columns[position], field);
-                // The server's own empty string will do for a placeholder.
+                // The server's own empty string will do until the placeholder is assigned.
                 let is_empty =
                     reshape.is_provisional() && matches!(field.kind.family, Family::Text | Family::Bytes);
                 field.is_nullable |= default.is_none() && !is_empty;
@@ -257,8 +257,17 @@ fn assignments<'a>(copy: &TableCopy, reshape: &'a Reshape, found: &SinkTable) ->
                     found.layout.field(from).map_or_else(|| sql::name(from), |old| old.value_for(field));
                 (Some(from), (value, false))
             }
-            (Filling::Fill(value), _) if !is_shared && (value == Value::Null || reshape.is_provisional()) => {
-                continue;
+            (Filling::Fill(Value::Null), _) if !is_shared => continue,
+            // A new string is empty so far, unless DDL could give it its placeholder.
+            (Filling::Fill(value), Some(field)) if !is_shared && reshape.is_provisional() => {
+                let is_new_string = matches!(field.kind.family, Family::Text | Family::Bytes)
+                    && reshape.conversion(position).is_none();
+                let is_filled = matches!(value, Value::Text("") | Value::Bytes([]))
+                    || default(copy, value, column, field).is_some();
+                if !is_new_string || is_filled {
+                    continue;
+                }
+                (None, Style::of(&Type::of(column), &field.kind).format(value))
             }
             (Filling::Fill(_), Some(field)) if reads_back(reshape, position, field) => continue,
             // Placeholders would clash.
