@@ -79,9 +79,9 @@ pub(super) struct EventGroup {
     pub(super) captured: CapturedChanges,
 }
 
-/// A checksum of a transaction's time and rows.
+/// The time of a transaction's first rows, and a checksum of that and all its rows.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Fingerprint(pub(super) Option<u32>);
+pub(super) struct Fingerprint(pub(super) Option<(u32, u32)>);
 
 impl Fingerprint {
     /// Takes any event of the transaction.
@@ -96,9 +96,10 @@ impl Fingerprint {
             }
             _ => return,
         };
-        let mut sum = crc32fast::Hasher::new_with_initial(self.0.unwrap_or(event.header().timestamp()));
+        let (unix_seconds, sum) = self.0.unwrap_or((event.header().timestamp(), event.header().timestamp()));
+        let mut sum = crc32fast::Hasher::new_with_initial(sum);
         sum.update(header.map_or(&[], |()| reader.0));
-        self.0 = Some(sum.finalize());
+        self.0 = Some((unix_seconds, sum.finalize()));
     }
 }
 

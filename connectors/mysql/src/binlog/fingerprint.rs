@@ -1,7 +1,10 @@
-//! Tells whether another MariaDB node with the same `server_id` has the transactions that a job has delivered.
+//! Tells whether another MariaDB node has the transactions that a job has delivered.
 //!
-//! Such a node may have missed the last of them, and have given their GTIDs to others. So a cursor notes a checksum of the
-//! last transaction of each domain, made of what replication leaves unchanged.
+//! A node with the same `server_id` may have missed the last of them, and have given their GTIDs to others. So a cursor notes a
+//! checksum of the last transaction of each domain, made of what replication leaves unchanged.
+//!
+//! A node with another id may have replicated those others, or the ones that followed a crash which lost the job's. It may also log
+//! the same rows in other bytes, as when it compresses them. So there only the transaction's time is compared.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -12,7 +15,7 @@ use plimsoll_engine::{Position, Result};
 
 use super::assemble::EventGroup;
 use super::dump::{AtEnd, FIRST_OFFSET};
-use super::gtid::{Gtid, GtidSet};
+use super::gtid::{Gtid, GtidSet, Series};
 use super::sender::PacketSender;
 use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes};
@@ -20,6 +23,9 @@ use crate::sql;
 
 /// A job that has streamed nothing yet reads at most this much to find the last transaction before its start.
 const LOOK_BACK_MAX_BYTES: u64 = 16 << 20;
+/// Which words of a note these are. A stored note may lack the time.
+const CHECKSUM: usize = 1;
+const TIME: usize = 2;
 
 /// Writes the notes that name each domain's last transaction.
 #[derive(Debug, Default)]
@@ -31,12 +37,19 @@ pub(super) struct Fingerprints {
 impl Fingerprints {
     /// The key and value for this transaction, if it is MariaDB's.
     pub(super) fn note(&mut self, group: &EventGroup) -> Option<(Arc<str>, Arc<str>)> {
-        let gtid = group.gtid.as_ref()?;
-        let domain = gtid.series.domain()?;
+        let Some(Gtid { series: Series::MariaDb { domain, server_id }, number }) = group.gtid else {
+            return None;
+        };
         let key = self.keys.entry(domain).or_insert_with(|| format!("{}{domain}", notes::LAST).into());
-        self.text.clear();
         // A replica may reword a statement, so that counts by its time alone.
-        write!(self.text, "{gtid} {:x}", group.fingerprint.0.unwrap_or(group.unix_seconds)).ok()?;
+        let (unix_seconds, sum) = group.fingerprint.0.unwrap_or((group.unix_seconds, group.unix_seconds));
+        self.text.clear();
+        let mut digits = itoa::Buffer::new();
+        for (part, end) in [(domain.into(), "-"), (server_id.into(), "-"), (number, " ")] {
+            self.text.extend([digits.format(part), end]);
+        }
+        write!(self.text, "{sum:x} ").ok()?;
+        self.text.push_str(digits.format(unix_seconds));
         Some((Arc::clone(key), self.text.as_str().into()))
     }
 
@@ -88,8 +101,17 @@ pub(super) enum History {
 }
 
 impl Binlog {
-    /// For a job that reached `cursor` on another node with this one's id.
-    pub(super) async fn history(&self, cursor: &Cursor, delivered: &GtidSet) -> Result<History> {
+    /// For a job that reached `cursor` on another node.
+    pub(super) async fn history(
+        &self,
+        cursor: &Cursor,
+        delivered: &GtidSet,
+        has_same_id: bool,
+    ) -> Result<History> {
+        let compared = if has_same_id { CHECKSUM } else { TIME };
+        let differ = |noted: &str, found: &str| {
+            noted.split(' ').zip(found.split(' ')).nth(compared).is_some_and(|(noted, found)| noted != found)
+        };
         let end = self.server.shared_end().await?;
         let mut is_confirmed = false;
         for gtid in delivered.lasts() {
@@ -100,9 +122,12 @@ impl Binlog {
                 continue;
             };
             match self.find(&gtid, end).await?.and_then(|group| Fingerprints::default().note(&group)) {
-                Some((_, found)) if found != *noted => return Ok(History::Differs(gtid)),
+                Some((_, found)) if differ(noted, &found) => return Ok(History::Differs(gtid)),
                 found => is_confirmed |= found.is_some(),
             }
+        }
+        if !has_same_id {
+            return Ok(History::Shared);
         }
         Ok(match self.is_same_binlog(cursor, delivered).await? {
             true => History::SameBinlog,

@@ -50,8 +50,10 @@ impl Binlog {
         } else {
             self.cursor_after(&delivered).await?
         };
-        let history =
-            if same_id_nodes.is_some() { self.history(cursor, &delivered).await? } else { History::Shared };
+        let history = match self.server.flavor {
+            Flavor::MariaDb => self.history(cursor, &delivered, same_id_nodes.is_some()).await?,
+            Flavor::MySql => History::Shared,
+        };
         let (why, lead) = match (history, located) {
             (History::SameBinlog, _) => return Ok(cursor.clone()),
             (History::Shared, Ok(mut located)) => {

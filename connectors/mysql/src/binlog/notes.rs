@@ -21,7 +21,7 @@ const GTIDS: &str = "gtid ";
 pub(super) const FOREIGN_KEYS: &str = "foreign keys";
 /// On MariaDB, the node whose binlog it is.
 pub(super) const NODE: &str = "node";
-/// With the number of a MariaDB domain, the GTID and the fingerprint of its last transaction that the job has.
+/// With the number of a MariaDB domain, the GTID, the checksum and the time of its last transaction that the job has.
 pub(super) const LAST: &str = "last ";
 /// With a working table's name, where it was altered.
 pub(super) const ALTERED: &str = "altered ";
