@@ -8,11 +8,10 @@ use std::sync::Arc;
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
-use super::dump::{AtEnd, Dump, FIRST_OFFSET};
+use super::dump::{AtEnd, Dump, FIRST_OFFSET, is_unreadable};
 use super::event::Event;
 use super::sender::PacketSender;
 use super::{Binlog, notes};
-use crate::server::is_unreadable_binlog;
 
 pub(super) struct CrashDetector {
     /// The file that is being read, and when it was created.
@@ -95,7 +94,7 @@ impl CrashDetector {
     /// Where to go on, if the stream has failed with `error` because a crash has cut its file short.
     pub(super) async fn skip_truncated_file(&mut self, binlog: &Binlog, error: Error) -> Result<Position> {
         let next = self.file + 1;
-        if !is_unreadable_binlog(&error) || self.end == Some(End::CutShort) {
+        if !is_unreadable(&error) || self.end == Some(End::CutShort) {
             return Err(error);
         }
         // After a reset, another file has the same name.

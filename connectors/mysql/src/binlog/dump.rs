@@ -16,9 +16,10 @@ use super::payload::{Payload, Spilled};
 use super::spool::spill_error;
 use super::{kind, unfollowable};
 use crate::server::wire::{self, PACKET_MAX_BYTES, Wire};
-use crate::server::{Flavor, Server, split_file_name};
+use crate::server::{Flavor, Server, is_unreadable_binlog, split_file_name};
 
 const DOING: &str = "reading the binlog";
+const NO_BOUNDARY: &str = "no event of this binlog file ends at the job's position";
 /// Where a file's first event begins.
 pub(super) const FIRST_OFFSET: u64 = 4;
 
@@ -268,6 +269,7 @@ impl PositionTracker {
                 self.offsets.begin_file(Position::new(file, FIRST_OFFSET));
                 Ok(())
             }
+            Some((_, file)) if file.checked_sub(1) == Some(read.file) => no_boundary(),
             _ => unfollowable(format_args!("the binlog goes on in {name}, which does not follow")),
         }
     }
@@ -280,7 +282,12 @@ fn damaged(cause: &str) -> Error {
 }
 
 pub(super) fn no_boundary<T>() -> Result<T> {
-    unfollowable("no event of this binlog file ends at the job's position")
+    unfollowable(NO_BOUNDARY)
+}
+
+/// Whether a file cannot be read on from where it was asked for. The server says so, unless it is a reader that skips to there.
+pub(super) fn is_unreadable(error: &Error) -> bool {
+    is_unreadable_binlog(error) || error.cause().ends_with(NO_BOUNDARY)
 }
 
 pub(super) fn not_inflated() -> Error {
@@ -309,5 +316,13 @@ mod tests {
     fn a_position_past_4_gib_is_reached_by_skipping() {
         assert_eq!(passed(0), Ok(vec![false, false, true, true]));
         assert!(passed(1).is_err());
+    }
+
+    #[test]
+    fn a_file_that_ends_before_such_a_position_is_unreadable() {
+        let origin = Origin { log_name: "binlog".to_owned(), ..Origin::default() };
+        let mut tracker = PositionTracker::new(Position::new(1, 1 << 32), 2, false);
+        let error = tracker.rotate(b"\x04\0\0\0\0\0\0\0binlog.000002", &origin).unwrap_err();
+        assert!(is_unreadable(&error), "{error}");
     }
 }
