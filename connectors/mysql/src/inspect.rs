@@ -237,7 +237,9 @@ fn skipped_cascades(tables: &[Arc<Table>]) -> Option<Error> {
 
 /// Only asking for the binlog shows this on every server, and through any roles. It names no file that exists.
 async fn is_dump_denied(server: &Server) -> Result<bool> {
-    let conn: Conn = server.pool.take().await?.conn;
+    let link = server.pool.take().await?;
+    let explain = link.explainer("asking for the binlog");
+    let conn: Conn = link.conn.into_client().map_err(explain)?;
     // The server ends a stream when another comes with the same id.
     let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
     let request = BinlogStreamRequest::new(server_id).with_filename(b"plimsoll-check").with_non_blocking();

@@ -11,6 +11,8 @@ mod reader;
 mod selection;
 mod server;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod source;
 mod sql;
 mod start;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use plimsoll_engine::Result;
 use plimsoll_kit::Tls;
 
-use crate::server::Connector;
+use crate::server::network::{Account, Connector};
 use crate::{Relays, Start};
 
 /// The part of a job's settings that this source reads. `plimsoll_embed::Settings` describes each field.
@@ -34,10 +34,10 @@ impl Settings {
 
     /// The URL's `user@host:port`. Jobs share a relay only if they write it alike.
     pub fn account(&self) -> Result<String> {
-        Connector::account(&self.url)
+        Account::account(&self.url)
     }
 
     pub(crate) fn connector(&self) -> Result<Connector> {
-        Connector::new(&self.url, self.tls.as_ref(), "source")
+        Account::new(&self.url, self.tls.as_ref(), "source").map(Connector::over_tcp)
     }
 }

@@ -51,18 +51,22 @@ impl std::fmt::Debug for MySqlSource {
 impl MySqlSource {
     /// Checks the settings. It does not connect yet, though its relay does.
     pub fn new(settings: &Settings) -> Result<Self> {
-        let connector = settings.connector()?;
+        Self::through(settings.connector()?, settings)
+    }
+
+    pub(crate) fn through(connector: Connector, settings: &Settings) -> Result<Self> {
         let selection = Arc::new(
             Selection::new(&settings.tables, &settings.exclude)?
                 .ignoring(&settings.ignore_statements_on, &settings.accept_cascades)?
                 .trusting_swaps(&settings.trust_swaps)?,
         );
+        let relay = settings.relays.as_ref().map(|relays| relays.keep_through(connector.clone(), settings));
         Ok(Self {
             connector,
             followed: RwLock::new(Arc::clone(&selection)),
             selection,
             unlogged_cascades: Arc::default(),
-            relay: settings.relays.as_ref().map(|relays| relays.keep(settings)).transpose()?,
+            relay: relay.transpose()?,
             spill_dir: settings.spill_dir.clone().unwrap_or_else(std::env::temp_dir),
             accept_crashes: settings.accept_crashes.iter().map(|file| file.trim().to_owned()).collect(),
             accept_binlog_filter: settings.accept_binlog_filter,

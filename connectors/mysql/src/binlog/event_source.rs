@@ -33,8 +33,8 @@ impl EventSource {
                 .await
                 .map(|dump| Self::Direct(Box::new(dump)));
         };
-        let mut heartbeats =
-            interval_at(Instant::now() + plimsoll_kit::on_beat(HEARTBEAT_EVERY), HEARTBEAT_EVERY);
+        let first = Instant::now() + server.pool.connector.network.on_beat(HEARTBEAT_EVERY);
+        let mut heartbeats = interval_at(first, HEARTBEAT_EVERY);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let route = Route::open(binlog, &relay, from, at_end);
         let binlog = binlog.clone();

@@ -1,11 +1,12 @@
 //! Sends the stream to the engine in packets. It waits while the queue is full, so a slow sink stops the reading of the binlog.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use plimsoll_engine::source::LogEvent;
 use plimsoll_engine::{Error, Position, Result, Transaction};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::assemble::CapturedChanges;
 use super::spool::spill_error;

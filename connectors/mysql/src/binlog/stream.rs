@@ -5,12 +5,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use plimsoll_engine::source::{Cursor, Ddl, Effect, Target};
 use plimsoll_engine::{Error, Position, Result, Transaction};
+use tokio::time::Instant;
 
 use super::assemble::{CapturedChanges, EventGroup, XaPhase};
 use super::crash::CrashDetector;

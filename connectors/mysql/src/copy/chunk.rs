@@ -124,11 +124,12 @@ async fn select(
 ) -> Result<()> {
     let doing = format!("copying {}", layout.table.name);
     let explain = link.explainer(&doing);
-    let statement = link.conn.prep(sql).await.map_err(&explain)?;
-    let mut result = link.conn.exec_iter(&statement, ()).await.map_err(&explain)?;
+    let client = link.conn.client().map_err(&explain)?;
+    let statement = client.prep(sql).await.map_err(&explain)?;
+    let mut result = client.exec_iter(&statement, ()).await.map_err(&explain)?;
     while let Some(found) = result.next().await.map_err(&explain)? {
         take(&found)?;
     }
     drop(result);
-    link.conn.close(statement).await.map_err(explain)
+    client.close(statement).await.map_err(explain)
 }

@@ -111,8 +111,9 @@ async fn read(
     let sql =
         format!("SELECT {} FROM {}", select_list(layout, columns.clone()), sql::table(&layout.table.name));
     let explain = link.explainer(&doing);
-    let statement = link.conn.prep(sql).await.map_err(&explain)?;
-    let mut result = link.conn.exec_iter(&statement, ()).await.map_err(&explain)?;
+    let client = link.conn.client().map_err(&explain)?;
+    let statement = client.prep(sql).await.map_err(&explain)?;
+    let mut result = client.exec_iter(&statement, ()).await.map_err(&explain)?;
     let mut page = ChangesWriter::default();
     loop {
         let found = result.next().await.map_err(&explain)?;
@@ -130,5 +131,5 @@ async fn read(
         }
     }
     drop(result);
-    link.conn.close(statement).await.map_err(explain)
+    client.close(statement).await.map_err(explain)
 }

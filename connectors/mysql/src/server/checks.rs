@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use mysql_async::Row;
-use mysql_async::prelude::Queryable;
 use plimsoll_engine::{Error, ErrorKind, Result};
 
 use super::connection::{field, unexpected};
@@ -62,12 +60,12 @@ pub(super) async fn survey(link: &mut Link) -> Result<(Facts, Vec<Error>)> {
         Flavor::MySql | Flavor::MariaDb => "SHOW MASTER STATUS",
     };
     let explain = link.explainer("reading the binlog's end");
-    let status = match link.conn.query_first::<Row, _>(show_end).await {
+    let status = match link.conn.rows(show_end).await {
         Err(error) if is_denial(&error) => {
             problems.push(lacking("REPLICATION CLIENT", "*.*", &account(link).await?));
             None
         }
-        status => status.map_err(explain)?,
+        status => status.map_err(explain)?.pop(),
     };
     // Without REPLICATION CLIENT, MySQL does not say whether it is a replica.
     let logging = Logging::read(link, flavor, logs_replicated || status.is_none()).await?;

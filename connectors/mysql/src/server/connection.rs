@@ -1,14 +1,16 @@
 //! Connections that all reach the same server and read values the same way.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use mysql_async::Row;
 use mysql_async::prelude::{FromRow, FromValue, Queryable};
-use mysql_async::{Conn, Row};
 use plimsoll_engine::{Error, ErrorKind, Result};
+use tokio::time::Instant;
 
 use super::Connector;
 use super::errors::explain;
+use super::network::Session;
 use super::shared::{LINKS, SharedConnections, Turn};
 use super::wire::Wire;
 
@@ -35,7 +37,7 @@ const IDLE_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Link {
-    pub(crate) conn: Conn,
+    pub(crate) conn: Box<dyn Session>,
     /// `user@host:port`, for messages.
     account: Arc<str>,
     /// The server that it has reached.
@@ -49,7 +51,11 @@ pub(crate) struct Link {
 
 impl Link {
     async fn open(connector: &Connector, account: &Arc<str>) -> Result<Self> {
-        let conn = connector.connect().await.map_err(|error| explain(error, "connecting", account))?;
+        let conn = connector
+            .network
+            .session(&connector.account)
+            .await
+            .map_err(|error| explain(error, "connecting", account))?;
         let mut link = Self {
             conn,
             account: Arc::clone(account),
@@ -83,12 +89,12 @@ impl Link {
 
     pub(crate) async fn run(&mut self, doing: &str, sql: &str) -> Result<()> {
         let explain = self.explainer(doing);
-        self.conn.query_drop(sql).await.map_err(explain)
+        self.conn.rows(sql).await.map(drop).map_err(explain)
     }
 
     pub(crate) async fn rows<T: FromRow>(&mut self, doing: &str, sql: &str) -> Result<Vec<T>> {
         let explain = self.explainer(doing);
-        let rows: Vec<Row> = self.conn.query(sql).await.map_err(explain)?;
+        let rows = self.conn.rows(sql).await.map_err(explain)?;
         rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| unexpected(doing))).collect()
     }
 
@@ -134,7 +140,7 @@ impl Link {
     pub(crate) async fn sets(&mut self, sql: &str) -> (Vec<Vec<Row>>, mysql_async::Result<()>) {
         let mut sets = Vec::new();
         let outcome = async {
-            let mut results = self.conn.query_iter(sql).await?;
+            let mut results = self.conn.client()?.query_iter(sql).await?;
             while !results.is_empty() {
                 sets.push(results.collect().await?);
             }
@@ -184,7 +190,7 @@ impl Idle {
 
 /// A job's way to connections. Alone it never waits for one, since the machine bounds how many are in use.
 pub(crate) struct Pool {
-    connector: Connector,
+    pub(crate) connector: Connector,
     account: Arc<str>,
     /// What the first connection reached.
     pub(crate) instance: Arc<str>,
@@ -204,7 +210,7 @@ impl Pool {
         connector: Connector,
         connections: Option<Arc<SharedConnections>>,
     ) -> Result<Self> {
-        let account = connector.to_string().into();
+        let account = connector.account.to_string().into();
         let _turn = turn(connections.as_deref()).await;
         let link = Link::open(&connector, &account).await?;
         let idle =
@@ -241,7 +247,7 @@ impl Pool {
     /// A connection for a dump.
     pub(crate) async fn wire(&self) -> Result<Wire> {
         let explain = |error| explain(error, "connecting", &self.account);
-        let mut wire: Wire = self.connector.open().await.map_err(explain)?;
+        let mut wire = self.connector.network.wire(&self.connector.account).await.map_err(explain)?;
         let instance = wire.query(IDENTIFY).await.map_err(explain)?;
         if instance != self.instance.as_bytes() {
             return Err(self.two_servers(&String::from_utf8_lossy(&instance)));

@@ -7,6 +7,7 @@ mod errors;
 mod filter;
 mod logging;
 mod marks;
+pub(crate) mod network;
 mod retention;
 mod shared;
 pub(crate) mod wire;
@@ -16,9 +17,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub(crate) use connection::{Link, Pool, unexpected};
 pub(crate) use errors::{LOCK_WAIT_TIMEOUT, is_unreadable_binlog, unless_locked};
+pub(crate) use network::Connector;
 use plimsoll_engine::source::Origin;
 use plimsoll_engine::{Error, Position, Result};
-pub(crate) use plimsoll_mysql_client::Connector;
 pub use retention::Retention;
 pub(crate) use shared::{SharedConnections, Turn, Turns};
 use tokio::sync::watch;

@@ -35,7 +35,7 @@ const IS_CACHED: u8 = 3;
 const NEEDS_PASSWORD: u8 = 4;
 const SEND_PUBLIC_KEY: u8 = 2;
 
-trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
 pub(crate) struct Wire {
@@ -50,10 +50,7 @@ impl Connection for Wire {
         let tls = tls.map(PreparedTls::connector).transpose()?;
         let socket = TcpStream::connect((options.ip_or_hostname(), options.tcp_port())).await?;
         socket.set_nodelay(true)?;
-        let mut codec = PacketCodec::default();
-        codec.max_allowed_packet = PACKET_MAX_BYTES;
-        let mut wire =
-            Self { socket: Box::new(socket), codec, received: BytesMut::new(), flags: Flags::empty() };
+        let mut wire = Self::new(Box::new(socket), Flags::empty());
         let greeting = wire.read().await?;
         let greeting: HandshakePacket<'_> = ParseBuf(&greeting).parse(())?;
         wire.flags = greeting.capabilities()
@@ -77,6 +74,13 @@ impl Connection for Wire {
 }
 
 impl Wire {
+    /// `flags` are those that the two sides have agreed on so far.
+    pub(crate) fn new(socket: Box<dyn Socket>, flags: Flags) -> Self {
+        let mut codec = PacketCodec::default();
+        codec.max_allowed_packet = PACKET_MAX_BYTES;
+        Self { socket, codec, received: BytesMut::new(), flags }
+    }
+
     async fn log_in(&mut self, options: &Opts, greeting: &HandshakePacket<'_>) -> Result<()> {
         let password = options.pass();
         let is_secure = self.flags.contains(Flags::CLIENT_SSL);

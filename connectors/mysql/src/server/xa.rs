@@ -6,10 +6,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use plimsoll_engine::source::Proof;
 use plimsoll_engine::{Error, ErrorKind, Position, Result};
+use tokio::time::Instant;
 
 use super::connection::unexpected;
 use super::{Link, Server};

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
-use plimsoll_engine::{Error, Position};
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
 use tokio::sync::Notify;
 
 use super::log::Index;
@@ -79,6 +80,22 @@ impl Hub {
         state.readers.len()
     }
 
+    /// Waits until the log has grown past `logged`, as the server's binlog has.
+    ///
+    /// After a reset it never does: the relay gets heartbeats from the deleted file until it notices, and meanwhile its log must
+    /// not vouch for the new binlog.
+    pub(super) async fn wait_for_more(&self, attempt: u64, logged: Position) -> Result<()> {
+        loop {
+            let mut news = pin!(self.news.notified());
+            news.as_mut().enable();
+            self.state().check_connection(attempt)?;
+            if self.state().index.end > logged {
+                return Ok(());
+            }
+            news.await;
+        }
+    }
+
     /// Ends every reader's stream, as the loss of a connection of its own would.
     pub(super) fn fail(&self, error: Error, is_waiting_for_disk: bool) {
         let mut state = self.state();
@@ -91,8 +108,17 @@ impl Hub {
 }
 
 impl State {
+    /// Fails unless the connection of that try is still up.
+    pub(super) fn check_connection(&self, attempt: u64) -> Result<()> {
+        if self.attempt == attempt && self.instance.is_some() {
+            return Ok(());
+        }
+        let why = self.failure.as_ref().map_or("it has connected anew", |(_, error)| error.cause());
+        Err(Error::new(ErrorKind::Outage, format!("the relay was interrupted: {why}")))
+    }
+
     pub(super) fn offer(&mut self, options: &Connector) {
-        if *options != self.options {
+        if options.account != self.options.account {
             self.other_options = Some(options.clone());
         }
     }

@@ -93,10 +93,13 @@ impl Relays {
 
     /// The relay of this server, which is started on the current tokio runtime if need be.
     pub fn keep(&self, settings: &Settings) -> Result<Relay> {
+        self.keep_through(settings.connector()?, settings)
+    }
+
+    pub(crate) fn keep_through(&self, options: Connector, settings: &Settings) -> Result<Relay> {
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let options = settings.connector()?;
-        let account = options.to_string();
+        let account = options.account.to_string();
         let files = settings.tls.clone().unwrap_or_default();
         let files = serde_json::json!([
             files.ca.as_ref().map(|ca| ca.to_string_lossy()),
@@ -104,7 +107,7 @@ impl Relays {
             files.client.as_ref().map(|(certificate, _)| certificate.to_string_lossy()),
         ]);
         // Logs are stored under these names, so the two default modes must keep theirs.
-        let tls = match options.mode() {
+        let tls = match options.account.mode() {
             TlsMode::Preferred if settings.tls.is_none() => serde_json::Value::Null,
             TlsMode::VerifyIdentity => files,
             mode => serde_json::json!([mode.to_string(), files]),
@@ -115,7 +118,7 @@ impl Relays {
         known.writers.retain(|_, writer| writer.strong_count() > 0);
         known.connections.retain(|_, connections| connections.strong_count() > 0);
         known.unused.retain(|unused| *unused != name);
-        let key = (name.clone(), options.password().to_owned());
+        let key = (name.clone(), options.account.password().to_owned());
         let connections = share(known.connections.entry(key).or_default(), SharedConnections::new);
         let folder = self.0.folder.join(&name);
         let writer = share(known.writers.entry(name).or_default(), || {

@@ -33,9 +33,13 @@ impl Relay {
         let Some(attempt) = attempt else { return Ok(None) };
         // Asking also fails if the binlog was reset, and so will never get to `from`.
         let logged = hub.state().index.end;
-        if server.shared_end().await? < logged {
+        let end = server.shared_end().await?;
+        if end < logged {
             hub.state().must_reconnect = true;
             return Err(Error::new(ErrorKind::Outage, "the relay log goes further than the server's binlog"));
+        }
+        if end > logged {
+            hub.wait_for_more(attempt, logged).await?;
         }
         let mut state = hub.state();
         let start = state.index.extents.iter().map(|extent| extent.start).rfind(|&start| start <= from);
@@ -193,15 +197,12 @@ impl Reader {
 
     /// Finds more of this segment written, or moves to the next.
     fn poll_more(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let outage = |cause: String| Poll::Ready(Err(Error::new(ErrorKind::Outage, cause)));
         let mut state = self.hub.state();
-        if state.attempt != self.attempt || state.instance.is_none() {
-            let why = state.failure.as_ref().map_or("it has connected anew", |(_, error)| error.cause());
-            return outage(format!("the relay was interrupted: {why}"));
-        }
+        state.check_connection(self.attempt)?;
         let extents = &state.index.extents;
         let Ok(ordinal) = extents.binary_search_by_key(&self.segment.start, |extent| extent.start) else {
-            return outage("the job has fallen off the relay log, and goes back to the source".to_owned());
+            let cause = "the job has fallen off the relay log, and goes back to the source";
+            return Poll::Ready(Err(Error::new(ErrorKind::Outage, cause)));
         };
         if extents[ordinal].size_bytes > self.size_bytes {
             self.size_bytes = extents[ordinal].size_bytes;

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::prelude::FromRow;
 use plimsoll_engine::source::{Catalog, Described, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
@@ -185,13 +185,13 @@ async fn denial(link: &mut Link, name: &TableName, selection: &Selection) -> Res
 /// Whether the account may not read a table of this name, which need not exist.
 async fn is_denied(link: &mut Link, name: &TableName) -> Result<bool> {
     let explain = link.explainer(LISTING);
-    match link.conn.query_drop(format!("SELECT 1 FROM {} LIMIT 0", sql::table(name))).await {
+    match link.conn.rows(&format!("SELECT 1 FROM {} LIMIT 0", sql::table(name))).await {
         Err(error) if checks::is_denial(&error) => Ok(true),
         Err(error) => match explain(error) {
             error if error.kind() == ErrorKind::Outage => unless_locked::<()>(Err(error)).map(|_| false),
             _ => Ok(false),
         },
-        Ok(()) => Ok(false),
+        Ok(_) => Ok(false),
     }
 }
 
