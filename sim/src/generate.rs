@@ -91,7 +91,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     });
     let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless, is_linked), links(is_linked)).prop_map(
         move |(stretches, setup, links)| {
-            let mut setup = Setup { links, ..setup };
+            let mut setup = Setup { links, skips_cascades: is_linked && fate % 5 == 0, ..setup };
             // Left to chance, a cascade would hardly ever run through a table that is not captured.
             if is_linked && fate % 8 == 2 && setup.tables.len() == 3 {
                 let first = LinkSetup { on_delete: Action::Cascade, ..setup.links[0] };
@@ -272,6 +272,7 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 paged_catalog: chunk_rows == 2,
                 table_locks: readers > 1 && !gtids,
                 steady_load: readers == 3 && !quiet_ending && !is_linked,
+                skips_cascades: false,
                 links: Vec::new(),
             }
         },

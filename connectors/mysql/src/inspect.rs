@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use mysql_async::{BinlogStreamRequest, Conn};
-use plimsoll_engine::remedy::{Command, Remedy};
-use plimsoll_engine::source::{Action, Described, FollowCascades, ReadSchemas, Scope};
+use plimsoll_engine::source::{Described, FollowCascades, ReadSchemas, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 
 use crate::ddl::Notes;
@@ -109,7 +108,7 @@ impl MySqlSource {
                 .warnings
                 .extend(findings.schemas.iter().filter_map(|table| generated(table, &excluded(table))));
         }
-        if server.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 0) {
+        if server.may_skip_cascades {
             findings.warnings.extend(skipped_cascades(&findings.schemas));
         }
         for problem in &mut findings.problems {
@@ -215,23 +214,18 @@ fn generated(table: &Table, excluded: &[usize]) -> Option<Error> {
     (!names.is_empty()).then(|| Error::new(ErrorKind::Source, cause).with_remedy(remedy))
 }
 
-/// It has been seen on 5.7.20, and not on 8.0.33 or 8.4. No other release of 5.7 has been tried.
 fn skipped_cascades(tables: &[Arc<Table>]) -> Option<Error> {
-    let mut children =
-        tables.iter().filter(|table| table.foreign_keys.iter().any(|key| key.on_update != Action::None));
+    let mut children = tables.iter().filter(|table| !table.foreign_keys.is_empty());
     let first = &children.next()?.name;
     let others = match children.count() {
         0 => String::new(),
         count => format!(", as in {count} more of the tables"),
     };
     let cause = format!(
-        "{first} has a foreign key with ON UPDATE CASCADE or SET NULL{others}; MySQL 5.7.20 skips that action when the update \
-         of a parent's primary key waits for a lock, and other releases of 5.7 may too; the binlog does not show this, so the \
-         sink then has changes that the source lacks"
+        "{first} has a cascading foreign key{others}; this server may skip a cascade when a statement waits for a lock, and \
+         its binlog does not show that, so the job has to compare such tables with it after their cascades"
     );
-    let remedy = Remedy::from("if the parents' primary keys ever change, upgrade to MySQL 8, or run ")
-        .command(Command::Repair)
-        .text(" after such updates");
+    let remedy = "upgrade to MySQL 5.7.22 or later";
     Some(Error::new(ErrorKind::Source, cause).with_remedy(remedy))
 }
 

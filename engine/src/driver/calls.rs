@@ -70,7 +70,7 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
         }
     }
 
-    /// A second set of calls, for the cascade expander's fills, which shares this one's limit on rows. A fill has no other
+    /// Another set of calls, for the cascade expander's fills or rechecks, which shares this one's limit on rows. Those have no other
     /// table to turn to when one is locked.
     pub(super) fn sibling(&self) -> Self {
         Self { pace: self.pace.clone(), is_patient: true, ..Self::new(self.source, self.timer, self.options) }
@@ -84,6 +84,18 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
     /// The next reply, or `None` at once if no call is running. It may be dropped at any time.
     pub(super) async fn next(&mut self) -> Option<Result<Reply>> {
         self.running.next().await
+    }
+
+    /// The same for a [`sibling`](Self::sibling), which only proves and reads.
+    pub(super) async fn next_input(&mut self) -> Option<Result<Input>> {
+        Some(self.next().await?.map(|reply| match reply {
+            Reply::Input(input) => input,
+            Reply::Snapshot(input, pages) => {
+                self.pages = Some(pages);
+                input
+            }
+            _ => unreachable!("it has asked for nothing else"),
+        }))
     }
 
     pub(super) fn request(&mut self, request: Request, machine: &Machine) {

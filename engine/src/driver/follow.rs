@@ -12,7 +12,7 @@ use super::Options;
 use super::calls::{Reply, SourceCalls};
 use super::commit::{Confirmation, ToSave};
 use super::feed::Feed;
-use super::lag::LagMeter;
+use super::lag::{LagMeter, LagProbe};
 use super::load::Load;
 use super::recorded::RecordedMachine;
 use super::shared::Shared;
@@ -121,6 +121,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         let mut calls = SourceCalls::new(source, timer, self.options);
         let load = Arc::clone(&self.load);
         let mut fills = calls.sibling();
+        let mut rechecks = calls.sibling();
         calls.marks_cuts = self.feed.expander.has_rows();
         let mut tick = pin!(clock.sleep(TICK));
         let mut silent_ticks = 0;
@@ -135,7 +136,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 return Ok(());
             }
             question.into_iter().for_each(|question| calls.ask(question));
-            self.request(&mut calls, &mut fills)?;
+            self.request(&mut calls, &mut fills, &mut rechecks)?;
             // A job at the binlog's end has not caught up if the stream begins with a gap.
             if self.feed.has_begun
                 && let Some(probe) = self.lag.poll_probe(shared.catch_ups_asked(), clock)
@@ -156,7 +157,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                 () = &mut tick => {
                     tick.set(clock.sleep(TICK));
                     self.machine.handle(Input::Tick)?;
-                    self.feed.expander.tick();
+                    self.feed.expander.tick(&self.machine);
                     self.lag.tick();
                     self.note_unproved();
                     self.locked_copy.set(self.machine.locked(), "copy it", timer);
@@ -199,14 +200,8 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
                         return Ok(());
                     }
                 },
-                Some(reply) = fills.next() => match reply? {
-                    Reply::Input(input) => self.feed.expander.take_answer(input)?,
-                    Reply::Snapshot(input, pages) => {
-                        fills.pages = Some(pages);
-                        self.feed.expander.take_answer(input)?;
-                    }
-                    _ => unreachable!("a fill only proves and reads"),
-                },
+                Some(input) = fills.next_input() => self.feed.expander.take_answer(input?)?,
+                Some(input) = rechecks.next_input() => self.feed.expander.take_recheck_answer(input?)?,
                 packet = stream.next(), if listening => {
                     let ended = || Error::new(ErrorKind::Outage, "the source ended the binlog stream");
                     self.feed.take_packet(packet.ok_or_else(ended)??);
@@ -222,6 +217,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         &mut self,
         calls: &mut SourceCalls<'a, S, C>,
         fills: &mut SourceCalls<'a, S, C>,
+        rechecks: &mut SourceCalls<'a, S, C>,
     ) -> Result<()> {
         let expander = &mut self.feed.expander;
         // A snapshot of no use is closed before another is opened, and at once, since it holds a read view.
@@ -236,6 +232,9 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         while let Some(request) = expander.poll_request(&self.machine) {
             fills.request(request, &self.machine);
         }
+        let request = expander.poll_recheck_request(&self.machine);
+        rechecks.pages.take_if(|_| !expander.recheck_needs_snapshot());
+        request.into_iter().for_each(|request| rechecks.request(request, &self.machine));
         Ok(())
     }
 
@@ -312,7 +311,10 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
     }
 
     fn publish(&mut self, progress: Progress) {
-        let reached = self.lag.reach(progress.cursor.position);
+        let reached = self.lag.reach(progress.cursor.position).map(|probe| LagProbe {
+            catch_ups: self.feed.expander.serve_catch_ups(&self.machine, &progress.tables, probe.catch_ups),
+            ..probe
+        });
         self.shared.publish(progress, reached);
     }
 

@@ -204,6 +204,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let match_key =
             |collation: &str, text: &str, out: &mut Vec<u8>| source.match_key(collation, text, out);
         let mut expander = CascadeExpander::new(&captures, &match_key, needs, limits, options.only_compares);
+        expander.plan_rechecks(&machine, source.may_skip_cascades(), needs);
         expander.open(&machine, &to_verify, || store.kept())?;
         let ports = (&**source, &mut *store, &mut *sink, &**clock);
         let comparer = tokio::select! {

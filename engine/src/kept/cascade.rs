@@ -131,7 +131,7 @@ impl Cascades<'_, '_> {
                 _ if cause == Cause::Applied => {}
                 // It is taken by itself.
                 _ if overtaken.is_some() && taken > 0 => break,
-                _ if overtaken == Some(Overtaken::Uncertain) => self.lose_below(node)?,
+                _ if overtaken == Some(Overtaken::Uncertain) => self.rows.lose_below(node)?,
                 // The cascade has delivered this delete if the row was known, and has its chunk read again if not.
                 _ if overtaken == Some(Overtaken::Repeat) => is_repeat = true,
                 Some(fill) => {
@@ -168,7 +168,15 @@ impl Cascades<'_, '_> {
 
     /// Applies a change to rows that should be exact, if there are any.
     fn apply(&mut self, node: NodeId, record: Record<'_>, must_check: bool) -> Result<()> {
-        let is_trusted = !must_check && self.rows.applied >= self.rows.checks && !self.is_lenient;
+        let may_be_wrong = self.is_lenient || self.rows.rechecks.is_some();
+        let is_trusted = !must_check && self.rows.applied >= self.rows.checks && !may_be_wrong;
+        let KeptRows { rechecks, tables, ledger, .. } = &mut *self.rows;
+        if let Some(recheck) = rechecks.as_mut().and_then(|rechecks| rechecks.current.as_mut())
+            && let Some(ledger) = ledger
+            && tables[node].as_ref().is_some_and(|table| recheck.is_of(table))
+        {
+            recheck.take_change(ledger, record)?;
+        }
         self.rows.applied += usize::from(self.rows.tables[node].is_some());
         let Some((table, ledger, matcher)) = self.rows.open(node) else { return Ok(()) };
         if is_trusted && table.can_trust() {
@@ -181,12 +189,7 @@ impl Cascades<'_, '_> {
             return Ok(());
         }
         // The table has been changed unlogged, or the rows came from a sink that was wrong.
-        self.lose_below(node)
-    }
-
-    fn lose_below(&mut self, node: NodeId) -> Result<()> {
-        let below = self.rows.graph.relatives(node, false, |_| true);
-        below.into_iter().try_for_each(|node| self.rows.lose(node))
+        self.rows.lose_below(node)
     }
 
     /// What a link has to do about a change to a row of its parent.
@@ -209,6 +212,7 @@ impl Cascades<'_, '_> {
         let columns = link.key.columns.clone();
         let moved_to = after.and_then(key);
         let action = self.action(id, cause, before, after);
+        self.rows.ask_rechecks(id, cause);
         let is_filling = self.is_filling(child);
         let fill = self.fill.as_mut().filter(|_| is_filling);
         // The fill of a cycle forgets rows, so one that it lacks may have had a change since the cascade.
@@ -263,7 +267,7 @@ impl Cascades<'_, '_> {
         let size = self.rows.page;
         let Some((table, ledger, matcher)) = self.rows.open(node) else {
             // Its rows were lost on another path, which may not have led to all below it.
-            return self.lose_below(node);
+            return self.rows.lose_below(node);
         };
         let before = search.clone();
         let found = search.next(table, ledger, size)?;
@@ -271,7 +275,7 @@ impl Cascades<'_, '_> {
         let mut new = Vec::new();
         match search.has_matched(&table.schema, matcher, &found) {
             Ok(true) => {}
-            Ok(false) => return self.lose_below(node),
+            Ok(false) => return self.rows.lose_below(node),
             Err(unmatched) => {
                 self.rows.yields.push_back(Yield::Ask(unmatched));
                 self.tasks.push(Task::Search(node, before, action));

@@ -87,6 +87,7 @@ impl KnownTables {
         rows.tables = vec![None; rows.graph.nodes.len()];
         self.below_unreadable = rows.graph.below_unreadable();
         rows.missed.clear();
+        rows.rechecks.iter_mut().for_each(|rechecks| rechecks.reported.clear());
         for table in old {
             let fits = |&node: &NodeId| {
                 rows.graph.nodes[node].schema().is_some_and(|schema| {

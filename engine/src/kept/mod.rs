@@ -16,6 +16,7 @@ mod log;
 mod matching;
 mod overtaken;
 mod reader;
+mod recheck;
 mod rows;
 mod table;
 
@@ -35,9 +36,10 @@ use self::ledger::Ledger;
 use self::matching::Matcher;
 use self::overtaken::Overtaking;
 use self::reader::{Reader, matched};
+use self::recheck::{Outcome, Recheck, Rechecks};
 use self::rows::KeptRows;
 use self::table::{KeptTable, PageSize, Search};
-use crate::machine::{Input, Limits, Machine, Request, SharedChunk, Stage, TableId};
+use crate::machine::{Input, Limits, Machine, Request, SharedChunk, Stage, TableId, TableList};
 use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Window};
 use crate::{BatchId, Filling, KeptStore, Position, Result, Row, Table, TableName};
 
@@ -51,6 +53,8 @@ const QUIET_TICKS: u32 = 2;
 pub(crate) struct NextRunNeeds {
     pub(crate) ancestors: BTreeSet<TableName>,
     kept: BTreeSet<TableName>,
+    /// How many catch-ups have had their rechecks.
+    catch_ups: u64,
 }
 
 pub(crate) struct CascadeExpander<'a> {
@@ -93,6 +97,7 @@ impl<'a> CascadeExpander<'a> {
             applied: 0,
             has_cascaded: false,
             overtaking: Overtaking::default(),
+            rechecks: None,
         };
         Self {
             rows,
@@ -108,6 +113,13 @@ impl<'a> CascadeExpander<'a> {
             may_check: false,
             cuts_high: Position::default(),
         }
+    }
+
+    /// Has it recheck tables if the server `may_skip` a cascade, or some still need that.
+    pub(crate) fn plan_rechecks(&mut self, machine: &Machine, may_skip: bool, needs: &NextRunNeeds) {
+        let is_needed = may_skip || !to_recheck(machine.table_lists().0).is_empty();
+        self.rows.rechecks =
+            (is_needed && !self.only_compares).then(|| Rechecks::new(may_skip, needs.catch_ups));
     }
 
     /// Takes up the rows as of the machine's start, but for those of the `to_verify` tables and their ancestors.
@@ -142,10 +154,10 @@ impl<'a> CascadeExpander<'a> {
                     && !ranges.is_everything()
                     && graph.nodes[node].schema().is_some_and(|own| own.is_keyless())
             });
-            if is_cut_short || graph.nodes[node].delivered().is_some_and(|id| to_verify.contains(&id)) {
-                let above = graph
-                    .relatives(node, true, |above| !is_cut_short && graph.nodes[above].delivered().is_none());
-                above.into_iter().try_for_each(|node| self.rows.discard(node))?;
+            if is_cut_short {
+                self.rows.discard(node)?;
+            } else if graph.nodes[node].delivered().is_some_and(|id| to_verify.contains(&id)) {
+                self.rows.discard_with_ancestors(node)?;
             }
         }
         self.check_fill(machine)?;
@@ -241,6 +253,12 @@ impl<'a> CascadeExpander<'a> {
                     self.reader.visibility.take_transaction(machine.cursor().position, transaction.end);
                     fill.recent.now = transaction.end;
                     fill.reported.clear();
+                }
+                if let Some(rechecks) = &mut self.rows.rechecks {
+                    rechecks.reported.clear();
+                    let visibility = rechecks.current.iter_mut().map(|recheck| &mut recheck.visibility);
+                    visibility
+                        .for_each(|own| own.take_transaction(machine.cursor().position, transaction.end));
                 }
             }
             Input::Ddl(ddl) => self.take_ddl(machine, ddl)?,
@@ -348,10 +366,10 @@ impl<'a> CascadeExpander<'a> {
             } else if let Some(input) = self.reconcile(machine)? {
                 return Ok(Some(Yield::Input(input)));
             } else if self.rows.yields.is_empty() {
-                if self.rows.ledger.is_none() || !machine.is_at_boundary() {
+                if self.rows.ledger.is_none() && self.rows.rechecks.is_none() || !machine.is_at_boundary() {
                     return Ok(None);
                 }
-                if !self.go_on_filling(machine)? {
+                if !self.go_on_filling(machine)? && !self.go_on_rechecking(machine)? {
                     return Ok(self.mark()?.map(Yield::Input));
                 }
             }
@@ -408,6 +426,119 @@ impl<'a> CascadeExpander<'a> {
         self.rows.ledger.as_mut().map_or(Ok(()), |ledger| ledger.set_record(fill::RECORD, None::<&()>))
     }
 
+    /// Takes a step of the rechecks, which wait for any fill. Returns whether there was one.
+    fn go_on_rechecking(&mut self, machine: &Machine) -> Result<bool> {
+        if self.rows.rechecks.is_none() || self.fill.is_none() && !std::mem::take(&mut self.may_check) {
+            return Ok(false);
+        }
+        let has_stepped =
+            self.fill.is_none() && (self.step_recheck(machine)? || self.begin_recheck(machine)?);
+        self.rows.rechecks.iter_mut().for_each(|rechecks| rechecks.wants_turn = has_stepped);
+        Ok(has_stepped)
+    }
+
+    fn step_recheck(&mut self, machine: &Machine) -> Result<bool> {
+        let Some(node) = self.rechecked() else { return Ok(false) };
+        let KeptRows { rechecks: Some(rechecks), ledger: Some(ledger), tables, page, .. } = &mut self.rows
+        else {
+            return Ok(false);
+        };
+        let (recheck, kept) = rechecks.current.as_mut().zip(tables[node].as_ref()).expect("it is rechecked");
+        let outcome = recheck.step(kept, ledger, *page, machine.cursor().position)?;
+        let Recheck { id, has_cascaded, .. } = *recheck;
+        match outcome {
+            Outcome::Waiting | Outcome::Working => return Ok(outcome == Outcome::Working),
+            Outcome::Same => {
+                rechecks.end(Some(ledger));
+                rechecks.count_right(id);
+                if !has_cascaded {
+                    self.rows.yields.push_back(Yield::Input(Input::Recheck { table: id, is_needed: false }));
+                }
+            }
+            Outcome::Different => {
+                tracing::warn!("the server has skipped a cascade into {}", recheck.schema.name);
+                self.rows.lose_below(node)?;
+                self.rows.discard_with_ancestors(node)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// The table that is being rechecked. That ends if its rows or its shape are not those that it began with.
+    fn rechecked(&mut self) -> Option<NodeId> {
+        let KeptRows { rechecks, graph, tables, ledger, .. } = &mut self.rows;
+        let rechecks = rechecks.as_mut()?;
+        let recheck = rechecks.current.as_ref()?;
+        let node = graph.find(&recheck.schema.name).filter(|&node| {
+            tables[node].as_ref().is_some_and(|kept| recheck.is_of(kept))
+                && graph.nodes[node].schema().is_some_and(|schema| Arc::ptr_eq(schema, &recheck.schema))
+        });
+        if node.is_none() {
+            rechecks.end(ledger.as_mut());
+        }
+        node
+    }
+
+    /// Turns to the round's next table that does not wait for its rows.
+    fn begin_recheck(&mut self, machine: &Machine) -> Result<bool> {
+        let Some(rechecks) = self.rows.rechecks.as_mut().filter(|own| own.is_idle()) else {
+            return Ok(false);
+        };
+        let tables = machine.table_lists().0;
+        for id in rechecks.remaining(|id| tables.get(&id).is_some_and(|entry| entry.needs_recheck)) {
+            let node = self.rows.graph.find(&tables[&id].name);
+            if !node.is_some_and(|node| self.is_wanted(machine, node)) {
+                // It has lost its foreign keys, and its kept rows with them. No checkpoint may name those after this.
+                let kept = self.mark()?;
+                let inputs =
+                    [Some(Input::Missed(id)), kept, Some(Input::Recheck { table: id, is_needed: false })];
+                self.rows.yields.extend(inputs.into_iter().flatten().map(Yield::Input));
+                return Ok(true);
+            }
+            let KeptRows { rechecks, graph, tables, ledger, .. } = &mut self.rows;
+            if let Some(node) = node
+                && let (Some(rechecks), Some(ledger)) = (rechecks, ledger)
+                && let Some((schema, kept)) = graph.nodes[node].schema().zip(tables[node].as_ref())
+            {
+                rechecks.current = Some(Recheck::new(id, schema, kept, ledger, machine.horizon()));
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// How many of the catch-ups that were `asked` for are served by a sink that holds `tables` at the log's end. Those that
+    /// wait for rechecks get a round.
+    pub(crate) fn serve_catch_ups(&mut self, machine: &Machine, tables: &TableList, asked: u64) -> u64 {
+        let Some(rechecks) = &mut self.rows.rechecks else { return asked };
+        // What a recheck has found may not have reached the sink.
+        if tables != machine.table_lists().0 || !self.rows.yields.is_empty() {
+            return 0;
+        }
+        if rechecks.catch_ups < asked {
+            match to_recheck(tables) {
+                due if due.is_empty() => rechecks.catch_ups = asked,
+                due => rechecks.begin_round(due, asked),
+            }
+        }
+        asked.min(rechecks.catch_ups)
+    }
+
+    /// The next thing to ask of the source for a recheck. Its answer goes to [`take_recheck_answer`](Self::take_recheck_answer).
+    pub(crate) fn poll_recheck_request(&mut self, machine: &Machine) -> Option<Request> {
+        self.rechecked().filter(|_| !self.rows.is_changed && self.fill.is_none())?;
+        self.rows.rechecks.as_mut()?.poll_request(machine.cursor().position, self.limits.chunk_rows)
+    }
+
+    pub(crate) fn take_recheck_answer(&mut self, input: Input) -> Result<()> {
+        let rechecks = self.rows.rechecks.as_mut().expect("they have asked");
+        rechecks.take_answer(self.rows.ledger.as_mut(), input)
+    }
+
+    pub(crate) fn recheck_needs_snapshot(&self) -> bool {
+        self.rows.rechecks.as_ref().is_some_and(Rechecks::needs_snapshot)
+    }
+
     /// Lets it do a bounded piece of the work that waits for nothing.
     pub(crate) fn give_turn(&mut self) {
         self.may_check = true;
@@ -416,9 +547,11 @@ impl<'a> CascadeExpander<'a> {
     /// Whether it has such work.
     pub(crate) fn wants_turn(&self) -> bool {
         self.fill.as_ref().is_some_and(|fill| fill.unread().is_none())
+            || self.rows.rechecks.as_ref().is_some_and(|rechecks| rechecks.wants_turn)
     }
 
-    pub(crate) fn tick(&mut self) {
+    pub(crate) fn tick(&mut self, machine: &Machine) {
+        self.rows.rechecks.iter_mut().for_each(|own| own.tick(|| to_recheck(machine.table_lists().0)));
         // Where there are too many to check them all, a small sample serves.
         let applied = std::mem::take(&mut self.rows.applied);
         let most = self.limits.chunk_rows;
@@ -514,6 +647,7 @@ impl<'a> CascadeExpander<'a> {
     /// Adds what the next run needs.
     pub(crate) fn pass_on(&self, needs: &mut NextRunNeeds) {
         needs.kept.clone_from(&self.rows.requested);
+        self.rows.rechecks.iter().for_each(|rechecks| needs.catch_ups = rechecks.catch_ups);
     }
 
     fn is_wanted(&self, machine: &Machine, node: NodeId) -> bool {
@@ -664,10 +798,23 @@ impl<'a> CascadeExpander<'a> {
                 None => break cycle,
             }
         };
+        for &node in &nodes {
+            // Rows from the source say nothing of those that the sink has.
+            if self.rows.graph.nodes[node]
+                .delivered()
+                .is_some_and(|id| machine.table_lists().0[&id].needs_recheck)
+            {
+                self.rows.report(node);
+            }
+        }
         let recent = self.recent(machine);
         let mut fill = Fill::begin(&mut self.rows, nodes, recent)?;
         assert!(fill.attach(&self.rows), "a new fill has its rows");
         self.fill = Some(fill);
         Ok(())
     }
+}
+
+fn to_recheck(tables: &TableList) -> BTreeSet<TableId> {
+    tables.iter().filter(|(_, entry)| entry.needs_recheck).map(|(&id, _)| id).collect()
 }

@@ -7,6 +7,7 @@ use super::graph::{Graph, LinkId, NodeId, Write};
 use super::ledger::Ledger;
 use super::matching::{Matcher, Unmatched};
 use super::overtaken::Overtaking;
+use super::recheck::Rechecks;
 use super::table::{KeptTable, Note, PageSize};
 use crate::machine::Input;
 use crate::source::Changes;
@@ -45,6 +46,8 @@ pub(super) struct KeptRows<'a> {
     /// its own cascade logs that row too.
     pub(super) has_cascaded: bool,
     pub(super) overtaking: Overtaking,
+    /// There are none unless the server may skip a cascade, or an earlier one may have.
+    pub(super) rechecks: Option<Rechecks>,
 }
 
 impl<'a> KeptRows<'a> {
@@ -102,6 +105,23 @@ impl<'a> KeptRows<'a> {
         Some(self.tables[link.child].as_ref()?.note_key(kind, number, matched))
     }
 
+    /// Gives up the node's rows, and those of the ancestors that lead to it and are not delivered.
+    pub(super) fn discard_with_ancestors(&mut self, node: NodeId) -> Result<()> {
+        let above = self.graph.relatives(node, true, |above| self.graph.nodes[above].delivered().is_none());
+        above.into_iter().try_for_each(|node| self.discard(node))
+    }
+
+    /// Has the kept rows that a cascade may reach rechecked, if the server may have skipped it.
+    pub(super) fn ask_rechecks(&mut self, link: LinkId, cause: Write) {
+        let Some(rechecks) = self.rechecks.as_mut().filter(|rechecks| rechecks.may_skip) else { return };
+        let reached = self.graph.reach(link, cause, &mut rechecks.reported).into_iter();
+        let kept = reached.filter(|&node| self.tables[node].is_some());
+        for table in kept.filter_map(|node| self.graph.nodes[node].delivered()) {
+            rechecks.current.iter_mut().for_each(|recheck| recheck.has_cascaded |= recheck.id == table);
+            self.yields.push_back(Yield::Input(Input::Recheck { table, is_needed: true }));
+        }
+    }
+
     /// Tells the machine that it may lack changes to the node.
     pub(super) fn report(&mut self, node: NodeId) {
         self.yields.extend(self.graph.nodes[node].delivered().map(|id| Yield::Input(Input::Missed(id))));
@@ -113,7 +133,12 @@ impl<'a> KeptRows<'a> {
         self.discard(node)
     }
 
-    /// The same, where a cascade has reached the node, so that more will.
+    /// The same for all that it leads to.
+    pub(super) fn lose_below(&mut self, node: NodeId) -> Result<()> {
+        self.graph.relatives(node, false, |_| true).into_iter().try_for_each(|node| self.lose(node))
+    }
+
+    /// Loses a node that a cascade has reached, so that more will.
     pub(super) fn miss(&mut self, node: NodeId) -> Result<()> {
         if !self.graph.needs_rows(node) {
             self.is_changed |= self.requested.insert(TableName::clone(&self.graph.nodes[node].name));

@@ -95,6 +95,9 @@ pub struct Entry {
     /// Whether it is being verified for a write that was logged without its rows. More may follow, so its comparison waits.
     #[serde(default)]
     pub is_unsettled: bool,
+    /// Whether a cascade that the server may have skipped has reached it since its kept rows were last compared with the source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_recheck: bool,
     /// Whether it was taken over with no copy, so that the sink has not been given all of its rows.
     #[serde(default)]
     pub is_inherited: bool,
@@ -121,6 +124,7 @@ impl Entry {
             is_being_verified: false,
             is_withheld: false,
             is_unsettled: false,
+            needs_recheck: false,
             is_inherited: false,
             is_suspended: false,
             is_removed: false,

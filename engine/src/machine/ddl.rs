@@ -73,6 +73,7 @@ impl Machine {
         self.tables.change(id, |entry| {
             entry.stage = Stage::Unread;
             entry.is_inherited = false;
+            entry.needs_recheck = false;
             entry.refusal = None;
             entry.end_verification();
         });

@@ -289,6 +289,13 @@ pub enum Input {
         /// The name of their state, if that has changed.
         kept: Option<BatchId>,
     },
+    /// A cascade that the server may have skipped has reached this table, or its rows have been found right since.
+    Recheck {
+        /// The table.
+        table: TableId,
+        /// Whether it is the former.
+        is_needed: bool,
+    },
 }
 
 /// A request that reads a table.

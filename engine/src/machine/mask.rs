@@ -113,6 +113,7 @@ impl Machine {
             | Input::Locked(_)
             | Input::Share(_)
             | Input::Taken { .. }
+            | Input::Recheck { .. }
             | Input::Kept(_)
             | Input::Tick => {}
         }

@@ -319,6 +319,7 @@ impl Machine {
                 self.retry_left_out();
             }
             Input::Missed(id) => self.miss(id)?,
+            Input::Recheck { table, is_needed } => self.set_needs_recheck(table, is_needed),
             Input::Unreadable(id) => self.recopy(id),
             Input::Block(ids) => self.block(ids.into_iter().collect()),
             Input::Kept(kept) => {

@@ -79,7 +79,19 @@ impl Machine {
         self.withhold(id);
         self.copies.cancel(id);
         self.catalog.unchecked.remove(&self.tables.entry(id).name);
-        self.tables.change(id, |entry| entry.stage = Stage::Unread);
+        self.tables.change(id, |entry| {
+            entry.stage = Stage::Unread;
+            entry.needs_recheck = false;
+        });
+    }
+
+    pub(super) fn set_needs_recheck(&mut self, id: TableId, is_needed: bool) {
+        let entry = self.tables.entry(id);
+        if entry.needs_recheck != is_needed && entry.stage != Stage::Unread {
+            self.keep_boundary();
+            self.tables.change(id, |entry| entry.needs_recheck = is_needed);
+            self.force_batch();
+        }
     }
 
     /// Takes note that the table may have changed unlogged, and may do so again until it is not blocked.

@@ -11,6 +11,8 @@ use super::{Action, Database, Logging};
 use crate::plan::Statement;
 
 const DEPTH_MAX: usize = 15;
+/// A server that skips cascades leaves one row in about so many as it was.
+const SKIPS_ONE_IN: usize = 11;
 
 fn value(image: &Image, column: usize) -> Value<'_> {
     Row::from_bytes(&image.bytes).and_then(|row| row.get(column)).expect("a row has its table's columns")
@@ -104,6 +106,12 @@ impl Database {
                 for rank in 0..self.tables[child].rows.len() {
                     let row = self.tables[child].rows[rank].as_ref();
                     if row.is_none_or(|row| matched(row, key.columns[0]) != matched(before, id)) {
+                        continue;
+                    }
+                    if self.setup.skips_cascades
+                        && (self.statements as usize + rank).is_multiple_of(SKIPS_ONE_IN)
+                    {
+                        self.skips.push(self.entries.len());
                         continue;
                     }
                     if above.len() > DEPTH_MAX || set.is_some() && above.contains(&Some(child)) {

@@ -85,6 +85,8 @@ pub(crate) struct Database {
     /// Whether the schemas are the model's own, so that DDL may change their keys.
     pub(super) has_own_schemas: bool,
     pub(super) statements: u32,
+    /// The transactions in which a cascade was left undone.
+    pub(super) skips: Vec<usize>,
 }
 
 impl Database {
@@ -126,6 +128,7 @@ impl Database {
             setup: setup.clone(),
             has_own_schemas: schemas.is_empty(),
             statements: 0,
+            skips: Vec::new(),
         }
     }
 
@@ -181,6 +184,11 @@ impl Database {
             .iter()
             .flat_map(|schema_version| &schema_version.schema)
             .any(|schema| !schema.foreign_keys.is_empty())
+    }
+
+    /// Whether a cascade was left undone in one of the `chosen` transactions.
+    pub(crate) fn has_skipped(&self, chosen: impl Fn(usize) -> bool) -> bool {
+        self.skips.iter().copied().any(chosen)
     }
 
     pub(crate) fn server(&self) -> usize {

@@ -31,6 +31,7 @@ pub(crate) struct Settings {
     pub(crate) takeover: bool,
     pub(crate) pace: Option<Pace>,
     pub(crate) has_locks: bool,
+    pub(crate) skips_cascades: bool,
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
     pub(crate) needs_history: bool,
     pub(crate) has_history: bool,
@@ -408,6 +409,10 @@ impl<T: Transport> FollowCascades for ModelSource<T> {
 
     fn may_cascade(&self, rows: &LoggedRows) -> bool {
         rows.may_cascade
+    }
+
+    fn may_skip_cascades(&self) -> bool {
+        self.0.settings.skips_cascades
     }
 
     /// Only the server knows every other text.

@@ -46,6 +46,7 @@ impl<'a> Batch<'a> {
         repairing
             .filter(|&&number| span.has_unlogged_write[number])
             .for_each(|&number| claim.begin_verifying(number));
+        claim.allow_for_skips(database);
         let is_flawed = |number| {
             claim.flaw(number).is_some()
                 || span.fates[number] == Fate::Replaced
@@ -96,6 +97,9 @@ impl<'a> Batch<'a> {
                 _ => {}
             }
             shadow::apply(&mut claim.shadows[number], &event, &self.sink.rewrite).map_err(wrong)?;
+            if matches!(event, Event::Schema(_)) {
+                claim.allow_for_skips(database);
+            }
         }
         self.check_parking(claim, &forgotten)?;
         for (number, table) in database.tables.iter().enumerate() {
@@ -112,6 +116,11 @@ impl<'a> Batch<'a> {
             witness.count_if(claim.being_verified.contains(&number) && !self.intent.may_skip_gap, situation);
         }
         self.check_rereads(claim, &span)?;
+        let is_found_right =
+            |number: &usize| !claim.to_recheck.contains(number) && claim.flaw(*number).is_none();
+        let mut rechecked = self.previous.iter().flat_map(|then| &then.to_recheck);
+        witness.count_if(!claim.is_troubled && rechecked.any(is_found_right), Situation::RecheckedRight);
+        witness.count_if(claim.is_after_skip && !claim.withheld.is_empty(), Situation::SkipRepaired);
         witness.count_if(claim.left_out.contains(&true), Situation::LeftOut);
         let Some(previous) = self.previous else {
             return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };

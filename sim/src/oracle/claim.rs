@@ -37,6 +37,10 @@ pub(super) struct Claim {
     pub(super) being_verified: Vec<usize>,
     /// Those of them whose changes it withholds.
     pub(super) withheld: Vec<usize>,
+    /// The tables that it says need a recheck.
+    pub(super) to_recheck: Vec<usize>,
+    /// Whether the server has skipped a cascade in one of its transactions.
+    pub(super) is_after_skip: bool,
     /// For each table, whether it is left out.
     pub(super) left_out: Vec<bool>,
     pub(super) keeps_rows: bool,
@@ -103,7 +107,10 @@ impl Claim {
             tables.values().any(|entry| entry.refusal.is_some() && entry.name == table.base.name)
         };
         let withheld = tables.values().filter(|entry| entry.is_withheld);
+        let to_recheck = tables.values().filter(|entry| entry.needs_recheck);
         Ok(Self {
+            to_recheck: to_recheck.filter_map(|entry| database.number(&entry.name)).collect(),
+            is_after_skip: database.has_skipped(|entry| executed.contains(entry)),
             withheld: withheld.filter_map(|entry| database.number(&entry.name)).collect(),
             left_out: database.tables.iter().map(is_left_out).collect(),
             keeps_rows: checkpoint.progress.kept.is_some(),
@@ -136,6 +143,7 @@ impl Claim {
                 let Shadow { flaw, withheld, .. } = Arc::make_mut(shadow);
                 withheld.take_if(|_| !self.withheld.contains(&number));
                 match (entry.filter(|entry| entry.is_being_verified).map(|entry| entry.stage), &flaw) {
+                    (None, _) if self.is_after_skip && self.to_recheck.contains(&number) => {}
                     (None, _) => *flaw = None,
                     (Some(Stage::Live), Some(Flaw::Adrift(_))) => *flaw = Some(Flaw::Stale),
                     _ => {}
@@ -193,7 +201,8 @@ impl Claim {
                     .map_err(|difference| format!("after it {difference}"))?;
             }
         }
-        if progress.is_live() && !self.is_whole_at(database, &self.executed, &self.excluded) {
+        let is_vouched_for = progress.is_live() && (!self.is_after_skip || self.to_recheck.is_empty());
+        if is_vouched_for && !self.is_whole_at(database, &self.executed, &self.excluded) {
             return Err("it says that every table is copied, and one is missing".to_owned());
         }
         Ok(())
@@ -266,6 +275,18 @@ impl Claim {
             self.shadows[number].as_mut().filter(|own| own.told == Told::Copied && !own.is_adrift())
         {
             Arc::make_mut(shadow).flaw = Some(Flaw::Stale);
+        }
+    }
+
+    /// Takes note that a skipped cascade may have left any child wrong, unless the checkpoint vouches for it.
+    pub(super) fn allow_for_skips(&mut self, database: &Database) {
+        for (number, shadow) in self.shadows.iter_mut().enumerate() {
+            if let Some(shadow) = shadow.as_mut().filter(|own| !own.is_adrift())
+                && self.is_after_skip
+                && database.was_child(number)
+            {
+                Arc::make_mut(shadow).flaw = Some(Flaw::Stale);
+            }
         }
     }
 

@@ -207,7 +207,8 @@ impl Comparison {
                     && (table.base.name == *name || database.was_child(number))
             })
         };
-        if !self.is_repair && has_gap || later.clone().any(is_written) {
+        let is_skipped = database.was_child(number) && database.has_skipped(|_| true);
+        if !self.is_repair && has_gap || later.clone().any(is_written) || is_skipped {
             compared.wrong = None;
         }
         Ok(match finding {

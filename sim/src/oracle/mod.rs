@@ -105,6 +105,13 @@ impl Oracle {
         self.moment().promised.is_some()
     }
 
+    /// Whether the last such batch says that some table needs a recheck.
+    #[cfg(madsim)]
+    pub(crate) fn awaits_recheck(&self) -> bool {
+        let claim = self.moment().promised.and_then(|batch| self.claim(batch).ok());
+        claim.is_some_and(|claim| !claim.to_recheck.is_empty())
+    }
+
     pub(crate) fn logged(&self) -> Logged {
         let database = self.replica.database();
         Logged { server: database.server(), executed: database.binlog().last().executed.clone() }
@@ -288,6 +295,12 @@ impl Oracle {
         excluded: &[TableName],
         or_earlier: bool,
     ) -> Result<()> {
+        // A cascade that comes during a recheck hides the rows that it reaches from that, and may be skipped itself.
+        let database = self.replica.database();
+        if database.has_skipped(|_| true) && database.binlog().last().executed != since.executed {
+            return Ok(());
+        }
+        drop(database);
         let mut batch = held;
         // A harm may have come since the job had caught up, but none outlasts the run.
         let epoch = if or_earlier { 0 } else { u64::MAX };

@@ -31,6 +31,7 @@ impl Batch<'_> {
         let mut actions = database.entries.iter().flat_map(|entry| &entry.actions);
         database.is_linked()
             && (claim.is_troubled
+                || claim.is_after_skip
                 || intent.resync.is_some()
                 || intent.may_skip_gap
                 || intent.takeover

@@ -92,6 +92,9 @@ pub struct Setup {
     /// Whether the source needs the job's last progress even after a start over, as it does with hidden columns.
     #[serde(default)]
     pub needs_history: bool,
+    /// Whether the server now and then leaves a cascade undone, as MySQL 5.7.20 does.
+    #[serde(default)]
+    pub skips_cascades: bool,
     /// The foreign keys. With any, the tables are those of `model::links`.
     #[serde(default)]
     pub links: Vec<LinkSetup>,

@@ -194,6 +194,9 @@ impl<T: Contained, U: Subject> World<T, U> {
             (_, true) => sleep(Duration::from_secs(10)).await,
             (_, false) => self.kill_all(),
         }
+        if plan.setup.skips_cascades && plan.schedule.is_multiple_of(3) {
+            self.await_rechecks().await?;
+        }
         self.converge().await?;
         self.await_verifications().await?;
         if plan.setup.steady_load {
@@ -216,6 +219,21 @@ impl<T: Contained, U: Subject> World<T, U> {
             self.converge().await?;
             self.witness.count(Situation::OutlivedPurge);
         }
+        Ok(())
+    }
+
+    /// Requires that a job which nobody asks to catch up still rechecks its tables.
+    async fn await_rechecks(&self) -> Result<()> {
+        let is_due = || self.oracle.awaits_recheck();
+        let deadline = Instant::now() + 3 * CONVERGENCE;
+        let was_due = is_due();
+        while is_due() && self.witness.first_breach().is_none() {
+            if Instant::now() > deadline {
+                return Err(self.witness.breach("a table is never rechecked"));
+            }
+            sleep(Duration::from_secs(5)).await;
+        }
+        self.witness.count_if(was_due, Situation::RecheckedUnasked);
         Ok(())
     }
 

@@ -103,6 +103,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             takeover: config.takeover,
             pace,
             has_locks: self.setup.table_locks,
+            skips_cascades: self.setup.skips_cascades,
             needs_history: self.setup.needs_history,
             has_history: config.has_history,
             slot: Some(Arc::clone(&self.slot)),

@@ -68,11 +68,13 @@ pub enum Plant {
     AcknowledgedEnd,
     /// A child table's chunk that is read again still has the rows that a cascade has since changed.
     RepeatedChunk,
+    /// A server that skips cascades is said not to.
+    TrustedCascades,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 24] = [
+    pub const ALL: [(&str, Self); 25] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -97,6 +99,7 @@ impl Plant {
         ("no-bridge", Self::NoBridge),
         ("acknowledged-end", Self::AcknowledgedEnd),
         ("repeated-chunk", Self::RepeatedChunk),
+        ("trusted-cascades", Self::TrustedCascades),
     ];
 }
 
@@ -277,6 +280,10 @@ impl<S: Source<Rows = LoggedRows>> FollowCascades for PlantedSource<S> {
         let is_overlooked =
             self.1 == Some(Plant::DeletesOnly) && rows.changes.iter().any(|record| record.op == Op::Update);
         self.0.may_cascade(rows) && !is_overlooked
+    }
+
+    fn may_skip_cascades(&self) -> bool {
+        self.0.may_skip_cascades() && self.1 != Some(Plant::TrustedCascades)
     }
 
     fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
