@@ -17,6 +17,7 @@ mod matching;
 mod overtaken;
 mod reader;
 mod recheck;
+mod rounds;
 mod rows;
 mod table;
 
@@ -36,10 +37,10 @@ use self::ledger::Ledger;
 use self::matching::Matcher;
 use self::overtaken::Overtaking;
 use self::reader::{Reader, matched};
-use self::recheck::{Outcome, Recheck, Rechecks};
+use self::rounds::to_recheck;
 use self::rows::KeptRows;
 use self::table::{KeptTable, PageSize, Search};
-use crate::machine::{Input, Limits, Machine, Request, SharedChunk, Stage, TableId, TableList};
+use crate::machine::{Input, Limits, Machine, Request, SharedChunk, Stage, TableId};
 use crate::source::{Changes, Chunk, Ddl, Effect, ForeignKey, Packed, Target, Window};
 use crate::{BatchId, Filling, KeptStore, Position, Result, Row, Table, TableName};
 
@@ -113,13 +114,6 @@ impl<'a> CascadeExpander<'a> {
             may_check: false,
             cuts_high: Position::default(),
         }
-    }
-
-    /// Has it recheck tables if the server `may_skip` a cascade, or some still need that.
-    pub(crate) fn plan_rechecks(&mut self, machine: &Machine, may_skip: bool, needs: &NextRunNeeds) {
-        let is_needed = may_skip || !to_recheck(machine.table_lists().0).is_empty();
-        self.rows.rechecks =
-            (is_needed && !self.only_compares).then(|| Rechecks::new(may_skip, needs.catch_ups));
     }
 
     /// Takes up the rows as of the machine's start, but for those of the `to_verify` tables and their ancestors.
@@ -426,119 +420,6 @@ impl<'a> CascadeExpander<'a> {
         self.rows.ledger.as_mut().map_or(Ok(()), |ledger| ledger.set_record(fill::RECORD, None::<&()>))
     }
 
-    /// Takes a step of the rechecks, which wait for any fill. Returns whether there was one.
-    fn go_on_rechecking(&mut self, machine: &Machine) -> Result<bool> {
-        if self.rows.rechecks.is_none() || self.fill.is_none() && !std::mem::take(&mut self.may_check) {
-            return Ok(false);
-        }
-        let has_stepped =
-            self.fill.is_none() && (self.step_recheck(machine)? || self.begin_recheck(machine)?);
-        self.rows.rechecks.iter_mut().for_each(|rechecks| rechecks.wants_turn = has_stepped);
-        Ok(has_stepped)
-    }
-
-    fn step_recheck(&mut self, machine: &Machine) -> Result<bool> {
-        let Some(node) = self.rechecked() else { return Ok(false) };
-        let KeptRows { rechecks: Some(rechecks), ledger: Some(ledger), tables, page, .. } = &mut self.rows
-        else {
-            return Ok(false);
-        };
-        let (recheck, kept) = rechecks.current.as_mut().zip(tables[node].as_ref()).expect("it is rechecked");
-        let outcome = recheck.step(kept, ledger, *page, machine.cursor().position)?;
-        let Recheck { id, has_cascaded, .. } = *recheck;
-        match outcome {
-            Outcome::Waiting | Outcome::Working => return Ok(outcome == Outcome::Working),
-            Outcome::Same => {
-                rechecks.end(Some(ledger));
-                rechecks.count_right(id);
-                if !has_cascaded {
-                    self.rows.yields.push_back(Yield::Input(Input::Recheck { table: id, is_needed: false }));
-                }
-            }
-            Outcome::Different => {
-                tracing::warn!("the server has skipped a cascade into {}", recheck.schema.name);
-                self.rows.lose_below(node)?;
-                self.rows.discard_with_ancestors(node)?;
-            }
-        }
-        Ok(true)
-    }
-
-    /// The table that is being rechecked. That ends if its rows or its shape are not those that it began with.
-    fn rechecked(&mut self) -> Option<NodeId> {
-        let KeptRows { rechecks, graph, tables, ledger, .. } = &mut self.rows;
-        let rechecks = rechecks.as_mut()?;
-        let recheck = rechecks.current.as_ref()?;
-        let node = graph.find(&recheck.schema.name).filter(|&node| {
-            tables[node].as_ref().is_some_and(|kept| recheck.is_of(kept))
-                && graph.nodes[node].schema().is_some_and(|schema| Arc::ptr_eq(schema, &recheck.schema))
-        });
-        if node.is_none() {
-            rechecks.end(ledger.as_mut());
-        }
-        node
-    }
-
-    /// Turns to the round's next table that does not wait for its rows.
-    fn begin_recheck(&mut self, machine: &Machine) -> Result<bool> {
-        let Some(rechecks) = self.rows.rechecks.as_mut().filter(|own| own.is_idle()) else {
-            return Ok(false);
-        };
-        let tables = machine.table_lists().0;
-        for id in rechecks.remaining(|id| tables.get(&id).is_some_and(|entry| entry.needs_recheck)) {
-            let node = self.rows.graph.find(&tables[&id].name);
-            if !node.is_some_and(|node| self.is_wanted(machine, node)) {
-                // It has lost its foreign keys, and its kept rows with them. No checkpoint may name those after this.
-                let kept = self.mark()?;
-                let inputs =
-                    [Some(Input::Missed(id)), kept, Some(Input::Recheck { table: id, is_needed: false })];
-                self.rows.yields.extend(inputs.into_iter().flatten().map(Yield::Input));
-                return Ok(true);
-            }
-            let KeptRows { rechecks, graph, tables, ledger, .. } = &mut self.rows;
-            if let Some(node) = node
-                && let (Some(rechecks), Some(ledger)) = (rechecks, ledger)
-                && let Some((schema, kept)) = graph.nodes[node].schema().zip(tables[node].as_ref())
-            {
-                rechecks.current = Some(Recheck::new(id, schema, kept, ledger, machine.horizon()));
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// How many of the catch-ups that were `asked` for are served by a sink that holds `tables` at the log's end. Those that
-    /// wait for rechecks get a round.
-    pub(crate) fn serve_catch_ups(&mut self, machine: &Machine, tables: &TableList, asked: u64) -> u64 {
-        let Some(rechecks) = &mut self.rows.rechecks else { return asked };
-        // What a recheck has found may not have reached the sink.
-        if tables != machine.table_lists().0 || !self.rows.yields.is_empty() {
-            return 0;
-        }
-        if rechecks.catch_ups < asked {
-            match to_recheck(tables) {
-                due if due.is_empty() => rechecks.catch_ups = asked,
-                due => rechecks.begin_round(due, asked),
-            }
-        }
-        asked.min(rechecks.catch_ups)
-    }
-
-    /// The next thing to ask of the source for a recheck. Its answer goes to [`take_recheck_answer`](Self::take_recheck_answer).
-    pub(crate) fn poll_recheck_request(&mut self, machine: &Machine) -> Option<Request> {
-        self.rechecked().filter(|_| !self.rows.is_changed && self.fill.is_none())?;
-        self.rows.rechecks.as_mut()?.poll_request(machine.cursor().position, self.limits.chunk_rows)
-    }
-
-    pub(crate) fn take_recheck_answer(&mut self, input: Input) -> Result<()> {
-        let rechecks = self.rows.rechecks.as_mut().expect("they have asked");
-        rechecks.take_answer(self.rows.ledger.as_mut(), input)
-    }
-
-    pub(crate) fn recheck_needs_snapshot(&self) -> bool {
-        self.rows.rechecks.as_ref().is_some_and(Rechecks::needs_snapshot)
-    }
-
     /// Lets it do a bounded piece of the work that waits for nothing.
     pub(crate) fn give_turn(&mut self) {
         self.may_check = true;
@@ -769,7 +650,8 @@ impl<'a> CascadeExpander<'a> {
 
     /// Has the fill take the machine's chunks if it can, and returns their table.
     fn share_fill(&mut self, machine: &Machine) -> Option<TableId> {
-        let fill = self.fill.as_mut().filter(|_| !self.only_compares)?;
+        // A fill cannot tell a row that it has yet to read from one that a skipped cascade has made it delete.
+        let fill = self.fill.as_mut().filter(|_| !self.only_compares && self.rows.rechecks.is_none())?;
         fill.shared = fill.shareable(&self.rows, machine);
         fill.shared.inspect(|_| self.reader.cancel())
     }
@@ -813,8 +695,4 @@ impl<'a> CascadeExpander<'a> {
         self.fill = Some(fill);
         Ok(())
     }
-}
-
-fn to_recheck(tables: &TableList) -> BTreeSet<TableId> {
-    tables.iter().filter(|(_, entry)| entry.needs_recheck).map(|(&id, _)| id).collect()
 }

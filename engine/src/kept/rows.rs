@@ -7,7 +7,7 @@ use super::graph::{Graph, LinkId, NodeId, Write};
 use super::ledger::Ledger;
 use super::matching::{Matcher, Unmatched};
 use super::overtaken::Overtaking;
-use super::recheck::Rechecks;
+use super::rounds::Rechecks;
 use super::table::{KeptTable, Note, PageSize};
 use crate::machine::Input;
 use crate::source::Changes;

@@ -24,6 +24,8 @@ pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_skipped_gap: bool)
                 "the sink holds all of a table that is verified"
             );
             entry.is_being_verified = true;
+            // Its kept rows are filled again first.
+            entry.needs_recheck = false;
             if has_skipped_gap {
                 entry.stage = Stage::Unread;
             }

@@ -139,3 +139,32 @@ fn such_a_row_is_deleted_once_in_a_backlog_too() {
     ));
     assert_catches_up(&job, server, "backlog");
 }
+
+/// MySQL 5.7.20 then leaves some or all of the cascade undone.
+#[test]
+fn a_cascade_that_waits_for_a_lock_ends_as_the_server_has_it() {
+    let set_up = "CREATE TABLE p (id INT PRIMARY KEY, n INT, KEY (n)); INSERT INTO p VALUES (1, 1), (2, 20), (3, 30); \
+        CREATE TABLE c (id VARCHAR(9) PRIMARY KEY, p INT, \
+          FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE ON UPDATE CASCADE); \
+        CREATE TABLE keyless (p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL ON UPDATE SET NULL); \
+        INSERT INTO c VALUES ('a', 1), ('b', 2), ('c', 2), ('d', 3); INSERT INTO keyless VALUES (1), (1), (2), (3)";
+    assert_follows("waited", set_up, |connection| {
+        for (n, statement) in
+            [(1, "UPDATE waited.p SET id = 9 WHERE id = 1"), (20, "DELETE FROM waited.p WHERE id = 2")]
+        {
+            connection
+                .run(&format!("BEGIN; SELECT n FROM p FORCE INDEX (n) WHERE n = {n} LOCK IN SHARE MODE"));
+            std::thread::scope(|scope| {
+                scope.spawn(|| Server::shared().connect().run(statement));
+                let waits = format!(
+                    "SELECT 1 FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT' AND trx_query = '{statement}'"
+                );
+                // The server refreshes that table only after a tenth of a second with no reader.
+                while connection.query::<u8>(&waits).is_empty() {
+                    std::thread::sleep(std::time::Duration::from_millis(150));
+                }
+                connection.run("COMMIT");
+            });
+        }
+    });
+}
