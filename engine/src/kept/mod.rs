@@ -363,7 +363,10 @@ impl<'a> CascadeExpander<'a> {
                 if self.rows.ledger.is_none() && self.rows.rechecks.is_none() || !machine.is_at_boundary() {
                     return Ok(None);
                 }
-                if !self.go_on_filling(machine)? && !self.go_on_rechecking(machine)? {
+                if !self.report_lost(machine)?
+                    && !self.go_on_filling(machine)?
+                    && !self.go_on_rechecking(machine)?
+                {
                     return Ok(self.mark()?.map(Yield::Input));
                 }
             }
@@ -598,6 +601,7 @@ impl<'a> CascadeExpander<'a> {
         if is_outdated || self.rows.requested.iter().any(|name| self.rows.graph.find(name).is_none()) {
             self.known_tables.rebuild_graph(&mut self.rows, machine, self.captures, Vec::new())?;
         }
+        self.rows.rechecks.iter_mut().for_each(|rechecks| rechecks.may_have_lost = true);
         let graph = &self.rows.graph;
         for link in &graph.links {
             if let State::Refused(error) = &graph.nodes[link.parent].state {
@@ -680,15 +684,6 @@ impl<'a> CascadeExpander<'a> {
                 None => break cycle,
             }
         };
-        for &node in &nodes {
-            // Rows from the source say nothing of those that the sink has.
-            if self.rows.graph.nodes[node]
-                .delivered()
-                .is_some_and(|id| machine.table_lists().0[&id].needs_recheck)
-            {
-                self.rows.report(node);
-            }
-        }
         let recent = self.recent(machine);
         let mut fill = Fill::begin(&mut self.rows, nodes, recent)?;
         assert!(fill.attach(&self.rows), "a new fill has its rows");

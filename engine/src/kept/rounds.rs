@@ -25,6 +25,9 @@ pub(super) struct Rechecks {
     pub(super) may_skip: bool,
     /// The cascades that the open transaction has reported.
     pub(super) reported: BTreeSet<(LinkId, Write)>,
+    /// Whether rows may have been lost since it last looked, and the tables whose loss it has reported.
+    pub(super) may_have_lost: bool,
+    lost: BTreeSet<TableId>,
     round: Option<Round>,
     pub(super) current: Option<Recheck>,
     rest_ticks: u32,
@@ -103,8 +106,7 @@ impl CascadeExpander<'_> {
         if self.rows.rechecks.is_none() || self.fill.is_none() && !std::mem::take(&mut self.may_check) {
             return Ok(false);
         }
-        let has_stepped =
-            self.fill.is_none() && (self.step_recheck(machine)? || self.begin_recheck(machine)?);
+        let has_stepped = self.fill.is_none() && (self.step_recheck(machine)? || self.begin_recheck(machine));
         self.rows.rechecks.iter_mut().for_each(|rechecks| rechecks.wants_turn = has_stepped);
         Ok(has_stepped)
     }
@@ -152,31 +154,46 @@ impl CascadeExpander<'_> {
     }
 
     /// Turns to the round's next table that does not wait for its rows.
-    fn begin_recheck(&mut self, machine: &Machine) -> Result<bool> {
-        let Some(rechecks) = self.rows.rechecks.as_mut().filter(|own| own.is_idle()) else {
-            return Ok(false);
-        };
+    fn begin_recheck(&mut self, machine: &Machine) -> bool {
+        let KeptRows { rechecks, graph, tables: kept, ledger, .. } = &mut self.rows;
+        let Some(rechecks) = rechecks.as_mut().filter(|own| own.is_idle()) else { return false };
         let tables = machine.table_lists().0;
-        for id in rechecks.remaining(|id| tables.get(&id).is_some_and(|entry| entry.needs_recheck)) {
-            let node = self.rows.graph.find(&tables[&id].name);
-            if !node.is_some_and(|node| self.is_wanted(machine, node)) {
-                // It has lost its foreign keys, and its kept rows with them. No checkpoint may name those after this.
-                let kept = self.mark()?;
-                let inputs =
-                    [Some(Input::Missed(id)), kept, Some(Input::Recheck { table: id, is_needed: false })];
-                self.rows.yields.extend(inputs.into_iter().flatten().map(Yield::Input));
-                return Ok(true);
-            }
-            let KeptRows { rechecks, graph, tables, ledger, .. } = &mut self.rows;
-            if let Some(node) = node
-                && let (Some(rechecks), Some(ledger)) = (rechecks, ledger)
-                && let Some((schema, kept)) = graph.nodes[node].schema().zip(tables[node].as_ref())
-            {
-                rechecks.current = Some(Recheck::new(id, schema, kept, ledger, machine.horizon()));
-                return Ok(true);
-            }
+        let due = rechecks.remaining(|id| tables.get(&id).is_some_and(|entry| entry.needs_recheck));
+        rechecks.current = due.into_iter().find_map(|id| {
+            let node = graph.find(&tables[&id].name)?;
+            let (schema, kept) = graph.nodes[node].schema().zip(kept[node].as_ref())?;
+            Some(Recheck::new(id, schema, kept, ledger.as_mut()?, machine.horizon()))
+        });
+        rechecks.current.is_some()
+    }
+
+    /// Has each table read again that has lost its kept rows before their recheck. Those that come from the source would say nothing
+    /// of the sink's. Returns whether there was any.
+    pub(super) fn report_lost(&mut self, machine: &Machine) -> Result<bool> {
+        if !self.rows.rechecks.as_mut().is_some_and(|own| std::mem::take(&mut own.may_have_lost)) {
+            return Ok(false);
         }
-        Ok(false)
+        let tables = machine.table_lists().0;
+        let wanted = |id: &TableId| {
+            self.rows.graph.find(&tables[id].name).filter(|&node| self.is_wanted(machine, node))
+        };
+        let is_had = |node: NodeId| match &self.rows.tables[node] {
+            Some(_) => self.fill.as_ref().is_none_or(|fill| !fill.has(node)),
+            None => self.is_restorable(machine, node),
+        };
+        let mut lost = to_recheck(tables);
+        lost.retain(|id| !wanted(id).is_some_and(is_had));
+        let unwanted = Vec::from_iter(lost.iter().copied().filter(|id| wanted(id).is_none()));
+        let rechecks = self.rows.rechecks.as_mut().expect("they may have lost rows");
+        let mut inputs = Vec::from_iter(lost.difference(&rechecks.lost).map(|&id| Input::Missed(id)));
+        rechecks.lost = lost;
+        if !unwanted.is_empty() {
+            // No checkpoint may name their old rows, and vouch for them.
+            inputs.extend(self.mark()?);
+            inputs.extend(unwanted.into_iter().map(|table| Input::Recheck { table, is_needed: false }));
+        }
+        self.rows.yields.extend(inputs.into_iter().map(Yield::Input));
+        Ok(!self.rows.yields.is_empty())
     }
 
     /// How many of the catch-ups that were `asked` for are served by a sink that holds `tables` at the log's end. Those that
