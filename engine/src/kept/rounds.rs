@@ -47,10 +47,6 @@ struct Round {
 }
 
 impl Rechecks {
-    fn new(may_skip: bool, catch_ups: u64) -> Self {
-        Self { may_skip, catch_ups, rest_ticks: REST_TICKS_MIN, ..Self::default() }
-    }
-
     /// `due` are the tables that need a recheck.
     pub(super) fn tick(&mut self, due: impl FnOnce() -> BTreeSet<TableId>) {
         self.rest_ticks = self.rest_ticks.saturating_sub(1);
@@ -96,9 +92,16 @@ impl Rechecks {
 impl CascadeExpander<'_> {
     /// Has it recheck tables if the server `may_skip` a cascade, or some still need that.
     pub(crate) fn plan_rechecks(&mut self, machine: &Machine, may_skip: bool, needs: &NextRunNeeds) {
-        let is_needed = may_skip || !to_recheck(machine.table_lists().0).is_empty();
+        let tables = machine.table_lists().0;
+        let mut lost = to_recheck(tables);
+        if self.only_compares || !may_skip && lost.is_empty() {
+            return;
+        }
+        // Those are read again from their start as it is, and to report one would end each run before it has.
+        lost.retain(|id| tables[id].is_withheld);
+        let catch_ups = needs.catch_ups;
         self.rows.rechecks =
-            (is_needed && !self.only_compares).then(|| Rechecks::new(may_skip, needs.catch_ups));
+            Some(Rechecks { may_skip, lost, catch_ups, rest_ticks: REST_TICKS_MIN, ..Rechecks::default() });
     }
 
     /// Takes a step of the rechecks, which wait for any fill. Returns whether there was one.
