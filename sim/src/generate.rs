@@ -64,6 +64,7 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
         2 => Just(PlanStep::Purge),
         2 => Just(PlanStep::CatchUp),
         3 => (0..300u16).prop_map(PlanStep::Wait),
+        1 => select(&[-86_400, -40, -1, 1, 40, 86_400][..]).prop_map(PlanStep::ClockJump),
     ];
     // After this everything is copied afresh, so few runs have it.
     let chore = if fate < 24 {

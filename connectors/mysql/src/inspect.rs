@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use mysql_async::{BinlogStreamRequest, Conn};
-use plimsoll_engine::source::{Described, FollowCascades, ReadSchemas, Scope};
+use plimsoll_engine::source::{Action, Described, FollowCascades, ReadSchemas, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 
 use crate::ddl::Notes;
@@ -108,7 +108,7 @@ impl MySqlSource {
                 .warnings
                 .extend(findings.schemas.iter().filter_map(|table| generated(table, &excluded(table))));
         }
-        if server.may_skip_cascades {
+        if server.origin.may_skip_cascades {
             findings.warnings.extend(skipped_cascades(&findings.schemas));
         }
         for problem in &mut findings.problems {

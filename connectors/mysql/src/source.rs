@@ -356,10 +356,6 @@ impl FollowCascades for MySqlSource {
         rows.may_cascade(|| self.server().can_log_cascades)
     }
 
-    fn may_skip_cascades(&self) -> bool {
-        self.server().may_skip_cascades
-    }
-
     fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
         self.registry.matchers.push(collation, text, out)
     }

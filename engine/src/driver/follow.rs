@@ -226,13 +226,17 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
         for request in self.machine.poll_requests() {
             match expander.answer(&self.machine, &request)? {
                 Some(input) => calls.answer(input),
-                None => calls.request(request, &self.machine),
+                None => {
+                    let notice = expander.before_reading_source(&self.machine, &request);
+                    notice.map_or(Ok(()), |input| self.machine.handle(input))?;
+                    calls.request(request, &self.machine);
+                }
             }
         }
         while let Some(request) = expander.poll_request(&self.machine) {
             fills.request(request, &self.machine);
         }
-        let request = expander.poll_recheck_request(&self.machine);
+        let request = expander.poll_recheck_request(&self.machine)?;
         rechecks.pages.take_if(|_| !expander.recheck_needs_snapshot());
         request.into_iter().for_each(|request| rechecks.request(request, &self.machine));
         Ok(())

@@ -1,7 +1,7 @@
 //! Finds out how current the sink is, by asking for the binlog's end and seeing when the sink reaches it.
 
 use std::collections::VecDeque;
-use std::time::SystemTime;
+use std::time::Instant;
 
 use crate::Position;
 use crate::run::Clock;
@@ -12,7 +12,7 @@ const OUTSTANDING_MAX: usize = 64;
 /// One question for the binlog's end. A sink at that end holds all that was logged before the question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LagProbe {
-    pub(super) asked_at: SystemTime,
+    pub(super) asked_at: Instant,
     /// How many catch-ups had been asked for by then.
     pub(super) catch_ups: u64,
 }
@@ -37,7 +37,7 @@ impl LagMeter {
         }
         self.asking = true;
         self.served = Some(catch_ups);
-        Some(LagProbe { asked_at: clock.now(), catch_ups })
+        Some(LagProbe { asked_at: clock.instant(), catch_ups })
     }
 
     pub(super) fn take_end(&mut self, probe: LagProbe, end: Position) {

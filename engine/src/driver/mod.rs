@@ -24,7 +24,7 @@ mod waits;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 pub use handle::Handle;
 pub use journal::{has_committed, saved_job, saved_progress, stored_job};
@@ -150,7 +150,7 @@ struct Job<So, St, Si, C> {
 
 impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
     async fn run_with_retries(&mut self) -> Result<()> {
-        let mut outage_began: Option<SystemTime> = None;
+        let mut outage_began: Option<Instant> = None;
         let mut backoff = Backoff::new(RETRY_DELAY_MIN, RETRY_DELAY_MAX);
         loop {
             let error = match self.run().await {
@@ -159,12 +159,12 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
                 Ok(()) if !self.shared.is_stop_asked() => continue,
                 outcome => return outcome,
             };
-            let now = self.clock.now();
+            let now = self.clock.instant();
             if outage_began.take_if(|_| self.shared.made_headway()).is_some() {
                 backoff.reset();
             }
             let since = *outage_began.get_or_insert(now);
-            let lasted = now.duration_since(since).unwrap_or_default();
+            let lasted = now.duration_since(since);
             if self.options.retry_for.is_some_and(|limit| lasted >= limit) {
                 return Err(error.context(format_args!("gave up after {} s", lasted.as_secs())));
             }
@@ -204,7 +204,7 @@ impl<So: Source, St: Store, Si: Sink, C: Clock> Job<So, St, Si, C> {
         let match_key =
             |collation: &str, text: &str, out: &mut Vec<u8>| source.match_key(collation, text, out);
         let mut expander = CascadeExpander::new(&captures, &match_key, needs, limits, options.only_compares);
-        expander.plan_rechecks(&machine, source.may_skip_cascades(), needs);
+        expander.plan_rechecks(&machine, needs);
         expander.open(&machine, &to_verify, || store.kept())?;
         let ports = (&**source, &mut *store, &mut *sink, &**clock);
         let comparer = tokio::select! {

@@ -2,31 +2,30 @@
 
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::run::Clock;
 
 #[derive(Clone, Debug)]
 pub(super) struct Pace {
     rows_per_second: Option<NonZeroU64>,
-    /// How long the rows read so far had yet to be waited for, and when.
-    debt: Arc<Mutex<(Duration, SystemTime)>>,
+    /// Until when the rows read so far have to be waited for.
+    paid_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Pace {
     pub(super) fn new(rows_per_second: Option<NonZeroU64>) -> Self {
-        Self { rows_per_second, debt: Arc::new(Mutex::new((Duration::ZERO, SystemTime::UNIX_EPOCH))) }
+        Self { rows_per_second, paid_at: Arc::default() }
     }
 
     /// Waits for as long as `rows`, and all that were read before them, may take.
     pub(super) async fn rest(&self, clock: &impl Clock, rows: usize) {
         let Some(rate) = self.rows_per_second else { return };
         let owed = {
-            let mut debt = self.debt.lock().unwrap_or_else(PoisonError::into_inner);
-            let now = clock.now();
-            let left = debt.0.saturating_sub(now.duration_since(debt.1).unwrap_or_default());
-            *debt = (left + Duration::from_secs_f64(rows as f64 / rate.get() as f64), now);
-            debt.0
+            let mut paid_at = self.paid_at.lock().unwrap_or_else(PoisonError::into_inner);
+            let now = clock.instant();
+            let from = paid_at.map_or(now, |paid_at| paid_at.max(now));
+            *paid_at.insert(from + Duration::from_secs_f64(rows as f64 / rate.get() as f64)) - now
         };
         clock.sleep(owed).await;
     }

@@ -121,7 +121,18 @@ pub(super) async fn start(
     let mut old = old.clone();
     let is_delivered = |name: &TableName| source.captures(name) && !undelivered.contains(name);
     let preparing = ancestors::prepare(source, &mut old, afresh, is_kept, is_delivered, requested);
-    let reread = timer.within(LONG, "preparing the tables", preparing).await?;
+    let mut reread = timer.within(LONG, "preparing the tables", preparing).await?;
+    // The last server may have skipped cascades, also in the log that is yet to be streamed, and this one gets no rechecks.
+    if old.origin.may_skip_cascades && !origin.may_skip_cascades && !options.only_compares {
+        let may_be_wrong = |entry: &Entry| {
+            entry
+                .in_force()
+                .is_some_and(|table| !table.foreign_keys.is_empty() || !entry.unconfirmed.is_nothing())
+        };
+        let tables = old.tables.iter().filter(|(id, entry)| is_kept(id, entry) && may_be_wrong(entry));
+        reread = Vec::from_iter(BTreeSet::from_iter(tables.map(|(&id, _)| id).chain(reread)));
+        old.kept = None;
+    }
 
     let is_listed = |name: &String| old.tables.values().any(|entry| entry.name == **name);
     let names_another =

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
@@ -22,7 +22,8 @@ pub(super) struct Shared {
     changed: Notify,
     /// Wakes the driver.
     asked: Notify,
-    now: Box<dyn Fn() -> SystemTime + Send + Sync>,
+    now: Box<dyn Fn() -> Instant + Send + Sync>,
+    time_of_day: Box<dyn Fn() -> SystemTime + Send + Sync>,
     recorder: Option<Arc<dyn Recorder>>,
     pub(super) waits: Waits,
 }
@@ -32,16 +33,15 @@ pub(super) struct State {
     run: Option<Run>,
     pub(super) progress: Arc<Progress>,
     /// The sink holds all that was logged before this.
-    current_as_of: Option<SystemTime>,
+    current_as_of: Option<Instant>,
     changes: u64,
     buffered_bytes: usize,
     /// Whether the run has done anything useful, which ends an outage.
     headway: bool,
     /// The last failure, and the furthest that the sink has been since the outage began.
     outage: Option<(Error, Position)>,
-    /// When the call to the sink that is under way began.
     /// When each call to the sink began that is under way, oldest first.
-    sink_calls: Vec<SystemTime>,
+    sink_calls: Vec<Instant>,
     resync_pending: bool,
     /// Whether the run only takes over, and leaves the repair to the next.
     repair_waits: bool,
@@ -60,7 +60,7 @@ impl State {
         self.resync_pending
     }
 
-    pub(super) fn readiness(&self, table: &str, now: SystemTime) -> Option<Readiness> {
+    pub(super) fn readiness(&self, table: &str, now: Instant) -> Option<Readiness> {
         if self.outcome.is_some() || self.obstacle(now).is_some() {
             return Some(Readiness::Stale);
         }
@@ -68,11 +68,9 @@ impl State {
     }
 
     /// What keeps the job from getting further.
-    fn obstacle(&self, now: SystemTime) -> Option<Error> {
+    fn obstacle(&self, now: Instant) -> Option<Error> {
         let silence = || {
-            now.duration_since(*self.sink_calls.first()?)
-                .ok()
-                .filter(|waited| *waited >= SINK_ANSWERS_WITHIN)?;
+            self.sink_calls.first().filter(|began| now.duration_since(**began) >= SINK_ANSWERS_WITHIN)?;
             let cause = format!("the sink has not answered for over {} s", SINK_ANSWERS_WITHIN.as_secs());
             Some(Error::new(ErrorKind::Outage, cause).with_remedy(
                 "look at the sink for a lock, an overload, a long schema change or a running `verify`: the job goes \
@@ -87,7 +85,7 @@ impl State {
         self.is_live() && tables().all(|entry| entry.is_at_rest()) && tables().any(|entry| entry.is_suspended)
     }
 
-    fn status(&self, now: SystemTime) -> Status {
+    fn status(&self, now: Instant) -> Status {
         let obstacle = self.obstacle(now);
         let begun = self.progress.surveyed || !self.progress.tables.is_empty();
         let phase = match (&self.outcome, &obstacle) {
@@ -102,7 +100,7 @@ impl State {
         Status {
             phase,
             position: self.run.as_ref().filter(|_| begun).map(|run| run.spell(self.progress.cursor.position)),
-            lag: self.current_as_of.map(|then| now.duration_since(then).unwrap_or_default()),
+            lag: self.current_as_of.map(|then| now.duration_since(then)),
             copied_rows: self.progress.copied_rows,
             changes: self.changes,
             buffered_bytes: self.buffered_bytes,
@@ -117,17 +115,19 @@ impl State {
 impl Shared {
     pub(super) fn new(clock: Arc<impl Clock>, options: &Options) -> Self {
         let resync_pending = options.resync.is_some() || options.repair.is_some() || !options.park.is_empty();
+        let wall_clock = Arc::clone(&clock);
         Self {
             state: Mutex::new(State { resync_pending, ..State::default() }),
             changed: Notify::new(),
             asked: Notify::new(),
-            now: Box::new(move || clock.now()),
+            now: Box::new(move || clock.instant()),
+            time_of_day: Box::new(move || wall_clock.now()),
             recorder: options.recorder.clone(),
             waits: Waits::default(),
         }
     }
 
-    pub(super) fn now(&self) -> SystemTime {
+    pub(super) fn now(&self) -> Instant {
         (self.now)()
     }
 
@@ -268,7 +268,8 @@ impl Shared {
         }
         // A transaction's time is the source's word. One that lies in the future says nothing.
         let logged = SystemTime::UNIX_EPOCH + Duration::from_secs(progress.unix_seconds);
-        let logged = Some(logged).filter(|logged| progress.unix_seconds > 0 && *logged <= self.now());
+        let age = (self.time_of_day)().duration_since(logged).ok().filter(|_| progress.unix_seconds > 0);
+        let logged = age.and_then(|age| self.now().checked_sub(age));
         state.current_as_of = state.current_as_of.max(logged).max(reached.map(|probe| probe.asked_at));
         if !Arc::ptr_eq(&state.progress.tables, &progress.tables) {
             warn_of_left_out(&state.progress, &progress);
@@ -297,7 +298,7 @@ fn warn_of_left_out(old: &Progress, new: &Progress) {
     }
 }
 
-pub(super) struct SinkTimer<'a>(&'a Shared, SystemTime);
+pub(super) struct SinkTimer<'a>(&'a Shared, Instant);
 
 impl Drop for SinkTimer<'_> {
     fn drop(&mut self) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::run::Clock;
 use crate::{Error, ErrorKind, Result};
@@ -23,13 +23,13 @@ pub(super) struct Waits(Mutex<BTreeMap<u64, Waiting>>);
 
 struct Waiting {
     doing: Doing,
-    since: SystemTime,
+    since: Instant,
     is_logged: bool,
 }
 
 impl Waiting {
-    fn is_long(&self, now: SystemTime) -> bool {
-        now.duration_since(self.since).is_ok_and(|waited| waited >= QUIET_FOR)
+    fn is_long(&self, now: Instant) -> bool {
+        now.duration_since(self.since) >= QUIET_FOR
     }
 }
 
@@ -44,7 +44,7 @@ impl Drop for Wait<'_> {
 
 impl Waits {
     /// What the oldest step is doing, if that has taken long.
-    pub(super) fn longest(&self, now: SystemTime) -> Option<String> {
+    pub(super) fn longest(&self, now: Instant) -> Option<String> {
         self.entries().values().next().filter(|wait| wait.is_long(now)).map(|wait| wait.doing.to_string())
     }
 
@@ -71,7 +71,8 @@ impl<'a, C: Clock> Timer<'a, C> {
     pub(super) fn begin(self, doing: impl Into<Doing>) -> Wait<'a> {
         let mut entries = self.waits.entries();
         let number = entries.last_key_value().map_or(0, |(last, _)| last + 1);
-        entries.insert(number, Waiting { doing: doing.into(), since: self.clock.now(), is_logged: false });
+        entries
+            .insert(number, Waiting { doing: doing.into(), since: self.clock.instant(), is_logged: false });
         Wait(self.waits, number)
     }
 
@@ -102,7 +103,7 @@ impl<'a, C: Clock> Timer<'a, C> {
     pub(super) async fn keep_watch(self) -> std::convert::Infallible {
         loop {
             self.clock.sleep(LOOK_EVERY).await;
-            let now = self.clock.now();
+            let now = self.clock.instant();
             let mut last = None;
             for wait in self.waits.entries().values_mut().filter(|wait| wait.is_long(now)) {
                 if !std::mem::replace(&mut wait.is_logged, true)

@@ -1,15 +1,15 @@
-//! A **recheck** compares one table's kept rows with the source, for a server that may skip a cascade and log nothing of that. Those
-//! rows are what the sink has, so it leaves the stream and the sink alone.
+//! A **recheck** compares one table's kept rows with the source, for a server that may skip a cascade and log nothing of that. It leaves
+//! the stream and the sink alone.
 //!
 //! The source's rows are counted on the disk, and the kept rows are then counted off. A row that the stream changes meanwhile does not
-//! count on either side: a logged change has been held against the kept row, and a cascade calls for another recheck.
+//! count on either side. A logged change to a table with a key has been held against the kept row, and any other change calls for another recheck.
 
 use std::sync::Arc;
 
 use super::ledger::{self, Ledger, damaged};
 use super::table::{KeptTable, PageSize, Search};
-use crate::machine::{ChunkId, CopyId, Input, Request, TableId, Visibility};
-use crate::source::{Changes, KeyRange, Record};
+use crate::machine::{ChunkId, CopyId, Input, Limits, Request, TableId, Visibility};
+use crate::source::{Changes, Described, KeyRange, Record};
 use crate::{Error, Position, Result, Row, Table};
 
 /// In place of the count of a row that the stream has changed.
@@ -31,8 +31,10 @@ pub(super) struct Recheck {
     phase: Phase,
     /// The sum of the counts.
     unmatched: u64,
-    /// Whether a cascade may have reached the table since it began.
-    pub(super) has_cascaded: bool,
+    /// Whether it may have passed over a wrong row, so that another is needed.
+    pub(super) is_inconclusive: bool,
+    /// The size of a row, by the last chunk or else the server's guess.
+    row_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -57,14 +59,15 @@ pub(super) enum Outcome {
 }
 
 impl Recheck {
-    /// Begins one of the `kept` rows of a table, which the source has prepared as `schema`.
+    /// Begins one of the `kept` rows of a table, which the source has prepared as it is `described`.
     pub(super) fn new(
         id: TableId,
-        schema: &Arc<Table>,
+        described: &Described,
         kept: &KeptTable,
         ledger: &mut Ledger,
         floor: Position,
     ) -> Self {
+        let schema = &described.table;
         Self {
             id,
             schema: Arc::clone(schema),
@@ -78,13 +81,19 @@ impl Recheck {
                 false => Phase::Chunks(KeyRange::default()),
             },
             unmatched: 0,
-            has_cascaded: false,
+            is_inconclusive: false,
+            row_bytes: described.estimated_row_bytes,
         }
     }
 
     /// Removes its counts.
-    pub(super) fn end(self, ledger: &mut Ledger) {
+    pub(super) fn end(self, ledger: &mut Ledger) -> Result<()> {
         ledger.retire(self.generation);
+        ledger.set(&self.key(&[]), None, None)
+    }
+
+    fn key(&self, row: &[u8]) -> Vec<u8> {
+        [&[ledger::INDEXES][..], &self.generation.to_be_bytes(), row].concat()
     }
 
     pub(super) fn needs_snapshot(&self) -> bool {
@@ -95,10 +104,11 @@ impl Recheck {
         self.kept_generation == kept.generation
     }
 
-    pub(super) fn poll_request(&mut self, position: Position, rows: usize) -> Option<Request> {
+    pub(super) fn poll_request(&mut self, position: Position, limits: &Limits) -> Option<Request> {
         if self.visibility.low_mark() < self.floor {
             return self.visibility.want_proof(position, self.floor).then_some(Request::Prove);
         }
+        let rows = limits.rows_for(self.row_bytes);
         let table = || Arc::clone(&self.schema);
         let id = ChunkId { copy: CopyId { table: self.id, turn: 0 }, serial: 0 };
         match &self.phase {
@@ -118,6 +128,8 @@ impl Recheck {
             }
             Input::Chunk { chunk, .. } => {
                 self.count(ledger, &chunk.rows)?;
+                self.row_bytes =
+                    chunk.rows.size_bytes().checked_div(chunk.rows.len()).unwrap_or(self.row_bytes);
                 let rest = |from| Phase::Chunks(KeyRange { from: Some(from), to: None });
                 (chunk.rest.map_or(read, rest), chunk.high)
             }
@@ -135,7 +147,7 @@ impl Recheck {
 
     /// Gives the row the count that `change` makes of its own, unless the stream has changed it. Returns whether it could.
     fn recount(&mut self, ledger: &mut Ledger, row: Row<'_>, change: fn(u64) -> Option<u64>) -> Result<bool> {
-        let key = [&[ledger::INDEXES][..], &self.generation.to_be_bytes(), row.as_bytes()].concat();
+        let key = self.key(row.as_bytes());
         let old = ledger.get(&key)?;
         let count = old.map_or(Ok(0), |old| old.try_into().map(u64::from_le_bytes)).map_err(|_| damaged())?;
         if count == CHANGED {
@@ -153,6 +165,8 @@ impl Recheck {
     }
 
     pub(super) fn take_change(&mut self, ledger: &mut Ledger, record: Record<'_>) -> Result<()> {
+        // With no key, a change that fits says nothing of how many such rows there are.
+        self.is_inconclusive |= self.schema.is_keyless();
         record.images().try_for_each(|row| self.recount(ledger, row, |_| Some(CHANGED)).map(drop))
     }
 

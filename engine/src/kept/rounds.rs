@@ -7,12 +7,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::graph::{LinkId, NodeId, Write};
+use super::known::is_whole;
 use super::ledger::Ledger;
 use super::recheck::{Outcome, Recheck};
 use super::rows::{KeptRows, Yield};
 use super::{CascadeExpander, NextRunNeeds};
 use crate::Result;
-use crate::machine::{Input, Machine, Request, TableId, TableList};
+use crate::machine::{Input, Machine, Request, TableId, TableList, Unconfirmed};
 
 /// Unless a catch-up waits for it, a round begins so many ticks after the last,
 const REST_TICKS_MIN: u32 = 60;
@@ -21,8 +22,6 @@ const REST_FACTOR: u32 = 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Rechecks {
-    /// Whether the server of this run may skip a cascade. If not, an earlier one has left tables to recheck.
-    pub(super) may_skip: bool,
     /// The cascades that the open transaction has reported.
     pub(super) reported: BTreeSet<(LinkId, Write)>,
     /// Whether rows may have been lost since it last looked, and the tables whose loss it has reported.
@@ -51,7 +50,7 @@ impl Rechecks {
     pub(super) fn tick(&mut self, due: impl FnOnce() -> BTreeSet<TableId>) {
         self.rest_ticks = self.rest_ticks.saturating_sub(1);
         match &mut self.round {
-            Some(round) => round.ticks += 1,
+            Some(round) => round.ticks += u32::from(self.current.is_some()),
             None if self.rest_ticks == 0 => self.begin_round(due(), self.catch_ups),
             None => {}
         }
@@ -84,24 +83,32 @@ impl Rechecks {
         self.current.is_none() && !self.is_asking
     }
 
-    fn end_current(&mut self, ledger: Option<&mut Ledger>) {
-        self.current.take().zip(ledger).into_iter().for_each(|(recheck, ledger)| recheck.end(ledger));
+    fn end_current(&mut self, ledger: Option<&mut Ledger>) -> Result<()> {
+        self.current.take().zip(ledger).map_or(Ok(()), |(recheck, ledger)| recheck.end(ledger))
     }
 }
 
 impl CascadeExpander<'_> {
-    /// Has it recheck tables if the server `may_skip` a cascade, or some still need that.
-    pub(crate) fn plan_rechecks(&mut self, machine: &Machine, may_skip: bool, needs: &NextRunNeeds) {
-        let tables = machine.table_lists().0;
-        let mut lost = to_recheck(tables);
-        if self.only_compares || !may_skip && lost.is_empty() {
+    /// Has it recheck tables, if the server may skip a cascade.
+    pub(crate) fn plan_rechecks(&mut self, machine: &Machine, needs: &NextRunNeeds) {
+        if self.only_compares || !machine.origin().may_skip_cascades {
             return;
         }
-        // Those are read again from their start as it is, and to report one would end each run before it has.
+        // Each run compares a withheld table from its start. Reporting it again would end the run first, and so would every later one.
+        let tables = machine.table_lists().0;
+        let mut lost = to_recheck(tables);
         lost.retain(|id| tables[id].is_withheld);
         let catch_ups = needs.catch_ups;
         self.rows.rechecks =
-            Some(Rechecks { may_skip, lost, catch_ups, rest_ticks: REST_TICKS_MIN, ..Rechecks::default() });
+            Some(Rechecks { lost, catch_ups, rest_ticks: REST_TICKS_MIN, ..Rechecks::default() });
+    }
+
+    /// What the machine must be told before the source answers its `request`.
+    pub(crate) fn before_reading_source(&self, machine: &Machine, request: &Request) -> Option<Input> {
+        let Request::Read { id, .. } = request else { return None };
+        let table = id.copy.table;
+        let entry = self.rows.rechecks.as_ref().and_then(|_| machine.table_lists().0.get(&table))?;
+        (entry.unconfirmed == Unconfirmed::KeptRows).then_some(Input::Unconfirmed(table, Unconfirmed::Sink))
     }
 
     /// Takes a step of the rechecks, which wait for any fill. Returns whether there was one.
@@ -115,25 +122,25 @@ impl CascadeExpander<'_> {
     }
 
     fn step_recheck(&mut self, machine: &Machine) -> Result<bool> {
-        let Some(node) = self.rechecked() else { return Ok(false) };
+        let Some(node) = self.rechecked()? else { return Ok(false) };
         let KeptRows { rechecks: Some(rechecks), ledger: Some(ledger), tables, page, .. } = &mut self.rows
         else {
             return Ok(false);
         };
         let (recheck, kept) = rechecks.current.as_mut().zip(tables[node].as_ref()).expect("it is rechecked");
         let outcome = recheck.step(kept, ledger, *page, machine.cursor().position)?;
-        let Recheck { id, has_cascaded, .. } = *recheck;
+        let Recheck { id, is_inconclusive, .. } = *recheck;
+        let entry = &machine.table_lists().0[&id];
         match outcome {
             Outcome::Waiting | Outcome::Working => return Ok(outcome == Outcome::Working),
             Outcome::Same => {
-                rechecks.end_current(Some(ledger));
+                rechecks.end_current(Some(ledger))?;
                 rechecks.count_right(id);
-                if !has_cascaded {
-                    self.rows.yields.push_back(Yield::Input(Input::Recheck { table: id, is_needed: false }));
-                }
+                let confirmed = (!is_inconclusive).then_some(Input::Unconfirmed(id, Unconfirmed::Nothing));
+                self.rows.yields.extend(confirmed.map(Yield::Input));
             }
             Outcome::Different => {
-                tracing::warn!("the server has skipped a cascade into {}", recheck.schema.name);
+                tracing::warn!("{} differs from the source, which may have skipped a cascade", entry.name);
                 self.rows.lose_below(node)?;
                 self.rows.discard_with_ancestors(node)?;
             }
@@ -141,31 +148,33 @@ impl CascadeExpander<'_> {
         Ok(true)
     }
 
-    /// The table that is being rechecked. That ends if its rows or its shape are not those that it began with.
-    fn rechecked(&mut self) -> Option<NodeId> {
+    /// The table that is being rechecked. That ends if a fill begins, or its rows or its shape are not those that it began with.
+    fn rechecked(&mut self) -> Result<Option<NodeId>> {
         let KeptRows { rechecks, graph, tables, ledger, .. } = &mut self.rows;
-        let rechecks = rechecks.as_mut()?;
-        let recheck = rechecks.current.as_ref()?;
+        let Some(rechecks) = rechecks else { return Ok(None) };
+        let Some(recheck) = &rechecks.current else { return Ok(None) };
         let node = graph.find(&recheck.schema.name).filter(|&node| {
-            tables[node].as_ref().is_some_and(|kept| recheck.is_of(kept))
+            self.fill.is_none()
+                && tables[node].as_ref().is_some_and(|kept| recheck.is_of(kept))
                 && graph.nodes[node].schema().is_some_and(|schema| Arc::ptr_eq(schema, &recheck.schema))
         });
         if node.is_none() {
-            rechecks.end_current(ledger.as_mut());
+            rechecks.end_current(ledger.as_mut())?;
         }
-        node
+        Ok(node)
     }
 
-    /// Turns to the round's next table that does not wait for its rows.
+    /// Turns to the round's next table that is kept, and that the sink has whole.
     fn begin_recheck(&mut self, machine: &Machine) -> bool {
         let KeptRows { rechecks, graph, tables: kept, ledger, .. } = &mut self.rows;
         let Some(rechecks) = rechecks.as_mut().filter(|own| own.is_idle()) else { return false };
         let tables = machine.table_lists().0;
-        let due = rechecks.remaining(|id| tables.get(&id).is_some_and(|entry| entry.needs_recheck));
+        let due =
+            rechecks.remaining(|id| tables.get(&id).is_some_and(|entry| !entry.unconfirmed.is_nothing()));
         rechecks.current = due.into_iter().find_map(|id| {
-            let node = graph.find(&tables[&id].name)?;
-            let (schema, kept) = graph.nodes[node].schema().zip(kept[node].as_ref())?;
-            Some(Recheck::new(id, schema, kept, ledger.as_mut()?, machine.horizon()))
+            let entry = Some(&tables[&id]).filter(|entry| is_whole(entry))?;
+            let kept = kept[graph.find(&entry.name)?].as_ref()?;
+            Some(Recheck::new(id, entry.described.as_ref()?, kept, ledger.as_mut()?, machine.horizon()))
         });
         rechecks.current.is_some()
     }
@@ -193,7 +202,7 @@ impl CascadeExpander<'_> {
         if !unwanted.is_empty() {
             // No checkpoint may name their old rows, and vouch for them.
             inputs.extend(self.mark()?);
-            inputs.extend(unwanted.into_iter().map(|table| Input::Recheck { table, is_needed: false }));
+            inputs.extend(unwanted.into_iter().map(|table| Input::Unconfirmed(table, Unconfirmed::Nothing)));
         }
         self.rows.yields.extend(inputs.into_iter().map(Yield::Input));
         Ok(!self.rows.yields.is_empty())
@@ -217,13 +226,15 @@ impl CascadeExpander<'_> {
     }
 
     /// The next thing to ask of the source for a recheck. Its answer goes to [`take_recheck_answer`](Self::take_recheck_answer).
-    pub(crate) fn poll_recheck_request(&mut self, machine: &Machine) -> Option<Request> {
-        self.rechecked().filter(|_| !self.rows.is_changed && self.fill.is_none())?;
-        let rechecks = self.rows.rechecks.as_mut().filter(|rechecks| !rechecks.is_asking)?;
-        let request =
-            rechecks.current.as_mut()?.poll_request(machine.cursor().position, self.limits.chunk_rows);
+    pub(crate) fn poll_recheck_request(&mut self, machine: &Machine) -> Result<Option<Request>> {
+        let may_ask = self.rechecked()?.is_some() && !self.rows.is_changed;
+        let Some(rechecks) = self.rows.rechecks.as_mut().filter(|own| may_ask && !own.is_asking) else {
+            return Ok(None);
+        };
+        let position = machine.cursor().position;
+        let request = rechecks.current.as_mut().and_then(|own| own.poll_request(position, &self.limits));
         rechecks.is_asking = request.is_some();
-        request
+        Ok(request)
     }
 
     pub(crate) fn take_recheck_answer(&mut self, input: Input) -> Result<()> {
@@ -239,5 +250,5 @@ impl CascadeExpander<'_> {
 }
 
 pub(super) fn to_recheck(tables: &TableList) -> BTreeSet<TableId> {
-    tables.iter().filter(|(_, entry)| entry.needs_recheck).map(|(&id, _)| id).collect()
+    tables.iter().filter(|(_, entry)| !entry.unconfirmed.is_nothing()).map(|(&id, _)| id).collect()
 }

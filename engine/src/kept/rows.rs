@@ -9,7 +9,7 @@ use super::matching::{Matcher, Unmatched};
 use super::overtaken::Overtaking;
 use super::rounds::Rechecks;
 use super::table::{KeptTable, Note, PageSize};
-use crate::machine::Input;
+use crate::machine::{Input, Unconfirmed};
 use crate::source::Changes;
 use crate::{Result, Row, Table, TableName};
 
@@ -46,7 +46,7 @@ pub(super) struct KeptRows<'a> {
     /// its own cascade logs that row too.
     pub(super) has_cascaded: bool,
     pub(super) overtaking: Overtaking,
-    /// There are none unless the server may skip a cascade, or an earlier one may have.
+    /// There are none unless the server may skip a cascade.
     pub(super) rechecks: Option<Rechecks>,
 }
 
@@ -113,12 +113,12 @@ impl<'a> KeptRows<'a> {
 
     /// Has the kept rows that a cascade may reach rechecked, if the server may have skipped it.
     pub(super) fn ask_rechecks(&mut self, link: LinkId, cause: Write) {
-        let Some(rechecks) = self.rechecks.as_mut().filter(|rechecks| rechecks.may_skip) else { return };
+        let Some(rechecks) = &mut self.rechecks else { return };
         let reached = self.graph.reach(link, cause, &mut rechecks.reported).into_iter();
         let kept = reached.filter(|&node| self.tables[node].is_some());
         for table in kept.filter_map(|node| self.graph.nodes[node].delivered()) {
-            rechecks.current.iter_mut().for_each(|recheck| recheck.has_cascaded |= recheck.id == table);
-            self.yields.push_back(Yield::Input(Input::Recheck { table, is_needed: true }));
+            rechecks.current.iter_mut().for_each(|recheck| recheck.is_inconclusive |= recheck.id == table);
+            self.yields.push_back(Yield::Input(Input::Unconfirmed(table, Unconfirmed::KeptRows)));
         }
     }
 

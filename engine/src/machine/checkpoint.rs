@@ -95,9 +95,9 @@ pub struct Entry {
     /// Whether it is being verified for a write that was logged without its rows. More may follow, so its comparison waits.
     #[serde(default)]
     pub is_unsettled: bool,
-    /// Whether a cascade that the server may have skipped has reached it since its kept rows were last compared with the source.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub needs_recheck: bool,
+    /// What may be wrong for a cascade that the server may have skipped.
+    #[serde(default, skip_serializing_if = "Unconfirmed::is_nothing")]
+    pub unconfirmed: Unconfirmed,
     /// Whether it was taken over with no copy, so that the sink has not been given all of its rows.
     #[serde(default)]
     pub is_inherited: bool,
@@ -124,7 +124,7 @@ impl Entry {
             is_being_verified: false,
             is_withheld: false,
             is_unsettled: false,
-            needs_recheck: false,
+            unconfirmed: Unconfirmed::Nothing,
             is_inherited: false,
             is_suspended: false,
             is_removed: false,
@@ -170,6 +170,25 @@ impl Entry {
             }
             _ => None,
         }
+    }
+}
+
+/// What has yet to be confirmed of a table on a server that [may skip a cascade](Origin::may_skip_cascades).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Unconfirmed {
+    /// No cascade has reached it since it was last found right.
+    #[default]
+    Nothing,
+    /// One may have. The sink has what the kept rows have, so a recheck of those is enough.
+    KeptRows,
+    /// Since then the sink has also been given rows from the source, so it may differ from the kept rows.
+    Sink,
+}
+
+impl Unconfirmed {
+    /// Whether the table needs no recheck.
+    pub fn is_nothing(&self) -> bool {
+        *self == Self::Nothing
     }
 }
 

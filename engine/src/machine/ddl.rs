@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Machine, OnSchemaChange, Stage, TableId};
+use super::{Entry, Machine, OnSchemaChange, Stage, TableId, Unconfirmed};
 use crate::model::batch::Body;
 use crate::source::{Ddl, Effect, Target};
 use crate::{Error, ErrorKind, Reshape, Result};
@@ -73,7 +73,7 @@ impl Machine {
         self.tables.change(id, |entry| {
             entry.stage = Stage::Unread;
             entry.is_inherited = false;
-            entry.needs_recheck = false;
+            entry.unconfirmed = Unconfirmed::Nothing;
             entry.refusal = None;
             entry.end_verification();
         });

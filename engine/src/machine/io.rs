@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Progress, named};
+use super::{Checkpoint, Progress, Unconfirmed, named};
 use crate::source::{Bound, Catalog, Changes, Chunk, Ddl, KeyRange, Packed, Proof, Scope, Window};
 use crate::{BatchId, Error, Part, Position, ReadBack, Rewrite, Table, TableName, Transaction};
 
@@ -289,13 +289,9 @@ pub enum Input {
         /// The name of their state, if that has changed.
         kept: Option<BatchId>,
     },
-    /// A cascade that the server may have skipped has reached this table, or its rows have been found right since.
-    Recheck {
-        /// The table.
-        table: TableId,
-        /// Whether it is the former.
-        is_needed: bool,
-    },
+    /// At least so much of this table is unconfirmed from now on. [`Unconfirmed::Nothing`] confirms its kept rows, and has it read
+    /// again if that is not enough.
+    Unconfirmed(TableId, Unconfirmed),
 }
 
 /// A request that reads a table.

@@ -113,7 +113,7 @@ impl Machine {
             | Input::Locked(_)
             | Input::Share(_)
             | Input::Taken { .. }
-            | Input::Recheck { .. }
+            | Input::Unconfirmed(..)
             | Input::Kept(_)
             | Input::Tick => {}
         }

@@ -32,7 +32,7 @@ mod visibility;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use checkpoint::{Checkpoint, Copied, Entry, Progress, Stage, TableList};
+pub use checkpoint::{Checkpoint, Copied, Entry, Progress, Stage, TableList, Unconfirmed};
 pub(crate) use copy::disorder;
 pub use io::{
     ChunkId, CopyId, Input, Interest, Limits, OnSchemaChange, Output, Refusable, Request, Start, TableId,
@@ -171,6 +171,10 @@ impl Machine {
     /// The tables as of this point of the stream, the ancestors, and whether every captured table that changes is among them.
     pub(crate) fn table_lists(&self) -> (&TableList, &TableList, bool) {
         (self.tables.captured(), self.tables.ancestors(), self.catalog.lists_all_changed())
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
     }
 
     /// Whether the stream is between transactions, and no snapshot is being delivered.
@@ -319,7 +323,7 @@ impl Machine {
                 self.retry_left_out();
             }
             Input::Missed(id) => self.miss(id)?,
-            Input::Recheck { table, is_needed } => self.set_needs_recheck(table, is_needed),
+            Input::Unconfirmed(id, unconfirmed) => self.set_unconfirmed(id, unconfirmed)?,
             Input::Unreadable(id) => self.recopy(id),
             Input::Block(ids) => self.block(ids.into_iter().collect()),
             Input::Kept(kept) => {

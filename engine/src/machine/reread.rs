@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Machine, Stage, TableId};
+use super::{Body, Machine, Stage, TableId, Unconfirmed};
 use crate::{ReadBack, Result};
 
 /// Writes that are logged without their rows come in runs. A comparison waits until there has been none for so many ticks.
@@ -81,17 +81,22 @@ impl Machine {
         self.catalog.unchecked.remove(&self.tables.entry(id).name);
         self.tables.change(id, |entry| {
             entry.stage = Stage::Unread;
-            entry.needs_recheck = false;
+            entry.unconfirmed = Unconfirmed::Nothing;
         });
     }
 
-    pub(super) fn set_needs_recheck(&mut self, id: TableId, is_needed: bool) {
+    pub(super) fn set_unconfirmed(&mut self, id: TableId, least: Unconfirmed) -> Result<()> {
+        if least.is_nothing() && self.tables.entry(id).unconfirmed == Unconfirmed::Sink {
+            self.miss(id)?;
+        }
         let entry = self.tables.entry(id);
-        if entry.needs_recheck != is_needed && entry.stage != Stage::Unread {
+        let unconfirmed = if least.is_nothing() { least } else { least.max(entry.unconfirmed) };
+        if entry.unconfirmed != unconfirmed && entry.stage != Stage::Unread {
             self.keep_boundary();
-            self.tables.change(id, |entry| entry.needs_recheck = is_needed);
+            self.tables.change(id, |entry| entry.unconfirmed = unconfirmed);
             self.force_batch();
         }
+        Ok(())
     }
 
     /// Takes note that the table may have changed unlogged, and may do so again until it is not blocked.

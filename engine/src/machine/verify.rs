@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::tables::Tables;
-use super::{Body, Machine, Stage, TableId};
+use super::{Body, Machine, Stage, TableId, Unconfirmed};
 use crate::source::Described;
 use crate::{Reshape, Table, TableName};
 
@@ -25,7 +25,7 @@ pub(super) fn begin(tables: &mut Tables, ids: &[TableId], has_skipped_gap: bool)
             );
             entry.is_being_verified = true;
             // Its kept rows are filled again first.
-            entry.needs_recheck = false;
+            entry.unconfirmed = Unconfirmed::Nothing;
             if has_skipped_gap {
                 entry.stage = Stage::Unread;
             }

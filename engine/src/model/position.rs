@@ -61,6 +61,10 @@ pub struct Origin {
     pub log_name: String,
     /// The rules that choose tables, in a canonical form.
     pub selection: String,
+    /// Whether the server may leave a cascade undone, with no trace of that. The job then compares the tables that cascades have
+    /// reached with the source: before it counts as caught up, and from time to time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_skip_cascades: bool,
 }
 
 impl Origin {

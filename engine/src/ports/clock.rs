@@ -1,11 +1,16 @@
 //! Time and chance, which the driver takes from nowhere else.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// The driver's only source of time and randomness.
 pub trait Clock: Send + Sync + 'static {
-    /// The time of day. It is used to report lag and to give up retrying, never for correctness.
+    /// The time of day, which may jump. It dates corrections, and gives the age of a transaction.
     fn now(&self) -> SystemTime;
+
+    /// A time that never jumps, by which every wait is measured.
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
 
     /// Completes once `duration` has passed.
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send;

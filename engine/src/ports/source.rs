@@ -203,12 +203,6 @@ pub trait FollowCascades: ReadLog {
         false
     }
 
-    /// Whether the server that this run has reached may leave such a cascade undone, with no trace of that either. The job then compares
-    /// the tables that cascades have reached with the source: before it counts as caught up, and from time to time.
-    fn may_skip_cascades(&self) -> bool {
-        false
-    }
-
     /// Appends bytes that are the same for two texts exactly if `collation` calls them equal. Returns false, and appends
     /// nothing, if that takes [`match_keys`](FollowCascades::match_keys).
     fn match_key(&self, _collation: &str, _text: &str, _out: &mut Vec<u8>) -> bool {

@@ -109,6 +109,7 @@ impl Database {
                         continue;
                     }
                     if self.setup.skips_cascades
+                        && self.server() == 0
                         && (self.statements as usize + rank).is_multiple_of(SKIPS_ONE_IN)
                     {
                         self.skips.push(self.entries.len());

@@ -107,16 +107,16 @@ impl Replica {
     }
 
     /// The binlog, with heartbeats.
-    pub fn dump(self: Arc<Self>, clock: impl Clock + Copy, dump: Dump) -> BoxStream<'static, Result<Packet>> {
+    pub fn dump(self: Arc<Self>, clock: impl Clock, dump: Dump) -> BoxStream<'static, Result<Packet>> {
         let reader = Reader::new(&self.database(), dump);
-        futures::stream::try_unfold((self, reader), move |(replica, mut reader)| async move {
-            let packet = replica.packet(clock, &mut reader).await?;
-            Ok(Some((packet, (replica, reader))))
+        futures::stream::try_unfold((self, clock, reader), |(replica, clock, mut reader)| async move {
+            let packet = replica.packet(&clock, &mut reader).await?;
+            Ok(Some((packet, (replica, clock, reader))))
         })
         .boxed()
     }
 
-    async fn packet(&self, clock: impl Clock, reader: &mut Reader) -> Result<Packet> {
+    async fn packet(&self, clock: &impl Clock, reader: &mut Reader) -> Result<Packet> {
         let mut logged = pin!(self.logged.notified());
         logged.as_mut().enable();
         let packet = reader.read(&self.database())?;

@@ -140,7 +140,8 @@ impl<T: Transport> Connect for ModelSource<T> {
         let server = self.0.transport.call(|replica, _| replica.database().server()).await?;
         lock(&self.0.calls).server = server;
         let selection = self.0.settings.excluded.iter().map(|name| format!("{name}\n")).collect();
-        Ok(Origin { server: server.to_string(), log_name: "binlog".to_owned(), selection })
+        let may_skip_cascades = self.0.settings.skips_cascades && server == 0;
+        Ok(Origin { server: server.to_string(), log_name: "binlog".to_owned(), selection, may_skip_cascades })
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -409,10 +410,6 @@ impl<T: Transport> FollowCascades for ModelSource<T> {
 
     fn may_cascade(&self, rows: &LoggedRows) -> bool {
         rows.may_cascade
-    }
-
-    fn may_skip_cascades(&self) -> bool {
-        self.0.settings.skips_cascades
     }
 
     /// Only the server knows every other text.

@@ -255,6 +255,7 @@ impl<'a> Batch<'a> {
             }
             Event::Recopy(_) if claim.suspended[number] => !is_again,
             Event::Recopy(_) if is_rekeyed && (withheld.is_some() || is_altered) => true,
+            Event::Recopy(_) if !is_comparable && may_miss && self.has_left_skipping_server(claim) => true,
             Event::Recopy(_) if self.database.setup.stop_at_ddl => self.is_resynced(number) && !is_again,
             Event::Recopy(_) if self.is_resynced(number) || self.previous.is_none() => true,
             Event::Recopy(_) if is_comparable => is_rekeyed && (fate == Fate::Replaced || may_miss),

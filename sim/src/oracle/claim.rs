@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{Checkpoint, Progress, Stage};
+use plimsoll_engine::machine::{Checkpoint, Progress, Stage, Unconfirmed};
 use plimsoll_engine::source::Bound;
 use plimsoll_engine::{BatchId, Row, Table, TableName};
 
@@ -39,6 +39,8 @@ pub(super) struct Claim {
     pub(super) withheld: Vec<usize>,
     /// The tables that it says need a recheck.
     pub(super) to_recheck: Vec<usize>,
+    /// Whether it says of one of those that a recheck is not enough.
+    pub(super) has_unconfirmed_sink: bool,
     /// Whether the server has skipped a cascade in one of its transactions.
     pub(super) is_after_skip: bool,
     /// For each table, whether it is left out.
@@ -107,9 +109,10 @@ impl Claim {
             tables.values().any(|entry| entry.refusal.is_some() && entry.name == table.base.name)
         };
         let withheld = tables.values().filter(|entry| entry.is_withheld);
-        let to_recheck = tables.values().filter(|entry| entry.needs_recheck);
+        let to_recheck = tables.values().filter(|entry| !entry.unconfirmed.is_nothing());
         Ok(Self {
             to_recheck: to_recheck.filter_map(|entry| database.number(&entry.name)).collect(),
+            has_unconfirmed_sink: tables.values().any(|entry| entry.unconfirmed == Unconfirmed::Sink),
             is_after_skip: database.has_skipped(|entry| executed.contains(entry)),
             withheld: withheld.filter_map(|entry| database.number(&entry.name)).collect(),
             left_out: database.tables.iter().map(is_left_out).collect(),
@@ -201,8 +204,8 @@ impl Claim {
                     .map_err(|difference| format!("after it {difference}"))?;
             }
         }
-        let is_vouched_for = progress.is_live() && (!self.is_after_skip || self.to_recheck.is_empty());
-        if is_vouched_for && !self.is_whole_at(database, &self.executed, &self.excluded) {
+        let is_excused = |number| self.is_after_skip && self.to_recheck.contains(&number);
+        if progress.is_live() && !self.is_whole_at(database, &self.executed, &self.excluded, is_excused) {
             return Err("it says that every table is copied, and one is missing".to_owned());
         }
         Ok(())
@@ -223,6 +226,7 @@ impl Claim {
         database: &Database,
         executed: &Executed,
         excluded: &[TableName],
+        may_be_wrong: impl Fn(usize) -> bool,
     ) -> bool {
         database.tables.iter().zip(&self.shadows).enumerate().all(|(number, (table, shadow))| {
             if self.suspended[number] || excluded.contains(&table.base.name) {
@@ -244,7 +248,7 @@ impl Claim {
                 Some(shadow) => {
                     shadow.told == Told::Copied
                         && are_alike(self.schema(table, executed), Some(&shadow.schema))
-                        && bytes(Some(shadow)).eq(rows)
+                        && (may_be_wrong(number) || bytes(Some(shadow)).eq(rows))
                 }
             }
         })

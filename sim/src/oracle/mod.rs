@@ -295,21 +295,19 @@ impl Oracle {
         excluded: &[TableName],
         or_earlier: bool,
     ) -> Result<()> {
-        // A cascade that comes during a recheck hides the rows that it reaches from that, and may be skipped itself.
-        let database = self.replica.database();
-        if database.has_skipped(|_| true) && database.binlog().last().executed != since.executed {
-            return Ok(());
-        }
-        drop(database);
         let mut batch = held;
         // A harm may have come since the job had caught up, but none outlasts the run.
         let epoch = if or_earlier { 0 } else { u64::MAX };
         while let Some(claim) = batch.map(|batch| self.found(batch, epoch)).transpose()? {
             let database = self.replica.database();
+            // A write during a recheck hides the rows that it reaches from that, and may have its cascade skipped too.
+            let is_busy =
+                database.has_skipped(|_| true) && database.binlog().last().executed != since.executed;
+            let may_be_wrong = |number| is_busy && claim.to_recheck.contains(&number);
             let is_whole = database.servers[since.server..].iter().any(|binlog| {
                 let kept = since.executed.within(&binlog.last().executed);
                 let mut later = binlog.items.iter().filter(|item| item.executed.covers(&kept));
-                later.any(|item| claim.is_whole_at(&database, &item.executed, excluded))
+                later.any(|item| claim.is_whole_at(&database, &item.executed, excluded, may_be_wrong))
             });
             if is_whole {
                 return Ok(());

@@ -32,6 +32,8 @@ impl Batch<'_> {
         database.is_linked()
             && (claim.is_troubled
                 || claim.is_after_skip
+                || claim.has_unconfirmed_sink
+                || self.has_left_skipping_server(claim)
                 || intent.resync.is_some()
                 || intent.may_skip_gap
                 || intent.takeover
@@ -44,6 +46,13 @@ impl Batch<'_> {
                     && (self.sink.read_back == ReadBack::Nothing
                         || self.previous.is_none_or(|then| !then.is_copied()))
                 || actions.any(|action| !matches!(action, Action::Rows(..))))
+    }
+
+    /// Whether the batch is the first after a server that skips cascades. Every child is then read again.
+    pub(super) fn has_left_skipping_server(&self, claim: &Claim) -> bool {
+        self.database.setup.skips_cascades
+            && claim.server > 0
+            && self.previous.is_some_and(|then| then.server == 0)
     }
 
     /// Whether the job may have been unable to work out a cascade into the table.

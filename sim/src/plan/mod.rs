@@ -92,7 +92,7 @@ pub struct Setup {
     /// Whether the source needs the job's last progress even after a start over, as it does with hidden columns.
     #[serde(default)]
     pub needs_history: bool,
-    /// Whether the server now and then leaves a cascade undone, as MySQL 5.7.20 does.
+    /// Whether the first server now and then leaves a cascade undone, as MySQL 5.7.20 does.
     #[serde(default)]
     pub skips_cascades: bool,
     /// The foreign keys. With any, the tables are those of `model::links`.

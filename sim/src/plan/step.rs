@@ -99,6 +99,8 @@ pub enum PlanStep {
     SlowSink(u16),
     /// A volatile sink loses everything while the job runs, or if it has a backup all since that.
     Wipe,
+    /// The job's clock is set so many seconds ahead.
+    ClockJump(i32),
 }
 
 /// What befalls a row of the sink behind the job's back. One that would break a key or a unique index does nothing.

@@ -1,17 +1,28 @@
 //! Simulated time and chance.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use madsim::rand::{Rng, thread_rng};
 pub(super) use madsim::time::sleep;
 use plimsoll_engine::run::Clock;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SimClock;
+/// A machine's clock, and by how many seconds it is ahead.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SimClock(Arc<AtomicI64>);
+
+impl SimClock {
+    pub(super) fn jump(&self, seconds: i32) {
+        self.0.fetch_add(seconds.into(), Relaxed);
+    }
+}
 
 impl Clock for SimClock {
     fn now(&self) -> SystemTime {
-        SystemTime::now()
+        let ahead = self.0.load(Relaxed);
+        let error = Duration::from_secs(ahead.unsigned_abs());
+        if ahead < 0 { SystemTime::now() - error } else { SystemTime::now() + error }
     }
 
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {

@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::net::Ipv4Addr;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -13,7 +12,7 @@ use plimsoll_engine::{
     Table,
 };
 
-use super::clock::{SimClock, millis, sleep};
+use super::clock::{millis, sleep};
 use super::network::Client;
 use super::plants::PlantedSource;
 use super::sinks::Mirrored;
@@ -77,6 +76,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn verify(self: &Arc<Self>, asked: &Asked, harms: &[(u8, Harm)]) -> Option<()> {
         let mut mirrored = self.mirrored().filter(|_| self.can_compare())?.read(Mirrored::clone);
         let held = mirrored.batch()?;
+        let is_restored = mirrored.is_restored;
         let (settings, options, _) = self.arguments();
         self.store.read(|stored| !stored.entries.contains_key("waived")).then_some(())?;
         let mut due = self.oracle.comparable(held, asked).ok()?;
@@ -109,7 +109,8 @@ impl<T: Contained, U: Subject> World<T, U> {
             comparison: Arc::clone(&comparison),
             due,
         };
-        let (handle, job) = run::job(PlantedSource::new(source, self.plant), store, sink, SimClock, options);
+        let (handle, job) =
+            run::job(PlantedSource::new(source, self.plant), store, sink, self.clock.clone(), options);
 
         let nodes = &mut lock(&self.verifiers).nodes;
         let node =
@@ -120,7 +121,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         node.spawn(async move {
             job.await;
             let outcome = handle.wait().await;
-            world.judge_verification(outcome, &lock(&comparison));
+            world.judge_verification(outcome, &lock(&comparison), is_restored);
         });
         Some(())
     }
@@ -140,21 +141,20 @@ impl<T: Contained, U: Subject> World<T, U> {
         Ok(comparison)
     }
 
-    /// A verification cannot start again, so an outage ends it, and so does whatever would stop the job.
-    fn judge_verification(&self, outcome: Result<()>, comparison: &Comparison) {
+    /// A verification cannot start again, so an outage ends it, and so does whatever would stop the job. So does a sink that
+    /// `is_restored` from a backup which no run has taken up yet.
+    fn judge_verification(&self, outcome: Result<()>, comparison: &Comparison, is_restored: bool) {
         lock(&self.verifiers).ended += 1;
         let reasons = [Replica::PURGED, Replica::REFUSED, Replica::LACKING, Replica::STRANGER];
-        let is_restored = |error: &Error| {
-            let is_old =
-                ["ends at batch", "state knows nothing"].iter().any(|why| error.cause().contains(why));
-            is_old && self.wipes.load(Relaxed) > 0
+        let is_old = |error: &Error| {
+            ["ends at batch", "state knows nothing"].iter().any(|why| error.cause().contains(why))
         };
         match outcome {
             Ok(()) if comparison.is_complete() => self.tell(format_args!("a verification is done")),
             Ok(()) => drop(self.witness.breach("a verification ends with no finding on one of its tables")),
             Err(error)
                 if error.kind() == ErrorKind::Outage
-                    || is_restored(&error)
+                    || is_restored && is_old(&error)
                     || error.cause().contains(Replica::MISFIT) && self.has_lost_ddl()
                     || reasons.iter().any(|why| error.cause().contains(why)) =>
             {

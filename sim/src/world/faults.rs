@@ -135,6 +135,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                 self.wipe()
             }
             PlanStep::Wipe => {}
+            PlanStep::ClockJump(seconds) => self.clock.jump(seconds),
         }
     }
 

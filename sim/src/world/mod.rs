@@ -32,7 +32,7 @@ use plimsoll_engine::{BatchId, Result, Sink, Table};
 use plimsoll_trace::Tape;
 pub(crate) use sinks::OwnSubject;
 
-use self::clock::sleep;
+use self::clock::{SimClock, sleep};
 use self::compare::Verifiers;
 use self::network::Server;
 use self::operator::Config;
@@ -96,6 +96,8 @@ struct World<T, U> {
     /// Runs the disks, the supervisor and the timers of faults.
     control: NodeHandle,
     source_node: NodeId,
+    /// That of the job's machines.
+    clock: SimClock,
     server: Arc<Server>,
     slot: Arc<Slot>,
     store: Disk<Stored>,
@@ -142,6 +144,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             source_node: runtime.create_node().ip(network::ADDRESS.ip()).init(listen).build().id(),
             store: Disk::new(control.clone(), Arc::clone(&witness)),
             subject: Arc::new(subject(sink.clone(), &plan.setup)),
+            clock: SimClock::default(),
             is_volatile: OnceLock::new(),
             wipes: AtomicU64::new(0),
             processes: Mutex::default(),

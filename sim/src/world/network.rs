@@ -111,7 +111,7 @@ impl Server {
             before.filter_map(|item| item.entry).any(|entry| !database.shows(entry, now))
         };
         self.witness.count_if(hidden, Situation::HiddenAtStart);
-        let mut packets = Arc::clone(&self.replica).dump(SimClock, dump);
+        let mut packets = Arc::clone(&self.replica).dump(SimClock::default(), dump);
         while let Some(packet) = packets.next().await {
             let Ok(mut events) = packet else { return line.send(Box::new(packet)).await };
             if lock(&self.faults).slow_until.is_some_and(|until| Instant::now() < until) {

@@ -134,7 +134,11 @@ impl<S> PlantedSource<S> {
 impl<S: Source<Rows = LoggedRows>> Connect for PlantedSource<S> {
     async fn connect(&self) -> Result<Origin> {
         lock(&self.2).clear();
-        self.0.connect().await
+        let origin = self.0.connect().await?;
+        Ok(Origin {
+            may_skip_cascades: origin.may_skip_cascades && self.1 != Some(Plant::TrustedCascades),
+            ..origin
+        })
     }
 
     async fn check_patterns(&self) -> Result<()> {
@@ -280,10 +284,6 @@ impl<S: Source<Rows = LoggedRows>> FollowCascades for PlantedSource<S> {
         let is_overlooked =
             self.1 == Some(Plant::DeletesOnly) && rows.changes.iter().any(|record| record.op == Op::Update);
         self.0.may_cascade(rows) && !is_overlooked
-    }
-
-    fn may_skip_cascades(&self) -> bool {
-        self.0.may_skip_cascades() && self.1 != Some(Plant::TrustedCascades)
     }
 
     fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {

@@ -10,7 +10,7 @@ use madsim::task::NodeId;
 use plimsoll_engine::run::{self, Activity, Recorder};
 use plimsoll_engine::{Error, Handle, Phase, Readiness, Result};
 
-use super::clock::{SimClock, between, sleep};
+use super::clock::{between, sleep};
 use super::kept::SimKept;
 use super::network::Client;
 use super::plants::{PlantedSink, PlantedSource, PlantedStore};
@@ -108,7 +108,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
         let recorder = options.recorder.clone();
         let watched = Arc::clone(&sink.job);
-        let (handle, job) = run::job(source, store, sink, SimClock, options);
+        let (handle, job) = run::job(source, store, sink, self.clock.clone(), options);
         watched.get_or_init(|| handle.clone());
 
         let mut processes = lock(&self.processes);

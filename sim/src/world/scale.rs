@@ -25,7 +25,7 @@ impl Transport for Near {
     }
 
     fn dump(&self, dump: Dump) -> BoxStream<'static, Result<Packet>> {
-        Arc::clone(&self.0).dump(SimClock, dump)
+        Arc::clone(&self.0).dump(SimClock::default(), dump)
     }
 }
 
@@ -76,7 +76,7 @@ async fn costs(tables: usize) -> [(&'static str, usize); 4] {
     let start = || {
         let source = ModelSource::new(Near(Arc::clone(&replica)));
         let sink = subject.connect().unwrap();
-        let (handle, job) = run::job(source, store.clone(), sink, SimClock, Options::default());
+        let (handle, job) = run::job(source, store.clone(), sink, SimClock::default(), Options::default());
         madsim::task::spawn(job);
         handle
     };

@@ -50,7 +50,12 @@ struct Quiet {
 impl Connect for Quiet {
     async fn connect(&self) -> Result<Origin> {
         let server = "quiet".to_owned();
-        Ok(Origin { server, log_name: "binlog".to_owned(), selection: r#"["shop.words"]"#.to_owned() })
+        Ok(Origin {
+            server,
+            log_name: "binlog".to_owned(),
+            selection: r#"["shop.words"]"#.to_owned(),
+            ..Origin::default()
+        })
     }
 
     async fn check_patterns(&self) -> Result<()> {

@@ -385,10 +385,6 @@ impl FollowCascades for Screened {
         self.source.may_cascade(rows)
     }
 
-    fn may_skip_cascades(&self) -> bool {
-        self.source.may_skip_cascades()
-    }
-
     fn match_key(&self, collation: &str, text: &str, out: &mut Vec<u8>) -> bool {
         self.source.match_key(collation, text, out)
     }

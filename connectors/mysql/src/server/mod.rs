@@ -53,8 +53,6 @@ pub(crate) struct Server {
     /// Whether it may show an XA transaction before logging its commit, and rename a table under a prepared one.
     /// MySQL 5.7 does both. 8.0.33 is the oldest release that has been seen not to show one early.
     pub(crate) has_loose_xa: bool,
-    /// Whether it drops the rest of a cascade when a statement waits for a lock. MySQL 5.7.20 does, and 5.7.22 does not.
-    pub(crate) may_skip_cascades: bool,
     /// Whether it is MySQL 9.6 or later.
     pub(crate) can_log_cascades: bool,
     /// Whether it does log those of its own writes, as it does unless it is told to leave them to InnoDB.
@@ -98,19 +96,19 @@ impl Server {
             link.rows::<(String, String)>(DOING, sql).await?.iter().any(|(_, value)| value == "OFF")
         };
         let has_loose_xa = facts.flavor == Flavor::MySql && link.conn.server_version() < (8, 0, 33);
+        // MySQL 5.7.20 drops the rest of a cascade when its statement waits for a lock, and 5.7.22 does not.
         let may_skip_cascades = facts.flavor == Flavor::MySql && link.conn.server_version() < (5, 7, 22);
         pool.put(link);
         let server = Self {
             pool,
             relay,
-            origin: Origin { server: facts.identity, log_name: facts.log_name, selection },
+            origin: Origin { server: facts.identity, log_name: facts.log_name, selection, may_skip_cascades },
             defaults: catalog::Defaults::default(),
             lower_case_names: facts.lower_case_names,
             flavor: facts.flavor,
             id,
             is_aliyun,
             has_loose_xa,
-            may_skip_cascades,
             can_log_cascades,
             logs_cascades,
             unsynced: facts.logging.unsynced.clone().map_or_else(OnceLock::new, OnceLock::from),

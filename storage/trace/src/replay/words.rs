@@ -208,10 +208,10 @@ impl Names {
                 format!("the stream passes a gap to {}: {}", self.at(*to), error.cause())
             }
             Input::Missed(id) => format!("a cascade into {} cannot be worked out", table(id)),
-            Input::Recheck { table: id, is_needed: true } => {
-                format!("the server may have skipped a cascade into {}", table(id))
+            Input::Unconfirmed(id, what) if what.is_nothing() => {
+                format!("{} needs no recheck any more", table(id))
             }
-            Input::Recheck { table: id, .. } => format!("{} needs no recheck any more", table(id)),
+            Input::Unconfirmed(id, _) => format!("the server may have skipped a cascade into {}", table(id)),
             Input::Block(ids) => format!("the rows of {} are yet to be kept", count(ids.len(), "table")),
             Input::Share(Some(id)) => format!("the chunks of {} fill its kept rows too", table(id)),
             Input::Share(None) => "no table's chunks fill its kept rows".to_owned(),

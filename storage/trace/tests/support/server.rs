@@ -196,5 +196,5 @@ impl Server {
 }
 
 fn origin(server: &str) -> Arc<Origin> {
-    Arc::new(Origin { server: server.to_owned(), log_name: "binlog".to_owned(), selection: String::new() })
+    Arc::new(Origin { server: server.to_owned(), log_name: "binlog".to_owned(), ..Origin::default() })
 }
