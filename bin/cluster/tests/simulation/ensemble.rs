@@ -1,7 +1,9 @@
-//! A simulated ZooKeeper. A session's calls are served in order, late, and even after their caller has died.
+//! A simulated ZooKeeper. A session's calls are served in order, late, and even after their caller has died. Its reads are
+//! now and then those of a follower that is behind.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -26,6 +28,7 @@ pub enum Bug {
     KeepsSessions,
     HidesInterruptions,
     RestrictsOnlyParents,
+    ReadsBehindItsCommits,
 }
 
 type Call = Box<dyn FnOnce(&MemorySession) + Send>;
@@ -42,6 +45,30 @@ struct Session {
     keys: KeySet,
     /// What new entries get.
     acl: Mutex<KeySet>,
+    behind: Arc<Mutex<Option<Behind>>>,
+}
+
+/// The tree as the session's server has it, until a time, or until the session commits or is told of a change.
+struct Behind {
+    entries: BTreeMap<String, (Option<Entry>, Vec<String>)>,
+    until: Instant,
+}
+
+fn look(tree: &MemorySession, path: &str) -> Result<(Option<Entry>, Vec<String>)> {
+    Ok((tree.get(path).now_or_never().unwrap()?, tree.children(path).now_or_never().unwrap()?))
+}
+
+impl Behind {
+    fn from_now(tree: &MemorySession) -> Result<Self> {
+        let mut entries = BTreeMap::new();
+        let mut left = Vec::from([WATCHED, STATE].map(String::from));
+        while let Some(path) = left.pop() {
+            let (entry, children) = look(tree, &path)?;
+            left.extend(children.iter().map(|name| format!("{path}/{name}")));
+            entries.insert(path, (entry, children));
+        }
+        Ok(Self { entries, until: Instant::now() + millis(3000) })
+    }
 }
 
 fn lost<T>() -> Result<T> {
@@ -77,7 +104,14 @@ impl Link {
         let mut acl = keys.clone();
         acl.remove(NO_KEY);
         acl.extend(is_open.then(|| NO_KEY.to_owned()));
-        let session = Arc::new(Session { link: self.clone(), inner, calls, keys, acl: Mutex::new(acl) });
+        let session = Arc::new(Session {
+            link: self.clone(),
+            inner,
+            calls,
+            keys,
+            acl: Mutex::new(acl),
+            behind: Arc::default(),
+        });
         let pinged = Arc::downgrade(&session);
         madsim::task::spawn(async move {
             while let Some(session) = pinged.upgrade() {
@@ -154,6 +188,28 @@ impl Coordinator for Link {
 }
 
 impl Session {
+    /// The entry at `path`, and its children.
+    async fn read(&self, path: &str) -> Result<(Option<Entry>, Vec<String>)> {
+        let path = path.to_owned();
+        let world = Arc::clone(&self.link.0);
+        let behind = Arc::clone(&self.behind);
+        self.call_on(vec![path.clone()], move |tree| {
+            let current = look(tree, &path)?;
+            let behind = &mut *behind.lock().unwrap();
+            behind.take_if(|behind| behind.until <= Instant::now());
+            if behind.is_none() && below(8) == 0 && !world.state().is_calm {
+                *behind = Some(Behind::from_now(tree)?);
+            }
+            let Some(behind) = behind else { return Ok(current) };
+            let old = behind.entries.get(&path).cloned().unwrap_or_default();
+            if old != current {
+                world.reach("a stale read");
+            }
+            Ok(old)
+        })
+        .await
+    }
+
     /// A call that needs a right to each of `paths`.
     async fn call_on<T: Send + 'static>(
         &self,
@@ -195,13 +251,11 @@ impl Tree for Session {
     }
 
     fn get<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Option<Entry>>> {
-        let path = path.to_owned();
-        self.call_on(vec![path.clone()], move |tree| tree.get(&path).now_or_never().unwrap()).boxed()
+        self.read(path).map(|read| Ok(read?.0)).boxed()
     }
 
     fn children<'a>(&'a self, path: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
-        let path = path.to_owned();
-        self.call_on(vec![path.clone()], move |tree| tree.children(&path).now_or_never().unwrap()).boxed()
+        self.read(path).map(|read| Ok(read?.1)).boxed()
     }
 
     fn commit(&self, ops: Vec<Op>) -> BoxFuture<'_, Result<bool>> {
@@ -212,7 +266,12 @@ impl Tree for Session {
         async move {
             let link = self.link.clone();
             let acl = self.acl.lock().unwrap().clone();
-            self.call_on(ops.iter().map(guarded).collect(), move |tree| link.commit(tree, ops, &acl)).await
+            let behind = Arc::clone(&self.behind);
+            self.call_on(ops.iter().map(guarded).collect(), move |tree| {
+                behind.lock().unwrap().take_if(|_| link.0.bug != Some(Bug::ReadsBehindItsCommits));
+                link.commit(tree, ops, &acl)
+            })
+            .await
         }
         .boxed()
     }
@@ -246,7 +305,9 @@ impl Tree for Session {
     fn next_event(&self) -> BoxFuture<'_, WatchEvent> {
         async {
             loop {
-                match self.inner.next_event().await {
+                let event = self.inner.next_event().await;
+                *self.behind.lock().unwrap() = None;
+                match event {
                     WatchEvent::Changed(_)
                         if self.link.is_cut() && self.link.0.bug == Some(Bug::HidesInterruptions) => {}
                     WatchEvent::Changed(_) if self.link.is_cut() => return WatchEvent::Interrupted,

@@ -33,6 +33,7 @@ fn jobs_keep_their_state_and_run_again_after_any_faults() {
         "a job erased",
         "a job sealed again",
         "a node locked out",
+        "a stale read",
     ];
     assert_eq!(reached, rare.into());
 }
@@ -50,6 +51,7 @@ fn each_planted_bug_is_found() {
         (Bug::KeepsSessions, "does not run"),
         (Bug::HidesInterruptions, "does not run"),
         (Bug::RestrictsOnlyParents, "an earlier key"),
+        (Bug::ReadsBehindItsCommits, ""),
     ] {
         assert!(
             (0..200).any(|seed| run(seed, Some(bug)).violation.is_some_and(|found| found.contains(words))),
