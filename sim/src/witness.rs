@@ -139,7 +139,7 @@ situations! {
     CascadeThroughUncaptured: "a cascade through such a table",
     CascadeMissed: "a table read again for a cascade that could not be worked out",
     RecheckedRight: "kept rows that a recheck finds right",
-    SkipRepaired: "a table read again after the server has skipped a cascade",
+    SkipRepaired: "rows that a recheck corrects",
     RecheckedUnasked: "rechecks that end with no catch-up to ask for them",
     MatchedByServer: "texts that only the server can match",
     KeptRolledBack: "kept rows that a crash takes back to an earlier write",

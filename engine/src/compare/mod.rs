@@ -73,7 +73,7 @@ impl<'a> Difference<'a> {
     }
 }
 
-fn correction<'a>(before: Option<Row<'a>>, after: Option<Row<'a>>) -> Record<'a> {
+pub(crate) fn correction<'a>(before: Option<Row<'a>>, after: Option<Row<'a>>) -> Record<'a> {
     Record { op: before.map_or(Op::Insert, |_| after.map_or(Op::Delete, |_| Op::Update)), before, after }
 }
 

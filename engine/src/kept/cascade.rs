@@ -4,8 +4,11 @@ use super::fill::Fill;
 use super::graph::{LinkId, NodeId, Write};
 use super::matching::cell;
 use super::overtaken::{self, Overtaken};
+use super::rounds::Rechecks;
 use super::rows::{KeptRows, Yield};
 use super::table::Search;
+use crate::compare::correction;
+use crate::machine::{TableList, Unconfirmed};
 use crate::source::{Action, Changes, ChangesWriter, Record, RowWriter};
 use crate::{Op, Result, Row, Value};
 
@@ -27,8 +30,18 @@ pub(super) enum Cause {
     Cascade,
     /// The same, once they are applied.
     Applied,
+    /// They bring rows that a skipped cascade has left wrong to the source's, and set nothing off.
+    Correction,
     /// They are the deletes of rows that a fill does not trust.
     Forgotten,
+}
+
+impl Task {
+    /// The children of a row that the source lacks are most likely gone too, and are rechecked in any case.
+    pub(super) fn correct(node: NodeId, corrections: Changes) -> Self {
+        let deletes = corrections.iter().all(|record| record.after.is_none());
+        Self::Changes(node, corrections, if deletes { Cause::Cascade } else { Cause::Correction })
+    }
 }
 
 #[derive(Debug)]
@@ -45,12 +58,13 @@ pub(super) struct Cascades<'k, 'a> {
     pub(super) tasks: &'k mut Vec<Task>,
     /// Whether the rows may be wrong, as those that a verification has from the sink.
     pub(super) is_lenient: bool,
+    pub(super) captured: &'k TableList,
 }
 
 impl Cascades<'_, '_> {
     pub(super) fn run(&mut self, task: Task) -> Result<()> {
         match task {
-            Task::Changes(node, changes, cause @ (Cause::Cascade | Cause::Forgotten)) => {
+            Task::Changes(node, changes, cause @ (Cause::Cascade | Cause::Correction | Cause::Forgotten)) => {
                 self.apply_all(node, changes, cause)
             }
             Task::Changes(node, changes, cause) => self.take_each(node, changes, cause),
@@ -90,13 +104,13 @@ impl Cascades<'_, '_> {
                     fill.forget(self.rows, node, record.before.expect("it is a delete"), self.tasks)?
                 }
                 Some(fill) => fill.apply(self.rows, node, record, true)?,
-                None if cause == Cause::Cascade => self.apply(node, record, false)?,
+                None if cause != Cause::Forgotten => self.apply(node, record, false)?,
                 None => {}
             }
         }
-        if cause == Cause::Cascade {
+        if cause != Cause::Forgotten {
             self.rows.has_cascaded = true;
-            if !self.rows.graph.nodes[node].children.is_empty() {
+            if cause == Cause::Cascade && !self.rows.graph.nodes[node].children.is_empty() {
                 self.tasks.push(Task::Changes(node, changes.clone(), Cause::Applied));
             }
             let is_shared = self.fill.as_ref().is_some_and(|fill| fill.shared.is_some());
@@ -141,7 +155,13 @@ impl Cascades<'_, '_> {
                     }
                     fill.apply(self.rows, node, record, false)?;
                 }
-                None => self.apply(node, record, self.rows.has_cascaded)?,
+                None => {
+                    next.extend(self.make_way(node, record)?);
+                    if !next.is_empty() {
+                        break;
+                    }
+                    self.apply(node, record, self.rows.has_cascaded)?;
+                }
             }
             taken += 1;
             if let Some(before) = record.before.filter(|_| may_cascade) {
@@ -166,16 +186,40 @@ impl Cascades<'_, '_> {
         Ok(())
     }
 
+    /// The correction that must come before a logged change, if it shows that the server has skipped a cascade.
+    fn make_way(&mut self, node: NodeId, record: Record<'_>) -> Result<Option<Task>> {
+        if self.rows.rechecks.is_none() {
+            return Ok(None);
+        }
+        let id = self.rows.graph.nodes[node].delivered();
+        let has_same_rows = id.is_none_or(|id| self.captured[&id].unconfirmed != Unconfirmed::Sink);
+        let Some((table, ledger, _)) = self.rows.open(node).filter(|_| has_same_rows) else {
+            return Ok(None);
+        };
+        for image in record.images() {
+            let wanted = record.before.filter(|before| table.row_key(*before) == table.row_key(image));
+            let held = table.held(ledger, image)?;
+            let held = held.as_deref().map(Row);
+            if held != wanted && (wanted.is_some() || !table.schema.is_keyless()) {
+                let mut changes = ChangesWriter::default();
+                changes.push(correction(held, wanted));
+                id.into_iter().for_each(|id| self.rows.ask_recheck(id));
+                return Ok(Some(Task::correct(node, changes.finish())));
+            }
+        }
+        Ok(None)
+    }
+
     /// Applies a change to rows that should be exact, if there are any.
     fn apply(&mut self, node: NodeId, record: Record<'_>, must_check: bool) -> Result<()> {
         let may_be_wrong = self.is_lenient || self.rows.rechecks.is_some();
         let is_trusted = !must_check && self.rows.applied >= self.rows.checks && !may_be_wrong;
         let KeptRows { rechecks, tables, ledger, .. } = &mut *self.rows;
-        if let Some(recheck) = rechecks.as_mut().and_then(|rechecks| rechecks.current.as_mut())
+        if let Some(Rechecks { current: Some(recheck), is_correcting, .. }) = rechecks
             && let Some(ledger) = ledger
             && tables[node].as_ref().is_some_and(|table| recheck.is_of(table))
         {
-            recheck.take_change(ledger, record)?;
+            recheck.take_change(ledger, record, *is_correcting)?;
         }
         self.rows.applied += usize::from(self.rows.tables[node].is_some());
         let Some((table, ledger, matcher)) = self.rows.open(node) else { return Ok(()) };

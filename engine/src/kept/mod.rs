@@ -345,7 +345,8 @@ impl<'a> CascadeExpander<'a> {
     /// Whether the stream must wait for it.
     #[inline]
     pub(crate) fn is_busy(&self) -> bool {
-        !self.tasks.is_empty() || !self.rows.yields.is_empty() || self.reader.holds_stream()
+        let is_correcting = self.rows.rechecks.as_ref().is_some_and(|rechecks| rechecks.is_correcting);
+        !self.tasks.is_empty() || !self.rows.yields.is_empty() || self.reader.holds_stream() || is_correcting
     }
 
     /// The next thing that is due before the stream's next step. The machine must want the stream.
@@ -356,10 +357,12 @@ impl<'a> CascadeExpander<'a> {
             }
             if let Some(task) = self.tasks.pop() {
                 let Self { rows, fill, tasks, .. } = self;
-                Cascades { rows, fill: fill.as_mut(), tasks, is_lenient: self.only_compares }.run(task)?;
+                let captured = machine.table_lists().0;
+                Cascades { rows, fill: fill.as_mut(), tasks, is_lenient: self.only_compares, captured }
+                    .run(task)?;
             } else if let Some(input) = self.reconcile(machine)? {
                 return Ok(Some(Yield::Input(input)));
-            } else if self.rows.yields.is_empty() {
+            } else if self.rows.yields.is_empty() && !self.commit_corrections()? {
                 if self.rows.ledger.is_none() && self.rows.rechecks.is_none() || !machine.is_at_boundary() {
                     return Ok(None);
                 }

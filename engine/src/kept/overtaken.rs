@@ -68,11 +68,7 @@ pub(super) fn check(rows: &mut KeptRows<'_>, node: NodeId, record: Record<'_>) -
         if ledger.get(&key)?.as_ref() != Some(&note) {
             continue;
         }
-        let held = match table.schema.is_keyless() {
-            true => ledger.get(&table.row_key(before))?.map(|_| before.as_bytes().to_vec()),
-            false => table.get(ledger, before)?,
-        };
-        return Ok(match held {
+        return Ok(match table.held(ledger, before)? {
             Some(held) if held == before.as_bytes() => None,
             None if record.after.is_none() => Some(Overtaken::Repeat),
             _ => Some(Overtaken::Uncertain),

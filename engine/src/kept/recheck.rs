@@ -1,19 +1,21 @@
-//! A **recheck** compares one table's kept rows with the source, for a server that may skip a cascade and log nothing of that. It leaves
-//! the stream and the sink alone.
+//! A **recheck** compares one table's kept rows with the source, for a server that may skip a cascade and log nothing of that. The stream
+//! goes on meanwhile, with its cascades.
 //!
-//! The source's rows are counted on the disk, and the kept rows are then counted off. A row that the stream changes meanwhile does not
-//! count on either side. A logged change to a table with a key has been held against the kept row, and any other change calls for another recheck.
+//! The source's rows are counted on the disk, and the kept rows are then counted off. What is left over gives the corrections. A row that
+//! the stream changes meanwhile does not count on either side. A logged change to a table with a key has been held against the kept row,
+//! and any other change calls for another recheck.
 
 use std::sync::Arc;
 
-use super::ledger::{self, Ledger, damaged};
-use super::table::{KeptTable, PageSize, Search};
+use super::ledger::{self, Ledger};
+use super::table::{KeptTable, PageSize, Search, count};
+use crate::compare::correction;
 use crate::machine::{ChunkId, CopyId, Input, Limits, Request, TableId, Visibility};
-use crate::source::{Changes, Described, KeyRange, Record};
-use crate::{Error, Position, Result, Row, Table};
+use crate::source::{Changes, ChangesWriter, Described, KeyRange, Record};
+use crate::{Error, Op, Position, Result, Row, Table};
 
 /// In place of the count of a row that the stream has changed.
-const CHANGED: u64 = u64::MAX;
+const CHANGED: i64 = i64::MAX;
 
 /// The recheck of one table.
 #[derive(Debug)]
@@ -29,7 +31,7 @@ pub(super) struct Recheck {
     /// The latest high mark.
     high: Position,
     phase: Phase,
-    /// The sum of the counts.
+    /// The sum of the counts, without their signs.
     unmatched: u64,
     /// Whether it may have passed over a wrong row, so that another is needed.
     pub(super) is_inconclusive: bool,
@@ -47,15 +49,18 @@ enum Phase {
     /// DDL up to the high mark may explain it.
     Refused(Error),
     CountingOff(Search),
+    /// It looks for the rows that need this, from a key on. Updates and deletes come first, since they free unique values.
+    Correcting(Op, Vec<u8>),
 }
 
 /// How far a step has got a recheck.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub(super) enum Outcome {
     Waiting,
     Working,
+    /// These must be applied before the stream goes on. They are all of one kind.
+    Corrections(Changes),
     Same,
-    Different,
 }
 
 impl Recheck {
@@ -115,7 +120,7 @@ impl Recheck {
             Phase::Chunks(range) => Some(Request::Read { id, table: table(), range: range.clone(), rows }),
             &Phase::Opening { missed } => Some(Request::OpenSnapshot { table: table(), missed }),
             Phase::Pages => Some(Request::Page),
-            Phase::Refused(_) | Phase::CountingOff(_) => None,
+            Phase::Refused(_) | Phase::CountingOff(_) | Phase::Correcting(..) => None,
         }
     }
 
@@ -127,7 +132,7 @@ impl Recheck {
                 return Ok(());
             }
             Input::Chunk { chunk, .. } => {
-                self.count(ledger, &chunk.rows)?;
+                self.add_all(ledger, &chunk.rows, 1)?;
                 self.row_bytes =
                     chunk.rows.size_bytes().checked_div(chunk.rows.len()).unwrap_or(self.row_bytes);
                 let rest = |from| Phase::Chunks(KeyRange { from: Some(from), to: None });
@@ -135,7 +140,7 @@ impl Recheck {
             }
             Input::Window(window) if window.opened => (Phase::Pages, window.high),
             Input::Window(window) => (Phase::Opening { missed: 1 }, window.high),
-            Input::Page(Some(page)) => return self.count(ledger, &page),
+            Input::Page(Some(page)) => return self.add_all(ledger, &page, 1),
             Input::Page(None) => (read, self.high),
             Input::Refused { error, high, .. } => (Phase::Refused(error), high),
             _ => unreachable!("it is given only the answers to its requests"),
@@ -145,32 +150,39 @@ impl Recheck {
         Ok(())
     }
 
-    /// Gives the row the count that `change` makes of its own, unless the stream has changed it. Returns whether it could.
-    fn recount(&mut self, ledger: &mut Ledger, row: Row<'_>, change: fn(u64) -> Option<u64>) -> Result<bool> {
+    /// Adds to the row's count, or sets it to [`CHANGED`], unless it is that.
+    fn add(&mut self, ledger: &mut Ledger, row: Row<'_>, by: i64) -> Result<()> {
         let key = self.key(row.as_bytes());
-        let old = ledger.get(&key)?;
-        let count = old.map_or(Ok(0), |old| old.try_into().map(u64::from_le_bytes)).map_err(|_| damaged())?;
+        let count = ledger.get(&key)?.map_or(Ok(0), |value| count(&value))?;
         if count == CHANGED {
-            return Ok(true);
+            return Ok(());
         }
-        let Some(new) = change(count) else { return Ok(false) };
-        self.unmatched = self.unmatched - count + if new == CHANGED { 0 } else { new };
+        let new = if by == CHANGED { CHANGED } else { count + by };
+        self.unmatched -= count.unsigned_abs();
+        self.unmatched += if new == CHANGED { 0 } else { new.unsigned_abs() };
         // No run reads the counts of another, so they need no undoing.
-        ledger.set(&key, None, Some(&new.to_le_bytes())).map(|()| true)
+        ledger.set(&key, None, (new != 0).then_some(&new.to_le_bytes()))
     }
 
-    fn count(&mut self, ledger: &mut Ledger, rows: &Changes) -> Result<()> {
-        let mut rows = rows.iter().filter_map(|record| record.after);
-        rows.try_for_each(|row| self.recount(ledger, row, |count| Some(count + 1)).map(drop))
+    fn add_all(&mut self, ledger: &mut Ledger, rows: &Changes, by: i64) -> Result<()> {
+        rows.iter().filter_map(|record| record.after).try_for_each(|row| self.add(ledger, row, by))
     }
 
-    pub(super) fn take_change(&mut self, ledger: &mut Ledger, record: Record<'_>) -> Result<()> {
+    /// Takes note of a change to the kept rows, which comes from the stream unless it `is_correction`.
+    pub(super) fn take_change(
+        &mut self,
+        ledger: &mut Ledger,
+        record: Record<'_>,
+        is_correction: bool,
+    ) -> Result<()> {
         // With no key, a change that fits says nothing of how many such rows there are.
-        self.is_inconclusive |= self.schema.is_keyless();
-        record.images().try_for_each(|row| self.recount(ledger, row, |_| Some(CHANGED)).map(drop))
+        self.is_inconclusive |= self.schema.is_keyless() && !is_correction;
+        let counted = |by| if is_correction { by } else { CHANGED };
+        record.before.map_or(Ok(()), |row| self.add(ledger, row, counted(1)))?;
+        record.after.map_or(Ok(()), |row| self.add(ledger, row, counted(-1)))
     }
 
-    /// Counts a page of the kept rows off, once all is read and the stream has passed the high mark.
+    /// Does a page's work, once all is read and the stream has passed the high mark.
     pub(super) fn step(
         &mut self,
         kept: &KeptTable,
@@ -178,22 +190,66 @@ impl Recheck {
         size: PageSize,
         position: Position,
     ) -> Result<Outcome> {
-        let search = match &mut self.phase {
-            Phase::Refused(error) if self.high <= position => return Err(error.clone()),
-            Phase::CountingOff(search) if self.high <= position => search,
-            _ => return Ok(Outcome::Waiting),
+        match &mut self.phase {
+            _ if position < self.high => Ok(Outcome::Waiting),
+            Phase::Refused(error) => Err(error.clone()),
+            Phase::CountingOff(search) => {
+                let page = search.next(kept, ledger, size)?;
+                if search.is_done() {
+                    self.phase = Phase::Correcting(Op::Update, Vec::new());
+                }
+                self.add_all(ledger, &page, -1).map(|()| Outcome::Working)
+            }
+            Phase::Correcting(..) if self.unmatched == 0 => Ok(Outcome::Same),
+            Phase::Correcting(op, from) => {
+                let (op, from) = (*op, std::mem::take(from));
+                let corrections = self.correct(kept, ledger, size, op, &from)?;
+                Ok(if corrections.is_empty() { Outcome::Working } else { Outcome::Corrections(corrections) })
+            }
+            _ => Ok(Outcome::Waiting),
+        }
+    }
+
+    /// The corrections of one kind to a page of the counts.
+    fn correct(
+        &mut self,
+        kept: &KeptTable,
+        ledger: &mut Ledger,
+        size: PageSize,
+        op: Op,
+        from: &[u8],
+    ) -> Result<Changes> {
+        let prefix = self.key(&[]);
+        let mut page = Vec::new();
+        let mut size_bytes = 0;
+        ledger.scan(&prefix, from, |key, value| {
+            page.push((key.to_vec(), count(value)));
+            size_bytes += key.len();
+            size.has_room(page.len(), size_bytes)
+        })?;
+        self.phase = match (page.last(), op) {
+            (Some((last, _)), _) => Phase::Correcting(op, [last, &[0][..]].concat()),
+            (None, Op::Update) => Phase::Correcting(Op::Delete, Vec::new()),
+            (None, Op::Delete) => Phase::Correcting(Op::Insert, Vec::new()),
+            (None, _) => Phase::Correcting(Op::Update, Vec::new()),
         };
-        let page = search.next(kept, ledger, size)?;
-        let is_done = search.is_done();
-        for row in page.iter().filter_map(|record| record.after) {
-            if !self.recount(ledger, row, |count| count.checked_sub(1))? {
-                return Ok(Outcome::Different);
+        let mut corrections = ChangesWriter::default();
+        for (key, count) in page {
+            let (row, count) = (Row(&key[prefix.len()..]), count?);
+            let held = if self.schema.is_keyless() { None } else { kept.get(ledger, row)? };
+            let record = match count {
+                CHANGED => continue,
+                ..0 => correction(Some(row), None),
+                _ => correction(held.as_deref().map(Row), Some(row)),
+            };
+            // Any that do not fit wait for the next pass.
+            for _ in (0..count.abs()).take_while(|_| record.op == op) {
+                if !size.has_room(corrections.count(), corrections.size_bytes()) {
+                    break;
+                }
+                corrections.push(record);
             }
         }
-        Ok(match (is_done, self.unmatched) {
-            (false, _) => Outcome::Working,
-            (true, 0) => Outcome::Same,
-            (true, _) => Outcome::Different,
-        })
+        Ok(corrections.finish())
     }
 }

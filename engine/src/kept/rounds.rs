@@ -1,11 +1,12 @@
 //! Decides when tables are [rechecked](super::recheck): one at a time, in **rounds**.
 //!
-//! A table needs a recheck once a cascade may have reached it, and its checkpoint says so. One that differs is read again. A catch-up
+//! A table needs a recheck once a cascade may have reached it, and its checkpoint says so. One that differs is corrected. A catch-up
 //! waits for a round that begins after the stream has reached the log's end, and other rounds take a small share of the time.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::cascade::Task;
 use super::graph::{LinkId, NodeId, Write};
 use super::known::is_whole;
 use super::ledger::Ledger;
@@ -29,6 +30,8 @@ pub(super) struct Rechecks {
     lost: BTreeSet<TableId>,
     round: Option<Round>,
     pub(super) current: Option<Recheck>,
+    /// Whether its corrections have a transaction open.
+    pub(super) is_correcting: bool,
     rest_ticks: u32,
     /// So many of the job's catch-ups have had their round.
     pub(super) catch_ups: u64,
@@ -72,6 +75,12 @@ impl Rechecks {
             self.rest_ticks = REST_TICKS_MIN.max(round.ticks.saturating_mul(REST_FACTOR));
         }
         remaining
+    }
+
+    /// Takes note that the table may have just gone wrong. If a correction has done that, the round must put it right.
+    pub(super) fn note_unconfirmed(&mut self, id: TableId) {
+        self.current.iter_mut().for_each(|recheck| recheck.is_inconclusive |= recheck.id == id);
+        self.round.iter_mut().for_each(|round| round.tables.extend(self.is_correcting.then_some(id)));
     }
 
     fn count_right(&mut self, id: TableId) {
@@ -122,7 +131,9 @@ impl CascadeExpander<'_> {
     }
 
     fn step_recheck(&mut self, machine: &Machine) -> Result<bool> {
-        let Some(node) = self.rechecked()? else { return Ok(false) };
+        let Some((node, transaction)) = self.rechecked()?.zip(machine.transaction_for_corrections()) else {
+            return Ok(false);
+        };
         let KeptRows { rechecks: Some(rechecks), ledger: Some(ledger), tables, page, .. } = &mut self.rows
         else {
             return Ok(false);
@@ -132,20 +143,41 @@ impl CascadeExpander<'_> {
         let Recheck { id, is_inconclusive, .. } = *recheck;
         let entry = &machine.table_lists().0[&id];
         match outcome {
-            Outcome::Waiting | Outcome::Working => return Ok(outcome == Outcome::Working),
+            Outcome::Waiting => return Ok(false),
+            Outcome::Working => {}
             Outcome::Same => {
                 rechecks.end_current(Some(ledger))?;
                 rechecks.count_right(id);
                 let confirmed = (!is_inconclusive).then_some(Input::Unconfirmed(id, Unconfirmed::Nothing));
                 self.rows.yields.extend(confirmed.map(Yield::Input));
             }
-            Outcome::Different => {
-                tracing::warn!("{} differs from the source, which may have skipped a cascade", entry.name);
-                self.rows.lose_below(node)?;
-                self.rows.discard_with_ancestors(node)?;
+            // They may not fit what the sink has.
+            Outcome::Corrections(_) if entry.unconfirmed == Unconfirmed::Sink => {
+                self.rows.lose_below(node)?
+            }
+            Outcome::Corrections(changes) => {
+                let (name, count) = (&entry.name, changes.len());
+                tracing::warn!(
+                    "correcting {count} of the rows of {name}: the server may have skipped a cascade"
+                );
+                rechecks.is_correcting = true;
+                rechecks.reported.clear();
+                self.rows.missed.clear();
+                self.rows.yields.push_back(Yield::Input(Input::Begin(transaction)));
+                self.tasks.push(Task::correct(node, changes));
             }
         }
         Ok(true)
+    }
+
+    /// Ends the transaction of some corrections, if one is open. Returns whether it was.
+    pub(super) fn commit_corrections(&mut self) -> Result<bool> {
+        let is_open = self.rows.rechecks.as_mut().is_some_and(|own| std::mem::take(&mut own.is_correcting));
+        if is_open {
+            let inputs = self.mark()?.into_iter().chain([Input::Commit]);
+            self.rows.yields.extend(inputs.map(Yield::Input));
+        }
+        Ok(is_open)
     }
 
     /// The table that is being rechecked. That ends if a fill begins, or its rows or its shape are not those that it began with.

@@ -9,7 +9,7 @@ use super::matching::{Matcher, Unmatched};
 use super::overtaken::Overtaking;
 use super::rounds::Rechecks;
 use super::table::{KeptTable, Note, PageSize};
-use crate::machine::{Input, Unconfirmed};
+use crate::machine::{Input, TableId, Unconfirmed};
 use crate::source::Changes;
 use crate::{Result, Row, Table, TableName};
 
@@ -116,10 +116,13 @@ impl<'a> KeptRows<'a> {
         let Some(rechecks) = &mut self.rechecks else { return };
         let reached = self.graph.reach(link, cause, &mut rechecks.reported).into_iter();
         let kept = reached.filter(|&node| self.tables[node].is_some());
-        for table in kept.filter_map(|node| self.graph.nodes[node].delivered()) {
-            rechecks.current.iter_mut().for_each(|recheck| recheck.is_inconclusive |= recheck.id == table);
-            self.yields.push_back(Yield::Input(Input::Unconfirmed(table, Unconfirmed::KeptRows)));
-        }
+        let tables = Vec::from_iter(kept.filter_map(|node| self.graph.nodes[node].delivered()));
+        tables.into_iter().for_each(|table| self.ask_recheck(table));
+    }
+
+    pub(super) fn ask_recheck(&mut self, table: TableId) {
+        self.rechecks.iter_mut().for_each(|rechecks| rechecks.note_unconfirmed(table));
+        self.yields.push_back(Yield::Input(Input::Unconfirmed(table, Unconfirmed::KeptRows)));
     }
 
     /// Tells the machine that it may lack changes to the node.

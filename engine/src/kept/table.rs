@@ -160,7 +160,7 @@ impl Search {
 }
 
 impl PageSize {
-    fn has_room(self, rows: usize, size_bytes: usize) -> bool {
+    pub(super) fn has_room(self, rows: usize, size_bytes: usize) -> bool {
         rows < self.rows && size_bytes < self.size_bytes
     }
 }
@@ -169,7 +169,7 @@ fn record_name(name: &TableName) -> String {
     format!("{RECORDS}{:?}", (&name.database, &name.table))
 }
 
-fn count(value: &[u8]) -> Result<i64> {
+pub(super) fn count(value: &[u8]) -> Result<i64> {
     value.try_into().map(i64::from_le_bytes).map_err(|_| damaged())
 }
 
@@ -382,6 +382,14 @@ impl KeptTable {
     /// The row with this one's key.
     pub(super) fn get(&self, ledger: &mut Ledger, row: Row<'_>) -> Result<Option<Vec<u8>>> {
         ledger.get(&self.row_key(row))?.map(|value| self.unpack(&value).map(Vec::from)).transpose()
+    }
+
+    /// The same, or if the table has no key, this row if it has any such.
+    pub(super) fn held(&self, ledger: &mut Ledger, row: Row<'_>) -> Result<Option<Vec<u8>>> {
+        match self.schema.is_keyless() {
+            true => Ok(ledger.get(&self.row_key(row))?.map(|_| row.as_bytes().to_vec())),
+            false => self.get(ledger, row),
+        }
     }
 
     /// Applies a change, and returns whether it fitted the rows held. In a table with a key, one that does not is not applied.

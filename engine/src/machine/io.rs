@@ -197,7 +197,7 @@ pub enum Interest {
 // Traces hold it by position, for speed. Add variants only at the end, and fields only to what is `named`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Input {
-    /// A transaction begins in the stream.
+    /// A transaction begins in the stream. One that corrects a skipped cascade ends where the last one did.
     Begin(Transaction),
     /// It changed these rows.
     Rows {

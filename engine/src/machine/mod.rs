@@ -173,6 +173,11 @@ impl Machine {
         (self.tables.captured(), self.tables.ancestors(), self.catalog.lists_all_changed())
     }
 
+    /// The transaction in which the cascade expander may now correct rows. It ends where the stream stands, so no note may wait for the next boundary.
+    pub(crate) fn transaction_for_corrections(&self) -> Option<Transaction> {
+        self.notes.is_empty().then(|| Transaction::new(self.cursor.position, self.unix_seconds))
+    }
+
     pub(crate) fn origin(&self) -> &Origin {
         &self.origin
     }
@@ -372,9 +377,12 @@ impl Machine {
 
     fn begin(&mut self, transaction: Transaction) {
         assert!(self.wants_stream(), "the stream stands still when asked to");
-        assert!(transaction.end > self.cursor.position, "the stream never goes back");
+        let is_logged = transaction.end > self.cursor.position;
+        let may_correct =
+            self.origin.may_skip_cascades && self.transaction_for_corrections() == Some(transaction);
+        assert!(is_logged || may_correct, "the stream never goes back");
         assert!(self.open.replace(transaction).is_none(), "transactions do not nest");
-        if !self.is_live() {
+        if is_logged && !self.is_live() {
             self.visibility.take_transaction(self.cursor.position, transaction.end);
         }
     }

@@ -120,7 +120,16 @@ impl<'a> Batch<'a> {
             |number: &usize| !claim.to_recheck.contains(number) && claim.flaw(*number).is_none();
         let mut rechecked = self.previous.iter().flat_map(|then| &then.to_recheck);
         witness.count_if(!claim.is_troubled && rechecked.any(is_found_right), Situation::RecheckedRight);
-        witness.count_if(claim.is_after_skip && !claim.withheld.is_empty(), Situation::SkipRepaired);
+        witness.count_if(
+            self.previous.is_some_and(|then| {
+                let has_changes =
+                    self.parts.iter().flat_map(Part::events).any(|event| matches!(event, Event::Change(_)));
+                let is_live =
+                    then.is_copied() && then.being_verified.is_empty() && claim.being_verified.is_empty();
+                claim.is_after_skip && is_live && then.executed == claim.executed && has_changes
+            }),
+            Situation::SkipRepaired,
+        );
         witness.count_if(claim.left_out.contains(&true), Situation::LeftOut);
         let Some(previous) = self.previous else {
             return if self.intent.takeover { self.take_over(claim) } else { Ok(()) };
