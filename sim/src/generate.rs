@@ -133,6 +133,12 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
                     changes.map(|change| PlanStep::Ddl { table: table as u8, change, hidden: 0 }),
                 );
             }
+            // Nor would a recheck often come before a later write has shown what a skipped cascade left.
+            if setup.skips_cascades {
+                for index in (0..steps.len()).step_by(12).rev() {
+                    steps.splice(index..index, [PlanStep::CatchUp, PlanStep::Wait(u16::from(fate % 4) * 60)]);
+                }
+            }
             Plan { schedule: seed, setup, steps }
         },
     );
