@@ -105,7 +105,7 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
             out.push(Value::Null);
         } else if let Some(index) = table.unique.iter().find(|index| index.columns.contains(&rank)) {
             push(column, part(AISLE, index, column, record.seat), Some(false), &mut out);
-        } else if column.name.starts_with(ESSAY) && column.sql_type == "text" && version % 3 == 0 {
+        } else if column.name.starts_with(ESSAY) && column.sql_type == "text" && version.is_multiple_of(3) {
             let length = 1 + (version as usize * 131 + usize::from(record.key) * 17) % ESSAY_MAX_BYTES;
             out.push(Value::Text(&format!("{version:>length$}")));
         } else if column.nullable && (version as usize + rank).is_multiple_of(5) {
