@@ -28,7 +28,7 @@ mod source;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use plimsoll_engine::machine::Limits;
 use plimsoll_engine::run::{Clock, Listener, Options, TableFilter};
@@ -268,6 +268,10 @@ struct TokioClock {
 impl Clock for TokioClock {
     fn now(&self) -> SystemTime {
         SystemTime::now()
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
     }
 
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {

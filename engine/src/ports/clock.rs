@@ -8,9 +8,7 @@ pub trait Clock: Send + Sync + 'static {
     fn now(&self) -> SystemTime;
 
     /// A time that never jumps, by which every wait is measured.
-    fn instant(&self) -> Instant {
-        Instant::now()
-    }
+    fn instant(&self) -> Instant;
 
     /// Completes once `duration` has passed.
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send;

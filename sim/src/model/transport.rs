@@ -1,7 +1,7 @@
 //! The way from a source to the replica, and the simplest one.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::stream::BoxStream;
 use plimsoll_engine::Result;
@@ -45,6 +45,10 @@ pub struct TokioClock;
 impl Clock for TokioClock {
     fn now(&self) -> SystemTime {
         SystemTime::now()
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
     }
 
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {

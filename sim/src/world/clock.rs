@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use madsim::rand::{Rng, thread_rng};
 pub(super) use madsim::time::sleep;
@@ -23,6 +23,10 @@ impl Clock for SimClock {
         let ahead = self.0.load(Relaxed);
         let error = Duration::from_secs(ahead.unsigned_abs());
         if ahead < 0 { SystemTime::now() - error } else { SystemTime::now() + error }
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
     }
 
     fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send {

@@ -132,10 +132,8 @@ fn a_child_is_delivered_while_it_is_kept_and_follows_cascades_and_a_kill_meanwhi
          INSERT INTO c SELECT CONCAT(a.id, 'x', b.id), b.id FROM other.p a, other.p b"
     ));
     let job = Job::jsonl(&server.url(), "once", 10);
-    // At this rate, a second pass would not begin before the test gives up waiting. A server that skips cascades needs one.
-    let version = server.connect().query::<String>("SELECT @@version").concat();
-    let rate = format!("rows_per_second = {}\n", if version.starts_with("5.7.20") { 500 } else { 10 });
-    job.edit("chunk_rows", &format!("{rate}chunk_rows"));
+    // At this rate, a second pass would not begin before the test gives up waiting.
+    job.edit("chunk_rows", "rows_per_second = 10\nchunk_rows");
     let mut running = job.start("sync", &[]);
     wait_for_line(&mut running, &job, r#""id":"0x10""#);
     server.run(
@@ -147,7 +145,7 @@ fn a_child_is_delivered_while_it_is_kept_and_follows_cascades_and_a_kill_meanwhi
     kill(running);
 
     server.run("DELETE FROM other.p WHERE id IN (10, 100)");
-    job.edit(&rate, "");
+    job.edit("rows_per_second = 10\n", "");
     assert_catches_up(&job, &server, "once");
     server.run("DELETE FROM other.p WHERE id > 20");
     assert_catches_up(&job, &server, "once");
