@@ -28,7 +28,7 @@ fn trace_in(output: &str) -> Trace {
 
 #[test]
 fn a_trace_is_written_when_asked_for() {
-    let (code, output) = simulate(&format!("--seed 0 --trace {}/0.trace", env!("CARGO_TARGET_TMPDIR")));
+    let (code, output) = simulate(&format!("--seed 2 --trace {}/2.trace", env!("CARGO_TARGET_TMPDIR")));
     let replay = trace_in(&output).replay().unwrap();
     assert!(code == Some(0) && replay.is_sound() && replay.steps() > 100, "{replay}");
     assert_eq!(simulate("--trace 0.trace").0, Some(2));
