@@ -164,7 +164,10 @@ impl Database {
                 }
             }
             if schema.as_ref() != table.schema.as_deref() {
+                // The binlog says nothing of this table.
+                let is_unlogged = table.schema_versions.last().is_some_and(|last| last.is_unlogged);
                 table.begin_era(self.entries.len(), schema.map(Arc::new));
+                table.schema_versions.last_mut()?.is_unlogged = is_unlogged;
             }
         }
         let [a, b] =

@@ -96,6 +96,14 @@ impl<'a> Batch<'a> {
                 }
                 _ => {}
             }
+            // A cascade is worked out from the kept rows, and the copy may have read what a skipped one has left.
+            let may_differ = |claim: &Claim| claim.unconfirmed_in_sink.contains(&number);
+            if claim.is_after_skip
+                && (may_differ(claim) || self.previous.is_some_and(may_differ))
+                && let (Event::Change(change), Some(shadow)) = (&event, &mut claim.shadows[number])
+            {
+                Arc::make_mut(shadow).make_fit(change).map_err(wrong)?;
+            }
             shadow::apply(&mut claim.shadows[number], &event, &self.sink.rewrite).map_err(wrong)?;
             if matches!(event, Event::Schema(_)) {
                 claim.allow_for_skips(database);

@@ -39,8 +39,8 @@ pub(super) struct Claim {
     pub(super) withheld: Vec<usize>,
     /// The tables that it says need a recheck.
     pub(super) to_recheck: Vec<usize>,
-    /// Whether it says of one of those that a recheck is not enough.
-    pub(super) has_unconfirmed_sink: bool,
+    /// Those of them in which it says that the sink may differ from the kept rows.
+    pub(super) unconfirmed_in_sink: Vec<usize>,
     /// Whether the server has skipped a cascade in one of its transactions.
     pub(super) is_after_skip: bool,
     /// For each table, whether it is left out.
@@ -109,10 +109,11 @@ impl Claim {
             tables.values().any(|entry| entry.refusal.is_some() && entry.name == table.base.name)
         };
         let withheld = tables.values().filter(|entry| entry.is_withheld);
+        let in_sink = tables.values().filter(|entry| entry.unconfirmed == Unconfirmed::Sink);
         let to_recheck = tables.values().filter(|entry| !entry.unconfirmed.is_nothing());
         Ok(Self {
             to_recheck: to_recheck.filter_map(|entry| database.number(&entry.name)).collect(),
-            has_unconfirmed_sink: tables.values().any(|entry| entry.unconfirmed == Unconfirmed::Sink),
+            unconfirmed_in_sink: in_sink.filter_map(|entry| database.number(&entry.name)).collect(),
             is_after_skip: database.has_skipped(|entry| executed.contains(entry)),
             withheld: withheld.filter_map(|entry| database.number(&entry.name)).collect(),
             left_out: database.tables.iter().map(is_left_out).collect(),

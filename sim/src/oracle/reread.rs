@@ -32,7 +32,7 @@ impl Batch<'_> {
         database.is_linked()
             && (claim.is_troubled
                 || claim.is_after_skip
-                || claim.has_unconfirmed_sink
+                || !claim.unconfirmed_in_sink.is_empty()
                 || self.has_left_skipping_server(claim)
                 || intent.resync.is_some()
                 || intent.may_skip_gap

@@ -145,6 +145,18 @@ impl Shadow {
         Ok(new)
     }
 
+    /// Puts a streamed change's before-image in place of whatever is held under its keys.
+    pub(super) fn make_fit(&mut self, change: &Change<'_>) -> Result<(), &'static str> {
+        if change.op == Op::Read || self.schema.is_keyless() {
+            return Ok(());
+        }
+        for image in change.before.into_iter().chain(change.after) {
+            let image = Kept::new(&self.schema, image)?;
+            self.rows.retain(|row| row.indexes[0] != image.indexes[0]);
+        }
+        change.before.map_or(Ok(()), |row| self.insert(row).map(drop))
+    }
+
     fn reshape(&mut self, reshape: &Reshape) -> Result<(), &'static str> {
         self.schema = Arc::clone(reshape.after());
         for row in std::mem::take(&mut self.rows) {
