@@ -151,9 +151,10 @@ impl CascadeExpander<'_> {
                 let confirmed = (!is_inconclusive).then_some(Input::Unconfirmed(id, Unconfirmed::Nothing));
                 self.rows.yields.extend(confirmed.map(Yield::Input));
             }
-            // They may not fit what the sink has.
+            // They may not fit what the sink has. The report may end the run, so the loss of the rows is saved first.
             Outcome::Corrections(_) if entry.unconfirmed == Unconfirmed::Sink => {
-                self.rows.lose_below(node)?
+                self.rows.lose_below(node)?;
+                self.mark()?.into_iter().for_each(|kept| self.rows.yields.push_front(Yield::Input(kept)));
             }
             Outcome::Corrections(changes) => {
                 let (name, count) = (&entry.name, changes.len());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use plimsoll_engine::{
     BatchId, Change, Commit, Error, ErrorKind, Event, Guarantee, Holdings, Part, ReadBack, Reshape, Result,
-    Rewrite, Row, Run, Sink, SinkInfo, TableName,
+    Rewrite, Row, Run, Sink, SinkInfo, Table, TableName,
 };
 
 use super::Disk;
@@ -38,6 +38,8 @@ pub(crate) struct Mirrored {
     is_backup_kept: bool,
     /// Whether it has had no commit since then.
     pub(super) is_restored: bool,
+    /// Whether a change replaces whatever is held under its key, as a skipped cascade may need. Otherwise one that does not fit shows.
+    goes_by_key: bool,
 }
 
 type Tables = BTreeMap<Arc<TableName>, Arc<Rows>>;
@@ -110,8 +112,19 @@ impl Mirrored {
 
     fn apply(&mut self, edit: Edit) {
         match edit {
-            Edit::Change(name, before, after) => {
-                let rows = self.rows(&name);
+            Edit::Change(table, before, after) => {
+                let goes_by_key = self.goes_by_key && !table.is_keyless();
+                let rows = self.rows(&table.name);
+                let key = |row: &[u8]| {
+                    let mut key = Vec::new();
+                    Row::from_bytes(row)
+                        .expect("it was stored as a row")
+                        .project(&table.key.columns, &mut key);
+                    key
+                };
+                for image in before.iter().chain(&after).filter(|_| goes_by_key) {
+                    rows.retain(|row| key(row) != key(image));
+                }
                 if let Some(place) = before.and_then(|before| rows.iter().position(|row| *row == before)) {
                     rows.swap_remove(place);
                 }
@@ -138,7 +151,7 @@ impl Mirrored {
 
 /// What one event does to the rows.
 pub(super) enum Edit {
-    Change(TableName, Option<Arc<[u8]>>, Option<Arc<[u8]>>),
+    Change(Arc<Table>, Option<Arc<[u8]>>, Option<Arc<[u8]>>),
     Reshape(Box<Reshape>),
     Clear(TableName),
     Nothing,
@@ -147,7 +160,7 @@ pub(super) enum Edit {
 impl From<Change<'_>> for Edit {
     fn from(change: Change<'_>) -> Self {
         let [before, after] = [change.before, change.after].map(|row| row.map(|row| row.as_bytes().into()));
-        Self::Change(change.table.name.clone(), before, after)
+        Self::Change(Arc::clone(change.table), before, after)
     }
 }
 
@@ -173,6 +186,7 @@ pub(crate) struct OwnSubject {
 
 impl OwnSubject {
     pub(crate) fn new(disk: Disk<Mirrored>, setup: &Setup) -> Self {
+        disk.tamper(|mirrored| mirrored.goes_by_key = setup.skips_cascades);
         let info = match setup.sink {
             SinkKind::Atomic => SinkInfo::new("simulated", Guarantee::Atomic),
             SinkKind::Convergent => SinkInfo::new("simulated", Guarantee::Convergent),
@@ -248,6 +262,7 @@ impl Subject for OwnSubject {
                 backup,
                 is_backup_kept: held.is_some(),
                 is_restored: held.is_some(),
+                goes_by_key: mirrored.goes_by_key,
                 applied: 0,
             };
         });
@@ -307,7 +322,7 @@ impl SimSink {
             self.fenced(move |mirrored| {
                 for (number, edit) in (first..).zip(some) {
                     if number >= mirrored.applied {
-                        if !matches!(&edit, Edit::Change(name, ..) if waived.contains(name)) {
+                        if !matches!(&edit, Edit::Change(table, ..) if waived.contains(&table.name)) {
                             mirrored.apply(edit);
                         }
                         mirrored.applied = number + 1;
