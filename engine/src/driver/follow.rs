@@ -316,7 +316,7 @@ impl<'a, S: Source, C: Clock> Follower<'a, S, C> {
 
     fn publish(&mut self, progress: Progress) {
         let reached = self.lag.reach(progress.cursor.position).map(|probe| LagProbe {
-            catch_ups: self.feed.expander.serve_catch_ups(&self.machine, &progress.tables, probe.catch_ups),
+            catch_ups: self.feed.expander.serve_catch_ups(&self.machine, &progress, probe.catch_ups),
             ..probe
         });
         self.shared.publish(progress, reached);

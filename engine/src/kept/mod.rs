@@ -534,7 +534,7 @@ impl<'a> CascadeExpander<'a> {
     /// Adds what the next run needs.
     pub(crate) fn pass_on(&self, needs: &mut NextRunNeeds) {
         needs.kept.clone_from(&self.rows.requested);
-        self.rows.rechecks.iter().for_each(|rechecks| needs.catch_ups = rechecks.catch_ups);
+        self.rows.rechecks.iter().for_each(|rechecks| needs.catch_ups = rechecks.served);
     }
 
     fn is_wanted(&self, machine: &Machine, node: NodeId) -> bool {

@@ -14,7 +14,7 @@ use super::recheck::{Outcome, Recheck};
 use super::rows::{KeptRows, Yield};
 use super::{CascadeExpander, NextRunNeeds};
 use crate::Result;
-use crate::machine::{Input, Machine, Request, TableId, TableList, Unconfirmed};
+use crate::machine::{Input, Machine, Progress, Request, TableId, TableList, Unconfirmed};
 
 /// Unless a catch-up waits for it, a round begins so many ticks after the last,
 const REST_TICKS_MIN: u32 = 60;
@@ -33,8 +33,11 @@ pub(super) struct Rechecks {
     /// Whether its corrections have a transaction open.
     pub(super) is_correcting: bool,
     rest_ticks: u32,
-    /// So many of the job's catch-ups have had their round.
-    pub(super) catch_ups: u64,
+    /// So many of the job's catch-ups have had their round, and so many have also had its corrections committed.
+    catch_ups: u64,
+    pub(super) served: u64,
+    /// The number of the kept rows' mark after the last corrections.
+    corrected: u64,
     /// Whether a request is unanswered, even one of a recheck that has ended.
     is_asking: bool,
     /// Whether there may be a step to take that waits for nothing.
@@ -108,8 +111,13 @@ impl CascadeExpander<'_> {
         let mut lost = to_recheck(tables);
         lost.retain(|id| tables[id].is_withheld);
         let catch_ups = needs.catch_ups;
-        self.rows.rechecks =
-            Some(Rechecks { lost, catch_ups, rest_ticks: REST_TICKS_MIN, ..Rechecks::default() });
+        self.rows.rechecks = Some(Rechecks {
+            lost,
+            catch_ups,
+            served: catch_ups,
+            rest_ticks: REST_TICKS_MIN,
+            ..Rechecks::default()
+        });
     }
 
     /// What the machine must be told before the source answers its `request`.
@@ -173,12 +181,15 @@ impl CascadeExpander<'_> {
 
     /// Ends the transaction of some corrections, if one is open. Returns whether it was.
     pub(super) fn commit_corrections(&mut self) -> Result<bool> {
-        let is_open = self.rows.rechecks.as_mut().is_some_and(|own| std::mem::take(&mut own.is_correcting));
-        if is_open {
-            let inputs = self.mark()?.into_iter().chain([Input::Commit]);
-            self.rows.yields.extend(inputs.map(Yield::Input));
+        if !self.rows.rechecks.as_mut().is_some_and(|own| std::mem::take(&mut own.is_correcting)) {
+            return Ok(false);
         }
-        Ok(is_open)
+        if let Some((mark, rechecks)) = self.save()?.zip(self.rows.rechecks.as_mut()) {
+            rechecks.corrected = mark.number;
+            self.rows.yields.push_back(Yield::Input(Input::Kept(Some(mark))));
+        }
+        self.rows.yields.push_back(Yield::Input(Input::Commit));
+        Ok(true)
     }
 
     /// The table that is being rechecked. That ends if a fill begins, or its rows or its shape are not those that it began with.
@@ -241,12 +252,14 @@ impl CascadeExpander<'_> {
         Ok(!self.rows.yields.is_empty())
     }
 
-    /// How many of the catch-ups that were `asked` for are served by a sink that holds `tables` at the log's end. Those that
+    /// How many of the catch-ups that were `asked` for are served by a sink that has got to `progress`, at the log's end. Those that
     /// wait for rechecks get a round.
-    pub(crate) fn serve_catch_ups(&mut self, machine: &Machine, tables: &TableList, asked: u64) -> u64 {
+    pub(crate) fn serve_catch_ups(&mut self, machine: &Machine, progress: &Progress, asked: u64) -> u64 {
         let Some(rechecks) = &mut self.rows.rechecks else { return asked };
         // What a recheck has found may not have reached the sink.
-        if tables != machine.table_lists().0 || !self.rows.yields.is_empty() {
+        let tables = &progress.tables;
+        let is_corrected = progress.kept.map_or(0, |mark| mark.number) >= rechecks.corrected;
+        if tables != machine.table_lists().0 || !is_corrected || !self.rows.yields.is_empty() {
             return 0;
         }
         if rechecks.catch_ups < asked {
@@ -255,7 +268,8 @@ impl CascadeExpander<'_> {
                 due => rechecks.begin_round(due, asked),
             }
         }
-        asked.min(rechecks.catch_ups)
+        rechecks.served = rechecks.catch_ups;
+        asked.min(rechecks.served)
     }
 
     /// The next thing to ask of the source for a recheck. Its answer goes to [`take_recheck_answer`](Self::take_recheck_answer).
