@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::{Contract, PATIENCE};
 use crate::model::{Direct, ModelSource, Replica, Settings, TokioClock};
 use crate::oracle::{HeldTable, Intent, Oracle, Watched, differ};
-use crate::plan::{Plan, PlanStep};
+use crate::plan::{KEYS_MAX, Plan, PlanStep, Statement};
 use crate::witness::Witness;
 use crate::{Contents, Failure, Subject};
 
@@ -87,7 +87,11 @@ impl Contract {
 
     /// It returns only with what has gone wrong before the kill.
     async fn run_doomed<U: Subject>(&self, trial: u64, subject: U, folder: &Folder) -> String {
-        let plan = Plan::generate(2 * trial).rows_only();
+        let mut plan = Plan::generate(2 * trial).rows_only();
+        // The plan's own statements may all miss their rows, and these cannot.
+        let sure = [Statement::Purge(0, KEYS_MAX), Statement::Insert(0, 0)].repeat(FATAL_COMMIT);
+        let write = |statement| PlanStep::Write { statements: vec![(0, statement)], hidden: 0, then: 0 };
+        plan.steps.extend(sure.into_iter().map(write));
         let witness = Arc::new(Witness::default());
         let replica = Replica::new(&plan.setup, &self.tables);
         let oracle = Oracle::new(Arc::clone(&replica), Arc::clone(&witness));

@@ -33,6 +33,10 @@ impl Batch<'_> {
             && (claim.is_troubled
                 || claim.is_after_skip
                 || !claim.unconfirmed_in_sink.is_empty()
+                // One batch may hold all of such a copy, and its recheck too.
+                || self.previous.is_some_and(|then| {
+                    then.to_recheck.iter().any(|&number| then.copied[number].contains(&false))
+                })
                 || self.has_left_skipping_server(claim)
                 || intent.resync.is_some()
                 || intent.may_skip_gap
