@@ -34,7 +34,7 @@ pub struct StoredTable {
     pub name: TableName,
     /// How far it has got. A backend that does not record this gives [`CopyState::Live`].
     pub stage: CopyState,
-    /// Where its last [`Create`](Operation::Create) or [`Adopt`](Operation::Adopt) sent it.
+    /// The target of its last [`Create`](Operation::Create) or [`Adopt`](Operation::Adopt).
     pub place: Place,
 }
 
@@ -70,7 +70,7 @@ pub trait Backend: Sized + Send + 'static {
     /// server still has this run's epoch and [`Batch::previous`], and fails with an outage if not.
     fn commit(&mut self, batch: &Batch<'_>) -> impl Future<Output = Result<()>> + Send;
 
-    /// Makes that same check, between batches. It is called every few seconds while there are none.
+    /// Checks the epoch and the last batch as `commit` does. It is called every few seconds while the job is idle.
     fn probe(&mut self) -> impl Future<Output = Result<()>> + Send;
 
     /// As [`Sink::read_back`](plimsoll_engine::Sink::read_back). Corrections to these tables follow.
@@ -82,23 +82,23 @@ pub trait Backend: Sized + Send + 'static {
         async { Ok(()) }
     }
 
-    /// As [`Sink::waive`](plimsoll_engine::Sink::waive). The layer passes these tables' operations on unchecked.
+    /// Ignores errors on these tables, as in [`Sink::waive`](plimsoll_engine::Sink::waive). The layer does not check them either.
     fn waive(&mut self, tables: &[TableName]) {
         let _ = tables;
     }
 
-    /// Says that these tables are about to be created or adopted, for a server on which many cost no more than one.
+    /// Announces that these tables are about to get `Create` or `Adopt`, so that a backend can set them all up in one request.
     fn prepare(&mut self, tables: &[&Arc<Table>]) -> impl Future<Output = Result<()>> + Send {
         let _ = tables;
         async { Ok(()) }
     }
 
-    /// Fails if a live table has been removed behind the job's back. It is called between batches, whether or not the job is idle.
+    /// Fails if somebody else has removed a live table's target. It is called between batches, whether or not the job is idle.
     fn check_targets(&mut self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 
-    /// Gives up the open batch after `error`, and returns the error that lies behind it, such as a newer run.
+    /// Abandons the open batch after `error`. Returns the error to report: that one, or its real cause, such as a newer run.
     fn fail(self, error: Error) -> impl Future<Output = Error> + Send {
         async { error }
     }

@@ -30,12 +30,12 @@ pub fn needs_resync(name: &TableName, cause: impl Display) -> Error {
     refusal(cause).with_new_copy_of(name, "to go on,")
 }
 
-/// For a table whose rows are not as the job left them, which a repair cures too.
+/// A refusal for a table whose rows are not as the job left them. A repair or a new copy cures it.
 pub fn lacks_rows(name: &TableName, cause: impl Display) -> Error {
     refusal(cause).with_repair_of(name, "run")
 }
 
-/// For a table whose `target` has been removed behind the job's back.
+/// A refusal for a table whose `target` somebody else has removed.
 pub fn target_gone(name: &TableName, target: impl Display) -> Error {
     refusal(format!("the sink's table {target} is gone")).with_new_copy_of(name, "to make it anew,")
 }
@@ -46,7 +46,7 @@ pub fn taken_over(name: &TableName, target: impl Display) -> Error {
         .with_parking_of(name, "leave this job stopped, exclude that table")
 }
 
-/// For a job's record that is not as its run left it. Opening the sink again shows what has happened.
+/// An outage for a job whose record in the sink has changed during the run. Opening the sink again shows why.
 pub fn record_changed() -> Error {
     outage("the job's record in the sink was changed, as by a restore or by another job")
 }
@@ -59,7 +59,7 @@ pub fn with_some_remedy(error: Error) -> Error {
     }
 }
 
-/// Reads the record `what`, which was stored as JSON in the format `found`, unless that is later than `latest`.
+/// Parses a stored JSON record, which errors call `what`. Fails unless its format version `found` is from 1 to `latest`.
 pub fn read_record<T: DeserializeOwned>(what: &str, found: u64, latest: u64, json: &[u8]) -> Result<T> {
     Error::check_format(what, found, 1..=latest)?;
     serde_json::from_slice(json).map_err(|why| {

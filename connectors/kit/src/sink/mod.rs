@@ -11,9 +11,12 @@
 //! | [`staging`] | Decides where each copy of a table goes, for a database whose transactions cover DDL. |
 //! | [`Net`] | Folds many changes into the rows to delete and the rows to insert. |
 //!
-//! A table's life is `Create`, rows, `Publish`, and then rows, `Alter` and `Clear` in any order. `Retire` ends it while readers keep
-//! its rows, and `Discard` ends it for them too. A table is retired before a new copy, and when it is **at rest**: parked by a person, not
-//! captured any more, or left out since the source cannot follow it.
+//! A table gets `Create`, its copied rows and `Publish`, and then `Write`, `Alter` and `Clear` in any order. `Retire` stops writing
+//! to it and keeps its rows, and `Discard` removes them. A table is retired before it is copied again, and when it is **at rest**:
+//! parked by a person, not captured any more, or left out because the source cannot follow it.
+//!
+//! A **copy** is one snapshot of a table with the changes since. Its **target** is the table, topic, index or key prefix that
+//! readers use, and the routes name it in a `Place`. Merged tables, or **shards**, share a target. A row's **origin** is its shard.
 
 mod backend;
 mod errors;

@@ -11,8 +11,8 @@ const ENTRY_BYTES: usize = 128;
 
 /// The net effect of a run of changes, for a backend that writes many rows with one statement.
 ///
-/// Delete first, in every table, and then insert. What is left after the deletes is a part of the state after the run, and so is each
-/// step from there. The source's unique indexes held in that state, so the sink's hold throughout.
+/// Apply the deletes of every table first, and then the inserts. From the last delete on, the sink has only rows that the source
+/// had after these changes. So no insert breaks a unique index that the source has too.
 #[derive(Debug, Default)]
 pub struct Net {
     tables: Vec<NetTable>,
@@ -27,7 +27,7 @@ pub struct NetTable {
     is_repairing: bool,
     /// In the order of their first changes, which for new rows is mostly that of the key.
     entries: Vec<Entry>,
-    /// By key, or with none by the whole row.
+    /// Each row's index in `entries`, by its key, or by the whole row if the table has no key.
     positions: HashMap<Vec<u8>, usize>,
 }
 
@@ -35,7 +35,7 @@ pub struct NetTable {
 struct Entry {
     before: Option<OwnedRow>,
     after: Option<OwnedRow>,
-    /// With no key: how many more rows equal `after` than did.
+    /// In a table with no key: how many rows equal to `after` were added, or removed if it is negative.
     gain: i64,
 }
 
@@ -97,7 +97,7 @@ impl NetTable {
         self.is_repairing
     }
 
-    /// The rows to delete, each with how many of it. That is 1 in a table with a key.
+    /// The rows to delete, each with the number of equal rows to delete. That is 1 in a table with a key.
     pub fn deleted(&self) -> impl Iterator<Item = (Row<'_>, u64)> {
         self.written().filter_map(|entry| match entry.gain {
             ..0 => Some((entry.after.as_ref()?.as_row(), entry.gain.unsigned_abs())),

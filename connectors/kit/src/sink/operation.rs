@@ -24,16 +24,16 @@ pub enum CopyState {
 /// same order.
 #[derive(Clone, Copy, Debug)]
 pub enum Operation<'a> {
-    /// Begins an empty copy of the table in this place, instead of any that is under way. Readers should keep the rows of an earlier
-    /// copy until `Publish`.
+    /// Begins an empty copy of the table for this target, and abandons any unfinished copy. Readers should keep the rows of an
+    /// earlier copy until `Publish`.
     Create(&'a Arc<Table>, &'a Place),
-    /// The same, but the rows that are in that place already are the copy. `Publish` follows at once.
+    /// Like `Create`, but keeps the rows that the target already has, and takes them as the copy. `Publish` follows at once.
     Adopt(&'a Arc<Table>, &'a Place),
     /// Changes rows of the table's newest copy.
     Write(Rows<'a>),
-    /// Brings the rows of that copy into a new shape. Its batch holds no other change.
+    /// Applies a schema change to the newest copy. Its batch holds no other change.
     Alter(&'a Reshape),
-    /// Removes the rows of that copy.
+    /// Removes all rows of the newest copy, as for a TRUNCATE.
     Clear(&'a Arc<Table>),
     /// The copy is complete. Shows it to readers, and removes any earlier one.
     Publish(&'a Arc<Table>),
@@ -41,8 +41,8 @@ pub enum Operation<'a> {
     Retire(&'a TableName),
     /// Removes the table's rows and its record. The backend may not know it.
     Discard(&'a Arc<Table>),
-    /// The same for a table that the source dropped in a batch which the sink has lost. Its record is old, so whatever the job did
-    /// not write to its place must stay.
+    /// Like `Discard`, for a table that the source dropped in a batch which the sink has lost. Its record may be out of date, so
+    /// anything in its target that the job did not write must stay.
     DiscardLeftover(&'a TableName),
 }
 
@@ -62,7 +62,7 @@ impl<'a> Operation<'a> {
     }
 }
 
-/// Changes to one table, which are all copied or all of one transaction. There is at least one.
+/// One or more changes to one table. They are all snapshot rows, or all from one transaction.
 #[derive(Clone, Copy, Debug)]
 pub struct Rows<'a> {
     pub(super) item: &'a Item,
@@ -80,8 +80,8 @@ impl<'a> Rows<'a> {
         self.item.changes()
     }
 
-    /// Whether the table has been [read back](super::Backend::read_back) and is not yet corrected, so that the sink's rows may differ
-    /// from those that the changes take for granted.
+    /// Whether the table has been [read back](super::Backend::read_back) and its repair has not ended. The sink may then lack a row
+    /// that a change updates or deletes, or already have one that it inserts.
     pub fn is_repairing(self) -> bool {
         self.is_repairing
     }
@@ -91,9 +91,9 @@ impl<'a> Rows<'a> {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Batch<'a> {
-    /// The name to store. There is none when the job starts over: every table has just been retired, and the sink then holds no batch.
+    /// The batch's name, to store. `None` if the job starts over: all tables are retired, and the sink then holds no batch.
     pub id: Option<BatchId>,
-    /// The batch that the sink must hold now.
+    /// The last batch committed. The commit must fail if the sink holds another.
     pub previous: Option<BatchId>,
     /// The source's position, at which the sink is exact once this batch is applied.
     pub position: Position,

@@ -18,14 +18,14 @@ pub struct Owner<'a> {
     pub place: &'a Place,
 }
 
-/// What an owner of a target is to a table that is about to begin there.
+/// How an existing owner of a target relates to a table that is about to be copied there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
     /// An earlier copy of that table, in the same job.
     Same,
     /// Another shard. The rows of the two are told apart by their origins.
     Shard,
-    /// That table in another job, which must be fenced out. Its rows are taken over.
+    /// A table of the same origin in another job. That job must be fenced out, and its rows are taken over.
     Rival,
 }
 

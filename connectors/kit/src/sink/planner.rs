@@ -1,4 +1,4 @@
-//! Decides what a backend is to do. It knows each table's copy state and place, and does no I/O.
+//! Turns the job's events into operations for a backend. It knows each table's copy state and target, and does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(super) struct Planner {
 struct Known {
     stage: CopyState,
     place: Place,
-    /// Whether the routes have been seen to lead to that place still.
+    /// Whether this run has checked that the routes still send the table to `place`.
     is_route_checked: bool,
 }
 
@@ -76,7 +76,7 @@ impl Planner {
         self.repairing.extend(holdings.tables().map(|table| table.name.clone()));
     }
 
-    /// If the sink has lost batches and the job is ready to fill it again, the commit that makes every table stale.
+    /// Retires every table and forgets the stored batch, if the run may start over or the sink has current tables but no batch.
     pub(super) fn start_over(&mut self) -> Option<Ending<'static>> {
         let current = self.tables.iter().filter(|(_, known)| known.stage != CopyState::Stale);
         let retired = Vec::from_iter(current.map(|(name, _)| name.clone()));
@@ -131,7 +131,7 @@ impl Planner {
         self.tables.get_mut(name).into_iter().for_each(|known| known.stage = CopyState::Stale);
     }
 
-    /// Fails unless the sink has a copy of the table that takes changes, in the place to which the routes lead.
+    /// Fails if the table is unknown or retired, or if the routes now send it elsewhere. A table in `waived` always passes.
     fn check_current(&mut self, name: &TableName) -> Result<()> {
         if self.waived.contains(name) {
             return Ok(());
@@ -170,8 +170,8 @@ impl Planner {
         let retired = Vec::from_iter(resting.map(|entry| entry.name.clone()));
         retired.iter().for_each(|name| self.retire(name));
 
-        // A job that has started over never hears of a table that was dropped in the batches that were lost. Once it is live it
-        // lists every table that it has, parked ones too.
+        // A job that has started over gets no event for a table that was dropped in the lost batches. Once it is live, its list of
+        // tables is complete. So once in each run, discard the sink's tables that are not listed, if the run may drop them.
         let mut leftovers = Vec::new();
         if !self.has_found_leftovers && progress.is_live() {
             self.has_found_leftovers = true;

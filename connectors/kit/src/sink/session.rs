@@ -9,14 +9,14 @@ use super::planner::{Ending, Planner};
 use super::{Backend, Contents, Operation};
 use crate::Routes;
 
-/// With very many tables, the next check of the targets waits so many times as long as the last one took.
+/// Checks of the targets are at least this many times as far apart as the last one took, since many tables make them slow.
 const CHECK_REST_FACTOR: u32 = 50;
 
 pub(super) struct Session<B> {
     pub(super) backend: B,
     planner: Planner,
     epoch: u64,
-    /// There is none before the batch that parks or resyncs tables, if one is to come, since those may be the ones that are gone.
+    /// `None` before the first new batch of a run that parks or resyncs tables, since their targets may be the missing ones.
     next_check: Option<Instant>,
 }
 
@@ -62,11 +62,11 @@ impl<B: Backend> Session<B> {
     pub(super) async fn commit(&mut self, commit: Commit) -> Result<()> {
         let ending = self.planner.end(&commit)?;
         self.end(&ending).await?;
-        // A batch that is sent again comes before the one that parks or resyncs a lost table.
+        // This is an older run's batch, sent again. A table whose target is gone can be parked or resynced only after it.
         if commit.id().epoch != self.epoch {
             return Ok(());
         }
-        // A job that is never idle is never probed. A check after the commit lets lost tables be parked one by one.
+        // A busy job is never probed, so check here too. After the commit, so that lost tables can be parked one at a time.
         self.next_check.get_or_insert_with(Instant::now);
         self.check_targets_if_due().await
     }
@@ -93,7 +93,7 @@ impl<B: Backend> Session<B> {
     }
 }
 
-/// A refusal with no remedy gets the one that is always open. A write may fail for an earlier one's rows, so it gets none.
+/// If a refusal has no remedy, suggests parking the table. Not for a write, whose error may be about an earlier write's table.
 async fn apply(backend: &mut impl Backend, operation: Operation<'_>) -> Result<()> {
     let is_write = matches!(operation, Operation::Write(_));
     backend.apply(operation).await.map_err(|error| match (error.kind(), error.remedy()) {

@@ -15,7 +15,7 @@ use super::{Backend, outage, refusal, with_some_remedy};
 use crate::Routes;
 
 const CALLS_AHEAD: usize = 2;
-/// The job waits for a larger part to be written, so that large rows do not pile up.
+/// A `write` returns once it is queued, but for a larger part it waits until that is applied, so large rows do not pile up.
 const AHEAD_MAX_BYTES: usize = 8 << 20;
 
 /// The [`Sink`] over a [`Backend`]. An error in a `write` may come out of a later one, or out of the `commit`.
@@ -24,7 +24,7 @@ pub struct LayeredSink<B: Backend> {
     routes: Routes,
     info: SinkInfo,
     worker: Option<Worker<B>>,
-    /// To be passed on with the next call.
+    /// The tables whose errors are to be ignored. `waive` cannot wait for the queue, so this goes with the next call.
     waived: Option<Vec<TableName>>,
 }
 
@@ -44,7 +44,7 @@ impl<B: Backend> LayeredSink<B> {
         Self { config, routes, info, worker: None, waived: None }
     }
 
-    /// Queues a call, and returns its answer to come.
+    /// Waits for room in the queue, and adds the call. The returned future gives its answer, or the error that ended the worker.
     async fn queue<T: Send + 'static>(
         &mut self,
         call: impl FnOnce(&mut Session<B>) -> BoxFuture<'_, Result<T>> + Send + 'static,
@@ -68,7 +68,7 @@ impl<B: Backend> LayeredSink<B> {
     }
 }
 
-/// Serves calls until there is an error, or until it is closed or dropped. Either cuts short the call under way.
+/// Runs calls in order, until one fails or the `Worker` is closed or dropped. Closing or dropping cancels the current call.
 async fn work<B: Backend>(
     config: Arc<B::Config>,
     (run, routes): (Run, Routes),
@@ -82,7 +82,7 @@ async fn work<B: Backend>(
     };
     let mut session = Session::new(backend, contents, run, routes);
     let serve = async {
-        // A backend that blocks never yields, so nothing else would keep it from the calls that are left.
+        // A blocking backend never yields to the `select!`, so check here that the queued calls are still wanted.
         while let Some(call) = calls.recv().await.filter(|_| !calls.is_closed()) {
             call(&mut session).await?;
         }
@@ -152,7 +152,7 @@ impl<B: Backend> Sink for LayeredSink<B> {
     /// An outage does not keep the job from stopping.
     async fn close(&mut self) -> Result<()> {
         let Some(Worker { calls, close, ended }) = self.worker.take() else { return Ok(()) };
-        // Its error has been reported.
+        // The worker has already failed, so there is nothing to close.
         if ended.peek().is_some() {
             return Ok(());
         }

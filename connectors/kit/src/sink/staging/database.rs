@@ -23,7 +23,7 @@ pub struct Found<L> {
     pub layout: L,
     /// Whether it has the column that tells the rows of shards apart.
     pub has_origin: bool,
-    /// Whether it bears the mark of a table that jobs write to. Another of the same name may have come in its place.
+    /// Whether it has the mark that jobs put on their targets, such as a comment. If not, somebody else made or replaced it.
     pub is_marked: bool,
 }
 
@@ -48,7 +48,7 @@ pub trait Database: Sync {
         name: &TableName,
     ) -> impl Future<Output = Result<Option<Record<Self::Layout>>>> + Send;
 
-    /// The records of any job that have a copy in this target, or on its way there.
+    /// The records, of all jobs, that have a shown or a staged copy for this target.
     fn records_at(&self, target: &str) -> impl Future<Output = Result<Vec<Record<Self::Layout>>>> + Send;
 
     /// Stores a record, or removes one that has no copy left.
@@ -60,21 +60,21 @@ pub trait Database: Sync {
     /// Describes a table, if there is one.
     fn find(&self, table: &str) -> impl Future<Output = Result<Option<Found<Self::Layout>>>> + Send;
 
-    /// The same, and keeps everybody from altering it. If there is none, the transaction need not be usable afterwards.
+    /// Like `find`, and locks the table against schema changes. If it does not exist, the transaction may be unusable afterwards.
     fn lock_table(&self, table: &str) -> impl Future<Output = Result<Option<Found<Self::Layout>>>> + Send;
 
     /// Whether the table has any such row.
     fn has_rows(&self, table: &str, rows: Selection<'_>) -> impl Future<Output = Result<bool>> + Send;
 
-    /// Marks a table that somebody else has made, unless something there, such as a trigger, would act on the job's changes.
+    /// Marks a table that somebody else made. The inner error says why not: a trigger, say, would act on the job's changes.
     fn adopt(&self, target: &str) -> impl Future<Output = Result<Result<(), String>>> + Send;
 
     /// Makes an empty table that no reader knows, and returns its name.
     fn create_staging(&self, layout: &Self::Layout) -> impl Future<Output = Result<String>> + Send;
 
-    /// Makes or alters the copy's target so that it holds that copy, none of whose rows are in it, and marks it. It loses the columns
-    /// that only `former` has. `shards` are the layouts of its other copies. If `is_alone` it has no rows, and its columns take just
-    /// this copy's types.
+    /// Creates or alters the copy's target so that it can hold the copy's rows, which are not in it yet, and marks it. `former` is
+    /// the table's earlier layout: drop its columns that neither `copy` nor `shards` have. `shards` are the layouts of the target's
+    /// other copies. If `is_alone`, the target is empty, and its columns get exactly this copy's types.
     fn fit_target(
         &self,
         copy: &TableCopy<Self::Layout>,

@@ -1,7 +1,7 @@
 //! The life of a table in a database whose transactions cover DDL. The decisions are here, and a [`Database`] runs the statements.
 //!
-//! A table's first copy goes straight into its target. A later one goes into a staging table while readers keep the old rows, and
-//! then takes their place. So the target stays the same table, with the grants, views and indexes that its users have given it.
+//! A copy goes straight into its target if it replaces nothing. Otherwise it is **staged** in another table while readers keep the
+//! old, **shown** rows, and `Publish` moves it over. So a job's target keeps the grants, views and indexes that users gave it.
 
 mod database;
 mod record;
@@ -38,13 +38,13 @@ pub struct Opened<L> {
     pub copy: TableCopy<L>,
 }
 
-/// What is in a target that a table may have.
+/// What a new copy finds in its target.
 struct Claim<L> {
-    /// The same table in other jobs.
+    /// The tables of other jobs that have the same origin and target.
     rivals: Vec<(u64, TableName)>,
-    /// The copies of this table that are in it, of this job or a rival.
+    /// The copies of this table that the target shows now, whether this job or a rival wrote them.
     earlier: Vec<TableCopy<L>>,
-    /// The target, if what is there must make way for a copy: those, rows with its origin, or a table that it cannot share.
+    /// The target, if the copy must replace something: `earlier` copies, rows with its origin, or a table that it cannot share.
     replaced: Option<Found<L>>,
 }
 
@@ -90,12 +90,12 @@ impl<D: Database> Staging<D> {
         self.database.save(record).await
     }
 
-    /// Fails unless the database still has the table as the job left it, or wider. It then stays so until the transaction ends.
+    /// Locks the table and its record until the transaction ends. Fails if it is retired or gone, or cannot hold its rows.
     pub async fn lock(&self, table: &Table) -> Result<Opened<D::Layout>> {
         self.open(table, self.database.lock_record(self.job, &table.name).await?.as_ref()).await
     }
 
-    /// The same with a record that has been read already, as in a snapshot.
+    /// Like `lock`, with a record that the caller has read already. That record is not locked here.
     pub async fn open(&self, table: &Table, record: Option<&Record<D::Layout>>) -> Result<Opened<D::Layout>> {
         let name = &table.name;
         let current = record.filter(|record| record.stage != CopyState::Stale);
@@ -126,7 +126,7 @@ impl<D: Database> Staging<D> {
         problems
     }
 
-    /// Fails unless the table `name` may have this copy. It changes nothing.
+    /// Finds what is in the copy's target, and fails unless the table `name` may write there. It changes nothing.
     async fn claim(&self, name: &TableName, copy: &TableCopy<D::Layout>) -> Result<Claim<D::Layout>> {
         let target = &copy.target;
         let found = self.database.find(target).await?;
@@ -150,7 +150,7 @@ impl<D: Database> Staging<D> {
         } else if earlier.is_empty() {
             true
         } else if table.has_origin && earlier.iter().all(|old| old.place.merge.is_some()) {
-            // It replaces all the rows, of which merged copies had only their own.
+            // The new copy replaces every row, but the earlier merged copies owned only the rows with their origins.
             let origins = Vec::from_iter(earlier.iter().map(|old| &*old.place.origin));
             self.database.has_rows(target, Selection::NotOf(&origins)).await?
         } else {
@@ -163,7 +163,7 @@ impl<D: Database> Staging<D> {
         Ok(Claim { replaced: found.filter(|_| takes_other_rows || !earlier.is_empty()), rivals, earlier })
     }
 
-    /// Locks the copy's target, and fences out any job that has the same table there. That job owns its rows until the copy is published.
+    /// Locks and claims the target, and retires each rival so that its next write fails. Their rows stay for now.
     async fn take_target(&self, name: &TableName, copy: &TableCopy<D::Layout>) -> Result<Claim<D::Layout>> {
         self.database.lock_target(&copy.target).await?;
         let claim = self.claim(name, copy).await?;
@@ -186,7 +186,7 @@ impl<D: Database> Staging<D> {
         Ok(())
     }
 
-    /// Begins a copy, or if it `adopts` takes the rows that are in the target for one.
+    /// Begins a copy. With `adopts`, any rows that it would replace become the copy. If there are none, the copy is empty.
     async fn create(
         &self,
         record: &mut Record<D::Layout>,
@@ -233,7 +233,7 @@ impl<D: Database> Staging<D> {
         Ok(())
     }
 
-    /// Gives the copy its target, where the table had the layout `former` if any, and now has no rows.
+    /// Readies the target, which has no rows of this table now, and records the copy as shown. `former` is its last layout there.
     async fn show(
         &self,
         record: &mut Record<D::Layout>,
@@ -246,7 +246,7 @@ impl<D: Database> Staging<D> {
         let shards = self.shards(record, target).await?;
         let current = shards.iter().filter(|other| other.stage != CopyState::Stale && other.staged.is_none());
         let current = Vec::from_iter(current.map(|other| (other.newest().1, &other.name)));
-        // A column that was dropped behind the job's back would come back empty, and nothing would show the loss any more.
+        // If somebody has dropped another shard's column, `fit_target` could add it again, empty, and so hide the loss.
         for (shard, name) in &current {
             let fit = found.as_ref().map(|found| found.layout.check_holds(&shard.layout));
             fit.unwrap_or(Err("it is gone".to_owned())).map_err(|why| {
@@ -277,7 +277,7 @@ impl<D: Database> Staging<D> {
     async fn publish(&self, record: &mut Record<D::Layout>) -> Result<()> {
         let Some((staging, copy)) = record.staged.take() else { return Ok(()) };
         let target = &copy.target;
-        // The target may have come, or got rows, since the copy began.
+        // The target may have been created, or given rows, since the copy began.
         let claim = self.take_target(&record.name, &copy).await?;
         let old = record.shown.take_if(|old| old.target == *target);
         self.remove_shown(record).await?;
@@ -323,7 +323,7 @@ impl<D: Database> Staging<D> {
         self.database.drop_table(&staging).await
     }
 
-    /// Removes the rows that readers have, and their table unless it has or awaits others. One that has lost its mark is not the job's any more.
+    /// Drops the shown copy's target, or deletes only its rows if others use that target too. An unmarked table is left alone.
     async fn remove_shown(&self, record: &mut Record<D::Layout>) -> Result<()> {
         let Some(copy) = record.shown.take() else { return Ok(()) };
         let target = &copy.target;

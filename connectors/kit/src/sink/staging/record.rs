@@ -51,7 +51,7 @@ impl<L> Record<L> {
         self.shown.as_ref().is_some_and(|shown| shown.target == target)
     }
 
-    /// Each of its copies that is in `target` or on its way there, as an owner of that.
+    /// One owner for each of its copies, shown or staged, whose target is `target`.
     pub(super) fn owners<'a>(&'a self, target: &'a str) -> impl Iterator<Item = Owner<'a>> {
         let copies = self.shown.iter().chain(self.staged.iter().map(|(_, copy)| copy));
         let copies = copies.filter(move |copy| copy.target == target);
