@@ -41,7 +41,7 @@ impl CapturedChanges {
         self.ddl.is_empty() && self.rows.is_empty()
     }
 
-    /// A transaction may have any number of writes in statement format, and one for each target stands for all.
+    /// Records a write that was logged as a statement, with no rows. A transaction may have many, so one is kept per target.
     fn add_unlogged_write(&mut self, write: Ddl) {
         if !self.ddl.iter().any(|known| matches!(known, Change::Ddl(known) if known.target == write.target)) {
             self.ddl.push(Change::Ddl(write));
@@ -206,7 +206,8 @@ impl Assembler {
                     maybe_stale = open.stale_detector.take_rows(kind, data, map.as_ref());
                 }
                 let Some(map) = map else { return Ok(()) };
-                // One that cannot be inflated fails when it is decoded, which a new copy of its table gets past.
+                // An event that cannot be inflated is kept as it is. It fails later, when it is decoded, and a resync of its table
+                // gets past that.
                 let (kind, body) = inflate::rows(kind, data)
                     .map_or_else(|| (kind, event.shared_data()), |(kind, body)| (kind, body.into()));
                 let rows = RawRows { map: Arc::clone(map), kind, body, maybe_stale };

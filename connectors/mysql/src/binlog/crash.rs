@@ -42,7 +42,7 @@ impl CrashDetector {
         }
     }
 
-    /// Notes the server's setting, if that is news. Returns whether it was.
+    /// If the server does not sync each commit and the cursor has no note of that yet, adds the note and returns true.
     pub(super) fn note_setting(&mut self, binlog: &Binlog, sender: &mut PacketSender) -> bool {
         let Some(setting) = binlog.server.unsynced.get().filter(|_| self.unsynced.is_none()) else {
             return false;
@@ -57,7 +57,8 @@ impl CrashDetector {
         self.end = Some(End::Shutdown);
     }
 
-    /// Takes any other event between transactions, which ends in `file`. Returns why changes may be missing before it.
+    /// Takes any other event between transactions, which is in `file`. At the start of a new file, returns the gap to report if a
+    /// crash may have lost the end of the previous one.
     pub(super) async fn take(
         &mut self,
         binlog: &Binlog,

@@ -1,4 +1,7 @@
-//! One binlog connection, which the server calls a dump: checks each event, and keeps the position.
+//! One binlog connection, which the server calls a dump.
+//!
+//! It checks each event's checksum, and that the event begins where the last one ended. It gives a compressed transaction as the
+//! events inside it. It does not pass on heartbeats, or the artificial ROTATE events that name the next file.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,22 +29,25 @@ pub(super) const FIRST_OFFSET: u64 = 4;
 /// What a dump does at the binlog's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AtEnd {
+    /// Waits for new events. An idle server sends a heartbeat every two seconds.
     Wait,
-    /// For a relay, since a job can join it only after the server has next been heard.
+    /// The same, with one every half second. For a relay, since a job that joins it must wait for the server's next message.
     WaitWithFastHeartbeats,
-    /// For a short read of old events. The server then keeps no thread waiting after it.
+    /// The server ends the stream, which gives an outage. For short reads of old events: no server thread is left waiting.
     Close,
 }
 
 pub(super) struct Dump {
     server: Arc<Server>,
     wire: Wire,
+    /// Turns an error of the connection into the job's error.
     explain: Box<dyn Fn(mysql_async::Error) -> Error + Send + Sync>,
     spill_dir: PathBuf,
-    /// What has arrived of the next packet, which is a zero and an event. That of a large compressed transaction goes to a file.
+    /// What has arrived of the next packet: a zero byte, and then one event.
     packet: Vec<u8>,
+    /// The file that takes the packet instead, if it is a compressed transaction that arrives in pieces.
     spilled: Option<Spilled>,
-    /// The rest of a compressed transaction.
+    /// The events of a compressed transaction that have not been returned yet.
     payload: Option<Payload>,
     format: Format,
     tracker: PositionTracker,
@@ -60,7 +66,7 @@ impl Dump {
         let mut wire = server.pool.wire().await?;
         server.pool.put(link);
         let heartbeat_ns = if at_end == AtEnd::WaitWithFastHeartbeats { 500_000_000 } else { 2_000_000_000 };
-        // Servers have two names for some of these. The capability asks for MariaDB's own GTID events.
+        // Older servers read the `master` names, and newer ones `source`. The capability asks for MariaDB's own GTID events.
         let set_up = format!(
             "SET @master_heartbeat_period = {heartbeat_ns}, @source_heartbeat_period = {heartbeat_ns}, @mariadb_slave_capability = 4, \
              @master_binlog_checksum = 'ALL', @source_binlog_checksum = 'ALL', SESSION net_write_timeout = 28800"
@@ -68,7 +74,7 @@ impl Dump {
         wire.query(&set_up).await.map_err(&explain)?;
         let tracker = PositionTracker::new(from, live_file, server.flavor == Flavor::MariaDb);
         let file = server.origin.file_name(from.file);
-        // The server ends a stream when another comes with the same id, so each draws its own.
+        // The server ends a dump when another connects with the same id, so each picks a random one.
         let server_id = getrandom::u32().expect("the system has a source of randomness") | 1 << 31;
         let flags = if at_end == AtEnd::Close {
             BinlogDumpFlags::BINLOG_DUMP_NON_BLOCK
@@ -94,7 +100,7 @@ impl Dump {
         })
     }
 
-    /// The end of the last event.
+    /// The end of the last event, or the position that was asked for if the dump is still before that.
     pub(super) fn reached(&self) -> Reached {
         match self.tracker.offsets.reached {
             Reached { position, .. } if position < self.tracker.from => Reached::exactly(self.tracker.from),
@@ -108,11 +114,11 @@ impl Dump {
         self.wire.has_bytes() || !self.packet.is_empty() || self.spilled.is_some() || self.payload.is_some()
     }
 
-    /// The next event, or `None` to say only that the connection is alive: a heartbeat, or a part of an event.
+    /// The next event, or `None` if something else has arrived, such as a heartbeat, a skipped event or a part of an event.
     #[inline]
     pub(super) fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Event>>> {
         if let Some(payload) = &mut self.payload {
-            // Inflating never waits.
+            // Inflating never waits for the network, so give other tasks a turn here.
             ready!(tokio::task::coop::poll_proceed(context)).made_progress();
             let event =
                 payload.next().and_then(|bytes| self.format.read(bytes, true)).map_err(|_| not_inflated())?;
@@ -130,7 +136,7 @@ impl Dump {
             let Some(Ok(header)) = piece.strip_prefix(&[0]).map(event::header) else { return Ok(()) };
             let size_bytes = PACKET_MAX_BYTES.min(header.event_size() as usize);
             if header.event_type_raw() != kind::TRANSACTION_PAYLOAD {
-                // Growing by steps, it would be held twice.
+                // Reserve it all now. A buffer that grows may be copied, and so be in memory twice.
                 self.packet.reserve_exact((1 + size_bytes).saturating_sub(self.packet.len()));
                 return Ok(());
             }
@@ -177,24 +183,25 @@ impl Dump {
     }
 }
 
-/// Checks that events come with none missing or repeated, and skips those before the position that was asked for.
+/// Checks that no event is missing or repeated, and skips those before `from`.
+///
+/// A request has only 32 bits for its offset. So for a position past 4 GiB, the dump reads from the file's start and skips to it.
 #[derive(Debug)]
 struct PositionTracker {
     from: Position,
-    /// These are short of `from` while events are being skipped.
+    /// How far the dump has read. That is before `from` while events are being skipped.
     offsets: Offsets,
     is_skipping: bool,
     /// Whether a format description has come. Before it, nothing says where an event's checksum begins.
     is_described: bool,
     /// The file that the server was writing as the dump began.
     live_file: u32,
-    /// Whether the last event has said that its file ends.
+    /// Whether the last event was the ROTATE that the server logs at the end of a file.
     is_closed: bool,
 }
 
 impl PositionTracker {
     fn new(from: Position, live_file: u32, is_mariadb: bool) -> Self {
-        // A request has 32 bits for its offset.
         let offset = if from.offset > u32::MAX.into() { FIRST_OFFSET } else { from.offset };
         Self {
             from,
@@ -251,15 +258,16 @@ impl PositionTracker {
         Ok(!self.is_skipping || kind == kind::FORMAT_DESCRIPTION)
     }
 
-    /// Takes the event that names the file which the server is about to send.
+    /// Takes the artificial ROTATE that names the file which the server is about to send. That must be this file or the next.
     fn rotate(&mut self, data: &[u8], origin: &Origin) -> Result<()> {
         let name = String::from_utf8_lossy(data.get(8..).unwrap_or_default());
         let read = self.read();
         match split_file_name(&name).filter(|(log_name, _)| *log_name == origin.log_name) {
             Some((_, file)) if file == read.file => Ok(()),
             Some((_, file)) if file.checked_sub(1) == Some(read.file) && read >= self.from => {
-                // A reset leaves a dump waiting in the deleted file, from which it goes on to the new binlog's next. Another
-                // connection can tell whether that has happened.
+                // The server was still writing this file after the dump began, yet it has no final ROTATE. The binlog may have been
+                // reset: the dump then goes on from the deleted file to the new binlog's file with the next number. Reconnect,
+                // since only a new connection can tell.
                 if read.file >= self.live_file && !self.is_closed {
                     return Err(Error::new(
                         ErrorKind::Outage,
@@ -285,7 +293,8 @@ pub(super) fn no_boundary<T>() -> Result<T> {
     unfollowable(NO_BOUNDARY)
 }
 
-/// Whether a file cannot be read on from where it was asked for. The server says so, unless it is a reader that skips to there.
+/// Whether the error says that a file cannot be read from the position asked for. It comes from the server, or from a reader that
+/// skips to that position and finds that no event ends there.
 pub(super) fn is_unreadable(error: &Error) -> bool {
     is_unreadable_binlog(error) || error.cause().ends_with(NO_BOUNDARY)
 }

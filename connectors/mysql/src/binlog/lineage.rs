@@ -10,7 +10,8 @@ use super::{Binlog, notes, unfollowable};
 use crate::ddl::lineage::Lineage;
 
 impl Binlog {
-    /// Gives `take` the lineage of each statement from `from` up to the boundary `to`. Fails if the binlog lacks any of that part.
+    /// Gives `take` the lineage of each statement from `from` up to the boundary `to`, except those that the job delivered before a
+    /// failover. Fails if the binlog lacks any of that part.
     pub(crate) async fn lineage(
         &self,
         from: &Cursor,

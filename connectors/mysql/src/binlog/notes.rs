@@ -1,4 +1,7 @@
-//! What a cursor's notes hold.
+//! The keys of a cursor's notes, and the formats of their values.
+//!
+//! A note is a key and a text that every checkpoint saves with the position. A key that ends in a space is a prefix: a name follows
+//! it, and there is one note for each name. A position is written as `file:offset`, with the file's number.
 
 use std::sync::Arc;
 
@@ -7,25 +10,26 @@ use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::gtid::{GtidSet, Series};
 
-/// When the cursor's file was created. That tells it from another of the same name, as after a reset.
+/// When the cursor's binlog file was created, in seconds since 1970. After a reset, a new file has the same name but another time.
 pub(super) const FILE_CREATED_AT: &str = "stamp";
-/// The end of the last transaction ahead of the cursor that the job already has, as it may after a failover.
+/// After a failover, the job may have delivered transactions that lie ahead of the cursor. This is where the last of them ends.
 pub(super) const DELIVERED_UNTIL: &str = "ahead";
-/// A setting that the server has had since that file was created, under which it does not sync each commit.
+/// A server setting under which commits are not synced to disk, if the cursor's file may have been written under it.
 pub(super) const UNSYNCED: &str = "unsynced";
-/// On a server that renames a table under a prepared XA transaction, where a captured one was last renamed.
+/// Where the last statement that may have renamed a captured table begins. It is noted only on a server that may rename a table
+/// while an XA transaction on it is prepared.
 pub(super) const RENAMED: &str = "renamed";
-/// With a series' name, its transactions that the job has. Either every series has a note, or none has.
+/// Followed by the name of a GTID series. Holds the delivered numbers. Either every series has a note, or none has.
 const GTIDS: &str = "gtid ";
-/// It is there once a server that logs its own cascades has shown changes without them.
+/// Present once a server that should log foreign key cascades has logged a change without them.
 pub(super) const FOREIGN_KEYS: &str = "foreign keys";
-/// On MariaDB, the node whose binlog it is.
+/// On MariaDB, the node whose binlog the position is in. Several nodes may have the same `server_id`.
 pub(super) const NODE: &str = "node";
-/// With the number of a MariaDB domain, the GTID, the checksum and the time of its last transaction that the job has.
+/// Followed by a MariaDB domain's number. Holds the GTID, the checksum and the time of its last delivered transaction.
 pub(super) const LAST: &str = "last ";
-/// With a working table's name, where it was altered.
+/// Followed by the name of an online schema change tool's working table. Holds the positions of its ALTERs.
 pub(super) const ALTERED: &str = "altered ";
-/// With an XA transaction's id, where it was prepared.
+/// Followed by an XA transaction's id. Holds the position at which its PREPARE begins.
 pub(super) const PREPARED: &str = "xa ";
 
 fn unreadable(key: &str) -> Error {
@@ -58,7 +62,7 @@ pub(super) fn write_gtids(set: &GtidSet) -> impl Iterator<Item = (Arc<str>, Arc<
     })
 }
 
-/// It is empty if the job's GTIDs are not known.
+/// The GTIDs that the job has delivered. The set is empty if they are not known.
 pub(crate) fn read_gtids(cursor: &Cursor) -> Result<GtidSet> {
     let parts = cursor
         .notes

@@ -1,6 +1,13 @@
 //! Holds the changes of XA transactions from when they are prepared until they commit or roll back.
 //!
-//! Changes that are not held, as after a restart, are read from the binlog again.
+//! The binlog has such a transaction's rows at its XA PREPARE, and only its id at its XA COMMIT. At the commit, the rows come from
+//! the first of these that applies:
+//!
+//! 1. Memory or a temporary file, if this run has read the PREPARE and had room for its rows.
+//! 2. A second read of the PREPARE, if its position is known. The cursor's notes keep that position across a restart.
+//! 3. A search back through the binlog for that position, and then such a read.
+//!
+//! If the rows cannot be found, the stream has every table read again.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,27 +22,34 @@ use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes, xa_search};
 use crate::server::Xid;
 
+/// The limit for the rows of all held transactions together. A transaction that does not fit goes to a file.
 const MEMORY_MAX_BYTES: usize = 8 << 20;
+/// Once so many transactions have a file, the rows of one that needs another are dropped, and read again at its commit.
 const FILES_MAX: usize = 64;
-/// Every checkpoint holds the notes. Transactions beyond these are searched for after a restart.
+/// Every checkpoint saves the notes, so their number is limited. After a restart, a transaction with no note needs a search.
 const NOTES_MAX: usize = 256;
 
+/// A transaction that is prepared and has not ended.
 #[derive(Debug)]
 struct Held {
     /// Where its PREPARE begins.
     start: Position,
+    /// `None` if its changes must be read from the binlog again.
     captured: Option<CapturedChanges>,
+    /// Whether the cursor has a note of `start`.
     is_noted: bool,
 }
 
 pub(super) struct PreparedTransactions {
     binlog: Binlog,
     held: HashMap<Xid, Held>,
+    /// How much memory, how many files and how many notes the held transactions use.
     memory_bytes: usize,
     files: usize,
     notes: usize,
-    /// Whether every retained file has been searched, so that all that can be found is held.
+    /// Whether a search has gone back as far as the binlog can be read, so that another would find nothing new.
     is_complete: bool,
+    /// Where the last statement that may have renamed a captured table begins. See `take_rename`.
     renamed: Option<Position>,
 }
 
@@ -65,7 +79,7 @@ impl PreparedTransactions {
         })
     }
 
-    /// Takes a transaction that is prepared at `start`, with its changes if those have been gathered.
+    /// Remembers a transaction whose PREPARE begins at `start`, and keeps its changes if they are given and there is room.
     pub(super) fn hold(
         &mut self,
         xid: Xid,
@@ -94,7 +108,8 @@ impl PreparedTransactions {
         Ok(())
     }
 
-    /// Takes a statement that may rename a captured table. Changes that were prepared before it are logged under old names.
+    /// Records a statement that may rename a captured table, if the server allows that while an XA transaction on it is prepared.
+    /// Rows that were prepared earlier are logged under the old name, so `commit` does not use them.
     pub(super) fn take_rename(&mut self, start: Position, sender: &mut PacketSender) {
         if self.binlog.server.has_loose_xa && self.renamed < Some(start) {
             self.renamed = Some(start);
@@ -121,7 +136,7 @@ impl PreparedTransactions {
         Some(held)
     }
 
-    /// The changes of the transaction whose commit begins at `start`, or why they cannot be known.
+    /// Forgets the transaction whose commit begins at `start`, and returns its changes. The inner error says why they are unknown.
     pub(super) async fn commit(
         &mut self,
         xid: &Xid,
@@ -139,15 +154,16 @@ impl PreparedTransactions {
             }
             Some(Held { captured: Some(captured), .. }) => Ok(captured),
             Some(held) => match self.fetch(xid, held.start, sender).await {
-                // The file was purged, or cannot be followed. A new copy needs neither.
+                // The file was purged, or cannot be read. The job goes on without it, by reading the tables again.
                 Err(error) if error.kind() == ErrorKind::Source => Err(LOST),
                 fetched => fetched?.ok_or(LOST),
             },
         })
     }
 
-    /// Searches the binlog for transactions that `XA RECOVER` lists but the stream has not seen prepared. Until they are known
-    /// not to be committing, they hold the copy's low mark back.
+    /// On MariaDB, searches the binlog for transactions that `XA RECOVER` keeps listing but the stream has not seen prepared. Such
+    /// a one may be in the middle of its commit: logged, but not yet visible. So it holds back the snapshot's low mark, the
+    /// position up to which all changes are known to be visible. Those whose last event is not a commit stop holding it back.
     pub(super) async fn resolve_unknown(
         &mut self,
         position: Position,
@@ -162,7 +178,8 @@ impl PreparedTransactions {
         Ok(())
     }
 
-    /// Holds every prepared transaction that is met in a search for `wanted`. Returns those that have committed.
+    /// Searches back from `before` for `wanted`, and remembers the position of every transaction that it finds still prepared.
+    /// Returns those of `wanted` whose last event is a commit.
     async fn search(
         &mut self,
         wanted: HashSet<Xid>,
@@ -180,6 +197,7 @@ impl PreparedTransactions {
         Ok(found.committed)
     }
 
+    /// Reads the changes of the transaction at `start`. `None` if that is not the PREPARE of `xid`.
     async fn fetch(
         &self,
         xid: &Xid,

@@ -99,7 +99,8 @@ impl PacketSender {
         // Once the receiver is gone, this task is being aborted.
         drop(self.packets.send(std::mem::take(&mut self.packet)).await);
         if is_huge {
-            // Large rows do not queue up behind one another. The driver asks for this packet only when the sink has had those.
+            // Keep large rows from piling up: send an empty packet, and wait until the queue is empty. The driver takes that packet
+            // only when the sink has had the rows before it.
             drop(self.packets.send(Vec::new()).await);
             drop(self.packets.reserve_many(PACKETS_AHEAD).await);
         }

@@ -1,6 +1,8 @@
 //! The job's stream: sends each committed transaction to the engine, with the notes that its cursor needs.
 //!
-//! It runs on a task of its own, so that reading and decoding overlap with the engine's work.
+//! It runs on a task of its own, so that reading and decoding overlap with the engine's work. Every transaction is sent, with no
+//! changes if it has none for the job, so that the cursor moves on. A note takes effect at the next boundary that is sent, so notes
+//! go before the transaction that they describe.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +30,8 @@ use crate::ddl::Change;
 use crate::ddl::lineage::Lineage;
 use crate::task::{Task, release_woken_task};
 
-/// How often the stream sends a keep-alive, and asks the server what the events do not tell.
+/// How often the stream sends a keep-alive, notes an unsafe sync setting, and looks up any GTID set or XA transactions that it does
+/// not know yet.
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// While events come with no wait, the clock is read only once for this many.
 const EVENTS_PER_CLOCK_READ: u8 = 64;
@@ -52,7 +55,8 @@ impl Binlog {
                     if receiver.capacity() <= 1 {
                         release_woken_task();
                     }
-                    // Each packet may cost a round trip for its sort keys, so join the packets that came during the last one.
+                    // The last packet made the engine ask the server for sort keys. Join the packets that came meanwhile, so that
+                    // one query serves them all.
                     if server.holds_stream.swap(false, Relaxed) {
                         (0..receiver.len())
                             .flat_map(|_| receiver.try_recv())
@@ -78,8 +82,9 @@ struct Stream<'a> {
     fingerprints: Fingerprints,
     prepared: PreparedTransactions,
     swaps: TrustedSwaps,
-    /// After a failover, the new server may log transactions that the job has delivered after some that it lacks. This is
-    /// the end of the last of those, until the stream has passed it. They are sent as empty transactions.
+    /// After a failover, the new server's binlog may have transactions in another order, so that some which the job has delivered
+    /// lie ahead of its cursor. They are sent with no changes. This is where the last of them ends, and is `None` once the stream
+    /// has passed it.
     delivered_until: Option<Position>,
 }
 
@@ -107,8 +112,8 @@ impl<'a> Stream<'a> {
             self.fingerprints.look_back(&self.binlog, &self.from, self.sender).await;
             self.sender.note(notes::NODE.into(), Some(Arc::clone(node)));
         }
-        // The saved notes may show that the server left changes out of its binlog. The first boundary overwrites those
-        // notes, so it must report that gap.
+        // The saved notes may show that the server has applied changes without logging them. The first boundary overwrites those
+        // notes, so it must also report that gap.
         let mut missed = self.binlog.server.find_missed(&self.from).await?;
         let (key, value) = self.binlog.server.logging.note();
         if missed.is_some() {
@@ -120,6 +125,7 @@ impl<'a> Stream<'a> {
         let mut upkeep_done_at = Instant::now();
         let mut events_to_clock_read = 0;
         loop {
+            // Fill the packet while events are ready, and send it before waiting for more.
             let polled = reader.poll_next(&mut Context::from_waker(Waker::noop()), |gtid| self.is_new(gtid));
             let item = match polled {
                 Poll::Ready(item) => item,
@@ -141,14 +147,16 @@ impl<'a> Stream<'a> {
                 }
                 Ok(LogItem::Transaction(start, group)) => self.send(start, reader.boundary, group).await?,
                 Err(error) => {
+                    // If a crash has cut this file short, go on in the next. Any other error ends the stream.
                     let next = self.crashes.skip_truncated_file(&self.binlog, error).await?;
-                    // The server may give the GTIDs that it has lost out again.
+                    // The server may reuse the GTIDs of the transactions that it has lost.
                     self.executed.reset(self.sender);
                     reader = TransactionReader::open(&self.binlog, next, AtEnd::Wait).await?;
                 }
             }
             events_to_clock_read = u8::checked_sub(events_to_clock_read, 1).unwrap_or(EVENTS_PER_CLOCK_READ);
             if events_to_clock_read == EVENTS_PER_CLOCK_READ && upkeep_done_at.elapsed() > UPKEEP_EVERY {
+                // A new note needs a boundary to take effect, so send the last one again.
                 if let Some(sent) = self.sent.filter(|sent| *sent == reader.boundary)
                     && self.crashes.note_setting(&self.binlog, self.sender)
                 {
@@ -167,8 +175,8 @@ impl<'a> Stream<'a> {
         self.delivered_until.is_none() || gtid.is_none_or(|gtid| !self.executed.set.contains(gtid))
     }
 
-    /// Sends a boundary that ends no transaction. A file's first event has `created_at`, which shows whether it is still the
-    /// file that the job was reading.
+    /// Sends a boundary that ends no transaction, with `gap` if changes may be missing before it. `created_at` is set at a file's
+    /// first event. Fails if the file in which the run began has another creation time than the cursor noted.
     async fn advance(
         &mut self,
         position: Position,
@@ -193,7 +201,7 @@ impl<'a> Stream<'a> {
         self.reach(position);
         self.sender.advance(position, gap).await;
         if created_at.is_some() {
-            // The note is sent before any other call may give a position, so that no checkpoint is made without it.
+            // Calls that return positions wait until the binlog is confirmed. Send the note first, so that no checkpoint lacks it.
             self.sender.flush().await;
             self.binlog.server.is_binlog_unconfirmed.send_replace(false);
         }
@@ -229,7 +237,9 @@ impl<'a> Stream<'a> {
         if let Some(step) = group.swap {
             Box::pin(self.swaps.take(&self.binlog, (start, step), &mut captured, self.sender)).await?;
         }
-        // Replicas reorder only transactions that do not conflict. A replica's own may, and the later one has won.
+        // The job has already delivered transactions that come after this one. That is safe if this one was replicated, since a
+        // replica reorders only transactions that do not conflict. But one that was run on this server may conflict, and would then
+        // overwrite a later change in the sink.
         if self.delivered_until.is_some() && group.server_id == self.binlog.server.id && !captured.is_empty()
         {
             captured = recopy("this server made a change that the job lacks, before others that the job has");
@@ -252,14 +262,15 @@ impl<'a> Stream<'a> {
         if self.delivered_until.take_if(|delivered_until| *delivered_until <= position).is_some() {
             self.sender.note(notes::DELIVERED_UNTIL.into(), None);
         }
-        // An XA COMMIT that is sent as empty gives the copy no changes to merge, so a proof must not stop short of one.
+        // On MariaDB, this position limits a snapshot's low mark while `XA RECOVER` lists any transaction. Do not move it before
+        // `delivered_until`: an XA COMMIT that is sent with no changes cannot correct a chunk that was read too early to see it.
         if self.delivered_until.is_none() {
             self.binlog.server.xa_state().reach(position);
         }
     }
 }
 
-/// Stands in for changes that cannot be known, and has every table read again.
+/// A schema change that makes the engine read every table again. It is sent instead of changes that are unknown or unsafe.
 fn recopy(reason: &str) -> CapturedChanges {
     let ddl = Ddl { target: Target::All, effect: Effect::Replace(reason.to_owned()) };
     CapturedChanges { ddl: vec![Change::Ddl(ddl)], ..CapturedChanges::default() }

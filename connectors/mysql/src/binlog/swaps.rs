@@ -17,8 +17,9 @@ use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes};
 use crate::ddl::{Change, RawAlter, SwapStep};
 
-/// Every checkpoint holds the notes, so there are only so many. One that has so many ALTERs may lack later ones.
+/// Every checkpoint saves the notes, so their number is limited. The oldest working table is forgotten first.
 const NOTES_MAX: usize = 32;
+/// Only so many ALTERs of a working table are noted. A full list may lack later ones, so its table is read again at the swap.
 const ALTERS_MAX: usize = 8;
 
 /// By its note's key, where each working table was altered.
@@ -69,7 +70,7 @@ impl TrustedSwaps {
                         fetched => alters.extend(fetched?),
                     }
                 }
-                // An ALTER may change values and leave the shape as it was.
+                // Every ALTER must be known. The check against the catalog would miss one that changes values but not the schema.
                 if !(1..ALTERS_MAX).contains(&starts.len()) || alters.len() < starts.len() {
                     return Ok(());
                 }

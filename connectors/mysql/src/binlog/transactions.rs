@@ -75,7 +75,7 @@ impl TransactionReader {
         self.events.reached().position
     }
 
-    /// Reads one event. A transaction that is not `wanted` comes without its changes. It may be dropped at any time.
+    /// Reads one event. A transaction that is not `wanted` comes without its changes. Dropping the future loses no event.
     pub(super) async fn next(&mut self, wanted: impl Fn(Option<&Gtid>) -> bool) -> Result<LogItem> {
         std::future::poll_fn(|context| self.poll_next(context, &wanted)).await
     }

@@ -19,7 +19,7 @@ pub(super) struct Found {
     pub(super) committed: HashSet<Xid>,
     /// Where the last transaction that may rename a captured table begins.
     pub(super) renamed: Option<Position>,
-    /// Whether no file is left to search.
+    /// Whether the search went back to the oldest file, or to one that cannot be read.
     pub(super) is_complete: bool,
 }
 
@@ -33,7 +33,7 @@ struct InFile {
     renamed: Option<Position>,
 }
 
-/// Searches until each of `wanted` has been met.
+/// Reads whole files, back from `before`, until it has seen an event of each of `wanted` or can go back no further.
 pub(super) async fn find(
     binlog: &Binlog,
     mut wanted: HashSet<Xid>,

@@ -32,14 +32,14 @@ pub(super) struct Hub {
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Those of the job that joined last, whose password has just been taken.
+    /// The connection options of the job that joined last, whose password the server has just accepted.
     pub(super) options: Connector,
-    /// Others that a job has, which may not be running.
+    /// Another job's options, with other credentials, to try after a failure to connect. That job may not be running.
     other_options: Option<Connector>,
     pub(super) index: Index,
     /// Counts the tries to connect.
     pub(super) attempt: u64,
-    /// What that try has reached, once it has shown the server's binlog to be the one in the log.
+    /// The server that the latest try has reached, once its binlog is known to be the one in the log. `None` after a failure.
     pub(super) instance: Option<Arc<str>>,
     /// Counts the times that the server was heard.
     pub(super) heard: u64,

@@ -26,7 +26,7 @@ use crate::server::{Connector, SharedConnections};
 
 /// The relay logs of one process, each in a folder of its own. Clones share them.
 ///
-/// The relay logs in one folder: one for each host, port, user and TLS setting.
+/// There is one log for each host, port, user and TLS setting.
 #[derive(Clone)]
 pub struct Relays(Arc<Registry>);
 

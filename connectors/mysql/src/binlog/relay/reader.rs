@@ -18,7 +18,7 @@ use crate::binlog::offset::Reached;
 use crate::server::{Server, Turn};
 
 const JOIN_WITHIN: Duration = Duration::from_secs(18);
-/// Reading a file never waits, so the task is charged for a share of its events.
+/// Reading a file never waits, so the task spends tokio's cooperative budget once per so many events, to let other tasks run.
 const EVENTS_PER_CHARGE: u8 = 32;
 
 static READERS: AtomicU64 = AtomicU64::new(0);
@@ -115,7 +115,7 @@ impl Relay {
 /// Held while a job reads the server directly, since the relay log lacks its position.
 pub(in crate::binlog) struct DirectRead {
     hub: Arc<Hub>,
-    /// The job comes back only from here on, so that it does not fall off again at once.
+    /// The job returns to the relay log only from here on, in the newer half of its size limit, so as not to fall behind again.
     midpoint: Position,
     _turn: Turn,
 }
@@ -239,7 +239,8 @@ impl Reader {
     }
 }
 
-/// A want of memory or of file descriptors passes, and the log may be the only copy of its events.
+/// Whether the segment itself is bad. A lack of memory or of file descriptors is temporary, and must not cost the log its events,
+/// of which it may be the only copy.
 fn is_damage(why: &io::Error) -> bool {
     const ENFILE: i32 = 23;
     const EMFILE: i32 = 24;

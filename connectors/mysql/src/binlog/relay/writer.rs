@@ -71,8 +71,8 @@ async fn connect_and_write(hub: &Hub, refused_at: &mut Option<Position>) -> Resu
     let mut writer = Writer { hub, server: Arc::new(server), log };
     writer.remove_damage()?;
     let Err(error) = writer.follow().await;
-    // Once may be damage in transit. After twice no job could get past this position either, and those behind it learn why from
-    // the server itself.
+    // One failure may be damage in transit. After two at the same position, no job could get past it either, so empty the log. Jobs
+    // that are behind it then read the server directly, and get the error from there.
     let is_refused = matches!(error.advice(), Some(Command::Resync(_)));
     if is_refused && refused_at.replace(writer.log.index.end) == Some(writer.log.index.end) {
         writer.log.remove_through(writer.log.index.end).map_err(|why| unwritable(hub, &why))?;
