@@ -61,8 +61,10 @@ fn a_swap_whose_alter_cannot_be_found_is_compared() {
     let alter = "CREATE TABLE _@_gho LIKE @; ALTER TABLE _@_gho DROP v, ADD v INT DEFAULT 0";
     server.run("CREATE DATABASE lost");
     for table in ["t_early", "t_purged"] {
-        run(&"CREATE TABLE @ (id INT PRIMARY KEY, v INT); INSERT INTO @ VALUES (1, 1)".replace('@', table));
+        run(&"CREATE TABLE @ (id INT PRIMARY KEY, v INT DEFAULT 0); INSERT INTO @ VALUES (1, 1)"
+            .replace('@', table));
     }
+    // Its schema ends as it began, so only the binlog shows that its values do not.
     run(&alter.replace('@', "t_early"));
     let job = trusting(&server, "lost");
     run(&alter.replace('@', "t_purged"));
@@ -71,6 +73,8 @@ fn a_swap_whose_alter_cannot_be_found_is_compared() {
     let newest = server.connect().query::<mysql_async::Row>("SHOW BINARY LOGS").pop().unwrap();
     server.run(&format!("PURGE BINARY LOGS TO '{}'", newest.get::<String, _>(0).unwrap()));
     for table in ["t_early", "t_purged"] {
+        // The job sees this ALTER, which is not all that was done.
+        run(&"ALTER TABLE _@_gho COMMENT 'later'".replace('@', table));
         run(&"INSERT INTO _@_gho (id) SELECT id FROM @; RENAME TABLE @ TO _@_del, _@_gho TO @; DROP TABLE _@_del"
             .replace('@', table));
     }

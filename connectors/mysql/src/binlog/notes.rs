@@ -27,8 +27,8 @@ pub(super) const FOREIGN_KEYS: &str = "foreign keys";
 pub(super) const NODE: &str = "node";
 /// Followed by a MariaDB domain's number. Holds the GTID, the checksum and the time of its last delivered transaction.
 pub(super) const LAST: &str = "last ";
-/// Followed by the name of an online schema change tool's working table. Holds the positions of its ALTERs.
-pub(super) const ALTERED: &str = "altered ";
+/// Followed by the name of an online schema change tool's working table. Holds the positions of its CREATE and of its ALTERs.
+pub(super) const WORKING_TABLE: &str = "working ";
 /// Followed by an XA transaction's id. Holds the position at which its PREPARE begins.
 pub(super) const PREPARED: &str = "xa ";
 

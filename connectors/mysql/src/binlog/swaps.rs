@@ -1,8 +1,8 @@
 //! Streams through the swap of an online schema tool, for the tables in `trust_swaps`.
 //!
 //! The ALTERs that the tool ran on its working table are applied to the table itself, at the swap. Their texts may hold values, so
-//! the cursor notes only where they are in the binlog. If any cannot be found, or the result differs from the catalog, the table is
-//! read again as after any other swap.
+//! the cursor notes only where they are in the binlog. If the working table was not followed since its CREATE, an ALTER cannot be
+//! found, or the result differs from the catalog, the table is read again as after any other swap.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,19 +19,19 @@ use crate::ddl::{Change, RawAlter, SwapStep};
 
 /// Every checkpoint saves the notes, so their number is limited. The oldest working table is forgotten first.
 const NOTES_MAX: usize = 32;
-/// Only so many ALTERs of a working table are noted. A full list may lack later ones, so its table is read again at the swap.
+/// A working table with more ALTERs than this is forgotten too.
 const ALTERS_MAX: usize = 8;
 
-/// By its note's key, where each working table was altered.
+/// By its note's key, where each working table was created, and then where it was altered.
 pub(super) struct TrustedSwaps(BTreeMap<Arc<str>, Vec<Position>>);
 
 fn key(working: &TableName) -> Arc<str> {
-    format!("{}{working}", notes::ALTERED).into()
+    format!("{}{working}", notes::WORKING_TABLE).into()
 }
 
 impl TrustedSwaps {
     pub(super) fn new(cursor: &Cursor) -> Self {
-        let own = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::ALTERED));
+        let own = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::WORKING_TABLE));
         let read = |text: &str| text.split(' ').filter_map(notes::parse_position).collect();
         Self(own.map(|(key, text)| (Arc::clone(key), read(text))).collect())
     }
@@ -48,22 +48,19 @@ impl TrustedSwaps {
             SwapStep::Reset(names) => {
                 names.iter().for_each(|working| drop(self.forget(&key(working), sender)))
             }
+            SwapStep::Create(working) => self.remember(key(&working), vec![start], sender),
             SwapStep::Alter(working, _) => {
                 let mut starts = self.forget(&key(&working), sender);
-                starts.push(start);
-                starts.truncate(ALTERS_MAX);
-                let oldest = self.0.iter().min_by_key(|(_, starts)| *starts).map(|(key, _)| Arc::clone(key));
-                if let Some(oldest) = oldest.filter(|_| self.0.len() >= NOTES_MAX) {
-                    self.forget(&oldest, sender);
+                if (1..=ALTERS_MAX).contains(&starts.len()) {
+                    starts.push(start);
+                    self.remember(key(&working), starts, sender);
                 }
-                let text = Vec::from_iter(starts.iter().copied().filter_map(notes::write_position)).join(" ");
-                sender.note(key(&working), Some(text.into()));
-                self.0.insert(key(&working), starts);
             }
             SwapStep::Swap { table, working, check } => {
                 let starts = self.forget(&key(&working), sender);
+                let starts = starts.get(1..).unwrap_or_default();
                 let mut alters = Vec::new();
-                for &start in &starts {
+                for &start in starts {
                     match fetch(binlog, &working, start, sender).await {
                         // The file was purged.
                         Err(error) if error.kind() == ErrorKind::Source => {}
@@ -71,7 +68,7 @@ impl TrustedSwaps {
                     }
                 }
                 // Every ALTER must be known. The check against the catalog would miss one that changes values but not the schema.
-                if !(1..ALTERS_MAX).contains(&starts.len()) || alters.len() < starts.len() {
+                if starts.is_empty() || alters.len() < starts.len() {
                     return Ok(());
                 }
                 let is_own = |change: &Change| matches!(change, Change::Ddl(Ddl { target: Target::Table(name), .. }) if *name == table);
@@ -82,6 +79,16 @@ impl TrustedSwaps {
             }
         }
         Ok(())
+    }
+
+    fn remember(&mut self, key: Arc<str>, starts: Vec<Position>, sender: &mut PacketSender) {
+        let oldest = self.0.iter().min_by_key(|(_, starts)| *starts).map(|(key, _)| Arc::clone(key));
+        if let Some(oldest) = oldest.filter(|_| self.0.len() >= NOTES_MAX) {
+            self.forget(&oldest, sender);
+        }
+        let text = Vec::from_iter(starts.iter().copied().filter_map(notes::write_position)).join(" ");
+        sender.note(Arc::clone(&key), Some(text.into()));
+        self.0.insert(key, starts);
     }
 
     fn forget(&mut self, key: &Arc<str>, sender: &mut PacketSender) -> Vec<Position> {

@@ -2,17 +2,20 @@
 
 use mysql_async::binlog::events::QueryEvent;
 use plimsoll_engine::TableName;
-use plimsoll_engine::source::Target;
+use plimsoll_engine::source::{Effect, Target};
 
 use super::cursor::Cursor;
 use super::session::Session;
 use super::statement::{Parsed, Parser, Touch};
 use super::{ALTER_MAX_BYTES, RawAlter, Rules, THREAD_SPECIFIC, Task};
 use crate::selection::is_working_table;
+use crate::sql;
 
 #[derive(Debug)]
 pub(crate) enum SwapStep {
-    /// These working tables are made, dropped, or changed in a way that is not followed.
+    /// This working table is made.
+    Create(TableName),
+    /// These are dropped, or changed in a way that is not followed.
     Reset(Vec<TableName>),
     Alter(TableName, RawAlter),
     /// One statement sets `table` aside, and gives `working` its name.
@@ -40,6 +43,8 @@ pub(crate) fn swap_step(query: &QueryEvent<'_>, flags: u16, rules: &Rules) -> Op
         && !session.is_partial
         && text.len() <= ALTER_MAX_BYTES;
     let is_void = session.is_void;
+    // With IF NOT EXISTS, the table may be an older one, whose ALTERs are not known.
+    let is_conditional = sql::tokens(text, session.mode()).any(|token| token.is("EXISTS"));
     let mut reset = Vec::new();
     for (target, touch) in touched.into_iter().filter(|_| !is_void) {
         let Target::Table(name) = target else { continue };
@@ -50,6 +55,11 @@ pub(crate) fn swap_step(query: &QueryEvent<'_>, flags: u16, rules: &Rules) -> Op
                     working,
                     check: RawAlter { task: Task::CheckSwap, session },
                 });
+            }
+            Touch::Sure(Effect::CreateIfAbsent)
+                if is_sure && !is_conditional && is_working_table(&name.table) =>
+            {
+                return Some(SwapStep::Create(name));
             }
             Touch::Alter if is_sure && is_working_table(&name.table) => {
                 return Some(SwapStep::Alter(name, RawAlter { task: Task::Alter(text.to_vec()), session }));
