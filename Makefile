@@ -64,11 +64,9 @@ fuzz: ## Fuzz the row decoder, the JSON printer and the DDL parser, ten minutes 
 	@scripts/setup build
 	. scripts/env.sh && scripts/fuzz $(ARGS)
 
-mutants: ## Mutate the state machine, and list what its tests miss
+mutants: ## List the mutants of the engine, the sink planner and the assembler that no test catches
 	@scripts/setup build
-	$(CARGO) mutants --version >/dev/null 2>&1 || cargo install --locked cargo-mutants
-	$(CARGO) mutants --package plimsoll-engine --file 'engine/src/machine/*.rs' --file engine/src/model/key.rs \
-		--timeout 20 --cargo-arg=--test=machine -- -- --skip tiny_world
+	scripts/mutants $(ARGS)
 
 PEERS := benches/peers/debezium/target/peer.jar benches/peers/flink/target/peer.jar
 

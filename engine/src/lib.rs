@@ -53,7 +53,10 @@ pub mod source {
 /// Runs a job against the ports.
 pub mod run {
     pub use crate::compare::Listener;
-    pub use crate::driver::{Options, has_committed, job, saved_job, saved_progress, stored_job};
+    pub use crate::driver::{
+        Options, RequestKind, Requested, TableSelection, has_committed, job, saved_job, saved_progress,
+        stored_job,
+    };
     pub use crate::model::filter::TableFilter;
     pub use crate::ports::clock::Clock;
     pub use crate::ports::recorder::{Activity, Recorder};

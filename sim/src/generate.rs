@@ -51,7 +51,14 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     }
 
     let is_restless = seed % 2 == 1;
-    let upheaval = some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner);
+    let hides_columns = seed % 7 == 3;
+    let mut upheaval = some(upheavals(statement.clone().boxed(), hidden), 2, &mut runner);
+    // Left to chance, a hidden column would seldom be renamed, and hardly ever twice.
+    if hides_columns {
+        let rename = (0..TABLES_MAX, (0..2u8).prop_map(Definition::RenameColumn), 0..=hidden + 8);
+        upheaval = upheaval
+            .or(rename.prop_map(|(table, change, hidden)| PlanStep::Ddl { table, change, hidden }).boxed());
+    }
     let upheavals = usize::from(is_restless);
 
     // Left to chance, no commit would stay invisible for as long as a restart takes.
@@ -92,7 +99,8 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
     });
     let plan = (vec(stretch, WRITES / STRETCH), setup(is_restless, is_linked), links(is_linked)).prop_map(
         move |(stretches, setup, links)| {
-            let mut setup = Setup { links, skips_cascades: is_linked && fate % 5 == 0, ..setup };
+            let mut setup =
+                Setup { links, skips_cascades: is_linked && fate % 5 == 0, hides_columns, ..setup };
             // Left to chance, a cascade would hardly ever run through a table that is not captured.
             if is_linked && fate % 8 == 2 && setup.tables.len() == 3 {
                 let first = LinkSetup { on_delete: Action::Cascade, ..setup.links[0] };
@@ -132,6 +140,34 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
                     steps.len() / 3..steps.len() / 3,
                     changes.map(|change| PlanStep::Ddl { table: table as u8, change, hidden: 0 }),
                 );
+            }
+            // Nor would the job often follow such a column, or lose it, and then miss a rename.
+            if hides_columns && is_restless && fate % 3 == 0 {
+                let ddl = |change| PlanStep::Ddl { table: 0, change, hidden: 0 };
+                let rename = ddl(Definition::RenameColumn(fate % 2));
+                let seen = match fate % 4 {
+                    0 => vec![
+                        ddl(Definition::DropColumn(0)),
+                        ddl(Definition::Drop),
+                        ddl(Definition::Create(Birth::Plain, 6)),
+                    ],
+                    _ => vec![rename.clone()],
+                };
+                let unseen = [
+                    PlanStep::Wait(200),
+                    PlanStep::Partition(50),
+                    rename,
+                    PlanStep::Rotate,
+                    PlanStep::PurgeAll,
+                ];
+                steps.splice(steps.len() / 2..steps.len() / 2, seen.into_iter().chain(unseen));
+            }
+            // Nor would a request often come while another waits.
+            let is_request = |step: &PlanStep| {
+                matches!(step, PlanStep::Resync(_) | PlanStep::Park(..) | PlanStep::Repair(..))
+            };
+            if let Some(index) = steps.iter().position(is_request).filter(|_| is_restless && fate % 3 == 1) {
+                steps.splice(index..index, [PlanStep::Park(fate % 2, None), PlanStep::Park(fate / 2, None)]);
             }
             // Nor would a recheck often come before a later write has shown what a skipped cascade left.
             if setup.skips_cascades {
@@ -280,6 +316,8 @@ fn setup(is_restless: bool, is_linked: bool) -> impl Strategy<Value = Setup> {
                 table_locks: readers > 1 && !gtids,
                 steady_load: readers == 3 && !quiet_ending && !is_linked,
                 skips_cascades: false,
+                hides_columns: false,
+                gentle_requests: snapshot_positions,
                 links: Vec::new(),
             }
         },

@@ -14,6 +14,7 @@
 //!
 //! Records are JSON, each with its format's version.
 
+pub use plimsoll_engine::run::RequestKind;
 use plimsoll_engine::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -95,18 +96,6 @@ pub struct Request {
     pub kind: RequestKind,
     /// To which tables. With none, to all.
     pub tables: Vec<String>,
-}
-
-/// What can be asked of a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RequestKind {
-    /// To copy tables again. Of all tables, it also gives up the job's position in the binlog.
-    Resync,
-    /// To suspend them.
-    Park,
-    /// To correct the rows that differ. Of all tables, it gives up the job's position too.
-    Repair,
 }
 
 /// A live node.

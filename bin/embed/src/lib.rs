@@ -22,7 +22,6 @@
 //! `examples/cache.rs` is a whole program. [`MemoryStore`] suits a sink that lives in memory. A durable sink
 //! needs a durable [`Store`], such as the one in `plimsoll-storage`.
 
-mod columns;
 mod settings;
 mod source;
 
@@ -30,6 +29,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+pub use plimsoll_columns::Columns;
 use plimsoll_engine::machine::Limits;
 use plimsoll_engine::run::{Clock, Listener, Options, TableFilter};
 pub use plimsoll_engine::{
@@ -45,8 +45,6 @@ pub use plimsoll_mysql::{Findings, Relay, RelayStatus, Retention, Start};
 pub use plimsoll_trace::{Failure, Recording, Replay, Trace};
 use tracing::Instrument;
 
-pub use self::columns::Columns;
-use self::columns::Rules;
 pub use self::settings::Settings;
 use self::source::AnySource;
 pub use self::source::Relays;
@@ -201,8 +199,9 @@ impl Job {
     /// Lists all that the job would refuse about the server, the account and the tables, and what is risky. It only
     /// reads. Only a bad setting fails here: a server that cannot be reached is one of the problems.
     pub async fn check(&self) -> Result<Findings> {
-        let rules = self.droppable().and(Rules::new(&self.columns))?;
-        let mut findings = AnySource::new(&self.source)?.inspect(&rules).await;
+        let source = self.droppable().and(AnySource::new(&self.source))?;
+        let rules = source.rules(&self.columns)?;
+        let mut findings = source.inspect(&rules).await;
         if findings.tables.is_some() {
             findings.problems.extend(rules.unmatched(&findings.schemas, &findings.refused));
         }
@@ -221,7 +220,7 @@ impl Job {
     /// Fails if a setting is bad, as [`start`](Self::start) would. It asks no server.
     #[doc(hidden)]
     pub fn check_settings(&self) -> Result<()> {
-        self.droppable().and(Rules::new(&self.columns)).and(AnySource::new(&self.source)).map(drop)
+        self.droppable().and(AnySource::new(&self.source))?.rules(&self.columns).map(drop)
     }
 
     /// The part of [`check`](Self::check) that takes a few queries: the server's settings and its binlog retention.
@@ -255,12 +254,14 @@ impl Job {
             Options { recorder, drop_removed, limits: limits.within(self.memory_mib << 20), ..self.options };
         let source = AnySource::new(&self.source)?;
         let clock = TokioClock { is_one_of_many: self.source.relays.is_some() };
-        let (handle, job) = source.job(Rules::new(&self.columns)?, store, sink, clock, options);
+        let rules = source.rules(&self.columns)?;
+        let (handle, job) = source.job(rules, store, sink, clock, options);
         runtime.spawn(job.in_current_span());
         Ok(handle)
     }
 }
 
+#[derive(Clone)]
 struct TokioClock {
     is_one_of_many: bool,
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use plimsoll_columns::lineage::ReadLineage;
+use plimsoll_columns::{Columns, Rules, Screened};
 use plimsoll_engine::run::{self, Clock, Options};
 use plimsoll_engine::{Handle, Result, Sink, Store};
 use plimsoll_kit::Address;
 use plimsoll_mysql::MySqlSource;
 pub use plimsoll_mysql::decode_reproduction;
 
-use crate::columns::{Rules, Screened};
 use crate::{Findings, Relay, RelayStatus, Settings};
 
 /// A job's settings, as the source that its URL names takes them.
@@ -90,6 +91,13 @@ impl AnySource {
         }
     }
 
+    /// Checks the patterns, for this kind of source.
+    pub(crate) fn rules(&self, columns: &Columns) -> Result<Arc<Rules>> {
+        match self {
+            Self::MySql(_) => Rules::new(columns, MySqlSource::definitions),
+        }
+    }
+
     /// Looks at the server's settings, and at how long it keeps its log.
     pub(crate) async fn inspect_server(&self) -> Findings {
         match self {
@@ -110,12 +118,13 @@ impl AnySource {
         rules: Arc<Rules>,
         store: impl Store,
         sink: impl Sink,
-        clock: impl Clock,
+        clock: impl Clock + Clone,
         options: Options,
     ) -> (Handle, BoxFuture<'static, ()>) {
         match self {
             Self::MySql(source) => {
-                let (handle, job) = run::job(Screened::new(source, rules), store, sink, clock, options);
+                let (handle, job) =
+                    run::job(Screened::new(source, rules, clock.clone()), store, sink, clock, options);
                 (handle, job.boxed())
             }
         }

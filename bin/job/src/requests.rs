@@ -7,15 +7,15 @@
 //! A request is cancelled by renaming its file. The job holds a shared lock on each that it was started with, so whoever
 //! cancels can wait for that, and then sees whether the job has removed the file after all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-pub use plimsoll_cluster::RequestKind as Kind;
-use plimsoll_embed::{Error, ErrorKind, Job, Repair, Result, Resync};
+use plimsoll_embed::{Error, ErrorKind, Job, Result};
+pub use plimsoll_engine::run::{RequestKind as Kind, Requested, TableSelection};
 use serde::{Deserialize, Serialize};
 
 const EXTENSION: &str = "json";
@@ -35,13 +35,6 @@ fn kind_of(file: &Path) -> Option<Kind> {
     [Kind::Resync, Kind::Park, Kind::Repair].into_iter().find(|&kind| name.starts_with(prefix(kind)))
 }
 
-/// Which tables a request is for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TableSelection {
-    pub all: bool,
-    pub tables: BTreeSet<String>,
-}
-
 #[derive(Serialize)]
 struct Request<'a> {
     format: u64,
@@ -54,10 +47,7 @@ struct Request<'a> {
 pub struct Requests {
     /// Each with its lock.
     files: BTreeMap<PathBuf, File>,
-    /// All of each kind as one.
-    pub resync: Option<TableSelection>,
-    pub park: Option<TableSelection>,
-    pub repair: Option<TableSelection>,
+    pub wanted: Requested,
 }
 
 /// What has become of a request.
@@ -169,7 +159,7 @@ impl Requests {
     /// The same, after `earlier` ones that are kept elsewhere.
     pub(crate) fn load_after(earlier: Vec<(Kind, TableSelection)>, state_dir: &Path) -> Result<Self> {
         let mut requests = Self::default();
-        earlier.into_iter().for_each(|(kind, wanted)| requests.add(kind, wanted));
+        earlier.into_iter().for_each(|(kind, wanted)| requests.wanted.add(kind, wanted));
         let mut files = list(state_dir)?;
         files.sort_by_cached_key(|file| fs::metadata(file).and_then(|about| about.modified()).ok());
         for file in files {
@@ -183,43 +173,20 @@ impl Requests {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 read => read.map_err(|why| failed(&file, why))?,
             };
-            requests.add(kind_of(&file).expect("only requests are listed"), parse(&file, &text)?);
+            requests.wanted.add(kind_of(&file).expect("only requests are listed"), parse(&file, &text)?);
             requests.files.insert(file, lock);
         }
         Ok(requests)
     }
 
-    fn add(&mut self, kind: Kind, TableSelection { all, tables }: TableSelection) {
-        let wanted = match kind {
-            Kind::Repair => self.repair.get_or_insert_default(),
-            Kind::Park => self.park.get_or_insert_default(),
-            Kind::Resync => {
-                // The later wish counts, and in the job parking wins.
-                self.park
-                    .iter_mut()
-                    .for_each(|park| park.tables.retain(|name| !all && !tables.contains(name)));
-                self.park.take_if(|park| park.tables.is_empty());
-                self.resync.get_or_insert_default()
-            }
-        };
-        wanted.all |= all;
-        wanted.tables.extend(tables);
-        wanted.tables.retain(|_| !wanted.all);
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.resync.is_none() && self.park.is_none() && self.repair.is_none()
+        self.wanted.is_empty()
     }
 
     /// The job, with all of these asked of it.
     pub fn ask(&self, job: Job) -> Job {
-        let names = |wanted: &TableSelection| (!wanted.all).then(|| wanted.tables.iter().cloned().collect());
-        let resync = self.resync.iter().map(|wanted| names(wanted).map_or(Resync::All, Resync::Tables));
-        let repair =
-            self.repair.iter().map(|wanted| names(wanted).map_or(Repair::AllFromEnd, Repair::Tables));
-        repair
-            .fold(resync.fold(job, Job::resync), Job::repair)
-            .park(self.park.iter().flat_map(|park| &park.tables))
+        let job = self.wanted.to_resync().into_iter().fold(job, Job::resync);
+        self.wanted.to_repair().into_iter().fold(job, Job::repair).park(self.wanted.to_park())
     }
 
     /// Whether the state folder has a request that is not among these, or has lost one.
@@ -248,13 +215,4 @@ fn parse(file: &Path, text: &[u8]) -> Result<TableSelection> {
     let Versioned { format } = serde_json::from_slice(text).map_err(|why| failed(file, why))?;
     Error::check_format(file.display(), format, FORMAT..=FORMAT)?;
     serde_json::from_slice(text).map_err(|why| failed(file, why))
-}
-
-impl Display for TableSelection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.all {
-            true => f.write_str("every table"),
-            false => f.write_str(&Vec::from_iter(self.tables.iter().map(String::as_str)).join(", ")),
-        }
-    }
 }

@@ -8,7 +8,7 @@ use plimsoll_embed::Result;
 use plimsoll_job::config::Config;
 use plimsoll_job::remedy::{self, Command};
 use plimsoll_job::report::{ErrorReport, LeftOut, Report, RetentionReport, State, TableReport, TableState};
-use plimsoll_job::requests::{Requests, TableSelection};
+use plimsoll_job::requests::{Requested, Requests, TableSelection};
 use plimsoll_storage::StateFolder;
 use serde::Serialize;
 
@@ -30,7 +30,7 @@ pub(crate) fn run(config: &Config, json: bool) -> Result<()> {
     // In this order, a job that ends meanwhile is not taken for one that was killed.
     let running = StateFolder::is_locked(&config.state_dir);
     // Nor does a request that is carried out meanwhile vanish from a report that is older than that.
-    let Requests { resync, park, repair, .. } = Requests::load(&config.state_dir)?;
+    let Requested { resync, park, repair } = Requests::load(&config.state_dir)?.wanted;
     let mut report = Report::load(&config.state_dir);
     match (running, report.state) {
         (true, State::New) => report.state = State::Starting,

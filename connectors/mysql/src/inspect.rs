@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use mysql_async::{BinlogStreamRequest, Conn};
+use plimsoll_columns::lineage::ReadLineage;
 use plimsoll_engine::source::{Action, Described, FollowCascades, ReadSchemas, Scope};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 

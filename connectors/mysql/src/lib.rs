@@ -27,8 +27,6 @@ pub use binlog::{Relay, RelayStatus, Relays};
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use ddl::fuzz_statement;
-#[doc(hidden)]
-pub use ddl::lineage;
 pub use inspect::Findings;
 pub use plimsoll_kit::{Tls, TlsMode};
 pub use server::Retention;

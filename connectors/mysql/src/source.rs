@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use futures::stream::BoxStream;
+use plimsoll_columns::lineage::{Definition, Lineage, ReadLineage};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Connect, Cursor, Effect, FollowCascades, KeyRange, Origin, Packed,
@@ -13,7 +14,6 @@ use plimsoll_engine::source::{
 use plimsoll_engine::{Error, Filling, Position, Reshape, Result, Table, TableName};
 
 use crate::binlog::{self, Binlog, RowEvent, UnloggedCascades};
-use crate::ddl::lineage::Lineage;
 use crate::ddl::{Interpreter, RawAlter, Rules};
 use crate::selection::Selection;
 use crate::server::{Connector, Link, Server, unless_locked};
@@ -76,42 +76,6 @@ impl MySqlSource {
             gives_lineage: false,
             server: RwLock::default(),
         })
-    }
-
-    /// Says whether the stream has a [`Lineage::NOTE`] for each statement that makes, alters or drops a table.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn giving_lineage(self, gives_lineage: bool) -> Self {
-        Self { gives_lineage, ..self }
-    }
-
-    /// Gives `take` the same for the binlog from `from` up to `to`, apart from the stream.
-    #[doc(hidden)]
-    pub async fn lineage(&self, from: &Cursor, to: Position, take: impl FnMut(Lineage)) -> Result<()> {
-        self.binlog().lineage(from, to, take).await
-    }
-
-    /// [`ReadSchemas::bridge`] for tables in which some columns, given by name, hold something other than the server's values.
-    #[doc(hidden)]
-    pub fn bridge_masking(
-        &self,
-        old: &Arc<Table>,
-        new: &Arc<Table>,
-        is_masked: impl Fn(&str) -> bool,
-    ) -> Option<Reshape> {
-        let mut defaults = self.server().defaults.of(&new.name);
-        defaults.retain(|column, _| !is_masked(column));
-        crate::bridge::bridge(old, new, &defaults)
-    }
-
-    /// As [`prepare`](ReadSchemas::prepare). The columns at the `excluded` indexes are not read, and their cells are NULL.
-    #[doc(hidden)]
-    pub async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
-        let server = self.server();
-        let mut link = server.pool.take().await?;
-        self.registry.prepare(&mut link, table, excluded).await?;
-        server.pool.put(link);
-        Ok(())
     }
 
     /// What is left to do after a trusted swap, which should have given the table this schema.
@@ -283,6 +247,40 @@ impl ReadSchemas for MySqlSource {
 
     fn bridge(&self, old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
         self.bridge_masking(old, new, |_| false)
+    }
+}
+
+impl ReadLineage for MySqlSource {
+    fn definitions(table: &Table) -> Vec<Definition> {
+        crate::ddl::lineage::definitions(table)
+    }
+
+    fn giving_lineage(self) -> Self {
+        Self { gives_lineage: true, ..self }
+    }
+
+    async fn lineage(&self, from: &Cursor, to: Position, take: impl FnMut(Lineage) + Send) -> Result<()> {
+        self.binlog().lineage(from, to, take).await
+    }
+
+    /// The excluded cells are NULL.
+    async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
+        let server = self.server();
+        let mut link = server.pool.take().await?;
+        self.registry.prepare(&mut link, table, excluded).await?;
+        server.pool.put(link);
+        Ok(())
+    }
+
+    fn bridge_masking(
+        &self,
+        old: &Arc<Table>,
+        new: &Arc<Table>,
+        is_masked: impl Fn(&str) -> bool,
+    ) -> Option<Reshape> {
+        let mut defaults = self.server().defaults.of(&new.name);
+        defaults.retain(|column, _| !is_masked(column));
+        crate::bridge::bridge(old, new, &defaults)
     }
 }
 

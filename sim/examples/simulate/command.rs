@@ -33,6 +33,9 @@ struct Args {
     /// Go on past failures, and print the first line of each in place of shrinking it
     #[arg(long, conflicts_with = "one")]
     keep_going: bool,
+    /// Only name a seed that fails, and do not shrink it
+    #[arg(long)]
+    no_shrink: bool,
     /// Run blocks of fresh seeds until it is stopped, shrink and save each failure, and add each block to this file
     #[arg(long, value_name = "TALLY", requires = "revision", conflicts_with_all = ["one", "from", "keep_going"])]
     forever: Option<PathBuf>,
@@ -205,6 +208,9 @@ impl Args {
     /// Shrinks a failure and saves its plan and its trace.
     fn explain(&self, seed: u64) -> Result<bool, String> {
         println!("seed {seed} failed: {}", self.command(format_args!("--seed {seed}")));
+        if self.no_shrink {
+            return Ok(false);
+        }
         let (plan, breach) = campaign::shrink(seed, |plan| self.run(plan));
         println!("Shrunk to {} steps:\n{}\nFAILED: {breach}\n", plan.steps.len(), plan.to_text());
         let path = self

@@ -8,6 +8,10 @@ mod tally;
 #[cfg(madsim)]
 use command::main as run;
 
+#[cfg(madsim)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[cfg(not(madsim))]
 fn run() -> std::process::ExitCode {
     eprintln!("the simulator needs --cfg madsim: run `make sim`");

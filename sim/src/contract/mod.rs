@@ -192,10 +192,11 @@ impl<U: Subject> Trial<'_, U> {
             let asked = asked.or(unmet.take());
             let resync = asked.as_ref().map(|asked| asked.to_option(&self.replica.database()));
             let mut intent = Intent::new(asked.clone(), false);
-            intent.park = (round == 1 && !self.rows_only).then_some(0);
+            intent.park.extend((round == 1 && !self.rows_only).then_some(0));
             intent.may_park = vec![0];
-            let park =
-                Vec::from_iter(intent.park.map(|table| self.replica.database().tables[table].name.clone()));
+            let park = Vec::from_iter(
+                intent.park.iter().map(|&table| self.replica.database().tables[table].name.clone()),
+            );
             let dropped = if self.plan.schedule % 4 < 2 { excluded.clone() } else { Vec::new() };
             intent.drop_removed.clone_from(&dropped);
             let drop_removed = TableFilter::new(move |name| dropped.contains(name));

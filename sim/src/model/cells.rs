@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Column, Table, TableName, UniqueIndex, Value};
 
-use super::links;
+use super::{links, secrets};
 use crate::plan::Shape;
 
 /// The columns that hold a quarter of the key's rank and of the seat, where those take two. The other column has the remainder.
@@ -110,6 +110,8 @@ pub fn row(table: &Table, record: Record) -> Vec<u8> {
             out.push(Value::Text(&format!("{version:>length$}")));
         } else if column.nullable && (version as usize + rank).is_multiple_of(5) {
             out.push(Value::Null);
+        } else if secrets::is_secret(column) {
+            out.push(Value::Text(&format!("{}{version}", secrets::SECRET)));
         } else {
             push(column, version, None, &mut out);
         }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use plimsoll_columns::lineage::TableOperation;
 use plimsoll_engine::source::{Ddl, Effect};
 use plimsoll_engine::{Position, Table, TableName};
 
 use super::binlog::Binlog;
 use super::cells::{self, Record};
-use super::links;
 use super::table::{Edit, Lock, TableData};
+use super::{links, secrets};
 use crate::plan::{Definition, Setup, Statement};
 
 /// A promoted replica may have logged this many of the last transactions in another order.
@@ -51,6 +52,8 @@ pub(crate) enum Logging {
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub(crate) actions: Vec<Action>,
+    /// Where it moves columns.
+    pub(super) lineage: Vec<TableOperation>,
     pub(crate) logged_at: Instant,
     pub(crate) visible_at: SystemTime,
     locks: Vec<(usize, Lock)>,
@@ -87,6 +90,8 @@ pub(crate) struct Database {
     pub(super) statements: u32,
     /// The transactions in which a cascade was left undone.
     pub(super) skips: Vec<usize>,
+    /// Whether the job may have had no way to see some DDL. It may then refuse a table for a column that it cannot tell from a hidden one.
+    pub(crate) may_hide_ddl: bool,
 }
 
 impl Database {
@@ -102,6 +107,7 @@ impl Database {
                 ),
                 None => links::table(setup, number),
             };
+            let base = if setup.hides_columns { secrets::added_to(&base) } else { base };
             let mut table = TableData::new(base, keys);
             let keys = (0..keys).filter(|key| key % 4 < own.filled);
             let records: Vec<_> =
@@ -120,6 +126,7 @@ impl Database {
             tables,
             entries: vec![Entry {
                 actions: Vec::new(),
+                lineage: Vec::new(),
                 logged_at: Instant::now(),
                 visible_at: SystemTime::UNIX_EPOCH,
                 locks: Vec::new(),
@@ -129,6 +136,7 @@ impl Database {
             has_own_schemas: schemas.is_empty(),
             statements: 0,
             skips: Vec::new(),
+            may_hide_ddl: false,
         }
     }
 
@@ -164,7 +172,7 @@ impl Database {
         let keys =
             (0..table.versions.len()).filter(|_| !self.names(self.setup.excluded).contains(&table.base.name));
         let mut rows: Vec<_> =
-            keys.filter_map(|key| Some(&*table.row_by(key, |entry| entry == 0)?.bytes)).collect();
+            keys.filter_map(|key| Some(&*table.row_by(key, |entry| entry == 0)?.shown)).collect();
         rows.sort_unstable();
         rows
     }
@@ -175,6 +183,15 @@ impl Database {
             .schema_versions
             .iter()
             .any(|schema_version| self.entries[schema_version.entry].is_gap())
+    }
+
+    pub(crate) fn has_lost_any_ddl(&self) -> bool {
+        (0..self.tables.len()).any(|number| self.has_lost_ddl(number))
+    }
+
+    /// Whether the column rules may refuse a table.
+    pub(crate) fn may_refuse_columns(&self) -> bool {
+        self.setup.hides_columns && (self.may_hide_ddl || self.has_lost_any_ddl())
     }
 
     /// Whether the table has ever had a foreign key.
@@ -236,7 +253,13 @@ impl Database {
     pub(super) fn commit(&mut self, actions: Vec<Action>, visible_at: SystemTime) {
         let tables = self.tables.iter_mut().enumerate();
         let locks = tables.flat_map(|(number, table)| table.locks.drain(..).map(move |lock| (number, lock)));
-        let mut entry = Entry { actions, logged_at: Instant::now(), visible_at, locks: locks.collect() };
+        let mut entry = Entry {
+            actions,
+            lineage: Vec::new(),
+            logged_at: Instant::now(),
+            visible_at,
+            locks: locks.collect(),
+        };
         for earlier in &self.entries {
             if earlier.visible_at > entry.visible_at && (!self.setup.unordered || earlier.conflicts(&entry)) {
                 entry.visible_at = earlier.visible_at;

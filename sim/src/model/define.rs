@@ -23,12 +23,15 @@ impl Database {
     /// A statement that the server would refuse logs nothing.
     pub(super) fn define(&mut self, table: u8, change: Definition, visible_at: SystemTime) {
         self.statements += 1;
+        let before = Vec::from_iter(self.tables.iter().map(|table| table.schema.clone()));
         if let Some(actions) = self.actions(self.nth(table), change) {
             // DDL locks the tables that foreign keys tie to its own.
             if self.is_linked() {
                 self.lock_all();
             }
+            let entry = self.entries.len();
             self.commit(actions, visible_at);
+            self.entries[entry].lineage = self.lineage(self.nth(table), change, &before);
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use plimsoll_columns::lineage::Lineage;
 use plimsoll_engine::run::Clock;
 use plimsoll_engine::source::{Changes, ChangesWriter, Cursor, Ddl, LogEvent, Record, Target};
 use plimsoll_engine::{Error, ErrorKind, Op, Result, Row, Table, TableName, Transaction};
@@ -37,6 +38,7 @@ pub struct Dump {
     pub(crate) server: usize,
     pub(crate) from: Cursor,
     pub(crate) excluded: Vec<TableName>,
+    pub(crate) gives_lineage: bool,
 }
 
 /// The simulated server.
@@ -185,6 +187,12 @@ impl Reader {
                 events.extend(note(&self.executed));
                 events.push(LogEvent::Gap(item.end, Error::new(ErrorKind::Source, Replica::GAP).into()));
                 continue;
+            }
+            if self.dump.gives_lineage && !self.executed.contains(entry) {
+                let text = database
+                    .lineage_at(self.next - 1)
+                    .map(|lineage| serde_json::to_string(&lineage).expect("it is plain data"));
+                events.extend(text.map(|text| LogEvent::Note(Lineage::NOTE.into(), Some(text.into()))));
             }
             events.push(LogEvent::Begin(Transaction::new(item.end, 0)));
             if !self.executed.contains(entry) {

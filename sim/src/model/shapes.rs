@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_engine::{Column, Filling, Reshape, Row, Table, Value};
 
 use super::cells::{self, Record};
-use super::links;
+use super::{links, secrets};
 use crate::plan::{Definition, Refuser};
 
 /// A table gains no more columns than this, which bounds its rows.
@@ -45,6 +45,7 @@ pub(super) fn reshaped(
             && !links::is_referring(&old.columns[*column])
     };
     let free: Vec<_> = (0..count).filter(is_free).collect();
+    let nth_free = |choice: u8| free[usize::from(choice) % free.len()];
     let added = old.columns.iter().filter(|column| column.name.starts_with("added_")).count();
     match change {
         Definition::AddColumn(choice) if added < ADDED_COLUMNS_MAX => {
@@ -55,12 +56,16 @@ pub(super) fn reshaped(
             columns.insert(usize::from(choice / 3) % (count + 1), (column, Filling::Fill(fill)));
         }
         // One column stays to show which statement wrote a row.
-        Definition::DropColumn(choice) if free.len() > 1 => {
-            drop(columns.remove(free[usize::from(choice) % free.len()]))
+        Definition::DropColumn(choice)
+            if free
+                .iter()
+                .any(|&other| other != nth_free(choice) && !secrets::is_secret(&old.columns[other])) =>
+        {
+            drop(columns.remove(nth_free(choice)))
         }
         Definition::Reorder(choice) => columns.rotate_left((1 + usize::from(choice)) % count),
         Definition::RenameColumn(choice) if !free.is_empty() => {
-            columns[free[usize::from(choice) % free.len()]].0.name.push_str(&format!("_{serial}"))
+            columns[nth_free(choice)].0.name.push_str(&format!("_{serial}"))
         }
         Definition::Relink(choice) => links::relink(&mut new, base, choice),
         Definition::Spoil(refuser) => new = with_refuser(old, Some(refuser)),
@@ -68,15 +73,23 @@ pub(super) fn reshaped(
     }
     let fillings: Vec<_>;
     (new.columns, fillings) = columns.into_iter().unzip();
-    let moved = |old: usize| {
+    renumber(&mut new, |old| {
         fillings.iter().position(|own| *own == Filling::Was(old)).expect("indexes keep their columns")
-    };
-    for index in new.unique.iter_mut().chain([&mut new.key]) {
+    });
+    (Arc::new(new), fillings)
+}
+
+/// Has the indexes and foreign keys follow their columns, which have `moved`.
+pub(super) fn renumber(table: &mut Table, moved: impl Fn(usize) -> usize) {
+    for index in table.unique.iter_mut().chain([&mut table.key]) {
         index.columns.iter_mut().chain(&mut index.descending).for_each(|column| *column = moved(*column));
         index.prefixes = index.prefixes.iter().map(|(column, length)| (moved(*column), *length)).collect();
     }
-    new.foreign_keys.iter_mut().flat_map(|key| &mut key.columns).for_each(|column| *column = moved(*column));
-    (Arc::new(new), fillings)
+    table
+        .foreign_keys
+        .iter_mut()
+        .flat_map(|key| &mut key.columns)
+        .for_each(|column| *column = moved(*column));
 }
 
 /// One of the model's own schemas with a key of the other type, or with none, or with one if it had none.
@@ -98,6 +111,9 @@ pub(crate) fn bridge(old: &Arc<Table>, new: &Arc<Table>) -> Option<Reshape> {
     };
     let placeholders = cells::row(new, Record { key: 0, upper: false, seat: 0, version: 1 });
     let fillings = Row::from_bytes(&placeholders)?.values().enumerate();
+    let fillings = fillings.map(|(ordinal, value)| {
+        (ordinal, if secrets::is_secret(&new.columns[ordinal]) { Value::Null } else { value })
+    });
     let fillings = fillings.map(|(ordinal, value)| was(ordinal).map_or(Filling::Fill(value), Filling::Was));
     (indexes(old, &Some) == indexes(new, &was))
         .then(|| Reshape::new(Arc::clone(old), Arc::clone(new), fillings, Vec::new()).provisional(Vec::new()))

@@ -2,12 +2,13 @@
 //! database can move on between them.
 
 use std::hash::Hash;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use plimsoll_columns::lineage::{Definition, Lineage, ReadLineage};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Connect, Cursor, Described, Effect, FollowCascades, KeyRange, Origin,
@@ -51,6 +52,7 @@ struct Link<T> {
     settings: Settings,
     witness: Arc<Witness>,
     calls: Mutex<RunCalls>,
+    gives_lineage: AtomicBool,
 }
 
 impl<T: Transport> ModelSource<T> {
@@ -60,7 +62,13 @@ impl<T: Transport> ModelSource<T> {
     }
 
     pub(crate) fn watched(transport: T, settings: Settings, witness: Arc<Witness>) -> Self {
-        Self(Arc::new(Link { transport, settings, witness, calls: Mutex::default() }))
+        Self(Arc::new(Link {
+            transport,
+            settings,
+            witness,
+            calls: Mutex::default(),
+            gives_lineage: false.into(),
+        }))
     }
 }
 
@@ -218,7 +226,12 @@ impl<T: Transport> ReadLog for ModelSource<T> {
         if let Some(slot) = &self.0.settings.slot {
             slot.note_stream(server, self.0.settings.epoch.load(Relaxed), from.position);
         }
-        self.0.transport.dump(Dump { server, from, excluded })
+        self.0.transport.dump(Dump {
+            server,
+            from,
+            excluded,
+            gives_lineage: self.0.gives_lineage.load(Relaxed),
+        })
     }
 
     fn acknowledge(&self, oldest: &Cursor) {
@@ -423,5 +436,50 @@ impl<T: Transport> FollowCascades for ModelSource<T> {
         self.0.witness.count(Situation::MatchedByServer);
         let keys = Vec::from_iter(texts.iter().map(<[u8]>::to_ascii_lowercase));
         self.0.ask(move |_, _| Ok(keys.iter().map(Vec::as_slice).collect())).await
+    }
+}
+
+impl<T: Transport> ReadLineage for ModelSource<T> {
+    fn definitions(table: &Table) -> Vec<Definition> {
+        super::lineage::definitions(table)
+    }
+
+    fn giving_lineage(self) -> Self {
+        self.0.gives_lineage.store(true, Relaxed);
+        self
+    }
+
+    async fn lineage(&self, from: &Cursor, to: Position, take: impl FnMut(Lineage) + Send) -> Result<()> {
+        let executed = Executed::noted(from).unwrap_or_default();
+        let from = from.position;
+        let search = self.0.ask(move |database, _| {
+            let binlog = database.binlog();
+            let is_new = |entry| !executed.contains(entry);
+            let items = binlog.items.iter().enumerate();
+            let items =
+                items.filter(|(_, item)| from < item.end && item.end <= to && item.entry.is_some_and(is_new));
+            let found = Vec::from_iter(items.filter_map(|(index, _)| database.lineage_at(index)));
+            Ok((from.file >= binlog.first_file).then_some(found))
+        });
+        let found = search.await?;
+        self.0.witness.count_if(found.is_none(), Situation::LineagePurged);
+        let found = found.ok_or_else(|| refusal(Replica::PURGED))?;
+        self.0.witness.count_if(!found.is_empty(), Situation::LineageSearched);
+        found.into_iter().for_each(take);
+        Ok(())
+    }
+
+    /// It reads every column all the same.
+    async fn prepare_without(&self, table: &Arc<Table>, _: &[usize]) -> Result<()> {
+        self.prepare(table).await
+    }
+
+    fn bridge_masking(
+        &self,
+        old: &Arc<Table>,
+        new: &Arc<Table>,
+        _: impl Fn(&str) -> bool,
+    ) -> Option<Reshape> {
+        self.bridge(old, new)
     }
 }

@@ -8,7 +8,7 @@ use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{Row, Table, Value};
 
 use super::cells::{self, Record};
-use super::links;
+use super::{links, secrets};
 use crate::plan::{KEYS_MAX, Statement};
 
 /// A seat that no row keeps.
@@ -18,7 +18,9 @@ const SPARE_SEAT: u8 = 2 * KEYS_MAX;
 pub(crate) struct Image {
     /// In a table with no key, its key is only a rank that no column shows.
     pub(crate) record: Record,
-    pub(crate) bytes: Arc<[u8]>,
+    pub(super) bytes: Arc<[u8]>,
+    /// What a sink should get of those.
+    pub(crate) shown: Arc<[u8]>,
     /// The cells of its key.
     pub(crate) identity: Vec<u8>,
 }
@@ -31,6 +33,8 @@ pub(crate) type Edit = (Option<Arc<Image>>, Option<Arc<Image>>);
 pub(crate) struct SchemaVersion {
     pub(crate) entry: usize,
     pub(crate) schema: Option<Arc<Table>>,
+    /// What a sink should get of it.
+    pub(crate) shown: Option<Arc<Table>>,
     /// Whether it begins with a CREATE that the binlog does not show.
     pub(crate) is_unlogged: bool,
 }
@@ -52,6 +56,7 @@ pub(super) struct Saved(Vec<Option<Arc<Image>>>, Vec<usize>);
 pub(crate) struct TableData {
     /// The schema with which it is created.
     pub(crate) base: Arc<Table>,
+    pub(crate) shown_base: Arc<Table>,
     pub(crate) name: String,
     pub(crate) schema_versions: Vec<SchemaVersion>,
     /// For each key, the entries that changed it and what they left.
@@ -69,10 +74,11 @@ pub(crate) struct TableData {
 impl TableData {
     pub(super) fn new(base: Arc<Table>, keys: u8) -> Self {
         let name = base.name.to_string();
-        let schema_versions = vec![SchemaVersion { entry: 0, schema: None, is_unlogged: false }];
+        let schema_versions = vec![SchemaVersion { entry: 0, schema: None, shown: None, is_unlogged: false }];
         let versions = vec![Vec::new(); keys.into()];
         let rows = vec![None; keys.into()];
         Self {
+            shown_base: secrets::shown_schema(&base),
             base,
             name,
             schema_versions,
@@ -122,7 +128,8 @@ impl TableData {
     pub(super) fn begin_era(&mut self, entry: usize, schema: Option<Arc<Table>>) {
         self.locks.push(Lock::Table);
         self.schema.clone_from(&schema);
-        self.schema_versions.push(SchemaVersion { entry, schema, is_unlogged: false });
+        let shown = schema.as_ref().map(secrets::shown_schema);
+        self.schema_versions.push(SchemaVersion { entry, schema, shown, is_unlogged: false });
     }
 
     pub(super) fn clear(&mut self, entry: usize) {
@@ -177,7 +184,8 @@ impl TableData {
         if !identity.is_empty() && !self.ranks.contains_key(&identity) {
             self.ranks.insert(identity.clone(), record.key);
         }
-        let image = Arc::new(Image { record, bytes: bytes.into(), identity });
+        let bytes = bytes.into();
+        let image = Arc::new(Image { record, shown: secrets::shown_row(schema, &bytes), bytes, identity });
         self.set(entry, record.key, Some(Arc::clone(&image)));
         image
     }

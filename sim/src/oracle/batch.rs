@@ -320,7 +320,7 @@ impl<'a> Batch<'a> {
         let rows = [change.before, change.after].map(|row| Some(row.unwrap_or(other_half).as_bytes()));
         let has_update = |action: &Action| match action {
             Action::Rows(table, _, edits, _) if *table == number => edits.iter().any(|(before, after)| {
-                [before, after].map(|image| image.as_ref().map(|image| &image.bytes[..])) == rows
+                [before, after].map(|image| image.as_ref().map(|image| &image.shown[..])) == rows
             }),
             _ => false,
         };

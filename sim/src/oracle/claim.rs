@@ -195,7 +195,7 @@ impl Claim {
                     .any(|schema_version| !self.executed.contains(schema_version.entry));
             if stage.is_some_and(|stage| stage != Stage::Unread)
                 && !is_hidden
-                && entry.and_then(|entry| entry.schema()) != schema
+                && !is_in_force(entry.and_then(|entry| entry.schema()), schema, database)
             {
                 return Err(format!("the schema of {name} is not the one in force"));
             }
@@ -216,9 +216,9 @@ impl Claim {
     fn schema<'a>(&self, table: &'a TableData, executed: &Executed) -> Option<&'a Arc<Table>> {
         let schema_version = table.schema_version_by(|entry| executed.contains(entry));
         schema_version
-            .schema
+            .shown
             .as_ref()
-            .or((self.took_over && schema_version.entry == 0).then_some(&table.base))
+            .or((self.took_over && schema_version.entry == 0).then_some(&table.shown_base))
     }
 
     /// Whether the sink has every table that is not `excluded` or parked, and no other, as after these transactions.
@@ -315,6 +315,14 @@ fn are_alike(a: Option<&Arc<Table>>, b: Option<&Arc<Table>>) -> bool {
     a.zip(b).map_or(a.is_none() && b.is_none(), |(a, b)| look_alike(a, b))
 }
 
+/// The notes of a table with hidden columns are the column rules' own.
+fn is_in_force(held: Option<&Arc<Table>>, wanted: Option<&Arc<Table>>, database: &Database) -> bool {
+    match held.zip(wanted).filter(|(_, wanted)| database.setup.hides_columns && wanted.notes.is_empty()) {
+        Some((held, wanted)) => look_alike(held, wanted) && held.foreign_keys == wanted.foreign_keys,
+        None => held == wanted,
+    }
+}
+
 fn bytes(shadow: Option<&Shadow>) -> impl Iterator<Item = &[u8]> {
     shadow.into_iter().flat_map(|shadow| &shadow.rows).map(|row| &row.bytes[..])
 }
@@ -327,7 +335,7 @@ pub(super) fn rows_at<'a>(
 ) -> Vec<&'a [u8]> {
     let keys = (0..table.versions.len()).filter(|key| is_chosen(*key));
     let mut rows: Vec<_> =
-        keys.filter_map(|key| Some(&*table.row_by(key, |entry| executed.contains(entry))?.bytes)).collect();
+        keys.filter_map(|key| Some(&*table.row_by(key, |entry| executed.contains(entry))?.shown)).collect();
     rows.sort_unstable();
     rows
 }
@@ -378,11 +386,11 @@ pub(super) fn compare<'a>(
         let held = contents.sorted_rows(&table.name);
         let wanted = wanted(number, !held.is_empty());
         let schema = claim.and_then(|claim| claim.shadows[number].as_ref()).map(|shadow| &*shadow.schema);
-        differ(&table.name, schema.or(Some(&table.base)), held, wanted)
+        differ(&table.name, schema.or(Some(&table.shown_base)), held, wanted)
     })
 }
 
-/// Whether the source refuses one of the `schemas` of this table, or of one that its cascades come from.
+/// Whether the source refuses one of the `schemas` of this table, or of one that its cascades come from, or the column rules may.
 fn inherits_refusal<'a>(
     database: &'a Database,
     number: usize,
@@ -399,5 +407,5 @@ fn inherits_refusal<'a>(
             due.extend(parents.filter(|parent| seen.insert(*parent)));
         }
     }
-    false
+    database.may_refuse_columns()
 }

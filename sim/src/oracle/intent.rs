@@ -53,8 +53,8 @@ pub(crate) struct Intent {
     pub(crate) resync: Option<Asked>,
     /// Whether it must, since no earlier run of the process can have.
     pub(super) is_resync_due: bool,
-    /// The table that it must park, and those that it may, since some process was asked to.
-    pub(crate) park: Option<usize>,
+    /// The tables that it must park, and those that it may, since some process was asked to.
+    pub(crate) park: Vec<usize>,
     pub(crate) may_park: Vec<usize>,
     /// The tables that it must have the sink forget, since the sink was allowed to leave their rows out.
     pub(super) waived: Vec<usize>,
@@ -77,7 +77,7 @@ impl Intent {
     /// Takes note that a run of the process has had a batch committed.
     pub(super) fn note_commit(&mut self) {
         self.is_resync_due = false;
-        self.park = None;
+        self.park.clear();
     }
 
     /// Takes note that the process knows its requests to be carried out, so that no later run may repeat them.

@@ -10,7 +10,7 @@ impl Batch<'_> {
         for (number, table) in self.database.tables.iter().enumerate() {
             let was = self.previous.is_some_and(|previous| previous.suspended[number]);
             let is = claim.suspended[number];
-            let is_asked = self.intent.park == Some(number);
+            let is_asked = self.intent.park.contains(&number);
             let is_excluded = claim.excluded.contains(&table.base.name);
             let had_rows = self.previous.is_some_and(|previous| previous.has_rows(number));
             let wrong = match (was, is) {

@@ -2,16 +2,21 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use plimsoll_engine::Event;
 use plimsoll_engine::source::{Effect, Target};
+use plimsoll_engine::{Event, Reshape};
 
 use super::Asked;
 use super::batch::Batch;
 use super::claim::Claim;
 use super::shadow::Told;
 use super::span::{Fate, fate};
-use crate::model::{Action, Database, Image, LOST_XA, Logging, RENAME};
+use crate::model::{Action, Database, Image, LOST_XA, Logging, MASKED, RENAME};
 use crate::witness::{Situation, Witness};
+
+fn renames_mask(reshape: &Reshape) -> bool {
+    let mut columns = reshape.after().columns.iter();
+    columns.any(|column| column.name.starts_with(MASKED) && reshape.before().column(&column.name).is_none())
+}
 
 impl Batch<'_> {
     /// Counts the rare situations that an event shows.
@@ -27,6 +32,7 @@ impl Batch<'_> {
                 Situation::Reselected
             }
             _ if shadow.rows.is_empty() => return,
+            Event::Reshape(reshape) if renames_mask(reshape) => Situation::MaskFollowed,
             Event::Reshape(reshape) if reshape.is_provisional() => Situation::Bridged,
             Event::Change(_) if shadow.withheld.is_some() => Situation::RereadCorrected,
             Event::Recopy(_) if shadow.withheld.is_some() && self.intent.resync.is_none() => {

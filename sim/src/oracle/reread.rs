@@ -121,7 +121,7 @@ impl Batch<'_> {
         before.project(&change.table.key.columns, &mut identity);
         table.rank(&identity).is_some_and(|key| {
             table.versions[key].iter().all(|(entry, _)| since.contains(*entry))
-                && table.row_by(key, |_| true).is_some_and(|row| *row.bytes == *before.as_bytes())
+                && table.row_by(key, |_| true).is_some_and(|row| *row.shown == *before.as_bytes())
         })
     }
 }

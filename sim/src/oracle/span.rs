@@ -121,7 +121,7 @@ impl<'a> Span<'a> {
                         .chain(after.iter().map(|image| (image, true)))
                     {
                         let key = if schema.is_keyless() { 0 } else { image.record.key.into() };
-                        span.halves.push(Half { entry, table, key, row: &image.bytes, is_added });
+                        span.halves.push(Half { entry, table, key, row: &image.shown, is_added });
                     }
                     if let Some((before, after)) = before.as_ref().zip(after.as_ref()) {
                         note_update(

@@ -92,6 +92,12 @@ pub struct Setup {
     /// Whether the source needs the job's last progress even after a start over, as it does with hidden columns.
     #[serde(default)]
     pub needs_history: bool,
+    /// Whether each table is made with a column that the job leaves out, and one that it masks.
+    #[serde(default)]
+    pub hides_columns: bool,
+    /// Whether a request stops the job cleanly, and may outlive a crash that comes just after it is carried out.
+    #[serde(default)]
+    pub gentle_requests: bool,
     /// Whether the first server now and then leaves a cascade undone, as MySQL 5.7.20 does.
     #[serde(default)]
     pub skips_cascades: bool,
@@ -213,6 +219,7 @@ impl Plan {
     #[must_use]
     pub fn with_plain_tables(mut self) -> Self {
         self.setup.links.clear();
+        self.setup.hides_columns = false;
         self.setup.tables.truncate(3);
         self.setup.tables.iter_mut().for_each(|table| table.shape = Shape::default());
         self

@@ -31,7 +31,7 @@ pub enum PlanStep {
         /// How long until a SELECT or the catalog shows it.
         hidden: u16,
     },
-    /// The job is killed, and started again to have this table copied afresh, or with `None` all of them.
+    /// The job is killed, or stopped, and started again to have this table copied afresh, or with `None` all of them.
     Resync(Option<u8>),
     /// The same, but the sink fails a write first, and only one process is asked, which crashes after so many polls.
     ResyncOnce(Option<u8>, u8),

@@ -1,11 +1,12 @@
 //! Simulated time and chance.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use madsim::rand::{Rng, thread_rng};
-pub(super) use madsim::time::sleep;
 use plimsoll_engine::run::Clock;
 
 /// A machine's clock, and by how many seconds it is ahead.
@@ -36,6 +37,19 @@ impl Clock for SimClock {
     fn random(&self) -> u64 {
         madsim::rand::random()
     }
+}
+
+/// madsim's own sleep sets another timer each time that it is polled, which would take a tenth of a run.
+pub(super) fn sleep(duration: Duration) -> impl Future<Output = ()> + Send {
+    let mut sleep = madsim::time::sleep(duration);
+    let mut waiting: Option<Waker> = None;
+    std::future::poll_fn(move |context| {
+        if !sleep.is_elapsed() && waiting.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            return Poll::Pending;
+        }
+        waiting = Some(context.waker().clone());
+        Pin::new(&mut sleep).poll(context)
+    })
 }
 
 pub(super) fn millis(count: u16) -> Duration {

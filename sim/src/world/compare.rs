@@ -13,12 +13,10 @@ use plimsoll_engine::{
 };
 
 use super::clock::{millis, sleep};
-use super::network::Client;
-use super::plants::PlantedSource;
 use super::sinks::Mirrored;
 use super::store::SimStore;
 use super::{CONVERGENCE, Contained, Disk, OwnSubject, World, harm};
-use crate::model::{ModelSource, Replica, Settings};
+use crate::model::{Replica, Settings};
 use crate::oracle::{Asked, Comparison, Rows};
 use crate::plan::Harm;
 use crate::{Subject, lock};
@@ -90,10 +88,14 @@ impl<T: Contained, U: Subject> World<T, U> {
         let disk = Disk::new(self.control.clone(), Arc::default());
         let stored = self.store.read(Clone::clone);
         disk.tamper(|copy| Clone::clone_from(copy, &stored));
-        let store =
-            SimStore { disk, witness: Arc::default(), epoch: Arc::default(), kept: Default::default() };
-        let source =
-            ModelSource::watched(Client::default(), Settings { pace: None, ..settings }, Arc::default());
+        let store = SimStore {
+            disk,
+            witness: Arc::default(),
+            epoch: Arc::default(),
+            kept: Default::default(),
+            leaks: None,
+        };
+        let source = self.source(Settings { pace: None, ..settings }, Arc::default());
         let options = Options {
             limits: options.limits,
             rows_per_second: options.rows_per_second,
@@ -109,8 +111,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             comparison: Arc::clone(&comparison),
             due,
         };
-        let (handle, job) =
-            run::job(PlantedSource::new(source, self.plant), store, sink, self.clock.clone(), options);
+        let (handle, job) = run::job(source, store, sink, self.clock.clone(), options);
 
         let nodes = &mut lock(&self.verifiers).nodes;
         let node =
@@ -156,6 +157,8 @@ impl<T: Contained, U: Subject> World<T, U> {
                 if error.kind() == ErrorKind::Outage
                     || is_restored && is_old(&error)
                     || error.cause().contains(Replica::MISFIT) && self.has_lost_ddl()
+                    || self.is_column_refusal(&error)
+                    || self.is_unmatched_pattern(&error)
                     || reasons.iter().any(|why| error.cause().contains(why)) =>
             {
                 self.tell(format_args!("a verification ended: {}", error.cause()))

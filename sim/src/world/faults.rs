@@ -8,6 +8,7 @@ use madsim::net::NetSim;
 
 use super::clock::{millis, sleep};
 use super::disk::WriteFault;
+use super::requests::Request;
 use super::{Contained, World};
 use crate::plan::{PlanStep, Statement, Target};
 use crate::witness::Situation;
@@ -24,6 +25,13 @@ impl<T: Contained, U: Subject> World<T, U> {
             Target::Store => lock(&self.store.faults),
             Target::Sink => lock(&self.sink.faults),
         };
+        let park = |table| Request::Park(replica.database().nth(table));
+        // A job knows no DDL from before its first batch, nor any that it must search for and cannot.
+        let hides_ddl = match step {
+            PlanStep::Ddl { .. } => !self.has_history(),
+            _ => matches!(step, PlanStep::PurgeAll | PlanStep::Failover { .. } | PlanStep::HalfOpen(_)),
+        };
+        replica.database().may_hide_ddl |= hides_ddl;
         match *step {
             PlanStep::Write { ref statements, hidden, then } => {
                 replica.write(statements, SystemTime::now() + millis(hidden));
@@ -41,19 +49,19 @@ impl<T: Contained, U: Subject> World<T, U> {
             PlanStep::Ddl { table, change, hidden } => {
                 replica.define(table, change, SystemTime::now() + millis(hidden))
             }
-            PlanStep::Resync(table) => self.resync(table),
-            PlanStep::Park(table, None) => self.park(table, true),
+            PlanStep::Resync(table) => self.ask(Request::Resync(self.asked(table)), true).await,
+            PlanStep::Park(table, None) => self.ask(park(table), true).await,
             PlanStep::Park(table, Some(after)) => {
                 self.leave_batch_unfinished(table, after).await;
-                self.park(table, false);
+                self.ask(park(table), false).await;
                 lock(&self.processes).next_fuse = Some(after);
             }
             PlanStep::ResyncOnce(table, after) => {
                 self.leave_batch_unfinished(table.unwrap_or(0), after).await;
-                self.resync_once(table);
+                self.ask(Request::Resync(self.asked(table)), false).await;
                 lock(&self.processes).next_fuse = Some(after);
             }
-            PlanStep::Repair(table, ref harms) => self.repair(table, harms),
+            PlanStep::Repair(table, ref harms) => self.ask_repair(self.asked(table), harms).await,
             PlanStep::Verify(table, ref harms) => drop(self.verify(&self.asked(table), harms)),
             PlanStep::Exclude(tables) => self.exclude(tables),
             PlanStep::DropRemoved(tables) => self.drop_removed(tables),

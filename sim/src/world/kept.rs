@@ -1,6 +1,7 @@
 //! The simulated store of kept rows. Each machine that runs the job has its own.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +12,7 @@ use plimsoll_engine::{Durable, Edit, Edits, KeptStore, Result};
 
 use super::Plant;
 use super::clock::{between, sleep};
+use super::leaks::LeakCheck;
 use crate::lock;
 
 /// One step of a change to the map.
@@ -50,9 +52,17 @@ impl Volume {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct SimKept(Arc<Mutex<Volume>>);
+pub(super) struct SimKept(Arc<Mutex<Volume>>, Option<LeakCheck>);
 
 impl SimKept {
+    pub(super) fn checked_by(self, leaks: Option<LeakCheck>) -> Self {
+        Self(self.0, leaks)
+    }
+
+    fn check(&self, given: &impl Hash) {
+        self.1.iter().for_each(|leaks| leaks.check("the store of kept rows", given));
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         let volume = lock(&self.0);
         volume.entries.is_empty() && volume.log().next().is_none()
@@ -84,7 +94,7 @@ impl SimKept {
             if least == appended { least } else { thread_rng().gen_range(least..=appended) };
         volume.log.truncate(volume.synced_records);
         let is_lacking = left < unsynced.len() || volume.synced_records < appended;
-        (Self(Arc::new(Mutex::new(volume))), is_lacking)
+        (Self(Arc::new(Mutex::new(volume)), None), is_lacking)
     }
 }
 
@@ -105,6 +115,7 @@ impl KeptStore for SimKept {
     /// A crash may come between two steps, each of which changes every other key.
     fn write(&mut self, edits: Edits) -> Result<()> {
         let latest = BTreeMap::from_iter(edits.iter());
+        self.check(&latest);
         for first in 0..latest.len().min(2) {
             self.step(latest.iter().skip(first).step_by(2).map(|(key, value)| (*key, *value)));
         }
@@ -122,6 +133,7 @@ impl KeptStore for SimKept {
     }
 
     fn append(&mut self, segment: u64, record: Bytes) -> Result<()> {
+        self.check(&record);
         lock(&self.0).log.push((segment, record));
         Ok(())
     }

@@ -7,10 +7,12 @@ mod faults;
 mod harm;
 mod kept;
 mod layered;
+mod leaks;
 mod network;
 mod operator;
 mod plants;
 mod process;
+mod requests;
 #[cfg(test)]
 mod scale;
 mod sinks;

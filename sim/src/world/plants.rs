@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use plimsoll_columns::lineage::{Definition, Lineage, ReadLineage};
 use plimsoll_engine::machine::Progress;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Connect, Cursor, Ddl, Effect, FollowCascades, KeyRange, LogEvent, Origin,
@@ -70,11 +71,13 @@ pub enum Plant {
     RepeatedChunk,
     /// A server that skips cascades is said not to.
     TrustedCascades,
+    /// The stream says nothing of where an ALTER moves columns.
+    SilentRename,
 }
 
 impl Plant {
     /// Each plant, with its name.
-    pub const ALL: [(&str, Self); 25] = [
+    pub const ALL: [(&str, Self); 26] = [
         ("position-low-mark", Self::PositionLowMark),
         ("early-high-mark", Self::EarlyHighMark),
         ("byte-order-keys", Self::ByteOrderKeys),
@@ -100,6 +103,7 @@ impl Plant {
         ("acknowledged-end", Self::AcknowledgedEnd),
         ("repeated-chunk", Self::RepeatedChunk),
         ("trusted-cascades", Self::TrustedCascades),
+        ("silent-rename", Self::SilentRename),
     ];
 }
 
@@ -186,7 +190,11 @@ impl<S: Source<Rows = LoggedRows>> ReadLog for PlantedSource<S> {
     fn stream(&self, from: Cursor) -> BoxStream<'static, Result<Packet<Self>>> {
         let mut to_lose = self.1 == Some(Plant::LostEvent);
         let is_silent = self.1 == Some(Plant::SilentWrite);
+        let hides_renames = self.1 == Some(Plant::SilentRename);
         let packets = self.0.stream(from).map_ok(move |mut events| {
+            events.retain(|event| {
+                !(hides_renames && matches!(event, LogEvent::Note(key, Some(text)) if **key == *Lineage::NOTE && text.contains("Alter")))
+            });
             events.retain(|event| !(matches!(event, LogEvent::Rows(..)) && std::mem::take(&mut to_lose)));
             events.retain(|event| {
                 !(is_silent && matches!(event, LogEvent::Ddl(Ddl { effect: Effect::UnloggedWrite(_), .. })))
@@ -296,6 +304,33 @@ impl<S: Source<Rows = LoggedRows>> FollowCascades for PlantedSource<S> {
 
     async fn match_keys(&self, collation: &str, texts: Packed) -> Result<Packed> {
         self.0.match_keys(collation, texts).await
+    }
+}
+
+impl<S: ReadLineage<Rows = LoggedRows>> ReadLineage for PlantedSource<S> {
+    fn definitions(table: &Table) -> Vec<Definition> {
+        S::definitions(table)
+    }
+
+    fn giving_lineage(self) -> Self {
+        Self(self.0.giving_lineage(), self.1, self.2)
+    }
+
+    async fn lineage(&self, from: &Cursor, to: Position, take: impl FnMut(Lineage) + Send) -> Result<()> {
+        self.0.lineage(from, to, take).await
+    }
+
+    async fn prepare_without(&self, table: &Arc<Table>, excluded: &[usize]) -> Result<()> {
+        self.0.prepare_without(table, excluded).await
+    }
+
+    fn bridge_masking(
+        &self,
+        old: &Arc<Table>,
+        new: &Arc<Table>,
+        _: impl Fn(&str) -> bool,
+    ) -> Option<Reshape> {
+        self.bridge(old, new)
     }
 }
 

@@ -7,18 +7,23 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use madsim::task::NodeId;
+use plimsoll_columns::lineage::ReadLineage;
+use plimsoll_columns::{Rules, Screened};
 use plimsoll_engine::run::{self, Activity, Recorder};
+use plimsoll_engine::source::Source;
 use plimsoll_engine::{Error, Handle, Phase, Readiness, Result};
+use plimsoll_trace::Tape;
 
 use super::clock::{between, sleep};
 use super::kept::SimKept;
+use super::leaks::LeakCheck;
 use super::network::Client;
 use super::plants::{PlantedSink, PlantedSource, PlantedStore};
 use super::store::SimStore;
 use super::{Contained, World};
-use crate::model::{ModelSource, TableData};
+use crate::model::{ModelSource, Settings, TableData};
 use crate::oracle::Watched;
-use crate::witness::Situation;
+use crate::witness::{Situation, Witness};
 use crate::{Contents, Subject, lock};
 
 #[derive(Clone)]
@@ -47,14 +52,14 @@ impl Process {
 /// A recorder that ends with its process. A simulated crash runs destructors, and a real one records no last words.
 #[derive(Debug)]
 struct ProcessRecorder {
-    recorder: Arc<dyn Recorder>,
+    recorders: Vec<Arc<dyn Recorder>>,
     is_dead: Arc<AtomicBool>,
 }
 
 impl Recorder for ProcessRecorder {
     fn record(&self, activity: Activity<'_>) {
         if !(matches!(activity, Activity::End(_)) && self.is_dead.load(Relaxed)) {
-            self.recorder.record(activity);
+            self.recorders.iter().for_each(|recorder| recorder.record(activity));
         }
     }
 }
@@ -82,9 +87,14 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         let (settings, mut options, intent) = self.arguments();
         let is_dead = Arc::<AtomicBool>::default();
-        if let Some(tape) = &self.tape {
-            options.recorder =
-                Some(Arc::new(ProcessRecorder { recorder: tape.recorder(), is_dead: Arc::clone(&is_dead) }));
+        let leaks =
+            LeakCheck { replica: Arc::clone(&self.server.replica), witness: Arc::clone(&self.witness) };
+        let leaks = self.setup.hides_columns.then_some(leaks);
+        let recorders =
+            self.tape.iter().map(Tape::recorder).chain(leaks.clone().map(|leaks| Arc::new(leaks) as _));
+        let recorders = Vec::from_iter(recorders);
+        if !recorders.is_empty() {
+            options.recorder = Some(Arc::new(ProcessRecorder { recorders, is_dead: Arc::clone(&is_dead) }));
         }
         let mut sink = Watched::new(sink, Arc::clone(&self.subject), Arc::clone(&self.oracle), intent);
         let world = Arc::clone(self);
@@ -95,14 +105,12 @@ impl<T: Contained, U: Subject> World<T, U> {
             world.inspect(number, epoch, held, wanted).map(|expected| *lock(&comparison) = expected)
         }));
         let epoch = Arc::clone(&settings.epoch);
-        let source = PlantedSource::new(
-            ModelSource::watched(Client::default(), settings, Arc::clone(&self.witness)),
-            self.plant,
-        );
+        let source = self.source(settings, Arc::clone(&self.witness));
         let store = SimStore {
             epoch: Arc::clone(&epoch),
             disk: self.store.clone(),
-            kept: self.take_kept(number),
+            kept: self.take_kept(number).checked_by(leaks.clone()),
+            leaks,
             witness: Arc::clone(&self.witness),
         };
         let store = PlantedStore { store, plant: self.plant, unwritten: None };
@@ -129,6 +137,15 @@ impl<T: Contained, U: Subject> World<T, U> {
             let outcome = world.live(&process, job).await;
             world.supervise(&process, outcome);
         });
+    }
+
+    /// The source as a shipped job has it, behind the column rules.
+    pub(super) fn source(&self, settings: Settings, witness: Arc<Witness>) -> impl Source + use<T, U> {
+        let source =
+            PlantedSource::new(ModelSource::watched(Client::default(), settings, witness), self.plant);
+        let rules =
+            Rules::new(&self.columns(), ModelSource::<Client>::definitions).expect("the patterns are valid");
+        Screened::new(source, rules, self.clock.clone())
     }
 
     /// The kept rows that process `number` finds. Now and then it runs on the other machine, as it must beside a zombie.
@@ -206,7 +223,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         };
         processes.alive.remove(index);
         drop(processes);
-        self.note_resync(process);
+        self.settle_requests(process, outcome.is_none());
         match outcome {
             None => self.tell(format_args!("process {} crashed", process.number)),
             Some(Ok(())) => self.tell(format_args!("process {} stopped", process.number)),

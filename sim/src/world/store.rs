@@ -9,6 +9,7 @@ use plimsoll_engine::{ErrorKind, KeptStore, Result, Store, StoreWrite};
 use super::Disk;
 use super::clock::{between, sleep};
 use super::kept::SimKept;
+use super::leaks::LeakCheck;
 use crate::witness::{Situation, Witness};
 
 #[derive(Clone, Default)]
@@ -23,6 +24,7 @@ pub(super) struct SimStore {
     /// Tells the supervisor the last epoch claimed.
     pub(super) epoch: Arc<AtomicU64>,
     pub(super) kept: SimKept,
+    pub(super) leaks: Option<LeakCheck>,
 }
 
 impl Store for SimStore {
@@ -52,6 +54,7 @@ impl Store for SimStore {
 
     async fn write(&mut self, write: StoreWrite) -> Result<()> {
         self.witness.trace(&write.entries);
+        self.leaks.iter().for_each(|leaks| leaks.check("the store", &write.entries));
         let outcome = self.disk.write(move |stored| {
             write.check_epoch(stored.epoch)?;
             for (key, value) in write.entries {

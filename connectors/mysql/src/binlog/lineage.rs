@@ -1,13 +1,13 @@
 //! Finds where DDL has moved columns, in a part of the binlog that the job skips or has not reached. So a column that the config hides
 //! stays hidden under a new name.
 
+use plimsoll_columns::lineage::Lineage;
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Position, Result};
 
 use super::dump::AtEnd;
 use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes, unfollowable};
-use crate::ddl::lineage::Lineage;
 
 impl Binlog {
     /// Gives `take` the lineage of each statement from `from` up to the boundary `to`, except those that the job delivered before a

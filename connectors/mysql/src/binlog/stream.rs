@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use plimsoll_columns::lineage::Lineage;
 use plimsoll_engine::source::{Cursor, Ddl, Effect, Target};
 use plimsoll_engine::{Error, Position, Result, Transaction};
 use tokio::time::Instant;
@@ -27,7 +28,6 @@ use super::swaps::TrustedSwaps;
 use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, kind, node, notes, unfollowable};
 use crate::ddl::Change;
-use crate::ddl::lineage::Lineage;
 use crate::task::{Task, release_woken_task};
 
 /// How often the stream sends a keep-alive, notes an unsafe sync setting, and looks up any GTID set or XA transactions that it does

@@ -3,7 +3,7 @@
 mod alter;
 mod cursor;
 mod dml;
-pub mod lineage;
+pub(crate) mod lineage;
 mod outline;
 mod session;
 mod statement;
@@ -14,6 +14,7 @@ mod tests;
 use std::sync::Arc;
 
 use mysql_async::binlog::events::QueryEvent;
+pub(crate) use plimsoll_columns::lineage::fold_case;
 use plimsoll_engine::source::{Ddl, Effect, Target};
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 
@@ -215,9 +216,4 @@ fn write(dml: Dml, session: &Session, rules: &Rules) -> Result<Statement> {
         ));
     }
     Ok(Statement::Changes(created.into_iter().chain(writes).map(Change::Ddl).collect()))
-}
-
-/// A name in lower case, letter by letter, as the server compares those of columns and indexes.
-pub fn fold_case(name: &str) -> String {
-    name.chars().map(|char| char.to_lowercase().next().unwrap_or(char)).collect()
 }

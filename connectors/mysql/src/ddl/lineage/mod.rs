@@ -9,106 +9,30 @@ mod tests;
 use std::collections::BTreeMap;
 
 use mysql_async::binlog::events::QueryEvent;
-use plimsoll_engine::{Position, Result, Table, TableName};
-use serde::{Deserialize, Serialize};
+use plimsoll_columns::lineage::{Definition, Edit, Lineage, TableOperation, Template, fold_case};
+use plimsoll_engine::{Position, Result, Table};
 
-pub use super::fold_case;
 use super::session::Session;
 use super::{Notes, THREAD_SPECIFIC};
 use crate::server::{Flavor, Server};
 use crate::sql;
 
-/// What one statement did to the server's tables and columns. Columns' names are in lower case.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lineage {
-    /// Where its transaction begins.
-    pub start: Position,
-    /// If not, any of its steps may not have happened.
-    pub is_certain: bool,
-    /// In order.
-    pub steps: Vec<TableOperation>,
-}
-
-/// A part of a statement.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum TableOperation {
-    /// A table is made.
-    Create {
-        /// Its name.
-        table: TableName,
-        /// Where its columns come from.
-        from: Template,
-        /// Whether a table of that name stays as it is.
-        if_absent: bool,
-    },
-    /// A table's columns change, all at once.
-    Alter(TableName, Vec<Edit>),
-    /// The first table takes the second name.
-    Rename(TableName, TableName),
-    /// Rows may move between the two.
-    Exchange(TableName, TableName),
-    /// A table is dropped.
-    Drop(TableName),
-    /// A database is dropped.
-    DropDatabase(String),
-}
-
-/// Where a new table's columns come from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Template {
-    /// The statement lists them.
-    Listed(Vec<Definition>),
-    /// A query gave them, and their rows. The binlog does not have the query.
-    Selected(Vec<Definition>),
-    /// They are those of another table.
-    Like(TableName),
-}
-
-/// A change to one column.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edit {
-    /// Its name before, unless it is added.
-    pub old: Option<String>,
-    /// What it is after, unless it is dropped.
-    pub new: Option<Definition>,
-}
-
-/// As much of a column as tells where its values come from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Definition {
-    /// Its name.
-    pub name: String,
-    /// Its type and length, such as `varchar(20)`, unless the statement leaves those as they are.
-    pub base_type: Option<String>,
-    /// Whether it is a generated column.
-    pub is_generated: bool,
-    /// The words in its expression or its default that may be columns' names.
-    pub reads: Vec<String>,
-}
-
-impl Lineage {
-    /// The key of the note that carries one, as JSON, ahead of its transaction. It must not reach a cursor.
-    pub const NOTE: &str = "lineage";
-}
-
-impl Definition {
-    /// One for each column of a table that the source has described.
-    pub fn all_of(table: &Table) -> Vec<Self> {
-        let notes = Notes::of(table).unwrap_or_default();
-        let name = |index: &usize| fold_case(&table.columns[*index].name);
-        let define = |index: usize| {
-            let generated = notes.generated.iter().find(|generated| generated.column == index);
-            let computed = generated.or(notes.defaults.iter().find(|default| default.column == index));
-            let sql_type = sql::tokens(table.columns[index].sql_type.as_bytes(), sql::Mode::default());
-            Self {
-                name: name(&index),
-                base_type: Some(parse::base_type(sql_type)),
-                is_generated: generated.is_some(),
-                reads: computed.iter().flat_map(|computed| &computed.inputs).map(name).collect(),
-            }
-        };
-        (0..table.columns.len()).map(define).collect()
-    }
+/// One for each column of a table that the source has described.
+pub(crate) fn definitions(table: &Table) -> Vec<Definition> {
+    let notes = Notes::of(table).unwrap_or_default();
+    let name = |index: &usize| fold_case(&table.columns[*index].name);
+    let define = |index: usize| {
+        let generated = notes.generated.iter().find(|generated| generated.column == index);
+        let computed = generated.or(notes.defaults.iter().find(|default| default.column == index));
+        let sql_type = sql::tokens(table.columns[index].sql_type.as_bytes(), sql::Mode::default());
+        Definition {
+            name: name(&index),
+            base_type: Some(parse::base_type(sql_type)),
+            is_generated: generated.is_some(),
+            reads: computed.iter().flat_map(|computed| &computed.inputs).map(name).collect(),
+        }
+    };
+    (0..table.columns.len()).map(define).collect()
 }
 
 /// A logged statement whose lineage is yet to be read. The text may hold values and passwords.

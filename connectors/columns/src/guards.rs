@@ -1,16 +1,16 @@
 //! Refuses a table in which a hidden column may have got a name that no DDL in the binlog accounts for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::Glob;
-use plimsoll_mysql::lineage::Definition;
 
-use super::marks::{Link, Marks, Subject};
-use super::rules::has_word;
+use crate::lineage::Definition;
+use crate::marks::{Marks, Subject};
+use crate::rules::has_word;
 
 /// The error for `columns` of a table, which only a person can tell from hidden ones.
-pub(super) fn unsure_columns(table: &TableName, columns: &[&str], cause: String) -> Error {
+pub(crate) fn unsure_columns(table: &TableName, columns: &[&str], cause: String) -> Error {
     let patterns = Vec::from_iter(columns.iter().map(|column| {
         let parts = [&table.database, &table.table, *column].map(Glob::escape);
         // A pattern is split at its dots, and `?` matches one.
@@ -24,8 +24,9 @@ pub(super) fn unsure_columns(table: &TableName, columns: &[&str], cause: String)
 }
 
 /// Refuses a table that lacks a column which a pattern names outright, unless it was seen to be renamed or dropped.
-pub(super) fn check_named(table: Subject<'_>) -> Result<()> {
-    let names = table.columns.iter().map(|column| &column.name).chain(table.marks.accounted_for());
+pub(crate) fn check_named(table: Subject<'_>) -> Result<()> {
+    let held = table.held();
+    let names = table.columns.iter().map(|column| &column.name).chain(&held).chain(&table.marks.dropped);
     table.rules.unmet(table.name, &Vec::from_iter(names)).map_or(Ok(()), |pattern| {
         Err(Error::new(ErrorKind::Source, format!("{} has no column that {pattern:?} matches", table.name))
             .with_remedy(
@@ -35,7 +36,7 @@ pub(super) fn check_named(table: Subject<'_>) -> Result<()> {
 }
 
 /// Refuses a table whose name has another's in it, as a backup's or a schema tool's has, and that shows what is hidden there.
-pub(super) fn check_not_copy(table: Subject<'_>, marked: &BTreeMap<TableName, Marks>) -> Result<()> {
+pub(crate) fn check_not_copy(table: Subject<'_>, marked: &BTreeMap<TableName, Marks>) -> Result<()> {
     let Subject { rules, name, .. } = table;
     let is_original = |other: &TableName| {
         other != name && other.database == name.database && has_word(&name.table, &other.table)
@@ -58,13 +59,10 @@ pub(super) fn check_not_copy(table: Subject<'_>, marked: &BTreeMap<TableName, Ma
 
 /// Refuses a table that has lost a hidden column since it was `before`, and has another that may be that one.
 /// Where some of the binlog is `unseen`, the column may also have traded its name for another's.
-pub(super) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: bool) -> Result<()> {
-    let held = |table: Subject<'_>, column: &Definition| {
-        let origins = table.origins(&column.name).into_iter().filter(|origin| origin.link == Link::Same);
-        BTreeSet::from_iter(origins.map(|origin| origin.column))
-    };
-    let kept = after.columns.iter().flat_map(|column| held(after, column));
-    let accounted_for = BTreeSet::from_iter(kept.chain(after.marks.accounted_for().cloned()));
+pub(crate) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: bool) -> Result<()> {
+    // An earlier drop, of a column that the table has since had again, says nothing of this one.
+    let mut accounted_for = after.held();
+    accounted_for.extend(after.marks.dropped.difference(&before.marks.dropped).cloned());
     let index = |table: Subject<'_>, name: &str| table.columns.iter().position(|column| column.name == name);
     // The nearest column before this one that both forms have.
     let anchor = |table: Subject<'_>, at: usize| {
@@ -72,7 +70,7 @@ pub(super) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: b
         earlier.find(|name| index(before, name).and(index(after, name)).is_some()).cloned()
     };
     for (was_at, hidden) in before.columns.iter().enumerate() {
-        let origins = held(before, hidden);
+        let origins = before.held_by(&hidden.name);
         let is_lost = origins.is_disjoint(&accounted_for);
         let is_at = index(after, &hidden.name);
         if origins.is_empty() || !is_lost && !unseen {

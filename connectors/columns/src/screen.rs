@@ -8,29 +8,28 @@ use plimsoll_engine::source::{Changes, ChangesWriter, Effect, ForeignKey, RowWri
 use plimsoll_engine::{
     Column, Error, ErrorKind, Filling, Reshape, Result, Row, Table, TableName, UniqueIndex, Value,
 };
-use plimsoll_mysql::lineage::Definition;
 use serde::de::DeserializeOwned;
 
-use super::guards::unsure_columns;
-use super::marks::{Link, Marks, Origin, Origins, Subject};
-use super::rules::{Rules, Treatment};
+use crate::guards::unsure_columns;
+use crate::marks::{Link, Marks, Origin, Origins, Subject};
+use crate::rules::{Rules, Treatment};
 
-pub(super) const WHOLE: &str = plimsoll_kit::index_notes::WHOLE_NOTE;
+pub(crate) const WHOLE: &str = plimsoll_kit::index_notes::WHOLE_NOTE;
 const MARKS: &str = "marks";
 /// A hash of nothing, which changes with the key.
 const KEY_PRINT: &str = "mask";
 const HASH_TYPE: &str = "char(64)";
 
-pub(super) struct Screen {
-    pub(super) whole: Arc<Table>,
-    pub(super) shown: Arc<Table>,
+pub(crate) struct Screen {
+    pub(crate) whole: Arc<Table>,
+    pub(crate) shown: Arc<Table>,
     /// These two have one entry for each column of `whole`.
     treatments: Vec<Treatment>,
     origins: Vec<Origins>,
 }
 
 /// The server's form of a table that the engine holds, and the marks that it had.
-pub(super) fn unpack(table: &Arc<Table>) -> Result<(Arc<Table>, Marks)> {
+pub(crate) fn unpack(table: &Arc<Table>) -> Result<(Arc<Table>, Marks)> {
     fn read<T: DeserializeOwned>(table: &Table, note: &str) -> Result<Option<T>> {
         table.notes.get(note).map(|text| serde_json::from_str(text)).transpose().map_err(|why| {
             Error::new(ErrorKind::State, format!("the job's record of {} is damaged: {why}", table.name))
@@ -41,9 +40,9 @@ pub(super) fn unpack(table: &Arc<Table>) -> Result<(Arc<Table>, Marks)> {
 }
 
 impl Screen {
-    pub(super) fn new(whole: Arc<Table>, marks: &Marks, rules: &Rules) -> Result<Self> {
+    pub(crate) fn new(whole: Arc<Table>, marks: &Marks, rules: &Rules) -> Result<Self> {
         let name = &whole.name;
-        let columns = &if rules.is_empty() { Vec::new() } else { Definition::all_of(&whole) };
+        let columns = &if rules.is_empty() { Vec::new() } else { rules.definitions(&whole) };
         let subject = Subject { rules, name, marks, columns };
         let mut origins = Vec::from_iter(columns.iter().map(|column| subject.origins(&column.name)));
         origins.resize(whole.columns.len(), Origins::new());
@@ -74,7 +73,7 @@ impl Screen {
     }
 
     /// The screen that gave the engine this table. Fails if the rules would now give it another.
-    pub(super) fn behind(shown: &Arc<Table>, rules: &Rules) -> Result<Self> {
+    pub(crate) fn behind(shown: &Arc<Table>, rules: &Rules) -> Result<Self> {
         let (whole, marks) = unpack(shown)?;
         let screen = Self::new(whole, &marks, rules)?;
         // Another release may write the server's form differently.
@@ -103,12 +102,12 @@ impl Screen {
         Err(Error::new(ErrorKind::Source, cause).with_new_copy_of(name, "put [columns] back, or"))
     }
 
-    pub(super) fn is_clear(&self) -> bool {
+    pub(crate) fn is_clear(&self) -> bool {
         Arc::ptr_eq(&self.whole, &self.shown)
     }
 
     /// Fails if this table hides a column that a foreign key of `child` refers to.
-    pub(super) fn check_referenced(&self, child: &TableName, key: &ForeignKey) -> Result<()> {
+    pub(crate) fn check_referenced(&self, child: &TableName, key: &ForeignKey) -> Result<()> {
         let mut columns = self.whole.columns.iter().zip(&self.treatments);
         let is_referenced =
             |name: &str| key.parent_columns.iter().any(|own| own.to_lowercase() == name.to_lowercase());
@@ -119,17 +118,17 @@ impl Screen {
         })
     }
 
-    pub(super) fn masks(&self, column: &str) -> bool {
+    pub(crate) fn masks(&self, column: &str) -> bool {
         self.whole.column(column).is_some_and(|ordinal| self.treatments[ordinal] == Treatment::Mask)
     }
 
     /// The indexes of the columns whose values nobody gets.
-    pub(super) fn excluded(&self) -> Vec<usize> {
+    pub(crate) fn excluded(&self) -> Vec<usize> {
         (0..self.treatments.len()).filter(|&column| self.treatments[column] == Treatment::Exclude).collect()
     }
 
     /// The hidden columns that no pattern matches, each with the reason why it is hidden.
-    pub(super) fn followed(&self, rules: &Rules) -> impl Iterator<Item = (&Column, &Origin)> {
+    pub(crate) fn followed(&self, rules: &Rules) -> impl Iterator<Item = (&Column, &Origin)> {
         let hidden = self
             .whole
             .columns
@@ -207,7 +206,7 @@ impl Screen {
         Some(shown)
     }
 
-    pub(super) fn changes(&self, changes: &Changes, rules: &Rules) -> Changes {
+    pub(crate) fn changes(&self, changes: &Changes, rules: &Rules) -> Changes {
         let mut shown = ChangesWriter::default();
         for record in changes.iter() {
             shown.start(record.op);
@@ -227,7 +226,7 @@ impl Screen {
     }
 
     /// What the engine is told of a change to the server's form, after which the table has the screen `new`.
-    pub(super) fn reshape(&self, reshape: &Reshape, new: &Self, rules: &Rules) -> Effect {
+    pub(crate) fn reshape(&self, reshape: &Reshape, new: &Self, rules: &Rules) -> Effect {
         let fillings = Vec::from_iter(reshape.columns());
         let keeps_treatment = |(filling, treatment): (&Filling<'_>, &Treatment)| match *filling {
             Filling::Was(was) => self.treatments[was] == *treatment,
@@ -261,14 +260,14 @@ impl Screen {
 }
 
 /// The error for a hidden column whose values a cascade is matched by.
-pub(super) fn needed(child: &TableName, key: &ForeignKey, column: impl std::fmt::Display) -> Error {
+pub(crate) fn needed(child: &TableName, key: &ForeignKey, column: impl std::fmt::Display) -> Error {
     let key = format!("{child}.{}", key.name);
     let cause = format!("{column} is hidden, but the job needs its values to follow the cascades of {key}");
     Error::new(ErrorKind::Source, cause).with_remedy(format_args!("leave that column as it is, or add \"{key}\" to accept_cascades if the sink can do without those changes"))
 }
 
 /// A number is hashed as its digits, so a value has one hash in any table, and through any widening of its type.
-pub(super) fn masked(value: Value<'_>, rules: &Rules) -> Option<String> {
+pub(crate) fn masked(value: Value<'_>, rules: &Rules) -> Option<String> {
     Some(match value {
         Value::Text(text) => rules.hash(text.as_bytes()),
         Value::Bytes(bytes) => rules.hash(bytes),

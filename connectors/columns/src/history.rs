@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::{Cursor, Described, Effect};
 use plimsoll_engine::{Error, Position, Reshape, Result, Table, TableName};
-use plimsoll_mysql::lineage::{Definition, Lineage, TableOperation};
 
-use super::guards;
-use super::marks::Subject;
-use super::rules::Rules;
-use super::screen::{Screen, needed, unpack};
-use super::tracker::{Note, Tracker, tables_of};
+use crate::guards;
+use crate::lineage::{Lineage, TableOperation};
+use crate::marks::Subject;
+use crate::rules::Rules;
+use crate::screen::{Screen, needed, unpack};
+use crate::tracker::{Note, Tracker, tables_of};
 
 /// The last form of a table that the engine was given.
 struct Given {
@@ -20,14 +20,14 @@ struct Given {
     is_outdated: bool,
 }
 
-pub(super) struct History {
+pub(crate) struct History {
     rules: Arc<Rules>,
     tracker: Tracker,
     given: HashMap<TableName, Given>,
 }
 
 /// Whether the statement may have put other values under one of this table's column names.
-pub(super) fn outdates(lineage: &Lineage, name: &TableName) -> bool {
+pub(crate) fn outdates(lineage: &Lineage, name: &TableName) -> bool {
     lineage.steps.iter().any(|step| match step {
         TableOperation::Create { .. } => false,
         TableOperation::DropDatabase(database) => *database == name.database,
@@ -36,12 +36,12 @@ pub(super) fn outdates(lineage: &Lineage, name: &TableName) -> bool {
 }
 
 impl History {
-    pub(super) fn new(rules: Arc<Rules>) -> Self {
+    pub(crate) fn new(rules: Arc<Rules>) -> Self {
         Self { tracker: Tracker::new(Arc::clone(&rules)), rules, given: HashMap::new() }
     }
 
     /// Takes up what a checkpoint holds.
-    pub(super) fn load(&mut self, cursor: &Cursor, schemas: &[Arc<Table>]) -> Result<()> {
+    pub(crate) fn load(&mut self, cursor: &Cursor, schemas: &[Arc<Table>]) -> Result<()> {
         self.tracker.load(cursor)?;
         // A table whose record is damaged is refused when it is prepared, and a resync gets past that.
         for (shown, (whole, _)) in schemas.iter().filter_map(|shown| Some((shown, unpack(shown).ok()?))) {
@@ -52,21 +52,21 @@ impl History {
         Ok(())
     }
 
-    pub(super) fn save(&self, cursor: &mut Cursor) {
+    pub(crate) fn save(&self, cursor: &mut Cursor) {
         self.tracker.save(cursor);
     }
 
-    pub(super) fn give(&mut self, shown: &Arc<Table>) {
+    pub(crate) fn give(&mut self, shown: &Arc<Table>) {
         self.given.insert(shown.name.clone(), Given { shown: Arc::clone(shown), is_outdated: false });
     }
 
     /// Whether the table has this form as far as the stream has got.
-    pub(super) fn is_current(&self, shown: &Table) -> bool {
+    pub(crate) fn is_current(&self, shown: &Table) -> bool {
         self.given.get(&shown.name).is_some_and(|given| !given.is_outdated && *given.shown == *shown)
     }
 
     /// Returns the changes to the cursor's notes.
-    pub(super) fn follow(&mut self, lineage: &Lineage, captures: impl Fn(&TableName) -> bool) -> Vec<Note> {
+    pub(crate) fn follow(&mut self, lineage: &Lineage, captures: impl Fn(&TableName) -> bool) -> Vec<Note> {
         let mut vacated = BTreeSet::new();
         for step in &lineage.steps {
             match step {
@@ -88,7 +88,7 @@ impl History {
     /// The engine's form of a table that the catalog showed before `high`.
     ///
     /// The marks may be those of an earlier position. The engine reads the table again if any DDL on it lies between.
-    pub(super) fn show(&mut self, whole: &Arc<Table>, high: Position) -> Result<Arc<Table>> {
+    pub(crate) fn show(&mut self, whole: &Arc<Table>, high: Position) -> Result<Arc<Table>> {
         self.tracker.learn(whole, high);
         let screen = self.screen(whole, false)?;
         self.announce(&screen, None);
@@ -96,7 +96,7 @@ impl History {
     }
 
     /// What the engine is told of a change in place.
-    pub(super) fn reshape(&self, old: &Screen, reshape: &Reshape) -> Effect {
+    pub(crate) fn reshape(&self, old: &Screen, reshape: &Reshape) -> Effect {
         let marks = self.tracker.marks(&old.whole.name);
         let Ok(new) = Screen::new(Arc::clone(reshape.after()), &marks, &self.rules) else {
             return Effect::Replace(format!(
@@ -109,26 +109,29 @@ impl History {
     }
 
     /// Judges the tables as they are now, after a part of the binlog that cannot be read.
-    pub(super) fn bridge(&mut self, tables: &[Described]) -> Result<()> {
+    pub(crate) fn bridge(&mut self, tables: &[Described]) -> Result<()> {
         let found = BTreeSet::from_iter(tables.iter().map(|found| &found.table.name));
         let hides_some = |name: &TableName| {
             unpack(&self.given[name].shown).is_ok_and(|(whole, _)| whole != self.given[name].shown)
         };
         let may_be_renamed = self.given.keys().filter(|name| !found.contains(name)).any(hides_some);
         for Described { table, .. } in tables {
-            let mut columns = Definition::all_of(table);
-            if let Some(given) = self.given.get(&table.name) {
-                let old =
-                    unpack(&given.shown).map(|(whole, _)| Definition::all_of(&whole)).unwrap_or_default();
-                columns.retain(|column| may_be_renamed && old.iter().all(|old| old.name != column.name));
+            let mut columns = self.rules.definitions(table);
+            let given = self.given.get(&table.name);
+            let old = given.and_then(|given| unpack(&given.shown).ok());
+            let old = old.map(|(whole, _)| self.rules.definitions(&whole)).unwrap_or_default();
+            columns.retain(|column| old.iter().all(|old| old.name != column.name));
+            if !columns.is_empty() {
+                self.tracker.forget_dropped(&table.name);
             }
+            columns.retain(|_| given.is_none() || may_be_renamed);
             self.tracker.suspect(&table.name, &columns, may_be_renamed);
         }
         tables.iter().try_for_each(|found| self.screen(&found.table, true).map(drop))
     }
 
     /// An error for a pattern that is most likely mistyped. The catalog's `tables` may be ahead of the stream.
-    pub(super) fn unmatched(&self, mut tables: Vec<Arc<Table>>, unread: &[TableName]) -> Option<Error> {
+    pub(crate) fn unmatched(&self, mut tables: Vec<Arc<Table>>, unread: &[TableName]) -> Option<Error> {
         tables.extend(self.given.values().filter_map(|given| Some(unpack(&given.shown).ok()?.0)));
         self.rules.unmatched_with(&tables, unread, self.tracker.marked()).into_iter().next()
     }
@@ -137,12 +140,12 @@ impl History {
         let rules = &*self.rules;
         let name = &whole.name;
         let marks = &self.tracker.marks(&whole.name);
-        let table = Subject { rules, name, marks, columns: &Definition::all_of(whole) };
+        let table = Subject { rules, name, marks, columns: &self.rules.definitions(whole) };
         guards::check_named(table)?;
         guards::check_not_copy(table, self.tracker.marked())?;
         if let Some((old, marks)) = self.given.get(name).and_then(|given| unpack(&given.shown).ok()) {
             guards::check_successor(
-                Subject { marks: &marks, columns: &Definition::all_of(&old), ..table },
+                Subject { marks: &marks, columns: &self.rules.definitions(&old), ..table },
                 table,
                 unseen,
             )?;
@@ -166,7 +169,7 @@ impl History {
 
 impl Rules {
     /// The engine's form of a table that the catalog shows to a new job.
-    pub(crate) fn show(self: &Arc<Self>, whole: &Arc<Table>) -> Result<Arc<Table>> {
+    pub fn show(self: &Arc<Self>, whole: &Arc<Table>) -> Result<Arc<Table>> {
         for key in &whole.foreign_keys {
             if let Some(column) =
                 key.parent_columns.iter().find(|column| self.hides_by_name(&key.parent, column))
@@ -178,7 +181,7 @@ impl Rules {
     }
 
     /// The indexes of the columns that it would leave out.
-    pub(crate) fn excluded(self: &Arc<Self>, whole: &Arc<Table>) -> Vec<usize> {
+    pub fn excluded(self: &Arc<Self>, whole: &Arc<Table>) -> Vec<usize> {
         History::new(Arc::clone(self))
             .screen(whole, false)
             .map(|screen| screen.excluded())

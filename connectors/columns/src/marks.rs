@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use plimsoll_engine::{Position, TableName};
-use plimsoll_mysql::lineage::Definition;
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Rules, Treatment};
+use crate::lineage::Definition;
+use crate::rules::{Rules, Treatment};
 
 /// What a column is to its origin, from the closest link to the loosest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Link {
+pub(crate) enum Link {
     /// It is that column, or a copy of it.
     Same,
     /// The server computes it from that column.
@@ -25,22 +25,22 @@ pub(super) enum Link {
 
 /// A column that a pattern matches.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Origin {
-    pub(super) link: Link,
+pub(crate) struct Origin {
+    pub(crate) link: Link,
     /// `None` if it may be any table.
-    pub(super) table: Option<TableName>,
-    pub(super) column: String,
+    pub(crate) table: Option<TableName>,
+    pub(crate) column: String,
 }
 
-pub(super) type Origins = BTreeSet<Origin>;
+pub(crate) type Origins = BTreeSet<Origin>;
 
 impl Origin {
     /// The same origin, by a link that is no closer than `link`.
-    pub(super) fn loosened(self, link: Link) -> Self {
+    pub(crate) fn loosened(self, link: Link) -> Self {
         Self { link: self.link.max(link), ..self }
     }
 
-    pub(super) fn treatment(&self, rules: &Rules) -> Treatment {
+    pub(crate) fn treatment(&self, rules: &Rules) -> Treatment {
         rules.treatment(self.table.as_ref(), &self.column)
     }
 }
@@ -63,43 +63,43 @@ impl fmt::Display for Origin {
 /// What DDL has shown of one table that its names do not. Most tables have none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Marks {
+pub(crate) struct Marks {
     /// The tables whose patterns hold for it too, since it had their names or was copied from them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) ancestors: BTreeSet<TableName>,
+    pub(crate) ancestors: BTreeSet<TableName>,
     /// By each column's name, in lower case.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) columns: BTreeMap<String, Origins>,
+    pub(crate) columns: BTreeMap<String, Origins>,
     /// The names of the origins whose columns were dropped, and so were not renamed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) dropped: BTreeSet<String>,
+    pub(crate) dropped: BTreeSet<String>,
     /// Whether it was made as a copy, and still has its first name.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) is_copy: bool,
+    pub(crate) is_copy: bool,
     /// Where that copy was dropped.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) gone_at: Option<Position>,
+    pub(crate) gone_at: Option<Position>,
 }
 
 impl Marks {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.ancestors.is_empty() && self.columns.is_empty() && self.dropped.is_empty()
     }
 
-    pub(super) fn add(&mut self, column: &str, origins: impl IntoIterator<Item = Origin>) {
+    pub(crate) fn add(&mut self, column: &str, origins: impl IntoIterator<Item = Origin>) {
         for origin in origins {
             self.columns.entry(column.to_owned()).or_default().insert(origin);
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.ancestors.extend(other.ancestors.iter().cloned());
         self.dropped.extend(other.dropped.iter().cloned());
         other.columns.iter().for_each(|(column, origins)| self.add(column, origins.iter().cloned()));
     }
 
     /// Forgets what no pattern matches, or what the patterns say of `table` anyway.
-    pub(super) fn prune(&mut self, table: &TableName, rules: &Rules) {
+    pub(crate) fn prune(&mut self, table: &TableName, rules: &Rules) {
         self.ancestors.retain(|ancestor| rules.reach_only(ancestor, table));
         self.dropped.retain(|column| rules.treatment(None, column) != Treatment::Keep);
         self.columns.retain(|column, origins| {
@@ -111,26 +111,20 @@ impl Marks {
             !origins.is_empty()
         });
     }
-
-    /// The names of the origins that the table has under other names, or has dropped.
-    pub(super) fn accounted_for(&self) -> impl Iterator<Item = &String> {
-        let held = self.columns.values().flatten().filter(|origin| origin.link == Link::Same);
-        held.map(|origin| &origin.column).chain(&self.dropped)
-    }
 }
 
 /// One table, with all that decides which of its columns are hidden.
 #[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
-    pub(super) rules: &'a Rules,
-    pub(super) name: &'a TableName,
-    pub(super) marks: &'a Marks,
-    pub(super) columns: &'a [Definition],
+pub(crate) struct Subject<'a> {
+    pub(crate) rules: &'a Rules,
+    pub(crate) name: &'a TableName,
+    pub(crate) marks: &'a Marks,
+    pub(crate) columns: &'a [Definition],
 }
 
 impl Subject<'_> {
     /// The hidden columns that this one is, or is made from, the closest first. None if it is shown.
-    pub(super) fn origins(&self, column: &str) -> Origins {
+    pub(crate) fn origins(&self, column: &str) -> Origins {
         let mut found = Origins::new();
         let mut seen = BTreeSet::new();
         let mut pending = vec![column];
@@ -151,8 +145,22 @@ impl Subject<'_> {
         found
     }
 
+    /// The names of the origins that this column is, or is a copy of.
+    pub(crate) fn held_by(&self, column: &str) -> BTreeSet<String> {
+        let origins = self.origins(column).into_iter().filter(|origin| origin.link == Link::Same);
+        origins.map(|origin| origin.column).collect()
+    }
+
+    /// The same over all its columns, also those that the config allows. A mark on a name that the table lacks does not count: that
+    /// column may have been renamed again.
+    pub(crate) fn held(&self) -> BTreeSet<String> {
+        let marked = self.columns.iter().filter_map(|column| self.marks.columns.get(&column.name)).flatten();
+        let marked = marked.filter(|origin| origin.link == Link::Same).map(|origin| origin.column.clone());
+        self.columns.iter().flat_map(|column| self.held_by(&column.name)).chain(marked).collect()
+    }
+
     /// The marks, with those that the columns' expressions imply. A column keeps its values when it loses its expression.
-    pub(super) fn all_marks(&self) -> Marks {
+    pub(crate) fn all_marks(&self) -> Marks {
         let mut marks = self.marks.clone();
         for column in self.columns.iter().filter(|column| !column.reads.is_empty()) {
             marks.add(
@@ -164,7 +172,7 @@ impl Subject<'_> {
     }
 
     /// Whether the sink gets the column, though the config does not say that it may.
-    pub(super) fn shows_by_default(&self, column: &str) -> bool {
+    pub(crate) fn shows_by_default(&self, column: &str) -> bool {
         self.origins(column).is_empty() && !self.rules.allows(self.name, column)
     }
 

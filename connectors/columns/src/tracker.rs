@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
-use plimsoll_mysql::lineage::{Definition, Edit, Lineage, TableOperation, Template};
 
-use super::marks::{Link, Marks, Origin, Origins, Subject};
-use super::rules::{Rules, Treatment, has_word};
+use crate::lineage::{Definition, Edit, Lineage, TableOperation, Template};
+use crate::marks::{Link, Marks, Origin, Origins, Subject};
+use crate::rules::{Rules, Treatment, has_word};
 
 /// With a table's name as JSON, its marks.
 const NOTE: &str = "hidden ";
@@ -19,9 +19,9 @@ const NOTE: &str = "hidden ";
 /// Copies may come and go under ever new names, so only this many of them do.
 const GONE_COPIES_MAX: usize = 64;
 
-pub(super) type Note = (Arc<str>, Option<Arc<str>>);
+pub(crate) type Note = (Arc<str>, Option<Arc<str>>);
 
-pub(super) struct Tracker {
+pub(crate) struct Tracker {
     rules: Arc<Rules>,
     marks: BTreeMap<TableName, Marks>,
     /// The columns at the stream's position.
@@ -31,7 +31,7 @@ pub(super) struct Tracker {
 }
 
 /// The tables that a step names.
-pub(super) fn tables_of(step: &TableOperation) -> Vec<&TableName> {
+pub(crate) fn tables_of(step: &TableOperation) -> Vec<&TableName> {
     match step {
         TableOperation::Create { table, .. }
         | TableOperation::Alter(table, _)
@@ -46,11 +46,11 @@ fn names(columns: &[Definition]) -> BTreeSet<&str> {
 }
 
 impl Tracker {
-    pub(super) fn new(rules: Arc<Rules>) -> Self {
+    pub(crate) fn new(rules: Arc<Rules>) -> Self {
         Self { rules, marks: BTreeMap::new(), columns: HashMap::new(), ahead: HashMap::new() }
     }
 
-    pub(super) fn load(&mut self, cursor: &Cursor) -> Result<()> {
+    pub(crate) fn load(&mut self, cursor: &Cursor) -> Result<()> {
         for (key, value) in cursor.notes.iter() {
             let Some(name) = key.strip_prefix(NOTE) else { continue };
             let read = || Ok((serde_json::from_str(name)?, serde_json::from_str(value)?));
@@ -68,26 +68,26 @@ impl Tracker {
     }
 
     /// Puts these marks in place of any that the cursor has.
-    pub(super) fn save(&self, cursor: &mut Cursor) {
+    pub(crate) fn save(&self, cursor: &mut Cursor) {
         Arc::make_mut(&mut cursor.notes).retain(|key, _| !key.starts_with(NOTE));
         self.marks.keys().map(|name| self.note(name)).for_each(|(key, value)| cursor.note(key, value));
     }
 
-    pub(super) fn marks(&self, name: &TableName) -> Marks {
+    pub(crate) fn marks(&self, name: &TableName) -> Marks {
         self.marks.get(name).cloned().unwrap_or_default()
     }
 
-    pub(super) fn marked(&self) -> &BTreeMap<TableName, Marks> {
+    pub(crate) fn marked(&self) -> &BTreeMap<TableName, Marks> {
         &self.marks
     }
 
     /// Takes note of a table's columns, which count once the stream has reached `from`.
-    pub(super) fn learn(&mut self, table: &Table, from: Position) {
-        self.ahead.insert(table.name.clone(), (from, Definition::all_of(table)));
+    pub(crate) fn learn(&mut self, table: &Table, from: Position) {
+        self.ahead.insert(table.name.clone(), (from, self.rules.definitions(table)));
     }
 
     /// Returns the changes to the cursor's notes.
-    pub(super) fn follow(&mut self, lineage: &Lineage, captures: impl Fn(&TableName) -> bool) -> Vec<Note> {
+    pub(crate) fn follow(&mut self, lineage: &Lineage, captures: impl Fn(&TableName) -> bool) -> Vec<Note> {
         self.reach(lineage.start);
         let steps = Vec::from_iter(lineage.steps.iter().flat_map(|step| self.expand(step)));
         let touched = BTreeSet::from_iter(steps.iter().flat_map(tables_of));
@@ -108,7 +108,9 @@ impl Tracker {
                     last => matches!(last, Some(TableOperation::Drop(_))),
                 };
                 let mut marks = self.marks(name);
-                marks.merge(old);
+                // A column that the new table has was dropped only from the old one.
+                let dropped = &old.dropped - &self.subject(name).held();
+                marks.merge(&Marks { dropped, ..old.clone() });
                 marks.is_copy = old.is_copy;
                 marks.gone_at = Some(lineage.start).filter(|_| old.is_copy && is_gone && lineage.is_certain);
                 self.put(name, marks);
@@ -123,7 +125,7 @@ impl Tracker {
     }
 
     /// Marks those of `columns` that may be hidden ones, in a table that DDL has made or changed unseen.
-    pub(super) fn suspect(&mut self, name: &TableName, columns: &[Definition], may_be_renamed: bool) {
+    pub(crate) fn suspect(&mut self, name: &TableName, columns: &[Definition], may_be_renamed: bool) {
         let mut marks = self.marks(name);
         for column in columns {
             let origins = self.guess(name, column, columns, may_be_renamed);
@@ -132,8 +134,13 @@ impl Tracker {
         self.put(name, marks);
     }
 
+    /// Takes note that DDL which was not seen may have brought a dropped column back, and renamed it.
+    pub(crate) fn forget_dropped(&mut self, name: &TableName) {
+        self.put(name, Marks { dropped: BTreeSet::new(), ..self.marks(name) });
+    }
+
     /// Has the columns from the catalog count that do so at `position`.
-    pub(super) fn reach(&mut self, position: Position) {
+    pub(crate) fn reach(&mut self, position: Position) {
         let due = self.ahead.extract_if(|_, (from, _)| *from <= position);
         self.columns.extend(due.map(|(name, (_, columns))| (name, columns)));
     }
@@ -209,6 +216,9 @@ impl Tracker {
         let moving = edits.iter().filter_map(|Edit { old, new }| Some((old.as_ref()?, new.as_ref())));
         let moving = moving.filter(|(old, new)| new.is_none_or(|new| new.name != **old || new.is_generated));
         let moving = Vec::from_iter(moving.map(|(old, new)| (old, new, self.subject(table).origins(old))));
+        marks
+            .dropped
+            .retain(|name| edits.iter().filter_map(|edit| edit.new.as_ref()).all(|new| new.name != *name));
         marks.columns.retain(|name, _| moving.iter().all(|(old, ..)| *old != name));
         for (_, new, origins) in moving {
             match new.filter(|new| !new.is_generated) {

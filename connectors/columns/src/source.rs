@@ -8,19 +8,18 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use plimsoll_engine::machine::Progress;
+use plimsoll_engine::run::Clock;
 use plimsoll_engine::source::{
     Bound, Catalog, Changes, Chunk, Connect, Cursor, Effect, FollowCascades, ForeignKey, KeyRange, LogEvent,
     Origin, Packed, Packet, Pages, Proof, ReadLog, ReadSchemas, ReadTables, Scope, Window,
 };
 use plimsoll_engine::{Error, ErrorKind, Position, Reshape, Result, Table, TableName};
-use plimsoll_mysql::MySqlSource;
-use plimsoll_mysql::lineage::Lineage;
 use tokio::sync::watch;
-use tokio::time::timeout;
 
-use super::history::{History, outdates};
-use super::rules::Rules;
-use super::screen::{Screen, unpack};
+use crate::history::{History, outdates};
+use crate::lineage::{Lineage, ReadLineage};
+use crate::rules::Rules;
+use crate::screen::{Screen, unpack};
 
 /// How long the part of the binlog that a job skips is searched for DDL. After that, the tables are judged as they are.
 const SEARCH_MAX: Duration = Duration::from_secs(120);
@@ -30,8 +29,10 @@ const STREAM_WAIT_MAX: Duration = Duration::from_secs(10);
 /// A job that it stored thus has new patterns, and chooses its tables again.
 const BY_CHARACTERS: &str = " by characters";
 
-pub(crate) struct Screened {
-    source: Arc<MySqlSource>,
+/// A source with its hidden columns taken out.
+pub struct Screened<S, C> {
+    source: Arc<S>,
+    clock: C,
     rules: Arc<Rules>,
     /// For each prepared table that has a hidden column.
     screens: RwLock<HashMap<TableName, Arc<Screen>>>,
@@ -45,7 +46,7 @@ pub(crate) struct Screened {
     has_run_with_patterns: AtomicBool,
 }
 
-pub(super) fn needs_characters(selection: &str) -> bool {
+pub(crate) fn needs_characters(selection: &str) -> bool {
     !selection.is_ascii() || ["?", "[!", "[^", "{,", ",,", ",}"].iter().any(|sign| selection.contains(sign))
 }
 
@@ -53,10 +54,12 @@ fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
     history.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Screened {
-    pub(crate) fn new(source: MySqlSource, rules: Arc<Rules>) -> Self {
+impl<S: ReadLineage, C: Clock> Screened<S, C> {
+    /// Hides what `rules` say. With none, it changes nothing.
+    pub fn new(source: S, rules: Arc<Rules>, clock: C) -> Self {
         Self {
-            source: Arc::new(source.giving_lineage(!rules.is_empty())),
+            source: Arc::new(if rules.is_empty() { source } else { source.giving_lineage() }),
+            clock,
             history: Arc::new(Mutex::new(History::new(Arc::clone(&rules)))),
             rules,
             screens: RwLock::default(),
@@ -74,6 +77,14 @@ impl Screened {
         self.screens.read().unwrap_or_else(PoisonError::into_inner).get(&table.name).cloned()
     }
 
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.clock.sleep(limit) => None,
+        }
+    }
+
     /// Follows the DDL that the job skips on its way to `to`, or if that cannot be read, looks for what it may have done.
     async fn skip(&self, earlier: &Progress, to: Position) -> Result<()> {
         let search = async {
@@ -82,9 +93,9 @@ impl Screened {
                 |lineage| drop(lock(&self.history).follow(&lineage, |name| self.source.captures(name)));
             self.source.lineage(&from, to, follow).await
         };
-        match timeout(SEARCH_MAX, search).await {
-            Ok(Err(error)) if error.kind() == ErrorKind::Outage => Err(error),
-            Ok(Ok(())) => Ok(()),
+        match self.within(SEARCH_MAX, search).await {
+            Some(Err(error)) if error.kind() == ErrorKind::Outage => Err(error),
+            Some(Ok(())) => Ok(()),
             _ => {
                 let catalog = self.source.describe_whole(&Scope::AllBut([].into())).await?;
                 lock(&self.history).bridge(&catalog.tables)
@@ -97,7 +108,7 @@ impl Screened {
     async fn confirm(&self, table: &Table, high: Position) -> Result<()> {
         let mut reached = self.reached.subscribe();
         let mut is_outdated = false;
-        if timeout(STREAM_WAIT_MAX, reached.wait_for(|reached| *reached >= high)).await.is_err() {
+        if self.within(STREAM_WAIT_MAX, reached.wait_for(|reached| *reached >= high)).await.is_none() {
             let from = Cursor::at(*reached.borrow());
             self.source
                 .lineage(&from, high, |lineage| is_outdated |= outdates(&lineage, &table.name))
@@ -113,7 +124,7 @@ impl Screened {
 
 /// Cuts a packet before each lineage. The engine takes a packet only when it is done with the last, so the history is
 /// never ahead of the statement that the engine is at.
-fn split(mut packet: Packet<Screened>) -> Vec<Packet<Screened>> {
+fn split<R, A>(mut packet: Vec<LogEvent<R, A>>) -> Vec<Vec<LogEvent<R, A>>> {
     let mut parts = Vec::new();
     while let Some(at) =
         packet.iter().rposition(|event| matches!(event, LogEvent::Note(key, _) if **key == *Lineage::NOTE))
@@ -136,7 +147,7 @@ fn shown(screen: &Option<Arc<Screen>>, changes: Changes, rules: &Rules) -> Chang
     }
 }
 
-impl Connect for Screened {
+impl<S: ReadLineage, C: Clock> Connect for Screened<S, C> {
     async fn connect(&self) -> Result<Origin> {
         let mut origin = self.source.connect().await?;
         let ending = if needs_characters(&origin.selection) { BY_CHARACTERS } else { "" };
@@ -171,14 +182,14 @@ impl Connect for Screened {
     }
 
     fn needs_history(&self) -> bool {
-        !self.rules.is_empty()
+        !self.rules.is_empty() || self.source.needs_history()
     }
 
     async fn resume(&self, earlier: Option<&Progress>, mut cursor: Cursor, skips: bool) -> Result<Cursor> {
         let is_same = earlier.is_some_and(|earlier| self.patterns.get() == Some(&earlier.origin.selection));
         self.has_run_with_patterns.store(is_same && !skips, Relaxed);
         *lock(&self.history) = History::new(Arc::clone(&self.rules));
-        if let Some(earlier) = earlier.filter(|_| self.needs_history()) {
+        if let Some(earlier) = earlier.filter(|_| !self.rules.is_empty()) {
             lock(&self.history).load(&earlier.cursor, &earlier.schemas())?;
             if skips {
                 self.skip(earlier, cursor.position).await?;
@@ -190,9 +201,9 @@ impl Connect for Screened {
     }
 }
 
-impl ReadLog for Screened {
-    type Rows = <MySqlSource as ReadLog>::Rows;
-    type Alter = <MySqlSource as ReadLog>::Alter;
+impl<S: ReadLineage, C: Clock> ReadLog for Screened<S, C> {
+    type Rows = S::Rows;
+    type Alter = S::Alter;
 
     async fn end(&self) -> Result<Position> {
         self.source.end().await
@@ -258,7 +269,7 @@ impl ReadLog for Screened {
     }
 }
 
-impl ReadSchemas for Screened {
+impl<S: ReadLineage, C: Clock> ReadSchemas for Screened<S, C> {
     fn captures(&self, name: &TableName) -> bool {
         self.source.captures(name)
     }
@@ -322,7 +333,7 @@ impl ReadSchemas for Screened {
     }
 }
 
-impl ReadTables for Screened {
+impl<S: ReadLineage, C: Clock> ReadTables for Screened<S, C> {
     async fn cut(&self, table: &Table, range: &KeyRange, rows: usize) -> Result<Option<Vec<Bound>>> {
         let screen = self.screen(table);
         let bounds = self.source.cut(whole(&screen, table), range, rows).await?;
@@ -361,7 +372,7 @@ impl ReadTables for Screened {
     }
 }
 
-impl FollowCascades for Screened {
+impl<S: ReadLineage, C: Clock> FollowCascades for Screened<S, C> {
     async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
         let (old, marks) = unpack(table)?;
         let new = self.source.refresh(&old).await?;

@@ -2,27 +2,33 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::source::Cursor;
+use plimsoll_engine::source::{Cursor, Described};
 use plimsoll_engine::{Column, Position, Table, TableName, UniqueIndex, Value};
-use plimsoll_mysql::lineage::{Lineage, TableOperation, Template};
 
-use super::marks::Marks;
-use super::rules::has_word;
-use super::screen::{Screen, WHOLE, masked};
-use super::source::needs_characters;
-use super::tracker::Tracker;
-use super::{Columns, Rules};
+use crate::history::History;
+use crate::lineage::{Definition, Edit, Lineage, TableOperation, Template};
+use crate::marks::Marks;
+use crate::rules::has_word;
+use crate::screen::{Screen, WHOLE, masked};
+use crate::source::needs_characters;
+use crate::tracker::Tracker;
+use crate::{Columns, Rules};
 
 const KEY: &str = "0123456789abcdef";
 
 fn rules(exclude: &[&str], mask: &[&str], key: &str) -> Arc<Rules> {
     let owned = |texts: &[&str]| texts.iter().copied().map(str::to_owned).collect();
-    Rules::new(&Columns {
-        exclude: owned(exclude),
-        mask: owned(mask),
-        allow: Vec::new(),
-        mask_key: key.to_owned(),
-    })
+    let definitions = |table: &Table| {
+        table
+            .columns
+            .iter()
+            .map(|column| Definition { name: column.name.clone(), ..Definition::default() })
+            .collect()
+    };
+    Rules::new(
+        &Columns { exclude: owned(exclude), mask: owned(mask), allow: Vec::new(), mask_key: key.to_owned() },
+        definitions,
+    )
     .unwrap()
 }
 
@@ -126,5 +132,36 @@ fn a_copy_is_known_by_a_whole_word() {
     }
     for (name, word) in [("backup_2027", "u"), ("superusers", "users"), ("t10", "t1"), ("éu", "u")] {
         assert!(!has_word(name, word), "{name}");
+    }
+}
+
+fn table(columns: &[&str]) -> Arc<Table> {
+    let columns = columns.iter().map(|name| Column::new(*name, "int", false)).collect();
+    Arc::new(Table::new(TableName::new("d", "t"), columns, UniqueIndex::new("PRIMARY", vec![0])))
+}
+
+/// The job follows some DDL on a hidden column, and then finds the table with a column `z`, after a binlog that is purged.
+#[test]
+fn a_column_that_was_followed_once_is_not_shown_after_a_rename_that_was_missed() {
+    let named = |name: &str| Some(Definition { name: name.to_owned(), ..Definition::default() });
+    let alter = |old: Option<&str>, new| {
+        TableOperation::Alter(TableName::new("d", "t"), vec![Edit { old: old.map(str::to_owned), new }])
+    };
+    let cases = [
+        (vec![alter(Some("pin"), named("pin2"))], &["id", "pin2"][..]),
+        (vec![alter(Some("pin"), None)], &["id"]),
+        (vec![alter(Some("pin"), None), alter(None, named("pin"))], &["id", "pin"]),
+    ];
+    for (steps, columns) in cases {
+        let mut history = History::new(rules(&["d.t.pin"], &[], ""));
+        history.follow(&Lineage { start: Position::default(), is_certain: true, steps }, |_| true);
+        let shown = history.show(&table(columns), Position::default()).unwrap();
+        assert_eq!(shown.columns.len(), 1);
+        history.give(&shown);
+        let found =
+            |columns| [Described { table: table(columns), estimated_rows: 0, estimated_row_bytes: 0 }];
+        history.bridge(&found(columns)).unwrap();
+        let error = history.bridge(&found(&["id", "z"])).unwrap_err();
+        assert!(error.cause().contains("has no column that"), "{columns:?}: {error}");
     }
 }

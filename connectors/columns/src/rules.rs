@@ -6,17 +6,17 @@ use std::sync::Arc;
 use hmac::{Hmac, Mac};
 use plimsoll_engine::{Error, ErrorKind, Result, Table, TableName};
 use plimsoll_kit::{Glob, Pattern};
-use plimsoll_mysql::lineage::fold_case;
 use sha2::Sha256;
 
-use super::Columns;
-use super::marks::Marks;
+use crate::Columns;
+use crate::lineage::{Definition, fold_case};
+use crate::marks::Marks;
 
 const KEY_MIN_BYTES: usize = 16;
 
 /// What becomes of a column, from the least hidden to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Treatment {
+pub(crate) enum Treatment {
     Keep,
     Mask,
     Exclude,
@@ -59,7 +59,7 @@ impl Rule {
 }
 
 /// Whether `word` stands by itself in `name`, as `users` does in `_users_gho`, `users2` and `usersOld`.
-pub(super) fn has_word(name: &str, word: &str) -> bool {
+pub(crate) fn has_word(name: &str, word: &str) -> bool {
     let is_edge = |at: usize| match (name[..at].chars().next_back(), name[at..].chars().next()) {
         (Some(left), Some(right)) if left.is_alphanumeric() && right.is_alphanumeric() => {
             left.is_numeric() != right.is_numeric() || left.is_lowercase() && right.is_uppercase()
@@ -69,14 +69,18 @@ pub(super) fn has_word(name: &str, word: &str) -> bool {
     name.char_indices().any(|(at, _)| name[at..].starts_with(word) && is_edge(at) && is_edge(at + word.len()))
 }
 
-pub(crate) struct Rules {
+/// The patterns of [`Columns`], ready to match.
+pub struct Rules {
     rules: Vec<Rule>,
     allowed: Vec<Rule>,
     mac: Hmac<Sha256>,
+    /// The source's [`definitions`](crate::lineage::ReadLineage::definitions).
+    definitions: fn(&Table) -> Vec<Definition>,
 }
 
 impl Rules {
-    pub(crate) fn new(columns: &Columns) -> Result<Arc<Self>> {
+    /// Checks the patterns and the key, for a source that gives these [`definitions`](crate::lineage::ReadLineage::definitions).
+    pub fn new(columns: &Columns, definitions: fn(&Table) -> Vec<Definition>) -> Result<Arc<Self>> {
         if !columns.mask.is_empty() && columns.mask_key.len() < KEY_MIN_BYTES {
             let cause = format!("masking needs a `mask_key` of at least {KEY_MIN_BYTES} bytes");
             return Err(Error::new(ErrorKind::Config, cause)
@@ -92,50 +96,55 @@ impl Rules {
                 .map(|text| Rule::new(text, Treatment::Keep))
                 .collect::<Result<_>>()?,
             mac: Hmac::new_from_slice(columns.mask_key.as_bytes()).expect("HMAC takes a key of any length"),
+            definitions,
         }))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn definitions(&self, table: &Table) -> Vec<Definition> {
+        (self.definitions)(table)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
         self.rules.is_empty()
     }
 
     /// The patterns in a form that their order does not change. Checkpoints hold it.
-    pub(super) fn canonical(&self) -> String {
+    pub(crate) fn canonical(&self) -> String {
         let texts = BTreeSet::from_iter(self.rules.iter().map(|rule| rule.text.as_str()));
         let quoted = Vec::from_iter(texts.into_iter().map(|text| serde_json::Value::from(text).to_string()));
         format!("{{{}}}", quoted.join(", "))
     }
 
     /// What the patterns do to a column of this name, in this table or in any.
-    pub(super) fn treatment(&self, table: Option<&TableName>, column: &str) -> Treatment {
+    pub(crate) fn treatment(&self, table: Option<&TableName>, column: &str) -> Treatment {
         let in_table = self.rules.iter().filter(|rule| table.is_none_or(|table| rule.tables.matches(table)));
         let matching = in_table.filter(|rule| rule.matches_column(column));
         matching.map(|rule| rule.treatment).max().unwrap_or(Treatment::Keep)
     }
 
-    pub(super) fn hides_by_name(&self, table: &TableName, column: &str) -> bool {
+    pub(crate) fn hides_by_name(&self, table: &TableName, column: &str) -> bool {
         self.treatment(Some(table), column) != Treatment::Keep
     }
 
-    pub(super) fn allows(&self, table: &TableName, column: &str) -> bool {
+    pub(crate) fn allows(&self, table: &TableName, column: &str) -> bool {
         self.allowed.iter().any(|rule| rule.matches(table, column))
     }
 
-    pub(super) fn reach_into(&self, database: &str) -> bool {
+    pub(crate) fn reach_into(&self, database: &str) -> bool {
         self.rules.iter().any(|rule| rule.tables.matches_database(database))
     }
 
     /// Whether some pattern is for `table` and not for `other`.
-    pub(super) fn reach_only(&self, table: &TableName, other: &TableName) -> bool {
+    pub(crate) fn reach_only(&self, table: &TableName, other: &TableName) -> bool {
         self.rules.iter().any(|rule| rule.tables.matches(table) && !rule.tables.matches(other))
     }
 
-    pub(super) fn hash(&self, bytes: &[u8]) -> String {
+    pub(crate) fn hash(&self, bytes: &[u8]) -> String {
         format!("{:x}", self.mac.clone().chain_update(bytes).finalize().into_bytes())
     }
 
     /// The table that a pattern for this column names outright, if that name is a word in `table`'s.
-    pub(super) fn original_of(&self, table: &TableName, column: &str) -> Option<&str> {
+    pub(crate) fn original_of(&self, table: &TableName, column: &str) -> Option<&str> {
         let alike =
             |rule: &&Rule| rule.tables.matches_database(&table.database) && rule.matches_column(column);
         let mut originals = self.rules.iter().filter(alike).filter_map(|rule| rule.tables.literal_table());
@@ -143,7 +152,7 @@ impl Rules {
     }
 
     /// A pattern that names a column which the table should have, and that is none of `columns`.
-    pub(super) fn unmet(&self, table: &TableName, columns: &[&String]) -> Option<&str> {
+    pub(crate) fn unmet(&self, table: &TableName, columns: &[&String]) -> Option<&str> {
         let mut demanding =
             self.rules.iter().filter(|rule| rule.is_demanding() && rule.tables.matches(table));
         demanding
@@ -152,12 +161,12 @@ impl Rules {
     }
 
     /// An error for each pattern that is most likely mistyped. Nothing is known of the columns of `unread` tables.
-    pub(crate) fn unmatched(&self, tables: &[Arc<Table>], unread: &[TableName]) -> Vec<Error> {
+    pub fn unmatched(&self, tables: &[Arc<Table>], unread: &[TableName]) -> Vec<Error> {
         self.unmatched_with(tables, unread, &BTreeMap::new())
     }
 
     /// The same, for a job that may have followed a pattern's column or table to another name.
-    pub(super) fn unmatched_with(
+    pub(crate) fn unmatched_with(
         &self,
         tables: &[Arc<Table>],
         unread: &[TableName],

@@ -5,6 +5,7 @@
 
 mod guards;
 mod history;
+pub mod lineage;
 mod marks;
 mod rules;
 mod screen;
@@ -15,8 +16,8 @@ mod tracker;
 
 use std::fmt;
 
-pub(crate) use rules::Rules;
-pub(crate) use source::Screened;
+pub use rules::Rules;
+pub use source::Screened;
 
 /// Which columns to leave out, and which to mask. A column stays hidden when it is renamed or its table is copied, and
 /// so is one that is generated from it. The `Debug` form leaves out the key.
