@@ -122,7 +122,8 @@ impl Database {
         let effect = match shapes::is_refused(&before) {
             true => replace(),
             false => {
-                Effect::Reshape(Arc::new(Reshape::new(Arc::clone(&before), after, fillings, Vec::new())))
+                let reshape = Reshape::new(Arc::clone(&before), after, fillings, Vec::new());
+                Effect::Reshape(Arc::new(reshape.made_by(&format!("ALTER TABLE {}", before.name))))
             }
         };
         Action::Alter(Alter { before, effect })

@@ -74,11 +74,8 @@ impl SourceFile {
         let mut switches = BTreeMap::new();
         for (number, Mutant { name, span, replacement, .. }) in mutants {
             let span = offset(span.start)..offset(span.end);
-            // Only a function's block can take the place of its whole body.
-            let is_body = name.contains(": replace ") && !name.contains(" in ");
             let around =
                 expressions.0.iter().filter(|(range, _)| range.start <= span.start && span.end <= range.end);
-            let around = around.filter(|(range, _)| !is_body || *range != span);
             let (range, is_block) =
                 around.min_by_key(|(range, _)| range.len()).expect("a mutant is in an expression").clone();
             let mutated = [&text[range.start..span.start], &replacement, &text[span.end..range.end]].concat();
@@ -97,7 +94,8 @@ impl SourceFile {
 
     pub(crate) fn render(&mut self) -> String {
         self.switches.retain(|switch| !switch.arms.is_empty());
-        let mut out = Rendering { text: &self.text, out: String::new(), blame: Vec::new() };
+        let mut out =
+            Rendering { text: &self.text, out: "#![allow(unused)]\n".to_owned(), blame: Vec::new() };
         out.write(0..self.text.len(), &self.switches);
         self.blame = out.blame;
         out.out + SELECTOR
@@ -131,7 +129,7 @@ impl Rendering<'_> {
             let numbers = Vec::from_iter(switch.arms.keys().copied());
             let start = self.out.len();
             // The original comes first, so that the compiler takes its type for the right one.
-            self.out += &format!("{open}match mutant() {{ number if !{numbers:?}.contains(&number) => ");
+            self.out += &format!("{open}match mutant() {{ _ if !{numbers:?}.contains(&mutant()) => ");
             self.write(switch.range.clone(), inner);
             for (number, (_, mutated)) in &switch.arms {
                 let start = self.out.len();
@@ -158,11 +156,12 @@ mod tests {
             replacement: replacement.to_owned(),
         };
         let mutants = [
-            mutant("f: replace é -> u8 with 0", 21..26, "0"),
+            mutant("f: replace é -> u8 with 0", 21..29, "0"),
             mutant("f: replace + with * in é", 23..24, "*"),
         ];
         let mut file =
-            SourceFile::new("fn é(a: u8) -> u8 { a + 1 }".to_owned(), (1..).zip(mutants).collect()).unwrap();
+            SourceFile::new("fn é(a: u8) -> u8 { a + 1; a }".to_owned(), (1..).zip(mutants).collect())
+                .unwrap();
         let text = file.render();
         syn::parse_file(&text).unwrap();
         assert!(text.contains("=> a + 1, 2 => a * 1") && text.contains("1 => { 0 }"), "{text}");

@@ -77,10 +77,10 @@ impl Context<'_> {
             }
             ("decimal", []) => "decimal(10,0)".to_owned(),
             ("decimal", [precision @ (1..)]) => format!("decimal({precision},0)"),
-            ("decimal" | "float" | "double", [precision @ (1..), scale @ ..=30]) => {
+            ("decimal" | "float" | "double", [precision @ (1..), scale @ 0..=30]) => {
                 format!("{base}({precision},{scale})")
             }
-            ("float" | "double", []) | ("float", [..=24]) => base.to_owned(),
+            ("float" | "double", []) | ("float", [0..=24]) => base.to_owned(),
             ("float", [25..=53]) => "double".to_owned(),
             _ if written.unsigned => return None,
             ("bit", []) => "bit(1)".to_owned(),
@@ -103,7 +103,7 @@ impl Context<'_> {
         let char_bytes = self.char_max_bytes(collation)?;
         Ok(match (&*written.base, &written.numbers[..]) {
             ("char" | "binary", []) => Some(format!("{fixed}(1)")),
-            ("char" | "binary", [length @ ..=255]) => Some(format!("{fixed}({length})")),
+            ("char" | "binary", [length @ 0..=255]) => Some(format!("{fixed}({length})")),
             ("varchar" | "varbinary", [length]) if length * char_bytes <= VARCHAR_MAX_BYTES => {
                 Some(format!("var{fixed}({length})"))
             }

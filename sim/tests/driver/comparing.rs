@@ -1,0 +1,166 @@
+//! What a sink can tell a comparison, and comparisons that are larger than the simulation's.
+
+use std::sync::Arc;
+
+use plimsoll_engine::run::Options;
+use plimsoll_engine::source::RowWriter;
+use plimsoll_engine::{ErrorKind, Holdings, Repair, Row, Table, TableName, Value};
+use plimsoll_sim::plan::{Definition, TableSetup};
+
+use crate::rig::{Rig, table, test, test_on};
+
+fn row(values: [Value<'_>; 3]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    values.into_iter().for_each(|value| RowWriter::new(&mut bytes).push(value));
+    bytes
+}
+
+fn numbers(key: i64, seat: i64, version: i64) -> Vec<u8> {
+    row([key, seat, version].map(Value::Int))
+}
+
+fn repairing() -> Options {
+    Options { repair: Some(Repair::All), ..Options::default() }
+}
+
+async fn findings(rig: &Rig) -> Vec<String> {
+    rig.sync(repairing()).await;
+    std::mem::take(&mut rig.state().findings)
+}
+
+fn first(holdings: &Holdings) -> Arc<Table> {
+    Arc::clone(holdings.tables().next().unwrap())
+}
+
+#[test]
+fn each_kind_of_difference_is_reported_and_corrected() {
+    test_on(vec![table(3)], async |rig| {
+        rig.sync(Options::default()).await;
+        let right = rig.state().rows.clone();
+        let wrong = vec![numbers(0, 0, 0), numbers(1, 1, 7), numbers(5, 5, 0), numbers(-4, 4, 0)];
+        rig.state().rows.insert("sim.t0".to_owned(), wrong);
+        let wanted = [
+            "different Int(1) [2]",
+            "missing Int(2) []",
+            "stray Int(-4) []",
+            "stray Int(5) []",
+            "compared sim.t0",
+        ];
+        assert_eq!(findings(&rig).await, wanted);
+        assert_eq!(rig.state().rows, right);
+    });
+}
+
+#[test]
+fn a_sink_can_look_rows_up_and_take_them_back() {
+    for keyless in [false, true] {
+        test_on(vec![TableSetup { keyless, ..table(1) }], async |rig| {
+            rig.sync(Options::default()).await;
+            rig.state().after_read_back = Some(|holdings| {
+                let table = first(holdings);
+                let stray = numbers(9, 9, 9);
+                let stray = Row::from_bytes(&stray).unwrap();
+                holdings.add(&table, stray).unwrap();
+                let found = holdings.get(&table, Row::from_bytes(&numbers(9, 0, 0)).unwrap()).unwrap();
+                assert_eq!(found.as_deref(), (!table.is_keyless()).then_some(stray.as_bytes()));
+                holdings.remove(&table, stray).unwrap();
+
+                let mut other = Table::clone(&table);
+                other.name = TableName::new("sim", "other");
+                holdings.add(&other, stray).and(holdings.remove(&other, stray)).unwrap();
+                assert_eq!(holdings.get(&other, stray).unwrap(), None);
+                assert!(format!("{holdings:?}").contains("t0"));
+            });
+            assert_eq!(findings(&rig).await, ["compared sim.t0"]);
+        });
+    }
+}
+
+#[test]
+fn tables_that_are_emptied_in_turn_do_not_share_rows() {
+    test(async |rig| {
+        rig.sync(Options::default()).await;
+        rig.state().after_read_back = Some(|holdings| {
+            let tables = Vec::from_iter(holdings.tables().cloned());
+            for table in tables.iter().chain(&tables) {
+                holdings.empty(&table.name);
+                // The last is missing, and so is owed.
+                (0..7).for_each(|key| {
+                    holdings.add(table, Row::from_bytes(&numbers(key, key, 0)).unwrap()).unwrap()
+                });
+            }
+        });
+        let mut found = findings(&rig).await;
+        found.sort();
+        assert_eq!(found, ["compared sim.t0", "compared sim.t1", "missing Int(7) []", "missing Int(7) []"]);
+    });
+}
+
+#[test]
+fn a_table_that_the_sink_gives_up_is_copied_again() {
+    test(async |rig| {
+        rig.sync(Options::default()).await;
+        let right = rig.state().rows.clone();
+        rig.state().rows.remove("sim.t0");
+        rig.state().after_read_back =
+            Some(|holdings| holdings.give_up(&first(holdings).name, "it is a test"));
+        assert_eq!(findings(&rig).await, ["skipped sim.t0: it is a test", "compared sim.t1"]);
+        assert_eq!(rig.state().rows, right);
+    });
+}
+
+#[test]
+fn rows_are_compared_as_the_sink_keeps_them() {
+    test_on(vec![table(1)], async |rig| {
+        rig.sync(Options::default()).await;
+        rig.state().rows.insert("sim.t0".to_owned(), vec![numbers(0, 0, -1)]);
+        rig.state().after_read_back = Some(|holdings| {
+            holdings.keep_as(|_, row, out| {
+                row.project(&[0, 1], out);
+                RowWriter::new(out).push(Value::Int(-1));
+            });
+        });
+        assert_eq!(findings(&rig).await, ["compared sim.t0"]);
+    });
+}
+
+#[test]
+fn a_table_that_goes_during_a_comparison_is_skipped() {
+    test_on(vec![table(8)], async |rig| {
+        rig.sync(Options::default()).await;
+        rig.define(0, Definition::Drop);
+        assert_eq!(findings(&rig).await, ["skipped sim.t0: it is gone"]);
+    });
+}
+
+fn add_large_strays(rig: &Rig, count: i64) {
+    let text = "x".repeat(50 << 10);
+    let strays = (100..100 + count).map(|key| row([Value::Int(key), Value::Int(key), Value::Text(&text)]));
+    rig.state().rows.get_mut("sim.t0").unwrap().extend(strays);
+}
+
+#[test]
+fn many_strays_are_deleted_in_bounded_parts() {
+    for keyless in [false, true] {
+        test_on(vec![TableSetup { keyless, ..table(2) }], async |rig| {
+            rig.sync(Options::default()).await;
+            let right = rig.state().rows.clone();
+            add_large_strays(&rig, 50);
+            assert_eq!(findings(&rig).await.len(), 51);
+            assert_eq!(rig.state().rows, right);
+            assert!((256 << 10..600 << 10).contains(&rig.state().largest_part_bytes));
+        });
+    }
+}
+
+#[test]
+fn of_a_large_batch_that_is_rejected_only_the_end_is_recorded() {
+    test_on(vec![table(2)], async |rig| {
+        rig.sync(Options::default()).await;
+        add_large_strays(&rig, 300);
+        rig.state().rejects_above_bytes = Some(12 << 20);
+        assert_eq!(rig.start(repairing()).wait().await.unwrap_err().kind(), ErrorKind::Sink);
+        let recorded = rig.state().recorded[1].clone();
+        assert!(recorded.starts_with("rejected 7 MiB") && recorded.contains("whole: false"), "{recorded}");
+    });
+}

@@ -1,0 +1,123 @@
+//! A job refuses to start on a store and a sink that do not belong together.
+
+use plimsoll_engine::run::{self, Options};
+use plimsoll_engine::{BatchId, ErrorKind, Guarantee, Repair, Resync, SinkInfo, Store, StoreWrite};
+
+use crate::rig::{Rig, sleep, test};
+
+async fn refusal(rig: &Rig) -> String {
+    rig.start(Options::default()).catch_up().await.unwrap_err().cause().to_owned()
+}
+
+async fn tamper(rig: &Rig, key: &str, value: Option<&str>) {
+    let mut write = StoreWrite::default();
+    write.epoch = u64::MAX;
+    write.entries.push((key.to_owned(), value.map(Vec::from)));
+    rig.store.clone().write(write).await.unwrap();
+}
+
+#[test]
+fn a_sink_that_holds_another_batch_is_refused() {
+    test(async |rig| {
+        rig.sync(Options::default()).await;
+        let held = rig.state().held.unwrap();
+        let BatchId { job, epoch, number, .. } = held;
+        for (other, words) in [
+            (None, "sink is empty, but the job has committed"),
+            (Some(BatchId::new(job + 1, epoch, number)), "of another job"),
+            (Some(BatchId::new(job, epoch, number - 1)), "but the job has committed batch"),
+            (Some(BatchId::new(job, epoch, number + 1)), "knows nothing"),
+            (Some(BatchId::new(job, epoch + 1, number)), "knows nothing"),
+        ] {
+            rig.state().held = other;
+            let cause = refusal(&rig).await;
+            assert!(cause.contains(words), "{other:?}: {cause}");
+        }
+        rig.state().held = None;
+        rig.state().rows.clear();
+        rig.sync(Options { resync: Some(Resync::All), ..Options::default() }).await;
+        assert_eq!(rig.state().rows["sim.t1"].len(), 8);
+    });
+}
+
+#[test]
+fn a_job_may_change_its_kind_of_sink_only_before_its_first_batch() {
+    test(async |rig| {
+        let kind = |kind| Some(SinkInfo::new(kind, Guarantee::Atomic));
+        let mut store = rig.store.clone();
+        assert_eq!(
+            (run::stored_job(&mut store).await, run::has_committed(&mut store).await),
+            (Ok(None), Ok(false))
+        );
+        rig.state().fails_in = Some(("open", ErrorKind::Sink));
+        assert_eq!(refusal(&rig).await, "open is broken");
+        tamper(&rig, "confirmed", Some("0")).await;
+        assert_eq!(run::has_committed(&mut store).await, Ok(false));
+
+        rig.state().fails_in = None;
+        rig.state().info = kind("second");
+        rig.sync(Options::default()).await;
+        let job = rig.state().held.map(|held| held.job);
+        assert_eq!(
+            (run::stored_job(&mut store).await, run::has_committed(&mut store).await),
+            (Ok(job), Ok(true))
+        );
+        let record = store.get("job").await.unwrap().unwrap();
+        assert_eq!((run::saved_job("job", &record), run::saved_job("owner", &record)), (job, None));
+
+        rig.state().info = kind("third");
+        assert!(refusal(&rig).await.contains("belongs to a second sink, not to a third sink"));
+    });
+}
+
+#[test]
+fn damaged_state_is_named() {
+    for (prefix, value, words) in [
+        ("table/", None, "a table is missing"),
+        ("checkpoint/", Some("{"), "damaged at `checkpoint/"),
+        ("job", Some(r#"{"format":99}"#), "99"),
+    ] {
+        test(async |rig| {
+            rig.sync(Options::default()).await;
+            let key = rig.store.clone().keys(prefix).await.unwrap().pop().unwrap();
+            tamper(&rig, &key, value).await;
+            let cause = refusal(&rig).await;
+            assert!(cause.contains(words), "{cause}");
+        });
+    }
+}
+
+#[test]
+fn an_older_state_gets_the_current_format() {
+    test(async |rig| {
+        rig.sync(Options::default()).await;
+        let record =
+            async || String::from_utf8(rig.store.clone().get("job").await.unwrap().unwrap()).unwrap();
+        let current = record().await;
+        let (_, rest) = current.split_once(',').unwrap();
+        tamper(&rig, "job", Some(&format!(r#"{{"format":1,{rest}"#))).await;
+        rig.sync(Options::default()).await;
+        assert_eq!(record().await, current);
+    });
+}
+
+#[test]
+fn a_job_that_was_replaced_during_an_outage_does_not_come_back() {
+    test(async |rig| {
+        let old = rig.live(Options::default()).await;
+        rig.state().is_down = true;
+        sleep(14.0).await;
+        rig.state().is_down = false;
+        let _new = rig.live(Options::default()).await;
+        assert_eq!(old.wait().await.unwrap_err().cause(), "another process has taken the job over");
+    });
+}
+
+#[test]
+fn a_sink_that_cannot_be_read_back_is_not_repaired() {
+    test(async |rig| {
+        rig.state().info = Some(SinkInfo::new("test", Guarantee::Atomic));
+        let job = rig.start(Options { repair: Some(Repair::All), ..Options::default() });
+        assert_eq!(job.wait().await.unwrap_err().kind(), ErrorKind::Config);
+    });
+}
