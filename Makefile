@@ -4,7 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 CARGO := . scripts/env.sh && cargo
 
-.PHONY: help build install demo sandbox test test-sinks test-servers test-heavy lint sim sim-forever fuzz mutants bench bench-fleet bench-micro
+.PHONY: help build install demo sandbox test test-sinks test-servers test-heavy lint sim sim-forever coverage fuzz mutants bench bench-fleet bench-micro
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 20
@@ -59,6 +59,9 @@ sim: ## Run the simulator, with ARGS="--help" for its options
 
 sim-forever: ## Run fresh seeds on all cores until it is stopped, and keep a tally in target/sim-tally.ron
 	@$(MAKE) --no-print-directory sim ARGS="--forever target/sim-tally.ron --revision $$(git describe --always --dirty) $(ARGS)"
+
+coverage: ## Report the lines of the binlog reader that its simulation runs, or with ARGS=engine those of the engine
+	@scripts/coverage $(ARGS)
 
 fuzz: ## Fuzz the row decoder, the JSON printer and the DDL parser, ten minutes each
 	@scripts/setup build

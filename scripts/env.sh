@@ -21,6 +21,14 @@ if [ -e "$PLIMSOLL_CACHE/$NATIVE/.complete" ]; then
     export CARGO_ENCODED_RUSTDOCFLAGS="$CARGO_ENCODED_RUSTFLAGS"
 fi
 
+# The folder of an llvm-cov that reads this rustc's counts, which takes the same major version of LLVM.
+llvm_major() { rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p'; }
+llvm_tools() {
+    local own
+    own=$(dirname "$(rustc --print target-libdir)")/bin
+    if [ -x "$own/llvm-cov" ]; then echo "$own"; else echo "$PLIMSOLL_CACHE/llvm-$(llvm_major)/bin"; fi
+}
+
 # Each is empty unless that server is installed.
 server_in() { [ ! -e "$PLIMSOLL_CACHE/$1/.complete" ] || echo "$PLIMSOLL_CACHE/$1/${2:-bin/mysqld}"; }
 MYSQL_5=$(server_in mysql-5.7)
