@@ -105,6 +105,11 @@ impl Binlog {
     }
 }
 
+/// A limit on memory or on a count. Unit tests get the small one, so that the simulation's short transactions reach it.
+const fn limit(shipped: usize, in_unit_tests: usize) -> usize {
+    if cfg!(test) { in_unit_tests } else { shipped }
+}
+
 /// What tells a MariaDB node from others with its `server_id`, as those of a Galera cluster may be.
 fn node(server: &Server) -> Option<&Arc<str>> {
     (server.flavor == Flavor::MariaDb).then_some(&server.pool.instance)

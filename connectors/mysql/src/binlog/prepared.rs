@@ -23,11 +23,11 @@ use super::{Binlog, notes, xa_search};
 use crate::server::Xid;
 
 /// The limit for the rows of all held transactions together. A transaction that does not fit goes to a file.
-const MEMORY_MAX_BYTES: usize = 8 << 20;
+const MEMORY_MAX_BYTES: usize = super::limit(8 << 20, 1 << 10);
 /// Once so many transactions have a file, the rows of one that needs another are dropped, and read again at its commit.
-const FILES_MAX: usize = 64;
+const FILES_MAX: usize = super::limit(64, 1);
 /// Every checkpoint saves the notes, so their number is limited. After a restart, a transaction with no note needs a search.
-const NOTES_MAX: usize = 256;
+const NOTES_MAX: usize = super::limit(256, 2);
 
 /// A transaction that is prepared and has not ended.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::spool::Mark;
 
 /// A release is not logged, so a transaction may seem to have any number. They go to a file in blocks of so many.
-const BLOCK: usize = 4096;
+const BLOCK: usize = super::limit(4096, 2);
 
 type Block = Vec<(String, Mark)>;
 

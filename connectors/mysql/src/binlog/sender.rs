@@ -18,7 +18,7 @@ use crate::task::release_woken_task;
 type Entry = LogEvent<RowEvent, RawAlter>;
 pub(super) type Packet = Vec<Entry>;
 
-const PACKET_BYTES: usize = 256 << 10;
+const PACKET_BYTES: usize = super::limit(256 << 10, 1 << 10);
 const PACKETS_AHEAD: usize = 8;
 
 pub(super) struct PacketSender {

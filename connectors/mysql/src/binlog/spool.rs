@@ -11,7 +11,7 @@ use super::rows::RawRows;
 use super::stale_images::MaybeStale;
 use super::table_map::TableMap;
 
-const MEMORY_MAX_BYTES: usize = 4 << 20;
+const MEMORY_MAX_BYTES: usize = super::limit(4 << 20, 1 << 10);
 /// In the file, an event follows its table's index in `maps`, its type, whether it may be stale, and its length.
 const HEADER_BYTES: usize = 4 + 1 + 1 + 4;
 

@@ -17,9 +17,9 @@ use super::kind;
 use super::rows::flag;
 use super::table_map::TableMap;
 
-const MEMORY_MAX_BYTES: usize = 4 << 20;
+const MEMORY_MAX_BYTES: usize = super::limit(4 << 20, 1 << 8);
 /// The index of this many takes 17 MiB at most.
-const BUCKETS: u32 = 900_000;
+const BUCKETS: u32 = super::limit(900_000, 4) as u32;
 /// The flag of a table map whose statement uses a table that some foreign key refers to.
 const HAS_PARENT: u8 = 2;
 

@@ -11,7 +11,7 @@ use crate::selection::Selection;
 use crate::types::{Field, Kind};
 
 /// The server gives a table a new id each time it reopens it, so old ones pile up.
-const CACHED_MAX: usize = 16_384;
+const CACHED_MAX: usize = super::limit(16_384, 2);
 
 /// How a column is stored in a row event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

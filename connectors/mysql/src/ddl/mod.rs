@@ -57,7 +57,7 @@ impl RawAlter {
         matches!(self.task, Task::CheckSwap)
     }
 
-    fn text(&self) -> Option<&[u8]> {
+    pub(crate) fn text(&self) -> Option<&[u8]> {
         if let Task::Alter(text) = &self.task { Some(text) } else { None }
     }
 }
