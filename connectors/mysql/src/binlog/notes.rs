@@ -19,6 +19,8 @@ pub(super) const UNSYNCED: &str = "unsynced";
 /// Where the last statement that may have renamed a captured table begins. It is noted only on a server that may rename a table
 /// while an XA transaction on it is prepared.
 pub(super) const RENAMED: &str = "renamed";
+/// Where the binlog goes on after the last gap. The rows of an XA transaction that was prepared before it are not used.
+pub(super) const GAP: &str = "gap";
 /// Followed by the name of a GTID series. Holds the delivered numbers. Either every series has a note, or none has.
 const GTIDS: &str = "gtid ";
 /// Present once a server that should log foreign key cascades has logged a change without them.

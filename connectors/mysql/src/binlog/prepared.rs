@@ -7,7 +7,7 @@
 //! 2. A second read of the PREPARE, if its position is known. The cursor's notes keep that position across a restart.
 //! 3. A search back through the binlog for that position, and then such a read.
 //!
-//! If the rows cannot be found, the stream has every table read again.
+//! If the rows cannot be found, or may be those of an older transaction with the same id, the stream has every table read again.
 
 use std::collections::{HashMap, HashSet};
 
@@ -51,6 +51,8 @@ pub(super) struct PreparedTransactions {
     is_complete: bool,
     /// Where the last statement that may have renamed a captured table begins. See `take_rename`.
     renamed: Option<Position>,
+    /// Where the binlog goes on after the last gap. See `take_gap`.
+    gap: Option<Position>,
 }
 
 fn key(xid: &Xid) -> std::sync::Arc<str> {
@@ -76,6 +78,7 @@ impl PreparedTransactions {
             files: 0,
             is_complete: false,
             renamed: notes::read_position(cursor, notes::RENAMED)?,
+            gap: notes::read_position(cursor, notes::GAP)?,
         })
     }
 
@@ -117,6 +120,15 @@ impl PreparedTransactions {
         }
     }
 
+    /// Records a gap just before `position`. It may hide a rename, or the end of a prepared transaction and the PREPARE of another
+    /// with the same id. So `commit` does not use rows that were prepared earlier.
+    pub(super) fn take_gap(&mut self, position: Position, sender: &mut PacketSender) {
+        if self.gap < Some(position) {
+            self.gap = Some(position);
+            sender.note(notes::GAP.into(), notes::write_position(position));
+        }
+    }
+
     /// Forgets a transaction that has ended.
     pub(super) fn end(&mut self, xid: &Xid, sender: &mut PacketSender) {
         self.release(xid, sender);
@@ -151,6 +163,9 @@ impl PreparedTransactions {
             None => Err(LOST),
             Some(held) if Some(held.start) < self.renamed => {
                 Err("an XA COMMIT ends a transaction that was prepared before a table was renamed")
+            }
+            Some(held) if Some(held.start) < self.gap => {
+                Err("an XA COMMIT ends a transaction that was prepared before a gap in the binlog")
             }
             Some(Held { captured: Some(captured), .. }) => Ok(captured),
             Some(held) => match self.fetch(xid, held.start, sender).await {
@@ -189,6 +204,7 @@ impl PreparedTransactions {
         let found = xa_search::find(&self.binlog, wanted, before, sender).await?;
         self.is_complete |= found.is_complete;
         found.renamed.into_iter().for_each(|start| self.take_rename(start, sender));
+        found.gap.into_iter().for_each(|position| self.take_gap(position, sender));
         for (xid, start) in found.prepared {
             if !self.held.contains_key(&xid) {
                 self.hold(xid, start, None, sender)?;

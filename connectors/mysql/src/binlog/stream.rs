@@ -198,6 +198,10 @@ impl<'a> Stream<'a> {
             }
             self.sender.note(notes::FILE_CREATED_AT.into(), Some(created_at));
         }
+        if gap.is_some() {
+            self.prepared.take_gap(position, self.sender);
+            self.swaps.take_gap(self.sender);
+        }
         self.reach(position);
         self.sender.advance(position, gap).await;
         if created_at.is_some() {

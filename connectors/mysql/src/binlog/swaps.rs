@@ -81,6 +81,11 @@ impl TrustedSwaps {
         Ok(())
     }
 
+    /// Takes a gap, which may hide an ALTER of any working table.
+    pub(super) fn take_gap(&mut self, sender: &mut PacketSender) {
+        std::mem::take(&mut self.0).into_keys().for_each(|key| sender.note(key, None));
+    }
+
     fn remember(&mut self, key: Arc<str>, starts: Vec<Position>, sender: &mut PacketSender) {
         let oldest = self.0.iter().min_by_key(|(_, starts)| *starts).map(|(key, _)| Arc::clone(key));
         if let Some(oldest) = oldest.filter(|_| self.0.len() >= NOTES_MAX) {

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use plimsoll_engine::{ErrorKind, Position, Result};
 
-use super::Binlog;
 use super::assemble::{EventGroup, XaPhase};
 use super::dump::{AtEnd, FIRST_OFFSET};
 use super::sender::PacketSender;
 use super::transactions::{LogItem, TransactionReader};
+use super::{Binlog, kind};
 use crate::server::Xid;
 
 #[derive(Debug, Default)]
@@ -19,6 +19,8 @@ pub(super) struct Found {
     pub(super) committed: HashSet<Xid>,
     /// Where the last transaction that may rename a captured table begins.
     pub(super) renamed: Option<Position>,
+    /// Where the binlog goes on after the last crash that may have lost transactions.
+    pub(super) gap: Option<Position>,
     /// Whether the search went back to the oldest file, or to one that cannot be read.
     pub(super) is_complete: bool,
 }
@@ -31,6 +33,7 @@ struct InFile {
     /// The last phase of each wanted one.
     last: HashMap<Xid, XaPhase>,
     renamed: Option<Position>,
+    ends_in_crash: bool,
 }
 
 /// Reads whole files, back from `before`, until it has seen an event of each of `wanted` or can go back no further.
@@ -54,6 +57,10 @@ pub(super) async fn find(
             }
         }
         found.renamed = found.renamed.max(in_file.renamed);
+        let is_accepted = binlog.accept_crashes.contains(&binlog.server.origin.file_name(file));
+        if in_file.ends_in_crash && binlog.server.unsynced.get().is_some() && !is_accepted {
+            found.gap.get_or_insert(Position::new(file + 1, FIRST_OFFSET));
+        }
         ended_later.extend(in_file.ended);
         for (xid, phase) in in_file.last {
             wanted.remove(&xid);
@@ -75,12 +82,18 @@ async fn read_file(
 ) -> Result<InFile> {
     let mut reader = TransactionReader::open(binlog, Position::new(file, FIRST_OFFSET), AtEnd::Close).await?;
     let mut in_file = InFile::default();
+    let mut is_shut_down = false;
     while reader.boundary.file == file && reader.boundary < before {
         sender.keep_alive().await;
-        let LogItem::Transaction(start, EventGroup { xa, may_rename, .. }) =
-            reader.next_without_changes().await?
-        else {
-            continue;
+        let (start, EventGroup { xa, may_rename, .. }) = match reader.next_without_changes().await? {
+            LogItem::Transaction(start, group) => (start, group),
+            LogItem::Between(event) => {
+                is_shut_down |= event.header().event_type_raw() == kind::STOP;
+                in_file.ends_in_crash =
+                    reader.boundary.file > file && event.is_server_start() && !is_shut_down;
+                continue;
+            }
+            LogItem::KeepAlive => continue,
         };
         if may_rename {
             in_file.renamed = Some(start);
