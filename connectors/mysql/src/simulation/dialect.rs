@@ -61,6 +61,10 @@ impl Dialect {
         self.number.0 == 5
     }
 
+    pub(super) fn logs_cascades(&self) -> bool {
+        self.is_mysql_8() && self.number >= (9, 6, 0)
+    }
+
     /// Or later.
     pub(super) fn is_mysql_8(&self) -> bool {
         !self.is_mariadb() && !self.is_mysql_5()

@@ -37,7 +37,11 @@ impl Dump {
                 let rotate = encode::rotate(from.file, from.offset, ARTIFICIAL);
                 dump.queued.push_back(packet(&rotate.bytes(node.stamp(0), 0, dialect.is_mariadb())));
                 if from.offset > FIRST_OFFSET {
-                    let description = dialect.description(0).bytes(node.stamp(file.created_at), 0, true);
+                    let description = dialect.description(0, file.has_checksums).bytes(
+                        node.stamp(file.created_at),
+                        0,
+                        true,
+                    );
                     dump.queued.push_back(packet(&description));
                 }
             }
@@ -55,11 +59,11 @@ impl Dump {
             let file = self.file.clone()?;
             let contents = file.contents();
             match contents.events.get(&self.offset) {
-                Some(event) if self.offset + event.len() as u64 > contents.size_bytes => {
+                Some(event) if self.offset + encode::size_bytes(event) > contents.size_bytes => {
                     self.fail("binlog truncated in the middle of event");
                 }
                 Some(event) => {
-                    self.offset += event.len() as u64;
+                    self.offset += encode::size_bytes(event);
                     self.queued.extend((event[4] != ANNOTATION).then(|| packet(event)));
                 }
                 None if self.offset < contents.size_bytes => self.fail("bogus data in log event"),
@@ -67,7 +71,7 @@ impl Dump {
                 None => match node.files.iter().find(|next| next.number == file.number + 1) {
                     Some(next) => {
                         let rotate = encode::rotate(next.number, FIRST_OFFSET, ARTIFICIAL);
-                        self.queued.push_back(packet(&rotate.bytes(node.stamp(0), 0, true)));
+                        self.queued.push_back(packet(&rotate.bytes(node.stamp(0), 0, file.has_checksums)));
                         self.file = Some(Arc::clone(next));
                         self.offset = FIRST_OFFSET;
                     }
@@ -80,8 +84,9 @@ impl Dump {
     }
 
     pub(super) fn heartbeat(&self, node: &Node) -> Option<Vec<u8>> {
-        let name = encode::file_name(self.file.as_ref()?.number);
-        Some(packet(&Event::new(HEARTBEAT, 0, &[name.as_bytes()]).bytes(node.stamp(0), self.offset, true)))
+        let file = self.file.as_ref()?;
+        let heartbeat = Event::new(HEARTBEAT, 0, &[encode::file_name(file.number).as_bytes()]);
+        Some(packet(&heartbeat.bytes(node.stamp(0), self.offset, file.has_checksums)))
     }
 
     fn fail(&mut self, message: &str) {

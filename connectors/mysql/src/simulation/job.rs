@@ -3,25 +3,26 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::StreamExt;
-use plimsoll_engine::source::{self, Connect, Cursor, LogEvent, Origin, ReadLog, ReadSchemas, Target};
+use plimsoll_columns::lineage::{Lineage, ReadLineage};
+use plimsoll_engine::source::{
+    self, Connect, Cursor, FollowCascades, LogEvent, Origin, ReadLog, ReadSchemas, Target,
+};
 use plimsoll_engine::{Column, Error, ErrorKind, Position, Row, Table, TableName, UniqueIndex};
-use rand::Rng;
-use rand::seq::IndexedRandom;
 use tokio::time::{sleep, timeout};
 
-use super::encode::file_name;
-use super::node::Node;
-use super::oracle::{self, Boundary, Held, ProofCheck, StreamCheck, Verdict};
-use super::queries;
+use super::node::{Entry, Node};
+use super::oracle::{self, Boundary, Held, Options, ProofCheck, Sink, StreamCheck, Verdict};
+use super::start::{self, Takeover};
 use super::transaction::{CAPTURED, Effect};
-use super::world::{State, Trouble, World};
+use super::world::{Trouble, World};
 use crate::binlog::RowEvent;
 use crate::ddl::RawAlter;
 use crate::server::Connector;
-use crate::{MySqlSource, Relays, Settings};
+use crate::{MySqlSource, Relays, Settings, decode_reproduction};
 
 /// A call or a stream that is silent for this long counts as an outage.
 const SILENCE_MAX: Duration = Duration::from_secs(20);
@@ -38,7 +39,7 @@ struct Checkpoint {
     origin: Origin,
     cursor: Cursor,
     node: usize,
-    held: Held,
+    sink: Sink,
 }
 
 /// Why a run has ended.
@@ -55,13 +56,6 @@ impl From<Error> for End {
     }
 }
 
-/// A `start`, and the position that it stands for on this node.
-struct Takeover {
-    start: String,
-    node: usize,
-    position: Position,
-}
-
 /// Where a run is.
 #[derive(Clone, Copy)]
 struct Run<'a> {
@@ -70,12 +64,14 @@ struct Run<'a> {
     node: usize,
     /// How many crashes and resets there had been when it began.
     pasts: usize,
+    options: Options,
 }
 
 pub(super) struct Job {
     world: World,
     name: usize,
     pub(super) uses_relay: bool,
+    pub(super) options: Options,
     checkpoint: Option<Checkpoint>,
     /// The node that its last run reached.
     node: usize,
@@ -83,7 +79,8 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn new(world: &World, name: usize, uses_relay: bool) -> Self {
-        Self { world: world.clone(), name, uses_relay, checkpoint: None, node: 0 }
+        let options = Options { gives_lineage: world.chance(0.3), trusts_swaps: world.chance(0.8) };
+        Self { world: world.clone(), name, uses_relay, options, checkpoint: None, node: 0 }
     }
 
     /// Runs until the faults have ended, it has every transaction, and all of them are proved visible.
@@ -94,13 +91,17 @@ impl Job {
         loop {
             world.pause(if world.strikes(Trouble::SlowJob, 0.3) { 30_000 } else { 1000 }).await;
             let pasts = world.state().pasts.len();
-            let takeover = self.checkpoint.is_none().then(|| choose_start(&mut world.state())).flatten();
+            let takeover = self.checkpoint.is_none().then(|| start::choose(&mut world.state())).flatten();
             let source = kept.take().filter(|_| self.checkpoint.is_some()).unwrap_or_else(|| {
                 let mut settings = settings();
                 settings.relays = self.uses_relay.then(|| relays.clone());
                 settings.start =
                     takeover.as_ref().map_or("copy", |takeover| &takeover.start).parse().unwrap();
-                MySqlSource::through(connector(&world), &settings).unwrap()
+                if self.options.trusts_swaps {
+                    settings.trust_swaps = settings.tables.clone();
+                }
+                let source = MySqlSource::through(connector(&world), &settings).unwrap();
+                if self.options.gives_lineage { source.giving_lineage() } else { source }
             });
             let end = tokio::select! {
                 biased;
@@ -139,6 +140,10 @@ impl Job {
             return Ok(());
         }
         let has_reason = match self.checkpoint.take() {
+            Some(Checkpoint { sink, .. }) if oracle::is_before_flaw(&state, self.node, &sink.held, cause) => {
+                true
+            }
+            None if oracle::is_before_flaw(&state, self.node, &Held::new(), cause) => true,
             Some(Checkpoint { node, cursor, .. }) => {
                 let is_young = crate::binlog::read_gtids(&cursor).unwrap().is_empty();
                 oracle::may_stop(&state, self.node, node, cursor.position, is_young)
@@ -168,7 +173,7 @@ impl Job {
         let origin = in_time(source.connect()).await?;
         let instance = Arc::clone(&source.server().pool.instance);
         self.node = world.state().nodes.iter().position(|node| node.instance() == *instance).unwrap();
-        let run = Run { world: &world, source, node: self.node, pasts };
+        let run = Run { world: &world, source, node: self.node, pasts, options: self.options };
         let cursor = match &self.checkpoint {
             Some(checkpoint) => run.locate(checkpoint).await?,
             None => run.begin(takeover).await?,
@@ -182,6 +187,8 @@ impl Job {
         let name = TableName::new(CAPTURED.to_string(), "t");
         let table = Arc::new(Table::new(name, columns, UniqueIndex::new("PRIMARY", vec![0])));
         in_time(source.prepare(&table)).await?;
+        let from = cursor.clone();
+        let held = self.checkpoint.as_ref().map(|it| it.sink.held.clone()).unwrap_or_default();
         let proved = Cell::default();
         let streamed = Cell::new(Position::default());
         let is_done = async {
@@ -200,7 +207,8 @@ impl Job {
         tokio::select! {
             biased;
             Err(end) = self.follow(run, origin, cursor, &table, &streamed) => Err(end),
-            Err(end) = run.probe(&proved) => Err(end),
+            Err(end) = run.probe(ProofCheck::new(from.position, held.clone()), &proved) => Err(end),
+            Err(end) = run.look_ahead(&from, &held) => Err(end),
             () = is_done => Ok(()),
         }
     }
@@ -213,15 +221,26 @@ impl Job {
         table: &Table,
         streamed: &Cell<Position>,
     ) -> Result<Infallible, End> {
-        let Run { world, source, node, pasts } = run;
+        let Run { world, source, node, pasts, options } = run;
         let mut stream = source.stream(cursor.clone());
         let position = cursor.position;
-        let mut check =
-            self.checkpoint.as_ref().map(|it| StreamCheck { node, pasts, position, held: it.held.clone() });
-        let mut open = None;
+        let mut check = self.checkpoint.as_ref().map(|it| {
+            // Positions mean nothing on another node, so a job that moves forgets what it has followed.
+            let followed = if it.node == node { it.sink.followed.clone() } else { Held::new() };
+            StreamCheck {
+                node,
+                pasts,
+                options,
+                position,
+                sink: Sink { held: it.sink.held.clone(), followed },
+            }
+        });
+        let mut gathered = Gathered::default();
         loop {
+            // As after a packet for which the engine has asked the server for sort keys.
+            source.server().holds_stream.store(world.chance(0.2), Relaxed);
             for event in in_time(async { stream.next().await.expect("a stream ends with an error") }).await? {
-                let Some((position, boundary)) = gather(event, &mut open, &mut cursor, source, table)? else {
+                let Some((position, boundary)) = gathered.take(event, &mut cursor, source, table)? else {
                     continue;
                 };
                 let check = match &mut check {
@@ -232,9 +251,9 @@ impl Job {
                 cursor.position = position;
                 streamed.set(position);
                 if self.checkpoint.is_none() || world.state().is_calm || world.chance(0.4) {
-                    let held = check.held.clone();
+                    let sink = check.sink.clone();
                     self.checkpoint =
-                        Some(Checkpoint { origin: origin.clone(), cursor: cursor.clone(), node, held });
+                        Some(Checkpoint { origin: origin.clone(), cursor: cursor.clone(), node, sink });
                 }
             }
             if world.strikes(Trouble::SlowJob, 0.1) {
@@ -251,17 +270,20 @@ impl Run<'_> {
     }
 
     async fn locate(&self, checkpoint: &Checkpoint) -> Result<Cursor, End> {
+        let is_invisible =
+            |entry: &Entry| entry.is_unfinished() && checkpoint.sink.held.contains(&entry.transaction.id);
+        let must_wait = self.world.state().nodes[self.node].entries.iter().any(is_invisible);
         let cursor = in_time(self.source.locate(&checkpoint.origin, &checkpoint.cursor)).await?;
         if checkpoint.node != self.node {
             let mut state = self.world.state();
             let Node { entries, settings, .. } = &state.nodes[self.node];
-            if entries
-                .iter()
-                .any(|entry| entry.is_unfinished() && checkpoint.held.contains(&entry.transaction.id))
-            {
+            if entries.iter().any(is_invisible) {
                 return Err(End::Failure("it is located before all that it has is visible".to_owned()));
             }
             let has_same_id = settings.server_id == state.nodes[checkpoint.node].settings.server_id;
+            if must_wait && settings.dialect.is_mariadb() {
+                state.reach("a job waits for a slow replica");
+            }
             state.reach(if has_same_id {
                 "a job moves to a node with the same id"
             } else {
@@ -272,13 +294,21 @@ impl Run<'_> {
     }
 
     async fn begin(&self, takeover: Option<Takeover>) -> Result<Cursor, End> {
-        let Some(Takeover { start, node, position }) = takeover else {
+        let Some(Takeover { start, node, wanted }) = takeover else {
             return Ok(Cursor::at(in_time(self.source.end()).await?));
         };
-        let cursor = in_time(self.source.takeover()).await?.expect("it has a start");
-        if node != self.node || !self.is_undisturbed() {
-            return Err(End::Dropped);
-        }
+        let (cursor, position) = match (in_time(self.source.takeover()).await, wanted) {
+            (Err(error), Err(words)) if error.cause().contains(words) => {
+                self.world.state().reach("a start is refused");
+                return Err(End::Dropped);
+            }
+            (Err(error), _) => return Err(error.into()),
+            _ if node != self.node || !self.is_undisturbed() => return Err(End::Dropped),
+            (Ok(_), Err(words)) => {
+                return Err(End::Failure(format!("the start {start} is taken, though: {words}")));
+            }
+            (Ok(cursor), Ok(position)) => (cursor.expect("it has a start"), position),
+        };
         let mut state = self.world.state();
         let [found, wanted] =
             [cursor.position, position].map(|at| oracle::held_at(&state.nodes[node].entries, at));
@@ -294,16 +324,38 @@ impl Run<'_> {
 
     /// The sink of a new job has all that lies before its first position.
     fn copy_at(&self, position: Position) -> Result<StreamCheck, End> {
-        let held = oracle::held_at(&self.world.state().nodes[self.node].entries, position);
-        let check = StreamCheck { node: self.node, pasts: self.pasts, position, held };
+        let Self { node, pasts, options, .. } = *self;
+        let held = oracle::held_at(&self.world.state().nodes[node].entries, position);
+        let check =
+            StreamCheck { node, pasts, options, position, sink: Sink { held, followed: Held::new() } };
         if self.is_undisturbed() { Ok(check) } else { Err(End::Dropped) }
     }
 
+    /// Reads the lineage of the DDL that the stream has yet to give, as a job with hidden columns does.
+    async fn look_ahead(&self, from: &Cursor, held: &Held) -> Result<(), End> {
+        if !self.options.gives_lineage {
+            return Ok(());
+        }
+        let to = in_time(self.source.end()).await?;
+        let mut found = Vec::new();
+        let outcome = in_time(self.source.lineage(from, to, |lineage| found.push(lineage))).await;
+        let mut state = self.world.state();
+        // Unlike the stream, it does not go past a file that a crash has cut short.
+        let may_lack_part =
+            oracle::may_have_gap(&state) || from.position.file < state.nodes[self.node].files[0].number;
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Source && may_lack_part => Ok(()),
+            Err(error) => Err(error.into()),
+            Ok(()) if state.pasts.len() > self.pasts => Ok(()),
+            Ok(()) => oracle::check_lineage(&mut state, self.node, from.position..to, held, &found)
+                .map_err(End::Failure),
+        }
+    }
+
     /// Asks for the binlog's end, for proofs and for high marks, as a job that copies does.
-    async fn probe(&self, proved: &Cell<Position>) -> Result<Infallible, End> {
+    async fn probe(&self, mut proofs: ProofCheck, proved: &Cell<Position>) -> Result<Infallible, End> {
         let Self { world, source, node, .. } = *self;
         let server = source.server();
-        let mut proofs = ProofCheck::default();
         server.wait_until_binlog_is_confirmed().await;
         loop {
             in_time(source.end()).await?;
@@ -333,36 +385,83 @@ impl Run<'_> {
     }
 }
 
-/// Takes an event of the stream, and gives the boundary that it reaches. `open` is the transaction that has begun.
-fn gather(
-    event: LogEvent<RowEvent, RawAlter>,
-    open: &mut Option<(Position, Vec<Effect>)>,
-    cursor: &mut Cursor,
-    source: &MySqlSource,
-    table: &Table,
-) -> Result<Option<(Position, Boundary)>, End> {
-    use source::Effect::{Replace, Truncate};
-    match (event, &mut *open) {
-        (LogEvent::Note(key, value), _) => cursor.note(key, value),
-        (LogEvent::Begin(transaction), None) => *open = Some((transaction.end, Vec::new())),
-        (LogEvent::Rows(name, rows), Some((_, effects))) if *name == table.name => {
-            for record in source.decode(table, &rows)?.iter() {
-                effects.push(Effect::Row(record.op, record.images().map(image).collect()));
+/// What a stream has given since its last boundary.
+#[derive(Default)]
+struct Gathered {
+    lineage: Vec<Lineage>,
+    /// The transaction that has begun, and where it ends.
+    open: Option<(Position, Vec<Effect>)>,
+}
+
+impl Gathered {
+    /// Takes an event of the stream, and gives the boundary that it reaches.
+    fn take(
+        &mut self,
+        event: LogEvent<RowEvent, RawAlter>,
+        cursor: &mut Cursor,
+        source: &MySqlSource,
+        table: &Table,
+    ) -> Result<Option<(Position, Boundary)>, End> {
+        use source::Effect::{Replace, Truncate, UnloggedWrite};
+        match (event, &mut self.open) {
+            (LogEvent::Note(key, Some(text)), None) if *key == *Lineage::NOTE => {
+                self.lineage.push(serde_json::from_str(&text).unwrap());
             }
+            (LogEvent::Note(key, value), _) => cursor.note(key, value),
+            (LogEvent::Begin(transaction), None) => self.open = Some((transaction.end, Vec::new())),
+            (LogEvent::Rows(name, rows), Some((_, effects))) if *name == table.name => {
+                effects.extend(decode(source, table, &rows, cursor)?);
+            }
+            (LogEvent::Alter(name, alter), Some((_, effects))) if name == table.name => {
+                let text = alter.text().map(|text| Effect::Alter(String::from_utf8_lossy(text).into_owned()));
+                effects.extend(text.or(alter.checks_swap().then_some(Effect::CheckSwap)));
+            }
+            (LogEvent::Ddl(ddl), Some((_, effects))) => effects.push(match (ddl.target, ddl.effect) {
+                (Target::Table(name), Truncate) if name == table.name => Effect::Truncate,
+                (Target::Table(name), Replace(_)) if name == table.name => Effect::Replace,
+                (Target::All, Replace(_)) => Effect::Reread,
+                (Target::Database(name), UnloggedWrite(_)) if name == table.name.database => {
+                    Effect::UnloggedWrite
+                }
+                (Target::All, UnloggedWrite(_)) => Effect::UnloggedWrite,
+                other => return Err(End::Failure(format!("no server has run {other:?}"))),
+            }),
+            (LogEvent::Commit, Some(_)) => {
+                let Self { lineage, open } = std::mem::take(self);
+                return Ok(open.map(|(end, effects)| (end, Boundary::Commit(effects, lineage))));
+            }
+            (LogEvent::Advance(position), None) => return Ok(Some((position, Boundary::Advance))),
+            (LogEvent::Gap(position, _), None) => return Ok(Some((position, Boundary::Gap))),
+            (event, _) => return Err(End::Failure(format!("{event:?} is out of place"))),
         }
-        (LogEvent::Ddl(ddl), Some((_, effects))) => effects.push(match (ddl.target, ddl.effect) {
-            (Target::Table(name), Truncate) if name == table.name => Effect::Truncate,
-            (Target::All, Replace(_)) => Effect::Reread,
-            other => return Err(End::Failure(format!("no server has run {other:?}"))),
-        }),
-        (LogEvent::Commit, Some(_)) => {
-            return Ok(open.take().map(|(end, effects)| (end, Boundary::Commit(effects))));
-        }
-        (LogEvent::Advance(position), None) => return Ok(Some((position, Boundary::Advance))),
-        (LogEvent::Gap(position, _), None) => return Ok(Some((position, Boundary::Gap))),
-        (event, _) => return Err(End::Failure(format!("{event:?} is out of place"))),
+        Ok(None)
     }
-    Ok(None)
+}
+
+/// What an event of one row does.
+fn decode(source: &MySqlSource, table: &Table, rows: &RowEvent, cursor: &Cursor) -> Result<Vec<Effect>, End> {
+    let fail = |why: &str| Err(End::Failure(why.to_owned()));
+    if source.why_partial(rows).is_some() {
+        return match source.decode(table, rows) {
+            Ok(_) => fail("a row that lacks values is decoded"),
+            Err(_) => Ok(vec![Effect::PartialRow]),
+        };
+    }
+    let changes = source.decode(table, rows)?;
+    let mut effects = Vec::from_iter(
+        changes.iter().map(|record| Effect::Row(record.op, record.images().map(image).collect())),
+    );
+    let is_sampled = matches!(&effects[..], [Effect::Row(_, images)] if images[0].0 % 16 == 0);
+    if is_sampled && decode_reproduction(&source.reproduction(table, rows)) != Ok(Ok(1)) {
+        return fail("the reproduction of a row does not give it");
+    }
+    if source.may_cascade(rows) {
+        if source.server().logs_cascades && !cursor.notes.contains_key("foreign keys") {
+            return fail("a row's cascades are not logged, and the job does not follow foreign keys");
+        }
+        effects.push(Effect::MayCascade);
+    }
+    Ok(effects)
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -374,32 +473,4 @@ async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, E
 fn image(row: Row<'_>) -> (i64, String) {
     let id = row.get(0).and_then(|id| id.as_i64()).unwrap();
     (id, String::from_utf8_lossy(row.get(1).and_then(|value| value.as_bytes()).unwrap()).into_owned())
-}
-
-/// One of the forms of `start`, for a transaction that the primary's binlog has since its last loss. `None` is for a copy.
-fn choose_start(state: &mut State) -> Option<Takeover> {
-    let State { nodes, random, .. } = state;
-    let node = nodes.last()?;
-    let whole = node.entries.rsplit(|entry| !entry.is_in_binlog()).next()?;
-    let entry = whole.choose(random).filter(|entry| entry.start.file >= node.files[0].number)?;
-    let unix_seconds = entry.unix_micros / 1_000_000;
-    let (start, position) = match random.random_range(0..5) {
-        0 => ("now".to_owned(), node.entries.last()?.end),
-        1 => (format!("{}:{}", file_name(entry.start.file), entry.start.offset), entry.start),
-        2 if node.settings.has_gtids
-            && !node.entries.iter().any(|it| it.end <= entry.end && it.is_unfinished()) =>
-        {
-            (format!("{},", queries::position(node, |other| other.end <= entry.end)), entry.end)
-        }
-        // A replica's transactions have the times of their origin, in another order.
-        3 if node.index == 0
-            && whole.len() == node.entries.len()
-            && unix_seconds > node.files[0].created_at.into() =>
-        {
-            let first = whole.iter().find(|other| other.unix_micros / 1_000_000 == unix_seconds)?;
-            (jiff::Timestamp::from_second(unix_seconds as i64).ok()?.to_string(), first.start)
-        }
-        _ => return None,
-    };
-    Some(Takeover { start, node: node.index, position })
 }

@@ -4,12 +4,14 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | [`transaction`], [`node`] | What a server has done. |
+//! | [`transaction`], [`ddl`], [`node`] | What a server has done. |
 //! | [`dialect`], [`encode`], [`dump`], [`queries`], [`network`] | What it tells the connector. [`recorded`] holds its dumps against real ones. |
-//! | [`world`], [`workload`], [`process`] | What a seed makes happen. |
+//! | [`world`], [`workload`], [`client`], [`start`], [`process`] | What a seed makes happen. |
 //! | [`job`], [`oracle`] | The connector's caller, and the checks. |
 //! | [`regressions`] | Stories of the bugs that seeds have found. |
 
+mod client;
+mod ddl;
 mod dialect;
 mod dump;
 mod encode;
@@ -21,6 +23,7 @@ mod process;
 mod queries;
 mod recorded;
 mod regressions;
+mod start;
 mod transaction;
 mod workload;
 mod world;
@@ -40,29 +43,43 @@ const SEEDS: Range<u64> = 0..200;
 const CATCH_UP_WITHIN: Duration = Duration::from_secs(200);
 
 /// A campaign of at least as many as [`SEEDS`] fails unless it has come to each of these situations,
-const SITUATIONS: [&str; 10] = [
+const SITUATIONS: [&str; 18] = [
+    "a boundary past 4 GiB",
+    "a file without checksums",
     "a gap",
     "a gap takes back what was delivered",
     "a high mark waits for an XA COMMIT",
     "a job moves to a node with the same id",
     "a job moves to another server",
+    "a job waits for a slow replica",
     "a proof beside an XA COMMIT under way",
+    "a relay cannot use its disk",
     "a replica's own change is overtaken",
+    "a start is refused",
+    "a swap is trusted",
+    "a table is swapped under an XA transaction",
     "a takeover",
     "a transaction that the job has comes again",
     "an XA COMMIT has lost its rows",
+    "lineage is read ahead",
 ];
 /// and has seen a run end with each of these errors.
-const ERRORS: [&str; 9] = [
+const ERRORS: [&str; 15] = [
+    "cannot be found for sure",
     "cannot read the relay log",
+    "differs from its schema",
     "fails its checksum",
     "fallen off the relay log",
     "first log file name",
+    "is malformed",
     "is not the file that the job was reading",
     "it was reset, or this is another server",
     "lacks the transaction",
     "led to two servers",
+    "logged an incident",
     "the relay was interrupted",
+    "which is not known",
+    "whose cascades are not logged",
 ];
 
 struct Outcome {
@@ -81,7 +98,7 @@ fn simulate(seed: u64, plant: Option<Plant>, story: impl AsyncFnOnce(&World, &Pa
     let verdict = catch_unwind(whole).unwrap_or(Err("it panics".to_owned()));
     let mut state = world.state();
     Outcome {
-        verdict,
+        verdict: state.verdict.clone().and(verdict),
         reached: state.reached.iter().copied().collect(),
         trace: std::mem::take(&mut state.trace),
     }

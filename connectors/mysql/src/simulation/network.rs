@@ -15,12 +15,14 @@ use tokio::time::{sleep, timeout};
 use super::dump::{Dump, END};
 use super::encode::{DESCRIPTION, ROTATE, packed};
 use super::node::{self, Node};
-use super::queries;
 use super::world::{Plant, State, Trouble, World};
+use super::{oracle, queries};
 use crate::server::network::{Account, Network, Session};
 use crate::server::wire::Wire;
 
 const LATENCY_MAX_MILLIS: u64 = 40;
+/// A larger packet is sent in pieces of this size.
+const PIECE_BYTES: usize = 0xff_ffff;
 const COM_QUERY: u8 = 3;
 const COM_BINLOG_DUMP: u8 = 18;
 const OK: [u8; 7] = [0, 0, 0, 2, 0, 0, 0];
@@ -34,6 +36,9 @@ impl Network for World {
         async {
             let connection = Connection::open(self).await?;
             let buffer_bytes = 1 << self.state().random.random_range(7..18);
+            // Megabytes would take too long through a small one.
+            let has_megabytes = self.state().primary().end().offset > 1 << 20;
+            let buffer_bytes = if has_megabytes { 1 << 17 } else { buffer_bytes };
             let (near, socket) = tokio::io::duplex(buffer_bytes);
             tokio::spawn(Peer { connection, socket, number: 0 }.serve());
             Ok(Wire::new(Box::new(near), CapabilityFlags::CLIENT_PROTOCOL_41))
@@ -165,8 +170,10 @@ impl Peer {
         let offset = u32::from_le_bytes(*request[1..].first_chunk().unwrap());
         let waits = request[5] & 1 == 0;
         let file = str::from_utf8(&request[11..]).unwrap().strip_prefix("binlog.").unwrap().parse().unwrap();
-        let mut dump =
-            Dump::new(self.connection.node(&world.state())?, Position::new(file, offset.into()), waits);
+        let from = Position::new(file, offset.into());
+        let mut dump = Dump::new(self.connection.node(&world.state())?, from, waits);
+        let verdict = oracle::check_request(&world.state(), self.connection.node, from);
+        world.state().keep(verdict);
         let pause_share = [0.0, 0.05, 0.5][world.state().random.random_range(0..3)];
         while !dump.has_ended() {
             let mut packet = dump.next(self.connection.node(&world.state())?);
@@ -212,7 +219,12 @@ impl Peer {
     }
 
     fn frame(&mut self, packet: &[u8]) -> Vec<u8> {
-        self.number = self.number.wrapping_add(1);
-        [&packet.len().to_le_bytes()[..3], &[self.number], packet].concat()
+        let mut framed = Vec::new();
+        for start in (0..=packet.len()).step_by(PIECE_BYTES) {
+            let piece = &packet[start..packet.len().min(start + PIECE_BYTES)];
+            self.number = self.number.wrapping_add(1);
+            framed.extend_from_slice(&[&piece.len().to_le_bytes()[..3], &[self.number], piece].concat());
+        }
+        framed
     }
 }

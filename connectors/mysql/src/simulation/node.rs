@@ -7,7 +7,7 @@ use plimsoll_engine::Position;
 
 use super::dialect::Dialect;
 use super::encode::{self, Event, Stamp};
-use super::transaction::{Body, Gtid, Transaction, effects};
+use super::transaction::{Body, Effect, Gtid, Transaction, effects, unlogged_write};
 
 pub(super) const FIRST_OFFSET: u64 = 4;
 
@@ -20,6 +20,8 @@ pub(super) struct Settings {
     /// Whether a crash leaves every transaction in the binlog.
     pub(super) is_synced: bool,
     pub(super) compresses: bool,
+    /// It applies from the next file on.
+    pub(super) has_checksums: bool,
 }
 
 /// A binlog file. A dump holds it open, also once it has been deleted.
@@ -27,6 +29,7 @@ pub(super) struct Settings {
 pub(super) struct File {
     pub(super) number: u32,
     pub(super) created_at: u32,
+    pub(super) has_checksums: bool,
     contents: Mutex<Contents>,
 }
 
@@ -93,6 +96,8 @@ pub(super) struct Node {
     pub(super) entries: Vec<Entry>,
     /// The XA transaction that MySQL 5.7 shows, though its commit is not logged yet.
     pub(super) shown_early: Option<u8>,
+    /// Whether the last transaction was logged with checksums.
+    had_checksums: bool,
     pub(super) is_up: bool,
     /// A connection lasts no longer than the start in which it was made.
     pub(super) starts: u32,
@@ -106,6 +111,7 @@ impl Node {
             files: Vec::new(),
             entries: Vec::new(),
             shown_early: None,
+            had_checksums: settings.has_checksums,
             is_up: false,
             starts: 0,
         };
@@ -148,18 +154,20 @@ impl Node {
     /// Makes a transaction of its own, which is yet to be logged.
     pub(super) fn run(&self, id: usize, body: Body, domain: u32, unix_seconds: u32) -> Arc<Transaction> {
         let Settings { dialect, server_id, has_gtids, .. } = self.settings;
-        let domain = if dialect.is_mariadb() { domain } else { 0 };
+        let domain = if dialect.is_mysql_5() { 0 } else { domain };
         let is_of_series =
             |gtid: &Gtid| gtid.domain == domain && (dialect.is_mariadb() || gtid.server_id == server_id);
         let last = self.gtids(|_| true).filter(is_of_series).map(|gtid| gtid.number).max();
         let gtid = has_gtids.then(|| Gtid { domain, server_id, number: last.unwrap_or(0) + 1 });
         let effects = match &body {
-            Body::Plain(steps) | Body::XaOnePhase(_, steps) => effects(steps),
+            Body::Plain(steps) | Body::XaOnePhase(_, steps) => effects(steps, dialect),
             Body::XaCommit(xid) => match &self.prepared(|_| true)[xid].transaction.body {
-                Body::XaPrepare(_, steps) => effects(steps),
+                Body::XaPrepare(_, steps) => effects(steps, dialect),
                 other => unreachable!("{other:?}"),
             },
-            Body::Truncate => vec![super::transaction::Effect::Truncate],
+            Body::RolledBack(steps) => Vec::from_iter(unlogged_write(steps, dialect)),
+            Body::Ddl(ddl) => Vec::from_iter(ddl.effect()),
+            Body::Flawed(..) => vec![Effect::Unknown],
             Body::NonTransactional(_) | Body::XaPrepare(..) | Body::XaRollback(_) => Vec::new(),
         };
         Arc::new(Transaction { id, gtid, node: self.index, server_id, unix_seconds, body, effects })
@@ -168,7 +176,11 @@ impl Node {
     pub(super) fn log(&mut self, transaction: Arc<Transaction>, unix_micros: u64) {
         let start = self.end();
         let stamp = Stamp { server_id: transaction.server_id, unix_seconds: transaction.unix_seconds };
-        for event in self.settings.dialect.transaction(&transaction, unix_micros, self.settings.compresses) {
+        // MariaDB 11 writes the first transaction after a change of that setting anew, and so gives all its positions.
+        let is_rewritten = self.had_checksums != self.settings.has_checksums;
+        self.had_checksums = self.settings.has_checksums;
+        for mut event in self.settings.dialect.transaction(&transaction, unix_micros, self.settings) {
+            event.has_position |= is_rewritten;
             self.append(&event, stamp);
         }
         self.entries.push(Entry { transaction, start, end: self.end(), unix_micros, state: State::Logged });
@@ -252,10 +264,10 @@ impl Node {
 
     fn begin_file(&mut self, number: u32, created_at: u32, is_start: bool) {
         let contents = Mutex::new(Contents { events: BTreeMap::new(), size_bytes: FIRST_OFFSET });
-        self.files.push(Arc::new(File { number, created_at, contents }));
-        let dialect = self.settings.dialect;
+        let Settings { dialect, has_checksums, .. } = self.settings;
+        self.files.push(Arc::new(File { number, created_at, has_checksums, contents }));
         let mut head = vec![
-            dialect.description(if is_start { created_at } else { 0 }),
+            dialect.description(if is_start { created_at } else { 0 }, has_checksums),
             dialect.gtids_before(self.gtids(|_| true)),
         ];
         if dialect.is_mariadb() {
@@ -266,9 +278,11 @@ impl Node {
     }
 
     fn append(&self, event: &Event, stamp: Stamp) {
-        let mut contents = self.live_file().contents();
+        let file = self.live_file();
+        let mut contents = file.contents();
         let start = contents.size_bytes;
-        contents.size_bytes += event.size_bytes();
-        contents.events.insert(start, event.bytes(stamp, start + event.size_bytes(), true));
+        let end = start + event.size_bytes(file.has_checksums);
+        contents.size_bytes = end;
+        contents.events.insert(start, event.bytes(stamp, end, file.has_checksums));
     }
 }

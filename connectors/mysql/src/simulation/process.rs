@@ -3,11 +3,13 @@
 //! The relay's files are real. It syncs none of them and calls the file system only from its own tasks, so a run stays
 //! deterministic, and a power cut is whatever can be done to them while the process is down.
 
+use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use plimsoll_engine::ErrorKind;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
@@ -16,6 +18,10 @@ use super::job::{self, Job};
 use super::oracle::Verdict;
 use super::world::{State, Trouble, World};
 use crate::Relays;
+
+/// The folder of a relay that no job uses, and one that is no relay's.
+const UNUSED_LOG: &str = "0123456789abcdef";
+const OTHER_FOLDER: &str = "other";
 
 /// Runs until every job has caught up.
 pub(super) async fn run(world: &World, folder: &Path) -> Verdict {
@@ -41,6 +47,7 @@ pub(super) async fn run(world: &World, folder: &Path) -> Verdict {
             biased;
             () = world.wait_for(Trouble::ProcessCrash, 6) => {}
             () = damage => {}
+            Err(why) = watch(world, &relays, folder, max_bytes) => return Err(why),
             verdict = try_join_all(jobs.iter_mut().map(|job| job.run(&relays))) => return verdict.map(drop),
         }
         drop(kept);
@@ -54,6 +61,58 @@ pub(super) async fn run(world: &World, folder: &Path) -> Verdict {
                 harm(&mut state, segment);
             }
         }
+    }
+}
+
+/// Looks at the relay's status as a server's pages do, may sweep as it does, and breaks and repairs the disk.
+async fn watch(world: &World, relays: &Relays, folder: &Path, max_bytes: u64) -> Verdict<Infallible> {
+    let sweeps = world.chance(0.3);
+    for name in [UNUSED_LOG, OTHER_FOLDER] {
+        fs::create_dir_all(folder.join(name)).unwrap();
+    }
+    let mut swept = 0;
+    loop {
+        sleep(Duration::from_millis(700)).await;
+        let mut in_use = vec![folder.join(OTHER_FOLDER)];
+        for status in relays.status() {
+            if status.is_connected {
+                check_size(folder, status.size_bytes, max_bytes)?;
+            }
+            if status.error.is_some_and(|error| error.kind() == ErrorKind::State) {
+                world.state().reach("a relay cannot use its disk");
+            }
+            let log = folder.join(status.folder);
+            // Permissions do not stop root, but nobody can open a folder as a file.
+            let lock = log.join("lock");
+            if world.strikes(Trouble::BadDisk, 0.1) && fs::remove_file(&lock).is_ok() {
+                world.state().say("the disk breaks");
+                fs::create_dir(lock).unwrap();
+            } else if world.chance(0.03) && fs::remove_dir(lock).is_ok() {
+                world.state().say("the disk is repaired");
+            }
+            in_use.extend(log.exists().then_some(log));
+        }
+        if sweeps {
+            relays.sweep();
+            swept += 1;
+        }
+        if !in_use.iter().all(|path| path.exists()) || folder.join(UNUSED_LOG).exists() != (swept < 2) {
+            return Err(format!(
+                "sweep {swept} has not removed just the logs that were unused at the one before"
+            ));
+        }
+    }
+}
+
+/// The files of a relay that is connected take no more than it says, and unless there is just one, no more than its limit.
+fn check_size(folder: &Path, said_bytes: u64, max_bytes: u64) -> Verdict {
+    let segments = segments(folder);
+    let size_bytes: u64 = segments.iter().map(|segment| fs::metadata(segment).unwrap().len()).sum();
+    match size_bytes > said_bytes || size_bytes > max_bytes && segments.len() > 1 {
+        true => {
+            Err(format!("the relay takes {size_bytes} bytes, says {said_bytes}, and may take {max_bytes}"))
+        }
+        false => Ok(()),
     }
 }
 

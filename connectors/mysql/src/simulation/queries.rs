@@ -1,5 +1,6 @@
 //! A simulated server's answers to the connector's queries. Any query that is not listed here fails the run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mysql_async::consts::ColumnType;
@@ -7,7 +8,7 @@ use mysql_async::{Column, Row, Value};
 
 use super::encode::{self, file_name};
 use super::node::{Entry, Node, Settings, State};
-use super::transaction::Gtid;
+use super::transaction::{Gtid, tag};
 
 /// The columns of the one answer that is read by name.
 const END_COLUMNS: [&str; 4] = ["File", "Position", "Binlog_Do_DB", "Binlog_Ignore_DB"];
@@ -70,7 +71,9 @@ pub(super) fn texts(node: &Node, sql: &str, unix_micros: u64) -> Vec<Vec<String>
             vec![row!["Ongoing_anonymous_transaction_count", node.entries.iter().filter(is_counted).count()]]
         }
         "SELECT @@global.binlog_order_commits, @@global.gtid_owned" => {
-            let owned = |Gtid { server_id, number, .. }| format!("{}:{number}#7", uuid(server_id));
+            let owned = |Gtid { domain, server_id, number }| {
+                format!("{}{}:{number}#7", uuid(server_id), tag_part(domain))
+            };
             vec![row![
                 u8::from(orders_commits),
                 Vec::from_iter(node.gtids(Entry::is_unfinished).map(owned)).join(",\n")
@@ -119,18 +122,27 @@ fn uuid(server_id: u32) -> uuid::Uuid {
     uuid::Uuid::from_bytes([server_id as u8; 16])
 }
 
+fn tag_part(domain: u32) -> String {
+    if domain == 0 { String::new() } else { format!(":{}", tag(domain)) }
+}
+
 /// The GTIDs of the entries that `counts`, as the server writes a set.
 fn set(node: &Node, counts: impl Fn(&Entry) -> bool) -> String {
-    let series = encode::runs(node.gtids(counts)).into_iter().map(|((domain, server_id), runs)| {
-        if node.settings.dialect.is_mariadb() {
-            return format!("{domain}-{server_id}-{}", runs[runs.len() - 1][1]);
-        }
+    let series = encode::runs(node.gtids(counts)).into_iter();
+    if node.settings.dialect.is_mariadb() {
+        let lasts = series
+            .map(|((domain, server_id), runs)| format!("{domain}-{server_id}-{}", runs[runs.len() - 1][1]));
+        return Vec::from_iter(lasts).join(",");
+    }
+    let mut servers = BTreeMap::new();
+    for ((domain, server_id), runs) in series {
         let run = |[first, last]: [u64; 2]| {
             if first == last { format!(":{first}") } else { format!(":{first}-{last}") }
         };
-        format!("{}{}", uuid(server_id), String::from_iter(runs.into_iter().map(run)))
-    });
-    Vec::from_iter(series).join(",")
+        let text = servers.entry(server_id).or_insert_with(|| uuid(server_id).to_string());
+        text.extend([tag_part(domain)].into_iter().chain(runs.into_iter().map(run)));
+    }
+    Vec::from_iter(servers.into_values()).join(",\n")
 }
 
 /// The same as a replica gives its position. On MariaDB that is the last GTID of each domain.
@@ -138,7 +150,7 @@ pub(super) fn position(node: &Node, counts: impl Fn(&Entry) -> bool) -> String {
     if !node.settings.dialect.is_mariadb() {
         return set(node, counts);
     }
-    let lasts = std::collections::BTreeMap::from_iter(node.gtids(counts).map(|gtid| (gtid.domain, gtid)));
+    let lasts = BTreeMap::from_iter(node.gtids(counts).map(|gtid| (gtid.domain, gtid)));
     let text = |Gtid { domain, server_id, number }| format!("{domain}-{server_id}-{number}");
     Vec::from_iter(lasts.into_values().map(text)).join(",")
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use plimsoll_engine::{Op, Position};
 
+use super::ddl::Ddl;
 use super::dialect::{DIALECTS, Dialect};
 use super::dump::Dump;
 use super::encode::*;
@@ -15,12 +16,13 @@ use super::node::{Node, Settings};
 use super::transaction::{Body, Step, Write};
 
 const NOW: u32 = 1_700_000_000;
+const NOW_MICROS: u64 = NOW as u64 * 1_000_000;
 
 /// Takes the script's steps, and gives the packets of each of its dumps.
 fn simulated(dialect: &'static Dialect) -> Vec<Vec<Vec<u8>>> {
-    let write = |database, op, id: i32, length| Write { database, op, ids: id..id + 1, length };
+    let write = |database, op, id: i32, length| Write::new(database, op, id..id + 1, length);
     let insert = |id| Step::Write(write('d', Op::Insert, id, 1));
-    let commit = |node: &mut Node, body| node.log(node.run(0, body, 0, NOW), 1);
+    let commit = |node: &mut Node, body| node.log(node.run(0, body, 0, NOW), NOW_MICROS);
     let dump = |node: &Node, file, offset, waits| {
         let mut dump = Dump::new(node, Position::new(file, offset), waits);
         let mut packets = Vec::from_iter(std::iter::from_fn(|| dump.next(node)));
@@ -35,6 +37,7 @@ fn simulated(dialect: &'static Dialect) -> Vec<Vec<Vec<u8>>> {
         orders_commits: true,
         is_synced: true,
         compresses: false,
+        has_checksums: true,
     };
     let node = &mut Node::new(0, settings, NOW);
     commit(node, Body::Plain(vec![insert(1)]));
@@ -43,7 +46,7 @@ fn simulated(dialect: &'static Dialect) -> Vec<Vec<Vec<u8>>> {
         [(Op::Update, 1), (Op::Delete, 0)].map(|(op, id)| Step::Write(write('d', op, id, 1)));
     commit(node, Body::Plain(vec![insert(0), update, delete]));
     commit(node, Body::NonTransactional(write('o', Op::Insert, 4, 1)));
-    let steps = [insert(2), Step::Savepoint('s'), insert(3), Step::RollbackTo('s')];
+    let steps = [insert(2), Step::Savepoint("s"), insert(3), Step::RollbackTo("s")];
     // Here MySQL cuts off what is undone, and MariaDB logs it.
     commit(node, Body::Plain(steps[..if dialect.is_mariadb() { 4 } else { 2 }].to_vec()));
     node.shut_down(NOW);
@@ -55,7 +58,7 @@ fn simulated(dialect: &'static Dialect) -> Vec<Vec<Vec<u8>>> {
     commit(node, Body::XaPrepare(b'b', vec![insert(6)]));
     commit(node, Body::XaRollback(b'b'));
     commit(node, Body::XaOnePhase(b'c', vec![insert(7)]));
-    commit(node, Body::Truncate);
+    commit(node, Body::Ddl(Ddl::Truncate));
     node.rotate(NOW);
     commit(node, Body::Plain(vec![insert(8)]));
     let end = node.end().offset;
@@ -71,6 +74,20 @@ fn simulated(dialect: &'static Dialect) -> Vec<Vec<Vec<u8>>> {
     );
     node.files[2].truncate(end - 5);
     dumps.push(dump(node, 3, 4, false));
+
+    node.settings.compresses = false;
+    node.rotate(NOW);
+    node.settings.has_checksums = false;
+    node.rotate(NOW);
+    commit(node, Body::Plain(vec![insert(10)]));
+    let middle = node.end().offset;
+    dumps.push(dump(node, 6, middle, true));
+    if dialect.is_mysql_8() {
+        node.log(node.run(0, Body::Plain(vec![insert(11)]), 1, NOW), NOW_MICROS);
+    }
+    node.settings.has_checksums = true;
+    node.rotate(NOW);
+    dumps.extend([dump(node, 5, 4, false), dump(node, 6, middle, false)]);
     dumps
 }
 
@@ -86,9 +103,11 @@ fn comparable(packets: &[Vec<u8>], dialect: &Dialect) -> Vec<String> {
             continue;
         }
         let mut event = packet[1..].to_vec();
-        if index > 0 || dialect.is_mariadb() {
-            let sum = event.split_off(event.len() - 4);
-            assert_eq!(sum, crc32fast::hash(&event).to_le_bytes());
+        // An event with a wrong checksum keeps it, and so differs.
+        let (own, sum) = event.split_at(event.len() - 4);
+        // A description that turns checksums off still has room for one.
+        if sum == crc32fast::hash(own).to_le_bytes() || own[4] == DESCRIPTION && own.ends_with(&[0]) {
+            event.truncate(own.len());
         }
         let is_last_gtid = packets.get(index + 1).is_some_and(|next| next.get(5) == Some(&PAYLOAD));
         is_shifted |= is_last_gtid || [PAYLOAD, DEFLATED_ROWS].contains(&event[4]);
@@ -122,6 +141,7 @@ fn describe(mut event: Vec<u8>, dialect: &Dialect, lines: &mut Vec<String>) {
         XID => body.fill(0),
         // The logical clock, and the time of the commit.
         GTID | ANONYMOUS_GTID => body[26..if dialect.is_mysql_8() { 49 } else { 42 }].fill(0),
+        TAGGED_GTID => [29, 31].into_iter().chain(33..41).for_each(|index| body[index] = 0),
         kind if kind == TABLE_MAP
             || [ROWS_V1, ROWS_V2].iter().any(|first| (*first..first + 3).contains(&kind)) =>
         {

@@ -1,4 +1,5 @@
 //! Each story is the shortest way to a bug that a seed has found. Unlike a seed, it keeps its meaning when the workload changes.
+//! The last is one that is too slow for a seed.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,10 +8,11 @@ use std::time::Duration;
 use plimsoll_engine::Op;
 use tokio::time::{sleep, timeout};
 
+use super::ddl::Ddl;
 use super::dialect::DIALECTS;
 use super::job::{self, Job};
 use super::node::{self, Node, Settings};
-use super::oracle::Verdict;
+use super::oracle::{Options, Verdict};
 use super::transaction::{Body, CAPTURED, Step, Write};
 use super::world::World;
 use super::{CATCH_UP_WITHIN, Outcome, simulate, workload};
@@ -33,14 +35,32 @@ fn on_each_dialect(story: impl AsyncFn(&World, &Relays) -> Verdict) -> Vec<Outco
     outcomes
 }
 
-fn insert(world: &World, id: i32) {
+fn commit(world: &World, id: i32, body: Body) {
     world.change(|state| {
-        let write = Write { database: CAPTURED, op: Op::Insert, ids: id..id + 1, length: 1 };
         let unix_seconds = state.unix_seconds();
         let unix_micros = state.unix_micros();
         let node = state.primary();
-        node.log(node.run(id as usize, Body::Plain(vec![Step::Write(write)]), 0, unix_seconds), unix_micros);
+        node.log(node.run(id as usize, body, 0, unix_seconds), unix_micros);
         node.finish_all();
+    });
+}
+
+fn row(id: i32) -> Write {
+    Write::new(CAPTURED, Op::Insert, id..id + 1, 1)
+}
+
+fn insert(world: &World, id: i32) {
+    commit(world, id, Body::Plain(vec![Step::Write(row(id))]));
+}
+
+/// Crashes a server that does not sync, and starts it again. The transactions after `kept_bytes` get the state `lost`.
+fn crash(world: &World, kept_bytes: u64, lost: node::State) {
+    world.change(|state| {
+        workload::remember(state);
+        state.reach("a crash without syncs");
+        let unix_seconds = state.unix_seconds();
+        state.primary().lose_tail(kept_bytes, lost);
+        state.primary().start(unix_seconds);
     });
 }
 
@@ -59,13 +79,7 @@ fn a_job_that_is_past_a_lost_tail_reports_the_gap_also_from_a_relay_that_was_not
         insert(world, 1);
         let mut job = Job::new(world, 0, false);
         job.run(relays).await?;
-        world.change(|state| {
-            workload::remember(state);
-            state.reach("a crash without syncs");
-            let unix_seconds = state.unix_seconds();
-            state.primary().lose_tail(kept_bytes, node::State::Undone);
-            state.primary().start(unix_seconds);
-        });
+        crash(world, kept_bytes, node::State::Undone);
         insert(world, 2);
         job.uses_relay = true;
         job.run(relays).await
@@ -120,4 +134,63 @@ fn a_gtid_that_was_given_out_twice_is_noticed_on_a_mariadb_node_with_another_id(
             trace.iter().any(|line| line.contains("has given the GTID 0-1-2 to another transaction"));
         assert_eq!(is_refused, dialect.is_mariadb(), "{trace:#?}");
     }
+}
+
+#[test]
+fn a_swap_is_not_trusted_after_a_gap_that_may_hide_an_alter() {
+    on_each_dialect(async |world, relays| {
+        world.state().primary().settings.is_synced = false;
+        let mut job = Job::new(world, 0, false);
+        job.options = Options { gives_lineage: false, trusts_swaps: true };
+        insert(world, 1);
+        job.run(relays).await?;
+        commit(world, 2, Body::Ddl(Ddl::CreateWorking));
+        commit(world, 3, Body::Ddl(Ddl::AlterWorking(3)));
+        let kept_bytes = world.state().primary().end().offset;
+        commit(world, 4, Body::Ddl(Ddl::AlterWorking(4)));
+        crash(world, kept_bytes, node::State::Unlogged);
+        commit(world, 5, Body::Ddl(Ddl::Swap));
+        job.run(relays).await
+    });
+}
+
+#[test]
+fn an_xa_commit_does_not_take_the_rows_of_an_older_transaction_from_before_a_gap() {
+    // A job that begins after the crash finds the older PREPARE by a search.
+    for begins_before in [true, false] {
+        on_each_dialect(async |world, relays| {
+            world.state().primary().settings.is_synced = false;
+            let mut job = Job::new(world, 0, false);
+            insert(world, 1);
+            if begins_before {
+                job.run(relays).await?;
+            }
+            commit(world, 2, Body::XaPrepare(b'a', vec![Step::Write(row(2))]));
+            let kept_bytes = world.state().primary().end().offset;
+            commit(world, 3, Body::XaRollback(b'a'));
+            commit(world, 4, Body::XaPrepare(b'a', vec![Step::Write(row(4))]));
+            crash(world, kept_bytes, node::State::Unlogged);
+            insert(world, 5);
+            job.run(relays).await?;
+            commit(world, 6, Body::XaCommit(b'a'));
+            job.run(relays).await
+        });
+    }
+}
+
+#[test]
+fn an_event_of_more_than_one_packet_is_read_whether_compressed_or_not() {
+    on_each_dialect(async |world, relays| {
+        let dialect = world.state().primary().settings.dialect;
+        if !dialect.is_mysql_8() {
+            return Ok(());
+        }
+        world.state().primary().settings.compresses = dialect.logs_cascades();
+        insert(world, 1);
+        let mut job = Job::new(world, 0, false);
+        job.options.gives_lineage = false;
+        job.run(relays).await?;
+        commit(world, 2, Body::Plain(vec![Step::Write(Write { comment_bytes: 17 << 20, ..row(2) })]));
+        job.run(relays).await
+    });
 }

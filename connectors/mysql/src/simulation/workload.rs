@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_engine::Op;
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
+use super::client::Client;
 use super::node::{self, Entry, Node, Settings};
-use super::transaction::{Body, CAPTURED, Step, Transaction, Write};
+use super::transaction::{Body, CAPTURED, Step, Transaction};
 use super::world::{Plant, State, Trouble, World};
 
 const STEPS: usize = 70;
-/// Few, so that each is used again and again.
-const XIDS: [u8; 3] = *b"abc";
+/// A server begins a new file after the transaction that takes one to this size.
+const FILE_MAX_BYTES: u64 = 1 << 30;
 const INVISIBLE_MAX_MILLIS: u64 = 3000;
 /// A file is known by the second of its creation, so a binlog that replaces another begins in a later one.
 const SECOND: Duration = Duration::from_secs(1);
@@ -22,15 +22,15 @@ const SECOND: Duration = Duration::from_secs(1);
 pub(super) struct Workload {
     world: World,
     transactions: usize,
-    rows: i32,
-    /// How many of MariaDB's domains it writes in.
+    client: Client,
+    /// How many of MariaDB's domains it writes in, or with how many of MySQL's tags.
     domains: u32,
 }
 
 impl Workload {
     pub(super) fn new(world: &World) -> Self {
         let domains = world.state().random.random_range(1..=2);
-        Self { world: world.clone(), transactions: 0, rows: 0, domains }
+        Self { world: world.clone(), transactions: 0, client: Client::default(), domains }
     }
 
     pub(super) async fn run(mut self) {
@@ -39,6 +39,10 @@ impl Workload {
             world.pause(2000).await;
             if world.strikes(Trouble::Rotation, 0.08) {
                 world.change(rotate);
+            } else if world.strikes(Trouble::Checksums, 0.06) {
+                world.change(switch_checksums);
+            } else if world.strikes(Trouble::HugeFile, 0.03) {
+                world.change(|state| self.load(state));
             } else if world.strikes(Trouble::Purge, 0.05) {
                 world.change(purge);
             } else if world.strikes(Trouble::Restart, 0.015) {
@@ -70,7 +74,7 @@ impl Workload {
         });
         // The last transaction shows whether a job has caught up.
         world.change(|state| {
-            let write = self.write(state, CAPTURED);
+            let write = self.client.write(state, CAPTURED);
             self.log(state, Body::Plain(vec![Step::Write(write)]), 0);
             state.is_calm = true;
         });
@@ -78,7 +82,7 @@ impl Workload {
 
     async fn commit(&mut self) {
         let world = self.world.clone();
-        let body = self.body(&mut world.state());
+        let body = self.client.body(&mut world.state());
         let is_mysql_5 = world.state().primary().settings.dialect.is_mysql_5();
         if let (Body::XaCommit(xid), true) = (&body, is_mysql_5 && world.chance(0.5)) {
             world.state().primary().shown_early = Some(*xid);
@@ -91,6 +95,16 @@ impl Workload {
             state.primary().shown_early = None;
             self.log(state, body, domain);
         });
+    }
+
+    /// Takes a file of MariaDB past 4 GiB. Nearly all of that is the text of statements, which no dump sends.
+    fn load(&mut self, state: &mut State) {
+        if state.primary().settings.dialect.is_mariadb() {
+            for count in [1, 4] {
+                let body = self.client.long_statements(state, count, 900 << 20);
+                self.log(state, body, 0);
+            }
+        }
     }
 
     /// Logs a transaction on the primary, where it becomes visible a while later.
@@ -113,71 +127,18 @@ impl Workload {
         let end = node.end();
         let Transaction { id, gtid, body, .. } = &*transaction;
         state.say(format_args!("node {index} logs {id} up to {end:?}: {gtid:?} {body:?}"));
+        if end.offset >= FILE_MAX_BYTES {
+            rotate(state);
+        }
         let world = self.world.clone();
         tokio::spawn(async move {
             for _ in 0..2 {
                 world.pause(INVISIBLE_MAX_MILLIS).await;
+                let stalled_until = world.state().stalled_until;
+                sleep_until(stalled_until).await;
                 world.state().nodes[index].finish(transaction.id);
             }
         });
-    }
-
-    fn body(&mut self, state: &mut State) -> Body {
-        if state.strikes(Trouble::Xa, 0.35) {
-            let xid = *XIDS.choose(&mut state.random).unwrap();
-            let is_listed = state.primary().prepared(|entry| !entry.is_unfinished()).contains_key(&xid);
-            let is_prepared =
-                state.primary().prepared(|_| true).get(&xid).is_some_and(|entry| !entry.is_unfinished());
-            match (is_listed, is_prepared) {
-                (false, _) if state.chance(0.15) => return Body::XaOnePhase(xid, self.steps(state)),
-                (false, _) => return Body::XaPrepare(xid, self.steps(state)),
-                (_, true) if state.chance(0.25) => return Body::XaRollback(xid),
-                // The last one stays prepared for long.
-                (_, true) if xid != XIDS[2] || state.chance(0.3) => return Body::XaCommit(xid),
-                _ => {}
-            }
-        }
-        match state.random.random_range(0..20) {
-            0 if state.primary().prepared(|_| true).is_empty() => Body::Truncate,
-            1 => Body::NonTransactional(self.write(state, 'm')),
-            _ => Body::Plain(self.steps(state)),
-        }
-    }
-
-    fn steps(&mut self, state: &mut State) -> Vec<Step> {
-        let mut steps = vec![Step::Write(self.write(state, CAPTURED))];
-        let mut savepoints = Vec::new();
-        while state.chance(0.6) {
-            let name = *['s', 't'].choose(&mut state.random).unwrap();
-            let set_at = savepoints.iter().position(|set| *set == name);
-            steps.push(match (state.random.random_range(0..6), set_at) {
-                (0 | 1, Some(index)) => {
-                    savepoints.truncate(index + 1);
-                    Step::RollbackTo(if state.chance(0.5) { name.to_ascii_uppercase() } else { name })
-                }
-                (0..=2, _) => {
-                    savepoints.retain(|set| *set != name);
-                    savepoints.push(name);
-                    Step::Savepoint(name)
-                }
-                (3, _) => Step::Write(self.write(state, 'o')),
-                _ => Step::Write(self.write(state, CAPTURED)),
-            });
-        }
-        steps
-    }
-
-    /// No two writes have a row in common, so the oracle can tell each from any other.
-    fn write(&mut self, state: &mut State, database: char) -> Write {
-        let first = self.rows;
-        self.rows += *[1, 1, 1, 2, 5].choose(&mut state.random).unwrap();
-        let op = *[Op::Insert, Op::Update, Op::Delete].choose(&mut state.random).unwrap();
-        Write {
-            database,
-            op,
-            ids: first..self.rows,
-            length: *[0, 1, 3, 20, 300].choose(&mut state.random).unwrap(),
-        }
     }
 
     fn crash(&mut self, state: &mut State) {
@@ -189,7 +150,7 @@ impl Workload {
             Vec::from_iter(in_file.filter(|entry| !is_synced && entry.is_in_binlog()).take(5).cloned());
         if at_risk.is_empty() {
             // One that was being written, and that no dump has sent.
-            let body = Body::Plain(self.steps(state));
+            let body = Body::Plain(self.client.steps(state));
             self.log(state, body, 0);
             at_risk.extend(state.primary().entries.last().cloned());
         }
@@ -285,7 +246,7 @@ impl Workload {
 
         let node = Node::new(index, settings, state.unix_seconds());
         state.nodes.push(node);
-        let is_slow = state.chance(0.25);
+        let is_slow = state.chance(if is_mariadb { 0.6 } else { 0.25 });
         let count = transactions.len();
         for (number, mut transaction) in transactions.into_iter().enumerate() {
             if state.chance(0.08) {
@@ -293,20 +254,24 @@ impl Workload {
             }
             if count - number < 8 && state.chance(0.03) {
                 // Its domain is one in which nothing is replicated.
-                let body = Body::Plain(self.steps(state));
+                let body = Body::Plain(self.client.steps(state));
                 self.log(state, body, 2 + index as u32);
             }
             if state.plant == Some(Plant::DivergedReplica) && is_plain(&transaction) {
-                let body = Body::Plain(self.steps(state));
+                let body = Body::Plain(self.client.steps(state));
                 transaction =
                     Arc::new(Transaction { body, effects: transaction.effects.clone(), ..*transaction });
             }
-            state.primary().finish_all();
+            if !(is_slow && is_mariadb && is_plain(&transaction) && count - number < 8) {
+                state.primary().finish_all();
+            }
             self.apply(state, transaction);
         }
         if is_slow && !is_mariadb {
             state.reach("a replica that is behind");
-        } else if !is_slow {
+        } else if is_slow {
+            state.stalled_until = Instant::now() + SECOND * state.random.random_range(0..8);
+        } else {
             state.primary().finish_all();
         }
     }
@@ -321,6 +286,13 @@ fn rotate(state: &mut State) {
     let unix_seconds = state.unix_seconds();
     state.primary().rotate(unix_seconds);
     state.say("the binlog rotates");
+}
+
+fn switch_checksums(state: &mut State) {
+    state.primary().settings.has_checksums ^= true;
+    state.say("checksums are switched");
+    state.reach("a file without checksums");
+    rotate(state);
 }
 
 fn purge(state: &mut State) {

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::dialect::DIALECTS;
 use super::node::{Entry, Node, Settings};
+use super::oracle::Verdict;
 
 const EPOCH_SECONDS: u64 = 1_700_000_000;
 
@@ -30,6 +31,20 @@ pub(super) enum Plant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trouble {
     Xa,
+    /// ALTERs, and the swaps of an online schema change tool.
+    Ddl,
+    /// Writes are logged as statements, or with minimal images.
+    Unlogged,
+    /// MySQL 9.6 logs stale images, or leaves cascades out.
+    Cascades,
+    /// A transaction cannot be followed.
+    Flaw,
+    /// A file of MariaDB grows past 4 GiB.
+    HugeFile,
+    /// Checksums are turned off and on.
+    Checksums,
+    /// A job is given a `start` that it must refuse.
+    WrongStart,
     Rotation,
     Purge,
     Restart,
@@ -46,6 +61,8 @@ pub(super) enum Trouble {
     ProcessCrash,
     /// A relay's segment is damaged while it is in use.
     Damage,
+    /// A relay cannot open its folder.
+    BadDisk,
 }
 
 #[derive(Clone)]
@@ -66,6 +83,10 @@ pub(super) struct State {
     pub(super) nodes: Vec<Node>,
     /// A node's index and entries just before each of its crashes and resets. A stream may still be giving those.
     pub(super) pasts: Vec<(usize, Vec<Entry>)>,
+    /// No transaction becomes visible before this, as while a server waits for a semi-synchronous replica.
+    pub(super) stalled_until: Instant,
+    /// The first failure of a check that no job waits for.
+    pub(super) verdict: Verdict,
     /// Whether the workload and the faults have ended.
     pub(super) is_calm: bool,
     /// The named situations that the run has come to.
@@ -85,19 +106,37 @@ impl World {
             orders_commits: dialect.is_mariadb() || random.random_bool(0.7),
             is_synced: random.random_bool(0.6),
             compresses: random.random_bool(0.2),
+            has_checksums: true,
         };
         let common = [Xa, Rotation, Restart, Crash, Failover, Cut, JobCrash, SlowJob, ProcessCrash]
             .map(|it| (it, 0.6));
         // These excuse a job that stops, so most seeds must do without them.
-        let rare = [(Purge, 0.3), (Reset, 0.12), (Flip, 0.05), (Damage, 0.2)];
-        let troubles = common.into_iter().chain(rare).filter(|(_, share)| random.random_bool(*share));
+        let rare = [(Purge, 0.3), (Reset, 0.12), (Flip, 0.05), (Damage, 0.2), (Flaw, 0.25)];
+        let kinds = [
+            (Ddl, 0.6),
+            (Unlogged, 0.4),
+            (Cascades, 0.7),
+            (HugeFile, 0.3),
+            (Checksums, 0.3),
+            (WrongStart, 0.5),
+            (BadDisk, 0.15),
+        ];
+        let troubles =
+            common.into_iter().chain(rare).chain(kinds).filter(|(_, share)| random.random_bool(*share));
+        let mut troubles = BTreeSet::from_iter(troubles.map(|(trouble, _)| trouble));
+        // Only a checksum shows a flipped bit.
+        if troubles.contains(&Flip) {
+            troubles.remove(&Checksums);
+        }
         let mut state = State {
-            troubles: troubles.map(|(trouble, _)| trouble).collect(),
+            troubles,
             random,
             began: Instant::now(),
             plant,
             nodes: vec![Node::new(0, settings, EPOCH_SECONDS as u32)],
             pasts: Vec::new(),
+            stalled_until: Instant::now(),
+            verdict: Ok(()),
             is_calm: false,
             reached: BTreeSet::new(),
             trace: Vec::new(),
@@ -179,6 +218,12 @@ impl State {
 
     pub(super) fn say(&mut self, line: impl Display) {
         self.trace.push(format!("{:8.3} {line}", self.began.elapsed().as_secs_f64()));
+    }
+
+    pub(super) fn keep(&mut self, verdict: Verdict) {
+        if self.verdict.is_ok() {
+            self.verdict = verdict;
+        }
     }
 
     pub(super) fn reach(&mut self, situation: &'static str) {
