@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use plimsoll_engine::source::{Cursor, Origin};
-use plimsoll_engine::{Error, ErrorKind, Result};
+use plimsoll_engine::{Error, ErrorKind, Position, Result};
 
 use super::assemble::EventGroup;
-use super::dump::AtEnd;
+use super::dump::{AtEnd, is_unreadable};
 use super::executed::{has_gtids, read_set};
 use super::fingerprint::History;
 use super::gtid::{Gtid, GtidSet};
@@ -124,6 +124,7 @@ impl Binlog {
             };
         seen.extend(&before);
 
+        let file_head = reader.boundary;
         let mut from = reader.boundary;
         let mut from_created_at = created_at;
         let mut delivered_until = reader.boundary;
@@ -156,7 +157,17 @@ impl Binlog {
                 from_created_at = created_at;
             }
         }
+        drop(reader);
         self.server.wait_until_committed(delivered_until).await?;
+        // The stream must cross the end of each file since the last delivered transaction, or it would miss a crash there.
+        if from == file_head
+            && self.server.unsynced.get().is_some()
+            && let Some(earlier) = self.last_transaction_before(from.file).await?
+        {
+            // With nothing delivered after `from`, no note may say that there is.
+            delivered_until = if delivered_until == from { earlier.0 } else { delivered_until };
+            (from, from_created_at) = earlier;
+        }
 
         let mut cursor = Cursor::at(from);
         cursor.note(notes::FILE_CREATED_AT.into(), Some(from_created_at.to_string().into()));
@@ -167,6 +178,35 @@ impl Binlog {
         );
         notes::write_gtids(delivered).for_each(|(key, members)| cursor.note(key, Some(members)));
         Ok(Ok(cursor))
+    }
+
+    /// Where the last transaction before `file` ends, and when its own file was created. If the retained files have none, this is
+    /// the head of the oldest.
+    async fn last_transaction_before(&self, file: u32) -> Result<Option<(Position, u32)>> {
+        let mut found = None;
+        for older in self.files().await?.into_iter().rev().filter(|&older| older < file) {
+            let (mut reader, head) = match TransactionReader::open_file(self, older, AtEnd::Close).await {
+                // It has just been purged.
+                Err(error) if error.kind() == ErrorKind::Source => break,
+                opened => opened?,
+            };
+            let file_head = reader.boundary;
+            let mut last = file_head;
+            while reader.boundary.file == older {
+                match reader.next_without_changes().await {
+                    Ok(LogItem::Transaction(..)) => last = reader.boundary,
+                    Ok(_) => {}
+                    // A crash has cut it short, which the stream will report.
+                    Err(error) if is_unreadable(&error) => break,
+                    Err(error) => return Err(error),
+                }
+            }
+            found = Some((last, head.created_at));
+            if last > file_head {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     /// Opens the newest file up to `last` for whose head `objection` gives `None`. If there is none, it returns what that

@@ -175,15 +175,17 @@ impl Binlog {
                 );
             }
         };
+        // It stays at the last earlier transaction, so that the stream sees any crash between that and the next.
+        let mut found = (reader.boundary, created_at);
         while reader.boundary < end {
             match reader.next_without_changes().await? {
                 LogItem::KeepAlive => {}
                 LogItem::Between(event) => created_at = event.file_created_at().unwrap_or(created_at),
-                LogItem::Transaction(start, EventGroup { unix_micros, unix_seconds, .. }) => {
+                LogItem::Transaction(_, EventGroup { unix_micros, unix_seconds, .. }) => {
                     let logged =
                         unix_micros.map_or(i64::from(unix_seconds) * 1_000_000, |micros| micros as i64);
                     if logged >= micros {
-                        return Ok(cursor(start, created_at));
+                        break;
                     }
                     if unix_micros.is_none() && i64::from(unix_seconds) == seconds {
                         let why = format!(
@@ -191,9 +193,10 @@ impl Binlog {
                         );
                         return refuse(why, "give a whole second, a position or GTIDs");
                     }
+                    found = (reader.boundary, created_at);
                 }
             }
         }
-        Ok(cursor(reader.boundary, created_at))
+        Ok(cursor(found.0, found.1))
     }
 }

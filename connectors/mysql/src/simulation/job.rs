@@ -24,7 +24,8 @@ use crate::ddl::RawAlter;
 use crate::server::Connector;
 use crate::{MySqlSource, Relays, Settings, decode_reproduction};
 
-/// A call or a stream that is silent for this long counts as an outage.
+/// A call or a stream that is silent for this long counts as an outage. The search for a position may take longer, as in the
+/// engine.
 const SILENCE_MAX: Duration = Duration::from_secs(20);
 
 pub(super) fn settings() -> Settings {
@@ -72,6 +73,8 @@ pub(super) struct Job {
     name: usize,
     pub(super) uses_relay: bool,
     pub(super) options: Options,
+    /// The `start` of its next run, if that is not to be drawn.
+    pub(super) takeover: Option<Takeover>,
     checkpoint: Option<Checkpoint>,
     /// The node that its last run reached.
     node: usize,
@@ -80,7 +83,7 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn new(world: &World, name: usize, uses_relay: bool) -> Self {
         let options = Options { gives_lineage: world.chance(0.3), trusts_swaps: world.chance(0.8) };
-        Self { world: world.clone(), name, uses_relay, options, checkpoint: None, node: 0 }
+        Self { world: world.clone(), name, uses_relay, options, takeover: None, checkpoint: None, node: 0 }
     }
 
     /// Runs until the faults have ended, it has every transaction, and all of them are proved visible.
@@ -91,7 +94,10 @@ impl Job {
         loop {
             world.pause(if world.strikes(Trouble::SlowJob, 0.3) { 30_000 } else { 1000 }).await;
             let pasts = world.state().pasts.len();
-            let takeover = self.checkpoint.is_none().then(|| start::choose(&mut world.state())).flatten();
+            let takeover = self
+                .takeover
+                .take()
+                .or_else(|| self.checkpoint.is_none().then(|| start::choose(&mut world.state()))?);
             let source = kept.take().filter(|_| self.checkpoint.is_some()).unwrap_or_else(|| {
                 let mut settings = settings();
                 settings.relays = self.uses_relay.then(|| relays.clone());
@@ -273,7 +279,7 @@ impl Run<'_> {
         let is_invisible =
             |entry: &Entry| entry.is_unfinished() && checkpoint.sink.held.contains(&entry.transaction.id);
         let must_wait = self.world.state().nodes[self.node].entries.iter().any(is_invisible);
-        let cursor = in_time(self.source.locate(&checkpoint.origin, &checkpoint.cursor)).await?;
+        let cursor = self.source.locate(&checkpoint.origin, &checkpoint.cursor).await?;
         if checkpoint.node != self.node {
             let mut state = self.world.state();
             let Node { entries, settings, .. } = &state.nodes[self.node];
@@ -297,7 +303,7 @@ impl Run<'_> {
         let Some(Takeover { start, node, wanted }) = takeover else {
             return Ok(Cursor::at(in_time(self.source.end()).await?));
         };
-        let (cursor, position) = match (in_time(self.source.takeover()).await, wanted) {
+        let (cursor, position) = match (self.source.takeover().await, wanted) {
             (Err(error), Err(words)) if error.cause().contains(words) => {
                 self.world.state().reach("a start is refused");
                 return Err(End::Dropped);

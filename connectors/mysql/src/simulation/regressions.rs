@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use plimsoll_engine::Op;
 use tokio::time::{sleep, timeout};
 
@@ -13,9 +14,10 @@ use super::dialect::DIALECTS;
 use super::job::{self, Job};
 use super::node::{self, Node, Settings};
 use super::oracle::{Options, Verdict};
+use super::start::Takeover;
 use super::transaction::{Body, CAPTURED, Step, Write};
 use super::world::World;
-use super::{CATCH_UP_WITHIN, Outcome, simulate, workload};
+use super::{CATCH_UP_WITHIN, Outcome, queries, simulate, workload};
 use crate::{Relay, Relays};
 
 /// Long enough for a relay to connect and to catch up, and too short for it to notice a reset.
@@ -175,6 +177,30 @@ fn an_xa_commit_does_not_take_the_rows_of_an_older_transaction_from_before_a_gap
             commit(world, 6, Body::XaCommit(b'a'));
             job.run(relays).await
         });
+    }
+}
+
+#[test]
+fn a_position_that_is_found_by_gtids_or_by_time_lies_before_a_crash_that_follows_it() {
+    for is_time in [false, true] {
+        let outcomes = on_each_dialect(async |world, relays| {
+            world.state().primary().settings.is_synced = false;
+            world.state().primary().settings.has_gtids = true;
+            insert(world, 1);
+            let position = world.state().primary().end();
+            sleep(A_WHILE).await;
+            let time = Timestamp::from_second(world.state().unix_seconds().into()).unwrap();
+            let gtids = format!("{},", queries::position(world.state().primary(), |_| true));
+            insert(world, 2);
+            crash(world, position.offset, node::State::Unlogged);
+            world.change(workload::rotate);
+            insert(world, 3);
+            let mut job = Job::new(world, 0, false);
+            let start = if is_time { time.to_string() } else { gtids };
+            job.takeover = Some(Takeover { start, node: 0, wanted: Ok(position) });
+            job.run(relays).await
+        });
+        assert!(outcomes.iter().all(|outcome| outcome.reached.contains(&"a gap")));
     }
 }
 

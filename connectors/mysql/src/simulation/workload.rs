@@ -282,7 +282,7 @@ pub(super) fn remember(state: &mut State) {
     state.pasts.push(past);
 }
 
-fn rotate(state: &mut State) {
+pub(super) fn rotate(state: &mut State) {
     let unix_seconds = state.unix_seconds();
     state.primary().rotate(unix_seconds);
     state.say("the binlog rotates");
