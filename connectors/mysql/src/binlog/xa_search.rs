@@ -5,11 +5,14 @@ use std::collections::{HashMap, HashSet};
 use plimsoll_engine::{ErrorKind, Position, Result};
 
 use super::assemble::{EventGroup, XaPhase};
-use super::dump::{AtEnd, FIRST_OFFSET};
+use super::dump::{AtEnd, FIRST_OFFSET, is_unreadable};
 use super::sender::PacketSender;
 use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, kind};
 use crate::server::Xid;
+
+/// After so many reads of a file have each failed in another way, the search fails.
+const RETRIES_MAX: usize = 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Found {
@@ -46,11 +49,8 @@ pub(super) async fn find(
     let mut found = Found::default();
     let mut ended_later = HashSet::new();
     for file in binlog.files().await?.into_iter().rev().filter(|&file| file <= before.file) {
-        let in_file = match read_file(binlog, file, &wanted, before, sender).await {
-            // It has just been purged, or is damaged. Nothing in an older one can then be known to be the latest.
-            Err(error) if error.kind() == ErrorKind::Source && file < before.file => break,
-            in_file => in_file?,
-        };
+        // If it cannot be read, nothing in an older one can be known to be the latest.
+        let Some(in_file) = read_unless_lost(binlog, file, &wanted, before, sender).await? else { break };
         for (xid, start) in in_file.prepared {
             if !ended_later.remove(&xid) {
                 found.prepared.entry(xid).or_insert(start);
@@ -71,6 +71,33 @@ pub(super) async fn find(
         }
     }
     Ok(Found { is_complete: true, ..found })
+}
+
+/// `None` if the file is older than `before`, and has just been purged or is damaged.
+///
+/// The caller then takes it that the file has no commit under way. So damage counts only once two reads have failed in the same way,
+/// since one may be damaged in transit.
+async fn read_unless_lost(
+    binlog: &Binlog,
+    file: u32,
+    wanted: &HashSet<Xid>,
+    before: Position,
+    sender: &mut PacketSender,
+) -> Result<Option<InFile>> {
+    let mut errors = Vec::new();
+    loop {
+        match read_file(binlog, file, wanted, before, sender).await {
+            Err(error)
+                if error.kind() == ErrorKind::Source && file < before.file && errors.len() < RETRIES_MAX =>
+            {
+                if is_unreadable(&error) || errors.last() == Some(&error) {
+                    return Ok(None);
+                }
+                errors.push(error);
+            }
+            in_file => return in_file.map(Some),
+        }
+    }
 }
 
 async fn read_file(

@@ -174,6 +174,7 @@ impl Peer {
         let mut dump = Dump::new(self.connection.node(&world.state())?, from, waits);
         let verdict = oracle::check_request(&world.state(), self.connection.node, from);
         world.state().keep(verdict);
+        let mut must_flip = world.state().flips_in.take_if(|chosen| *chosen == file).is_some();
         let pause_share = [0.0, 0.05, 0.5][world.state().random.random_range(0..3)];
         while !dump.has_ended() {
             let mut packet = dump.next(self.connection.node(&world.state())?);
@@ -184,7 +185,7 @@ impl Peer {
             // Nothing covers the events that come before the checksum's algorithm is known.
             if packet[0] == 0
                 && ![ROTATE, DESCRIPTION].contains(&packet[5])
-                && world.strikes(Trouble::Flip, 0.005)
+                && (world.strikes(Trouble::Flip, 0.005) || std::mem::take(&mut must_flip))
             {
                 let index = world.state().random.random_range(1..packet.len());
                 packet[index] ^= 0x10;

@@ -64,14 +64,19 @@ pub(super) fn held_at(entries: &[Entry], position: Position) -> Held {
 }
 
 impl StreamCheck {
-    /// The boundary must be right for the server as it is, or as it has been at some time since the job connected.
+    /// The boundary must be right for the server as it is, or as it has been at some time since the job connected. No stream goes on
+    /// in the binlog that follows a reset.
     pub(super) fn take(&mut self, state: &mut State, position: Position, boundary: &Boundary) -> Verdict {
-        let pasts = state.pasts[self.pasts..].iter().filter(|(node, _)| *node == self.node);
-        let now = self.after(state, &state.nodes[self.node].entries, position, boundary);
-        let (held, situation) = pasts
+        let pasts = Vec::from_iter(state.pasts[self.pasts..].iter().filter(|past| past.node == self.node));
+        let (newest, older) = match pasts.iter().position(|past| past.is_reset) {
+            Some(reset) => (&pasts[reset].entries, &pasts[..reset]),
+            None => (&state.nodes[self.node].entries, &pasts[..]),
+        };
+        let (held, situation) = older
+            .iter()
             .rev()
-            .fold(now, |found, (_, entries)| {
-                found.or_else(|why| self.after(state, entries, position, boundary).or(Err(why)))
+            .fold(self.after(state, newest, position, boundary), |found, past| {
+                found.or_else(|why| self.after(state, &past.entries, position, boundary).or(Err(why)))
             })
             .map_err(|why| {
                 format!("from {:?} to {position:?} on node {}: {why}", self.position, self.node)

@@ -58,7 +58,7 @@ fn insert(world: &World, id: i32) {
 /// Crashes a server that does not sync, and starts it again. The transactions after `kept_bytes` get the state `lost`.
 fn crash(world: &World, kept_bytes: u64, lost: node::State) {
     world.change(|state| {
-        workload::remember(state);
+        workload::remember(state, false);
         state.reach("a crash without syncs");
         let unix_seconds = state.unix_seconds();
         state.primary().lose_tail(kept_bytes, lost);
@@ -202,6 +202,30 @@ fn a_position_that_is_found_by_gtids_or_by_time_lies_before_a_crash_that_follows
         });
         assert!(outcomes.iter().all(|outcome| outcome.reached.contains(&"a gap")));
     }
+}
+
+#[test]
+fn a_search_that_meets_a_flipped_bit_does_not_take_an_xa_commit_for_finished() {
+    let outcomes = on_each_dialect(async |world, relays| {
+        if !world.state().primary().settings.dialect.is_mariadb() {
+            return Ok(());
+        }
+        commit(world, 1, Body::XaPrepare(b'a', vec![Step::Write(row(1))]));
+        commit(world, 2, Body::XaCommit(b'a'));
+        world.change(workload::rotate);
+        insert(world, 3);
+        world.state().primary().entries[1].state = node::State::Ordered;
+        world.state().flips_in = Some(1);
+        let mut job = Job::new(world, 0, false);
+        let wanted = Ok(world.state().primary().end());
+        job.takeover = Some(Takeover { start: "now".to_owned(), node: 0, wanted });
+        let finish = async {
+            sleep(10 * A_WHILE).await;
+            world.state().primary().finish_all();
+        };
+        tokio::join!(job.run(relays), finish).0
+    });
+    assert!(outcomes.iter().any(|outcome| outcome.reached.contains(&"a bit is flipped")));
 }
 
 #[test]

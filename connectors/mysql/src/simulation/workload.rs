@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::client::Client;
 use super::node::{self, Entry, Node, Settings};
 use super::transaction::{Body, CAPTURED, Step, Transaction};
-use super::world::{Plant, State, Trouble, World};
+use super::world::{Past, Plant, State, Trouble, World};
 
 const STEPS: usize = 70;
 /// A server begins a new file after the transaction that takes one to this size.
@@ -142,7 +142,7 @@ impl Workload {
     }
 
     fn crash(&mut self, state: &mut State) {
-        remember(state);
+        remember(state, false);
         let Settings { dialect, is_synced, .. } = state.primary().settings;
         let end = state.primary().end();
         let in_file = state.primary().entries.iter().rev().take_while(|entry| entry.start.file == end.file);
@@ -277,8 +277,8 @@ impl Workload {
     }
 }
 
-pub(super) fn remember(state: &mut State) {
-    let past = (state.primary().index, state.primary().entries.clone());
+pub(super) fn remember(state: &mut State, is_reset: bool) {
+    let past = Past { node: state.primary().index, entries: state.primary().entries.clone(), is_reset };
     state.pasts.push(past);
 }
 
@@ -310,7 +310,7 @@ fn shut_down(state: &mut State) {
 }
 
 pub(super) fn reset(state: &mut State) {
-    remember(state);
+    remember(state, true);
     let unix_seconds = state.unix_seconds();
     state.primary().reset(unix_seconds);
     state.say("the binlog is reset");

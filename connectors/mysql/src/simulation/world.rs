@@ -74,6 +74,13 @@ struct Shared {
     changed: Notify,
 }
 
+/// A node just before a crash or a reset. A stream may still be giving these entries.
+pub(super) struct Past {
+    pub(super) node: usize,
+    pub(super) entries: Vec<Entry>,
+    pub(super) is_reset: bool,
+}
+
 pub(super) struct State {
     pub(super) random: SmallRng,
     began: Instant,
@@ -81,8 +88,9 @@ pub(super) struct State {
     pub(super) troubles: BTreeSet<Trouble>,
     /// New connections reach the last.
     pub(super) nodes: Vec<Node>,
-    /// A node's index and entries just before each of its crashes and resets. A stream may still be giving those.
-    pub(super) pasts: Vec<(usize, Vec<Entry>)>,
+    pub(super) pasts: Vec<Past>,
+    /// For a story: a bit is flipped in the next dump from this file.
+    pub(super) flips_in: Option<u32>,
     /// No transaction becomes visible before this, as while a server waits for a semi-synchronous replica.
     pub(super) stalled_until: Instant,
     /// The first failure of a check that no job waits for.
@@ -135,6 +143,7 @@ impl World {
             plant,
             nodes: vec![Node::new(0, settings, EPOCH_SECONDS as u32)],
             pasts: Vec::new(),
+            flips_in: None,
             stalled_until: Instant::now(),
             verdict: Ok(()),
             is_calm: false,
