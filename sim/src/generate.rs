@@ -334,8 +334,14 @@ fn upheavals(statement: BoxedStrategy<Statement>, hidden: u16) -> Vec<BoxedStrat
     let birth = select(&[Birth::Plain, Birth::IfAbsent, Birth::Unlogged, Birth::Unparsed][..]);
     let create = (birth, select(&[0, 0, 1, 6][..])).prop_map(|(birth, rows)| Definition::Create(birth, rows));
     let refuser = select(&[Refuser::Catalog, Refuser::Prepare][..]);
-    let lost_ddl =
-        select(&[Definition::Reorder(0), Definition::Rekey { keyless: false }, Definition::Drop][..]);
+    let lost_ddl = select(
+        &[
+            Definition::Reorder(0),
+            Definition::RenameColumn(0),
+            Definition::Rekey { keyless: false },
+            Definition::Drop,
+        ][..],
+    );
     vec![
         ddl((0..18u8).prop_map(Definition::AddColumn).boxed()),
         ddl(prop_oneof![(0..18u8).prop_map(Definition::AddColumn), (0..4u8).prop_map(Definition::DropColumn)].boxed()),

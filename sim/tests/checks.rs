@@ -56,24 +56,26 @@ fn every_planted_bug_is_caught_within_a_thousand_seeds() {
 }
 
 /// A change to the engine shifts every latency, so a saved plan is tried under many schedules.
+fn saved_plan(path: &Path, schedules: u64) -> impl Iterator<Item = Plan> + use<> {
+    let plan = Plan::from_text(&std::fs::read_to_string(path).unwrap()).unwrap();
+    [plan.schedule].into_iter().chain(0..schedules).map(move |schedule| Plan { schedule, ..plan.clone() })
+}
+
 #[test]
-fn saved_plans_pass_and_those_of_planted_bugs_still_catch_them() {
-    let mut planted = 0;
-    for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("plans").read_dir().unwrap() {
+fn saved_plans_pass() {
+    for file in Path::new("plans").read_dir().unwrap() {
         let path = file.unwrap().path();
-        let plan = Plan::from_text(&std::fs::read_to_string(&path).unwrap()).unwrap();
-        let under = |schedules| {
-            [plan.schedule].into_iter().chain(0..schedules).map(|schedule| Plan { schedule, ..plan.clone() })
-        };
-        under(50).for_each(|plan| assert_eq!(campaign::run(&plan, None).breach, None, "{}", path.display()));
-        if let Some((name, plant)) =
-            Plant::ALL.into_iter().find(|(name, _)| path.file_stem().unwrap() == *name)
-        {
-            assert!(under(3000).any(|plan| campaign::run(&plan, Some(plant)).breach.is_some()), "{name}");
-            planted += 1;
-        }
+        saved_plan(&path, 50)
+            .for_each(|plan| assert_eq!(campaign::run(&plan, None).breach, None, "{}", path.display()));
     }
-    assert_eq!(planted, Plant::ALL.len());
+}
+
+#[test]
+fn each_planted_bug_has_a_saved_plan_that_catches_it() {
+    for (name, plant) in Plant::ALL {
+        let mut plans = saved_plan(Path::new(&format!("plans/{name}.ron")), 3000);
+        assert!(plans.any(|plan| campaign::run(&plan, Some(plant)).breach.is_some()), "{name}");
+    }
 }
 
 #[test]

@@ -34,7 +34,6 @@ pub(crate) use secrets::MASKED;
 pub(crate) use secrets::{EXCLUDED, MASK_KEY, SECRET};
 pub(crate) use shapes::{bridge, is_refused};
 pub(crate) use slot::Slot;
-pub use source::ModelSource;
-pub(crate) use source::Settings;
+pub use source::{ModelSource, Settings};
 pub(crate) use table::{Image, TableData};
 pub use transport::{Direct, TokioClock, Transport};

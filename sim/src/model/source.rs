@@ -26,12 +26,15 @@ use crate::witness::{Situation, Witness};
 
 /// What a job's config says about its source.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
-    pub(crate) excluded: Vec<TableName>,
+pub struct Settings {
+    /// The tables that its patterns leave out.
+    pub excluded: Vec<TableName>,
     /// Whether a new job takes over at the start of the binlog.
-    pub(crate) takeover: bool,
+    pub takeover: bool,
     pub(crate) pace: Option<Pace>,
     pub(crate) has_locks: bool,
+    /// While this is set, another session has every table locked.
+    pub is_locked: Arc<AtomicBool>,
     pub(crate) skips_cascades: bool,
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
     pub(crate) needs_history: bool,
@@ -58,7 +61,12 @@ struct Link<T> {
 impl<T: Transport> ModelSource<T> {
     /// A source of every table, which nobody watches.
     pub fn new(transport: T) -> Self {
-        Self::watched(transport, Settings::default(), Arc::default())
+        Self::with_settings(transport, Settings::default())
+    }
+
+    /// The same, with these settings.
+    pub fn with_settings(transport: T, settings: Settings) -> Self {
+        Self::watched(transport, settings, Arc::default())
     }
 
     pub(crate) fn watched(transport: T, settings: Settings, witness: Arc<Witness>) -> Self {
@@ -125,7 +133,7 @@ impl<T: Transport> Link<T> {
             calls.selects += 1;
             calls.selects
         };
-        let is_locked = self.settings.has_locks && turn % 7 >= 5;
+        let is_locked = self.settings.has_locks && turn % 7 >= 5 || self.settings.is_locked.load(Relaxed);
         self.witness.count_if(is_locked, Situation::SelectLocked);
         if is_locked { self.ask(|_, _| Ok(true)).await } else { Ok(false) }
     }
@@ -270,6 +278,7 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
         self.0.witness.count_if(turn > 0, Situation::CatalogReadAgain);
         let scope = scope.clone();
         let excluded = self.0.unfollowed();
+        let is_locked = self.0.settings.is_locked.load(Relaxed);
         let read = self.0.ask(move |database, now| {
             let mut catalog = Catalog::default();
             let mut is_stale = false;
@@ -278,8 +287,8 @@ impl<T: Transport> ReadSchemas for ModelSource<T> {
                 let schema = own.schema_version_by(|entry| database.shows(entry, now)).schema.clone();
                 is_stale |= schema != own.schema;
                 // Every third read finds each table locked. As on a real server, those that are refused come first.
-                let is_deferred =
-                    database.setup.paged_catalog && (turn % 3 == 1 || !catalog.tables.is_empty());
+                let is_deferred = is_locked
+                    || database.setup.paged_catalog && (turn % 3 == 1 || !catalog.tables.is_empty());
                 match schema {
                     Some(table) if shapes::is_refused_by(&table, Refuser::Catalog) => {
                         catalog.refused.push((table.name.clone(), refused(&table)))

@@ -102,6 +102,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             takeover: config.takeover,
             pace,
             has_locks: self.setup.table_locks,
+            is_locked: Arc::default(),
             skips_cascades: self.setup.skips_cascades,
             needs_history: self.setup.needs_history,
             has_history,

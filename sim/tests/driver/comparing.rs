@@ -1,13 +1,14 @@
 //! What a sink can tell a comparison, and comparisons that are larger than the simulation's.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use plimsoll_engine::run::Options;
 use plimsoll_engine::source::RowWriter;
 use plimsoll_engine::{ErrorKind, Holdings, Repair, Row, Table, TableName, Value};
-use plimsoll_sim::plan::{Definition, TableSetup};
+use plimsoll_sim::plan::{Definition, Statement, TableSetup};
 
-use crate::rig::{Rig, table, test, test_on};
+use crate::rig::{Rig, setup, table, test, test_on, test_with};
 
 fn row(values: [Value<'_>; 3]) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -163,4 +164,70 @@ fn of_a_large_batch_that_is_rejected_only_the_end_is_recorded() {
         let recorded = rig.state().recorded[1].clone();
         assert!(recorded.starts_with("rejected 7 MiB") && recorded.contains("whole: false"), "{recorded}");
     });
+}
+
+#[test]
+fn corrections_come_in_an_order_that_the_indexes_allow() {
+    let cases = [
+        (vec![numbers(0, 0, 7), numbers(1, 1, 0)], &["Update Int(0)"][..]),
+        (
+            vec![numbers(0, 1, 0), numbers(1, 0, 0)],
+            &["Delete Int(0)", "Delete Int(1)", "Insert Int(0)", "Insert Int(1)"],
+        ),
+        (vec![numbers(1, 1, 0), numbers(9, 0, 0)], &["Delete Int(9)", "Insert Int(0)"]),
+    ];
+    for (held, corrections) in cases {
+        test_on(vec![table(2)], async |rig| {
+            rig.sync(Options::default()).await;
+            rig.state().rows.insert("sim.t0".to_owned(), held);
+            findings(&rig).await;
+            assert_eq!(rig.state().changes, corrections);
+        });
+    }
+}
+
+#[test]
+fn a_stray_goes_before_a_row_whose_key_may_equal_its_own() {
+    let mut schema = Table::clone(&plimsoll_sim::model::default_table(0, true, false));
+    schema.unique.clear();
+    schema.columns[0].collation = Some("utf8mb4_general_ci".to_owned());
+    test_with(setup(vec![table(1)]), &[Arc::new(schema)], async |rig| {
+        rig.sync(Options::default()).await;
+        rig.state()
+            .rows
+            .insert("sim.t0".to_owned(), vec![row([Value::Text("A00"), Value::Int(0), Value::Int(0)])]);
+        findings(&rig).await;
+        assert_eq!(rig.state().changes, [r#"Delete Text("A00")"#, r#"Insert Text("a00")"#]);
+    });
+}
+
+#[test]
+fn changes_pass_through_a_comparison_as_they_were_logged() {
+    test_on(vec![TableSetup { filled: 3, ..table(4) }], async |rig| {
+        rig.sync(Options::default()).await;
+        let statements = [Statement::Move(0, 3), Statement::Delete(1), Statement::Insert(0, 9)];
+        rig.replica.write(&statements.map(|statement| (0, statement)), SystemTime::now());
+        for choice in 0..3 {
+            rig.define(0, Definition::AddColumn(9 + 4 * choice));
+            rig.update(0);
+        }
+        assert_eq!(findings(&rig).await, ["compared sim.t0"]);
+        assert_eq!(
+            rig.state().changes[..4],
+            ["Delete Int(0), a half", "Insert Int(3), a half", "Delete Int(1)", "Insert Int(0)"]
+        );
+    });
+}
+
+#[test]
+fn small_strays_are_deleted_together() {
+    for keyless in [false, true] {
+        test_on(vec![TableSetup { keyless, ..table(2) }], async |rig| {
+            rig.sync(Options::default()).await;
+            rig.state().rows.get_mut("sim.t0").unwrap().extend((100..200).map(|key| numbers(key, key, 0)));
+            rig.state().items = 0;
+            assert_eq!(findings(&rig).await.len(), 101);
+            assert_eq!(rig.state().items, 1);
+        });
+    }
 }

@@ -2,9 +2,14 @@
 #![cfg(madsim)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod cascades;
 mod comparing;
+mod layer;
+mod masks;
 mod messages;
 mod outages;
 mod recovery;
+mod requests;
+mod rereads;
 mod rig;
 mod status;

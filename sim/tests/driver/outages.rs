@@ -1,5 +1,7 @@
 //! How a job waits an outage out, and how it holds back for a slow sink.
 
+use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use plimsoll_engine::machine::Limits;
@@ -76,7 +78,7 @@ fn a_stream_is_dead_after_twenty_silent_seconds_but_not_while_it_is_held_back() 
         rig.state().hangs_in = Some("write");
         (0..200).for_each(|_| rig.replica.write(&[(0, Statement::Update(0, 7))], SystemTime::now()));
         sleep(60.0).await;
-        assert!(rig.state().streamed <= 16, "the stream is read no further than the queues hold");
+        assert!(rig.state().streamed <= 8, "the stream is read no further than the queues hold");
         assert!(job.status().buffered_bytes > 1);
         rig.state().hangs_in = None;
         job.catch_up().await.unwrap();
@@ -137,5 +139,35 @@ fn a_sink_that_cannot_be_closed_fails_the_job() {
     test(async |rig| {
         rig.state().fails_in = Some(("close", ErrorKind::Sink));
         assert_eq!(rig.live(Options::default()).await.stop().await.unwrap_err().cause(), "close is broken");
+    });
+}
+
+#[test]
+fn an_outage_ends_when_a_new_run_gets_further_than_the_last() {
+    test(async |rig| {
+        let job = rig.start(Options { rows_per_second: NonZeroU64::new(1), ..Options::default() });
+        sleep(0.5).await;
+        rig.state().is_down = true;
+        sleep(3.0).await;
+        assert_eq!(job.status().phase, Phase::Retrying);
+        rig.state().settings.is_locked.store(true, Relaxed);
+        rig.state().is_down = false;
+        sleep(10.0).await;
+        assert_eq!(job.status().phase, Phase::Retrying);
+        rig.replica.rotate();
+        sleep(3.0).await;
+        assert_eq!(job.status().phase, Phase::Copying);
+    });
+}
+
+#[test]
+fn one_call_fetches_the_sort_keys_of_a_whole_packet() {
+    test(async |rig| {
+        let _job = rig.start(Options { rows_per_second: NonZeroU64::new(1), ..Options::default() });
+        sleep(2.3).await;
+        let before = rig.state().source_calls;
+        rig.replica.write(&[(0, Statement::Update(0, 0)); 50], SystemTime::now());
+        sleep(0.2).await;
+        assert!(rig.state().source_calls - before < 10);
     });
 }

@@ -121,3 +121,40 @@ fn a_sink_that_cannot_be_read_back_is_not_repaired() {
         assert_eq!(job.wait().await.unwrap_err().kind(), ErrorKind::Config);
     });
 }
+
+#[test]
+fn a_saved_checkpoint_can_be_read_by_a_checker() {
+    test(async |rig| {
+        rig.sync(Options::default()).await;
+        let key = rig.store.clone().keys("checkpoint/").await.unwrap().pop().unwrap();
+        let value = rig.store.clone().get(&key).await.unwrap().unwrap();
+        assert!(!String::from_utf8_lossy(&value).contains("seat"), "the tables are stored apart");
+        assert_eq!(run::saved_progress(&key, &value).map(|(batch, _)| batch), rig.state().held);
+    });
+}
+
+#[test]
+fn a_sink_that_is_not_atomic_and_has_lost_everything_is_sent_no_old_batch() {
+    test(async |rig| {
+        rig.state().info = Some(SinkInfo::new("test", Guarantee::Convergent).volatile());
+        rig.state().commits_left = Some(1);
+        rig.start(Options::default()).wait().await.unwrap_err();
+        rig.state().commits_left = Some(0);
+        rig.start(Options::default()).wait().await.unwrap_err();
+        rig.state().commits_left = None;
+        rig.state().held = None;
+        rig.sync(Options::default()).await;
+        assert_eq!(rig.logged("starting a new copy").len(), 2);
+    });
+}
+
+#[test]
+fn a_volatile_sink_that_cannot_be_read_back_is_filled_again_after_a_gap() {
+    test(async |rig| {
+        rig.state().info = Some(SinkInfo::new("test", Guarantee::Atomic).volatile());
+        let job = rig.live(Options::default()).await;
+        rig.replica.lose_tail(&[], None, std::time::SystemTime::now());
+        job.catch_up().await.unwrap();
+        assert_eq!(rig.state().copies.len(), 4);
+    });
+}

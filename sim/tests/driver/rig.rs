@@ -7,13 +7,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use plimsoll_engine::machine::Input;
 use plimsoll_engine::run::{self, Activity, Clock, Listener, Options, Recorder};
 use plimsoll_engine::source::LogEvent;
 use plimsoll_engine::{
     BatchId, Commit, Error, ErrorKind, Event, Finding, Guarantee, Handle, Holdings, MemoryStore, Part,
-    ReadBack, Result, Row, Run, Sink, SinkInfo, Table, Transaction,
+    ReadBack, Result, Row, Run, Sink, SinkInfo, Table, TableName, Transaction,
 };
-use plimsoll_sim::model::{Dump, ModelSource, Packet, Replica, Transport};
+use plimsoll_sim::model::{Dump, ModelSource, Packet, Replica, Settings, Transport};
 use plimsoll_sim::plan::{Definition, Plan, Setup, Statement, TableSetup};
 
 pub async fn sleep(seconds: f64) {
@@ -51,12 +52,17 @@ pub type Rows = BTreeMap<String, Vec<Vec<u8>>>;
 /// What a test may change, and what it may look at.
 #[derive(Default)]
 pub struct State {
+    pub settings: Settings,
     pub is_down: bool,
     pub is_stream_silent: bool,
     /// How long before it is streamed each transaction says that it was logged.
     pub transaction_age: Option<Duration>,
     pub source_calls: usize,
     pub streamed: usize,
+    pub catalog_reads: usize,
+    pub runs: usize,
+    /// Is shown each activity too.
+    pub watcher: Option<fn(Activity<'_>)>,
     pub info: Option<SinkInfo>,
     pub held: Option<BatchId>,
     pub rows: Rows,
@@ -66,6 +72,14 @@ pub struct State {
     pub sink_calls: Vec<&'static str>,
     /// The most that the sink takes in all.
     pub rejects_above_bytes: Option<usize>,
+    /// A table whose changes it rejects, unless they are waived.
+    pub rejects_table: Option<&'static str>,
+    /// How many more batches it commits.
+    pub commits_left: Option<usize>,
+    /// Each table that was given a schema, each change that was not copied, and how many items those came in.
+    pub copies: Vec<String>,
+    pub changes: Vec<String>,
+    pub items: usize,
     pub largest_part_bytes: usize,
     /// What the sink does to the holdings once it has added its rows.
     pub after_read_back: Option<fn(&mut Holdings)>,
@@ -90,15 +104,25 @@ pub fn test(body: impl AsyncFnOnce(Rig)) {
 }
 
 pub fn test_on(tables: Vec<TableSetup>, body: impl AsyncFnOnce(Rig)) {
-    let setup = Setup { tables, paged_catalog: false, gtids: true, ..Plan::generate(0).rows_only().setup };
+    test_with(setup(tables), &[], body);
+}
+
+pub fn setup(tables: Vec<TableSetup>) -> Setup {
+    Setup { tables, paged_catalog: false, gtids: true, ..Plan::generate(0).rows_only().setup }
+}
+
+pub fn test_with(setup: Setup, schemas: &[Arc<Table>], body: impl AsyncFnOnce(Rig)) {
     static LOGGING: Once = Once::new();
     LOGGING.call_once(|| tracing_subscriber::fmt().without_time().with_writer(|| Log).init());
     LOG.take();
     let mut runtime = madsim::runtime::Runtime::new();
     runtime.set_time_limit(Duration::from_secs(3000));
     runtime.block_on(async {
-        let rig =
-            Rig { replica: Replica::new(&setup, &[]), store: MemoryStore::default(), state: Arc::default() };
+        let rig = Rig {
+            replica: Replica::new(&setup, schemas),
+            store: MemoryStore::default(),
+            state: Arc::default(),
+        };
         body(rig).await;
     });
 }
@@ -108,13 +132,24 @@ impl Rig {
         self.state.lock().unwrap()
     }
 
-    pub fn start(&self, options: Options) -> Handle {
+    pub fn job(
+        &self,
+        sink: impl Sink,
+        options: Options,
+    ) -> (Handle, impl Future<Output = ()> + Send + 'static) {
         let rig = self.clone();
         let listener = Listener(Arc::new(move |_, finding| rig.state().findings.push(describe(finding))));
         let options = Options { recorder: Some(Arc::new(self.clone())), listener: Some(listener), ..options };
-        let sink = TestSink { rig: self.clone(), rows: Rows::new() };
-        let (handle, job) =
-            run::job(ModelSource::new(self.clone()), self.store.clone(), sink, SimClock, options);
+        let source = ModelSource::with_settings(self.clone(), self.state().settings.clone());
+        run::job(source, self.store.clone(), sink, SimClock, options)
+    }
+
+    pub fn sink(&self) -> impl Sink {
+        TestSink { rig: self.clone(), rows: Rows::new(), waived: Vec::new() }
+    }
+
+    pub fn start(&self, options: Options) -> Handle {
+        let (handle, job) = self.job(self.sink(), options);
         madsim::task::spawn(job);
         handle
     }
@@ -200,7 +235,11 @@ impl std::io::Write for Log {
 
 impl Recorder for Rig {
     fn record(&self, activity: Activity<'_>) {
+        let watcher = self.state().watcher;
+        watcher.into_iter().for_each(|watcher| watcher(activity));
         let line = match activity {
+            Activity::Begin(..) => return self.state().runs += 1,
+            Activity::Input(_, Input::Catalog(_)) => return self.state().catalog_reads += 1,
             Activity::Rejected { parts, is_whole, commit, .. } => {
                 let size_bytes: usize = parts.iter().map(Part::size_bytes).sum();
                 format!(
@@ -252,6 +291,7 @@ struct TestSink {
     rig: Rig,
     /// As the open batch leaves them.
     rows: Rows,
+    waived: Vec<TableName>,
 }
 
 impl Sink for TestSink {
@@ -281,6 +321,10 @@ impl Sink for TestSink {
         Ok(holdings)
     }
 
+    fn waive(&mut self, tables: &[TableName]) {
+        self.waived = tables.to_vec();
+    }
+
     async fn write(&mut self, part: &Part) -> Result<()> {
         self.rig.enter("write").await?;
         let mut state = self.rig.state();
@@ -290,9 +334,29 @@ impl Sink for TestSink {
                 .checked_sub(part.size_bytes())
                 .ok_or_else(|| Error::new(ErrorKind::Sink, "it is full"))?;
         }
+        state.items += part.items().len();
         for event in part.events() {
+            if let Event::Schema(table) = event {
+                state.copies.push(table.name.to_string());
+            }
             match event {
+                Event::Change(change) if self.waived.contains(&change.table.name) => {}
+                Event::Change(change)
+                    if state.rejects_table.is_some_and(|name| change.table.name == *name) =>
+                {
+                    return Err(Error::new(ErrorKind::Sink, "a row is rejected"));
+                }
+                Event::Reshape(reshape) => {
+                    for row in self.rows.entry(reshape.after().name.to_string()).or_default() {
+                        reshape.apply(Row::from_bytes(&std::mem::take(row)).unwrap(), row);
+                    }
+                }
                 Event::Change(change) => {
+                    let key = change.before.or(change.after).unwrap().get(0).unwrap();
+                    let half = if change.other_half.is_some() { ", a half" } else { "" };
+                    state
+                        .changes
+                        .extend(change.transaction.map(|_| format!("{:?} {key:?}{half}", change.op)));
                     let rows = self.rows.entry(change.table.name.to_string()).or_default();
                     let held =
                         change.before.and_then(|row| rows.iter().position(|own| own == row.as_bytes()));
@@ -311,6 +375,9 @@ impl Sink for TestSink {
     async fn commit(&mut self, commit: &Commit) -> Result<()> {
         self.rig.enter("commit").await?;
         let mut state = self.rig.state();
+        if let Some(left) = &mut state.commits_left {
+            *left = left.checked_sub(1).ok_or_else(|| Error::new(ErrorKind::Sink, "it commits no more"))?;
+        }
         state.held = Some(commit.id());
         state.rows = self.rows.clone();
         state.rows.values_mut().for_each(|rows| rows.sort());

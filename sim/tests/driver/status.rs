@@ -1,6 +1,8 @@
 //! What a job's handle says of it.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use plimsoll_engine::run::Options;
@@ -90,6 +92,7 @@ fn a_parked_table_is_suspended_until_a_resync_has_copied_it() {
         assert_eq!(job.status().phase, Phase::Suspended);
         job.stop().await.unwrap();
 
+        // The batch that ends its parking is yet to be committed when `live` is called.
         let job = rig.start(Options { resync: Some(Resync::Tables(vec!["sim.t1".to_owned()])), ..slowly() });
         job.live("sim.t1").await.unwrap();
         assert_eq!(readiness(&job), [Readiness::Suspended, Readiness::Live]);
@@ -194,5 +197,35 @@ fn an_empty_sink_has_no_live_table() {
         rig.state().fails_in = Some(("probe", ErrorKind::Outage));
         sleep(5.0).await;
         assert_eq!((job.status().tables().count(), job.status().lag), (0, None));
+    });
+}
+
+#[test]
+fn a_wait_for_a_lock_names_its_table() {
+    for (before, purpose) in [(0.0, "read its schema"), (1.2, "copy it")] {
+        test_on(vec![table(8)], async |rig| {
+            let is_locked = Arc::clone(&rig.state().settings.is_locked);
+            let job = rig.start(slowly());
+            sleep(before).await;
+            is_locked.store(true, Relaxed);
+            sleep(35.0).await;
+            assert_eq!(
+                job.status().waiting,
+                Some(format!("waiting for another session's lock on sim.t0, to {purpose}"))
+            );
+            is_locked.store(false, Relaxed);
+            job.catch_up().await.unwrap();
+            sleep(1.1).await;
+            assert_eq!(job.status().waiting, None);
+        });
+    }
+}
+
+#[test]
+fn a_job_whose_task_is_dropped_has_failed() {
+    test(async |rig| {
+        let (job, task) = rig.job(rig.sink(), Options::default());
+        drop(task);
+        assert_eq!(job.wait().await.unwrap_err().cause(), "the job's task panicked or was dropped");
     });
 }

@@ -1,0 +1,138 @@
+//! Cascades are worked out with no re-read wherever they can be. The oracle allows one whenever the config has changed.
+
+use std::time::SystemTime;
+
+use plimsoll_engine::run::Options;
+use plimsoll_engine::source::Action;
+use plimsoll_engine::{Guarantee, Handle, OnSchemaChange, SinkInfo, TableName};
+use plimsoll_sim::plan::{Birth, Definition, LinkSetup, Refuser, Setup, Statement, TableSetup};
+
+use crate::rig::{Rig, setup, sleep, table, test_with};
+
+const MISSED: &str = "reading sim.t1 again: a cascade into it";
+
+/// `t1` refers to `t0`, with two rows for each of its first four keys. `t2` stands apart.
+fn family(tables: [TableSetup; 3]) -> Setup {
+    let link = LinkSetup {
+        child: 1,
+        parent: 0,
+        on_delete: Action::Cascade,
+        on_update: Action::Cascade,
+        is_in_key: false,
+        has_dependents: false,
+    };
+    Setup { links: vec![link], ..setup(tables.into()) }
+}
+
+fn delete_parent(rig: &Rig, key: u8) {
+    rig.replica.write(&[(0, Statement::Delete(key))], SystemTime::now());
+}
+
+/// How many children there are once the job has caught up, and how often they have been read again.
+async fn children(rig: &Rig, job: &Handle) -> (usize, usize) {
+    job.catch_up().await.unwrap();
+    let count = rig.state().rows["sim.t1"].len();
+    (count, rig.logged(MISSED).len())
+}
+
+#[test]
+fn cascades_are_worked_out_from_the_sink_unless_it_distrusts_its_rows() {
+    for distrusts in [false, true] {
+        test_with(family([table(8); 3]), &[], async |rig| {
+            rig.sync(Options::default()).await;
+            rig.state().after_read_back =
+                distrusts.then_some(|holdings| holdings.distrust(&TableName::new("sim", "t1")));
+            (0..2).for_each(|key| delete_parent(&rig, key));
+            assert_eq!(children(&rig, &rig.start(Options::default())).await, (4, usize::from(distrusts)));
+        });
+    }
+}
+
+#[test]
+fn a_missed_cascade_into_a_sink_that_cannot_be_read_back_is_a_new_copy_or_a_stop() {
+    for on_schema_change in [OnSchemaChange::Recopy, OnSchemaChange::Stop] {
+        test_with(family([table(8); 3]), &[], async |rig| {
+            rig.state().info = Some(SinkInfo::new("test", Guarantee::Atomic));
+            rig.sync(Options::default()).await;
+            delete_parent(&rig, 0);
+            let outcome = rig.start(Options { on_schema_change, ..Options::default() }).catch_up().await;
+            assert_eq!(outcome.is_err(), on_schema_change == OnSchemaChange::Stop);
+            assert_eq!(rig.state().copies.len(), 3 + usize::from(outcome.is_ok()));
+        });
+    }
+}
+
+#[test]
+fn a_parent_that_is_not_delivered_is_followed_through_its_ddl() {
+    for is_parked in [false, true] {
+        test_with(family([table(8); 3]), &[], async |rig| {
+            let mut options = Options::default();
+            if is_parked {
+                rig.sync(Options::default()).await;
+                options.park.push("sim.t0".to_owned());
+            } else {
+                rig.state().settings.excluded.push(TableName::new("sim", "t0"));
+            }
+            let job = rig.live(options).await;
+            let before = rig.state().catalog_reads;
+            rig.define(0, Definition::Create(Birth::IfAbsent, 0));
+            rig.define(0, Definition::AddColumn(0));
+            delete_parent(&rig, 0);
+            assert_eq!(children(&rig, &job).await, (6, 0));
+            assert_eq!(rig.state().catalog_reads, before);
+
+            for (birth, key) in [(Birth::IfAbsent, 1), (Birth::Unlogged, 2)] {
+                rig.define(0, Definition::Drop);
+                job.catch_up().await.unwrap();
+                rig.define(0, Definition::Create(birth, 6));
+                let (count, rereads) = children(&rig, &job).await;
+                sleep(3.0).await;
+                delete_parent(&rig, key);
+                assert_eq!(children(&rig, &job).await, (count - 2, rereads), "{birth:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_child_is_left_out_while_its_parent_is_and_is_taken_up_with_it() {
+    let absent = TableSetup { absent: true, ..table(8) };
+    test_with(family([absent, absent, table(8)]), &[], async |rig| {
+        let job = rig.live(Options::default()).await;
+        let left_out = async || {
+            job.catch_up().await.unwrap();
+            Vec::from_iter(job.status().left_out().map(|(name, _)| name.table.clone()))
+        };
+        rig.define(0, Definition::Create(Birth::Plain, 2));
+        rig.define(0, Definition::Spoil(Refuser::Catalog));
+        assert_eq!(left_out().await, ["t0"]);
+        rig.define(1, Definition::Create(Birth::Plain, 2));
+        assert_eq!(left_out().await, ["t0", "t1"]);
+
+        let before = rig.state().catalog_reads;
+        rig.define(2, Definition::Drop);
+        sleep(55.0).await;
+        assert_eq!(rig.state().catalog_reads, before);
+        sleep(70.0).await;
+        assert_eq!(rig.state().catalog_reads, before + 2, "they are tried again once a minute");
+
+        rig.define(0, Definition::Rewrite);
+        assert!(left_out().await.is_empty());
+        assert_eq!(rig.state().rows["sim.t1"].len(), 2);
+        let before = rig.state().catalog_reads;
+        sleep(130.0).await;
+        assert_eq!(rig.state().catalog_reads, before);
+    });
+}
+
+#[test]
+fn a_child_that_is_made_with_a_refused_parent_is_left_out_at_once() {
+    let absent = TableSetup { absent: true, ..table(8) };
+    test_with(family([absent, absent, table(8)]), &[], async |rig| {
+        let job = rig.live(Options::default()).await;
+        (0..2).for_each(|table| rig.define(table, Definition::Create(Birth::Plain, 2)));
+        rig.define(0, Definition::Spoil(Refuser::Catalog));
+        job.catch_up().await.unwrap();
+        assert_eq!(job.status().left_out().count(), 2);
+    });
+}
