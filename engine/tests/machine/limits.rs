@@ -1,6 +1,10 @@
 //! How a job's memory is shared out.
 
+use plimsoll_engine::Rewrite;
 use plimsoll_engine::machine::Limits;
+
+use crate::fixture::insert;
+use crate::rig::Rig;
 
 #[test]
 fn the_default_memory_gives_the_default_limits() {
@@ -17,4 +21,17 @@ fn less_memory_or_more_readers_give_each_less() {
     assert_eq!(sizes(1, 64), [1024, 4096, 1024]);
     assert_eq!(sizes(16, 256), [1024, 4096, 4096]);
     assert_eq!(sizes(4, 1024), [4096, 65_536, 16_384]);
+}
+
+#[test]
+fn narrow_rows_count_for_more_than_their_bytes() {
+    let mut rig = Rig::live(Limits { batch_bytes: 6000, ..Limits::default() }, Rewrite::Key);
+    for key in [201, 202] {
+        rig.transaction(&[insert((key, key, 0))]);
+        rig.outputs();
+    }
+    rig.transaction(&Vec::from_iter((0..50).map(|key| insert((key, key, 0)))));
+    assert!(!rig.machine.has_output(), "two batches are unconfirmed");
+    rig.transaction(&Vec::from_iter((50..150).map(|key| insert((key, key, 0)))));
+    assert!(rig.machine.has_output() && rig.machine.buffered_bytes() < 5000);
 }

@@ -21,6 +21,7 @@ mod sightings;
 mod sink;
 mod source;
 mod takeover;
+mod unconfirmed;
 mod verify;
 mod views;
 mod windows;

@@ -35,7 +35,8 @@ pub struct Settings {
     pub(crate) has_locks: bool,
     /// While this is set, another session has every table locked.
     pub is_locked: Arc<AtomicBool>,
-    pub(crate) skips_cascades: bool,
+    /// Whether the first server says that it may skip cascades.
+    pub skips_cascades: bool,
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
     pub(crate) needs_history: bool,
     pub(crate) has_history: bool,

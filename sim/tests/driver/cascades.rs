@@ -136,3 +136,33 @@ fn a_child_that_is_made_with_a_refused_parent_is_left_out_at_once() {
         assert_eq!(job.status().left_out().count(), 2);
     });
 }
+
+#[test]
+fn a_new_child_of_a_parent_that_is_not_streamed_begins_another_run() {
+    test_with(family([table(8), TableSetup { absent: true, ..table(8) }, table(8)]), &[], async |rig| {
+        rig.state().settings.excluded.push(TableName::new("sim", "t0"));
+        let job = rig.live(Options::default()).await;
+        rig.define(1, Definition::Create(Birth::Plain, 4));
+        job.catch_up().await.unwrap();
+        assert_eq!(rig.state().copies, ["sim.t2", "sim.t1"]);
+        assert!(rig.state().runs > 1);
+        let (_, rereads) = children(&rig, &job).await;
+        (0..8).for_each(|key| delete_parent(&rig, key));
+        assert_eq!(children(&rig, &job).await.1, rereads);
+    });
+}
+
+#[test]
+fn a_child_is_read_again_once_the_job_has_left_a_server_that_skips_cascades() {
+    test_with(family([table(8); 3]), &[], async |rig| {
+        rig.state().settings.skips_cascades = true;
+        rig.sync(Options::default()).await;
+        rig.sync(Options::default()).await;
+        assert!(rig.state().findings.is_empty());
+        rig.state().settings.skips_cascades = false;
+        for _ in 0..2 {
+            rig.sync(Options::default()).await;
+            assert_eq!(rig.state().findings, ["compared sim.t1"]);
+        }
+    });
+}

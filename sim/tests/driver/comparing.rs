@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use plimsoll_engine::run::Options;
 use plimsoll_engine::source::RowWriter;
-use plimsoll_engine::{ErrorKind, Holdings, Repair, Row, Table, TableName, Value};
+use plimsoll_engine::{ErrorKind, Holdings, Repair, Resync, Row, Table, TableName, Value};
 use plimsoll_sim::plan::{Definition, Statement, TableSetup};
 
 use crate::rig::{Rig, setup, table, test, test_on, test_with};
@@ -149,6 +149,7 @@ fn many_strays_are_deleted_in_bounded_parts() {
             add_large_strays(&rig, 50);
             assert_eq!(findings(&rig).await.len(), 51);
             assert_eq!(rig.state().rows, right);
+            assert!((1 << 20..1200 << 10).contains(rig.state().scanned_bytes.iter().max().unwrap()));
             assert!((256 << 10..600 << 10).contains(&rig.state().largest_part_bytes));
         });
     }
@@ -228,6 +229,37 @@ fn small_strays_are_deleted_together() {
             rig.state().items = 0;
             assert_eq!(findings(&rig).await.len(), 101);
             assert_eq!(rig.state().items, 1);
+            assert!(rig.state().scanned_bytes.len() <= 3);
         });
     }
+}
+
+#[test]
+fn only_tables_that_are_compared_or_new_are_said_to_be_skipped() {
+    test_on(vec![table(8), table(8), table(8), TableSetup { absent: true, ..table(8) }], async |rig| {
+        rig.sync(Options::default()).await;
+        rig.define(2, Definition::Drop);
+        rig.define(3, Definition::Create(plimsoll_sim::plan::Birth::Plain, 0));
+        let [repair, resync] = ["sim.t0", "sim.t1"].map(|name| vec![name.to_owned()]);
+        let options = Options {
+            repair: Some(Repair::Tables(repair)),
+            resync: Some(Resync::Tables(resync)),
+            ..Options::default()
+        };
+        rig.sync(options).await;
+        let mut found = rig.state().findings.clone();
+        found.retain(|finding| !finding.starts_with("skipped sim.t1: it is not wholly"));
+        assert_eq!(found, ["skipped sim.t3: it is not wholly copied yet", "compared sim.t0"]);
+    });
+}
+
+#[test]
+fn a_key_is_the_same_with_a_sign_or_without() {
+    test_on(vec![table(1)], async |rig| {
+        rig.sync(Options::default()).await;
+        rig.state()
+            .rows
+            .insert("sim.t0".to_owned(), vec![row([Value::UInt(0), Value::Int(0), Value::Int(0)])]);
+        assert_eq!(findings(&rig).await, ["different Int(0) [0]", "compared sim.t0"]);
+    });
 }

@@ -107,11 +107,20 @@ fn nothing_of_the_users_is_left_after_a_mask() {
             let limits = Limits { chunk_rows: 2, ..Limits::default() };
             let job =
                 rig.start(Options { limits, rows_per_second: NonZeroU64::new(2), ..Options::default() });
-            for _ in 0..4 {
+            for _ in 0..16 {
                 sleep(0.3).await;
                 rig.replica
                     .write(&[(0, Statement::Update(0, 4))], SystemTime::now() + Duration::from_millis(200));
             }
+            // The catalog's answer waits in the machine while the stream is behind it.
+            rig.state().call_seconds = 0.1;
+            rig.define(0, Definition::Rewrite);
+            sleep(0.1).await;
+            rig.state().is_stream_silent = true;
+            sleep(0.2).await;
+            rig.update(0);
+            sleep(3.0).await;
+            rig.state().is_stream_silent = false;
             rig.define(2, Definition::Create(Birth::Plain, 1));
             rig.define(2, Definition::Spoil(Refuser::Catalog));
             job.catch_up().await.unwrap();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use plimsoll_engine::machine::Limits;
-use plimsoll_engine::run::Options;
+use plimsoll_engine::run::{self, Options};
 use plimsoll_engine::{ErrorKind, Guarantee, Phase, SinkInfo};
 use plimsoll_sim::plan::{Definition, Statement};
 
@@ -169,5 +169,42 @@ fn one_call_fetches_the_sort_keys_of_a_whole_packet() {
         rig.replica.write(&[(0, Statement::Update(0, 0)); 50], SystemTime::now());
         sleep(0.2).await;
         assert!(rig.state().source_calls - before < 10);
+    });
+}
+
+#[test]
+fn the_stream_is_not_read_while_sort_keys_are_fetched() {
+    test(async |rig| {
+        let _job = rig.start(Options { rows_per_second: NonZeroU64::new(1), ..Options::default() });
+        sleep(2.3).await;
+        rig.state().call_seconds = 5.0;
+        (0..100).for_each(|_| rig.update(0));
+        sleep(1.0).await;
+        assert_eq!(rig.state().streamed, 4, "one packet");
+    });
+}
+
+#[test]
+fn a_call_that_fails_in_an_outage_never_counts_as_a_refusal() {
+    for call in 1..20 {
+        test(async |rig| {
+            rig.state().failing_call = Some(call);
+            rig.sync(Options { limits: Limits { chunk_rows: 3, ..Limits::default() }, ..Options::default() })
+                .await;
+            assert_eq!(rig.state().recorded, ["outage", "end None"]);
+        });
+    }
+}
+
+#[test]
+fn a_low_rate_has_fewer_readers_and_smaller_chunks() {
+    test(async |rig| {
+        rig.state().watcher = Some(|activity| {
+            if let run::Activity::Begin(_, limits, _) = activity {
+                assert_eq!((limits.readers, limits.chunk_rows), (3, 1));
+            }
+        });
+        rig.sync(Options { rows_per_second: NonZeroU64::new(3), ..Options::default() }).await;
+        assert_eq!(rig.state().runs, 1);
     });
 }

@@ -13,7 +13,7 @@ fn resyncing(name: &str) -> Options {
     Options { resync: Some(Resync::Tables(vec![name.to_owned()])), ..Options::default() }
 }
 
-/// Has a sink that is not atomic reject a change of `sim.t0`. A job with this `request` then gets past that batch, and no further.
+/// Has a sink that is not atomic reject a change of `sim.t0`. Jobs then get past that batch by this `request`, and no further.
 async fn waive_and_fail(rig: &Rig, request: Options) {
     rig.state().info = Some(SinkInfo::new("test", Guarantee::Convergent));
     let job = rig.live(Options::default()).await;
@@ -21,12 +21,17 @@ async fn waive_and_fail(rig: &Rig, request: Options) {
     rig.update(0);
     assert_eq!(job.wait().await.unwrap_err().cause(), "a row is rejected");
     assert_eq!(rig.start(Options::default()).wait().await.unwrap_err().cause(), "a row is rejected");
-    rig.state().commits_left = Some(1);
-    for options in [request, Options::default()] {
-        assert_eq!(rig.start(options).wait().await.unwrap_err().cause(), "it commits no more");
-        rig.state().rejects_table = None;
+    rig.state().fails_in = Some(("save", ErrorKind::State));
+    // The first run has the request, and saves its waiver. The second has only that, and the third has nothing left to send again.
+    for (options, commits_left) in
+        [(request, Some(0)), (Options::default(), None), (Options::default(), None)]
+    {
+        rig.state().commits_left = commits_left;
+        let cause = if commits_left.is_some() { "it commits no more" } else { "save is broken" };
+        assert_eq!(rig.start(options).wait().await.unwrap_err().cause(), cause);
     }
-    rig.state().commits_left = None;
+    rig.state().fails_in = None;
+    rig.state().rejects_table = None;
     rig.state().copies.clear();
 }
 
@@ -57,6 +62,7 @@ fn a_table_whose_rows_were_waived_is_parked_or_copied_again_though_the_request_i
 fn a_request_that_changes_nothing_is_carried_out_all_the_same() {
     test(async |rig| {
         rig.sync(parking()).await;
+        assert!(rig.state().forgets_tables);
         let repair =
             Options { repair: Some(Repair::Tables(vec!["sim.t0".to_owned()])), ..Options::default() };
         for request in [parking(), repair, resyncing("sim.other")] {
@@ -67,6 +73,7 @@ fn a_request_that_changes_nothing_is_carried_out_all_the_same() {
         assert_eq!(rig.state().findings, ["skipped sim.t0: it is parked"]);
         rig.sync(Options { repair: Some(Repair::AllFromEnd), ..Options::default() }).await;
         assert_eq!(rig.state().copies, ["sim.t1"]);
+        assert!(!rig.state().forgets_tables);
     });
 }
 
@@ -98,6 +105,9 @@ fn a_table_that_the_patterns_leave_out_keeps_its_rows_and_comes_back_with_a_new_
             (8, rig.logged("sim.t1 is not captured any more").len())
         );
         job.stop().await.unwrap();
+        let held = rig.state().held;
+        rig.sync(Options::default()).await;
+        assert_eq!(rig.state().held, held, "a run with nothing to do makes no batch");
         rig.state().settings.excluded.clear();
         rig.sync(Options::default()).await;
         assert_eq!(rig.state().copies, ["sim.t0", "sim.t1", "sim.t1"]);

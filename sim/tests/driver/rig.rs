@@ -12,7 +12,7 @@ use plimsoll_engine::run::{self, Activity, Clock, Listener, Options, Recorder};
 use plimsoll_engine::source::LogEvent;
 use plimsoll_engine::{
     BatchId, Commit, Error, ErrorKind, Event, Finding, Guarantee, Handle, Holdings, MemoryStore, Part,
-    ReadBack, Result, Row, Run, Sink, SinkInfo, Table, TableName, Transaction,
+    ReadBack, Result, Row, Run, Scratch, Sink, SinkInfo, Store, StoreWrite, Table, TableName, Transaction,
 };
 use plimsoll_sim::model::{Dump, ModelSource, Packet, Replica, Settings, Transport};
 use plimsoll_sim::plan::{Definition, Plan, Setup, Statement, TableSetup};
@@ -57,16 +57,22 @@ pub struct State {
     pub is_stream_silent: bool,
     /// How long before it is streamed each transaction says that it was logged.
     pub transaction_age: Option<Duration>,
+    /// How much longer than a millisecond a call on the source takes, and which call fails.
+    pub call_seconds: f64,
+    pub failing_call: Option<usize>,
     pub source_calls: usize,
     pub streamed: usize,
     pub catalog_reads: usize,
     pub runs: usize,
+    pub forgets_tables: bool,
+    /// The size of each scan of a comparison's scratch.
+    pub scanned_bytes: Vec<usize>,
     /// Is shown each activity too.
     pub watcher: Option<fn(Activity<'_>)>,
     pub info: Option<SinkInfo>,
     pub held: Option<BatchId>,
     pub rows: Rows,
-    /// The call on the sink that does not return, and the one that fails.
+    /// The call on the sink that does not return, and the one that fails. `save` is the store's write of a new batch.
     pub hangs_in: Option<&'static str>,
     pub fails_in: Option<(&'static str, ErrorKind)>,
     pub sink_calls: Vec<&'static str>,
@@ -141,7 +147,7 @@ impl Rig {
         let listener = Listener(Arc::new(move |_, finding| rig.state().findings.push(describe(finding))));
         let options = Options { recorder: Some(Arc::new(self.clone())), listener: Some(listener), ..options };
         let source = ModelSource::with_settings(self.clone(), self.state().settings.clone());
-        run::job(source, self.store.clone(), sink, SimClock, options)
+        run::job(source, self.clone(), sink, SimClock, options)
     }
 
     pub fn sink(&self) -> impl Sink {
@@ -180,7 +186,7 @@ impl Rig {
     }
 
     async fn enter(&self, call: &'static str) -> Result<()> {
-        self.state().sink_calls.push(call);
+        self.state().sink_calls.extend((call != "save").then_some(call));
         while self.state().hangs_in == Some(call) {
             sleep(0.1).await;
         }
@@ -260,7 +266,14 @@ impl Recorder for Rig {
 impl Transport for Rig {
     async fn call<T>(&self, query: impl FnOnce(&Replica, SystemTime) -> T + Send) -> Result<T> {
         self.state().source_calls += 1;
-        sleep(0.001).await;
+        let (seconds, is_failing) = {
+            let state = self.state();
+            (state.call_seconds, state.failing_call == Some(state.source_calls))
+        };
+        sleep(0.001 + seconds).await;
+        if is_failing {
+            return Err(Error::new(ErrorKind::Outage, "a call has failed"));
+        }
         self.reach_source().map(|()| query(&self.replica, SystemTime::now()))
     }
 
@@ -287,6 +300,53 @@ impl Transport for Rig {
     }
 }
 
+impl Store for Rig {
+    async fn claim(&mut self) -> Result<u64> {
+        self.store.claim().await
+    }
+
+    async fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.store.get(key).await
+    }
+
+    async fn keys(&mut self, prefix: &str) -> Result<Vec<String>> {
+        self.store.keys(prefix).await
+    }
+
+    async fn write(&mut self, write: StoreWrite) -> Result<()> {
+        if write.batch.is_some() {
+            self.enter("save").await?;
+        }
+        self.store.write(write).await
+    }
+
+    fn scratch(&mut self) -> Result<Box<dyn Scratch>> {
+        Ok(Box::new(MeteredScratch(self.store.scratch()?, self.clone())))
+    }
+}
+
+struct MeteredScratch(Box<dyn Scratch>, Rig);
+
+impl Scratch for MeteredScratch {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.0.get(key)
+    }
+
+    fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.0.set(key, value)
+    }
+
+    fn scan(&mut self, from: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
+        let mut size_bytes = 0;
+        self.0.scan(from, &mut |key, value| {
+            size_bytes += key.len() + value.len();
+            visit(key, value)
+        })?;
+        self.1.state().scanned_bytes.push(size_bytes);
+        Ok(())
+    }
+}
+
 struct TestSink {
     rig: Rig,
     /// As the open batch leaves them.
@@ -300,7 +360,8 @@ impl Sink for TestSink {
         self.rig.state().info.clone().unwrap_or_else(usual)
     }
 
-    async fn open(&mut self, _: &Run) -> Result<Option<BatchId>> {
+    async fn open(&mut self, run: &Run) -> Result<Option<BatchId>> {
+        self.rig.state().forgets_tables = run.forgets_tables();
         self.rig.enter("open").await?;
         self.rows = self.rig.state().rows.clone();
         Ok(self.rig.state().held)
