@@ -60,9 +60,7 @@ pub(crate) fn check_not_copy(table: Subject<'_>, marked: &BTreeMap<TableName, Ma
 /// Refuses a table that has lost a hidden column since it was `before`, and has another that may be that one.
 /// Where some of the binlog is `unseen`, the column may also have traded its name for another's.
 pub(crate) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: bool) -> Result<()> {
-    // An earlier drop, of a column that the table has since had again, says nothing of this one.
-    let mut accounted_for = after.held();
-    accounted_for.extend(after.marks.dropped.difference(&before.marks.dropped).cloned());
+    let accounted_for = &after.held() | &after.marks.dropped;
     let index = |table: Subject<'_>, name: &str| table.columns.iter().position(|column| column.name == name);
     // The nearest column before this one that both forms have.
     let anchor = |table: Subject<'_>, at: usize| {

@@ -121,9 +121,7 @@ impl History {
             let old = given.and_then(|given| unpack(&given.shown).ok());
             let old = old.map(|(whole, _)| self.rules.definitions(&whole)).unwrap_or_default();
             columns.retain(|column| old.iter().all(|old| old.name != column.name));
-            if !columns.is_empty() {
-                self.tracker.forget_dropped(&table.name);
-            }
+            self.tracker.suspect_of_dropped(&table.name, &columns);
             columns.retain(|_| given.is_none() || may_be_renamed);
             self.tracker.suspect(&table.name, &columns, may_be_renamed);
         }

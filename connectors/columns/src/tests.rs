@@ -16,15 +16,16 @@ use crate::{Columns, Rules};
 
 const KEY: &str = "0123456789abcdef";
 
+fn definitions(table: &Table) -> Vec<Definition> {
+    table
+        .columns
+        .iter()
+        .map(|column| Definition { name: column.name.clone(), ..Definition::default() })
+        .collect()
+}
+
 fn rules(exclude: &[&str], mask: &[&str], key: &str) -> Arc<Rules> {
     let owned = |texts: &[&str]| texts.iter().copied().map(str::to_owned).collect();
-    let definitions = |table: &Table| {
-        table
-            .columns
-            .iter()
-            .map(|column| Definition { name: column.name.clone(), ..Definition::default() })
-            .collect()
-    };
     Rules::new(
         &Columns { exclude: owned(exclude), mask: owned(mask), allow: Vec::new(), mask_key: key.to_owned() },
         definitions,
@@ -150,10 +151,15 @@ fn a_column_that_was_followed_once_is_not_shown_after_a_rename_that_was_missed()
     let cases = [
         (vec![alter(Some("pin"), named("pin2"))], &["id", "pin2"][..]),
         (vec![alter(Some("pin"), None)], &["id"]),
+        (
+            vec![alter(Some("pin"), named("old")), alter(None, named("pin")), alter(Some("old"), None)],
+            &["id", "pin"],
+        ),
         (vec![alter(Some("pin"), None), alter(None, named("pin"))], &["id", "pin"]),
     ];
     for (steps, columns) in cases {
         let mut history = History::new(rules(&["d.t.pin"], &[], ""));
+        history.show(&table(&["id", "pin"]), Position::default()).unwrap();
         history.follow(&Lineage { start: Position::default(), is_certain: true, steps }, |_| true);
         let shown = history.show(&table(columns), Position::default()).unwrap();
         assert_eq!(shown.columns.len(), 1);
@@ -162,6 +168,26 @@ fn a_column_that_was_followed_once_is_not_shown_after_a_rename_that_was_missed()
             |columns| [Described { table: table(columns), estimated_rows: 0, estimated_row_bytes: 0 }];
         history.bridge(&found(columns)).unwrap();
         let error = history.bridge(&found(&["id", "z"])).unwrap_err();
-        assert!(error.cause().contains("has no column that"), "{columns:?}: {error}");
+        assert!(
+            error.cause().contains(if columns.len() == 1 { "d.t.z may have" } else { "has no column that" }),
+            "{columns:?}: {error}"
+        );
     }
+}
+
+#[test]
+fn a_renamed_column_that_is_allowed_and_then_dropped_is_accounted_for() {
+    let columns = Columns {
+        exclude: vec!["d.t.pin".to_owned()],
+        allow: vec!["d.t.pin2".to_owned()],
+        ..Columns::default()
+    };
+    let mut history = History::new(Rules::new(&columns, definitions).unwrap());
+    let edits =
+        [("pin", Some(Definition { name: "pin2".to_owned(), ..Definition::default() })), ("pin2", None)];
+    let steps = edits.map(|(old, new)| {
+        TableOperation::Alter(TableName::new("d", "t"), vec![Edit { old: Some(old.to_owned()), new }])
+    });
+    history.follow(&Lineage { start: Position::default(), is_certain: true, steps: steps.into() }, |_| true);
+    history.show(&table(&["id"]), Position::default()).unwrap();
 }

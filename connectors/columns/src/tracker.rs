@@ -134,9 +134,16 @@ impl Tracker {
         self.put(name, marks);
     }
 
-    /// Takes note that DDL which was not seen may have brought a dropped column back, and renamed it.
-    pub(crate) fn forget_dropped(&mut self, name: &TableName) {
-        self.put(name, Marks { dropped: BTreeSet::new(), ..self.marks(name) });
+    /// Marks new `columns` that DDL which was not seen may have made from dropped ones, by bringing them back and renaming them.
+    pub(crate) fn suspect_of_dropped(&mut self, name: &TableName, columns: &[Definition]) {
+        let mut marks = self.marks(name);
+        let origins = Vec::from_iter(marks.dropped.iter().map(|column| Origin {
+            link: Link::Maybe,
+            table: None,
+            column: column.clone(),
+        }));
+        columns.iter().for_each(|column| marks.add(&column.name, origins.clone()));
+        self.put(name, marks);
     }
 
     /// Has the columns from the catalog count that do so at `position`.
@@ -216,27 +223,36 @@ impl Tracker {
         let moving = edits.iter().filter_map(|Edit { old, new }| Some((old.as_ref()?, new.as_ref())));
         let moving = moving.filter(|(old, new)| new.is_none_or(|new| new.name != **old || new.is_generated));
         let moving = Vec::from_iter(moving.map(|(old, new)| (old, new, self.subject(table).origins(old))));
-        marks
-            .dropped
-            .retain(|name| edits.iter().filter_map(|edit| edit.new.as_ref()).all(|new| new.name != *name));
-        marks.columns.retain(|name, _| moving.iter().all(|(old, ..)| *old != name));
-        for (_, new, origins) in moving {
+        let mut dropped = BTreeSet::new();
+        let mut moved = Vec::new();
+        for (old, new, origins) in moving {
+            // A column that the config allows has no origins, but may have marks.
+            let marked = marks.columns.remove(old).into_iter().flatten();
             match new.filter(|new| !new.is_generated) {
-                Some(new) => marks.add(&new.name, origins),
-                None => marks.dropped.extend(
-                    origins
-                        .into_iter()
+                Some(new) => moved.push((new, origins)),
+                None => dropped.extend(
+                    marked
+                        .chain(origins)
                         .filter(|origin| origin.link == Link::Same)
                         .map(|origin| origin.column),
                 ),
             }
         }
-        let columns = self.columns.remove(table).map(|columns| edited(columns, edits));
-        if columns.is_none() {
-            let columns = &Vec::from_iter(edits.iter().filter_map(|edit| edit.new.clone()));
-            marks = Subject { rules: &self.rules, name: table, marks: &marks, columns }.all_marks();
-        }
-        self.set(table, marks, columns);
+        moved.into_iter().for_each(|(new, origins)| marks.add(&new.name, origins));
+        let columns = self.columns.remove(table);
+        // After a restart, the columns of a table that is not live are those of an earlier position.
+        let is_current = |columns: &&Vec<Definition>| {
+            edits.iter().flat_map(|edit| &edit.old).all(|old| names(columns).contains(&**old))
+        };
+        let current = columns.as_ref().filter(is_current).map(|columns| edited(columns.clone(), edits));
+        let named = Vec::from_iter(edits.iter().filter_map(|edit| edit.new.clone()));
+        let subject = |marks, columns| Subject { rules: &self.rules, name: table, marks, columns };
+        // A column counts as dropped only while the table has no other that holds its values.
+        let earlier = &marks.dropped - &subject(&marks, &named).held();
+        let dropped = &earlier | &(&dropped - &subject(&marks, current.as_ref().unwrap_or(&named)).held());
+        let marks = if columns.is_none() { subject(&marks, &named).all_marks() } else { marks.clone() };
+        let marks = Marks { dropped, ..marks };
+        self.set(table, marks, columns.map(|columns| edited(columns, edits)));
     }
 
     /// The origins of one of `all` the columns that a query has filled in the table `name`. All that is known is their names and types.

@@ -1,9 +1,10 @@
 //! How a job's memory is shared out.
 
 use plimsoll_engine::Rewrite;
-use plimsoll_engine::machine::Limits;
+use plimsoll_engine::machine::{Input, Limits, Request};
+use plimsoll_engine::source::{Catalog, Described};
 
-use crate::fixture::insert;
+use crate::fixture::*;
 use crate::rig::Rig;
 
 #[test]
@@ -34,4 +35,28 @@ fn narrow_rows_count_for_more_than_their_bytes() {
     assert!(!rig.machine.has_output(), "two batches are unconfirmed");
     rig.transaction(&Vec::from_iter((50..150).map(|key| insert((key, key, 0)))));
     assert!(rig.machine.has_output() && rig.machine.buffered_bytes() < 5000);
+}
+
+#[test]
+fn fewer_chunks_are_read_at_once_where_rows_are_large() {
+    let mut rig = Rig::new(Limits::default());
+    rig.prove_for(survey());
+    let tables = vec![Described { estimated_row_bytes: 4 << 20, ..KEYED.described(0) }];
+    rig.give(Input::Catalog(Catalog { tables, high: at(0), ..Catalog::default() }));
+    rig.commit_all();
+    rig.cut(&[2, 4, 6, 8]);
+    assert_eq!(rig.requests().iter().filter(|request| matches!(request, Request::Read { .. })).count(), 2);
+}
+
+#[test]
+fn a_tail_outlasts_many_changes_of_few_rows_but_not_of_many() {
+    let (mut rig, _) = Rig::reading(Limits { tail_bytes: 700, ..Limits::default() });
+    let state =
+        |rig: &Rig| rig.machine.copy_views().next().map(|copy| (copy.floor > at(0), copy.chunks[1].overlaid));
+    for value in 0..50 {
+        rig.transaction(&[11, 12].map(|key| update((key, key, value), (key, key, value + 1))));
+    }
+    assert_eq!(state(&rig), Some((false, Some(2))));
+    rig.transaction(&Vec::from_iter((20..99).map(|key| insert((key, key, 0)))));
+    assert_eq!(state(&rig), Some((true, None)));
 }

@@ -1,7 +1,7 @@
 //! What a replay is shown of the machine.
 
-use plimsoll_engine::Rewrite;
-use plimsoll_engine::machine::Limits;
+use plimsoll_engine::machine::{Limits, Mask, Request};
+use plimsoll_engine::{Rewrite, Row};
 
 use crate::fixture::*;
 use crate::rig::Rig;
@@ -26,4 +26,35 @@ fn a_view_of_a_copy_has_its_tail_and_its_overlays() {
     let copy = rig.machine.copy_views().next().unwrap();
     assert_eq!(Vec::from_iter(copy.chunks.iter().map(|chunk| chunk.overlaid)), [Some(3), Some(0)]);
     assert_eq!((copy.floor, 3 * copy.counted_tail_bytes()), (at(0), 2 * copy.tail_bytes));
+}
+
+/// What a mask has been shown.
+#[derive(Default)]
+struct Shown {
+    watched: Vec<Vec<usize>>,
+    texts: Vec<String>,
+}
+
+impl Mask for Shown {
+    fn row(&mut self, row: Row<'_>, watched: &[usize], out: &mut Vec<u8>) {
+        self.watched.push(watched.to_vec());
+        out.extend(row.as_bytes());
+    }
+
+    fn text(&mut self, text: &mut String) {
+        self.texts.push(text.clone());
+    }
+}
+
+#[test]
+fn a_mask_is_shown_a_chunk_with_its_key_and_a_proof_that_waits() {
+    let (mut rig, [low, _]) = Rig::reading(Limits::default());
+    let mut shown = Shown::default();
+    rig.machine.mask_input(&mut chunk(low, &[(1, 1, 1)], None, 0), &mut shown);
+    assert_eq!(shown.watched, [[0]]);
+    rig.transaction(&[]);
+    assert_eq!(rig.requests(), [Request::Prove]);
+    rig.give(proof(1, 0, &["a GTID"]));
+    rig.machine.mask(&mut shown);
+    assert_eq!(shown.texts, ["a GTID"]);
 }

@@ -123,7 +123,7 @@ impl Database {
             true => replace(),
             false => {
                 let reshape = Reshape::new(Arc::clone(&before), after, fillings, Vec::new());
-                Effect::Reshape(Arc::new(reshape.made_by(&format!("ALTER TABLE {}", before.name))))
+                Effect::Reshape(Arc::new(reshape.made_by(format!("ALTER TABLE {}", before.name))))
             }
         };
         Action::Alter(Alter { before, effect })

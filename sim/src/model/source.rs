@@ -38,7 +38,7 @@ pub struct Settings {
     /// Whether the first server says that it may skip cascades.
     pub skips_cascades: bool,
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
-    pub(crate) needs_history: bool,
+    pub needs_history: bool,
     pub(crate) has_history: bool,
     /// Checks the job's acknowledgements against its streams.
     pub(crate) slot: Option<Arc<Slot>>,

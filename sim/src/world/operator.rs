@@ -89,7 +89,9 @@ impl<T: Contained, U: Subject> World<T, U> {
             park: requested.to_park(),
             repair: requested.to_repair().map(|repair| match repair {
                 // Only an embedding program asks for this.
-                Repair::Tables(names) if names.len() == self.setup.tables.len() && next % 3 > 0 => {
+                Repair::Tables(names)
+                    if names.len() == self.setup.tables.len() && !next.is_multiple_of(3) =>
+                {
                     Repair::All
                 }
                 repair => repair,

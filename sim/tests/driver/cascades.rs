@@ -1,13 +1,14 @@
 //! Cascades are worked out with no re-read wherever they can be. The oracle allows one whenever the config has changed.
 
-use std::time::SystemTime;
+use std::num::NonZeroU64;
+use std::time::{Instant, SystemTime};
 
 use plimsoll_engine::run::Options;
 use plimsoll_engine::source::Action;
 use plimsoll_engine::{Guarantee, Handle, OnSchemaChange, SinkInfo, TableName};
 use plimsoll_sim::plan::{Birth, Definition, LinkSetup, Refuser, Setup, Statement, TableSetup};
 
-use crate::rig::{Rig, setup, sleep, table, test_with};
+use crate::rig::{Rig, seconds_since, setup, sleep, table, test_with};
 
 const MISSED: &str = "reading sim.t1 again: a cascade into it";
 
@@ -103,6 +104,7 @@ fn a_child_is_left_out_while_its_parent_is_and_is_taken_up_with_it() {
             job.catch_up().await.unwrap();
             Vec::from_iter(job.status().left_out().map(|(name, _)| name.table.clone()))
         };
+        sleep(30.0).await;
         rig.define(0, Definition::Create(Birth::Plain, 2));
         rig.define(0, Definition::Spoil(Refuser::Catalog));
         assert_eq!(left_out().await, ["t0"]);
@@ -113,7 +115,9 @@ fn a_child_is_left_out_while_its_parent_is_and_is_taken_up_with_it() {
         rig.define(2, Definition::Drop);
         sleep(55.0).await;
         assert_eq!(rig.state().catalog_reads, before);
+        let held = rig.state().held;
         sleep(70.0).await;
+        assert_eq!(rig.state().held, held);
         assert_eq!(rig.state().catalog_reads, before + 2, "they are tried again once a minute");
 
         rig.define(0, Definition::Rewrite);
@@ -164,5 +168,29 @@ fn a_child_is_read_again_once_the_job_has_left_a_server_that_skips_cascades() {
             rig.sync(Options::default()).await;
             assert_eq!(rig.state().findings, ["compared sim.t1"]);
         }
+    });
+}
+
+#[test]
+fn a_child_is_copied_and_kept_by_one_read() {
+    test_with(family([table(8); 3]), &[], async |rig| {
+        let began = Instant::now();
+        rig.sync(Options { rows_per_second: NonZeroU64::new(4), ..Options::default() }).await;
+        assert!(seconds_since(began) < 7.0, "24 rows at 4 a second");
+    });
+}
+
+#[test]
+fn a_parent_that_comes_back_empty_is_looked_up() {
+    test_with(family([table(8); 3]), &[], async |rig| {
+        rig.state().settings.excluded.push(TableName::new("sim", "t0"));
+        let job = rig.live(Options::default()).await;
+        rig.define(0, Definition::Drop);
+        job.catch_up().await.unwrap();
+        sleep(3.0).await;
+        let before = rig.state().catalog_reads;
+        rig.define(0, Definition::Create(Birth::IfAbsent, 0));
+        sleep(3.0).await;
+        assert!(rig.state().catalog_reads > before);
     });
 }

@@ -12,7 +12,7 @@ use plimsoll_kit::sink::{Backend, Batch, Contents, CopyState, LayeredSink, Opera
 use plimsoll_kit::{Place, Routes};
 use plimsoll_sim::plan::Definition;
 
-use crate::rig::{Rig, table, test, test_on};
+use crate::rig::{Rig, sleep, table, test, test_on};
 
 /// It keeps no rows.
 #[derive(Default)]
@@ -56,6 +56,7 @@ impl Backend for Notetaker {
     }
 
     async fn commit(&mut self, batch: &Batch<'_>) -> Result<()> {
+        sleep(0.05).await;
         let mut server = self.0.lock().unwrap();
         server.batch = batch.id;
         let copied = batch.changed.iter().filter(|table| table.is_copied && !table.is_repairing);
@@ -145,4 +146,19 @@ fn a_table_that_is_lost_or_routed_elsewhere_is_refused_until_it_is_parked() {
             assert!(calls(&job, &server).await.contains(&"retire t0".to_owned()));
         });
     }
+}
+
+#[test]
+fn each_batch_is_counted_though_the_next_is_written_during_its_commit() {
+    test(async |rig| {
+        let server = Arc::default();
+        let job = start(&rig, &server, Options::default());
+        calls(&job, &server).await;
+        for _ in 0..30 {
+            rig.update(0);
+            sleep(0.01).await;
+        }
+        calls(&job, &server).await;
+        assert_eq!(job.status().changes, 30);
+    });
 }

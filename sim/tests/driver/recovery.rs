@@ -158,3 +158,21 @@ fn a_volatile_sink_that_cannot_be_read_back_is_filled_again_after_a_gap() {
         assert_eq!(rig.state().copies.len(), 4);
     });
 }
+
+#[test]
+fn the_progress_from_before_a_start_over_is_kept_only_for_a_source_that_needs_it_and_only_until_a_new_batch()
+{
+    for needs_history in [false, true] {
+        test(async |rig| {
+            let has_history = async || rig.store.clone().get("history").await.unwrap().is_some();
+            rig.state().settings.needs_history = needs_history;
+            rig.state().info = Some(SinkInfo::new("test", Guarantee::Atomic).volatile());
+            rig.sync(Options::default()).await;
+            rig.state().held = None;
+            rig.sync(Options::default()).await;
+            assert_eq!(has_history().await, needs_history);
+            rig.sync(Options::default()).await;
+            assert!(!has_history().await);
+        });
+    }
+}

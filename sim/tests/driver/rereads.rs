@@ -117,3 +117,24 @@ fn an_alter_makes_a_batch_only_if_it_changes_the_schema() {
         }
     });
 }
+
+#[test]
+fn a_repair_that_names_an_unknown_table_looks_for_it() {
+    test_on(vec![table(8), TableSetup { absent: true, ..table(8) }], async |rig| {
+        rig.sync(Options::default()).await;
+        rig.define(1, Definition::Create(Birth::Unlogged, 0));
+        rig.sync(Options { repair: Some(Repair::Tables(vec!["sim.t1".to_owned()])), ..Options::default() })
+            .await;
+        assert_eq!(rig.state().copies, ["sim.t0", "sim.t1"]);
+    });
+}
+
+#[test]
+fn a_new_shape_that_no_statement_gave_is_rejected_with_none_named() {
+    test(async |rig| {
+        let job = rig.live(Options::default()).await;
+        rig.state().fails_in = Some(("write", plimsoll_engine::ErrorKind::Sink));
+        rig.define(0, Definition::Rebuild(0));
+        assert_eq!(job.wait().await.unwrap_err().cause(), "write is broken");
+    });
+}

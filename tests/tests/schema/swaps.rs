@@ -97,3 +97,20 @@ fn a_swap_that_changes_values_is_compared_all_the_same() {
     rereads.migrate();
     catch_up(&job, server, "compared");
 }
+
+#[test]
+fn a_swap_is_compared_if_a_run_that_did_not_trust_it_has_passed_an_alter() {
+    let server = Server::shared();
+    let run = |sql: &str| server.run(&format!("USE wavering; {sql}"));
+    server.run("CREATE DATABASE wavering");
+    run("CREATE TABLE t (id INT PRIMARY KEY, v INT DEFAULT 0); INSERT INTO t VALUES (1, 1)");
+    let job = trusting(server, "wavering");
+    run("CREATE TABLE _t_gho LIKE t; ALTER TABLE _t_gho COMMENT 'first'");
+    job.sync().ok();
+    job.edit("trust_swaps", "# trust_swaps");
+    run("ALTER TABLE _t_gho DROP v, ADD v INT DEFAULT 0");
+    job.sync().ok();
+    job.edit("# trust_swaps", "trust_swaps");
+    run("INSERT INTO _t_gho (id) SELECT id FROM t; RENAME TABLE t TO _t_del, _t_gho TO t; DROP TABLE _t_del");
+    assert_eq!(Vec::from_iter(reasons(&catch_up(&job, server, "wavering")).into_keys()), ["wavering.t"]);
+}

@@ -186,8 +186,8 @@ impl Binlog {
         let mut found = None;
         for older in self.files().await?.into_iter().rev().filter(|&older| older < file) {
             let (mut reader, head) = match TransactionReader::open_file(self, older, AtEnd::Close).await {
-                // It has just been purged.
-                Err(error) if error.kind() == ErrorKind::Source => break,
+                // It has just been purged, or a crash has left no head, which the stream will report.
+                Err(error) if is_unreadable(&error) => continue,
                 opened => opened?,
             };
             let file_head = reader.boundary;

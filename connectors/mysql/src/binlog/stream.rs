@@ -96,7 +96,7 @@ impl<'a> Stream<'a> {
             delivered_until: notes::read_position(&from, notes::DELIVERED_UNTIL)?,
             sent: None,
             crashes: CrashDetector::new(&from),
-            swaps: TrustedSwaps::new(&from),
+            swaps: TrustedSwaps::new(&from, &binlog.rules, sender),
             binlog,
             from,
             sender,
@@ -200,7 +200,7 @@ impl<'a> Stream<'a> {
         }
         if gap.is_some() {
             self.prepared.take_gap(position, self.sender);
-            self.swaps.take_gap(self.sender);
+            self.swaps.forget_all(self.sender);
         }
         self.reach(position);
         self.sender.advance(position, gap).await;

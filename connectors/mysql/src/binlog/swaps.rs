@@ -15,7 +15,7 @@ use super::dump::AtEnd;
 use super::sender::PacketSender;
 use super::transactions::{LogItem, TransactionReader};
 use super::{Binlog, notes};
-use crate::ddl::{Change, RawAlter, SwapStep};
+use crate::ddl::{Change, RawAlter, Rules, SwapStep};
 
 /// Every checkpoint saves the notes, so their number is limited. The oldest working table is forgotten first.
 const NOTES_MAX: usize = 32;
@@ -30,10 +30,15 @@ fn key(working: &TableName) -> Arc<str> {
 }
 
 impl TrustedSwaps {
-    pub(super) fn new(cursor: &Cursor) -> Self {
+    /// A stream that does not follow swaps may pass ALTERs that are in no list, so it removes the notes.
+    pub(super) fn new(cursor: &Cursor, rules: &Rules, sender: &mut PacketSender) -> Self {
         let own = cursor.notes.iter().filter(|(key, _)| key.starts_with(notes::WORKING_TABLE));
         let read = |text: &str| text.split(' ').filter_map(notes::parse_position).collect();
-        Self(own.map(|(key, text)| (Arc::clone(key), read(text))).collect())
+        let mut swaps = Self(own.map(|(key, text)| (Arc::clone(key), read(text))).collect());
+        if !rules.follows_swaps() {
+            swaps.forget_all(sender);
+        }
+        swaps
     }
 
     /// Takes the step of the transaction that begins at `start`, and may replace its `captured` changes.
@@ -81,8 +86,8 @@ impl TrustedSwaps {
         Ok(())
     }
 
-    /// Takes a gap, which may hide an ALTER of any working table.
-    pub(super) fn take_gap(&mut self, sender: &mut PacketSender) {
+    /// For a part of the binlog, such as a gap, that may hide an ALTER of any working table.
+    pub(super) fn forget_all(&mut self, sender: &mut PacketSender) {
         std::mem::take(&mut self.0).into_keys().for_each(|key| sender.note(key, None));
     }
 

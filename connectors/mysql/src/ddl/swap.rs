@@ -26,9 +26,15 @@ pub(crate) enum SwapStep {
     },
 }
 
+impl Rules {
+    /// Column rules follow a column through the working table, so they need the swap as it is.
+    pub(crate) fn follows_swaps(&self) -> bool {
+        self.selection.trusts_any_swap() && !self.gives_lineage
+    }
+}
+
 pub(crate) fn swap_step(query: &QueryEvent<'_>, flags: u16, rules: &Rules) -> Option<SwapStep> {
-    // Column rules follow a column through the working table, so they need the swap as it is.
-    if !rules.selection.trusts_any_swap() || rules.gives_lineage {
+    if !rules.follows_swaps() {
         return None;
     }
     // The session has no time, since a default of CURRENT_TIMESTAMP takes the time at which each row is copied.
