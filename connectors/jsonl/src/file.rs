@@ -152,6 +152,13 @@ impl Changelog {
     }
 }
 
+/// Closing the file would leave it locked while a process that another thread is starting still has a copy of its descriptor.
+impl Drop for Output {
+    fn drop(&mut self) {
+        drop(self.file.unlock());
+    }
+}
+
 impl Output {
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.check_untouched().inspect_err(|_| self.owned = false)?;
@@ -202,5 +209,22 @@ impl Output {
             return Err(edited(&self.path, "its length was changed while the job ran"));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_its_descriptor_does_not_keep_a_closed_changelog_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let open =
+            || Changelog::open(&folder.path().join("changes.jsonl"), Run::new(1, 1, Default::default()));
+        let changelog = open().unwrap();
+        let _inherited = changelog.output.file.try_clone().unwrap();
+        assert!(open().is_err());
+        changelog.close().unwrap();
+        open().unwrap();
     }
 }
