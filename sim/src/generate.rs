@@ -162,6 +162,15 @@ pub(crate) fn tree(seed: u64) -> impl ValueTree<Value = Plan> {
                 ];
                 steps.splice(steps.len() / 2..steps.len() / 2, seen.into_iter().chain(unseen));
             }
+            // Nor would a job that has long been live often meet a backlog that is larger than even tight limits.
+            if setup.tight == (true, true, true) && fate % 16 == 5 {
+                steps.insert(STRETCH, PlanStep::Wait(15_000));
+                for step in steps.iter_mut().skip(STRETCH) {
+                    if let PlanStep::Write { statements, .. } = step {
+                        statements.push((0, Statement::Update(0, 9)));
+                    }
+                }
+            }
             // Nor would a request often come while another waits.
             let is_request = |step: &PlanStep| {
                 matches!(step, PlanStep::Resync(_) | PlanStep::Park(..) | PlanStep::Repair(..))
