@@ -115,6 +115,7 @@ impl History {
             unpack(&self.given[name].shown).is_ok_and(|(whole, _)| whole != self.given[name].shown)
         };
         let may_be_renamed = self.given.keys().filter(|name| !found.contains(name)).any(hides_some);
+        self.tracker.forget_dropped(|name| found.contains(name));
         for Described { table, .. } in tables {
             let mut columns = self.rules.definitions(table);
             let given = self.given.get(&table.name);

@@ -146,6 +146,14 @@ impl Tracker {
         self.put(name, marks);
     }
 
+    /// Forgets what the tables have dropped that cannot be looked at after such DDL, since they are gone or not captured.
+    pub(crate) fn forget_dropped(&mut self, is_found: impl Fn(&TableName) -> bool) {
+        self.marks.retain(|name, marks| {
+            marks.dropped.retain(|_| is_found(name));
+            !marks.is_empty()
+        });
+    }
+
     /// Has the columns from the catalog count that do so at `position`.
     pub(crate) fn reach(&mut self, position: Position) {
         let due = self.ahead.extract_if(|_, (from, _)| *from <= position);

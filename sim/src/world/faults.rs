@@ -29,6 +29,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         // A job knows no DDL from before its first batch, nor any that it must search for and cannot.
         let hides_ddl = match step {
             PlanStep::Ddl { .. } => !self.has_history(),
+            // A job that has started over needs the log from before that, which no checkpoint names.
+            PlanStep::Purge => self.store.read(|stored| stored.entries.contains_key("history")),
             _ => matches!(step, PlanStep::PurgeAll | PlanStep::Failover { .. } | PlanStep::HalfOpen(_)),
         };
         replica.database().may_hide_ddl |= hides_ddl;

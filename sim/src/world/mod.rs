@@ -245,10 +245,13 @@ impl<T: Contained, U: Subject> World<T, U> {
     /// Has every table copied again, and requires that to end while their first rows keep changing.
     async fn copy_under_load(self: &Arc<Self>) -> Result<()> {
         // With no key, each version of a row is another row, and a tight tail holds too few of those.
-        let is_keyless = |table: &crate::model::TableData| {
-            table.schema_version_by(|_| true).schema.as_ref().is_some_and(|schema| schema.is_keyless())
+        let has_keyless = |database: &crate::model::Database| {
+            let counts = |entry| database.binlog().last().executed.contains(entry);
+            let mut schemas =
+                database.tables.iter().flat_map(|table| &table.schema_version_by(counts).schema);
+            schemas.any(|schema| schema.is_keyless())
         };
-        if self.setup.tight.1 && self.server.replica.database().tables.iter().any(is_keyless) {
+        if self.setup.tight.1 && has_keyless(&self.server.replica.database()) {
             return Ok(());
         }
         self.take(&PlanStep::Resync(None)).await;
