@@ -251,6 +251,10 @@ impl<U: Subject> Trial<'_, U> {
                 (outcome, ()) = async { tokio::join!(work, job) } => outcome?,
                 () = struck.notified() => {}
             }
+            // After a breach the sink may be in any state, so a later error would only hide the cause.
+            if self.oracle.witness.first_breach().is_some() {
+                return Ok(());
+            }
             // Any other sink parks nothing for a lost wish, and may be in the middle of a batch until it is opened.
             if is_convergent {
                 let held = self.subject.read_back(&mut Contents::default()).await?;
