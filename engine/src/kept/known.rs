@@ -22,6 +22,8 @@ pub(super) struct KnownTables {
     /// The tables that the sink could not give in this run.
     pub(super) unrestorable: BTreeSet<TableName>,
     pub(super) needs_new_run: bool,
+    /// Whether a fill is to begin once the open transaction has ended.
+    pub(super) is_fill_due: bool,
 }
 
 /// A table list as it was. If this shared it, the machine would have to copy it at each change.

@@ -597,7 +597,8 @@ impl<'a> CascadeExpander<'a> {
             return Ok(None);
         }
         let is_outdated = self.known_tables.is_outdated(machine, &self.rows.requested);
-        if is_outdated || self.rows.is_changed { self.adjust(machine, is_outdated) } else { Ok(None) }
+        let is_due = self.rows.is_changed || self.known_tables.is_fill_due && machine.is_at_boundary();
+        if is_outdated || is_due { self.adjust(machine, is_outdated) } else { Ok(None) }
     }
 
     fn adjust(&mut self, machine: &Machine, is_outdated: bool) -> Result<Option<Input>> {
@@ -624,11 +625,13 @@ impl<'a> CascadeExpander<'a> {
         let needs_rows = |&node: &NodeId| self.rows.ledger.is_none() || self.is_restorable(machine, node);
         self.known_tables.needs_new_run =
             !self.only_compares && (lacking.iter().any(needs_rows) || self.lacks_ancestor(machine));
-        if !self.known_tables.needs_new_run
+        self.known_tables.is_fill_due = !lacking.is_empty()
+            && !self.known_tables.needs_new_run
             && self.fill.is_none()
             && self.unquiet_ticks == 0
-            && self.rows.ledger.is_some()
-        {
+            && self.rows.ledger.is_some();
+        // A fill empties its whole cycle, whose exact rows must yet show what the open transaction's cascades have overtaken.
+        if machine.is_at_boundary() && std::mem::take(&mut self.known_tables.is_fill_due) {
             self.begin_fill(machine, &lacking)?;
         }
         let shared = self.share_fill(machine);
