@@ -161,11 +161,12 @@ impl<'a, S: Source, C: Clock> SourceCalls<'a, S, C> {
                     Refusable::Read(id),
                     async move {
                         let read = || source.read(&table, &range, rows, limits.chunk_bytes);
-                        let Some(chunk) = unlocked(is_patient, read).await? else {
+                        let Some(chunk) = unlocked(is_patient, read).await.transpose() else {
                             return Ok(Reply::Input(Input::Locked(Refusable::Read(id))));
                         };
-                        pace.rest(clock, chunk.rows.len()).await;
-                        Ok(Reply::Input(Input::Chunk { id, chunk }))
+                        // The source may have read a whole chunk before it refused it.
+                        pace.rest(clock, chunk.as_ref().map_or(rows, |chunk| chunk.rows.len())).await;
+                        Ok(Reply::Input(Input::Chunk { id, chunk: chunk? }))
                     },
                 );
             }
