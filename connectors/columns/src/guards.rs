@@ -6,7 +6,7 @@ use plimsoll_engine::{Error, ErrorKind, Result, TableName};
 use plimsoll_kit::Glob;
 
 use crate::lineage::Definition;
-use crate::marks::{Marks, Subject};
+use crate::marks::{Marks, Subject, same_names};
 use crate::rules::has_word;
 
 /// The error for `columns` of a table, which only a person can tell from hidden ones.
@@ -68,7 +68,7 @@ pub(crate) fn check_successor(before: Subject<'_>, after: Subject<'_>, unseen: b
         earlier.find(|name| index(before, name).and(index(after, name)).is_some()).cloned()
     };
     for (was_at, hidden) in before.columns.iter().enumerate() {
-        let origins = before.held_by(&hidden.name);
+        let origins = same_names(before.origins(&hidden.name));
         let is_lost = origins.is_disjoint(&accounted_for);
         let is_at = index(after, &hidden.name);
         if origins.is_empty() || !is_lost && !unseen {

@@ -34,6 +34,11 @@ pub(crate) struct Origin {
 
 pub(crate) type Origins = BTreeSet<Origin>;
 
+/// The names of those origins that a column is, or is a copy of.
+pub(crate) fn same_names(origins: impl IntoIterator<Item = Origin>) -> BTreeSet<String> {
+    origins.into_iter().filter(|origin| origin.link == Link::Same).map(|origin| origin.column).collect()
+}
+
 impl Origin {
     /// The same origin, by a link that is no closer than `link`.
     pub(crate) fn loosened(self, link: Link) -> Self {
@@ -70,13 +75,15 @@ pub(crate) struct Marks {
     /// By each column's name, in lower case.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) columns: BTreeMap<String, Origins>,
-    /// The names of the origins whose columns were dropped, and so were not renamed.
+    /// The names of the origins whose values no column of this table has, since the job saw them dropped. That excuses a table
+    /// which lacks such a column, so it holds only while the job has seen how each column came by its values. It goes where the
+    /// table goes, and ends when a column holds the origin again. A name keeps it only for a table that is written out, as a dump's is.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) dropped: BTreeSet<String>,
     /// Whether it was made as a copy, and still has its first name.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_copy: bool,
-    /// Where that copy was dropped.
+    /// Where the name lost its table, unless it has another since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) gone_at: Option<Position>,
 }
@@ -145,18 +152,11 @@ impl Subject<'_> {
         found
     }
 
-    /// The names of the origins that this column is, or is a copy of.
-    pub(crate) fn held_by(&self, column: &str) -> BTreeSet<String> {
-        let origins = self.origins(column).into_iter().filter(|origin| origin.link == Link::Same);
-        origins.map(|origin| origin.column).collect()
-    }
-
-    /// The same over all its columns, also those that the config allows. A mark on a name that the table lacks does not count: that
-    /// column may have been renamed again.
+    /// The [`same_names`] over all its columns, also those that the config allows. A mark on a name that the table lacks does not
+    /// count: that column may have been renamed again.
     pub(crate) fn held(&self) -> BTreeSet<String> {
         let marked = self.columns.iter().filter_map(|column| self.marks.columns.get(&column.name)).flatten();
-        let marked = marked.filter(|origin| origin.link == Link::Same).map(|origin| origin.column.clone());
-        self.columns.iter().flat_map(|column| self.held_by(&column.name)).chain(marked).collect()
+        same_names(self.columns.iter().flat_map(|column| self.origins(&column.name)).chain(marked.cloned()))
     }
 
     /// The marks, with those that the columns' expressions imply. A column keeps its values when it loses its expression.

@@ -191,3 +191,27 @@ fn a_renamed_column_that_is_allowed_and_then_dropped_is_accounted_for() {
     history.follow(&Lineage { start: Position::default(), is_certain: true, steps: steps.into() }, |_| true);
     history.show(&table(&["id"]), Position::default()).unwrap();
 }
+
+/// The table drops its hidden column, and its name then goes to another table.
+#[test]
+fn a_drop_excuses_a_table_from_a_dump_but_none_with_the_values_of_another() {
+    let (name, other) = (TableName::new("d", "t"), TableName::new("d", "u"));
+    let create = |from| TableOperation::Create { table: name.clone(), from, if_absent: false };
+    let columns = definitions(&table(&["id", "z"]));
+    for (step, is_excused) in [
+        (create(Template::Listed(columns.clone())), true),
+        (create(Template::Selected(columns)), false),
+        (create(Template::Like(other.clone())), false),
+        (TableOperation::Rename(other, name.clone()), false),
+    ] {
+        let mut history = History::new(rules(&["d.t.pin"], &[], ""));
+        let drop = TableOperation::Alter(name.clone(), vec![Edit { old: Some("pin".to_owned()), new: None }]);
+        for step in [drop, TableOperation::Drop(name.clone()), step.clone()] {
+            history
+                .follow(&Lineage { start: Position::default(), is_certain: true, steps: vec![step] }, |_| {
+                    true
+                });
+        }
+        assert_eq!(history.show(&table(&["id", "z"]), Position::default()).is_ok(), is_excused, "{step:?}");
+    }
+}

@@ -10,7 +10,7 @@ use plimsoll_engine::source::Cursor;
 use plimsoll_engine::{Error, ErrorKind, Position, Result, Table, TableName};
 
 use crate::lineage::{Definition, Edit, Lineage, TableOperation, Template};
-use crate::marks::{Link, Marks, Origin, Origins, Subject};
+use crate::marks::{Link, Marks, Origin, Origins, Subject, same_names};
 use crate::rules::{Rules, Treatment, has_word};
 
 /// With a table's name as JSON, its marks.
@@ -96,24 +96,14 @@ impl Tracker {
 
         for (&name, old) in &before {
             self.ahead.remove(name);
-            let mut naming = steps.iter().filter(|step| tables_of(step).contains(&name));
+            let naming = Vec::from_iter(steps.iter().filter(|step| tables_of(step).contains(&name)));
             let is_replaced = naming
-                .clone()
+                .iter()
                 .any(|step| !matches!(step, TableOperation::Alter(..) | TableOperation::Exchange(..)));
             let may_be_same =
-                naming.clone().any(|step| matches!(step, TableOperation::Create { if_absent: true, .. }));
+                naming.iter().any(|step| matches!(step, TableOperation::Create { if_absent: true, .. }));
             if !old.is_empty() && (!lineage.is_certain || may_be_same || is_replaced && captures(name)) {
-                let is_gone = match naming.next_back() {
-                    Some(TableOperation::Rename(_, to)) => to != name,
-                    last => matches!(last, Some(TableOperation::Drop(_))),
-                };
-                let mut marks = self.marks(name);
-                // A column that the new table has was dropped only from the old one.
-                let dropped = &old.dropped - &self.subject(name).held();
-                marks.merge(&Marks { dropped, ..old.clone() });
-                marks.is_copy = old.is_copy;
-                marks.gone_at = Some(lineage.start).filter(|_| old.is_copy && is_gone && lineage.is_certain);
-                self.put(name, marks);
+                self.keep_for_name(name, old, &naming, lineage);
             }
             if !lineage.is_certain {
                 self.columns.remove(name);
@@ -122,6 +112,31 @@ impl Tracker {
         let forgotten = self.forget_gone_copies();
         let changed = before.iter().filter(|(name, old)| self.marks(name) != **old).map(|(name, _)| *name);
         changed.chain(&forgotten).map(|name| self.note(name)).collect()
+    }
+
+    /// Adds the `old` marks of a name to those that it has after `steps`.
+    fn keep_for_name(&mut self, name: &TableName, old: &Marks, steps: &[&TableOperation], lineage: &Lineage) {
+        let is_gone = match steps.last() {
+            Some(TableOperation::Rename(_, to)) => to != name,
+            last => matches!(last, Some(TableOperation::Drop(_))),
+        };
+        let has_others_values = steps.iter().any(|step| match step {
+            TableOperation::Rename(_, to) => to == name,
+            TableOperation::Create { from, .. } => !matches!(from, Template::Listed(_)),
+            _ => false,
+        });
+        let is_same = old.gone_at.is_none()
+            && steps.iter().all(|step| matches!(step, TableOperation::Create { if_absent: true, .. }));
+        let mut marks = self.marks(name);
+        let dropped = match (is_same, has_others_values) {
+            (true, _) => old.dropped.clone(),
+            (_, true) => BTreeSet::new(),
+            _ => &old.dropped - &self.subject(name).held(),
+        };
+        marks.merge(&Marks { dropped, ..old.clone() });
+        marks.is_copy = old.is_copy;
+        marks.gone_at = Some(lineage.start).filter(|_| is_gone && lineage.is_certain);
+        self.put(name, marks);
     }
 
     /// Marks those of `columns` that may be hidden ones, in a table that DDL has made or changed unseen.
@@ -238,29 +253,22 @@ impl Tracker {
             let marked = marks.columns.remove(old).into_iter().flatten();
             match new.filter(|new| !new.is_generated) {
                 Some(new) => moved.push((new, origins)),
-                None => dropped.extend(
-                    marked
-                        .chain(origins)
-                        .filter(|origin| origin.link == Link::Same)
-                        .map(|origin| origin.column),
-                ),
+                None => dropped.extend(same_names(marked.chain(origins))),
             }
         }
         moved.into_iter().for_each(|(new, origins)| marks.add(&new.name, origins));
-        let columns = self.columns.remove(table);
+        let before = self.columns.remove(table);
         // After a restart, the columns of a table that is not live are those of an earlier position.
-        let is_current = |columns: &&Vec<Definition>| {
+        let is_current = before.as_ref().is_some_and(|columns| {
             edits.iter().flat_map(|edit| &edit.old).all(|old| names(columns).contains(&**old))
-        };
-        let current = columns.as_ref().filter(is_current).map(|columns| edited(columns.clone(), edits));
+        });
+        let columns = before.map(|columns| edited(columns, edits));
         let named = Vec::from_iter(edits.iter().filter_map(|edit| edit.new.clone()));
-        let subject = |marks, columns| Subject { rules: &self.rules, name: table, marks, columns };
-        // A column counts as dropped only while the table has no other that holds its values.
-        let earlier = &marks.dropped - &subject(&marks, &named).held();
-        let dropped = &earlier | &(&dropped - &subject(&marks, current.as_ref().unwrap_or(&named)).held());
-        let marks = if columns.is_none() { subject(&marks, &named).all_marks() } else { marks.clone() };
-        let marks = Marks { dropped, ..marks };
-        self.set(table, marks, columns.map(|columns| edited(columns, edits)));
+        let subject = |columns| Subject { rules: &self.rules, name: table, marks: &marks, columns };
+        let present = columns.as_ref().filter(|_| is_current).unwrap_or(&named);
+        let dropped = &(&marks.dropped - &subject(&named).held()) | &(&dropped - &subject(present).held());
+        let marks = if columns.is_none() { subject(&named).all_marks() } else { marks };
+        self.set(table, Marks { dropped, ..marks }, columns);
     }
 
     /// The origins of one of `all` the columns that a query has filled in the table `name`. All that is known is their names and types.
@@ -357,7 +365,8 @@ impl Tracker {
     }
 
     fn forget_gone_copies(&mut self) -> Vec<TableName> {
-        let gone = self.marks.iter().filter_map(|(name, marks)| Some((marks.gone_at?, name.clone())));
+        let copies = self.marks.iter().filter(|(_, marks)| marks.is_copy);
+        let gone = copies.filter_map(|(name, marks)| Some((marks.gone_at?, name.clone())));
         let oldest = BTreeSet::from_iter(gone).into_iter().rev().skip(GONE_COPIES_MAX);
         oldest.filter_map(|(_, name)| self.marks.remove(&name).map(|_| name)).collect()
     }
