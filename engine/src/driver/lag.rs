@@ -52,3 +52,18 @@ impl LagMeter {
         self.outstanding.drain(..reached).next_back().map(|(probe, _)| probe)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sink_that_stands_still_keeps_the_oldest_probes_and_the_newest() {
+        let mut meter = LagMeter::default();
+        for catch_ups in 1..=1000 {
+            meter.take_end(LagProbe { asked_at: Instant::now(), catch_ups }, Position::new(1, catch_ups));
+        }
+        let mut reach = |offset| meter.reach(Position::new(1, offset)).map(|probe| probe.catch_ups);
+        assert_eq!([reach(10), reach(999), reach(1000)], [Some(10), Some(63), Some(1000)]);
+    }
+}

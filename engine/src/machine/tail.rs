@@ -112,3 +112,30 @@ impl Tail {
         self.size_bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64) -> Position {
+        Position::new(1, offset)
+    }
+
+    fn image(key: u8, size_bytes: usize) -> Arc<Image> {
+        let mut image = Image { sort: vec![key], identity: vec![key], row: None };
+        image.row = Some(vec![0; size_bytes - image.size_bytes()]);
+        Arc::new(image)
+    }
+
+    #[test]
+    fn a_large_row_is_allowed_for_until_any_change_is_proved_visible() {
+        for (low_mark, last_bytes, floor) in [(0, 100, 0), (1, 600, 3)] {
+            let mut tail = Tail::new(at(0), 1000);
+            tail.push(at(1), image(1, 5000));
+            (2..4).for_each(|key| tail.push(at(2), image(key, 300)));
+            tail.forget(at(low_mark));
+            tail.push(at(3), image(4, last_bytes));
+            assert_eq!(tail.floor(), at(floor));
+        }
+    }
+}

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use plimsoll_engine::machine::{Input, Limits, Output};
-use plimsoll_engine::source::Cursor;
+use plimsoll_engine::machine::{ChunkId, Input, Limits, Output, Request};
+use plimsoll_engine::source::{Catalog, Cursor};
 use plimsoll_engine::{Position, Rewrite};
 
 use crate::fixture::*;
@@ -141,4 +141,38 @@ fn a_reshape_has_a_batch_to_itself_however_many_are_unconfirmed() {
     rig.statement(table(0), KEYED.rotation(0));
     rig.transaction_on(0, KEYED.rotated(), &[insert((4, 4, 0))]);
     assert_eq!(outline(&mut rig), "1, seal 5 at 3 over 2, 0, seal 6 at 4 over 2");
+}
+
+/// A machine that lists 1,000 tables and has the schemas of two. The first is copied, and the second waits for its one chunk.
+fn one_of_many_copied() -> (Rig, ChunkId) {
+    let mut rig = Rig::new(Limits::default());
+    rig.prove_for(survey());
+    let tables = vec![KEYED.described(0), KEYED.described(1)];
+    let mut deferred = Vec::from_iter((2..1000).map(name));
+    deferred.sort();
+    rig.give(Input::Catalog(Catalog { tables, deferred, high: at(0), ..Catalog::default() }));
+    rig.commit_all();
+    let mut chunks = Vec::new();
+    while let Some(request) = rig.machine.poll_request() {
+        match request {
+            Request::Cut { copy, .. } => rig.give(Input::Cuts { copy, bounds: Vec::new() }),
+            Request::Read { id, .. } => chunks.push(id),
+            _ => {}
+        }
+    }
+    rig.give(chunk(chunks[0], &[(1, 1, 0)], None, 0));
+    (rig, chunks[1])
+}
+
+#[test]
+fn among_many_tables_a_small_copy_waits_for_a_streamed_change_or_the_last_copy() {
+    let (mut rig, _) = one_of_many_copied();
+    rig.transaction(&[]);
+    assert_eq!(outline(&mut rig), "");
+    rig.transaction(&[insert((2, 2, 0))]);
+    assert_eq!(outline(&mut rig), "2, seal 2 at 2 over 1");
+
+    let (mut rig, last) = one_of_many_copied();
+    rig.give(chunk(last, &[], None, 0));
+    assert_eq!(outline(&mut rig), "1, seal 2 at 0 over 1");
 }

@@ -1,8 +1,10 @@
 //! Reading the catalog, which may be ahead of the stream.
 
+use std::sync::Arc;
+
 use plimsoll_engine::Event;
 use plimsoll_engine::machine::{Input, Interest, Limits, Output, Request, Stage};
-use plimsoll_engine::source::{Catalog, Effect, Scope, Target};
+use plimsoll_engine::source::{Action, Catalog, Effect, ForeignKey, Scope, Target};
 
 use crate::fixture::*;
 use crate::rig::Rig;
@@ -102,11 +104,44 @@ fn ddl_that_the_stream_shows_during_a_read_spoils_it_though_it_was_visible_befor
     rig.requests();
     rig.give(proof(1, 0, &[]));
     assert_eq!(rig.requests(), [survey()]);
-    rig.statement(table(0), replace());
-    rig.give(catalog(1, 1));
-    assert_eq!((rig.told(), rig.requests()), (String::new(), vec![describe(&[0])]));
-    rig.give(catalog(1, 1));
-    assert_eq!(rig.told(), "schema t0");
+    rig.begin();
+    (0..2).for_each(|number| rig.give(ddl(table(number), replace())));
+    rig.give(Input::Commit);
+    rig.give(catalog(2, 1));
+    assert_eq!((rig.told(), rig.requests()), (String::new(), vec![describe(&[0, 1])]));
+    rig.give(catalog(2, 1));
+    assert_eq!(rig.told(), "schema t0, schema t1");
+}
+
+#[test]
+fn ddl_on_a_parent_in_the_window_has_its_child_read_again() {
+    let mut child = KEYED.described(0);
+    Arc::make_mut(&mut child.table).foreign_keys.push(ForeignKey {
+        name: "parent".to_owned(),
+        columns: vec![1],
+        parent: name(1),
+        parent_columns: vec!["key".to_owned()],
+        on_delete: Action::Cascade,
+        on_update: Action::None,
+        has_dependents: false,
+    });
+    let mut rig = describing();
+    rig.statement(table(1), replace());
+    rig.give(Input::Catalog(Catalog {
+        tables: vec![child, KEYED.described(1)],
+        high: at(1),
+        ..Catalog::default()
+    }));
+    assert_eq!(rig.told(), "");
+    rig.prove_for(describe(&[0, 1]));
+}
+
+#[test]
+fn a_table_that_comes_and_goes_makes_no_batch_before_the_first_read() {
+    let mut rig = describing();
+    rig.statement(table(0), Effect::CreateIfAbsent);
+    rig.statement(table(0), Effect::Drop);
+    assert_eq!(rig.outputs(), []);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Tables with no key, which are copied in one snapshot.
 
-use plimsoll_engine::machine::{Input, Interest, Limits, Output, Refusable, Request, Stage};
+use plimsoll_engine::machine::{Input, Interest, Limits, Mask, Output, Refusable, Request, Stage};
 use plimsoll_engine::source::{Effect, Window};
+use plimsoll_engine::{Error, Row};
 
 use crate::fixture::*;
 use crate::rig::Rig;
@@ -186,6 +187,29 @@ fn any_other_refusal_stops_the_job_at_its_high_mark() {
     rig.give(refusal(Refusable::OpenSnapshot, 1));
     rig.begin();
     assert_eq!(rig.machine.handle(Input::Commit), Err(denied()));
+}
+
+#[test]
+fn a_mask_is_shown_a_refusal_that_waits() {
+    struct Errors(Vec<Error>);
+
+    impl Mask for Errors {
+        fn row(&mut self, _: Row<'_>, _: &[usize], _: &mut Vec<u8>) {}
+
+        fn error(&mut self, error: &mut Error) {
+            self.0.push(error.clone());
+        }
+
+        fn is_for_rows_only(&self) -> bool {
+            false
+        }
+    }
+
+    let mut rig = opening(Limits::default());
+    rig.give(refusal(Refusable::OpenSnapshot, 1));
+    let mut errors = Errors(Vec::new());
+    rig.machine.mask(&mut errors);
+    assert_eq!(errors.0, [denied()]);
 }
 
 #[test]

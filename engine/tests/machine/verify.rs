@@ -184,3 +184,16 @@ fn a_verification_goes_on_beside_locked_tables_and_waits_for_one_that_was_made_u
     rig.pending.push(locked);
     assert!(rig.serve(&two_tables().with(2, KEYED, &[3])).contains("unlogged t2") && rig.machine.is_spent());
 }
+
+#[test]
+fn no_table_is_copied_until_the_shapes_of_those_being_verified_are_checked() {
+    let mut rig = Rig::following(&Source::of(KEYED, &[1]));
+    rig.statement(table(1), Effect::CreateIfAbsent);
+    rig.prove_for(describe(&[1]));
+    rig.give(two_tables().answer(&describe(&[1]), 1));
+    assert_eq!(rig.told(), "schema t1");
+    rig.restart_with(|start| start.to_verify = vec![0]);
+    rig.prove();
+    let requests = rig.requests();
+    assert!(matches!(requests[..], [Request::Describe(_)]), "{requests:?}");
+}

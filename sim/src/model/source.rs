@@ -24,6 +24,8 @@ use crate::lock;
 use crate::plan::Refuser;
 use crate::witness::{Situation, Witness};
 
+const IGNORED_KEYS: &str = "ignored keys";
+
 /// What a job's config says about its source.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -37,6 +39,8 @@ pub struct Settings {
     pub is_locked: Arc<AtomicBool>,
     /// Whether the first server says that it may skip cascades.
     pub skips_cascades: bool,
+    /// Whether it follows no foreign key of the schemas that a job has stored, as a server that logs cascades does not.
+    pub ignores_stored_keys: bool,
     /// Whether it wants the job's last progress even after a start over, and whether there is known to be some.
     pub needs_history: bool,
     pub(crate) has_history: bool,
@@ -427,6 +431,22 @@ impl<T: Transport> ReadTables for ModelSource<T> {
 }
 
 impl<T: Transport> FollowCascades for ModelSource<T> {
+    /// It keeps the keys that it ignores in a note.
+    async fn refresh(&self, table: &Arc<Table>) -> Result<Arc<Table>> {
+        let mut table = Arc::clone(table);
+        if let Some(keys) = table.notes.get(IGNORED_KEYS) {
+            let keys = serde_json::from_str(keys).expect("the model wrote them");
+            Arc::make_mut(&mut table).notes.remove(IGNORED_KEYS);
+            Arc::make_mut(&mut table).foreign_keys = keys;
+        }
+        if self.0.settings.ignores_stored_keys && !table.foreign_keys.is_empty() {
+            let Table { notes, foreign_keys, .. } = Arc::make_mut(&mut table);
+            let keys = serde_json::to_string(&std::mem::take(foreign_keys)).expect("they are plain data");
+            notes.insert(IGNORED_KEYS.to_owned(), keys);
+        }
+        Ok(table)
+    }
+
     fn follow(&self, ancestors: &[TableName]) {
         lock(&self.0.calls).followed = ancestors.to_vec();
     }

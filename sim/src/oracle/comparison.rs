@@ -233,12 +233,20 @@ impl Comparison {
                 })
             }
             Finding::Compared(table) => {
-                // A difference goes with its row, or with its column. No harm is done to one that a keyed table can lose.
+                // A difference goes with its row, or with its column. No harm is done to one that a keyed table can lose, so
+                // only a write that the binlog lacks can have changed that.
+                let mut actions = database.entries.iter().flat_map(|entry| &entry.actions);
+                let has_missed_write =
+                    actions.any(|action| matches!(action, Action::Gap) || is_written(action));
                 let may_heal = |action: &Action| match action {
                     Action::Ddl(ddl) => {
                         ddl.effect == Effect::Truncate && ddl.target == Target::Table(name.clone())
                     }
-                    Action::Alter(alter) => alter.before.name == *name && table.is_keyless(),
+                    Action::Alter(alter) => {
+                        let drops_column = matches!(&alter.effect, Effect::Reshape(reshape)
+                            if reshape.after().columns.len() < alter.before.columns.len());
+                        alter.before.name == *name && (table.is_keyless() || drops_column && has_missed_write)
+                    }
                     Action::Rows(..) | Action::Gap => false,
                 };
                 let left = compared.wrong.as_ref().map_or(0, Vec::len);

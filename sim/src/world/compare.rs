@@ -156,7 +156,8 @@ impl<T: Contained, U: Subject> World<T, U> {
             Err(error)
                 if error.kind() == ErrorKind::Outage
                     || is_restored && is_old(&error)
-                    || error.cause().contains(Replica::MISFIT) && self.has_lost_ddl()
+                    || error.cause().contains(Replica::MISFIT)
+                        && self.server.replica.database().has_lost_any_ddl()
                     || self.is_column_refusal(&error)
                     || self.is_unmatched_pattern(&error)
                     || reasons.iter().any(|why| error.cause().contains(why)) =>

@@ -251,9 +251,6 @@ impl<T: Contained, U: Subject> World<T, U> {
                 database.tables.iter().flat_map(|table| &table.schema_version_by(counts).schema);
             schemas.any(|schema| schema.is_keyless())
         };
-        if self.setup.tight.1 && has_keyless(&self.server.replica.database()) {
-            return Ok(());
-        }
         self.take(&PlanStep::Resync(None)).await;
         let rows: usize =
             self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();
@@ -265,6 +262,10 @@ impl<T: Contained, U: Subject> World<T, U> {
             .newest()
             .is_none_or(|own| !matches!(own.handle.status().phase, Phase::Following | Phase::Suspended))
         {
+            // The operator may make such a table meanwhile.
+            if self.setup.tight.1 && has_keyless(&self.server.replica.database()) {
+                return self.converge().await;
+            }
             if Instant::now() > deadline || self.witness.first_breach().is_some() {
                 return Err(self
                     .witness

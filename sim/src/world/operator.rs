@@ -106,6 +106,7 @@ impl<T: Contained, U: Subject> World<T, U> {
             has_locks: self.setup.table_locks,
             is_locked: Arc::default(),
             skips_cascades: self.setup.skips_cascades,
+            ignores_stored_keys: false,
             needs_history: self.setup.needs_history,
             has_history,
             slot: Some(Arc::clone(&self.slot)),
@@ -139,7 +140,7 @@ impl<T: Contained, U: Subject> World<T, U> {
     pub(super) fn exclude(self: &Arc<Self>, tables: u8) {
         if !self.is_taking_over() {
             lock(&self.config).excluded = tables;
-            lock(&self.config).has_ever_excluded = true;
+            lock(&self.config).has_ever_excluded |= tables != 0;
             self.kill_all();
         }
     }
@@ -188,7 +189,7 @@ impl<T: Contained, U: Subject> World<T, U> {
         } else if says(Replica::GAP) && !self.can_compare() && self.is_volatile.get() == Some(&false) {
             self.copy_afresh();
             Some(Situation::StoppedAtGap)
-        } else if says(Replica::MISFIT) && self.has_lost_ddl() {
+        } else if says(Replica::MISFIT) && self.server.replica.database().has_lost_any_ddl() {
             // Logged DDL has since hidden it from the catalog.
             self.request(Request::Resync(Asked::All));
             Some(Situation::StoppedAtGap)
@@ -223,8 +224,9 @@ impl<T: Contained, U: Subject> World<T, U> {
 
     /// Whether a column pattern matches nothing, in a run in which that can be so.
     pub(super) fn is_unmatched_pattern(&self, error: &Error) -> bool {
-        let may_lack_tables =
-            self.has_ddl() || self.has_lost_ddl() || self.setup.tables.iter().any(|table| table.absent);
+        let may_lack_tables = self.has_ddl()
+            || self.server.replica.database().has_lost_any_ddl()
+            || self.setup.tables.iter().any(|table| table.absent);
         error.cause().contains("matches no column of a captured table")
             && (may_lack_tables || lock(&self.config).has_ever_excluded)
     }
@@ -276,10 +278,6 @@ impl<T: Contained, U: Subject> World<T, U> {
                 Action::Ddl(ddl) => ddl.effect != Effect::CreateIfAbsent,
             }
         })
-    }
-
-    pub(super) fn has_lost_ddl(&self) -> bool {
-        self.server.replica.database().has_lost_any_ddl()
     }
 
     fn has_lost_transactions(&self) -> bool {

@@ -43,8 +43,8 @@ fn cascades_are_worked_out_from_the_sink_unless_it_distrusts_its_rows() {
             rig.sync(Options::default()).await;
             rig.state().after_read_back =
                 distrusts.then_some(|holdings| holdings.distrust(&TableName::new("sim", "t1")));
-            (0..2).for_each(|key| delete_parent(&rig, key));
-            assert_eq!(children(&rig, &rig.start(Options::default())).await, (4, usize::from(distrusts)));
+            delete_parent(&rig, 0);
+            assert_eq!(children(&rig, &rig.start(Options::default())).await, (6, usize::from(distrusts)));
         });
     }
 }
@@ -173,7 +173,8 @@ fn a_child_is_read_again_once_the_job_has_left_a_server_that_skips_cascades() {
 
 #[test]
 fn a_child_is_copied_and_kept_by_one_read() {
-    test_with(family([table(8); 3]), &[], async |rig| {
+    // With a key of integers, it could be copied from its kept rows anyway.
+    test_with(family([TableSetup { text_key: true, ..table(8) }; 3]), &[], async |rig| {
         let began = Instant::now();
         rig.sync(Options { rows_per_second: NonZeroU64::new(4), ..Options::default() }).await;
         assert!(seconds_since(began) < 7.0, "24 rows at 4 a second");
@@ -192,5 +193,23 @@ fn a_parent_that_comes_back_empty_is_looked_up() {
         rig.define(0, Definition::Create(Birth::IfAbsent, 0));
         sleep(3.0).await;
         assert!(rig.state().catalog_reads > before);
+    });
+}
+
+#[test]
+fn a_child_is_read_again_when_a_run_has_to_follow_a_key_that_the_last_did_not() {
+    test_with(family([table(8); 3]), &[], async |rig| {
+        for ignores_keys in [false, true] {
+            rig.state().settings.ignores_stored_keys = ignores_keys;
+            let job = rig.live(Options::default()).await;
+            rig.update(2);
+            job.catch_up().await.and(job.stop().await).unwrap();
+        }
+        assert!(rig.state().findings.is_empty());
+        rig.state().settings.ignores_stored_keys = false;
+        let job = rig.live(Options::default()).await;
+        assert_eq!(rig.state().findings, ["compared sim.t1"]);
+        delete_parent(&rig, 0);
+        assert_eq!(children(&rig, &job).await, (6, 0));
     });
 }

@@ -2,6 +2,7 @@
 #![cfg(madsim)]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod calls;
 mod cascades;
 mod comparing;
 mod layer;

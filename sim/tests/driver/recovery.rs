@@ -176,3 +176,24 @@ fn the_progress_from_before_a_start_over_is_kept_only_for_a_source_that_needs_it
         });
     }
 }
+
+#[test]
+fn a_run_that_is_fenced_while_it_opens_the_sink_only_closes_it() {
+    // The sink holds a batch, or the store has one to send it again.
+    for commits_left in [None, Some(0)] {
+        test(async |rig| {
+            rig.state().info = Some(SinkInfo::new("test", Guarantee::Convergent));
+            rig.state().commits_left = commits_left;
+            let job = rig.start(Options::default());
+            assert_eq!(job.catch_up().await.and(job.stop().await).is_ok(), commits_left.is_none());
+            rig.state().hangs_in = Some("open");
+            let job = rig.start(Options::default());
+            sleep(1.0).await;
+            rig.store.clone().claim().await.unwrap();
+            rig.state().sink_calls.clear();
+            rig.state().hangs_in = None;
+            job.wait().await.unwrap_err();
+            assert_eq!(rig.state().sink_calls, ["close"]);
+        });
+    }
+}

@@ -147,3 +147,17 @@ fn requests_add_up_and_a_later_resync_withdraws_a_park() {
     assert_eq!(requested, Requested { resync: Some(tables(&[])), ..Requested::default() });
     assert_eq!(tables(&[]).to_string(), "every table");
 }
+
+#[test]
+fn a_parked_table_whose_resync_is_pending_can_be_waited_for() {
+    test(async |rig| {
+        rig.sync(parking()).await;
+        rig.state().hangs_in = Some("commit");
+        let job = rig.start(resyncing("sim.t0"));
+        let release = async {
+            crate::rig::sleep(1.0).await;
+            rig.state().hangs_in = None;
+        };
+        tokio::join!(job.live("sim.t0"), release).0.unwrap();
+    });
+}

@@ -138,3 +138,16 @@ fn a_new_shape_that_no_statement_gave_is_rejected_with_none_named() {
         assert_eq!(job.wait().await.unwrap_err().cause(), "write is broken");
     });
 }
+
+#[test]
+fn updates_that_pass_through_a_repair_are_not_taken_for_the_halves_of_one() {
+    test_on(vec![table(8)], async |rig| {
+        rig.sync(Options::default()).await;
+        let slow = Options { rows_per_second: NonZeroU64::new(2), ..Options::default() };
+        let job = rig.start(Options { repair: Some(Repair::All), ..slow });
+        sleep(1.3).await;
+        rig.replica.write(&[(0, Statement::Update(0, 1))], std::time::SystemTime::now());
+        job.catch_up().await.unwrap();
+        assert_eq!(rig.state().changes, ["Update Int(0)", "Update Int(1)"]);
+    });
+}
