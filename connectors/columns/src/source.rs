@@ -25,6 +25,9 @@ use crate::screen::{Screen, unpack};
 const SEARCH_MAX: Duration = Duration::from_secs(120);
 /// How long a read waits for the stream, which may stand still, before it looks at the binlog itself.
 const STREAM_WAIT_MAX: Duration = Duration::from_secs(10);
+/// How long the skipped part gets to become visible before the tables are judged, and how often the source is asked.
+const PROOF_WAIT_MAX: Duration = Duration::from_secs(10);
+const PROOF_PAUSE: Duration = Duration::from_millis(20);
 /// Ends a selection whose table patterns the first release may have matched otherwise: by bytes, and with no empty choice.
 /// A job that it stored thus has new patterns, and chooses its tables again.
 const BY_CHARACTERS: &str = " by characters";
@@ -97,10 +100,23 @@ impl<S: ReadLineage, C: Clock> Screened<S, C> {
             Some(Err(error)) if error.kind() == ErrorKind::Outage => Err(error),
             Some(Ok(())) => Ok(()),
             _ => {
+                self.within(PROOF_WAIT_MAX, self.all_visible()).await.transpose()?;
                 let catalog = self.source.describe_whole(&Scope::AllBut([].into())).await?;
                 lock(&self.history).bridge(&catalog.tables)
             }
         }
+    }
+
+    /// Waits until the catalog shows all that was logged before this call. A busy server with no GTIDs may never prove that.
+    async fn all_visible(&self) -> Result<()> {
+        let mut awaited = self.source.prove().await?;
+        while awaited.unnamed > 0 || !awaited.named.is_empty() {
+            self.clock.sleep(PROOF_PAUSE).await;
+            let later = self.source.prove().await?;
+            awaited.unnamed = awaited.unnamed.min(later.unnamed);
+            awaited.named.retain(|gtid| later.named.contains(gtid));
+        }
+        Ok(())
     }
 
     /// Fails if DDL before `high` has moved the table's columns. A SELECT goes by names, so it may then have read hidden
