@@ -188,21 +188,12 @@ impl<K: Supervisor> Runner<'_, K> {
             }
             self.requests = Requests::load_after(self.supervisor.requests(), &self.config.state_dir)?;
             let asked = self.requests.ask(job.clone());
-            self.requests
-                .wanted
-                .resync
-                .iter()
-                .for_each(|wanted| tracing::info!("resyncing {wanted}, as was asked"));
-            self.requests
-                .wanted
-                .park
-                .iter()
-                .for_each(|wanted| tracing::info!("parking {wanted}, as was asked"));
-            self.requests
-                .wanted
-                .repair
-                .iter()
-                .for_each(|wanted| tracing::info!("repairing {wanted}, as was asked"));
+            let wanted = &self.requests.wanted;
+            for (doing, tables) in
+                [("resyncing", &wanted.resync), ("parking", &wanted.park), ("repairing", &wanted.repair)]
+            {
+                tables.iter().for_each(|tables| tracing::info!("{doing} {tables}, as was asked"));
+            }
             let handle = match &output {
                 Output::Mirror(mirror) => asked.start(store.clone(), mirror.clone())?,
                 Output::Jsonl(path) => asked.start(store.clone(), JsonLines::new(path))?,

@@ -33,7 +33,7 @@ struct Args {
     /// Go on past failures, and print the first line of each in place of shrinking it
     #[arg(long, conflicts_with = "one")]
     keep_going: bool,
-    /// Only name a seed that fails, and do not shrink it
+    /// Do not shrink a seed that fails: name it, and with --seed print its whole plan
     #[arg(long)]
     no_shrink: bool,
     /// Run blocks of fresh seeds until it is stopped, shrink and save each failure, and add each block to this file
@@ -142,7 +142,12 @@ impl Args {
     }
 
     fn run_seed(&self, seed: u64) -> Result<bool, String> {
-        self.run_one(&Plan::generate(seed))?.map_or(Ok(true), |_| self.explain(seed))
+        let plan = Plan::generate(seed);
+        let Some(breach) = self.run_one(&plan)? else { return Ok(true) };
+        if self.no_shrink {
+            println!("{}\nFAILED: {breach}\n", plan.to_text());
+        }
+        self.explain(seed)
     }
 
     fn threads(&self) -> usize {

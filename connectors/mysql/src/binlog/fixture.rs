@@ -1,14 +1,15 @@
-//! Events of servers that cannot be run in a test, built by hand.
+//! Events that no server in a test can be made to log, built by hand.
 
 use std::sync::Arc;
 
 use plimsoll_engine::{Result, UniqueIndex};
 
-use super::assemble::{Assembler, CapturedChanges};
+use super::assemble::{Assembler, CapturedChanges, EventGroup};
 use super::event::{Event, Format};
 use super::{decode, kind};
 use crate::ddl::Rules;
 use crate::selection::Selection;
+use crate::server::Flavor;
 use crate::types::Layout;
 
 pub(super) fn event_at(kind: u8, flags: u16, end: u32, body: &[u8]) -> Event {
@@ -29,8 +30,13 @@ fn event(kind: u8, body: &[u8]) -> Event {
     event_at(kind, 0, 0, body)
 }
 
+/// MariaDB's GTID event, with its flags and what follows them.
+fn begin_with(rest: &[u8]) -> Event {
+    event(kind::MARIADB_GTID, &[b"\x01\0\0\0\0\0\0\0\0\0\0\0", rest].concat())
+}
+
 fn begin() -> Event {
-    event(kind::MARIADB_GTID, b"\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0")
+    begin_with(&[0; 7])
 }
 
 /// A transaction that inserts 7 into `d.t (INT)`. With `extra`, a BIGINT follows, which is nullable or not.
@@ -48,11 +54,31 @@ fn insert(extra: Option<bool>) -> Vec<Event> {
     ]
 }
 
+fn query(text: &str) -> Event {
+    event(kind::QUERY, &[&[0; 8][..], b"\x01\0\0\0\0d\0", text.as_bytes()].concat())
+}
+
+fn rules() -> Rules {
+    Rules::of(Arc::new(Selection::new(&["d.*".to_owned()], &[]).expect("it is valid")))
+}
+
+fn assembler(rules: Rules) -> Assembler {
+    Assembler::new(rules, std::env::temp_dir(), false)
+}
+
+fn groups(mut assembler: Assembler, events: &[Event]) -> Result<Vec<EventGroup>> {
+    events.iter().filter_map(|event| assembler.take(event, |_| true).transpose()).collect()
+}
+
+/// The one group that these events make.
+fn group(assembler: Assembler, events: &[Event]) -> EventGroup {
+    let [group] = groups(assembler, events).expect("they can be followed").try_into().expect("there is one");
+    group
+}
+
 fn assemble(events: &[Event], is_aliyun: bool) -> Result<Vec<CapturedChanges>> {
-    let rules = Rules::of(Arc::new(Selection::new(&["d.*".to_owned()], &[])?));
-    let mut assembler = Assembler::new(rules, std::env::temp_dir(), is_aliyun);
-    let groups = events.iter().filter_map(|event| assembler.take(event, |_| true).transpose());
-    groups.map(|group| Ok(group?.captured)).collect()
+    let groups = groups(Assembler::new(rules(), std::env::temp_dir(), is_aliyun), events)?;
+    Ok(groups.into_iter().map(|group| group.captured).collect())
 }
 
 /// The values that these events insert.
@@ -113,4 +139,97 @@ fn a_transaction_with_no_end_is_dropped_only_where_the_server_started_again() {
 fn an_incident_stops_the_job() {
     let error = assemble(&[event(kind::INCIDENT, &[1, 0, 0])], false).unwrap_err();
     assert!(error.cause().contains("incident"), "{error}");
+}
+
+#[test]
+fn rows_outside_a_transaction_stop_the_job() {
+    let error = assemble(&insert(None)[1..], false).unwrap_err();
+    assert_eq!(error.cause(), "the binlog has an event outside any transaction");
+}
+
+#[test]
+fn mariadbs_fingerprint_goes_by_the_rows_and_not_by_table_ids_or_events() {
+    let fingerprint = |flavor, kind, id: u8, rows: &[&[u8]]| {
+        let map =
+            event(kind::TABLE_MAP, &[&[id][..], b"\0\0\0\0\0\x01\0\x01e\0\x01t\0\x01\x03\0\x01"].concat());
+        let rows =
+            rows.iter().map(|rows| event(kind, &[&[id][..], b"\0\0\0\0\0\x01\0\x01\xff", rows].concat()));
+        let events =
+            Vec::from_iter([begin(), map].into_iter().chain(rows).chain([event(kind::XID, &[0; 8])]));
+        group(assembler(Rules { flavor, ..rules() }), &events).fingerprint.0
+    };
+    let (one, two) = (&b"\0\x01\0\0\0"[..], &b"\0\x02\0\0\0"[..]);
+    for kind in [kind::WRITE_ROWS_V1, kind::MARIADB_COMPRESSED_ROWS_FIRST] {
+        let of = |id, rows| fingerprint(Flavor::MariaDb, kind, id, rows);
+        let (one, two) = ([one], [two]);
+        assert_eq!(of(5, &one), of(6, &one));
+        assert_ne!(of(5, &one), of(5, &two));
+    }
+    let of = |flavor, rows: &[&[u8]]| fingerprint(flavor, kind::WRITE_ROWS_V1, 5, rows);
+    assert_eq!(of(Flavor::MariaDb, &[one, two]), of(Flavor::MariaDb, &[&[one, two].concat()]));
+    assert_eq!(of(Flavor::MySql, &[one]), None);
+}
+
+#[test]
+fn only_a_delete_or_an_update_outside_the_system_tables_may_have_cascaded_unlogged() {
+    for (database, kind, wanted) in
+        [("d", kind::DELETE_ROWS, true), ("d", kind::WRITE_ROWS, false), ("mysql", kind::DELETE_ROWS, false)]
+    {
+        let name = [&[database.len() as u8], database.as_bytes()].concat();
+        let events = [
+            begin(),
+            event(kind::TABLE_MAP, &[b"\x05\0\0\0\0\0\x01\0", &*name, b"\0\x01t\0\x01\x03\0\x01"].concat()),
+            event(kind, b"\x05\0\0\0\0\0\x01\0\x02\0\x01\xff\0\x07\0\0\0"),
+            event(kind::XID, &[0; 8]),
+        ];
+        let mut assembler = assembler(rules());
+        assembler.can_log_cascades = true;
+        assert_eq!(group(assembler, &events).captured.has_unlogged_cascades, wanted, "{database} {kind}");
+    }
+}
+
+#[test]
+fn a_statement_may_rename_only_if_it_says_so_of_a_captured_table_and_gives_lineage_only_if_asked() {
+    for (text, may_rename) in
+        [("RENAME TABLE t TO u", true), ("RENAME TABLE e.t TO e.u", false), ("DROP TABLE t", false)]
+    {
+        for gives_lineage in [false, true] {
+            let group =
+                group(assembler(Rules { gives_lineage, ..rules() }), &[begin_with(&[1]), query(text)]);
+            assert_eq!((group.may_rename, !group.lineage.is_empty()), (may_rename, gives_lineage), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_savepoint_that_is_not_known_stops_the_job_only_if_rows_hang_on_it() {
+    let mut events = insert(None);
+    events.insert(1, query("ROLLBACK TO `a`"));
+    assert_eq!(inserted(&events, false, &[0]), Ok(vec![7]));
+    events.insert(4, query("ROLLBACK TO `a`"));
+    assert!(inserted(&events, false, &[0]).unwrap_err().cause().contains("savepoint"));
+}
+
+/// The byte after the flags says which phase of an ALTER it is, unless a commit id or an XID comes first.
+#[test]
+fn only_the_start_and_the_undoing_of_an_alter_in_two_phases_are_passed_over() {
+    for (flags, is_wanted) in [
+        (&[1, 2][..], false),
+        (&[1, 8], false),
+        (&[1, 4], true),
+        (&[3, 4, 4, 4, 4, 4, 4, 4, 4, 2], false),
+        (&[3, 2, 2, 2, 2, 2, 2, 2, 2, 4], true),
+        (&[129, 2], true),
+    ] {
+        let group = group(assembler(rules()), &[begin_with(flags), query("ALTER TABLE t ADD c INT")]);
+        assert_eq!(!group.captured.is_empty(), is_wanted, "{flags:?}");
+    }
+}
+
+#[test]
+fn a_commit_has_a_time_only_where_mysql_logs_one() {
+    for (later_fields, unix_micros) in [(&[][..], None), (&[9, 0, 0, 0, 0, 0, 0], Some(9))] {
+        let begin = event(kind::ANONYMOUS_GTID, &[&[0; 25][..], &[2], &[0; 16], later_fields].concat());
+        assert_eq!(group(assembler(rules()), &[begin, query("DROP TABLE t")]).unix_micros, unix_micros);
+    }
 }
