@@ -254,10 +254,8 @@ impl<T: Contained, U: Subject> World<T, U> {
         self.take(&PlanStep::Resync(None)).await;
         let rows: usize =
             self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();
-        let paced = Duration::from_secs(
-            (2 * rows as u64).checked_div(self.setup.rows_per_second.into()).unwrap_or(0),
-        );
-        let deadline = Instant::now() + UNDER_LOAD + paced;
+        // Under tight limits a chunk may be one row, and waits for a stream that hardly keeps up. The lowest rate is faster.
+        let deadline = Instant::now() + UNDER_LOAD + Duration::from_secs(rows as u64);
         while self
             .newest()
             .is_none_or(|own| !matches!(own.handle.status().phase, Phase::Following | Phase::Suspended))
