@@ -75,6 +75,9 @@ pub(crate) struct Marks {
     /// By each column's name, in lower case.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) columns: BTreeMap<String, Origins>,
+    /// The same for the names that its columns have lost. Once another column has taken such a name, a dump may have either.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) former: BTreeMap<String, Origins>,
     /// The names of the origins whose values no column of this table has, since the job saw them dropped. That excuses a table
     /// which lacks such a column, so it holds only while the job has seen how each column came by its values. It goes where the
     /// table goes, and ends when a column holds the origin again. A name keeps it only for a table that is written out, as a dump's is.
@@ -90,7 +93,10 @@ pub(crate) struct Marks {
 
 impl Marks {
     pub(crate) fn is_empty(&self) -> bool {
-        self.ancestors.is_empty() && self.columns.is_empty() && self.dropped.is_empty()
+        self.ancestors.is_empty()
+            && self.columns.is_empty()
+            && self.former.is_empty()
+            && self.dropped.is_empty()
     }
 
     pub(crate) fn add(&mut self, column: &str, origins: impl IntoIterator<Item = Origin>) {
@@ -102,6 +108,9 @@ impl Marks {
     pub(crate) fn merge(&mut self, other: &Self) {
         self.ancestors.extend(other.ancestors.iter().cloned());
         self.dropped.extend(other.dropped.iter().cloned());
+        for (column, origins) in &other.former {
+            self.former.entry(column.clone()).or_default().extend(origins.iter().cloned());
+        }
         other.columns.iter().for_each(|(column, origins)| self.add(column, origins.iter().cloned()));
     }
 
@@ -109,14 +118,16 @@ impl Marks {
     pub(crate) fn prune(&mut self, table: &TableName, rules: &Rules) {
         self.ancestors.retain(|ancestor| rules.reach_only(ancestor, table));
         self.dropped.retain(|column| rules.treatment(None, column) != Treatment::Keep);
-        self.columns.retain(|column, origins| {
+        let is_needed = |column: &String, origins: &mut Origins| {
             let own = rules.treatment(Some(table), column);
             origins.retain(|origin| match origin.treatment(rules) {
                 Treatment::Keep => false,
                 treatment => origin.column != *column || treatment > own,
             });
             !origins.is_empty()
-        });
+        };
+        self.columns.retain(is_needed);
+        self.former.retain(is_needed);
     }
 }
 

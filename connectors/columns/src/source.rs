@@ -100,21 +100,24 @@ impl<S: ReadLineage, C: Clock> Screened<S, C> {
             Some(Err(error)) if error.kind() == ErrorKind::Outage => Err(error),
             Some(Ok(())) => Ok(()),
             _ => {
-                self.within(PROOF_WAIT_MAX, self.all_visible()).await.transpose()?;
+                self.within(PROOF_WAIT_MAX, self.await_visible(to)).await.transpose()?;
                 let catalog = self.source.describe_whole(&Scope::AllBut([].into())).await?;
                 lock(&self.history).bridge(&catalog.tables)
             }
         }
     }
 
-    /// Waits until the catalog shows all that was logged before this call. A busy server with no GTIDs may never prove that.
-    async fn all_visible(&self) -> Result<()> {
+    /// Waits until the catalog shows all that was logged up to `to`. A busy server with no GTIDs may never prove that.
+    async fn await_visible(&self, to: Position) -> Result<()> {
         let mut awaited = self.source.prove().await?;
-        while awaited.unnamed > 0 || !awaited.named.is_empty() {
+        while awaited.end < to || awaited.unnamed > 0 || !awaited.named.is_empty() {
             self.clock.sleep(PROOF_PAUSE).await;
-            let later = self.source.prove().await?;
-            awaited.unnamed = awaited.unnamed.min(later.unnamed);
-            awaited.named.retain(|gtid| later.named.contains(gtid));
+            let mut later = self.source.prove().await?;
+            if awaited.end >= to {
+                later.unnamed = later.unnamed.min(awaited.unnamed);
+                later.named.retain(|gtid| awaited.named.contains(gtid));
+            }
+            awaited = later;
         }
         Ok(())
     }

@@ -215,3 +215,34 @@ fn a_drop_excuses_a_table_from_a_dump_but_none_with_the_values_of_another() {
         assert_eq!(history.show(&table(&["id", "z"]), Position::default()).is_ok(), is_excused, "{step:?}");
     }
 }
+
+#[test]
+fn a_dump_from_before_a_column_lost_a_name_does_not_show_it() {
+    let name = TableName::new("d", "t");
+    let edit = |old: Option<&str>, new: Option<&str>| {
+        let new = new.map(|name| Definition { name: name.to_owned(), ..Definition::default() });
+        TableOperation::Alter(name.clone(), vec![Edit { old: old.map(str::to_owned), new }])
+    };
+    let dumped = table(&["id", "z"]);
+    let restore = TableOperation::Create {
+        table: name.clone(),
+        from: Template::Listed(definitions(&dumped)),
+        if_absent: false,
+    };
+    for (steps, shown_columns) in [
+        (vec![edit(Some("z"), None)], Some(1)),
+        (vec![edit(Some("z"), Some("y")), edit(Some("y"), None)], Some(1)),
+        (vec![edit(Some("z"), None), edit(None, Some("z"))], None),
+    ] {
+        let mut history = History::new(rules(&["d.t.pin"], &[], ""));
+        let ending = [TableOperation::Drop(name.clone()), restore.clone()];
+        for step in [edit(Some("pin"), Some("z"))].into_iter().chain(steps).chain(ending) {
+            history
+                .follow(&Lineage { start: Position::default(), is_certain: true, steps: vec![step] }, |_| {
+                    true
+                });
+        }
+        let shown = history.show(&dumped, Position::default());
+        assert_eq!(shown.ok().map(|shown| shown.columns.len()), shown_columns);
+    }
+}

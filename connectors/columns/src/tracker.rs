@@ -128,10 +128,14 @@ impl Tracker {
         let is_same = old.gone_at.is_none()
             && steps.iter().all(|step| matches!(step, TableOperation::Create { if_absent: true, .. }));
         let mut marks = self.marks(name);
+        // A dump may be from before a column lost its name.
+        for column in self.subject(name).columns.iter().filter(|_| !is_same && !has_others_values) {
+            marks.add(&column.name, old.former.get(&column.name).into_iter().flatten().cloned());
+        }
         let dropped = match (is_same, has_others_values) {
             (true, _) => old.dropped.clone(),
             (_, true) => BTreeSet::new(),
-            _ => &old.dropped - &self.subject(name).held(),
+            _ => &old.dropped - &Subject { marks: &marks, ..self.subject(name) }.held(),
         };
         marks.merge(&Marks { dropped, ..old.clone() });
         marks.is_copy = old.is_copy;
@@ -250,10 +254,11 @@ impl Tracker {
         let mut moved = Vec::new();
         for (old, new, origins) in moving {
             // A column that the config allows has no origins, but may have marks.
-            let marked = marks.columns.remove(old).into_iter().flatten();
+            let marked = marks.columns.remove(old).unwrap_or_default();
+            marks.former.insert(old.clone(), marked.clone());
             match new.filter(|new| !new.is_generated) {
                 Some(new) => moved.push((new, origins)),
-                None => dropped.extend(same_names(marked.chain(origins))),
+                None => dropped.extend(same_names(marked.into_iter().chain(origins))),
             }
         }
         moved.into_iter().for_each(|(new, origins)| marks.add(&new.name, origins));
@@ -264,6 +269,10 @@ impl Tracker {
         });
         let columns = before.map(|columns| edited(columns, edits));
         let named = Vec::from_iter(edits.iter().filter_map(|edit| edit.new.clone()));
+        for (_, origins) in marks.former.iter_mut().filter(|(name, _)| names(&named).contains(&***name)) {
+            *origins =
+                std::mem::take(origins).into_iter().map(|origin| origin.loosened(Link::Maybe)).collect();
+        }
         let subject = |columns| Subject { rules: &self.rules, name: table, marks: &marks, columns };
         let present = columns.as_ref().filter(|_| is_current).unwrap_or(&named);
         let dropped = &(&marks.dropped - &subject(&named).held()) | &(&dropped - &subject(present).held());
