@@ -581,10 +581,15 @@ impl<'a> CascadeExpander<'a> {
     fn check_fill(&mut self, machine: &Machine) -> Result<()> {
         let Some(fill) = &mut self.fill else { return Ok(()) };
         let is_whole = fill.attach(&self.rows);
+        let is_shared = fill.shared.is_some();
         let mut nodes = fill.nodes.clone();
         nodes.sort_unstable();
         if is_whole && self.cycle(machine, nodes[0]).0 == nodes {
             return Ok(());
+        }
+        // A shared fill has delivered its cascades, and the open transaction may yet log those rows too.
+        if is_shared && self.rows.has_cascaded && !machine.is_at_boundary() {
+            nodes.iter().for_each(|&node| self.rows.report(node));
         }
         nodes.into_iter().try_for_each(|node| self.rows.discard(node))?;
         self.end_fill()
