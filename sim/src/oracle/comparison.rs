@@ -33,14 +33,20 @@ pub(crate) struct Comparison {
 struct Compared {
     /// The key of each wrong row, which is empty if there is none. After a skipped gap only the end is checked.
     wrong: Option<Vec<Vec<u8>>>,
+    /// The keys of the rows that are right in every index. No DDL drops such a column, and every harm changes one.
+    slight: Vec<Vec<u8>>,
     has_rows: bool,
     has_differed: bool,
 }
 
+fn project(row: &[u8], columns: &[usize]) -> Vec<u8> {
+    let mut cells = Vec::new();
+    Row::from_bytes(row).expect("it was stored as a row").project(columns, &mut cells);
+    cells
+}
+
 fn key(table: &Table, row: &[u8]) -> Vec<u8> {
-    let mut key = Vec::new();
-    Row::from_bytes(row).expect("it was stored as a row").project(&table.key.columns, &mut key);
-    key
+    project(row, &table.key.columns)
 }
 
 fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8>> {
@@ -57,6 +63,13 @@ fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8
         keys.dedup();
     }
     keys
+}
+
+fn slight_keys(table: &Table, held: &Rows, source: &[&[u8]]) -> Vec<Vec<u8>> {
+    let columns =
+        Vec::from_iter(table.unique.iter().chain([&table.key]).flat_map(|index| index.columns.clone()));
+    let indexed = Vec::from_iter(source.iter().map(|row| project(row, &columns)));
+    held.iter().filter(|row| indexed.contains(&project(row, &columns))).map(|row| key(table, row)).collect()
 }
 
 impl Oracle {
@@ -101,8 +114,10 @@ impl Oracle {
                 || claim.withheld.contains(&number)
                 || matches!(claim.flaw(number), Some(Flaw::Adrift(_)));
             let source = rows_at(&database.tables[number], &claim.executed, |_| true);
-            let wrong = (!is_adrift).then(|| wrong_keys(table, rows, source));
-            Some((number, Compared { wrong, has_rows: !rows.is_empty(), has_differed: false }))
+            let wrong = (!is_adrift).then(|| wrong_keys(table, rows, source.clone()));
+            let is_wrong = wrong.as_ref().is_some_and(|wrong| !wrong.is_empty());
+            let slight = if is_wrong { slight_keys(table, rows, &source) } else { Vec::new() };
+            Some((number, Compared { wrong, slight, has_rows: !rows.is_empty(), has_differed: false }))
         });
         let is_repair = epoch.is_some();
         let executed = Some(claim.executed.clone());
@@ -233,11 +248,8 @@ impl Comparison {
                 })
             }
             Finding::Compared(table) => {
-                // A difference goes with its row, or with its column. No harm is done to one that a keyed table can lose, so
-                // only a write that the binlog lacks can have changed that.
-                let mut actions = database.entries.iter().flat_map(|entry| &entry.actions);
-                let has_missed_write =
-                    actions.any(|action| matches!(action, Action::Gap) || is_written(action));
+                // A difference goes with its row, or with its column.
+                let is_slight = compared.wrong.iter().flatten().all(|key| compared.slight.contains(key));
                 let may_heal = |action: &Action| match action {
                     Action::Ddl(ddl) => {
                         ddl.effect == Effect::Truncate && ddl.target == Target::Table(name.clone())
@@ -245,7 +257,7 @@ impl Comparison {
                     Action::Alter(alter) => {
                         let drops_column = matches!(&alter.effect, Effect::Reshape(reshape)
                             if reshape.after().columns.len() < alter.before.columns.len());
-                        alter.before.name == *name && (table.is_keyless() || drops_column && has_missed_write)
+                        alter.before.name == *name && (table.is_keyless() || drops_column && is_slight)
                     }
                     Action::Rows(..) | Action::Gap => false,
                 };

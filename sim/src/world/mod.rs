@@ -254,8 +254,10 @@ impl<T: Contained, U: Subject> World<T, U> {
         self.take(&PlanStep::Resync(None)).await;
         let rows: usize =
             self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();
-        // Under tight limits a chunk may be one row, and waits for a stream that hardly keeps up. The lowest rate is faster.
-        let deadline = Instant::now() + UNDER_LOAD + Duration::from_secs(rows as u64);
+        // Under tight limits a chunk may be one row, and wait a second for a stream that hardly keeps up.
+        let rate = if self.setup.tight == (true, true, true) { 2 } else { self.setup.rows_per_second.into() };
+        let paced = Duration::from_secs((2 * rows as u64).checked_div(rate).unwrap_or(0));
+        let deadline = Instant::now() + UNDER_LOAD + paced;
         while self
             .newest()
             .is_none_or(|own| !matches!(own.handle.status().phase, Phase::Following | Phase::Suspended))
