@@ -171,7 +171,9 @@ impl Planner {
         retired.iter().for_each(|name| self.retire(name));
 
         // A job that has started over gets no event for a table that was dropped in the lost batches. Once it is live, its list of
-        // tables is complete. So once in each run, discard the sink's tables that are not listed, if the run may drop them.
+        // tables is complete. So discard the sink's tables that are not listed, if the run may drop them. Look again when the list
+        // loses a table, since one that was left out has no event either.
+        self.has_found_leftovers &= is_same || last.keys().all(|id| progress.tables.contains_key(id));
         let mut leftovers = Vec::new();
         if !self.has_found_leftovers && progress.is_live() {
             self.has_found_leftovers = true;
