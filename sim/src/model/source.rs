@@ -161,7 +161,8 @@ impl<T: Transport> Connect for ModelSource<T> {
         let server = self.0.transport.call(|replica, _| replica.database().server()).await?;
         lock(&self.0.calls).server = server;
         let selection = self.0.settings.excluded.iter().map(|name| format!("{name}\n")).collect();
-        let may_skip_cascades = self.0.settings.skips_cascades && server == 0;
+        // The model's servers share their rows, so a takeover on a later one meets what the first has skipped.
+        let may_skip_cascades = self.0.settings.skips_cascades && (server == 0 || self.0.settings.takeover);
         Ok(Origin { server: server.to_string(), log_name: "binlog".to_owned(), selection, may_skip_cascades })
     }
 

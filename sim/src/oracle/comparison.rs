@@ -39,14 +39,14 @@ struct Compared {
     has_differed: bool,
 }
 
-fn project(row: &[u8], columns: &[usize]) -> Vec<u8> {
-    let mut cells = Vec::new();
-    Row::from_bytes(row).expect("it was stored as a row").project(columns, &mut cells);
-    cells
+fn parse(row: &[u8]) -> Row<'_> {
+    Row::from_bytes(row).expect("it was stored as a row")
 }
 
 fn key(table: &Table, row: &[u8]) -> Vec<u8> {
-    project(row, &table.key.columns)
+    let mut key = Vec::new();
+    parse(row).project(&table.key.columns, &mut key);
+    key
 }
 
 fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8>> {
@@ -66,10 +66,10 @@ fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8
 }
 
 fn slight_keys(table: &Table, held: &Rows, source: &[&[u8]]) -> Vec<Vec<u8>> {
-    let columns =
-        Vec::from_iter(table.unique.iter().chain([&table.key]).flat_map(|index| index.columns.clone()));
-    let indexed = Vec::from_iter(source.iter().map(|row| project(row, &columns)));
-    held.iter().filter(|row| indexed.contains(&project(row, &columns))).map(|row| key(table, row)).collect()
+    let columns = || table.unique.iter().chain([&table.key]).flat_map(|index| &index.columns);
+    let are_alike = |a, b| columns().all(|&column| parse(a).get(column) == parse(b).get(column));
+    let slight = held.iter().filter(|row| source.iter().any(|own| are_alike(row, own)));
+    slight.map(|row| key(table, row)).collect()
 }
 
 impl Oracle {

@@ -38,13 +38,14 @@ async fn children(rig: &Rig, job: &Handle) -> (usize, usize) {
 
 #[test]
 fn cascades_are_worked_out_from_the_sink_unless_it_distrusts_its_rows() {
-    for distrusts in [false, true] {
+    for (distrusts, deletes) in [(false, 2), (true, 1), (true, 2)] {
         test_with(family([table(8); 3]), &[], async |rig| {
             rig.sync(Options::default()).await;
             rig.state().after_read_back =
                 distrusts.then_some(|holdings| holdings.distrust(&TableName::new("sim", "t1")));
-            delete_parent(&rig, 0);
-            assert_eq!(children(&rig, &rig.start(Options::default())).await, (6, usize::from(distrusts)));
+            (0..deletes).for_each(|key| delete_parent(&rig, key));
+            let wanted = (8 - 2 * usize::from(deletes), usize::from(distrusts));
+            assert_eq!(children(&rig, &rig.start(Options::default())).await, wanted);
         });
     }
 }
