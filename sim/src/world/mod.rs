@@ -254,9 +254,11 @@ impl<T: Contained, U: Subject> World<T, U> {
         self.take(&PlanStep::Resync(None)).await;
         let rows: usize =
             self.server.replica.database().tables.iter().map(|table| table.versions.len()).sum();
-        // Under tight limits a chunk may be one row, and wait a second for a stream that hardly keeps up.
-        let rate = if self.setup.tight == (true, true, true) { 2 } else { self.setup.rows_per_second.into() };
-        let paced = Duration::from_secs((2 * rows as u64).checked_div(rate).unwrap_or(0));
+        let paced = Duration::from_secs(
+            (2 * rows as u64).checked_div(self.setup.rows_per_second.into()).unwrap_or(0),
+        );
+        // With tight batches the sink commits hardly 100 such transactions a second, and a chunk waits for the stream.
+        let then = if self.setup.tight.0 { 20 } else { 10 };
         let deadline = Instant::now() + UNDER_LOAD + paced;
         while self
             .newest()
@@ -272,7 +274,7 @@ impl<T: Contained, U: Subject> World<T, U> {
                     .breach("the job does not get through a copy while a row keeps changing"));
             }
             let statements = Vec::from([0, 1, 2].map(|table| (table, Statement::Update(0, 0))));
-            self.take(&PlanStep::Write { statements, hidden: 8, then: 10 }).await;
+            self.take(&PlanStep::Write { statements, hidden: then - 2, then }).await;
         }
         self.witness.count(Situation::CopiedUnderLoad);
         self.converge().await
