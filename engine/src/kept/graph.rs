@@ -154,6 +154,7 @@ impl Graph {
                         && referenced.as_ref().is_none_or(|referenced| overlap(referenced, &above.columns))
             };
             graph.add_links(node, counts, &state);
+            graph.add_links_that_keep_exact(node, &state);
             next += 1;
         }
         graph
@@ -172,6 +173,21 @@ impl Graph {
             });
             self.nodes.len() - 1
         })
+    }
+
+    /// A table with a link has rows that may be kept. So each key counts that deletes them, or changes a column that is kept.
+    fn add_links_that_keep_exact(&mut self, node: NodeId, state: &impl Fn(&TableName) -> State) {
+        let mut links = 0;
+        while let Node { parents, linked, state: State::InForce(_, table), .. } = &self.nodes[node]
+            && std::mem::replace(&mut links, parents.len()) < parents.len()
+        {
+            let kept = [&linked[..], &table.key.columns].concat();
+            self.add_links(
+                node,
+                |key| key.on_delete == Action::Cascade || overlap(&kept, &key.columns),
+                state,
+            );
+        }
     }
 
     fn add_links(
