@@ -16,6 +16,11 @@ impl Machine {
             Effect::Replace(reason) => self.check_may_recopy(covered.iter().copied(), reason)?,
             // After a takeover the stream comes this way again, and a verification is there to find what such a write has left.
             Effect::UnloggedWrite(_) if self.takeover.is_some() || self.only_compares => return Ok(()),
+            // Like a row, it tells of a table whose CREATE was not logged.
+            Effect::UnloggedWrite(_) if matches!(&target, Target::Table(name) if self.tables.find(name).is_none()) =>
+            {
+                return self.ddl(Ddl { target, effect: Effect::CreateIfAbsent });
+            }
             Effect::UnloggedWrite(reason) => {
                 self.check_may_recopy(covered.iter().copied().filter(|&id| !self.is_comparable(id)), reason)?
             }

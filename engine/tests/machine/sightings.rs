@@ -93,3 +93,10 @@ fn rows_outside_one_reads_scope_count_against_the_next() {
     rig.give(proof(3, 0, &[]));
     assert_eq!(rig.serve(&Source::of(KEYED, &[1])), COPIED);
 }
+
+#[test]
+fn a_write_that_was_logged_without_its_rows_tells_of_the_table_too() {
+    let mut rig = Rig::following(&Source::default());
+    rig.statement(table(0), Effect::UnloggedWrite("a statement".to_owned()));
+    assert_eq!(rig.serve(&Source::of(KEYED, &[1])), COPIED);
+}
