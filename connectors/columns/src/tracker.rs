@@ -262,19 +262,18 @@ impl Tracker {
             }
         }
         moved.into_iter().for_each(|(new, origins)| marks.add(&new.name, origins));
-        let before = self.columns.remove(table);
-        // After a restart, the columns of a table that is not live are those of an earlier position.
-        let is_current = before.as_ref().is_some_and(|columns| {
-            edits.iter().flat_map(|edit| &edit.old).all(|old| names(columns).contains(&**old))
-        });
-        let columns = before.map(|columns| edited(columns, edits));
+        // After a restart, the columns of a table that is not live are those of an earlier position, and may lack a new name.
+        let Subject { marks: old_marks, columns: known, .. } = self.subject(table);
+        let mut olds = edits.iter().flat_map(|edit| &edit.old);
+        let is_stale = olds.any(|old| old_marks.columns.contains_key(old) && !names(known).contains(&**old));
+        let columns = self.columns.remove(table).filter(|_| !is_stale).map(|columns| edited(columns, edits));
         let named = Vec::from_iter(edits.iter().filter_map(|edit| edit.new.clone()));
         for (_, origins) in marks.former.iter_mut().filter(|(name, _)| names(&named).contains(&***name)) {
             *origins =
                 std::mem::take(origins).into_iter().map(|origin| origin.loosened(Link::Maybe)).collect();
         }
         let subject = |columns| Subject { rules: &self.rules, name: table, marks: &marks, columns };
-        let present = columns.as_ref().filter(|_| is_current).unwrap_or(&named);
+        let present = columns.as_ref().unwrap_or(&named);
         let dropped = &(&marks.dropped - &subject(&named).held()) | &(&dropped - &subject(present).held());
         let marks = if columns.is_none() { subject(&named).all_marks() } else { marks };
         self.set(table, Marks { dropped, ..marks }, columns);

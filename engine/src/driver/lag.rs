@@ -58,6 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[expect(clippy::disallowed_methods, reason = "any instant will do")]
     fn a_sink_that_stands_still_keeps_the_oldest_probes_and_the_newest() {
         let mut meter = LagMeter::default();
         for catch_ups in 1..=1000 {
