@@ -43,6 +43,7 @@ impl Spacing {
         database: &Database,
         claim: Arc<Claim>,
         tables: &TableList,
+        has_new_copy: bool,
         witness: &Witness,
     ) -> Result<(), String> {
         // Only under these limits can a batch be full, or a transaction so large that it ends the batch before it.
@@ -57,7 +58,8 @@ impl Spacing {
         };
         let new = || database.entries.iter().enumerate().filter(|(number, _)| is_new(*number));
         let ready_at = new().map(|(_, entry)| entry.logged_at).fold(self.opened_at, Instant::max);
-        let is_plain = last.as_ref().is_some_and(|last| last.tables == *tables)
+        let is_plain = !has_new_copy
+            && last.as_ref().is_some_and(|last| last.tables == *tables)
             && new().flat_map(|(_, entry)| &entry.actions).all(|action| matches!(action, Action::Rows(..)));
         self.last = Some(Arrival {
             claim,

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use plimsoll_engine::machine::Body;
 use plimsoll_engine::{
     BatchId, Commit, Committing, ErrorKind, Guarantee, Handle, Holdings, Part, Result, Run, Sink, SinkInfo,
     Table, TableName,
@@ -129,6 +130,8 @@ impl<S: Sink, U: Subject> Watched<S, U> {
         let oracle = &self.watch.oracle;
         let id = commit.id();
         oracle.witness.trace(&commit.checkpoint());
+        // A table's whole new copy may lie within one batch, and leave its entry as it was.
+        let has_new_copy = self.parts.iter().flat_map(Part::items).any(|item| item.body == Body::Recopy);
         oracle.offer(commit, std::mem::take(&mut self.parts), &self.watch.info)?;
         if let Some(spacing) = self.spacing.as_mut().filter(|_| id.epoch == self.epoch) {
             let claim = oracle.claim(id)?;
@@ -137,6 +140,7 @@ impl<S: Sink, U: Subject> Watched<S, U> {
                 &oracle.replica.database(),
                 claim,
                 &checkpoint.progress.tables,
+                has_new_copy,
                 &oracle.witness,
             );
             checked
