@@ -148,6 +148,8 @@ async fn claim(
         return Err(Error::new(ErrorKind::Stopped, "another process has taken the job over"));
     }
     let epoch = store.claim().await?;
+    // That has fenced any process which came since the check. If this one yielded to its record too, none would be left.
+    owner.recorded = false;
     let found = journal::load_job(store).await?;
     let begun = !store.keys(journal::CHECKPOINTS).await?.is_empty();
     let fresh = |job| JobRecord { format: journal::FORMAT, job, sink: sink.kind.clone() };
