@@ -43,10 +43,9 @@ fn parse(row: &[u8]) -> Row<'_> {
     Row::from_bytes(row).expect("it was stored as a row")
 }
 
+/// After DDL that the binlog has lost, the source's row may lack one of the key's columns.
 fn key(table: &Table, row: &[u8]) -> Vec<u8> {
-    let mut key = Vec::new();
-    parse(row).project(&table.key.columns, &mut key);
-    key
+    table.key.columns.iter().filter_map(|&column| parse(row).cells().nth(column)).flatten().copied().collect()
 }
 
 fn wrong_keys(table: &Table, held: &Rows, mut missing: Vec<&[u8]>) -> Vec<Vec<u8>> {
